@@ -1,0 +1,31 @@
+# Everything that the project takes from the system or from Python's packages.
+
+find_package(MLIR CONFIG REQUIRED HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "Dropforge needs MLIR 22, but found ${LLVM_VERSION_MAJOR} in ${MLIR_DIR}")
+endif()
+find_package(LLD CONFIG REQUIRED HINTS ${LLVM_DIR}/../lld)
+
+find_package(Protobuf REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# Sets `variable` to the folder of an installed Python package.
+function(find_python_package variable package)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+      "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    message(FATAL_ERROR "${Python_EXECUTABLE} lacks '${package}': pip install -r requirements.txt")
+  endif()
+  set(${variable} ${folder} PARENT_SCOPE)
+endfunction()
+
+find_python_package(nanobind_ROOT nanobind)
+find_package(nanobind CONFIG REQUIRED)

@@ -1,0 +1,88 @@
+#include "codegen/CPU/Schedules.h"
+#include "codegen/Common/Kernels.h"
+#include "dropforge/Codegen/Passes.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_GENERATEKERNELS
+#include "dropforge/Codegen/Passes.h.inc"
+
+namespace {
+
+LogicalResult verifyGeneratable(Block &body, Operation *leader) {
+  for (Operation &op : body.without_terminator())
+    if (&op != leader && !ElementEmitter::supports(&op))
+      return op.emitOpError("cannot be computed in this kernel on a CPU");
+  auto conv = dyn_cast_or_null<ConvOp>(leader);
+  if (conv && !getShape(conv.getInput()).back().isStatic())
+    return conv.emitOpError("needs a static number of channels");
+  if (conv ? !conv.isDepthwise() : isa_and_nonnull<MatMulOp>(leader))
+    if (!leader->hasAttr("packed") || !isa<BlockArgument>(leader->getOperand(1)) ||
+        (conv && !isa<BlockArgument>(conv.getInput())))
+      return leader->emitOpError("needs packed operands in memory; run --df-pack-operands first");
+  return success();
+}
+
+void schedule(KernelBuilder &builder, Operation *leader) {
+  if (!leader)
+    return scheduleSweep(builder);
+  TypeSwitch<Operation *>(leader)
+      .Case([&](MatMulOp op) { scheduleMatMul(builder, op); })
+      .Case([&](ConvOp op) { (op.isDepthwise() ? scheduleDepthwise : scheduleConv)(builder, op); })
+      .Case([&](PoolOp op) { schedulePool(builder, op); })
+      .Case([&](SoftmaxOp op) { scheduleSoftmax(builder, op); })
+      .Case([&](LayerNormOp op) { scheduleLayerNorm(builder, op); })
+      .Case([&](ReduceOp op) { scheduleReduce(builder, op); })
+      .DefaultUnreachable("a leader without a schedule");
+}
+
+FunctionType getTaskType(func::FuncOp kernel, size_t symbolCount) {
+  Builder builder(kernel);
+  auto getBufferType = [](Type element) { return MemRefType::get(ShapedType::kDynamic, element); };
+  SmallVector<Type> types = {builder.getIndexType(), getBufferType(builder.getI64Type())};
+  types.append(symbolCount, builder.getIndexType());
+  for (Type type : llvm::concat<const Type>(kernel.getArgumentTypes(), kernel.getResultTypes()))
+    types.push_back(getBufferType(getStorageType(getElementTypeOrSelf(type))));
+  return builder.getFunctionType(types, {});
+}
+
+LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, Target target) {
+  Operation *leader = findLeader(kernel.front());
+  if (failed(verifyGeneratable(kernel.front(), leader)))
+    return failure();
+  OpBuilder outside(kernel);
+  auto function = func::FuncOp::create(outside, kernel.getLoc(), kernel.getName(),
+                                       getTaskType(kernel, symbols.size()));
+  function.setPrivate();
+  function.addEntryBlock();
+  KernelBuilder builder(kernel, function, symbols, target);
+  if (product(getShape(kernel.getResultTypes()[0])) != 0)
+    schedule(builder, leader);
+  func::ReturnOp::create(builder);
+  function->setAttr(tasksAttrName, DimsAttr::get(kernel.getContext(), builder.getTaskCount()));
+  kernel.erase();
+  return success();
+}
+
+struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<func::FuncOp> main = getMain(getOperation());
+    Target target = {vectorBytes, vectorRegisters};
+    if (failed(main) || failed(target.verify(getOperation().getLoc())))
+      return signalPassFailure();
+    SymbolTable functions(getOperation());
+    llvm::SetVector<func::FuncOp> kernels;
+    for (LaunchOp launch : main->getOps<LaunchOp>())
+      if (auto kernel = functions.lookup<func::FuncOp>(launch.getKernel());
+          kernel && kernel.getNumResults() > 0 && !kernel.isExternal())
+        kernels.insert(kernel);
+    for (func::FuncOp kernel : kernels)
+      if (failed(generate(kernel, getSymbols(*main), target)))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace dropforge

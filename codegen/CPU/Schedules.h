@@ -1,0 +1,30 @@
+// The loop nests. Each computes its leading op, and leaves the rest to `ElementEmitter`.
+
+#ifndef DROPFORGE_CODEGEN_CPU_SCHEDULES_H
+#define DROPFORGE_CODEGEN_CPU_SCHEDULES_H
+
+#include "codegen/CPU/ElementEmitter.h"
+
+namespace dropforge {
+
+/// A task that is bound by memory touches about this many elements. That takes some microseconds:
+/// long against handing the task out, and short against the wait for the last one.
+constexpr int64_t elementsPerTask = 16384;
+
+/// For a kernel with no leading op.
+void scheduleSweep(KernelBuilder &builder);
+
+void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op);
+void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op);
+void scheduleReduce(KernelBuilder &builder, ReduceOp op);
+
+void schedulePool(KernelBuilder &builder, PoolOp op);
+void scheduleDepthwise(KernelBuilder &builder, ConvOp op);
+
+/// These need packed operands.
+void scheduleMatMul(KernelBuilder &builder, MatMulOp op);
+void scheduleConv(KernelBuilder &builder, ConvOp op);
+
+} // namespace dropforge
+
+#endif

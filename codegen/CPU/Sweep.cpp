@@ -1,0 +1,75 @@
+// The schedule for kernels of elementwise and data-movement ops: rows of vectors.
+
+#include "codegen/CPU/Schedules.h"
+
+namespace dropforge {
+namespace {
+
+class Sweep {
+public:
+  explicit Sweep(KernelBuilder &builder)
+      : builder(builder), shape(getShape(builder.getResults()[0].first)),
+        width(builder.target.getLanes(builder.getF32Type())) {}
+
+  void emit() {
+    size_t split = chooseRowStart();
+    ArrayRef<Dim> outer = ArrayRef(shape).take_front(split),
+                  inner = ArrayRef(shape).drop_front(split);
+    Dim length = product(inner), pieces = ceilDiv(length, elementsPerTask);
+    builder.distribute(
+        product(outer) * pieces, floorDiv(elementsPerTask, max(length, 1)), [&](const Dim &item) {
+          Shape grid(outer);
+          grid.push_back(pieces);
+          Shape index = delinearize(item, grid);
+          for (auto [position, size] : llvm::zip(index, grid))
+            position = builder.bind(builder.emit(position), size);
+          Dim start = index.pop_back_val() * elementsPerTask, size = length;
+          if (pieces != 1)
+            size = mod(length, elementsPerTask) == 0
+                       ? elementsPerTask
+                       : builder.let(min(length - start, elementsPerTask));
+          builder.loopVectors(size, width, [&](const Dim &position, const Lanes &lanes) {
+            emitVector(index, start + position, lanes);
+          });
+        });
+  }
+
+private:
+  /// Short or ragged rows waste lanes, so a row spans as many of the last axes as it can while
+  /// every access stays contiguous.
+  size_t chooseRowStart() {
+    size_t last = shape.size();
+    while (last > 0 && shape[--last] == 1) {
+    }
+    if (!shape.empty() && mod(shape[last], width) == 0 &&
+        isKnownLessOrEqual(8 * width, shape[last]))
+      return last;
+    for (size_t split = 0; split < last; ++split) {
+      auto tryVector = [&] {
+        auto anyIndex = [&](const Dim &size) { return builder.bind(builder.emit(0), size); };
+        Lanes lanes = builder.makeLanes(width);
+        Dim vectors = max(floorDiv(product(ArrayRef(shape).drop_front(split)), width), 2);
+        emitVector(llvm::map_to_vector<4>(ArrayRef(shape).take_front(split), anyIndex),
+                   anyIndex(vectors) * width + lanes.lane, lanes);
+      };
+      if (!builder.wouldScatter(tryVector))
+        return split;
+    }
+    return last;
+  }
+
+  void emitVector(Shape index, const Dim &position, const Lanes &lanes) {
+    index.append(delinearize(position, ArrayRef(shape).drop_front(index.size())));
+    ElementEmitter(builder, lanes).storeResults(index, shape);
+  }
+
+  KernelBuilder &builder;
+  Shape shape;
+  int64_t width;
+};
+
+} // namespace
+
+void scheduleSweep(KernelBuilder &builder) { Sweep(builder).emit(); }
+
+} // namespace dropforge

@@ -1,0 +1,26 @@
+// The register-tiled product that matrix multiplication and convolution share.
+
+#ifndef DROPFORGE_CODEGEN_CPU_TILEDPRODUCT_H
+#define DROPFORGE_CODEGEN_CPU_TILEDPRODUCT_H
+
+#include "codegen/CPU/ElementEmitter.h"
+
+namespace dropforge {
+
+/// An op seen as `result[batch, row, column] = sum(lhs[batch, row, run, k] * rhs[batch, run, k,
+/// column])`. A row of the left side is found again for each run, so it need not exist as a matrix.
+struct Product {
+  Operation *op; ///< Its second operand is the packed right side.
+  Dim batches, rows, columns, runs, runLength;
+
+  /// Gives element `k` of a run, in every lane.
+  using RunReader = std::function<Value(const Dim &k, const Lanes &)>;
+  function_ref<RunReader(const Dim &batch, const Dim &row, const Dim &run)> findRun;
+  function_ref<Shape(const Dim &batch, const Dim &row, const Dim &column)> getResultIndex;
+};
+
+void emitTiledProduct(KernelBuilder &builder, const Product &product);
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,26 @@
+#include "codegen/Common/Kernels.h"
+
+namespace dropforge {
+
+Operation *findLeader(Block &body) {
+  for (auto op : body.getOps<FusibleOpInterface>())
+    if (op.getFusionPattern() == FusionPattern::Anchor ||
+        op.getFusionPattern() == FusionPattern::Reduction)
+      return op;
+  return nullptr;
+}
+
+std::optional<std::string> getRunTimeCheck(Operation *op) {
+  if (auto gather = dyn_cast<GatherOp>(op)) {
+    Shape shape = getShape(gather.getInput());
+    ArrayRef<Dim> sizes = ArrayRef(shape).slice(gather.getAxis(), gather.getIndices().size());
+    return sizes.size() == 1 ? "index {} is outside an axis of size " + sizes[0].str()
+                             : "index {} is outside axes of sizes " + toString(sizes);
+  }
+  if (auto binary = dyn_cast<BinaryOp>(op);
+      binary && binary.getKind() == BinaryKind::Div && isInteger(binary.getType()))
+    return "an integer is divided by {}";
+  return std::nullopt;
+}
+
+} // namespace dropforge

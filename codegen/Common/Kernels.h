@@ -1,0 +1,25 @@
+// What the stages agree on about kernels.
+
+#ifndef DROPFORGE_CODEGEN_COMMON_KERNELS_H
+#define DROPFORGE_CODEGEN_COMMON_KERNELS_H
+
+#include "dropforge/IR/Model.h"
+
+namespace dropforge {
+
+constexpr StringLiteral planFunctionName = "plan", runFunctionName = "run";
+constexpr StringLiteral weightsSymbol = "dropforge_weights";
+
+/// On a generated kernel: how many tasks a launch has.
+constexpr StringLiteral tasksAttrName = "df.tasks";
+
+/// The op that decides the loops of a kernel with this body, if any.
+Operation *findLeader(Block &body);
+
+/// The rule that `op` can break at run time, with "{}" for the value found. A kernel's checks are
+/// numbered in the order of its ops.
+std::optional<std::string> getRunTimeCheck(Operation *op);
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,154 @@
+// Linking a module. lld keeps global state and resets LLVM's options, so it runs as a child.
+
+#include "codegen/Common/WeightsObject.h"
+#include "dropforge/Codegen/Backend.h"
+#include "dropforge/abi.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/InterfaceStub/ELFObjHandler.h"
+#include "llvm/InterfaceStub/IFSStub.h"
+#include "llvm/Object/ELF.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Program.h"
+
+#include <dlfcn.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace dropforge {
+namespace {
+
+namespace fs = llvm::sys::fs;
+using llvm::Error;
+
+/// All that a module may import. The link fails on any other undefined symbol.
+const std::map<std::string, std::vector<std::string>> importedFunctions = {
+    {"libc.so.6", {"memcpy", "memmove", "memset"}},
+    {"libm.so.6",
+     {"ceil", "ceilf", "erf", "exp", "exp2", "exp2f", "exp10", "exp10f", "floor", "floorf", "log",
+      "pow", "powf", "tanh"}},
+};
+
+/// The linker is installed beside the program or library that holds this code.
+llvm::Expected<std::string> findLinker() {
+  SmallVector<std::string> homes = {fs::getMainExecutable(nullptr, nullptr)};
+  if (Dl_info info; dladdr(&importedFunctions, &info) && StringRef(info.dli_fname).ends_with(".so"))
+    homes.insert(homes.begin(), info.dli_fname);
+  for (StringRef home : homes)
+    if (std::string path = (llvm::sys::path::parent_path(home) + "/dropforge-link").str();
+        fs::can_execute(path))
+      return path;
+  return llvm::createStringError("the program dropforge-link is missing from " +
+                                 llvm::sys::path::parent_path(homes.front()));
+}
+
+Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
+  std::error_code error;
+  llvm::raw_fd_ostream os(path, error);
+  if (!error) {
+    write(os);
+    os.close();
+    error = os.error();
+    os.clear_error();
+  }
+  return error ? llvm::createFileError(path, error) : Error::success();
+}
+
+/// A stand-in for a system library, so that linking needs none installed.
+Error writeLibraryStub(StringRef path, StringRef name, ArrayRef<std::string> functions,
+                       uint16_t architecture) {
+  llvm::ifs::IFSStub stub;
+  stub.SoName = name.str();
+  stub.Target.Arch = architecture;
+  stub.Target.BitWidth = llvm::ifs::IFSBitWidthType::IFS64;
+  stub.Target.Endianness = llvm::ifs::IFSEndiannessType::Little;
+  for (const std::string &function : functions)
+    stub.Symbols.emplace_back(function).Type = llvm::ifs::IFSSymbolType::Func;
+  return llvm::ifs::writeBinaryStub(path, stub);
+}
+
+/// Returns the linker's arguments for the files.
+llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
+                                                     ArrayRef<ObjectFile> objects,
+                                                     const WeightLayout &weights,
+                                                     uint16_t architecture) {
+  std::vector<std::string> paths;
+  auto next = [&](const Twine &name) -> StringRef {
+    return paths.emplace_back((folder + "/" + name).str());
+  };
+  // Code reaches the weights only through a pointer, so last in the file they can exceed 2 GiB.
+  if (Error error = writeFile(next("layout.lds"), [](raw_ostream &os) {
+        os << "SECTIONS { . = ALIGN(CONSTANT(MAXPAGESIZE)); " << weightsSection << " : { *("
+           << weightsSection << ") } } INSERT AFTER .dynamic;";
+      }))
+    return error;
+  if (Error error = writeFile(next("weights.o"), [&](raw_ostream &os) {
+        writeWeightsObject(weights, architecture, os);
+      }))
+    return error;
+  for (const ObjectFile &object : objects)
+    if (Error error =
+            writeFile(next(Twine(paths.size()) + ".o"), [&](raw_ostream &os) { os << object; }))
+      return error;
+  for (const auto &[library, functions] : importedFunctions)
+    if (Error error = writeLibraryStub(next(library), library, functions, architecture))
+      return error;
+  return paths;
+}
+
+/// Fills in the note's length and checksum.
+Error seal(StringRef path) {
+  auto file = llvm::WriteThroughMemoryBuffer::getFile(path);
+  if (!file)
+    return llvm::createFileError(path, file.getError());
+  char *bytes = (*file)->getBufferStart();
+  auto elf = llvm::cantFail(llvm::object::ELF64LEFile::create({bytes, (*file)->getBufferSize()}));
+  auto segments = llvm::cantFail(elf.program_headers());
+  uint64_t length = 0, noteEnd = 0;
+  for (const auto &segment : segments) {
+    length = std::max<uint64_t>(length, segment.p_offset + segment.p_filesz);
+    if (segment.p_type == llvm::ELF::PT_NOTE)
+      noteEnd = segment.p_offset + segment.p_filesz;
+  }
+  XXH3_state_t hash;
+  XXH3_64bits_reset(&hash);
+  XXH3_64bits_update(&hash, segments.data(), segments.size() * sizeof segments[0]);
+  XXH3_64bits_update(&hash, bytes + noteEnd, length - noteEnd);
+  char *note = bytes + noteEnd - sizeof(DfNote);
+  llvm::support::endian::write64le(note + offsetof(DfNote, length), length);
+  llvm::support::endian::write64le(note + offsetof(DfNote, checksum), XXH3_64bits_digest(&hash));
+  return Error::success();
+}
+
+} // namespace
+
+Error linkModule(ArrayRef<ObjectFile> objects, const WeightLayout &weights, const Machine &machine,
+                 StringRef path) {
+  llvm::Expected<std::string> linker = findLinker();
+  if (!linker)
+    return linker.takeError();
+  SmallString<128> folder;
+  if (std::error_code error = fs::createUniqueDirectory("dropforge", folder))
+    return llvm::createStringError("cannot create a temporary folder: " + error.message());
+  llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
+
+  uint16_t architecture = machine.triple.isX86() ? llvm::ELF::EM_X86_64 : llvm::ELF::EM_AARCH64;
+  auto inputs = writeInputs(folder.str().str(), objects, weights, architecture);
+  if (!inputs)
+    return inputs.takeError();
+  SmallVector<StringRef> arguments = {*linker, "--shared", "--no-undefined",        "--as-needed",
+                                      "-z",    "now",      "--no-mmap-output-file", "-o",
+                                      path};
+  llvm::append_range(arguments, *inputs);
+  std::string log = (folder + "/log").str(), failure;
+  if (llvm::sys::ExecuteAndWait(*linker, arguments, std::nullopt, {"", log, log}, 0, 0, &failure)) {
+    if (auto messages = llvm::MemoryBuffer::getFile(log))
+      failure += (*messages)->getBuffer().rtrim();
+    return llvm::createStringError("linking failed: " + failure);
+  }
+  return seal(path);
+}
+
+} // namespace dropforge

@@ -1,0 +1,124 @@
+// Translation to LLVM IR, its optimisation, and machine code.
+
+#include "codegen/Common/Descriptor.h"
+#include "codegen/Common/Kernels.h"
+#include "dropforge/Codegen/Backend.h"
+#include "mlir/IR/Threading.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/Bitcode/BitcodeWriter.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/SplitModule.h"
+
+namespace dropforge {
+namespace {
+
+/// Kernels arrive vectorised, tiled and unrolled, so LLVM has only to tidy up. Its own pipelines
+/// take several times as long, for the same speed.
+constexpr StringLiteral optimizationPipeline =
+    "always-inline,globaldce,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),sroa,early-cse<memssa>,"
+    "instcombine<no-verify-fixpoint>,simplifycfg)";
+
+/// The number of parts follows the code and not the machine, so that a model always gives the
+/// same file.
+constexpr size_t functionsPerPart = 12, mostParts = 16;
+
+void setAttributes(llvm::Function &function, const Machine &machine) {
+  function.addFnAttr(llvm::Attribute::NoUnwind);
+  if (!StringRef(machine.cpu).starts_with("x86-64"))
+    function.addFnAttr("tune-cpu", machine.cpu);
+  function.addFnAttr("prefer-vector-width", std::to_string(8 * machine.target.vectorBytes));
+  function.addFnAttr("probe-stack", "inline-asm");
+  if (function.getName() == runFunctionName) {
+    // One long block of calls: optimising it costs much and gains nothing.
+    function.addFnAttr(llvm::Attribute::OptimizeNone);
+    function.addFnAttr(llvm::Attribute::NoInline);
+  } else if (function.hasOneUse() && isa<llvm::CallInst>(function.user_back()) &&
+             cast<llvm::CallInst>(function.user_back())->getCalledFunction() == &function) {
+    function.addFnAttr(llvm::Attribute::AlwaysInline);
+    function.setLinkage(llvm::GlobalValue::InternalLinkage);
+    return;
+  }
+  function.setVisibility(llvm::GlobalValue::HiddenVisibility);
+}
+
+llvm::Expected<std::unique_ptr<llvm::Module>> translate(ModuleOp source, llvm::LLVMContext &context,
+                                                        const Program &program,
+                                                        const Machine &machine) {
+  std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(source, context, "model");
+  if (!module)
+    return llvm::createStringError("the lowered module is not valid LLVM IR");
+  module->setTargetTriple(machine.triple);
+  module->setDataLayout(machine.createTargetMachine()->createDataLayout());
+  for (llvm::Function &function : *module)
+    if (!function.isDeclaration())
+      setAttributes(function, machine);
+  addDescriptor(*module, program, machine);
+  return module;
+}
+
+void optimize(llvm::Module &module, llvm::TargetMachine &targetMachine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&targetMachine);
+  builder.registerLoopAnalyses(loops);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerModuleAnalyses(modules);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, optimizationPipeline));
+  passes.run(module, modules);
+}
+
+/// Threads cannot share an LLVM context, so each part travels as bitcode.
+void compilePart(ObjectFile &bitcodeThenObject, const Machine &machine) {
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> module =
+      llvm::cantFail(llvm::parseBitcodeFile({bitcodeThenObject, "model"}, context));
+  std::unique_ptr<llvm::TargetMachine> targetMachine = machine.createTargetMachine();
+  optimize(*module, *targetMachine);
+  bitcodeThenObject.clear();
+  llvm::raw_svector_ostream os(bitcodeThenObject);
+  llvm::legacy::PassManager passes;
+  targetMachine->addPassesToEmitFile(passes, os, nullptr, llvm::CodeGenFileType::ObjectFile);
+  passes.run(*module);
+}
+
+} // namespace
+
+llvm::Error printLLVM(ModuleOp source, const Program &program, const Machine &machine,
+                      raw_ostream &os) {
+  llvm::LLVMContext context;
+  auto module = translate(source, context, program, machine);
+  if (!module)
+    return module.takeError();
+  optimize(**module, *machine.createTargetMachine());
+  os << **module;
+  return llvm::Error::success();
+}
+
+llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp source, const Program &program,
+                                                       const Machine &machine) {
+  llvm::LLVMContext context;
+  auto module = translate(source, context, program, machine);
+  if (!module)
+    return module.takeError();
+  std::vector<ObjectFile> parts;
+  auto addPart = [&](std::unique_ptr<llvm::Module> part) {
+    llvm::raw_svector_ostream os(parts.emplace_back());
+    llvm::WriteBitcodeToFile(*part, os);
+  };
+  size_t count = std::min(llvm::divideCeil((*module)->size(), functionsPerPart), mostParts);
+  llvm::SplitModule(**module, count, addPart, /*PreserveLocals=*/true, /*RoundRobin=*/true);
+  parallelForEach(source.getContext(), parts,
+                  [&](ObjectFile &part) { compilePart(part, machine); });
+  return parts;
+}
+
+} // namespace dropforge

@@ -1,0 +1,16 @@
+// The dialects that kernels and host code are written in. This is the folder's precompiled header.
+
+#ifndef DROPFORGE_CODEGEN_DIALECTS_H
+#define DROPFORGE_CODEGEN_DIALECTS_H
+
+#include "dropforge/IR/Model.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#endif

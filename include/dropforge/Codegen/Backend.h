@@ -1,0 +1,28 @@
+// From the LLVM dialect to a module's file.
+
+#ifndef DROPFORGE_CODEGEN_BACKEND_H
+#define DROPFORGE_CODEGEN_BACKEND_H
+
+#include "dropforge/Codegen/Machine.h"
+#include "dropforge/Codegen/Program.h"
+#include "llvm/ADT/SmallString.h"
+
+namespace dropforge {
+
+using ObjectFile = llvm::SmallString<0>;
+
+/// Prints the optimised LLVM IR of `module` with its descriptor, and without its weights.
+llvm::Error printLLVM(ModuleOp module, const Program &program, const Machine &machine,
+                      raw_ostream &os);
+
+/// Optimises and compiles parts of the same IR in parallel.
+llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp module, const Program &program,
+                                                       const Machine &machine);
+
+/// Links the objects and the weights into a shared object at `path`.
+llvm::Error linkModule(ArrayRef<ObjectFile> objects, const WeightLayout &weights,
+                       const Machine &machine, StringRef path);
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,58 @@
+// The stages from a planned graph to the LLVM dialect.
+
+include "mlir/Pass/PassBase.td"
+
+def OutlineKernels : Pass<"df-outline-kernels", "::mlir::ModuleOp"> {
+  let summary = "Make a function of each fused group";
+  let description = [{
+    Requires: the memory is planned.
+
+    Ensures: each `df.fused` is a `df.launch` of a private function on tensors.
+    Equal groups share one function, so repeated layers are compiled once.
+  }];
+  let dependentDialects = ["::dropforge::DropforgeDialect", "::mlir::func::FuncDialect"];
+}
+
+def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
+  let summary = "Turn each kernel into vector loops for a CPU";
+  let description = [{
+    A kernel's leading op picks its schedule: register tiles for products and
+    convolutions, windows for pools and depthwise convolutions, rows for softmax,
+    LayerNorm and reductions, and otherwise a plain sweep. All other ops are
+    computed in registers, where their values are needed.
+
+    Requires: kernels are outlined, and their operands packed.
+
+    Ensures: each kernel is in the `scf`, `vector`, `arith`, `math` and `memref`
+    dialects. It takes a task number, a fault record, the symbols, and a flat
+    buffer for each input and result. `df.tasks` gives the number of tasks, which
+    depends on shapes alone, so results do not depend on the number of threads.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+  let options = [
+    Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
+    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">];
+}
+
+def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
+  let summary = "Replace `@main` with the entry points that the runtime calls";
+  let description = [{
+    Requires: kernels are generated.
+
+    Ensures: `@plan` checks the guards and computes the sizes of the outputs and
+    the arena. `@run` finds each buffer and launches each kernel. No `df` op or
+    tensor remains.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect"];
+}
+
+def ExpandMath : Pass<"df-expand-math", "::mlir::ModuleOp"> {
+  let summary = "Replace single-precision functions with vector polynomials";
+  let description = [{
+    Ensures: no `exp`, `log`, `tanh` or `erf` on `f32` remains. In double
+    precision they stay, and become calls to the C library.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"];
+}

@@ -1,0 +1,108 @@
+// Symbolic integers: tensor dimensions, and the index expressions built from them.
+
+#ifndef DROPFORGE_IR_DIM_H
+#define DROPFORGE_IR_DIM_H
+
+#include "dropforge/IR/Support.h"
+
+#include <compare>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace dropforge {
+
+struct Atom;
+struct Term;
+
+/// An integer polynomial over atoms, kept in one canonical form so that `==` compares values.
+/// Unequal forms may still be equal at run time: the `isKnown...` queries never guess.
+class Dim {
+public:
+  Dim(int64_t value = 0) : constant(value) {}
+  explicit Dim(std::shared_ptr<const Atom> atom);
+
+  /// A size that is only known at run time. It is never negative.
+  static Dim symbol(StringRef name);
+  /// A loop variable in [0, extent). Its bound lets divisions in index expressions cancel.
+  static Dim index(StringRef name, const Dim &extent);
+  /// Sorts and merges `terms`.
+  static Dim sum(int64_t constant, std::vector<Term> terms);
+
+  bool isStatic() const { return !terms; }
+  std::optional<int64_t> getStatic() const {
+    return isStatic() ? std::optional(constant) : std::nullopt;
+  }
+  int64_t getConstantTerm() const { return constant; }
+  ArrayRef<Term> getTerms() const;
+  /// The atom, if this is exactly one.
+  const Atom *getAsAtom() const;
+
+  /// Calls `visit` on each symbol and loop variable, however deeply it is nested.
+  void forEachVariable(function_ref<void(const Atom &)> visit) const;
+  bool dependsOn(const Dim &variable) const;
+  /// Replaces each atom for which `replace` returns a value, and simplifies.
+  Dim substitute(function_ref<std::optional<Dim>(const Dim &atom)> replace) const;
+  Dim substitute(const Dim &atom, const Dim &value) const;
+
+  std::string str() const;
+
+  friend std::strong_ordering operator<=>(const Dim &lhs, const Dim &rhs);
+  friend bool operator==(const Dim &lhs, const Dim &rhs) { return std::is_eq(lhs <=> rhs); }
+
+private:
+  int64_t constant = 0;
+  std::shared_ptr<const std::vector<Term>> terms;
+};
+
+/// What a polynomial cannot look into.
+struct Atom {
+  enum Kind : uint8_t { Symbol, Index, FloorDiv, Min, Max };
+
+  Kind kind;
+  std::string name; ///< Of a symbol or an index.
+  Dim lhs, rhs;     ///< The operands. An index keeps its extent in `lhs`.
+
+  bool isVariable() const { return kind == Symbol || kind == Index; }
+  friend std::strong_ordering operator<=>(const Atom &, const Atom &) = default;
+};
+
+/// A coefficient times a sorted product of atoms.
+struct Term {
+  int64_t coefficient;
+  SmallVector<std::shared_ptr<const Atom>, 2> factors;
+};
+
+Dim operator+(const Dim &lhs, const Dim &rhs);
+Dim operator-(const Dim &lhs, const Dim &rhs);
+Dim operator*(const Dim &lhs, const Dim &rhs);
+
+/// Divisors are taken to be positive, and a static one must be.
+Dim floorDiv(const Dim &numerator, const Dim &divisor);
+Dim ceilDiv(const Dim &numerator, const Dim &divisor);
+Dim mod(const Dim &numerator, const Dim &divisor);
+Dim min(const Dim &lhs, const Dim &rhs);
+Dim max(const Dim &lhs, const Dim &rhs);
+
+bool isKnownNonNegative(const Dim &dim);
+bool isKnownLessOrEqual(const Dim &lhs, const Dim &rhs);
+bool isKnownLess(const Dim &lhs, const Dim &rhs);
+
+llvm::hash_code hash_value(const Dim &dim); // NOLINT(readability-identifier-naming): LLVM's hook
+raw_ostream &operator<<(raw_ostream &os, const Dim &dim);
+
+using Shape = SmallVector<Dim, 4>;
+
+Dim product(ArrayRef<Dim> dims);
+/// Prints as `[batch, 3, 224, 224]`.
+std::string toString(ArrayRef<Dim> dims);
+std::optional<SmallVector<int64_t>> getStatic(ArrayRef<Dim> dims);
+
+/// The row-major position of `index` in `shape`, and its inverse.
+Dim linearize(ArrayRef<Dim> index, ArrayRef<Dim> shape);
+Shape delinearize(const Dim &position, ArrayRef<Dim> shape);
+
+} // namespace dropforge
+
+#endif

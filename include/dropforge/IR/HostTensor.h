@@ -1,0 +1,85 @@
+// Tensors in the compiler's own memory.
+
+#ifndef DROPFORGE_IR_HOSTTENSOR_H
+#define DROPFORGE_IR_HOSTTENSOR_H
+
+#include "dropforge/IR/Types.h"
+#include "mlir/IR/BuiltinAttributes.h"
+
+namespace dropforge {
+
+/// Reads and writes single elements of one type, widened to `double` or `int64_t`.
+class ElementCodec {
+public:
+  explicit ElementCodec(Type elementType);
+
+  double readFloat(const char *element) const;
+  /// A `ui64` keeps its bits. Floats must use `readFloat`.
+  int64_t readInteger(const char *element) const;
+  /// Converts as `df.cast` does.
+  void writeFloat(char *element, double value) const;
+  void writeInteger(char *element, int64_t value) const;
+
+private:
+  enum Class : uint8_t { Float, Half, Signed, Unsigned, Bool };
+  Class elementClass;
+  unsigned bytes;
+  const llvm::fltSemantics *semantics = nullptr;
+};
+
+/// A strided view of shared bytes. Moving data around only changes the strides, so a chain of
+/// transposes and broadcasts over a large weight copies it once at most.
+class HostTensor {
+public:
+  /// Dense, and filled with zeros.
+  HostTensor(Type elementType, ArrayRef<int64_t> shape);
+  /// Dense, over `data`, which `owner` keeps alive and which is aligned for the type.
+  HostTensor(Type elementType, ArrayRef<int64_t> shape, const char *data,
+             std::shared_ptr<const void> owner);
+  /// Views the value of a `df.constant`.
+  explicit HostTensor(ElementsAttr attribute);
+  static HostTensor ofIntegers(Type elementType, ArrayRef<int64_t> shape, ArrayRef<int64_t> values);
+
+  Type getElementType() const { return elementType; }
+  ArrayRef<int64_t> getShape() const { return shape; }
+  int64_t getElementCount() const;
+  /// The bytes of a dense tensor.
+  ArrayRef<char> getBytes() const;
+  /// For filling a tensor that the first constructor made.
+  char *getMutableData() const { return const_cast<char *>(data); }
+
+  SmallVector<int64_t> toIntegers() const;
+  SmallVector<double> toFloats() const;
+  ElementsAttr toAttribute() const;
+
+  HostTensor broadcast(ArrayRef<int64_t> newShape) const;
+  HostTensor transpose(ArrayRef<int64_t> permutation) const;
+  HostTensor slice(ArrayRef<int64_t> start, ArrayRef<int64_t> step, ArrayRef<int64_t> sizes) const;
+  /// The part with `size` indices of `axis`, from `start` on.
+  HostTensor narrow(int64_t axis, int64_t start, int64_t size) const;
+  HostTensor reshape(ArrayRef<int64_t> newShape) const;
+  /// Undoes broadcasting: axes along which elements repeat get a size of 1.
+  HostTensor compact() const;
+  HostTensor dense() const;
+
+  /// Copies into a view of the same shape.
+  void copyTo(const HostTensor &destination) const;
+  /// Visits the elements of same-shaped tensors together, in row-major order.
+  static void forEach(ArrayRef<HostTensor> tensors, function_ref<void(ArrayRef<char *>)> visit);
+
+private:
+  bool isDense() const;
+
+  Type elementType;
+  SmallVector<int64_t> shape;
+  SmallVector<int64_t> strides; ///< In bytes.
+  const char *data = nullptr;
+  std::shared_ptr<const void> owner;
+};
+
+/// Frees the weights that `root` no longer refers to. The context would keep them for ever.
+void releaseUnusedWeights(Operation *root);
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,159 @@
+// Layers: ops that have a kernel of their own, or that a pass must recognise.
+
+#ifndef DROPFORGE_IR_LAYEROPS_TD
+#define DROPFORGE_IR_LAYEROPS_TD
+
+include "dropforge/IR/Dialect.td"
+
+def DF_MatMulOp : DF_TensorOp<"matmul", "Anchor", [SameOperandsAndResultElementType]> {
+  let summary = "Matrix product";
+  let description = [{
+    Multiplies `[batch..., M, K]` by `[batch..., K, N]`, or by one `[K, N]` that
+    all batches share. With `packed`, `rhs` is the `df.pack` of that operand.
+
+        %y = df.matmul %x, %w : (tensor<8x64xf32>, tensor<64x10xf32>) -> tensor<8x10xf32>
+  }];
+  let arguments = (ins DF_NumberTensor:$lhs, DF_NumberTensor:$rhs, UnitAttr:$packed);
+  let results = (outs DF_NumberTensor:$result);
+  let assemblyFormat = [{
+    $lhs `,` (`packed` $packed^)? $rhs attr-dict `:` functional-type(operands, $result)
+  }];
+  let hasVerifier = 1;
+}
+
+def DF_ConvOp : DF_TensorOp<"conv", "Anchor", [SameOperandsAndResultElementType]> {
+  let summary = "Convolution, with zero padding";
+  let description = [{
+    The input is `[batch, spatial..., channels]` and the filter is
+    `[taps..., channels/groups, outputs]`. A bias is a separate `add`. With
+    `packed`, the filter is the `df.pack` of
+    `[groups, taps*channels/groups, outputs/groups]`.
+
+        %y = df.conv %x, %w <size [3] stride [1] dilation [1] low [1] high [1]> groups 1
+            : (tensor<1x32x8xf32>, tensor<3x8x16xf32>) -> tensor<1x32x16xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$filter, DF_WindowAttr:$window,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$groups, UnitAttr:$packed);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `,` (`packed` $packed^)? $filter $window `groups` $groups attr-dict
+    `:` functional-type(operands, $result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Whether each output channel reads one input channel of its own.
+    bool isDepthwise();
+  }];
+}
+
+def DF_PackOp : DF_TensorOp<"pack", "Injective", [SameOperandsAndResultElementType]> {
+  let summary = "Cut a matrix into the panels that a register tile reads";
+  let description = [{
+    `[batch..., K, N]` becomes `[batch..., ceil(N/width), K, width]`, and zeros
+    fill the last panel. On a constant, `--df-prepack` does it at compile time.
+
+        %p = df.pack %w : tensor<64x40xf32> -> tensor<3x64x16xf32>
+  }];
+  let arguments = (ins DF_NumberTensor:$input);
+  let results = (outs DF_NumberTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def DF_PoolKind : DF_Enum<"PoolKind", "a way to combine a window",
+    [["Max", "max"], ["Mean", "mean"], ["PaddedMean", "padded_mean"]]>;
+def DF_PoolKindAttr : DF_KeywordAttr<DF_PoolKind, "pool">;
+
+def DF_PoolOp : DF_TensorOp<"pool", "Anchor", [SameOperandsAndResultElementType]> {
+  let summary = "Combine each window of each channel";
+  let description = [{
+    The input is `[batch, spatial..., channels]`. Padding is ignored, except that
+    `padded_mean` counts it in the divisor. With `ceil`, a last window may
+    overhang the padding, if it does not start there.
+
+        %y = df.pool max %x <size [2] stride [2] dilation [1] low [0] high [0]>
+            : tensor<1x32x8xf32> -> tensor<1x16x8xf32>
+  }];
+  let arguments = (ins DF_PoolKindAttr:$kind, DF_NumberTensor:$input, DF_WindowAttr:$window,
+                       UnitAttr:$ceil);
+  let results = (outs DF_NumberTensor:$result);
+  let assemblyFormat = [{
+    $kind $input $window (`ceil` $ceil^)? attr-dict `:` type($input) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def DF_BatchNormOp : DF_TensorOp<"batch_norm", "Opaque", [
+    AllTypesMatch<["input", "result"]>, AllTypesMatch<["scale", "bias", "mean", "variance"]>,
+    SameOperandsAndResultElementType]> {
+  let summary = "Normalise each channel with given statistics";
+  let description = [{
+    `(input - mean) / sqrt(variance + epsilon) * scale + bias`, with one of each
+    for every index of the last axis. `--df-fold-batch-norm` removes it.
+
+        %y = df.batch_norm %x, %scale, %bias, %mean, %variance epsilon 1.0e-5
+            : tensor<1x32x8xf32>, tensor<8xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$scale, DF_FloatTensor:$bias,
+                       DF_FloatTensor:$mean, DF_FloatTensor:$variance, F64Attr:$epsilon);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $scale `,` $bias `,` $mean `,` $variance `epsilon` $epsilon attr-dict
+    `:` type($input) `,` type($scale)
+  }];
+  let hasVerifier = 1;
+}
+
+def DF_LayerNormOp : DF_TensorOp<"layer_norm", "Reduction", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Give each row a mean of 0 and a variance of 1";
+  let description = [{
+    `(input - mean) / sqrt(variance + epsilon)` along the last axis. The gain and
+    the shift are separate ops, which fusion puts in the same kernel.
+
+        %y = df.layer_norm %x epsilon 1.0e-5 : tensor<8x64xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, F64Attr:$epsilon);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = "$input `epsilon` $epsilon attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
+def DF_SoftmaxOp : DF_TensorOp<"softmax", "Reduction", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Turn each row into probabilities";
+  let description = [{
+    `exp(input - max) / sum(exp(input - max))` along the last axis.
+
+        %y = df.softmax %x : tensor<8x64xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
+def DF_DropoutMode : DF_Enum<"DropoutMode", "when a dropout is active",
+    [["Training", "training"], ["Always", "always"]]>;
+def DF_DropoutModeAttr : DF_KeywordAttr<DF_DropoutMode, "dropout">;
+
+def DF_DropoutOp : DF_TensorOp<"dropout", "Opaque",
+    [AllTypesMatch<["input", "output"]>, DF_IsMaskOf<"mask", "input">]> {
+  let summary = "Zero a random subset of elements and rescale the others";
+  let description = [{
+    Each element is dropped with probability `ratio`; the others are divided by
+    `1 - ratio`, and `mask` is true for them. The draw is a pure function of
+    `key`, `site` and the element's index, and each source node has its own
+    `site`. Mode `training` is active only in a training module, and `always` in
+    any.
+
+        %y, %mask = df.dropout training %x, %ratio, %key site 3 : tensor<8x64xf32>
+  }];
+  let arguments = (ins DF_DropoutModeAttr:$mode, DF_FloatTensor:$input,
+                       DF_RatioTensor:$ratio, DF_KeyType:$key, I32Attr:$site);
+  let results = (outs DF_FloatTensor:$output, DF_BoolTensor:$mask);
+  let assemblyFormat = [{
+    $mode $input `,` $ratio `,` $key `site` $site attr-dict `:` type($input)
+  }];
+  let hasVerifier = 1;
+}
+
+#endif

@@ -1,0 +1,5 @@
+// The whole df dialect.
+
+include "dropforge/IR/LayerOps.td"
+include "dropforge/IR/PrimitiveOps.td"
+include "dropforge/IR/ProgramOps.td"

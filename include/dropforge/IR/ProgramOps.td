@@ -1,0 +1,74 @@
+// Ops that shape a graph into a program: guards, kernels and their launches.
+
+#ifndef DROPFORGE_IR_PROGRAMOPS_TD
+#define DROPFORGE_IR_PROGRAMOPS_TD
+
+include "dropforge/IR/PrimitiveOps.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+
+def DF_RequireOp : DF_Op<"require"> {
+  let summary = "A fact about sizes that is checked before the run";
+  let description = [{
+    If the comparison is false the run fails with `message`, and no kernel runs.
+
+        df.require seq le 512, "the slice must fit"
+  }];
+  let arguments = (ins DF_PredicateAttr:$predicate, DF_DimsAttr:$sides, StrAttr:$message);
+  let assemblyFormat = "custom<Comparison>($predicate, $sides) `,` $message attr-dict";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Dim getLhs() { return getSides().getDims()[0]; }
+    Dim getRhs() { return getSides().getDims()[1]; }
+  }];
+}
+
+def DF_PlacesAttr : TypedArrayAttrBase<DF_PlaceAttr, "a place for each result">;
+
+def DF_FusedOp : DF_Op<"fused", [Pure, IsolatedFromAbove, SingleBlock]> {
+  let summary = "Ops that run as one kernel";
+  let description = [{
+    The body's arguments are the `inputs`. Only the yielded values reach memory;
+    `--df-plan-memory` gives their `places`.
+
+        %y = df.fused(%x) : (tensor<8xf32>) -> tensor<8xf32> {
+        ^bb0(%a: tensor<8xf32>):
+          %b = df.unary exp %a : tensor<8xf32>
+          %c = df.binary add %a, %b : tensor<8xf32>
+          df.yield %c : tensor<8xf32>
+        }
+  }];
+  let arguments = (ins Variadic<DF_Value>:$inputs, OptionalAttr<DF_PlacesAttr>:$places);
+  let results = (outs Variadic<DF_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$bodyRegion);
+  let assemblyFormat = [{
+    `(` $inputs `)` (`into` $places^)? attr-dict `:` functional-type($inputs, $outputs) $bodyRegion
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def DF_YieldOp : DF_Op<"yield", [Pure, Terminator, HasParent<"FusedOp">]> {
+  let summary = "The results of a `df.fused`";
+  let arguments = (ins Variadic<DF_Tensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def DF_LaunchOp : DF_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Run a kernel";
+  let description = [{
+    What a `df.fused` becomes once its body is a function, which other launches
+    may share. `nodes` names the ONNX nodes that it computes, and `checks` has a
+    message for each way in which the kernel can fail.
+
+        %y = df.launch @exp_add(%x) into [#df.place<output 0 at 0>]
+            {checks = [], nodes = "a, b"} : (tensor<8xf32>) -> tensor<8xf32>
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<DF_Value>:$inputs,
+                       DF_PlacesAttr:$places, StrAttr:$nodes, StrArrayAttr:$checks);
+  let results = (outs Variadic<DF_Tensor>:$outputs);
+  let assemblyFormat = [{
+    $kernel `(` $inputs `)` `into` $places attr-dict `:` functional-type($inputs, $outputs)
+  }];
+}
+
+#endif

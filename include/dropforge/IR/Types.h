@@ -1,0 +1,52 @@
+// Tensor types, seen through their symbolic shapes.
+
+#ifndef DROPFORGE_IR_TYPES_H
+#define DROPFORGE_IR_TYPES_H
+
+#include "dropforge/IR/Dim.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/IR/Value.h"
+#include "llvm/ADT/SmallVectorExtras.h"
+
+namespace dropforge {
+
+/// Whether `type` is a ranked tensor of a supported element type, with every size spelled out.
+bool isGraphTensor(Type type);
+
+RankedTensorType getTensorType(ArrayRef<Dim> shape, Type elementType);
+/// The boolean tensor with the shape of `type`.
+RankedTensorType getMaskType(Type type);
+
+Shape getShape(Type type);
+inline Shape getShape(Value value) { return getShape(value.getType()); }
+inline int64_t getRank(Value value) { return cast<RankedTensorType>(value.getType()).getRank(); }
+inline Type getElementType(Value value) { return getElementTypeOrSelf(value); }
+inline Dim getElementCount(Value value) { return product(getShape(value)); }
+Dim getByteSize(Value value);
+
+// These take an element type, or a tensor of it. Signless integers are signed.
+inline bool isFloat(Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); }
+inline bool isBool(Type type) { return getElementTypeOrSelf(type).isInteger(1); }
+inline bool isInteger(Type type) { return !isFloat(type) && !isBool(type); }
+inline bool isUnsigned(Type type) {
+  return getElementTypeOrSelf(type).isUnsignedInteger() || isBool(type);
+}
+/// A boolean takes a whole byte.
+int64_t getElementBytes(Type type);
+/// The name that NumPy users know, such as `float32`.
+std::string getElementName(Type type);
+
+/// Element `i` of the result is `values[permutation[i]]`.
+template <typename Range>
+auto permute(const Range &values, ArrayRef<int64_t> permutation) {
+  return llvm::map_to_vector<4>(permutation, [&](int64_t axis) { return values[axis]; });
+}
+SmallVector<int64_t> invert(ArrayRef<int64_t> permutation);
+/// Whether transposing a tensor of `shape` moves only axes of size 1.
+bool keepsElementOrder(ArrayRef<Dim> shape, ArrayRef<int64_t> permutation);
+bool isPermutation(ArrayRef<int64_t> values, int64_t rank);
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,51 @@
+// What a caller can choose about a compilation. Plain C++: it needs neither LLVM nor MLIR.
+
+#ifndef DROPFORGE_OPTIONS_H
+#define DROPFORGE_OPTIONS_H
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace dropforge {
+
+/// A dense, row-major array.
+struct ArrayValue {
+  std::string elementType; ///< NumPy's name, such as "float32".
+  std::vector<int64_t> shape;
+  std::string bytes;
+};
+
+enum class ModeOption : uint8_t {
+  Auto,      ///< An inference module in which each node does what the file says.
+  Inference, ///< No dropout, and running statistics, whatever the file says.
+};
+
+/// How an ONNX model is read.
+struct ImportOptions {
+  ModeOption mode = ModeOption::Auto;
+  /// Values for symbolic dimensions, by name.
+  std::map<std::string, int64_t> dims;
+  /// Shapes for inputs, by name.
+  std::map<std::string, std::vector<int64_t>> shapes;
+  /// Inputs that become constants, by name.
+  std::map<std::string, ArrayValue> constants;
+  /// Makes constants of the inputs that have a default in the file.
+  bool fixDefaults = false;
+};
+
+enum class Emit : uint8_t { Module, Import, Graph, LLVM };
+
+struct CompileOptions : ImportOptions {
+  /// LLVM's name for the CPU. Empty means this machine's.
+  std::string cpu;
+  bool prepack = true;
+  /// Turning this off gives each buffer its own memory, to find faults in the memory plan.
+  bool reuseBuffers = true;
+  Emit emit = Emit::Module;
+};
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,29 @@
+// The passes from graph to graph, and the pipeline that they form.
+
+#ifndef DROPFORGE_PASSES_PASSES_H
+#define DROPFORGE_PASSES_PASSES_H
+
+#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Target.h"
+#include "mlir/Pass/Pass.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DECL
+#include "dropforge/Passes/Passes.h.inc"
+
+struct GraphPipelineOptions {
+  Target target;
+  bool prepack = true;
+  bool reuseBuffers = true;
+};
+
+/// From an imported module to fused kernels with a memory plan.
+void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &options);
+
+/// Makes the passes and pipelines available by name, as `dropforge-opt` needs.
+void registerGraphPassesAndPipelines();
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,144 @@
+// The passes from graph to graph.
+
+include "mlir/Pass/PassBase.td"
+
+class DF_Pass<string name, string anchor = "::mlir::func::FuncOp"> : Pass<"df-" # name, anchor> {
+  let dependentDialects = ["::dropforge::DropforgeDialect"];
+}
+
+def Unfuse : DF_Pass<"unfuse"> {
+  let summary = "Dissolve fused groups";
+  let description = [{
+    Lets the pipeline start from IR that has been through any of its passes.
+
+    Ensures: no `df.fused`, `df.fusion` or memory plan remains.
+  }];
+}
+
+def EliminateDropout : DF_Pass<"eliminate-dropout", "::mlir::ModuleOp"> {
+  let summary = "Remove inactive dropout";
+  let description = [{
+    Requires: the module has a `df.mode`.
+
+    Ensures: in an inference module only dropouts of mode `always` remain. The
+    output of each other one becomes its input, and its mask becomes all true. A
+    key that nothing uses is no longer an argument.
+  }];
+}
+
+def FoldConstants : DF_Pass<"fold-constants"> {
+  let summary = "Compute at compile time what depends on no input";
+  let description = [{
+    Ensures: primitive ops on constants are constants. Repeated elements stay a
+    `df.broadcast`, and an op whose result would be much larger than its operands
+    is left to run time, as is one that would fail. `df.pack` is left to
+    `--df-prepack`.
+  }];
+}
+
+def FoldBatchNorm : DF_Pass<"fold-batch-norm"> {
+  let summary = "Fold BatchNorm into the weights before it";
+  let description = [{
+    Requires: constants are folded.
+
+    Ensures: no `df.batch_norm` remains. One with constant statistics, which is the
+    only reader of a convolution or matrix product with constant weights, scales a
+    copy of those weights. Any other becomes elementwise ops.
+  }];
+}
+
+def RecognizeLayers : DF_Pass<"recognize-layers"> {
+  let summary = "Find LayerNorm, GELU and softmax in the pieces that exporters write";
+  let description = [{
+    Requires: the IR is canonical, with common subexpressions merged.
+
+    Ensures: each such group is one op. Groups with other constants or axes are
+    unchanged, and so are intermediate values that have other readers.
+  }];
+}
+
+def PropagateLayout : DF_Pass<"propagate-layout"> {
+  let summary = "Keep channels last from one layer to the next";
+  let description = [{
+    Moves transposes down through elementwise ops, slices, pads, concatenations
+    and reductions, where that needs no new copy of another operand.
+
+    Ensures: the transposes around consecutive convolutions and pools have met
+    and cancelled.
+  }];
+}
+
+def PackOperands : DF_Pass<"pack-operands"> {
+  let summary = "Give each matrix product and convolution the operands that its tile reads";
+  let description = [{
+    Ensures: the right-hand side of each `df.matmul`, and the filter of each
+    `df.conv` but depthwise ones, is a `df.pack` with the target's best panel
+    width. A pointwise convolution is a `df.matmul`. A convolution over very few
+    channels has its last axis padded beforehand, so that each row of its window
+    is contiguous.
+  }];
+  let options = [
+    Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
+    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">];
+}
+
+def Prepack : DF_Pass<"prepack"> {
+  let summary = "Pack constant weights at compile time";
+  let description = [{
+    Ensures: no `df.pack` of a constant remains. Any other operand is packed in
+    each run, so a packed copy can never be out of date.
+  }];
+}
+
+def AnnotateFusion : DF_Pass<"annotate-fusion"> {
+  let summary = "Record each op's fusion pattern";
+  let description = [{
+    Runs just before `--df-fuse`, since rewrites drop the attribute.
+
+    Ensures: each op that implements `FusibleOpInterface` has a `df.fusion`.
+  }];
+}
+
+def Fuse : DF_Pass<"fuse"> {
+  let summary = "Group ops into kernels";
+  let description = [{
+    An op joins the group that holds all of its readers, if its pattern allows:
+
+    | Pattern | Joins |
+    |---|---|
+    | `elementwise`, `injective` | any group, unless that would compute it twice |
+    | `broadcast` | every group that reads it, as a copy |
+    | `reduction` | a group with no other reduction or anchor, through elementwise ops |
+    | `anchor` | the same; of its own operands, only a matrix's transpose joins |
+    | `opaque`, or no `df.fusion` | none, and nothing joins it |
+
+    Ensures: each op that computes something is in a `df.fused`. Only constants,
+    views and guards remain outside, and each result of the function comes from a
+    result of its own.
+  }];
+}
+
+def PlanMemory : DF_Pass<"plan-memory"> {
+  let summary = "Give each kernel's result a place";
+  let description = [{
+    Buffers whose lifetimes are disjoint share memory, and a result overwrites an
+    input that dies, if the kernel reads it element by element. Buffers of static
+    size get offsets in slot 0 of the arena. Those of symbolic size share further
+    slots, which are sized on entry.
+
+    Requires: `--df-fuse` has run.
+
+    Ensures: each `df.fused` has `places`, and the function has `df.slots`.
+  }];
+  let options = [Option<"reuse", "reuse", "bool", "true", "Let buffers share memory">];
+}
+
+def VerifyPlan : DF_Pass<"verify-plan"> {
+  let summary = "Check that no live buffer is overwritten";
+  let description = [{
+    Requires: `--df-plan-memory` has run.
+
+    Ensures: each buffer fits its slot, and shares no byte with another that is
+    live, other than one that it may overwrite in place.
+  }];
+}

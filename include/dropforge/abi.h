@@ -1,0 +1,134 @@
+/* The contract between a compiled module and the runtime. Plain C, with no dependencies.
+ *
+ * A runtime loads every module with its own major version and a minor version up to its own. A
+ * minor version may only append: fields to the end of a struct, and values to an enum. That is why
+ * lists hold pointers and not structs. All targets are 64-bit and little-endian.
+ *
+ * Programs that run modules need runtime.h, and not this file. */
+
+#ifndef DROPFORGE_ABI_H
+#define DROPFORGE_ABI_H
+
+#include <stdint.h>
+
+#define DF_ABI_MAJOR 1
+#define DF_ABI_MINOR 0
+#define DF_MAGIC UINT64_C(0x4f46504f52440a89) /* "\x89\nDROPFO" */
+
+/* ---- The file ---------------------------------------------------------------------------------
+ * Loading a shared object already runs code, so what decides whether that is safe sits in an ELF
+ * note, which the runtime reads first. */
+
+#define DF_NOTE_NAME "Dropforge"
+#define DF_NOTE_TYPE 1
+
+/* The features beyond the baseline that x86-64 code may use, by LLVM's names. Bit i of
+ * DfNote.cpu_features stands for the i-th. AArch64 code uses only the baseline. */
+#define DF_X86_FEATURES(X)                                                                         \
+  X("sse3")                                                                                        \
+  X("ssse3") X("sse4.1") X("sse4.2") X("popcnt") X("avx") X("avx2") X("fma") X("f16c") X("bmi")    \
+      X("bmi2") X("avx512f") X("avx512vl") X("avx512bw") X("avx512dq")
+
+typedef struct DfNote {
+  uint64_t magic;
+  uint32_t abi_major, abi_minor;
+  uint64_t cpu_features;
+  /* The file's length up to the end of its last segment. Only tools need what follows. */
+  uint64_t length;
+  /* XXH3-64 of the program headers, then of the bytes from the end of the note to `length`. */
+  uint64_t checksum;
+} DfNote;
+
+/* ---- A run ---------------------------------------------------------------------------------- */
+
+/* Where a task reports that one of its kernel's checks failed. */
+typedef struct DfFault {
+  int64_t check; /* One more than an index into DfLaunchInfo.checks, or 0. */
+  int64_t value;
+} DfFault;
+
+/* One independent piece of a kernel's work. */
+typedef void (*DfTask)(const int64_t *symbols, void *const *buffers, int64_t task, DfFault *fault);
+
+typedef struct DfCall DfCall;
+
+/* All that a module asks of the runtime. */
+typedef struct DfServices {
+  /* Runs tasks 0 to count - 1 and waits for them. After a fault, the run's later launches do
+   * nothing. `index` is into DfEntryPoint.launches. */
+  void (*launch)(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
+                 int64_t count);
+} DfServices;
+
+/* All that a run reads and writes. A module has no mutable globals. */
+struct DfCall {
+  const DfServices *services;
+  void *context; /* The runtime's own. */
+  const int64_t *symbols;
+  const void *const *inputs;
+  void *const *outputs;
+  void *arena;
+  const void *weights;
+};
+
+/* ---- The descriptor ------------------------------------------------------------------------- */
+
+typedef struct DfDimInfo {
+  int64_t size;     /* -1 if it is symbolic. */
+  int64_t symbol;   /* An index into DfEntryPoint.symbols if it is just that symbol, else -1. */
+  const char *text; /* Such as "batch*seq". */
+} DfDimInfo;
+
+typedef struct DfTensorInfo {
+  const char *name;
+  int64_t element_type; /* ONNX's number for it. */
+  int64_t rank;
+  const DfDimInfo *const *dims;
+  int64_t default_offset; /* Of an optional input's value in the weights, else -1. */
+} DfTensorInfo;
+
+typedef struct DfLaunchInfo {
+  const char *kernel;
+  const char *nodes; /* The ONNX nodes that it computes. */
+  int64_t check_count;
+  const char *const *checks; /* Messages. "{}" stands for DfFault.value. */
+} DfLaunchInfo;
+
+typedef struct DfEntryPoint {
+  const char *name;
+  int64_t input_count;
+  const DfTensorInfo *const *inputs;
+  int64_t output_count;
+  const DfTensorInfo *const *outputs;
+  int64_t symbol_count;
+  const char *const *symbols;
+  int64_t guard_count;
+  const char *const *guards; /* Messages. */
+  int64_t launch_count;
+  const DfLaunchInfo *const *launches;
+  /* Computes the outputs' sizes, one after another, and the arena's. Returns 0, or one more than
+   * the index of the first guard that fails. */
+  int64_t (*plan)(const int64_t *symbols, int64_t *output_dims, int64_t *arena_bytes);
+  void (*run)(const DfCall *call);
+} DfEntryPoint;
+
+#define DF_DESCRIPTOR_SYMBOL "dropforge_module"
+
+/* The only symbol that a module exports. */
+typedef struct DfDescriptor {
+  uint64_t magic;
+  uint32_t abi_major, abi_minor;
+  int64_t size; /* Of this struct. */
+  const char *compiler_version;
+  const char *mode;   /* "inference" or "training". */
+  const char *target; /* "cpu". */
+  const char *cpu;    /* The CPU that the code is tuned for. */
+  int64_t resource_count;
+  const char *const *resources; /* What a session must provide beyond memory and threads. */
+  const void *weights;
+  int64_t weight_bytes;
+  int64_t entry_point_count;
+  const DfEntryPoint *const *entry_points; /* The first computes the model's outputs. */
+} DfDescriptor;
+
+#endif

@@ -1,0 +1,6 @@
+dropforge_precompile(DropforgePrecompiled Precompiled.h)
+
+add_subdirectory(IR)
+add_subdirectory(Onnx)
+add_subdirectory(Support)
+add_subdirectory(Compiler)

@@ -1,0 +1,172 @@
+// The stages of a compilation, in order.
+
+#include "dropforge/Compiler.h"
+
+#include "dropforge/Codegen/Backend.h"
+#include "dropforge/Codegen/Passes.h"
+#include "dropforge/Passes/Passes.h"
+#include "lib/Compiler/Frontend.h"
+#include "lib/Compiler/Report.h"
+#include "lib/Support/PendingFile.h"
+#include "llvm/Support/raw_os_ostream.h"
+
+#include <fstream>
+
+namespace dropforge {
+namespace {
+
+/// Folding copies weights, so the originals are freed as soon as a pass has made them dead.
+struct WeightReleaser : PassInstrumentation {
+  void runAfterPass(Pass *, Operation *op) override { releaseUnusedWeights(op); }
+};
+
+class Compilation {
+public:
+  Compilation(const Source &source, const CompileOptions &options)
+      : source(source), options(options) {
+    DialectRegistry registry;
+    registerCodegenDialects(registry);
+    context.appendDialectRegistry(registry);
+    context.printOpOnDiagnostic(false);
+    context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) { record(diagnostic); });
+  }
+
+  /// Text goes to `text`, and a module to `modulePath`.
+  CompileResult run(std::ostream &text, StringRef modulePath) {
+    llvm::raw_os_ostream os(text);
+    if (succeeded(runStages(os, modulePath)))
+      result.report = report.str();
+    else if (result.error.empty())
+      result.error = printable(source.path) + ": the compilation failed";
+    return result;
+  }
+
+private:
+  LogicalResult runStages(raw_ostream &text, StringRef modulePath) {
+    llvm::Expected<Machine> machine = Machine::find(options.cpu);
+    if (!machine)
+      return check(machine.takeError());
+    OwningOpRef<ModuleOp> module = readModel(context, source, options);
+    if (!module)
+      return failure();
+    Mode mode = getMode(*module).value_or(Mode::Inference);
+    report.addImport(*module, mode, *machine);
+    report.endStage("import");
+    if (options.emit == Emit::Import)
+      return print(*module, text);
+
+    if (failed(runGraphPasses(*module, machine->target)))
+      return failure();
+    if (options.emit == Emit::Graph)
+      return print(*module, text);
+
+    std::optional<Program> program = lower(*module, mode, machine->target);
+    if (!program)
+      return failure();
+    if (options.emit == Emit::LLVM)
+      return check(printLLVM(*module, *program, *machine, text));
+
+    llvm::Expected<std::vector<ObjectFile>> objects = compileObjects(*module, *program, *machine);
+    if (!objects)
+      return check(objects.takeError());
+    report.endStage("LLVM");
+    if (failed(check(linkModule(*objects, program->weights, *machine, modulePath))))
+      return failure();
+    report.endStage("link");
+    return success();
+  }
+
+  LogicalResult runGraphPasses(ModuleOp module, Target target) {
+    PassManager passes(&context);
+    passes.addInstrumentation(report.watchPasses());
+    passes.addInstrumentation(std::make_unique<WeightReleaser>());
+    buildGraphPipeline(passes, {target, options.prepack, options.reuseBuffers});
+    if (failed(passes.run(module)))
+      return failure();
+    report.addGraph(module.lookupSymbol<func::FuncOp>(mainName));
+    report.endStage("graph");
+    return success();
+  }
+
+  std::optional<Program> lower(ModuleOp module, Mode mode, Target target) {
+    PassManager generation(&context), lowering(&context);
+    generation.addPass(createOutlineKernels());
+    generation.addPass(createGenerateKernels({target.vectorBytes, target.vectorRegisters}));
+    if (failed(generation.run(module)))
+      return std::nullopt;
+    Program program(mode, module.lookupSymbol<func::FuncOp>(mainName));
+    report.addProgram(program);
+
+    lowering.addPass(createLowerHost());
+    buildLowerToLLVMPipeline(lowering);
+    // These are MLIR's own conversions, and verifying after each would double their time.
+    lowering.enableVerifier(false);
+    if (failed(lowering.run(module)))
+      return std::nullopt;
+    report.endStage("kernels");
+    return program;
+  }
+
+  static LogicalResult print(ModuleOp module, raw_ostream &text) {
+    module.print(text);
+    text << '\n';
+    return success();
+  }
+
+  LogicalResult check(llvm::Error error) {
+    if (!error)
+      return success();
+    return emitError(UnknownLoc::get(&context), llvm::toString(std::move(error)));
+  }
+
+  void record(Diagnostic &diagnostic) {
+    Location location = diagnostic.getLocation();
+    std::string message = withLocation(location, diagnostic.str());
+    if (!isa<FileLineColLoc>(location))
+      message.insert(0, printable(source.path) + ": ");
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
+      result.warnings.push_back(message);
+    else if (result.error.empty())
+      result.error = message;
+  }
+
+  const Source &source;
+  const CompileOptions &options;
+  MLIRContext context;
+  Report report;
+  CompileResult result;
+};
+
+CompileResult refuse(std::string message) {
+  CompileResult result;
+  result.error = std::move(message);
+  return result;
+}
+
+} // namespace
+
+CompileResult compile(const Source &source, const std::string &outputPath,
+                      const CompileOptions &options) {
+  try {
+    if (std::error_code ignored;
+        !source.contents && std::filesystem::equivalent(source.path, outputPath, ignored))
+      return refuse(printable(outputPath) + ": the output would overwrite the model");
+    PendingFile file(outputPath);
+    std::ofstream text(file.getPath(), std::ios::binary);
+    CompileResult result = Compilation(source, options).run(text, file.getPath().string());
+    text.close();
+    if (result.succeeded())
+      file.commit(/*isComplete=*/text.good());
+    return result;
+  } catch (const std::system_error &error) {
+    return refuse(error.what());
+  }
+}
+
+CompileResult compile(const Source &source, std::ostream &output, const CompileOptions &options) {
+  if (options.emit == Emit::Module)
+    return refuse("a module needs a file to be written to");
+  return Compilation(source, options).run(output, "");
+}
+
+} // namespace dropforge

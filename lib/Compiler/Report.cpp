@@ -1,0 +1,124 @@
+#include "lib/Compiler/Report.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace dropforge {
+namespace {
+
+std::string formatBytes(const Dim &size) {
+  if (!size.isStatic())
+    return size.str() + " bytes";
+  auto bytes = double(size.getConstantTerm());
+  if (bytes < 1024)
+    return size.str() + " bytes";
+  return bytes < 1024 * 1024 ? formatv("{0:f1} KiB", bytes / 1024).str()
+                             : formatv("{0:f1} MiB", bytes / 1024 / 1024).str();
+}
+
+void countOps(Operation *root, int sign, llvm::StringMap<int64_t> &counts) {
+  root->walk([&](Operation *op) {
+    auto unary = dyn_cast<UnaryOp>(op);
+    counts[unary ? stringifyUnaryKind(unary.getKind()) : op->getName().stripDialect()] += sign;
+  });
+}
+
+int64_t countComputingOps(Block &block) {
+  return llvm::count_if(block.without_terminator(),
+                        [](Operation &op) { return !isa<ConstantOp, RequireOp>(op); });
+}
+
+} // namespace
+
+class Report::Watcher : public PassInstrumentation {
+public:
+  explicit Watcher(Report &report) : report(report) {}
+  void runBeforePass(Pass *pass, Operation *op) override {
+    countOps(op, -1, report.changes[pass->getArgument()]);
+  }
+  void runAfterPass(Pass *pass, Operation *op) override {
+    countOps(op, 1, report.changes[pass->getArgument()]);
+  }
+
+private:
+  Report &report;
+};
+
+std::unique_ptr<PassInstrumentation> Report::watchPasses() {
+  return std::make_unique<Watcher>(*this);
+}
+
+void Report::addImport(ModuleOp module, Mode mode, const Machine &machine) {
+  addLine("Mode", stringifyMode(mode));
+  addLine("Target",
+          formatv("cpu ({0}, {1}-bit vectors)", machine.cpu, 8 * machine.target.vectorBytes));
+  addLine("Imported", Twine(countComputingOps(getMain(module)->front())) + " ops");
+}
+
+void Report::addGraph(func::FuncOp main) {
+  addChanges("Eliminated", {"df-eliminate-dropout", "df-fold-batch-norm"},
+             {"dropout", "batch_norm"}, -1);
+  addChanges("Recognised", {"df-recognize-layers"}, {"layer_norm", "gelu", "gelu_tanh", "softmax"},
+             1);
+
+  int64_t kernels = 0, ops = 0, packs = 0;
+  Dim unshared = 0;
+  for (FusedOp kernel : main.getOps<FusedOp>()) {
+    ++kernels;
+    ops += countComputingOps(*kernel.getBody());
+    packs += llvm::range_size(kernel.getOps<PackOp>());
+    for (auto [result, place] : llvm::zip(kernel.getResults(), kernel.getPlacesAttr()))
+      if (cast<PlaceAttr>(place).getStorage() == Storage::Slot)
+        unshared = unshared + getByteSize(result);
+  }
+  addLine("Fused", formatv("{0} ops into {1} kernels", ops, kernels));
+  if (int64_t prepacked = -changes["df-prepack"]["pack"]; prepacked + packs > 0)
+    addLine("Packed", formatv("{0} operands at compile time, {1} in each run", prepacked, packs));
+
+  ArrayRef<Dim> slots = main->getAttrOfType<DimsAttr>(slotsAttrName).getDims();
+  if (slots.size() == 1)
+    addLine("Arena", formatBytes(slots[0]) + " for " + formatBytes(unshared) + " of buffers");
+  else
+    addLine("Arena", formatv("{0}, and {1} slots that are sized on entry", formatBytes(slots[0]),
+                             slots.size() - 1));
+}
+
+void Report::addProgram(const Program &program) {
+  llvm::StringSet<> kernels;
+  for (const Program::Launch &launch : program.launches)
+    kernels.insert(launch.kernel);
+  addLine("Generated", Twine(kernels.size()) + " distinct kernels");
+  addLine("Weights", formatBytes(program.weights.bytes));
+  if (!program.guards.empty())
+    addLine("Guards", Twine(program.guards.size()) + " checked on entry");
+  addLine("Resources", program.resources.empty() ? "none" : llvm::join(program.resources, ", "));
+}
+
+void Report::endStage(StringRef name) {
+  Clock::time_point start = std::exchange(stageStart, Clock::now());
+  times.push_back(
+      formatv("{0} {1:f2} s", name, std::chrono::duration<double>(stageStart - start).count()));
+}
+
+std::string Report::str() const {
+  return text + formatv("{0,-12}{1}\n", "Time", llvm::join(times, ", ")).str();
+}
+
+void Report::addLine(StringRef label, const Twine &content) {
+  text += formatv("{0,-12}{1}\n", label, content.str());
+}
+
+void Report::addChanges(StringRef label, ArrayRef<StringRef> passes, ArrayRef<StringRef> ops,
+                        int sign) {
+  SmallVector<std::string> items;
+  for (StringRef op : ops) {
+    int64_t count = 0;
+    for (StringRef pass : passes)
+      count += sign * changes[pass][op];
+    if (count > 0)
+      items.push_back(formatv("{0} {1}", count, op));
+  }
+  if (!items.empty())
+    addLine(label, llvm::join(items, ", "));
+}
+
+} // namespace dropforge

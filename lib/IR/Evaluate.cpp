@@ -1,0 +1,334 @@
+#include "dropforge/IR/Evaluate.h"
+
+#include "dropforge/IR/Ops.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace dropforge {
+namespace {
+
+double applyFloat(UnaryKind kind, double x) {
+  switch (kind) {
+  case UnaryKind::Not:
+    return x == 0;
+  case UnaryKind::Neg:
+    return -x;
+  case UnaryKind::Abs:
+    return std::abs(x);
+  case UnaryKind::Relu:
+    return x < 0 ? 0 : x;
+  case UnaryKind::Floor:
+    return std::floor(x);
+  case UnaryKind::Ceil:
+    return std::ceil(x);
+  case UnaryKind::Sqrt:
+    return std::sqrt(x);
+  case UnaryKind::Exp:
+    return std::exp(x);
+  case UnaryKind::Log:
+    return std::log(x);
+  case UnaryKind::Tanh:
+    return std::tanh(x);
+  case UnaryKind::Erf:
+    return std::erf(x);
+  case UnaryKind::Sigmoid:
+    return 1 / (1 + std::exp(-x));
+  case UnaryKind::Gelu:
+    return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+  case UnaryKind::GeluTanh:
+    return x / 2 * (1 + std::tanh(geluTanhScale * (x + geluTanhCubic * x * x * x)));
+  }
+  llvm_unreachable("unknown unary kind");
+}
+
+int64_t applyInteger(UnaryKind kind, int64_t x, bool isUnsigned) {
+  bool isNegative = !isUnsigned && x < 0;
+  if (kind == UnaryKind::Relu)
+    return isNegative ? 0 : x;
+  return kind == UnaryKind::Neg || isNegative ? int64_t(-uint64_t(x)) : x;
+}
+
+double applyFloat(BinaryKind kind, double x, double y) {
+  switch (kind) {
+  case BinaryKind::Add:
+    return x + y;
+  case BinaryKind::Sub:
+    return x - y;
+  case BinaryKind::Mul:
+  case BinaryKind::And:
+    return x * y;
+  case BinaryKind::Div:
+    return x / y;
+  case BinaryKind::Pow:
+    return std::pow(x, y);
+  case BinaryKind::Min:
+    return y < x || std::isnan(y) ? y : x;
+  case BinaryKind::Max:
+  case BinaryKind::Or:
+    return x < y || std::isnan(y) ? y : x;
+  case BinaryKind::Xor:
+    return x != y;
+  }
+  llvm_unreachable("unknown binary kind");
+}
+
+bool isLess(int64_t x, int64_t y, bool isUnsigned) {
+  return isUnsigned ? uint64_t(x) < uint64_t(y) : x < y;
+}
+
+int64_t applyInteger(BinaryKind kind, int64_t x, int64_t y, bool isUnsigned) {
+  switch (kind) {
+  case BinaryKind::Add:
+    return int64_t(uint64_t(x) + uint64_t(y));
+  case BinaryKind::Sub:
+    return int64_t(uint64_t(x) - uint64_t(y));
+  case BinaryKind::Mul:
+    return int64_t(uint64_t(x) * uint64_t(y));
+  case BinaryKind::Div:
+    if (isUnsigned)
+      return int64_t(uint64_t(x) / uint64_t(y));
+    return y == -1 ? int64_t(-uint64_t(x)) : x / y;
+  case BinaryKind::Min:
+    return isLess(y, x, isUnsigned) ? y : x;
+  case BinaryKind::Max:
+    return isLess(x, y, isUnsigned) ? y : x;
+  default:
+    llvm_unreachable("not an integer op");
+  }
+}
+
+bool holds(Predicate predicate, bool isLess, bool isEqual) {
+  if (predicate == Predicate::Eq || predicate == Predicate::Ne)
+    return isEqual == (predicate == Predicate::Eq);
+  return isLess || (isEqual && predicate == Predicate::Le);
+}
+
+/// Evaluates one op. In each `visit` below, `at[0]` is the result's element.
+class Evaluator {
+public:
+  Evaluator(RankedTensorType type, ArrayRef<HostTensor> operands)
+      : shape(type.getShape()), elementType(type.getElementType()), operands(operands),
+        inputType(operands.empty() ? elementType : operands.back().getElementType()), in(inputType),
+        out(elementType), onIntegers(isInteger(inputType)), onUnsigned(isUnsigned(inputType)) {}
+
+  using Result = std::optional<HostTensor>;
+
+  Result run(ConstantOp op) { return HostTensor(op.getValue()); }
+
+  Result run(DimOp op) {
+    if (std::optional<SmallVector<int64_t>> values = getStatic(op.getDims().getDims()))
+      return HostTensor::ofIntegers(elementType, shape, *values);
+    return std::nullopt;
+  }
+
+  Result run(IotaOp op) {
+    SmallVector<int64_t> line(shape.size(), 1);
+    int64_t size = line[op.getAxis()] = shape[op.getAxis()];
+    return HostTensor::ofIntegers(elementType, line, llvm::to_vector(llvm::seq(size)))
+        .broadcast(shape);
+  }
+
+  Result run(UnaryOp op) {
+    return map([&, kind = op.getKind()](ArrayRef<char *> at) {
+      if (onIntegers)
+        out.writeInteger(at[0], applyInteger(kind, in.readInteger(at[1]), onUnsigned));
+      else
+        out.writeFloat(at[0], applyFloat(kind, in.readFloat(at[1])));
+    });
+  }
+
+  Result run(BinaryOp op) {
+    if (onIntegers && op.getKind() == BinaryKind::Div &&
+        llvm::is_contained(operands[1].compact().toIntegers(), 0))
+      return std::nullopt;
+    return map(
+        [&, kind = op.getKind()](ArrayRef<char *> at) { combine(kind, at[0], at[1], at[2]); });
+  }
+
+  Result run(CompareOp op) {
+    return map([&, predicate = op.getPredicate()](ArrayRef<char *> at) {
+      if (onIntegers) {
+        int64_t x = in.readInteger(at[1]), y = in.readInteger(at[2]);
+        out.writeInteger(at[0], holds(predicate, isLess(x, y, onUnsigned), x == y));
+      } else {
+        double x = in.readFloat(at[1]), y = in.readFloat(at[2]);
+        out.writeInteger(at[0], holds(predicate, x < y, x == y));
+      }
+    });
+  }
+
+  Result run(SelectOp) {
+    return map([bytes = getElementBytes(elementType)](ArrayRef<char *> at) {
+      std::copy_n(*at[1] ? at[2] : at[3], bytes, at[0]);
+    });
+  }
+
+  Result run(CastOp) {
+    bool isExact = onIntegers && !(onUnsigned && isFloat(elementType));
+    return map([&](ArrayRef<char *> at) {
+      if (isExact)
+        out.writeInteger(at[0], in.readInteger(at[1]));
+      else
+        out.writeFloat(at[0], in.readFloat(at[1]));
+    });
+  }
+
+  Result run(BroadcastOp) { return operands[0].broadcast(shape); }
+  Result run(ReshapeOp) { return operands[0].reshape(shape); }
+  Result run(RebindOp) { return operands[0].reshape(shape); }
+  Result run(TransposeOp op) { return operands[0].transpose(op.getPermutation()); }
+
+  Result run(SliceOp op) {
+    if (std::optional<SmallVector<int64_t>> start = getStatic(op.getStart().getDims()))
+      return operands[0].slice(*start, op.getStep(), shape);
+    return std::nullopt;
+  }
+
+  Result run(PadOp op) {
+    std::optional<SmallVector<int64_t>> low = getStatic(op.getLow().getDims());
+    if (!low)
+      return std::nullopt;
+    HostTensor result(elementType, shape);
+    SmallVector<int64_t> step(shape.size(), 1);
+    operands[0].copyTo(result.slice(*low, step, operands[0].getShape()));
+    return result;
+  }
+
+  Result run(ConcatOp op) {
+    HostTensor result(elementType, shape);
+    auto axis = int64_t(op.getAxis());
+    int64_t start = 0;
+    for (const HostTensor &input : operands) {
+      input.copyTo(result.narrow(axis, start, input.getShape()[axis]));
+      start += input.getShape()[axis];
+    }
+    return result;
+  }
+
+  Result run(GatherOp op) {
+    auto axis = int64_t(op.getAxis());
+    auto indices = llvm::map_to_vector(operands.drop_front(), std::mem_fn(&HostTensor::toIntegers));
+    // With the index axes flattened into the first of them, each lookup copies one slice.
+    SmallVector<int64_t> flat(operands[0].getShape());
+    std::fill_n(flat.begin() + axis, indices.size(), 1);
+    flat[axis] = int64_t(indices[0].size());
+    HostTensor result(elementType, flat);
+    for (int64_t position : llvm::seq(flat[axis])) {
+      HostTensor source = operands[0];
+      for (auto [offset, values] : llvm::enumerate(indices)) {
+        int64_t index = values[position], size = source.getShape()[axis + offset];
+        if (index < (isUnsigned(operands[1 + offset].getElementType()) ? 0 : -size) ||
+            index >= size)
+          return std::nullopt;
+        source = source.narrow(axis + int64_t(offset), index < 0 ? index + size : index, 1);
+      }
+      source.copyTo(result.narrow(axis, position, 1));
+    }
+    return result.reshape(shape);
+  }
+
+  Result run(PackOp) {
+    int64_t panelAxis = int64_t(shape.size()) - 3, width = shape.back();
+    SmallVector<int64_t> onePanel(operands[0].getShape());
+    onePanel.insert(onePanel.begin() + panelAxis, 1);
+    HostTensor matrix = operands[0].reshape(onePanel), result(elementType, shape);
+    for (int64_t panel : llvm::seq(shape[panelAxis])) {
+      int64_t columns = std::min(width, onePanel.back() - panel * width);
+      matrix.narrow(panelAxis + 2, panel * width, columns)
+          .copyTo(result.narrow(panelAxis, panel, 1).narrow(panelAxis + 2, 0, columns));
+    }
+    return result;
+  }
+
+  /// Float sums are left to kernels, which accumulate more precisely.
+  Result run(ReduceOp op) {
+    if (!onIntegers || operands[0].getElementCount() == 0)
+      return std::nullopt;
+    BinaryKind kind = getCombiner(op.getKind());
+    HostTensor result(elementType, shape);
+    if (kind == BinaryKind::Mul)
+      HostTensor::ofIntegers(elementType, {}, 1).broadcast(shape).copyTo(result);
+    else if (kind != BinaryKind::Add)
+      operands[0]
+          .slice(SmallVector<int64_t>(shape.size(), 0), SmallVector<int64_t>(shape.size(), 1),
+                 shape)
+          .copyTo(result);
+    HostTensor::forEach({result.broadcast(operands[0].getShape()), operands[0]},
+                        [&](ArrayRef<char *> at) { combine(kind, at[0], at[0], at[1]); });
+    return result;
+  }
+
+private:
+  void combine(BinaryKind kind, char *result, const char *x, const char *y) const {
+    if (onIntegers)
+      out.writeInteger(result,
+                       applyInteger(kind, in.readInteger(x), in.readInteger(y), onUnsigned));
+    else
+      out.writeFloat(result, applyFloat(kind, in.readFloat(x), in.readFloat(y)));
+  }
+
+  /// Computes each distinct element once: axes that all operands repeat along stay broadcast.
+  HostTensor map(function_ref<void(ArrayRef<char *>)> visit) const {
+    SmallVector<int64_t> distinct = getDistinctShape(operands);
+    SmallVector<HostTensor> tensors = {HostTensor(elementType, distinct)};
+    for (const HostTensor &operand : operands)
+      tensors.push_back(operand.compact().broadcast(distinct));
+    HostTensor::forEach(tensors, visit);
+    return tensors[0].broadcast(shape);
+  }
+
+  ArrayRef<int64_t> shape;
+  Type elementType;
+  ArrayRef<HostTensor> operands;
+  Type inputType;
+  ElementCodec in, out;
+  bool onIntegers, onUnsigned;
+};
+
+} // namespace
+
+std::optional<HostTensor> evaluate(Operation *op, ArrayRef<HostTensor> operands) {
+  auto type = op->getNumResults() == 1 ? dyn_cast<RankedTensorType>(op->getResultTypes()[0])
+                                       : RankedTensorType();
+  if (!type || !isGraphTensor(type) || !type.hasStaticShape())
+    return std::nullopt;
+  return TypeSwitch<Operation *, std::optional<HostTensor>>(op)
+      .Case<ConstantOp, DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, BroadcastOp,
+            ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, PackOp, ReduceOp>(
+          [&](auto known) { return Evaluator(type, operands).run(known); })
+      .Default(std::nullopt);
+}
+
+SmallVector<int64_t> getDistinctShape(ArrayRef<HostTensor> tensors) {
+  SmallVector<int64_t> distinct(tensors.front().getShape().size(), 0);
+  for (const HostTensor &tensor : tensors) {
+    HostTensor compact = tensor.compact();
+    for (auto [size, own] : llvm::zip(distinct, compact.getShape()))
+      size = std::max(size, own);
+  }
+  return distinct;
+}
+
+std::optional<HostTensor> matchConstant(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (isa_and_nonnull<ConstantOp>(op))
+    return evaluate(op, {});
+  if (isa_and_nonnull<BroadcastOp, ReshapeOp>(op))
+    if (std::optional<HostTensor> input = matchConstant(op->getOperand(0)))
+      return evaluate(op, *input);
+  return std::nullopt;
+}
+
+std::optional<double> matchSplat(Value value) {
+  while (isa_and_nonnull<BroadcastOp, ReshapeOp, RebindOp, TransposeOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  auto constant = value.getDefiningOp<ConstantOp>();
+  if (!constant || !isa<DenseElementsAttr>(constant.getValue()))
+    return std::nullopt;
+  HostTensor distinct = HostTensor(constant.getValue()).compact();
+  return distinct.getElementCount() == 1 ? std::optional(distinct.toFloats()[0]) : std::nullopt;
+}
+
+} // namespace dropforge

@@ -1,0 +1,142 @@
+#include "dropforge/IR/GraphBuilder.h"
+
+namespace dropforge {
+
+static Type withShape(Value value, ArrayRef<Dim> shape) {
+  return getTensorType(shape, getElementType(value));
+}
+
+Value GraphBuilder::constant(const HostTensor &tensor) {
+  return create<ConstantOp>(tensor.toAttribute());
+}
+
+Value GraphBuilder::scalar(double value, Type elementType) {
+  HostTensor tensor(elementType, {});
+  ElementCodec(elementType).writeFloat(tensor.getMutableData(), value);
+  return constant(tensor);
+}
+
+Value GraphBuilder::splat(double value, Value like) {
+  return broadcast(scalar(value, getElementType(like)), getShape(like));
+}
+
+Value GraphBuilder::dims(ArrayRef<Dim> values, ArrayRef<Dim> shape, Type elementType) {
+  RankedTensorType type = getTensorType(shape, elementType);
+  if (std::optional<SmallVector<int64_t>> integers = getStatic(values))
+    return constant(HostTensor::ofIntegers(elementType, type.getShape(), *integers));
+  return create<DimOp>(type, getDimsAttr(values));
+}
+
+Value GraphBuilder::iota(ArrayRef<Dim> shape, int64_t axis) {
+  return create<IotaOp>(getTensorType(shape, builder.getI64Type()), axis);
+}
+
+Value GraphBuilder::unary(UnaryKind kind, Value input) { return create<UnaryOp>(kind, input); }
+
+Value GraphBuilder::binary(BinaryKind kind, Value lhs, Value rhs) {
+  return create<BinaryOp>(kind, lhs, broadcast(rhs, getShape(lhs)));
+}
+
+Value GraphBuilder::compare(Predicate predicate, Value lhs, Value rhs) {
+  return create<CompareOp>(predicate, lhs, rhs);
+}
+
+Value GraphBuilder::select(Value condition, Value onTrue, Value onFalse) {
+  return create<SelectOp>(condition, onTrue, onFalse);
+}
+
+Value GraphBuilder::cast(Value input, Type elementType) {
+  return create<CastOp>(getTensorType(getShape(input), elementType), input);
+}
+
+Value GraphBuilder::broadcast(Value input, ArrayRef<Dim> shape) {
+  return create<BroadcastOp>(withShape(input, shape), input);
+}
+
+Value GraphBuilder::reshape(Value input, ArrayRef<Dim> shape) {
+  return create<ReshapeOp>(withShape(input, shape), input);
+}
+
+Value GraphBuilder::flattenFrom(Value input, int64_t axis) {
+  Shape shape = getShape(input);
+  shape[axis] = product(ArrayRef(shape).drop_front(axis));
+  return reshape(input, ArrayRef(shape).take_front(axis + 1));
+}
+
+Value GraphBuilder::rebind(Value input, ArrayRef<Dim> shape) {
+  return create<RebindOp>(withShape(input, shape), input);
+}
+
+Value GraphBuilder::transpose(Value input, ArrayRef<int64_t> permutation) {
+  return create<TransposeOp>(withShape(input, permute(getShape(input), permutation)), input,
+                             permutation);
+}
+
+Value GraphBuilder::moveAxis(Value input, int64_t from, int64_t to) {
+  SmallVector<int64_t> permutation = llvm::to_vector(llvm::seq(getRank(input)));
+  permutation.erase(permutation.begin() + from);
+  permutation.insert(permutation.begin() + to, from);
+  return transpose(input, permutation);
+}
+
+Value GraphBuilder::slice(Value input, ArrayRef<Dim> start, ArrayRef<int64_t> step,
+                          ArrayRef<Dim> sizes) {
+  return create<SliceOp>(withShape(input, sizes), input, getDimsAttr(start), step);
+}
+
+Value GraphBuilder::narrow(Value input, int64_t axis, const Dim &start, const Dim &size) {
+  Shape sizes = getShape(input), starts(sizes.size());
+  starts[axis] = start;
+  sizes[axis] = size;
+  return slice(input, starts, SmallVector<int64_t>(sizes.size(), 1), sizes);
+}
+
+Value GraphBuilder::pad(Value input, ArrayRef<Dim> low, ArrayRef<Dim> high) {
+  Shape shape = getShape(input);
+  for (auto [size, before, after] : llvm::zip_equal(shape, low, high))
+    size = before + size + after;
+  return create<PadOp>(withShape(input, shape), input, getDimsAttr(low));
+}
+
+Value GraphBuilder::concat(ValueRange inputs, int64_t axis) {
+  Shape shape = getShape(inputs.front());
+  for (Value input : inputs.drop_front())
+    shape[axis] = shape[axis] + getShape(input)[axis];
+  return create<ConcatOp>(withShape(inputs.front(), shape), inputs, axis);
+}
+
+Value GraphBuilder::gather(Value input, ValueRange indices, int64_t axis) {
+  Shape source = getShape(input), shape(ArrayRef(source).take_front(axis));
+  shape.append(getShape(indices.front()));
+  llvm::append_range(shape, ArrayRef(source).drop_front(axis + indices.size()));
+  return create<GatherOp>(withShape(input, shape), input, indices, axis);
+}
+
+Value GraphBuilder::reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes) {
+  if (axes.empty())
+    return input;
+  Shape shape = getShape(input);
+  for (int64_t axis : axes)
+    shape[axis] = 1;
+  SmallVector<int64_t> ascending(axes);
+  llvm::sort(ascending);
+  return create<ReduceOp>(withShape(input, shape), kind, input, ascending);
+}
+
+Value GraphBuilder::matmul(Value lhs, Value rhs) {
+  Shape shape = getShape(lhs);
+  shape.back() = getShape(rhs).back();
+  return create<MatMulOp>(withShape(lhs, shape), lhs, rhs, /*packed=*/false);
+}
+
+Value GraphBuilder::pack(Value matrix, int64_t width) {
+  return create<PackOp>(withShape(matrix, getPackedShape(getShape(matrix), width)), matrix);
+}
+
+void eraseDeadOps(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+}
+
+} // namespace dropforge

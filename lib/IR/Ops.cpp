@@ -1,0 +1,117 @@
+// Queries on ops, and the local simplifications that hold in every mode.
+
+#include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/GraphBuilder.h"
+
+namespace dropforge {
+namespace {
+
+OpFoldResult foldIfSameType(Operation *op) {
+  Value input = op->getOperand(0);
+  return input.getType() == op->getResult(0).getType() ? input : OpFoldResult();
+}
+
+/// For ops where two in a row are the same as one.
+template <typename Op>
+OpFoldResult foldChain(Op op) {
+  auto previous = op.getInput().template getDefiningOp<Op>();
+  if (previous)
+    op.getInputMutable().assign(previous.getInput());
+  if (OpFoldResult input = foldIfSameType(op))
+    return input;
+  return previous ? op.getResult() : OpFoldResult();
+}
+
+} // namespace
+
+BinaryKind getCombiner(ReduceKind kind) {
+  switch (kind) {
+  case ReduceKind::Sum:
+  case ReduceKind::Mean:
+    return BinaryKind::Add;
+  case ReduceKind::Product:
+    return BinaryKind::Mul;
+  case ReduceKind::Min:
+    return BinaryKind::Min;
+  case ReduceKind::Max:
+    return BinaryKind::Max;
+  }
+  llvm_unreachable("unknown reduce kind");
+}
+
+Shape getPackedShape(ArrayRef<Dim> matrix, int64_t width) {
+  Shape shape(matrix.drop_back(2));
+  shape.append({ceilDiv(matrix.back(), width), matrix[matrix.size() - 2], width});
+  return shape;
+}
+
+Value getViewedValue(Value value) {
+  while (isView(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+bool ConvOp::isDepthwise() {
+  auto groups = int64_t(getGroups());
+  return !getPacked() && getShape(getInput()).back() == groups && getShape(*this).back() == groups;
+}
+
+OpFoldResult BinaryOp::fold(FoldAdaptor) {
+  bool hasUnit = llvm::is_contained(
+      {BinaryKind::Mul, BinaryKind::Div, BinaryKind::Pow, BinaryKind::And}, getKind());
+  return hasUnit && matchSplat(getRhs()) == 1 ? getLhs() : OpFoldResult();
+}
+
+/// Small powers become products, which are many times faster than `pow`.
+LogicalResult BinaryOp::canonicalize(BinaryOp op, PatternRewriter &rewriter) {
+  double exponent = op.getKind() == BinaryKind::Pow ? matchSplat(op.getRhs()).value_or(0) : 0;
+  if (exponent != 2 && exponent != 3)
+    return failure();
+  GraphBuilder graph(rewriter, op.getLoc());
+  Value square = graph.mul(op.getLhs(), op.getLhs());
+  rewriter.replaceOp(op, exponent == 2 ? square : graph.mul(square, op.getLhs()));
+  return success();
+}
+
+OpFoldResult SelectOp::fold(FoldAdaptor) {
+  if (std::optional<double> condition = matchSplat(getCondition()))
+    return *condition != 0 ? getOnTrue() : getOnFalse();
+  return {};
+}
+
+OpFoldResult CastOp::fold(FoldAdaptor) { return foldIfSameType(*this); }
+
+OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldChain(*this); }
+
+OpFoldResult ReshapeOp::fold(FoldAdaptor) { return foldChain(*this); }
+
+OpFoldResult RebindOp::fold(FoldAdaptor) { return foldChain(*this); }
+
+OpFoldResult TransposeOp::fold(FoldAdaptor) {
+  auto previous = getInput().getDefiningOp<TransposeOp>();
+  if (previous) {
+    setPermutation(permute(previous.getPermutation(), getPermutation()));
+    getInputMutable().assign(previous.getInput());
+  }
+  if (llvm::is_sorted(getPermutation()))
+    return getInput();
+  return previous ? getResult() : OpFoldResult();
+}
+
+LogicalResult TransposeOp::canonicalize(TransposeOp op, PatternRewriter &rewriter) {
+  if (!keepsElementOrder(getShape(op.getInput()), op.getPermutation()))
+    return failure();
+  rewriter.replaceOpWithNewOp<ReshapeOp>(op, op.getType(), op.getInput());
+  return success();
+}
+
+OpFoldResult SliceOp::fold(FoldAdaptor) {
+  bool isForward = llvm::all_of(getStep(), [](int64_t step) { return step > 0; });
+  return isForward ? foldIfSameType(*this) : OpFoldResult();
+}
+
+OpFoldResult PadOp::fold(FoldAdaptor) { return foldIfSameType(*this); }
+
+OpFoldResult ConcatOp::fold(FoldAdaptor) { return foldIfSameType(*this); }
+
+} // namespace dropforge

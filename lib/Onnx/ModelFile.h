@@ -1,0 +1,27 @@
+// From a file's bytes to a ModelProto whose nodes are in order.
+
+#ifndef DROPFORGE_LIB_ONNX_MODELFILE_H
+#define DROPFORGE_LIB_ONNX_MODELFILE_H
+
+#include "dropforge/Onnx/Import.h"
+
+#include <onnx/onnx_pb.h>
+
+namespace dropforge {
+
+/// Refuses anything else with a guess at what it is.
+onnx::ModelProto parseModel(StringRef contents, OnnxSyntax syntax);
+
+inline bool isDefaultDomain(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
+/// The version of the default operator set, if the ONNX library knows it.
+int getOpset(const onnx::ModelProto &model);
+
+/// A node's name, or else that of its first output.
+StringRef getName(const onnx::NodeProto &node);
+
+/// The nodes, each after those it reads, and otherwise in the file's order.
+std::vector<onnx::NodeProto *> sortNodes(onnx::GraphProto &graph);
+
+} // namespace dropforge
+
+#endif

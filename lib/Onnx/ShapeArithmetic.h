@@ -1,0 +1,19 @@
+// Exporters compute shapes inside the graph. This follows those computations at import.
+
+#ifndef DROPFORGE_LIB_ONNX_SHAPEARITHMETIC_H
+#define DROPFORGE_LIB_ONNX_SHAPEARITHMETIC_H
+
+#include "lib/Onnx/ShapeFacts.h"
+
+namespace dropforge {
+
+/// The elements of a small integer tensor that is a constant or a `df.dim`.
+std::optional<Shape> matchDims(Value value, const ShapeFacts &facts);
+
+/// If `op` computes a small tensor from known ones, builds it as a constant or a `df.dim`.
+/// Otherwise returns null.
+Value foldShapeArithmetic(Operation *op, GraphBuilder &graph, const ShapeFacts &facts);
+
+} // namespace dropforge
+
+#endif

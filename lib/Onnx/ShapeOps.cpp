@@ -1,0 +1,194 @@
+// Ops that make tensors from shapes, or give them new ones.
+
+#include "lib/Onnx/Node.h"
+
+#include "dropforge/IR/Evaluate.h"
+
+#include <cmath>
+
+namespace dropforge {
+namespace {
+
+/// An input that lists sizes.
+Shape getSizesInput(Node &node, size_t position) {
+  Shape sizes = node.getDimsInput(position);
+  for (const Dim &size : sizes)
+    node.facts.requireLessOrEqual(0, size,
+                                  "the shape " + toString(sizes) + " must not be negative");
+  return sizes;
+}
+
+Outputs convertConstant(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Type i64 = graph.builder.getI64Type(), f32 = graph.builder.getF32Type();
+  if (node.has("value_int"))
+    return graph.dims({node.getInt("value_int")}, {}, i64);
+  if (node.has("value_float"))
+    return graph.scalar(node.getFloat("value_float"), f32);
+  if (node.has("value_ints")) {
+    SmallVector<int64_t> values = node.getInts("value_ints");
+    return graph.constant(HostTensor::ofIntegers(i64, int64_t(values.size()), values));
+  }
+  if (node.has("value_floats")) {
+    auto values = std::make_shared<SmallVector<float>>(node.getFloats("value_floats"));
+    const char *bytes = reinterpret_cast<const char *>(values->data());
+    return graph.constant(HostTensor(f32, int64_t(values->size()), bytes, values));
+  }
+  if (!node.has("value"))
+    refuse("only dense, numeric constants are supported");
+  return graph.constant(node.takeTensor("value"));
+}
+
+Outputs convertConstantOfShape(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value fill = node.has("value") ? graph.constant(node.takeTensor("value"))
+                                 : graph.scalar(0, graph.builder.getF32Type());
+  return graph.broadcast(node.asScalar(fill, "the value"), getSizesInput(node, 0));
+}
+
+Outputs convertShape(Node &node) {
+  Shape shape = getShape(node.getInput(0));
+  auto rank = int64_t(shape.size());
+  auto getBound = [&](StringRef name, int64_t absent) {
+    int64_t bound = node.has(name) ? node.getInt(name) : absent;
+    return std::clamp<int64_t>(bound < 0 ? bound + rank : bound, 0, rank);
+  };
+  int64_t start = getBound("start", 0), count = std::max(start, getBound("end", rank)) - start;
+  return node.graph.dims(ArrayRef(shape).slice(start, count), {count},
+                         node.graph.builder.getI64Type());
+}
+
+Outputs convertSize(Node &node) {
+  return node.graph.dims(getElementCount(node.getInput(0)), {}, node.graph.builder.getI64Type());
+}
+
+Dim countRange(Node &node) {
+  if (isFloat(node.getInput(0).getType())) {
+    auto bounds = llvm::map_to_vector(node.getInputs(), matchSplat);
+    std::optional<double> start = bounds[0], limit = bounds[1], delta = bounds[2];
+    if (!start || !limit || !delta)
+      refuse("floating-point bounds must be constant; fix the inputs with --constant or --dim");
+    double count = (*limit - *start) / *delta;
+    // The specification counts in the inputs' type.
+    count = std::ceil(getElementType(node.getInput(0)).isF64() ? count : float(count));
+    if (!(std::abs(count) < 1e15))
+      refuse("a step of {0} gives too large a range", *delta);
+    return std::max<int64_t>(int64_t(count), 0);
+  }
+  Dim distance = node.getDimsInput(1)[0] - node.getDimsInput(0)[0], step = node.getDimsInput(2)[0];
+  if (!step.isStatic() || step == 0 || step == INT64_MIN)
+    refuse("the step must be a constant other than 0, but is {0}", step.str());
+  int64_t sign = isKnownLess(step, 0) ? -1 : 1;
+  return ceilDiv(node.facts.max(distance * sign, 0), step * sign);
+}
+
+Outputs convertRange(Node &node) {
+  GraphBuilder &graph = node.graph;
+  requireSameElementType(node.getInputs());
+  auto scalars = llvm::map_to_vector(
+      node.getInputs(), [&](Value input) { return node.asScalar(input, "each input"); });
+  Value steps = graph.cast(graph.iota(countRange(node), 0), getElementType(scalars[0]));
+  Value offsets = graph.mul(steps, scalars[2]);
+  return matchSplat(scalars[0]) == 0 ? offsets : graph.add(offsets, scalars[0]);
+}
+
+Outputs convertReshape(Node &node) {
+  Value input = node.getInput(0);
+  Shape from = getShape(input), shape = node.getDimsInput(1);
+  std::string rule = "cannot reshape " + toString(from) + " to " + toString(shape);
+  Dim *inferred = nullptr;
+  for (auto [axis, size] : llvm::enumerate(shape)) {
+    if (size == -1 && !inferred) {
+      inferred = &size;
+      size = 1;
+    } else if (size == 0 && !node.getFlag("allowzero")) {
+      if (axis >= from.size())
+        refuse("{0}: the input has no axis {1} to copy", rule, axis);
+      size = from[axis];
+    }
+    node.facts.requireLessOrEqual(0, size, rule);
+  }
+  checkShape(shape, getElementType(input));
+  if (inferred && product(shape) == 0)
+    refuse("{0}: any size would fit in place of -1", rule);
+  if (inferred)
+    *inferred = floorDiv(product(from), product(shape));
+  if (product(from) == product(shape))
+    return node.graph.reshape(input, shape);
+  node.facts.requireEqual(product(from), product(shape),
+                          rule + ", as the numbers of elements differ");
+  return node.graph.reshape(
+      node.graph.rebind(node.graph.reshape(input, product(from)), product(shape)), shape);
+}
+
+Outputs convertFlatten(Node &node) {
+  Shape shape = getShape(node.getInput(0));
+  auto rank = int64_t(shape.size());
+  int64_t axis = node.getInt("axis") == rank ? rank : normalizeAxis(node.getInt("axis"), rank);
+  return node.graph.reshape(node.getInput(0), {product(ArrayRef(shape).take_front(axis)),
+                                               product(ArrayRef(shape).drop_front(axis))});
+}
+
+Outputs convertSqueeze(Node &node) {
+  Value input = node.getInput(0);
+  std::optional<SmallVector<int64_t>> axes = node.getStaticInts("axes", 1);
+  if (axes)
+    axes = normalizeAxes(*axes, getRank(input));
+  Shape before = getShape(input), after;
+  for (auto [axis, size] : llvm::enumerate(before)) {
+    if (axes ? llvm::is_contained(*axes, int64_t(axis)) : size == 1) {
+      size = 1;
+      continue;
+    }
+    if (!axes)
+      node.facts.requireUnequal(size, 1,
+                                "without axes, a size of 1 would change the result's rank");
+    after.push_back(size);
+  }
+  return node.graph.reshape(node.conform(input, before, "a squeezed axis must have size 1"), after);
+}
+
+Outputs convertUnsqueeze(Node &node) {
+  Shape shape = getShape(node.getInput(0));
+  SmallVector<int64_t> axes = node.getStaticInts("axes", 1).value_or(SmallVector<int64_t>());
+  axes = normalizeAxes(axes, int64_t(shape.size() + axes.size()));
+  llvm::sort(axes);
+  for (int64_t axis : axes)
+    shape.insert(shape.begin() + axis, 1);
+  return node.graph.reshape(node.getInput(0), shape);
+}
+
+Outputs convertExpand(Node &node) {
+  return node.expand(node.getInput(0),
+                     node.unify(getShape(node.getInput(0)), getSizesInput(node, 1)));
+}
+
+Outputs convertTranspose(Node &node) {
+  int64_t rank = getRank(node.getInput(0));
+  SmallVector<int64_t> permutation =
+      node.has("perm") ? node.getInts("perm") : llvm::to_vector(llvm::reverse(llvm::seq(rank)));
+  if (!isPermutation(permutation, rank))
+    refuse("'perm' must be a permutation of {0} axes, but is [{1}]", rank,
+           llvm::make_range(permutation.begin(), permutation.end()));
+  return node.graph.transpose(node.getInput(0), permutation);
+}
+
+} // namespace
+
+void addShapeConverters(ConverterTable &table) {
+  table.insert({
+      {"Constant", convertConstant},
+      {"ConstantOfShape", convertConstantOfShape},
+      {"Expand", convertExpand},
+      {"Flatten", convertFlatten},
+      {"Range", convertRange},
+      {"Reshape", convertReshape},
+      {"Shape", convertShape},
+      {"Size", convertSize},
+      {"Squeeze", convertSqueeze},
+      {"Transpose", convertTranspose},
+      {"Unsqueeze", convertUnsqueeze},
+  });
+}
+
+} // namespace dropforge

@@ -1,0 +1,162 @@
+#include "lib/Onnx/Signature.h"
+
+#include "dropforge/IR/Model.h"
+#include "lib/Onnx/Refusal.h"
+
+#include <set>
+
+namespace dropforge {
+namespace {
+
+/// Runs `read`, and names the tensor in a refusal.
+template <typename Read>
+auto about(StringRef kind, StringRef name, Read read) {
+  try {
+    return read();
+  } catch (const std::runtime_error &error) {
+    refuse("{0} {1}: {2}", kind, quote(name), error.what());
+  }
+}
+
+/// Exporters spell an unnamed size in several ways, and no two such sizes need be equal.
+Dim readDim(const onnx::TensorShapeProto::Dimension &dim, StringRef input, size_t axis) {
+  if (dim.has_dim_value() && dim.dim_value() >= 0)
+    return dim.dim_value();
+  if (llvm::is_contained({"", "?", "None", "-1"}, dim.dim_param()))
+    return Dim::symbol(formatv("{0}_dim{1}", input, axis).str());
+  return Dim::symbol(dim.dim_param());
+}
+
+std::optional<Shape> readDeclaredShape(const onnx::ValueInfoProto &input) {
+  if (!input.type().tensor_type().has_shape())
+    return std::nullopt;
+  Shape shape;
+  for (const auto &dim : input.type().tensor_type().shape().dim())
+    shape.push_back(readDim(dim, input.name(), shape.size()));
+  return shape;
+}
+
+template <typename Names>
+std::string listNames(const Names &names) {
+  return names.empty() ? "none" : llvm::join(llvm::map_range(names, quote), ", ");
+}
+
+class SignatureReader {
+public:
+  SignatureReader(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,
+                  const ImportOptions &options)
+      : context(context), model(model), tensors(tensors), options(options), sizes(options.dims) {}
+
+  Signature read() {
+    checkOptionNames();
+    if (model.graph().sparse_initializer_size() > 0)
+      refuse("sparse initializers are not supported");
+    for (onnx::TensorProto &tensor : *model.mutable_graph()->mutable_initializer())
+      about("initializer", tensor.name(), [&] {
+        if (!signature.constants.try_emplace(tensor.name(), tensors.take(tensor)).second)
+          refuse("it is defined twice");
+      });
+    for (const onnx::ValueInfoProto &input : model.graph().input())
+      about("input", input.name(), [&] { readInput(input); });
+    for (ModelInput &input : signature.inputs)
+      about("input", input.name, [&] { applySizes(input); });
+    return std::move(signature);
+  }
+
+private:
+  void checkOptionNames() const {
+    std::set<std::string> inputs, symbols;
+    for (const onnx::ValueInfoProto &input : model.graph().input()) {
+      inputs.insert(input.name());
+      for (const Dim &dim : readDeclaredShape(input).value_or(Shape()))
+        dim.forEachVariable([&](const Atom &symbol) { symbols.insert(symbol.name); });
+    }
+    auto check = [](const auto &given, const std::set<std::string> &known, StringRef kind) {
+      for (const auto &[name, _] : given)
+        if (!known.contains(name))
+          refuse("the model has no {0} named {1}; it has {2}", kind, quote(name), listNames(known));
+    };
+    check(options.dims, symbols, "dimension");
+    check(options.shapes, inputs, "input");
+    check(options.constants, inputs, "input");
+  }
+
+  void readInput(const onnx::ValueInfoProto &proto) {
+    const std::string &name = proto.name();
+    auto initializer = signature.constants.find(name);
+    bool hasDefault = initializer != signature.constants.end();
+    // IR version 3 lists every weight as an input, without meaning that it may be replaced.
+    if (hasDefault && !options.constants.contains(name) &&
+        (model.ir_version() <= 3 || options.fixDefaults))
+      return;
+    if (!proto.type().has_tensor_type())
+      refuse("only tensors are supported as inputs");
+    Type elementType = convertElementType(context, proto.type().tensor_type().elem_type());
+    std::optional<Shape> shape = readDeclaredShape(proto);
+
+    if (auto given = options.constants.find(name); given != options.constants.end()) {
+      HostTensor value = tensors.read(given->second);
+      if (value.getElementType() != elementType)
+        refuse("its constant must be {0}, but is {1}", getElementName(elementType),
+               given->second.elementType);
+      fix(shape, value.getShape());
+      signature.constants.insert_or_assign(name, value);
+      return;
+    }
+    if (auto given = options.shapes.find(name); given != options.shapes.end())
+      fix(shape, given->second);
+    std::optional<HostTensor> defaultValue;
+    if (hasDefault) {
+      defaultValue = initializer->second;
+      signature.constants.erase(initializer);
+      elementType = defaultValue->getElementType();
+      shape = llvm::to_vector_of<Dim, 4>(defaultValue->getShape());
+    }
+    if (!shape)
+      refuse("the file gives it no shape; give one with --shape");
+    checkShape(*shape, elementType);
+    signature.inputs.push_back({name, getTensorType(*shape, elementType), defaultValue});
+  }
+
+  /// A symbol that gets a size here has it in the other inputs too.
+  void fix(std::optional<Shape> &declared, ArrayRef<int64_t> given) {
+    Shape shape = llvm::to_vector_of<Dim, 4>(given);
+    bool fits = !declared || declared->size() == given.size();
+    for (auto [dim, size] : llvm::zip(declared.value_or(shape), given))
+      fits &= dim.isStatic() ? dim == size
+                             : sizes.try_emplace(dim.getAsAtom()->name, size).first->second == size;
+    if (!fits)
+      refuse("the shape {0} does not match {1}", toString(shape),
+             toString(substituteSizes(declared.value_or(shape))));
+    declared = shape;
+  }
+
+  Shape substituteSizes(Shape shape) const {
+    for (Dim &dim : shape)
+      if (const Atom *symbol = dim.getAsAtom(); symbol && sizes.contains(symbol->name))
+        dim = sizes.at(symbol->name);
+    return shape;
+  }
+
+  void applySizes(ModelInput &input) const {
+    Shape shape = substituteSizes(getShape(input.type));
+    checkShape(shape, input.type.getElementType());
+    input.type = getTensorType(shape, input.type.getElementType());
+  }
+
+  MLIRContext *context;
+  onnx::ModelProto &model;
+  TensorReader &tensors;
+  const ImportOptions &options;
+  std::map<std::string, int64_t> sizes;
+  Signature signature;
+};
+
+} // namespace
+
+Signature readSignature(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,
+                        const ImportOptions &options) {
+  return SignatureReader(context, model, tensors, options).read();
+}
+
+} // namespace dropforge

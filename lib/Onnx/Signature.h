@@ -1,0 +1,28 @@
+// A model's inputs, with the caller's options applied.
+
+#ifndef DROPFORGE_LIB_ONNX_SIGNATURE_H
+#define DROPFORGE_LIB_ONNX_SIGNATURE_H
+
+#include "lib/Onnx/TensorReader.h"
+
+namespace dropforge {
+
+struct ModelInput {
+  std::string name;
+  RankedTensorType type;
+  std::optional<HostTensor> defaultValue;
+};
+
+struct Signature {
+  /// What a caller passes at run time.
+  std::vector<ModelInput> inputs;
+  /// The initializers, and the inputs that the options fix.
+  llvm::StringMap<HostTensor> constants;
+};
+
+Signature readSignature(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,
+                        const ImportOptions &options);
+
+} // namespace dropforge
+
+#endif

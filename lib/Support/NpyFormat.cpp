@@ -1,0 +1,124 @@
+#include "lib/Support/NpyFormat.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <stdexcept>
+
+namespace dropforge {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+
+struct ElementCode {
+  std::string_view name, code;
+  size_t getBytes() const { return code[1] - '0'; }
+};
+
+/// NumPy has no bfloat16. With the `ml_dtypes` package it saves one as two opaque bytes.
+constexpr auto elementCodes = std::to_array<ElementCode>({{"float32", "f4"},
+                                                          {"float64", "f8"},
+                                                          {"float16", "f2"},
+                                                          {"bfloat16", "V2"},
+                                                          {"bool", "b1"},
+                                                          {"int8", "i1"},
+                                                          {"int16", "i2"},
+                                                          {"int32", "i4"},
+                                                          {"int64", "i8"},
+                                                          {"uint8", "u1"},
+                                                          {"uint16", "u2"},
+                                                          {"uint32", "u4"},
+                                                          {"uint64", "u8"}});
+
+/// The text after `'key':` in the header's dictionary.
+std::string_view findValue(std::string_view header, const std::string &key) {
+  size_t start = header.find_first_not_of(": ", header.find(':', header.find("'" + key + "'")));
+  if (start == std::string_view::npos)
+    throw std::runtime_error("the array's header is damaged: it has no '" + key + "'");
+  return header.substr(start);
+}
+
+ElementCode parseElementType(std::string_view description) {
+  for (const ElementCode &element : elementCodes)
+    if (description.size() > 4 && description.substr(2, 2) == element.code &&
+        description[4] == '\'')
+      return element;
+  std::string found(description.substr(0, std::min<size_t>(description.find(','), 20)));
+  std::erase_if(found, [](unsigned char c) { return !std::isprint(c); });
+  throw std::runtime_error("the array must hold real numbers or booleans, but has type " + found);
+}
+
+std::vector<int64_t> parseShape(std::string_view text) {
+  std::vector<int64_t> shape;
+  for (size_t at = 0; (at = text.find_first_not_of("(, L", at)) < text.size();) {
+    if (text[at] == ')')
+      return shape;
+    auto [end, error] = std::from_chars(&text[at], text.data() + text.size(), shape.emplace_back());
+    if (error != std::errc() || shape.back() < 0)
+      break;
+    at = end - text.data();
+  }
+  throw std::runtime_error("the array's header is damaged: its shape is not a list of sizes");
+}
+
+std::string toRowMajor(const std::string &columnMajor, const std::vector<int64_t> &shape,
+                       size_t bytes) {
+  std::string result(columnMajor.size(), '\0');
+  for (size_t source = 0; source < result.size() / bytes; ++source) {
+    size_t rest = source, target = 0;
+    for (int64_t size : shape) {
+      target = target * size + rest % size;
+      rest /= size;
+    }
+    std::memcpy(&result[target * bytes], &columnMajor[source * bytes], bytes);
+  }
+  return result;
+}
+
+} // namespace
+
+ArrayValue decodeNpy(std::string file) {
+  if (!file.starts_with(magic))
+    throw std::runtime_error("this is not an array in NumPy's .npy format");
+  size_t lengthAt = magic.size() + 2, lengthBytes = file[magic.size()] == 1 ? 2 : 4, length = 0;
+  size_t headerAt = lengthAt + lengthBytes;
+  if (file.size() >= headerAt)
+    std::memcpy(&length, &file[lengthAt], lengthBytes);
+  if (file.size() < headerAt + length)
+    throw std::runtime_error("the array is truncated in its header");
+  std::string header = file.substr(headerAt, length);
+  file.erase(0, headerAt + length);
+
+  ElementCode element = parseElementType(findValue(header, "descr"));
+  std::vector<int64_t> shape = parseShape(findValue(header, "shape"));
+  size_t expected = element.getBytes();
+  for (int64_t size : shape)
+    if (__builtin_mul_overflow(expected, size, &expected))
+      throw std::runtime_error("the array's shape is too large");
+  if (file.size() != expected)
+    throw std::runtime_error("the array's shape needs " + std::to_string(expected) +
+                             " bytes, but it has " + std::to_string(file.size()));
+
+  if (findValue(header, "descr")[1] == '>')
+    for (size_t at = 0; at < file.size(); at += element.getBytes())
+      std::reverse(&file[at], &file[at] + element.getBytes());
+  if (findValue(header, "fortran_order").starts_with("True"))
+    file = toRowMajor(file, shape, element.getBytes());
+  return {std::string(element.name), shape, std::move(file)};
+}
+
+std::string encodeNpy(const ArrayValue &array) {
+  const auto *element = std::ranges::find(elementCodes, array.elementType, &ElementCode::name);
+  std::string header =
+      "{'descr': '<" + std::string(element->code) + "', 'fortran_order': False, 'shape': (";
+  for (int64_t size : array.shape)
+    header += std::to_string(size) + ",";
+  header += ")}";
+  // The data starts at a multiple of 64 bytes.
+  header.append(63 - (magic.size() + 4 + header.size()) % 64, ' ') += '\n';
+  std::string preamble = {1, 0, char(header.size() % 256), char(header.size() / 256)};
+  return std::string(magic) + preamble + header + array.bytes;
+}
+
+} // namespace dropforge

@@ -1,0 +1,33 @@
+// Writing a file so that a failure leaves the old one whole.
+
+#ifndef DROPFORGE_LIB_SUPPORT_PENDINGFILE_H
+#define DROPFORGE_LIB_SUPPORT_PENDINGFILE_H
+
+#include <filesystem>
+
+namespace dropforge {
+
+/// A temporary file, which replaces the destination on `commit` and is removed otherwise.
+/// Failures throw a `std::system_error` that names the destination.
+class PendingFile {
+public:
+  explicit PendingFile(std::filesystem::path destination);
+  PendingFile(const PendingFile &) = delete;
+  PendingFile &operator=(const PendingFile &) = delete;
+  ~PendingFile();
+
+  const std::filesystem::path &getPath() const { return temporary; }
+  /// `isComplete` says whether all writes succeeded.
+  void commit(bool isComplete);
+
+private:
+  [[noreturn]] void fail(int error) const;
+
+  std::filesystem::path destination, temporary;
+  /// A device or a pipe must be written to, and not replaced.
+  bool isStream = false;
+};
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,153 @@
+#include "passes/FusionGroups.h"
+
+namespace dropforge {
+namespace {
+
+/// Bounds a kernel's code, and the depth to which its generator recurses.
+constexpr size_t largestGroup = 64;
+
+FusionPattern getPattern(Operation *op) {
+  auto pattern = op->getAttrOfType<FusionPatternAttr>(fusionAttrName);
+  return pattern ? pattern.getValue() : FusionPattern::Opaque;
+}
+
+/// An op that decides its kernel's loops. A group has at most one.
+bool isLeader(Operation *op) {
+  return getPattern(op) == FusionPattern::Anchor || getPattern(op) == FusionPattern::Reduction;
+}
+
+bool isElementwise(Operation *op) { return getPattern(op) == FusionPattern::Elementwise; }
+
+bool needsKernel(Operation *op) {
+  return !isa<ConstantOp, FusedOp>(op) && !isView(op) && op->getNumResults() > 0 && isPure(op) &&
+         llvm::all_of(op->getResultTypes(), isGraphTensor);
+}
+
+/// Visits readers before producers. An op can join a group once all of its readers are in it,
+/// which makes the group's last op its post-dominator, so fusing never creates a cycle.
+class Grouper {
+public:
+  SmallVector<FusionGroup> run(Block &block) {
+    for (Operation &op : block)
+      markEpilogue(&op);
+    for (Operation &op : llvm::reverse(block))
+      visit(&op);
+    for (FusionGroup &group : groups)
+      std::ranges::reverse(group);
+    return std::move(groups);
+  }
+
+private:
+  /// Where in a kernel a value is computed.
+  struct Position {
+    size_t group;
+    /// The nearest use on the way to the group's result that changes the index. Null if elements
+    /// map one to one onto the result.
+    OpOperand *indexedBy;
+    bool operator==(const Position &) const = default;
+  };
+
+  /// Elementwise ops after an anchor are cheapest in its kernel, so they must not leave it to
+  /// join their readers.
+  void markEpilogue(Operation *op) {
+    auto continuesEpilogue = [&](Value operand) {
+      Operation *producer = operand.getDefiningOp();
+      return producer &&
+             (getPattern(producer) == FusionPattern::Anchor || epilogues.contains(producer)) &&
+             llvm::all_of(producer->getUsers(), isElementwise);
+    };
+    if (isElementwise(op) && llvm::any_of(op->getOperands(), continuesEpilogue))
+      epilogues.insert(op);
+  }
+
+  void visit(Operation *op) {
+    bool isCopiedEverywhere = llvm::all_of(op->getUses(), [&](OpOperand &use) {
+      // A view outside any kernel needs its operand in memory.
+      return isRecomputed(use) && (positions.contains(use.getOwner()) || !isView(use.getOwner()));
+    });
+    if (isCopiedEverywhere)
+      return;
+    std::optional<Position> position = findCommonPosition(op);
+    if (!position || !canJoin(op, *position)) {
+      if (!needsKernel(op))
+        return;
+      position = {groups.size(), nullptr};
+      groups.emplace_back();
+    }
+    groups[position->group].push_back(op);
+    positions[op] = *position;
+  }
+
+  /// Readers at different positions would each compute the value again.
+  std::optional<Position> findCommonPosition(Operation *op) const {
+    std::optional<Position> common;
+    for (OpOperand &use : op->getUses()) {
+      auto reader = positions.find(use.getOwner());
+      if (reader == positions.end() || !acceptsProducer(use, reader->second))
+        return std::nullopt;
+      Position position = reader->second;
+      if (!isElementwise(use.getOwner()))
+        position.indexedBy = &use;
+      if (common && common != position)
+        return std::nullopt;
+      common = position;
+    }
+    return common;
+  }
+
+  static bool acceptsProducer(OpOperand &use, const Position &reader) {
+    // An anchor reads its operands many times over, so they must be in memory. A matrix product
+    // can follow a transposed one by its strides.
+    if (reader.indexedBy && getPattern(reader.indexedBy->getOwner()) == FusionPattern::Anchor)
+      return false;
+    Operation *owner = use.getOwner();
+    switch (getPattern(owner)) {
+    case FusionPattern::Anchor:
+      return isa<MatMulOp>(owner) && use.getOperandNumber() == 0 &&
+             use.get().getDefiningOp<TransposeOp>();
+    case FusionPattern::Elementwise:
+      return isView(owner) || getShape(use.get()) == getShape(owner->getResult(0));
+    case FusionPattern::Injective:
+    case FusionPattern::Reduction:
+      return true;
+    case FusionPattern::Broadcast:
+    case FusionPattern::Opaque:
+      return false;
+    }
+    llvm_unreachable("unknown fusion pattern");
+  }
+
+  bool canJoin(Operation *op, const Position &position) const {
+    const FusionGroup &group = groups[position.group];
+    if (group.size() >= largestGroup || getPattern(op) == FusionPattern::Opaque)
+      return false;
+    if (!isLeader(op))
+      return !position.indexedBy || !epilogues.contains(op) || isView(op);
+    // A row kernel keeps its intermediate values in its result's row.
+    if (isa<SoftmaxOp, LayerNormOp>(op) &&
+        (group.front()->getNumResults() > 1 ||
+         getElementType(group.front()->getResult(0)) != getElementType(op->getResult(0))))
+      return false;
+    return !position.indexedBy && llvm::none_of(group, isLeader);
+  }
+
+  SmallVector<FusionGroup> groups; ///< Each in reverse, until the end.
+  DenseMap<Operation *, Position> positions;
+  DenseSet<Operation *> epilogues;
+};
+
+} // namespace
+
+SmallVector<FusionGroup> findFusionGroups(Block &block) { return Grouper().run(block); }
+
+bool isRecomputed(OpOperand &use) {
+  Operation *producer = use.get().getDefiningOp(), *reader = use.getOwner();
+  if (!producer || getPattern(reader) == FusionPattern::Anchor)
+    return false;
+  if (isa<ConstantOp>(producer))
+    return getElementCount(use.get()) == 1 && isa<FusibleOpInterface>(reader);
+  return getPattern(producer) == FusionPattern::Broadcast &&
+         getPattern(reader) != FusionPattern::Opaque;
+}
+
+} // namespace dropforge

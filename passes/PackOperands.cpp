@@ -1,0 +1,81 @@
+#include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/Passes/Passes.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_PACKOPERANDS
+#include "dropforge/Passes/Passes.h.inc"
+
+namespace {
+
+/// With fewer channels than this, one tap is too short a run to pay for finding its address.
+constexpr int64_t fewChannels = 16;
+
+class Packer {
+public:
+  Packer(Operation *op, Target target)
+      : rewriter(op), graph(rewriter, op->getLoc()), target(target) {}
+
+  void pack(MatMulOp op) { replaceWithProduct(op, op.getLhs(), op.getRhs()); }
+
+  void pack(ConvOp op) {
+    WindowAttr window = op.getWindow();
+    auto groups = int64_t(op.getGroups());
+    Shape filter = getShape(op.getFilter());
+    Dim depth = product(ArrayRef(filter).drop_back()), outputs = filter.back();
+    if (groups == 1 && window.getTapCount() == 1 && !window.isPadded() &&
+        llvm::product_of(window.getStride()) == 1)
+      return replaceWithProduct(op, op.getInput(), graph.reshape(op.getFilter(), {depth, outputs}));
+
+    if (groups == 1 && isKnownLess(getShape(op.getInput()).back(), fewChannels))
+      padLastAxis(op);
+    Value byGroup = graph.reshape(op.getFilter(), {depth, groups, floorDiv(outputs, groups)});
+    op.getFilterMutable().assign(packMatrix(graph.transpose(byGroup, {1, 0, 2})));
+    op.setPacked(true);
+  }
+
+private:
+  Value packMatrix(Value matrix) {
+    return graph.pack(matrix,
+                      target.choosePanelWidth(getShape(matrix).back(), getElementType(matrix)));
+  }
+
+  void replaceWithProduct(Operation *op, Value lhs, Value rhs) {
+    rewriter.replaceOpWithNewOp<MatMulOp>(op, op->getResultTypes()[0], lhs, packMatrix(rhs),
+                                          /*packed=*/true);
+  }
+
+  void padLastAxis(ConvOp op) {
+    WindowAttr window = op.getWindow();
+    Shape low(window.getLow()), high(window.getHigh());
+    Shape before(window.getRank() + 2), after(window.getRank() + 2);
+    std::swap(before[window.getRank()], low.back());
+    std::swap(after[window.getRank()], high.back());
+    op.getInputMutable().assign(graph.pad(op.getInput(), before, after));
+    op.setWindowAttr(WindowAttr::get(op.getContext(), window.getSize(), window.getStride(),
+                                     window.getDilation(), low, high));
+  }
+
+  IRRewriter rewriter;
+  GraphBuilder graph;
+  Target target;
+};
+
+struct PackOperands : impl::PackOperandsBase<PackOperands> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Target target = {vectorBytes, vectorRegisters};
+    if (failed(target.verify(getOperation().getLoc())))
+      return signalPassFailure();
+    getOperation().walk([&](Operation *op) {
+      if (auto product = dyn_cast<MatMulOp>(op); product && !product.getPacked())
+        Packer(op, target).pack(product);
+      else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && !conv.isDepthwise())
+        Packer(op, target).pack(conv);
+    });
+  }
+};
+
+} // namespace
+} // namespace dropforge

@@ -1,0 +1,124 @@
+#include "dropforge/Passes/Passes.h"
+#include "passes/Lifetimes.h"
+
+#include <deque>
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_PLANMEMORY
+#include "dropforge/Passes/Passes.h.inc"
+
+namespace {
+
+/// A stretch of memory: one buffer, and those that overwrite it in place.
+struct Allocation {
+  Dim bytes;
+  int64_t first, last;
+  int64_t slot = 0, offset = 0;
+
+  bool isLiveWith(const Allocation &other) const {
+    return first <= other.last && other.first <= last;
+  }
+  int64_t getEnd() const {
+    return offset + int64_t(llvm::alignTo(bytes.getConstantTerm(), bufferAlignment));
+  }
+};
+
+/// Takes the largest first, and puts each in the tightest gap between those live with it.
+int64_t placeStatic(MutableArrayRef<Allocation *> allocations) {
+  llvm::sort(allocations, [](auto *lhs, auto *rhs) {
+    return std::tie(rhs->bytes, lhs->first) < std::tie(lhs->bytes, rhs->first);
+  });
+  int64_t size = 0;
+  SmallVector<Allocation *> placed; // By offset.
+  for (Allocation *allocation : allocations) {
+    int64_t needed = allocation->getEnd(), end = 0, tightest = INT64_MAX;
+    for (Allocation *other : placed) {
+      if (!other->isLiveWith(*allocation))
+        continue;
+      if (int64_t gap = other->offset - end; gap >= needed && gap < tightest) {
+        tightest = gap;
+        allocation->offset = end;
+      }
+      end = std::max(end, other->getEnd());
+    }
+    if (tightest == INT64_MAX)
+      allocation->offset = end;
+    size = std::max(size, allocation->getEnd());
+    placed.insert(std::ranges::upper_bound(placed, allocation->offset, {}, &Allocation::offset),
+                  allocation);
+  }
+  return size;
+}
+
+/// Gives each the free slot whose size suits it best. Returns the sizes of slots 1 and up.
+Shape placeSymbolic(ArrayRef<Allocation *> allocations) {
+  Shape sizes;
+  SmallVector<int64_t> busyUntil;
+  for (Allocation *allocation : allocations) {
+    auto rate = [&](size_t slot) {
+      if (busyUntil[slot] >= allocation->first)
+        return 0;
+      if (sizes[slot] == allocation->bytes)
+        return 4;
+      if (isKnownLessOrEqual(allocation->bytes, sizes[slot]))
+        return 3;
+      return isKnownLessOrEqual(sizes[slot], allocation->bytes) ? 2 : 1;
+    };
+    SmallVector<int> ratings = llvm::map_to_vector(llvm::seq(sizes.size()), rate);
+    size_t slot = llvm::max_element(ratings) - ratings.begin();
+    if (ratings.empty() || ratings[slot] == 0) {
+      slot = sizes.size();
+      sizes.push_back(allocation->bytes);
+      busyUntil.emplace_back();
+    }
+    sizes[slot] = max(sizes[slot], allocation->bytes);
+    busyUntil[slot] = allocation->last;
+    allocation->slot = int64_t(slot) + 1;
+  }
+  return sizes;
+}
+
+struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    SmallVector<Lifetime> lifetimes = findLifetimes(getOperation());
+    DenseMap<Value, const Lifetime *> lifetimeOf;
+    DenseMap<Value, Allocation *> allocationOf;
+    std::deque<Allocation> allocations;
+    for (const Lifetime &lifetime : lifetimes) {
+      lifetimeOf[lifetime.value] = &lifetime;
+      if (lifetime.output)
+        continue;
+      Allocation *allocation = nullptr;
+      for (Value input : llvm::map_range(lifetime.value.getOwner()->getOperands(), getViewedValue))
+        if (reuse && allocationOf.contains(input) && canOverwrite(lifetime, *lifetimeOf[input]))
+          allocation = allocationOf[input];
+      if (!allocation)
+        allocation = &allocations.emplace_back(getByteSize(lifetime.value), lifetime.first, 0);
+      allocation->last = reuse ? lifetime.last : INT64_MAX;
+      allocationOf[lifetime.value] = allocation;
+    }
+
+    SmallVector<Allocation *> fixed, symbolic;
+    for (Allocation &allocation : allocations)
+      (allocation.bytes.isStatic() ? fixed : symbolic).push_back(&allocation);
+    Shape slots = {placeStatic(fixed)};
+    slots.append(placeSymbolic(symbolic));
+    getOperation()->setAttr(slotsAttrName, DimsAttr::get(&getContext(), slots));
+
+    auto getPlace = [&](Value result) -> Attribute {
+      if (const Allocation *allocation = allocationOf.lookup(result))
+        return PlaceAttr::get(&getContext(), Storage::Slot, allocation->slot, allocation->offset);
+      return PlaceAttr::get(&getContext(), Storage::Output, lifetimeOf[result]->output.value_or(0),
+                            0);
+    };
+    for (FusedOp kernel : getOperation().getOps<FusedOp>())
+      kernel.setPlacesAttr(
+          ArrayAttr::get(&getContext(), llvm::map_to_vector(kernel.getResults(), getPlace)));
+  }
+};
+
+} // namespace
+} // namespace dropforge

@@ -1,0 +1,28 @@
+#include "dropforge/Passes/Passes.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_UNFUSE
+#include "dropforge/Passes/Passes.h.inc"
+
+namespace {
+
+struct Unfuse : impl::UnfuseBase<Unfuse> {
+  void runOnOperation() override {
+    IRRewriter rewriter(&getContext());
+    getOperation()->removeAttr(slotsAttrName);
+    getOperation().walk([&](Operation *op) {
+      op->removeAttr(fusionAttrName);
+      auto fused = dyn_cast<FusedOp>(op);
+      if (!fused)
+        return;
+      Operation *yield = fused.getBody()->getTerminator();
+      rewriter.inlineBlockBefore(fused.getBody(), fused, fused.getInputs());
+      rewriter.replaceOp(fused, yield->getOperands());
+      rewriter.eraseOp(yield);
+    });
+  }
+};
+
+} // namespace
+} // namespace dropforge

@@ -1,0 +1,78 @@
+#include "dropforge/Passes/Passes.h"
+#include "passes/Lifetimes.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_VERIFYPLAN
+#include "dropforge/Passes/Passes.h.inc"
+
+namespace {
+
+PlaceAttr getPlace(const Lifetime &buffer) {
+  ArrayAttr places = cast<FusedOp>(buffer.value.getOwner()).getPlacesAttr();
+  return places ? cast<PlaceAttr>(places[buffer.value.getResultNumber()]) : nullptr;
+}
+
+Dim getEnd(const Lifetime &buffer) {
+  return getPlace(buffer).getOffset() + getByteSize(buffer.value);
+}
+
+LogicalResult verifyFits(const Lifetime &buffer, DimsAttr slots) {
+  Operation *kernel = buffer.value.getOwner();
+  PlaceAttr place = getPlace(buffer);
+  if (!place || !slots)
+    return kernel->emitOpError("has no place in a memory plan");
+  if (buffer.output || place.getStorage() == Storage::Output) {
+    if (place != PlaceAttr::get(place.getContext(), Storage::Output, buffer.output.value_or(-1), 0))
+      return kernel->emitOpError() << "must write each output, and nothing else, to that output, "
+                                   << "but writes to " << place;
+    return success();
+  }
+  // A slot's size is a chain of maxima that may be too long for the general prover.
+  Dim size =
+      size_t(place.getIndex()) < slots.getDims().size() ? slots.getDims()[place.getIndex()] : -1;
+  SmallVector<Dim> bounds = {size};
+  while (!bounds.empty() && place.getOffset() >= 0) {
+    Dim bound = bounds.pop_back_val();
+    if (isKnownLessOrEqual(getEnd(buffer), bound))
+      return success();
+    if (const Atom *atom = bound.getAsAtom(); atom && atom->kind == Atom::Max)
+      bounds.append({atom->lhs, atom->rhs});
+  }
+  return kernel->emitOpError() << "writes " << getByteSize(buffer.value).str() << " bytes to "
+                               << place << ", outside the slot";
+}
+
+bool overlap(const Lifetime &lhs, const Lifetime &rhs) {
+  PlaceAttr left = getPlace(lhs), right = getPlace(rhs);
+  return left.getStorage() == right.getStorage() && left.getIndex() == right.getIndex() &&
+         getByteSize(lhs.value) != 0 && getByteSize(rhs.value) != 0 &&
+         !isKnownLessOrEqual(getEnd(lhs), right.getOffset()) &&
+         !isKnownLessOrEqual(getEnd(rhs), left.getOffset());
+}
+
+struct VerifyPlan : impl::VerifyPlanBase<VerifyPlan> {
+  void runOnOperation() override {
+    auto slots = getOperation()->getAttrOfType<DimsAttr>(slotsAttrName);
+    SmallVector<Lifetime> live;
+    for (const Lifetime &buffer : findLifetimes(getOperation())) {
+      if (failed(verifyFits(buffer, slots)))
+        return signalPassFailure();
+      llvm::erase_if(live, [&](const Lifetime &other) { return other.last < buffer.first; });
+      for (const Lifetime &other : live) {
+        if (!overlap(buffer, other) ||
+            (getPlace(buffer) == getPlace(other) && canOverwrite(buffer, other)))
+          continue;
+        InFlightDiagnostic error = buffer.value.getOwner()->emitOpError()
+                                   << "overwrites a live buffer at " << getPlace(other);
+        error.attachNote(other.value.getLoc()) << "that buffer is written here";
+        return signalPassFailure();
+      }
+      live.push_back(buffer);
+    }
+    markAllAnalysesPreserved();
+  }
+};
+
+} // namespace
+} // namespace dropforge

@@ -1,0 +1,71 @@
+// dropforge._compiler: the compiler's C++ API for Python.
+
+#include "dropforge/Compiler.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace nb = nanobind;
+using namespace dropforge;
+
+namespace {
+
+std::string toString(const nb::bytes &bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// Messages quote the model's names, which need not be valid UTF-8.
+nb::str decode(const std::string &text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "replace"));
+}
+
+/// Returns the error, the warnings and the report.
+nb::tuple compileToFile(const nb::bytes &path, const std::optional<nb::bytes> &contents,
+                        const nb::bytes &outputPath, const CompileOptions &options) {
+  Source source = {toString(path)};
+  if (contents)
+    source.contents = std::string_view(contents->c_str(), contents->size());
+  std::string output = toString(outputPath);
+  CompileResult result;
+  {
+    nb::gil_scoped_release release;
+    result = compile(source, output, options);
+  }
+  nb::list warnings;
+  for (const std::string &warning : result.warnings)
+    warnings.append(decode(warning));
+  return nb::make_tuple(decode(result.error), warnings, decode(result.report));
+}
+
+} // namespace
+
+NB_MODULE(_compiler, extension) {
+  nb::enum_<ModeOption>(extension, "Mode")
+      .value("auto", ModeOption::Auto)
+      .value("inference", ModeOption::Inference);
+  nb::enum_<Emit>(extension, "Emit")
+      .value("module", Emit::Module)
+      .value("import", Emit::Import)
+      .value("graph", Emit::Graph)
+      .value("llvm", Emit::LLVM);
+
+  auto addConstant = [](CompileOptions &options, const std::string &name, const std::string &type,
+                        const std::vector<int64_t> &shape, const nb::bytes &bytes) {
+    options.constants[name] = {type, shape, toString(bytes)};
+  };
+  nb::class_<CompileOptions>(extension, "Options")
+      .def(nb::init<>())
+      .def_rw("mode", &CompileOptions::mode)
+      .def_rw("cpu", &CompileOptions::cpu)
+      .def_rw("dims", &CompileOptions::dims)
+      .def_rw("shapes", &CompileOptions::shapes)
+      .def_rw("fix_defaults", &CompileOptions::fixDefaults)
+      .def_rw("prepack", &CompileOptions::prepack)
+      .def_rw("reuse_buffers", &CompileOptions::reuseBuffers)
+      .def_rw("emit", &CompileOptions::emit)
+      .def("add_constant", addConstant);
+
+  extension.def("compile", &compileToFile, nb::arg("path"), nb::arg("contents").none(),
+                nb::arg("output"), nb::arg("options"));
+}

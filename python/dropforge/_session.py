@@ -1,0 +1,83 @@
+"""`dropforge.Session`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _runtime
+from ._arrays import find_dtype, to_dense
+from ._runtime import ELEMENT_TYPES, Error
+
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output, as ONNX Runtime describes one."""
+
+    name: str
+    type: str
+    """Such as "tensor(float)"."""
+    shape: list[int | str]
+    """A symbolic size is text, such as "batch"."""
+
+
+class Session:
+    """Runs a module. Threads may share a session, and then take turns."""
+
+    def __init__(self, module: str | os.PathLike[str], *, threads: int | None = None) -> None:
+        """`module` is a `Module` or a path. By default it uses all cores that the process may."""
+        if not isinstance(module, str | os.PathLike):
+            raise Error(f"a module must be a Module or a path, but is a {type(module).__name__}")
+        if threads is not None and not (isinstance(threads, int) and 0 <= threads < 2**31):
+            raise Error(f"threads must be a count, but is {threads!r}")
+        self._session = _runtime.Session(os.fsencode(module), threads or 0)
+        outputs = self._session.describe(False)
+        self._output_positions = {name: position for position, (name, *_) in enumerate(outputs)}
+        self._output_types = [find_dtype(element) for _, element, *_ in outputs]
+
+    def get_inputs(self) -> list[TensorSpec]:
+        """The inputs that a run needs."""
+        return self._describe(inputs=True, optional=False)
+
+    def get_overridable_initializers(self) -> list[TensorSpec]:
+        """The inputs that have defaults."""
+        return self._describe(inputs=True, optional=True)
+
+    def get_outputs(self) -> list[TensorSpec]:
+        return self._describe(inputs=False, optional=False)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
+    ) -> list[NDArray[Any]]:
+        """Return the named outputs, or all of them. Contiguous inputs are not copied."""
+        positions = [self._find_output(name) for name in output_names or ()]
+        if not isinstance(input_feed, Mapping):
+            raise Error(f"inputs must map names to arrays, but are a {type(input_feed).__name__}")
+        inputs = []
+        for name, value in input_feed.items():
+            array = to_dense(name, value)
+            data = array.reshape(-1).view(np.uint8)
+            inputs.append((str(name), ELEMENT_TYPES[array.dtype.name], array.shape, data))
+        outputs = [
+            data.view(dtype).reshape(shape)
+            for (shape, data), dtype in zip(self._session.run(inputs), self._output_types, strict=True)
+        ]
+        return [outputs[position] for position in positions] or outputs
+
+    def _find_output(self, name: str) -> int:
+        if name not in self._output_positions:
+            known = ", ".join(map(repr, self._output_positions))
+            raise Error(f"the model has no output named {name!r}; it has {known}")
+        return self._output_positions[name]
+
+    def _describe(self, *, inputs: bool, optional: bool) -> list[TensorSpec]:
+        return [
+            TensorSpec(name, f"tensor({_ONNX_NAMES.get(element, element)})", shape)
+            for name, element, shape, is_optional in self._session.describe(inputs)
+            if is_optional == optional
+        ]

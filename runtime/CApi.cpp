@@ -1,0 +1,131 @@
+// The functions of runtime.h. No exception passes them.
+
+#include "runtime/Failure.h"
+#include "runtime/Session.h"
+
+#include <array>
+#include <cstdio>
+
+using namespace dropforge::runtime;
+
+struct DfModule : std::shared_ptr<const Module> {};
+struct DfSession : Session {
+  using Session::Session;
+};
+struct DfBuffer {
+  OutputPool::Lease lease;
+};
+
+namespace {
+
+struct ElementInfo {
+  DfElementType type;
+  const char *name;
+  size_t size;
+};
+
+ElementInfo findElement(DfElementType type) {
+  constexpr auto elements = std::to_array<ElementInfo>({{DF_FLOAT32, "float32", 4},
+                                                        {DF_FLOAT64, "float64", 8},
+                                                        {DF_FLOAT16, "float16", 2},
+                                                        {DF_BFLOAT16, "bfloat16", 2},
+                                                        {DF_INT8, "int8", 1},
+                                                        {DF_INT16, "int16", 2},
+                                                        {DF_INT32, "int32", 4},
+                                                        {DF_INT64, "int64", 8},
+                                                        {DF_UINT8, "uint8", 1},
+                                                        {DF_UINT16, "uint16", 2},
+                                                        {DF_UINT32, "uint32", 4},
+                                                        {DF_UINT64, "uint64", 8},
+                                                        {DF_BOOL, "bool", 1}});
+  for (const ElementInfo &element : elements)
+    if (element.type == type)
+      return element;
+  return {type, nullptr, 0};
+}
+
+DfStatus guard(DfError *error, bool hasArguments, auto action) {
+  auto report = [&](DfStatus status, const char *message) {
+    if (error)
+      std::snprintf(error->message, sizeof error->message, "%s", message);
+    return status;
+  };
+  if (!hasArguments)
+    return report(DF_INVALID_ARGUMENT, "a required argument is NULL");
+  try {
+    action();
+    return DF_OK;
+  } catch (const Failure &failure) {
+    return report(failure.status, failure.what());
+  } catch (const std::bad_alloc &) {
+    return report(DF_OUT_OF_RESOURCES, "out of memory");
+  } catch (const std::exception &exception) {
+    return report(DF_OUT_OF_RESOURCES, exception.what());
+  }
+}
+
+template <typename Item>
+const Item *findAt(std::span<const Item> items, size_t index) {
+  return index < items.size() ? &items[index] : nullptr;
+}
+
+} // namespace
+
+const char *df_element_name(DfElementType type) { return findElement(type).name; }
+
+size_t df_element_size(DfElementType type) { return findElement(type).size; }
+
+DfStatus df_module_load(const char *path, DfModule **module, DfError *error) {
+  return guard(error, path && module,
+               [&] { *module = new DfModule{std::make_shared<Module>(path)}; });
+}
+
+void df_module_release(DfModule *module) { delete module; }
+
+const DfModuleInfo *df_module_info(const DfModule *module) { return &(*module)->getInfo(); }
+
+const DfTensorSpec *df_module_input(const DfModule *module, size_t index) {
+  return findAt((*module)->getInputs(), index);
+}
+
+const DfTensorSpec *df_module_output(const DfModule *module, size_t index) {
+  return findAt((*module)->getOutputs(), index);
+}
+
+DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,
+                           DfError *error) {
+  return guard(error, module && session, [&] { *session = new DfSession(*module, threads); });
+}
+
+void df_session_release(DfSession *session) { delete session; }
+
+int df_session_threads(const DfSession *session) { return session->getThreadCount(); }
+
+DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input_count,
+                        DfError *error) {
+  return guard(error, session && (inputs || input_count == 0),
+               [&] { session->run({inputs, input_count}); });
+}
+
+const DfTensor *df_session_output(const DfSession *session, size_t index) {
+  return findAt(session->getOutputs(), index);
+}
+
+DfBuffer *df_session_take_output(DfSession *session, size_t index) {
+  if (!df_session_output(session, index))
+    return nullptr;
+  std::unique_ptr<DfBuffer> buffer(new (std::nothrow) DfBuffer());
+  if (buffer)
+    buffer->lease = session->takeOutput(index);
+  return buffer && buffer->lease.getData() ? buffer.release() : nullptr;
+}
+
+void df_buffer_release(DfBuffer *buffer) { delete buffer; }
+
+void df_session_set_profiling(DfSession *session, int enabled) {
+  session->setProfiling(enabled != 0);
+}
+
+const DfKernelProfile *df_session_profile(const DfSession *session, size_t index) {
+  return findAt(session->getProfile(), index);
+}

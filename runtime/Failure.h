@@ -1,0 +1,42 @@
+// Errors inside the runtime. The C API turns them into statuses.
+
+#ifndef DROPFORGE_RUNTIME_FAILURE_H
+#define DROPFORGE_RUNTIME_FAILURE_H
+
+#include "dropforge/runtime.h"
+
+#include <sstream>
+#include <stdexcept>
+#include <string_view>
+
+namespace dropforge::runtime {
+
+struct Failure : std::runtime_error {
+  Failure(DfStatus status, const std::string &message) : runtime_error(message), status(status) {}
+  DfStatus status;
+};
+
+template <typename... Parts>
+[[noreturn]] void fail(DfStatus status, const Parts &...parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw Failure(status, message.str());
+}
+
+/// A user's text with its control characters escaped.
+inline std::string printable(std::string_view text) {
+  std::string result;
+  for (unsigned char c : text) {
+    if (c >= ' ' && c != 0x7f)
+      result += char(c);
+    else
+      result += {'\\', 'x', "0123456789abcdef"[c / 16], "0123456789abcdef"[c % 16]};
+  }
+  return result;
+}
+
+inline std::string quote(std::string_view name) { return "'" + printable(name) + "'"; }
+
+} // namespace dropforge::runtime
+
+#endif

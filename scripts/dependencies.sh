@@ -1,0 +1,69 @@
+# Sourced by the other scripts: finds what the project needs, and installs what is missing.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$root/build
+venv=$build/venv
+
+build_packages=(
+  cmake ninja-build ccache g++ clang-22 lld-22
+  llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools liblld-22-dev
+  libprotobuf-dev protobuf-compiler libcli11-dev libzip-dev libxxhash-dev
+  zlib1g-dev libzstd-dev pkg-config
+)
+lint_packages=(clang-format-22 clang-tidy-22)
+
+fail() {
+  printf '%s\n' "$@" >&2
+  exit 1
+}
+
+is_debian_12() {
+  [[ -r /etc/os-release ]] && (. /etc/os-release && [[ $ID == debian && ${VERSION_ID:-} == 12 ]])
+}
+
+# Installs those of the named Debian packages that are missing.
+require_packages() {
+  if ! is_debian_12; then
+    [[ -n ${DROPFORGE_SYSTEM_READY:-} ]] && return
+    fail "Packages are installed automatically only on Debian 12. Install the equivalents of" \
+      "  $*" "then run this again with DROPFORGE_SYSTEM_READY=1."
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "Run this as root, then try again:" \
+      "  apt-get update && apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Debian ships venv and the headers apart from the interpreter; other Pythons include them.
+require_python() {
+  python3 - 2>/dev/null <<'PYTHON' || require_packages python3 python3-venv python3-dev
+import ensurepip, pathlib, sysconfig
+assert (pathlib.Path(sysconfig.get_path("include")) / "Python.h").exists()
+PYTHON
+  local interpreter
+  interpreter=$(python3 -c 'import sys; print(sys.base_prefix, sys.version)')
+  if [[ $(cat "$venv/interpreter" 2>/dev/null) != "$interpreter" ]]; then
+    rm -f "$build/CMakeCache.txt"
+    python3 -m venv --clear "$venv"
+    echo "$interpreter" >"$venv/interpreter"
+  fi
+}
+
+# Installs a requirements file into the virtual environment, unless it is there already.
+require_python_packages() {
+  cmp -s "$root/$1" "$venv/$1" && return
+  echo "Installing the Python packages of $1"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$root/$1"
+  cp "$root/$1" "$venv/$1"
+}

@@ -1,0 +1,124 @@
+#include "tools/RunDisplay.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <span>
+
+namespace dropforge {
+namespace {
+
+/// A name must not be able to steer the terminal.
+std::string toOneLine(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c); }, '?');
+  return text;
+}
+
+void printSpec(const char *label, const DfTensorSpec &spec) {
+  std::string shape;
+  for (const char *size : std::span(spec.dim_names, spec.rank))
+    shape += (shape.empty() ? "" : ", ") + toOneLine(size);
+  std::printf("%-12s%s: %s [%s]%s\n", label, toOneLine(spec.name).c_str(),
+              df_element_name(spec.type), shape.c_str(), spec.is_optional ? ", optional" : "");
+}
+
+double decodeFloat16(uint64_t bits) {
+  int exponent = int(bits >> 10 & 31);
+  auto fraction = double(bits & 1023);
+  double magnitude =
+      exponent == 31 ? (fraction == 0 ? INFINITY : NAN)
+                     : std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
+  return bits >> 15 ? -magnitude : magnitude;
+}
+
+double decodeElement(const std::string &type, const char *element, size_t bytes) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, element, bytes);
+  if (type == "float32" || type == "bfloat16")
+    return std::bit_cast<float>(uint32_t(bits << (32 - 8 * bytes)));
+  if (type.starts_with("float"))
+    return bytes == 8 ? std::bit_cast<double>(bits) : decodeFloat16(bits);
+  size_t unused = 64 - 8 * bytes;
+  return type.starts_with("int") ? double(int64_t(bits << unused) >> unused) : double(bits);
+}
+
+} // namespace
+
+void printInfo(const DfModule *module) {
+  const DfModuleInfo &info = *df_module_info(module);
+  std::printf("%-12sDropforge %s, format %d.%d\n", "Compiler", info.compiler_version,
+              info.format_major, info.format_minor);
+  std::printf("%-12s%s\n", "Mode", info.mode);
+  std::printf("%-12s%s (%s)\n", "Target", info.target, info.cpu);
+  std::printf("%-12s%s\n", "Needs", *info.cpu_features ? info.cpu_features : "no CPU extensions");
+  for (size_t index = 0; index < info.input_count; ++index)
+    printSpec("Input", *df_module_input(module, index));
+  for (size_t index = 0; index < info.output_count; ++index)
+    printSpec("Output", *df_module_output(module, index));
+  std::printf("%-12s%zu\n", "Kernels", info.kernel_count);
+  std::printf("%-12s%lld bytes\n", "Weights", static_cast<long long>(info.weight_bytes));
+  std::string resources;
+  for (const char *resource : std::span(info.resources, info.resource_count))
+    resources += (resources.empty() ? "" : ", ") + std::string(resource);
+  std::printf("%-12s%s\n", "Resources", resources.empty() ? "none" : resources.c_str());
+}
+
+void printSummary(const std::string &name, const ArrayValue &array) {
+  constexpr size_t shownValues = 8;
+  size_t count = 1;
+  std::string shape;
+  for (int64_t size : array.shape) {
+    count *= size;
+    shape += (shape.empty() ? "" : ", ") + std::to_string(size);
+  }
+  std::printf("%s: %s [%s]\n", toOneLine(name).c_str(), array.elementType.c_str(), shape.c_str());
+  if (count == 0)
+    return;
+  size_t bytes = array.bytes.size() / count;
+  double lowest = NAN, highest = NAN, total = 0;
+  std::printf(" ");
+  for (size_t position = 0; position < count; ++position) {
+    double value = decodeElement(array.elementType, &array.bytes[position * bytes], bytes);
+    lowest = std::fmin(lowest, value);
+    highest = std::fmax(highest, value);
+    total += value;
+    if (position < shownValues)
+      std::printf(value == std::trunc(value) ? " %.16g" : " %.6g", value);
+  }
+  if (count > shownValues)
+    std::printf(" ...\n  min %.6g, mean %.6g, max %.6g", lowest, total / double(count), highest);
+  std::printf("\n");
+}
+
+void printTimes(std::vector<double> seconds, int threads) {
+  std::ranges::sort(seconds);
+  auto milliseconds = [&](double quantile) {
+    return 1e3 * seconds[size_t(quantile * double(seconds.size() - 1))];
+  };
+  std::printf("%zu runs on %d thread%s: median %.3f ms, fastest %.3f ms, 90th percentile %.3f ms\n",
+              seconds.size(), threads, threads == 1 ? "" : "s", milliseconds(0.5), milliseconds(0),
+              milliseconds(0.9));
+}
+
+void printProfile(const DfSession *session, size_t runs) {
+  constexpr size_t longestNodeList = 60;
+  std::vector<DfKernelProfile> kernels;
+  double total = 0;
+  while (const DfKernelProfile *kernel = df_session_profile(session, kernels.size()))
+    total += kernels.emplace_back(*kernel).seconds;
+  std::ranges::sort(kernels, std::greater(), &DfKernelProfile::seconds);
+
+  std::printf("%10s %6s  %-32s %s\n", "ms", "share", "kernel", "nodes");
+  for (const DfKernelProfile &kernel : kernels) {
+    std::string nodes = kernel.nodes;
+    if (size_t cut = nodes.find(", ", longestNodeList); cut != std::string::npos)
+      nodes.replace(cut, std::string::npos, ", ...");
+    std::printf("%10.3f %5.1f%%  %-32s %s\n", 1e3 * kernel.seconds / double(runs),
+                100 * kernel.seconds / total, kernel.kernel, nodes.c_str());
+  }
+  std::printf("%10.3f 100.0%%  in %zu kernels\n", 1e3 * total / double(runs), kernels.size());
+}
+
+} // namespace dropforge

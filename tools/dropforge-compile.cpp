@@ -1,0 +1,105 @@
+// dropforge-compile: from a model to a module.
+
+#include "dropforge/Compiler.h"
+#include "lib/Support/NumpyFiles.h"
+#include "tools/CommandLine.h"
+
+#include <charconv>
+
+namespace dropforge {
+namespace {
+
+int64_t parseSize(const std::string &option, const std::string &text) {
+  int64_t size = -1;
+  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size() || size < 0)
+    throw CLI::ValidationError(option, "expected a size, but found '" + text + "'");
+  return size;
+}
+
+/// Adds an option whose values are the names in `choices`.
+template <typename Value>
+void addChoice(CLI::App &app, const std::string &option, Value &value,
+               const std::vector<std::pair<std::string, Value>> &choices, const std::string &help) {
+  std::string names;
+  for (const auto &[name, _] : choices)
+    names += (names.empty() ? "" : "|") + name;
+  auto choose = [=, &value](const std::string &text) {
+    auto found = std::ranges::find(choices, text, &std::pair<std::string, Value>::first);
+    if (found == choices.end())
+      throw CLI::ValidationError(option, "expected " + names + ", but found '" + text + "'");
+    value = found->second;
+  };
+  app.add_option_function<std::string>(option, choose, help)->type_name(names);
+}
+
+class Compile {
+public:
+  explicit Compile(CLI::App &app) {
+    app.description("Compile an ONNX model to a native module.");
+    app.footer("Example:\n  dropforge-compile model.onnx -o model.so --dim batch=1 --report");
+    app.add_option("model", source.path, "A .onnx, .onnxtxt or .mlir file")
+        ->required()
+        ->type_name("FILE");
+    app.add_option("-o,--output", outputPath, "The file to write")->type_name("FILE");
+    addChoice(app, "--mode", options.mode,
+              {{"auto", ModeOption::Auto}, {"inference", ModeOption::Inference}},
+              "auto follows the file; inference turns off whatever it leaves in training mode");
+    app.add_option("--target", "The kind of device")->check(CLI::IsMember({"cpu"}));
+    app.add_option("--cpu", options.cpu, "LLVM's name for the CPU; the default is this machine's")
+        ->type_name("NAME");
+    addAssignments(app, "--dim", "NAME=N", "Fix a symbolic dimension",
+                   [&](auto &name, auto &size) { options.dims[name] = parseSize("--dim", size); });
+    addAssignments(app, "--shape", "INPUT=1x3x224x224", "Fix an input's shape",
+                   [&](auto &name, auto &text) {
+                     std::vector<int64_t> &shape = options.shapes[name] = {};
+                     std::istringstream sizes(text.empty() ? text : text + "x");
+                     for (std::string size; std::getline(sizes, size, 'x');)
+                       shape.push_back(parseSize("--shape", size));
+                   });
+    addAssignments(app, "--constant", "INPUT=FILE.npy", "Turn an input into a constant",
+                   [&](auto &name, auto &path) { options.constants[name] = readNpy(path); });
+    app.add_flag("--fix-defaults", options.fixDefaults,
+                 "Turn the inputs that have defaults into constants");
+    app.add_flag_callback(
+        "--no-prepack", [&] { options.prepack = false; },
+        "Pack weights in each run, and not at compile time");
+    app.add_flag_callback(
+        "--no-reuse-buffers", [&] { options.reuseBuffers = false; },
+        "Give each buffer its own memory, for debugging");
+    addChoice(app, "--emit", options.emit,
+              {{"module", Emit::Module},
+               {"import", Emit::Import},
+               {"graph", Emit::Graph},
+               {"llvm", Emit::LLVM}},
+              "What to write; text goes to standard output without -o");
+    app.add_flag("--report", wantsReport, "Say what was done, and how long it took");
+  }
+
+  void run() const {
+    bool usesStandardOutput = outputPath.empty() || outputPath == "-";
+    if (usesStandardOutput && options.emit == Emit::Module)
+      throw CLI::ValidationError("a module needs a file: add -o FILE");
+    CompileResult result = usesStandardOutput ? compile(source, std::cout, options)
+                                              : compile(source, outputPath, options);
+    for (const std::string &warning : result.warnings)
+      std::cerr << "dropforge-compile: warning: " << warning << '\n';
+    if (!result.succeeded())
+      throw std::runtime_error(result.error);
+    if (wantsReport)
+      (usesStandardOutput ? std::cerr : std::cout) << result.report;
+  }
+
+private:
+  Source source;
+  std::string outputPath;
+  CompileOptions options;
+  bool wantsReport = false;
+};
+
+} // namespace
+} // namespace dropforge
+
+int main(int argc, char **argv) {
+  return dropforge::runCommand<dropforge::Compile>("dropforge-compile", argc, argv);
+}

@@ -1,0 +1,135 @@
+// dropforge-run: runs a module, through the runtime's C API alone.
+
+#include "lib/Support/NumpyFiles.h"
+#include "tools/CommandLine.h"
+#include "tools/RunDisplay.h"
+
+#include <chrono>
+
+namespace dropforge {
+namespace {
+
+DfElementType findElementType(const std::string &name) {
+  for (int type = DF_FLOAT32; type <= DF_BFLOAT16; ++type)
+    if (const char *known = df_element_name(DfElementType(type)); known && name == known)
+      return DfElementType(type);
+  throw std::runtime_error("the element type " + name + " is not supported");
+}
+
+ArrayValue copyArray(const DfTensor &tensor) {
+  ArrayValue array = {df_element_name(tensor.type), {tensor.shape, tensor.shape + tensor.rank}, {}};
+  size_t bytes = df_element_size(tensor.type);
+  for (int64_t size : array.shape)
+    bytes *= size;
+  array.bytes.assign(static_cast<const char *>(tensor.data), bytes);
+  return array;
+}
+
+class Run {
+public:
+  explicit Run(CLI::App &app) {
+    app.description("Run a module that dropforge-compile made.");
+    app.footer("Example:\n  dropforge-run model.so --inputs in.npz -o out.npz");
+    app.add_option("module", modulePath, "The module")->required()->type_name("FILE");
+    app.add_option("--inputs", archivePath, "The inputs, keyed by their ONNX names")
+        ->type_name("FILE.npz");
+    addAssignments(app, "--input", "NAME=FILE.npy",
+                   "One input; it replaces the same one in --inputs",
+                   [&](auto &name, auto &path) { inputPaths[name] = path; });
+    app.add_option("-o,--output", outputPath, "Write the outputs here, and print no summary")
+        ->type_name("FILE.npz");
+    app.add_option("--threads", threads, "The default is the cores that the process may use")
+        ->check(CLI::Range(1, 4096));
+    app.add_flag("--info", wantsInfo, "Print the signature, mode and resources");
+    app.add_flag("--benchmark", wantsBenchmark, "Time repeated runs");
+    app.add_flag("--profile", wantsProfile, "Time each kernel");
+  }
+
+  void run() {
+    DfError error;
+    DfModule *loaded = nullptr;
+    if (df_module_load(modulePath.c_str(), &loaded, &error) != DF_OK)
+      throw std::runtime_error(error.message);
+    std::unique_ptr<DfModule, void (*)(DfModule *)> module(loaded, df_module_release);
+    bool isTiming = wantsBenchmark || wantsProfile;
+    if (wantsInfo)
+      printInfo(module.get());
+    if (wantsInfo && !isTiming && archivePath.empty() && inputPaths.empty() && outputPath.empty())
+      return;
+
+    DfSession *created = nullptr;
+    check(df_session_create(module.get(), threads, &created, &error), error);
+    session.reset(created);
+    readInputs();
+    NamedArrays outputs = computeOutputs();
+    if (wantsBenchmark)
+      printTimes(timeRuns(), df_session_threads(session.get()));
+    if (wantsProfile) {
+      df_session_set_profiling(session.get(), 1);
+      printProfile(session.get(), timeRuns().size());
+    }
+    if (!outputPath.empty())
+      writeNpz(outputPath, outputs);
+    else if (!isTiming)
+      for (const auto &[name, array] : outputs)
+        printSummary(name, array);
+  }
+
+private:
+  void readInputs() {
+    if (!archivePath.empty())
+      arrays = readNpz(archivePath);
+    std::erase_if(arrays, [&](const auto &array) { return inputPaths.contains(array.first); });
+    for (const auto &[name, path] : inputPaths)
+      arrays.emplace_back(name, readNpy(path));
+    for (const auto &[name, array] : arrays)
+      inputs.push_back({name.c_str(), findElementType(array.elementType), array.shape.size(),
+                        array.shape.data(), array.bytes.data()});
+  }
+
+  NamedArrays computeOutputs() {
+    runOnce();
+    NamedArrays outputs;
+    while (const DfTensor *output = df_session_output(session.get(), outputs.size()))
+      outputs.emplace_back(output->name, copyArray(*output));
+    return outputs;
+  }
+
+  /// Runs for about a second, and at least five times.
+  std::vector<double> timeRuns() {
+    std::vector<double> seconds;
+    for (double total = 0; total < 1 || seconds.size() < 5; total += seconds.back()) {
+      auto start = std::chrono::steady_clock::now();
+      runOnce();
+      seconds.push_back(
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    return seconds;
+  }
+
+  void runOnce() {
+    DfError error;
+    check(df_session_run(session.get(), inputs.data(), inputs.size(), &error), error);
+  }
+
+  void check(DfStatus status, const DfError &error) const {
+    if (status != DF_OK)
+      throw std::runtime_error(modulePath + ": " + error.message);
+  }
+
+  std::string modulePath, archivePath, outputPath;
+  std::map<std::string, std::string> inputPaths;
+  int threads = 0;
+  bool wantsInfo = false, wantsBenchmark = false, wantsProfile = false;
+
+  std::unique_ptr<DfSession, void (*)(DfSession *)> session = {nullptr, df_session_release};
+  NamedArrays arrays;
+  std::vector<DfTensor> inputs;
+};
+
+} // namespace
+} // namespace dropforge
+
+int main(int argc, char **argv) {
+  return dropforge::runCommand<dropforge::Run>("dropforge-run", argc, argv);
+}
