@@ -31,6 +31,20 @@ const std::map<std::string, std::vector<std::string>> importedFunctions = {
       "pow", "powf", "tanh"}},
 };
 
+/// The note comes first, so that the checksum covers all that follows it. The weights come last,
+/// where they can exceed 2 GiB: code reaches them only through a pointer.
+const std::string layoutScript = formatv(R"(SECTIONS {{
+  . = SIZEOF_HEADERS;
+  .note.dropforge : {{ *(.note.dropforge) }
+  .rodata : {{ *(.rodata .rodata.*) }
+  .text ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *(.text .text.*) }
+  .data.rel.ro ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *(.data.rel.ro .data.rel.ro.*) }
+  .dynamic : {{ *(.dynamic) }
+  .got : {{ *(.got) }
+  .got.plt : {{ *(.got.plt) }
+  {0} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({0}) }
+})", weightsSection);
+
 /// The linker is installed beside the program or library that holds this code.
 llvm::Expected<std::string> findLinker() {
   SmallVector<std::string> homes = {fs::getMainExecutable(nullptr, nullptr)};
@@ -78,11 +92,7 @@ llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
   auto next = [&](const Twine &name) -> StringRef {
     return paths.emplace_back((folder + "/" + name).str());
   };
-  // Code reaches the weights only through a pointer, so last in the file they can exceed 2 GiB.
-  if (Error error = writeFile(next("layout.lds"), [](raw_ostream &os) {
-        os << "SECTIONS { . = ALIGN(CONSTANT(MAXPAGESIZE)); " << weightsSection << " : { *("
-           << weightsSection << ") } } INSERT AFTER .dynamic;";
-      }))
+  if (Error error = writeFile(next("layout.lds"), [](raw_ostream &os) { os << layoutScript; }))
     return error;
   if (Error error = writeFile(next("weights.o"), [&](raw_ostream &os) {
         writeWeightsObject(weights, architecture, os);

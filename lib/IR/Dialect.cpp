@@ -78,8 +78,7 @@ LogicalResult DimsAttr::verifyEncoding(ArrayRef<int64_t> shape, Type,
 
 LogicalResult WindowAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                  ArrayRef<int64_t> size, ArrayRef<int64_t> stride,
-                                 ArrayRef<int64_t> dilation, ArrayRef<Dim> low,
-                                 ArrayRef<Dim> high) {
+                                 ArrayRef<int64_t> dilation, Shape low, Shape high) {
   if (!llvm::all_equal({size.size(), stride.size(), dilation.size(), low.size(), high.size()}))
     return emitError() << "a window needs one size, stride, dilation and padding for each axis";
   for (int64_t value : llvm::concat<const int64_t>(size, stride, dilation))

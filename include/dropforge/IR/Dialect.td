@@ -72,10 +72,9 @@ class DF_Attr<string name, string mnemonic_, list<Trait> traits = []>
   let mnemonic = mnemonic_;
 }
 
-class DF_ShapeParameter<string summary> : AttrOrTypeParameter<"::llvm::ArrayRef<Dim>", summary> {
-  let cppStorageType = "Shape";
-  let convertFromStorage = "$_self";
-  let allocator = "";
+// Owned by the attribute, since a Dim needs its destructor.
+class DF_ShapeParameter<string summary> : AttrOrTypeParameter<"Shape", summary> {
+  let cppAccessorType = "::llvm::ArrayRef<Dim>";
 }
 
 def DF_DimsAttr : DF_Attr<"Dims", "dims", [DeclareAttrInterfaceMethods<VerifiableTensorEncoding>]> {
@@ -86,6 +85,9 @@ def DF_DimsAttr : DF_Attr<"Dims", "dims", [DeclareAttrInterfaceMethods<Verifiabl
   }];
   let parameters = (ins DF_ShapeParameter<"the values">:$dims);
   let assemblyFormat = "`<` custom<Dims>($dims) `>`";
+  let skipDefaultBuilders = 1;
+  let builders = [
+    AttrBuilder<(ins "::llvm::ArrayRef<Dim>":$dims), "return $_get($_ctxt, Shape(dims));">];
 }
 
 def DF_WindowAttr : DF_Attr<"Window", "window"> {

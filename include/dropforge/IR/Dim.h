@@ -89,10 +89,11 @@ bool isKnownNonNegative(const Dim &dim);
 bool isKnownLessOrEqual(const Dim &lhs, const Dim &rhs);
 bool isKnownLess(const Dim &lhs, const Dim &rhs);
 
-llvm::hash_code hash_value(const Dim &dim); // NOLINT(readability-identifier-naming): LLVM's hook
-raw_ostream &operator<<(raw_ostream &os, const Dim &dim);
-
 using Shape = SmallVector<Dim, 4>;
+
+llvm::hash_code hash_value(const Dim &dim);
+inline llvm::hash_code hash_value(const Shape &shape) { return llvm::hash_combine_range(shape); }
+raw_ostream &operator<<(raw_ostream &os, const Dim &dim);
 
 Dim product(ArrayRef<Dim> dims);
 /// Prints as `[batch, 3, 224, 224]`.
