@@ -121,6 +121,9 @@ private:
     const FusionGroup &group = groups[position.group];
     if (group.size() >= largestGroup || getPattern(op) == FusionPattern::Opaque)
       return false;
+    // Nested concatenations would multiply the kernel's branches.
+    if (isa<ConcatOp>(op) && llvm::any_of(group, llvm::IsaPred<ConcatOp>))
+      return false;
     if (!isLeader(op))
       return !position.indexedBy || !epilogues.contains(op) || isView(op);
     // A row kernel keeps its intermediate values in its result's row.

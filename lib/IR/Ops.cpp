@@ -114,4 +114,18 @@ OpFoldResult PadOp::fold(FoldAdaptor) { return foldIfSameType(*this); }
 
 OpFoldResult ConcatOp::fold(FoldAdaptor) { return foldIfSameType(*this); }
 
+/// A kernel has code for each input, so a very wide concatenation becomes a tree.
+LogicalResult ConcatOp::canonicalize(ConcatOp op, PatternRewriter &rewriter) {
+  constexpr size_t mostInputs = 12;
+  if (op.getInputs().size() <= mostInputs)
+    return failure();
+  GraphBuilder graph(rewriter, op.getLoc());
+  auto axis = int64_t(op.getAxis());
+  SmallVector<Value> parts;
+  for (size_t first = 0; first < op.getInputs().size(); first += mostInputs)
+    parts.push_back(graph.concat(op.getInputs().drop_front(first).take_front(mostInputs), axis));
+  rewriter.replaceOp(op, graph.concat(parts, axis));
+  return success();
+}
+
 } // namespace dropforge

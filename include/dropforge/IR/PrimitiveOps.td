@@ -220,6 +220,7 @@ def DF_ConcatOp : DF_TensorOp<"concat", "Injective", [SameOperandsAndResultEleme
   let assemblyFormat = "$inputs `axis` $axis attr-dict `:` functional-type($inputs, $result)";
   let hasVerifier = 1;
   let hasFolder = 1;
+  let hasCanonicalizeMethod = 1;
 }
 
 def DF_GatherOp : DF_TensorOp<"gather", "Injective", [AllElementTypesMatch<["input", "result"]>]> {

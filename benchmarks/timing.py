@@ -1,0 +1,52 @@
+"""Timing engines against each other on a machine that may be noisy."""
+
+import multiprocessing
+import re
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+Result = TypeVar("Result")
+Engine = Callable[[], Callable[[], object]]
+"""Loads a model, and returns a function that runs it once. It must be picklable."""
+
+
+def in_fresh_process(function: Callable[..., Result], *arguments: object) -> Result:
+    """Keeps one engine's threads and heap away from the next."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def time_engine(engine: Engine, seconds: float) -> float:
+    """The median time of a run, after a warm-up of a third as long as the measurement."""
+    run = engine()
+
+    def repeat(duration: float) -> list[float]:
+        times: list[float] = []
+        while sum(times) < duration or len(times) < 3:
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        return times
+
+    repeat(seconds / 3)
+    return statistics.median(repeat(seconds))
+
+
+def compare(engines: Mapping[str, Engine], rounds: int, seconds: float) -> dict[str, float]:
+    """Each engine's median over rounds in which they take turns, in alternating order."""
+    times: dict[str, list[float]] = {name: [] for name in engines}
+    for round_number in range(rounds):
+        for name in sorted(engines, reverse=round_number % 2 == 1):
+            times[name].append(in_fresh_process(time_engine, engines[name], seconds))
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def describe_cpu() -> str:
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    if "model name" not in fields:
+        return "an unnamed CPU"
+    return f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')})"
