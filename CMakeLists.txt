@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(Dropforge VERSION 0.1.0 LANGUAGES C CXX)
 
+option(DROPFORGE_TRAINING "Build what only training needs. Live dropout works without it." ON)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -21,3 +23,5 @@ add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(tools)
 add_subdirectory(python)
+add_subdirectory(test)
+add_subdirectory(docs)

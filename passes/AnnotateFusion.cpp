@@ -8,9 +8,13 @@ namespace dropforge {
 namespace {
 
 struct AnnotateFusion : impl::AnnotateFusionBase<AnnotateFusion> {
+  using Base::Base;
+
   void runOnOperation() override {
     getOperation().walk([&](FusibleOpInterface op) {
-      op->setAttr(fusionAttrName, FusionPatternAttr::get(&getContext(), op.getFusionPattern()));
+      FusionPattern pattern =
+          fuseDropout && isa<DropoutOp>(*op) ? FusionPattern::Elementwise : op.getFusionPattern();
+      op->setAttr(fusionAttrName, FusionPatternAttr::get(&getContext(), pattern));
     });
   }
 };

@@ -75,7 +75,9 @@ private:
       OpBuilder builder(op);
       GraphBuilder graph(builder, op->getLoc());
       HostTensor distinct = entry.tensor.compact();
-      ArrayRef<int64_t> shape = distinct.getShape().drop_while([](int64_t n) { return n == 1; });
+      ArrayRef<int64_t> shape = distinct.getShape();
+      if (shape != entry.tensor.getShape())
+        shape = shape.drop_while([](int64_t size) { return size == 1; });
       entry.materialized =
           graph.broadcast(graph.constant(distinct.reshape(shape)), getShape(value));
     }

@@ -8,16 +8,6 @@ namespace dropforge {
 
 namespace {
 
-void eliminate(DropoutOp dropout) {
-  IRRewriter rewriter(dropout);
-  if (!dropout.getMask().use_empty()) {
-    Value allKept = GraphBuilder(rewriter, dropout.getLoc()).splat(1, dropout.getMask());
-    dropout.getMask().replaceAllUsesWith(allKept);
-  }
-  dropout.getOutput().replaceAllUsesWith(dropout.getInput());
-  dropout.erase();
-}
-
 LogicalResult eraseUnusedKeys(func::FuncOp main) {
   BitVector unused;
   for (BlockArgument argument : main.getArguments())
@@ -30,13 +20,16 @@ struct EliminateDropout : impl::EliminateDropoutBase<EliminateDropout> {
     FailureOr<Mode> mode = getMode(getOperation());
     if (failed(mode))
       return signalPassFailure();
+    IRRewriter rewriter(&getContext());
     getOperation().walk([&](DropoutOp dropout) {
-      if (mode == Mode::Inference && dropout.getMode() != DropoutMode::Always)
-        eliminate(dropout);
+      if (!dropout.isActive(*mode))
+        dropout.eliminate(rewriter);
     });
-    for (auto function : getOperation().getOps<func::FuncOp>())
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      llvm::for_each(function.getBody(), eraseDeadOps);
       if (!function.isExternal() && failed(eraseUnusedKeys(function)))
         return signalPassFailure();
+    }
   }
 };
 

@@ -106,7 +106,8 @@ private:
       return isa<MatMulOp>(owner) && use.getOperandNumber() == 0 &&
              use.get().getDefiningOp<TransposeOp>();
     case FusionPattern::Elementwise:
-      return isView(owner) || getShape(use.get()) == getShape(owner->getResult(0));
+      // A dropout reads its ratio once, before any element.
+      return !isa<DropoutOp>(owner) || use.getOperandNumber() == 0;
     case FusionPattern::Injective:
     case FusionPattern::Reduction:
       return true;

@@ -9,11 +9,50 @@ namespace dropforge {
 #define GEN_PASS_REGISTRATION
 #include "dropforge/Passes/Passes.h.inc"
 
-static void addSimplification(OpPassManager &function) {
+namespace {
+
+/// A named pipeline must not pass for another: that could remove dropout from training.
+struct RequireMode : PassWrapper<RequireMode, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(RequireMode)
+  explicit RequireMode(Mode expected) : expected(expected) {}
+
+  void runOnOperation() override {
+    FailureOr<Mode> mode = getMode(getOperation());
+    if (mode == expected)
+      return markAllAnalysesPreserved();
+    if (succeeded(mode))
+      emitError(getOperation().getLoc()) << "the module's mode is " << stringifyMode(*mode)
+                                         << "; use --df-" << stringifyMode(*mode) << "-pipeline";
+    signalPassFailure();
+  }
+
+  Mode expected;
+};
+
+struct PipelineFlags : PassPipelineOptions<PipelineFlags> {
+  Option<bool> prepack{*this, "prepack", llvm::cl::desc("Pack constant weights"),
+                       llvm::cl::init(true)};
+  Option<bool> fuseDropout{*this, "fuse-dropout", llvm::cl::desc("Let dropout share a kernel")};
+};
+
+void registerPipeline(Mode mode) {
+  std::string name = stringifyMode(mode).str();
+  PassPipelineRegistration<PipelineFlags>(
+      "df-" + name + "-pipeline", "Run the graph passes on a module for " + name,
+      [mode](OpPassManager &manager, const PipelineFlags &flags) {
+        manager.addPass(std::make_unique<RequireMode>(mode));
+        buildGraphPipeline(
+            manager, {.target = {}, .prepack = flags.prepack, .fuseDropout = flags.fuseDropout});
+      });
+}
+
+void addSimplification(OpPassManager &function) {
   function.addPass(createFoldConstants());
   function.addPass(createCanonicalizerPass());
   function.addPass(createCSEPass());
 }
+
+} // namespace
 
 void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &options) {
   manager.addNestedPass<func::FuncOp>(createUnfuse());
@@ -30,7 +69,7 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   addSimplification(function);
   if (options.prepack)
     function.addPass(createPrepack());
-  function.addPass(createAnnotateFusion());
+  function.addPass(createAnnotateFusion({options.fuseDropout}));
   function.addPass(createFuse());
   function.addPass(createPlanMemory({options.reuseBuffers}));
   function.addPass(createVerifyPlan());
@@ -38,8 +77,8 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
 
 void registerGraphPassesAndPipelines() {
   registerGraphPasses();
-  PassPipelineRegistration<>("df-inference-pipeline", "Run the graph passes for inference",
-                             [](OpPassManager &manager) { buildGraphPipeline(manager, {}); });
+  registerPipeline(Mode::Inference);
+  registerPipeline(Mode::Training);
 }
 
 } // namespace dropforge

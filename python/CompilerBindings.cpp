@@ -43,7 +43,11 @@ nb::tuple compileToFile(const nb::bytes &path, const std::optional<nb::bytes> &c
 NB_MODULE(_compiler, extension) {
   nb::enum_<ModeOption>(extension, "Mode")
       .value("auto", ModeOption::Auto)
-      .value("inference", ModeOption::Inference);
+      .value("inference", ModeOption::Inference)
+      .value("training", ModeOption::Training);
+  nb::enum_<BatchNormOption>(extension, "BatchNorm")
+      .value("batch", BatchNormOption::Batch)
+      .value("running", BatchNormOption::Running);
   nb::enum_<Emit>(extension, "Emit")
       .value("module", Emit::Module)
       .value("import", Emit::Import)
@@ -57,7 +61,12 @@ NB_MODULE(_compiler, extension) {
   nb::class_<CompileOptions>(extension, "Options")
       .def(nb::init<>())
       .def_rw("mode", &CompileOptions::mode)
+      .def_rw("dropout_always", &CompileOptions::dropoutAlways)
+      .def_rw("batch_norm", &CompileOptions::batchNorm)
+      .def_rw("fuse_dropout", &CompileOptions::fuseDropout)
+      .def_rw("loss", &CompileOptions::loss)
       .def_rw("cpu", &CompileOptions::cpu)
+      .def_rw("tiles_for", &CompileOptions::tilesFor)
       .def_rw("dims", &CompileOptions::dims)
       .def_rw("shapes", &CompileOptions::shapes)
       .def_rw("fix_defaults", &CompileOptions::fixDefaults)

@@ -62,6 +62,9 @@ public:
     return specs;
   }
 
+  void setSeed(uint64_t seed, uint32_t stream) { df_session_set_seed(session.get(), seed, stream); }
+  uint64_t getSeed() const { return df_session_seed(session.get()); }
+
   std::vector<Output> run(const std::vector<Input> &inputs) {
     std::vector<DfTensor> tensors;
     tensors.reserve(inputs.size());
@@ -120,5 +123,7 @@ NB_MODULE(_runtime, extension) {
   nb::class_<Session>(extension, "Session")
       .def(nb::init<const nb::bytes &, int>())
       .def("describe", &Session::describe)
+      .def("set_seed", &Session::setSeed)
+      .def("get_seed", &Session::getSeed)
       .def("run", &Session::run);
 }

@@ -101,6 +101,12 @@ void df_session_release(DfSession *session) { delete session; }
 
 int df_session_threads(const DfSession *session) { return session->getThreadCount(); }
 
+void df_session_set_seed(DfSession *session, uint64_t seed, uint32_t stream) {
+  session->setSeed(seed, stream);
+}
+
+uint64_t df_session_seed(const DfSession *session) { return session->getSeed(); }
+
 DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input_count,
                         DfError *error) {
   return guard(error, session && (inputs || input_count == 0),

@@ -2,7 +2,11 @@
 
 #include "runtime/Failure.h"
 
+#include <bit>
 #include <chrono>
+#include <cstring>
+
+#include <unistd.h>
 
 namespace dropforge::runtime {
 
@@ -23,6 +27,19 @@ Session::Session(std::shared_ptr<const Module> loaded, int threadCount)
   last.dims = next.dims;
   for (const DfLaunchInfo *info : std::span(entry.launches, entry.launch_count))
     profile.push_back({info->kernel, info->nodes, 0});
+  drawSeed();
+}
+
+void Session::drawSeed() {
+  if (getentropy(&key.seed, sizeof key.seed) != 0)
+    fail(DF_OUT_OF_RESOURCES, "the system gives no random seed: ", std::strerror(errno));
+  key.step = 0;
+  seedOwner = getpid();
+}
+
+void Session::setSeed(uint64_t seed, uint32_t stream) {
+  key = {.seed = seed, .step = 0, .stream = stream};
+  seedOwner.reset();
 }
 
 void Session::Outputs::clear() {
@@ -38,13 +55,16 @@ void Session::run(std::span<const DfTensor> inputs) {
     plan();
     allocateOutputs();
     fault.reset();
+    if (module->getInfo().resource_count > 0 && seedOwner && *seedOwner != getpid())
+      drawSeed();
     DfCall call = {.services = &services,
                    .context = this,
                    .symbols = arguments.getSymbols(),
                    .inputs = arguments.getData(),
                    .outputs = next.data.data(),
                    .arena = arena.getData(),
-                   .weights = module->getDescriptor().weights};
+                   .weights = module->getDescriptor().weights,
+                   .key = &key};
     entry.run(&call);
     if (fault)
       reportFault(*fault);
@@ -53,6 +73,7 @@ void Session::run(std::span<const DfTensor> inputs) {
     next.clear();
     throw;
   }
+  ++key.step;
   std::swap(last, next);
   next.clear();
 }
@@ -109,6 +130,8 @@ void Session::launch(const DfCall *call, int64_t index, DfTask task, void *const
 
 void Session::reportFault(const Fault &first) const {
   std::string message = entry.launches[first.launch]->checks[first.check - 1];
+  if (size_t place = message.rfind("{f}"); message.ends_with("{f}"))
+    fail(DF_RUN_FAILED, message.substr(0, place), std::bit_cast<double>(first.value));
   if (size_t place = message.rfind("{}"); place != std::string::npos)
     message.replace(place, 2, std::to_string(first.value));
   fail(DF_RUN_FAILED, message, arguments.describeSymbols());

@@ -20,6 +20,9 @@ public:
 
   int getThreadCount() const { return threads.getSize(); }
 
+  void setSeed(uint64_t seed, uint32_t stream);
+  uint64_t getSeed() const { return key.seed; }
+
   void run(std::span<const DfTensor> inputs);
   /// Empty unless the last run succeeded.
   std::span<const DfTensor> getOutputs() const { return last.tensors; }
@@ -42,6 +45,7 @@ private:
     int64_t launch, task;
   };
 
+  void drawSeed();
   void plan();
   void allocateOutputs();
   static void launch(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
@@ -56,6 +60,10 @@ private:
   OutputPool outputPool;
   /// The last run's outputs outlive the next run, which may read them.
   Outputs last, next;
+
+  DfKey key = {};
+  /// The process that drew the seed, unless the caller chose it. A forked child draws its own.
+  std::optional<int> seedOwner;
 
   std::mutex faultMutex;
   std::optional<Fault> fault;

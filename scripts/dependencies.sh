@@ -10,7 +10,7 @@ build_packages=(
   libprotobuf-dev protobuf-compiler libcli11-dev libzip-dev libxxhash-dev
   zlib1g-dev libzstd-dev pkg-config
 )
-lint_packages=(clang-format-22 clang-tidy-22)
+lint_packages=(clang-format-22 clang-tidy-22 git)
 
 fail() {
   printf '%s\n' "$@" >&2
@@ -66,4 +66,10 @@ require_python_packages() {
   echo "Installing the Python packages of $1"
   "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$root/$1"
   cp "$root/$1" "$venv/$1"
+}
+
+# Configures a build folder. Further arguments go to CMake.
+configure() {
+  CC=${CC:-clang-22} CXX=${CXX:-clang++-22} cmake -S "$root" -G Ninja --log-level=WARNING \
+    -DPython_EXECUTABLE="$venv/bin/python" -B "$@"
 }

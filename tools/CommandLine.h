@@ -7,6 +7,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include <charconv>
 #include <csignal>
 #include <iostream>
 
@@ -19,6 +20,18 @@ inline std::pair<std::string, std::string> splitAssignment(const std::string &op
   if (equals == std::string::npos || equals == 0)
     throw CLI::ValidationError(option, "expected NAME=VALUE, but found '" + text + "'");
   return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+/// Accepts decimal digits alone, where the library would also take signs and other bases.
+template <typename Integer>
+Integer parseNumber(const std::string &option, const std::string &text) {
+  Integer number = 0;
+  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size() || text.starts_with('-'))
+    throw CLI::ValidationError(option, "expected a number from 0 to " +
+                                           std::to_string(std::numeric_limits<Integer>::max()) +
+                                           ", but found '" + text + "'");
+  return number;
 }
 
 /// Adds a repeatable option, and calls `assign` with the name and the value of each use.

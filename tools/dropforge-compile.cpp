@@ -4,18 +4,8 @@
 #include "lib/Support/NumpyFiles.h"
 #include "tools/CommandLine.h"
 
-#include <charconv>
-
 namespace dropforge {
 namespace {
-
-int64_t parseSize(const std::string &option, const std::string &text) {
-  int64_t size = -1;
-  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  if (error != std::errc() || end != text.data() + text.size() || size < 0)
-    throw CLI::ValidationError(option, "expected a size, but found '" + text + "'");
-  return size;
-}
 
 /// Adds an option whose values are the names in `choices`.
 template <typename Value>
@@ -43,19 +33,34 @@ public:
         ->type_name("FILE");
     app.add_option("-o,--output", outputPath, "The file to write")->type_name("FILE");
     addChoice(app, "--mode", options.mode,
-              {{"auto", ModeOption::Auto}, {"inference", ModeOption::Inference}},
-              "auto follows the file; inference turns off whatever it leaves in training mode");
+              {{"auto", ModeOption::Auto},
+               {"inference", ModeOption::Inference},
+               {"training", ModeOption::Training}},
+              "auto follows the file; the others turn dropout off or on, whatever it says");
+    addChoice(app, "--dropout", options.dropoutAlways, {{"always", true}},
+              "Keep every dropout active, for Monte-Carlo dropout");
+    addChoice(app, "--batch-norm", options.batchNorm,
+              {{"batch", BatchNormOption::Batch}, {"running", BatchNormOption::Running}},
+              "Which statistics every BatchNorm uses");
+    app.add_flag("--fuse-dropout", options.fuseDropout,
+                 "Let active dropout share its neighbours' kernel");
+    // Not in the help, since all it can do so far is explain its absence.
+    app.add_option("--loss", options.loss)->group("");
     app.add_option("--target", "The kind of device")->check(CLI::IsMember({"cpu"}));
     app.add_option("--cpu", options.cpu, "LLVM's name for the CPU; the default is this machine's")
         ->type_name("NAME");
-    addAssignments(app, "--dim", "NAME=N", "Fix a symbolic dimension",
-                   [&](auto &name, auto &size) { options.dims[name] = parseSize("--dim", size); });
+    app.add_option("--tiles-for", options.tilesFor,
+                   "Use another CPU's vector width and tiles, for testing")
+        ->type_name("NAME");
+    addAssignments(app, "--dim", "NAME=N", "Fix a symbolic dimension", [&](auto &name, auto &size) {
+      options.dims[name] = parseNumber<int64_t>("--dim", size);
+    });
     addAssignments(app, "--shape", "INPUT=1x3x224x224", "Fix an input's shape",
                    [&](auto &name, auto &text) {
                      std::vector<int64_t> &shape = options.shapes[name] = {};
                      std::istringstream sizes(text.empty() ? text : text + "x");
                      for (std::string size; std::getline(sizes, size, 'x');)
-                       shape.push_back(parseSize("--shape", size));
+                       shape.push_back(parseNumber<int64_t>("--shape", size));
                    });
     addAssignments(app, "--constant", "INPUT=FILE.npy", "Turn an input into a constant",
                    [&](auto &name, auto &path) { options.constants[name] = readNpy(path); });

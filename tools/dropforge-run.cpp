@@ -5,6 +5,7 @@
 #include "tools/RunDisplay.h"
 
 #include <chrono>
+#include <optional>
 
 namespace dropforge {
 namespace {
@@ -16,13 +17,11 @@ DfElementType findElementType(const std::string &name) {
   throw std::runtime_error("the element type " + name + " is not supported");
 }
 
-ArrayValue copyArray(const DfTensor &tensor) {
-  ArrayValue array = {df_element_name(tensor.type), {tensor.shape, tensor.shape + tensor.rank}, {}};
+std::string_view getBytes(const DfTensor &tensor) {
   size_t bytes = df_element_size(tensor.type);
-  for (int64_t size : array.shape)
-    bytes *= size;
-  array.bytes.assign(static_cast<const char *>(tensor.data), bytes);
-  return array;
+  for (size_t axis = 0; axis < tensor.rank; ++axis)
+    bytes *= tensor.shape[axis];
+  return {static_cast<const char *>(tensor.data), bytes};
 }
 
 class Run {
@@ -39,7 +38,16 @@ public:
     app.add_option("-o,--output", outputPath, "Write the outputs here, and print no summary")
         ->type_name("FILE.npz");
     app.add_option("--threads", threads, "The default is the cores that the process may use")
-        ->check(CLI::Range(1, 4096));
+        ->type_name("N")
+        ->check(CLI::Range(1, 4096).description(""));
+    app.add_option_function<std::string>(
+           "--seed", [&](auto &text) { seed = parseNumber<uint64_t>("--seed", text); },
+           "The default comes from the operating system")
+        ->type_name("N");
+    app.add_option("--samples", samples,
+                   "Run N times, and stack each output along a new first axis")
+        ->type_name("N")
+        ->check(CLI::Range(1, INT32_MAX).description(""));
     app.add_flag("--info", wantsInfo, "Print the signature, mode and resources");
     app.add_flag("--benchmark", wantsBenchmark, "Time repeated runs");
     app.add_flag("--profile", wantsProfile, "Time each kernel");
@@ -60,6 +68,12 @@ public:
     DfSession *created = nullptr;
     check(df_session_create(module.get(), threads, &created, &error), error);
     session.reset(created);
+    if (seed)
+      df_session_set_seed(session.get(), *seed, 0);
+    if (samples > 1 && df_module_info(module.get())->resource_count == 0)
+      std::cerr << "dropforge-run: warning: " << modulePath
+                << " draws no random numbers, so all samples are equal; compile it with "
+                   "--dropout=always\n";
     readInputs();
     NamedArrays outputs = computeOutputs();
     if (wantsBenchmark)
@@ -90,8 +104,19 @@ private:
   NamedArrays computeOutputs() {
     runOnce();
     NamedArrays outputs;
-    while (const DfTensor *output = df_session_output(session.get(), outputs.size()))
-      outputs.emplace_back(output->name, copyArray(*output));
+    while (const DfTensor *output = df_session_output(session.get(), outputs.size())) {
+      ArrayValue array = {df_element_name(output->type),
+                          {output->shape, output->shape + output->rank},
+                          std::string(getBytes(*output))};
+      if (samples > 0)
+        array.shape.insert(array.shape.begin(), samples);
+      outputs.emplace_back(output->name, std::move(array));
+    }
+    for (int sample = 1; sample < samples; ++sample) {
+      runOnce();
+      for (size_t index = 0; index < outputs.size(); ++index)
+        outputs[index].second.bytes += getBytes(*df_session_output(session.get(), index));
+    }
     return outputs;
   }
 
@@ -119,7 +144,8 @@ private:
 
   std::string modulePath, archivePath, outputPath;
   std::map<std::string, std::string> inputPaths;
-  int threads = 0;
+  int threads = 0, samples = 0;
+  std::optional<uint64_t> seed;
   bool wantsInfo = false, wantsBenchmark = false, wantsProfile = false;
 
   std::unique_ptr<DfSession, void (*)(DfSession *)> session = {nullptr, df_session_release};

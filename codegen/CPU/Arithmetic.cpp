@@ -86,6 +86,10 @@ Value Arithmetic::unary(UnaryKind kind, Value x) {
     return log(x);
   case UnaryKind::Tanh:
     return create<math::TanhOp>(x);
+  case UnaryKind::Sin:
+    return create<math::SinOp>(x);
+  case UnaryKind::Cos:
+    return create<math::CosOp>(x);
   case UnaryKind::Erf:
     return create<math::ErfOp>(x);
   case UnaryKind::Sigmoid: {

@@ -1,5 +1,6 @@
 #include "codegen/CPU/ElementEmitter.h"
 
+#include "codegen/CPU/Random.h"
 #include "codegen/Common/IndexMaps.h"
 #include "dropforge/IR/HostTensor.h"
 
@@ -9,7 +10,8 @@ bool ElementEmitter::supports(Operation *op) {
   if (isa<ConstantOp>(op))
     return getElementCount(op->getResult(0)) == 1;
   return isa<DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, BroadcastOp, ReshapeOp,
-             RebindOp, TransposeOp, SliceOp, PadOp, PackOp, ConcatOp, GatherOp>(op);
+             RebindOp, TransposeOp, SliceOp, PadOp, PackOp, ConcatOp, GatherOp, DropoutOp,
+             RandomOp>(op);
 }
 
 void ElementEmitter::storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
@@ -74,6 +76,14 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
       })
       .Case([&](CastOp cast) {
         return math.round(on(cast.getInput()).cast(emitOperands()[0], getElementType(tensor)));
+      })
+      .Case([&](RandomOp random) { return emitUniform(builder, random, index, lanes); })
+      .Case([&](DropoutOp dropout) {
+        if (tensor == dropout.getMask())
+          return emitDropoutMask(builder, dropout, index, lanes);
+        Value scaled = math.round(
+            math.mul(emit(dropout.getInput(), index), emitDropoutScale(builder, dropout, lanes)));
+        return math.select(emit(dropout.getMask(), index), scaled, math.splat(0, lanes.count));
       })
       .Case([&](ConcatOp concat) {
         Shape starts = {0};

@@ -42,7 +42,8 @@ FunctionType getTaskType(func::FuncOp kernel, size_t symbolCount) {
   SmallVector<Type> types = {builder.getIndexType(), getBufferType(builder.getI64Type())};
   types.append(symbolCount, builder.getIndexType());
   for (Type type : llvm::concat<const Type>(kernel.getArgumentTypes(), kernel.getResultTypes()))
-    types.push_back(getBufferType(getStorageType(getElementTypeOrSelf(type))));
+    types.push_back(getBufferType(isa<KeyType>(type) ? builder.getI32Type()
+                                                     : getStorageType(getElementTypeOrSelf(type))));
   return builder.getFunctionType(types, {});
 }
 

@@ -57,6 +57,22 @@ void KernelBuilder::reportFault(Operation *op, Value value) {
   memref::StoreOp::create(*this, value, fault, emit(offsetof(DfFault, value) / 8));
 }
 
+Values KernelBuilder::getPrelude(Operation *op, function_ref<Values()> prelude) {
+  if (!preludes.contains(op)) {
+    InsertionGuard guard(*this);
+    // Stack buffers must stay in the entry block, before any branch.
+    setInsertionPoint(&function.front(),
+                      llvm::find_if_not(function.front(), llvm::IsaPred<memref::AllocaOp>));
+    Values values = prelude();
+    preludes[op] = values;
+  }
+  return preludes[op];
+}
+
+bool KernelBuilder::drawsRandomNumbers() const {
+  return llvm::any_of(func::FuncOp(source).getArgumentTypes(), llvm::IsaPred<KeyType>);
+}
+
 Shape KernelBuilder::distribute(ArrayRef<Dim> grid) {
   taskCount = product(grid);
   Shape sizes = llvm::map_to_vector<4>(grid, [&](const Dim &size) { return let(size); });
@@ -91,6 +107,10 @@ Dim KernelBuilder::let(const Dim &value) {
 }
 
 Lanes KernelBuilder::makeLanes(int64_t count) { return {count, bind(nullptr, count)}; }
+
+Value KernelBuilder::spread(Value single, int64_t lanes) {
+  return createOrFold<vector::BroadcastOp>(VectorType::get(lanes, getElementType(single)), single);
+}
 
 Value KernelBuilder::emitLane(const Dim &dim, const Lanes &lanes, int64_t lane) {
   return emitDim(*this, dim.substitute(lanes.lane, lane), [&](const Atom &variable) -> Value {

@@ -39,6 +39,11 @@ public:
   /// Records that the run-time check of `op` failed for an `i64` value.
   void reportFault(Operation *op, Value value);
 
+  /// Runs `prelude` at the start of the task, the first time that it is asked for `op`.
+  Values getPrelude(Operation *op, function_ref<Values()> prelude);
+  /// Whether the kernel draws random numbers, which is cheapest for many lanes at once.
+  bool drawsRandomNumbers() const;
+
   /// Declares a grid of tasks, and gives this task's position in it.
   Shape distribute(ArrayRef<Dim> grid);
   /// Splits `count` items into tasks of about `itemsPerTask`, and loops over this task's.
@@ -55,6 +60,8 @@ public:
   Value emit(const Dim &dim, const Lanes &lanes);
   /// Whether all lanes share the value.
   bool isUniform(const Dim &dim) const;
+  /// The first lane's value, if each lane's is `stride` more than the one before.
+  std::optional<Dim> matchStride(const Dim &dim, const Lanes &lanes, int64_t stride) const;
   Value isLess(const Dim &lhs, const Dim &rhs);
 
   /// Loops over [begin, end), which lies in [0, extent), and carries values from `initial` on.
@@ -67,6 +74,8 @@ public:
   void loopVectors(const Dim &size, int64_t width, function_ref<void(Dim, const Lanes &)> body);
   Values branch(Value condition, function_ref<Values()> onTrue, function_ref<Values()> onFalse);
   Lanes makeLanes(int64_t count);
+  /// Repeats a vector of one element.
+  Value spread(Value single, int64_t lanes);
 
   /// Reads a vector, by the cheapest means that `offset` allows.
   Value load(Value buffer, const Dim &offset, const Lanes &lanes);
@@ -79,14 +88,14 @@ public:
 
 private:
   Value emitLane(const Dim &dim, const Lanes &lanes, int64_t lane);
-  /// The first lane's value, if each lane's is `stride` more than the one before.
-  std::optional<Dim> matchStride(const Dim &dim, const Lanes &lanes, int64_t stride) const;
+
   std::string makeName() { return std::string(1, '\0') + std::to_string(variables.size()); }
 
   func::FuncOp source, function;
   DenseMap<Value, Value> buffers;
   SmallVector<std::pair<Value, Value>> results;
   llvm::StringMap<Value> variables;
+  DenseMap<Operation *, Values> preludes;
   Dim taskCount = 0;
   bool hasScattered = false;
 };

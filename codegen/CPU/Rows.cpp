@@ -28,12 +28,6 @@ Value accumulate(KernelBuilder &builder, Arithmetic math, BinaryKind kind, const
       })[0];
 }
 
-/// Repeats a vector of one.
-Value spread(KernelBuilder &builder, Value single, int64_t lanes) {
-  return builder.createOrFold<vector::BroadcastOp>(VectorType::get(lanes, getElementType(single)),
-                                                   single);
-}
-
 Value emitCount(KernelBuilder &builder, const Dim &count, Type type) {
   return Arithmetic(builder, builder.getI64Type()).cast(builder.emit(count, Lanes()), type);
 }
@@ -129,7 +123,7 @@ public:
       auto finish = [&](Value total, const Lanes &lanes) {
         if (op.getKind() == ReduceKind::Mean)
           total = math.div(
-              total, spread(builder, emitCount(builder, inputsPerResult, wideType), lanes.count));
+              total, builder.spread(emitCount(builder, inputsPerResult, wideType), lanes.count));
         ElementEmitter(builder, lanes).storeResults(op, index, math.cast(total, type));
       };
       if (isAlongRows)
@@ -185,12 +179,12 @@ void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op) {
     Arithmetic &math = row.math;
     Value highest = row.reduce(BinaryKind::Max, std::bind_front(&Row::readFirst, &row));
     Value total = row.reduce(BinaryKind::Add, [&](const Dim &position, const Lanes &lanes) {
-      Value shifted = math.sub(row.read(position, lanes), spread(builder, highest, lanes.count));
+      Value shifted = math.sub(row.read(position, lanes), builder.spread(highest, lanes.count));
       return row.keep(math.unary(UnaryKind::Exp, shifted), position, lanes);
     });
     Value scale = math.div(math.splat(1, 1), total);
     row.finish([&](const Dim &position, const Lanes &lanes) {
-      return math.mul(row.readKept(position, lanes), spread(builder, scale, lanes.count));
+      return math.mul(row.readKept(position, lanes), builder.spread(scale, lanes.count));
     });
   });
 }
@@ -202,7 +196,7 @@ void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op) {
     Value mean =
         math.div(row.reduce(BinaryKind::Add, std::bind_front(&Row::readFirst, &row)), count);
     auto centre = [&](const Dim &position, const Lanes &lanes) {
-      return math.sub(row.read(position, lanes), spread(builder, mean, lanes.count));
+      return math.sub(row.read(position, lanes), builder.spread(mean, lanes.count));
     };
     // A second pass, since the mean of the squares would cancel against a large mean.
     Value squares = row.reduce(BinaryKind::Add, [&](const Dim &position, const Lanes &lanes) {
@@ -213,7 +207,7 @@ void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op) {
         math.add(math.div(squares, count), math.splat(op.getEpsilon().convertToDouble(), 1));
     Value scale = math.div(math.splat(1, 1), math.unary(UnaryKind::Sqrt, variance));
     row.finish([&](const Dim &position, const Lanes &lanes) {
-      return math.mul(centre(position, lanes), spread(builder, scale, lanes.count));
+      return math.mul(centre(position, lanes), builder.spread(scale, lanes.count));
     });
   });
 }

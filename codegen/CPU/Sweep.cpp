@@ -5,11 +5,15 @@
 namespace dropforge {
 namespace {
 
+/// The generator gives eight dropout decisions in each 64-bit lane, so this fills two vectors.
+constexpr int64_t vectorsPerDraw = 8;
+
 class Sweep {
 public:
   explicit Sweep(KernelBuilder &builder)
       : builder(builder), shape(getShape(builder.getResults()[0].first)),
-        width(builder.target.getLanes(builder.getF32Type())) {}
+        width(builder.target.getLanes(builder.getF32Type()) *
+              (builder.drawsRandomNumbers() ? vectorsPerDraw : 1)) {}
 
   void emit() {
     size_t split = chooseRowStart();

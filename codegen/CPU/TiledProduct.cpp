@@ -157,7 +157,7 @@ private:
   void emitEpilogue(const Dim &batch, const Dim &firstRow, const Dim &rowCount, const Dim &panel) {
     auto emitColumns = [&](const Dim &count) {
       builder.loop(0, rowCount, height, [&](const Dim &row) {
-        builder.loopVectors(count, lanes.count, [&](const Dim &column, const Lanes &active) {
+        builder.loopVectors(count, width, [&](const Dim &column, const Lanes &active) {
           Value sum = builder.load(totals, row * width + column, active);
           ElementEmitter(builder, active)
               .storeResults(product.op,

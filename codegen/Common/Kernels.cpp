@@ -1,5 +1,7 @@
 #include "codegen/Common/Kernels.h"
 
+#include "dropforge/IR/Evaluate.h"
+
 namespace dropforge {
 
 Operation *findLeader(Block &body) {
@@ -20,6 +22,8 @@ std::optional<std::string> getRunTimeCheck(Operation *op) {
   if (auto binary = dyn_cast<BinaryOp>(op);
       binary && binary.getKind() == BinaryKind::Div && isInteger(binary.getType()))
     return "an integer is divided by {}";
+  if (auto dropout = dyn_cast<DropoutOp>(op); dropout && !matchSplat(dropout.getRatio()))
+    return "the ratio must be in [0, 1), but is {f}";
   return std::nullopt;
 }
 

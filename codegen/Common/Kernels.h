@@ -16,7 +16,7 @@ constexpr StringLiteral tasksAttrName = "df.tasks";
 /// The op that decides the loops of a kernel with this body, if any.
 Operation *findLeader(Block &body);
 
-/// The rule that `op` can break at run time, with "{}" for the value found. A kernel's checks are
+/// The rule that `op` can break at run time, as `DfLaunchInfo` words it. A kernel's checks are
 /// numbered in the order of its ops.
 std::optional<std::string> getRunTimeCheck(Operation *op);
 

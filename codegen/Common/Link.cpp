@@ -27,8 +27,8 @@ using llvm::Error;
 const std::map<std::string, std::vector<std::string>> importedFunctions = {
     {"libc.so.6", {"memcpy", "memmove", "memset"}},
     {"libm.so.6",
-     {"ceil", "ceilf", "erf", "exp", "exp2", "exp2f", "exp10", "exp10f", "floor", "floorf", "log",
-      "pow", "powf", "tanh"}},
+     {"ceil",  "ceilf",  "cos", "cosf", "erf",  "exp", "exp2", "exp2f",  "exp10",   "exp10f",
+      "floor", "floorf", "log", "pow",  "powf", "sin", "sinf", "sincos", "sincosf", "tanh"}},
 };
 
 /// The note comes first, so that the checksum covers all that follows it. The weights come last,
@@ -43,7 +43,8 @@ const std::string layoutScript = formatv(R"(SECTIONS {{
   .got : {{ *(.got) }
   .got.plt : {{ *(.got.plt) }
   {0} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({0}) }
-})", weightsSection);
+})",
+                                         weightsSection);
 
 /// The linker is installed beside the program or library that holds this code.
 llvm::Expected<std::string> findLinker() {

@@ -112,6 +112,8 @@ private:
     auto loadFromList = [&](size_t field, size_t position) {
       return load(pointer, load(pointer, call, field), 8 * position);
     };
+    if (isa<KeyType>(buffer.getType()))
+      return load(pointer, call, offsetof(DfCall, key));
     if (auto argument = dyn_cast<BlockArgument>(buffer))
       return loadFromList(offsetof(DfCall, inputs), argument.getArgNumber());
     if (auto weight = buffer.getDefiningOp<ConstantOp>())

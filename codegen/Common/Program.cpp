@@ -25,8 +25,8 @@ static std::string describeGuard(RequireOp guard) {
                               guard.getRhs().str()));
 }
 
-Program::Program(Mode mode, func::FuncOp main)
-    : mode(mode), weights(main), symbols(getSymbols(main)) {
+Program::Program(Mode mode, std::vector<std::string> resources, func::FuncOp main)
+    : mode(mode), resources(std::move(resources)), weights(main), symbols(getSymbols(main)) {
   auto nameOr = [](StringAttr name, const Twine &fallback) {
     return name ? name.str() : fallback.str();
   };

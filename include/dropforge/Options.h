@@ -20,11 +20,18 @@ struct ArrayValue {
 enum class ModeOption : uint8_t {
   Auto,      ///< An inference module in which each node does what the file says.
   Inference, ///< No dropout, and running statistics, whatever the file says.
+  Training,  ///< Every dropout is active, whatever the file says.
 };
+
+/// Which statistics BatchNorm uses.
+enum class BatchNormOption : uint8_t { ByMode, Batch, Running };
 
 /// How an ONNX model is read.
 struct ImportOptions {
   ModeOption mode = ModeOption::Auto;
+  /// Keeps every dropout active, also in an inference module.
+  bool dropoutAlways = false;
+  BatchNormOption batchNorm = BatchNormOption::ByMode;
   /// Values for symbolic dimensions, by name.
   std::map<std::string, int64_t> dims;
   /// Shapes for inputs, by name.
@@ -40,6 +47,12 @@ enum class Emit : uint8_t { Module, Import, Graph, LLVM };
 struct CompileOptions : ImportOptions {
   /// LLVM's name for the CPU. Empty means this machine's.
   std::string cpu;
+  /// Takes the vector width and the tiles from another CPU, to test its schedules on this one.
+  std::string tilesFor;
+  /// Asks for the backward pass and the update.
+  std::string loss;
+  /// Lets active dropout share a kernel with its neighbours. Its masks stay the same.
+  bool fuseDropout = false;
   bool prepack = true;
   /// Turning this off gives each buffer its own memory, to find faults in the memory plan.
   bool reuseBuffers = true;

@@ -26,8 +26,10 @@
  * DfNote.cpu_features stands for the i-th. AArch64 code uses only the baseline. */
 #define DF_X86_FEATURES(X)                                                                         \
   X("sse3")                                                                                        \
-  X("ssse3") X("sse4.1") X("sse4.2") X("popcnt") X("avx") X("avx2") X("fma") X("f16c") X("bmi")    \
-      X("bmi2") X("avx512f") X("avx512vl") X("avx512bw") X("avx512dq")
+  X("ssse3")                                                                                       \
+  X("sse4.1")                                                                                      \
+  X("sse4.2") X("popcnt") X("avx") X("avx2") X("fma") X("f16c") X("bmi") X("bmi2") X("avx512f")    \
+      X("avx512vl") X("avx512bw") X("avx512dq")
 
 typedef struct DfNote {
   uint64_t magic;
@@ -50,6 +52,13 @@ typedef struct DfFault {
 /* One independent piece of a kernel's work. */
 typedef void (*DfTask)(const int64_t *symbols, void *const *buffers, int64_t task, DfFault *fault);
 
+/* With an op's site and an element's index, this decides every random number. */
+typedef struct DfKey {
+  uint64_t seed;
+  uint64_t step; /* How many runs the session has completed since it was seeded. */
+  uint32_t stream;
+} DfKey;
+
 typedef struct DfCall DfCall;
 
 /* All that a module asks of the runtime. */
@@ -69,6 +78,7 @@ struct DfCall {
   void *const *outputs;
   void *arena;
   const void *weights;
+  const DfKey *key;
 };
 
 /* ---- The descriptor ------------------------------------------------------------------------- */
@@ -91,7 +101,8 @@ typedef struct DfLaunchInfo {
   const char *kernel;
   const char *nodes; /* The ONNX nodes that it computes. */
   int64_t check_count;
-  const char *const *checks; /* Messages. "{}" stands for DfFault.value. */
+  const char *const *checks; /* Messages. "{}" stands for DfFault.value, and a final "{f}" for its
+                                bits as a double. */
 } DfLaunchInfo;
 
 typedef struct DfEntryPoint {

@@ -100,6 +100,12 @@ DF_API DfStatus df_session_create(const DfModule *module, int threads, DfSession
 DF_API void df_session_release(DfSession *session);
 DF_API int df_session_threads(const DfSession *session);
 
+/* Random numbers depend on the seed, the stream and the number of runs that have succeeded since
+ * this call, and not on the number of threads. Give each of several workers its own stream.
+ * Without this call the stream is 0, and the seed comes from the operating system. */
+DF_API void df_session_set_seed(DfSession *session, uint64_t seed, uint32_t stream);
+DF_API uint64_t df_session_seed(const DfSession *session);
+
 /* Inputs are matched by name. They are neither copied nor changed. */
 DF_API DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input_count,
                                DfError *error);

@@ -15,6 +15,12 @@
 namespace dropforge {
 namespace {
 
+constexpr const char *noBackwardPass =
+    DROPFORGE_TRAINING ? "--loss needs the backward pass, which this version does not have; "
+                         "--mode=training without it builds the forward pass"
+                       : "--loss needs gradients and optimizers, which this inference-only build "
+                         "leaves out; build Dropforge with -DDROPFORGE_TRAINING=ON";
+
 /// Folding copies weights, so the originals are freed as soon as a pass has made them dead.
 struct WeightReleaser : PassInstrumentation {
   void runAfterPass(Pass *, Operation *op) override { releaseUnusedWeights(op); }
@@ -43,9 +49,17 @@ public:
 
 private:
   LogicalResult runStages(raw_ostream &text, StringRef modulePath) {
+    if (!options.loss.empty())
+      return emitError(UnknownLoc::get(&context), noBackwardPass);
     llvm::Expected<Machine> machine = Machine::find(options.cpu);
     if (!machine)
       return check(machine.takeError());
+    if (!options.tilesFor.empty()) {
+      llvm::Expected<Machine> other = Machine::find(options.tilesFor);
+      if (!other)
+        return check(other.takeError());
+      machine->target = other->target;
+    }
     OwningOpRef<ModuleOp> module = readModel(context, source, options);
     if (!module)
       return failure();
@@ -55,7 +69,7 @@ private:
     if (options.emit == Emit::Import)
       return print(*module, text);
 
-    if (failed(runGraphPasses(*module, machine->target)))
+    if (failed(runGraphPasses(*module, mode, machine->target)))
       return failure();
     if (options.emit == Emit::Graph)
       return print(*module, text);
@@ -76,25 +90,27 @@ private:
     return success();
   }
 
-  LogicalResult runGraphPasses(ModuleOp module, Target target) {
+  LogicalResult runGraphPasses(ModuleOp module, Mode mode, Target target) {
     PassManager passes(&context);
     passes.addInstrumentation(report.watchPasses());
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
-    buildGraphPipeline(passes, {target, options.prepack, options.reuseBuffers});
+    buildGraphPipeline(passes,
+                       {target, options.prepack, options.reuseBuffers, options.fuseDropout});
     if (failed(passes.run(module)))
       return failure();
-    report.addGraph(module.lookupSymbol<func::FuncOp>(mainName));
+    report.addGraph(module.lookupSymbol<func::FuncOp>(mainName), mode);
     report.endStage("graph");
     return success();
   }
 
   std::optional<Program> lower(ModuleOp module, Mode mode, Target target) {
+    std::vector<std::string> resources = listResources(module, mode);
     PassManager generation(&context), lowering(&context);
     generation.addPass(createOutlineKernels());
     generation.addPass(createGenerateKernels({target.vectorBytes, target.vectorRegisters}));
     if (failed(generation.run(module)))
       return std::nullopt;
-    Program program(mode, module.lookupSymbol<func::FuncOp>(mainName));
+    Program program(mode, resources, module.lookupSymbol<func::FuncOp>(mainName));
     report.addProgram(program);
 
     lowering.addPass(createLowerHost());

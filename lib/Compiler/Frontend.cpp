@@ -59,18 +59,40 @@ LogicalResult verifyModel(ModuleOp module) {
   return failure(main->getBody().walk(verifyOp).wasInterrupted());
 }
 
+/// A file of IR keeps the mode recorded in it, and is past the point where most options apply.
+LogicalResult applyOptions(ModuleOp module, const ImportOptions &options) {
+  Location nowhere = UnknownLoc::get(module.getContext());
+  if (!options.dims.empty() || !options.shapes.empty() || !options.constants.empty() ||
+      options.fixDefaults || options.batchNorm != BatchNormOption::ByMode)
+    return emitError(
+        nowhere,
+        "--dim, --shape, --constant, --fix-defaults and --batch-norm apply only to ONNX files");
+  Mode mode = getMode(module).value_or(Mode::Inference);
+  if (options.mode != ModeOption::Auto &&
+      (options.mode == ModeOption::Training) != (mode == Mode::Training))
+    return emitError(nowhere) << "the file records the mode " << stringifyMode(mode)
+                              << ", which --mode cannot change; import the ONNX model again";
+  if (options.dropoutAlways)
+    module.walk([](DropoutOp dropout) { dropout.setMode(DropoutMode::Always); });
+  return success();
+}
+
 OwningOpRef<ModuleOp> parseModel(MLIRContext &context, StringRef contents, StringRef name,
                                  const ImportOptions &options) {
-  if (!options.dims.empty() || !options.shapes.empty() || !options.constants.empty() ||
-      options.fixDefaults) {
-    emitError(UnknownLoc::get(&context),
-              "--dim, --shape, --constant and --fix-defaults apply only to ONNX files");
-    return nullptr;
-  }
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(contents.str(), &context, name);
-  if (!module || failed(verifyModel(*module)))
+  if (!module || failed(verifyModel(*module)) || failed(applyOptions(*module, options)))
     return nullptr;
   return module;
+}
+
+void warnIfNoDropout(ModuleOp module) {
+  auto findActive = [](DropoutOp op) {
+    return op.isActive(Mode::Inference) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  if (!module.walk(findActive).wasInterrupted())
+    emitWarning(UnknownLoc::get(module.getContext()),
+                "--dropout=always has no effect, since the file has no dropout left: exporting in "
+                "eval mode removes it, so export the model in training mode");
 }
 
 } // namespace
@@ -95,10 +117,13 @@ OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
   bool isText = extension == ".mlir" || extension == ".onnxtxt";
   if (isText)
     contents.consume_front("\xef\xbb\xbf"); // The byte-order mark that Windows editors add.
-  if (extension == ".mlir")
-    return parseModel(context, contents, source.path, options);
-  return importOnnx(context, contents, isText ? OnnxSyntax::Text : OnnxSyntax::Binary, folder,
-                    options);
+  OnnxSyntax syntax = isText ? OnnxSyntax::Text : OnnxSyntax::Binary;
+  OwningOpRef<ModuleOp> module = extension == ".mlir"
+                                     ? parseModel(context, contents, source.path, options)
+                                     : importOnnx(context, contents, syntax, folder, options);
+  if (module && options.dropoutAlways)
+    warnIfNoDropout(*module);
+  return module;
 }
 
 } // namespace dropforge

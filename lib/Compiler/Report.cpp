@@ -54,11 +54,16 @@ void Report::addImport(ModuleOp module, Mode mode, const Machine &machine) {
   addLine("Imported", Twine(countComputingOps(getMain(module)->front())) + " ops");
 }
 
-void Report::addGraph(func::FuncOp main) {
+void Report::addGraph(func::FuncOp main, Mode mode) {
   addChanges("Eliminated", {"df-eliminate-dropout", "df-fold-batch-norm"},
              {"dropout", "batch_norm"}, -1);
   addChanges("Recognised", {"df-recognize-layers"}, {"layer_norm", "gelu", "gelu_tanh", "softmax"},
              1);
+
+  llvm::StringMap<int64_t> remaining;
+  countOps(main, 1, remaining);
+  if (remaining["dropout"] > 0)
+    addLine("Live", Twine(remaining["dropout"]) + " dropout");
 
   int64_t kernels = 0, ops = 0, packs = 0;
   Dim unshared = 0;
@@ -80,6 +85,9 @@ void Report::addGraph(func::FuncOp main) {
   else
     addLine("Arena", formatv("{0}, and {1} slots that are sized on entry", formatBytes(slots[0]),
                              slots.size() - 1));
+
+  std::vector<std::string> resources = listResources(main, mode);
+  addLine("Resources", resources.empty() ? "none" : llvm::join(resources, ", "));
 }
 
 void Report::addProgram(const Program &program) {
@@ -90,7 +98,6 @@ void Report::addProgram(const Program &program) {
   addLine("Weights", formatBytes(program.weights.bytes));
   if (!program.guards.empty())
     addLine("Guards", Twine(program.guards.size()) + " checked on entry");
-  addLine("Resources", program.resources.empty() ? "none" : llvm::join(program.resources, ", "));
 }
 
 void Report::endStage(StringRef name) {

@@ -17,7 +17,7 @@ public:
   std::unique_ptr<PassInstrumentation> watchPasses();
 
   void addImport(ModuleOp module, Mode mode, const Machine &machine);
-  void addGraph(func::FuncOp main);
+  void addGraph(func::FuncOp main, Mode mode);
   void addProgram(const Program &program);
   /// Ends a stage, which began when the one before it ended.
   void endStage(StringRef name);

@@ -1,4 +1,4 @@
 add_compiler_library(DropforgeIR
-  Dialect.cpp Dim.cpp DimReasoning.cpp DimSyntax.cpp ElementCodec.cpp Evaluate.cpp GraphBuilder.cpp
-  HostTensor.cpp Model.cpp Ops.cpp Target.cpp Types.cpp Verifiers.cpp
+  Dialect.cpp Dim.cpp DimReasoning.cpp ElementCodec.cpp Evaluate.cpp GraphBuilder.cpp
+  HostTensor.cpp Model.cpp Ops.cpp RandomOps.cpp Syntax.cpp Target.cpp Types.cpp Verifiers.cpp
   PRECOMPILED DropforgePrecompiled)

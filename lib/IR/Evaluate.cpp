@@ -31,6 +31,10 @@ double applyFloat(UnaryKind kind, double x) {
     return std::log(x);
   case UnaryKind::Tanh:
     return std::tanh(x);
+  case UnaryKind::Sin:
+    return std::sin(x);
+  case UnaryKind::Cos:
+    return std::cos(x);
   case UnaryKind::Erf:
     return std::erf(x);
   case UnaryKind::Sigmoid:

@@ -126,7 +126,8 @@ ElementsAttr HostTensor::toAttribute() const {
   HostTensor tensor = dense();
   if (getElementCount() <= largestInlineConstant) {
     if (isBool(elementType))
-      return DenseElementsAttr::get(type, llvm::to_vector_of<bool>(toIntegers()));
+      return DenseElementsAttr::get(
+          type, llvm::map_to_vector(toIntegers(), [](int64_t value) { return value != 0; }));
     return DenseElementsAttr::getFromRawBuffer(type, tensor.getBytes());
   }
   // A view of another constant must not depend on that one's blob, which may be released.

@@ -1,5 +1,9 @@
 #include "dropforge/IR/Model.h"
 
+#include "llvm/Support/Format.h"
+
+#include <set>
+
 namespace dropforge {
 
 FailureOr<Mode> getMode(ModuleOp module) {
@@ -23,6 +27,15 @@ SmallVector<Dim> getSymbols(func::FuncOp function) {
           atom && atom->isVariable() && !llvm::is_contained(symbols, dim))
         symbols.push_back(dim);
   return symbols;
+}
+
+std::vector<std::string> listResources(Operation *root, Mode mode) {
+  std::set<std::string> names;
+  root->walk([&](ResourceOpInterface op) {
+    if (std::optional<Resource> resource = op.getResource(mode))
+      names.emplace(stringifyResource(*resource));
+  });
+  return {names.begin(), names.end()};
 }
 
 Location getNodeLocation(MLIRContext *context, StringRef name, StringRef opType) {
@@ -49,6 +62,8 @@ std::string withLocation(Location location, const Twine &message) {
 }
 
 std::string quote(StringRef name) { return "'" + printable(name) + "'"; }
+
+std::string formatNumber(double value) { return formatv("{0}", llvm::format("%g", value)); }
 
 std::string printable(StringRef text) {
   std::string result;

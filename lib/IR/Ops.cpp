@@ -83,6 +83,14 @@ OpFoldResult CastOp::fold(FoldAdaptor) { return foldIfSameType(*this); }
 
 OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldChain(*this); }
 
+/// A broadcast that only adds axes of size 1 is a view.
+LogicalResult BroadcastOp::canonicalize(BroadcastOp op, PatternRewriter &rewriter) {
+  if (getElementCount(op) != getElementCount(op.getInput()))
+    return failure();
+  rewriter.replaceOpWithNewOp<ReshapeOp>(op, op.getType(), op.getInput());
+  return success();
+}
+
 OpFoldResult ReshapeOp::fold(FoldAdaptor) { return foldChain(*this); }
 
 OpFoldResult RebindOp::fold(FoldAdaptor) { return foldChain(*this); }

@@ -1,7 +1,7 @@
 // The rules of each op that traits cannot state.
 
 #include "dropforge/IR/Evaluate.h"
-#include "dropforge/IR/Ops.h"
+#include "dropforge/IR/Model.h"
 
 namespace dropforge {
 namespace {
@@ -27,6 +27,13 @@ LogicalResult expectAxis(Operation *op, int64_t axis, int64_t rank) {
   if (0 <= axis && axis < rank)
     return success();
   return op->emitOpError() << "axis " << axis << " is outside a tensor of rank " << rank;
+}
+
+LogicalResult expectAxes(Operation *op, ArrayRef<int64_t> axes, int64_t rank) {
+  if (std::ranges::adjacent_find(axes, std::greater_equal<>()) != axes.end())
+    return op->emitOpError() << "needs ascending axes, but has [" << axes << "]";
+  return success(
+      llvm::all_of(axes, [&](int64_t axis) { return succeeded(expectAxis(op, axis, rank)); }));
 }
 
 LogicalResult expectMinimumRank(Operation *op, Value operand, int64_t minimum) {
@@ -203,13 +210,12 @@ LogicalResult GatherOp::verify() {
 
 LogicalResult ReduceOp::verify() {
   Shape shape = getShape(getInput());
-  if (getAxes().empty() || !llvm::is_sorted(getAxes(), std::less_equal<>()))
-    return emitOpError() << "needs ascending axes, but has [" << getAxes() << "]";
-  for (int64_t axis : getAxes()) {
-    if (failed(expectAxis(*this, axis, int64_t(shape.size()))))
-      return failure();
+  if (getAxes().empty())
+    return emitOpError("needs at least one axis");
+  if (failed(expectAxes(*this, getAxes(), getRank(getInput()))))
+    return failure();
+  for (int64_t axis : getAxes())
     shape[axis] = 1;
-  }
   if (failed(expectElements(*this, getKind() != ReduceKind::Mean || isFloat(getType()), "mean")))
     return failure();
   return expectResultShape(*this, shape);
@@ -274,8 +280,8 @@ LogicalResult SoftmaxOp::verify() { return expectMinimumRank(*this, getInput(), 
 
 LogicalResult DropoutOp::verify() {
   if (std::optional<double> ratio = matchSplat(getRatio()); ratio && !(0 <= *ratio && *ratio < 1))
-    return emitOpError() << "the ratio must be in [0, 1), but is " << *ratio;
-  return success();
+    return emitOpError() << "the ratio must be in [0, 1), but is " << formatNumber(*ratio);
+  return expectAxes(*this, getAxes(), getRank(getInput()));
 }
 
 LogicalResult RequireOp::verify() {

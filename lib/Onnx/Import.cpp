@@ -2,6 +2,7 @@
 
 #include "dropforge/Onnx/Import.h"
 
+#include "lib/Onnx/MaskDropout.h"
 #include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/Node.h"
 #include "lib/Onnx/ShapeArithmetic.h"
@@ -13,7 +14,7 @@
 namespace dropforge {
 namespace {
 
-/// Ops from before this opset are accepted only if it left them unchanged.
+/// Ops from before this opset are accepted only if it left them unchanged, or are Dropout.
 constexpr int oldestOpset = 7;
 
 ConverterTable buildConverterTable() {
@@ -45,7 +46,10 @@ public:
   Location getLocation() const { return graph.location; }
 
   void import(onnx::ModelProto model) {
-    module->setAttr(modeAttrName, builder.getAttr<ModeAttr>(Mode::Inference));
+    module->setAttr(modeAttrName,
+                    builder.getAttr<ModeAttr>(state.options.mode == ModeOption::Training
+                                                  ? Mode::Training
+                                                  : Mode::Inference));
     opset = getOpset(model);
     refuseMissingOps(model.graph());
     signature = readSignature(module.getContext(), model, tensors, state.options);
@@ -55,6 +59,8 @@ public:
       importNode(*node);
     graph.location = module.getLoc();
     finishFunction(model.graph());
+    recognizeMaskDropouts(state);
+    warnAboutTrainingMode();
   }
 
 private:
@@ -63,7 +69,7 @@ private:
     if (!isDefaultDomain(node.domain()) || !converters.contains(node.op_type()))
       return nullptr;
     const onnx::OpSchema *schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
-    bool isOutdated = opset < oldestOpset &&
+    bool isOutdated = opset < oldestOpset && node.op_type() != "Dropout" &&
                       schema != onnx::OpSchemaRegistry::Schema(node.op_type(), oldestOpset);
     return isOutdated ? nullptr : schema;
   }
@@ -189,6 +195,17 @@ private:
                                   << quote(optional.front())
                                   << ", so they cannot be folded or packed, which costs speed; "
                                   << "--fix-defaults makes them constants";
+  }
+
+  void warnAboutTrainingMode() const {
+    for (const auto &[kind, nodes] : state.leftInTraining)
+      emitWarning(nodes.front()) << "the file leaves this " << kind
+                                 << (nodes.size() > 1
+                                         ? formatv(" and {0} more", nodes.size() - 1).str()
+                                         : "")
+                                 << " in training mode, so results depend on "
+                                 << (kind == "dropout" ? "the seed" : "the rest of the batch")
+                                 << "; --mode=inference turns that off";
   }
 
   ModuleOp module;

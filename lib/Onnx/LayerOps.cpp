@@ -106,6 +106,16 @@ std::pair<Value, Value> buildBatchStatistics(GraphBuilder &graph, Value channels
   return {mean, average(graph.mul(centred, centred))};
 }
 
+bool usesBatchStatistics(Node &node) {
+  const ImportOptions &options = node.state.options;
+  if (options.batchNorm != BatchNormOption::ByMode)
+    return options.batchNorm == BatchNormOption::Batch;
+  bool isOnInFile = node.getVersion() >= 14 ? node.getFlag("training_mode") : node.hasOutput(1);
+  if (isOnInFile && options.mode == ModeOption::Auto)
+    node.state.leftInTraining["BatchNorm"].push_back(node.graph.location);
+  return isOnInFile && options.mode != ModeOption::Inference;
+}
+
 Outputs convertBatchNormalization(Node &node) {
   GraphBuilder &graph = node.graph;
   if (node.has("spatial") && node.getInt("spatial") == 0)
@@ -120,10 +130,7 @@ Outputs convertBatchNormalization(Node &node) {
 
   Value mean = perChannel[2], variance = perChannel[3];
   Outputs running = {node.getInput(3), node.getInput(4)};
-  bool isTraining = node.getVersion() >= 14 ? node.getFlag("training_mode") : node.hasOutput(1);
-  if (isTraining && node.state.options.mode == ModeOption::Auto) {
-    emitWarning(graph.location, "the file leaves this BatchNorm in training mode, so it uses each "
-                                "batch's statistics; --mode=inference uses the running ones");
+  if (usesBatchStatistics(node)) {
     std::tie(mean, variance) = buildBatchStatistics(graph, input);
     double momentum = node.getFloat("momentum");
     for (auto [stored, batch] : llvm::zip(running, Outputs{mean, variance})) {

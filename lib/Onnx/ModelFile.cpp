@@ -25,7 +25,7 @@ const char *diagnose(StringRef contents) {
     return "this is a web page, not a model; download the file that it links to";
   // Every ONNX writer starts with the field `ir_version`.
   if (contents.starts_with("\x08"))
-    return "the ONNX model is truncated or corrupt";
+    return "the ONNX model is truncated or corrupt, or nests its graphs too deeply";
   return "this is not an ONNX model, or it is corrupt";
 }
 

@@ -22,9 +22,18 @@ struct ImportState {
   TensorReader &tensors;
   Block &body;
   int32_t randomSites = 0;
+  /// The nodes that stay in training mode only because the file says so, by kind.
+  std::map<StringRef, SmallVector<Location>> leftInTraining = {};
 
   /// The generator's key, which becomes the last argument when it is first needed.
   Value getKey();
+  /// Whether the file decides which dropouts are active, and not the options.
+  bool followsFile() const { return options.mode == ModeOption::Auto && !options.dropoutAlways; }
+  /// The mode for a dropout, given whether the file turns it on.
+  DropoutMode getDropoutMode(bool isOnInFile) const {
+    return options.dropoutAlways || (followsFile() && isOnInFile) ? DropoutMode::Always
+                                                                  : DropoutMode::Training;
+  }
 };
 
 /// Each accessor refuses the model if it cannot give what is asked for.

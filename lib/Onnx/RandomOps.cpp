@@ -1,31 +1,166 @@
-// Dropout.
+// Dropout and the random ops.
 
 #include "dropforge/IR/Evaluate.h"
 #include "lib/Onnx/Node.h"
 
+#include <bit>
+#include <numbers>
+
 namespace dropforge {
 namespace {
 
+Value readRatio(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Type f32 = graph.builder.getF32Type();
+  Value given = node.hasInput(1)
+                    ? node.getInput(1)
+                    : graph.scalar(node.has("ratio") ? node.getFloat("ratio") : 0.5, f32);
+  Value ratio = node.asScalar(given, "the ratio");
+  if (!isFloat(ratio.getType()))
+    refuse("the ratio must be a float, but is {0}", getElementName(ratio.getType()));
+  Type type = getElementType(ratio).isF64() ? getElementType(ratio) : f32;
+  std::optional<double> constant = matchSplat(ratio);
+  if (constant && !(0 <= *constant && *constant < 1))
+    refuse("the ratio must be in [0, 1), but is {0}", formatNumber(*constant));
+  return constant ? graph.scalar(*constant, type) : graph.cast(ratio, type);
+}
+
+/// A run-time `training_mode` becomes a ratio of 0 while it is false. A bad ratio stays, to be
+/// reported.
+Value switchRatio(GraphBuilder &graph, Value ratio, Value isOn) {
+  Value zero = graph.splat(0, ratio);
+  Value isValid = graph.binary(BinaryKind::And, graph.compare(Predicate::Le, zero, ratio),
+                               graph.compare(Predicate::Lt, ratio, graph.splat(1, ratio)));
+  Value switched = graph.select(isOn, ratio, zero);
+  return matchSplat(ratio) ? switched : graph.select(isValid, switched, ratio);
+}
+
 Outputs convertDropout(Node &node) {
   GraphBuilder &graph = node.graph;
-  Value input = node.getInput(0);
-  Type f32 = graph.builder.getF32Type();
-  Value ratio = node.hasInput(1)
-                    ? graph.cast(node.asScalar(node.getInput(1), "the ratio"), f32)
-                    : graph.scalar(node.has("ratio") ? node.getFloat("ratio") : 0.5, f32);
-  bool mayBeOn = node.hasInput(2) && matchSplat(node.getInput(2)) != 0 && matchSplat(ratio) != 0;
-  if (mayBeOn && node.state.options.mode == ModeOption::Auto)
-    refuse("the file leaves this dropout in training mode; --mode=inference removes it");
+  ImportState &state = node.state;
+  Value input = node.getInput(0), ratio = readRatio(node);
+  if (!isFloat(input.getType()))
+    refuse("the input must be a float, but is {0}", getElementName(input.getType()));
 
-  auto dropout = DropoutOp::create(graph.builder, graph.location, DropoutMode::Training, input,
-                                   ratio, node.state.getKey(), node.state.randomSites++);
+  // Before opset 7 it is on unless `is_test` is set. Until opset 12 nothing can turn it on.
+  std::optional<double> isOn = node.getVersion() < 7 && node.getInt("is_test") == 0;
+  if (node.hasInput(2)) {
+    Value flag = node.asScalar(node.getInput(2), "training_mode");
+    if (!isBool(flag.getType()))
+      refuse("training_mode must be bool, but is {0}", getElementName(flag.getType()));
+    isOn = matchSplat(flag);
+    if (!isOn && state.followsFile() && matchSplat(ratio) != 0)
+      ratio = switchRatio(graph, ratio, flag);
+  }
+
+  auto dropout = DropoutOp::create(graph.builder, graph.location, input, ratio, state.getKey(),
+                                   state.randomSites++, node.has("seed") ? node.getInt("seed") : 0,
+                                   state.getDropoutMode(isOn != 0));
+  if (isOn && state.followsFile() && dropout.isActive(Mode::Inference))
+    state.leftInTraining["dropout"].push_back(graph.location);
+  // Before opset 10 the mask has the input's type.
   Value mask = dropout.getMask();
   return {dropout.getOutput(),
           node.getVersion() < 10 ? graph.cast(mask, getElementType(input)) : mask};
 }
 
+Value drawUniform(Node &node, ArrayRef<Dim> shape, Type type) {
+  if (!isFloat(type))
+    refuse("random numbers must be floats, but are {0}", getElementName(type));
+  checkShape(shape, type);
+  uint64_t seed = node.has("seed") ? std::bit_cast<uint32_t>(float(node.getFloat("seed"))) : 0;
+  return node.graph.create<RandomOp>(getTensorType(shape, type), node.state.getKey(),
+                                     node.state.randomSites++, seed);
+}
+
+/// The result's type is the `dtype` attribute's, or else the input's.
+Type getResultType(Node &node) {
+  if (node.has("dtype") || !node.hasInput(0))
+    return convertElementType(node.graph.builder.getContext(), node.getInt("dtype"));
+  return getElementType(node.getInput(0));
+}
+
+/// The `Like` forms take the shape of their input.
+Shape getResultShape(Node &node) {
+  return node.hasInput(0) ? getShape(node.getInput(0))
+                          : llvm::to_vector_of<Dim, 4>(node.getInts("shape"));
+}
+
+/// Half-precision draws would be too coarse to transform.
+Type widen(Type type) {
+  return isFloat(type) && getElementBytes(type) < 4 ? Float32Type::get(type.getContext()) : type;
+}
+
+Value stretch(GraphBuilder &graph, Value value, double scale, double offset) {
+  Value scaled = graph.mul(value, graph.splat(scale, value));
+  return offset == 0 ? scaled : graph.add(scaled, graph.splat(offset, value));
+}
+
+Outputs convertRandomUniform(Node &node) {
+  double low = node.getFloat("low"), high = node.getFloat("high");
+  return stretch(node.graph, drawUniform(node, getResultShape(node), getResultType(node)),
+                 high - low, low);
+}
+
+/// The Box-Muller transform.
+Outputs convertRandomNormal(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Shape shape = getResultShape(node), pairs = shape;
+  pairs.insert(pairs.begin(), 2);
+  Value draws = drawUniform(node, pairs, widen(getResultType(node)));
+  auto take = [&](int64_t which) { return graph.reshape(graph.narrow(draws, 0, which, 1), shape); };
+  Value logarithm = graph.unary(UnaryKind::Log, stretch(graph, take(0), -1, 1));
+  Value radius = graph.unary(UnaryKind::Sqrt, stretch(graph, logarithm, -2, 0));
+  Value normal = graph.mul(
+      radius, graph.unary(UnaryKind::Cos, stretch(graph, take(1), 2 * std::numbers::pi, 0)));
+  return graph.cast(stretch(graph, normal, node.getFloat("scale"), node.getFloat("mean")),
+                    getResultType(node));
+}
+
+Outputs convertBernoulli(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Type type = widen(getElementType(node.getInput(0)));
+  Value draws = drawUniform(node, getResultShape(node), type);
+  return graph.cast(graph.compare(Predicate::Lt, draws, graph.cast(node.getInput(0), type)),
+                    getResultType(node));
+}
+
+/// The class whose logit is largest after adding Gumbel noise has the softmax's distribution.
+Outputs convertMultinomial(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Shape shape = getShape(node.getInput(0));
+  if (shape.size() != 2)
+    refuse("the input must be a matrix, but has shape {0}", toString(shape));
+  node.facts.requireLessOrEqual(1, shape[1], "there must be a class to draw");
+  Type type = widen(getElementType(node.getInput(0)));
+  Value logits = graph.reshape(graph.cast(node.getInput(0), type), {shape[0], 1, shape[1]});
+  shape.insert(shape.begin() + 1, node.getInt("sample_size"));
+
+  Value draws = drawUniform(node, shape, type);
+  Value exponential = graph.unary(UnaryKind::Neg, graph.unary(UnaryKind::Log, draws));
+  Value scores =
+      graph.sub(graph.broadcast(logits, shape), graph.unary(UnaryKind::Log, exponential));
+  Value best = graph.broadcast(graph.reduce(ReduceKind::Max, scores, 2), shape),
+        classes = graph.iota(shape, 2);
+  Value winners =
+      graph.select(graph.compare(Predicate::Eq, scores, best), classes, graph.splat(0, classes));
+  Type resultType = convertElementType(graph.builder.getContext(), node.getInt("dtype"));
+  return graph.cast(graph.reshape(graph.reduce(ReduceKind::Max, winners, 2), {shape[0], shape[1]}),
+                    resultType);
+}
+
 } // namespace
 
-void addRandomConverters(ConverterTable &table) { table.insert({{"Dropout", convertDropout}}); }
+void addRandomConverters(ConverterTable &table) {
+  table.insert({
+      {"Bernoulli", convertBernoulli},
+      {"Dropout", convertDropout},
+      {"Multinomial", convertMultinomial},
+      {"RandomNormal", convertRandomNormal},
+      {"RandomNormalLike", convertRandomNormal},
+      {"RandomUniform", convertRandomUniform},
+      {"RandomUniformLike", convertRandomUniform},
+  });
+}
 
 } // namespace dropforge

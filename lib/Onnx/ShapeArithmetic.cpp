@@ -142,7 +142,7 @@ std::optional<Shape> matchDims(Value value, const ShapeFacts &facts) {
 }
 
 Value foldShapeArithmetic(Operation *op, GraphBuilder &graph, const ShapeFacts &facts) {
-  if (isa<ConstantOp, DimOp, DropoutOp>(op) || op->getNumResults() != 1 ||
+  if (isa<ConstantOp, DimOp, RandomOp>(op) || op->getNumResults() != 1 ||
       !isSmall(op->getResult(0)))
     return nullptr;
 

@@ -1,6 +1,5 @@
 """`dropforge.compile`."""
 
-import operator
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,7 +8,7 @@ from typing import Protocol, TypeVar, runtime_checkable
 
 from numpy.typing import ArrayLike
 
-from ._arrays import to_dense
+from ._values import to_dense, to_integer
 from ._module import Module
 from ._runtime import Error
 
@@ -29,12 +28,6 @@ def _choose(option: str, value: str, choices: type[Choice]) -> Choice:
     return choices[value]
 
 
-def _to_size(name: str, value: int) -> int:
-    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**63:
-        raise Error(f"a size for {name!r} must be an integer of 0 or more, but is {value!r}")
-    return operator.index(value)
-
-
 def _to_source(model: object) -> tuple[bytes, bytes | None]:
     """A path, or a name for messages together with the contents."""
     if isinstance(model, str | os.PathLike):
@@ -50,8 +43,13 @@ def compile(
     model: str | os.PathLike[str] | bytes | ModelProto,
     *,
     mode: str = "auto",
+    dropout: str | None = None,
+    batch_norm: str | None = None,
+    fuse_dropout: bool = False,
+    loss: str | None = None,
     target: str = "cpu",
     cpu: str | None = None,
+    tiles_for: str | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
@@ -69,13 +67,21 @@ def compile(
 
     if target != "cpu":
         raise Error(f"target must be cpu, but is {target!r}")
+    if dropout not in (None, "always"):
+        raise Error(f"dropout must be 'always' or None, but is {dropout!r}")
     options = _compiler.Options()
+    options.dropout_always = dropout is not None
+    options.fuse_dropout = bool(fuse_dropout)
+    options.loss = loss or ""
+    if batch_norm is not None:
+        options.batch_norm = _choose("batch_norm", batch_norm, _compiler.BatchNorm)
     options.mode = _choose("mode", mode, _compiler.Mode)
     options.emit = _choose("emit", emit, _compiler.Emit)
     options.cpu = cpu or ""
-    options.dims = {name: _to_size(name, size) for name, size in (dims or {}).items()}
+    options.tiles_for = tiles_for or ""
+    options.dims = {name: to_integer(f"a size for {name!r}", size, bits=63) for name, size in (dims or {}).items()}
     options.shapes = {
-        name: [_to_size(name, size) for size in shape] for name, shape in (shapes or {}).items()
+        name: [to_integer(f"a size for {name!r}", size, bits=63) for size in shape] for name, shape in (shapes or {}).items()
     }
     for name, value in (constants or {}).items():
         array = to_dense(name, value)

@@ -4,6 +4,11 @@ from enum import Enum
 class Mode(Enum):
     auto = 0
     inference = 1
+    training = 2
+
+class BatchNorm(Enum):
+    batch = 1
+    running = 2
 
 class Emit(Enum):
     module = 0
@@ -12,7 +17,12 @@ class Emit(Enum):
 
 class Options:
     mode: Mode
+    dropout_always: bool
+    batch_norm: BatchNorm
+    fuse_dropout: bool
+    loss: str
     cpu: str
+    tiles_for: str
     dims: dict[str, int]
     shapes: dict[str, list[int]]
     fix_defaults: bool

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _runtime
-from ._arrays import find_dtype, to_dense
+from ._values import find_dtype, to_dense, to_integer
 from ._runtime import ELEMENT_TYPES, Error
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
@@ -29,16 +29,35 @@ class TensorSpec:
 class Session:
     """Runs a module. Threads may share a session, and then take turns."""
 
-    def __init__(self, module: str | os.PathLike[str], *, threads: int | None = None) -> None:
-        """`module` is a `Module` or a path. By default it uses all cores that the process may."""
+    def __init__(
+        self,
+        module: str | os.PathLike[str],
+        threads: int | None = None,
+        seed: int | None = None,
+        stream: int = 0,
+    ) -> None:
+        """`module` is a `Module` or a path. By default it uses all cores that the process may.
+
+        Random numbers depend on `seed`, `stream` and the number of runs so far. The default seed
+        comes from the operating system. Give each of several workers its own stream.
+        """
         if not isinstance(module, str | os.PathLike):
             raise Error(f"a module must be a Module or a path, but is a {type(module).__name__}")
-        if threads is not None and not (isinstance(threads, int) and 0 <= threads < 2**31):
-            raise Error(f"threads must be a count, but is {threads!r}")
-        self._session = _runtime.Session(os.fsencode(module), threads or 0)
+        thread_count = to_integer("threads", 0 if threads is None else threads, bits=31)
+        self._session = _runtime.Session(os.fsencode(module), thread_count)
+        if seed is not None or stream != 0:
+            self._session.set_seed(
+                self.seed if seed is None else to_integer("seed", seed, bits=64),
+                to_integer("stream", stream, bits=32),
+            )
         outputs = self._session.describe(False)
         self._output_positions = {name: position for position, (name, *_) in enumerate(outputs)}
         self._output_types = [find_dtype(element) for _, element, *_ in outputs]
+
+    @property
+    def seed(self) -> int:
+        """The seed in use, with which another session repeats this one's draws."""
+        return self._session.get_seed()
 
     def get_inputs(self) -> list[TensorSpec]:
         """The inputs that a run needs."""

@@ -30,13 +30,14 @@ struct Program {
     std::vector<std::string> checks;
   };
 
-  Program(Mode mode, func::FuncOp main);
+  Program(Mode mode, std::vector<std::string> resources, func::FuncOp main);
 
   Mode mode;
+  std::vector<std::string> resources;
   WeightLayout weights;
   std::vector<Tensor> inputs, outputs;
   SmallVector<Dim> symbols;
-  std::vector<std::string> guards, resources;
+  std::vector<std::string> guards;
   std::vector<Launch> launches;
 };
 

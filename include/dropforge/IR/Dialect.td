@@ -55,8 +55,6 @@ def DF_FloatTensor : DF_TensorWhere<"::dropforge::isFloat($_self)", "floating-po
 def DF_BoolTensor : DF_TensorWhere<"::dropforge::isBool($_self)", "boolean tensor">;
 def DF_NumberTensor : DF_TensorWhere<"!::dropforge::isBool($_self)", "tensor of numbers">;
 def DF_IntegerTensor : DF_TensorWhere<"::dropforge::isInteger($_self)", "integer tensor">;
-def DF_RatioTensor : Type<0DTensorOf<[F32]>.predicate, "f32 scalar", "::mlir::RankedTensorType">,
-    BuildableType<"::mlir::RankedTensorType::get({}, $_builder.getF32Type())">;
 def DF_Value : AnyTypeOf<[DF_Tensor, DF_KeyType], "tensor or key">;
 
 class DF_IsMaskOf<string mask, string value> : TypesMatchWith<
@@ -101,8 +99,8 @@ def DF_WindowAttr : DF_Attr<"Window", "window"> {
     ArrayRefParameter<"int64_t">:$dilation,
     DF_ShapeParameter<"">:$low, DF_ShapeParameter<"">:$high);
   let assemblyFormat = [{
-    `<` `size` `[` $size `]` `stride` `[` $stride `]` `dilation` `[` $dilation `]`
-    `low` `[` custom<Dims>($low) `]` `high` `[` custom<Dims>($high) `]` `>`
+    `<` `size` ` ` `[` $size `]` `stride` ` ` `[` $stride `]` `dilation` ` ` `[` $dilation `]`
+    `low` ` ` `[` custom<Dims>($low) `]` `high` ` ` `[` custom<Dims>($high) `]` `>`
   }];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
@@ -160,6 +158,17 @@ def DF_FusibleOpInterface : OpInterface<"FusibleOpInterface"> {
   let description = "An op that may share a kernel with others. Any other op is opaque.";
   let methods = [InterfaceMethod<"How results depend on operands.",
                                  "::dropforge::FusionPattern", "getFusionPattern">];
+}
+
+def DF_Resource : DF_Enum<"Resource", "what a session provides beyond memory and threads",
+    [["Generator", "counter-based generator"]]>;
+
+def DF_ResourceOpInterface : OpInterface<"ResourceOpInterface"> {
+  let cppNamespace = "::dropforge";
+  let description = "An op that may need something from the session.";
+  let methods = [InterfaceMethod<"What its parameters make it need in a module of this mode.",
+                                 "::std::optional<::dropforge::Resource>", "getResource",
+                                 (ins "::dropforge::Mode":$mode)>];
 }
 
 class DF_Op<string mnemonic, list<Trait> traits = []> : Op<Dropforge_Dialect, mnemonic, traits>;

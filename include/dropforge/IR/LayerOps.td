@@ -131,29 +131,4 @@ def DF_SoftmaxOp : DF_TensorOp<"softmax", "Reduction", [AllTypesMatch<["input", 
   let hasVerifier = 1;
 }
 
-def DF_DropoutMode : DF_Enum<"DropoutMode", "when a dropout is active",
-    [["Training", "training"], ["Always", "always"]]>;
-def DF_DropoutModeAttr : DF_KeywordAttr<DF_DropoutMode, "dropout">;
-
-def DF_DropoutOp : DF_TensorOp<"dropout", "Opaque",
-    [AllTypesMatch<["input", "output"]>, DF_IsMaskOf<"mask", "input">]> {
-  let summary = "Zero a random subset of elements and rescale the others";
-  let description = [{
-    Each element is dropped with probability `ratio`; the others are divided by
-    `1 - ratio`, and `mask` is true for them. The draw is a pure function of
-    `key`, `site` and the element's index, and each source node has its own
-    `site`. Mode `training` is active only in a training module, and `always` in
-    any.
-
-        %y, %mask = df.dropout training %x, %ratio, %key site 3 : tensor<8x64xf32>
-  }];
-  let arguments = (ins DF_DropoutModeAttr:$mode, DF_FloatTensor:$input,
-                       DF_RatioTensor:$ratio, DF_KeyType:$key, I32Attr:$site);
-  let results = (outs DF_FloatTensor:$output, DF_BoolTensor:$mask);
-  let assemblyFormat = [{
-    $mode $input `,` $ratio `,` $key `site` $site attr-dict `:` type($input)
-  }];
-  let hasVerifier = 1;
-}
-
 #endif

@@ -27,6 +27,9 @@ FailureOr<func::FuncOp> getMain(ModuleOp module);
 /// The symbols of a function's arguments, in order of appearance.
 SmallVector<Dim> getSymbols(func::FuncOp function);
 
+/// The names of what the module's ops need from a session.
+std::vector<std::string> listResources(Operation *root, Mode mode);
+
 /// The location of everything made from one ONNX node.
 Location getNodeLocation(MLIRContext *context, StringRef name, StringRef opType);
 /// The node's name, or nothing if the op did not come from one.
@@ -36,6 +39,8 @@ std::string withLocation(Location location, const Twine &message);
 /// A user's text with its control characters escaped, and the same in quotes.
 std::string printable(StringRef text);
 std::string quote(StringRef name);
+/// To six significant digits, with no trailing zeros.
+std::string formatNumber(double value);
 
 } // namespace dropforge
 

@@ -3,3 +3,4 @@
 include "dropforge/IR/LayerOps.td"
 include "dropforge/IR/PrimitiveOps.td"
 include "dropforge/IR/ProgramOps.td"
+include "dropforge/IR/RandomOps.td"

@@ -55,7 +55,8 @@ def DF_IotaOp : DF_TensorOp<"iota", "Broadcast"> {
 def DF_UnaryKind : DF_Enum<"UnaryKind", "a function of one element", [
     ["Not", "not"], ["Neg", "neg"], ["Abs", "abs"], ["Relu", "relu"], ["Floor", "floor"],
     ["Ceil", "ceil"], ["Sqrt", "sqrt"], ["Exp", "exp"], ["Log", "log"], ["Tanh", "tanh"],
-    ["Erf", "erf"], ["Sigmoid", "sigmoid"], ["Gelu", "gelu"], ["GeluTanh", "gelu_tanh"]]>;
+    ["Sin", "sin"], ["Cos", "cos"], ["Erf", "erf"], ["Sigmoid", "sigmoid"], ["Gelu", "gelu"],
+    ["GeluTanh", "gelu_tanh"]]>;
 def DF_UnaryKindAttr : DF_KeywordAttr<DF_UnaryKind, "unary">;
 
 def DF_UnaryOp : DF_TensorOp<"unary", "Elementwise", [AllTypesMatch<["input", "result"]>]> {
@@ -158,6 +159,7 @@ def DF_BroadcastOp : DF_MovementOp<"broadcast", "Broadcast"> {
 
         %y = df.broadcast %bias : tensor<64xf32> -> tensor<8x64xf32>
   }];
+  let hasCanonicalizeMethod = 1;
 }
 
 def DF_ReshapeOp : DF_MovementOp<"reshape", "Elementwise"> {

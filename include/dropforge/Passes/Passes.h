@@ -16,9 +16,10 @@ struct GraphPipelineOptions {
   Target target;
   bool prepack = true;
   bool reuseBuffers = true;
+  bool fuseDropout = false;
 };
 
-/// From an imported module to fused kernels with a memory plan.
+/// From an imported module to fused kernels with a memory plan, in the mode that it records.
 void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &options);
 
 /// Makes the passes and pipelines available by name, as `dropforge-opt` needs.

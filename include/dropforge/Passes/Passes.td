@@ -20,9 +20,10 @@ def EliminateDropout : DF_Pass<"eliminate-dropout", "::mlir::ModuleOp"> {
   let description = [{
     Requires: the module has a `df.mode`.
 
-    Ensures: in an inference module only dropouts of mode `always` remain. The
-    output of each other one becomes its input, and its mask becomes all true. A
-    key that nothing uses is no longer an argument.
+    Ensures: in an inference module only dropouts of mode `always` remain, and in
+    no module one whose ratio is 0. The output of each other one becomes its
+    input, and its mask becomes all true. What only it used is gone: its ratio,
+    and the key argument.
   }];
 }
 
@@ -96,7 +97,11 @@ def AnnotateFusion : DF_Pass<"annotate-fusion"> {
     Runs just before `--df-fuse`, since rewrites drop the attribute.
 
     Ensures: each op that implements `FusibleOpInterface` has a `df.fusion`.
+    Dropout is `opaque`. It is a pure function of its indices, so `fuse-dropout`
+    may call it `elementwise`, and its masks stay the same.
   }];
+  let options = [
+    Option<"fuseDropout", "fuse-dropout", "bool", "false", "Let dropout share a kernel">];
 }
 
 def Fuse : DF_Pass<"fuse"> {

@@ -1,11 +1,18 @@
-"""NumPy arrays in the form that native code reads and writes."""
+"""Python's values in the form that native code reads and writes."""
 
-from typing import Any
+import operator
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._runtime import ELEMENT_TYPES, Error
+
+
+def to_integer(what: str, value: object, *, bits: int) -> int:
+    if not isinstance(value, SupportsIndex) or not 0 <= operator.index(value) < 2**bits:
+        raise Error(f"{what} must be an integer from 0 to 2**{bits} - 1, but is {value!r}")
+    return operator.index(value)
 
 
 def to_dense(name: str, value: ArrayLike) -> NDArray[Any]:

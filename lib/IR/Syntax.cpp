@@ -1,4 +1,4 @@
-#include "lib/IR/DimSyntax.h"
+#include "lib/IR/Syntax.h"
 
 namespace dropforge {
 namespace {
@@ -95,6 +95,16 @@ ParseResult parseComparison(AsmParser &parser, PredicateAttr &predicate, DimsAtt
 void printComparison(AsmPrinter &printer, Operation *, PredicateAttr predicate, DimsAttr sides) {
   printer.getStream() << sides.getDims()[0] << ' ' << stringifyPredicate(predicate.getValue())
                       << ' ' << sides.getDims()[1];
+}
+
+ParseResult parseRatioType(AsmParser &parser, Type &type) {
+  type = RankedTensorType::get({}, parser.getBuilder().getF32Type());
+  return succeeded(parser.parseOptionalComma()) ? parser.parseType(type) : ParseResult(success());
+}
+
+void printRatioType(AsmPrinter &printer, Operation *, Type type) {
+  if (!getElementTypeOrSelf(type).isF32())
+    printer << ", " << type;
 }
 
 } // namespace dropforge

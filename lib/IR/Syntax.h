@@ -1,7 +1,7 @@
-// The custom directives with which ODS reads and prints symbolic integers.
+// The custom directives of the dialect's syntax.
 
-#ifndef DROPFORGE_LIB_IR_DIMSYNTAX_H
-#define DROPFORGE_LIB_IR_DIMSYNTAX_H
+#ifndef DROPFORGE_LIB_IR_SYNTAX_H
+#define DROPFORGE_LIB_IR_SYNTAX_H
 
 #include "dropforge/IR/Ops.h"
 
@@ -18,6 +18,10 @@ void printDimList(AsmPrinter &printer, Operation *op, DimsAttr dims);
 /// `seq le 512`
 ParseResult parseComparison(AsmParser &parser, PredicateAttr &predicate, DimsAttr &sides);
 void printComparison(AsmPrinter &printer, Operation *op, PredicateAttr predicate, DimsAttr sides);
+
+/// `, tensor<f64>`, or nothing for `tensor<f32>`
+ParseResult parseRatioType(AsmParser &parser, Type &type);
+void printRatioType(AsmPrinter &printer, Operation *op, Type type);
 
 } // namespace dropforge
 

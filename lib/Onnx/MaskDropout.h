@@ -1,0 +1,16 @@
+// Dropout2d, DropPath and stochastic depth are exported as arithmetic on a random mask.
+
+#ifndef DROPFORGE_LIB_ONNX_MASKDROPOUT_H
+#define DROPFORGE_LIB_ONNX_MASKDROPOUT_H
+
+#include "lib/Onnx/Node.h"
+
+namespace dropforge {
+
+/// Turns each `x * (random < keep) / keep` into a `df.dropout`, with `axes` where the mask is
+/// broadcast. This belongs to import, since the options decide each dropout's mode.
+void recognizeMaskDropouts(ImportState &state);
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,23 @@
+// RUN: dropforge-opt %s --df-fuse --df-plan-memory --df-outline-kernels --df-generate-kernels \
+// RUN:   --split-input-file --verify-diagnostics
+
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @below {{'df.batch_norm' op cannot be computed in this kernel on a CPU}}
+  %y = df.batch_norm %x, %x, %x, %x, %x epsilon 0.1 : tensor<4xf32>, tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
+// -----
+
+!x = tensor<1x1x?xf32, #df.dims<1, 1, c>>
+!w = tensor<1x?x?xf32, #df.dims<1, c, c>>
+func.func @main(%x: !x, %w: !w) -> !x {
+  // expected-error @below {{needs a static number of channels}}
+  %y = df.conv %x, %w <size [1] stride [1] dilation [1] low [0] high [0]> groups 1 : (!x, !w) -> !x
+  return %y : !x
+}
+
+// -----
+
+// expected-error @below {{module has no function '@main' of one block}}
+module {}

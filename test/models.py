@@ -1,0 +1,82 @@
+"""Small models from ONNX's text syntax, and comparisons with references."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import dropforge
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("DROPFORGE_BUILD_DIR", ROOT / "build"))
+
+
+def parse(graph, opset=21, **weights):
+    """`graph` is `(inputs) => (outputs) { nodes }`, and the keywords are its initializers."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {graph}')
+    for name, value in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def make_inputs(model, **sizes):
+    """Random values for each input: normal floats, small integers and even booleans."""
+    inputs = {}
+    for seed, value in enumerate(model.graph.input):
+        tensor = value.type.tensor_type
+        shape = [sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
+        dtype, values = helper.tensor_dtype_to_np_dtype(tensor.elem_type), normal(*shape, seed=seed + 1)
+        scaled = {"b": values > 0, "i": values * 8, "u": abs(values) * 8}.get(dtype.kind, values)
+        inputs[value.name] = np.asarray(scaled).astype(dtype)
+    return inputs
+
+
+def run(model, inputs, threads=2, seed=None, **options):
+    session = dropforge.Session(dropforge.compile(model, **options), threads=threads, seed=seed)
+    return session.run(None, inputs)
+
+
+def run_onnxruntime(model, inputs):
+    """With its rewrites off, since they are what makes it wrong on odd graphs."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return onnxruntime.InferenceSession(source, options).run(None, inputs)
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    """Integers are exact. For floats, the tolerance is relative to the largest value."""
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if theirs.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        theirs = theirs.astype(np.float64)
+        largest = abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        np.testing.assert_allclose(ours.astype(np.float64), theirs, 0, tolerance * largest)
+
+
+def check(model, *sizes, tolerance=1e-5, **options):
+    """One module must match ONNX Runtime at each set of sizes for the symbolic dimensions."""
+    module = dropforge.compile(model, **options)
+    session = dropforge.Session(module, threads=2)
+    for values in sizes or [{}]:
+        inputs = make_inputs(model, **values)
+        assert_close(session.run(None, inputs), run_onnxruntime(model, inputs), tolerance)
+    return module
+
+
+def command(name, *arguments, **options):
+    """Runs one of the programs, and captures its output."""
+    line = [BUILD / "bin" / name, *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False, **options)

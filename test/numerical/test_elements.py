@@ -1,0 +1,113 @@
+"""Elementwise arithmetic and casts at the edges of each type, folded and at run time."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from models import parse, run
+from onnx import TensorProto, helper
+
+import dropforge
+
+
+def compute(node, result_type, folded, **inputs):
+    """Applies one node to arrays, which are initializers if `folded`, and otherwise inputs."""
+    model = parse(f"() => (float[] y) {{ y = {node} }}", **(inputs if folded else {}))
+    model.graph.output[0].type.tensor_type.elem_type = to_onnx(result_type)
+    for name, value in ({} if folded else inputs).items():
+        model.graph.input.append(helper.make_tensor_value_info(name, to_onnx(value.dtype), value.shape))
+    return run(model, {} if folded else inputs)[0]
+
+
+def to_onnx(dtype):
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+both_ways = pytest.mark.parametrize("folded", [False, True], ids=["kernel", "folded"])
+erf = np.vectorize(math.erf)
+
+FUNCTIONS = {
+    "Exp(x)": np.exp,
+    "Log(x)": np.log,
+    "Sqrt(x)": np.sqrt,
+    "Tanh(x)": np.tanh,
+    "Cos(x)": np.cos,
+    "Erf(x)": erf,
+    "Floor(x)": np.floor,
+    "Relu(x)": lambda x: np.maximum(x, 0),
+    "Sigmoid(x)": lambda x: 1 / (1 + np.exp(-x)),
+    "Gelu(x)": lambda x: x / 2 * (1 + erf(x / math.sqrt(2))),
+    'Gelu<approximate="tanh">(x)': lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("node", FUNCTIONS)
+def test_function(node, dtype, folded):
+    edges = [0, 1e-42, 1e-30, -1e-30, 88, -88, 200, -200, 1e30, -1e30, np.inf, np.nan]
+    x = np.concatenate([np.linspace(-12, 12, 1001), edges]).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = FUNCTIONS[node](x.astype(np.float64)).astype(dtype)
+    tolerance = 2e-6 if dtype == np.float32 else 1e-14
+    np.testing.assert_allclose(compute(node, dtype, folded, x=x), expected, tolerance, tolerance)
+
+
+@both_ways
+@pytest.mark.parametrize(("op", "reference"), [("Max", np.maximum), ("Min", np.minimum)])
+def test_extremes_propagate_nan(op, reference, folded):
+    a, b = np.float32([np.nan, 1, -np.inf, 2]), np.float32([1, np.nan, 0, -2])
+    np.testing.assert_array_equal(compute(f"{op}(a, b)", "f", folded, a=a, b=b), reference(a, b))
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_integer_division_truncates_and_never_traps(dtype, folded):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    a, b = dtype([7, -7, 7, -7, low, high]), dtype([2, 2, -2, -2, -1, 1])
+    assert compute("Div(a, b)", dtype, folded, a=a, b=b).tolist() == [3, -3, -3, 3, low, high]
+
+
+@both_ways
+def test_integer_division_by_zero_is_an_error(folded):
+    with pytest.raises(dropforge.Error, match=r"node 'y' \(Div\): an integer is divided by 0"):
+        compute("Div(a, b)", np.int32, folded, a=np.int32([1, 2, 3]), b=np.int32([1, 0, 1]))
+
+
+@both_ways
+def test_unsigned_integers_have_no_sign(folded):
+    a, b = np.uint64([2**64 - 1, 1]), np.uint64([2, 2**63])
+    assert compute("Div(a, b)", np.uint64, folded, a=a, b=b).tolist() == [2**63 - 1, 0]
+    assert compute("Less(a, b)", bool, folded, a=a, b=b).tolist() == [False, True]
+    assert compute("Cast<to=11>(a)", "d", folded, a=a).tolist() == [2.0**64, 1]
+
+
+@both_ways
+@pytest.mark.parametrize("count", [1, 3, 64, 65])
+def test_booleans_keep_their_values(count, folded):
+    x = np.arange(count) % 3 == 0
+    np.testing.assert_array_equal(compute("Not(x)", bool, folded, x=x), ~x)
+
+
+@both_ways
+def test_casts_to_integers_saturate(folded):
+    x = np.float32([1.9, -1.9, 300, -300, np.inf, np.nan])
+    assert compute("Cast<to=3>(x)", np.int8, folded, x=x).tolist() == [1, -1, 127, -128, 127, 0]
+    assert compute("Cast<to=2>(x)", np.uint8, folded, x=x).tolist() == [1, 0, 255, 0, 255, 0]
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_half_precision_value_and_every_tie(dtype, folded):
+    halves = np.arange(2**16).astype(np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        floats = halves.astype(np.float32)
+        ties = (floats[:-1].astype(np.float64) / 2 + floats[1:] / np.float64(2)).astype(np.float32)
+        near = [np.nextafter(ties, np.float32(side)) for side in (-np.inf, np.inf)]
+        x = np.concatenate([floats, ties, *near, np.float32([65519, 65520, 3.4e38])])
+        rounded = x.astype(dtype).astype(np.float32)
+    widened = compute(f"Cast<to={TensorProto.FLOAT}>(x)", "f", folded, x=halves)
+    np.testing.assert_array_equal(widened, floats)
+    narrowed = compute(f"Cast<to={to_onnx(dtype)}>(x)", dtype, folded, x=x)
+    np.testing.assert_array_equal(narrowed.astype(np.float32), rounded)

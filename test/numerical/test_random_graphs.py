@@ -1,0 +1,132 @@
+"""Seeded random graphs, which mix ops in ways that no hand-written test would.
+
+They exercise fusion, layout, the index algebra and the memory plan together.
+"""
+
+import os
+import platform
+
+import numpy as np
+import pytest
+from models import check, normal, parse
+
+FIRST_SEED, SEED_COUNT = map(int, os.environ.get("DROPFORGE_TEST_SEEDS", "0,60").split(","))
+
+
+class RandomGraph:
+    """A size is a number, or "n" where it follows the symbolic input size."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        shape = [self.pick([1, 2, 3, 4, 6, 8, 16, 19]) for _ in range(self.pick([2, 3, 4, 4]))]
+        if self.pick([False, True]):
+            shape[self.pick(range(len(shape)))] = "n"
+        self.values, self.nodes, self.weights = [("x", shape)], [], {}
+        steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
+        while len(self.nodes) < 14:
+            self.pick(steps)(*self.pick(self.values[-3:]))
+
+    def build(self):
+        outputs = {self.values[-1][0], self.values[-2][0], self.pick(self.values[1:])[0]}
+        signature = ", ".join(f"float[] {name}" for name in sorted(outputs))
+        shape = ",".join(map(str, self.values[0][1]))
+        return parse(f"(float[{shape}] x) => ({signature}) {{ {' '.join(self.nodes)} }}", **self.weights)
+
+    def pick(self, choices):
+        return choices[self.random.integers(len(choices))]
+
+    def constant(self, value):
+        self.weights[f"c{len(self.weights)}"] = value
+        return f"c{len(self.weights) - 1}"
+
+    def weight(self, *shape, scale=1):
+        return self.constant(normal(*shape, seed=len(self.weights)) / np.float32(scale))
+
+    def emit(self, op, shape, *operands):
+        name = f"v{len(self.nodes)}"
+        self.nodes.append(f"{name} = {op}({', '.join(operands)})\n")
+        self.values.append((name, list(shape)))
+        return name
+
+    def pick_axis(self, shape):
+        """A static axis, and a function that resizes it."""
+        axis = self.pick([axis for axis, size in enumerate(shape) if size != "n"])
+        return axis, lambda size: [*shape[:axis], size, *shape[axis + 1 :]]
+
+    def add_unary(self, x, shape):
+        self.emit(self.pick(["Relu", "Tanh", "Neg", "Sigmoid", "Gelu"]), shape, x)
+
+    def add_binary(self, x, shape):
+        other = self.pick([name for name, own in self.values if own == shape])
+        self.emit(self.pick(["Add", "Mul", "Max"]), shape, x, other)
+
+    def add_bias(self, x, shape):
+        sizes = [1 if size == "n" else self.pick([1, size]) for size in shape]
+        self.emit(self.pick(["Add", "Mul"]), shape, x, self.weight(*sizes[self.pick([0, 1]) :]))
+
+    def add_transpose(self, x, shape):
+        order = self.random.permutation(len(shape)).tolist()
+        self.emit(f"Transpose<perm={order}>", [shape[axis] for axis in order], x)
+
+    def add_reshape(self, x, shape):
+        count, sizes = int(np.prod([size for size in shape if size != "n"])), []
+        for _ in range(self.pick([1, 2])):
+            sizes.append(self.pick([size for size in range(1, 33) if count % size == 0]))
+            count //= sizes[-1]
+        sizes.append(count)
+        if "n" in shape:
+            sizes.insert(self.pick(range(len(sizes) + 1)), "n")
+        self.emit("Reshape", sizes, x, self.constant([-1 if size == "n" else size for size in sizes]))
+
+    def add_slice(self, x, shape):
+        axis, resize = self.pick_axis(shape)
+        start, step = self.pick(range(shape[axis])), self.pick([1, 1, 2, -1])
+        bounds = [self.constant([value]) for value in (start, 10**6 * step, axis, step)]
+        self.emit("Slice", resize(len(range(shape[axis])[start::step])), x, *bounds)
+
+    def add_pad(self, x, shape):
+        axis, resize = self.pick_axis(shape)
+        pads = [self.pick([0, 1, 8]), self.pick([0, 3])]
+        self.emit("Pad", resize(shape[axis] + sum(pads)), x, self.constant(pads), "", self.constant([axis]))
+
+    def add_concat(self, x, shape):
+        axis, resize = self.pick_axis(shape)
+        other = self.pick([name for name, own in self.values if own == shape])
+        self.emit(f"Concat<axis={axis}>", resize(2 * shape[axis]), x, other)
+
+    def add_gather(self, x, shape):
+        axis, resize = self.pick_axis(shape)
+        indices = self.random.integers(-shape[axis], shape[axis], self.pick([1, 5, 16]))
+        self.emit(f"Gather<axis={axis}>", resize(len(indices)), x, self.constant(indices))
+
+    def add_centring(self, x, shape):
+        axis = self.pick(range(len(shape)))
+        op, reduced = self.pick(["ReduceMean", "ReduceMax"]), [*shape[:axis], 1, *shape[axis + 1 :]]
+        self.emit("Add", shape, x, self.emit(op, reduced, x, self.constant([axis])))
+
+    def add_softmax(self, x, shape):
+        self.emit(f"Softmax<axis={self.pick(range(len(shape)))}>", shape, x)
+
+    def add_matmul(self, x, shape):
+        if shape[-1] != "n":
+            columns = self.pick([1, 8, 20])
+            self.emit("MatMul", [*shape[:-1], columns], x, self.weight(shape[-1], columns, scale=shape[-1] ** 0.5))
+
+    def add_window(self, x, shape):
+        rank, channels = len(shape) - 2, shape[1]
+        if rank < 1 or channels == "n" or channels > 64:
+            return
+        window = f"kernel_shape={[3] * rank}, pads={[1] * 2 * rank}"
+        groups, outputs = self.pick([(1, 8), (1, channels), (channels, channels), (0, channels)])
+        if groups == 0:
+            self.emit(f"{self.pick(['MaxPool', 'AveragePool'])}<{window}>", shape, x)
+            return
+        weights = self.weight(outputs, channels // groups, *[3] * rank, scale=3 * channels**0.5)
+        self.emit(f"Conv<{window}, group={groups}>", [shape[0], outputs, *shape[2:]], x, weights)
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEED_COUNT))
+def test_random_graph(seed):
+    tiles_for = "x86-64-v4" if seed % 3 == 0 and platform.machine() == "x86_64" else None
+    model = RandomGraph(seed).build()
+    check(model, {"n": 1}, {"n": 5}, {"n": 24}, tolerance=2e-4, tiles_for=tiles_for)

@@ -1,0 +1,99 @@
+"""Data movement, shape arithmetic, and the checks that guard them."""
+
+import numpy as np
+import pytest
+from models import check, normal, parse
+
+import dropforge
+
+OPEN_END = 2**63 - 1
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "step"),
+    [
+        (0, 1, 1), (-1, OPEN_END, 1), (2, -2, 1), (1, 20, 3), (-5, 100, 2), (9, 3, 1),
+        (-1, -OPEN_END, -1), (OPEN_END, 2, -3), (-30, -OPEN_END, -1), (0, OPEN_END, OPEN_END),
+    ],
+)  # fmt: skip
+def test_slice_of_a_symbolic_axis(start, end, step):
+    graph = "(float[3,n] x) => (float[] y) { y = Slice(x, start, end, axis, step) }"
+    model = parse(graph, start=[start], end=[end], axis=[-1], step=[step])
+    check(model, *[{"n": n} for n in (1, 2, 4, 11, 40)])
+
+
+@pytest.mark.parametrize("pieces", [2, 5, 30])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_concat(axis, pieces):
+    sizes = [["n", 8, 3, 16, 1][piece % 5] for piece in range(pieces)]
+    inputs = ", ".join(f"float[{f'5,{n}' if axis else f'{n},5'}] x{i}" for i, n in enumerate(sizes))
+    names = ", ".join(f"x{piece}" for piece in range(pieces))
+    model = parse(f"({inputs}) => (float[] y) {{ c = Concat<axis={axis}>({names}) y = Neg(c) }}")
+    check(model, {"n": 0}, {"n": 8}, {"n": 13})
+
+
+@pytest.mark.parametrize("pads", [[1, 2, 3, 4], [0, 8, 0, 8], [-1, 3, 2, -2]])
+def test_pad_with_a_value(pads):
+    model = parse("(float[4,n] x, float v) => (float[] y) { y = Pad(x, pads, v) }", pads=pads)
+    check(model, {"n": 3}, {"n": 16}, {"n": 29})
+
+
+def test_sizes_used_as_data():
+    graph = """(float[a,b] x) => (int64[] size, float[] scaled, int64[] steps) {
+        size = Shape(x)
+        last = Gather(size, one)
+        half = Div(last, two)
+        width = Cast<to=1>(last)
+        scaled = Div(x, width)
+        steps = Range(one, half, two) }"""
+    check(parse(graph, one=1, two=2), {"a": 2, "b": 1}, {"a": 3, "b": 23})
+
+
+def test_outputs_that_no_kernel_computes():
+    graph = """(float[n,4] x) => (float[] same, float[] flat, float[] fixed, float[] a, float[] b) {
+        same = Identity(x)
+        flat = Reshape(x, all)
+        fixed = Identity(w)
+        a = Exp(x)
+        b = Reshape(a, all) }"""
+    check(parse(graph, all=[-1], w=normal(100)), {"n": 3})
+
+
+def open_session(graph, **weights):
+    return dropforge.Session(dropforge.compile(parse(graph, **weights)))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_gather_counts_from_the_end_and_checks_its_indices(axis):
+    table = normal(20, 20)
+    session = open_session(f"(int64[n] i) => (float[] y) {{ y = Gather<axis={axis}>(t, i) }}", t=table)
+    for bad in (20, -21, 2**40):
+        with pytest.raises(dropforge.Error, match=f"index {bad} is outside an axis of size 20"):
+            session.run(None, {"i": np.int64([0] * 9 + [bad])})
+    indices = np.arange(-20, 20)
+    np.testing.assert_array_equal(session.run(None, {"i": indices})[0], table.take(indices, axis))
+
+
+def test_a_slice_of_a_table_bounds_the_length():
+    graph = """(float[n] x) => (float[] y) {
+        n = Shape(x)
+        positions = Slice(table, zero, n)
+        y = Add(x, positions) }"""
+    session = open_session(graph, table=normal(100), zero=[0])
+    np.testing.assert_array_equal(session.run(None, {"x": np.zeros(100, "f")})[0], normal(100))
+    with pytest.raises(dropforge.Error, match=r"node 'y' \(Add\).*requires n <= 100 \(n = 101\)"):
+        session.run(None, {"x": np.zeros(101, "f")})
+
+
+def test_symbols_that_meet_must_be_equal():
+    session = open_session("(float[a] x, float[b] y) => (float[] z) { z = Add(x, y) }")
+    assert session.run(None, {"x": np.ones(2, "f"), "y": np.ones(2, "f")})[0].tolist() == [2, 2]
+    with pytest.raises(dropforge.Error, match=r"requires b == a \(a = 2, b = 1\)"):
+        session.run(None, {"x": np.ones(2, "f"), "y": np.ones(1, "f")})
+
+
+def test_a_reshape_must_divide_evenly():
+    session = open_session("(float[n] x) => (float[] y) { y = Reshape(x, s) }", s=[-1, 4])
+    assert session.run(None, {"x": np.zeros(12, "f")})[0].shape == (3, 4)
+    with pytest.raises(dropforge.Error, match=r"cannot reshape \[n\] to \[-1, 4\].*n = 13"):
+        session.run(None, {"x": np.zeros(13, "f")})

@@ -1,0 +1,40 @@
+// RUN: dropforge-opt %s --df-pack-operands | FileCheck %s
+// RUN: dropforge-opt %s --df-pack-operands='vector-bytes=64 vector-registers=32' | FileCheck %s --check-prefix=WIDE
+// RUN: not dropforge-opt %s --df-pack-operands='vector-bytes=3' 2>&1 | FileCheck %s --check-prefix=BAD
+
+// BAD: a target needs at least 8 vector registers, of a power of two of at least 8 bytes
+
+// CHECK-LABEL: func @panels_follow_the_target
+// CHECK-NEXT:    %[[P:.+]] = df.pack %arg1 : tensor<7x256xf32> -> tensor<16x7x16xf32>
+// CHECK-NEXT:    df.matmul %arg0, packed %[[P]]
+// WIDE:          df.pack %arg1 : tensor<7x256xf32> -> tensor<4x7x64xf32>
+func.func @panels_follow_the_target(%x: tensor<5x7xf32>, %w: tensor<7x256xf32>) -> tensor<5x256xf32> {
+  %y = df.matmul %x, %w : (tensor<5x7xf32>, tensor<7x256xf32>) -> tensor<5x256xf32>
+  return %y : tensor<5x256xf32>
+}
+
+// CHECK-LABEL: func @pointwise_with_no_wasted_columns
+// CHECK:         %[[P:.+]] = df.pack %{{.*}} -> tensor<1x8x24xf32>
+// CHECK-NEXT:    df.matmul %arg0, packed %[[P]]
+func.func @pointwise_with_no_wasted_columns(%x: tensor<1x9x8xf32>, %w: tensor<1x8x24xf32>) -> tensor<1x9x24xf32> {
+  %y = df.conv %x, %w <size [1] stride [1] dilation [1] low [0] high [0]> groups 1
+      : (tensor<1x9x8xf32>, tensor<1x8x24xf32>) -> tensor<1x9x24xf32>
+  return %y : tensor<1x9x24xf32>
+}
+
+// CHECK-LABEL: func @few_channels_are_padded_first
+// CHECK-NEXT:    %[[X:.+]] = df.pad %arg0 low [0, 1, 0]
+// CHECK:         df.conv %[[X]], packed %{{.*}} low [0] high [0]>
+func.func @few_channels_are_padded_first(%x: tensor<1x9x3xf32>, %w: tensor<3x3x16xf32>) -> tensor<1x9x16xf32> {
+  %y = df.conv %x, %w <size [3] stride [1] dilation [1] low [1] high [1]> groups 1
+      : (tensor<1x9x3xf32>, tensor<3x3x16xf32>) -> tensor<1x9x16xf32>
+  return %y : tensor<1x9x16xf32>
+}
+
+// CHECK-LABEL: func @depthwise_is_not_packed
+// CHECK-NEXT:    df.conv %arg0, %arg1
+func.func @depthwise_is_not_packed(%x: tensor<1x9x8xf32>, %w: tensor<3x1x8xf32>) -> tensor<1x9x8xf32> {
+  %y = df.conv %x, %w <size [3] stride [1] dilation [1] low [1] high [1]> groups 8
+      : (tensor<1x9x8xf32>, tensor<3x1x8xf32>) -> tensor<1x9x8xf32>
+  return %y : tensor<1x9x8xf32>
+}

@@ -1,0 +1,88 @@
+// RUN: dropforge-opt %s --df-recognize-layers | FileCheck %s
+
+!x = tensor<4x4xf32>
+
+// CHECK-LABEL: func @gelu_in_any_order
+// CHECK-NEXT:    df.unary gelu %arg0
+// CHECK-NEXT:    return
+func.func @gelu_in_any_order(%x: !x) -> !x {
+  %root = df.constant dense<0.70710678> : !x
+  %one = df.constant dense<1.0> : !x
+  %two = df.constant dense<2.0> : !x
+  %scaled = df.binary mul %root, %x : !x
+  %erf = df.unary erf %scaled : !x
+  %gate = df.binary add %one, %erf : !x
+  %half = df.binary div %gate, %two : !x
+  %y = df.binary mul %half, %x : !x
+  return %y : !x
+}
+
+// CHECK-LABEL: func @gate_of_another_value
+// CHECK-NOT:     gelu
+func.func @gate_of_another_value(%x: !x, %other: !x) -> !x {
+  %root = df.constant dense<0.70710678> : !x
+  %one = df.constant dense<1.0> : !x
+  %two = df.constant dense<2.0> : !x
+  %scaled = df.binary mul %root, %other : !x
+  %erf = df.unary erf %scaled : !x
+  %gate = df.binary add %one, %erf : !x
+  %half = df.binary div %gate, %two : !x
+  %y = df.binary mul %half, %x : !x
+  return %y : !x
+}
+
+// CHECK-LABEL: func @by_tanh
+// CHECK-NEXT:    df.unary gelu_tanh %arg0
+// CHECK-NEXT:    return
+func.func @by_tanh(%x: !x) -> !x {
+  %cubic = df.constant dense<0.044715> : !x
+  %scale = df.constant dense<0.7978846> : !x
+  %one = df.constant dense<1.0> : !x
+  %half = df.constant dense<0.5> : !x
+  %0 = df.binary mul %x, %x : !x
+  %1 = df.binary mul %0, %x : !x
+  %2 = df.binary mul %1, %cubic : !x
+  %3 = df.binary add %x, %2 : !x
+  %4 = df.binary mul %3, %scale : !x
+  %5 = df.unary tanh %4 : !x
+  %gate = df.binary add %5, %one : !x
+  %6 = df.binary mul %x, %half : !x
+  %y = df.binary mul %6, %gate : !x
+  return %y : !x
+}
+
+// CHECK-LABEL: func @normalised_rows
+// CHECK-NEXT:    df.layer_norm %arg0 epsilon 2.500000e-01
+// CHECK-NEXT:    return
+func.func @normalised_rows(%x: !x) -> !x {
+  %epsilon = df.constant dense<0.25> : tensor<4x1xf32>
+  %mean = df.reduce mean %x axes [1] : !x -> tensor<4x1xf32>
+  %means = df.broadcast %mean : tensor<4x1xf32> -> !x
+  %centred = df.binary sub %x, %means : !x
+  %square = df.binary mul %centred, %centred : !x
+  %variance = df.reduce mean %square axes [1] : !x -> tensor<4x1xf32>
+  %padded = df.binary add %variance, %epsilon : tensor<4x1xf32>
+  %deviation = df.unary sqrt %padded : tensor<4x1xf32>
+  %deviations = df.broadcast %deviation : tensor<4x1xf32> -> !x
+  %y = df.binary div %centred, %deviations : !x
+  return %y : !x
+}
+
+// CHECK-LABEL: func @rows_but_not_columns
+// CHECK:         %[[ROWS:.+]] = df.softmax %arg0
+// CHECK-NOT:     df.softmax
+// CHECK:         %[[COLUMNS:.+]] = df.binary div
+// CHECK-NEXT:    return %[[ROWS]], %[[COLUMNS]]
+func.func @rows_but_not_columns(%x: !x) -> (!x, !x) {
+  %max = df.reduce max %x axes [1] : !x -> tensor<4x1xf32>
+  %maxima = df.broadcast %max : tensor<4x1xf32> -> !x
+  %shifted = df.binary sub %x, %maxima : !x
+  %exp = df.unary exp %shifted : !x
+  %row = df.reduce sum %exp axes [1] : !x -> tensor<4x1xf32>
+  %rows = df.broadcast %row : tensor<4x1xf32> -> !x
+  %y = df.binary div %exp, %rows : !x
+  %column = df.reduce sum %exp axes [0] : !x -> tensor<1x4xf32>
+  %columns = df.broadcast %column : tensor<1x4xf32> -> !x
+  %z = df.binary div %exp, %columns : !x
+  return %y, %z : !x, !x
+}

@@ -1,0 +1,53 @@
+// RUN: dropforge-opt %s --df-verify-plan --split-input-file --verify-diagnostics
+
+!x = tensor<4x4xf32>
+func.func @transposed_in_place(%x: !x) attributes {df.slots = #df.dims<64>} {
+  // expected-note @below {{that buffer is written here}}
+  %a = df.fused(%x) into [#df.place<slot 0 at 0>] : (!x) -> !x {
+  ^bb0(%in: !x):
+    df.yield %in : !x
+  }
+  // expected-error @below {{overwrites a live buffer}}
+  %b = df.fused(%a) into [#df.place<slot 0 at 0>] : (!x) -> !x {
+  ^bb0(%in: !x):
+    %t = df.transpose %in [1, 0] : !x -> !x
+    df.yield %t : !x
+  }
+  return
+}
+
+// -----
+
+!x = tensor<16xf32>
+func.func @past_the_end(%x: !x) attributes {df.slots = #df.dims<100>} {
+  // expected-error @below {{writes 64 bytes to #df.place<slot 0 at 64>, outside the slot}}
+  %a = df.fused(%x) into [#df.place<slot 0 at 64>] : (!x) -> !x {
+  ^bb0(%in: !x):
+    df.yield %in : !x
+  }
+  return
+}
+
+// -----
+
+!x = tensor<16xf32>
+func.func @output_in_the_arena(%x: !x) -> !x attributes {df.slots = #df.dims<64>} {
+  // expected-error @below {{must write each output, and nothing else, to that output}}
+  %a = df.fused(%x) into [#df.place<slot 0 at 0>] : (!x) -> !x {
+  ^bb0(%in: !x):
+    df.yield %in : !x
+  }
+  return %a : !x
+}
+
+// -----
+
+!x = tensor<16xf32>
+func.func @unplanned(%x: !x) {
+  // expected-error @below {{has no place in a memory plan}}
+  %a = df.fused(%x) : (!x) -> !x {
+  ^bb0(%in: !x):
+    df.yield %in : !x
+  }
+  return
+}

@@ -1,0 +1,61 @@
+"""The repository's own rules, and its examples."""
+
+import re
+import subprocess
+import sys
+
+from models import ROOT
+
+# What each part may include, beside itself.
+MAY_USE = {
+    "c-headers": set(),
+    "options": set(),
+    "IR": {"mlir"},
+    "Onnx": {"IR", "options", "mlir", "onnx"},
+    "passes": {"IR", "mlir"},
+    "codegen": {"IR", "c-headers", "mlir"},
+    "runtime": {"c-headers"},
+    "Support": {"options"},
+    "Compiler": {"IR", "Onnx", "passes", "codegen", "Support", "options", "mlir"},
+    "tools": {"Compiler", "passes", "codegen", "Support", "options", "c-headers", "mlir"},
+    "python": {"Compiler", "c-headers"},
+}
+PARTS = {
+    "dropforge/abi.h": "c-headers", "dropforge/runtime.h": "c-headers",
+    "dropforge/Options.h": "options",
+    "dropforge/IR/": "IR", "lib/IR/": "IR", "lib/Precompiled.h": "IR",
+    "dropforge/Onnx/": "Onnx", "lib/Onnx/": "Onnx",
+    "dropforge/Passes/": "passes", "passes/": "passes",
+    "dropforge/Codegen/": "codegen", "codegen/": "codegen",
+    "dropforge/Compiler.h": "Compiler", "lib/Compiler/": "Compiler",
+    "runtime/": "runtime", "lib/Support/": "Support", "tools/": "tools", "python/": "python",
+    "mlir/": "mlir", "llvm/": "mlir", "lld/": "mlir", "onnx/": "onnx",
+}  # fmt: skip
+
+
+def find_part(path):
+    return next((part for prefix, part in PARTS.items() if path.startswith(prefix)), None)
+
+
+def test_folders_depend_one_way():
+    folders = ["include", "lib", "passes", "codegen", "runtime", "tools", "python"]
+    files = [path for name in folders for path in (ROOT / name).rglob("*.[hc]*") if path.suffix in (".h", ".cpp")]
+    assert files
+    for path in files:
+        own = find_part(str(path.relative_to(ROOT)).removeprefix("include/"))
+        used = set(map(find_part, re.findall(r'#include ["<](.+)[">]', path.read_text())))
+        assert used - {own, None} <= MAY_USE[own], path
+
+
+def test_the_docs_list_every_op_of_the_importer():
+    sources = "".join(path.read_text() for path in (ROOT / "lib" / "Onnx").glob("*Ops.cpp"))
+    table = (ROOT / "docs" / "onnx.md").read_text().split("## Ops")[1].split("##")[0]
+    listed = {op for row in re.findall(r"^\| [A-Z].* \| (.*) \|$", table, re.M)[1:] for op in row.split(", ")}
+    assert listed == set(re.findall(r'\{"(\w+)", convert', sources))
+
+
+def test_uncertainty_grows_away_from_the_data():
+    lines = subprocess.check_output([sys.executable, ROOT / "examples" / "uncertainty.py"], text=True)
+    rows = {int(x): (float(sine), float(mean), float(spread)) for x, sine, mean, spread, *_ in map(str.split, lines.splitlines()[1:])}  # fmt: skip
+    assert abs(rows[2][0] - rows[2][1]) < 0.1
+    assert min(rows[-8][2], rows[8][2]) > 2 * max(rows[x][2] for x in (-2, 0, 2))

@@ -1,0 +1,160 @@
+"""dropforge-compile and dropforge-run, as a shell sees them."""
+
+import re
+import resource
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+from models import BUILD, command, normal, parse
+from philox import dropout_mask
+
+X, W = normal(3, 100), normal(100)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """Each test starts beside model.onnx, model.so and in.npz."""
+    monkeypatch.chdir(tmp_path)
+    graph = '(float[n,100] "in/put") => (float[] y) { d = Dropout("in/put") y = Mul(d, w) }'
+    onnx.save(parse(graph, w=W), "model.onnx")
+    np.savez("in.npz", **{"in/put": X})
+    succeed("dropforge-compile model.onnx -o model.so")
+    return tmp_path
+
+
+def succeed(line):
+    result = command(*line.split())
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def refuse(line, message, status=1, **options):
+    result = command(*line.split(), **options)
+    assert result.returncode == status
+    assert message in result.stderr
+
+
+def compute(arguments, module="model.so"):
+    succeed(f"dropforge-run {module} {arguments} -o out.npz")
+    return np.load("out.npz")["y"]
+
+
+def test_the_main_job():
+    np.testing.assert_array_equal(compute("--inputs in.npz"), X * W)
+
+
+@pytest.mark.parametrize("array", [np.asfortranarray(X), X.astype(">f4")], ids=["fortran", "big"])
+def test_arrays_as_numpy_saves_them(array):
+    np.save("x.npy", array)
+    np.savez_compressed("small.npz", **{"in/put": array})
+    np.testing.assert_array_equal(compute("--input in/put=x.npy"), X * W)
+    np.testing.assert_array_equal(compute("--inputs small.npz --threads 1"), X * W)
+
+
+def test_a_constant_input():
+    np.save("x.npy", X)
+    succeed("dropforge-compile model.onnx -o fixed.so --constant in/put=x.npy")
+    np.testing.assert_array_equal(compute("", "fixed.so"), X * W)
+
+
+def test_ir_passes_through_dropforge_opt():
+    succeed("dropforge-compile model.onnx --emit=import -o import.mlir")
+    succeed("dropforge-opt import.mlir --df-inference-pipeline -o graph.mlir")
+    succeed("dropforge-compile graph.mlir -o again.so")
+    np.testing.assert_array_equal(compute("--inputs in.npz", "again.so"), X * W)
+
+
+def test_samples_are_stacked_steps():
+    succeed("dropforge-compile model.onnx -o live.so --dropout=always")
+    masks = np.stack([dropout_mask(X.shape, 0.5, seed=11, step=step) for step in range(4)])
+    found = compute("--inputs in.npz --samples 4 --seed 11", "live.so")
+    np.testing.assert_array_equal(found, masks * X * 2 * W)
+    assert not np.array_equal(*(compute("--inputs in.npz", "live.so") for _ in range(2)))
+    refuse("dropforge-run model.so --inputs in.npz --samples 2", "all samples are equal", status=0)
+
+
+def test_what_run_prints():
+    assert re.search(r"Input +in/put: float32 \[n, 100\]", succeed("dropforge-run model.so --info"))
+    summary = succeed("dropforge-run model.so --inputs in.npz")
+    assert summary.startswith(f"y: float32 [3, 100]\n  {(X * W)[0, 0]:.6g} ")
+    timing = succeed("dropforge-run model.so --inputs in.npz --benchmark --profile --threads 2")
+    assert "runs on 2 threads: median" in timing
+    assert re.search(r"100.0% +mul_0 +y\n", timing)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({}, "missing input: 'in/put'"),
+        ({"input": X}, "no input named 'input'; it has 'in/put'"),
+        ({"in/put": X[:, :9]}, "input 'in/put' must have shape [n, 100], but has [3, 9]"),
+        ({"in/put": X[0]}, "must have shape [n, 100], but has [100]"),
+        ({"in/put": X.astype(np.int32)}, "input 'in/put' must be float32, but is int32"),
+        ({"in/put": np.array([None])}, "bad.npz: array 'in/put': the array must hold real numbers"),
+    ],
+)
+def test_a_wrong_input_leaves_the_old_output(folder, arrays, message):
+    np.savez("bad.npz", **arrays)
+    (folder / "out.npz").write_text("old")
+    refuse("dropforge-run model.so --inputs bad.npz -o out.npz", message)
+    assert (folder / "out.npz").read_text() == "old"
+
+
+def test_missing_and_damaged_files(folder):
+    refuse("dropforge-compile no.onnx -o m.so", "no.onnx: No such file or directory")
+    refuse("dropforge-compile model.onnx -o no/m.so", "cannot write no/m.so: No such file")
+    refuse("dropforge-compile model.onnx -o model.onnx", "would overwrite the model")
+    refuse("dropforge-run no.so", "no.so: No such file or directory")
+    refuse("dropforge-run model.onnx", "model.onnx: this is not a Dropforge module")
+    refuse("dropforge-run model.so --inputs no.npz", "no.npz: No such file or directory")
+    refuse("dropforge-run model.so --inputs model.onnx", "this is not a .npz archive")
+    (folder / "cut.npz").write_bytes((folder / "in.npz").read_bytes()[:500])
+    refuse("dropforge-run model.so --inputs cut.npz", "cut.npz: the .npz archive is truncated")
+
+
+def test_a_failed_compile_leaves_the_old_module(folder):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    refuse("dropforge-compile in.npz -o model.so", "zip archive")
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+
+    refuse("dropforge-compile model.onnx -o model.so", "error", preexec_fn=limit_file_size)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "dropforge-compile",
+        "dropforge-compile model.onnx",
+        "dropforge-compile model.onnx -o m.so --frobnicate",
+        "dropforge-compile model.onnx -o m.so --mode=fast",
+        "dropforge-compile model.onnx -o m.so --dim n",
+        "dropforge-compile model.onnx -o m.so --shape x=1x-2",
+        "dropforge-run model.so --threads 0",
+        "dropforge-run model.so --seed -1",
+    ],
+)
+def test_wrong_usage(line):
+    refuse(line, "--help", status=2)
+
+
+def test_asking_for_gradients_says_why_there_are_none():
+    is_inference_only = "DROPFORGE_TRAINING:BOOL=OFF" in (BUILD / "CMakeCache.txt").read_text()
+    reason = "inference-only build" if is_inference_only else "this version does not have"
+    refuse("dropforge-compile model.onnx -o m.so --mode=training --loss=mse", reason)
+
+
+def test_a_model_always_gives_the_same_module(folder):
+    succeed("dropforge-compile model.onnx -o again.so")
+    assert (folder / "again.so").read_bytes() == (folder / "model.so").read_bytes()
+
+
+def test_compiling_needs_no_other_program_and_running_no_llvm():
+    assert command("dropforge-compile", "model.onnx", "-o", "m.so", env={"PATH": ""}).returncode == 0
+    libraries = subprocess.check_output(["ldd", BUILD / "bin" / "dropforge-run"], text=True)
+    assert "libc.so" in libraries
+    assert not re.search("LLVM|MLIR|protobuf", libraries)
