@@ -129,7 +129,8 @@ Value matchShifted(Value shifted, ReduceKind kind, ReduceOp like) {
 
 /// Applies a row op to `x`, if the `axes` are its last ones.
 template <typename Op, typename... Attributes>
-Value buildOnRows(GraphBuilder &graph, Value x, ArrayRef<int64_t> axes, Attributes... attributes) {
+Value buildOnRows(GraphBuilder &graph, Value x, ArrayRef<int64_t> axes,
+                  const Attributes &...attributes) {
   if (!x || !isFloat(x.getType()) || axes.front() + int64_t(axes.size()) != getRank(x))
     return nullptr;
   Value rows = graph.flattenFrom(x, axes.front());

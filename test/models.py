@@ -32,8 +32,13 @@ def make_inputs(model, **sizes):
     inputs = {}
     for seed, value in enumerate(model.graph.input):
         tensor = value.type.tensor_type
-        shape = [sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
-        dtype, values = helper.tensor_dtype_to_np_dtype(tensor.elem_type), normal(*shape, seed=seed + 1)
+        shape = [
+            sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in tensor.shape.dim
+        ]
+        dtype, values = (
+            helper.tensor_dtype_to_np_dtype(tensor.elem_type),
+            normal(*shape, seed=seed + 1),
+        )
         scaled = {"b": values > 0, "i": values * 8, "u": abs(values) * 8}.get(dtype.kind, values)
         inputs[value.name] = np.asarray(scaled).astype(dtype)
     return inputs

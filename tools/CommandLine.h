@@ -10,6 +10,7 @@
 #include <charconv>
 #include <csignal>
 #include <iostream>
+#include <set>
 
 namespace dropforge {
 
@@ -40,8 +41,13 @@ addAssignments(CLI::App &app, const std::string &option, const std::string &form
                const std::string &help,
                const std::function<void(const std::string &, const std::string &)> &assign) {
   auto assignAll = [=](const std::vector<std::string> &texts) {
-    for (const std::string &text : texts)
-      std::apply(assign, splitAssignment(option, text));
+    std::set<std::string> names;
+    for (const std::string &text : texts) {
+      auto [name, value] = splitAssignment(option, text);
+      if (!names.insert(name).second)
+        throw CLI::ValidationError(option, "'" + name + "' is given twice");
+      assign(name, value);
+    }
   };
   app.add_option_function<std::vector<std::string>>(option, assignAll, help)
       ->type_name(form)

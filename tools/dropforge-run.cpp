@@ -5,6 +5,7 @@
 #include "tools/RunDisplay.h"
 
 #include <chrono>
+#include <filesystem>
 #include <optional>
 
 namespace dropforge {
@@ -54,6 +55,8 @@ public:
   }
 
   void run() {
+    if (std::error_code ignored; std::filesystem::equivalent(modulePath, outputPath, ignored))
+      throw std::runtime_error(outputPath + ": the output would overwrite the module");
     DfError error;
     DfModule *loaded = nullptr;
     if (df_module_load(modulePath.c_str(), &loaded, &error) != DF_OK)
@@ -123,10 +126,11 @@ private:
   /// Runs for about a second, and at least five times.
   std::vector<double> timeRuns() {
     std::vector<double> seconds;
-    for (double total = 0; total < 1 || seconds.size() < 5; total += seconds.back()) {
+    double total = 0;
+    while (total < 1 || seconds.size() < 5) {
       auto start = std::chrono::steady_clock::now();
       runOnce();
-      seconds.push_back(
+      total += seconds.emplace_back(
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     return seconds;

@@ -42,9 +42,9 @@ private:
   /// Short or ragged rows waste lanes, so a row spans as many of the last axes as it can while
   /// every access stays contiguous.
   size_t chooseRowStart() {
-    size_t last = shape.size();
-    while (last > 0 && shape[--last] == 1) {
-    }
+    size_t last = std::max<size_t>(shape.size(), 1) - 1;
+    while (last > 0 && shape[last] == 1)
+      --last;
     if (!shape.empty() && mod(shape[last], width) == 0 &&
         isKnownLessOrEqual(8 * width, shape[last]))
       return last;

@@ -1,27 +1,44 @@
-// A tile is a few rows by one panel of columns, accumulated in registers over the whole depth.
-// A task multiplies some tiles' rows by a block of panels that fits the second-level cache.
-// Consecutive tasks share a block, so a thread reads each weight from memory once, and it fetches
-// the next block while it computes.
+// A tile is a few rows by one panel of columns, accumulated in registers. A task multiplies a
+// stripe of tiles' rows by a block of panels that fits the second-level cache. Consecutive tasks
+// share a block, so a thread reads each weight from memory once, and it fetches the next block
+// while it computes. A panel too deep for the cache is taken in sections, and the stripe's sums
+// wait on the stack in between.
 
 #include "codegen/CPU/TiledProduct.h"
 
 namespace dropforge {
 namespace {
 
-/// A quarter of a small second-level cache, which also holds the next block and passing rows.
-constexpr int64_t blockBytes = 128 * 1024;
+/// A quarter of a small second-level cache, which also holds the next block and the passing rows.
+constexpr int64_t blockBytes = 128 << 10;
+/// A panel of up to this many blocks is taken whole.
+constexpr int64_t mostBlocksInPanel = 3;
 /// About twenty microseconds of work.
 constexpr int64_t multipliesPerTask = 1 << 20;
+/// How often a section is used before the next one replaces it.
+constexpr int64_t tilesPerSectionedStripe = 16;
 /// Steps of the depth in one iteration of the innermost loop.
 constexpr int64_t unrolling = 4;
+/// The unit of `Prefetch::rate`.
+constexpr int64_t prefetchScale = 1 << 12;
+
+struct Range {
+  Dim begin, end;
+  Dim getSize() const { return end - begin; }
+};
 
 /// Splits a count into parts whose sizes differ by one at most.
 struct EvenSplit {
-  EvenSplit(const Dim &count, const Dim &largestPart)
-      : count(count), parts(ceilDiv(count, max(largestPart, 1))) {}
+  static EvenSplit bySize(const Dim &count, const Dim &largestPart) {
+    return {count, ceilDiv(count, max(largestPart, 1))};
+  }
 
-  Dim getStart(KernelBuilder &builder, const Dim &part) const {
-    return builder.let(floorDiv(part * builder.let(count), builder.let(max(parts, 1))));
+  Range getPart(KernelBuilder &builder, const Dim &part) const {
+    Dim total = builder.let(count), divisor = builder.let(max(parts, 1));
+    Dim begin = builder.let(floorDiv(part * total, divisor));
+    if (mod(total, divisor) == 0)
+      return {begin, begin + floorDiv(total, divisor)};
+    return {begin, builder.let(floorDiv((part + 1) * total, divisor))};
   }
 
   Dim count, parts;
@@ -33,6 +50,7 @@ public:
       : builder(builder), product(product), type(getElementType(product.op->getResult(0))),
         math(builder, type), rhs(builder.getBuffer(product.op->getOperand(1))),
         width(getShape(product.op->getOperand(1)).back().getConstantTerm()),
+        blockSize(blockBytes / getElementBytes(type)),
         lanes(builder.makeLanes(std::gcd(width, builder.target.getLanes(type)))),
         panels(ceilDiv(product.columns, width)),
         panelSize(product.runs * product.runLength * width) {
@@ -42,94 +60,148 @@ public:
     tiles = ceilDiv(product.rows, height);
     if (tiles.isStatic() && tiles != 0)
       height = ceilDiv(product.rows, tiles).getConstantTerm();
-    totals = builder.allocate(math.getRegisterType(), height * width);
+    if (panelSize.isStatic() && tiles != 1 && isKnownLess(mostBlocksInPanel * blockSize, panelSize))
+      sections = ceilDiv(panelSize, blockSize).getConstantTerm();
+    if (product.runs != 1)
+      sections = std::min(sections, product.runs.getConstantTerm());
+    totals = builder.allocate(math.getRegisterType(),
+                              (sections > 1 ? tilesPerSectionedStripe : 1) * height * width);
   }
 
   void emit() {
-    Dim panelsPerBlock =
-        min(floorDiv(blockBytes / getElementBytes(type), max(panelSize, 1)), panels);
-    EvenSplit blocks(panels, panelsPerBlock);
-    EvenSplit stripes(
-        tiles, floorDiv(multipliesPerTask / height, max(panelSize * max(panelsPerBlock, 1), 1)));
+    Dim panelsPerBlock = max(min(floorDiv(blockSize, max(panelSize, 1)), panels), 1);
+    Dim tilesPerStripe =
+        sections > 1 ? tilesPerSectionedStripe
+                     : floorDiv(multipliesPerTask / height, max(panelSize * panelsPerBlock, 1));
+    auto blocks = EvenSplit::bySize(panels, panelsPerBlock),
+         stripes = EvenSplit::bySize(tiles, tilesPerStripe);
     Shape task = builder.distribute({product.batches, blocks.parts, stripes.parts});
-    Dim batch = task[0], firstPanel = blocks.getStart(builder, task[1]),
-        endPanel = blocks.getStart(builder, task[1] + 1);
-    Dim tallTiles = builder.let(max(product.rows - tiles * (height - 1), 0));
-    Dim prefetchRate = builder.let(floorDiv(prefetchScale, max(tiles, 1)));
-
-    builder.loop(
-        stripes.getStart(builder, task[2]), stripes.getStart(builder, task[2] + 1), tiles,
-        [&](const Dim &tile) {
-          Dim firstRow = builder.let(tile * (height - 1) + min(tile, tallTiles));
-          Dim rowCount = tallTiles == tiles
-                             ? height
-                             : builder.let(min(height - 1 + max(min(tallTiles - tile, 1), 0),
-                                               product.rows - firstRow));
-          builder.loop(firstPanel, endPanel, panels, [&](const Dim &panel) {
-            // Each tile fetches its share of the next block.
-            Dim progress =
-                builder.let((tile * (endPanel - firstPanel) + panel - firstPanel) * panelSize);
-            Position at = {batch,
-                           firstRow,
-                           (batch * panels + panel) * panelSize,
-                           (batch * panels + endPanel) * panelSize,
-                           progress,
-                           prefetchRate};
-            builder.branch(
-                tallTiles == tiles ? builder.isLess(0, 1) : builder.isLess(tile, tallTiles),
-                [&] { return emitTile(at, height); }, [&] { return emitTile(at, height - 1); });
-            emitEpilogue(batch, firstRow, rowCount, panel);
-          });
-        });
+    Range block = blocks.getPart(builder, task[1]), stripe = stripes.getPart(builder, task[2]);
+    builder.loop(0, sections, sections, [&](const Dim &number) {
+      emitSection(task[0], block, stripe, findSection(number));
+    });
   }
 
 private:
-  /// The unit of `Position::prefetchRate`.
-  static constexpr int64_t prefetchScale = 1 << 12;
-
-  struct Position {
-    Dim batch, firstRow;
-    Dim panelOffset, nextBlockOffset;
-    Dim progress;     ///< How many elements of this block all tiles so far have read.
-    Dim prefetchRate; ///< How many of the next block to fetch for each of them.
+  /// A part of the depth: whole runs, or a part of the only run.
+  struct Section {
+    Dim number;
+    Range runs, steps;
   };
 
-  /// Leaves the tile's sums in `totals`.
-  Values emitTile(const Position &at, int64_t rowCount) {
+  /// The next block or section follows the current one in memory.
+  struct Prefetch {
+    Dim start;
+    Dim progress; ///< How many elements of the current one the tiles so far have read.
+    Dim rate;     ///< How many to fetch for each of those.
+  };
+
+  struct Tile {
+    Dim batch, firstRow;
+    Dim panelOffset, totalsOffset;
+    Section section;
+    Prefetch prefetch;
+  };
+
+  Section findSection(const Dim &number) {
+    if (product.runs != 1 || sections == 1)
+      return {number,
+              EvenSplit{product.runs, sections}.getPart(builder, number),
+              {0, product.runLength}};
+    Dim length = ceilDiv(product.runLength, sections * unrolling) * unrolling;
+    return {number,
+            {0, 1},
+            {number * length, builder.let(min((number + 1) * length, product.runLength))}};
+  }
+
+  void emitSection(const Dim &batch, const Range &block, const Range &stripe,
+                   const Section &section) {
+    Dim tallTiles = builder.let(max(product.rows - tiles * (height - 1), 0));
+    Range inPanel = {(section.runs.begin * product.runLength + section.steps.begin) * width,
+                     ((section.runs.end - 1) * product.runLength + section.steps.end) * width};
+    // The tiles that read this data each fetch their share of what comes next.
+    Range readers = sections > 1 ? stripe : Range{0, tiles};
+    Dim prefetchStart = (batch * panels + block.end - 1) * panelSize + inPanel.end;
+    Dim prefetchRate = builder.let(floorDiv(prefetchScale, max(readers.getSize(), 1)));
+
+    builder.loop(stripe.begin, stripe.end, tiles, [&](const Dim &index) {
+      Dim firstRow = builder.let(index * (height - 1) + min(index, tallTiles));
+      Dim rowCount = tallTiles == tiles
+                         ? height
+                         : builder.let(min(height - 1 + max(min(tallTiles - index, 1), 0),
+                                           product.rows - firstRow));
+      builder.loop(block.begin, block.end, panels, [&](const Dim &panel) {
+        Dim earlier = (index - readers.begin) * block.getSize() + panel - block.begin;
+        Tile tile = {.batch = batch,
+                     .firstRow = firstRow,
+                     .panelOffset = (batch * panels + panel) * panelSize,
+                     .totalsOffset = sections > 1 ? (index - stripe.begin) * height * width : 0,
+                     .section = section,
+                     .prefetch = {prefetchStart,
+                                  builder.let(earlier * inPanel.getSize()) - inPanel.begin,
+                                  prefetchRate}};
+        builder.branch(
+            builder.isLess(tallTiles == tiles ? -1 : index, tallTiles),
+            [&] { return emitTile(tile, height); }, [&] { return emitTile(tile, height - 1); });
+        builder.branch(
+            builder.isLess(section.number, sections - 1), [] { return Values(); },
+            [&] { return emitEpilogue(tile, rowCount, panel); });
+      });
+    });
+  }
+
+  /// Adds one section to the tile's sums in `totals`.
+  Values emitTile(const Tile &tile, int64_t rowCount) {
     SmallVector<Dim> rows;
     for (int64_t row : llvm::seq(rowCount))
       // A matrix with very few rows repeats its last one.
       rows.push_back(product.rows.isStatic()
-                         ? at.firstRow + row
-                         : builder.let(min(at.firstRow + row, product.rows - 1)));
+                         ? tile.firstRow + row
+                         : builder.let(min(tile.firstRow + row, product.rows - 1)));
+    auto offsets =
+        llvm::map_to_vector(llvm::seq(rowCount * width / lanes.count), [&](int64_t vector) {
+          return tile.totalsOffset + vector * lanes.count + lanes.lane;
+        });
 
-    Values sums(rowCount * width / lanes.count, math.splat(0, lanes.count));
-    sums = builder.reduce(0, product.runs, product.runs, sums,
+    auto resume = [&] {
+      return llvm::map_to_vector<6>(
+          offsets, [&](const Dim &offset) { return builder.load(totals, offset, lanes); });
+    };
+    Values sums = builder.branch(builder.isLess(0, tile.section.number), resume, [&] {
+      return Values(offsets.size(), math.splat(0, lanes.count));
+    });
+    const Range &runs = tile.section.runs;
+    sums = builder.reduce(runs.begin, runs.end, product.runs, sums,
                           [&](const Dim &run, ValueRange carried) {
                             auto readers = llvm::map_to_vector(rows, [&](const Dim &row) {
-                              return product.findRun(at.batch, row, run);
+                              return product.findRun(tile.batch, row, run);
                             });
-                            return emitRun(at, readers, run * product.runLength * width, carried);
+                            return emitRun(tile, readers, run * product.runLength * width, carried);
                           });
-    for (auto [position, sum] : llvm::enumerate(sums))
-      builder.store(sum, totals, int64_t(position) * lanes.count + lanes.lane, lanes);
+    for (auto [sum, offset] : llvm::zip(sums, offsets))
+      builder.store(sum, totals, offset, lanes);
     return {};
   }
 
-  Values emitRun(const Position &at, ArrayRef<Product::RunReader> readers, const Dim &runOffset,
+  Values emitRun(const Tile &tile, ArrayRef<Product::RunReader> readers, const Dim &runOffset,
                  Values sums) {
     auto step = [&](const Dim &k, ValueRange carried) {
-      return emitOuterProduct(readers, k, at.panelOffset + runOffset + k * width, carried);
+      return emitOuterProduct(readers, k, tile.panelOffset + runOffset + k * width, carried);
     };
-    Dim rounds = floorDiv(product.runLength, unrolling);
-    sums = builder.reduce(0, rounds, rounds, sums, [&](const Dim &round, ValueRange carried) {
-      emitPrefetch(at, runOffset + round * unrolling * width);
-      Values updated = carried;
-      for (int64_t k : llvm::seq(unrolling))
-        updated = step(round * unrolling + k, updated);
-      return updated;
-    });
-    return builder.reduce(rounds * unrolling, product.runLength, product.runLength, sums, step);
+    const Range &steps = tile.section.steps;
+    Range rounds = {floorDiv(steps.begin, unrolling), floorDiv(steps.end, unrolling)};
+    sums = builder.reduce(rounds.begin, rounds.end, floorDiv(product.runLength, unrolling), sums,
+                          [&](const Dim &round, ValueRange carried) {
+                            emitPrefetch(tile.prefetch, runOffset + round * unrolling * width);
+                            Values updated = carried;
+                            for (int64_t k : llvm::seq(unrolling))
+                              updated = step(round * unrolling + k, updated);
+                            return updated;
+                          });
+    if (mod(product.runLength, unrolling) == 0)
+      return sums;
+    return builder.reduce(max(rounds.end * unrolling, steps.begin), steps.end, product.runLength,
+                          sums, step);
   }
 
   Values emitOuterProduct(ArrayRef<Product::RunReader> readers, const Dim &k, const Dim &offset,
@@ -146,29 +218,28 @@ private:
     return sums;
   }
 
-  void emitPrefetch(const Position &at, const Dim &offsetInPanel) {
+  void emitPrefetch(const Prefetch &prefetch, const Dim &offsetInPanel) {
     Dim fetched =
-        floorDiv(builder.let(at.progress + offsetInPanel) * at.prefetchRate, prefetchScale);
-    memref::PrefetchOp::create(builder, rhs, builder.emit(at.nextBlockOffset + fetched),
+        floorDiv(builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchScale);
+    memref::PrefetchOp::create(builder, rhs, builder.emit(prefetch.start + fetched),
                                /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
   }
 
   /// One loop serves both heights, which keeps a long epilogue's code small.
-  void emitEpilogue(const Dim &batch, const Dim &firstRow, const Dim &rowCount, const Dim &panel) {
+  Values emitEpilogue(const Tile &tile, const Dim &rowCount, const Dim &panel) {
     auto emitColumns = [&](const Dim &count) {
       builder.loop(0, rowCount, height, [&](const Dim &row) {
         builder.loopVectors(count, width, [&](const Dim &column, const Lanes &active) {
-          Value sum = builder.load(totals, row * width + column, active);
-          ElementEmitter(builder, active)
-              .storeResults(product.op,
-                            product.getResultIndex(batch, firstRow + row, panel * width + column),
-                            sum);
+          Value sum = builder.load(totals, tile.totalsOffset + row * width + column, active);
+          Shape index =
+              product.getResultIndex(tile.batch, tile.firstRow + row, panel * width + column);
+          ElementEmitter(builder, active).storeResults(product.op, index, sum);
         });
       });
       return Values();
     };
     Dim wholePanels = floorDiv(product.columns, width);
-    builder.branch(
+    return builder.branch(
         builder.isLess(panel, wholePanels), [&] { return emitColumns(width); },
         [&] { return emitColumns(builder.let(product.columns - wholePanels * width)); });
   }
@@ -178,7 +249,7 @@ private:
   Type type;
   Arithmetic math;
   Value rhs, totals;
-  int64_t width, height = 0;
+  int64_t width, blockSize, height = 0, sections = 1;
   Lanes lanes;
   Dim panels, panelSize, tiles;
 };

@@ -24,16 +24,18 @@ namespace fs = llvm::sys::fs;
 using llvm::Error;
 
 /// All that a module may import. The link fails on any other undefined symbol.
-const std::map<std::string, std::vector<std::string>> importedFunctions = {
-    {"libc.so.6", {"memcpy", "memmove", "memset"}},
-    {"libm.so.6",
-     {"ceil",  "ceilf",  "cos", "cosf", "erf",  "exp", "exp2", "exp2f",  "exp10",   "exp10f",
-      "floor", "floorf", "log", "pow",  "powf", "sin", "sinf", "sincos", "sincosf", "tanh"}},
+struct Library {
+  StringLiteral name, functions;
 };
+constexpr std::array<Library, 2> importedFunctions = {{
+    {"libc.so.6", "memcpy memmove memset"},
+    {"libm.so.6", "ceil ceilf cos cosf erf exp exp2 exp2f exp10 exp10f floor floorf log pow powf "
+                  "sin sinf sincos sincosf tanh"},
+}};
 
 /// The note comes first, so that the checksum covers all that follows it. The weights come last,
 /// where they can exceed 2 GiB: code reaches them only through a pointer.
-const std::string layoutScript = formatv(R"(SECTIONS {{
+constexpr const char *layoutScript = R"(SECTIONS {{
   . = SIZEOF_HEADERS;
   .note.dropforge : {{ *(.note.dropforge) }
   .rodata : {{ *(.rodata .rodata.*) }
@@ -43,8 +45,7 @@ const std::string layoutScript = formatv(R"(SECTIONS {{
   .got : {{ *(.got) }
   .got.plt : {{ *(.got.plt) }
   {0} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({0}) }
-})",
-                                         weightsSection);
+})";
 
 /// The linker is installed beside the program or library that holds this code.
 llvm::Expected<std::string> findLinker() {
@@ -72,15 +73,14 @@ Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
 }
 
 /// A stand-in for a system library, so that linking needs none installed.
-Error writeLibraryStub(StringRef path, StringRef name, ArrayRef<std::string> functions,
-                       uint16_t architecture) {
+Error writeLibraryStub(StringRef path, Library library, uint16_t architecture) {
   llvm::ifs::IFSStub stub;
-  stub.SoName = name.str();
+  stub.SoName = library.name.str();
   stub.Target.Arch = architecture;
   stub.Target.BitWidth = llvm::ifs::IFSBitWidthType::IFS64;
   stub.Target.Endianness = llvm::ifs::IFSEndiannessType::Little;
-  for (const std::string &function : functions)
-    stub.Symbols.emplace_back(function).Type = llvm::ifs::IFSSymbolType::Func;
+  for (StringRef function : llvm::split(library.functions, ' '))
+    stub.Symbols.emplace_back(function.str()).Type = llvm::ifs::IFSSymbolType::Func;
   return llvm::ifs::writeBinaryStub(path, stub);
 }
 
@@ -93,7 +93,8 @@ llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
   auto next = [&](const Twine &name) -> StringRef {
     return paths.emplace_back((folder + "/" + name).str());
   };
-  if (Error error = writeFile(next("layout.lds"), [](raw_ostream &os) { os << layoutScript; }))
+  if (Error error = writeFile(next("layout.lds"),
+                              [](raw_ostream &os) { os << formatv(layoutScript, weightsSection); }))
     return error;
   if (Error error = writeFile(next("weights.o"), [&](raw_ostream &os) {
         writeWeightsObject(weights, architecture, os);
@@ -103,8 +104,8 @@ llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
     if (Error error =
             writeFile(next(Twine(paths.size()) + ".o"), [&](raw_ostream &os) { os << object; }))
       return error;
-  for (const auto &[library, functions] : importedFunctions)
-    if (Error error = writeLibraryStub(next(library), library, functions, architecture))
+  for (Library library : importedFunctions)
+    if (Error error = writeLibraryStub(next(library.name), library, architecture))
       return error;
   return paths;
 }

@@ -59,6 +59,13 @@ LogicalResult verifyModel(ModuleOp module) {
   return failure(main->getBody().walk(verifyOp).wasInterrupted());
 }
 
+bool hasLiveDropout(ModuleOp module) {
+  auto findActive = [](DropoutOp op) {
+    return op.isActive(Mode::Inference) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return module.walk(findActive).wasInterrupted();
+}
+
 /// A file of IR keeps the mode recorded in it, and is past the point where most options apply.
 LogicalResult applyOptions(ModuleOp module, const ImportOptions &options) {
   Location nowhere = UnknownLoc::get(module.getContext());
@@ -74,6 +81,9 @@ LogicalResult applyOptions(ModuleOp module, const ImportOptions &options) {
                               << ", which --mode cannot change; import the ONNX model again";
   if (options.dropoutAlways)
     module.walk([](DropoutOp dropout) { dropout.setMode(DropoutMode::Always); });
+  else if (options.mode == ModeOption::Inference && hasLiveDropout(module))
+    emitWarning(nowhere,
+                "a dropout whose own mode is 'always' stays active under --mode=inference");
   return success();
 }
 
@@ -83,16 +93,6 @@ OwningOpRef<ModuleOp> parseModel(MLIRContext &context, StringRef contents, Strin
   if (!module || failed(verifyModel(*module)) || failed(applyOptions(*module, options)))
     return nullptr;
   return module;
-}
-
-void warnIfNoDropout(ModuleOp module) {
-  auto findActive = [](DropoutOp op) {
-    return op.isActive(Mode::Inference) ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  if (!module.walk(findActive).wasInterrupted())
-    emitWarning(UnknownLoc::get(module.getContext()),
-                "--dropout=always has no effect, since the file has no dropout left: exporting in "
-                "eval mode removes it, so export the model in training mode");
 }
 
 } // namespace
@@ -121,8 +121,10 @@ OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
   OwningOpRef<ModuleOp> module = extension == ".mlir"
                                      ? parseModel(context, contents, source.path, options)
                                      : importOnnx(context, contents, syntax, folder, options);
-  if (module && options.dropoutAlways)
-    warnIfNoDropout(*module);
+  if (module && options.dropoutAlways && !hasLiveDropout(*module))
+    emitWarning(UnknownLoc::get(&context),
+                "--dropout=always has no effect, since the file has no dropout left: exporting in "
+                "eval mode removes it, so export the model in training mode");
   return module;
 }
 

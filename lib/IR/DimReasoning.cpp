@@ -2,6 +2,7 @@
 
 #include "dropforge/IR/Dim.h"
 
+#include <cmath>
 #include <numeric>
 
 namespace dropforge {
@@ -12,6 +13,14 @@ Dim makeAtom(Atom::Kind kind, const Dim &lhs, const Dim &rhs) {
 }
 
 Dim toDim(const Term &term) { return Dim::sum(0, {term}); }
+
+/// Bounds every number in a polynomial.
+double getMagnitude(const Dim &dim) {
+  double magnitude = std::abs(double(dim.getConstantTerm()));
+  for (const Term &term : dim.getTerms())
+    magnitude += std::abs(double(term.coefficient));
+  return magnitude;
+}
 
 /// Proves a polynomial non-negative by replacing atoms with their bounds. The search is cut off
 /// after a fixed number of steps; failing to prove is always safe.
@@ -40,7 +49,9 @@ private:
     if (!proveFactors(others))
       return false;
     auto proveWith = [&](const Dim &bound) {
-      return prove(dim - toDim(term) + toDim(others) * bound);
+      bool mayWrap =
+          getMagnitude(dim) + getMagnitude(toDim(others)) * getMagnitude(bound) >= 0x1p62;
+      return !mayWrap && prove(dim - toDim(term) + toDim(others) * bound);
     };
     if (atom.kind == Atom::Index)
       return proveWith(atom.lhs - 1);

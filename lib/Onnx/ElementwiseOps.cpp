@@ -43,9 +43,11 @@ Outputs convertPow(Node &node) {
   Type type = getElementType(node.getInput(0));
   if (!isFloat(type))
     refuse("a base of type {0} is not supported", getElementName(type));
-  SmallVector<Value> operands =
-      node.broadcast({node.getInput(0), graph.cast(node.getInput(1), type)});
-  return graph.binary(BinaryKind::Pow, operands[0], operands[1]);
+  Type exponentType = getElementType(node.getInput(1));
+  Type working = exponentType == type || exponentType.isF64() ? exponentType : widenHalf(type);
+  SmallVector<Value> operands = node.broadcast(
+      {graph.cast(node.getInput(0), working), graph.cast(node.getInput(1), working)});
+  return graph.cast(graph.binary(BinaryKind::Pow, operands[0], operands[1]), type);
 }
 
 Outputs convertReciprocal(Node &node) {

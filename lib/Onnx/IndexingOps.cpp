@@ -22,7 +22,7 @@ Outputs convertConcat(Node &node) {
 }
 
 /// Counts a negative bound from the end, and clamps it to [lowest, highest].
-Dim normalizeBound(ShapeFacts &facts, Dim bound, const Dim &size, const Dim &lowest,
+Dim normalizeBound(ShapeFacts &facts, const Dim &bound, const Dim &size, const Dim &lowest,
                    const Dim &highest) {
   // Exporters write the extremes of 32 or 64 bits for an open end.
   if (!size.isStatic() && bound.isStatic()) {
@@ -106,7 +106,7 @@ Outputs convertPad(Node &node) {
   if (pads.size() != 2 * axes.size())
     refuse("{0} axes need {1} pads, but there are {2}", axes.size(), 2 * axes.size(), pads.size());
   for (auto [position, axis] : llvm::enumerate(normalizeAxes(axes, rank))) {
-    Dim before = pads[position], after = pads[axes.size() + position];
+    const Dim &before = pads[position], &after = pads[axes.size() + position];
     low[axis] = node.facts.max(before, 0);
     high[axis] = node.facts.max(after, 0);
     // Negative padding crops.

@@ -41,8 +41,15 @@ Outputs convertMatMul(Node &node) {
 
 Outputs convertGemm(Node &node) {
   GraphBuilder &graph = node.graph;
+  Type type = getElementType(node.getInput(0));
+  // Half precision could overflow before it is scaled.
+  Type working = node.getFloat("alpha") == 1 && node.getFloat("beta") == 1 ? type : widenHalf(type);
+  auto getOperand = [&](size_t position) {
+    requireSameElementType({node.getInput(0), node.getInput(position)});
+    return graph.cast(node.getInput(position), working);
+  };
   auto getMatrix = [&](size_t position, StringRef transposed) {
-    Value matrix = node.getInput(position);
+    Value matrix = getOperand(position);
     if (getRank(matrix) != 2)
       refuse("input {0} must be a matrix, but has shape {1}", position, toString(getShape(matrix)));
     return node.getInt(transposed) ? graph.transpose(matrix, {1, 0}) : matrix;
@@ -55,10 +62,9 @@ Outputs convertGemm(Node &node) {
   };
   Value lhs = getMatrix(0, "transA"), rhs = getMatrix(1, "transB");
   Value result = scale(buildMatMul(node, lhs, rhs), "alpha");
-  if (!node.hasInput(2) || node.getFloat("beta") == 0)
-    return result;
-  requireSameElementType(node.getInputs());
-  return graph.add(result, node.expand(scale(node.getInput(2), "beta"), getShape(result)));
+  if (node.hasInput(2) && node.getFloat("beta") != 0)
+    result = graph.add(result, node.expand(scale(getOperand(2), "beta"), getShape(result)));
+  return graph.cast(result, type);
 }
 
 Outputs convertSoftmax(Node &node) {
@@ -121,7 +127,8 @@ Outputs convertBatchNormalization(Node &node) {
   if (node.has("spatial") && node.getInt("spatial") == 0)
     refuse("'spatial' = 0 is not supported");
   int64_t last = getRank(node.getInputOfRank(0, 2)) - 1;
-  Value input = graph.moveAxis(node.getInput(0), 1, last);
+  Type type = getElementType(node.getInput(0));
+  Value input = graph.cast(graph.moveAxis(node.getInput(0), 1, last), widenHalf(type));
   auto perChannel = llvm::map_to_vector(llvm::seq(1, 5), [&](int position) {
     Value vector = node.conform(node.getInput(position), getShape(input).back(),
                                 "each parameter must match the input's channels");
@@ -141,7 +148,7 @@ Outputs convertBatchNormalization(Node &node) {
   }
   Value result = graph.create<BatchNormOp>(input, perChannel[0], perChannel[1], mean, variance,
                                            APFloat(node.getFloat("epsilon")));
-  return {graph.moveAxis(result, last, 1), running[0], running[1]};
+  return {graph.moveAxis(graph.cast(result, type), last, 1), running[0], running[1]};
 }
 
 template <ReduceKind Kind>

@@ -17,9 +17,13 @@ struct Mask {
 };
 
 std::optional<Mask> matchMask(Value draws) {
-  if (auto less = getOnlyUser<CompareOp>(draws); less && less.getPredicate() == Predicate::Lt)
+  if (auto less = getOnlyUser<CompareOp>(draws);
+      less && llvm::is_contained({Predicate::Lt, Predicate::Le}, less.getPredicate())) {
     if (std::optional<double> keep = matchSplat(less.getRhs()))
       return Mask{less, *keep};
+    if (std::optional<double> ratio = matchSplat(less.getLhs()))
+      return Mask{less, 1 - *ratio};
+  }
   // Older code writes `floor(random + keep)`.
   if (auto sum = getOnlyUser<BinaryOp>(draws); sum && sum.getKind() == BinaryKind::Add)
     if (auto floor = getOnlyUser<UnaryOp>(sum); floor && floor.getKind() == UnaryKind::Floor)

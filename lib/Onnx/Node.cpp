@@ -6,6 +6,17 @@
 
 namespace dropforge {
 
+static bool dependsOnInputData(Value value) {
+  llvm::SetVector<Value> sources;
+  sources.insert(value);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    if (isa<BlockArgument>(sources[next]))
+      return true;
+    sources.insert_range(sources[next].getDefiningOp()->getOperands());
+  }
+  return false;
+}
+
 Value ImportState::getKey() {
   Type keyType = KeyType::get(graph.builder.getContext());
   if (body.args_empty() || body.getArguments().back().getType() != keyType)
@@ -44,9 +55,10 @@ Shape Node::getDimsInput(size_t position) const {
     refuse("{0} must hold integers, but is {1}", name, getElementName(input.getType()));
   if (std::optional<Shape> dims = matchDims(input, facts))
     return *dims;
-  refuse("{0} decides a shape, so it must follow from constants and the inputs' shapes, but it "
-         "depends on run-time data; fix the inputs that it comes from with --constant or --dim",
-         name);
+  refuse("{0} decides a shape, but {1}", name,
+         dependsOnInputData(input)
+             ? "it depends on run-time data; fix the inputs that it comes from with --constant"
+             : "it comes from more than integer arithmetic on symbolic sizes; fix them with --dim");
 }
 
 bool Node::has(StringRef name) const {
@@ -149,6 +161,10 @@ SmallVector<int64_t> normalizeAxes(ArrayRef<int64_t> axes, int64_t rank) {
     normalized.push_back(normalizeAxis(axis, rank));
   }
   return normalized;
+}
+
+Type widenHalf(Type type) {
+  return isFloat(type) && getElementBytes(type) < 4 ? Float32Type::get(type.getContext()) : type;
 }
 
 void requireSameElementType(ValueRange values) {

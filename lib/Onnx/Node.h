@@ -100,6 +100,8 @@ int64_t normalizeAxis(int64_t axis, int64_t rank);
 SmallVector<int64_t> normalizeAxes(ArrayRef<int64_t> axes, int64_t rank);
 
 void requireSameElementType(ValueRange values);
+/// For the steps inside one op, which must not overflow or round as half precision would.
+Type widenHalf(Type elementType);
 
 /// A converter returns one value for each output. A single value converts to this implicitly.
 struct Outputs : SmallVector<Value, 2> {

@@ -86,11 +86,6 @@ Shape getResultShape(Node &node) {
                           : llvm::to_vector_of<Dim, 4>(node.getInts("shape"));
 }
 
-/// Half-precision draws would be too coarse to transform.
-Type widen(Type type) {
-  return isFloat(type) && getElementBytes(type) < 4 ? Float32Type::get(type.getContext()) : type;
-}
-
 Value stretch(GraphBuilder &graph, Value value, double scale, double offset) {
   Value scaled = graph.mul(value, graph.splat(scale, value));
   return offset == 0 ? scaled : graph.add(scaled, graph.splat(offset, value));
@@ -107,7 +102,7 @@ Outputs convertRandomNormal(Node &node) {
   GraphBuilder &graph = node.graph;
   Shape shape = getResultShape(node), pairs = shape;
   pairs.insert(pairs.begin(), 2);
-  Value draws = drawUniform(node, pairs, widen(getResultType(node)));
+  Value draws = drawUniform(node, pairs, widenHalf(getResultType(node)));
   auto take = [&](int64_t which) { return graph.reshape(graph.narrow(draws, 0, which, 1), shape); };
   Value logarithm = graph.unary(UnaryKind::Log, stretch(graph, take(0), -1, 1));
   Value radius = graph.unary(UnaryKind::Sqrt, stretch(graph, logarithm, -2, 0));
@@ -119,7 +114,7 @@ Outputs convertRandomNormal(Node &node) {
 
 Outputs convertBernoulli(Node &node) {
   GraphBuilder &graph = node.graph;
-  Type type = widen(getElementType(node.getInput(0)));
+  Type type = widenHalf(getElementType(node.getInput(0)));
   Value draws = drawUniform(node, getResultShape(node), type);
   return graph.cast(graph.compare(Predicate::Lt, draws, graph.cast(node.getInput(0), type)),
                     getResultType(node));
@@ -132,7 +127,7 @@ Outputs convertMultinomial(Node &node) {
   if (shape.size() != 2)
     refuse("the input must be a matrix, but has shape {0}", toString(shape));
   node.facts.requireLessOrEqual(1, shape[1], "there must be a class to draw");
-  Type type = widen(getElementType(node.getInput(0)));
+  Type type = widenHalf(getElementType(node.getInput(0)));
   Value logits = graph.reshape(graph.cast(node.getInput(0), type), {shape[0], 1, shape[1]});
   shape.insert(shape.begin() + 1, node.getInt("sample_size"));
 

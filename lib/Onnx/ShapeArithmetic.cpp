@@ -13,14 +13,15 @@ bool isSmall(Value value) {
   return cast<ShapedType>(value.getType()).hasStaticShape() && count <= largestShapeTensor;
 }
 
-std::optional<Dim> divide(const Dim &x, const Dim &y, const ShapeFacts &facts) {
+std::optional<Dim> divide(const Dim &x, const Dim &y, ShapeFacts &facts) {
   if (!facts.isLessOrEqual(y.isStatic() ? 1 : 0, y))
     return std::nullopt;
+  facts.requireLessOrEqual(1, y, "an integer must not be divided by 0");
   // Division rounds towards zero.
   return floorDiv(facts.max(x, 0), y) - floorDiv(facts.max(0 - x, 0), y);
 }
 
-std::optional<Dim> apply(BinaryKind kind, const Dim &x, const Dim &y, const ShapeFacts &facts) {
+std::optional<Dim> apply(BinaryKind kind, const Dim &x, const Dim &y, ShapeFacts &facts) {
   switch (kind) {
   case BinaryKind::Add:
     return x + y;
@@ -41,7 +42,7 @@ std::optional<Dim> apply(BinaryKind kind, const Dim &x, const Dim &y, const Shap
 
 std::optional<Dim> decide(Predicate predicate, const Dim &x, const Dim &y,
                           const ShapeFacts &facts) {
-  bool isLess = facts.isLessOrEqual(x, y - 1), isMore = facts.isLessOrEqual(y, x - 1);
+  bool isLess = facts.isLess(x, y), isMore = facts.isLess(y, x);
   switch (predicate) {
   case Predicate::Eq:
   case Predicate::Ne:
@@ -60,7 +61,7 @@ std::optional<Dim> decide(Predicate predicate, const Dim &x, const Dim &y,
   return std::nullopt;
 }
 
-std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, const ShapeFacts &facts) {
+std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, ShapeFacts &facts) {
   if (auto binary = dyn_cast<BinaryOp>(op))
     return apply(binary.getKind(), x[0], x[1], facts);
   if (auto compare = dyn_cast<CompareOp>(op))
@@ -77,7 +78,7 @@ std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, const ShapeFac
   return std::nullopt;
 }
 
-std::optional<Shape> computeElements(Operation *op, const ShapeFacts &facts) {
+std::optional<Shape> computeElements(Operation *op, ShapeFacts &facts) {
   SmallVector<Shape> operands;
   for (Value operand : op->getOperands()) {
     std::optional<Shape> dims = matchDims(operand, facts);
@@ -141,7 +142,7 @@ std::optional<Shape> matchDims(Value value, const ShapeFacts &facts) {
   return std::nullopt;
 }
 
-Value foldShapeArithmetic(Operation *op, GraphBuilder &graph, const ShapeFacts &facts) {
+Value foldShapeArithmetic(Operation *op, GraphBuilder &graph, ShapeFacts &facts) {
   if (isa<ConstantOp, DimOp, RandomOp>(op) || op->getNumResults() != 1 ||
       !isSmall(op->getResult(0)))
     return nullptr;

@@ -12,7 +12,7 @@ std::optional<Shape> matchDims(Value value, const ShapeFacts &facts);
 
 /// If `op` computes a small tensor from known ones, builds it as a constant or a `df.dim`.
 /// Otherwise returns null.
-Value foldShapeArithmetic(Operation *op, GraphBuilder &graph, const ShapeFacts &facts);
+Value foldShapeArithmetic(Operation *op, GraphBuilder &graph, ShapeFacts &facts);
 
 } // namespace dropforge
 

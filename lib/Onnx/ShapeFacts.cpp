@@ -37,7 +37,7 @@ Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) 
 }
 
 void ShapeFacts::requireUnequal(const Dim &lhs, const Dim &rhs, const Twine &rule) {
-  if (!isLessOrEqual(lhs + 1, rhs) && !isLessOrEqual(rhs + 1, lhs))
+  if (!isLess(lhs, rhs) && !isLess(rhs, lhs))
     emitGuard(Predicate::Ne, lhs, rhs, rule);
 }
 
@@ -76,8 +76,14 @@ bool ShapeFacts::isLessOrEqual(const Dim &lhs, const Dim &rhs) const {
   if (isKnownLessOrEqual(lhs, rhs))
     return true;
   return !(lhs.isStatic() && rhs.isStatic()) && llvm::any_of(nonNegative, [&](const Dim &fact) {
-    return isKnownLessOrEqual(lhs, rhs - fact);
+    int64_t unused = 0;
+    return !llvm::SubOverflow(rhs.getConstantTerm(), fact.getConstantTerm(), unused) &&
+           isKnownLessOrEqual(lhs, rhs - fact);
   });
+}
+
+bool ShapeFacts::isLess(const Dim &lhs, const Dim &rhs) const {
+  return lhs.getConstantTerm() != INT64_MAX && isLessOrEqual(lhs + 1, rhs);
 }
 
 Dim ShapeFacts::min(const Dim &lhs, const Dim &rhs) const {

@@ -28,6 +28,7 @@ public:
   Value resolve(Value value) const;
 
   bool isLessOrEqual(const Dim &lhs, const Dim &rhs) const;
+  bool isLess(const Dim &lhs, const Dim &rhs) const;
   Dim min(const Dim &lhs, const Dim &rhs) const;
   Dim max(const Dim &lhs, const Dim &rhs) const;
 

@@ -105,6 +105,9 @@ Outputs convertReshape(Node &node) {
       if (axis >= from.size())
         refuse("{0}: the input has no axis {1} to copy", rule, axis);
       size = from[axis];
+    } else if (!size.isStatic() && !node.getFlag("allowzero") && axis < from.size()) {
+      node.facts.requireLessOrEqual(min(from[axis], 1), size,
+                                    rule + ", since a size of 0 would copy the input's");
     }
     node.facts.requireLessOrEqual(0, size, rule);
   }

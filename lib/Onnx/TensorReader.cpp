@@ -11,6 +11,8 @@ namespace {
 using Proto = onnx::TensorProto;
 
 constexpr size_t highestRank = 32;
+/// A formula can double with each node, and everything that handles it would slow down alike.
+constexpr int mostSymbolsInSize = 100;
 constexpr double largestTensorGiB = 256;
 
 Type findElementType(MLIRContext *context, int64_t code) {
@@ -76,6 +78,12 @@ void checkShape(ArrayRef<Dim> shape, Type elementType) {
     refuse("a rank of {0} exceeds the limit of {1}", shape.size(), highestRank);
   double gibibytes = double(getElementBytes(elementType)) / (1 << 30);
   for (const Dim &dim : shape) {
+    int symbols = 0;
+    dim.forEachVariable([&](const Atom &) { ++symbols; });
+    if (symbols > mostSymbolsInSize)
+      refuse(
+          "the formula for a size has {0} symbols, and the limit is {1}; fix dimensions with --dim",
+          symbols, mostSymbolsInSize);
     if (isKnownLess(dim, 0))
       refuse("the shape {0} has a negative size", toString(shape));
     gibibytes *= double(std::max<int64_t>(dim.getStatic().value_or(1), 1));
@@ -93,7 +101,7 @@ HostTensor TensorReader::take(Proto &proto) {
     return view(type, shape, mapExternal(proto, llvm::product_of(shape) * getElementBytes(type)));
   if (!proto.raw_data().empty()) {
     std::shared_ptr<std::string> raw(proto.release_raw_data());
-    return view(type, shape, {*raw, raw});
+    return view(type, shape, {{raw->data(), raw->size()}, raw});
   }
   switch (proto.data_type()) {
   case Proto::FLOAT:
@@ -116,7 +124,7 @@ HostTensor TensorReader::read(const ArrayValue &array) {
         type && getElementName(type) == array.elementType) {
       checkShape(llvm::to_vector_of<Dim>(array.shape), type);
       auto bytes = std::make_shared<std::string>(array.bytes);
-      return view(type, array.shape, {*bytes, bytes});
+      return view(type, array.shape, {{bytes->data(), bytes->size()}, bytes});
     }
   refuse("the element type {0} is not supported", array.elementType);
 }
@@ -165,7 +173,7 @@ TensorReader::Bytes TensorReader::mapExternal(const Proto &proto, size_t expecte
   if (offset > file->getBufferSize() || length > file->getBufferSize() - offset)
     refuse("its data is {0} bytes at offset {1} of {2}, but that file is truncated at {3} bytes",
            length, offset, quote(location), file->getBufferSize());
-  return {file->getBuffer().substr(offset, length), file};
+  return {{file->getBufferStart() + offset, length}, file};
 }
 
 } // namespace dropforge

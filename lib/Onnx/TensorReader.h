@@ -29,7 +29,7 @@ public:
 
 private:
   struct Bytes {
-    StringRef data;
+    ArrayRef<char> data;
     std::shared_ptr<const void> owner;
   };
 

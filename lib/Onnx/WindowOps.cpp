@@ -46,9 +46,12 @@ WindowAttr readWindow(Node &node, ArrayRef<Dim> inputSizes, ArrayRef<int64_t> ke
       refuse("a kernel's size must be in [1, {0}], but is {1}", INT32_MAX, kernel[axis]);
     int64_t span = (kernel[axis] - 1) * dilation[axis] + 1;
     if (StringRef(padding).starts_with("SAME")) {
-      Dim total = max((ceilDiv(size, stride[axis]) - 1) * stride[axis] + span - size, 0);
+      Dim needed = (ceilDiv(size, stride[axis]) - 1) * stride[axis] + span - size;
+      Dim total = span >= stride[axis] ? needed : max(needed, 0);
       low[axis] = padding == "SAME_UPPER" ? floorDiv(total, 2) : ceilDiv(total, 2);
-      high[axis] = total - low[axis];
+      // Padding that turns out negative only hides unread elements, and keeps the result's size
+      // a plain quotient.
+      high[axis] = (isKnownLess(needed, 0) ? total : needed) - low[axis];
       continue;
     }
     if (padding != "VALID") {

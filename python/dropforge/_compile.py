@@ -2,15 +2,15 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Protocol, TypeVar, runtime_checkable
 
 from numpy.typing import ArrayLike
 
-from ._values import to_dense, to_integer
 from ._module import Module
 from ._runtime import Error
+from ._values import to_dense, to_integer, to_items, to_path, to_text
 
 Choice = TypeVar("Choice", bound=Enum)
 
@@ -23,15 +23,25 @@ class ModelProto(Protocol):
 
 
 def _choose(option: str, value: str, choices: type[Choice]) -> Choice:
-    if value not in choices.__members__:
+    if to_text(option, value) not in choices.__members__:
         raise Error(f"{option} must be one of {', '.join(choices.__members__)}, but is {value!r}")
     return choices[value]
+
+
+def _to_size(name: str, size: object) -> int:
+    return to_integer(f"a size for {name!r}", size, bits=63)
+
+
+def _to_shape(name: str, shape: object) -> list[int]:
+    if not isinstance(shape, Iterable):
+        raise Error(f"the shape of {name!r} must be a list of sizes, but is {shape!r}")
+    return [_to_size(name, size) for size in shape]
 
 
 def _to_source(model: object) -> tuple[bytes, bytes | None]:
     """A path, or a name for messages together with the contents."""
     if isinstance(model, str | os.PathLike):
-        return os.fsencode(model), None
+        return os.fsencode(to_path("a model's path", model)), None
     if isinstance(model, bytes | bytearray | memoryview):
         return b"<bytes>", bytes(model)
     if isinstance(model, ModelProto):
@@ -72,18 +82,16 @@ def compile(
     options = _compiler.Options()
     options.dropout_always = dropout is not None
     options.fuse_dropout = bool(fuse_dropout)
-    options.loss = loss or ""
+    options.loss = to_text("loss", loss or "")
     if batch_norm is not None:
         options.batch_norm = _choose("batch_norm", batch_norm, _compiler.BatchNorm)
     options.mode = _choose("mode", mode, _compiler.Mode)
     options.emit = _choose("emit", emit, _compiler.Emit)
-    options.cpu = cpu or ""
-    options.tiles_for = tiles_for or ""
-    options.dims = {name: to_integer(f"a size for {name!r}", size, bits=63) for name, size in (dims or {}).items()}
-    options.shapes = {
-        name: [to_integer(f"a size for {name!r}", size, bits=63) for size in shape] for name, shape in (shapes or {}).items()
-    }
-    for name, value in (constants or {}).items():
+    options.cpu = to_text("cpu", cpu or "")
+    options.tiles_for = to_text("tiles_for", tiles_for or "")
+    options.dims = {name: _to_size(name, size) for name, size in to_items("dims", dims)}
+    options.shapes = {name: _to_shape(name, shape) for name, shape in to_items("shapes", shapes)}
+    for name, value in to_items("constants", constants):
         array = to_dense(name, value)
         options.add_constant(name, array.dtype.name, array.shape, array.tobytes())
     options.fix_defaults = bool(fix_defaults)

@@ -8,6 +8,7 @@ import weakref
 from pathlib import Path
 
 from ._runtime import Error
+from ._values import to_path
 
 
 def _remove_folder(folder: str, owner: int) -> None:
@@ -40,7 +41,7 @@ class Module:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the module to `path`. On failure, a file that is already there is untouched."""
-        destination = Path(path).resolve()
+        destination = Path(to_path("a module's path", path)).resolve()
         pending = destination.with_name(f".dropforge-{uuid.uuid4().hex}")
         try:
             if destination.exists() and not destination.is_file():

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _runtime
-from ._values import find_dtype, to_dense, to_integer
 from ._runtime import ELEMENT_TYPES, Error
+from ._values import find_dtype, to_dense, to_integer, to_items, to_path, to_text
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
@@ -41,10 +41,10 @@ class Session:
         Random numbers depend on `seed`, `stream` and the number of runs so far. The default seed
         comes from the operating system. Give each of several workers its own stream.
         """
-        if not isinstance(module, str | os.PathLike):
-            raise Error(f"a module must be a Module or a path, but is a {type(module).__name__}")
         thread_count = to_integer("threads", 0 if threads is None else threads, bits=31)
-        self._session = _runtime.Session(os.fsencode(module), thread_count)
+        self._session = _runtime.Session(
+            os.fsencode(to_path("a module's path", module)), thread_count
+        )
         if seed is not None or stream != 0:
             self._session.set_seed(
                 self.seed if seed is None else to_integer("seed", seed, bits=64),
@@ -75,21 +75,21 @@ class Session:
     ) -> list[NDArray[Any]]:
         """Return the named outputs, or all of them. Contiguous inputs are not copied."""
         positions = [self._find_output(name) for name in output_names or ()]
-        if not isinstance(input_feed, Mapping):
-            raise Error(f"inputs must map names to arrays, but are a {type(input_feed).__name__}")
         inputs = []
-        for name, value in input_feed.items():
+        for name, value in to_items("input_feed", input_feed):
             array = to_dense(name, value)
             data = array.reshape(-1).view(np.uint8)
-            inputs.append((str(name), ELEMENT_TYPES[array.dtype.name], array.shape, data))
+            inputs.append((name, ELEMENT_TYPES[array.dtype.name], array.shape, data))
         outputs = [
             data.view(dtype).reshape(shape)
-            for (shape, data), dtype in zip(self._session.run(inputs), self._output_types, strict=True)
+            for (shape, data), dtype in zip(
+                self._session.run(inputs), self._output_types, strict=True
+            )
         ]
         return [outputs[position] for position in positions] or outputs
 
     def _find_output(self, name: str) -> int:
-        if name not in self._output_positions:
+        if to_text("an output's name", name) not in self._output_positions:
             known = ", ".join(map(repr, self._output_positions))
             raise Error(f"the model has no output named {name!r}; it has {known}")
         return self._output_positions[name]

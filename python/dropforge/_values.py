@@ -1,18 +1,42 @@
 """Python's values in the form that native code reads and writes."""
 
+import contextlib
+import importlib
 import operator
-from typing import Any, SupportsIndex
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._runtime import ELEMENT_TYPES, Error
 
+Item = TypeVar("Item")
 
-def to_integer(what: str, value: object, *, bits: int) -> int:
-    if not isinstance(value, SupportsIndex) or not 0 <= operator.index(value) < 2**bits:
-        raise Error(f"{what} must be an integer from 0 to 2**{bits} - 1, but is {value!r}")
-    return operator.index(value)
+
+def to_integer(what: str, value: Any, *, bits: int) -> int:
+    with contextlib.suppress(TypeError):
+        if 0 <= operator.index(value) < 2**bits:
+            return operator.index(value)
+    raise Error(f"{what} must be an integer from 0 to 2**{bits} - 1, but is {value!r}")
+
+
+def to_text(what: str, value: object) -> str:
+    """Native code would stop reading at a NUL."""
+    if not isinstance(value, str) or "\0" in value:
+        raise Error(f"{what} must be a string with no NUL in it, but is {value!r}")
+    return value
+
+
+def to_path(what: str, value: object) -> str:
+    return to_text(what, os.fsdecode(value) if isinstance(value, os.PathLike) else value)
+
+
+def to_items(what: str, value: Mapping[str, Item] | None) -> list[tuple[str, Item]]:
+    if value is not None and not isinstance(value, Mapping):
+        raise Error(f"{what} must map names to values, but is a {type(value).__name__}")
+    return [(to_text(f"a name in {what}", name), item) for name, item in (value or {}).items()]
 
 
 def to_dense(name: str, value: ArrayLike) -> NDArray[Any]:
@@ -29,10 +53,9 @@ def to_dense(name: str, value: ArrayLike) -> NDArray[Any]:
 
 
 def find_dtype(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
-    try:
-        import ml_dtypes
-    except ImportError as error:
-        raise Error("bfloat16 outputs need the ml_dtypes package") from error
-    return np.dtype(ml_dtypes.bfloat16)
+    if name == "bfloat16":
+        try:
+            importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
+        except ImportError as error:
+            raise Error("bfloat16 outputs need the ml_dtypes package") from error
+    return np.dtype(name)

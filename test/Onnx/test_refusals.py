@@ -19,21 +19,36 @@ def assert_refused(model, message, **options):
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        ("Add(x, four)", "node 'y' (Add): the shapes [2, 3] and [4] must match to broadcast: 3 is not 4"),
+        (
+            "Add(x, four)",
+            "node 'y' (Add): the shapes [2, 3] and [4] must match to broadcast: 3 is not 4",
+        ),
         ("Add(x, zero)", "element types must match, but are float32 and int64"),
-        ("Add(x, ghost)", "the tensor 'ghost' is not an input, an initializer or any node's output"),
+        (
+            "Add(x, ghost)",
+            "the tensor 'ghost' is not an input, an initializer or any node's output",
+        ),
         ("Add(x, y)", "the graph has a cycle, on which node 'y' depends"),
         ("Exp(zero)", "node 'y' (Exp): 'df.unary' op 'exp' does not take int64"),
         ("Concat(x, x)", "Required attribute 'axis' is missing"),
         ("Concat<axis=2>(x, x)", "axis 2 is outside a tensor of rank 2"),
-        ("Concat<axis=0>(x, four)", "the inputs' shapes must match off the axis: [4] is not [2, 3]"),
+        (
+            "Concat<axis=0>(x, four)",
+            "the inputs' shapes must match off the axis: [4] is not [2, 3]",
+        ),
         ("MatMul(x, x)", "the inner dimensions of [2, 3] and [2, 3] must match"),
         ("Gemm(x, four)", "input 1 must be a matrix, but has shape [4]"),
         ("Conv(x, x)", "'x' must have at least 3 axes, but has shape [2, 3]"),
         ("Conv(image, filter)", "the input's channels must match the weights': 2 is not 3"),
         ("Conv<group=2>(image, filter)", "'group' must divide the 1 output channels, but is 2"),
-        ("MaxPool<kernel_shape=[9]>(image)", "the window must fit in the padded input: 9 is more than 5"),
-        ("MaxPool<kernel_shape=[2], strides=[0]>(image)", "'strides' must be in [1, 2147483647], but has 0"),
+        (
+            "MaxPool<kernel_shape=[9]>(image)",
+            "the window must fit in the padded input: 9 is more than 5",
+        ),
+        (
+            "MaxPool<kernel_shape=[2], strides=[0]>(image)",
+            "'strides' must be in [1, 2147483647], but has 0",
+        ),
         ('MaxPool<kernel_shape=[2], auto_pad="SOME">(image)', "'auto_pad' must be NOTSET"),
         ("Reshape(x, pair)", "cannot reshape [2, 3] to [4, 4], as the numbers of elements differ"),
         ("Reshape(x, given)", "'given' decides a shape"),
@@ -48,7 +63,7 @@ def assert_refused(model, message, **options):
         ("Dropout(zero)", "the input must be a float, but is int64"),
         ("Dropout(x, four)", "the ratio must be one number"),
     ],
-)  # fmt: skip
+)
 def test_bad_node(node, message):
     weights = {"four": normal(4), "filter": normal(1, 3, 1), "zero": [0], "pair": [4, 4]}
     graph = f"(float[2,3] x, float[1,2,5] image, int64[1] given) => (float[] y) {{ y = {node} }}"
@@ -98,7 +113,10 @@ def test_bad_initializer_and_opset():
         ({"dims": {"m": 1}}, "the model has no dimension named 'm'; it has 'n'"),
         ({"shapes": {"z": [1]}}, "the model has no input named 'z'; it has 'x'"),
         ({"shapes": {"x": [1, 99]}}, "input 'x': the shape [1, 99] does not match [1, 100]"),
-        ({"shapes": {"x": [1, 100]}, "dims": {"n": 2}}, "the shape [1, 100] does not match [2, 100]"),
+        (
+            {"shapes": {"x": [1, 100]}, "dims": {"n": 2}},
+            "the shape [1, 100] does not match [2, 100]",
+        ),
         ({"constants": {"x": np.zeros((1, 100))}}, "its constant must be float32, but is float64"),
         ({"cpu": "abacus"}, "the CPU 'abacus' is not one that LLVM knows"),
     ],

@@ -12,7 +12,9 @@ from philox import dropout_mask
 
 import dropforge
 
-pytestmark = pytest.mark.filterwarnings("ignore:::torch", "ignore:::transformers", "ignore:Exporting a model while")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::torch", "ignore:::transformers", "ignore:Exporting a model while"
+)
 
 LEGACY = {
     "dynamo": False,
@@ -53,7 +55,9 @@ def test_all_twenty_dropouts_of_minilm_are_live(exporter, tmp_path):
     config = transformers.BertConfig(num_hidden_layers=6, hidden_size=384, intermediate_size=1536)
     model = zoo.TextModel(transformers.BertForSequenceClassification(config), "logits")
     tokens, path = zoo.tokens(config.vocab_size, batch=8), tmp_path / "model.onnx"
-    torch.onnx.export(model.train(), tuple(tokens.values()), path, input_names=list(tokens), **EXPORTERS[exporter])
+    torch.onnx.export(
+        model.train(), tuple(tokens.values()), path, input_names=list(tokens), **EXPORTERS[exporter]
+    )
 
     inputs = {name: value.numpy() for name, value in tokens.items()}
     with torch.no_grad():
@@ -61,6 +65,8 @@ def test_all_twenty_dropouts_of_minilm_are_live(exporter, tmp_path):
     assert_close(run(path, inputs, mode="inference"), [expected], 2e-4)
 
     assert "Live        20 dropout" in dropforge.compile(path, mode="training").report
-    apart, fused = (run(path, inputs, seed=1, mode="training", fuse_dropout=on) for on in (False, True))
+    apart, fused = (
+        run(path, inputs, seed=1, mode="training", fuse_dropout=on) for on in (False, True)
+    )
     assert_close(fused, apart, 1e-5)
     assert not np.allclose(apart[0], expected, atol=1e-3)

@@ -87,7 +87,9 @@ def test_ratio_and_flag_at_run_time():
 
     inputs = {"x": X, "r": QUARTER}
     assert_close(run(model, {**inputs, "on": True}, mode="inference"), [X], 0)
-    assert_close(run(model, {**inputs, "on": False}, seed=1, mode="training"), [dropped(X, 0.25)], 0)
+    assert_close(
+        run(model, {**inputs, "on": False}, seed=1, mode="training"), [dropped(X, 0.25)], 0
+    )
 
 
 @pytest.mark.parametrize("ratio", ["1", "1.5", "-0.1", "nan", "inf"])
@@ -123,12 +125,16 @@ def test_seed_stream_step_site_and_onnx_seed():
 
 
 def test_removing_one_dropout_changes_no_other():
-    model = one_node("unused = Dropout(x) off = Dropout(x, zero) y = Dropout(off)", zero=np.float32(0))
+    model = one_node(
+        "unused = Dropout(x) off = Dropout(x, zero) y = Dropout(off)", zero=np.float32(0)
+    )
     assert_close(run(model, {"x": X}, seed=1, mode="training"), [dropped(X, 0.5, site=2)], 0)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("cpu", [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [None])
+@pytest.mark.parametrize(
+    "cpu", [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [None]
+)
 def test_masks_do_not_depend_on_threads_or_vectors(cpu, threads):
     model = parse("(float[a,b] x) => (float[] y) { y = Dropout(x) }")
     options = {"tiles_for": cpu} if cpu == "x86-64-v4" else {"cpu": cpu}
@@ -162,11 +168,15 @@ def test_fusion_and_layout_change_no_mask(name, length):
         return parse(f"(float[3,4,{length}] x{inputs}) => (float[] y) {{ {nodes} }}", **weights)
 
     (undropped,) = run(build(f"y = {before}"), {"x": x})
-    expected = run(build(f"y = {after}", f", float[3,4,{length}] d"), {"x": x, "d": dropped(undropped, 0.5)})
+    expected = run(
+        build(f"y = {after}", f", float[3,4,{length}] d"), {"x": x, "d": dropped(undropped, 0.5)}
+    )
     model = build(f"t = {before} d = Dropout(t) y = {after}")
     kernels = []
     for fuse in (False, True):
-        assert_close(run(model, {"x": x}, seed=1, mode="training", fuse_dropout=fuse), expected, 1e-6)
+        assert_close(
+            run(model, {"x": x}, seed=1, mode="training", fuse_dropout=fuse), expected, 1e-6
+        )
         graph = dropforge.compile(model, mode="training", fuse_dropout=fuse, emit="graph").text
         kernels.append(graph.count("df.fused"))
     assert kernels[1] < kernels[0]
@@ -177,13 +187,21 @@ SPELLINGS = {
     "scaled mask": f"{MASK} s = Div(m, keep) y = Mul(x, s)",
     "scaled input": f"{MASK} s = Div(x, keep) y = Mul(m, s)",
     "scaled product": f"{MASK} s = Mul(x, m) y = Mul(s, inverse)",
-    "floor": "u = RandomUniformLike(like) a = Add(keep, u) m = Floor(a) s = Div(x, keep) y = Mul(s, m)",
+    "floor": """u = RandomUniformLike(like) a = Add(keep, u) m = Floor(a)
+        s = Div(x, keep) y = Mul(s, m)""",
+    "above the ratio": """u = RandomUniformLike(like) r = Sub(one, keep) more = Greater(u, r)
+        m = Cast<to=1>(more) s = Mul(x, m) y = Div(s, keep)""",
     "bernoulli": "p = Add(like, keep) m = Bernoulli(p) s = Div(m, keep) y = Mul(s, x)",
 }
 
 
 def masked(nodes, mask_shape, outputs="float[] y"):
-    weights = {"like": np.zeros(mask_shape, "f"), "keep": np.float32(0.75), "inverse": np.float32(4 / 3)}
+    weights = {
+        "like": np.zeros(mask_shape, "f"),
+        "one": np.float32(1),
+        "keep": np.float32(0.75),
+        "inverse": np.float32(4 / 3),
+    }
     return parse(f"(float[6,9,5,7] x) => ({outputs}) {{ {nodes} }}", **weights)
 
 
@@ -211,7 +229,9 @@ def test_shared_masks(spelling, mask_shape, axes):
     ],
 )
 def test_other_uses_of_a_mask_stay_random_in_inference(nodes, outputs):
-    graph = dropforge.compile(masked(nodes, (6, 9, 1, 1), outputs), mode="inference", emit="graph").text
+    graph = dropforge.compile(
+        masked(nodes, (6, 9, 1, 1), outputs), mode="inference", emit="graph"
+    ).text
     assert "df.random" in graph
     assert "df.dropout" not in graph
 

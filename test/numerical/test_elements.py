@@ -16,7 +16,9 @@ def compute(node, result_type, folded, **inputs):
     model = parse(f"() => (float[] y) {{ y = {node} }}", **(inputs if folded else {}))
     model.graph.output[0].type.tensor_type.elem_type = to_onnx(result_type)
     for name, value in ({} if folded else inputs).items():
-        model.graph.input.append(helper.make_tensor_value_info(name, to_onnx(value.dtype), value.shape))
+        model.graph.input.append(
+            helper.make_tensor_value_info(name, to_onnx(value.dtype), value.shape)
+        )
     return run(model, {} if folded else inputs)[0]
 
 
@@ -38,7 +40,9 @@ FUNCTIONS = {
     "Relu(x)": lambda x: np.maximum(x, 0),
     "Sigmoid(x)": lambda x: 1 / (1 + np.exp(-x)),
     "Gelu(x)": lambda x: x / 2 * (1 + erf(x / math.sqrt(2))),
-    'Gelu<approximate="tanh">(x)': lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    'Gelu<approximate="tanh">(x)': lambda x: (
+        x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    ),
 }
 
 
@@ -111,3 +115,15 @@ def test_every_half_precision_value_and_every_tie(dtype, folded):
     np.testing.assert_array_equal(widened, floats)
     narrowed = compute(f"Cast<to={to_onnx(dtype)}>(x)", dtype, folded, x=x)
     np.testing.assert_array_equal(narrowed.astype(np.float32), rounded)
+
+
+@both_ways
+def test_half_precision_does_not_overflow_inside_an_op(folded):
+    x, one, zero = np.float16([[300], [0]]), np.float32([1]), np.float32([0])
+    inputs = {"x": x, "one": one, "zero": zero, "variance": np.float32([90_000])}
+    norm = compute("BatchNormalization(x, one, zero, zero, variance)", "e", folded, **inputs)
+    assert norm.tolist() == [[1], [0]]
+    assert compute("Gemm<transA=1, alpha=0.01>(x, x)", "e", folded, x=x).tolist() == [[900]]
+    assert compute("Pow(x, n)", "e", folded, x=np.float16([-1]), n=np.int64([2049])).tolist() == [
+        -1
+    ]

@@ -21,7 +21,9 @@ def test_pool(op, window):
 
 
 @pytest.mark.parametrize("length", [1, 5, 8, 37, 384, "n"])
-@pytest.mark.parametrize("layer", ["Softmax(t)", "Softmax<axis=1>(t)", "LayerNormalization(t, g, g)"])
+@pytest.mark.parametrize(
+    "layer", ["Softmax(t)", "Softmax<axis=1>(t)", "LayerNormalization(t, g, g)"]
+)
 def test_rows_with_a_prologue_and_an_epilogue(layer, length):
     graph = f"""(float[2,3,{length}] x, float[{length}] g) => (float[] y) {{
         t = Mul(x, g)
@@ -32,7 +34,9 @@ def test_rows_with_a_prologue_and_an_epilogue(layer, length):
 
 def test_layer_norm_of_values_far_from_zero():
     x = normal(4, 100) + np.float32(1000)
-    model = parse("(float[4,100] x) => (float[] y) { y = LayerNormalization(x, g) }", g=np.ones(100, "f"))
+    model = parse(
+        "(float[4,100] x) => (float[] y) { y = LayerNormalization(x, g) }", g=np.ones(100, "f")
+    )
     wide = x.astype(np.float64)
     expected = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1e-5)
     assert_close(run(model, {"x": x}), [expected.astype(np.float32)], 1e-4)
@@ -41,13 +45,17 @@ def test_layer_norm_of_values_far_from_zero():
 def test_softmax_of_masked_rows():
     x = np.array([[0, -np.inf, 1000], [-3e38, -3e38, -3e38], [-np.inf] * 3, [0, np.nan, 0]], "f")
     expected = np.array([[0, 0, 1], [1 / 3] * 3, [np.nan] * 3, [np.nan] * 3], "f")
-    assert_close(run(parse("(float[4,3] x) => (float[] y) { y = Softmax(x) }"), {"x": x}), [expected])
+    assert_close(
+        run(parse("(float[4,3] x) => (float[] y) { y = Softmax(x) }"), {"x": x}), [expected]
+    )
 
 
 @pytest.mark.parametrize("op", ["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"])
 @pytest.mark.parametrize("axes", [[0], [2], [1, 2], [0, 2], [0, 1, 2]])
 def test_reduce(op, axes):
-    graph = f"(float[3,m,n] x) => (float[] y) {{ t = Abs(x) r = {op}<keepdims=0>(t, axes) y = Neg(r) }}"
+    graph = (
+        f"(float[3,m,n] x) => (float[] y) {{ t = Abs(x) r = {op}<keepdims=0>(t, axes) y = Neg(r) }}"
+    )
     check(parse(graph, axes=axes), {"m": 1, "n": 1}, {"m": 7, "n": 45}, {"m": 40, "n": 32})
 
 
@@ -118,6 +126,8 @@ def test_batch_norm_statistics_by_mode(flag, options, uses_batch):
         y{", m, v" * flag} = BatchNormalization<training_mode={flag}>(x, one, zero, zero, one) }}"""
     model = parse(graph, one=np.ones(3, "f"), zero=np.zeros(3, "f"))
     x = make_inputs(model)["x"] * 3 + 1
-    mean, variance = (x.mean((0, 2), keepdims=True), x.var((0, 2), keepdims=True)) if uses_batch else (0, 1)
+    mean, variance = (
+        (x.mean((0, 2), keepdims=True), x.var((0, 2), keepdims=True)) if uses_batch else (0, 1)
+    )
     expected = (x - mean) / np.sqrt(np.float32(variance + 1e-5))
     assert_close(run(model, {"x": x}, **options), [expected])

@@ -60,9 +60,13 @@ def test_node_tests():
             outputs = None if folder.name in OTHER_GENERATOR else compute(folder)
         if outputs is None:
             continue
-        for found, expected in zip(outputs, load_tensors(folder, "output", len(outputs)), strict=True):
+        for found, expected in zip(
+            outputs, load_tensors(folder, "output", len(outputs)), strict=True
+        ):
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype), folder.name
-            np.testing.assert_allclose(found.astype("d"), expected.astype("d"), 1e-3, 1e-6, err_msg=folder.name)
+            np.testing.assert_allclose(
+                found.astype("d"), expected.astype("d"), 1e-3, 1e-6, err_msg=folder.name
+            )
         passed += 1
     assert passed == PASSING
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from models import assert_close, check, make_inputs, normal, parse, run
 
+import dropforge
+
 # The widest and the narrowest vectors have other tiles, which any x86 machine can run.
 TILES = [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [None]
 
@@ -16,7 +18,9 @@ TILES = [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [No
     [(1, 1, 1), (1, 70, 1000), (7, 3, 5), (13, 33, 24), (49, 64, 40), (64, 130, 97), (5, 9000, 33)],
 )
 def test_gemm_with_bias_and_relu(m, k, n, tiles_for):
-    graph = f"(float[{m},{k}] x) => (float[{m},{n}] y) {{ t = Gemm<transB=1>(x, w, b) y = Relu(t) }}"
+    graph = (
+        f"(float[{m},{k}] x) => (float[{m},{n}] y) {{ t = Gemm<transB=1>(x, w, b) y = Relu(t) }}"
+    )
     check(parse(graph, w=normal(n, k), b=abs(normal(n))), tiles_for=tiles_for)
 
 
@@ -26,6 +30,12 @@ def test_every_size_symbolic(tiles_for):
     sizes = [(1, 1, 1, 1), (2, 4, 5, 17), (3, 11, 64, 16), (1, 19, 3, 70), (2, 300, 41, 129)]
     sizes += [(0, 2, 2, 2), (2, 0, 2, 2), (2, 2, 0, 2), (2, 2, 2, 0)]
     check(model, *[dict(zip("bmkn", row, strict=True)) for row in sizes], tiles_for=tiles_for)
+
+
+@pytest.mark.parametrize("depth", [12_000, 20_003])
+def test_a_depth_that_is_taken_in_sections(depth):
+    graph = f"(float[m,{depth}] x) => (float[m,40] y) {{ t = MatMul(x, w) y = Relu(t) }}"
+    check(parse(graph, w=normal(depth, 40)), {"m": 1}, {"m": 23}, {"m": 250})
 
 
 def test_every_row_count():
@@ -62,7 +72,12 @@ CONVOLUTIONS = {
     "pointwise": ("2,17,5,5", (9, 17, 1, 1), "group=1"),
     "strided pointwise": ("1,32,7,7", (40, 32, 1, 1), "strides=[2,2]"),
     "padded pointwise": ("1,18,4,4", (8, 18, 1, 1), "pads=[1,0,0,2]"),
-    "dilated, uneven": ("1,5,12,13", (7, 5, 3, 2), "pads=[0,1,2,3], dilations=[2,3], strides=[1,2]"),
+    "dilated, uneven": (
+        "1,5,12,13",
+        (7, 5, 3, 2),
+        "pads=[0,1,2,3], dilations=[2,3], strides=[1,2]",
+    ),
+    "deep": ("1,1100,11,10", (32, 1100, 3, 3), "pads=[1,1,1,1]"),
     "grouped": ("2,12,6,6", (18, 4, 3, 3), "group=3, pads=[1,1,1,1]"),
     "depthwise": ("2,44,9,8", (44, 1, 3, 3), "group=44, pads=[1,1,1,1], strides=[2,1]"),
     "large depthwise": ("1,8,9,9", (8, 1, 7, 7), "group=8, pads=[6,3,3,3], dilations=[2,1]"),
@@ -114,3 +129,19 @@ def test_results_do_not_depend_on_the_thread_count():
     inputs = make_inputs(model)
     for threads in (2, 3, 16):
         assert_close(run(model, inputs, threads), run(model, inputs, 1), tolerance=0)
+
+
+@pytest.mark.parametrize("channels", [2, 16])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (1, 2), (2, 3)])
+def test_a_stack_of_same_padded_layers_keeps_a_simple_size(kernel, stride, channels):
+    nodes = [
+        f'x{n + 1} = Conv<auto_pad="SAME_LOWER", strides=[{stride}]>(x{n}, w)' for n in range(9)
+    ]
+    graph = f"(float[1,{channels},n] x0) => (float[] x2, float[] x9) {{ {' '.join(nodes)} }}"
+    module = check(
+        parse(graph, w=normal(channels, channels, kernel)), *[{"n": n} for n in (1, 8, 9, 10, 700)]
+    )
+    assert (
+        dropforge.Session(module).get_outputs()[1].shape[2]
+        == f"floordiv(n + {stride**9 - 1}, {stride**9})"
+    )

@@ -16,13 +16,23 @@ ONES = np.ones((64, 128, 128), np.float32)
     ("counter", "key", "answer"),
     [
         ("0 0 0 0", "0 0", "6627e8d5 e169c58d bc57ac4c 9b00dbd8"),
-        ("ffffffff ffffffff ffffffff ffffffff", "ffffffff ffffffff", "408f276d 41c83b0e a20bc7c6 6d5451fd"),
-        ("243f6a88 85a308d3 13198a2e 03707344", "a4093822 299f31d0", "d16cfe09 94fdcceb 5001e420 24126ea1"),
+        (
+            "ffffffff ffffffff ffffffff ffffffff",
+            "ffffffff ffffffff",
+            "408f276d 41c83b0e a20bc7c6 6d5451fd",
+        ),
+        (
+            "243f6a88 85a308d3 13198a2e 03707344",
+            "a4093822 299f31d0",
+            "d16cfe09 94fdcceb 5001e420 24126ea1",
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_reference_gives_the_published_answers(counter, key, answer):
     """The known answers of Random123. Kernels are compared with this reference, bit for bit."""
-    counter, key, answer = ([int(word, 16) for word in text.split()] for text in (counter, key, answer))
+    counter, key, answer = (
+        [int(word, 16) for word in text.split()] for text in (counter, key, answer)
+    )
     assert philox(counter, key)[0].tolist() == answer
 
 
@@ -128,4 +138,6 @@ def test_multinomial():
         y = generate("Multinomial<sample_size=40000>(x)", np.log(shares) + 7)
     assert y.dtype == np.int32
     assert 2 not in y[0]
-    np.testing.assert_allclose([np.bincount(row) / row.size for row in y], shares, atol=5 * 0.5 / 200)
+    np.testing.assert_allclose(
+        [np.bincount(row) / row.size for row in y], shares, atol=5 * 0.5 / 200
+    )

@@ -30,7 +30,9 @@ class RandomGraph:
         outputs = {self.values[-1][0], self.values[-2][0], self.pick(self.values[1:])[0]}
         signature = ", ".join(f"float[] {name}" for name in sorted(outputs))
         shape = ",".join(map(str, self.values[0][1]))
-        return parse(f"(float[{shape}] x) => ({signature}) {{ {' '.join(self.nodes)} }}", **self.weights)
+        return parse(
+            f"(float[{shape}] x) => ({signature}) {{ {' '.join(self.nodes)} }}", **self.weights
+        )
 
     def pick(self, choices):
         return choices[self.random.integers(len(choices))]
@@ -76,7 +78,9 @@ class RandomGraph:
         sizes.append(count)
         if "n" in shape:
             sizes.insert(self.pick(range(len(sizes) + 1)), "n")
-        self.emit("Reshape", sizes, x, self.constant([-1 if size == "n" else size for size in sizes]))
+        self.emit(
+            "Reshape", sizes, x, self.constant([-1 if size == "n" else size for size in sizes])
+        )
 
     def add_slice(self, x, shape):
         axis, resize = self.pick_axis(shape)
@@ -87,7 +91,14 @@ class RandomGraph:
     def add_pad(self, x, shape):
         axis, resize = self.pick_axis(shape)
         pads = [self.pick([0, 1, 8]), self.pick([0, 3])]
-        self.emit("Pad", resize(shape[axis] + sum(pads)), x, self.constant(pads), "", self.constant([axis]))
+        self.emit(
+            "Pad",
+            resize(shape[axis] + sum(pads)),
+            x,
+            self.constant(pads),
+            "",
+            self.constant([axis]),
+        )
 
     def add_concat(self, x, shape):
         axis, resize = self.pick_axis(shape)
@@ -110,7 +121,12 @@ class RandomGraph:
     def add_matmul(self, x, shape):
         if shape[-1] != "n":
             columns = self.pick([1, 8, 20])
-            self.emit("MatMul", [*shape[:-1], columns], x, self.weight(shape[-1], columns, scale=shape[-1] ** 0.5))
+            self.emit(
+                "MatMul",
+                [*shape[:-1], columns],
+                x,
+                self.weight(shape[-1], columns, scale=shape[-1] ** 0.5),
+            )
 
     def add_window(self, x, shape):
         rank, channels = len(shape) - 2, shape[1]

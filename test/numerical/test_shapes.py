@@ -66,7 +66,9 @@ def open_session(graph, **weights):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_gather_counts_from_the_end_and_checks_its_indices(axis):
     table = normal(20, 20)
-    session = open_session(f"(int64[n] i) => (float[] y) {{ y = Gather<axis={axis}>(t, i) }}", t=table)
+    session = open_session(
+        f"(int64[n] i) => (float[] y) {{ y = Gather<axis={axis}>(t, i) }}", t=table
+    )
     for bad in (20, -21, 2**40):
         with pytest.raises(dropforge.Error, match=f"index {bad} is outside an axis of size 20"):
             session.run(None, {"i": np.int64([0] * 9 + [bad])})
@@ -97,3 +99,42 @@ def test_a_reshape_must_divide_evenly():
     assert session.run(None, {"x": np.zeros(12, "f")})[0].shape == (3, 4)
     with pytest.raises(dropforge.Error, match=r"cannot reshape \[n\] to \[-1, 4\].*n = 13"):
         session.run(None, {"x": np.zeros(13, "f")})
+
+
+@pytest.mark.parametrize("extreme", [OPEN_END, -OPEN_END, -OPEN_END - 1])
+def test_sizes_compared_with_the_extremes(extreme):
+    graph = """(float[n] x) => (int64[] high, int64[] low, bool[] less, bool[] more) {
+        n = Shape(x)
+        few = Min(n, three)
+        high = Max(few, extreme)
+        low = Min(few, extreme)
+        less = Less(few, extreme)
+        more = Less(extreme, few) }"""
+    check(parse(graph, three=[3], extreme=[extreme]), {"n": 2}, {"n": 5})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("s = Concat<axis=0>(m, n) y = Reshape(x, s)", "a size of 0 would copy the input's"),
+        ("y = Div(n, m)", "an integer must not be divided by 0"),
+    ],
+)
+def test_a_size_of_zero_is_never_misread(nodes, message):
+    graph = f"(float[n,m] x) => (float[] y) {{ n = Shape<end=1>(x) m = Shape<start=1>(x) {nodes} }}"
+    with pytest.raises(dropforge.Error, match=message):
+        open_session(graph).run(None, {"x": np.zeros((3, 0), "f")})
+
+
+def test_sizes_that_cannot_be_followed_are_refused():
+    rounded = "n = Shape(x) f = Cast<to=1>(n) s = Cast<to=7>(f) y = Reshape(x, s)"
+    with pytest.raises(dropforge.Error, match=r"more than integer arithmetic.*--dim"):
+        open_session(f"(float[n] x) => (float[] y) {{ {rounded} }}")
+
+    doubling = """a{0} = Slice(x{0}, z, e, z, two) b{0} = Slice(x{0}, z, e, z, three)
+        x{1} = Concat<axis=0>(a{0}, b{0})"""
+    nodes = " ".join(doubling.format(layer, layer + 1) for layer in range(30))
+    with pytest.raises(dropforge.Error, match=r"the formula for a size.*--dim"):
+        open_session(
+            f"(float[n] x0) => (float[] x30) {{ {nodes} }}", z=[0], e=[OPEN_END], two=[2], three=[3]
+        )

@@ -39,7 +39,12 @@ def find_part(path):
 
 def test_folders_depend_one_way():
     folders = ["include", "lib", "passes", "codegen", "runtime", "tools", "python"]
-    files = [path for name in folders for path in (ROOT / name).rglob("*.[hc]*") if path.suffix in (".h", ".cpp")]
+    files = [
+        path
+        for name in folders
+        for path in (ROOT / name).rglob("*.[hc]*")
+        if path.suffix in (".h", ".cpp")
+    ]
     assert files
     for path in files:
         own = find_part(str(path.relative_to(ROOT)).removeprefix("include/"))
@@ -50,12 +55,19 @@ def test_folders_depend_one_way():
 def test_the_docs_list_every_op_of_the_importer():
     sources = "".join(path.read_text() for path in (ROOT / "lib" / "Onnx").glob("*Ops.cpp"))
     table = (ROOT / "docs" / "onnx.md").read_text().split("## Ops")[1].split("##")[0]
-    listed = {op for row in re.findall(r"^\| [A-Z].* \| (.*) \|$", table, re.M)[1:] for op in row.split(", ")}
+    listed = {
+        op
+        for row in re.findall(r"^\| [A-Z].* \| (.*) \|$", table, re.M)[1:]
+        for op in row.split(", ")
+    }
     assert listed == set(re.findall(r'\{"(\w+)", convert', sources))
 
 
 def test_uncertainty_grows_away_from_the_data():
-    lines = subprocess.check_output([sys.executable, ROOT / "examples" / "uncertainty.py"], text=True)
-    rows = {int(x): (float(sine), float(mean), float(spread)) for x, sine, mean, spread, *_ in map(str.split, lines.splitlines()[1:])}  # fmt: skip
+    lines = subprocess.check_output(
+        [sys.executable, ROOT / "examples" / "uncertainty.py"], text=True
+    )
+    table = [line.split()[:4] for line in lines.splitlines()[1:]]
+    rows = {int(x): list(map(float, sine_mean_spread)) for x, *sine_mean_spread in table}
     assert abs(rows[2][0] - rows[2][1]) < 0.1
     assert min(rows[-8][2], rows[8][2]) > 2 * max(rows[x][2] for x in (-2, 0, 2))

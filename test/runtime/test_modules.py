@@ -67,5 +67,7 @@ def test_missing_cpu_features_are_named():
         if platform.machine() != "x86_64" or "avx512vl" in cpuinfo.read():
             pytest.skip("this machine has every feature that a module can need")
     module = dropforge.compile(parse("(float[9] x) => (float[] y) { y = Neg(x) }"), cpu="x86-64-v4")
-    with pytest.raises(dropforge.Error, match=r"needs CPU features that this machine lacks:.* avx512f"):
+    with pytest.raises(
+        dropforge.Error, match=r"needs CPU features that this machine lacks:.* avx512f"
+    ):
         dropforge.Session(module)

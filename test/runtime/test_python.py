@@ -1,5 +1,6 @@
 """The Python package."""
 
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -12,7 +13,9 @@ from models import normal, parse
 
 import dropforge
 
-MODEL = parse("(float[n,4] a, float[n,4] b) => (float[] sum, bool[] less) { sum = Add(a, b) less = Less(a, b) }")
+MODEL = parse("""(float[n,4] a, float[n,4] b) => (float[] sum, bool[] less) {
+    sum = Add(a, b)
+    less = Less(a, b) }""")
 
 
 @pytest.fixture(scope="module")
@@ -87,9 +90,13 @@ def test_an_initializer_that_is_an_input_has_a_default():
 @pytest.mark.parametrize(
     ("outputs", "inputs", "message"),
     [
-        (None, {"a": normal(2, 4), "b": normal(3, 4)}, "'b' has n = 3 on axis 0, but input 'a' has n = 2"),
+        (
+            None,
+            {"a": normal(2, 4), "b": normal(3, 4)},
+            "'b' has n = 3 on axis 0, but input 'a' has n = 2",
+        ),
         (None, {"a": "text"}, "must hold real numbers or booleans"),
-        (None, [normal(2, 4)], "inputs must map names to arrays"),
+        (None, [normal(2, 4)], "input_feed must map names to values"),
         (["total"], {}, "no output named 'total'; it has 'sum', 'less'"),
     ],
 )
@@ -107,6 +114,12 @@ def test_a_bad_run(module, outputs, inputs, message):
         lambda module: dropforge.Session(module, threads=-1),
         lambda module: dropforge.Session(module, seed=2**64),
         lambda module: module.save("/nowhere/model.so"),
+        lambda module: dropforge.compile(MODEL, dims=[1]),
+        lambda module: dropforge.compile(MODEL, shapes={"a": 3}),
+        lambda module: dropforge.compile(MODEL, cpu=3),
+        lambda module: dropforge.Session(module, seed=np.array([1, 2])),
+        lambda module: dropforge.Session(os.fspath(module) + "\0other"),
+        lambda module: module.save(None),
         lambda module: module.text,
     ],
 )
@@ -116,7 +129,9 @@ def test_every_refusal_is_a_dropforge_error(module, call):
 
 
 def test_a_session_never_loads_llvm(module):
-    program = "import dropforge, sys; s = dropforge.Session(sys.argv[1]); print(open('/proc/self/maps').read())"
+    program = """import dropforge, sys
+session = dropforge.Session(sys.argv[1])
+print(open("/proc/self/maps").read())"""
     maps = subprocess.check_output([sys.executable, "-c", program, module], text=True)
     assert "model.so" in maps
     assert "LLVM" not in maps

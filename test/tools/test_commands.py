@@ -106,6 +106,7 @@ def test_missing_and_damaged_files(folder):
     refuse("dropforge-compile no.onnx -o m.so", "no.onnx: No such file or directory")
     refuse("dropforge-compile model.onnx -o no/m.so", "cannot write no/m.so: No such file")
     refuse("dropforge-compile model.onnx -o model.onnx", "would overwrite the model")
+    refuse("dropforge-run model.so --inputs in.npz -o model.so", "would overwrite the module")
     refuse("dropforge-run no.so", "no.so: No such file or directory")
     refuse("dropforge-run model.onnx", "model.onnx: this is not a Dropforge module")
     refuse("dropforge-run model.so --inputs no.npz", "no.npz: No such file or directory")
@@ -134,6 +135,7 @@ def test_a_failed_compile_leaves_the_old_module(folder):
         "dropforge-compile model.onnx -o m.so --mode=fast",
         "dropforge-compile model.onnx -o m.so --dim n",
         "dropforge-compile model.onnx -o m.so --shape x=1x-2",
+        "dropforge-compile model.onnx -o m.so --dim n=1 --dim n=2",
         "dropforge-run model.so --threads 0",
         "dropforge-run model.so --seed -1",
     ],
@@ -154,7 +156,9 @@ def test_a_model_always_gives_the_same_module(folder):
 
 
 def test_compiling_needs_no_other_program_and_running_no_llvm():
-    assert command("dropforge-compile", "model.onnx", "-o", "m.so", env={"PATH": ""}).returncode == 0
+    assert (
+        command("dropforge-compile", "model.onnx", "-o", "m.so", env={"PATH": ""}).returncode == 0
+    )
     libraries = subprocess.check_output(["ldd", BUILD / "bin" / "dropforge-run"], text=True)
     assert "libc.so" in libraries
     assert not re.search("LLVM|MLIR|protobuf", libraries)

@@ -124,7 +124,7 @@ class DF_EnumAttr<EnumInfo info, string mnemonic> : EnumAttr<Dropforge_Dialect, 
   let assemblyFormat = "`<` $value `>`";
 }
 
-// Prints as a bare keyword in an op's syntax.
+// Prints as a bare keyword in an op's syntax, with a space of its own before it.
 class DF_KeywordAttr<EnumInfo info, string mnemonic> : EnumAttr<Dropforge_Dialect, info, mnemonic>;
 
 def DF_Mode : DF_Enum<"Mode", "what a module is compiled for",

@@ -78,7 +78,7 @@ def DF_PoolOp : DF_TensorOp<"pool", "Anchor", [SameOperandsAndResultElementType]
                        UnitAttr:$ceil);
   let results = (outs DF_NumberTensor:$result);
   let assemblyFormat = [{
-    $kind $input $window (`ceil` $ceil^)? attr-dict `:` type($input) `->` type($result)
+    `` $kind $input $window (`ceil` $ceil^)? attr-dict `:` type($input) `->` type($result)
   }];
   let hasVerifier = 1;
 }

@@ -69,7 +69,7 @@ def DF_UnaryOp : DF_TensorOp<"unary", "Elementwise", [AllTypesMatch<["input", "r
   }];
   let arguments = (ins DF_UnaryKindAttr:$kind, DF_Tensor:$input);
   let results = (outs DF_Tensor:$result);
-  let assemblyFormat = "$kind $input attr-dict `:` type($input)";
+  let assemblyFormat = "`` $kind $input attr-dict `:` type($input)";
   let hasVerifier = 1;
 }
 
@@ -89,7 +89,7 @@ def DF_BinaryOp : DF_TensorOp<"binary", "Elementwise", [AllTypesMatch<["lhs", "r
   }];
   let arguments = (ins DF_BinaryKindAttr:$kind, DF_Tensor:$lhs, DF_Tensor:$rhs);
   let results = (outs DF_Tensor:$result);
-  let assemblyFormat = "$kind $lhs `,` $rhs attr-dict `:` type($lhs)";
+  let assemblyFormat = "`` $kind $lhs `,` $rhs attr-dict `:` type($lhs)";
   let hasVerifier = 1;
   let hasFolder = 1;
   let hasCanonicalizeMethod = 1;
@@ -109,7 +109,7 @@ def DF_CompareOp : DF_TensorOp<"compare", "Elementwise",
   }];
   let arguments = (ins DF_PredicateAttr:$predicate, DF_Tensor:$lhs, DF_Tensor:$rhs);
   let results = (outs DF_BoolTensor:$result);
-  let assemblyFormat = "$predicate $lhs `,` $rhs attr-dict `:` type($lhs)";
+  let assemblyFormat = "`` $predicate $lhs `,` $rhs attr-dict `:` type($lhs)";
 }
 
 def DF_SelectOp : DF_TensorOp<"select", "Elementwise",
@@ -260,7 +260,7 @@ def DF_ReduceOp : DF_TensorOp<"reduce", "Reduction", [SameOperandsAndResultEleme
   }];
   let arguments = (ins DF_ReduceKindAttr:$kind, DF_NumberTensor:$input, DenseI64ArrayAttr:$axes);
   let results = (outs DF_NumberTensor:$result);
-  let assemblyFormat = "$kind $input `axes` $axes attr-dict `:` type($input) `->` type($result)";
+  let assemblyFormat = "`` $kind $input `axes` $axes attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
 }
 

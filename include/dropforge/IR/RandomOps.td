@@ -41,7 +41,7 @@ def DF_DropoutOp : DF_DrawingOp<"dropout",
   let results = (outs DF_FloatTensor:$output, DF_BoolTensor:$mask);
   let assemblyFormat = [{
     $input `,` $ratio `,` $key `site` $site
-    oilist(`seed` $seed | `mode` $mode | `axes` $axes | `cudnn_off` $cudnn_off)
+    oilist(`seed` $seed | `mode` `` $mode | `axes` $axes | `cudnn_off` $cudnn_off)
     attr-dict `:` type($input) `` custom<RatioType>(type($ratio))
   }];
   let hasVerifier = 1;
