@@ -23,6 +23,15 @@ Value matchBias(Value value) {
   return matchConstant(value) && getRank(value) <= 1 ? value : nullptr;
 }
 
+/// What a BatchNorm reads, as a layer and the constant bias after it, if there is one.
+std::pair<Value, Value> splitBias(Value input) {
+  auto add = input.getDefiningOp<BinaryOp>();
+  if (add && add.getKind() == BinaryKind::Add && input.hasOneUse())
+    if (Value bias = matchBias(add.getRhs()))
+      return {add.getLhs(), bias};
+  return {input, nullptr};
+}
+
 /// Builds ops on the constants, and leaves computing them to constant folding.
 Value lower(BatchNormOp norm, GraphBuilder &graph) {
   Value variance = norm.getVariance(),
@@ -30,15 +39,10 @@ Value lower(BatchNormOp norm, GraphBuilder &graph) {
   Value gain =
       graph.div(norm.getScale(), graph.unary(UnaryKind::Sqrt, graph.add(variance, epsilon)));
 
-  Value layer = norm.getInput(), bias = nullptr;
-  if (auto add = layer.getDefiningOp<BinaryOp>();
-      add && add.getKind() == BinaryKind::Add && layer.hasOneUse() && matchBias(add.getRhs())) {
-    layer = add.getLhs();
-    bias = matchBias(add.getRhs());
-  }
-  if (!isScalableLayer(layer) || !llvm::all_of(norm->getOperands().drop_front(), matchBias))
+  if (!foldsIntoWeights(norm))
     return graph.add(graph.mul(graph.sub(norm.getInput(), norm.getMean()), gain), norm.getBias());
 
+  auto [layer, bias] = splitBias(norm.getInput());
   Value weights = graph.mul(layer.getDefiningOp()->getOperand(1), gain);
   Operation *scaled = graph.builder.clone(*layer.getDefiningOp());
   scaled->setOperand(1, weights);
@@ -58,4 +62,10 @@ struct FoldBatchNorm : impl::FoldBatchNormBase<FoldBatchNorm> {
 };
 
 } // namespace
+
+bool foldsIntoWeights(BatchNormOp norm) {
+  return isScalableLayer(splitBias(norm.getInput()).first) &&
+         llvm::all_of(norm->getOperands().drop_front(), matchBias);
+}
+
 } // namespace dropforge

@@ -65,6 +65,7 @@ NB_MODULE(_compiler, extension) {
       .def_rw("batch_norm", &CompileOptions::batchNorm)
       .def_rw("fuse_dropout", &CompileOptions::fuseDropout)
       .def_rw("loss", &CompileOptions::loss)
+      .def_rw("optimizer", &CompileOptions::optimizer)
       .def_rw("cpu", &CompileOptions::cpu)
       .def_rw("tiles_for", &CompileOptions::tilesFor)
       .def_rw("dims", &CompileOptions::dims)

@@ -44,8 +44,9 @@ public:
               "Which statistics every BatchNorm uses");
     app.add_flag("--fuse-dropout", options.fuseDropout,
                  "Let active dropout share its neighbours' kernel");
-    // Not in the help, since all it can do so far is explain its absence.
+    // Not in the help, since they only explain that there are no gradients.
     app.add_option("--loss", options.loss)->group("");
+    app.add_option("--optimizer", options.optimizer)->group("");
     app.add_option("--target", "The kind of device")->check(CLI::IsMember({"cpu"}));
     app.add_option("--cpu", options.cpu, "LLVM's name for the CPU; the default is this machine's")
         ->type_name("NAME");

@@ -49,8 +49,8 @@ struct CompileOptions : ImportOptions {
   std::string cpu;
   /// Takes the vector width and the tiles from another CPU, to test its schedules on this one.
   std::string tilesFor;
-  /// Asks for the backward pass and the update.
-  std::string loss;
+  /// These ask for the backward pass and the update.
+  std::string loss, optimizer;
   /// Lets active dropout share a kernel with its neighbours. Its masks stay the same.
   bool fuseDropout = false;
   bool prepack = true;

@@ -16,9 +16,9 @@ namespace dropforge {
 namespace {
 
 constexpr const char *noBackwardPass =
-    DROPFORGE_TRAINING ? "--loss needs the backward pass, which this version does not have; "
-                         "--mode=training without it builds the forward pass"
-                       : "--loss needs gradients and optimizers, which this inference-only build "
+    DROPFORGE_TRAINING ? "--loss and --optimizer need gradients, which this version does not have; "
+                         "--mode=training alone builds the forward pass"
+                       : "--loss and --optimizer need gradients, which this inference-only build "
                          "leaves out; build Dropforge with -DDROPFORGE_TRAINING=ON";
 
 /// Folding copies weights, so the originals are freed as soon as a pass has made them dead.
@@ -49,7 +49,7 @@ public:
 
 private:
   LogicalResult runStages(raw_ostream &text, StringRef modulePath) {
-    if (!options.loss.empty())
+    if (!options.loss.empty() || !options.optimizer.empty())
       return emitError(UnknownLoc::get(&context), noBackwardPass);
     llvm::Expected<Machine> machine = Machine::find(options.cpu);
     if (!machine)

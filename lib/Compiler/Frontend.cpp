@@ -113,7 +113,7 @@ OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
     folder = llvm::sys::path::parent_path(source.path);
   }
   StringRef contents = source.contents ? StringRef(*source.contents) : file->getBuffer();
-  StringRef extension = llvm::sys::path::extension(source.path);
+  std::string extension = llvm::sys::path::extension(source.path).lower();
   bool isText = extension == ".mlir" || extension == ".onnxtxt";
   if (isText)
     contents.consume_front("\xef\xbb\xbf"); // The byte-order mark that Windows editors add.

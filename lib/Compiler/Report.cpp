@@ -1,5 +1,6 @@
 #include "lib/Compiler/Report.h"
 
+#include "dropforge/Passes/Passes.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace dropforge {
@@ -15,9 +16,12 @@ std::string formatBytes(const Dim &size) {
                              : formatv("{0:f1} MiB", bytes / 1024 / 1024).str();
 }
 
+/// A BatchNorm counts only if it can be eliminated.
 void countOps(Operation *root, int sign, llvm::StringMap<int64_t> &counts) {
   root->walk([&](Operation *op) {
     auto unary = dyn_cast<UnaryOp>(op);
+    if (auto norm = dyn_cast<BatchNormOp>(op); norm && !foldsIntoWeights(norm))
+      return;
     counts[unary ? stringifyUnaryKind(unary.getKind()) : op->getName().stripDialect()] += sign;
   });
 }

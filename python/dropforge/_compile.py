@@ -57,6 +57,7 @@ def compile(
     batch_norm: str | None = None,
     fuse_dropout: bool = False,
     loss: str | None = None,
+    optimizer: str | None = None,
     target: str = "cpu",
     cpu: str | None = None,
     tiles_for: str | None = None,
@@ -83,6 +84,7 @@ def compile(
     options.dropout_always = dropout is not None
     options.fuse_dropout = bool(fuse_dropout)
     options.loss = to_text("loss", loss or "")
+    options.optimizer = to_text("optimizer", optimizer or "")
     if batch_norm is not None:
         options.batch_norm = _choose("batch_norm", batch_norm, _compiler.BatchNorm)
     options.mode = _choose("mode", mode, _compiler.Mode)

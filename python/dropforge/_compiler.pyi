@@ -21,6 +21,7 @@ class Options:
     batch_norm: BatchNorm
     fuse_dropout: bool
     loss: str
+    optimizer: str
     cpu: str
     tiles_for: str
     dims: dict[str, int]

@@ -117,7 +117,8 @@ def test_batch_norm_folds_into_a_copy_of_a_shared_weight():
         y = BatchNormalization<epsilon=0.1>(c, scale, shift, mean, variance)
         z = Conv<group=2, pads=[1,1,1,1]>(x, w, b) }"""
     vectors = {name: normal(6, seed=n) for n, name in enumerate(["b", "scale", "shift", "mean"])}
-    check(parse(graph, w=normal(6, 4, 3, 3), variance=abs(normal(6)), **vectors))
+    model = parse(graph, w=normal(6, 4, 3, 3), variance=abs(normal(6)), **vectors)
+    assert "Eliminated  1 batch_norm" in check(model).report
 
 
 def test_results_do_not_depend_on_the_thread_count():

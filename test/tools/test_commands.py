@@ -148,6 +148,7 @@ def test_asking_for_gradients_says_why_there_are_none():
     is_inference_only = "DROPFORGE_TRAINING:BOOL=OFF" in (BUILD / "CMakeCache.txt").read_text()
     reason = "inference-only build" if is_inference_only else "this version does not have"
     refuse("dropforge-compile model.onnx -o m.so --mode=training --loss=mse", reason)
+    refuse("dropforge-compile model.onnx -o m.so --mode=training --optimizer=sgd", reason)
 
 
 def test_a_model_always_gives_the_same_module(folder):

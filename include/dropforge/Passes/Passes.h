@@ -12,6 +12,9 @@ namespace dropforge {
 #define GEN_PASS_DECL
 #include "dropforge/Passes/Passes.h.inc"
 
+/// Whether `--df-fold-batch-norm` leaves nothing of `norm` but a bias.
+bool foldsIntoWeights(BatchNormOp norm);
+
 struct GraphPipelineOptions {
   Target target;
   bool prepack = true;
