@@ -20,6 +20,20 @@ int64_t countNewElements(Operation *op, ArrayRef<HostTensor> operands) {
   return llvm::product_of(getDistinctShape(operands));
 }
 
+Value buildConstant(Value original, const HostTensor &tensor) {
+  OpBuilder builder(original.getDefiningOp());
+  GraphBuilder graph(builder, original.getLoc());
+  HostTensor distinct = tensor.compact();
+  if (distinct.getShape() == tensor.getShape())
+    return graph.constant(tensor);
+  // A tile reads its panels from memory, so a broadcast would be filled in each run.
+  if (original.getDefiningOp<PackOp>())
+    return graph.create<ConstantOp>(cast<DenseElementsAttr>(distinct.toAttribute())
+                                        .resizeSplat(cast<ShapedType>(original.getType())));
+  ArrayRef<int64_t> shape = distinct.getShape().drop_while([](int64_t size) { return size == 1; });
+  return graph.broadcast(graph.constant(distinct.reshape(shape)), getShape(original));
+}
+
 /// Values are computed in one sweep and held outside the IR. Only those that an unfolded op reads
 /// become constants, and each of the others is freed after its last use.
 class ConstantFolder {
@@ -71,16 +85,8 @@ private:
     if (isa<ConstantOp>(op) ||
         (isa<BroadcastOp>(op) && op->getOperand(0).getDefiningOp<ConstantOp>()))
       return value;
-    if (!entry.materialized) {
-      OpBuilder builder(op);
-      GraphBuilder graph(builder, op->getLoc());
-      HostTensor distinct = entry.tensor.compact();
-      ArrayRef<int64_t> shape = distinct.getShape();
-      if (shape != entry.tensor.getShape())
-        shape = shape.drop_while([](int64_t size) { return size == 1; });
-      entry.materialized =
-          graph.broadcast(graph.constant(distinct.reshape(shape)), getShape(value));
-    }
+    if (!entry.materialized)
+      entry.materialized = buildConstant(value, entry.tensor);
     return entry.materialized;
   }
 

@@ -235,6 +235,8 @@ public:
 
   Result run(PackOp) {
     int64_t panelAxis = int64_t(shape.size()) - 3, width = shape.back();
+    if (operands[0].compact().getElementCount() == 1 && operands[0].getShape().back() % width == 0)
+      return operands[0].reshape(shape);
     SmallVector<int64_t> onePanel(operands[0].getShape());
     onePanel.insert(onePanel.begin() + panelAxis, 1);
     HostTensor matrix = operands[0].reshape(onePanel), result(elementType, shape);

@@ -74,7 +74,7 @@ def test_node_tests():
 def test_vgg19_has_dropout_only_before_the_passes():
     path = DATA / "light" / "light_vgg19.onnx"
     assert dropforge.compile(path, emit="import").text.count("df.dropout") == 2
-    assert "dropout" not in dropforge.compile(path, emit="graph", prepack=False).text
+    assert "dropout" not in dropforge.compile(path, emit="graph").text
 
 
 @pytest.mark.parametrize("name", ["squeezenet", "shufflenet"])
