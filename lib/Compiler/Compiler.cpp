@@ -8,6 +8,7 @@
 #include "lib/Compiler/Frontend.h"
 #include "lib/Compiler/Report.h"
 #include "lib/Support/PendingFile.h"
+#include "mlir/Pass/PassManager.h"
 #include "llvm/Support/raw_os_ostream.h"
 
 #include <fstream>

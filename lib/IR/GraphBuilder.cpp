@@ -106,7 +106,7 @@ Value GraphBuilder::concat(ValueRange inputs, int64_t axis) {
 }
 
 Value GraphBuilder::gather(Value input, ValueRange indices, int64_t axis) {
-  Shape source = getShape(input), shape(ArrayRef(source).take_front(axis));
+  Shape source = getShape(input), shape(source.begin(), source.begin() + axis);
   shape.append(getShape(indices.front()));
   llvm::append_range(shape, ArrayRef(source).drop_front(axis + indices.size()));
   return create<GatherOp>(withShape(input, shape), input, indices, axis);

@@ -228,7 +228,7 @@ LogicalResult MatMulOp::verify() {
     return failure();
   Dim depth = shape.back(), columns = getShape(*this).back();
   bool isShared = getRank(getRhs()) == (getPacked() ? 3 : 2);
-  Shape matrix(ArrayRef(shape).take_front(isShared ? 0 : shape.size() - 2));
+  Shape matrix(shape.begin(), isShared ? shape.begin() : shape.end() - 2);
   matrix.append({depth, columns});
   shape.back() = columns;
   if (failed(expectMatrix(*this, "rhs", getRhs(), matrix, getPacked())))
