@@ -130,8 +130,9 @@ void Session::launch(const DfCall *call, int64_t index, DfTask task, void *const
 
 void Session::reportFault(const Fault &first) const {
   std::string message = entry.launches[first.launch]->checks[first.check - 1];
-  if (size_t place = message.rfind("{f}"); message.ends_with("{f}"))
-    fail(DF_RUN_FAILED, message.substr(0, place), std::bit_cast<double>(first.value));
+  if (constexpr std::string_view mark = "{f}"; message.ends_with(mark))
+    fail(DF_RUN_FAILED, message.erase(message.size() - mark.size()),
+         std::bit_cast<double>(first.value));
   if (size_t place = message.rfind("{}"); place != std::string::npos)
     message.replace(place, 2, std::to_string(first.value));
   fail(DF_RUN_FAILED, message, arguments.describeSymbols());

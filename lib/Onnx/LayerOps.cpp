@@ -77,6 +77,12 @@ Outputs convertSoftmax(Node &node) {
   return graph.moveAxis(graph.create<SoftmaxOp>(graph.moveAxis(input, axis, last)), last, axis);
 }
 
+/// The mean and the biased variance over `axes`, which keep a size of 1.
+std::pair<Value, Value> buildMoments(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+  Value mean = graph.reduce(ReduceKind::Mean, input, axes), centred = graph.sub(input, mean);
+  return {mean, graph.reduce(ReduceKind::Mean, graph.mul(centred, centred), axes)};
+}
+
 Outputs convertLayerNormalization(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
@@ -95,9 +101,7 @@ Outputs convertLayerNormalization(Node &node) {
 
   Type stash = convertElementType(graph.builder.getContext(), node.getInt("stash_type"));
   auto axes = llvm::to_vector(llvm::seq(axis, getRank(input)));
-  Value wide = graph.cast(input, stash), mean = graph.reduce(ReduceKind::Mean, wide, axes);
-  Value centred = graph.sub(wide, mean);
-  Value variance = graph.reduce(ReduceKind::Mean, graph.mul(centred, centred), axes);
+  auto [mean, variance] = buildMoments(graph, graph.cast(input, stash), axes);
   Value deviation = graph.unary(UnaryKind::Sqrt, graph.add(variance, graph.scalar(epsilon, stash)));
   return {result, mean, graph.div(graph.splat(1, deviation), deviation)};
 }
@@ -105,11 +109,9 @@ Outputs convertLayerNormalization(Node &node) {
 /// The mean and the biased variance of each channel.
 std::pair<Value, Value> buildBatchStatistics(GraphBuilder &graph, Value channelsLast) {
   auto axes = llvm::to_vector(llvm::seq(getRank(channelsLast) - 1));
-  auto average = [&](Value value) {
-    return graph.reshape(graph.reduce(ReduceKind::Mean, value, axes), getShape(value).back());
-  };
-  Value mean = average(channelsLast), centred = graph.sub(channelsLast, mean);
-  return {mean, average(graph.mul(centred, centred))};
+  auto [mean, variance] = buildMoments(graph, channelsLast, axes);
+  Dim channels = getShape(channelsLast).back();
+  return {graph.reshape(mean, channels), graph.reshape(variance, channels)};
 }
 
 bool usesBatchStatistics(Node &node) {
