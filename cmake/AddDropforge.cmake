@@ -6,7 +6,8 @@ target_include_directories(DropforgeHeaders INTERFACE
 target_include_directories(DropforgeHeaders SYSTEM INTERFACE
   ${PROJECT_BINARY_DIR}/include ${XXHASH_INCLUDE_DIR})
 target_compile_options(DropforgeHeaders INTERFACE -Wall -Wextra -Wno-unused-parameter)
-target_compile_definitions(DropforgeHeaders INTERFACE DROPFORGE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(DropforgeHeaders INTERFACE
+  DROPFORGE_VERSION="${PROJECT_VERSION}" DROPFORGE_TRAINING=$<BOOL:${DROPFORGE_TRAINING}>)
 
 add_library(DropforgeMlir INTERFACE)
 target_include_directories(DropforgeMlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})

@@ -1,6 +1,6 @@
 # Joins the parts that mlir-tblgen wrote into the reference pages. It runs in build/docs.
 
-foreach(part dialect graph codegen)
+foreach(part dialect graph training codegen)
   file(READ parts/${part}.md ${part})
   string(REGEX REPLACE "<!--[^\n]*-->\n+|\\[TOC\\]\n+" "" ${part} "${${part}}")
   string(REPLACE "### `-df-" "### `--df-" ${part} "${${part}}")
@@ -15,6 +15,9 @@ file(WRITE passes.md "${notice}# Passes
 ## Graph passes
 
 ${graph}
+## Training
+
+${training}
 ## Code generation
 
 ${codegen}")

@@ -8,6 +8,7 @@ find_package(LLD CONFIG REQUIRED HINTS ${LLVM_DIR}/../lld)
 
 find_package(Protobuf REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)

@@ -2,6 +2,7 @@
 set(definitions ../include/dropforge)
 dropforge_tablegen(${definitions}/IR/Ops.td parts/dialect.md -gen-dialect-doc -dialect=df)
 dropforge_tablegen(${definitions}/Passes/Passes.td parts/graph.md -gen-pass-doc)
+dropforge_tablegen(${definitions}/Passes/Training.td parts/training.md -gen-pass-doc)
 dropforge_tablegen(${definitions}/Codegen/Passes.td parts/codegen.md -gen-pass-doc)
 
 add_custom_command(OUTPUT dialect.md passes.md

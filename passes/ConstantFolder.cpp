@@ -99,8 +99,7 @@ private:
 void foldConstants(func::FuncOp function, FoldPacks foldPacks) {
   for (Block &block : function.getBody()) {
     ConstantFolder folder(foldPacks);
-    for (Operation &op : block)
-      folder.visit(&op);
+    block.walk([&](Operation *op) { folder.visit(op); });
     eraseDeadOps(block);
   }
 }

@@ -64,14 +64,15 @@ private:
 };
 
 void fuse(const FusionGroup &group) {
-  Operation *last = group.back();
+  Operation *last = group.ops.back();
   KernelBuilder kernel(last);
-  for (Operation *op : group)
+  for (Operation *op : group.ops)
     kernel.addMember(op);
   auto results = llvm::filter_to_vector(ValueRange(last->getResults()),
                                         [](Value result) { return !result.use_empty(); });
   if (results.empty())
     return;
+  results.append(group.shared);
   FusedOp fused = kernel.finish(results, last->getLoc());
   for (auto [result, replacement] : llvm::zip(results, fused.getResults()))
     result.replaceAllUsesWith(replacement);
@@ -84,7 +85,8 @@ void copyUnwrittenOutputs(Operation *terminator) {
   for (OpOperand &output : terminator->getOpOperands()) {
     Value buffer = getViewedValue(output.get());
     if (isGraphTensor(buffer.getType()) &&
-        (!buffer.getDefiningOp<FusedOp>() || !written.insert(buffer).second))
+        (!isa_and_nonnull<FusedOp, RepeatOp>(buffer.getDefiningOp()) ||
+         !written.insert(buffer).second))
       output.set(KernelBuilder(terminator).finish(output.get(), buffer.getLoc()).getResult(0));
   }
 }

@@ -19,8 +19,8 @@ bool isLeader(Operation *op) {
 bool isElementwise(Operation *op) { return getPattern(op) == FusionPattern::Elementwise; }
 
 bool needsKernel(Operation *op) {
-  return !isa<ConstantOp, FusedOp>(op) && !isView(op) && op->getNumResults() > 0 && isPure(op) &&
-         llvm::all_of(op->getResultTypes(), isGraphTensor);
+  return !isa<ConstantOp, ReadOp, FusedOp, RepeatOp>(op) && !isView(op) &&
+         op->getNumResults() > 0 && isPure(op) && llvm::all_of(op->getResultTypes(), isGraphTensor);
 }
 
 /// Visits readers before producers. An op can join a group once all of its readers are in it,
@@ -33,7 +33,7 @@ public:
     for (Operation &op : llvm::reverse(block))
       visit(&op);
     for (FusionGroup &group : groups)
-      std::ranges::reverse(group);
+      std::ranges::reverse(group.ops);
     return std::move(groups);
   }
 
@@ -71,10 +71,15 @@ private:
     if (!position || !canJoin(op, *position)) {
       if (!needsKernel(op))
         return;
-      position = {groups.size(), nullptr};
-      groups.emplace_back();
+      position = findFirstReaders(op);
+      if (position && canJoin(op, *position)) {
+        groups[position->group].shared.push_back(op->getResult(0));
+      } else {
+        position = {groups.size(), nullptr};
+        groups.emplace_back();
+      }
     }
-    groups[position->group].push_back(op);
+    groups[position->group].ops.push_back(op);
     positions[op] = *position;
   }
 
@@ -95,6 +100,31 @@ private:
     return common;
   }
 
+  /// A value with readers in several places goes to memory in any case. The kernel that reads it
+  /// first can store it on the way, if that kernel visits each element once. The backward pass
+  /// makes this common: it reads a GELU's input long after the GELU does.
+  std::optional<Position> findFirstReaders(Operation *op) const {
+    if (op->getNumResults() != 1 || op->use_empty())
+      return std::nullopt;
+    auto getTurn = [&](Operation *reader) {
+      auto found = positions.find(reader);
+      return found == positions.end() ? reader : groups[found->second.group].ops.front();
+    };
+    Operation *first = *llvm::min_element(llvm::map_range(op->getUsers(), getTurn),
+                                          std::mem_fn(&Operation::isBeforeInBlock));
+    if (!positions.contains(first))
+      return std::nullopt;
+    Position position = positions.at(first);
+    for (OpOperand &use : op->getUses())
+      if (Operation *reader = use.getOwner();
+          getTurn(reader) == first && !(isElementwise(reader) && positions.at(reader) == position &&
+                                        acceptsProducer(use, position)))
+        return std::nullopt;
+    if (llvm::any_of(groups[position.group].ops, isLeader))
+      return std::nullopt;
+    return position;
+  }
+
   static bool acceptsProducer(OpOperand &use, const Position &reader) {
     // An anchor reads its operands many times over, so they must be in memory. A matrix product
     // can follow a transposed one by its strides.
@@ -109,8 +139,10 @@ private:
       // A dropout reads its ratio once, before any element.
       return !isa<DropoutOp>(owner) || use.getOperandNumber() == 0;
     case FusionPattern::Injective:
-    case FusionPattern::Reduction:
       return true;
+    case FusionPattern::Reduction:
+      // A row kernel has room to keep only its first operand between passes.
+      return use.getOperandNumber() == 0;
     case FusionPattern::Broadcast:
     case FusionPattern::Opaque:
       return false;
@@ -119,7 +151,7 @@ private:
   }
 
   bool canJoin(Operation *op, const Position &position) const {
-    const FusionGroup &group = groups[position.group];
+    ArrayRef<Operation *> group = groups[position.group].ops;
     if (group.size() >= largestGroup || getPattern(op) == FusionPattern::Opaque)
       return false;
     // Nested concatenations would multiply the kernel's branches.
@@ -128,7 +160,7 @@ private:
     if (!isLeader(op))
       return !position.indexedBy || !epilogues.contains(op) || isView(op);
     // A row kernel keeps its intermediate values in its result's row.
-    if (isa<SoftmaxOp, LayerNormOp>(op) &&
+    if (isRowOp(op) &&
         (group.front()->getNumResults() > 1 ||
          getElementType(group.front()->getResult(0)) != getElementType(op->getResult(0))))
       return false;

@@ -7,8 +7,12 @@
 
 namespace dropforge {
 
-/// The ops of one kernel, in the block's order. Only the last has readers outside the group.
-using FusionGroup = SmallVector<Operation *>;
+/// The ops of one kernel, which runs where the last of them stood.
+struct FusionGroup {
+  SmallVector<Operation *> ops; ///< In the block's order.
+  /// The values that are read outside the group, beside the last op's results.
+  SmallVector<Value> shared;
+};
 
 /// The groups of a block, with readers before what they read.
 SmallVector<FusionGroup> findFusionGroups(Block &block);

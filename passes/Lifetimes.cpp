@@ -24,7 +24,7 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
   DenseMap<Value, size_t> positions;
   int64_t time = 0;
   for (Operation &op : function.getOps()) {
-    if (!isa<FusedOp, func::ReturnOp>(op))
+    if (!isa<FusedOp, RepeatOp, func::ReturnOp>(op))
       continue;
     for (OpOperand &use : op.getOpOperands())
       if (auto found = positions.find(getViewedValue(use.get())); found != positions.end()) {
@@ -41,20 +41,22 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
   return lifetimes;
 }
 
-bool canOverwrite(const Lifetime &result, const Lifetime &input) {
-  auto kernel = cast<FusedOp>(result.value.getOwner());
-  if (input.last != result.first || input.first == result.first ||
-      result.value.getResultNumber() != 0 ||
-      getElementCount(input.value) != getElementCount(result.value) ||
-      getByteSize(input.value) != getByteSize(result.value))
-    return false;
+bool canOverwrite(OpResult result, Value input) {
+  auto kernel = dyn_cast<FusedOp>(result.getOwner());
   // A row kernel writes to its result before it has read its other inputs.
-  if (llvm::any_of(*kernel.getBody(), llvm::IsaPred<SoftmaxOp, LayerNormOp>))
+  if (!kernel || llvm::any_of(llvm::make_pointer_range(*kernel.getBody()), isRowOp) ||
+      getElementCount(input) != getElementCount(result) ||
+      getByteSize(input) != getByteSize(result))
     return false;
   for (auto [operand, argument] : llvm::zip(kernel.getInputs(), kernel.getBody()->getArguments()))
-    if (getViewedValue(operand) == input.value && !isReadInStep(argument))
+    if (getViewedValue(operand) == input && !isReadInStep(argument))
       return false;
   return true;
+}
+
+bool canOverwrite(const Lifetime &result, const Lifetime &input) {
+  return input.last == result.first && input.first != result.first &&
+         result.value.getResultNumber() == 0 && canOverwrite(result.value, input.value);
 }
 
 } // namespace dropforge

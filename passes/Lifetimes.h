@@ -17,6 +17,8 @@ struct Lifetime {
 /// In order of definition.
 SmallVector<Lifetime> findLifetimes(func::FuncOp function);
 
+/// Whether the kernel of `result` is done with each element of `input` before it writes that one.
+bool canOverwrite(OpResult result, Value input);
 /// Whether `result` can use the memory of `input`, which its kernel is the last to read.
 bool canOverwrite(const Lifetime &result, const Lifetime &input);
 

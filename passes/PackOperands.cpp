@@ -27,11 +27,24 @@ public:
         llvm::product_of(window.getStride()) == 1)
       return replaceWithProduct(op, op.getInput(), graph.reshape(op.getFilter(), {depth, outputs}));
 
-    if (groups == 1 && isKnownLess(getShape(op.getInput()).back(), fewChannels))
-      padLastAxis(op);
+    padFewChannels(op);
     Value byGroup = graph.reshape(op.getFilter(), {depth, groups, floorDiv(outputs, groups)});
     op.getFilterMutable().assign(packMatrix(graph.transpose(byGroup, {1, 0, 2})));
     op.setPacked(true);
+  }
+
+  /// Pads the last axis beforehand, so that each row of the window is contiguous.
+  template <typename Op>
+  void padFewChannels(Op op) {
+    if (op.getGroups() != 1 || !isKnownLess(getShape(op.getInput()).back(), fewChannels))
+      return;
+    WindowAttr window = op.getWindow();
+    Shape low(window.getLow()), high(window.getHigh());
+    Shape before(window.getRank() + 2), after(window.getRank() + 2);
+    std::swap(before[window.getRank()], low.back());
+    std::swap(after[window.getRank()], high.back());
+    op.getInputMutable().assign(graph.pad(op.getInput(), before, after));
+    op.setWindowAttr(window.withPadding(low, high));
   }
 
 private:
@@ -43,17 +56,6 @@ private:
   void replaceWithProduct(Operation *op, Value lhs, Value rhs) {
     rewriter.replaceOpWithNewOp<MatMulOp>(op, op->getResultTypes()[0], lhs, packMatrix(rhs),
                                           /*packed=*/true);
-  }
-
-  void padLastAxis(ConvOp op) {
-    WindowAttr window = op.getWindow();
-    Shape low(window.getLow()), high(window.getHigh());
-    Shape before(window.getRank() + 2), after(window.getRank() + 2);
-    std::swap(before[window.getRank()], low.back());
-    std::swap(after[window.getRank()], high.back());
-    op.getInputMutable().assign(graph.pad(op.getInput(), before, after));
-    op.setWindowAttr(WindowAttr::get(op.getContext(), window.getSize(), window.getStride(),
-                                     window.getDilation(), low, high));
   }
 
   IRRewriter rewriter;
@@ -73,6 +75,8 @@ struct PackOperands : impl::PackOperandsBase<PackOperands> {
         Packer(op, target).pack(product);
       else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && !conv.isDepthwise())
         Packer(op, target).pack(conv);
+      else if (auto gradient = dyn_cast<FilterGradientOp>(op))
+        Packer(op, target).padFewChannels(gradient);
     });
   }
 };

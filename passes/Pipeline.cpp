@@ -1,6 +1,7 @@
 // The order of the graph passes.
 
 #include "dropforge/Passes/Passes.h"
+#include "dropforge/Passes/Training.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -8,6 +9,8 @@ namespace dropforge {
 
 #define GEN_PASS_REGISTRATION
 #include "dropforge/Passes/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "dropforge/Passes/Training.h.inc"
 
 namespace {
 
@@ -57,26 +60,43 @@ void addSimplification(OpPassManager &function) {
 void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &options) {
   manager.addNestedPass<func::FuncOp>(createUnfuse());
   manager.addPass(createEliminateDropout());
+  if constexpr (DROPFORGE_TRAINING)
+    manager.addPass(createAddLoss());
 
-  OpPassManager &function = manager.nest<func::FuncOp>();
-  addSimplification(function);
-  function.addPass(createFoldBatchNorm());
-  function.addPass(createRecognizeLayers());
-  addSimplification(function);
-  function.addPass(createPropagateLayout());
-  function.addPass(
+  OpPassManager &layers = manager.nest<func::FuncOp>();
+  addSimplification(layers);
+  layers.addPass(createFoldBatchNorm());
+  layers.addPass(createRecognizeLayers());
+  addSimplification(layers);
+  layers.addPass(createPropagateLayout());
+  if constexpr (DROPFORGE_TRAINING) {
+    manager.addPass(createChooseStateLayout());
+    manager.addPass(createDifferentiate());
+    manager.addPass(createAddOptimizer());
+  }
+
+  OpPassManager &operands = manager.nest<func::FuncOp>();
+  operands.addPass(createDecompose());
+  operands.addPass(createSplitSums());
+  operands.addPass(
       createPackOperands({options.target.vectorBytes, options.target.vectorRegisters}));
-  addSimplification(function);
+  addSimplification(operands);
   if (options.prepack)
-    function.addPass(createPrepack());
-  function.addPass(createAnnotateFusion({options.fuseDropout}));
-  function.addPass(createFuse());
-  function.addPass(createPlanMemory({options.reuseBuffers}));
-  function.addPass(createVerifyPlan());
+    operands.addPass(createPrepack());
+  manager.addPass(createOutlineScans());
+
+  OpPassManager &kernels = manager.nest<func::FuncOp>();
+  kernels.addPass(createRematerialize());
+  kernels.addPass(createAnnotateFusion({options.fuseDropout}));
+  kernels.addPass(createFuse());
+  kernels.addPass(createPlanMemory({options.reuseBuffers}));
+  kernels.addPass(createVerifyPlan());
 }
 
 void registerGraphPassesAndPipelines() {
   registerGraphPasses();
+  if constexpr (DROPFORGE_TRAINING)
+    registerTrainingPasses();
   registerPipeline(Mode::Inference);
   registerPipeline(Mode::Training);
 }

@@ -114,9 +114,10 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
       return PlaceAttr::get(&getContext(), Storage::Output, lifetimeOf[result]->output.value_or(0),
                             0);
     };
-    for (FusedOp kernel : getOperation().getOps<FusedOp>())
-      kernel.setPlacesAttr(
-          ArrayAttr::get(&getContext(), llvm::map_to_vector(kernel.getResults(), getPlace)));
+    for (Operation &op : getOperation().getOps())
+      if (isa<FusedOp, RepeatOp>(op))
+        op.setAttr("places",
+                   ArrayAttr::get(&getContext(), llvm::map_to_vector(op.getResults(), getPlace)));
   }
 };
 

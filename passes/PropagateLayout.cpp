@@ -46,10 +46,25 @@ Value rebuild(GraphBuilder &graph, Operation *op, ValueRange operands, ArrayRef<
   return copy->getResult(0);
 }
 
+/// A gather by one vector keeps its axes. It takes the layout before a transpose if it then
+/// copies whole rows, as a Resize between two convolutions does.
+Value sinkThroughGather(GraphBuilder &graph, GatherOp op) {
+  auto transpose = op.getInput().getDefiningOp<TransposeOp>();
+  if (!transpose || op.getIndices().size() != 1 || getRank(op.getIndices()[0]) != 1)
+    return nullptr;
+  ArrayRef<int64_t> permutation = transpose.getPermutation();
+  int64_t axis = permutation[op.getAxis()];
+  if (axis == getRank(op) - 1)
+    return nullptr;
+  return graph.transpose(graph.gather(transpose.getInput(), op.getIndices(), axis), permutation);
+}
+
 /// Gives the result of `op` as a transpose, if its operands' transposes can move below it.
 Value sinkTransposes(GraphBuilder &graph, Operation *op) {
   if (auto transpose = dyn_cast<TransposeOp>(op))
     return transposeCheaply(graph, transpose.getInput(), transpose.getPermutation());
+  if (auto gather = dyn_cast<GatherOp>(op))
+    return sinkThroughGather(graph, gather);
   if (!isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, RebindOp, SliceOp, PadOp, ConcatOp,
            ReduceOp>(op))
     return nullptr;

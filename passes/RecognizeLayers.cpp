@@ -154,7 +154,7 @@ Value recognizeSoftmax(Value result, GraphBuilder &graph) {
   if (!sum || sum.getInput() != exponentials)
     return nullptr;
   Value x = matchShifted(matchUnary(exponentials, UnaryKind::Exp), ReduceKind::Max, sum);
-  return buildOnRows<SoftmaxOp>(graph, x, sum.getAxes());
+  return buildOnRows<SoftmaxOp>(graph, x, sum.getAxes(), /*log=*/false);
 }
 
 struct RecognizeLayers : impl::RecognizeLayersBase<RecognizeLayers> {

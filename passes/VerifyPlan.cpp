@@ -8,10 +8,7 @@ namespace dropforge {
 
 namespace {
 
-PlaceAttr getPlace(const Lifetime &buffer) {
-  ArrayAttr places = cast<FusedOp>(buffer.value.getOwner()).getPlacesAttr();
-  return places ? cast<PlaceAttr>(places[buffer.value.getResultNumber()]) : nullptr;
-}
+PlaceAttr getPlace(const Lifetime &buffer) { return dropforge::getPlace(buffer.value); }
 
 Dim getEnd(const Lifetime &buffer) {
   return getPlace(buffer).getOffset() + getByteSize(buffer.value);
@@ -51,6 +48,26 @@ bool overlap(const Lifetime &lhs, const Lifetime &rhs) {
          !isKnownLessOrEqual(getEnd(rhs), left.getOffset());
 }
 
+/// State is updated where it lies, so no kernel may read the old value after that.
+LogicalResult verifyStateWrites(func::FuncOp function) {
+  DenseMap<StateAttr, OpResult> writes;
+  for (const Result &result : getResults(function))
+    if (result.getState())
+      writes[result.getState()] = dyn_cast<OpResult>(getViewedValue(result.value));
+  for (Operation &op : function.getOps()) {
+    if (isView(&op))
+      continue;
+    for (Value operand : op.getOperands()) {
+      auto read = getViewedValue(operand).getDefiningOp<ReadOp>();
+      OpResult written = read ? writes.lookup(read.getState()) : nullptr;
+      if (written && (written.getOwner() == &op ? !canOverwrite(written, read)
+                                                : written.getOwner()->isBeforeInBlock(&op)))
+        return op.emitOpError() << "reads " << read.getState() << " after it is overwritten";
+    }
+  }
+  return success();
+}
+
 struct VerifyPlan : impl::VerifyPlanBase<VerifyPlan> {
   void runOnOperation() override {
     auto slots = getOperation()->getAttrOfType<DimsAttr>(slotsAttrName);
@@ -70,6 +87,8 @@ struct VerifyPlan : impl::VerifyPlanBase<VerifyPlan> {
       }
       live.push_back(buffer);
     }
+    if (!getOperation().isExternal() && failed(verifyStateWrites(getOperation())))
+      return signalPassFailure();
     markAllAnalysesPreserved();
   }
 };

@@ -3,6 +3,9 @@ set(package ${PROJECT_BINARY_DIR}/python/dropforge)
 
 nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS RuntimeBindings.cpp)
 target_link_libraries(_runtime PRIVATE Dropforge::Runtime)
+if(DROPFORGE_TRAINING)
+  target_sources(_runtime PRIVATE TrainerBindings.cpp)
+endif()
 
 nanobind_add_module(_compiler NB_SUPPRESS_WARNINGS CompilerBindings.cpp)
 target_link_libraries(_compiler PRIVATE Dropforge::Compiler)

@@ -52,7 +52,8 @@ NB_MODULE(_compiler, extension) {
       .value("module", Emit::Module)
       .value("import", Emit::Import)
       .value("graph", Emit::Graph)
-      .value("llvm", Emit::LLVM);
+      .value("llvm", Emit::LLVM)
+      .value("onnx", Emit::Onnx);
 
   auto addConstant = [](CompileOptions &options, const std::string &name, const std::string &type,
                         const std::vector<int64_t> &shape, const nb::bytes &bytes) {
@@ -66,6 +67,11 @@ NB_MODULE(_compiler, extension) {
       .def_rw("fuse_dropout", &CompileOptions::fuseDropout)
       .def_rw("loss", &CompileOptions::loss)
       .def_rw("optimizer", &CompileOptions::optimizer)
+      .def_rw("class_axis", &CompileOptions::classAxis)
+      .def_rw("train", &CompileOptions::train)
+      .def_rw("freeze", &CompileOptions::freeze)
+      .def("set_weights",
+           [](CompileOptions &options, const nb::bytes &path) { options.weights = toString(path); })
       .def_rw("cpu", &CompileOptions::cpu)
       .def_rw("tiles_for", &CompileOptions::tilesFor)
       .def_rw("dims", &CompileOptions::dims)

@@ -15,9 +15,9 @@ static std::string join(const Item *items, size_t count, auto toText) {
   return text;
 }
 
-Arguments::Arguments(const DfEntryPoint &entry, const void *weights)
-    : entry(entry), weights(weights), data(entry.input_count), tensors(entry.input_count),
-      symbols(entry.symbol_count), symbolSources(entry.symbol_count) {}
+Arguments::Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry)
+    : descriptor(descriptor), entry(entry), data(entry.input_count), tensors(entry.input_count),
+      symbols(descriptor.symbol_count), symbolSources(descriptor.symbol_count) {}
 
 void Arguments::bind(std::span<const DfTensor> given) {
   std::ranges::fill(tensors, nullptr);
@@ -35,7 +35,7 @@ void Arguments::bind(std::span<const DfTensor> given) {
     if (tensors[index])
       bindOne(index, *tensors[index]);
     else if (input.default_offset >= 0)
-      data[index] = static_cast<const char *>(weights) + input.default_offset;
+      data[index] = static_cast<const char *>(descriptor.weights) + input.default_offset;
     else
       missing += (missing.empty() ? "" : ", ") + quote(input.name);
   }
@@ -85,8 +85,7 @@ void Arguments::bindOne(size_t index, const DfTensor &tensor) {
   if (!fits)
     refuse("must have shape [",
            join(input.dims, input.rank, [](auto *dim) { return printable(dim->text); }),
-           "], but has [",
-           join(tensor.shape, tensor.rank, [](int64_t size) { return std::to_string(size); }), "]");
+           "], but has ", describeShape({tensor.shape, tensor.rank}));
   if (!isEmpty && (!tensor.data ||
                    reinterpret_cast<uintptr_t>(tensor.data) % df_element_size(tensor.type) != 0))
     refuse(tensor.data ? "has data that is not aligned for its type" : "has no data");
@@ -96,8 +95,9 @@ void Arguments::bindOne(size_t index, const DfTensor &tensor) {
 std::string Arguments::describeSymbols() const {
   std::string text;
   for (size_t index = 0; index < symbols.size(); ++index)
-    text += (index > 0 ? ", " : " (") + printable(entry.symbols[index]) + " = " +
-            std::to_string(symbols[index]);
+    if (symbolSources[index])
+      text += (text.empty() ? " (" : ", ") + printable(descriptor.symbols[index]) + " = " +
+              std::to_string(symbols[index]);
   return text.empty() ? text : text + ")";
 }
 

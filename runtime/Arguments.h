@@ -14,7 +14,7 @@ namespace dropforge::runtime {
 
 class Arguments {
 public:
-  Arguments(const DfEntryPoint &entry, const void *weights);
+  Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry);
 
   /// Checks names, types and shapes, and finds the symbols' values.
   void bind(std::span<const DfTensor> given);
@@ -28,8 +28,8 @@ private:
   size_t findInput(const char *name) const;
   void bindOne(size_t index, const DfTensor &tensor);
 
+  const DfDescriptor &descriptor;
   const DfEntryPoint &entry;
-  const void *weights;
   std::vector<const void *> data;
   std::vector<const DfTensor *> tensors;
   std::vector<int64_t> symbols;

@@ -1,17 +1,11 @@
-// The functions of runtime.h. No exception passes them.
+// The functions of runtime.h for modules and sessions.
 
-#include "runtime/Failure.h"
-#include "runtime/Session.h"
+#include "runtime/CApi.h"
 
 #include <array>
-#include <cstdio>
 
 using namespace dropforge::runtime;
 
-struct DfModule : std::shared_ptr<const Module> {};
-struct DfSession : Session {
-  using Session::Session;
-};
 struct DfBuffer {
   OutputPool::Lease lease;
 };
@@ -44,26 +38,6 @@ ElementInfo findElement(DfElementType type) {
   return {type, nullptr, 0};
 }
 
-DfStatus guard(DfError *error, bool hasArguments, auto action) {
-  auto report = [&](DfStatus status, const char *message) {
-    if (error)
-      std::snprintf(error->message, sizeof error->message, "%s", message);
-    return status;
-  };
-  if (!hasArguments)
-    return report(DF_INVALID_ARGUMENT, "a required argument is NULL");
-  try {
-    action();
-    return DF_OK;
-  } catch (const Failure &failure) {
-    return report(failure.status, failure.what());
-  } catch (const std::bad_alloc &) {
-    return report(DF_OUT_OF_RESOURCES, "out of memory");
-  } catch (const std::exception &exception) {
-    return report(DF_OUT_OF_RESOURCES, exception.what());
-  }
-}
-
 template <typename Item>
 const Item *findAt(std::span<const Item> items, size_t index) {
   return index < items.size() ? &items[index] : nullptr;
@@ -74,6 +48,13 @@ const Item *findAt(std::span<const Item> items, size_t index) {
 const char *df_element_name(DfElementType type) { return findElement(type).name; }
 
 size_t df_element_size(DfElementType type) { return findElement(type).size; }
+
+size_t df_tensor_size(const DfTensor *tensor) {
+  size_t bytes = df_element_size(tensor->type);
+  for (int64_t size : std::span(tensor->shape, tensor->rank))
+    bytes *= size;
+  return bytes;
+}
 
 DfStatus df_module_load(const char *path, DfModule **module, DfError *error) {
   return guard(error, path && module,
@@ -92,6 +73,14 @@ const DfTensorSpec *df_module_output(const DfModule *module, size_t index) {
   return findAt((*module)->getOutputs(), index);
 }
 
+const DfTensorSpec *df_module_batch_input(const DfModule *module, size_t index) {
+  return findAt((*module)->getBatchInputs(), index);
+}
+
+const DfVariableSpec *df_module_variable(const DfModule *module, size_t index) {
+  return findAt((*module)->getVariables(), index);
+}
+
 DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,
                            DfError *error) {
   return guard(error, module && session, [&] { *session = new DfSession(*module, threads); });
@@ -99,7 +88,7 @@ DfStatus df_session_create(const DfModule *module, int threads, DfSession **sess
 
 void df_session_release(DfSession *session) { delete session; }
 
-int df_session_threads(const DfSession *session) { return session->getThreadCount(); }
+int df_session_threads(const DfSession *session) { return session->executor.getThreadCount(); }
 
 void df_session_set_seed(DfSession *session, uint64_t seed, uint32_t stream) {
   session->setSeed(seed, stream);
@@ -114,7 +103,7 @@ DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input
 }
 
 const DfTensor *df_session_output(const DfSession *session, size_t index) {
-  return findAt(session->getOutputs(), index);
+  return findAt(session->main.getOutputs(), index);
 }
 
 DfBuffer *df_session_take_output(DfSession *session, size_t index) {
@@ -122,16 +111,16 @@ DfBuffer *df_session_take_output(DfSession *session, size_t index) {
     return nullptr;
   std::unique_ptr<DfBuffer> buffer(new (std::nothrow) DfBuffer());
   if (buffer)
-    buffer->lease = session->takeOutput(index);
+    buffer->lease = session->main.takeOutput(index);
   return buffer && buffer->lease.getData() ? buffer.release() : nullptr;
 }
 
 void df_buffer_release(DfBuffer *buffer) { delete buffer; }
 
 void df_session_set_profiling(DfSession *session, int enabled) {
-  session->setProfiling(enabled != 0);
+  session->executor.setProfiling(enabled != 0);
 }
 
 const DfKernelProfile *df_session_profile(const DfSession *session, size_t index) {
-  return findAt(session->getProfile(), index);
+  return findAt(session->executor.getProfile(), index);
 }

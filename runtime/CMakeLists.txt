@@ -1,7 +1,15 @@
 add_library(DropforgeRuntime STATIC
-  Arguments.cpp CApi.cpp Memory.cpp Module.cpp ModuleFile.cpp Session.cpp ThreadPool.cpp)
+  Arguments.cpp Caller.cpp CApi.cpp Executor.cpp Memory.cpp Module.cpp ModuleFile.cpp Session.cpp
+  ThreadPool.cpp)
 target_link_libraries(DropforgeRuntime PUBLIC DropforgeHeaders Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(DropforgeRuntime PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   OUTPUT_NAME dropforge-runtime ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_library(Dropforge::Runtime ALIAS DropforgeRuntime)
+
+if(DROPFORGE_TRAINING)
+  # One archive is all that a program links.
+  target_sources(DropforgeRuntime PRIVATE $<TARGET_OBJECTS:DropforgeSupport>
+    Training/CApi.cpp Training/Files.cpp Training/Hyperparameters.cpp Training/State.cpp
+    Training/Trainer.cpp)
+endif()

@@ -5,6 +5,7 @@
 
 #include "dropforge/runtime.h"
 
+#include <span>
 #include <sstream>
 #include <stdexcept>
 #include <string_view>
@@ -36,6 +37,13 @@ inline std::string printable(std::string_view text) {
 }
 
 inline std::string quote(std::string_view name) { return "'" + printable(name) + "'"; }
+
+inline std::string describeShape(std::span<const int64_t> shape) {
+  std::string text;
+  for (int64_t size : shape)
+    text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
 
 } // namespace dropforge::runtime
 

@@ -22,11 +22,13 @@ Module::Module(const char *path) : library(nullptr, dlclose) {
     fail(failure.status, printable(path), ": ", failure.what());
   }
 
-  const DfEntryPoint &forward = getForward();
-  for (const DfTensorInfo *input : std::span(forward.inputs, forward.input_count))
-    inputs.push_back(describe(*input));
-  for (const DfTensorInfo *output : std::span(forward.outputs, forward.output_count))
-    outputs.push_back(describe(*output));
+  inputs = describe(getMain().inputs, getMain().input_count);
+  outputs = describe(getMain().outputs, getMain().output_count);
+  const DfTrainingInfo *training = descriptor->training;
+  if (training)
+    batchInputs = describe(getEntryPoint("backward").inputs, getEntryPoint("backward").input_count);
+  for (const DfVariableInfo *variable : getStoredVariables())
+    variables.push_back(describe(*variable));
   info = {.compiler_version = descriptor->compiler_version,
           .mode = descriptor->mode,
           .target = descriptor->target,
@@ -37,20 +39,49 @@ Module::Module(const char *path) : library(nullptr, dlclose) {
           .weight_bytes = descriptor->weight_bytes,
           .input_count = inputs.size(),
           .output_count = outputs.size(),
-          .kernel_count = size_t(forward.launch_count),
+          .kernel_count = size_t(descriptor->launch_count),
           .resource_count = size_t(descriptor->resource_count),
-          .resources = descriptor->resources};
+          .resources = descriptor->resources,
+          .loss = training ? training->loss : nullptr,
+          .optimizer = training ? training->optimizer : nullptr};
 }
 
-DfTensorSpec Module::describe(const DfTensorInfo &tensor) {
-  std::vector<int64_t> &shape = shapes.emplace_back();
-  std::vector<const char *> &names = dimNames.emplace_back();
-  for (const DfDimInfo *dim : std::span(tensor.dims, tensor.rank)) {
-    shape.push_back(dim->size);
-    names.push_back(dim->text);
+const DfEntryPoint &Module::getEntryPoint(std::string_view name) const {
+  for (const DfEntryPoint *entry :
+       std::span(descriptor->entry_points, descriptor->entry_point_count))
+    if (entry->name == name)
+      return *entry;
+  fail(DF_INVALID_MODULE, "the module has no entry point ", quote(name));
+}
+
+std::span<const DfVariableInfo *const> Module::getStoredVariables() const {
+  if (!descriptor->training)
+    return {};
+  return {descriptor->training->variables, size_t(descriptor->training->variable_count)};
+}
+
+std::vector<DfTensorSpec> Module::describe(const DfTensorInfo *const *tensors, int64_t count) {
+  std::vector<DfTensorSpec> specs;
+  for (const DfTensorInfo *tensor : std::span(tensors, count)) {
+    std::vector<int64_t> &shape = shapes.emplace_back();
+    std::vector<const char *> &names = dimNames.emplace_back();
+    for (const DfDimInfo *dim : std::span(tensor->dims, tensor->rank)) {
+      shape.push_back(dim->size);
+      names.push_back(dim->text);
+    }
+    specs.push_back({tensor->name, DfElementType(tensor->element_type), shape.size(), shape.data(),
+                     names.data(), tensor->default_offset >= 0});
   }
-  return {tensor.name,  DfElementType(tensor.element_type), shape.size(), shape.data(),
-          names.data(), tensor.default_offset >= 0};
+  return specs;
+}
+
+DfVariableSpec Module::describe(const DfVariableInfo &variable) {
+  const DfTensorInfo &stored = *variable.stored;
+  std::vector<int64_t> &shape = shapes.emplace_back(stored.rank);
+  for (int64_t axis = 0; axis < stored.rank; ++axis)
+    shape[variable.axes[axis]] = stored.dims[axis]->size;
+  return {{stored.name, DfElementType(stored.element_type), shape.size(), shape.data(), nullptr},
+          variable.kind == DF_PARAMETER};
 }
 
 } // namespace dropforge::runtime

@@ -19,21 +19,31 @@ public:
   explicit Module(const char *path);
 
   const DfDescriptor &getDescriptor() const { return *descriptor; }
-  const DfEntryPoint &getForward() const { return *descriptor->entry_points[0]; }
+  const DfEntryPoint &getMain() const { return *descriptor->entry_points[0]; }
+  const DfEntryPoint &getEntryPoint(std::string_view name) const;
+  /// Empty unless the module trains.
+  std::span<const DfVariableInfo *const> getStoredVariables() const;
+  const char *getWeights(int64_t offset) const {
+    return static_cast<const char *>(descriptor->weights) + offset;
+  }
 
   // The descriptor in the public API's terms.
   const DfModuleInfo &getInfo() const { return info; }
   std::span<const DfTensorSpec> getInputs() const { return inputs; }
   std::span<const DfTensorSpec> getOutputs() const { return outputs; }
+  std::span<const DfTensorSpec> getBatchInputs() const { return batchInputs; }
+  std::span<const DfVariableSpec> getVariables() const { return variables; }
 
 private:
-  DfTensorSpec describe(const DfTensorInfo &tensor);
+  std::vector<DfTensorSpec> describe(const DfTensorInfo *const *tensors, int64_t count);
+  DfVariableSpec describe(const DfVariableInfo &variable);
 
   std::unique_ptr<void, int (*)(void *)> library;
   const DfDescriptor *descriptor = nullptr;
   std::string cpuFeatures;
   DfModuleInfo info = {};
-  std::vector<DfTensorSpec> inputs, outputs;
+  std::vector<DfTensorSpec> inputs, outputs, batchInputs;
+  std::vector<DfVariableSpec> variables;
   std::deque<std::vector<int64_t>> shapes;
   std::deque<std::vector<const char *>> dimNames;
 };

@@ -3,11 +3,12 @@
 #ifndef DROPFORGE_TOOLS_COMMANDLINE_H
 #define DROPFORGE_TOOLS_COMMANDLINE_H
 
+#include "lib/Support/Numbers.h"
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
-#include <charconv>
 #include <csignal>
 #include <iostream>
 #include <set>
@@ -26,13 +27,12 @@ inline std::pair<std::string, std::string> splitAssignment(const std::string &op
 /// Accepts decimal digits alone, where the library would also take signs and other bases.
 template <typename Integer>
 Integer parseNumber(const std::string &option, const std::string &text) {
-  Integer number = 0;
-  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || text.starts_with('-'))
+  std::optional<Integer> number = fromText<Integer>(text);
+  if (!number || text.starts_with('-'))
     throw CLI::ValidationError(option, "expected a number from 0 to " +
                                            std::to_string(std::numeric_limits<Integer>::max()) +
                                            ", but found '" + text + "'");
-  return number;
+  return *number;
 }
 
 /// Adds a repeatable option, and calls `assign` with the name and the value of each use.
@@ -52,6 +52,22 @@ addAssignments(CLI::App &app, const std::string &option, const std::string &form
   app.add_option_function<std::vector<std::string>>(option, assignAll, help)
       ->type_name(form)
       ->allow_extra_args(false);
+}
+
+/// Adds an option whose values are the names in `choices`.
+template <typename Value>
+void addChoice(CLI::App &app, const std::string &option, Value &value,
+               const std::vector<std::pair<std::string, Value>> &choices, const std::string &help) {
+  std::string names;
+  for (const auto &[name, _] : choices)
+    names += (names.empty() ? "" : "|") + name;
+  auto choose = [=, &value](const std::string &text) {
+    auto found = std::ranges::find(choices, text, &std::pair<std::string, Value>::first);
+    if (found == choices.end())
+      throw CLI::ValidationError(option, "expected " + names + ", but found '" + text + "'");
+    value = found->second;
+  };
+  app.add_option_function<std::string>(option, choose, help)->type_name(names);
 }
 
 /// Runs a `Command`, whose constructor declares its options. Returns 0 for success, 1 for a

@@ -1,5 +1,7 @@
 #include "tools/RunDisplay.h"
 
+#include "tools/Runtime.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -10,18 +12,9 @@
 namespace dropforge {
 namespace {
 
-/// A name must not be able to steer the terminal.
-std::string toOneLine(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c); }, '?');
-  return text;
-}
-
 void printSpec(const char *label, const DfTensorSpec &spec) {
-  std::string shape;
-  for (const char *size : std::span(spec.dim_names, spec.rank))
-    shape += (shape.empty() ? "" : ", ") + toOneLine(size);
-  std::printf("%-12s%s: %s [%s]%s\n", label, toOneLine(spec.name).c_str(),
-              df_element_name(spec.type), shape.c_str(), spec.is_optional ? ", optional" : "");
+  std::printf("%-12s%s: %s%s\n", label, toOneLine(spec.name).c_str(), describe(spec).c_str(),
+              spec.is_optional ? ", optional" : "");
 }
 
 double decodeFloat16(uint64_t bits) {
@@ -46,6 +39,20 @@ double decodeElement(const std::string &type, const char *element, size_t bytes)
 
 } // namespace
 
+std::string describe(const DfTensorSpec &spec) {
+  std::string sizes;
+  for (const char *size : std::span(spec.dim_names, spec.rank))
+    sizes += (sizes.empty() ? "" : ", ") + toOneLine(size);
+  return df_element_name(spec.type) + (" [" + sizes + "]");
+}
+
+std::string describe(const std::string &elementType, std::span<const int64_t> shape) {
+  std::string sizes;
+  for (int64_t size : shape)
+    sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
+  return elementType + " [" + sizes + "]";
+}
+
 void printInfo(const DfModule *module) {
   const DfModuleInfo &info = *df_module_info(module);
   std::printf("%-12sDropforge %s, format %d.%d\n", "Compiler", info.compiler_version,
@@ -57,6 +64,18 @@ void printInfo(const DfModule *module) {
     printSpec("Input", *df_module_input(module, index));
   for (size_t index = 0; index < info.output_count; ++index)
     printSpec("Output", *df_module_output(module, index));
+  if (info.loss)
+    std::printf("%-12s%s loss, %s\n", "Training", info.loss, info.optimizer);
+  for (size_t index = info.input_count;
+       const DfTensorSpec *input = df_module_batch_input(module, index); ++index)
+    printSpec("Step input", *input);
+  for (size_t index = 0; const DfVariableSpec *variable = df_module_variable(module, index);
+       ++index)
+    std::printf("%-12s%s: %s\n", variable->is_parameter ? "Parameter" : "Statistic",
+                toOneLine(variable->tensor.name).c_str(),
+                describe(df_element_name(variable->tensor.type),
+                         {variable->tensor.shape, variable->tensor.rank})
+                    .c_str());
   std::printf("%-12s%zu\n", "Kernels", info.kernel_count);
   std::printf("%-12s%lld bytes\n", "Weights", static_cast<long long>(info.weight_bytes));
   std::string resources;
@@ -68,12 +87,10 @@ void printInfo(const DfModule *module) {
 void printSummary(const std::string &name, const ArrayValue &array) {
   constexpr size_t shownValues = 8;
   size_t count = 1;
-  std::string shape;
-  for (int64_t size : array.shape) {
+  for (int64_t size : array.shape)
     count *= size;
-    shape += (shape.empty() ? "" : ", ") + std::to_string(size);
-  }
-  std::printf("%s: %s [%s]\n", toOneLine(name).c_str(), array.elementType.c_str(), shape.c_str());
+  std::printf("%s: %s\n", toOneLine(name).c_str(),
+              describe(array.elementType, array.shape).c_str());
   if (count == 0)
     return;
   size_t bytes = array.bytes.size() / count;
@@ -108,6 +125,7 @@ void printProfile(const DfSession *session, size_t runs) {
   double total = 0;
   while (const DfKernelProfile *kernel = df_session_profile(session, kernels.size()))
     total += kernels.emplace_back(*kernel).seconds;
+  std::erase_if(kernels, [](const DfKernelProfile &kernel) { return kernel.seconds == 0; });
   std::ranges::sort(kernels, std::greater(), &DfKernelProfile::seconds);
 
   std::printf("%10s %6s  %-32s %s\n", "ms", "share", "kernel", "nodes");

@@ -7,22 +7,6 @@
 namespace dropforge {
 namespace {
 
-/// Adds an option whose values are the names in `choices`.
-template <typename Value>
-void addChoice(CLI::App &app, const std::string &option, Value &value,
-               const std::vector<std::pair<std::string, Value>> &choices, const std::string &help) {
-  std::string names;
-  for (const auto &[name, _] : choices)
-    names += (names.empty() ? "" : "|") + name;
-  auto choose = [=, &value](const std::string &text) {
-    auto found = std::ranges::find(choices, text, &std::pair<std::string, Value>::first);
-    if (found == choices.end())
-      throw CLI::ValidationError(option, "expected " + names + ", but found '" + text + "'");
-    value = found->second;
-  };
-  app.add_option_function<std::string>(option, choose, help)->type_name(names);
-}
-
 class Compile {
 public:
   explicit Compile(CLI::App &app) {
@@ -44,9 +28,33 @@ public:
               "Which statistics every BatchNorm uses");
     app.add_flag("--fuse-dropout", options.fuseDropout,
                  "Let active dropout share its neighbours' kernel");
-    // Not in the help, since they only explain that there are no gradients.
-    app.add_option("--loss", options.loss)->group("");
-    app.add_option("--optimizer", options.optimizer)->group("");
+    app.add_option("--loss", options.loss,
+                   "With --mode=training: add the backward pass and the update")
+        ->type_name("cross-entropy|mse|l1|bce|output:NAME")
+        ->check([](const std::string &text) -> std::string {
+          bool isKnown = text.starts_with("output:") ||
+                         std::set<std::string>{"cross-entropy", "mse", "l1", "bce"}.contains(text);
+          return isKnown
+                     ? ""
+                     : "expected cross-entropy|mse|l1|bce|output:NAME, but found '" + text + "'";
+        });
+    app.add_option("--class-axis", options.classAxis,
+                   "The class axis of cross-entropy; the default is the last")
+        ->type_name("N");
+    addChoice<std::string>(app, "--optimizer", options.optimizer,
+                           {{"sgd", "sgd"}, {"adam", "adam"}, {"adamw", "adamw"}},
+                           "The default is adamw");
+    app.add_option("--train", options.train, "Train only the initializers that match; repeatable")
+        ->type_name("GLOB")
+        ->allow_extra_args(false);
+    app.add_option("--freeze", options.freeze,
+                   "Do not train those that match; it wins over --train")
+        ->type_name("GLOB")
+        ->allow_extra_args(false);
+    app.add_option("--weights", options.weights,
+                   "Replace initializers by name, as from a checkpoint")
+        ->type_name("FILE.safetensors")
+        ->check([](const std::string &text) { return text.empty() ? "expected a file" : ""; });
     app.add_option("--target", "The kind of device")->check(CLI::IsMember({"cpu"}));
     app.add_option("--cpu", options.cpu, "LLVM's name for the CPU; the default is this machine's")
         ->type_name("NAME");
@@ -77,15 +85,16 @@ public:
               {{"module", Emit::Module},
                {"import", Emit::Import},
                {"graph", Emit::Graph},
-               {"llvm", Emit::LLVM}},
+               {"llvm", Emit::LLVM},
+               {"onnx", Emit::Onnx}},
               "What to write; text goes to standard output without -o");
     app.add_flag("--report", wantsReport, "Say what was done, and how long it took");
   }
 
   void run() const {
     bool usesStandardOutput = outputPath.empty() || outputPath == "-";
-    if (usesStandardOutput && options.emit == Emit::Module)
-      throw CLI::ValidationError("a module needs a file: add -o FILE");
+    if (usesStandardOutput && (options.emit == Emit::Module || options.emit == Emit::Onnx))
+      throw CLI::ValidationError("a module or a model needs a file: add -o FILE");
     CompileResult result = usesStandardOutput ? compile(source, std::cout, options)
                                               : compile(source, outputPath, options);
     for (const std::string &warning : result.warnings)

@@ -1,8 +1,10 @@
 // dropforge-run: runs a module, through the runtime's C API alone.
 
+#include "lib/Support/NpzArchive.h"
 #include "lib/Support/NumpyFiles.h"
 #include "tools/CommandLine.h"
 #include "tools/RunDisplay.h"
+#include "tools/Runtime.h"
 
 #include <chrono>
 #include <filesystem>
@@ -11,18 +13,8 @@
 namespace dropforge {
 namespace {
 
-DfElementType findElementType(const std::string &name) {
-  for (int type = DF_FLOAT32; type <= DF_BFLOAT16; ++type)
-    if (const char *known = df_element_name(DfElementType(type)); known && name == known)
-      return DfElementType(type);
-  throw std::runtime_error("the element type " + name + " is not supported");
-}
-
 std::string_view getBytes(const DfTensor &tensor) {
-  size_t bytes = df_element_size(tensor.type);
-  for (size_t axis = 0; axis < tensor.rank; ++axis)
-    bytes *= tensor.shape[axis];
-  return {static_cast<const char *>(tensor.data), bytes};
+  return {static_cast<const char *>(tensor.data), df_tensor_size(&tensor)};
 }
 
 class Run {
@@ -57,20 +49,14 @@ public:
   void run() {
     if (std::error_code ignored; std::filesystem::equivalent(modulePath, outputPath, ignored))
       throw std::runtime_error(outputPath + ": the output would overwrite the module");
-    DfError error;
-    DfModule *loaded = nullptr;
-    if (df_module_load(modulePath.c_str(), &loaded, &error) != DF_OK)
-      throw std::runtime_error(error.message);
-    std::unique_ptr<DfModule, void (*)(DfModule *)> module(loaded, df_module_release);
+    Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
     bool isTiming = wantsBenchmark || wantsProfile;
     if (wantsInfo)
       printInfo(module.get());
     if (wantsInfo && !isTiming && archivePath.empty() && inputPaths.empty() && outputPath.empty())
       return;
 
-    DfSession *created = nullptr;
-    check(df_session_create(module.get(), threads, &created, &error), error);
-    session.reset(created);
+    session = create(df_session_create, df_session_release, module.get(), threads);
     if (seed)
       df_session_set_seed(session.get(), *seed, 0);
     if (samples > 1 && df_module_info(module.get())->resource_count == 0)
@@ -137,13 +123,7 @@ private:
   }
 
   void runOnce() {
-    DfError error;
-    check(df_session_run(session.get(), inputs.data(), inputs.size(), &error), error);
-  }
-
-  void check(DfStatus status, const DfError &error) const {
-    if (status != DF_OK)
-      throw std::runtime_error(modulePath + ": " + error.message);
+    about(modulePath, [&] { call(df_session_run, session.get(), inputs.data(), inputs.size()); });
   }
 
   std::string modulePath, archivePath, outputPath;
@@ -152,7 +132,7 @@ private:
   std::optional<uint64_t> seed;
   bool wantsInfo = false, wantsBenchmark = false, wantsProfile = false;
 
-  std::unique_ptr<DfSession, void (*)(DfSession *)> session = {nullptr, df_session_release};
+  Handle<DfSession> session = {nullptr, df_session_release};
   NamedArrays arrays;
   std::vector<DfTensor> inputs;
 };

@@ -7,8 +7,6 @@
 namespace dropforge {
 namespace {
 
-bool isHalf(Type type) { return type.isF16() || type.isBF16(); }
-
 VectorType withElements(Value vector, Type elementType) {
   return VectorType::get(getLaneCount(vector), elementType);
 }
@@ -103,8 +101,50 @@ Value Arithmetic::unary(UnaryKind kind, Value x) {
     Value curve = unary(UnaryKind::Tanh, mul(x, multiplyAdd(mul(x, x), cubic, linear)));
     return mul(mul(x, like(0.5, x)), add(curve, like(1, x)));
   }
+  case UnaryKind::Softplus:
+    return softplus(x);
+  case UnaryKind::Round:
+    return roundToEven(x);
+  case UnaryKind::Sign: {
+    Value zero = like(0, x), otherwise = select(compare(Predicate::Lt, x, zero), like(-1, x), x);
+    return select(compare(Predicate::Lt, zero, x), like(1, x), otherwise);
+  }
+  case UnaryKind::Tan:
+    return create<math::TanOp>(x);
+  case UnaryKind::Asin:
+    return create<math::AsinOp>(x);
+  case UnaryKind::Acos:
+    return create<math::AcosOp>(x);
+  case UnaryKind::Atan:
+    return create<math::AtanOp>(x);
+  case UnaryKind::Sinh:
+    return create<math::SinhOp>(x);
+  case UnaryKind::Cosh:
+    return create<math::CoshOp>(x);
+  case UnaryKind::Asinh:
+    return create<math::AsinhOp>(x);
+  case UnaryKind::Acosh:
+    return create<math::AcoshOp>(x);
+  case UnaryKind::Atanh:
+    return create<math::AtanhOp>(x);
   }
   llvm_unreachable("unknown unary kind");
+}
+
+/// `log(1 + e)` is scaled by how much of `e` the sum has kept, so that it is exact for a tiny `e`.
+Value Arithmetic::softplus(Value x) {
+  Value e = unary(UnaryKind::Exp, unary(UnaryKind::Neg, unary(UnaryKind::Abs, x)));
+  Value one = like(1, x), sum = add(e, one), kept = sub(sum, one);
+  Value logarithm = mul(create<math::LogOp>(sum), div(e, kept));
+  return add(select(compare(Predicate::Eq, sum, one), e, logarithm), unary(UnaryKind::Relu, x));
+}
+
+/// Adding a number with no bits for a fraction does the rounding. Older C libraries lack
+/// `roundeven`.
+Value Arithmetic::roundToEven(Value x) {
+  Value whole = like(type.isF64() ? 0x1p52 : 0x1p23, x), magnitude = unary(UnaryKind::Abs, x);
+  Value rounded = create<math::CopySignOp>(sub(add(magnitude, whole), whole), x);
+  return select(compare(Predicate::Lt, magnitude, whole), rounded, x);
 }
 
 /// The polynomial for `log` is wrong on subnormal numbers, so they are scaled up first.
@@ -147,6 +187,8 @@ Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
     return onFloats ? create<arith::DivFOp>(x, y) : divideIntegers(x, y);
   case BinaryKind::Pow:
     return create<math::PowFOp>(x, y);
+  case BinaryKind::Rem:
+    return create<arith::RemFOp>(x, y);
   case BinaryKind::Min:
   case BinaryKind::Max: {
     // The first select is one instruction and keeps a NaN in x. The second folds for a constant y.

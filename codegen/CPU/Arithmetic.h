@@ -30,6 +30,8 @@ public:
   Value binary(BinaryKind kind, Value x, Value y);
   Value compare(Predicate predicate, Value x, Value y);
   Value cast(Value x, Type resultType);
+  /// A vector of `i64` in this type.
+  Value fromIndices(Value x) { return Arithmetic(builder, builder.getI64Type()).cast(x, type); }
   /// Combines the lanes into a vector of one.
   Value combineLanes(BinaryKind kind, Value x);
 
@@ -50,6 +52,8 @@ private:
   Value like(double value, Value x);
   Value log(Value x);
   Value gelu(Value x);
+  Value softplus(Value x);
+  Value roundToEven(Value x);
   Value divideIntegers(Value x, Value y);
   Value castFloatToInteger(Value x, Type resultType);
 

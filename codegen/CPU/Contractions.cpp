@@ -1,5 +1,6 @@
 // Matrix multiplication and convolution, as tiled products.
 
+#include "codegen/CPU/Patches.h"
 #include "codegen/CPU/Schedules.h"
 #include "codegen/CPU/TiledProduct.h"
 
@@ -27,40 +28,24 @@ void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
                              getShape(op.getLhs()).back(), findRun, getIndex});
 }
 
-/// A row is an output pixel, and a run is the channels under one tap, read where they lie. A tap
-/// in the padding reads a row of zeros instead, so the inner loop has no borders.
+/// Runs are read where they lie. One in the padding reads a row of zeros instead, so the inner loop
+/// has no borders.
 void scheduleConv(KernelBuilder &builder, ConvOp op) {
-  WindowAttr window = op.getWindow();
   auto groups = int64_t(op.getGroups());
-  Shape input = getShape(op.getInput()), output = getShape(op), taps(window.getSize());
+  Shape input = getShape(op.getInput()), output = getShape(op);
+  Patches patches(op.getWindow(), groups, input);
   ArrayRef<Dim> pixels = ArrayRef(output).drop_back();
-  Dim channels = floorDiv(input.back(), groups), columns = floorDiv(output.back(), groups),
-      runLength = channels;
-  // Without gaps or padding, the taps along the last axis make one longer run.
-  if (groups == 1 && window.getDilation().back() == 1 && window.getLow().back() == 0 &&
-      window.getHigh().back() == 0)
-    runLength = channels * std::exchange(taps.back(), 1);
+  Dim columns = floorDiv(output.back(), groups);
 
   Arithmetic math(builder, getElementType(op));
   Value image = builder.getBuffer(op.getInput());
-  Value zeros = window.isPadded() ? builder.getZeros(image, runLength.getConstantTerm()) : nullptr;
+  Value zeros = op.getWindow().isPadded()
+                    ? builder.getZeros(image, patches.runLength.getConstantTerm())
+                    : nullptr;
 
   auto findRun = [&](const Dim &group, const Dim &row, const Dim &run) -> Product::RunReader {
-    Shape index = delinearize(row, pixels);
-    Value isInside = builder.isLess(0, 1);
-    for (auto [axis, tap] : llvm::enumerate(delinearize(run, taps))) {
-      Dim &position = index[axis + 1];
-      position = position * window.getStride()[axis] + tap * window.getDilation()[axis] -
-                 window.getLow()[axis];
-      if (window.getLow()[axis] == 0 && window.getHigh()[axis] == 0)
-        continue;
-      // As an unsigned number, a negative position is too large as well.
-      Value at = builder.emit(position), size = builder.emit(input[axis + 1]);
-      isInside = builder.createOrFold<arith::AndIOp>(
-          isInside, arith::CmpIOp::create(builder, arith::CmpIPredicate::ult, at, size));
-    }
-    index.push_back(group * channels);
-    Value buffer = image, start = builder.emit(linearize(index, input));
+    auto [offset, isInside] = patches.find(builder, group, delinearize(row, pixels), run);
+    Value buffer = image, start = builder.emit(offset);
     if (zeros) {
       buffer = arith::SelectOp::create(builder, isInside, image, zeros);
       start = arith::SelectOp::create(builder, isInside, start, builder.emit(0));
@@ -75,8 +60,8 @@ void scheduleConv(KernelBuilder &builder, ConvOp op) {
     index.push_back(group * columns + column);
     return index;
   };
-  emitTiledProduct(builder, {op, groups, product(pixels), columns, product(taps), runLength,
-                             findRun, getResultIndex});
+  emitTiledProduct(builder, {op, groups, product(pixels), columns, product(patches.taps),
+                             patches.runLength, findRun, getResultIndex});
 }
 
 } // namespace dropforge

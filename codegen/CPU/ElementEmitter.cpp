@@ -9,9 +9,9 @@ namespace dropforge {
 bool ElementEmitter::supports(Operation *op) {
   if (isa<ConstantOp>(op))
     return getElementCount(op->getResult(0)) == 1;
-  return isa<DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, BroadcastOp, ReshapeOp,
-             RebindOp, TransposeOp, SliceOp, PadOp, PackOp, ConcatOp, GatherOp, DropoutOp,
-             RandomOp>(op);
+  return isa<DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CheckOp, CastOp, BroadcastOp,
+             ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, PackOp, ConcatOp, GatherOp,
+             DropoutOp, RandomOp>(op);
 }
 
 void ElementEmitter::storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
@@ -59,10 +59,8 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
   return TypeSwitch<Operation *, Value>(op)
       .Case([&](ConstantOp constant) { return computeConstant(constant); })
       .Case([&](DimOp dim) { return computeDim(dim, index); })
-      .Case([&](IotaOp iota) {
-        return Arithmetic(builder, builder.getI64Type())
-            .cast(builder.emit(index[iota.getAxis()], lanes), getElementType(tensor));
-      })
+      .Case(
+          [&](IotaOp iota) { return math.fromIndices(builder.emit(index[iota.getAxis()], lanes)); })
       .Case(
           [&](UnaryOp unary) { return math.round(math.unary(unary.getKind(), emitOperands()[0])); })
       .Case([&](BinaryOp binary) { return computeBinary(binary, index); })
@@ -73,6 +71,12 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
       .Case([&](SelectOp) {
         Values x = emitOperands();
         return math.select(x[0], x[1], x[2]);
+      })
+      .Case([&](CheckOp check) {
+        Values x = emitOperands();
+        return emitChecked(op, on(check.getCondition()).unary(UnaryKind::Not, x[1]),
+                           math.cast(x[0], builder.getI64Type()),
+                           [&](ElementEmitter &) { return x[0]; });
       })
       .Case([&](CastOp cast) {
         return math.round(on(cast.getInput()).cast(emitOperands()[0], getElementType(tensor)));

@@ -9,13 +9,21 @@ namespace dropforge {
 
 namespace {
 
+bool isGradient(Operation *op) {
+  return isa_and_nonnull<FilterGradientOp, LayerNormGradientOp, PoolGradientOp, PoolWinnersOp,
+                         ScatterOp, SoftmaxGradientOp>(op);
+}
+
 LogicalResult verifyGeneratable(Block &body, Operation *leader) {
   for (Operation &op : body.without_terminator())
     if (&op != leader && !ElementEmitter::supports(&op))
       return op.emitOpError("cannot be computed in this kernel on a CPU");
   auto conv = dyn_cast_or_null<ConvOp>(leader);
-  if (conv && !getShape(conv.getInput()).back().isStatic())
-    return conv.emitOpError("needs a static number of channels");
+  if (isa_and_nonnull<ConvOp, FilterGradientOp>(leader) &&
+      !getShape(leader->getOperand(0)).back().isStatic())
+    return leader->emitOpError("needs a static number of channels");
+  if (!DROPFORGE_TRAINING && isGradient(leader))
+    return leader->emitOpError("is a gradient, which this inference-only build leaves out");
   if (conv ? !conv.isDepthwise() : isa_and_nonnull<MatMulOp>(leader))
     if (!leader->hasAttr("packed") || !isa<BlockArgument>(leader->getOperand(1)) ||
         (conv && !isa<BlockArgument>(conv.getInput())))
@@ -33,6 +41,16 @@ void schedule(KernelBuilder &builder, Operation *leader) {
       .Case([&](SoftmaxOp op) { scheduleSoftmax(builder, op); })
       .Case([&](LayerNormOp op) { scheduleLayerNorm(builder, op); })
       .Case([&](ReduceOp op) { scheduleReduce(builder, op); })
+#if DROPFORGE_TRAINING
+      .Case([&](FilterGradientOp op) {
+        (op.isDepthwise() ? scheduleDepthwiseGradient : scheduleFilterGradient)(builder, op);
+      })
+      .Case([&](LayerNormGradientOp op) { scheduleLayerNormGradient(builder, op); })
+      .Case([&](PoolGradientOp op) { schedulePoolGradient(builder, op); })
+      .Case([&](PoolWinnersOp op) { schedulePoolWinners(builder, op); })
+      .Case([&](ScatterOp op) { scheduleScatter(builder, op); })
+      .Case([&](SoftmaxGradientOp op) { scheduleSoftmaxGradient(builder, op); })
+#endif
       .DefaultUnreachable("a leader without a schedule");
 }
 
@@ -69,18 +87,19 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
   using Base::Base;
 
   void runOnOperation() override {
-    FailureOr<func::FuncOp> main = getMain(getOperation());
     Target target = {vectorBytes, vectorRegisters};
-    if (failed(main) || failed(target.verify(getOperation().getLoc())))
+    if (failed(getMain(getOperation())) || failed(target.verify(getOperation().getLoc())))
       return signalPassFailure();
     SymbolTable functions(getOperation());
     llvm::SetVector<func::FuncOp> kernels;
-    for (LaunchOp launch : main->getOps<LaunchOp>())
+    getOperation().walk([&](LaunchOp launch) {
       if (auto kernel = functions.lookup<func::FuncOp>(launch.getKernel());
           kernel && kernel.getNumResults() > 0 && !kernel.isExternal())
         kernels.insert(kernel);
+    });
+    SmallVector<Dim> symbols = getSymbols(getOperation());
     for (func::FuncOp kernel : kernels)
-      if (failed(generate(kernel, getSymbols(*main), target)))
+      if (failed(generate(kernel, symbols, target)))
         return signalPassFailure();
   }
 };

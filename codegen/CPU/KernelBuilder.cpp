@@ -106,6 +106,13 @@ Dim KernelBuilder::let(const Dim &value) {
   return Dim::symbol(name);
 }
 
+Shape KernelBuilder::unravel(const Dim &position, ArrayRef<Dim> shape) {
+  Shape index = delinearize(position, shape);
+  for (auto [coordinate, size] : llvm::zip(index, shape))
+    coordinate = bind(emit(coordinate), size);
+  return index;
+}
+
 Lanes KernelBuilder::makeLanes(int64_t count) { return {count, bind(nullptr, count)}; }
 
 Value KernelBuilder::spread(Value single, int64_t lanes) {
@@ -162,6 +169,12 @@ Value KernelBuilder::isLess(const Dim &lhs, const Dim &rhs) {
     return arith::ConstantIntOp::create(*this, isKnownLess(lhs, rhs), 1);
   Value left = emit(lhs), right = emit(rhs);
   return arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, left, right);
+}
+
+Value KernelBuilder::isWithin(const Dim &position, const Dim &size) {
+  // As an unsigned number, a negative position is too large as well.
+  Value at = emit(position), limit = emit(size);
+  return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, at, limit);
 }
 
 Values KernelBuilder::reduce(const Dim &begin, const Dim &end, const Dim &extent,
@@ -221,6 +234,17 @@ Values KernelBuilder::branch(Value condition, function_ref<Values()> onTrue,
     return [this, body](OpBuilder &, Location) { scf::YieldOp::create(*this, body()); };
   };
   return scf::IfOp::create(*this, condition, yielding(onTrue), yielding(onFalse)).getResults();
+}
+
+void KernelBuilder::when(Value condition, function_ref<void()> onTrue,
+                         function_ref<void()> onFalse) {
+  auto returning = [](function_ref<void()> body) {
+    return [body] {
+      body();
+      return Values();
+    };
+  };
+  branch(condition, returning(onTrue), returning(onFalse));
 }
 
 Value KernelBuilder::load(Value buffer, const Dim &offset, const Lanes &lanes) {

@@ -54,6 +54,8 @@ public:
   Dim bind(Value value, const Dim &extent);
   /// Computes a non-negative `value` once, and names it.
   Dim let(const Dim &value);
+  /// The index in `shape` of a row-major `position`, computed once.
+  Shape unravel(const Dim &position, ArrayRef<Dim> shape);
   /// The `index` for a value that all lanes share.
   Value emit(const Dim &dim) { return emitLane(dim, Lanes(), 0); }
   /// A vector of `i64`.
@@ -63,6 +65,8 @@ public:
   /// The first lane's value, if each lane's is `stride` more than the one before.
   std::optional<Dim> matchStride(const Dim &dim, const Lanes &lanes, int64_t stride) const;
   Value isLess(const Dim &lhs, const Dim &rhs);
+  /// Whether `position` is in [0, size).
+  Value isWithin(const Dim &position, const Dim &size);
 
   /// Loops over [begin, end), which lies in [0, extent), and carries values from `initial` on.
   Values reduce(const Dim &begin, const Dim &end, const Dim &extent, ValueRange initial,
@@ -73,6 +77,7 @@ public:
                        function_ref<Values(Dim, const Lanes &, ValueRange)> body);
   void loopVectors(const Dim &size, int64_t width, function_ref<void(Dim, const Lanes &)> body);
   Values branch(Value condition, function_ref<Values()> onTrue, function_ref<Values()> onFalse);
+  void when(Value condition, function_ref<void()> onTrue, function_ref<void()> onFalse = [] {});
   Lanes makeLanes(int64_t count);
   /// Repeats a vector of one element.
   Value spread(Value single, int64_t lanes);

@@ -102,10 +102,8 @@ Values prepare(KernelBuilder &builder, DropoutOp op) {
         builder.reportFault(op,
                             arith::BitcastOp::create(builder, builder.getI64Type(),
                                                      vector::ExtractOp::create(builder, ratio, 0)));
-        return Values();
       };
-      builder.branch(
-          vector::ExtractOp::create(builder, isValid, 0), [] { return Values(); }, report);
+      builder.when(vector::ExtractOp::create(builder, isValid, 0), [] {}, report);
     }
 
     // Rounded to the nearest, except that no positive ratio becomes 0, and none becomes 1.

@@ -25,6 +25,15 @@ void scheduleDepthwise(KernelBuilder &builder, ConvOp op);
 void scheduleMatMul(KernelBuilder &builder, MatMulOp op);
 void scheduleConv(KernelBuilder &builder, ConvOp op);
 
+// Only the training build has these.
+void scheduleFilterGradient(KernelBuilder &builder, FilterGradientOp op);
+void scheduleDepthwiseGradient(KernelBuilder &builder, FilterGradientOp op);
+void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op);
+void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op);
+void schedulePoolWinners(KernelBuilder &builder, PoolWinnersOp op);
+void schedulePoolGradient(KernelBuilder &builder, PoolGradientOp op);
+void scheduleScatter(KernelBuilder &builder, ScatterOp op);
+
 } // namespace dropforge
 
 #endif

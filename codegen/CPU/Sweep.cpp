@@ -24,9 +24,7 @@ public:
         product(outer) * pieces, floorDiv(elementsPerTask, max(length, 1)), [&](const Dim &item) {
           Shape grid(outer);
           grid.push_back(pieces);
-          Shape index = delinearize(item, grid);
-          for (auto [position, size] : llvm::zip(index, grid))
-            position = builder.bind(builder.emit(position), size);
+          Shape index = builder.unravel(item, grid);
           Dim start = index.pop_back_val() * elementsPerTask, size = length;
           if (pieces != 1)
             size = mod(length, elementsPerTask) == 0

@@ -1,6 +1,4 @@
-// The schedule for pools and depthwise convolutions: vectors of channels, under a sliding window.
-
-#include "codegen/CPU/Schedules.h"
+#include "codegen/CPU/Windows.h"
 
 namespace dropforge {
 namespace {
@@ -10,88 +8,58 @@ constexpr int64_t vectorsInFlight = 4;
 /// Larger windows stay loops.
 constexpr int64_t mostUnrolledTaps = 25;
 
-/// What one kind of op does with a window.
-struct WindowRule {
-  BinaryKind combiner;
-  /// Adds one tap's input to the total. The index is the tap's, then the channel's.
-  function_ref<Value(Value total, Value input, ArrayRef<Dim> tap, const Lanes &)> update;
-  std::optional<PoolKind> mean;
+/// The taps of one axis that fall in some range of positions.
+struct Taps {
+  Dim origin, begin, end;
 };
+
+Taps findTaps(WindowAttr window, size_t axis, const Dim &position, const Dim &from, const Dim &to) {
+  Dim origin = position * window.getStride()[axis] - window.getLow()[axis];
+  int64_t dilation = window.getDilation()[axis];
+  return {origin, max(ceilDiv(from - origin, dilation), 0),
+          min(ceilDiv(to - origin, dilation), window.getSize()[axis])};
+}
 
 class Windows {
 public:
-  Windows(KernelBuilder &builder, Operation *op, WindowAttr window, WindowRule rule)
-      : builder(builder), op(op), window(window), rule(rule), input(getShape(op->getOperand(0))),
-        output(getShape(op->getResult(0))), math(builder, getElementType(op->getResult(0))) {}
-
-  void emit() {
-    ArrayRef<Dim> rows = ArrayRef(output).drop_back(2);
-    Dim length = output[rows.size()], workPerRow = length * output.back() * window.getTapCount();
-    builder.distribute(product(rows), floorDiv(4 * elementsPerTask, max(workPerRow, 1)),
-                       [&](const Dim &row) {
-                         Shape pixel = delinearize(row, rows);
-                         for (auto [position, size] : llvm::zip(pixel, rows))
-                           position = builder.bind(builder.emit(position), size);
-                         pixel.emplace_back();
-                         builder.loop(0, length, length, [&](const Dim &column) {
-                           pixel.back() = column;
-                           emitPixel(pixel);
-                         });
-                       });
-  }
-
-private:
-  /// The taps of one axis that fall in some range of positions.
-  struct Taps {
-    Dim origin, begin, end;
-  };
-
-  Taps findTaps(size_t axis, const Dim &position, const Dim &from, const Dim &to) const {
-    Dim origin = position * window.getStride()[axis] - window.getLow()[axis];
-    int64_t dilation = window.getDilation()[axis];
-    return {origin, max(ceilDiv(from - origin, dilation), 0),
-            min(ceilDiv(to - origin, dilation), window.getSize()[axis])};
-  }
+  Windows(KernelBuilder &builder, Operation *op, WindowAttr window, const WindowRule &rule)
+      : builder(builder), op(op), window(window), rule(rule), input(getShape(op->getOperand(0))) {}
 
   void emitPixel(ArrayRef<Dim> pixel) {
     SmallVector<Taps> whole, clipped;
     Value isInterior = builder.isLess(0, 1);
-    Dim divisor = 1;
     for (auto [axis, position] : llvm::enumerate(pixel.drop_front())) {
-      Dim size = input[axis + 1];
-      Taps taps = clipped.emplace_back(findTaps(axis, position, 0, size));
-      whole.push_back({taps.origin, 0, window.getSize()[axis]});
-      for (Value holds : {builder.isLess(-1, taps.origin),
-                          builder.isLess(taps.origin + window.getSpan(axis) - 1, size)})
+      Dim size = input[axis + 1],
+          origin = clipped.emplace_back(findTaps(window, axis, position, 0, size)).origin;
+      whole.push_back({origin, 0, window.getSize()[axis]});
+      for (Value holds :
+           {builder.isLess(-1, origin), builder.isLess(origin + window.getSpan(axis) - 1, size)})
         isInterior = builder.createOrFold<arith::AndIOp>(isInterior, holds);
-      if (rule.mean == PoolKind::PaddedMean)
-        taps = findTaps(axis, position, 0 - window.getLow()[axis], size + window.getHigh()[axis]);
-      if (rule.mean)
-        divisor = divisor * builder.let(max(taps.end - taps.begin, 0));
     }
+    Dim divisor = rule.mean ? countTaps(builder, window, *rule.mean, input, pixel) : 1;
 
-    Type type = getElementType(op->getResult(0));
-    int64_t width = vectorsInFlight * builder.target.getLanes(type);
-    builder.loopVectors(output.back(), width, [&](const Dim &channel, const Lanes &lanes) {
-      auto combine = [&](ArrayRef<Taps> taps) {
-        return Values{combineTaps(taps, pixel.front(), {}, channel, lanes,
-                                  math.identity(rule.combiner, lanes.count))};
-      };
-      Value total = builder.branch(
-          isInterior, [&] { return combine(whole); }, [&] { return combine(clipped); })[0];
-      if (rule.mean)
-        total = math.div(
-            total,
-            Arithmetic(builder, builder.getI64Type()).cast(builder.emit(divisor, lanes), type));
-      Shape index(pixel);
-      index.push_back(channel);
-      ElementEmitter(builder, lanes).storeResults(op, index, total);
-    });
+    Type type = getElementType(op->getOperand(0));
+    Arithmetic math(builder, type);
+    builder.loopVectors(
+        input.back(), chooseChannelWidth(builder, type),
+        [&](const Dim &channel, const Lanes &lanes) {
+          auto combine = [&](ArrayRef<Taps> taps) {
+            return combineTaps(taps, pixel.front(), {}, channel, lanes, rule.start(lanes));
+          };
+          Value total = builder.branch(
+              isInterior, [&] { return combine(whole); }, [&] { return combine(clipped); })[0];
+          if (rule.mean)
+            total = math.div(total, math.fromIndices(builder.emit(divisor, lanes)));
+          Shape index(pixel);
+          index.push_back(channel);
+          ElementEmitter(builder, lanes).storeResults(op, index, total);
+        });
   }
 
+private:
   /// Loops over the axes that `tap` does not have yet.
-  Value combineTaps(ArrayRef<Taps> taps, const Dim &image, Shape tap, const Dim &channel,
-                    const Lanes &lanes, Value total) {
+  Values combineTaps(ArrayRef<Taps> taps, const Dim &image, Shape tap, const Dim &channel,
+                     const Lanes &lanes, Values totals) {
     size_t axis = tap.size();
     if (axis == taps.size()) {
       Shape index = {image};
@@ -99,53 +67,91 @@ private:
         index.push_back(range.origin + position * dilation);
       index.push_back(channel);
       tap.push_back(channel);
-      return rule.update(total, ElementEmitter(builder, lanes).emit(op->getOperand(0), index), tap,
+      return rule.update(totals, ElementEmitter(builder, lanes).emit(op->getOperand(0), index), tap,
                          lanes);
     }
     tap.emplace_back();
-    auto step = [&](const Dim &position, ValueRange sum) {
+    auto step = [&](const Dim &position, ValueRange carried) {
       tap.back() = position;
-      return Values{combineTaps(taps, image, tap, channel, lanes, sum[0])};
+      return combineTaps(taps, image, tap, channel, lanes, carried);
     };
     int64_t size = window.getSize()[axis];
     if (taps[axis].begin != 0 || taps[axis].end != size || window.getTapCount() > mostUnrolledTaps)
-      return builder.reduce(taps[axis].begin, taps[axis].end, size, total, step)[0];
+      return builder.reduce(taps[axis].begin, taps[axis].end, size, totals, step);
     for (int64_t position : llvm::seq(size))
-      total = step(position, total)[0];
-    return total;
+      totals = step(position, totals);
+    return totals;
   }
 
   KernelBuilder &builder;
   Operation *op;
   WindowAttr window;
-  WindowRule rule;
-  Shape input, output;
-  Arithmetic math;
+  const WindowRule &rule;
+  Shape input;
 };
 
 } // namespace
+
+int64_t chooseChannelWidth(KernelBuilder &builder, Type elementType) {
+  return vectorsInFlight * builder.target.getLanes(elementType);
+}
+
+void forEachPixel(KernelBuilder &builder, ArrayRef<Dim> image, int64_t workPerElement,
+                  function_ref<void(ArrayRef<Dim>)> body) {
+  ArrayRef<Dim> rows = image.drop_back(2);
+  Dim length = image[rows.size()], workPerRow = length * image.back() * workPerElement;
+  builder.distribute(product(rows), floorDiv(4 * elementsPerTask, max(workPerRow, 1)),
+                     [&](const Dim &row) {
+                       Shape pixel = builder.unravel(row, rows);
+                       pixel.emplace_back();
+                       builder.loop(0, length, length, [&](const Dim &column) {
+                         pixel.back() = column;
+                         body(pixel);
+                       });
+                     });
+}
+
+Dim countTaps(KernelBuilder &builder, WindowAttr window, PoolKind kind, ArrayRef<Dim> image,
+              ArrayRef<Dim> pixel) {
+  Dim count = 1;
+  for (auto [axis, position] : llvm::enumerate(pixel.drop_front())) {
+    Taps taps = kind == PoolKind::PaddedMean
+                    ? findTaps(window, axis, position, 0 - window.getLow()[axis],
+                               image[axis + 1] + window.getHigh()[axis])
+                    : findTaps(window, axis, position, 0, image[axis + 1]);
+    count = count * builder.let(max(taps.end - taps.begin, 0));
+  }
+  return count;
+}
+
+void emitWindows(KernelBuilder &builder, Operation *op, WindowAttr window, const WindowRule &rule) {
+  Windows windows(builder, op, window, rule);
+  forEachPixel(builder, getShape(op->getResult(0)), window.getTapCount(),
+               std::bind_front(&Windows::emitPixel, &windows));
+}
 
 void schedulePool(KernelBuilder &builder, PoolOp op) {
   Arithmetic math(builder, getElementType(op));
   bool isMax = op.getKind() == PoolKind::Max;
   BinaryKind combiner = isMax ? BinaryKind::Max : BinaryKind::Add;
-  auto update = [&](Value total, Value input, ArrayRef<Dim>, const Lanes &) {
-    return math.binary(combiner, total, input);
+  auto start = [&](const Lanes &lanes) { return Values{math.identity(combiner, lanes.count)}; };
+  auto update = [&](ValueRange totals, Value input, ArrayRef<Dim>, const Lanes &) {
+    return Values{math.binary(combiner, totals[0], input)};
   };
-  Windows(builder, op, op.getWindow(),
-          {combiner, update, isMax ? std::nullopt : std::optional(op.getKind())})
-      .emit();
+  emitWindows(builder, op, op.getWindow(),
+              {start, update, isMax ? std::nullopt : std::optional(op.getKind())});
 }
 
 void scheduleDepthwise(KernelBuilder &builder, ConvOp op) {
   Arithmetic math(builder, getElementType(op));
-  auto update = [&](Value total, Value input, ArrayRef<Dim> tap, const Lanes &lanes) {
+  auto start = [&](const Lanes &lanes) { return Values{math.splat(0, lanes.count)}; };
+  auto update = [&](ValueRange totals, Value input, ArrayRef<Dim> tap, const Lanes &lanes) {
     Shape index(tap);
     index.insert(index.end() - 1, 0);
-    return math.multiplyAdd(input, ElementEmitter(builder, lanes).emit(op.getFilter(), index),
-                            total);
+    return Values{math.multiplyAdd(
+        input, ElementEmitter(builder, lanes).emit(op.getFilter(), index), totals[0])};
   };
-  Windows(builder, op, op.getWindow(), {BinaryKind::Add, update, std::nullopt}).emit();
+  emitWindows(builder, op, op.getWindow(), {start, update, std::nullopt});
 }
 
 } // namespace dropforge

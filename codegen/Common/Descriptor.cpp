@@ -10,14 +10,6 @@ namespace {
 
 using llvm::Constant;
 
-int64_t getOnnxType(Type type) {
-  static const llvm::StringMap<int64_t> numbers = {
-      {"float32", 1}, {"uint8", 2},   {"int8", 3},     {"uint16", 4},   {"int16", 5},
-      {"int32", 6},   {"int64", 7},   {"bool", 9},     {"float16", 10}, {"float64", 11},
-      {"uint32", 12}, {"uint64", 13}, {"bfloat16", 16}};
-  return numbers.at(getElementName(type));
-}
-
 /// Every struct of `abi.h` is a row of 8-byte words, which are given here in the header's order.
 class DescriptorBuilder {
 public:
@@ -29,11 +21,17 @@ public:
         module, llvm::Type::getInt8Ty(module.getContext()),
         /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage, nullptr, weightsSymbol);
     weights->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    auto symbols =
+        llvm::map_to_vector(program.symbols, [](const Dim &dim) { return dim.getAsAtom()->name; });
     llvm::GlobalVariable *descriptor = record<DfDescriptor>(
         word(DF_MAGIC), version(), word(sizeof(DfDescriptor)), text(DROPFORGE_VERSION),
         text(stringifyMode(program.mode)), text("cpu"), text(machine.cpu),
         word(program.resources.size()), texts(program.resources), weights,
-        word(program.weights.bytes), word(1), list({entryPoint()}));
+        word(program.weights.bytes), word(program.entryPoints.size()), records(program.entryPoints),
+        word(symbols.size()), texts(symbols), word(program.launches.size()),
+        records(program.launches),
+        program.training ? describe(*program.training)
+                         : llvm::Constant::getNullValue(weights->getType()));
     descriptor->setName(DF_DESCRIPTOR_SYMBOL);
     descriptor->setLinkage(llvm::GlobalValue::ExternalLinkage);
   }
@@ -54,24 +52,43 @@ public:
   }
 
 private:
-  Constant *entryPoint() {
-    auto tensors = [&](ArrayRef<Program::Tensor> all) {
-      return list(llvm::map_to_vector(all, [&](const auto &one) { return tensor(one); }));
-    };
-    auto symbols =
-        llvm::map_to_vector(program.symbols, [](const Dim &dim) { return dim.getAsAtom()->name; });
-    auto launches = llvm::map_to_vector(program.launches, [&](const auto &launch) -> Constant * {
-      return record<DfLaunchInfo>(text(launch.kernel), text(launch.nodes),
-                                  word(launch.checks.size()), texts(launch.checks));
-    });
-    return record<DfEntryPoint>(
-        text("forward"), word(program.inputs.size()), tensors(program.inputs),
-        word(program.outputs.size()), tensors(program.outputs), word(symbols.size()),
-        texts(symbols), word(program.guards.size()), texts(program.guards), word(launches.size()),
-        list(launches), module.getFunction(planFunctionName), module.getFunction(runFunctionName));
+  template <typename Item>
+  Constant *records(const std::vector<Item> &items) {
+    return list(llvm::map_to_vector(items, [&](const Item &item) { return describe(item); }));
   }
 
-  Constant *tensor(const Program::Tensor &tensor) {
+  Constant *describe(const Program::EntryPoint &entry) {
+    return record<DfEntryPoint>(text(entry.name), word(entry.inputs.size()), records(entry.inputs),
+                                word(entry.outputs.size()), records(entry.outputs),
+                                word(entry.guards.size()), texts(entry.guards),
+                                module.getFunction(planPrefix.str() + entry.name),
+                                module.getFunction(runPrefix.str() + entry.name));
+  }
+
+  Constant *describe(const Program::Launch &launch) {
+    return record<DfLaunchInfo>(text(launch.kernel), text(launch.nodes), word(launch.checks.size()),
+                                texts(launch.checks));
+  }
+
+  Constant *describe(const Program::Training &training) {
+    return record<DfTrainingInfo>(text(training.loss), text(training.optimizer),
+                                  word(training.lossOutput), word(training.variables.size()),
+                                  records(training.variables), word(training.settings.size()),
+                                  texts(training.settings), word(training.onnxOffset),
+                                  word(training.onnxBytes));
+  }
+
+  Constant *describe(const Program::Variable &variable) {
+    return record<DfVariableInfo>(
+        describe(variable.stored),
+        global(llvm::ConstantDataArray::get(module.getContext(), variable.axes)),
+        word(variable.isParameter ? DF_PARAMETER
+             : variable.isWritten ? DF_MOVING_STATISTIC
+                                  : DF_FIXED_STATISTIC),
+        word(variable.onnxOffset));
+  }
+
+  Constant *describe(const Program::Tensor &tensor) {
     auto dims = llvm::map_to_vector(getShape(tensor.type), [&](const Dim &dim) -> Constant * {
       const Dim *symbol = llvm::find(program.symbols, dim);
       bool isSymbol = symbol != program.symbols.end();
@@ -79,7 +96,7 @@ private:
                                word(isSymbol ? symbol - program.symbols.begin() : -1),
                                text(isSymbol ? dim.getAsAtom()->name : dim.str()));
     });
-    return record<DfTensorInfo>(text(tensor.name), word(getOnnxType(tensor.type)),
+    return record<DfTensorInfo>(text(tensor.name), word(getOnnxNumber(tensor.type)),
                                 word(dims.size()), list(dims), word(tensor.defaultOffset));
   }
 

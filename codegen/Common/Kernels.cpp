@@ -7,7 +7,7 @@ namespace dropforge {
 Operation *findLeader(Block &body) {
   for (auto op : body.getOps<FusibleOpInterface>())
     if (op.getFusionPattern() == FusionPattern::Anchor ||
-        op.getFusionPattern() == FusionPattern::Reduction)
+        op.getFusionPattern() == FusionPattern::Reduction || isa<ScatterOp>(*op))
       return op;
   return nullptr;
 }
@@ -22,6 +22,8 @@ std::optional<std::string> getRunTimeCheck(Operation *op) {
   if (auto binary = dyn_cast<BinaryOp>(op);
       binary && binary.getKind() == BinaryKind::Div && isInteger(binary.getType()))
     return "an integer is divided by {}";
+  if (auto check = dyn_cast<CheckOp>(op))
+    return check.getMessage().str();
   if (auto dropout = dyn_cast<DropoutOp>(op); dropout && !matchSplat(dropout.getRatio()))
     return "the ratio must be in [0, 1), but is {f}";
   return std::nullopt;

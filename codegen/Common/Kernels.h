@@ -7,7 +7,8 @@
 
 namespace dropforge {
 
-constexpr StringLiteral planFunctionName = "plan", runFunctionName = "run";
+/// With an entry point's name, these name its two functions.
+constexpr StringLiteral planPrefix = "plan.", runPrefix = "run.";
 constexpr StringLiteral weightsSymbol = "dropforge_weights";
 
 /// On a generated kernel: how many tasks a launch has.

@@ -29,8 +29,10 @@ struct Library {
 };
 constexpr std::array<Library, 2> importedFunctions = {{
     {"libc.so.6", "memcpy memmove memset"},
-    {"libm.so.6", "ceil ceilf cos cosf erf exp exp2 exp2f exp10 exp10f floor floorf log pow powf "
-                  "sin sinf sincos sincosf tanh"},
+    {"libm.so.6",
+     "acos acosf acosh acoshf asin asinf asinh asinhf atan atanf atanh atanhf ceil ceilf "
+     "cos cosf cosh coshf erf exp exp2 exp2f exp10 exp10f floor floorf fmod fmodf log "
+     "pow powf sin sinf sincos sincosf sinh sinhf tan tanf tanh"},
 }};
 
 /// The note comes first, so that the checksum covers all that follows it. The weights come last,

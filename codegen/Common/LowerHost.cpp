@@ -16,11 +16,15 @@ namespace {
 /// Builds the functions of `abi.h`. Fields are addressed by their offsets in that header.
 class HostBuilder {
 public:
-  HostBuilder(ModuleOp module, func::FuncOp main)
-      : builder(module.getLoc(), module.getContext()), module(module), main(main),
-        symbols(getSymbols(main)), weights(main),
-        slots(main->getAttrOfType<DimsAttr>(slotsAttrName).getDims()),
-        pointer(LLVM::LLVMPointerType::get(module.getContext())), i64(builder.getI64Type()) {}
+  explicit HostBuilder(ModuleOp module)
+      : builder(module.getLoc(), module.getContext()), module(module), functions(module),
+        symbols(getSymbols(module)), weights(module), state(module),
+        pointer(LLVM::LLVMPointerType::get(module.getContext())), i64(builder.getI64Type()) {
+    module.walk([&](LaunchOp launch) {
+      launchNumbers.try_emplace(launch, launchNumbers.size());
+      mostBuffers = std::max(mostBuffers, launch->getNumOperands() + launch->getNumResults());
+    });
+  }
 
   /// Builds the `DfTask` that unpacks a kernel's arguments.
   void buildTask(func::FuncOp kernel) {
@@ -37,17 +41,17 @@ public:
     func::ReturnOp::create(builder);
   }
 
-  void buildPlan() {
-    ValueRange plan = beginFunction(planFunctionName, {pointer, pointer, pointer}, i64);
+  void buildPlan(func::FuncOp entry) {
+    ValueRange plan = beginFunction(planPrefix + entry.getName(), {pointer, pointer, pointer}, i64);
     loadSymbols(plan[0]);
     size_t position = 0;
-    for (Type type : main.getResultTypes())
-      for (const Dim &size : getShape(type))
+    for (const Result &result : getResults(entry))
+      for (const Dim &size : result.getState() ? Shape() : getShape(result.value))
         store(emit(size), plan[1], 8 * position++);
-    store(emitSlotOffsets().back(), plan[2], 0);
+    store(emitArenaSize(entry), plan[2], 0);
 
     Value firstFailure = constant(0);
-    auto guards = llvm::to_vector(main.getOps<RequireOp>());
+    auto guards = llvm::to_vector(entry.getOps<RequireOp>());
     for (size_t index = guards.size(); index-- > 0;) {
       using enum arith::CmpIPredicate;
       constexpr std::array predicates = {eq, ne, slt, sle};
@@ -59,44 +63,98 @@ public:
     func::ReturnOp::create(builder, firstFailure);
   }
 
-  void buildRun() {
-    call = beginFunction(runFunctionName, pointer, {})[0];
+  void buildRun(func::FuncOp entry) {
+    call = beginFunction(runPrefix + entry.getName(), pointer, {})[0];
     loadSymbols(load(pointer, call, offsetof(DfCall, symbols)));
-    Value arena = load(pointer, call, offsetof(DfCall, arena));
-    for (Value offset : emitSlotOffsets())
-      slotAddresses.push_back(advance(arena, offset));
-    Value services = load(pointer, call, offsetof(DfCall, services));
-    Value launchService = load(pointer, services, offsetof(DfServices, launch));
-
-    unsigned mostBuffers = 0;
-    for (LaunchOp launch : main.getOps<LaunchOp>())
-      mostBuffers = std::max(mostBuffers, launch->getNumOperands() + launch->getNumResults());
-    Value buffers = LLVM::AllocaOp::create(builder, pointer, pointer, constant(mostBuffers));
-
-    SymbolTable kernels(module);
-    for (auto [index, launch] : llvm::enumerate(main.getOps<LaunchOp>())) {
-      SmallVector<Value> values = launch.getInputs();
-      llvm::append_range(values, launch.getOutputs());
-      for (auto [position, value] : llvm::enumerate(values))
-        store(getAddress(getViewedValue(value)), buffers, 8 * position);
-      Dim tasks =
-          kernels.lookup(launch.getKernel())->getAttrOfType<DimsAttr>(tasksAttrName).getDims()[0];
-      SmallVector<Value> operands = {launchService,   call,
-                                     constant(index), getTaskAddress(launch.getKernel()),
-                                     buffers,         emit(tasks)};
-      auto type = LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
-                                              {pointer, i64, pointer, pointer, i64});
-      LLVM::CallOp::create(builder, type, operands);
-    }
+    buffers = LLVM::AllocaOp::create(builder, pointer, pointer, constant(mostBuffers));
+    auto loadFromList = [&](size_t field, size_t position) {
+      return load(pointer, load(pointer, call, field), 8 * position);
+    };
+    Frame frame;
+    for (BlockArgument argument : entry.getArguments())
+      frame.inputs.push_back(isa<KeyType>(argument.getType())
+                                 ? load(pointer, call, offsetof(DfCall, key))
+                                 : loadFromList(offsetof(DfCall, inputs), argument.getArgNumber()));
+    for (size_t next = 0; const Result &result : getResults(entry))
+      frame.outputs.push_back(result.getState() ? getAddress(result.getState())
+                                                : loadFromList(offsetof(DfCall, outputs), next++));
+    emitBody(entry, frame, load(pointer, call, offsetof(DfCall, arena)));
     func::ReturnOp::create(builder);
   }
 
 private:
+  /// The addresses that one call of a function works with.
+  struct Frame {
+    SmallVector<Value> inputs, outputs;
+    SmallVector<Value> slots; ///< And then where they end, which is where a repeated step's begin.
+  };
+
+  void emitBody(func::FuncOp function, Frame frame, Value arena) {
+    for (Value offset : emitSlotOffsets(function))
+      frame.slots.push_back(advance(arena, offset));
+    for (Operation &op : function.getOps()) {
+      if (auto launch = dyn_cast<LaunchOp>(op))
+        emitLaunch(launch, frame);
+      else if (auto repeat = dyn_cast<RepeatOp>(op))
+        emitRepeat(repeat, frame);
+    }
+  }
+
+  void emitLaunch(LaunchOp launch, const Frame &frame) {
+    SmallVector<Value> values = launch.getInputs();
+    llvm::append_range(values, launch.getOutputs());
+    for (auto [position, value] : llvm::enumerate(values))
+      store(getAddress(value, frame), buffers, 8 * position);
+    Dim tasks =
+        functions.lookup(launch.getKernel())->getAttrOfType<DimsAttr>(tasksAttrName).getDims()[0];
+    Value services = load(pointer, call, offsetof(DfCall, services));
+    SmallVector<Value> operands = {load(pointer, services, offsetof(DfServices, launch)),
+                                   call,
+                                   constant(launchNumbers.at(launch)),
+                                   getTaskAddress(launch.getKernel()),
+                                   buffers,
+                                   emit(tasks)};
+    auto type = LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
+                                            {pointer, i64, pointer, pointer, i64});
+    LLVM::CallOp::create(builder, type, operands);
+  }
+
+  /// A step writes into the stacks, and finds its carried values where the last one wrote them.
+  void emitRepeat(RepeatOp repeat, const Frame &frame) {
+    auto step = functions.lookup<func::FuncOp>(repeat.getStep());
+    auto getAddresses = [&](ValueRange values) {
+      return llvm::map_to_vector(values, [&](Value value) { return getAddress(value, frame); });
+    };
+    SmallVector<Value> inputs = getAddresses(repeat.getInputs()),
+                       stacks = getAddresses(repeat.getOutputs());
+    Dim steps = getShape(repeat.getResult(0)).front();
+    size_t carried = repeat.getCarried();
+    auto buildStep = [&](OpBuilder &, Location, Value number, ValueRange previous) {
+      if (repeat.getReverse())
+        number = arith::SubIOp::create(builder, emit(steps - 1), number);
+      auto index = [&](Value stack, Value item) {
+        return advance(stack, arith::MulIOp::create(builder, number, emit(getByteSize(item))));
+      };
+      Frame own = {inputs, {}, {}};
+      llvm::copy(previous, own.inputs.begin());
+      for (size_t position : llvm::seq<size_t>(carried, inputs.size() - repeat.getShared()))
+        own.inputs[position] = index(inputs[position], step.getArgument(position));
+      for (auto [stack, item] : llvm::zip(stacks, step.front().getTerminator()->getOperands()))
+        own.outputs.push_back(index(stack, item));
+      emitBody(step, own, frame.slots.back());
+      scf::YieldOp::create(builder, ArrayRef(own.outputs).take_front(carried));
+    };
+    Value first = constant(0), end = emit(steps);
+    scf::ForOp::create(builder, first, end, constant(1), ArrayRef(inputs).take_front(carried),
+                       buildStep);
+  }
+
   static std::string getTaskName(StringRef kernel) { return (kernel + ".task").str(); }
 
-  ValueRange beginFunction(StringRef name, TypeRange inputs, TypeRange results) {
+  ValueRange beginFunction(const Twine &name, TypeRange inputs, TypeRange results) {
     builder.setInsertionPointToEnd(module.getBody());
-    auto function = func::FuncOp::create(builder, name, builder.getFunctionType(inputs, results));
+    auto function =
+        func::FuncOp::create(builder, name.str(), builder.getFunctionType(inputs, results));
     builder.setInsertionPointToStart(function.addEntryBlock());
     return function.getArguments();
   }
@@ -108,32 +166,43 @@ private:
     return UnrealizedConversionCastOp::create(builder, pointer, task).getResult(0);
   }
 
-  Value getAddress(Value buffer) {
-    auto loadFromList = [&](size_t field, size_t position) {
-      return load(pointer, load(pointer, call, field), 8 * position);
-    };
-    if (isa<KeyType>(buffer.getType()))
-      return load(pointer, call, offsetof(DfCall, key));
-    if (auto argument = dyn_cast<BlockArgument>(buffer))
-      return loadFromList(offsetof(DfCall, inputs), argument.getArgNumber());
-    if (auto weight = buffer.getDefiningOp<ConstantOp>())
-      return advance(load(pointer, call, offsetof(DfCall, weights)),
-                     constant(weights.offsets.lookup(weight.getValue())));
-    auto place = cast<PlaceAttr>(
-        buffer.getDefiningOp<LaunchOp>().getPlaces()[cast<OpResult>(buffer).getResultNumber()]);
-    Value base = place.getStorage() == Storage::Slot
-                     ? slotAddresses[place.getIndex()]
-                     : loadFromList(offsetof(DfCall, outputs), place.getIndex());
-    return advance(base, constant(place.getOffset()));
+  Value getAddress(StateAttr buffer) {
+    static_assert(size_t(Role::Fresh) == DF_FRESH && size_t(Role::Setting) == DF_SETTING);
+    Value roles = load(pointer, call, offsetof(DfCall, state));
+    return load(pointer, load(pointer, roles, 8 * size_t(buffer.getRole())),
+                8 * state.getIndex(buffer));
   }
 
-  /// Where each slot starts, and then where the arena ends.
-  SmallVector<Value> emitSlotOffsets() {
+  Value getAddress(Value value, const Frame &frame) {
+    Value buffer = getViewedValue(value);
+    if (auto argument = dyn_cast<BlockArgument>(buffer))
+      return frame.inputs[argument.getArgNumber()];
+    if (auto read = buffer.getDefiningOp<ReadOp>())
+      return getAddress(read.getState());
+    if (auto weight = buffer.getDefiningOp<ConstantOp>())
+      return advance(load(pointer, call, offsetof(DfCall, weights)),
+                     constant(weights.getOffset(weight.getValue())));
+    PlaceAttr place = getPlace(cast<OpResult>(buffer));
+    return advance(
+        (place.getStorage() == Storage::Slot ? frame.slots : frame.outputs)[place.getIndex()],
+        constant(place.getOffset()));
+  }
+
+  /// Where each slot starts, and then where the last ends.
+  SmallVector<Value> emitSlotOffsets(func::FuncOp function) {
     SmallVector<Value> offsets = {constant(0)};
-    for (const Dim &size : slots)
+    for (const Dim &size : function->getAttrOfType<DimsAttr>(slotsAttrName).getDims())
       offsets.push_back(arith::AddIOp::create(
           builder, offsets.back(), emit(ceilDiv(size, bufferAlignment) * bufferAlignment)));
     return offsets;
+  }
+
+  Value emitArenaSize(func::FuncOp function) {
+    Value ofSteps = constant(0);
+    for (RepeatOp repeat : function.getOps<RepeatOp>())
+      ofSteps = arith::MaxSIOp::create(
+          builder, ofSteps, emitArenaSize(functions.lookup<func::FuncOp>(repeat.getStep())));
+    return builder.createOrFold<arith::AddIOp>(emitSlotOffsets(function).back(), ofSteps);
   }
 
   void loadSymbols(Value array) {
@@ -176,26 +245,28 @@ private:
   ImplicitLocOpBuilder builder;
   LLVMTypeConverter converter{builder.getContext()};
   ModuleOp module;
-  func::FuncOp main;
+  SymbolTable functions;
   SmallVector<Dim> symbols;
   WeightLayout weights;
-  ArrayRef<Dim> slots;
+  StateLayout state;
+  DenseMap<Operation *, size_t> launchNumbers;
+  unsigned mostBuffers = 0;
   Type pointer, i64;
 
   // Of the function being built.
   llvm::StringMap<Value> symbolValues;
-  Value call;
-  SmallVector<Value> slotAddresses;
+  Value call, buffers;
 };
 
-LogicalResult verifyReady(ModuleOp module, func::FuncOp main) {
-  if (!main->hasAttr(slotsAttrName))
-    return main.emitError("the memory is not planned; run --df-plan-memory first");
-  SymbolTable kernels(module);
-  for (Operation &op : main.getOps()) {
+bool isKernel(Operation *function) { return function->hasAttr(tasksAttrName); }
+
+LogicalResult verifyReady(func::FuncOp function, SymbolTable &functions) {
+  if (!function->hasAttr(slotsAttrName))
+    return function.emitError("the memory is not planned; run --df-plan-memory first");
+  for (Operation &op : function.getOps()) {
     auto launch = dyn_cast<LaunchOp>(op);
-    if (launch ? !kernels.lookup(launch.getKernel())->hasAttr(tasksAttrName)
-               : !isa<ConstantOp, RequireOp, func::ReturnOp>(op) && !isView(&op))
+    if (launch ? !isKernel(functions.lookup(launch.getKernel()))
+               : !isa<ConstantOp, ReadOp, RepeatOp, RequireOp, func::ReturnOp>(op) && !isView(&op))
       return op.emitOpError("is not a launch of a generated kernel");
   }
   return success();
@@ -203,20 +274,33 @@ LogicalResult verifyReady(ModuleOp module, func::FuncOp main) {
 
 struct LowerHost : impl::LowerHostBase<LowerHost> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> main = getMain(getOperation());
-    if (failed(main) || failed(verifyReady(getOperation(), *main)))
+    ModuleOp module = getOperation();
+    if (failed(getMain(module)))
       return signalPassFailure();
-    HostBuilder host(getOperation(), *main);
-    auto kernels =
-        llvm::filter_to_vector(getOperation().getOps<func::FuncOp>(),
-                               [](func::FuncOp op) { return op->hasAttr(tasksAttrName); });
+    SymbolTable functions(module);
+    SmallVector<func::FuncOp> kernels, entries = getEntryPoints(module);
+    SmallVector<Operation *> lowered;
+    for (Operation &op : *module.getBody()) {
+      auto function = dyn_cast<func::FuncOp>(op);
+      if (function && isKernel(function))
+        kernels.push_back(function);
+      else if (function && failed(verifyReady(function, functions)))
+        return signalPassFailure();
+      else if (isa<func::FuncOp, TrainingOp, VariableOp>(op))
+        lowered.push_back(&op);
+    }
+
+    HostBuilder host(module);
     for (func::FuncOp kernel : kernels)
       host.buildTask(kernel);
-    host.buildPlan();
-    host.buildRun();
+    for (func::FuncOp entry : entries) {
+      host.buildPlan(entry);
+      host.buildRun(entry);
+    }
     for (func::FuncOp kernel : kernels)
       kernel->removeAttr(tasksAttrName);
-    main->erase();
+    for (Operation *op : lowered)
+      op->erase();
   }
 };
 

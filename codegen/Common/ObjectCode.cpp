@@ -32,7 +32,7 @@ void setAttributes(llvm::Function &function, const Machine &machine) {
     function.addFnAttr("tune-cpu", machine.cpu);
   function.addFnAttr("prefer-vector-width", std::to_string(8 * machine.target.vectorBytes));
   function.addFnAttr("probe-stack", "inline-asm");
-  if (function.getName() == runFunctionName) {
+  if (function.getName().starts_with(runPrefix)) {
     // One long block of calls: optimising it costs much and gains nothing.
     function.addFnAttr(llvm::Attribute::OptimizeNone);
     function.addFnAttr(llvm::Attribute::NoInline);

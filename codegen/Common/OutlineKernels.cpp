@@ -90,11 +90,12 @@ private:
 
 struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> main = getMain(getOperation());
-    if (failed(main))
+    if (failed(getMain(getOperation())))
       return signalPassFailure();
+    SmallVector<FusedOp> groups;
+    getOperation().walk([&](FusedOp fused) { groups.push_back(fused); });
     Outliner outliner(getOperation());
-    for (FusedOp fused : llvm::make_early_inc_range(main->getOps<FusedOp>())) {
+    for (FusedOp fused : groups) {
       if (!fused.getPlacesAttr()) {
         fused.emitOpError("has no place in a memory plan; run --df-plan-memory first");
         return signalPassFailure();

@@ -2,19 +2,48 @@
 
 namespace dropforge {
 
-WeightLayout::WeightLayout(func::FuncOp main) {
-  auto add = [&](ElementsAttr value) {
-    int64_t offset = int64_t(llvm::alignTo(bytes, bufferAlignment));
-    if (value && offsets.try_emplace(value, offset).second)
-      bytes = offset + value.getNumElements() * getElementBytes(value.getType());
-  };
-  for (unsigned argument : llvm::seq(main.getNumArguments()))
-    add(main.getArgAttrOfType<ElementsAttr>(argument, defaultAttrName));
-  // In the order of their readers, so that a run streams through them from front to back.
-  for (Operation &op : main.getOps())
-    for (Value operand : op.getOperands())
-      if (auto constant = getViewedValue(operand).getDefiningOp<ConstantOp>())
-        add(constant.getValue());
+WeightLayout::WeightLayout(ModuleOp module) {
+  for (auto function : module.getOps<func::FuncOp>()) {
+    for (unsigned argument : llvm::seq(function.getNumArguments()))
+      add(function.getArgAttrOfType<ElementsAttr>(argument, defaultAttrName));
+    // In the order of their readers, so that a run streams through them from front to back.
+    for (Operation &op : function.getOps())
+      for (Value operand : op.getOperands())
+        if (auto constant = getViewedValue(operand).getDefiningOp<ConstantOp>())
+          add(constant.getValue());
+  }
+  for (VariableOp variable : module.getOps<VariableOp>())
+    add(variable.getInitial());
+  if (TrainingOp training = findTraining(module))
+    add(training.getOnnxAttr());
+}
+
+void WeightLayout::add(ElementsAttr value) {
+  constexpr size_t comparedFirst = 1024;
+  if (!value || offsets.contains(value))
+    return;
+  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value)) {
+    ArrayRef<char> data = resource.getData();
+    auto &alike = byFirstBytes[StringRef(data.data(), data.size()).take_front(comparedFirst)];
+    for (DenseResourceElementsAttr other : alike)
+      if (other.getData() == data) {
+        offsets.try_emplace(value, getOffset(other));
+        return;
+      }
+    alike.push_back(resource);
+  }
+  int64_t offset = offsets[distinct.emplace_back(value)] =
+      int64_t(llvm::alignTo(bytes, bufferAlignment));
+  bytes = offset + value.getNumElements() * getElementBytes(value.getType());
+}
+
+StateLayout::StateLayout(ModuleOp module) {
+  for (VariableOp variable : module.getOps<VariableOp>())
+    variables.try_emplace(variable.getNameAttr(), variables.size());
+  module.walk([&](ReadOp read) {
+    if (read.getState().getRole() == Role::Setting)
+      settings.try_emplace(read.getState().getName(), settings.size());
+  });
 }
 
 static std::string describeGuard(RequireOp guard) {
@@ -25,30 +54,63 @@ static std::string describeGuard(RequireOp guard) {
                               guard.getRhs().str()));
 }
 
-Program::Program(Mode mode, std::vector<std::string> resources, func::FuncOp main)
-    : mode(mode), resources(std::move(resources)), weights(main), symbols(getSymbols(main)) {
-  auto nameOr = [](StringAttr name, const Twine &fallback) {
-    return name ? name.str() : fallback.str();
-  };
-  for (auto [position, type] : llvm::enumerate(main.getArgumentTypes())) {
-    if (!isGraphTensor(type))
-      continue;
-    Attribute value = main.getArgAttr(position, defaultAttrName);
-    inputs.push_back({nameOr(main.getArgAttrOfType<StringAttr>(position, nameAttrName),
-                             "input" + Twine(position)),
-                      cast<RankedTensorType>(type), value ? weights.offsets.lookup(value) : -1});
+static Program::EntryPoint describeEntryPoint(func::FuncOp function, const WeightLayout &weights) {
+  Program::EntryPoint entry;
+  entry.name = function.getName();
+  for (auto [position, type] : llvm::enumerate(function.getArgumentTypes())) {
+    auto name = function.getArgAttrOfType<StringAttr>(position, nameAttrName);
+    if (isGraphTensor(type))
+      entry.inputs.push_back({name ? name.str() : "input" + std::to_string(position), type,
+                              weights.getOffset(function.getArgAttr(position, defaultAttrName))});
   }
-  for (auto [position, type] : llvm::enumerate(main.getResultTypes()))
-    outputs.push_back({nameOr(main.getResultAttrOfType<StringAttr>(position, nameAttrName),
-                              "output" + Twine(position)),
-                       cast<RankedTensorType>(type)});
-  for (RequireOp guard : main.getOps<RequireOp>())
-    guards.push_back(describeGuard(guard));
-  for (LaunchOp launch : main.getOps<LaunchOp>()) {
+  for (const Result &result : getResults(function))
+    if (!result.getState())
+      entry.outputs.push_back({result.getName().str(), result.value.getType()});
+  for (RequireOp guard : function.getOps<RequireOp>())
+    entry.guards.push_back(describeGuard(guard));
+  return entry;
+}
+
+static Program::Training describeTraining(TrainingOp op, const WeightLayout &weights) {
+  ModuleOp module = op.getParentOp();
+  Program::Training training = {.loss = getOptionName(op.getLoss()).str(),
+                                .optimizer = stringifyOptimizer(op.getOptimizer()).str(),
+                                .lossOutput = int64_t(op.getOutput()),
+                                .onnxOffset = weights.getOffset(op.getOnnxAttr()),
+                                .onnxBytes =
+                                    op.getOnnxAttr() ? op.getOnnxAttr().getNumElements() : 0,
+                                .variables = {},
+                                .settings = {}};
+  DenseSet<StateAttr> written;
+  for (func::FuncOp entry : getEntryPoints(module))
+    written.insert_range(llvm::map_range(getResults(entry), std::mem_fn(&Result::getState)));
+  for (VariableOp variable : module.getOps<VariableOp>()) {
+    SmallVector<int64_t> axes(variable.getAxes());
+    if (axes.empty())
+      axes = llvm::to_vector(llvm::seq(variable.getInitial().getShapedType().getRank()));
+    training.variables.push_back(
+        {{variable.getName().str(), variable.getType(), weights.getOffset(variable.getInitial())},
+         axes,
+         variable.getKind() == VariableKind::Parameter,
+         written.contains(variable.getState(Role::Fresh)),
+         int64_t(variable.getOnnxOffset())});
+  }
+  for (StateLayout state(module); StringAttr name : state.settings.keys())
+    training.settings.push_back(name.str());
+  return training;
+}
+
+Program::Program(Mode mode, std::vector<std::string> resources, ModuleOp module)
+    : mode(mode), resources(std::move(resources)), weights(module), symbols(getSymbols(module)) {
+  for (func::FuncOp function : getEntryPoints(module))
+    entryPoints.push_back(describeEntryPoint(function, weights));
+  module.walk([&](LaunchOp launch) {
     auto checks = launch.getChecks().getAsValueRange<StringAttr>();
     launches.push_back(
         {launch.getKernel().str(), launch.getNodes().str(), {checks.begin(), checks.end()}});
-  }
+  });
+  if (TrainingOp op = findTraining(module))
+    training = describeTraining(op, weights);
 }
 
 } // namespace dropforge

@@ -58,8 +58,9 @@ void writeWeightsObject(const WeightLayout &weights, uint16_t architecture, raw_
   os.write(reinterpret_cast<const char *>(&head), sizeof head);
 
   int64_t written = 0;
-  for (auto [value, offset] : weights.offsets) {
-    HostTensor tensor = HostTensor(cast<ElementsAttr>(value)).dense();
+  for (ElementsAttr value : weights.distinct) {
+    int64_t offset = weights.getOffset(value);
+    HostTensor tensor = HostTensor(value).dense();
     os.write_zeros(offset - written).write(tensor.getBytes().data(), tensor.getBytes().size());
     written = offset + int64_t(tensor.getBytes().size());
   }

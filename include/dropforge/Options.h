@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,17 +41,27 @@ struct ImportOptions {
   std::map<std::string, ArrayValue> constants;
   /// Makes constants of the inputs that have a default in the file.
   bool fixDefaults = false;
+  /// A safetensors file, such as a checkpoint, whose tensors replace initializers by name.
+  std::string weights;
+
+  /// "cross-entropy", "mse", "l1", "bce" or "output:NAME". It asks for the backward pass and the
+  /// update, and the options below it need it.
+  std::string loss;
+  /// Of cross-entropy. The default is the last.
+  std::optional<int64_t> classAxis;
+  /// "sgd", "adam", or the default, "adamw".
+  std::string optimizer;
+  /// Globs that choose parameters by initializer name. `freeze` wins.
+  std::vector<std::string> train, freeze;
 };
 
-enum class Emit : uint8_t { Module, Import, Graph, LLVM };
+enum class Emit : uint8_t { Module, Import, Graph, LLVM, Onnx };
 
 struct CompileOptions : ImportOptions {
   /// LLVM's name for the CPU. Empty means this machine's.
   std::string cpu;
   /// Takes the vector width and the tiles from another CPU, to test its schedules on this one.
   std::string tilesFor;
-  /// These ask for the backward pass and the update.
-  std::string loss, optimizer;
   /// Lets active dropout share a kernel with its neighbours. Its masks stay the same.
   bool fuseDropout = false;
   bool prepack = true;

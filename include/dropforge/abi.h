@@ -58,12 +58,22 @@ typedef struct DfKey {
   uint32_t stream;
 } DfKey;
 
+/* The buffers that each variable may have, and the settings, of which each is one double. */
+typedef enum DfRole {
+  DF_VALUE,
+  DF_FRESH, /* What one backward pass found: a parameter's gradient, or a statistic's next value. */
+  DF_GRADIENT,
+  DF_FIRST_MOMENT,
+  DF_SECOND_MOMENT,
+  DF_SETTING
+} DfRole;
+
 typedef struct DfCall DfCall;
 
 /* All that a module asks of the runtime. */
 typedef struct DfServices {
   /* Runs tasks 0 to count - 1 and waits for them. After a fault, the run's later launches do
-   * nothing. `index` is into DfEntryPoint.launches. */
+   * nothing. `index` is into DfDescriptor.launches. */
   void (*launch)(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
                  int64_t count);
 } DfServices;
@@ -78,13 +88,15 @@ struct DfCall {
   void *arena;
   const void *weights;
   const DfKey *key;
+  /* By role, and then by index into DfTrainingInfo.variables or DfTrainingInfo.settings. */
+  void *const *const *state;
 };
 
 /* ---- The descriptor ------------------------------------------------------------------------- */
 
 typedef struct DfDimInfo {
   int64_t size;     /* -1 if it is symbolic. */
-  int64_t symbol;   /* An index into DfEntryPoint.symbols if it is just that symbol, else -1. */
+  int64_t symbol;   /* An index into DfDescriptor.symbols if it is just that symbol, else -1. */
   const char *text; /* Such as "batch*seq". */
 } DfDimInfo;
 
@@ -93,7 +105,7 @@ typedef struct DfTensorInfo {
   int64_t element_type; /* ONNX's number for it. */
   int64_t rank;
   const DfDimInfo *const *dims;
-  int64_t default_offset; /* Of an optional input's value in the weights, else -1. */
+  int64_t default_offset; /* Of an optional input's or a variable's value in the weights, or -1. */
 } DfTensorInfo;
 
 typedef struct DfLaunchInfo {
@@ -110,17 +122,45 @@ typedef struct DfEntryPoint {
   const DfTensorInfo *const *inputs;
   int64_t output_count;
   const DfTensorInfo *const *outputs;
-  int64_t symbol_count;
-  const char *const *symbols;
   int64_t guard_count;
   const char *const *guards; /* Messages. */
-  int64_t launch_count;
-  const DfLaunchInfo *const *launches;
   /* Computes the outputs' sizes, one after another, and the arena's. Returns 0, or one more than
    * the index of the first guard that fails. */
   int64_t (*plan)(const int64_t *symbols, int64_t *output_dims, int64_t *arena_bytes);
   void (*run)(const DfCall *call);
 } DfEntryPoint;
+
+/* A backward pass writes DF_FRESH for all but a fixed statistic. */
+typedef enum DfVariableKind {
+  DF_PARAMETER,
+  DF_MOVING_STATISTIC,
+  DF_FIXED_STATISTIC
+} DfVariableKind;
+
+typedef struct DfVariableInfo {
+  const DfTensorInfo *stored;
+  /* Axis i of `stored` is axis axes[i] of the tensor that users see. */
+  const int64_t *axes;
+  int64_t kind;        /* A DfVariableKind. */
+  int64_t onnx_offset; /* Where its bytes are inserted in the ONNX file. These ascend. */
+} DfVariableInfo;
+
+/* A module that trains also has these entry points:
+ *   backward     from a batch to its loss, and to DF_FRESH
+ *   measure      from the output that the loss reads, and any labels, to a DfMetrics' fields
+ *   accumulate   adds DF_FRESH to DF_GRADIENT
+ *   norm         gives the length of DF_GRADIENT
+ *   update       applies DF_GRADIENT. SGD also has update_without_momentum. */
+typedef struct DfTrainingInfo {
+  const char *loss, *optimizer;
+  int64_t loss_output; /* Which of the model's outputs the loss reads. */
+  int64_t variable_count;
+  const DfVariableInfo *const *variables;
+  int64_t setting_count;
+  const char *const *settings;
+  /* An ONNX file in the weights, less the variables' bytes. Empty if it would exceed 2 GiB. */
+  int64_t onnx_offset, onnx_bytes;
+} DfTrainingInfo;
 
 #define DF_DESCRIPTOR_SYMBOL "dropforge_module"
 
@@ -139,6 +179,11 @@ typedef struct DfDescriptor {
   int64_t weight_bytes;
   int64_t entry_point_count;
   const DfEntryPoint *const *entry_points; /* The first computes the model's outputs. */
+  int64_t symbol_count;
+  const char *const *symbols;
+  int64_t launch_count;
+  const DfLaunchInfo *const *launches;
+  const DfTrainingInfo *training; /* NULL in a module that has no loss. */
 } DfDescriptor;
 
 #endif

@@ -1,8 +1,8 @@
-/* Dropforge's runtime: loads compiled modules and runs them.
+/* Dropforge's runtime: loads compiled modules, runs them and trains them.
  *
- * A module is immutable, and any number of threads may share it. A session owns threads and
- * memory, and serves one caller at a time. No function prints or exits. Loading a module runs
- * native code, so load only modules that you trust. */
+ * A module is immutable, and any number of threads may share it. A session or a trainer owns
+ * threads and memory, and serves one caller at a time. No function prints or exits. Loading a
+ * module runs native code, so load only modules that you trust. */
 
 #ifndef DROPFORGE_RUNTIME_H
 #define DROPFORGE_RUNTIME_H
@@ -21,7 +21,9 @@ typedef enum DfStatus {
   DF_INVALID_MODULE = 1,   /* Missing, damaged, too new or for another CPU. */
   DF_INVALID_ARGUMENT = 2, /* Such as an input of the wrong name, type or shape. */
   DF_RUN_FAILED = 3,       /* Such as an index out of range. The session stays usable. */
-  DF_OUT_OF_RESOURCES = 4  /* Memory or threads. */
+  DF_OUT_OF_RESOURCES = 4, /* Memory or threads. */
+  DF_NOT_FINITE = 5,       /* A loss, a gradient's norm or a parameter to be saved. */
+  DF_FILE_FAILED = 6 /* A checkpoint or an export cannot be read or written, or does not fit. */
 } DfStatus;
 
 /* A call that fails explains why here, unless it is given NULL. */
@@ -59,6 +61,9 @@ typedef struct DfTensor {
   const void *data; /* Aligned for the type. */
 } DfTensor;
 
+/* The size of its data in bytes. */
+DF_API size_t df_tensor_size(const DfTensor *tensor);
+
 /* ---- Modules. What these return lives as long as the module. -------------------------------- */
 
 typedef struct DfModule DfModule;
@@ -80,7 +85,14 @@ typedef struct DfModuleInfo {
   int64_t weight_bytes;
   size_t input_count, output_count, kernel_count, resource_count;
   const char *const *resources;
+  const char *loss, *optimizer; /* NULL unless the module trains. */
 } DfModuleInfo;
+
+/* A tensor that training changes, with its name and its layout in the ONNX file. */
+typedef struct DfVariableSpec {
+  DfTensor tensor;  /* It has no data. */
+  int is_parameter; /* Or else it is a running statistic. */
+} DfVariableSpec;
 
 DF_API DfStatus df_module_load(const char *path, DfModule **module, DfError *error);
 /* The module's sessions keep it loaded. */
@@ -89,12 +101,16 @@ DF_API const DfModuleInfo *df_module_info(const DfModule *module);
 /* NULL past the last one. */
 DF_API const DfTensorSpec *df_module_input(const DfModule *module, size_t index);
 DF_API const DfTensorSpec *df_module_output(const DfModule *module, size_t index);
+/* What a training step takes: the model's inputs, and `labels` for a built-in loss. */
+DF_API const DfTensorSpec *df_module_batch_input(const DfModule *module, size_t index);
+DF_API const DfVariableSpec *df_module_variable(const DfModule *module, size_t index);
 
 /* ---- Sessions ------------------------------------------------------------------------------- */
 
 typedef struct DfSession DfSession;
 
-/* With 0 threads, it uses the cores that the process may use. */
+/* With 0 threads, it uses the cores that the process may use. A session of a module that trains
+ * evaluates the model with its initial weights. */
 DF_API DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,
                                   DfError *error);
 DF_API void df_session_release(DfSession *session);
@@ -126,8 +142,80 @@ typedef struct DfKernelProfile {
 
 /* Starting clears the times. */
 DF_API void df_session_set_profiling(DfSession *session, int enabled);
-/* Kernels are numbered in the order in which they run. NULL past the last one. */
+/* All kernels of the module, in the order in which each entry point runs them. NULL past the last
+ * one. */
 DF_API const DfKernelProfile *df_session_profile(const DfSession *session, size_t index);
+
+/* ---- Trainers. An inference-only build of the runtime leaves these out. -----------------------
+ */
+
+typedef struct DfTrainer DfTrainer;
+
+/* For a module that was compiled with a loss. It starts from the module's weights, with the
+ * defaults of torch.optim. A call that fails changes nothing, unless its comment says so. */
+DF_API DfStatus df_trainer_create(const DfModule *module, int threads, DfTrainer **trainer,
+                                  DfError *error);
+DF_API void df_trainer_release(DfTrainer *trainer);
+
+/* As for a session. Each backward pass that succeeds counts as a run. */
+DF_API void df_trainer_set_seed(DfTrainer *trainer, uint64_t seed, uint32_t stream);
+DF_API uint64_t df_trainer_seed(const DfTrainer *trainer);
+
+/* All optimizers have "lr", "weight_decay" and "max_grad_norm", which is infinite by default. SGD
+ * has "momentum" and "nesterov", which is 0 or 1. Adam and AdamW have "beta1", "beta2" and "eps".
+ */
+DF_API DfStatus df_trainer_set_hyperparameter(DfTrainer *trainer, const char *name, double value,
+                                              DfError *error);
+DF_API DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, double *value,
+                                          DfError *error);
+
+/* The forward pass, the backward pass and the update. `loss` may be NULL. Once the trainer has
+ * taken a step with its largest shapes, a step allocates nothing. */
+DF_API DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count,
+                                double *loss, DfError *error);
+/* Adds `scale` times the batch's gradients to those so far, and moves the running statistics. */
+DF_API DfStatus df_trainer_backward(DfTrainer *trainer, const DfTensor *batch, size_t count,
+                                    double scale, double *loss, DfError *error);
+/* Updates the parameters from the gradients, if there are any, and clears those. It clears them
+ * also if clipping finds that their norm is not finite. */
+DF_API DfStatus df_trainer_apply(DfTrainer *trainer, DfError *error);
+/* How many updates there have been, those of a loaded checkpoint included. */
+DF_API uint64_t df_trainer_step_count(const DfTrainer *trainer);
+
+/* Runs the model with dropout off, running statistics and the current weights, which changes
+ * nothing in the training. It belongs to the trainer, and its profile has the steps too. */
+DF_API DfSession *df_trainer_session(DfTrainer *trainer);
+
+typedef struct DfMetrics {
+  double loss;
+  double count;   /* How many terms the loss is the mean of. Ignored labels do not count. */
+  double correct; /* For cross-entropy, how many labels have the highest logit. */
+} DfMetrics;
+
+/* Runs that session on a batch, and then the loss. */
+DF_API DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t count,
+                                   DfMetrics *metrics, DfError *error);
+
+/* These copy a variable, or a parameter's gradient so far, to `size` bytes at `data`. */
+DF_API DfStatus df_trainer_read_variable(const DfTrainer *trainer, const char *name, void *data,
+                                         size_t size, DfError *error);
+DF_API DfStatus df_trainer_read_gradient(const DfTrainer *trainer, const char *name, void *data,
+                                         size_t size, DfError *error);
+DF_API DfStatus df_trainer_write_variables(DfTrainer *trainer, const DfTensor *values, size_t count,
+                                           DfError *error);
+
+/* A checkpoint holds all that the next step depends on but the stream: variables, the optimizer's
+ * state, hyperparameters, gradients so far, the seed and the notes. It is written atomically. */
+DF_API DfStatus df_trainer_save(const DfTrainer *trainer, const char *path, DfError *error);
+DF_API DfStatus df_trainer_load(DfTrainer *trainer, const char *path, DfError *error);
+/* A note is the caller's own text, such as its place in the data. NULL if there is none. It lives
+ * until it is set again, or a checkpoint is loaded. */
+DF_API DfStatus df_trainer_set_note(DfTrainer *trainer, const char *key, const char *text,
+                                    DfError *error);
+DF_API const char *df_trainer_note(const DfTrainer *trainer, const char *key);
+
+/* Writes the model for inference, with the current weights. */
+DF_API DfStatus df_trainer_export_onnx(const DfTrainer *trainer, const char *path, DfError *error);
 
 #ifdef __cplusplus
 }

@@ -16,15 +16,11 @@
 namespace dropforge {
 namespace {
 
-constexpr const char *noBackwardPass =
-    DROPFORGE_TRAINING ? "--loss and --optimizer need gradients, which this version does not have; "
-                         "--mode=training alone builds the forward pass"
-                       : "--loss and --optimizer need gradients, which this inference-only build "
-                         "leaves out; build Dropforge with -DDROPFORGE_TRAINING=ON";
-
 /// Folding copies weights, so the originals are freed as soon as a pass has made them dead.
 struct WeightReleaser : PassInstrumentation {
-  void runAfterPass(Pass *, Operation *op) override { releaseUnusedWeights(op); }
+  void runAfterPass(Pass *, Operation *op) override {
+    releaseUnusedWeights(isa<ModuleOp>(op) ? op : op->getParentOp());
+  }
 };
 
 class Compilation {
@@ -50,8 +46,8 @@ public:
 
 private:
   LogicalResult runStages(raw_ostream &text, StringRef modulePath) {
-    if (!options.loss.empty() || !options.optimizer.empty())
-      return emitError(UnknownLoc::get(&context), noBackwardPass);
+    if (options.emit == Emit::Onnx)
+      return writeOnnx(context, source, options, text);
     llvm::Expected<Machine> machine = Machine::find(options.cpu);
     if (!machine)
       return check(machine.takeError());
@@ -97,9 +93,13 @@ private:
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
     buildGraphPipeline(passes,
                        {target, options.prepack, options.reuseBuffers, options.fuseDropout});
-    if (failed(passes.run(module)))
+    // The instrumentation looks at all functions, so they must take turns.
+    context.disableMultithreading();
+    LogicalResult outcome = passes.run(module);
+    context.enableMultithreading();
+    if (failed(outcome))
       return failure();
-    report.addGraph(module.lookupSymbol<func::FuncOp>(mainName), mode);
+    report.addGraph(module, mode);
     report.endStage("graph");
     return success();
   }
@@ -111,7 +111,7 @@ private:
     generation.addPass(createGenerateKernels({target.vectorBytes, target.vectorRegisters}));
     if (failed(generation.run(module)))
       return std::nullopt;
-    Program program(mode, resources, module.lookupSymbol<func::FuncOp>(mainName));
+    Program program(mode, resources, module);
     report.addProgram(program);
 
     lowering.addPass(createLowerHost());
@@ -168,6 +168,8 @@ CompileResult compile(const Source &source, const std::string &outputPath,
     if (std::error_code ignored;
         !source.contents && std::filesystem::equivalent(source.path, outputPath, ignored))
       return refuse(printable(outputPath) + ": the output would overwrite the model");
+    if (std::error_code ignored; std::filesystem::equivalent(options.weights, outputPath, ignored))
+      return refuse(printable(outputPath) + ": the output would overwrite the weights");
     PendingFile file(outputPath);
     std::ofstream text(file.getPath(), std::ios::binary);
     CompileResult result = Compilation(source, options).run(text, file.getPath().string());

@@ -1,6 +1,7 @@
 #include "lib/Compiler/Frontend.h"
 
 #include "dropforge/Onnx/Import.h"
+#include "lib/Compiler/VerifyModel.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -8,55 +9,20 @@
 namespace dropforge {
 namespace {
 
-/// The rules that make valid IR a model, which the importer keeps by construction.
-LogicalResult verifyModel(ModuleOp module) {
-  FailureOr<func::FuncOp> main = getMain(module);
-  if (failed(main) || failed(getMode(module)))
-    return failure();
-  for (Operation &op : *module.getBody())
-    if (&op != *main)
-      return op.emitOpError("cannot be compiled: a model holds only '@main'");
+constexpr const char *noGradients =
+    "training needs gradients, which this inference-only build leaves "
+    "out; build Dropforge with -DDROPFORGE_TRAINING=ON";
 
-  SmallVector<Dim> symbols = getSymbols(*main);
-  for (BlockArgument argument : main->getArguments()) {
-    if (isa<KeyType>(argument.getType()) && argument == main->getArguments().back())
-      continue;
-    auto isPlain = [&](const Dim &dim) {
-      return dim.isStatic() || llvm::is_contained(symbols, dim);
-    };
-    if (!isGraphTensor(argument.getType()) || !llvm::all_of(getShape(argument), isPlain))
-      return emitError(argument.getLoc())
-             << "an input must be a tensor whose sizes are numbers or symbols, but is "
-             << argument.getType();
-  }
-  if (main->getNumResults() == 0 || !llvm::all_of(main->getResultTypes(), isGraphTensor))
-    return main->emitError("a model must return one or more tensors");
-
-  std::optional<std::string> unbound;
-  auto checkDims = [&](ArrayRef<Dim> dims) {
-    for (const Dim &dim : dims)
-      dim.forEachVariable([&](const Atom &symbol) {
-        if (!llvm::is_contained(symbols, Dim::symbol(symbol.name)))
-          unbound = symbol.name;
-      });
-  };
-  AttrTypeWalker walker;
-  walker.addWalk([&](DimsAttr dims) { checkDims(dims.getDims()); });
-  walker.addWalk([&](WindowAttr window) {
-    checkDims(window.getLow());
-    checkDims(window.getHigh());
-  });
-  auto verifyOp = [&](Operation *op) -> WalkResult {
-    walker.walk(op->getAttrDictionary());
-    for (Type type : op->getResultTypes())
-      walker.walk(type);
-    if (unbound)
-      return op->emitOpError() << "uses the symbol " << quote(*unbound) << ", which no input has";
-    if (!isa<func::ReturnOp>(op) && !isa<DropforgeDialect>(op->getDialect()))
-      return op->emitOpError("is not in the df dialect");
-    return isa<LaunchOp>(op) ? op->emitOpError("belongs to a later stage") : WalkResult::advance();
-  };
-  return failure(main->getBody().walk(verifyOp).wasInterrupted());
+LogicalResult checkTrainingOptions(Location nowhere, const ImportOptions &options) {
+  bool hasDetails = !options.optimizer.empty() || options.classAxis || !options.train.empty() ||
+                    !options.freeze.empty();
+  if (!DROPFORGE_TRAINING && (hasDetails || !options.loss.empty()))
+    return emitError(nowhere, noGradients);
+  if (hasDetails && options.loss.empty())
+    return emitError(nowhere, "--optimizer, --class-axis, --train and --freeze need a --loss");
+  if (!options.loss.empty() && options.mode != ModeOption::Training)
+    return emitError(nowhere, "--loss needs --mode=training");
+  return success();
 }
 
 bool hasLiveDropout(ModuleOp module) {
@@ -70,10 +36,12 @@ bool hasLiveDropout(ModuleOp module) {
 LogicalResult applyOptions(ModuleOp module, const ImportOptions &options) {
   Location nowhere = UnknownLoc::get(module.getContext());
   if (!options.dims.empty() || !options.shapes.empty() || !options.constants.empty() ||
-      options.fixDefaults || options.batchNorm != BatchNormOption::ByMode)
-    return emitError(
-        nowhere,
-        "--dim, --shape, --constant, --fix-defaults and --batch-norm apply only to ONNX files");
+      options.fixDefaults || options.batchNorm != BatchNormOption::ByMode ||
+      !options.weights.empty() || !options.loss.empty())
+    return emitError(nowhere, "--dim, --shape, --constant, --fix-defaults, --batch-norm, --weights "
+                              "and --loss apply only to ONNX files");
+  if (!DROPFORGE_TRAINING && findTraining(module))
+    return emitError(nowhere, noGradients);
   Mode mode = getMode(module).value_or(Mode::Inference);
   if (options.mode != ModeOption::Auto &&
       (options.mode == ModeOption::Training) != (mode == Mode::Training))
@@ -95,37 +63,68 @@ OwningOpRef<ModuleOp> parseModel(MLIRContext &context, StringRef contents, Strin
   return module;
 }
 
+/// A source's bytes, and what its name says about them.
+struct OpenSource {
+  static FailureOr<OpenSource> open(MLIRContext &context, const Source &source) {
+    OpenSource opened;
+    if (!source.contents) {
+      auto file = llvm::MemoryBuffer::getFile(source.path, /*IsText=*/false,
+                                              /*RequiresNullTerminator=*/false);
+      if (!file)
+        return emitError(UnknownLoc::get(&context), file.getError().message());
+      opened.file = std::move(*file);
+      opened.onnx.folder = llvm::sys::path::parent_path(source.path);
+    }
+    opened.onnx.contents = source.contents ? StringRef(*source.contents) : opened.file->getBuffer();
+    std::string extension = llvm::sys::path::extension(source.path).lower();
+    opened.isMlir = extension == ".mlir";
+    if (opened.isMlir || extension == ".onnxtxt") {
+      opened.onnx.syntax = OnnxSyntax::Text;
+      opened.onnx.contents.consume_front(
+          "\xef\xbb\xbf"); // The byte-order mark that Windows editors add.
+    }
+    return opened;
+  }
+
+  std::unique_ptr<llvm::MemoryBuffer> file;
+  OnnxSource onnx = {"", OnnxSyntax::Binary, std::nullopt};
+  bool isMlir = false;
+};
+
 } // namespace
 
 OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
                                 const ImportOptions &options) {
   context.loadDialect<DropforgeDialect, func::FuncDialect>();
-  std::unique_ptr<llvm::MemoryBuffer> file;
-  std::optional<StringRef> folder;
-  if (!source.contents) {
-    auto opened = llvm::MemoryBuffer::getFile(source.path, /*IsText=*/false,
-                                              /*RequiresNullTerminator=*/false);
-    if (!opened) {
-      emitError(UnknownLoc::get(&context), opened.getError().message());
-      return nullptr;
-    }
-    file = std::move(*opened);
-    folder = llvm::sys::path::parent_path(source.path);
-  }
-  StringRef contents = source.contents ? StringRef(*source.contents) : file->getBuffer();
-  std::string extension = llvm::sys::path::extension(source.path).lower();
-  bool isText = extension == ".mlir" || extension == ".onnxtxt";
-  if (isText)
-    contents.consume_front("\xef\xbb\xbf"); // The byte-order mark that Windows editors add.
-  OnnxSyntax syntax = isText ? OnnxSyntax::Text : OnnxSyntax::Binary;
-  OwningOpRef<ModuleOp> module = extension == ".mlir"
-                                     ? parseModel(context, contents, source.path, options)
-                                     : importOnnx(context, contents, syntax, folder, options);
+  Location nowhere = UnknownLoc::get(&context);
+  if (failed(checkTrainingOptions(nowhere, options)))
+    return nullptr;
+  FailureOr<OpenSource> opened = OpenSource::open(context, source);
+  if (failed(opened))
+    return nullptr;
+  OwningOpRef<ModuleOp> module =
+      opened->isMlir ? parseModel(context, opened->onnx.contents, source.path, options)
+                     : importOnnx(context, opened->onnx, options);
   if (module && options.dropoutAlways && !hasLiveDropout(*module))
-    emitWarning(UnknownLoc::get(&context),
+    emitWarning(nowhere,
                 "--dropout=always has no effect, since the file has no dropout left: exporting in "
                 "eval mode removes it, so export the model in training mode");
   return module;
+}
+
+LogicalResult writeOnnx(MLIRContext &context, const Source &source, const ImportOptions &options,
+                        raw_ostream &os) {
+  Location nowhere = UnknownLoc::get(&context);
+  if (options.dropoutAlways || options.batchNorm == BatchNormOption::Batch)
+    return emitError(nowhere,
+                     "--emit=onnx writes the model with dropout off and with running statistics, "
+                     "so it cannot take --dropout=always or --batch-norm=batch");
+  FailureOr<OpenSource> opened = OpenSource::open(context, source);
+  if (failed(opened))
+    return failure();
+  if (opened->isMlir)
+    return emitError(nowhere, "--emit=onnx applies only to ONNX files");
+  return writeInferenceOnnx(context, opened->onnx, options, os);
 }
 
 } // namespace dropforge

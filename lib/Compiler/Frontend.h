@@ -12,6 +12,10 @@ namespace dropforge {
 OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
                                 const ImportOptions &options);
 
+/// Writes an ONNX source as the ONNX model that inference runs.
+LogicalResult writeOnnx(MLIRContext &context, const Source &source, const ImportOptions &options,
+                        raw_ostream &os);
+
 } // namespace dropforge
 
 #endif

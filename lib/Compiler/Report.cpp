@@ -1,6 +1,7 @@
 #include "lib/Compiler/Report.h"
 
 #include "dropforge/Passes/Passes.h"
+#include "dropforge/Passes/Training.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace dropforge {
@@ -56,18 +57,41 @@ void Report::addImport(ModuleOp module, Mode mode, const Machine &machine) {
   addLine("Target",
           formatv("cpu ({0}, {1}-bit vectors)", machine.cpu, 8 * machine.target.vectorBytes));
   addLine("Imported", Twine(countComputingOps(getMain(module)->front())) + " ops");
+  if (TrainingOp training = findTraining(module))
+    addTraining(training);
 }
 
-void Report::addGraph(func::FuncOp main, Mode mode) {
+void Report::addTraining(TrainingOp training) {
+  addLine("Training", getOptionName(training.getLoss()) + " loss, " +
+                          stringifyOptimizer(training.getOptimizer()));
+  SmallVector<VariableOp> parameters = getParameters(training.getParentOp());
+  int64_t numbers = 0;
+  for (VariableOp parameter : parameters)
+    numbers += parameter.getInitial().getNumElements();
+  addLine("Parameters", formatv("{0} numbers in {1} tensors", numbers, parameters.size()));
+  for (VariableOp parameter : parameters) {
+    Shape shape = getShape(parameter.getType());
+    if (!parameter.getAxes().empty())
+      shape = permute(shape, invert(parameter.getAxes()));
+    addLine("", printable(parameter.getName()) + " " + toString(shape));
+  }
+}
+
+void Report::addGraph(ModuleOp module, Mode mode) {
+  // A module that trains is described by its step.
+  func::FuncOp main = findTrainingFunction(module, backwardName);
+  if (!main)
+    main = *getMain(module);
   addChanges("Eliminated", {"df-eliminate-dropout", "df-fold-batch-norm"},
              {"dropout", "batch_norm"}, -1);
   addChanges("Recognised", {"df-recognize-layers"}, {"layer_norm", "gelu", "gelu_tanh", "softmax"},
              1);
 
-  llvm::StringMap<int64_t> remaining;
-  countOps(main, 1, remaining);
-  if (remaining["dropout"] > 0)
-    addLine("Live", Twine(remaining["dropout"]) + " dropout");
+  // A dropout's gradient is the same dropout again.
+  DenseSet<uint32_t> sites;
+  main.walk([&](DropoutOp dropout) { sites.insert(dropout.getSite()); });
+  if (!sites.empty())
+    addLine("Live", Twine(sites.size()) + " dropout");
 
   int64_t kernels = 0, ops = 0, packs = 0;
   Dim unshared = 0;
@@ -90,7 +114,7 @@ void Report::addGraph(func::FuncOp main, Mode mode) {
     addLine("Arena", formatv("{0}, and {1} slots that are sized on entry", formatBytes(slots[0]),
                              slots.size() - 1));
 
-  std::vector<std::string> resources = listResources(main, mode);
+  std::vector<std::string> resources = listResources(module, mode);
   addLine("Resources", resources.empty() ? "none" : llvm::join(resources, ", "));
 }
 
@@ -100,8 +124,8 @@ void Report::addProgram(const Program &program) {
     kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));
-  if (!program.guards.empty())
-    addLine("Guards", Twine(program.guards.size()) + " checked on entry");
+  if (size_t guards = program.entryPoints.front().guards.size())
+    addLine("Guards", Twine(guards) + " checked on entry");
 }
 
 void Report::endStage(StringRef name) {

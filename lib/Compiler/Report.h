@@ -17,7 +17,7 @@ public:
   std::unique_ptr<PassInstrumentation> watchPasses();
 
   void addImport(ModuleOp module, Mode mode, const Machine &machine);
-  void addGraph(func::FuncOp main, Mode mode);
+  void addGraph(ModuleOp module, Mode mode);
   void addProgram(const Program &program);
   /// Ends a stage, which began when the one before it ended.
   void endStage(StringRef name);
@@ -28,6 +28,7 @@ private:
   class Watcher;
   using Clock = std::chrono::steady_clock;
 
+  void addTraining(TrainingOp training);
   void addLine(StringRef label, const Twine &content);
   /// A list such as "2 dropout, 53 batch_norm", of the ops that some passes added or removed.
   void addChanges(StringRef label, ArrayRef<StringRef> passes, ArrayRef<StringRef> ops, int sign);

@@ -102,6 +102,10 @@ bool WindowAttr::isPadded() const {
                       [](const Dim &padding) { return padding != 0; });
 }
 
+WindowAttr WindowAttr::withPadding(ArrayRef<Dim> low, ArrayRef<Dim> high) const {
+  return get(getContext(), getSize(), getStride(), getDilation(), Shape(low), Shape(high));
+}
+
 Shape WindowAttr::getOutputSizes(ArrayRef<Dim> inputSizes, bool ceil) const {
   Shape sizes;
   for (auto [axis, size] : llvm::enumerate(inputSizes)) {

@@ -43,6 +43,30 @@ double applyFloat(UnaryKind kind, double x) {
     return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
   case UnaryKind::GeluTanh:
     return x / 2 * (1 + std::tanh(geluTanhScale * (x + geluTanhCubic * x * x * x)));
+  case UnaryKind::Softplus:
+    return (x < 0 ? 0 : x) + std::log1p(std::exp(-std::abs(x)));
+  case UnaryKind::Round:
+    return std::nearbyint(x);
+  case UnaryKind::Sign:
+    return x < 0 ? -1 : x > 0 ? 1 : x;
+  case UnaryKind::Tan:
+    return std::tan(x);
+  case UnaryKind::Asin:
+    return std::asin(x);
+  case UnaryKind::Acos:
+    return std::acos(x);
+  case UnaryKind::Atan:
+    return std::atan(x);
+  case UnaryKind::Sinh:
+    return std::sinh(x);
+  case UnaryKind::Cosh:
+    return std::cosh(x);
+  case UnaryKind::Asinh:
+    return std::asinh(x);
+  case UnaryKind::Acosh:
+    return std::acosh(x);
+  case UnaryKind::Atanh:
+    return std::atanh(x);
   }
   llvm_unreachable("unknown unary kind");
 }
@@ -51,6 +75,8 @@ int64_t applyInteger(UnaryKind kind, int64_t x, bool isUnsigned) {
   bool isNegative = !isUnsigned && x < 0;
   if (kind == UnaryKind::Relu)
     return isNegative ? 0 : x;
+  if (kind == UnaryKind::Sign)
+    return isNegative ? -1 : x != 0;
   return kind == UnaryKind::Neg || isNegative ? int64_t(-uint64_t(x)) : x;
 }
 
@@ -67,6 +93,8 @@ double applyFloat(BinaryKind kind, double x, double y) {
     return x / y;
   case BinaryKind::Pow:
     return std::pow(x, y);
+  case BinaryKind::Rem:
+    return std::fmod(x, y);
   case BinaryKind::Min:
     return y < x || std::isnan(y) ? y : x;
   case BinaryKind::Max:

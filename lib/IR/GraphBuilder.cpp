@@ -31,6 +31,17 @@ Value GraphBuilder::iota(ArrayRef<Dim> shape, int64_t axis) {
   return create<IotaOp>(getTensorType(shape, builder.getI64Type()), axis);
 }
 
+Value GraphBuilder::size(const Dim &value, Type elementType) {
+  if (value.isStatic())
+    return scalar(double(value.getConstantTerm()), elementType);
+  return cast(dims(value, {}, builder.getI64Type()), elementType);
+}
+
+Value GraphBuilder::setting(StringRef name) {
+  return read(StateAttr::get(Role::Setting, builder.getStringAttr(name)),
+              getTensorType({}, builder.getF64Type()));
+}
+
 Value GraphBuilder::unary(UnaryKind kind, Value input) { return create<UnaryOp>(kind, input); }
 
 Value GraphBuilder::binary(BinaryKind kind, Value lhs, Value rhs) {
@@ -79,6 +90,18 @@ Value GraphBuilder::moveAxis(Value input, int64_t from, int64_t to) {
   return transpose(input, permutation);
 }
 
+Value GraphBuilder::unsqueeze(Value input, int64_t axis) {
+  Shape shape = getShape(input);
+  shape.insert(shape.begin() + axis, 1);
+  return reshape(input, shape);
+}
+
+Value GraphBuilder::squeeze(Value input, int64_t axis) {
+  Shape shape = getShape(input);
+  shape.erase(shape.begin() + axis);
+  return reshape(input, shape);
+}
+
 Value GraphBuilder::slice(Value input, ArrayRef<Dim> start, ArrayRef<int64_t> step,
                           ArrayRef<Dim> sizes) {
   return create<SliceOp>(withShape(input, sizes), input, getDimsAttr(start), step);
@@ -123,10 +146,63 @@ Value GraphBuilder::reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes)
   return create<ReduceOp>(withShape(input, shape), kind, input, ascending);
 }
 
+Value GraphBuilder::reduceAll(ReduceKind kind, Value input) {
+  return reshape(reduce(kind, input, llvm::to_vector(llvm::seq(getRank(input)))), {});
+}
+
+std::pair<Value, Value> GraphBuilder::moments(Value input, ArrayRef<int64_t> axes) {
+  Value mean = reduce(ReduceKind::Mean, input, axes);
+  return {mean, reduce(ReduceKind::Mean, square(sub(input, mean)), axes)};
+}
+
+Value GraphBuilder::argExtreme(ReduceKind kind, Value input, int64_t axis, bool last) {
+  Shape shape = getShape(input);
+  Value extreme = broadcast(reduce(kind, input, axis), shape), positions = iota(shape, axis);
+  Value isExtreme = binary(BinaryKind::Or, compare(Predicate::Eq, input, extreme),
+                           compare(Predicate::Ne, input, input));
+  Value candidates = select(isExtreme, positions, splat(last ? 0 : HUGE_VAL, positions));
+  return reduce(last ? ReduceKind::Max : ReduceKind::Min, candidates, axis);
+}
+
 Value GraphBuilder::matmul(Value lhs, Value rhs) {
   Shape shape = getShape(lhs);
   shape.back() = getShape(rhs).back();
   return create<MatMulOp>(withShape(lhs, shape), lhs, rhs, /*packed=*/false);
+}
+
+Value GraphBuilder::conv(Value input, Value filter, WindowAttr window, int64_t groups) {
+  Shape image = getShape(input), shape = {image.front()};
+  shape.append(window.getOutputSizes(ArrayRef(image).drop_front().drop_back()));
+  shape.push_back(getShape(filter).back());
+  return create<ConvOp>(withShape(input, shape), input, filter, window, groups, /*packed=*/false);
+}
+
+ScanOp GraphBuilder::scan(ValueRange initial, ValueRange sequences, bool reverse,
+                          function_ref<SmallVector<Value>(ValueRange, ValueRange)> step) {
+  auto body = std::make_unique<Block>();
+  for (Value value : initial)
+    body->addArgument(value.getType(), location);
+  for (Value sequence : sequences)
+    body->addArgument(withShape(sequence, ArrayRef(getShape(sequence)).drop_front()), location);
+  SmallVector<Type> stacks;
+  {
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToEnd(body.get());
+    ValueRange arguments = body->getArguments();
+    SmallVector<Value> yielded =
+        step(arguments.take_front(initial.size()), arguments.drop_front(initial.size()));
+    YieldOp::create(builder, location, yielded);
+    for (Value value : yielded) {
+      Shape shape = getShape(value);
+      shape.insert(shape.begin(), getShape(sequences.front()).front());
+      stacks.push_back(withShape(value, shape));
+    }
+  }
+  SmallVector<Value> inputs(initial);
+  llvm::append_range(inputs, sequences);
+  auto op = ScanOp::create(builder, location, stacks, inputs, initial.size(), reverse);
+  op.getBodyRegion().push_back(body.release());
+  return op;
 }
 
 Value GraphBuilder::pack(Value matrix, int64_t width) {
@@ -134,9 +210,12 @@ Value GraphBuilder::pack(Value matrix, int64_t width) {
 }
 
 void eraseDeadOps(Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
     if (isOpTriviallyDead(&op))
       op.erase();
+    else if (auto scan = dyn_cast<ScanOp>(op))
+      eraseDeadOps(*scan.getBody());
+  }
 }
 
 } // namespace dropforge

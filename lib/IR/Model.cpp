@@ -19,14 +19,71 @@ FailureOr<func::FuncOp> getMain(ModuleOp module) {
   return main;
 }
 
-SmallVector<Dim> getSymbols(func::FuncOp function) {
+SmallVector<func::FuncOp> getEntryPoints(ModuleOp module) {
+  SmallVector<func::FuncOp> entries;
+  for (auto function : module.getOps<func::FuncOp>())
+    if (function.isPublic() && !function.isExternal())
+      entries.insert(function.getName() == mainName ? entries.begin() : entries.end(), function);
+  return entries;
+}
+
+SmallVector<Dim> getSymbols(ModuleOp module) {
   SmallVector<Dim> symbols;
-  for (Type type : llvm::make_filter_range(function.getArgumentTypes(), isGraphTensor))
-    for (const Dim &dim : getShape(type))
-      if (const Atom *atom = dim.getAsAtom();
-          atom && atom->isVariable() && !llvm::is_contained(symbols, dim))
-        symbols.push_back(dim);
+  for (func::FuncOp function : getEntryPoints(module))
+    for (Type type : llvm::make_filter_range(function.getArgumentTypes(), isGraphTensor))
+      for (const Dim &dim : getShape(type))
+        if (const Atom *atom = dim.getAsAtom();
+            atom && atom->isVariable() && !llvm::is_contained(symbols, dim))
+          symbols.push_back(dim);
   return symbols;
+}
+
+TrainingOp findTraining(ModuleOp module) {
+  auto found = module.getOps<TrainingOp>();
+  return found.empty() ? nullptr : *found.begin();
+}
+
+func::FuncOp findTrainingFunction(ModuleOp module, StringRef name) {
+  auto function = module.lookupSymbol<func::FuncOp>(name);
+  return findTraining(module) && function && function.getBody().hasOneBlock() ? function : nullptr;
+}
+
+SmallVector<VariableOp> getParameters(ModuleOp module) {
+  return llvm::filter_to_vector(module.getOps<VariableOp>(), [](VariableOp variable) {
+    return variable.getKind() == VariableKind::Parameter;
+  });
+}
+
+Result Result::named(Value value, StringRef name) {
+  return {value, NamedAttribute(nameAttrName, StringAttr::get(value.getContext(), name))};
+}
+
+Result Result::written(Value value, StateAttr state) {
+  return {value, NamedAttribute(writesAttrName, state)};
+}
+
+SmallVector<Result> getResults(func::FuncOp function) {
+  SmallVector<Result> results;
+  for (auto [position, value] : llvm::enumerate(function.front().getTerminator()->getOperands())) {
+    StateAttr state = getWrittenState(function, position);
+    auto name = function.getResultAttrOfType<StringAttr>(position, nameAttrName);
+    results.push_back(
+        state ? Result::written(value, state)
+              : Result::named(value, name ? name.str() : "output" + std::to_string(position)));
+  }
+  return results;
+}
+
+void setResults(func::FuncOp function, ArrayRef<Result> results) {
+  Block &body = function.front();
+  if (body.mightHaveTerminator())
+    body.getTerminator()->erase();
+  auto builder = OpBuilder::atBlockEnd(&body);
+  auto values = llvm::map_to_vector(results, std::mem_fn(&Result::value));
+  func::ReturnOp::create(builder, function.getLoc(), values);
+  function.setType(builder.getFunctionType(body.getArgumentTypes(), ValueRange(values).getTypes()));
+  function.setAllResultAttrs(llvm::map_to_vector(
+      results, [&](const Result &result) { return builder.getDictionaryAttr(result.attribute); }));
 }
 
 std::vector<std::string> listResources(Operation *root, Mode mode) {

@@ -51,6 +51,23 @@ Value getViewedValue(Value value) {
   return value;
 }
 
+bool isMatrixTranspose(Operation *op) {
+  auto transpose = dyn_cast_or_null<TransposeOp>(op);
+  int64_t rank = transpose ? getRank(transpose) : 0;
+  return rank >= 2 && transpose.getPermutation().back() == rank - 2 &&
+         llvm::is_sorted(transpose.getPermutation().drop_back());
+}
+
+PlaceAttr getPlace(OpResult result) {
+  auto places = result.getOwner()->getAttrOfType<ArrayAttr>("places");
+  return places ? cast<PlaceAttr>(places[result.getResultNumber()]) : nullptr;
+}
+
+bool FilterGradientOp::isDepthwise() {
+  auto groups = int64_t(getGroups());
+  return getShape(getInput()).back() == groups && getShape(*this).back() == groups;
+}
+
 bool ConvOp::isDepthwise() {
   auto groups = int64_t(getGroups());
   return !getPacked() && getShape(getInput()).back() == groups && getShape(*this).back() == groups;

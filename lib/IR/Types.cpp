@@ -53,6 +53,14 @@ std::string getElementName(Type type) {
   return family + std::to_string(8 * getElementBytes(type));
 }
 
+int64_t getOnnxNumber(Type type) {
+  static const llvm::StringMap<int64_t> numbers = {
+      {"float32", 1}, {"uint8", 2},   {"int8", 3},     {"uint16", 4},   {"int16", 5},
+      {"int32", 6},   {"int64", 7},   {"bool", 9},     {"float16", 10}, {"float64", 11},
+      {"uint32", 12}, {"uint64", 13}, {"bfloat16", 16}};
+  return numbers.at(getElementName(type));
+}
+
 SmallVector<int64_t> invert(ArrayRef<int64_t> permutation) {
   SmallVector<int64_t> inverse(permutation.size());
   for (auto [position, axis] : llvm::enumerate(permutation))

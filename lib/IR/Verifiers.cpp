@@ -50,6 +50,19 @@ LogicalResult expectElements(Operation *op, bool accepted, StringRef kind) {
                            << getElementName(op->getOperand(0).getType());
 }
 
+LogicalResult expectBytes(Operation *op, ElementsAttr value) {
+  if (isa<DenseIntOrFPElementsAttr>(value))
+    return success();
+  auto resource = dyn_cast<DenseResourceElementsAttr>(value);
+  if (!resource)
+    return op->emitOpError("value must be 'dense' or 'dense_resource'");
+  if (int64_t bytes = value.getNumElements() * getElementBytes(value.getType());
+      bytes != int64_t(resource.getData().size()))
+    return op->emitOpError() << "needs " << bytes << " bytes, but its resource has "
+                             << resource.getData().size();
+  return success();
+}
+
 /// Checks the right-hand side of a product, which is `matrix` or its packed form.
 LogicalResult expectMatrix(Operation *op, StringRef what, Value operand, ArrayRef<Dim> matrix,
                            bool packed) {
@@ -61,27 +74,107 @@ LogicalResult expectMatrix(Operation *op, StringRef what, Value operand, ArrayRe
   return expectShape(op, what, operand, getPackedShape(matrix, width));
 }
 
-/// Checks the ranks, and the result's batch and spatial sizes.
-LogicalResult expectWindowed(Operation *op, WindowAttr window, bool ceil, const Dim &channels) {
-  Shape input = getShape(op->getOperand(0));
-  Shape result = {input.front()};
+/// Checks that sliding `window` over `image` gives `windows`, which have these `channels`.
+LogicalResult expectWindowed(Operation *op, Value image, Value windows, WindowAttr window,
+                             bool ceil, const Dim &channels) {
+  Shape input = getShape(image), result = {input.front()};
   result.append(window.getOutputSizes(ArrayRef(input).drop_front().drop_back(), ceil));
   result.push_back(channels);
-  return expectResultShape(op, result);
+  return expectShape(op, windows.getDefiningOp() == op ? "result" : "operand", windows, result);
+}
+
+/// For an op with a window, whose first operand and whose result are images.
+LogicalResult expectImageRanks(Operation *op, WindowAttr window, Value other) {
+  int64_t rank = int64_t(window.getRank()) + 2;
+  return failure(failed(expectRank(op, "input", getRank(op->getOperand(0)), rank)) ||
+                 failed(expectRank(op, "result", getRank(other), rank)));
+}
+
+/// The filter of the convolution that turns `image` into `windows`.
+template <typename Op>
+FailureOr<Shape> inferFilter(Op op, Value image, Value windows) {
+  if (failed(expectImageRanks(op, op.getWindow(), image == op.getInput() ? windows : image)))
+    return failure();
+  auto groups = int64_t(op.getGroups());
+  Dim channels = getShape(image).back(), outputs = getShape(windows).back();
+  if (mod(channels, groups) != 0 || mod(outputs, groups) != 0)
+    return op.emitOpError() << groups << " groups must divide " << channels.str() << " input and "
+                            << outputs.str() << " output channels";
+  if (failed(expectWindowed(op, image, windows, op.getWindow(), /*ceil=*/false, outputs)))
+    return failure();
+  Shape filter(op.getWindow().getSize());
+  filter.append({floorDiv(channels, groups), outputs});
+  return filter;
+}
+
+template <typename Op>
+LogicalResult expectPooled(Op op, Value image, Value windows) {
+  if (failed(expectImageRanks(op, op.getWindow(), op.getResult())))
+    return failure();
+  return expectWindowed(op, image, windows, op.getWindow(), op.getCeil(), getShape(image).back());
+}
+
+/// Checks that looking `op`'s indices up in `table` gives `found`.
+template <typename Op>
+LogicalResult expectLookup(Op op, Value table, Value found) {
+  if (op.getIndices().empty())
+    return op.emitOpError("needs at least one index");
+  auto axis = int64_t(op.getAxis());
+  int64_t end = axis + int64_t(op.getIndices().size());
+  if (failed(expectAxis(op, axis, getRank(table))) ||
+      failed(expectAxis(op, end - 1, getRank(table))))
+    return failure();
+  Shape indexShape = getShape(op.getIndices().front()), shape = getShape(table);
+  for (Value index : op.getIndices())
+    if (failed(expectShape(op, "each index", index, indexShape)))
+      return failure();
+  shape.insert(shape.erase(shape.begin() + axis, shape.begin() + end), indexShape.begin(),
+               indexShape.end());
+  return expectShape(op, found == op.getResult() ? "result" : "input", found, shape);
+}
+
+template <typename Op>
+LogicalResult expectChannels(Op op) {
+  if (failed(expectMinimumRank(op, op.getInput(), 1)))
+    return failure();
+  return expectShape(op, "scale", op.getScale(), getShape(op.getInput()).back());
+}
+
+/// Checks a scan or a repeat against the type of one step.
+LogicalResult expectSteps(Operation *op, size_t carried, size_t shared, TypeRange arguments,
+                          TypeRange yielded) {
+  TypeRange inputs = op->getOperandTypes(), results = op->getResultTypes();
+  if (results.empty() || cast<ShapedType>(results[0]).getRank() == 0 ||
+      carried + shared > inputs.size() || carried > results.size() ||
+      arguments.size() != inputs.size() || yielded.size() != results.size())
+    return op->emitOpError("needs an argument for each input, and a stack for each yielded value");
+  Dim steps = getShape(results[0]).front();
+  auto isStack = [&](Type stack, Type item) {
+    Shape shape = isGraphTensor(item) ? getShape(item) : Shape();
+    shape.insert(shape.begin(), steps);
+    return isGraphTensor(item) && stack == getTensorType(shape, getElementTypeOrSelf(item));
+  };
+  for (auto [position, input, argument] : llvm::enumerate(inputs, arguments)) {
+    bool isSequence = carried <= position && position + shared < inputs.size();
+    if (isSequence ? !isStack(input, argument) : input != argument)
+      return op->emitOpError() << "input " << position << " does not fit the step's " << argument;
+  }
+  if (steps == 0 || !llvm::equal(results, yielded, isStack) ||
+      !llvm::equal(yielded.take_front(carried), inputs.take_front(carried)))
+    return op->emitOpError("must stack one or more steps, which yield the carried values first");
+  return success();
 }
 
 } // namespace
 
-LogicalResult ConstantOp::verify() {
-  if (isa<DenseIntOrFPElementsAttr>(getValue()))
-    return success();
-  auto resource = dyn_cast<DenseResourceElementsAttr>(getValue());
-  if (!resource)
-    return emitOpError("value must be 'dense' or 'dense_resource'");
-  if (getByteSize(getResult()) != int64_t(resource.getData().size()))
-    return emitOpError() << "needs " << getByteSize(getResult()).str()
-                         << " bytes, but its resource has " << resource.getData().size();
-  return success();
+LogicalResult ConstantOp::verify() { return expectBytes(*this, getValue()); }
+
+LogicalResult VariableOp::verify() {
+  if (!isGraphTensor(getType()) || !isFloat(getType()) || isHalf(getType()))
+    return emitOpError() << "must be a tensor of f32 or f64, but is " << getType();
+  if (!getAxes().empty() && !isPermutation(getAxes(), int64_t(getShape(getType()).size())))
+    return emitOpError() << "[" << getAxes() << "] is not a permutation of its axes";
+  return expectBytes(*this, getInitial());
 }
 
 LogicalResult DimOp::verify() {
@@ -95,8 +188,8 @@ LogicalResult IotaOp::verify() { return expectAxis(*this, int64_t(getAxis()), ge
 
 LogicalResult UnaryOp::verify() {
   Type type = getType();
-  bool takesIntegers =
-      llvm::is_contained({UnaryKind::Neg, UnaryKind::Abs, UnaryKind::Relu}, getKind());
+  bool takesIntegers = llvm::is_contained(
+      {UnaryKind::Neg, UnaryKind::Abs, UnaryKind::Relu, UnaryKind::Sign}, getKind());
   bool accepted = getKind() == UnaryKind::Not ? isBool(type)
                                               : isFloat(type) || (takesIntegers && isInteger(type));
   return expectElements(*this, accepted, stringifyUnaryKind(getKind()));
@@ -105,8 +198,9 @@ LogicalResult UnaryOp::verify() {
 LogicalResult BinaryOp::verify() {
   bool isLogical =
       llvm::is_contained({BinaryKind::And, BinaryKind::Or, BinaryKind::Xor}, getKind());
-  bool accepted =
-      getKind() == BinaryKind::Pow ? isFloat(getType()) : isLogical == isBool(getType());
+  bool accepted = getKind() == BinaryKind::Pow || getKind() == BinaryKind::Rem
+                      ? isFloat(getType())
+                      : isLogical == isBool(getType());
   return expectElements(*this, accepted, stringifyBinaryKind(getKind()));
 }
 
@@ -191,22 +285,9 @@ LogicalResult ConcatOp::verify() {
   return expectResultShape(*this, shape);
 }
 
-LogicalResult GatherOp::verify() {
-  if (getIndices().empty())
-    return emitOpError("needs at least one index");
-  auto axis = int64_t(getAxis());
-  int64_t end = axis + int64_t(getIndices().size());
-  if (failed(expectAxis(*this, axis, getRank(getInput()))) ||
-      failed(expectAxis(*this, end - 1, getRank(getInput()))))
-    return failure();
-  Shape indexShape = getShape(getIndices().front()), shape = getShape(getInput());
-  for (Value index : getIndices())
-    if (failed(expectShape(*this, "each index", index, indexShape)))
-      return failure();
-  shape.insert(shape.erase(shape.begin() + axis, shape.begin() + end), indexShape.begin(),
-               indexShape.end());
-  return expectResultShape(*this, shape);
-}
+LogicalResult GatherOp::verify() { return expectLookup(*this, getInput(), getResult()); }
+
+LogicalResult ScatterOp::verify() { return expectLookup(*this, getResult(), getInput()); }
 
 LogicalResult ReduceOp::verify() {
   Shape shape = getShape(getInput());
@@ -237,22 +318,27 @@ LogicalResult MatMulOp::verify() {
 }
 
 LogicalResult ConvOp::verify() {
-  int64_t rank = int64_t(getWindow().getRank()) + 2;
-  if (failed(expectRank(*this, "input", getRank(getInput()), rank)) ||
-      failed(expectRank(*this, "result", getRank(*this), rank)))
+  FailureOr<Shape> filter = inferFilter(*this, getInput(), getResult());
+  if (failed(filter))
     return failure();
   auto groups = int64_t(getGroups());
-  Dim channels = getShape(getInput()).back(), outputs = getShape(*this).back();
-  if (mod(channels, groups) != 0 || mod(outputs, groups) != 0)
-    return emitOpError() << groups << " groups must divide " << channels.str() << " input and "
-                         << outputs.str() << " output channels";
-  Shape filter(getWindow().getSize());
-  filter.append({floorDiv(channels, groups), outputs});
   if (getPacked())
-    filter = {groups, product(ArrayRef(filter).drop_back()), floorDiv(outputs, groups)};
-  if (failed(expectMatrix(*this, "filter", getFilter(), filter, getPacked())))
+    filter =
+        Shape{groups, product(ArrayRef(*filter).drop_back()), floorDiv(filter->back(), groups)};
+  return expectMatrix(*this, "filter", getFilter(), *filter, getPacked());
+}
+
+LogicalResult ConvTransposeOp::verify() {
+  FailureOr<Shape> filter = inferFilter(*this, getResult(), getInput());
+  return failed(filter) ? failure() : expectShape(*this, "filter", getFilter(), *filter);
+}
+
+LogicalResult FilterGradientOp::verify() {
+  FailureOr<Shape> shape = inferFilter(*this, getInput(), getGradient());
+  if (failed(shape))
     return failure();
-  return expectWindowed(*this, getWindow(), /*ceil=*/false, outputs);
+  shape->insert(shape->begin(), getRank(*this) > 0 ? getShape(*this).front() : 1);
+  return expectResultShape(*this, *shape);
 }
 
 LogicalResult PackOp::verify() {
@@ -262,17 +348,28 @@ LogicalResult PackOp::verify() {
 }
 
 LogicalResult PoolOp::verify() {
-  if (failed(expectRank(*this, "input", getRank(getInput()), int64_t(getWindow().getRank()) + 2)) ||
-      failed(expectElements(*this, getKind() == PoolKind::Max || isFloat(getType()), "mean")))
+  if (failed(expectElements(*this, getKind() == PoolKind::Max || isFloat(getType()), "mean")))
     return failure();
-  return expectWindowed(*this, getWindow(), getCeil(), getShape(getInput()).back());
+  return expectPooled(*this, getInput(), getResult());
 }
 
-LogicalResult BatchNormOp::verify() {
-  if (failed(expectMinimumRank(*this, getInput(), 1)))
+LogicalResult PoolWinnersOp::verify() { return expectPooled(*this, getInput(), getResult()); }
+
+LogicalResult PoolGradientOp::verify() {
+  if (bool(getWinners()) != (getKind() == PoolKind::Max))
+    return emitOpError("takes winners for 'max', and for no other kind");
+  if (getWinners() && failed(expectShape(*this, "winners", getWinners(), getShape(getGradient()))))
     return failure();
-  return expectShape(*this, "scale", getScale(), getShape(getInput()).back());
+  return expectPooled(*this, getResult(), getGradient());
 }
+
+LogicalResult BatchNormOp::verify() { return expectChannels(*this); }
+
+LogicalResult NormalizeBatchOp::verify() { return expectChannels(*this); }
+
+LogicalResult LayerNormGradientOp::verify() { return expectMinimumRank(*this, getInput(), 1); }
+
+LogicalResult SoftmaxGradientOp::verify() { return expectMinimumRank(*this, getOutput(), 1); }
 
 LogicalResult LayerNormOp::verify() { return expectMinimumRank(*this, getInput(), 1); }
 
@@ -299,6 +396,27 @@ LogicalResult FusedOp::verifyRegions() {
   if (getPlacesAttr() && getPlacesAttr().size() != getNumResults())
     return emitOpError("needs one place for each result");
   return success();
+}
+
+LogicalResult ScanOp::verifyRegions() {
+  auto yield = dyn_cast<YieldOp>(getBody()->back());
+  if (!yield)
+    return emitOpError("body must end in a 'df.yield'");
+  if (getInputs().size() <= getCarried())
+    return emitOpError("needs a sequence");
+  return expectSteps(*this, getCarried(), 0, getBody()->getArgumentTypes(),
+                     yield.getOperandTypes());
+}
+
+LogicalResult RepeatOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto step = symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, getStepAttr());
+  // Defining each step before its caller rules out recursion.
+  if (!step || step.isExternal() || !step->isBeforeInBlock((*this)->getParentOp()))
+    return emitOpError() << "repeats " << getStepAttr() << ", which is not defined before it";
+  if (getPlacesAttr() && getPlacesAttr().size() != getNumResults())
+    return emitOpError("needs one place for each result");
+  return expectSteps(*this, getCarried(), getShared(), step.getArgumentTypes(),
+                     step.getResultTypes());
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -1,6 +1,9 @@
 add_compiler_library(DropforgeOnnx
-  ElementwiseOps.cpp Import.cpp IndexingOps.cpp LayerOps.cpp MaskDropout.cpp ModelFile.cpp Node.cpp
-  RandomOps.cpp ShapeArithmetic.cpp ShapeFacts.cpp ShapeOps.cpp Signature.cpp TensorReader.cpp
-  WindowOps.cpp
-  LINKS DropforgeIR DropforgeOnnxLibrary)
+  Converters.cpp GraphImporter.cpp Import.cpp InferenceModel.cpp MaskDropout.cpp ModelFile.cpp
+  Node.cpp ShapeArithmetic.cpp ShapeFacts.cpp Signature.cpp TensorReader.cpp Variables.cpp
+
+  ActivationOps.cpp AttentionOps.cpp ElementwiseOps.cpp IndexingOps.cpp LossOps.cpp
+  NormalizationOps.cpp ProductOps.cpp RandomOps.cpp RecurrentOps.cpp ReduceOps.cpp ResizeOps.cpp
+  ShapeOps.cpp WindowOps.cpp
+  LINKS DropforgeIR DropforgeOnnxLibrary DropforgeSupport)
 target_precompile_headers(DropforgeOnnx PRIVATE Precompiled.h)

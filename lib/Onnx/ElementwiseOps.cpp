@@ -1,4 +1,4 @@
-// Arithmetic, comparisons, activations and casts.
+// Arithmetic, comparisons and casts.
 
 #include "lib/Onnx/Node.h"
 
@@ -32,6 +32,35 @@ Outputs convertIsNaN(Node &node) {
   return node.graph.compare(Predicate::Ne, node.getInput(0), node.getInput(0));
 }
 
+Outputs convertIsInf(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value x = node.getFloatInput(0), result = graph.compare(Predicate::Lt, x, -HUGE_VAL);
+  for (auto [name, infinity] :
+       {std::pair("detect_negative", -HUGE_VAL), std::pair("detect_positive", HUGE_VAL)})
+    if (node.getInt(name))
+      result = graph.binary(BinaryKind::Or, result, graph.compare(Predicate::Eq, x, infinity));
+  return result;
+}
+
+Outputs convertMean(Node &node) {
+  Value sum = convertBinary<BinaryKind::Add>(node)[0];
+  return node.graph.div(sum, node.graph.splat(double(node.getInputs().size()), sum));
+}
+
+Outputs convertMod(Node &node) {
+  GraphBuilder &graph = node.graph;
+  requireSameElementType(node.getInputs());
+  SmallVector<Value> operands = node.broadcast(node.getInputs());
+  Value x = operands[0], y = operands[1];
+  Value rest = isFloat(x.getType()) ? graph.binary(BinaryKind::Rem, x, y)
+                                    : graph.sub(x, graph.mul(graph.div(x, y), y));
+  if (node.getInt("fmod") || isUnsigned(x.getType()))
+    return rest;
+  // The result takes the divisor's sign.
+  Value signs = graph.mul(graph.unary(UnaryKind::Sign, rest), graph.unary(UnaryKind::Sign, y));
+  return graph.select(graph.compare(Predicate::Lt, signs, 0), graph.add(rest, y), rest);
+}
+
 Outputs convertWhere(Node &node) {
   requireSameElementType({node.getInput(1), node.getInput(2)});
   SmallVector<Value> operands = node.broadcast(node.getInputs());
@@ -50,9 +79,7 @@ Outputs convertPow(Node &node) {
   return graph.cast(graph.binary(BinaryKind::Pow, operands[0], operands[1]), type);
 }
 
-Outputs convertReciprocal(Node &node) {
-  return node.graph.div(node.graph.splat(1, node.getInput(0)), node.getInput(0));
-}
+Outputs convertReciprocal(Node &node) { return node.graph.reciprocal(node.getInput(0)); }
 
 Outputs convertClip(Node &node) {
   Value result = node.getInput(0);
@@ -67,43 +94,6 @@ Outputs convertClip(Node &node) {
     }
   }
   return result;
-}
-
-Outputs convertGelu(Node &node) {
-  std::string form = node.getString("approximate");
-  if (form != "none" && form != "tanh")
-    refuse("'approximate' must be 'none' or 'tanh', but is {0}", quote(form));
-  return node.graph.unary(form == "tanh" ? UnaryKind::GeluTanh : UnaryKind::Gelu, node.getInput(0));
-}
-
-Value buildLeakyRelu(GraphBuilder &graph, Value x, Value slope) {
-  return graph.select(graph.compare(Predicate::Lt, x, graph.splat(0, x)), graph.mul(x, slope), x);
-}
-
-Outputs convertLeakyRelu(Node &node) {
-  Value x = node.getInput(0);
-  return buildLeakyRelu(node.graph, x, node.graph.splat(node.getFloat("alpha"), x));
-}
-
-Outputs convertPRelu(Node &node) {
-  requireSameElementType(node.getInputs());
-  Value x = node.getInput(0);
-  return buildLeakyRelu(node.graph, x, node.expand(node.getInput(1), getShape(x)));
-}
-
-Value buildHardSigmoid(GraphBuilder &graph, Value x, double alpha, double beta) {
-  Value line = graph.add(graph.mul(x, graph.splat(alpha, x)), graph.splat(beta, x));
-  return graph.binary(BinaryKind::Min, graph.unary(UnaryKind::Relu, line), graph.splat(1, x));
-}
-
-Outputs convertHardSigmoid(Node &node) {
-  return buildHardSigmoid(node.graph, node.getInput(0), node.getFloat("alpha"),
-                          node.getFloat("beta"));
-}
-
-Outputs convertHardSwish(Node &node) {
-  Value x = node.getInput(0);
-  return node.graph.mul(x, buildHardSigmoid(node.graph, x, 1.0 / 6, 0.5));
 }
 
 Outputs convertCast(Node &node) {
@@ -122,44 +112,54 @@ Outputs convertIdentity(Node &node) { return node.getInput(0); }
 void addElementwiseConverters(ConverterTable &table) {
   table.insert({
       {"Abs", convertUnary<UnaryKind::Abs>},
+      {"Acos", convertUnary<UnaryKind::Acos>},
+      {"Acosh", convertUnary<UnaryKind::Acosh>},
       {"Add", convertBinary<BinaryKind::Add>},
       {"And", convertBinary<BinaryKind::And>},
+      {"Asin", convertUnary<UnaryKind::Asin>},
+      {"Asinh", convertUnary<UnaryKind::Asinh>},
+      {"Atan", convertUnary<UnaryKind::Atan>},
+      {"Atanh", convertUnary<UnaryKind::Atanh>},
       {"Cast", convertCast},
       {"CastLike", convertCastLike},
       {"Ceil", convertUnary<UnaryKind::Ceil>},
       {"Clip", convertClip},
       {"Cos", convertUnary<UnaryKind::Cos>},
+      {"Cosh", convertUnary<UnaryKind::Cosh>},
       {"Div", convertBinary<BinaryKind::Div>},
       {"Equal", convertCompare<Predicate::Eq>},
       {"Erf", convertUnary<UnaryKind::Erf>},
       {"Exp", convertUnary<UnaryKind::Exp>},
       {"Floor", convertUnary<UnaryKind::Floor>},
-      {"Gelu", convertGelu},
       {"Greater", convertCompare<Predicate::Lt, /*Swapped=*/true>},
       {"GreaterOrEqual", convertCompare<Predicate::Le, /*Swapped=*/true>},
-      {"HardSigmoid", convertHardSigmoid},
-      {"HardSwish", convertHardSwish},
       {"Identity", convertIdentity},
+      {"IsInf", convertIsInf},
       {"IsNaN", convertIsNaN},
-      {"LeakyRelu", convertLeakyRelu},
       {"Less", convertCompare<Predicate::Lt>},
       {"LessOrEqual", convertCompare<Predicate::Le>},
       {"Log", convertUnary<UnaryKind::Log>},
       {"Max", convertBinary<BinaryKind::Max>},
+      {"Mean", convertMean},
       {"Min", convertBinary<BinaryKind::Min>},
+      {"Mod", convertMod},
       {"Mul", convertBinary<BinaryKind::Mul>},
       {"Neg", convertUnary<UnaryKind::Neg>},
       {"Not", convertUnary<UnaryKind::Not>},
       {"Or", convertBinary<BinaryKind::Or>},
-      {"PRelu", convertPRelu},
       {"Pow", convertPow},
       {"Reciprocal", convertReciprocal},
       {"Relu", convertUnary<UnaryKind::Relu>},
+      {"Round", convertUnary<UnaryKind::Round>},
       {"Sigmoid", convertUnary<UnaryKind::Sigmoid>},
+      {"Sign", convertUnary<UnaryKind::Sign>},
       {"Sin", convertUnary<UnaryKind::Sin>},
+      {"Sinh", convertUnary<UnaryKind::Sinh>},
+      {"Softplus", convertUnary<UnaryKind::Softplus>},
       {"Sqrt", convertUnary<UnaryKind::Sqrt>},
       {"Sub", convertBinary<BinaryKind::Sub>},
       {"Sum", convertBinary<BinaryKind::Add>},
+      {"Tan", convertUnary<UnaryKind::Tan>},
       {"Tanh", convertUnary<UnaryKind::Tanh>},
       {"Where", convertWhere},
       {"Xor", convertBinary<BinaryKind::Xor>},

@@ -95,10 +95,34 @@ Outputs convertSplit(Node &node) {
   return parts;
 }
 
+/// Pads one axis with elements of its own.
+Value extendAxis(Node &node, Value input, int64_t axis, const Dim &low, const Dim &high) {
+  GraphBuilder &graph = node.graph;
+  std::string mode = node.getString("mode");
+  Dim size = getShape(input)[axis];
+  auto number = [&](const Dim &value) { return graph.size(value, graph.builder.getI64Type()); };
+  node.facts.requireLessOrEqual(mode == "edge" ? 1 : max(low, high) + (mode == "reflect"), size,
+                                "the axis must be long enough to fill its padding");
+  Value position = graph.iota(low + size + high, 0);
+  position = graph.sub(position, number(low));
+  Value last = graph.broadcast(number(size - 1), getShape(position));
+  if (mode == "edge") {
+    position = graph.binary(BinaryKind::Min, graph.unary(UnaryKind::Relu, position), last);
+  } else if (mode == "reflect") {
+    Value remaining = graph.sub(last, graph.unary(UnaryKind::Abs, position));
+    position = graph.sub(last, graph.unary(UnaryKind::Abs, remaining));
+  } else { // A negative index wraps by itself.
+    Value wrapped = graph.sub(position, number(size));
+    position = graph.select(graph.compare(Predicate::Le, position, last), position, wrapped);
+  }
+  return graph.gather(input, position, axis);
+}
+
 Outputs convertPad(Node &node) {
   GraphBuilder &graph = node.graph;
-  if (node.getString("mode") != "constant")
-    refuse("the mode {0} is not supported", quote(node.getString("mode")));
+  std::string mode = node.getString("mode");
+  if (!llvm::is_contained({"constant", "edge", "reflect", "wrap"}, mode))
+    refuse("'mode' must be constant, edge, reflect or wrap, but is {0}", quote(mode));
   Value input = node.getInput(0);
   int64_t rank = getRank(input);
   Shape pads = node.getDims("pads", 1).value_or(Shape()), low(rank), high(rank);
@@ -115,6 +139,12 @@ Outputs convertPad(Node &node) {
     input = graph.narrow(input, axis, low[axis] - before, kept);
   }
 
+  if (mode != "constant") {
+    for (int64_t axis : llvm::seq(rank))
+      if (low[axis] != 0 || high[axis] != 0)
+        input = extendAxis(node, input, axis, low[axis], high[axis]);
+    return input;
+  }
   Value padded = graph.pad(input, low, high);
   Value fill = node.hasInput(2) ? node.asScalar(node.getInput(2), "the padding value")
                                 : graph.scalar(node.has("value") ? node.getFloat("value") : 0,
@@ -125,6 +155,21 @@ Outputs convertPad(Node &node) {
   Value inside = graph.broadcast(graph.scalar(1, graph.builder.getI1Type()), getShape(input));
   return graph.select(graph.pad(inside, low, high), padded,
                       graph.broadcast(fill, getShape(padded)));
+}
+
+Outputs convertTrilu(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getInputOfRank(0, 2);
+  Shape shape = getShape(input);
+  Value rows = graph.iota(shape, getRank(input) - 2);
+  Value diagonal = graph.sub(graph.iota(shape, getRank(input) - 1), rows);
+  Value bound = graph.splat(0, rows);
+  if (node.hasInput(1))
+    bound = graph.broadcast(graph.cast(node.asScalar(node.getInput(1), "k"), getElementType(rows)),
+                            shape);
+  return graph.keepWhere(node.getInt("upper") ? graph.compare(Predicate::Le, bound, diagonal)
+                                              : graph.compare(Predicate::Le, diagonal, bound),
+                         input);
 }
 
 Value buildGather(Node &node, ValueRange indices, int64_t axis) {
@@ -187,6 +232,7 @@ void addIndexingConverters(ConverterTable &table) {
       {"Pad", convertPad},
       {"Slice", convertSlice},
       {"Split", convertSplit},
+      {"Trilu", convertTrilu},
   });
 }
 

@@ -38,7 +38,7 @@ Value matchRescaled(Value value, double keep) {
   auto op = value ? value.getDefiningOp<BinaryOp>() : nullptr;
   if (!op)
     return nullptr;
-  double tolerance = getElementBytes(value.getType()) < 4 ? 1e-2 : 1e-6;
+  double tolerance = isHalf(value.getType()) ? 1e-2 : 1e-6;
   auto isConstant = [&](Value operand, double expected) {
     return std::abs(matchSplat(operand).value_or(0) / expected - 1) < tolerance;
   };
@@ -93,7 +93,7 @@ bool findApplications(Value mask, double keep, bool isRescaled, SmallVector<Appl
   return true;
 }
 
-void recognize(RandomOp random, ImportState &state) {
+void recognize(RandomOp random, ImportState &state, MaskDropoutCallback onFound) {
   std::optional<Mask> mask = matchMask(random);
   SmallVector<Application> applications;
   if (!mask || !(mask->keep <= 1 && float(1 - mask->keep) < 1) ||
@@ -114,17 +114,17 @@ void recognize(RandomOp random, ImportState &state) {
     auto dropout = DropoutOp::create(builder, graph.location, input->get(), ratio, random.getKey(),
                                      random.getSite(), random.getSeed(),
                                      state.getDropoutMode(/*isOnInFile=*/true), axes);
+    onFound(result.getDefiningOp(), *input);
     result.replaceAllUsesWith(dropout.getOutput());
-    if (state.followsFile() && dropout.isActive(Mode::Inference))
-      state.leftInTraining["dropout"].push_back(graph.location);
+    state.noteIfLeftOn(dropout);
   }
 }
 
 } // namespace
 
-void recognizeMaskDropouts(ImportState &state) {
+void recognizeMaskDropouts(ImportState &state, MaskDropoutCallback onFound) {
   for (RandomOp random : state.body.getOps<RandomOp>())
-    recognize(random, state);
+    recognize(random, state, onFound);
   eraseDeadOps(state.body);
 }
 

@@ -7,9 +7,12 @@
 
 namespace dropforge {
 
+/// Takes the op whose result a dropout replaces, and the use of the tensor that it drops from.
+using MaskDropoutCallback = function_ref<void(Operation *result, OpOperand &input)>;
+
 /// Turns each `x * (random < keep) / keep` into a `df.dropout`, with `axes` where the mask is
 /// broadcast. This belongs to import, since the options decide each dropout's mode.
-void recognizeMaskDropouts(ImportState &state);
+void recognizeMaskDropouts(ImportState &state, MaskDropoutCallback onFound);
 
 } // namespace dropforge
 

@@ -66,7 +66,7 @@ StringRef getName(const onnx::NodeProto &node) {
   return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
 }
 
-std::vector<onnx::NodeProto *> sortNodes(onnx::GraphProto &graph) {
+std::vector<const onnx::NodeProto *> sortNodes(const onnx::GraphProto &graph) {
   llvm::StringMap<int> producers;
   for (int position : llvm::seq(graph.node_size()))
     for (const std::string &output : graph.node(position).output())
@@ -86,11 +86,11 @@ std::vector<onnx::NodeProto *> sortNodes(onnx::GraphProto &graph) {
       ready.push(position);
   }
 
-  std::vector<onnx::NodeProto *> sorted;
+  std::vector<const onnx::NodeProto *> sorted;
   while (!ready.empty()) {
     int position = ready.top();
     ready.pop();
-    sorted.push_back(graph.mutable_node(position));
+    sorted.push_back(&graph.node(position));
     for (int reader : readers[position])
       if (--waitingFor[reader] == 0)
         ready.push(reader);

@@ -20,7 +20,7 @@ int getOpset(const onnx::ModelProto &model);
 StringRef getName(const onnx::NodeProto &node);
 
 /// The nodes, each after those it reads, and otherwise in the file's order.
-std::vector<onnx::NodeProto *> sortNodes(onnx::GraphProto &graph);
+std::vector<const onnx::NodeProto *> sortNodes(const onnx::GraphProto &graph);
 
 } // namespace dropforge
 

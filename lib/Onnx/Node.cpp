@@ -1,5 +1,6 @@
 #include "lib/Onnx/Node.h"
 
+#include "dropforge/IR/Evaluate.h"
 #include "lib/Onnx/ShapeArithmetic.h"
 
 #include <onnx/defs/schema.h>
@@ -24,6 +25,11 @@ Value ImportState::getKey() {
   return body.getArguments().back();
 }
 
+void ImportState::noteIfLeftOn(DropoutOp dropout) {
+  if (followsFile() && dropout.isActive(Mode::Inference))
+    leftInTraining["dropout"].push_back(dropout.getLoc());
+}
+
 int Node::getVersion() const { return schema.SinceVersion(); }
 
 bool Node::hasOutput(int position) const {
@@ -46,6 +52,21 @@ Value Node::getInputOfRank(size_t position, int64_t rank) const {
     refuse("{0} must have at least {1} axes, but has shape {2}", quote(proto.input(int(position))),
            rank, toString(getShape(input)));
   return input;
+}
+
+Value Node::getFloatInput(size_t position, int64_t rank) const {
+  Value input = getInputOfRank(position, rank);
+  if (!isFloat(input.getType()))
+    refuse("{0} must hold floats, but is {1}", quote(getInputName(position)),
+           getElementName(input.getType()));
+  return input;
+}
+
+SmallVector<double> Node::getConstantInput(size_t position) const {
+  if (std::optional<HostTensor> constant = matchConstant(getInput(position)))
+    return constant->toFloats();
+  refuse("{0} must be constant; fix the inputs that it comes from with --constant or --dim",
+         quote(getInputName(position)));
 }
 
 Shape Node::getDimsInput(size_t position) const {
@@ -83,11 +104,13 @@ SmallVector<float> Node::getFloats(StringRef name) const {
   return llvm::to_vector(getAttribute(name).floats());
 }
 
-HostTensor Node::takeTensor(StringRef name) {
-  for (onnx::AttributeProto &attribute : *proto.mutable_attribute())
-    if (attribute.name() == name)
-      return state.tensors.take(*attribute.mutable_t());
-  refuse("the attribute '{0}' is required, but is missing", name);
+SmallVector<std::string> Node::getStrings(StringRef name) const {
+  return llvm::to_vector(getAttribute(name).strings());
+}
+
+HostTensor Node::getTensor(StringRef name) const {
+  onnx::TensorProto copy = getAttribute(name).t();
+  return state.tensors.take(copy);
 }
 
 std::optional<Shape> Node::getDims(StringRef name, size_t position) const {
@@ -161,10 +184,6 @@ SmallVector<int64_t> normalizeAxes(ArrayRef<int64_t> axes, int64_t rank) {
     normalized.push_back(normalizeAxis(axis, rank));
   }
   return normalized;
-}
-
-Type widenHalf(Type type) {
-  return isFloat(type) && getElementBytes(type) < 4 ? Float32Type::get(type.getContext()) : type;
 }
 
 void requireSameElementType(ValueRange values) {

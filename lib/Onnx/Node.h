@@ -6,7 +6,7 @@
 #include "dropforge/IR/Model.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/ShapeFacts.h"
-#include "lib/Onnx/TensorReader.h"
+#include "lib/Onnx/Variables.h"
 
 namespace onnx {
 class OpSchema;
@@ -17,6 +17,7 @@ namespace dropforge {
 /// What the nodes of one model share.
 struct ImportState {
   const ImportOptions &options;
+  const Variables &variables;
   GraphBuilder &graph;
   ShapeFacts &facts;
   TensorReader &tensors;
@@ -24,11 +25,15 @@ struct ImportState {
   int32_t randomSites = 0;
   /// The nodes that stay in training mode only because the file says so, by kind.
   std::map<StringRef, SmallVector<Location>> leftInTraining = {};
+  /// The next value of each running statistic that has moved.
+  llvm::MapVector<StringRef, Value> freshStatistics = {};
 
   /// The generator's key, which becomes the last argument when it is first needed.
   Value getKey();
   /// Whether the file decides which dropouts are active, and not the options.
   bool followsFile() const { return options.mode == ModeOption::Auto && !options.dropoutAlways; }
+  /// Notes a dropout that only the file turns on.
+  void noteIfLeftOn(DropoutOp dropout);
   /// The mode for a dropout, given whether the file turns it on.
   DropoutMode getDropoutMode(bool isOnInFile) const {
     return options.dropoutAlways || (followsFile() && isOnInFile) ? DropoutMode::Always
@@ -39,7 +44,7 @@ struct ImportState {
 /// Each accessor refuses the model if it cannot give what is asked for.
 class Node {
 public:
-  Node(onnx::NodeProto &proto, const onnx::OpSchema &schema, SmallVector<Value> inputs,
+  Node(const onnx::NodeProto &proto, const onnx::OpSchema &schema, SmallVector<Value> inputs,
        ImportState &state)
       : state(state), graph(state.graph), facts(state.facts), proto(proto), schema(schema),
         inputs(std::move(inputs)) {}
@@ -52,8 +57,13 @@ public:
   bool hasInput(size_t position) const { return position < inputs.size() && inputs[position]; }
   Value getInput(size_t position) const;
   SmallVector<Value> getInputs() const;
+  StringRef getInputName(size_t position) const { return proto.input(int(position)); }
   /// An input, of at least `rank` axes.
   Value getInputOfRank(size_t position, int64_t rank) const;
+  /// An input of floats, of at least `rank` axes.
+  Value getFloatInput(size_t position, int64_t rank = 0) const;
+  /// The elements of an input that must be constant.
+  SmallVector<double> getConstantInput(size_t position) const;
   /// The elements of an integer input, which must follow from constants and shapes.
   Shape getDimsInput(size_t position) const;
 
@@ -64,7 +74,8 @@ public:
   std::string getString(StringRef name) const { return getAttribute(name).s(); }
   SmallVector<int64_t> getInts(StringRef name) const;
   SmallVector<float> getFloats(StringRef name) const;
-  HostTensor takeTensor(StringRef name);
+  SmallVector<std::string> getStrings(StringRef name) const;
+  HostTensor getTensor(StringRef name) const;
   /// For an attribute that older opsets lack.
   bool getFlag(StringRef name) const { return has(name) && getInt(name) != 0; }
 
@@ -90,7 +101,7 @@ public:
 private:
   const onnx::AttributeProto &getAttribute(StringRef name) const;
 
-  onnx::NodeProto &proto;
+  const onnx::NodeProto &proto;
   const onnx::OpSchema &schema;
   SmallVector<Value> inputs; ///< Null where omitted.
 };
@@ -100,8 +111,6 @@ int64_t normalizeAxis(int64_t axis, int64_t rank);
 SmallVector<int64_t> normalizeAxes(ArrayRef<int64_t> axes, int64_t rank);
 
 void requireSameElementType(ValueRange values);
-/// For the steps inside one op, which must not overflow or round as half precision would.
-Type widenHalf(Type elementType);
 
 /// A converter returns one value for each output. A single value converts to this implicitly.
 struct Outputs : SmallVector<Value, 2> {
@@ -112,10 +121,17 @@ using Converter = Outputs (*)(Node &);
 using ConverterTable = llvm::StringMap<Converter>;
 
 // Each family of ops adds its converters to the table.
+void addActivationConverters(ConverterTable &table);
+void addAttentionConverters(ConverterTable &table);
 void addElementwiseConverters(ConverterTable &table);
 void addIndexingConverters(ConverterTable &table);
-void addLayerConverters(ConverterTable &table);
+void addLossConverters(ConverterTable &table);
+void addNormalizationConverters(ConverterTable &table);
+void addProductConverters(ConverterTable &table);
 void addRandomConverters(ConverterTable &table);
+void addRecurrentConverters(ConverterTable &table);
+void addReduceConverters(ConverterTable &table);
+void addResizeConverters(ConverterTable &table);
 void addShapeConverters(ConverterTable &table);
 void addWindowConverters(ConverterTable &table);
 

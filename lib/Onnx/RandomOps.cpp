@@ -56,8 +56,8 @@ Outputs convertDropout(Node &node) {
   auto dropout = DropoutOp::create(graph.builder, graph.location, input, ratio, state.getKey(),
                                    state.randomSites++, node.has("seed") ? node.getInt("seed") : 0,
                                    state.getDropoutMode(isOn != 0));
-  if (isOn && state.followsFile() && dropout.isActive(Mode::Inference))
-    state.leftInTraining["dropout"].push_back(graph.location);
+  if (isOn)
+    state.noteIfLeftOn(dropout);
   // Before opset 10 the mask has the input's type.
   Value mask = dropout.getMask();
   return {dropout.getOutput(),

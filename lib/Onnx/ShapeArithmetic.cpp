@@ -69,6 +69,8 @@ std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, ShapeFacts &fa
   if (auto unary = dyn_cast<UnaryOp>(op)) {
     if (unary.getKind() == UnaryKind::Neg)
       return 0 - x[0];
+    if (unary.getKind() == UnaryKind::Sign)
+      return facts.max(facts.min(x[0], 1), -1);
     return facts.max(x[0], unary.getKind() == UnaryKind::Abs ? 0 - x[0] : 0);
   }
   // Sizes are taken to fit the signed types that exporters cast them to.

@@ -36,12 +36,12 @@ Outputs convertConstant(Node &node) {
   }
   if (!node.has("value"))
     refuse("only dense, numeric constants are supported");
-  return graph.constant(node.takeTensor("value"));
+  return graph.constant(node.getTensor("value"));
 }
 
 Outputs convertConstantOfShape(Node &node) {
   GraphBuilder &graph = node.graph;
-  Value fill = node.has("value") ? graph.constant(node.takeTensor("value"))
+  Value fill = node.has("value") ? graph.constant(node.getTensor("value"))
                                  : graph.scalar(0, graph.builder.getF32Type());
   return graph.broadcast(node.asScalar(fill, "the value"), getSizesInput(node, 0));
 }
@@ -166,6 +166,59 @@ Outputs convertExpand(Node &node) {
                      node.unify(getShape(node.getInput(0)), getSizesInput(node, 1)));
 }
 
+Outputs convertTile(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value result = node.getInput(0);
+  Shape repeats = getSizesInput(node, 1), spaced, repeated, tiled;
+  if (int64_t(repeats.size()) != getRank(result))
+    refuse("there must be {0} repeats, but there are {1}", getRank(result), repeats.size());
+  for (auto [size, count] : llvm::zip(getShape(result), repeats)) {
+    spaced.append({1, size});
+    repeated.append({count, size});
+    tiled.push_back(count * size);
+  }
+  return graph.reshape(graph.broadcast(graph.reshape(result, spaced), repeated), tiled);
+}
+
+/// The input's shape and `blocksize`, for the ops that move blocks of pixels to and from channels.
+std::pair<Shape, int64_t> readBlocks(Node &node) {
+  Shape shape = getShape(node.getInput(0));
+  int64_t block = node.getInt("blocksize");
+  if (shape.size() != 4 || block < 1 || block > INT16_MAX)
+    refuse("it needs an input of 4 axes and a positive 'blocksize', but has {0} and {1}",
+           toString(shape), block);
+  return {shape, block};
+}
+
+Outputs convertDepthToSpace(Node &node) {
+  GraphBuilder &graph = node.graph;
+  auto [shape, block] = readBlocks(node);
+  Dim channels = floorDiv(shape[1], block * block);
+  Value input =
+      node.conform(node.getInput(0), {shape[0], channels * block * block, shape[2], shape[3]},
+                   "the channels must fill whole blocks");
+  Value pixels =
+      node.has("mode") && node.getString("mode") == "CRD"
+          ? graph.transpose(
+                graph.reshape(input, {shape[0], channels, block, block, shape[2], shape[3]}),
+                {0, 1, 4, 2, 5, 3})
+          : graph.transpose(
+                graph.reshape(input, {shape[0], block, block, channels, shape[2], shape[3]}),
+                {0, 3, 4, 1, 5, 2});
+  return graph.reshape(pixels, {shape[0], channels, shape[2] * block, shape[3] * block});
+}
+
+Outputs convertSpaceToDepth(Node &node) {
+  GraphBuilder &graph = node.graph;
+  auto [shape, block] = readBlocks(node);
+  Dim height = floorDiv(shape[2], block), width = floorDiv(shape[3], block);
+  Value input = node.conform(node.getInput(0), {shape[0], shape[1], height * block, width * block},
+                             "the pixels must fill whole blocks");
+  Value blocks = graph.reshape(input, {shape[0], shape[1], height, block, width, block});
+  return graph.reshape(graph.transpose(blocks, {0, 3, 5, 1, 2, 4}),
+                       {shape[0], shape[1] * block * block, height, width});
+}
+
 Outputs convertTranspose(Node &node) {
   int64_t rank = getRank(node.getInput(0));
   SmallVector<int64_t> permutation =
@@ -182,13 +235,16 @@ void addShapeConverters(ConverterTable &table) {
   table.insert({
       {"Constant", convertConstant},
       {"ConstantOfShape", convertConstantOfShape},
+      {"DepthToSpace", convertDepthToSpace},
       {"Expand", convertExpand},
       {"Flatten", convertFlatten},
       {"Range", convertRange},
       {"Reshape", convertReshape},
       {"Shape", convertShape},
       {"Size", convertSize},
+      {"SpaceToDepth", convertSpaceToDepth},
       {"Squeeze", convertSqueeze},
+      {"Tile", convertTile},
       {"Transpose", convertTranspose},
       {"Unsqueeze", convertUnsqueeze},
   });

@@ -2,6 +2,7 @@
 
 #include "dropforge/IR/Model.h"
 #include "lib/Onnx/Refusal.h"
+#include "lib/Support/Checkpoint.h"
 
 #include <set>
 
@@ -56,6 +57,8 @@ public:
         if (!signature.constants.try_emplace(tensor.name(), tensors.take(tensor)).second)
           refuse("it is defined twice");
       });
+    if (!options.weights.empty())
+      replaceWeights();
     for (const onnx::ValueInfoProto &input : model.graph().input())
       about("input", input.name(), [&] { readInput(input); });
     for (ModelInput &input : signature.inputs)
@@ -81,13 +84,37 @@ private:
     check(options.constants, inputs, "input");
   }
 
+  void replaceWeights() {
+    auto file = std::make_shared<SafetensorsFile>(options.weights);
+    bool hasOptimizerState = isCheckpoint(*file);
+    for (const auto &[name, stored] : file->getTensors()) {
+      if (hasOptimizerState && name.starts_with(optimizerStatePrefix))
+        continue;
+      auto found = signature.constants.find(name);
+      if (found == signature.constants.end())
+        refuse("{0} has the tensor {1}, but the model has no such initializer",
+               printable(options.weights), quote(name));
+      HostTensor &value = found->second;
+      auto describe = [](StringRef type, ArrayRef<int64_t> shape) {
+        return type.str() + " " + toString(llvm::to_vector_of<Dim>(shape));
+      };
+      std::string expected = describe(getElementName(value.getElementType()), value.getShape());
+      if (std::string given = describe(stored.elementType, stored.shape); given != expected)
+        refuse("the initializer {0} is {1}, but {2} has it as {3}", quote(name), expected,
+               printable(options.weights), given);
+      value = TensorReader::view(value.getElementType(), stored.shape,
+                                 {{stored.bytes.data(), stored.bytes.size()}, file});
+    }
+  }
+
   void readInput(const onnx::ValueInfoProto &proto) {
     const std::string &name = proto.name();
     auto initializer = signature.constants.find(name);
     bool hasDefault = initializer != signature.constants.end();
-    // IR version 3 lists every weight as an input, without meaning that it may be replaced.
+    // IR version 3 lists every weight as an input, without meaning that it may be replaced. Nor
+    // does a model that is being trained mean that.
     if (hasDefault && !options.constants.contains(name) &&
-        (model.ir_version() <= 3 || options.fixDefaults))
+        (model.ir_version() <= 3 || options.fixDefaults || !options.loss.empty()))
       return;
     if (!proto.type().has_tensor_type())
       refuse("only tensors are supported as inputs");

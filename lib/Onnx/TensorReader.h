@@ -27,13 +27,14 @@ public:
   HostTensor take(onnx::TensorProto &proto);
   HostTensor read(const ArrayValue &array);
 
-private:
   struct Bytes {
     ArrayRef<char> data;
     std::shared_ptr<const void> owner;
   };
-
+  /// Copies only bytes that are not aligned.
   static HostTensor view(Type elementType, ArrayRef<int64_t> shape, Bytes bytes);
+
+private:
   Bytes mapExternal(const onnx::TensorProto &proto, size_t expectedLength);
 
   MLIRContext *context;

@@ -78,34 +78,43 @@ std::string toRowMajor(const std::string &columnMajor, const std::vector<int64_t
 
 } // namespace
 
-ArrayValue decodeNpy(std::string file) {
-  if (!file.starts_with(magic))
+NpyHeader decodeNpyHeader(std::string_view start, size_t fileSize) {
+  if (!start.starts_with(magic))
     throw std::runtime_error("this is not an array in NumPy's .npy format");
-  size_t lengthAt = magic.size() + 2, lengthBytes = file[magic.size()] == 1 ? 2 : 4, length = 0;
-  size_t headerAt = lengthAt + lengthBytes;
-  if (file.size() >= headerAt)
-    std::memcpy(&length, &file[lengthAt], lengthBytes);
-  if (file.size() < headerAt + length)
+  size_t lengthAt = magic.size() + 2, length = 0;
+  size_t headerAt = lengthAt + (start.substr(magic.size()).starts_with('\1') ? 2 : 4);
+  if (start.size() >= headerAt)
+    std::memcpy(&length, &start[lengthAt], headerAt - lengthAt);
+  if (start.size() < headerAt + length)
     throw std::runtime_error("the array is truncated in its header");
-  std::string header = file.substr(headerAt, length);
-  file.erase(0, headerAt + length);
+  std::string_view header = start.substr(headerAt, length);
 
   ElementCode element = parseElementType(findValue(header, "descr"));
   std::vector<int64_t> shape = parseShape(findValue(header, "shape"));
-  size_t expected = element.getBytes();
+  size_t expected = element.getBytes(), found = fileSize - headerAt - length;
   for (int64_t size : shape)
     if (__builtin_mul_overflow(expected, size, &expected))
       throw std::runtime_error("the array's shape is too large");
-  if (file.size() != expected)
+  if (found != expected)
     throw std::runtime_error("the array's shape needs " + std::to_string(expected) +
-                             " bytes, but it has " + std::to_string(file.size()));
+                             " bytes, but it has " + std::to_string(found));
+  return {std::string(element.name),
+          shape,
+          element.getBytes(),
+          headerAt + length,
+          findValue(header, "descr")[1] == '>',
+          findValue(header, "fortran_order").starts_with("True")};
+}
 
-  if (findValue(header, "descr")[1] == '>')
-    for (size_t at = 0; at < file.size(); at += element.getBytes())
-      std::reverse(&file[at], &file[at] + element.getBytes());
-  if (findValue(header, "fortran_order").starts_with("True"))
-    file = toRowMajor(file, shape, element.getBytes());
-  return {std::string(element.name), shape, std::move(file)};
+ArrayValue decodeNpy(std::string file) {
+  NpyHeader header = decodeNpyHeader(file, file.size());
+  file.erase(0, header.dataOffset);
+  if (header.isBigEndian)
+    for (size_t at = 0; at < file.size(); at += header.elementBytes)
+      std::reverse(&file[at], &file[at] + header.elementBytes);
+  if (header.isColumnMajor)
+    file = toRowMajor(file, header.shape, header.elementBytes);
+  return {header.elementType, header.shape, std::move(file)};
 }
 
 std::string encodeNpy(const ArrayValue &array) {

@@ -7,6 +7,15 @@
 
 namespace dropforge {
 
+struct NpyHeader {
+  std::string elementType;
+  std::vector<int64_t> shape;
+  size_t elementBytes, dataOffset;
+  bool isBigEndian, isColumnMajor;
+};
+
+/// From the `start` of a file of `fileSize` bytes. Throws as `decodeNpy` does.
+NpyHeader decodeNpyHeader(std::string_view start, size_t fileSize);
 /// Throws a `std::runtime_error` for anything but an array of numbers or booleans.
 ArrayValue decodeNpy(std::string file);
 std::string encodeNpy(const ArrayValue &array);

@@ -45,4 +45,14 @@ void PendingFile::fail(int error) const {
   throw std::system_error(error, std::generic_category(), "cannot write " + destination.string());
 }
 
+void writeDurably(const fs::path &destination, const std::function<void(std::ostream &)> &write) {
+  PendingFile file(destination);
+  std::ofstream stream(file.getPath(), std::ios::binary);
+  write(stream);
+  stream.close();
+  std::unique_ptr<FILE, int (*)(FILE *)> written(
+      stream ? std::fopen(file.getPath().c_str(), "rbe") : nullptr, std::fclose);
+  file.commit(/*isComplete=*/written && fsync(fileno(written.get())) == 0);
+}
+
 } // namespace dropforge

@@ -4,6 +4,7 @@
 #define DROPFORGE_LIB_SUPPORT_PENDINGFILE_H
 
 #include <filesystem>
+#include <functional>
 
 namespace dropforge {
 
@@ -27,6 +28,11 @@ private:
   /// A device or a pipe must be written to, and not replaced.
   bool isStream = false;
 };
+
+/// Writes a file through a `PendingFile`, and flushes it to the disk before it replaces the old
+/// one.
+void writeDurably(const std::filesystem::path &destination,
+                  const std::function<void(std::ostream &)> &write);
 
 } // namespace dropforge
 

@@ -38,10 +38,17 @@ def _to_shape(name: str, shape: object) -> list[int]:
     return [_to_size(name, size) for size in shape]
 
 
+def _to_globs(what: str, globs: object) -> list[str]:
+    if globs is None:
+        return []
+    several = globs if isinstance(globs, Iterable) and not isinstance(globs, str) else [globs]
+    return [to_text(f"a glob in {what}", glob) for glob in several]
+
+
 def _to_source(model: object) -> tuple[bytes, bytes | None]:
     """A path, or a name for messages together with the contents."""
     if isinstance(model, str | os.PathLike):
-        return os.fsencode(to_path("a model's path", model)), None
+        return to_path("a model's path", model), None
     if isinstance(model, bytes | bytearray | memoryview):
         return b"<bytes>", bytes(model)
     if isinstance(model, ModelProto):
@@ -57,7 +64,11 @@ def compile(
     batch_norm: str | None = None,
     fuse_dropout: bool = False,
     loss: str | None = None,
+    class_axis: int | None = None,
     optimizer: str | None = None,
+    train: str | Iterable[str] | None = None,
+    freeze: str | Iterable[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
     target: str = "cpu",
     cpu: str | None = None,
     tiles_for: str | None = None,
@@ -85,6 +96,14 @@ def compile(
     options.fuse_dropout = bool(fuse_dropout)
     options.loss = to_text("loss", loss or "")
     options.optimizer = to_text("optimizer", optimizer or "")
+    if class_axis is not None:
+        options.class_axis = to_integer("class_axis", class_axis, bits=31, signed=True)
+    options.train = _to_globs("train", train)
+    options.freeze = _to_globs("freeze", freeze)
+    if train is not None and not options.train:
+        raise Error("train must have a glob; leave it out to train all parameters")
+    if weights is not None:
+        options.set_weights(to_path("the weights' path", weights))
     if batch_norm is not None:
         options.batch_norm = _choose("batch_norm", batch_norm, _compiler.BatchNorm)
     options.mode = _choose("mode", mode, _compiler.Mode)

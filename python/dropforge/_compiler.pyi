@@ -14,6 +14,7 @@ class Emit(Enum):
     module = 0
     graph = 2
     llvm = 3
+    onnx = 4
 
 class Options:
     mode: Mode
@@ -22,6 +23,9 @@ class Options:
     fuse_dropout: bool
     loss: str
     optimizer: str
+    class_axis: int | None
+    train: list[str]
+    freeze: list[str]
     cpu: str
     tiles_for: str
     dims: dict[str, int]
@@ -30,6 +34,7 @@ class Options:
     prepack: bool
     reuse_buffers: bool
     emit: Emit
+    def set_weights(self, path: bytes, /) -> None: ...
     def add_constant(self, name: str, type: str, shape: Sequence[int], data: bytes, /) -> None: ...
 
 def compile(

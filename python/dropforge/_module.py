@@ -35,13 +35,13 @@ class Module:
     def text(self) -> str:
         """The IR, for a compilation with `emit="import"`, `"graph"` or `"llvm"`."""
         contents = self._path.read_bytes()
-        if contents.startswith(b"\x7fELF"):
-            raise Error("this is native code; compile with emit='graph' to get text")
+        if contents.startswith((b"\x7fELF", b"\x08")):
+            raise Error("this is native code or ONNX; compile with emit='graph' to get text")
         return contents.decode()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the module to `path`. On failure, a file that is already there is untouched."""
-        destination = Path(to_path("a module's path", path)).resolve()
+        destination = Path(os.fsdecode(to_path("a module's path", path))).resolve()
         pending = destination.with_name(f".dropforge-{uuid.uuid4().hex}")
         try:
             if destination.exists() and not destination.is_file():

@@ -15,11 +15,12 @@ from ._runtime import ELEMENT_TYPES, Error
 Item = TypeVar("Item")
 
 
-def to_integer(what: str, value: Any, *, bits: int) -> int:
+def to_integer(what: str, value: Any, *, bits: int, signed: bool = False) -> int:
     with contextlib.suppress(TypeError):
-        if 0 <= operator.index(value) < 2**bits:
+        if (-(2**bits) if signed else 0) <= operator.index(value) < 2**bits:
             return operator.index(value)
-    raise Error(f"{what} must be an integer from 0 to 2**{bits} - 1, but is {value!r}")
+    lowest = f"-2**{bits}" if signed else "0"
+    raise Error(f"{what} must be an integer from {lowest} to 2**{bits} - 1, but is {value!r}")
 
 
 def to_text(what: str, value: object) -> str:
@@ -29,8 +30,17 @@ def to_text(what: str, value: object) -> str:
     return value
 
 
-def to_path(what: str, value: object) -> str:
-    return to_text(what, os.fsdecode(value) if isinstance(value, os.PathLike) else value)
+def to_number(what: str, value: Any) -> float:
+    if not isinstance(value, str | bytes):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return float(value)
+    raise Error(f"{what} must be a number, but is {value!r}")
+
+
+def to_path(what: str, value: object) -> bytes:
+    return os.fsencode(
+        to_text(what, os.fsdecode(value) if isinstance(value, os.PathLike) else value)
+    )
 
 
 def to_items(what: str, value: Mapping[str, Item] | None) -> list[tuple[str, Item]]:

@@ -40,7 +40,10 @@ def assert_refused(model, message, **options):
         ("Gemm(x, four)", "input 1 must be a matrix, but has shape [4]"),
         ("Conv(x, x)", "'x' must have at least 3 axes, but has shape [2, 3]"),
         ("Conv(image, filter)", "the input's channels must match the weights': 2 is not 3"),
-        ("Conv<group=2>(image, filter)", "'group' must divide the 1 output channels, but is 2"),
+        (
+            "Conv<group=2>(image, filter)",
+            "'group' must divide the weights' first size, 1, but is 2",
+        ),
         (
             "MaxPool<kernel_shape=[9]>(image)",
             "the window must fit in the padded input: 9 is more than 5",
@@ -57,7 +60,7 @@ def assert_refused(model, message, **options):
         ("Transpose<perm=[0,0]>(x)", "'perm' must be a permutation of 2 axes, but is [0, 0]"),
         ("Slice(x, zero, zero, zero, zero)", "a step must not be 0"),
         ("Gather(x, pair)", "index 4 is outside an axis of size 2"),
-        ('Pad<mode="edge">(four, pair)', "the mode 'edge' is not supported"),
+        ('Pad<mode="mirror">(four, pair)', "reflect or wrap, but is 'mirror'"),
         ("ConstantOfShape(huge)", "is too large"),
         ("Cast<to=8>(x)", "the element type string is not supported"),
         ("Dropout(zero)", "the input must be a float, but is int64"),

@@ -9,10 +9,10 @@
 
 // HOST-LABEL: func @exp_cast_0.task(%arg0: !llvm.ptr, %arg1: !llvm.ptr, %arg2: i64, %arg3: !llvm.ptr)
 // HOST:         call @exp_cast_0(
-// HOST-LABEL: func @plan(
+// HOST-LABEL: func @plan.main(
 // HOST:         arith.constant 512 : i
 // HOST:         arith.cmpi sle
-// HOST-LABEL: func @run(
+// HOST-LABEL: func @run.main(
 // HOST:         constant @exp_cast_0.task
 // HOST:         llvm.call
 
@@ -21,7 +21,7 @@
 // MATH:     math.exp {{.*}}xf64>
 // MATH-NOT: math.exp {{.*}}xf32>
 
-// DIALECT: llvm.func @run(
+// DIALECT: llvm.func @run.main(
 
 // LLVM: @dropforge_weights = external hidden constant
 // LLVM: @dropforge_module = {{.*}}constant

@@ -15,7 +15,8 @@ DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 # What the importer refuses by name. Anything else must compile, and be right.
 REFUSALS = (
     "unsupported op", "the element type", "only tensors are supported", "a base of type int",
-    "(Pad): the mode", "(MaxPool): its output",
+    "(MaxPool): its output", "'qk_matmul_output' is not", "'nonpad_kv_seqlen' is not",
+    "'antialias' is not", "'keep_aspect_ratio_policy' other", "'tf_crop_and_resize' is not",
 )  # fmt: skip
 # These expect NumPy's generator, which the specification does not ask for. test_dropout.py and
 # test_random.py test the same ops against their distributions.
@@ -25,7 +26,13 @@ OTHER_GENERATOR = {
     "test_bernoulli", "test_bernoulli_double", "test_bernoulli_seed",
     "test_bernoulli_expanded", "test_bernoulli_double_expanded", "test_bernoulli_seed_expanded",
 }  # fmt: skip
-PASSING = 704
+# These align corners to a fractional length. The specification, PyTorch and ONNX Runtime use the
+# result's, and test_layers.py compares with the last.
+FRACTIONAL_LENGTH = {
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
+PASSING = 1144
 
 
 def load_tensors(folder, kind, count):
@@ -46,8 +53,10 @@ def compute(folder):
     names = [value.name for value in model.graph.input]
     inputs = dict(zip(names, load_tensors(folder, "input", len(names)), strict=True))
     if module is None:
-        is_all = len(names) == 1 or model.graph.node[0].op_type == "Range"
-        fixed = names if is_all else [name for name in names[1:] if inputs[name].dtype.kind == "i"]
+        op = model.graph.node[0].op_type
+        kinds = "if" if op in ("Resize", "Upsample") else "i"
+        settings = [name for name in names[1:] if inputs[name].dtype.kind in kinds]
+        fixed = names if len(names) == 1 or op == "Range" else settings
         module = dropforge.compile(model, constants={name: inputs.pop(name) for name in fixed})
     return dropforge.Session(module, threads=1).run(None, inputs)
 
@@ -57,7 +66,9 @@ def test_node_tests():
     for folder in sorted((DATA / "node").iterdir()):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*in training mode")
-            outputs = None if folder.name in OTHER_GENERATOR else compute(folder)
+            outputs = (
+                None if folder.name in OTHER_GENERATOR | FRACTIONAL_LENGTH else compute(folder)
+            )
         if outputs is None:
             continue
         for found, expected in zip(

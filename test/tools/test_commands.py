@@ -144,11 +144,12 @@ def test_wrong_usage(line):
     refuse(line, "--help", status=2)
 
 
-def test_asking_for_gradients_says_why_there_are_none():
-    is_inference_only = "DROPFORGE_TRAINING:BOOL=OFF" in (BUILD / "CMakeCache.txt").read_text()
-    reason = "inference-only build" if is_inference_only else "this version does not have"
-    refuse("dropforge-compile model.onnx -o m.so --mode=training --loss=mse", reason)
-    refuse("dropforge-compile model.onnx -o m.so --mode=training --optimizer=sgd", reason)
+def test_only_an_inference_only_build_refuses_a_loss():
+    line = "dropforge-compile model.onnx -o m.so --mode=training --loss=mse"
+    if "DROPFORGE_TRAINING:BOOL=OFF" in (BUILD / "CMakeCache.txt").read_text():
+        refuse(line, "inference-only build")
+    else:
+        succeed(line)
 
 
 def test_a_model_always_gives_the_same_module(folder):

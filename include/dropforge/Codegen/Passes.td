@@ -37,15 +37,16 @@ def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
 }
 
 def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
-  let summary = "Replace `@main` with the entry points that the runtime calls";
+  let summary = "Replace each entry point with the two functions that the runtime calls";
   let description = [{
     Requires: kernels are generated.
 
-    Ensures: `@plan` checks the guards and computes the sizes of the outputs and
-    the arena. `@run` finds each buffer and launches each kernel. No `df` op or
-    tensor remains.
+    Ensures: `@plan.main` checks the guards of `@main`, and computes the sizes of
+    its outputs and its arena. `@run.main` finds each buffer and launches each
+    kernel, in a loop for a `df.repeat`. No `df` op or tensor remains.
   }];
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect"];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect"];
 }
 
 def ExpandMath : Pass<"df-expand-math", "::mlir::ModuleOp"> {

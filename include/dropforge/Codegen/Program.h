@@ -9,36 +9,75 @@
 
 namespace dropforge {
 
-/// Where each constant lies in the module's weights. Equal constants are stored once.
-struct WeightLayout {
-  explicit WeightLayout(func::FuncOp main);
+/// Where each constant lies in the module's weights. Equal constants are stored once, also if
+/// several functions have each folded their own.
+class WeightLayout {
+public:
+  explicit WeightLayout(ModuleOp module);
 
-  llvm::MapVector<Attribute, int64_t> offsets;
+  /// -1 for null.
+  int64_t getOffset(Attribute value) const { return value ? offsets.at(value) : -1; }
+
+  SmallVector<ElementsAttr> distinct; ///< In order of their offsets.
   int64_t bytes = 0;
+
+private:
+  void add(ElementsAttr value);
+
+  DenseMap<Attribute, int64_t> offsets;
+  DenseMap<StringRef, SmallVector<DenseResourceElementsAttr, 1>> byFirstBytes;
 };
 
-/// Read from the IR before `--df-lower-host` takes the tensors away. Guards and launches are
-/// numbered in their order in `@main`.
+/// The numbers by which code and runtime refer to variables and settings.
+struct StateLayout {
+  explicit StateLayout(ModuleOp module);
+
+  int64_t getIndex(StateAttr state) const {
+    return (state.getRole() == Role::Setting ? settings : variables).lookup(state.getName());
+  }
+
+  llvm::MapVector<StringAttr, int64_t> variables, settings;
+};
+
+/// Read from the IR before `--df-lower-host` takes the tensors away. Guards are numbered in their
+/// order in an entry point, and launches in their order in the module.
 struct Program {
   struct Tensor {
     std::string name;
-    RankedTensorType type;
+    Type type;
     int64_t defaultOffset = -1;
   };
   struct Launch {
     std::string kernel, nodes;
     std::vector<std::string> checks;
   };
+  struct EntryPoint {
+    std::string name;
+    std::vector<Tensor> inputs, outputs;
+    std::vector<std::string> guards;
+  };
+  struct Variable {
+    Tensor stored;
+    SmallVector<int64_t> axes;
+    bool isParameter, isWritten;
+    int64_t onnxOffset;
+  };
+  struct Training {
+    std::string loss, optimizer;
+    int64_t lossOutput, onnxOffset, onnxBytes;
+    std::vector<Variable> variables;
+    std::vector<std::string> settings;
+  };
 
-  Program(Mode mode, std::vector<std::string> resources, func::FuncOp main);
+  Program(Mode mode, std::vector<std::string> resources, ModuleOp module);
 
   Mode mode;
   std::vector<std::string> resources;
   WeightLayout weights;
-  std::vector<Tensor> inputs, outputs;
   SmallVector<Dim> symbols;
-  std::vector<std::string> guards;
+  std::vector<EntryPoint> entryPoints;
   std::vector<Launch> launches;
+  std::optional<Training> training;
 };
 
 } // namespace dropforge

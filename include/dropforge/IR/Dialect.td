@@ -17,7 +17,8 @@ def Dropforge_Dialect : Dialect {
   let description = [{
     A model is a `func.func @main` over ranked tensors, in a module that records
     its `df.mode`. Arguments and results carry their ONNX names as `df.name`. An
-    argument with a `df.default` is optional.
+    argument with a `df.default` is optional. A module with a `df.training` has
+    more functions, which share its `df.variable`s.
 
     A tensor with run-time sizes spells them out in its encoding, as in
     `tensor<?x?x384xf32, #df.dims<batch, seq, 384>>`, so equal types mean equal
@@ -109,6 +110,8 @@ def DF_WindowAttr : DF_Attr<"Window", "window"> {
     /// How many positions lie between the first tap and the last, both included.
     int64_t getSpan(size_t axis) const;
     bool isPadded() const;
+    /// The same taps, with other padding.
+    WindowAttr withPadding(::llvm::ArrayRef<Dim> low, ::llvm::ArrayRef<Dim> high) const;
     /// How many windows fit along each axis. With `ceil`, the last may overhang the padding.
     Shape getOutputSizes(::llvm::ArrayRef<Dim> inputSizes, bool ceil = false) const;
   }];
@@ -135,6 +138,24 @@ def DF_FusionPattern : DF_Enum<"FusionPattern", "how an op may share a kernel",
     [["Elementwise", "elementwise"], ["Broadcast", "broadcast"], ["Injective", "injective"],
      ["Reduction", "reduction"], ["Anchor", "anchor"], ["Opaque", "opaque"]]>;
 def DF_FusionPatternAttr : DF_EnumAttr<DF_FusionPattern, "fusion">;
+
+def DF_Role : DF_Enum<"Role", "which of a variable's buffers",
+    [["Value", "value"], ["Fresh", "fresh"], ["Gradient", "gradient"],
+     ["FirstMoment", "first_moment"], ["SecondMoment", "second_moment"], ["Setting", "setting"]]>;
+
+def DF_StateAttr : DF_Attr<"State", "state"> {
+  let summary = "a buffer that outlives a run";
+  let description = [{
+    One of the buffers of a `df.variable`, as in `#df.state<value "fc.weight">`.
+    `fresh` is what one backward pass found: a parameter's gradient, or a
+    statistic's next value. The runtime keeps that only if the loss is finite.
+    A `setting` belongs to no variable: it is an `f64` scalar such as `"lr"`.
+  }];
+  let parameters = (ins EnumParameter<DF_Role>:$role, "::mlir::StringAttr":$name);
+  let assemblyFormat = "`<` $role $name `>`";
+  let builders = [AttrBuilderWithInferredContext<(ins "Role":$role, "::mlir::StringAttr":$name),
+                                                 "return $_get(name.getContext(), role, name);">];
+}
 
 def DF_Storage : DF_Enum<"Storage", "where a buffer lives",
     [["Slot", "slot"], ["Output", "output"]]>;

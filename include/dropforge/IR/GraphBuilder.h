@@ -20,6 +20,11 @@ public:
   /// The `values` as an integer tensor of a static `shape`.
   Value dims(ArrayRef<Dim> values, ArrayRef<Dim> shape, Type elementType);
   Value iota(ArrayRef<Dim> shape, int64_t axis);
+  /// A symbolic size as a scalar of any type.
+  Value size(const Dim &value, Type elementType);
+  Value read(StateAttr state, Type type) { return create<ReadOp>(type, state); }
+  /// A run-time `f64` scalar, such as a hyperparameter.
+  Value setting(StringRef name);
 
   Value unary(UnaryKind kind, Value input);
   /// `rhs` is broadcast to the shape of `lhs`.
@@ -28,7 +33,22 @@ public:
   Value sub(Value lhs, Value rhs) { return binary(BinaryKind::Sub, lhs, rhs); }
   Value mul(Value lhs, Value rhs) { return binary(BinaryKind::Mul, lhs, rhs); }
   Value div(Value lhs, Value rhs) { return binary(BinaryKind::Div, lhs, rhs); }
+  /// The same, with a number as `rhs`.
+  Value add(Value lhs, double rhs) { return add(lhs, splat(rhs, lhs)); }
+  Value mul(Value lhs, double rhs) { return mul(lhs, splat(rhs, lhs)); }
+  Value neg(Value input) { return unary(UnaryKind::Neg, input); }
+  Value square(Value input) { return mul(input, input); }
+  Value reciprocal(Value input) { return div(splat(1, input), input); }
+  /// `1 - input`
+  Value complement(Value input) { return sub(splat(1, input), input); }
   Value compare(Predicate predicate, Value lhs, Value rhs);
+  Value compare(Predicate predicate, Value lhs, double rhs) {
+    return compare(predicate, lhs, splat(rhs, lhs));
+  }
+  /// `input` where `condition` holds, and zeros elsewhere.
+  Value keepWhere(Value condition, Value input) {
+    return select(condition, input, splat(0, input));
+  }
   Value select(Value condition, Value onTrue, Value onFalse);
   Value cast(Value input, Type elementType);
 
@@ -40,6 +60,13 @@ public:
   Value transpose(Value input, ArrayRef<int64_t> permutation);
   /// Moves one axis, and keeps the order of the others.
   Value moveAxis(Value input, int64_t from, int64_t to);
+  /// Swaps the last two axes.
+  Value transposeMatrix(Value input) {
+    return moveAxis(input, getRank(input) - 1, getRank(input) - 2);
+  }
+  /// These add and remove an axis of size 1.
+  Value unsqueeze(Value input, int64_t axis);
+  Value squeeze(Value input, int64_t axis);
   Value slice(Value input, ArrayRef<Dim> start, ArrayRef<int64_t> step, ArrayRef<Dim> sizes);
   /// The part with `size` indices of `axis`, from `start` on.
   Value narrow(Value input, int64_t axis, const Dim &start, const Dim &size);
@@ -47,8 +74,19 @@ public:
   Value concat(ValueRange inputs, int64_t axis);
   Value gather(Value input, ValueRange indices, int64_t axis);
   Value reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes);
+  /// Over all axes, to a scalar.
+  Value reduceAll(ReduceKind kind, Value input);
+  /// The mean and the biased variance over `axes`, which keep a size of 1.
+  std::pair<Value, Value> moments(Value input, ArrayRef<int64_t> axes);
+  /// The first or the last index of the `Min` or `Max` along `axis`, which keeps a size of 1. NaN
+  /// counts as the extreme.
+  Value argExtreme(ReduceKind kind, Value input, int64_t axis, bool last = false);
 
   Value matmul(Value lhs, Value rhs);
+  Value conv(Value input, Value filter, WindowAttr window, int64_t groups);
+  /// `step` takes the carried values and one index of each sequence, and gives what to stack.
+  ScanOp scan(ValueRange initial, ValueRange sequences, bool reverse,
+              function_ref<SmallVector<Value>(ValueRange carried, ValueRange items)> step);
   Value pack(Value matrix, int64_t width);
 
   /// Any other op with one result.

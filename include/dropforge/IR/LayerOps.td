@@ -46,6 +46,26 @@ def DF_ConvOp : DF_TensorOp<"conv", "Anchor", [SameOperandsAndResultElementType]
   }];
 }
 
+def DF_ConvTransposeOp : DF_TensorOp<"conv_transpose", "Opaque",
+    [SameOperandsAndResultElementType]> {
+  let summary = "The transpose of a convolution";
+  let description = [{
+    The gradient of the input of the `df.conv` that has this filter, window and
+    groups, and that turns a tensor like the result into one like `input`.
+    `--df-decompose` makes convolutions of it.
+
+        %x = df.conv_transpose %y, %w <size [2] stride [2] dilation [1] low [0] high [0]> groups 1
+            : (tensor<1x16x4xf32>, tensor<2x8x4xf32>) -> tensor<1x32x8xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$filter, DF_WindowAttr:$window,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$groups);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $filter $window `groups` $groups attr-dict `:` functional-type(operands, $result)
+  }];
+  let hasVerifier = 1;
+}
+
 def DF_PackOp : DF_TensorOp<"pack", "Injective", [SameOperandsAndResultElementType]> {
   let summary = "Cut a matrix into the panels that a register tile reads";
   let description = [{
@@ -104,6 +124,26 @@ def DF_BatchNormOp : DF_TensorOp<"batch_norm", "Opaque", [
   let hasVerifier = 1;
 }
 
+def DF_NormalizeBatchOp : DF_TensorOp<"normalize_batch", "Opaque", [
+    AllTypesMatch<["input", "output"]>, AllTypesMatch<["scale", "bias", "mean", "variance"]>,
+    SameOperandsAndResultElementType]> {
+  let summary = "Normalise each channel with its own statistics";
+  let description = [{
+    A `df.batch_norm` with the mean and the biased variance of `input`, which it
+    also gives. `--df-decompose` removes it.
+
+        %y, %mean, %variance = df.normalize_batch %x, %scale, %bias epsilon 1.0e-5
+            : tensor<4x32x8xf32>, tensor<8xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$scale, DF_FloatTensor:$bias,
+                       F64Attr:$epsilon);
+  let results = (outs DF_FloatTensor:$output, DF_FloatTensor:$mean, DF_FloatTensor:$variance);
+  let assemblyFormat = [{
+    $input `,` $scale `,` $bias `epsilon` $epsilon attr-dict `:` type($input) `,` type($scale)
+  }];
+  let hasVerifier = 1;
+}
+
 def DF_LayerNormOp : DF_TensorOp<"layer_norm", "Reduction", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Give each row a mean of 0 and a variance of 1";
   let description = [{
@@ -121,14 +161,46 @@ def DF_LayerNormOp : DF_TensorOp<"layer_norm", "Reduction", [AllTypesMatch<["inp
 def DF_SoftmaxOp : DF_TensorOp<"softmax", "Reduction", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Turn each row into probabilities";
   let description = [{
-    `exp(input - max) / sum(exp(input - max))` along the last axis.
+    `exp(input - max) / sum(exp(input - max))` along the last axis. With `log`,
+    the logarithm of that.
 
         %y = df.softmax %x : tensor<8x64xf32>
   }];
-  let arguments = (ins DF_FloatTensor:$input);
+  let arguments = (ins DF_FloatTensor:$input, UnitAttr:$log);
   let results = (outs DF_FloatTensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input)";
+  let assemblyFormat = "(`log` $log^)? $input attr-dict `:` type($input)";
   let hasVerifier = 1;
+}
+
+def DF_ScanOp : DF_Op<"scan", [RecursiveMemoryEffects, RecursivelySpeculatable, SingleBlock]> {
+  let summary = "Run a body once for each step of a sequence";
+  let description = [{
+    The first `carried` inputs start values that pass from step to step, and the
+    body yields their next values first. It takes one index of the first axis of
+    each other input, and may read any value from outside. Each result stacks one
+    yielded value along a new first axis, so there must be at least one step.
+    With `reverse` the steps run from the last index to the first.
+
+        %sums = df.scan(%zero, %xs) carried 1
+            : (tensor<4xf32>, tensor<9x4xf32>) -> tensor<9x4xf32> {
+        ^bb0(%sum: tensor<4xf32>, %x: tensor<4xf32>):
+          %next = df.binary add %sum, %x : tensor<4xf32>
+          df.yield %next : tensor<4xf32>
+        }
+  }];
+  let arguments = (ins Variadic<DF_Tensor>:$inputs, ConfinedAttr<I64Attr, [IntNonNegative]>:$carried,
+                       UnitAttr:$reverse);
+  let results = (outs Variadic<DF_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$bodyRegion);
+  let assemblyFormat = [{
+    `(` $inputs `)` `carried` $carried (`reverse` $reverse^)? attr-dict
+    `:` functional-type($inputs, $outputs) $bodyRegion
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::OperandRange getInitial() { return getInputs().take_front(getCarried()); }
+    ::mlir::OperandRange getSequences() { return getInputs().drop_front(getCarried()); }
+  }];
 }
 
 #endif

@@ -9,11 +9,15 @@
 
 namespace dropforge {
 
+/// The function that computes the model's outputs.
 constexpr StringLiteral mainName = "main";
+/// The model in training mode, in a module that has a `df.training`.
+constexpr StringLiteral forwardName = "forward";
 
 constexpr StringLiteral modeAttrName = "df.mode";       ///< On the module.
 constexpr StringLiteral nameAttrName = "df.name";       ///< On an argument or a result.
 constexpr StringLiteral defaultAttrName = "df.default"; ///< On an optional argument.
+constexpr StringLiteral writesAttrName = "df.writes";   ///< On a result that is state.
 constexpr StringLiteral fusionAttrName = "df.fusion";   ///< On an op.
 constexpr StringLiteral slotsAttrName = "df.slots";     ///< On a planned function.
 
@@ -24,8 +28,39 @@ constexpr int64_t bufferAlignment = 64;
 FailureOr<Mode> getMode(ModuleOp module);
 FailureOr<func::FuncOp> getMain(ModuleOp module);
 
-/// The symbols of a function's arguments, in order of appearance.
-SmallVector<Dim> getSymbols(func::FuncOp function);
+/// The functions that the runtime calls, with `@main` first.
+SmallVector<func::FuncOp> getEntryPoints(ModuleOp module);
+/// The symbols of their arguments, in order of appearance.
+SmallVector<Dim> getSymbols(ModuleOp module);
+
+/// Null in a module that does not train.
+TrainingOp findTraining(ModuleOp module);
+/// The function of that name, if the module trains and has one.
+func::FuncOp findTrainingFunction(ModuleOp module, StringRef name);
+SmallVector<VariableOp> getParameters(ModuleOp module);
+/// The loss as users spell it.
+inline StringRef getOptionName(Loss loss) {
+  return loss == Loss::CrossEntropy ? "cross-entropy" : stringifyLoss(loss);
+}
+/// The state that a function's result replaces, or null if the result goes to the caller.
+inline StateAttr getWrittenState(func::FuncOp function, unsigned result) {
+  return function.getResultAttrOfType<StateAttr>(result, writesAttrName);
+}
+
+/// A result of a function, which is either named or written to the state.
+struct Result {
+  static Result named(Value value, StringRef name);
+  static Result written(Value value, StateAttr state);
+
+  StateAttr getState() const { return dyn_cast<StateAttr>(attribute.getValue()); }
+  StringRef getName() const { return cast<StringAttr>(attribute.getValue()); }
+
+  Value value;
+  NamedAttribute attribute;
+};
+SmallVector<Result> getResults(func::FuncOp function);
+/// Ends the body of `function` with `results`, in place of any others, and updates its type.
+void setResults(func::FuncOp function, ArrayRef<Result> results);
 
 /// The names of what the module's ops need from a session.
 std::vector<std::string> listResources(Operation *root, Mode mode);

@@ -6,6 +6,7 @@
 #include "dropforge/IR/Types.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/IR/PatternMatch.h"
@@ -40,6 +41,16 @@ Shape getPackedShape(ArrayRef<Dim> matrix, int64_t width);
 inline bool isView(Operation *op) { return isa_and_nonnull<ReshapeOp, RebindOp>(op); }
 /// The value whose bytes `value` shares, past all views.
 Value getViewedValue(Value value);
+
+/// Whether `op` makes passes over each row of its operands, and keeps values in its result's row
+/// between them.
+inline bool isRowOp(Operation *op) {
+  return isa<SoftmaxOp, LayerNormOp, SoftmaxGradientOp, LayerNormGradientOp>(op);
+}
+/// Whether `op` swaps the last two axes, and no others.
+bool isMatrixTranspose(Operation *op);
+/// Where the memory plan puts a result, or null.
+PlaceAttr getPlace(OpResult result);
 
 } // namespace dropforge
 

@@ -56,14 +56,17 @@ def DF_UnaryKind : DF_Enum<"UnaryKind", "a function of one element", [
     ["Not", "not"], ["Neg", "neg"], ["Abs", "abs"], ["Relu", "relu"], ["Floor", "floor"],
     ["Ceil", "ceil"], ["Sqrt", "sqrt"], ["Exp", "exp"], ["Log", "log"], ["Tanh", "tanh"],
     ["Sin", "sin"], ["Cos", "cos"], ["Erf", "erf"], ["Sigmoid", "sigmoid"], ["Gelu", "gelu"],
-    ["GeluTanh", "gelu_tanh"]]>;
+    ["GeluTanh", "gelu_tanh"], ["Softplus", "softplus"], ["Round", "round"], ["Sign", "sign"],
+    ["Tan", "tan"], ["Asin", "asin"], ["Acos", "acos"], ["Atan", "atan"], ["Sinh", "sinh"],
+    ["Cosh", "cosh"], ["Asinh", "asinh"], ["Acosh", "acosh"], ["Atanh", "atanh"]]>;
 def DF_UnaryKindAttr : DF_KeywordAttr<DF_UnaryKind, "unary">;
 
 def DF_UnaryOp : DF_TensorOp<"unary", "Elementwise", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Apply a function to each element";
   let description = [{
-    `not` takes booleans; `neg`, `abs` and `relu` take any number; the rest take
-    floats. `gelu` is the exact form and `gelu_tanh` the approximation.
+    `not` takes booleans; `neg`, `abs`, `relu` and `sign` take any number; the rest
+    take floats. `gelu` is the exact form and `gelu_tanh` the approximation.
+    `round` takes ties to the even number.
 
         %y = df.unary relu %x : tensor<8xf32>
   }];
@@ -75,15 +78,16 @@ def DF_UnaryOp : DF_TensorOp<"unary", "Elementwise", [AllTypesMatch<["input", "r
 
 def DF_BinaryKind : DF_Enum<"BinaryKind", "a function of two elements", [
     ["Add", "add"], ["Sub", "sub"], ["Mul", "mul"], ["Div", "div"], ["Pow", "pow"],
-    ["Min", "min"], ["Max", "max"], ["And", "and"], ["Or", "or"], ["Xor", "xor"]]>;
+    ["Min", "min"], ["Max", "max"], ["And", "and"], ["Or", "or"], ["Xor", "xor"],
+    ["Rem", "rem"]]>;
 def DF_BinaryKindAttr : DF_KeywordAttr<DF_BinaryKind, "binary">;
 
 def DF_BinaryOp : DF_TensorOp<"binary", "Elementwise", [AllTypesMatch<["lhs", "rhs", "result"]>]> {
   let summary = "Combine two tensors element by element";
   let description = [{
     Integers wrap around. Their `div` rounds towards zero, and a zero divisor
-    fails the run. `min` and `max` propagate NaN. `pow` takes floats, and `and`,
-    `or` and `xor` take booleans.
+    fails the run. `rem` is C's `fmod`. `min` and `max` propagate NaN. `pow` and
+    `rem` take floats, and `and`, `or` and `xor` take booleans.
 
         %z = df.binary add %x, %y : tensor<8xf32>
   }];
@@ -122,6 +126,19 @@ def DF_SelectOp : DF_TensorOp<"select", "Elementwise",
   let results = (outs DF_Tensor:$result);
   let assemblyFormat = "$condition `,` $on_true `,` $on_false attr-dict `:` type($result)";
   let hasFolder = 1;
+}
+
+def DF_CheckOp : DF_TensorOp<"check", "Elementwise",
+    [AllTypesMatch<["input", "result"]>, DF_IsMaskOf<"condition", "input">]> {
+  let summary = "Pass integers through, and fail the run where a condition is false";
+  let description = [{
+    `{}` in the message stands for an element at fault.
+
+        %valid = df.check %labels, %in_range, "label {} is no class" : tensor<8xi64>
+  }];
+  let arguments = (ins DF_IntegerTensor:$input, DF_BoolTensor:$condition, StrAttr:$message);
+  let results = (outs DF_IntegerTensor:$result);
+  let assemblyFormat = "$input `,` $condition `,` $message attr-dict `:` type($input)";
 }
 
 // An op from one tensor to another, of a type that the syntax spells out.

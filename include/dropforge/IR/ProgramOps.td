@@ -47,10 +47,30 @@ def DF_FusedOp : DF_Op<"fused", [Pure, IsolatedFromAbove, SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
-def DF_YieldOp : DF_Op<"yield", [Pure, Terminator, HasParent<"FusedOp">]> {
-  let summary = "The results of a `df.fused`";
+def DF_YieldOp : DF_Op<"yield", [Pure, Terminator, ParentOneOf<["FusedOp", "ScanOp"]>]> {
+  let summary = "The results of a `df.fused`, or of one step of a `df.scan`";
   let arguments = (ins Variadic<DF_Tensor>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def DF_RepeatOp : DF_Op<"repeat", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Call a function once for each step of a sequence";
+  let description = [{
+    What a `df.scan` becomes once its body is a function, with kernels and a memory
+    plan of its own. Every step takes the last `shared` inputs whole.
+
+        %sums = df.repeat @step(%zero, %xs) carried 1 shared 0
+            : (tensor<4xf32>, tensor<9x4xf32>) -> tensor<9x4xf32>
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$step, Variadic<DF_Tensor>:$inputs,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$carried,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$shared, UnitAttr:$reverse,
+                       OptionalAttr<DF_PlacesAttr>:$places);
+  let results = (outs Variadic<DF_Tensor>:$outputs);
+  let assemblyFormat = [{
+    $step `(` $inputs `)` `carried` $carried `shared` $shared (`reverse` $reverse^)?
+    (`into` $places^)? attr-dict `:` functional-type($inputs, $outputs)
+  }];
 }
 
 def DF_LaunchOp : DF_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {

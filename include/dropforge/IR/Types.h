@@ -29,13 +29,20 @@ Dim getByteSize(Value value);
 inline bool isFloat(Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); }
 inline bool isBool(Type type) { return getElementTypeOrSelf(type).isInteger(1); }
 inline bool isInteger(Type type) { return !isFloat(type) && !isBool(type); }
+inline bool isHalf(Type type) { return isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(type)); }
 inline bool isUnsigned(Type type) {
   return getElementTypeOrSelf(type).isUnsignedInteger() || isBool(type);
 }
 /// A boolean takes a whole byte.
 int64_t getElementBytes(Type type);
+/// For the steps inside one op, which must not overflow or round as half precision would.
+inline Type widenHalf(Type elementType) {
+  return isHalf(elementType) ? Float32Type::get(elementType.getContext()) : elementType;
+}
 /// The name that NumPy users know, such as `float32`.
 std::string getElementName(Type type);
+/// The number that ONNX and the runtime know.
+int64_t getOnnxNumber(Type type);
 
 /// Element `i` of the result is `values[permutation[i]]`.
 template <typename Range>

@@ -1,4 +1,4 @@
-// ONNX models to the df dialect.
+// ONNX models to the df dialect, and to the ONNX that inference runs.
 
 #ifndef DROPFORGE_ONNX_IMPORT_H
 #define DROPFORGE_ONNX_IMPORT_H
@@ -10,10 +10,20 @@ namespace dropforge {
 
 enum class OnnxSyntax : uint8_t { Binary, Text };
 
-/// Returns null after emitting an error. External weights are looked up in `folder`; a model
-/// without one cannot have any.
-OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef contents, OnnxSyntax syntax,
-                                 std::optional<StringRef> folder, const ImportOptions &options);
+struct OnnxSource {
+  StringRef contents;
+  OnnxSyntax syntax;
+  /// Where external weights are looked up. A model without one cannot have any.
+  std::optional<StringRef> folder;
+};
+
+/// Returns null after emitting an error.
+OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
+                                 const ImportOptions &options);
+
+/// Writes the model with dropout off, running statistics, and the options' weights and constants.
+LogicalResult writeInferenceOnnx(MLIRContext &context, const OnnxSource &source,
+                                 const ImportOptions &options, raw_ostream &os);
 
 } // namespace dropforge
 

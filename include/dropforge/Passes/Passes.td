@@ -1,10 +1,6 @@
 // The passes from graph to graph.
 
-include "mlir/Pass/PassBase.td"
-
-class DF_Pass<string name, string anchor = "::mlir::func::FuncOp"> : Pass<"df-" # name, anchor> {
-  let dependentDialects = ["::dropforge::DropforgeDialect"];
-}
+include "dropforge/Passes/Base.td"
 
 def Unfuse : DF_Pass<"unfuse"> {
   let summary = "Dissolve fused groups";
@@ -61,11 +57,31 @@ def RecognizeLayers : DF_Pass<"recognize-layers"> {
 def PropagateLayout : DF_Pass<"propagate-layout"> {
   let summary = "Keep channels last from one layer to the next";
   let description = [{
-    Moves transposes down through elementwise ops, slices, pads, concatenations
-    and reductions, where that needs no new copy of another operand.
+    Moves transposes down through elementwise ops, slices, pads, gathers,
+    concatenations and reductions, where that needs no new copy of another operand.
 
     Ensures: the transposes around consecutive convolutions and pools have met
     and cancelled.
+  }];
+}
+
+def Decompose : DF_Pass<"decompose"> {
+  let summary = "Spell out the layers that have no kernel of their own on a CPU";
+  let description = [{
+    Ensures: no `df.normalize_batch` remains, and no `df.conv_transpose`. That
+    becomes one convolution for each phase of its stride, so it never multiplies
+    by inserted zeros.
+  }];
+}
+
+def SplitSums : DF_Pass<"split-sums"> {
+  let summary = "Take long sums in two stages, so that the first runs in parallel";
+  let description = [{
+    The split follows from shapes alone, so results do not depend on the number
+    of threads.
+
+    Ensures: a large `df.reduce` over its outermost axis reduces inner blocks
+    first, and a `df.filter_gradient` with a small result has several shares.
   }];
 }
 
@@ -86,8 +102,27 @@ def PackOperands : DF_Pass<"pack-operands"> {
 def Prepack : DF_Pass<"prepack"> {
   let summary = "Pack constant weights at compile time";
   let description = [{
-    Ensures: no `df.pack` of a constant remains. Any other operand is packed in
-    each run, so a packed copy can never be out of date.
+    Ensures: no `df.pack` of a constant remains, and frozen weights are constants.
+    Any other operand, such as a trained weight, is packed in each run: the update
+    would miss a copy that was packed ahead of time.
+  }];
+}
+
+def OutlineScans : DF_Pass<"outline-scans", "::mlir::ModuleOp"> {
+  let summary = "Make a function of each scan's body";
+  let description = [{
+    Ensures: each `df.scan` is a `df.repeat`. What no step changes, such as a
+    packed weight, is computed once, before it.
+  }];
+}
+
+def Rematerialize : DF_Pass<"rematerialize"> {
+  let summary = "Centre a tensor again for each reader, and never store the result";
+  let description = [{
+    Runs after the last CSE, which would undo it.
+
+    Ensures: `x - broadcast(y)` has one reader, if a reduction keeps `x` in memory
+    anyway. Fusion then puts each copy in its reader's kernel.
   }];
 }
 
@@ -117,9 +152,12 @@ def Fuse : DF_Pass<"fuse"> {
     | `anchor` | the same; of its own operands, only a matrix's transpose joins |
     | `opaque`, or no `df.fusion` | none, and nothing joins it |
 
-    Ensures: each op that computes something is in a `df.fused`. Only constants,
-    views and guards remain outside, and each result of the function comes from a
-    result of its own.
+    An op whose readers are in several groups joins the first to run, as one more
+    result of it, if that group is elementwise.
+
+    Ensures: each op that computes something is in a `df.fused` or is a
+    `df.repeat`. Only constants, reads, views and guards remain outside, and each
+    result of the function comes from a result of its own.
   }];
 }
 
@@ -144,6 +182,7 @@ def VerifyPlan : DF_Pass<"verify-plan"> {
     Requires: `--df-plan-memory` has run.
 
     Ensures: each buffer fits its slot, and shares no byte with another that is
-    live, other than one that it may overwrite in place.
+    live, other than one that it may overwrite in place. State is written only
+    after its last read.
   }];
 }

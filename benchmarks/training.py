@@ -1,0 +1,116 @@
+"""Time a training step beside PyTorch's, and compare their peak memory."""
+
+import argparse
+import importlib.metadata
+import re
+import statistics
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from timing import compare, describe_cpu, in_fresh_process
+
+import dropforge
+
+JOBS = ["mlp", "convnet", "resnet18", "minilm"]
+EXPORTS = Path(__file__).resolve().parents[1] / "build" / "workloads"
+RATE, MOMENTUM = 1e-4, 0.9
+Step = Callable[[], float]
+
+
+def prepare(name: str, dynamic: bool) -> tuple[Path, str]:
+    """Export and compile a job. Return its folder and its optimizer."""
+    import workloads  # Loads PyTorch, whose threads must stay out of Dropforge's processes.
+
+    job, folder = workloads.build(name), EXPORTS / (name + ".dynamic" * dynamic)
+    if not (folder / "batch.npz").exists():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            job.export(folder, symbolic_batch=dynamic)
+    dropforge.compile(
+        folder / "model.onnx", mode="training", loss="cross-entropy", optimizer=job.optimizer
+    ).save(folder / "model.so")
+    return folder, job.optimizer
+
+
+def read_memory(field: str) -> float:
+    """In MiB."""
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) / 1024
+
+
+def load_dropforge(folder: Path, optimizer: str, threads: int) -> Step:
+    momentum = MOMENTUM if optimizer == "sgd" else None
+    trainer = dropforge.Trainer(folder / "model.so", RATE, momentum=momentum, threads=threads)
+    return partial(trainer.step, dict(np.load(folder / "batch.npz")))
+
+
+def load_pytorch(name: str, threads: int) -> Step:
+    import torch
+    import workloads
+
+    torch.set_num_threads(threads)
+    job = workloads.build(name)
+    parameters = job.model.train().parameters()
+    if job.optimizer == "sgd":
+        optimizer = torch.optim.SGD(parameters, RATE, MOMENTUM, fused=True)
+    else:
+        optimizer = torch.optim.AdamW(parameters, RATE, fused=True)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = job.loss()
+        loss.backward()
+        optimizer.step()
+        return float(loss.detach())
+
+    return step
+
+
+def measure_memory(load: Callable[[], Step], library: str) -> float:
+    """The peak over three steps, less what the process held once it had imported `library`."""
+    importlib.import_module(library)
+    before = read_memory("VmRSS")
+    step = load()
+    losses = [step() for _ in range(3)]
+    if not np.isfinite(losses).all():
+        raise SystemExit(f"the losses are {losses}")
+    return read_memory("VmHWM") - before
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/run training", description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each engine")
+    parser.add_argument("--seconds", type=float, default=2.0, help="the length of a turn")
+    parser.add_argument("--dynamic", action="store_true", help="export with a symbolic batch")
+    cli = parser.parse_args()
+    if unknown := set(cli.jobs) - set(JOBS):
+        parser.error(f"unknown job: {', '.join(sorted(unknown))}")
+
+    peer = importlib.metadata.version("torch")
+    print(f"{describe_cpu()}, {cli.threads} threads, PyTorch {peer}\n")
+    print(f"{'Job':18}{'Dropforge':>12}{'PyTorch':>12}{'Ratio':>8}{'Memory':>12}{'PyTorch':>12}")
+    ratios = []
+    for name in cli.jobs or JOBS:
+        folder, optimizer = in_fresh_process(prepare, name, cli.dynamic)
+        engines = {
+            "dropforge": partial(load_dropforge, folder, optimizer, cli.threads),
+            "workloads": partial(load_pytorch, name, cli.threads),
+        }
+        ours, theirs = compare(engines, cli.rounds, cli.seconds).values()
+        peaks = [in_fresh_process(measure_memory, load, key) for key, load in engines.items()]
+        ratios.append(theirs / ours)
+        print(
+            f"{folder.name:18}{1e3 * ours:9.2f} ms{1e3 * theirs:9.2f} ms{ratios[-1]:8.2f}"
+            f"{peaks[0]:8.0f} MiB{peaks[1]:8.0f} MiB",
+            flush=True,
+        )
+    print(f"{'Geometric mean':42}{statistics.geometric_mean(ratios):8.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+// The passes that only the training build has. Each leaves a module without a `df.training` alone.
+
+include "dropforge/Passes/Base.td"
+
+class DF_TrainingPass<string name> : DF_Pass<name, "::mlir::ModuleOp">;
+
+def AddLoss : DF_TrainingPass<"add-loss"> {
+  let summary = "Append the loss to the forward pass";
+  let description = [{
+    Ensures: `@forward` has become `@loss`, which returns the loss in place of the
+    outputs, and takes `labels` unless the loss is an output. `@measure` gives the
+    same loss from an output of `@main`, with the number of terms in its mean and
+    of labels predicted.
+  }];
+}
+
+def ChooseStateLayout : DF_TrainingPass<"choose-state-layout"> {
+  let summary = "Store each parameter in the order of axes that its readers want";
+  let description = [{
+    Requires: `@loss` is not differentiated yet.
+
+    Ensures: a parameter that is only ever read through one transpose is stored
+    transposed, so neither it nor its gradient is transposed in a step.
+  }];
+}
+
+def Differentiate : DF_TrainingPass<"differentiate"> {
+  let summary = "Append the backward pass";
+  let description = [{
+    Reverse mode: each op's `DifferentiableOpInterface` emits ops of the same
+    dialect, and only where they lead to a parameter. So frozen weights cost no
+    gradient, and a tied weight gets the sum of its uses'.
+
+    Requires: operands are not packed.
+
+    Ensures: `@loss` has become `@backward`, which also writes each parameter's
+    `fresh` buffer: the gradient of the loss, times the setting `loss_scale`. An
+    op that keeps a parameter from getting any gradient is an error.
+  }];
+}
+
+def AddOptimizer : DF_TrainingPass<"add-optimizer"> {
+  let summary = "Add the functions that turn gradients into updates";
+  let description = [{
+    The formulas are those of `torch.optim`, and the hyperparameters are settings.
+
+    Ensures: `@accumulate` adds the fresh gradients to the kept ones, `@norm` gives
+    the length of those, and `@update` applies them in place. SGD also has
+    `@update_without_momentum`, which touches no moments.
+  }];
+}

@@ -1,0 +1,19 @@
+// Which ONNX ops are supported, and by which converter.
+
+#ifndef DROPFORGE_LIB_ONNX_CONVERTERS_H
+#define DROPFORGE_LIB_ONNX_CONVERTERS_H
+
+#include "lib/Onnx/Node.h"
+
+namespace dropforge {
+
+/// Lists every op of the graph that has no converter.
+void refuseMissingOps(const onnx::GraphProto &graph, int opset);
+
+/// Null if the node's form of its op is not supported.
+const onnx::OpSchema *findSchema(const onnx::NodeProto &node, int opset);
+Converter getConverter(const onnx::NodeProto &node);
+
+} // namespace dropforge
+
+#endif

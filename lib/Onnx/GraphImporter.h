@@ -1,0 +1,37 @@
+// The walk over a model's graph.
+
+#ifndef DROPFORGE_LIB_ONNX_GRAPHIMPORTER_H
+#define DROPFORGE_LIB_ONNX_GRAPHIMPORTER_H
+
+#include "dropforge/Onnx/Import.h"
+#include "lib/Onnx/Variables.h"
+
+namespace dropforge {
+
+/// Thrown after the diagnostic has been emitted.
+struct AlreadyReported : std::exception {};
+
+/// A model whose ops are all supported, with its initializers read.
+struct LoadedModel {
+  LoadedModel(MLIRContext *context, const OnnxSource &source, const ImportOptions &options);
+
+  onnx::ModelProto proto;
+  int opset;
+  TensorReader tensors;
+  Signature signature;
+  Variables variables;
+};
+
+struct ImportedGraph {
+  func::FuncOp function;
+  /// The result of each dropout that the file spells with a random mask, and the tensor it drops.
+  llvm::StringMap<std::string> maskDropouts;
+};
+
+/// Adds the model's graph to `module`, as a function.
+ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,
+                          const ImportOptions &options);
+
+} // namespace dropforge
+
+#endif

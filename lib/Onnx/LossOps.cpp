@@ -1,0 +1,62 @@
+// Losses that are part of the model.
+
+#include "dropforge/IR/Labels.h"
+#include "lib/Onnx/Node.h"
+
+namespace dropforge {
+namespace {
+
+/// For log-probabilities whose last axis has the classes.
+Value buildLikelihoodLoss(Node &node, Value scores) {
+  GraphBuilder &graph = node.graph;
+  Shape shape = getShape(scores);
+  Type type = getElementType(scores), wide = widenHalf(type);
+  if (!isInteger(node.getInput(1).getType()))
+    refuse("the labels must be integers, but are {0}", getElementName(node.getInput(1).getType()));
+  Value given = node.conform(node.getInput(1), ArrayRef(shape).drop_back(),
+                             "the labels must match the scores, less their classes");
+  Labels labels(graph, graph.cast(given, graph.builder.getI64Type()), shape.back(),
+                node.has("ignore_index") ? std::optional(node.getInt("ignore_index"))
+                                         : std::nullopt);
+
+  Value weights = graph.cast(labels.getCounted(), wide);
+  if (node.hasInput(2)) {
+    Value table = node.conform(node.getInput(2), shape.back(), "each class must have one weight");
+    weights = graph.keepWhere(labels.getCounted(),
+                              graph.gather(graph.cast(table, wide), labels.getIndices(), 0));
+  }
+  Value loss = graph.neg(graph.mul(graph.cast(labels.pick(scores), wide), weights));
+  std::string reduction = node.getString("reduction");
+  if (!llvm::is_contained({"none", "sum", "mean"}, reduction))
+    refuse("'reduction' must be none, sum or mean, but is {0}", quote(reduction));
+  if (reduction != "none")
+    loss = graph.reduceAll(ReduceKind::Sum, loss);
+  if (reduction == "mean")
+    loss = graph.div(loss, graph.reduceAll(ReduceKind::Sum, weights));
+  return graph.cast(loss, type);
+}
+
+Value getClassesLast(Node &node) {
+  Value scores = node.getFloatInput(0, 2);
+  return node.graph.moveAxis(scores, 1, getRank(scores) - 1);
+}
+
+Outputs convertNegativeLogLikelihoodLoss(Node &node) {
+  return buildLikelihoodLoss(node, getClassesLast(node));
+}
+
+Outputs convertSoftmaxCrossEntropyLoss(Node &node) {
+  Value scores = node.graph.create<SoftmaxOp>(getClassesLast(node), /*log=*/true);
+  return {buildLikelihoodLoss(node, scores), node.graph.moveAxis(scores, getRank(scores) - 1, 1)};
+}
+
+} // namespace
+
+void addLossConverters(ConverterTable &table) {
+  table.insert({
+      {"NegativeLogLikelihoodLoss", convertNegativeLogLikelihoodLoss},
+      {"SoftmaxCrossEntropyLoss", convertSoftmaxCrossEntropyLoss},
+  });
+}
+
+} // namespace dropforge

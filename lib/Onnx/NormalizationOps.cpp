@@ -1,0 +1,155 @@
+// Normalisations.
+
+#include "lib/Onnx/Node.h"
+
+namespace dropforge {
+namespace {
+
+/// Applies the inputs from 1 on, as a gain and a shift that broadcast.
+Value applyAffine(Node &node, Value result) {
+  for (auto [position, kind] : {std::pair(1, BinaryKind::Mul), std::pair(2, BinaryKind::Add)})
+    if (node.hasInput(position)) {
+      requireSameElementType({result, node.getInput(position)});
+      result =
+          node.graph.binary(kind, result, node.expand(node.getInput(position), getShape(result)));
+    }
+  return result;
+}
+
+Value buildInverseDeviation(Node &node, Value variance) {
+  GraphBuilder &graph = node.graph;
+  return graph.reciprocal(
+      graph.unary(UnaryKind::Sqrt, graph.add(variance, node.getFloat("epsilon"))));
+}
+
+Outputs convertLayerNormalization(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getInput(0);
+  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
+  Value rows =
+      graph.create<LayerNormOp>(graph.flattenFrom(input, axis), APFloat(node.getFloat("epsilon")));
+  Value result = applyAffine(node, graph.reshape(rows, getShape(input)));
+  if (node.getOutputCount() == 1)
+    return result;
+
+  Type stash = convertElementType(graph.builder.getContext(), node.getInt("stash_type"));
+  auto [mean, variance] =
+      graph.moments(graph.cast(input, stash), llvm::to_vector(llvm::seq(axis, getRank(input))));
+  return {result, mean, buildInverseDeviation(node, variance)};
+}
+
+Outputs convertRMSNormalization(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getFloatInput(0);
+  input = graph.cast(input, widenHalf(getElementType(input)));
+  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
+  Value meanSquare = graph.reduce(ReduceKind::Mean, graph.square(input),
+                                  llvm::to_vector(llvm::seq(axis, getRank(input))));
+  Value result = graph.mul(input, buildInverseDeviation(node, meanSquare));
+  return applyAffine(node, graph.cast(result, getElementType(node.getFloatInput(1))));
+}
+
+/// Normalises each of the `groups` of channels, and then scales and shifts each of its `parts`.
+Value buildGroupNorm(Node &node, const Dim &groups, const Dim &parts) {
+  GraphBuilder &graph = node.graph;
+  requireSameElementType(node.getInputs());
+  Shape shape = getShape(node.getInput(0));
+  Dim perImage = product(ArrayRef(shape).drop_front());
+  Value rows = graph.reshape(node.getInput(0), {shape[0], groups, floorDiv(perImage, groups)});
+  Value result = graph.create<LayerNormOp>(rows, APFloat(node.getFloat("epsilon")));
+  result = graph.reshape(result, {shape[0], parts, floorDiv(perImage, parts)});
+  for (auto [position, kind] : {std::pair(1, BinaryKind::Mul), std::pair(2, BinaryKind::Add)}) {
+    Value vector = node.conform(node.getInput(position), parts,
+                                "each parameter must match the input's channels");
+    result = graph.binary(kind, result, graph.unsqueeze(vector, 1));
+  }
+  return graph.reshape(result, shape);
+}
+
+Outputs convertInstanceNormalization(Node &node) {
+  Dim channels = getShape(node.getFloatInput(0, 2))[1];
+  if (channels == 0)
+    return node.getInput(0);
+  return buildGroupNorm(node, channels, channels);
+}
+
+Outputs convertGroupNormalization(Node &node) {
+  Dim channels = getShape(node.getFloatInput(0, 2))[1];
+  int64_t groups = node.getInt("num_groups");
+  if (groups < 1 || channels == 0 || mod(channels, groups) != 0)
+    refuse("'num_groups' must divide the {0} channels, but is {1}", channels.str(), groups);
+  return buildGroupNorm(node, groups, node.getVersion() < 21 ? groups : channels);
+}
+
+bool usesBatchStatistics(Node &node) {
+  const ImportOptions &options = node.state.options;
+  if (options.batchNorm != BatchNormOption::ByMode)
+    return options.batchNorm == BatchNormOption::Batch;
+  bool isOnInFile = node.getVersion() >= 14 ? node.getFlag("training_mode") : node.hasOutput(1);
+  if (isOnInFile && options.mode == ModeOption::Auto)
+    node.state.leftInTraining["BatchNorm"].push_back(node.graph.location);
+  return isOnInFile && options.mode != ModeOption::Inference;
+}
+
+Value moveStatistic(Node &node, Value stored, Value batch) {
+  GraphBuilder &graph = node.graph;
+  double momentum = node.getFloat("momentum");
+  Value fresh = graph.rebind(graph.cast(batch, getElementType(stored)), getShape(stored));
+  return graph.add(graph.mul(stored, momentum), graph.mul(fresh, 1 - momentum));
+}
+
+/// A layer that the model applies twice moves its statistics twice.
+void updateStatistic(Node &node, size_t position, Value batch) {
+  StringRef name = node.getInputName(position);
+  if (!node.state.variables.kinds.contains(name))
+    refuse("the running statistic {0} cannot be updated, since it is not a float32 or float64 "
+           "initializer of this layer alone; export the model without optimisations, or compile "
+           "with --batch-norm=running",
+           quote(name));
+  Value &fresh = node.state.freshStatistics[name];
+  fresh = moveStatistic(node, fresh ? fresh : node.getInput(position), batch);
+}
+
+Outputs convertBatchNormalization(Node &node) {
+  GraphBuilder &graph = node.graph;
+  if (node.has("spatial") && node.getInt("spatial") == 0)
+    refuse("'spatial' = 0 is not supported");
+  int64_t last = getRank(node.getInputOfRank(0, 2)) - 1;
+  Type type = getElementType(node.getInput(0));
+  Value input = graph.cast(graph.moveAxis(node.getInput(0), 1, last), widenHalf(type));
+  auto perChannel = llvm::map_to_vector(llvm::seq(1, 5), [&](int position) {
+    Value vector = node.conform(node.getInput(position), getShape(input).back(),
+                                "each parameter must match the input's channels");
+    return graph.cast(vector, getElementType(input));
+  });
+
+  auto finish = [&](Value result) { return graph.moveAxis(graph.cast(result, type), last, 1); };
+  APFloat epsilon(node.getFloat("epsilon"));
+  if (!usesBatchStatistics(node))
+    return {finish(graph.create<BatchNormOp>(input, perChannel[0], perChannel[1], perChannel[2],
+                                             perChannel[3], epsilon)),
+            node.getInput(3), node.getInput(4)};
+
+  auto norm = NormalizeBatchOp::create(graph.builder, graph.location, input, perChannel[0],
+                                       perChannel[1], epsilon);
+  if (node.state.variables.moving.contains(node.getInputName(3))) {
+    updateStatistic(node, 3, norm.getMean());
+    updateStatistic(node, 4, norm.getVariance());
+  }
+  return {finish(norm.getOutput()), moveStatistic(node, node.getInput(3), norm.getMean()),
+          moveStatistic(node, node.getInput(4), norm.getVariance())};
+}
+
+} // namespace
+
+void addNormalizationConverters(ConverterTable &table) {
+  table.insert({
+      {"BatchNormalization", convertBatchNormalization},
+      {"GroupNormalization", convertGroupNormalization},
+      {"InstanceNormalization", convertInstanceNormalization},
+      {"LayerNormalization", convertLayerNormalization},
+      {"RMSNormalization", convertRMSNormalization},
+  });
+}
+
+} // namespace dropforge

@@ -1,0 +1,112 @@
+// Reductions.
+
+#include "lib/Onnx/Node.h"
+
+namespace dropforge {
+namespace {
+
+Value dropAxes(Node &node, Value reduced, ArrayRef<int64_t> axes) {
+  if (!node.getInt("keepdims"))
+    for (int64_t axis : llvm::reverse(axes))
+      reduced = node.graph.squeeze(reduced, axis);
+  return reduced;
+}
+
+/// Reduces `input` over ascending `axes`, which keep a size of 1.
+using Reducer = Value (*)(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes);
+
+template <ReduceKind Kind>
+Value reduce(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+  return graph.reduce(Kind, input, axes);
+}
+
+Value sumMagnitudes(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+  return graph.reduce(ReduceKind::Sum, graph.unary(UnaryKind::Abs, input), axes);
+}
+
+Value sumSquares(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+  return graph.reduce(ReduceKind::Sum, graph.square(input), axes);
+}
+
+/// A vector of zeros gets a gradient of 0, as in PyTorch, and not NaN.
+Value findLength(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+  Value squares = sumSquares(graph, input, axes);
+  return graph.unary(UnaryKind::Sqrt,
+                     graph.keepWhere(graph.compare(Predicate::Ne, squares, 0), squares));
+}
+
+Value logSum(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+  return graph.unary(UnaryKind::Log, graph.reduce(ReduceKind::Sum, input, axes));
+}
+
+Value logSumExp(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+  Value highest = graph.reduce(ReduceKind::Max, input, axes);
+  Value shift = graph.keepWhere(
+      graph.compare(Predicate::Lt, graph.unary(UnaryKind::Abs, highest), HUGE_VAL), highest);
+  return graph.add(logSum(graph, graph.unary(UnaryKind::Exp, graph.sub(input, shift)), axes),
+                   shift);
+}
+
+template <Reducer Reduce>
+Outputs convertReduce(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getInput(0);
+  int64_t rank = getRank(input);
+  auto axes = normalizeAxes(node.getStaticInts("axes", 1).value_or(SmallVector<int64_t>()), rank);
+  if (axes.empty() && !node.getFlag("noop_with_empty_axes"))
+    axes = llvm::to_vector(llvm::seq(rank));
+  llvm::sort(axes);
+
+  Type type = getElementType(input), working = widenHalf(type);
+  bool needsFloats = llvm::is_contained<Reducer>(
+      {reduce<ReduceKind::Mean>, findLength, logSum, logSumExp}, Reduce);
+  if (isBool(type))
+    working = graph.builder.getIntegerType(8, /*isSigned=*/false);
+  else if (needsFloats && isInteger(type))
+    working = graph.builder.getF64Type();
+  return dropAxes(node, graph.cast(Reduce(graph, graph.cast(input, working), axes), type), axes);
+}
+
+template <ReduceKind Kind>
+Outputs convertArgExtreme(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getInput(0);
+  Shape shape = getShape(input);
+  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
+  node.facts.requireLessOrEqual(1, shape[axis], "the axis must not be empty");
+  return dropAxes(node, graph.argExtreme(Kind, input, axis, node.getFlag("select_last_index")),
+                  axis);
+}
+
+Outputs convertLpNormalization(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getFloatInput(0), wide = graph.cast(input, widenHalf(getElementType(input)));
+  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input)), order = node.getInt("p");
+  if (order != 1 && order != 2)
+    refuse("'p' must be 1 or 2, but is {0}", order);
+  Value norm = (order == 1 ? sumMagnitudes : findLength)(graph, wide, axis);
+  norm = graph.select(graph.compare(Predicate::Eq, norm, 0), graph.splat(1, norm), norm);
+  return graph.cast(graph.div(wide, norm), getElementType(input));
+}
+
+} // namespace
+
+void addReduceConverters(ConverterTable &table) {
+  table.insert({
+      {"ArgMax", convertArgExtreme<ReduceKind::Max>},
+      {"ArgMin", convertArgExtreme<ReduceKind::Min>},
+      {"LpNormalization", convertLpNormalization},
+      {"ReduceL1", convertReduce<sumMagnitudes>},
+      {"ReduceL2", convertReduce<findLength>},
+      {"ReduceLogSum", convertReduce<logSum>},
+      {"ReduceLogSumExp", convertReduce<logSumExp>},
+      {"ReduceMax", convertReduce<reduce<ReduceKind::Max>>},
+      {"ReduceMean", convertReduce<reduce<ReduceKind::Mean>>},
+      {"ReduceMin", convertReduce<reduce<ReduceKind::Min>>},
+      {"ReduceProd", convertReduce<reduce<ReduceKind::Product>>},
+      {"ReduceSum", convertReduce<reduce<ReduceKind::Sum>>},
+      {"ReduceSumSquare", convertReduce<sumSquares>},
+  });
+}
+
+} // namespace dropforge

@@ -1,0 +1,49 @@
+#include "passes/Training/Backpropagation.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+#include "dropforge/Passes/Differentiable.cpp.inc"
+
+namespace dropforge {
+
+SmallVector<Value> getValuesRead(Operation *op) {
+  SetVector<Value> values;
+  values.insert_range(op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), values);
+  return values.takeVector();
+}
+
+void Backpropagation::addSource(Value value) {
+  if (isFloat(value.getType()))
+    active.insert(value);
+}
+
+void Backpropagation::add(Value value, Value gradient) {
+  assert(value.getType() == gradient.getType());
+  Value &sum = gradients[value];
+  sum = sum ? graph.add(sum, gradient) : gradient;
+}
+
+LogicalResult Backpropagation::run(ArrayRef<Operation *> ops) {
+  SmallVector<Operation *> dependents;
+  for (Operation *op : ops)
+    if (llvm::any_of(getValuesRead(op), [&](Value value) { return needs(value); })) {
+      dependents.push_back(op);
+      for (Value result : op->getResults())
+        addSource(result);
+    }
+
+  for (Operation *op : llvm::reverse(dependents)) {
+    if (llvm::none_of(op->getResults(), [&](Value result) { return bool(get(result)); }))
+      continue;
+    auto differentiable = dyn_cast<DifferentiableOpInterface>(op);
+    if (!differentiable || op->hasAttr("packed"))
+      return op->emitOpError("lies between a parameter and the loss, but has no gradient");
+    graph.location = op->getLoc();
+    if (failed(differentiable.propagate(*this)))
+      return failure();
+  }
+  return success();
+}
+
+} // namespace dropforge

@@ -1,0 +1,91 @@
+#include "dropforge/Passes/Training.h"
+#include "passes/Training/Backpropagation.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_DIFFERENTIATE
+#include "dropforge/Passes/Training.h.inc"
+
+namespace {
+
+/// The nearest op after a parameter that passes no gradient back.
+Operation *findCut(ValueRange reads) {
+  SetVector<Operation *> dependents;
+  for (Value read : reads)
+    dependents.insert_range(read.getUsers());
+  for (size_t next = 0; next < dependents.size(); ++next) {
+    Operation *op = dependents[next];
+    auto unary = dyn_cast<UnaryOp>(op);
+    bool isStep = unary && llvm::is_contained({UnaryKind::Floor, UnaryKind::Ceil, UnaryKind::Round,
+                                               UnaryKind::Sign},
+                                              unary.getKind());
+    if (isStep || (op->getNumResults() > 0 && llvm::none_of(op->getResultTypes(), isFloat)))
+      return op;
+    dependents.insert_range(op->getUsers());
+  }
+  return nullptr;
+}
+
+LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
+  if (function.getNumResults() == 0 || !isGraphTensor(function.getResultTypes()[0]) ||
+      !getShape(function.getResultTypes()[0]).empty() || !isFloat(function.getResultTypes()[0]))
+    return function.emitOpError("must return a floating-point scalar first");
+  Block &body = function.front();
+  auto ops = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
+  auto builder = OpBuilder::atBlockTerminator(&body);
+  Backpropagation backward(builder);
+  GraphBuilder &graph = backward.graph;
+
+  DenseMap<StateAttr, SmallVector<Value>> reads;
+  for (ReadOp read : body.getOps<ReadOp>())
+    reads[read.getState()].push_back(read);
+  auto parameters = getParameters(module);
+  for (VariableOp parameter : parameters)
+    for (Value read : reads[parameter.getState(Role::Value)])
+      backward.addSource(read);
+  Value loss = body.getTerminator()->getOperand(0);
+  backward.add(loss, graph.cast(graph.setting("loss_scale"), getElementType(loss)));
+  if (failed(backward.run(ops)))
+    return failure();
+
+  SmallVector<Result> results = getResults(function);
+  for (VariableOp parameter : parameters) {
+    ArrayRef<Value> own = reads[parameter.getState(Role::Value)];
+    Value sum;
+    for (Value read : own)
+      if (Value gradient = backward.get(read))
+        sum = sum ? graph.add(sum, gradient) : gradient;
+    if (Operation *cut = sum ? nullptr : findCut(own))
+      return emitError(cut->getLoc())
+             << "this op has no gradient, and the parameter " << quote(parameter.getName())
+             << " reaches the loss only through such ops; --freeze that parameter";
+    if (!sum)
+      sum = graph.broadcast(graph.scalar(0, getElementTypeOrSelf(parameter.getType())),
+                            getShape(parameter.getType()));
+    results.push_back(Result::written(sum, parameter.getState(Role::Fresh)));
+  }
+  setResults(function, results);
+  function.setName(backwardName);
+  eraseDeadOps(body);
+  return success();
+}
+
+struct Differentiate : impl::DifferentiateBase<Differentiate> {
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    registry.addExtension(+[](MLIRContext *context, DropforgeDialect *) {
+      for (auto *attach :
+           {attachElementwiseRules, attachMovementRules, attachLayerRules, attachScanRule})
+        attach(*context);
+    });
+  }
+
+  void runOnOperation() override {
+    if (func::FuncOp function = findTrainingFunction(getOperation(), lossName);
+        function && failed(differentiate(getOperation(), function)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace dropforge

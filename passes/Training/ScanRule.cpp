@@ -1,0 +1,175 @@
+// Backpropagation through time: a scan in the other direction, whose step redoes the forward step's
+// cheap ops and then differentiates them.
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "passes/Training/Backpropagation.h"
+
+namespace dropforge {
+namespace {
+
+using Values = SmallVector<Value>;
+
+class ScanGradient {
+public:
+  ScanGradient(ScanOp op, Backpropagation &outer)
+      : op(op), outer(outer), graph(outer.graph), body(*op.getBody()), carried(op.getCarried()),
+        steps(getShape(op.getResult(0)).front()) {
+    SetVector<Value> captured;
+    getUsedValuesDefinedAbove(op.getBodyRegion(), captured);
+    llvm::append_range(shared, llvm::make_filter_range(captured, [&](Value value) {
+                         return outer.needs(value) && !isOnlyWeight(value);
+                       }));
+    for (MatMulOp product : body.getOps<MatMulOp>())
+      if (outer.needs(product.getRhs()) && isOnlyWeight(product.getRhs()))
+        weighted.push_back(product);
+  }
+
+  LogicalResult build() {
+    Values sequences, initial;
+    ScanOp forward = keepProducts();
+    for (auto [argument, start, stack] :
+         llvm::zip(body.getArguments(), op.getInitial(), forward.getResults())) {
+      replayed.push_back(argument);
+      sequences.push_back(shiftByOneStep(start, stack));
+      initial.push_back(graph.splat(0, start));
+    }
+    llvm::append_range(replayed, body.getArguments().drop_front(carried));
+    llvm::append_range(sequences, op.getSequences());
+    llvm::append_range(replayed, body.getOps<MatMulOp>());
+    llvm::append_range(sequences, forward.getResults().drop_front(op.getNumResults()));
+    for (Value result : op.getResults())
+      if (Value gradient = outer.get(result))
+        sequences.push_back(gradient);
+
+    ScanOp backward = graph.scan(initial, sequences, !op.getReverse(),
+                                 std::bind_front(&ScanGradient::buildStep, this));
+    if (hasFailed)
+      return failure();
+    sendOn(backward.getResults());
+    op->replaceAllUsesWith(forward.getResults().take_front(op.getNumResults()));
+    return success();
+  }
+
+private:
+  /// A matrix that the steps only multiply by gets its gradient from one product, after them all.
+  bool isOnlyWeight(Value value) const {
+    return getRank(value) == 2 && !op->isAncestor(value.getParentBlock()->getParentOp()) &&
+           llvm::all_of(value.getUses(), [&](OpOperand &use) {
+             Operation *user = use.getOwner();
+             return !op->isProperAncestor(user) ||
+                    (isa<MatMulOp>(user) && user->getBlock() == &body &&
+                     use.getOperandNumber() == 1);
+           });
+  }
+
+  /// A copy of the scan that also stacks its products, which are too dear to compute again.
+  ScanOp keepProducts() {
+    OpBuilder::InsertionGuard guard(graph.builder);
+    graph.builder.setInsertionPoint(op);
+    return graph.scan(op.getInitial(), op.getSequences(), op.getReverse(),
+                      [&](ValueRange states, ValueRange items) {
+                        IRMapping copies;
+                        copies.map(body.getArguments(), llvm::concat<Value>(states, items));
+                        for (Operation &member : body.without_terminator())
+                          graph.builder.clone(member, copies);
+                        Values kept = body.getTerminator()->getOperands();
+                        llvm::append_range(kept, body.getOps<MatMulOp>());
+                        return llvm::map_to_vector(
+                            kept, [&](Value value) { return copies.lookupOrDefault(value); });
+                      });
+  }
+
+  /// What each step started from.
+  Value shiftByOneStep(Value start, Value stack) {
+    Value first = graph.unsqueeze(start, 0),
+          rest = graph.narrow(stack, 0, op.getReverse(), steps - 1);
+    if (steps == 1)
+      return first;
+    return op.getReverse() ? graph.concat({rest, first}, 0) : graph.concat({first, rest}, 0);
+  }
+
+  /// Yields the gradients of the carried values, the sequences and the shared values, and then both
+  /// factors of each weight's.
+  Values buildStep(ValueRange gradients, ValueRange items) {
+    IRMapping copies;
+    copies.map(body.getArguments(), items);
+    auto replay = llvm::map_to_vector(body.without_terminator(), [&](Operation &member) {
+      return graph.builder.clone(member, copies);
+    });
+    Backpropagation inner(graph.builder);
+    Values wanted = getWantedArguments();
+    wanted.append(shared);
+    for (Value value : llvm::concat<Value>(wanted, llvm::to_vector_of<Value>(weighted)))
+      inner.addSource(copies.lookupOrDefault(value));
+
+    ValueRange seeds = items.drop_front(replayed.size());
+    for (auto [position, value, result] :
+         llvm::enumerate(body.getTerminator()->getOperands(), op.getResults())) {
+      if (position < carried && isFloat(value.getType()))
+        inner.add(copies.lookupOrDefault(value), gradients[position]);
+      if (outer.get(result)) {
+        inner.add(copies.lookupOrDefault(value), seeds.front());
+        seeds = seeds.drop_front();
+      }
+    }
+    hasFailed = failed(inner.run(replay));
+
+    Values yielded = llvm::map_to_vector(
+        wanted, [&](Value value) { return inner.getOrZeros(copies.lookupOrDefault(value)); });
+    for (MatMulOp product : weighted)
+      yielded.append({copies.lookupOrDefault(product.getLhs()),
+                      inner.getOrZeros(copies.lookup(product.getResult()))});
+    for (auto [value, item] :
+         llvm::drop_begin(llvm::zip(replayed, items), body.getNumArguments())) {
+      copies.lookup(value).replaceAllUsesWith(item);
+      llvm::replace(yielded, copies.lookup(value), item);
+    }
+    return yielded;
+  }
+
+  Values getWantedArguments() {
+    return llvm::filter_to_vector(ValueRange(body.getArguments()), [&](Value argument) {
+      size_t position = cast<BlockArgument>(argument).getArgNumber();
+      return position < carried || outer.needs(op.getInputs()[position]);
+    });
+  }
+
+  void sendOn(ValueRange stacks) {
+    auto next = stacks.begin();
+    for (Value argument : getWantedArguments()) {
+      size_t position = cast<BlockArgument>(argument).getArgNumber();
+      Value gradient = *next++;
+      if (position < carried)
+        gradient = graph.squeeze(graph.narrow(gradient, 0, op.getReverse() ? steps - 1 : 0, 1), 0);
+      outer.send(op.getInputs()[position], [&] { return gradient; });
+    }
+    for (Value value : shared)
+      outer.add(value, graph.squeeze(graph.reduce(ReduceKind::Sum, *next++, 0), 0));
+    for (MatMulOp product : weighted) {
+      Value lhs = *next++, dy = *next++;
+      outer.add(product.getRhs(), buildWeightGradient(graph, lhs, product.getRhs(), dy));
+    }
+  }
+
+  ScanOp op;
+  Backpropagation &outer;
+  GraphBuilder &graph;
+  Block &body;
+  size_t carried;
+  Dim steps;
+  Values shared;   ///< What the body reads from outside and needs a gradient, less the weights.
+  Values replayed; ///< The forward step's values that the backward step reads from sequences.
+  SmallVector<MatMulOp> weighted;
+  bool hasFailed = false;
+};
+
+LogicalResult propagateScan(ScanOp op, Backpropagation &backward) {
+  return ScanGradient(op, backward).build();
+}
+
+} // namespace
+
+void attachScanRule(MLIRContext &context) { attachRule<ScanOp, propagateScan>(context); }
+
+} // namespace dropforge

@@ -1,0 +1,101 @@
+// dropforge._runtime.Trainer
+
+#include "python/Bindings.h"
+
+namespace dropforge::python {
+namespace {
+
+class Trainer : public Runner {
+public:
+  Trainer(const nb::bytes &path, int threads) : Runner(path) {
+    call(df_trainer_create, module.get(), threads, &trainer);
+    session = df_trainer_session(trainer);
+  }
+  ~Trainer() { df_trainer_release(trainer); }
+
+  void setSeed(uint64_t seed, uint32_t stream) { df_trainer_set_seed(trainer, seed, stream); }
+  uint64_t getSeed() const { return df_trainer_seed(trainer); }
+  uint64_t getStepCount() const { return df_trainer_step_count(trainer); }
+
+  void setHyperparameter(const char *name, double value) {
+    call(df_trainer_set_hyperparameter, trainer, name, value);
+  }
+  double getHyperparameter(const char *name) {
+    double value = 0;
+    call(df_trainer_hyperparameter, trainer, name, &value);
+    return value;
+  }
+
+  double step(const std::vector<Input> &batch) {
+    double loss = 0;
+    call(df_trainer_step, trainer, toTensors(batch).data(), batch.size(), &loss);
+    return loss;
+  }
+
+  double backward(const std::vector<Input> &batch, double scale) {
+    double loss = 0;
+    call(df_trainer_backward, trainer, toTensors(batch).data(), batch.size(), scale, &loss);
+    return loss;
+  }
+
+  void apply() { call(df_trainer_apply, trainer); }
+
+  std::tuple<double, double, double> measure(const std::vector<Input> &batch) {
+    DfMetrics metrics = {};
+    call(df_trainer_measure, trainer, toTensors(batch).data(), batch.size(), &metrics);
+    return {metrics.loss, metrics.count, metrics.correct};
+  }
+
+  /// A name, type name, shape and whether it is a parameter, for each variable.
+  nb::list describeVariables() const {
+    nb::list specs;
+    while (const DfVariableSpec *spec = df_module_variable(module.get(), specs.size())) {
+      const DfTensor &tensor = spec->tensor;
+      specs.append(nb::make_tuple(decode(tensor.name), df_element_name(tensor.type),
+                                  std::vector(tensor.shape, tensor.shape + tensor.rank),
+                                  spec->is_parameter != 0));
+    }
+    return specs;
+  }
+
+  void read(const char *name, bool gradient,
+            const nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu> &bytes) {
+    call(gradient ? df_trainer_read_gradient : df_trainer_read_variable, trainer, name,
+         bytes.data(), bytes.size());
+  }
+
+  void write(const std::vector<Input> &values) {
+    call(df_trainer_write_variables, trainer, toTensors(values).data(), values.size());
+  }
+
+  void save(const nb::bytes &path) { call(df_trainer_save, trainer, path.c_str()); }
+  void load(const nb::bytes &path) { call(df_trainer_load, trainer, path.c_str()); }
+  void exportOnnx(const nb::bytes &path) { call(df_trainer_export_onnx, trainer, path.c_str()); }
+
+private:
+  DfTrainer *trainer = nullptr;
+};
+
+} // namespace
+
+void bindTrainer(nb::module_ &extension) {
+  nb::class_<Trainer, Runner>(extension, "Trainer")
+      .def(nb::init<const nb::bytes &, int>())
+      .def("set_seed", &Trainer::setSeed)
+      .def("get_seed", &Trainer::getSeed)
+      .def("get_step_count", &Trainer::getStepCount)
+      .def("set_hyperparameter", &Trainer::setHyperparameter)
+      .def("get_hyperparameter", &Trainer::getHyperparameter)
+      .def("step", &Trainer::step)
+      .def("backward", &Trainer::backward)
+      .def("apply", &Trainer::apply)
+      .def("measure", &Trainer::measure)
+      .def("describe_variables", &Trainer::describeVariables)
+      .def("read", &Trainer::read)
+      .def("write", &Trainer::write)
+      .def("save", &Trainer::save)
+      .def("load", &Trainer::load)
+      .def("export_onnx", &Trainer::exportOnnx);
+}
+
+} // namespace dropforge::python

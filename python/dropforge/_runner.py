@@ -1,0 +1,80 @@
+"""What `Session` and `Trainer` share."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _runtime
+from ._runtime import ELEMENT_TYPES
+from ._values import find_dtype, to_dense, to_integer, to_items, to_path
+
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+
+Native = TypeVar("Native", "_runtime.Session", "_runtime.Trainer")
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output, as ONNX Runtime describes one."""
+
+    name: str
+    type: str
+    """Such as "tensor(float)"."""
+    shape: list[int | str]
+    """A symbolic size is text, such as "batch"."""
+
+
+def to_specs(
+    described: Iterable[tuple[str, str, list[int | str], bool]], *, optional: bool = False
+) -> list[TensorSpec]:
+    return [
+        TensorSpec(name, f"tensor({_ONNX_NAMES.get(element, element)})", shape)
+        for name, element, shape, is_optional in described
+        if is_optional == optional
+    ]
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)
+
+
+def to_tensors(
+    what: str, values: Mapping[str, ArrayLike]
+) -> list[tuple[str, int, tuple[int, ...], NDArray[np.uint8]]]:
+    arrays = ((name, to_dense(name, value)) for name, value in to_items(what, values))
+    return [(name, ELEMENT_TYPES[x.dtype.name], x.shape, as_bytes(x)) for name, x in arrays]
+
+
+class Runner(Generic[Native]):
+    def __init__(
+        self,
+        native: type[Native],
+        module: str | os.PathLike[str],
+        threads: int | None,
+        seed: int | None,
+        stream: int,
+    ) -> None:
+        thread_count = to_integer("threads", 0 if threads is None else threads, bits=31)
+        self._native: Native = native(to_path("a module's path", module), thread_count)
+        if seed is not None or stream != 0:
+            self._native.set_seed(
+                self.seed if seed is None else to_integer("seed", seed, bits=64),
+                to_integer("stream", stream, bits=32),
+            )
+        self._output_types = [find_dtype(spec[1]) for spec in self._native.describe_outputs()]
+
+    @property
+    def seed(self) -> int:
+        """The seed in use, with which another session or trainer repeats this one's draws."""
+        return self._native.get_seed()
+
+    def get_outputs(self) -> list[TensorSpec]:
+        return to_specs(self._native.describe_outputs())
+
+    def _run(self, what: str, inputs: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
+        outputs = zip(self._native.run(to_tensors(what, inputs)), self._output_types, strict=True)
+        return [data.view(dtype).reshape(shape) for (shape, data), dtype in outputs]

@@ -1,0 +1,175 @@
+"""`dropforge.Trainer`."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _runtime
+from ._runner import Runner, TensorSpec, as_bytes, to_specs, to_tensors
+from ._runtime import Error
+from ._values import to_items, to_number, to_path
+
+
+@dataclass(frozen=True)
+class Metrics:
+    loss: float
+    count: int
+    """How many terms the loss is the mean of. Ignored labels do not count."""
+    correct: int
+    """For cross-entropy, how many labels have the highest logit."""
+
+
+class _Hyperparameter:
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, trainer: "Trainer", owner: type | None = None) -> float:
+        if trainer is None:  # Tools such as `help` look it up on the class.
+            return self
+        return trainer._native.get_hyperparameter(self._name)
+
+    def __set__(self, trainer: "Trainer", value: float) -> None:
+        trainer._native.set_hyperparameter(self._name, to_number(self._name, value))
+
+
+class Trainer(Runner["_runtime.Trainer"]):
+    """Trains a module that was compiled with a loss.
+
+    Formulas and defaults are those of `torch.optim`. Each hyperparameter is also an attribute,
+    which may change between steps. A call that fails changes nothing.
+    """
+
+    lr = _Hyperparameter()
+    weight_decay = _Hyperparameter()
+    momentum = _Hyperparameter()
+    nesterov = _Hyperparameter()
+    eps = _Hyperparameter()
+
+    def __init__(
+        self,
+        module: str | os.PathLike[str],
+        lr: float | None = None,
+        *,
+        momentum: float | None = None,
+        nesterov: bool | None = None,
+        betas: Sequence[float] | None = None,
+        eps: float | None = None,
+        weight_decay: float | None = None,
+        max_grad_norm: float | None = None,
+        threads: int | None = None,
+        seed: int | None = None,
+        stream: int = 0,
+    ) -> None:
+        """`module`, `threads`, `seed` and `stream` are as for a `Session`."""
+        if not _runtime.CAN_TRAIN:
+            raise Error("this inference-only build of Dropforge cannot train")
+        super().__init__(_runtime.Trainer, module, threads, seed, stream)
+        given = {
+            "lr": lr, "momentum": momentum, "nesterov": nesterov, "betas": betas, "eps": eps,
+            "weight_decay": weight_decay, "max_grad_norm": max_grad_norm,
+        }  # fmt: skip
+        for name, value in given.items():
+            if value is not None:
+                setattr(self, name, value)
+        model_inputs = len(self._native.describe_inputs())
+        self._loss_inputs = {spec.name for spec in self.get_inputs()[model_inputs:]}
+
+    @property
+    def betas(self) -> tuple[float, float]:
+        try:
+            first = self._native.get_hyperparameter("beta1")
+        except Error:
+            raise Error("the module's optimizer, sgd, has no hyperparameter 'betas'") from None
+        return first, self._native.get_hyperparameter("beta2")
+
+    @betas.setter
+    def betas(self, values: Sequence[float]) -> None:
+        old_first, _ = self.betas
+        if not isinstance(values, Sequence | np.ndarray) or len(values) != 2:
+            raise Error(f"betas must be two numbers, but is {values!r}")
+        first, second = (to_number("a beta", value) for value in values)
+        self._native.set_hyperparameter("beta1", first)
+        try:
+            self._native.set_hyperparameter("beta2", second)
+        except Error:
+            self._native.set_hyperparameter("beta1", old_first)
+            raise
+
+    @property
+    def max_grad_norm(self) -> float | None:
+        """The norm that the gradients are clipped to, or `None`."""
+        limit = self._native.get_hyperparameter("max_grad_norm")
+        return None if math.isinf(limit) else limit
+
+    @max_grad_norm.setter
+    def max_grad_norm(self, limit: float | None) -> None:
+        value = math.inf if limit is None else to_number("max_grad_norm", limit)
+        self._native.set_hyperparameter("max_grad_norm", value)
+
+    @property
+    def step_count(self) -> int:
+        """How many updates there have been, those of a loaded checkpoint included."""
+        return self._native.get_step_count()
+
+    def get_inputs(self) -> list[TensorSpec]:
+        """What a batch holds: the model's inputs, and `labels` for a built-in loss."""
+        return to_specs(self._native.describe_batch())
+
+    def step(self, batch: Mapping[str, ArrayLike]) -> float:
+        """Run the forward pass, the backward pass and the update, and return the loss."""
+        return self._native.step(to_tensors("a batch", batch))
+
+    def backward(self, batch: Mapping[str, ArrayLike], scale: float = 1.0) -> float:
+        """Add `scale` times the batch's gradients to those so far, and return its unscaled loss."""
+        return self._native.backward(to_tensors("a batch", batch), to_number("scale", scale))
+
+    def apply(self) -> None:
+        """Update the parameters from the gradients, if there are any, and clear those."""
+        self._native.apply()
+
+    def evaluate(self, inputs: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
+        """The model's outputs, with dropout off, running statistics and the current weights."""
+        given = to_items("inputs", inputs)
+        return self._run("inputs", {name: x for name, x in given if name not in self._loss_inputs})
+
+    def measure(self, batch: Mapping[str, ArrayLike]) -> Metrics:
+        """The loss of what `evaluate` gives."""
+        loss, count, correct = self._native.measure(to_tensors("a batch", batch))
+        return Metrics(loss, int(count), int(correct))
+
+    def parameters(self) -> dict[str, NDArray[Any]]:
+        """Copies of the trained parameters and the running statistics, in ONNX's layouts."""
+        return self._read(gradients=False)
+
+    def gradients(self) -> dict[str, NDArray[Any]]:
+        """Copies of the gradients so far, before any clipping."""
+        return self._read(gradients=True)
+
+    def set_parameters(self, values: Mapping[str, ArrayLike]) -> None:
+        """Replace some or all of what `parameters` gives."""
+        self._native.write(to_tensors("the parameters", values))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint, atomically."""
+        self._native.save(to_path("a checkpoint's path", path))
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Go on from a checkpoint, with its hyperparameters and its seed."""
+        self._native.load(to_path("a checkpoint's path", path))
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the model for inference, with the current weights."""
+        self._native.export_onnx(to_path("a model's path", path))
+
+    def _read(self, *, gradients: bool) -> dict[str, NDArray[Any]]:
+        arrays: dict[str, NDArray[Any]] = {}
+        for name, element, shape, is_parameter in self._native.describe_variables():
+            if is_parameter or not gradients:
+                arrays[name] = np.empty(shape, element)
+                self._native.read(name, gradients, as_bytes(arrays[name]))
+        return arrays

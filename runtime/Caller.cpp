@@ -1,0 +1,67 @@
+#include "runtime/Caller.h"
+
+#include "runtime/Failure.h"
+
+namespace dropforge::runtime {
+
+Caller::Outputs::Outputs(const DfEntryPoint &entry) {
+  for (const DfTensorInfo *output : std::span(entry.outputs, entry.output_count))
+    dims.resize(dims.size() + output->rank);
+}
+
+void Caller::Outputs::clear() {
+  tensors.clear();
+  leases.clear();
+  data.clear();
+}
+
+Caller::Caller(Executor &executor, const DfEntryPoint &entry)
+    : executor(executor), entry(entry), arguments(executor.getModule().getDescriptor(), entry),
+      outputPool(3 * entry.output_count), last(entry), next(entry) {}
+
+void Caller::call(std::span<const DfTensor> inputs, const DfKey &key) {
+  try {
+    arguments.bind(inputs);
+    plan();
+    allocateOutputs();
+    executor.run(entry, arguments, next.data.data(), key);
+  } catch (...) {
+    last.clear();
+    next.clear();
+    throw;
+  }
+  std::swap(last, next);
+  next.clear();
+}
+
+void Caller::call(std::span<const DfTensor> inputs, const DfKey &key,
+                  std::initializer_list<void *> results) {
+  arguments.bind(inputs);
+  plan();
+  executor.run(entry, arguments, results.begin(), key);
+}
+
+void Caller::plan() {
+  int64_t arenaBytes = 0;
+  if (int64_t guard = entry.plan(arguments.getSymbols(), next.dims.data(), &arenaBytes))
+    fail(DF_INVALID_ARGUMENT, entry.guards[guard - 1], arguments.describeSymbols());
+  executor.reserveArena(arenaBytes);
+}
+
+void Caller::allocateOutputs() {
+  const int64_t *shape = next.dims.data();
+  for (const DfTensorInfo *output : std::span(entry.outputs, entry.output_count)) {
+    auto type = DfElementType(output->element_type);
+    size_t bytes = df_element_size(type);
+    for (int64_t size : std::span(shape, output->rank))
+      if (__builtin_mul_overflow(bytes, size, &bytes))
+        fail(DF_OUT_OF_RESOURCES, "output ", quote(output->name), " is too large",
+             arguments.describeSymbols());
+    void *data =
+        next.data.emplace_back(next.leases.emplace_back(outputPool.borrow(bytes)).getData());
+    next.tensors.push_back({output->name, type, size_t(output->rank), shape, data});
+    shape += output->rank;
+  }
+}
+
+} // namespace dropforge::runtime

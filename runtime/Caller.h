@@ -1,0 +1,47 @@
+// Calling one entry point.
+
+#ifndef DROPFORGE_RUNTIME_CALLER_H
+#define DROPFORGE_RUNTIME_CALLER_H
+
+#include "runtime/Executor.h"
+
+namespace dropforge::runtime {
+
+/// Once it has seen its largest shapes, a call allocates nothing.
+class Caller {
+public:
+  Caller(Executor &executor, const DfEntryPoint &entry);
+
+  void call(std::span<const DfTensor> inputs, const DfKey &key);
+  /// For an entry point that gives only `f64` scalars. The list has one place for each.
+  void call(std::span<const DfTensor> inputs, const DfKey &key,
+            std::initializer_list<void *> results);
+  /// Empty unless the last call succeeded.
+  std::span<const DfTensor> getOutputs() const { return last.tensors; }
+  OutputPool::Lease takeOutput(size_t index) { return std::move(last.leases[index]); }
+
+private:
+  struct Outputs {
+    explicit Outputs(const DfEntryPoint &entry);
+    void clear();
+
+    std::vector<int64_t> dims;
+    std::vector<DfTensor> tensors;
+    std::vector<OutputPool::Lease> leases;
+    std::vector<void *> data;
+  };
+
+  void plan();
+  void allocateOutputs();
+
+  Executor &executor;
+  const DfEntryPoint &entry;
+  Arguments arguments;
+  OutputPool outputPool;
+  /// The last call's outputs outlive the next call, which may read them.
+  Outputs last, next;
+};
+
+} // namespace dropforge::runtime
+
+#endif

@@ -1,0 +1,219 @@
+#include "runtime/Training/Files.h"
+
+#include "lib/Support/Checkpoint.h"
+#include "lib/Support/Numbers.h"
+#include "lib/Support/PendingFile.h"
+#include "runtime/Failure.h"
+
+#include <algorithm>
+
+namespace dropforge::runtime {
+namespace {
+
+constexpr std::string_view notePrefix = "dropforge.note.";
+
+std::string withPrefix(std::string_view name) {
+  return std::string(optimizerStatePrefix).append(name);
+}
+
+/// Gives the failures of the file formats a status.
+void reportingFiles(auto action) {
+  try {
+    action();
+  } catch (const Failure &) {
+    throw;
+  } catch (const std::runtime_error &error) {
+    fail(DF_FILE_FAILED, printable(error.what()));
+  }
+}
+
+/// One tensor for each variable, or for each parameter, under names with one prefix.
+struct Section {
+  DfRole role;
+  std::string prefix;
+};
+
+std::vector<Section> listSections(const Trainer &trainer) {
+  std::vector<Section> sections = {{DF_VALUE, ""}, {DF_GRADIENT, withPrefix("gradient.")}};
+  for (auto [role, name] : trainer.getMoments())
+    sections.push_back({role, withPrefix(name) + "."});
+  return sections;
+}
+
+void forEachTensor(const Trainer &trainer, const Section &section, auto visit) {
+  for (size_t variable = 0; const DfVariableSpec &spec : trainer.state.getVariables()) {
+    if (section.role == DF_VALUE || spec.is_parameter)
+      visit(variable, section.prefix + spec.tensor.name);
+    ++variable;
+  }
+}
+
+std::string_view readBytes(const State &state, DfRole role, size_t variable, std::string &buffer) {
+  buffer.resize(df_tensor_size(&state.getVariables()[variable].tensor));
+  state.read(role, variable, buffer.data());
+  return buffer;
+}
+
+/// A file of a run that has diverged must not replace a good one.
+void requireFinite(const State &state, const std::string &path) {
+  for (size_t variable = 0; variable < state.getVariables().size(); ++variable)
+    if (state.hasDiverged(variable))
+      fail(DF_NOT_FINITE, quote(state.getVariables()[variable].tensor.name),
+           " is no longer finite, so ", printable(path), " was not written");
+}
+
+class Loader {
+public:
+  Loader(Trainer &trainer, const std::string &path) : trainer(trainer), file(path) {}
+
+  void load() {
+    if (!isCheckpoint(file))
+      refuse("this file has weights, but is not a checkpoint; start from it with --weights");
+    std::vector<Section> sections = checkTensors();
+    Hyperparameters hyperparameters = trainer.hyperparameters;
+    for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
+      hyperparameters.set(entry.name, getNumber<double>(entry.name));
+    auto seed = getNumber<uint64_t>("seed"), passes = getNumber<uint64_t>("passes"),
+         steps = getNumber<uint64_t>("step");
+
+    for (const Section &section : sections)
+      trainer.state.allocate(section.role);
+    auto has = [&](DfRole role) { return std::ranges::count(sections, role, &Section::role) > 0; };
+    for (auto [role, name] : trainer.getMoments())
+      if (!has(role))
+        trainer.state.release(role);
+    for (const Section &section : sections)
+      forEachTensor(trainer, section, [&](size_t variable, const std::string &name) {
+        trainer.state.write(section.role, variable, file.getTensors().at(name).bytes.data());
+      });
+    trainer.hasGradients = has(DF_GRADIENT);
+    trainer.hyperparameters = hyperparameters;
+    trainer.setSeed(seed, trainer.key.stream);
+    trainer.key.step = passes;
+    trainer.stepCount = steps;
+    trainer.notes.clear();
+    for (const auto &[key, text] : file.getMetadata())
+      if (key.starts_with(notePrefix))
+        trainer.notes[key.substr(notePrefix.size())] = text;
+  }
+
+private:
+  [[noreturn]] void refuse(const auto &...parts) const {
+    fail(DF_FILE_FAILED, printable(file.getPath()), ": ", parts...);
+  }
+
+  const std::string &getText(std::string_view name) const {
+    auto found = file.getMetadata().find(withPrefix(name));
+    if (found == file.getMetadata().end())
+      refuse("the checkpoint is damaged: it has no ", name);
+    return found->second;
+  }
+
+  template <typename Number>
+  Number getNumber(std::string_view name) const {
+    if (std::optional<Number> number = fromText<Number>(getText(name)))
+      return *number;
+    refuse("the checkpoint is damaged: its ", name, " is ", quote(getText(name)));
+  }
+
+  /// Returns the sections that the file has, each of which is whole.
+  std::vector<Section> checkTensors() const {
+    std::map<std::string, StoredTensor> unclaimed = file.getTensors();
+    std::vector<Section> present;
+    for (const Section &section : listSections(trainer)) {
+      auto isOwn = [&](const auto &tensor) { return tensor.first.starts_with(section.prefix); };
+      // Adam has moments from its first step on.
+      bool isRequired = section.role == DF_VALUE ||
+                        (section.role != DF_GRADIENT && trainer.getMoments().size() > 1 &&
+                         getNumber<uint64_t>("step") > 0);
+      if (!isRequired && std::ranges::none_of(unclaimed, isOwn))
+        continue;
+      forEachTensor(
+          trainer, present.emplace_back(section), [&](size_t variable, const std::string &name) {
+            auto stored = unclaimed.extract(name);
+            if (!stored)
+              refuse("the checkpoint has no tensor ", quote(name),
+                     "; it may be of another model, or of another choice of parameters");
+            trainer.state.requireFit(
+                variable, stored.mapped().elementType, stored.mapped().shape, DF_FILE_FAILED,
+                printable(file.getPath()) + ": the checkpoint's " + quote(name));
+          });
+      if (section.role == DF_VALUE)
+        checkModelAndOptimizer(unclaimed);
+    }
+    if (!unclaimed.empty())
+      refuse("the checkpoint has the tensor ", quote(unclaimed.begin()->first),
+             ", which belongs to no parameter");
+    return present;
+  }
+
+  void checkModelAndOptimizer(const std::map<std::string, StoredTensor> &unclaimed) const {
+    for (const auto &[name, tensor] : unclaimed)
+      if (!name.starts_with(optimizerStatePrefix))
+        refuse("the checkpoint has the tensor ", quote(name), ", which this module does not train");
+    if (getText("optimizer") != trainer.module.getInfo().optimizer)
+      refuse("the checkpoint's optimizer is ", printable(getText("optimizer")),
+             ", but the module's is ", trainer.module.getInfo().optimizer,
+             "; to take only its weights, compile with --weights");
+  }
+
+  Trainer &trainer;
+  SafetensorsFile file;
+};
+
+} // namespace
+
+void saveCheckpoint(const Trainer &trainer, const std::string &path) {
+  requireFinite(trainer.state, path);
+  Metadata metadata = {{checkpointVersionKey, checkpointVersion},
+                       {withPrefix("optimizer"), trainer.module.getInfo().optimizer},
+                       {withPrefix("seed"), toText(trainer.key.seed)},
+                       {withPrefix("passes"), toText(trainer.key.step)},
+                       {withPrefix("step"), toText(trainer.stepCount)}};
+  for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
+    metadata[withPrefix(entry.name)] = toText(entry.value);
+  for (const auto &[key, text] : trainer.notes)
+    metadata[std::string(notePrefix) + key] = text;
+
+  std::vector<TensorToStore> tensors;
+  std::string buffer;
+  for (const Section &section : listSections(trainer))
+    if (section.role == DF_GRADIENT ? trainer.hasGradients : trainer.state.has(section.role))
+      forEachTensor(trainer, section, [&](size_t variable, const std::string &name) {
+        const DfTensor &spec = trainer.state.getVariables()[variable].tensor;
+        tensors.push_back({name,
+                           df_element_name(spec.type),
+                           {spec.shape, spec.shape + spec.rank},
+                           [&, variable, role = section.role] {
+                             return readBytes(trainer.state, role, variable, buffer);
+                           }});
+      });
+  reportingFiles([&] { writeSafetensors(path, tensors, metadata); });
+}
+
+void loadCheckpoint(Trainer &trainer, const std::string &path) {
+  reportingFiles([&] { Loader(trainer, path).load(); });
+}
+
+void exportOnnx(const Trainer &trainer, const std::string &path) {
+  const DfTrainingInfo &info = *trainer.module.getDescriptor().training;
+  if (info.onnx_bytes == 0)
+    fail(DF_FILE_FAILED, "cannot write ", printable(path),
+         ": the model exceeds the 2 GiB that one ONNX file "
+         "holds; save a checkpoint, and deploy it with --weights");
+  requireFinite(trainer.state, path);
+  std::string_view model(trainer.module.getWeights(info.onnx_offset), info.onnx_bytes);
+  auto write = [&](std::ostream &os) {
+    std::string buffer;
+    size_t written = 0, variable = 0;
+    for (const DfVariableInfo *stored : trainer.module.getStoredVariables()) {
+      os << model.substr(written, stored->onnx_offset - written)
+         << readBytes(trainer.state, DF_VALUE, variable++, buffer);
+      written = stored->onnx_offset;
+    }
+    os << model.substr(written);
+  };
+  reportingFiles([&] { writeDurably(path, write); });
+}
+
+} // namespace dropforge::runtime

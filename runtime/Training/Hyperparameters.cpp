@@ -1,0 +1,46 @@
+#include "runtime/Training/Hyperparameters.h"
+
+#include "runtime/Failure.h"
+
+#include <cmath>
+
+namespace dropforge::runtime {
+
+Hyperparameters::Hyperparameters(std::string_view optimizer) : optimizer(optimizer) {
+  using enum Range;
+  entries = {{"lr", 1e-3, NonNegative},
+             {"weight_decay", optimizer == "adamw" ? 1e-2 : 0, NonNegative},
+             {"max_grad_norm", INFINITY, Positive}};
+  if (optimizer == "sgd")
+    entries.insert(entries.end(), {{"momentum", 0, NonNegative}, {"nesterov", 0, Flag}});
+  else
+    entries.insert(
+        entries.end(),
+        {{"beta1", 0.9, BelowOne}, {"beta2", 0.999, BelowOne}, {"eps", 1e-8, NonNegative}});
+}
+
+size_t Hyperparameters::find(std::string_view name) const {
+  for (size_t index = 0; index < entries.size(); ++index)
+    if (entries[index].name == name)
+      return index;
+  std::string known;
+  for (const Entry &entry : entries)
+    (known += known.empty() ? "" : ", ") += entry.name;
+  fail(DF_INVALID_ARGUMENT, "the module's optimizer, ", optimizer, ", has no hyperparameter ",
+       quote(name), "; it has ", known);
+}
+
+void Hyperparameters::set(std::string_view name, double value) {
+  Entry &entry = entries[find(name)];
+  auto require = [&](Range range, bool holds, const char *rule) {
+    if (entry.range == range && !holds)
+      fail(DF_INVALID_ARGUMENT, name, " must be ", rule, ", but is ", value);
+  };
+  require(Range::NonNegative, value >= 0 && std::isfinite(value), "finite and not negative");
+  require(Range::BelowOne, value >= 0 && value < 1, "in [0, 1)");
+  require(Range::Positive, value > 0, "positive");
+  require(Range::Flag, value == 0 || value == 1, "0 or 1");
+  entry.value = value;
+}
+
+} // namespace dropforge::runtime

@@ -1,0 +1,38 @@
+// An optimizer's hyperparameters, with the names, defaults and ranges of torch.optim.
+
+#ifndef DROPFORGE_RUNTIME_TRAINING_HYPERPARAMETERS_H
+#define DROPFORGE_RUNTIME_TRAINING_HYPERPARAMETERS_H
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace dropforge::runtime {
+
+class Hyperparameters {
+public:
+  enum class Range : uint8_t { NonNegative, BelowOne, Positive, Flag };
+  struct Entry {
+    std::string_view name;
+    double value;
+    Range range;
+  };
+
+  explicit Hyperparameters(std::string_view optimizer);
+
+  /// Both fail for a name that the optimizer lacks.
+  double get(std::string_view name) const { return entries[find(name)].value; }
+  void set(std::string_view name, double value);
+
+  const std::vector<Entry> &getAll() const { return entries; }
+
+private:
+  size_t find(std::string_view name) const;
+
+  std::string_view optimizer;
+  std::vector<Entry> entries;
+};
+
+} // namespace dropforge::runtime
+
+#endif

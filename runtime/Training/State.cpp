@@ -1,0 +1,153 @@
+#include "runtime/Training/State.h"
+
+#include "runtime/Failure.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace dropforge::runtime {
+namespace {
+
+/// Calls `copy` with the offsets of each element, as stored and as users see it.
+void forEachElement(const DfVariableInfo &variable, const DfTensor &seen, auto copy) {
+  std::vector<size_t> strides(seen.rank, df_element_size(seen.type));
+  for (size_t axis = seen.rank; axis-- > 1;)
+    strides[axis - 1] = strides[axis] * seen.shape[axis];
+  size_t stored = 0, elementBytes = df_element_size(seen.type);
+  auto walk = [&](auto &self, size_t axis, size_t offset) -> void {
+    if (axis == seen.rank)
+      return copy(std::exchange(stored, stored + elementBytes), offset);
+    for (int64_t own = variable.axes[axis], position = 0; position < seen.shape[own]; ++position)
+      self(self, axis + 1, offset + position * strides[own]);
+  };
+  walk(walk, 0, 0);
+}
+
+/// Copies a variable in one direction or the other.
+void copyVariable(const DfVariableInfo &variable, const DfTensor &seen, const char *from, char *to,
+                  bool isToStored) {
+  if (std::is_sorted(variable.axes, variable.axes + seen.rank)) {
+    std::copy_n(from, df_tensor_size(&seen), to);
+    return;
+  }
+  forEachElement(variable, seen,
+                 [&, bytes = df_element_size(seen.type)](size_t stored, size_t offset) {
+                   std::memcpy(to + (isToStored ? stored : offset),
+                               from + (isToStored ? offset : stored), bytes);
+                 });
+}
+
+/// Lets the system drop pages of the module's file, which it reads again if they are needed.
+void forgetPages(const char *data, size_t size) {
+  size_t page = getpagesize(), skipped = -reinterpret_cast<uintptr_t>(data) % page;
+  if (size > skipped)
+    madvise(const_cast<char *>(data) + skipped, (size - skipped) / page * page, MADV_DONTNEED);
+}
+
+template <typename Float>
+bool hasNewNonFinite(const void *now, const void *before, size_t bytes) {
+  for (size_t index = 0; index < bytes / sizeof(Float); ++index)
+    if (!std::isfinite(static_cast<const Float *>(now)[index]) &&
+        std::isfinite(static_cast<const Float *>(before)[index]))
+      return true;
+  return false;
+}
+
+} // namespace
+
+State::State(Executor &executor) : executor(executor) {
+  std::vector<void *> &values = executor.getState(DF_VALUE), &fresh = executor.getState(DF_FRESH);
+  blocks[DF_VALUE] = place(values, /*parameters=*/true, /*statistics=*/true);
+  freshStatistics = place(fresh, /*parameters=*/false, /*statistics=*/true);
+  for (size_t variable = 0; variable < values.size(); ++variable) {
+    std::copy_n(getInitial(variable), getBytes(variable), static_cast<char *>(values[variable]));
+    forgetPages(getInitial(variable), getBytes(variable));
+  }
+}
+
+const char *State::getInitial(size_t variable) const {
+  const Module &module = executor.getModule();
+  return module.getWeights(module.getStoredVariables()[variable]->stored->default_offset);
+}
+
+Block State::place(std::vector<void *> &addresses, bool parameters, bool statistics) const {
+  constexpr size_t cacheLine = 64;
+  auto getRoom = [&](size_t variable) -> size_t {
+    bool isChosen = getVariables()[variable].is_parameter ? parameters : statistics;
+    return isChosen ? (getBytes(variable) + cacheLine - 1) / cacheLine * cacheLine : 0;
+  };
+  addresses.resize(getVariables().size());
+  size_t size = 0;
+  for (size_t variable = 0; variable < addresses.size(); ++variable)
+    size += getRoom(variable);
+  Block block(size);
+  char *next = static_cast<char *>(block.getData());
+  for (size_t variable = 0; variable < addresses.size(); ++variable)
+    addresses[variable] = std::exchange(next, next + getRoom(variable));
+  return block;
+}
+
+size_t State::find(const char *name) const {
+  for (size_t variable = 0; name && variable < getVariables().size(); ++variable)
+    if (std::strcmp(getVariables()[variable].tensor.name, name) == 0)
+      return variable;
+  fail(DF_INVALID_ARGUMENT, "the module trains no tensor named ", quote(name ? name : ""));
+}
+
+void State::requireFit(size_t variable, std::string_view elementType,
+                       std::span<const int64_t> shape, DfStatus status,
+                       std::string_view source) const {
+  const DfTensor &own = getVariables()[variable].tensor;
+  std::span<const int64_t> ownShape(own.shape, own.rank);
+  if (elementType != df_element_name(own.type) || !std::ranges::equal(shape, ownShape))
+    fail(status, source, " is ", elementType, " ", describeShape(shape), ", but the model's ",
+         quote(own.name), " is ", df_element_name(own.type), " ", describeShape(ownShape));
+}
+
+void State::allocate(DfRole role) {
+  if (has(role))
+    return;
+  blocks[role] = place(role == DF_FRESH ? freshGradients : executor.getState(role),
+                       /*parameters=*/true, /*statistics=*/false);
+  std::memset(blocks[role]->getData(), 0, blocks[role]->getSize());
+}
+
+void State::receiveGradientsIn(DfRole role) {
+  allocate(role);
+  const std::vector<void *> &targets = role == DF_FRESH ? freshGradients : executor.getState(role);
+  for (size_t variable = 0; variable < targets.size(); ++variable)
+    if (getVariables()[variable].is_parameter)
+      executor.getState(DF_FRESH)[variable] = targets[variable];
+}
+
+void State::keepFreshStatistics() {
+  for (size_t variable = 0; variable < getVariables().size(); ++variable)
+    if (executor.getModule().getStoredVariables()[variable]->kind == DF_MOVING_STATISTIC)
+      std::swap(executor.getState(DF_VALUE)[variable], executor.getState(DF_FRESH)[variable]);
+}
+
+void State::read(DfRole role, size_t variable, void *destination) const {
+  copyVariable(*executor.getModule().getStoredVariables()[variable],
+               getVariables()[variable].tensor,
+               static_cast<const char *>(executor.getState(role)[variable]),
+               static_cast<char *>(destination), /*isToStored=*/false);
+}
+
+void State::write(DfRole role, size_t variable, const void *source) {
+  copyVariable(*executor.getModule().getStoredVariables()[variable],
+               getVariables()[variable].tensor, static_cast<const char *>(source),
+               static_cast<char *>(executor.getState(role)[variable]), /*isToStored=*/true);
+}
+
+bool State::hasDiverged(size_t variable) const {
+  auto *check = getVariables()[variable].tensor.type == DF_FLOAT64 ? hasNewNonFinite<double>
+                                                                   : hasNewNonFinite<float>;
+  return check(executor.getState(DF_VALUE)[variable], getInitial(variable), getBytes(variable));
+}
+
+} // namespace dropforge::runtime

@@ -1,0 +1,58 @@
+// The buffers of a trainer's variables.
+
+#ifndef DROPFORGE_RUNTIME_TRAINING_STATE_H
+#define DROPFORGE_RUNTIME_TRAINING_STATE_H
+
+#include "runtime/Executor.h"
+
+namespace dropforge::runtime {
+
+/// Variables are numbered as the module lists them. Buffers keep the module's order of axes, and
+/// `read` and `write` convert from and to ONNX's.
+class State {
+public:
+  /// Copies the initial values out of the module, and points the executor at the copies.
+  explicit State(Executor &executor);
+
+  std::span<const DfVariableSpec> getVariables() const {
+    return executor.getModule().getVariables();
+  }
+  size_t find(const char *name) const;
+  /// Fails unless the type and the shape, which are those of `source`, are the variable's.
+  void requireFit(size_t variable, std::string_view elementType, std::span<const int64_t> shape,
+                  DfStatus status, std::string_view source) const;
+
+  /// Whether the parameters have buffers for this role. Each is allocated when it is first needed.
+  bool has(DfRole role) const { return blocks[role].has_value(); }
+  /// New buffers are filled with zeros.
+  void allocate(DfRole role);
+  void release(DfRole role) { blocks[role].reset(); }
+
+  /// Sends the next backward pass's gradients to the buffers of `role`.
+  void receiveGradientsIn(DfRole role);
+  /// Makes the statistics that the last backward pass found the current ones.
+  void keepFreshStatistics();
+
+  /// The bytes need not be aligned.
+  void read(DfRole role, size_t variable, void *destination) const;
+  void write(DfRole role, size_t variable, const void *source);
+  /// Whether it has an infinity or a NaN in a place where it started with none.
+  bool hasDiverged(size_t variable) const;
+
+private:
+  /// Returns a block with room for the chosen variables, and writes their addresses to `addresses`.
+  Block place(std::vector<void *> &addresses, bool parameters, bool statistics) const;
+  size_t getBytes(size_t variable) const {
+    return df_tensor_size(&getVariables()[variable].tensor);
+  }
+  const char *getInitial(size_t variable) const;
+
+  Executor &executor;
+  std::array<std::optional<Block>, DF_SETTING> blocks;
+  std::vector<void *> freshGradients;
+  std::optional<Block> freshStatistics;
+};
+
+} // namespace dropforge::runtime
+
+#endif

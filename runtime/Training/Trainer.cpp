@@ -1,0 +1,164 @@
+#include "runtime/Training/Trainer.h"
+
+#include "runtime/Failure.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace dropforge::runtime {
+
+static const Module &requireTraining(const Module &module) {
+  if (!module.getDescriptor().training)
+    fail(DF_INVALID_MODULE, "the module has no loss, so it cannot be trained; compile it with "
+                            "--mode=training and --loss");
+  return module;
+}
+
+Trainer::Trainer(Session &session)
+    : module(requireTraining(session.executor.getModule())), state(session.executor),
+      hyperparameters(module.getInfo().optimizer), session(session),
+      info(*module.getDescriptor().training), isSgd(info.optimizer == std::string_view("sgd")),
+      settings(info.setting_count),
+      backwardPass(session.executor, module.getEntryPoint("backward")),
+      measurement(session.executor, module.getEntryPoint("measure")),
+      accumulation(session.executor, module.getEntryPoint("accumulate")),
+      norm(session.executor, module.getEntryPoint("norm")),
+      update(session.executor, module.getEntryPoint("update")) {
+  if (isSgd)
+    updateWithoutMomentum.emplace(session.executor,
+                                  module.getEntryPoint("update_without_momentum"));
+  for (double &setting : settings)
+    session.executor.getState(DF_SETTING).push_back(&setting);
+  setSeed(session.getSeed(), 0);
+}
+
+void Trainer::setSeed(uint64_t seed, uint32_t stream) {
+  key = {.seed = seed, .step = 0, .stream = stream};
+  // Random ops other than dropout also run in evaluation, which must not repeat the training's
+  // draws.
+  session.setSeed(seed, ~stream);
+}
+
+std::span<const std::pair<DfRole, std::string_view>> Trainer::getMoments() const {
+  using Moment = std::pair<DfRole, std::string_view>;
+  static constexpr std::array ofSgd = {Moment(DF_FIRST_MOMENT, "momentum_buffer")};
+  static constexpr std::array ofAdam = {Moment(DF_FIRST_MOMENT, "exp_avg"),
+                                        Moment(DF_SECOND_MOMENT, "exp_avg_sq")};
+  return isSgd ? std::span<const Moment>(ofSgd) : ofAdam;
+}
+
+double Trainer::step(std::span<const DfTensor> batch) {
+  double loss = findGradients(batch, 1);
+  apply();
+  finishPass();
+  return loss;
+}
+
+double Trainer::backward(std::span<const DfTensor> batch, double scale) {
+  if (!std::isfinite(scale))
+    fail(DF_INVALID_ARGUMENT, "the scale must be finite, but is ", scale);
+  double loss = findGradients(batch, scale);
+  finishPass();
+  return loss;
+}
+
+double Trainer::findGradients(std::span<const DfTensor> batch, double scale) {
+  state.receiveGradientsIn(hasGradients ? DF_FRESH : DF_GRADIENT);
+  provide("loss_scale", scale);
+  double loss = 0;
+  backwardPass.call(batch, key, {&loss});
+  if (!std::isfinite(loss))
+    fail(DF_NOT_FINITE, "the loss is not finite, but ", std::isnan(loss) ? NAN : loss, ", in step ",
+         stepCount + 1,
+         ", so nothing was updated; look for too high a learning rate, NaN or infinity in the "
+         "batch, or labels that are all ignored");
+  if (hasGradients)
+    accumulation.call({}, key, {});
+  hasGradients = true;
+  return loss;
+}
+
+void Trainer::finishPass() {
+  state.keepFreshStatistics();
+  ++key.step;
+}
+
+void Trainer::apply() {
+  if (!hasGradients)
+    return;
+  bool needsMoments = !isSgd || hyperparameters.get("momentum") != 0;
+  for (auto [role, name] : getMoments())
+    if (needsMoments)
+      state.allocate(role);
+  hasGradients = false;
+  provide("gradient_scale", findClipping());
+  provide("step", double(stepCount + 1));
+  for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
+    provide(entry.name, entry.value);
+  (needsMoments ? update : *updateWithoutMomentum).call({}, key, {});
+  ++stepCount;
+}
+
+/// As `torch.nn.utils.clip_grad_norm_`.
+double Trainer::findClipping() {
+  double limit = hyperparameters.get("max_grad_norm"), length = 0;
+  if (std::isinf(limit))
+    return 1;
+  norm.call({}, key, {&length});
+  if (!std::isfinite(length))
+    fail(DF_NOT_FINITE, "the gradients' norm is not finite in step ", stepCount + 1,
+         ", so they were dropped and nothing was updated");
+  return std::min(limit / (length + 1e-6), 1.0);
+}
+
+void Trainer::provide(std::string_view setting, double value) {
+  for (size_t index = 0; index < settings.size(); ++index)
+    if (info.settings[index] == setting)
+      settings[index] = value;
+}
+
+DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
+  const DfEntryPoint &entry = module.getEntryPoint("measure");
+  std::vector<DfTensor> inputs, scored(1);
+  for (const DfTensor &tensor : batch) {
+    bool isLabels = entry.input_count > 1 && tensor.name &&
+                    std::strcmp(tensor.name, entry.inputs[1]->name) == 0;
+    (isLabels ? scored : inputs).push_back(tensor);
+  }
+  session.run(inputs);
+  scored[0] = session.main.getOutputs()[info.loss_output];
+  scored[0].name = entry.inputs[0]->name;
+  DfMetrics metrics = {};
+  measurement.call(scored, key, {&metrics.loss, &metrics.count, &metrics.correct});
+  return metrics;
+}
+
+void Trainer::read(DfRole role, const char *name, void *data, size_t size) const {
+  size_t variable = state.find(name);
+  const DfVariableSpec &spec = state.getVariables()[variable];
+  if (size != df_tensor_size(&spec.tensor))
+    fail(DF_INVALID_ARGUMENT, quote(name), " has ", df_tensor_size(&spec.tensor),
+         " bytes, but the buffer has ", size);
+  if (role == DF_GRADIENT && !spec.is_parameter)
+    fail(DF_INVALID_ARGUMENT, quote(name), " is a running statistic, and has no gradient");
+  if (role == DF_GRADIENT && !hasGradients)
+    std::fill_n(static_cast<char *>(data), size, 0);
+  else
+    state.read(role, variable, data);
+}
+
+void Trainer::write(std::span<const DfTensor> values) {
+  for (const DfTensor &value : values) {
+    size_t variable = state.find(value.name);
+    const char *type = df_element_name(value.type);
+    if (!type || (value.rank > 0 && !value.shape) || (!value.data && df_tensor_size(&value) > 0))
+      fail(DF_INVALID_ARGUMENT, "the value for ", quote(value.name),
+           " lacks a known type, a shape or data");
+    state.requireFit(variable, type, {value.shape, value.rank}, DF_INVALID_ARGUMENT, "the value");
+  }
+  for (const DfTensor &value : values)
+    state.write(DF_VALUE, state.find(value.name), value.data);
+}
+
+} // namespace dropforge::runtime

@@ -1,0 +1,47 @@
+// The runtime's C API, as the commands use it.
+
+#ifndef DROPFORGE_TOOLS_RUNTIME_H
+#define DROPFORGE_TOOLS_RUNTIME_H
+
+#include "dropforge/runtime.h"
+
+#include <algorithm>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+namespace dropforge {
+
+/// Calls a function of the C API whose last parameter is the error, and throws if it fails.
+template <typename Function, typename... Arguments>
+void call(Function *function, Arguments... arguments) {
+  if (DfError error; function(arguments..., &error) != DF_OK)
+    throw std::runtime_error(error.message);
+}
+
+template <typename Object>
+using Handle = std::unique_ptr<Object, void (*)(Object *)>;
+
+template <typename Object, typename Function, typename... Arguments>
+Handle<Object> create(Function *function, void (*release)(Object *), Arguments... arguments) {
+  Object *object = nullptr;
+  call(function, arguments..., &object);
+  return {object, release};
+}
+
+inline DfElementType findElementType(const std::string &name) {
+  for (int type = DF_FLOAT32; type <= DF_BFLOAT16; ++type)
+    if (const char *known = df_element_name(DfElementType(type)); known && name == known)
+      return DfElementType(type);
+  throw std::runtime_error("the element type " + name + " is not supported");
+}
+
+/// A name must not be able to steer the terminal.
+inline std::string toOneLine(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c); }, '?');
+  return text;
+}
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,40 @@
+#include "tools/Train/MetricsFile.h"
+
+#include "lib/Support/Numbers.h"
+#include "lib/Support/PendingFile.h"
+
+#include <cstring>
+
+namespace dropforge {
+
+MetricsFile::MetricsFile(std::string path, uint64_t keptSteps)
+    : path(std::move(path)), keptSteps(keptSteps) {}
+
+/// Not before the first row, so that a run which is refused leaves an old file alone.
+void MetricsFile::open() {
+  std::string kept = "step,epoch,lr,loss,validation_loss,validation_accuracy,seconds\n";
+  if (keptSteps > 0 && std::filesystem::is_regular_file(path)) {
+    std::ifstream old(path);
+    for (std::string line; std::getline(old, line);)
+      if (auto step = fromText<uint64_t>(line.substr(0, line.find(',')));
+          step && *step <= keptSteps)
+        kept += line + '\n';
+  }
+  writeDurably(path, [&](std::ostream &os) { os << kept; });
+  file.open(path, std::ios::app);
+}
+
+void MetricsFile::add(const Row &row) {
+  if (path.empty())
+    return;
+  if (!file.is_open())
+    open();
+  auto format = [](std::optional<double> number) { return number ? toText(*number) : ""; };
+  file << row.step << ',' << row.epoch << ',' << toText(row.rate) << ',' << toText(row.loss) << ','
+       << format(row.validationLoss) << ',' << format(row.validationAccuracy) << ',' << row.seconds
+       << '\n';
+  if (!file.flush())
+    throw std::runtime_error("cannot write " + path + ": " + std::strerror(errno));
+}
+
+} // namespace dropforge

@@ -1,0 +1,62 @@
+#include "tools/Train/Plan.h"
+
+#include "lib/Support/Numbers.h"
+#include "tools/Runtime.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace dropforge {
+
+/// The keys are part of the checkpoint's format.
+static void forEachField(Plan &plan, auto visit) {
+  visit("epochs", plan.epochs);
+  visit("batch_size", plan.batchSize);
+  visit("accumulate", plan.batchesPerStep);
+  visit("shuffle", plan.shuffles);
+  visit("peak_lr", plan.peakRate);
+  visit("final_lr", plan.finalRate);
+  visit("warmup_steps", plan.warmupSteps);
+  visit("lr_decay", plan.decay);
+  visit("finished_epochs", plan.finishedEpochs);
+  visit("examples_in_epoch", plan.examplesInEpoch);
+  visit("examples_done", plan.examplesDone);
+  visit("loss_sum", plan.lossSum);
+}
+
+template <typename Field>
+using NumberFor = std::conditional_t<std::is_same_v<Field, double>, double, uint64_t>;
+
+void Plan::storeIn(DfTrainer *trainer) {
+  forEachField(*this, [&]<typename Field>(const char *key, Field field) {
+    call(df_trainer_set_note, trainer, key, toText(NumberFor<Field>(field)).c_str());
+  });
+}
+
+void Plan::restoreFrom(const DfTrainer *trainer) {
+  forEachField(*this, [&]<typename Field>(const char *key, Field &field) {
+    const char *note = df_trainer_note(trainer, key);
+    auto number = fromText<NumberFor<Field>>(note ? note : "");
+    if (note && !number)
+      throw std::runtime_error(std::string("the checkpoint is damaged: its ") + key +
+                               " is not a number");
+    if (number)
+      field = Field(*number);
+  });
+  if (batchesPerStep == 0 || examplesDone > examplesInEpoch)
+    throw std::runtime_error("the checkpoint is damaged: its place in the data is impossible");
+}
+
+double Plan::getRate(uint64_t step, uint64_t totalSteps) const {
+  if (step < warmupSteps)
+    return peakRate * double(step + 1) / double(warmupSteps);
+  if (decay == Decay::None)
+    return peakRate;
+  double progress =
+      step < totalSteps ? double(step - warmupSteps) / double(totalSteps - warmupSteps) : 1;
+  double remaining =
+      decay == Decay::Linear ? 1 - progress : (1 + std::cos(std::numbers::pi * progress)) / 2;
+  return finalRate + (peakRate - finalRate) * remaining;
+}
+
+} // namespace dropforge
