@@ -91,10 +91,21 @@ void copyUnwrittenOutputs(Operation *terminator) {
   }
 }
 
+/// A view outside any kernel counts as a reader where it stands, so it should stand late.
+void sinkViews(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isView(&op)) {
+      auto getPlaceInBlock = [&](Operation *user) { return block.findAncestorOpInBlock(*user); };
+      op.moveBefore(*llvm::min_element(llvm::map_range(op.getUsers(), getPlaceInBlock),
+                                       std::mem_fn(&Operation::isBeforeInBlock)));
+    }
+}
+
 struct Fuse : impl::FuseBase<Fuse> {
   void runOnOperation() override {
     for (Block &block : getOperation().getBody()) {
       eraseDeadOps(block);
+      sinkViews(block);
       // Readers go first, so that they copy a broadcast before it can become a kernel.
       for (const FusionGroup &group : findFusionGroups(block))
         fuse(group);

@@ -70,8 +70,51 @@ private:
   int64_t width;
 };
 
+/// In the result's order, packing would take one cache line from each row of the matrix, and no
+/// prefetcher follows that. So it takes a few rows at a time across all panels, if they are
+/// contiguous.
+bool trySweepingPanels(KernelBuilder &builder) {
+  constexpr int64_t rowsAtOnce = 8;
+  auto pack = builder.getResults()[0].first.getDefiningOp<PackOp>();
+  if (!pack)
+    return false;
+  Shape shape = getShape(pack), grid(ArrayRef(shape).drop_back(3));
+  Dim panels = shape[grid.size()], depth = shape[grid.size() + 1];
+  auto emitRow = [&](Shape index) {
+    Lanes lanes = builder.makeLanes(shape.back().getConstantTerm());
+    index.push_back(lanes.lane);
+    ElementEmitter(builder, lanes).storeResults(index, shape);
+  };
+  auto tryRow = [&] {
+    emitRow(llvm::map_to_vector<4>(ArrayRef(shape).drop_back(), [&](const Dim &size) {
+      return builder.bind(builder.emit(0), size);
+    }));
+  };
+  if (builder.wouldScatter(tryRow))
+    return false;
+
+  grid.push_back(ceilDiv(depth, rowsAtOnce));
+  builder.distribute(
+      product(grid), floorDiv(elementsPerTask / rowsAtOnce, max(panels * shape.back(), 1)),
+      [&](const Dim &item) {
+        Shape index = builder.unravel(item, grid);
+        Dim first = index.pop_back_val() * rowsAtOnce;
+        builder.loop(0, panels, panels, [&](const Dim &panel) {
+          builder.loop(first, min(first + rowsAtOnce, depth), depth, [&](const Dim &row) {
+            Shape full = index;
+            full.append({panel, row});
+            emitRow(full);
+          });
+        });
+      });
+  return true;
+}
+
 } // namespace
 
-void scheduleSweep(KernelBuilder &builder) { Sweep(builder).emit(); }
+void scheduleSweep(KernelBuilder &builder) {
+  if (!trySweepingPanels(builder))
+    Sweep(builder).emit();
+}
 
 } // namespace dropforge

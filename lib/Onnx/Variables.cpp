@@ -158,17 +158,17 @@ private:
   }
 
   size_t countLayers(StringRef name) const {
-    size_t count = 0;
+    SmallPtrSet<const onnx::NodeProto *, 4> layers;
     for (SmallVector<StringRef> aliases = {name}; !aliases.empty();)
       for (const Reader &reader : getReaders(aliases.pop_back_val())) {
         if (reader.node->op_type() == "Identity" && reader.node->output_size() == 1)
           aliases.push_back(reader.node->output(0));
-        else
-          count += llvm::is_contained({"Add", "Conv", "ConvTranspose", "Gemm"},
-                                      reader.node->op_type()) ||
-                   StringRef(reader.node->op_type()).ends_with("Normalization");
+        else if (StringRef op = reader.node->op_type();
+                 llvm::is_contained({"Add", "Conv", "ConvTranspose", "Gemm"}, op) ||
+                 op.ends_with("Normalization"))
+          layers.insert(reader.node);
       }
-    return count;
+    return layers.size();
   }
 
   void checkParameters(Location location, const Variables &variables, bool hasNoWeights) const {

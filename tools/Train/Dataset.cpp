@@ -15,9 +15,9 @@
 namespace dropforge {
 namespace {
 
-/// Touching a row maps its neighbours too, so after this many rows all pages are given back. They
-/// stay in the system's cache, and do not count as this process's memory.
-constexpr size_t rowsBetweenReleases = 256, smallMapping = size_t(64) << 20;
+/// Touching a row can map megabytes around it, so a large array's pages are given back after every
+/// few rows. They stay in the system's cache, and do not count as this process's memory.
+constexpr size_t rowsBetweenReleases = 16, smallMapping = size_t(64) << 20;
 
 File makeTemporaryFile() {
   std::string path = std::filesystem::temp_directory_path() / "dropforge-data-XXXXXX";
@@ -84,8 +84,7 @@ Dataset::Array Dataset::map(const NpzArchive &archive, const NpzArchive::Member 
           .mapping = {address, [=](void *mapped) { munmap(mapped, mappedBytes); }},
           .mappedBytes = mappedBytes,
           .rows = static_cast<const char *>(address) + skipped,
-          .rowBytes = dataBytes / std::max<size_t>(header.shape.front(), 1),
-          .batch = {}};
+          .rowBytes = dataBytes / std::max<size_t>(header.shape.front(), 1)};
 }
 
 /// The runtime checks every batch, but a fault in the validation data should not wait for an epoch.
@@ -120,18 +119,16 @@ void Dataset::checkAgainst(const DfModule *module) const {
 }
 
 std::span<const DfTensor> Dataset::readBatch(std::span<const size_t> examples) {
-  rowsTouched += examples.size();
   for (size_t index = 0; Array &array : arrays) {
     array.shape.front() = int64_t(examples.size());
     array.batch.resize(examples.size() * array.rowBytes);
-    for (char *next = array.batch.data(); size_t example : examples)
+    for (char *next = array.batch.data(); size_t example : examples) {
       next = std::copy_n(array.rows + example * array.rowBytes, array.rowBytes, next);
+      if (array.mappedBytes > smallMapping && ++array.rowsRead % rowsBetweenReleases == 0)
+        madvise(array.mapping.get(), array.mappedBytes, MADV_DONTNEED);
+    }
     tensors[index++].data = array.batch.data();
-    if (rowsTouched >= rowsBetweenReleases && array.mappedBytes > smallMapping)
-      madvise(array.mapping.get(), array.mappedBytes, MADV_DONTNEED);
   }
-  if (rowsTouched >= rowsBetweenReleases)
-    rowsTouched = 0;
   return tensors;
 }
 

@@ -31,7 +31,8 @@ private:
     size_t mappedBytes;
     const char *rows;
     size_t rowBytes;
-    std::vector<char> batch;
+    std::vector<char> batch = {};
+    size_t rowsRead = 0;
   };
 
   static Array map(const NpzArchive &archive, const NpzArchive::Member &member);
@@ -40,7 +41,7 @@ private:
   std::string path;
   std::vector<Array> arrays;
   std::vector<DfTensor> tensors;
-  size_t size = 0, rowsTouched = 0;
+  size_t size = 0;
 };
 
 /// The order of one epoch's examples. It is the same on every machine.

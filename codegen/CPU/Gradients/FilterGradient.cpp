@@ -20,6 +20,12 @@ struct Pieces {
             llvm::alignTo(llvm::divideCeil(total, llvm::divideCeil(total, longest)), multiple))),
         count(llvm::divideCeilSigned(total, length)), lastLength(total - (count - 1) * length) {}
 
+  Dim getLength(KernelBuilder &builder, const Dim &number) const {
+    return lastLength == length
+               ? length
+               : builder.let(min((count - 1 - number) * length + lastLength, length));
+  }
+
   /// Runs `body` with the length of piece `number`, which is then a constant.
   void withLength(KernelBuilder &builder, const Dim &number,
                   function_ref<void(int64_t)> body) const {
@@ -72,14 +78,17 @@ public:
       clear(inputs);
     if (columnPieces.lastLength != panels * width)
       clear(gradients);
+    Dim ownColumns = columnPieces.getLength(builder, block.columnPiece);
+    Dim ownRows =
+        runGroups.getLength(builder, block.runGroup) * runPieces.getLength(builder, block.runPiece);
     Dim chunks = builder.let(max(ceilDiv(length, chunkPixels), 1));
     builder.loop(0, chunks, chunks, [&](const Dim &chunk) {
       Dim first = builder.let(floorDiv(chunk * length, chunks));
       Dim depth = builder.let(floorDiv((chunk + 1) * length, chunks) - first);
       builder.loop(0, depth, chunkPixels,
                    [&](const Dim &step) { copyPixel(begin + first + step, step); });
-      builder.loop(0, panels, panels, [&](const Dim &panel) {
-        builder.loop(0, tiles, tiles,
+      builder.loop(0, ceilDiv(ownColumns, width), panels, [&](const Dim &panel) {
+        builder.loop(0, ceilDiv(ownRows, height), tiles,
                      [&](const Dim &tile) { emitTile(tile, panel, depth, chunk); });
       });
     });
@@ -100,10 +109,8 @@ private:
 
   /// `body` takes the run's number in the patch, and where its piece starts among the block's rows.
   void forEachRun(function_ref<void(const Dim &run, const Dim &firstRow)> body) {
-    Dim first = block.runGroup * runGroups.length;
-    Dim count = runGroups.lastLength == runGroups.length
-                    ? runGroups.length
-                    : builder.let(min(product(patches.taps) - first, runGroups.length));
+    Dim first = block.runGroup * runGroups.length,
+        count = runGroups.getLength(builder, block.runGroup);
     builder.loop(0, count, runGroups.length,
                  [&](const Dim &run) { body(first + run, run * runPieces.length); });
   }
@@ -184,10 +191,8 @@ private:
 
   void emitEpilogue() {
     Shape rows(ArrayRef(getShape(op)).drop_front().drop_back());
-    Dim first = block.runPiece * runPieces.length;
-    Dim count = runPieces.lastLength == runPieces.length
-                    ? runPieces.length
-                    : builder.let(min(patches.runLength - first, runPieces.length));
+    Dim first = block.runPiece * runPieces.length,
+        count = runPieces.getLength(builder, block.runPiece);
     forEachRun([&](const Dim &run, const Dim &firstRow) {
       builder.loop(0, count, runPieces.length, [&](const Dim &position) {
         Shape index = {block.share};

@@ -1,0 +1,80 @@
+// Training from plain C.
+//
+// REQUIRES: training
+// RUN: echo '<ir_version: 10, opset_import: ["": 21]>' > %t.onnxtxt
+// RUN: echo 'g (float[n] x) => (float[n] y) <float[1] w = {1}> { y = Mul(x, w) }' >> %t.onnxtxt
+// RUN: dropforge-compile %t.onnxtxt -o %t.so --mode=training --loss=mse --optimizer=sgd
+// RUN: c-trainer-test %t.so %t.safetensors | FileCheck %s
+
+#include "dropforge/runtime.h"
+
+#include <stdio.h>
+
+// The linker sends the runtime's allocations through these.
+static int allocations = 0;
+#define COUNT(function, parameters, arguments)                                                     \
+  void *__real_##function parameters;                                                              \
+  void *__wrap_##function parameters {                                                             \
+    ++allocations;                                                                                 \
+    return __real_##function arguments;                                                            \
+  }
+COUNT(_Znwm, (size_t size), (size))                                      // NOLINT
+COUNT(aligned_alloc, (size_t alignment, size_t size), (alignment, size)) // NOLINT
+
+static float readWeight(const DfTrainer *trainer) {
+  float weight = 0;
+  df_trainer_read_variable(trainer, "w", &weight, sizeof weight, NULL);
+  return weight;
+}
+
+int main(int argc, char **argv) {
+  DfModule *module = NULL;
+  DfTrainer *trainer = NULL;
+  DfError error;
+  if (argc != 3 || df_module_load(argv[1], &module, NULL) != DF_OK ||
+      df_trainer_create(module, 2, &trainer, NULL) != DF_OK)
+    return 1;
+
+  // CHECK: mse sgd labels w 1
+  printf("%s %s %s %s %d\n", df_module_info(module)->loss, df_module_info(module)->optimizer,
+         df_module_batch_input(module, 1)->name, df_module_variable(module, 0)->tensor.name,
+         df_module_variable(module, 1) == NULL);
+  df_module_release(module);
+
+  // CHECK-NEXT: 2 the module's optimizer, sgd, has no hyperparameter 'eps'
+  printf("%d ", df_trainer_set_hyperparameter(trainer, "eps", 1, &error));
+  printf("%s\n", error.message);
+  df_trainer_set_hyperparameter(trainer, "lr", 0.25, NULL);
+
+  // The loss is (w - 3)^2, so a step halves the distance.
+  // CHECK-NEXT: loss 4 gradient -4 weight 2
+  float x[] = {1, -1}, labels[] = {3, -3}, gradient = 0;
+  int64_t length = 2;
+  DfTensor batch[] = {{"x", DF_FLOAT32, 1, &length, x}, {"labels", DF_FLOAT32, 1, &length, labels}};
+  double loss = 0;
+  df_trainer_backward(trainer, batch, 2, 1, &loss, NULL);
+  df_trainer_read_gradient(trainer, "w", &gradient, sizeof gradient, NULL);
+  df_trainer_apply(trainer, NULL);
+  printf("loss %g gradient %g weight %g\n", loss, gradient, readWeight(trainer));
+  df_trainer_set_note(trainer, "place", "page 7", NULL);
+  df_trainer_save(trainer, argv[2], NULL);
+
+  // CHECK-NEXT: {{[1-9][0-9]*}} allocations before, 0 in two steps, weight 2.75
+  int before = allocations;
+  df_trainer_step(trainer, batch, 2, NULL, NULL);
+  df_trainer_step(trainer, batch, 2, NULL, NULL);
+  int during = allocations - before;
+  printf("%d allocations before, %d in two steps, weight %g\n", before, during,
+         readWeight(trainer));
+
+  // CHECK-NEXT: step 1 page 7 output -2 loss 1
+  DfMetrics metrics;
+  df_trainer_set_note(trainer, "place", "page 9", NULL);
+  df_trainer_load(trainer, argv[2], NULL);
+  df_trainer_measure(trainer, batch, 2, &metrics, NULL);
+  const float *outputs = df_session_output(df_trainer_session(trainer), 0)->data;
+  printf("step %d %s output %g loss %g\n", (int)df_trainer_step_count(trainer),
+         df_trainer_note(trainer, "place"), outputs[1], metrics.loss);
+  df_trainer_release(trainer);
+  return 0;
+}
