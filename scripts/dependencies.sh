@@ -11,6 +11,7 @@ build_packages=(
   nlohmann-json3-dev zlib1g-dev libzstd-dev pkg-config
 )
 lint_packages=(clang-format-22 clang-tidy-22 git)
+example_packages=(dataset-fashion-mnist)
 
 fail() {
   printf '%s\n' "$@" >&2

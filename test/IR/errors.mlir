@@ -294,3 +294,44 @@ func.func @f() {
   df.launch @nothing() into [] {checks = [], nodes = ""} : () -> ()
   return
 }
+
+// -----
+
+func.func @scan_that_changes_its_carried_type(%start: tensor<f32>, %xs: tensor<3x2xf32>) {
+  // expected-error @+1 {{yield the carried values first}}
+  %ys = df.scan(%start, %xs) carried 1 : (tensor<f32>, tensor<3x2xf32>) -> tensor<3x2xf32> {
+  ^bb0(%h: tensor<f32>, %x: tensor<2xf32>):
+    df.yield %x : tensor<2xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @recursion(%xs: tensor<3xf32>) {
+  // expected-error @+1 {{repeats @recursion, which is not defined before it}}
+  %ys = df.repeat @recursion(%xs) carried 0 shared 0 : (tensor<3xf32>) -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @scatter(%rows: tensor<8x4xf32>, %ids: tensor<7xi64>) {
+  // expected-error @+1 {{input must have shape [7, 4], but has [8, 4]}}
+  %table = df.scatter %rows[%ids] axis 0 : (tensor<8x4xf32>, tensor<7xi64>) -> tensor<9x4xf32>
+  return
+}
+
+// -----
+
+func.func @pool_gradient(%dy: tensor<1x2x3xf32>) {
+  // expected-error @+1 {{takes winners for 'max'}}
+  %dx = df.pool_gradient max %dy <size [2] stride [2] dilation [1] low [0] high [0]>
+      : (tensor<1x2x3xf32>) -> tensor<1x4x3xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{[1, 1] is not a permutation of its axes}}
+df.variable parameter "w" axes [1, 1] = dense<0.0> : tensor<2x2xf32>

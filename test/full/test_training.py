@@ -126,8 +126,9 @@ def assert_gradients_match(trainer, model):
 def test_training_follows_pytorch(tmp_path, family, optimizer):
     torch.manual_seed(0)
     model, draw, loss = FAMILIES[family]()
+    example = draw(2 if family == "cnn" else 1)[0]  # A recurrent layer's export wants a batch of 1.
     torch.onnx.export(
-        copy.deepcopy(model), (draw(1)[0].repeat_interleave(1 + (family == "cnn"), 0),), tmp_path / "model.onnx",
+        copy.deepcopy(model), (example,), tmp_path / "model.onnx",
         input_names=["x"], dynamic_axes={"x": {0: "batch"}}, dynamo=False, opset_version=17,
         training=torch.onnx.TrainingMode.TRAINING, do_constant_folding=False,
     )  # fmt: skip

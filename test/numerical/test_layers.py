@@ -131,3 +131,28 @@ def test_batch_norm_statistics_by_mode(flag, options, uses_batch):
     )
     expected = (x - mean) / np.sqrt(np.float32(variance + 1e-5))
     assert_close(run(model, {"x": x}, **options), [expected])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    "corners", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+)
+def test_resize_of_symbolic_sizes(mode, corners):
+    nodes = f"""(float[n, 3, h, w] x) => (float[n, 3, a, b] y) {{
+        y = Resize<mode="{mode}", coordinate_transformation_mode="{corners}">(x, , scales) }}"""
+    model = parse(nodes, scales=np.float32([1, 1, 2, 0.625]))
+    check(model, {"n": 1, "h": 1, "w": 2}, {"n": 2, "h": 5, "w": 11})
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "strides=[2, 3], pads=[1, 0, 1, 2], output_padding=[1, 0]",
+        "strides=[3, 2], dilations=[2, 2], group=2",
+        'strides=[2, 2], auto_pad="SAME_LOWER"',
+    ],
+)
+def test_transposed_convolution_of_symbolic_sizes(attributes):
+    op = f"ConvTranspose<{attributes}>"
+    nodes = f"(float[n, 6, h, w] x) => (float[n, c, a, b] y) {{ y = {op}(x, k) }}"
+    check(parse(nodes, k=normal(6, 5, 3, 4)), {"n": 1, "h": 1, "w": 1}, {"n": 2, "h": 5, "w": 8})

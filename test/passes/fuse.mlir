@@ -86,3 +86,18 @@ func.func @each_output_is_written(%x: !x) -> (tensor<16xf32>, !x, !x) {
   %v = df.reshape %e : !x -> tensor<16xf32>
   return %v, %e, %x : tensor<16xf32>, !x, !x
 }
+
+// A value that is read again much later is one more result of its first reader's kernel.
+// CHECK-LABEL: func @shared
+// CHECK:       %[[BOTH:.*]]:2 = df.fused
+// CHECK:       df.matmul
+// CHECK:       df.unary gelu
+// CHECK:       df.fused(%[[BOTH]]#1)
+// CHECK-NEXT:  ^bb0
+// CHECK-NEXT:  df.softmax
+func.func @shared(%x: tensor<4x4xf32>) -> (tensor<4x4xf32>, tensor<4x4xf32>) {
+  %product = df.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  %first = df.unary gelu %product : tensor<4x4xf32>
+  %later = df.softmax %product : tensor<4x4xf32>
+  return %first, %later : tensor<4x4xf32>, tensor<4x4xf32>
+}

@@ -51,3 +51,17 @@ func.func @unplanned(%x: !x) {
   }
   return
 }
+
+// -----
+
+func.func @state_read_out_of_step() -> (tensor<2x2xf32> {df.writes = #df.state<value "w">})
+    attributes {df.slots = #df.dims<0>} {
+  %w = df.read <value "w"> : tensor<2x2xf32>
+  // expected-error @+1 {{after it is overwritten}}
+  %next = df.fused(%w) into [#df.place<output 0 at 0>] : (tensor<2x2xf32>) -> tensor<2x2xf32> {
+  ^bb0(%a: tensor<2x2xf32>):
+    %b = df.transpose %a [1, 0] : tensor<2x2xf32> -> tensor<2x2xf32>
+    df.yield %b : tensor<2x2xf32>
+  }
+  return %next : tensor<2x2xf32>
+}

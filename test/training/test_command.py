@@ -86,8 +86,12 @@ def test_accumulating_is_a_larger_batch():
 
 @pytest.mark.parametrize(
     ("decay", "shape"),
-    [("linear", lambda t: 1 - t), ("cosine", lambda t: (1 + np.cos(np.pi * t)) / 2), ("none", np.ones_like)],
-)  # fmt: skip
+    [
+        ("linear", lambda t: 1 - t),
+        ("cosine", lambda t: (1 + np.cos(np.pi * t)) / 2),
+        ("none", np.ones_like),
+    ],
+)
 def test_warm_up_and_decay(decay, shape):
     train(
         f"{BASIC} --epochs 2 --warmup-steps 4 --lr-decay {decay} --final-lr 0.002 --metrics m.csv"

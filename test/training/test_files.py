@@ -75,12 +75,16 @@ def test_format_1(path):
     ("model", "options", "message"),
     [
         (linear(), {}, "has no tensor 'w'"),
-        (network(classes=4), {}, r"'head_w' is float32 \[3, 96\], but the model's 'head_w' is float32 \[4"),
+        (
+            network(classes=4),
+            {},
+            r"'head_w' is float32 \[3, 96\], but the model's 'head_w' is float32 \[4",
+        ),
         (network(), {"freeze": "head_b"}, "the tensor 'head_b', which this module does not train"),
         (network(), {"optimizer": "adam"}, "optimizer is adamw, but the module's is adam"),
     ],
     ids=["names", "shapes", "frozen", "optimizer"],
-)  # fmt: skip
+)
 def test_a_checkpoint_of_another_model_is_refused(path, model, options, message):
     train(compile_for_training(network())).save(path)
     trainer = dropforge.Trainer(compile_for_training(model, **options))
@@ -102,9 +106,12 @@ def test_a_checkpoint_of_another_model_is_refused(path, model, options, message)
         (lambda whole: whole.replace(b'format":"1"', b'format":"2"'), "format 2.*upgrade"),
         (lambda whole: whole.replace(b'step":"3"', b'step":"x"'), "its step is 'x'"),
         (lambda whole: whole.replace(b"dropforge.format", b"dropforge.formal"), "not a checkpoint"),
-        (lambda whole: whole.replace(b"exp_avg_sq.", b"exp_avg_sx."), "no tensor 'dropforge.exp_avg_sq"),
+        (
+            lambda whole: whole.replace(b"exp_avg_sq.", b"exp_avg_sx."),
+            "no tensor 'dropforge.exp_avg_sq",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_damaged_checkpoint_is_refused(path, damage, message):
     trainer = train(compile_for_training(network()))
     trainer.save(path)

@@ -84,7 +84,7 @@ def test_functions_of_one_element(ops, low, high):
 
 
 def test_arithmetic_with_broadcasts():
-    ops = "Add Sub Mul Div Pow Min Max Mean Sum Mod<fmod=1>".split()
+    ops = ["Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Mean", "Sum", "Mod<fmod=1>"]
     check_each(
         [f"{op}(a, b)" for op in ops], {"a": between(1, 3, 3, 1, 5), "b": between(1, 2, 2, 1)}
     )
@@ -108,7 +108,7 @@ def test_broadcasts_with_symbolic_sizes():
 
 @pytest.mark.parametrize("axes", [(0,), (2,), (0, 2), (0, 1, 2)])
 def test_reductions(axes):
-    kinds = "Sum Mean Prod Min Max L1 L2 SumSquare LogSum LogSumExp".split()
+    kinds = ["Sum", "Mean", "Prod", "Min", "Max", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
     check_each(
         [f"Reduce{kind}(a, axes_)" for kind in kinds],
         {"a": between(0.5, 1.5, 3, 2, 5), "axes_": ints(*axes)},
@@ -333,7 +333,8 @@ def test_dropout_of_whole_channels():
 
 RECURRENT = [
     ("RNN", 1, ""), ("RNN", 1, 'activations=["Relu", "Softsign"], '), ("GRU", 3, ""),
-    ("GRU", 3, "linear_before_reset=1, "), ("LSTM", 4, ""), ("LSTM", 4, "input_forget=1, clip=1.5, "),
+    ("GRU", 3, "linear_before_reset=1, "), ("LSTM", 4, ""),
+    ("LSTM", 4, "input_forget=1, clip=1.5, "),
 ]  # fmt: skip
 
 

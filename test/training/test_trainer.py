@@ -158,7 +158,8 @@ def test_cross_entropy_ignores_minus_100(axis):
 
 def test_a_loss_of_the_models_own():
     nodes = """(float[n, 5] x, float[n, 3] t) => (float[n, 3] y, float error) {
-        y = Gemm<transB=1>(x, w, b)  d = Sub(y, t)  s = Mul(d, d)  error = ReduceMean<keepdims=0>(s) }"""
+        y = Gemm<transB=1>(x, w, b)  d = Sub(y, t)  s = Mul(d, d)
+        error = ReduceMean<keepdims=0>(s) }"""
     model = parse(nodes, w=normal(3, 5), b=normal(3))
     trainer = dropforge.Trainer(compile_for_training(model, "output:error"))
     batch = {"x": X, "t": TARGETS}
@@ -174,7 +175,8 @@ def two_norms(**options):
     """One layer that is applied twice."""
     nodes = """(float[n, 3] x) => (float[n, 3] y) { a = Mul(x, w)
         h, m1, v1 = BatchNormalization<training_mode=1, momentum=0.75>(a, bn_s, bn_b, bn_m, bn_v)
-        y, m2, v2 = BatchNormalization<training_mode=1, momentum=0.75>(h, bn_s, bn_b, bn_m, bn_v) }"""
+        y, m2, v2 = BatchNormalization<training_mode=1, momentum=0.75>(h, bn_s, bn_b, bn_m, bn_v)
+    }"""
     ones = np.ones(3, np.float32)
     return compile_for_training(
         parse(nodes, w=ones, bn_s=2 * ones, bn_b=ones, bn_m=0 * ones, bn_v=ones), "mse", **options
@@ -309,9 +311,12 @@ def test_default_parameters_leave_out_tables_settings_and_scalars():
 @pytest.mark.parametrize(
     ("nodes", "options", "message"),
     [
-        ("h = Mul(x, w)  s = Floor(h)  y = Mul(s, v)", {}, r"node 's' \(Floor\): this op has no gradient.*'w'"),
-        ("h = Mul(x, w)  s = ArgMax(h)  c = Cast<to=1>(s)  y = Mul(c, v)", {}, r"\(ArgMax\): this op has no"),
-        ("r = ReduceMean<keepdims=0>(w)  s = Sigmoid(r)  h = Mul(x, w)  y = Dropout(h, s)", {}, "no gradient for its ratio"),
+        ("h = Mul(x, w)  s = Floor(h)  y = Mul(s, v)", {},
+         r"node 's' \(Floor\): this op has no gradient.*'w'"),
+        ("h = Mul(x, w)  s = ArgMax(h)  c = Cast<to=1>(s)  y = Mul(c, v)", {},
+         r"\(ArgMax\): this op has no"),
+        ("r = ReduceMean<keepdims=0>(w)  s = Sigmoid(r)  h = Mul(x, w)  y = Dropout(h, s)", {},
+         "no gradient for its ratio"),
         ("y = Relu(x)", {}, "depends on no floating-point initializer"),
         ("y = Mul(x, w)", {"freeze": ["*"]}, "no parameter to train"),
         ("y = Mul(x, w)", {"freeze": ["stem.*"]}, r"--freeze 'stem.\*' matches no initializer"),
@@ -326,7 +331,8 @@ def test_default_parameters_leave_out_tables_settings_and_scalars():
         ("y = Mul(x, w)", {"loss": None, "freeze": "w"}, "need a --loss"),
         ("h = Mul(x, w)  y = Less(h, x)", {"train": "w"}, "must hold floats, but is bool"),
         ("c = Cast<to=1>(half)  y = Mul(x, c)", {}, "'half' is float16"),
-        ("y, a, b = BatchNormalization<training_mode=1>(x, w, v, v, v)", {}, "statistic 'v' cannot be updated"),
+        ("y, a, b = BatchNormalization<training_mode=1>(x, w, v, v, v)", {},
+         "statistic 'v' cannot be updated"),
     ],
 )  # fmt: skip
 def test_refusals(nodes, options, message):
@@ -337,7 +343,8 @@ def test_refusals(nodes, options, message):
 
 
 def test_a_merged_bias_gets_a_warning():
-    nodes = "(float[2, 3] x) => (float[2, 3] y) { h = Gemm(x, w, b)  c = Identity(b)  y = Gemm(h, w, c) }"
+    nodes = """(float[2, 3] x) => (float[2, 3] y) {
+        h = Gemm(x, w, b)  c = Identity(b)  y = Gemm(h, w, c) }"""
     with pytest.warns(UserWarning, match="'b' is the bias or scale of 2 layers"):
         compile_for_training(parse(nodes, w=normal(3, 3), b=normal(3)))
 
