@@ -14,8 +14,11 @@ WeightLayout::WeightLayout(ModuleOp module) {
   }
   for (VariableOp variable : module.getOps<VariableOp>())
     add(variable.getInitial());
-  if (TrainingOp training = findTraining(module))
+  if (TrainingOp training = findTraining(module)) {
+    for (NamedAttribute weight : training.getReplacedWeights())
+      add(cast<ElementsAttr>(weight.getValue()));
     add(training.getOnnxAttr());
+  }
 }
 
 void WeightLayout::add(ElementsAttr value) {
@@ -80,7 +83,12 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
                                 .onnxBytes =
                                     op.getOnnxAttr() ? op.getOnnxAttr().getNumElements() : 0,
                                 .variables = {},
-                                .settings = {}};
+                                .settings = {},
+                                .replaced = {}};
+  for (NamedAttribute weight : op.getReplacedWeights())
+    training.replaced.push_back({weight.getName().str(),
+                                 cast<ElementsAttr>(weight.getValue()).getType(),
+                                 weights.getOffset(weight.getValue())});
   DenseSet<StateAttr> written;
   for (func::FuncOp entry : getEntryPoints(module))
     written.insert_range(llvm::map_range(getResults(entry), std::mem_fn(&Result::getState)));

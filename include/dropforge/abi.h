@@ -160,6 +160,9 @@ typedef struct DfTrainingInfo {
   const char *const *settings;
   /* An ONNX file in the weights, less the variables' bytes. Empty if it would exceed 2 GiB. */
   int64_t onnx_offset, onnx_bytes;
+  /* The frozen weights that are not those of the model's file. A checkpoint holds them too. */
+  int64_t replaced_count;
+  const DfTensorInfo *const *replaced;
 } DfTrainingInfo;
 
 #define DF_DESCRIPTOR_SYMBOL "dropforge_module"

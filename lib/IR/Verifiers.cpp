@@ -169,6 +169,15 @@ LogicalResult expectSteps(Operation *op, size_t carried, size_t shared, TypeRang
 
 LogicalResult ConstantOp::verify() { return expectBytes(*this, getValue()); }
 
+LogicalResult TrainingOp::verify() {
+  for (NamedAttribute weight : getReplacedWeights())
+    if (auto value = dyn_cast<ElementsAttr>(weight.getValue());
+        !value || !isGraphTensor(value.getType()) || failed(expectBytes(*this, value)))
+      return emitOpError() << "the replaced weight " << weight.getName()
+                           << " must be a constant tensor";
+  return getOnnxAttr() ? expectBytes(*this, getOnnxAttr()) : success();
+}
+
 LogicalResult VariableOp::verify() {
   if (!isGraphTensor(getType()) || !isFloat(getType()) || isHalf(getType()))
     return emitOpError() << "must be a tensor of f32 or f64, but is " << getType();

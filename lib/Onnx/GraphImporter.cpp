@@ -64,6 +64,8 @@ private:
   /// Initializers appear where they are first used, which keeps the IR readable.
   Value readInitializer(StringRef name) {
     auto found = model.signature.constants.find(name);
+    if (state.sequences.contains(name))
+      refuse("{0} is a sequence, which only SequenceAt can read", quote(name));
     if (found == model.signature.constants.end())
       refuse("the tensor {0} is not an input, an initializer or any node's output", quote(name));
     const HostTensor &tensor = found->second;
@@ -77,7 +79,8 @@ private:
     const onnx::OpSchema &schema = *findSchema(proto, model.opset);
     schema.Verify(proto);
     auto inputs = llvm::map_to_vector(proto.input(), [&](const std::string &name) {
-      return name.empty() ? Value() : lookUp(name);
+      bool isSequence = proto.op_type() == "SequenceAt" && state.sequences.contains(name);
+      return name.empty() || isSequence ? Value() : lookUp(name);
     });
 
     Operation *previous = body.empty() ? nullptr : &body.back();
@@ -90,6 +93,10 @@ private:
       checkAndFold(op, outputs);
     }
 
+    if (proto.op_type() == "SplitToSequence") {
+      state.sequences[proto.output(0)] = outputs;
+      return;
+    }
     for (auto [position, name] : llvm::enumerate(proto.output())) {
       if (name.empty())
         continue;

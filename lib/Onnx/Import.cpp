@@ -63,7 +63,7 @@ TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
   if (options.classAxis && loss != Loss::CrossEntropy)
     refuse("--class-axis applies only to cross-entropy, but the loss is {0}", quote(options.loss));
   return TrainingOp::create(builder, builder.getUnknownLoc(), loss, output,
-                            options.classAxis.value_or(-1), *optimizer, nullptr);
+                            options.classAxis.value_or(-1), *optimizer, nullptr, nullptr);
 }
 
 void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options) {
@@ -74,12 +74,21 @@ void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions 
                                     graph.output(int(training.getOutput())).name(), options);
   ImportedGraph main = importForInference(module, model);
   importGraph(module, forwardName, model, options);
+  if (auto draws = main.function.getOps<RandomOp>(); !draws.empty())
+    emitWarning((*draws.begin()).getLoc(),
+                "this draw is not a dropout, so evaluation and the exported model stay random");
 
   auto file = std::make_shared<InferenceModel>(model, main.maskDropouts);
   if (file->fitsOneFile())
     training.setOnnxAttr(
         HostTensor(builder.getI8Type(), int64_t(file->bytes.size()), file->bytes.data(), file)
             .toAttribute());
+  NamedAttrList replaced;
+  for (StringRef name : model.signature.replaced)
+    if (!model.variables.kinds.contains(name))
+      replaced.append(name, model.signature.constants.at(name).toAttribute());
+  if (!replaced.empty())
+    training.setReplacedAttr(replaced.getDictionary(module.getContext()));
   builder.setInsertionPointAfter(training);
   for (auto [name, kind] : model.variables.kinds)
     VariableOp::create(builder, module.getLoc(), kind, name,

@@ -69,6 +69,21 @@ Outputs convertSlice(Node &node) {
   return node.graph.slice(input, first, strides, sizes);
 }
 
+Outputs buildSplit(Node &node, int64_t axis, ArrayRef<Dim> sizes) {
+  Value input = node.getInput(0);
+  Shape starts = {0};
+  for (const Dim &part : sizes) {
+    node.facts.requireLessOrEqual(0, part, "a part's size must not be negative");
+    starts.push_back(starts.back() + part);
+  }
+  node.facts.requireEqual(starts.back(), getShape(input)[axis],
+                          "the parts' sizes must add up to the axis");
+  Outputs parts;
+  for (auto [start, part] : llvm::zip(starts, sizes))
+    parts.push_back(node.graph.narrow(input, axis, start, part));
+  return parts;
+}
+
 Outputs convertSplit(Node &node) {
   Value input = node.getInput(0);
   int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
@@ -83,16 +98,44 @@ Outputs convertSplit(Node &node) {
       parts != count || int64_t(sizes.size()) != count)
     refuse("it splits into {0} parts, but has {1} outputs", parts, count);
 
-  Shape starts = {0};
-  for (const Dim &part : sizes) {
-    node.facts.requireLessOrEqual(0, part, "a part's size must not be negative");
-    starts.push_back(starts.back() + part);
+  return buildSplit(node, axis, sizes);
+}
+
+Outputs convertSplitToSequence(Node &node) {
+  constexpr int64_t longestSequence = 1 << 14;
+  Value input = node.getInput(0);
+  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
+  Shape sizes = node.hasInput(1) ? node.getDimsInput(1) : Shape{1};
+  if (!node.hasInput(1) || getRank(node.getInput(1)) == 0) {
+    Dim size = getShape(input)[axis], each = sizes[0];
+    node.facts.requireLessOrEqual(1, each, "a part's size must be positive");
+    std::optional<int64_t> count = ceilDiv(size, each).getStatic();
+    if (!count || *count > longestSequence)
+      refuse("a sequence must have a static length of at most {0}, but this has {1}; fix sizes "
+             "with --dim",
+             longestSequence, ceilDiv(size, each).str());
+    sizes.assign(*count, each);
+    if (*count > 0)
+      sizes.back() = size - each * (*count - 1);
   }
-  node.facts.requireEqual(starts.back(), size, "the parts' sizes must add up to the axis");
-  Outputs parts;
-  for (auto [start, part] : llvm::zip(starts, sizes))
-    parts.push_back(node.graph.narrow(input, axis, start, part));
+  Outputs parts = buildSplit(node, axis, sizes);
+  if (!node.hasInput(1) && !node.getInt("keepdims"))
+    for (Value &part : parts)
+      part = node.graph.squeeze(part, axis);
   return parts;
+}
+
+Outputs convertSequenceAt(Node &node) {
+  auto found = node.state.sequences.find(node.getInputName(0));
+  if (found == node.state.sequences.end())
+    refuse("{0} must be a sequence, but is a tensor", quote(node.getInputName(0)));
+  auto length = int64_t(found->second.size());
+  Shape positions = node.getDimsInput(1);
+  std::optional<int64_t> position = positions.size() == 1 ? positions[0].getStatic() : std::nullopt;
+  if (!position || *position < -length || *position >= length)
+    refuse("the position must be a constant in a sequence of {0}, but is {1}", length,
+           toString(positions));
+  return node.facts.resolve(found->second[*position < 0 ? *position + length : *position]);
 }
 
 /// Pads one axis with elements of its own.
@@ -230,8 +273,10 @@ void addIndexingConverters(ConverterTable &table) {
       {"GatherElements", convertGatherElements},
       {"GatherND", convertGatherND},
       {"Pad", convertPad},
+      {"SequenceAt", convertSequenceAt},
       {"Slice", convertSlice},
       {"Split", convertSplit},
+      {"SplitToSequence", convertSplitToSequence},
       {"Trilu", convertTrilu},
   });
 }

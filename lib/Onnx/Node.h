@@ -27,6 +27,8 @@ struct ImportState {
   std::map<StringRef, SmallVector<Location>> leftInTraining = {};
   /// The next value of each running statistic that has moved.
   llvm::MapVector<StringRef, Value> freshStatistics = {};
+  /// A sequence has a static length, so it is only a list of tensors.
+  llvm::StringMap<SmallVector<Value, 2>> sequences = {};
 
   /// The generator's key, which becomes the last argument when it is first needed.
   Value getKey();

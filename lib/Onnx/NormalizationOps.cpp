@@ -101,7 +101,8 @@ Value moveStatistic(Node &node, Value stored, Value batch) {
 /// A layer that the model applies twice moves its statistics twice.
 void updateStatistic(Node &node, size_t position, Value batch) {
   StringRef name = node.getInputName(position);
-  if (!node.state.variables.kinds.contains(name))
+  const auto &kinds = node.state.variables.kinds;
+  if (!kinds.contains(name) || kinds.lookup(name) != VariableKind::Statistic)
     refuse("the running statistic {0} cannot be updated, since it is not a float32 or float64 "
            "initializer of this layer alone; export the model without optimisations, or compile "
            "with --batch-norm=running",

@@ -102,6 +102,7 @@ private:
       if (std::string given = describe(stored.elementType, stored.shape); given != expected)
         refuse("the initializer {0} is {1}, but {2} has it as {3}", quote(name), expected,
                printable(options.weights), given);
+      signature.replaced.push_back(name);
       value = TensorReader::view(value.getElementType(), stored.shape,
                                  {{stored.bytes.data(), stored.bytes.size()}, file});
     }

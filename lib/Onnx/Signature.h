@@ -18,6 +18,8 @@ struct Signature {
   std::vector<ModelInput> inputs;
   /// The initializers, and the inputs that the options fix.
   llvm::StringMap<HostTensor> constants;
+  /// The initializers that `--weights` has replaced.
+  std::vector<std::string> replaced;
 };
 
 Signature readSignature(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,

@@ -68,6 +68,15 @@ llvm::StringMap<Use> findUses(ArrayRef<const onnx::NodeProto *> nodes, StringRef
   return uses;
 }
 
+/// As a mask that is added to attention's scores has. No update could keep such a value.
+bool hasInfinity(const HostTensor &tensor) {
+  ElementCodec codec(tensor.getElementType());
+  bool found = false;
+  HostTensor::forEach(tensor,
+                      [&](ArrayRef<char *> at) { found |= std::isinf(codec.readFloat(at[0])); });
+  return found;
+}
+
 bool matches(const std::string &glob, StringRef name) {
   return glob == name || fnmatch(glob.c_str(), name.str().c_str(), 0) == 0;
 }
@@ -97,7 +106,8 @@ public:
         variables.kinds[name] = VariableKind::Statistic;
       } else if (uses.lookup(name) == Use::Computed) {
         trainable.push_back(name);
-        if (isChosen(name) && (initializer.dims_size() > 0 || !options.train.empty()))
+        if (isChosen(name) && (initializer.dims_size() > 0 || !options.train.empty()) &&
+            !hasInfinity(signature.constants.at(name)))
           variables.kinds[name] = VariableKind::Parameter;
       }
     }
@@ -187,8 +197,16 @@ private:
     if (parameters.empty())
       refuse("there is no parameter to train: {0}",
              hasNoWeights ? "the loss depends on no floating-point initializer"
-                          : "each initializer that the loss depends on is frozen, or is a scalar "
+                          : "each initializer that the loss depends on is frozen, holds an "
+                            "infinity, or is a scalar "
                             "that --train does not name");
+    for (StringRef name : parameters)
+      if (name.starts_with("lifted_tensor_")) {
+        emitWarning(location) << quote(name)
+                              << " is trained, but is PyTorch's name for a constant in the "
+                              << "model's code; --freeze 'lifted_tensor_*' keeps those";
+        break;
+      }
     if (!shared.empty())
       emitWarning(location) << quote(shared.front()) << " is the bias or scale of "
                             << countLayers(shared.front())

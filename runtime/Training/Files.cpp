@@ -54,6 +54,23 @@ std::string_view readBytes(const State &state, DfRole role, size_t variable, std
   return buffer;
 }
 
+/// Without these, deploying a checkpoint would go back to the weights of the model's file.
+std::map<std::string, StoredTensor> listReplacedWeights(const Module &module) {
+  const DfTrainingInfo &info = *module.getDescriptor().training;
+  std::map<std::string, StoredTensor> weights;
+  for (const DfTensorInfo *weight : std::span(info.replaced, info.replaced_count)) {
+    std::vector<int64_t> shape;
+    for (const DfDimInfo *dim : std::span(weight->dims, weight->rank))
+      shape.push_back(dim->size);
+    DfTensor tensor = {weight->name, DfElementType(weight->element_type), shape.size(),
+                       shape.data(), nullptr};
+    weights[weight->name] = {df_element_name(tensor.type),
+                             shape,
+                             {module.getWeights(weight->default_offset), df_tensor_size(&tensor)}};
+  }
+  return weights;
+}
+
 /// A file of a run that has diverged must not replace a good one.
 void requireFinite(const State &state, const std::string &path) {
   for (size_t variable = 0; variable < state.getVariables().size(); ++variable)
@@ -147,7 +164,11 @@ private:
     return present;
   }
 
-  void checkModelAndOptimizer(const std::map<std::string, StoredTensor> &unclaimed) const {
+  void checkModelAndOptimizer(std::map<std::string, StoredTensor> &unclaimed) const {
+    for (const auto &[name, weight] : listReplacedWeights(trainer.module))
+      if (auto stored = unclaimed.extract(name); !stored || stored.mapped().bytes != weight.bytes)
+        refuse("the frozen weight ", quote(name),
+               " is not the one that the checkpoint was trained with");
     for (const auto &[name, tensor] : unclaimed)
       if (!name.starts_with(optimizerStatePrefix))
         refuse("the checkpoint has the tensor ", quote(name), ", which this module does not train");
@@ -188,6 +209,9 @@ void saveCheckpoint(const Trainer &trainer, const std::string &path) {
                              return readBytes(trainer.state, role, variable, buffer);
                            }});
       });
+  for (const auto &[name, weight] : listReplacedWeights(trainer.module))
+    tensors.push_back(
+        {name, weight.elementType, weight.shape, [bytes = weight.bytes] { return bytes; }});
   reportingFiles([&] { writeSafetensors(path, tensors, metadata); });
 }
 

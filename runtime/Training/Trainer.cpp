@@ -8,7 +8,8 @@
 
 namespace dropforge::runtime {
 
-static const Module &requireTraining(const Module &module) {
+static const Module &requireTraining(const Session &session) {
+  const Module &module = session.executor.getModule();
   if (!module.getDescriptor().training)
     fail(DF_INVALID_MODULE, "the module has no loss, so it cannot be trained; compile it with "
                             "--mode=training and --loss");
@@ -16,7 +17,7 @@ static const Module &requireTraining(const Module &module) {
 }
 
 Trainer::Trainer(Session &session)
-    : module(requireTraining(session.executor.getModule())), state(session.executor),
+    : module(requireTraining(session)), state(session.executor),
       hyperparameters(module.getInfo().optimizer), session(session),
       info(*module.getDescriptor().training), isSgd(info.optimizer == std::string_view("sgd")),
       settings(info.setting_count),
@@ -68,6 +69,12 @@ double Trainer::findGradients(std::span<const DfTensor> batch, double scale) {
   provide("loss_scale", scale);
   double loss = 0;
   backwardPass.call(batch, key, {&loss});
+  for (size_t variable = 0; !std::isfinite(loss) && variable < state.getVariables().size();
+       ++variable)
+    if (state.hasDiverged(variable))
+      fail(DF_NOT_FINITE, "the loss is not finite in step ", stepCount + 1, ", since ",
+           quote(state.getVariables()[variable].tensor.name),
+           " is not; a maximum norm for the gradients stops such an update before it happens");
   if (!std::isfinite(loss))
     fail(DF_NOT_FINITE, "the loss is not finite, but ", std::isnan(loss) ? NAN : loss, ", in step ",
          stepCount + 1,

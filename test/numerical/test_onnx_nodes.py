@@ -14,7 +14,8 @@ DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 
 # What the importer refuses by name. Anything else must compile, and be right.
 REFUSALS = (
-    "unsupported op", "the element type", "only tensors are supported", "a base of type int",
+    "unsupported op", "the element type", "only tensors are supported", "is a sequence",
+    "a base of type int",
     "(MaxPool): its output", "'qk_matmul_output' is not", "'nonpad_kv_seqlen' is not",
     "'antialias' is not", "'keep_aspect_ratio_policy' other", "'tf_crop_and_resize' is not",
 )  # fmt: skip
@@ -42,13 +43,21 @@ def load_tensors(folder, kind, count):
 
 def compute(folder):
     """Return the outputs, or None if the model is refused for one of the known reasons."""
+    try:
+        return compile_and_run(folder)
+    except dropforge.Error as error:
+        if any(reason in str(error) for reason in REFUSALS):
+            return None
+        raise
+
+
+def compile_and_run(folder):
     model = onnx.load(folder / "model.onnx")
     try:
         module = dropforge.compile(model)
     except dropforge.Error as error:
-        if any(reason in str(error) for reason in REFUSALS):
-            return None
-        assert "--constant" in str(error)
+        if "--constant" not in str(error):
+            raise
         module = None
     names = [value.name for value in model.graph.input]
     inputs = dict(zip(names, load_tensors(folder, "input", len(names)), strict=True))

@@ -138,3 +138,11 @@ def test_sizes_that_cannot_be_followed_are_refused():
         open_session(
             f"(float[n] x0) => (float[] x30) {{ {nodes} }}", z=[0], e=[OPEN_END], two=[2], three=[3]
         )
+
+
+@pytest.mark.parametrize("split", ["(x, four)", "(x, sizes)", "(x)"])
+def test_a_sequence_of_static_length(split):
+    nodes = f"""(float[n, 10] x) => (float[n, m] y, float[n, k] z) {{
+        parts = SplitToSequence<axis=1>{split}
+        y = SequenceAt(parts, one)  z = SequenceAt(parts, last) }}"""
+    check(parse(nodes, four=4, sizes=[2, 3, 5], one=1, last=-1), {"n": 3})

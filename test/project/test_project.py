@@ -54,7 +54,7 @@ def test_folders_depend_one_way():
 
 def test_the_docs_list_every_op_of_the_importer():
     sources = "".join(path.read_text() for path in (ROOT / "lib" / "Onnx").glob("*Ops.cpp"))
-    table = (ROOT / "docs" / "onnx.md").read_text().split("## Ops")[1].split("##")[0]
+    table = (ROOT / "docs" / "onnx.md").read_text().split("## Ops")[1].split("are refused:")[0]
     listed = {
         op
         for row in re.findall(r"^\| [A-Z].* \| (.*) \|$", table, re.M)[1:]

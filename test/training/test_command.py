@@ -195,6 +195,7 @@ def test_a_terminal_gets_a_progress_bar():
         ({**images(9), "x": normal(9, 2, 4, 5)}, "but a batch of it must be float32 [n, 2, 4, 4]"),
         ({**images(9), "labels": np.int64(1)}, "no axis for the examples"),
         ({**images(9), "labels": np.full(9, 7)}, "the label 7 is out of range for 3 classes"),
+        ({**images(9), "labels": np.full(9, -100)}, "all of its labels are -100"),
         (images(0), "it has no examples"),
     ],
 )
@@ -226,3 +227,22 @@ def test_damaged_data():
 )
 def test_bad_options(options, status, message):
     assert message in train(f"{BASIC} {options}", status).stderr
+
+
+def test_weights_that_have_blown_up_do_not_replace_a_checkpoint():
+    train(f"{BASIC} --checkpoint a.safetensors")
+    good = Path("a.safetensors").read_bytes()
+    result = train(
+        "model.so --data train.npz --batch-size 100 --lr 1e30 --checkpoint a.safetensors", 1
+    )
+    assert "not finite" in result.stderr and Path("a.safetensors").read_bytes() == good
+
+
+def test_ignored_labels_weigh_nothing():
+    compile_for_training(linear(), optimizer="sgd").save("model.so")
+    labels = np.int64([0, 1, 2, -100, -100, -100, -100, -100, 1, *[-100] * 9])
+    np.savez("train.npz", x=normal(18, 5), labels=labels)
+    line = "model.so --data train.npz --lr 1 --no-shuffle"
+    train(f"{line} --batch-size 4 --accumulate 3 --checkpoint a.safetensors")
+    train(f"{line} --batch-size 18 --checkpoint b.safetensors")
+    assert_close(*(list(read_tensors(f"{name}.safetensors").values()) for name in "ab"))

@@ -179,3 +179,18 @@ def test_weights_from_a_plain_file(path):
         write_safetensors(path, tensors)
         with pytest.raises(dropforge.Error, match=message):
             dropforge.compile(linear(), weights=path)
+
+
+def test_a_second_stage_keeps_the_first_ones_weights(path):
+    first = path.with_name("first.safetensors")
+    train(compile_for_training(network()), lr=0.05).save(first)
+    module = compile_for_training(network(), weights=first, train="head_*")
+    second = train(module)
+    second.save(path)
+    inputs = {"x": images(5)["x"]}
+    assert_close(run(network(), inputs, mode="inference", weights=path), second.evaluate(inputs))
+    dropforge.Trainer(module).load(path)
+
+    train(compile_for_training(network(), train="head_*")).save(path)
+    with pytest.raises(dropforge.Error, match="the frozen weight 'stem_b' is not the one"):
+        second.load(path)

@@ -278,8 +278,7 @@ def test_row_normalisations():
         "InstanceNormalization(a, c, d)", "GroupNormalization<num_groups=2>(a, c, d)",
         "LpNormalization(a)", "LpNormalization<p=1, axis=1>(a)",
     ]  # fmt: skip
-    with pytest.warns(UserWarning, match="tied"):
-        check_each(ops, {"a": (2, 4, 11), "g": (11,), "c": (4,), "d": (4,)}, opset=23)
+    check_each(ops, {"a": (2, 4, 11), "g": (11,), "c": (4,), "d": (4,)}, opset=23)
 
 
 @pytest.mark.parametrize("statistics", ["batch", "running"])

@@ -361,3 +361,26 @@ def test_a_training_module_compiles_from_its_ir(tmp_path, stage, options):
     for trainer in trainers:
         trainer.backward(images(9))
     assert_all_close(*(trainer.gradients() for trainer in trainers))
+
+
+def test_an_added_mask_is_no_parameter():
+    nodes = "(float[2, 2] x) => (float[2, 2] y) { h = Mul(x, w)  s = Add(h, mask)  y = Softmax(s) }"
+    model = parse(nodes, w=normal(2), mask=np.float32([[0, -np.inf], [0, 0]]))
+    assert set(dropforge.Trainer(compile_for_training(model)).parameters()) == {"w"}
+
+
+def test_warnings_about_literals_and_lasting_noise():
+    nodes = """(float[2, 3] x) => (float[2, 3] y) {
+        h = Mul(x, lifted_tensor_0)  u = RandomNormalLike(h)  y = Add(h, u) }"""
+    with pytest.warns(UserWarning) as warnings:
+        compile_for_training(parse(nodes, lifted_tensor_0=normal(3)))
+    first, second = (str(warning.message) for warning in warnings)
+    assert "a constant in the model's code" in first and "stay random" in second
+
+
+def test_a_parameter_that_has_diverged_is_named():
+    model = parse("() => (float[2] y) { y = Sqrt(w) }", w=np.float32([0, 1]))
+    trainer = dropforge.Trainer(compile_for_training(model, "mse"))
+    trainer.step({"labels": np.ones(2, "f")})
+    with pytest.raises(dropforge.Error, match="in step 2, since 'w' is not"):
+        trainer.step({"labels": np.ones(2, "f")})

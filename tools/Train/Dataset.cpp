@@ -132,6 +132,17 @@ std::span<const DfTensor> Dataset::readBatch(std::span<const size_t> examples) {
   return tensors;
 }
 
+size_t Dataset::countLabels(std::span<const size_t> examples) const {
+  constexpr int64_t ignored = -100;
+  const Array &labels = *std::ranges::find(arrays, "labels", &Array::name);
+  size_t count = 0;
+  for (size_t example : examples)
+    for (size_t offset = 0; offset < labels.rowBytes; offset += sizeof ignored)
+      count += std::memcmp(labels.rows + example * labels.rowBytes + offset, &ignored,
+                           sizeof ignored) != 0;
+  return count;
+}
+
 /// The standard fixes what this engine gives, but not what `std::shuffle` does with it.
 std::vector<size_t> orderExamples(size_t count, std::optional<uint64_t> seed, uint64_t epoch) {
   std::vector<size_t> order(count);

@@ -22,6 +22,8 @@ public:
   size_t getSize() const { return size; }
   /// It lives until the next call.
   std::span<const DfTensor> readBatch(std::span<const size_t> examples);
+  /// How many of the examples' class labels are not ignored.
+  size_t countLabels(std::span<const size_t> examples) const;
 
 private:
   struct Array {

@@ -2,6 +2,7 @@
 
 #include "tools/Runtime.h"
 
+#include <cmath>
 #include <csignal>
 #include <iostream>
 
@@ -53,6 +54,9 @@ Loop::Loop(const DfModule *module, DfTrainer *trainer, Plan given, Dataset &data
                              std::to_string(plan.examplesInEpoch) + " examples, but " +
                              data.getPath() + " gives " + std::to_string(countUsable(data)));
   plan.examplesInEpoch = countUsable(data);
+  if (df_module_info(module)->loss == std::string_view("cross-entropy") &&
+      data.countLabels(orderExamples(data.getSize(), std::nullopt, 0)) == 0)
+    throw std::runtime_error(data.getPath() + ": all of its labels are -100, which is ignored");
   if (df_trainer_step_count(trainer) > 0)
     savedStep = df_trainer_step_count(trainer);
 }
@@ -116,9 +120,11 @@ void Loop::runEpoch() {
         uint64_t step = df_trainer_step_count(trainer) + 1;
         double rate = plan.getRate(step - 1, totalSteps);
         call(df_trainer_set_hyperparameter, trainer, "lr", rate);
-        double loss = about(data.getPath(), [&] { return takeStep(examples); });
+        std::optional<double> loss = about(data.getPath(), [&] { return takeStep(examples); });
+        plan.lossSum +=
+            loss.value_or(plan.lossSum / double(std::max<uint64_t>(plan.examplesDone, 1))) *
+            double(examples.size());
         plan.examplesDone += examples.size();
-        plan.lossSum += loss * double(examples.size());
         double meanLoss = plan.lossSum / double(plan.examplesDone);
         progress.update(plan.examplesDone, meanLoss);
 
@@ -130,7 +136,7 @@ void Loop::runEpoch() {
         }
         if (endsEpoch || (outputs.stepsPerCheckpoint > 0 && step % outputs.stepsPerCheckpoint == 0))
           save();
-        MetricsFile::Row row = {step, epoch, rate, loss, 0, {}, {}};
+        MetricsFile::Row row = {df_trainer_step_count(trainer), epoch, rate, loss, 0, {}, {}};
         if (endsEpoch)
           progress.endEpoch(meanLoss, validation ? validate(row) : "");
         row.seconds =
@@ -139,12 +145,20 @@ void Loop::runEpoch() {
       });
 }
 
-double Loop::takeStep(std::span<const size_t> examples) {
-  double meanLoss = 0;
+std::optional<double> Loop::takeStep(std::span<const size_t> examples) {
+  bool hasClasses = df_module_info(module)->loss == std::string_view("cross-entropy");
+  auto weigh = [&](std::span<const size_t> part) {
+    return double(hasClasses ? data.countLabels(part) : part.size());
+  };
+  double total = weigh(examples), meanLoss = 0;
+  if (total == 0)
+    return std::nullopt;
   forEachBatch(examples, plan.batchSize, [&](std::span<const size_t> part) {
-    std::span<const DfTensor> batch = data.readBatch(part);
-    double share = double(part.size()) / double(examples.size()), loss = 0;
-    call(df_trainer_backward, trainer, batch.data(), batch.size(), share, &loss);
+    double share = weigh(part) / total, loss = 0;
+    if (share == 0)
+      return;
+    lastBatch = data.readBatch(part);
+    call(df_trainer_backward, trainer, lastBatch.data(), lastBatch.size(), share, &loss);
     meanLoss += share * loss;
   });
   call(df_trainer_apply, trainer);
@@ -180,6 +194,14 @@ std::string Loop::validate(MetricsFile::Row &row) {
 void Loop::save() {
   if (outputs.checkpoint.empty())
     return;
+  // Weights can be finite, and still so large that the next loss would not be.
+  if (DfMetrics after = {}; !lastBatch.empty()) {
+    call(df_trainer_measure, trainer, lastBatch.data(), lastBatch.size(), &after);
+    if (!std::isfinite(after.loss))
+      throw std::runtime_error("the loss is not finite after step " +
+                               std::to_string(df_trainer_step_count(trainer)) +
+                               ", so no checkpoint was written; look for too high a learning rate");
+  }
   plan.storeIn(trainer);
   call(df_trainer_save, trainer, outputs.checkpoint.c_str());
   savedStep = df_trainer_step_count(trainer);

@@ -29,8 +29,8 @@ private:
   size_t countUsable(const Dataset &dataset) const;
   void announce();
   void runEpoch();
-  /// Returns the mean loss.
-  double takeStep(std::span<const size_t> examples);
+  /// Returns the mean loss, or nothing if all labels are ignored, which leaves nothing to learn.
+  std::optional<double> takeStep(std::span<const size_t> examples);
   std::string validate(MetricsFile::Row &row);
   void save();
   void stopIfInterrupted();
@@ -42,6 +42,7 @@ private:
   Outputs outputs;
   bool hasFixedBatch = false;
   std::optional<uint64_t> savedStep;
+  std::span<const DfTensor> lastBatch;
   MetricsFile metrics;
   Progress progress;
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();

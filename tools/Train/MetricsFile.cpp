@@ -30,7 +30,7 @@ void MetricsFile::add(const Row &row) {
   if (!file.is_open())
     open();
   auto format = [](std::optional<double> number) { return number ? toText(*number) : ""; };
-  file << row.step << ',' << row.epoch << ',' << toText(row.rate) << ',' << toText(row.loss) << ','
+  file << row.step << ',' << row.epoch << ',' << toText(row.rate) << ',' << format(row.loss) << ','
        << format(row.validationLoss) << ',' << format(row.validationAccuracy) << ',' << row.seconds
        << '\n';
   if (!file.flush())

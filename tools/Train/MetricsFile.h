@@ -13,7 +13,9 @@ class MetricsFile {
 public:
   struct Row {
     uint64_t step, epoch;
-    double rate, loss, seconds;
+    double rate;
+    std::optional<double> loss;
+    double seconds;
     /// In the last row of an epoch.
     std::optional<double> validationLoss, validationAccuracy;
   };

@@ -67,6 +67,7 @@ struct Program {
     int64_t lossOutput, onnxOffset, onnxBytes;
     std::vector<Variable> variables;
     std::vector<std::string> settings;
+    std::vector<Tensor> replaced;
   };
 
   Program(Mode mode, std::vector<std::string> resources, ModuleOp module);

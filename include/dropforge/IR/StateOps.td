@@ -20,16 +20,23 @@ def DF_TrainingOp : DF_Op<"training", [HasParent<"::mlir::ModuleOp">]> {
   let description = [{
     The loss reads result number `of` of `@forward`, which is the model in
     training mode. `@main` is the same model as inference runs it. `onnx` is an
-    ONNX file of that, less the variables' bytes.
+    ONNX file of that, less the variables' bytes. `replaced` has the frozen weights
+    that are not the source file's, which a checkpoint must therefore hold.
 
         df.training cross_entropy of 0 class_axis -1 optimizer adamw
   }];
   let arguments = (ins DF_LossAttr:$loss, ConfinedAttr<I64Attr, [IntNonNegative]>:$output,
                        DefaultValuedAttr<I64Attr, "-1">:$class_axis, DF_OptimizerAttr:$optimizer,
-                       OptionalAttr<ElementsAttr>:$onnx);
+                       OptionalAttr<ElementsAttr>:$onnx, OptionalAttr<DictionaryAttr>:$replaced);
   let assemblyFormat = [{
     `` $loss `of` $output (`class_axis` $class_axis^)? `optimizer` `` $optimizer (`onnx` $onnx^)?
     attr-dict
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::llvm::ArrayRef<::mlir::NamedAttribute> getReplacedWeights() {
+      return getReplacedAttr() ? getReplacedAttr().getValue() : ::llvm::ArrayRef<::mlir::NamedAttribute>();
+    }
   }];
 }
 
