@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Dropforge VERSION 0.1.0 LANGUAGES C CXX)
 
 option(DROPFORGE_TRAINING "Build what only training needs. Live dropout works without it." ON)
+option(DROPFORGE_CUDA "Let the runtime use a GPU, if the headers of CUDA and cuDNN are found." ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -30,3 +30,20 @@ endfunction()
 
 find_python_package(nanobind_ROOT nanobind)
 find_package(nanobind CONFIG REQUIRED)
+
+# The runtime loads NVIDIA's libraries on demand, so the build needs only their headers.
+if(DROPFORGE_CUDA)
+  foreach(header cuda cudnn cublasLt)
+    find_path(${header}_FOLDER ${header}.h HINTS $ENV{CUDA_HOME}/include /usr/local/cuda/include)
+  endforeach()
+  if(cuda_FOLDER AND cudnn_FOLDER AND cublasLt_FOLDER)
+    file(STRINGS ${cuda_FOLDER}/cuda.h is_cuda_13 REGEX "define CUDA_VERSION 13")
+  endif()
+  if(is_cuda_13)
+    add_library(DropforgeCudaHeaders INTERFACE)
+    target_include_directories(DropforgeCudaHeaders SYSTEM INTERFACE
+      ${cuda_FOLDER} ${cudnn_FOLDER} ${cublasLt_FOLDER})
+  else()
+    message(NOTICE "No headers of CUDA 13 and cuDNN: this build compiles for cuda, but cannot run that.")
+  endif()
+endif()

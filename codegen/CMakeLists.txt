@@ -1,17 +1,20 @@
 dropforge_precompile(DropforgeCodegenPrecompiled Dialects.h)
 
 add_compiler_library(DropforgeCodegen
+  GenerateKernels.cpp
   Common/Descriptor.cpp Common/DimEmitter.cpp Common/ExpandMath.cpp Common/IndexMaps.cpp
-  Common/Kernels.cpp Common/Link.cpp Common/LowerHost.cpp Common/ObjectCode.cpp
-  Common/OutlineKernels.cpp Common/Pipeline.cpp Common/Program.cpp Common/WeightsObject.cpp
-  CPU/Arithmetic.cpp CPU/Contractions.cpp CPU/ElementEmitter.cpp CPU/GenerateKernels.cpp
-  CPU/HalfFloats.cpp CPU/KernelBuilder.cpp CPU/Machine.cpp CPU/Patches.cpp CPU/Philox.cpp
-  CPU/Random.cpp CPU/Reductions.cpp CPU/Row.cpp CPU/Rows.cpp CPU/Sweep.cpp CPU/TiledProduct.cpp
-  CPU/Windows.cpp
+  Common/Kernels.cpp Common/Link.cpp Common/LowerHost.cpp Common/ObjectCode.cpp Common/Optimize.cpp
+  Common/OutlineKernels.cpp Common/Pipeline.cpp Common/Program.cpp Common/Tasks.cpp
+  Common/WeightsObject.cpp
+  Kernels/Arithmetic.cpp Kernels/ElementEmitter.cpp Kernels/HalfFloats.cpp
+  Kernels/KernelBuilder.cpp Kernels/Philox.cpp Kernels/Random.cpp Kernels/Reductions.cpp
+  Kernels/Row.cpp Kernels/Rows.cpp Kernels/Sweep.cpp Kernels/Warps.cpp Kernels/Windows.cpp
+  CPU/Contractions.cpp CPU/Machine.cpp CPU/Patches.cpp CPU/TiledProduct.cpp
+  CUDA/LowerGpuOps.cpp CUDA/Ptx.cpp
   PRECOMPILED DropforgeCodegenPrecompiled LINKS DropforgeIR ${CMAKE_DL_LIBS})
 
 if(DROPFORGE_TRAINING)
   target_sources(DropforgeCodegen PRIVATE
-    CPU/Gradients/DepthwiseGradient.cpp CPU/Gradients/FilterGradient.cpp
-    CPU/Gradients/PoolGradients.cpp CPU/Gradients/RowGradients.cpp CPU/Gradients/Scatter.cpp)
+    Kernels/Gradients/PoolGradients.cpp Kernels/Gradients/RowGradients.cpp
+    Kernels/Gradients/Scatter.cpp CPU/DepthwiseGradient.cpp CPU/FilterGradient.cpp)
 endif()

@@ -1,13 +1,13 @@
 add_compiler_library(DropforgePasses
-  AnnotateFusion.cpp ConstantFolder.cpp Decompose.cpp EliminateDropout.cpp FoldBatchNorm.cpp
-  FoldConstants.cpp Fuse.cpp FusionGroups.cpp Lifetimes.cpp OutlineScans.cpp PackOperands.cpp
-  Pipeline.cpp PlanMemory.cpp Prepack.cpp PropagateLayout.cpp RecognizeLayers.cpp
-  Rematerialize.cpp SplitSums.cpp Unfuse.cpp VerifyPlan.cpp
+  AnnotateFusion.cpp CallLibraries.cpp ConstantFolder.cpp Decompose.cpp EliminateDropout.cpp
+  FoldBatchNorm.cpp FoldConstants.cpp Fuse.cpp FusionGroups.cpp Lifetimes.cpp OutlineScans.cpp
+  PackOperands.cpp Pipeline.cpp PlanMemory.cpp Prepack.cpp PropagateLayout.cpp RecognizeLayers.cpp
+  Rematerialize.cpp SplitSums.cpp StackRecurrent.cpp Unfuse.cpp VerifyPlan.cpp
   PRECOMPILED DropforgePrecompiled LINKS DropforgeIR)
 
 if(DROPFORGE_TRAINING)
   target_sources(DropforgePasses PRIVATE
     Training/AddLoss.cpp Training/AddOptimizer.cpp Training/Backpropagation.cpp
     Training/ChooseStateLayout.cpp Training/Differentiate.cpp Training/ElementwiseRules.cpp
-    Training/LayerRules.cpp Training/MovementRules.cpp Training/ScanRule.cpp)
+    Training/LayerRules.cpp Training/MovementRules.cpp Training/RnnRule.cpp Training/ScanRule.cpp)
 endif()

@@ -85,8 +85,7 @@ void copyUnwrittenOutputs(Operation *terminator) {
   for (OpOperand &output : terminator->getOpOperands()) {
     Value buffer = getViewedValue(output.get());
     if (isGraphTensor(buffer.getType()) &&
-        (!isa_and_nonnull<FusedOp, RepeatOp>(buffer.getDefiningOp()) ||
-         !written.insert(buffer).second))
+        (!writesBuffers(buffer.getDefiningOp()) || !written.insert(buffer).second))
       output.set(KernelBuilder(terminator).finish(output.get(), buffer.getLoc()).getResult(0));
   }
 }

@@ -19,7 +19,7 @@ bool isLeader(Operation *op) {
 bool isElementwise(Operation *op) { return getPattern(op) == FusionPattern::Elementwise; }
 
 bool needsKernel(Operation *op) {
-  return !isa<ConstantOp, ReadOp, FusedOp, RepeatOp>(op) && !isView(op) &&
+  return !isa<ConstantOp, ReadOp>(op) && !writesBuffers(op) && !isView(op) &&
          op->getNumResults() > 0 && isPure(op) && llvm::all_of(op->getResultTypes(), isGraphTensor);
 }
 

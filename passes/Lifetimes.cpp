@@ -24,7 +24,7 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
   DenseMap<Value, size_t> positions;
   int64_t time = 0;
   for (Operation &op : function.getOps()) {
-    if (!isa<FusedOp, RepeatOp, func::ReturnOp>(op))
+    if (!writesBuffers(&op) && !isa<func::ReturnOp>(op))
       continue;
     for (OpOperand &use : op.getOpOperands())
       if (auto found = positions.find(getViewedValue(use.get())); found != positions.end()) {
@@ -42,6 +42,8 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
 }
 
 bool canOverwrite(OpResult result, Value input) {
+  if (auto call = dyn_cast<CallOp>(result.getOwner()))
+    return call.isDropout() && getViewedValue(call.getInputs().front()) == input;
   auto kernel = dyn_cast<FusedOp>(result.getOwner());
   // A row kernel writes to its result before it has read its other inputs.
   if (!kernel || llvm::any_of(llvm::make_pointer_range(*kernel.getBody()), isRowOp) ||

@@ -36,6 +36,7 @@ struct PipelineFlags : PassPipelineOptions<PipelineFlags> {
   Option<bool> prepack{*this, "prepack", llvm::cl::desc("Pack constant weights"),
                        llvm::cl::init(true)};
   Option<bool> fuseDropout{*this, "fuse-dropout", llvm::cl::desc("Let dropout share a kernel")};
+  Option<bool> cuda{*this, "cuda", llvm::cl::desc("Call cuDNN and cuBLASLt")};
 };
 
 void registerPipeline(Mode mode) {
@@ -44,8 +45,9 @@ void registerPipeline(Mode mode) {
       "df-" + name + "-pipeline", "Run the graph passes on a module for " + name,
       [mode](OpPassManager &manager, const PipelineFlags &flags) {
         manager.addPass(std::make_unique<RequireMode>(mode));
-        buildGraphPipeline(
-            manager, {.target = {}, .prepack = flags.prepack, .fuseDropout = flags.fuseDropout});
+        buildGraphPipeline(manager, {.target = {.isGpu = flags.cuda},
+                                     .prepack = flags.prepack,
+                                     .fuseDropout = flags.fuseDropout});
       });
 }
 
@@ -58,6 +60,8 @@ void addSimplification(OpPassManager &function) {
 } // namespace
 
 void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &options) {
+  const Target &target = options.target;
+  bool cudnnDropout = options.cudnnDropout && !options.fuseDropout;
   manager.addNestedPass<func::FuncOp>(createUnfuse());
   manager.addPass(createEliminateDropout());
   if constexpr (DROPFORGE_TRAINING)
@@ -68,6 +72,8 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   layers.addPass(createFoldBatchNorm());
   layers.addPass(createRecognizeLayers());
   addSimplification(layers);
+  if (target.isGpu)
+    layers.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
   layers.addPass(createPropagateLayout());
   if constexpr (DROPFORGE_TRAINING) {
     manager.addPass(createChooseStateLayout());
@@ -76,10 +82,14 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   }
 
   OpPassManager &operands = manager.nest<func::FuncOp>();
+  if (target.isGpu) {
+    addSimplification(operands);
+    operands.addPass(createCallLibraries({cudnnDropout, options.tf32}));
+  }
   operands.addPass(createDecompose());
   operands.addPass(createSplitSums());
-  operands.addPass(
-      createPackOperands({options.target.vectorBytes, options.target.vectorRegisters}));
+  if (!target.isGpu)
+    operands.addPass(createPackOperands({target.vectorBytes, target.vectorRegisters}));
   addSimplification(operands);
   if (options.prepack)
     operands.addPass(createPrepack());

@@ -115,7 +115,7 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
                             0);
     };
     for (Operation &op : getOperation().getOps())
-      if (isa<FusedOp, RepeatOp>(op))
+      if (writesBuffers(&op))
         op.setAttr("places",
                    ArrayAttr::get(&getContext(), llvm::map_to_vector(op.getResults(), getPlace)));
   }

@@ -13,8 +13,8 @@ struct Unfuse : impl::UnfuseBase<Unfuse> {
     getOperation()->removeAttr(slotsAttrName);
     getOperation().walk([&](Operation *op) {
       op->removeAttr(fusionAttrName);
-      if (auto repeat = dyn_cast<RepeatOp>(op))
-        repeat.removePlacesAttr();
+      if (writesBuffers(op))
+        op->removeAttr("places");
       auto fused = dyn_cast<FusedOp>(op);
       if (!fused)
         return;

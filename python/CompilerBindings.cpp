@@ -53,7 +53,11 @@ NB_MODULE(_compiler, extension) {
       .value("import", Emit::Import)
       .value("graph", Emit::Graph)
       .value("llvm", Emit::LLVM)
-      .value("onnx", Emit::Onnx);
+      .value("onnx", Emit::Onnx)
+      .value("ptx", Emit::Ptx);
+  nb::enum_<TargetOption>(extension, "Target")
+      .value("cpu", TargetOption::Cpu)
+      .value("cuda", TargetOption::Cuda);
 
   auto addConstant = [](CompileOptions &options, const std::string &name, const std::string &type,
                         const std::vector<int64_t> &shape, const nb::bytes &bytes) {
@@ -73,6 +77,10 @@ NB_MODULE(_compiler, extension) {
       .def("set_weights",
            [](CompileOptions &options, const nb::bytes &path) { options.weights = toString(path); })
       .def_rw("cpu", &CompileOptions::cpu)
+      .def_rw("target", &CompileOptions::target)
+      .def_rw("gpu_arch", &CompileOptions::gpuArchitecture)
+      .def_rw("cudnn_dropout", &CompileOptions::cudnnDropout)
+      .def_rw("tf32", &CompileOptions::tf32)
       .def_rw("tiles_for", &CompileOptions::tilesFor)
       .def_rw("dims", &CompileOptions::dims)
       .def_rw("shapes", &CompileOptions::shapes)

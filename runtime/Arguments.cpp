@@ -16,7 +16,7 @@ static std::string join(const Item *items, size_t count, auto toText) {
 }
 
 Arguments::Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry)
-    : descriptor(descriptor), entry(entry), data(entry.input_count), tensors(entry.input_count),
+    : descriptor(descriptor), entry(entry), tensors(entry.input_count),
       symbols(descriptor.symbol_count), symbolSources(descriptor.symbol_count) {}
 
 void Arguments::bind(std::span<const DfTensor> given) {
@@ -34,9 +34,7 @@ void Arguments::bind(std::span<const DfTensor> given) {
     const DfTensorInfo &input = *entry.inputs[index];
     if (tensors[index])
       bindOne(index, *tensors[index]);
-    else if (input.default_offset >= 0)
-      data[index] = static_cast<const char *>(descriptor.weights) + input.default_offset;
-    else
+    else if (input.default_offset < 0)
       missing += (missing.empty() ? "" : ", ") + quote(input.name);
   }
   if (!missing.empty())
@@ -89,7 +87,6 @@ void Arguments::bindOne(size_t index, const DfTensor &tensor) {
   if (!isEmpty && (!tensor.data ||
                    reinterpret_cast<uintptr_t>(tensor.data) % df_element_size(tensor.type) != 0))
     refuse(tensor.data ? "has data that is not aligned for its type" : "has no data");
-  data[index] = tensor.data;
 }
 
 std::string Arguments::describeSymbols() const {

@@ -19,7 +19,8 @@ public:
   /// Checks names, types and shapes, and finds the symbols' values.
   void bind(std::span<const DfTensor> given);
 
-  const void *const *getData() const { return data.data(); }
+  /// In the order of the inputs. Null where an input has its default.
+  std::span<const DfTensor *const> getTensors() const { return tensors; }
   const int64_t *getSymbols() const { return symbols.data(); }
   /// Such as " (batch = 1, seq = 600)". Empty if there are no symbols.
   std::string describeSymbols() const;
@@ -30,7 +31,6 @@ private:
 
   const DfDescriptor &descriptor;
   const DfEntryPoint &entry;
-  std::vector<const void *> data;
   std::vector<const DfTensor *> tensors;
   std::vector<int64_t> symbols;
   std::vector<const char *> symbolSources; ///< The input that gave each its value.

@@ -88,7 +88,9 @@ DfStatus df_session_create(const DfModule *module, int threads, DfSession **sess
 
 void df_session_release(DfSession *session) { delete session; }
 
-int df_session_threads(const DfSession *session) { return session->executor.getThreadCount(); }
+int df_session_threads(const DfSession *session) {
+  return session->executor.getDevice().getThreadCount();
+}
 
 void df_session_set_seed(DfSession *session, uint64_t seed, uint32_t stream) {
   session->setSeed(seed, stream);

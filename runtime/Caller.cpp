@@ -12,7 +12,6 @@ Caller::Outputs::Outputs(const DfEntryPoint &entry) {
 void Caller::Outputs::clear() {
   tensors.clear();
   leases.clear();
-  data.clear();
 }
 
 Caller::Caller(Executor &executor, const DfEntryPoint &entry)
@@ -24,7 +23,7 @@ void Caller::call(std::span<const DfTensor> inputs, const DfKey &key) {
     arguments.bind(inputs);
     plan();
     allocateOutputs();
-    executor.run(entry, arguments, next.data.data(), key);
+    executor.run(entry, arguments, next.tensors, key);
   } catch (...) {
     last.clear();
     next.clear();
@@ -38,7 +37,10 @@ void Caller::call(std::span<const DfTensor> inputs, const DfKey &key,
                   std::initializer_list<void *> results) {
   arguments.bind(inputs);
   plan();
-  executor.run(entry, arguments, results.begin(), key);
+  next.clear();
+  for (void *result : results)
+    next.tensors.push_back({"", DF_FLOAT64, 0, nullptr, result});
+  executor.run(entry, arguments, next.tensors, key);
 }
 
 void Caller::plan() {
@@ -57,8 +59,7 @@ void Caller::allocateOutputs() {
       if (__builtin_mul_overflow(bytes, size, &bytes))
         fail(DF_OUT_OF_RESOURCES, "output ", quote(output->name), " is too large",
              arguments.describeSymbols());
-    void *data =
-        next.data.emplace_back(next.leases.emplace_back(outputPool.borrow(bytes)).getData());
+    void *data = next.leases.emplace_back(outputPool.borrow(bytes)).getData();
     next.tensors.push_back({output->name, type, size_t(output->rank), shape, data});
     shape += output->rank;
   }

@@ -28,7 +28,6 @@ private:
     std::vector<int64_t> dims;
     std::vector<DfTensor> tensors;
     std::vector<OutputPool::Lease> leases;
-    std::vector<void *> data;
   };
 
   void plan();

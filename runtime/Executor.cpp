@@ -4,81 +4,81 @@
 
 #include <algorithm>
 #include <bit>
-#include <chrono>
+#include <utility>
 
 namespace dropforge::runtime {
 
-static int resolveThreadCount(int requested) {
-  constexpr int mostThreads = 4096;
-  if (requested < 0 || requested > mostThreads)
-    fail(DF_INVALID_ARGUMENT, "the number of threads must be in [0, ", mostThreads, "], but is ",
-         requested);
-  return requested > 0 ? requested : countUsableCores();
-}
-
 Executor::Executor(std::shared_ptr<const Module> loaded, int threadCount)
-    : module(std::move(loaded)), threads(resolveThreadCount(threadCount)) {
+    : module(std::move(loaded)), device(Device::open(*module, threadCount)) {
   const DfDescriptor &descriptor = module->getDescriptor();
   for (const DfLaunchInfo *info : std::span(descriptor.launches, descriptor.launch_count))
     profile.push_back({info->kernel, info->nodes, 0});
   for (const DfVariableInfo *variable : module->getStoredVariables())
     state[DF_VALUE].push_back(
-        const_cast<char *>(module->getWeights(variable->stored->default_offset)));
+        const_cast<char *>(device->getWeights() + variable->stored->default_offset));
 }
 
-void Executor::reserveArena(size_t bytes) {
-  if (bytes > arena.getSize()) {
-    arena = Block(0); // Frees the old one first.
-    arena = Block(bytes);
+void Executor::reserve(Block &block, size_t bytes) {
+  if (bytes > block.getSize() || !block.getData()) {
+    block = {}; // Frees the old one first.
+    block = device->allocate(bytes);
   }
 }
 
-void Executor::run(const DfEntryPoint &entry, const Arguments &arguments, void *const *outputs,
-                   const DfKey &key) {
-  static constexpr DfServices services = {launch};
-  std::array<void *const *, roleCount> roles = {};
-  std::ranges::transform(state, roles.begin(), [](auto &addresses) { return addresses.data(); });
-  DfCall call = {.services = &services,
-                 .context = this,
-                 .symbols = arguments.getSymbols(),
-                 .inputs = arguments.getData(),
-                 .outputs = outputs,
-                 .arena = arena.getData(),
-                 .weights = module->getDescriptor().weights,
-                 .key = &key,
-                 .state = roles.data()};
-  fault.reset();
-  entry.run(&call);
-  if (fault)
-    reportFault(*fault, arguments);
-}
-
-void Executor::launch(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
-                      int64_t count) {
-  auto &self = *static_cast<Executor *>(call->context);
-  if (self.fault)
-    return;
-  auto runTask = [&](int64_t number) {
-    DfFault found = {};
-    task(call->symbols, buffers, number, &found);
-    if (found.check == 0)
-      return;
-    // The lowest task wins, so that the message does not depend on timing.
-    std::scoped_lock lock(self.faultMutex);
-    if (!self.fault || number < self.fault->task)
-      self.fault = {found, index, number};
+void Executor::stage(const DfEntryPoint &entry, const Arguments &arguments,
+                     std::span<const DfTensor> outputs, const DfKey &key) {
+  constexpr size_t alignment = 256;
+  auto forEachBuffer = [&](auto visit) {
+    for (size_t index = 0; const DfTensor *input : arguments.getTensors()) {
+      int64_t defaultOffset = entry.inputs[index++]->default_offset;
+      visit(input ? input->data : device->getWeights() + defaultOffset,
+            input ? df_tensor_size(input) : 0, true);
+    }
+    for (const DfTensor &output : outputs)
+      visit(output.data, df_tensor_size(&output), false);
+    visit(&key, sizeof key, true);
   };
+  auto getRoom = [&](size_t bytes) {
+    return device->isHost() ? 0 : (bytes + alignment - 1) / alignment * alignment;
+  };
+  size_t total = 0;
+  forEachBuffer([&](const void *, size_t bytes, bool) { total += getRoom(bytes); });
+  reserve(staging, total);
 
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start = self.isProfiling ? Clock::now() : Clock::time_point();
-  self.threads.run(
-      count, [](void *work, int64_t number) { (*static_cast<decltype(runTask) *>(work))(number); },
-      &runTask);
-  if (self.isProfiling)
-    self.profile[index].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+  addresses.clear();
+  char *next = static_cast<char *>(staging.getData());
+  forEachBuffer([&](const void *data, size_t bytes, bool isRead) {
+    if (getRoom(bytes) == 0)
+      return addresses.push_back(const_cast<void *>(data));
+    addresses.push_back(std::exchange(next, next + getRoom(bytes)));
+    if (isRead)
+      device->copyIn(addresses.back(), data, bytes);
+  });
 }
 
-void Executor::reportFault(const Fault &first, const Arguments &arguments) const {
+void Executor::run(const DfEntryPoint &entry, const Arguments &arguments,
+                   std::span<const DfTensor> outputs, const DfKey &key) {
+  stage(entry, arguments, outputs, key);
+  std::array<void *const *, roleCount> roles = {};
+  std::ranges::transform(state, roles.begin(), [](auto &buffers) { return buffers.data(); });
+  DfCall call = {.services = nullptr,
+                 .context = nullptr,
+                 .symbols = arguments.getSymbols(),
+                 .inputs = addresses.data(),
+                 .outputs = addresses.data() + entry.input_count,
+                 .arena = arena.getData(),
+                 .weights = device->getWeights(),
+                 .key = static_cast<const DfKey *>(addresses.back()),
+                 .state = roles.data()};
+  if (auto fault =
+          device->run(entry, call, key, std::span(profile).first(isProfiling ? profile.size() : 0)))
+    reportFault(*fault, arguments);
+  for (size_t index = 0; index < outputs.size() && !device->isHost(); ++index)
+    device->copyOut(const_cast<void *>(outputs[index].data), call.outputs[index],
+                    df_tensor_size(&outputs[index]));
+}
+
+void Executor::reportFault(const Device::Fault &first, const Arguments &arguments) const {
   std::string message = module->getDescriptor().launches[first.launch]->checks[first.check - 1];
   if (constexpr std::string_view mark = "{f}"; message.ends_with(mark))
     fail(DF_RUN_FAILED, message.erase(message.size() - mark.size()),

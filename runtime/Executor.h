@@ -1,16 +1,12 @@
-// What the entry points of one session or trainer share: threads, the arena and the state.
+// What the entry points of one session or trainer share: the device, the arena and the state.
 
 #ifndef DROPFORGE_RUNTIME_EXECUTOR_H
 #define DROPFORGE_RUNTIME_EXECUTOR_H
 
 #include "runtime/Arguments.h"
-#include "runtime/Memory.h"
-#include "runtime/Module.h"
-#include "runtime/ThreadPool.h"
+#include "runtime/Device.h"
 
 #include <array>
-#include <mutex>
-#include <optional>
 
 namespace dropforge::runtime {
 
@@ -19,36 +15,35 @@ public:
   Executor(std::shared_ptr<const Module> module, int threads);
 
   const Module &getModule() const { return *module; }
-  int getThreadCount() const { return threads.getSize(); }
+  Device &getDevice() const { return *device; }
 
   /// The addresses that the module's code finds for a role. Values start as the module's own.
   std::vector<void *> &getState(DfRole role) { return state[role]; }
 
-  void reserveArena(size_t bytes);
-  /// Runs an entry point whose `arguments` are bound, and whose arena is reserved.
-  void run(const DfEntryPoint &entry, const Arguments &arguments, void *const *outputs,
+  void reserveArena(size_t bytes) { reserve(arena, bytes); }
+  /// Runs an entry point whose `arguments` are bound, and whose arena is reserved. The inputs and
+  /// the `outputs` are on the host.
+  void run(const DfEntryPoint &entry, const Arguments &arguments, std::span<const DfTensor> outputs,
            const DfKey &key);
 
   void setProfiling(bool enabled);
   std::span<const DfKernelProfile> getProfile() const { return profile; }
 
 private:
-  struct Fault : DfFault {
-    int64_t launch, task;
-  };
   static constexpr size_t roleCount = DF_SETTING + 1;
 
-  static void launch(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
-                     int64_t count);
-  [[noreturn]] void reportFault(const Fault &first, const Arguments &arguments) const;
+  void reserve(Block &block, size_t bytes);
+  /// Finds the device's addresses for the inputs, the outputs and the key, in that order.
+  void stage(const DfEntryPoint &entry, const Arguments &arguments,
+             std::span<const DfTensor> outputs, const DfKey &key);
+  [[noreturn]] void reportFault(const Device::Fault &first, const Arguments &arguments) const;
 
   std::shared_ptr<const Module> module;
-  ThreadPool threads;
-  Block arena{0};
+  std::unique_ptr<Device> device;
+  Block arena, staging;
+  std::vector<void *> addresses;
   std::array<std::vector<void *>, roleCount> state;
 
-  std::mutex faultMutex;
-  std::optional<Fault> fault;
   bool isProfiling = false;
   std::vector<DfKernelProfile> profile;
 };

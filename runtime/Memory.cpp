@@ -8,11 +8,11 @@ namespace dropforge::runtime {
 
 constexpr size_t cacheLine = 64, page = 4096, hugePage = size_t(2) << 20;
 
-Block::Block(size_t size) : data(nullptr, std::free), size(size) {
+Block::Block(size_t size) : size(size) {
   size_t alignment = size >= hugePage / 2 ? hugePage : cacheLine;
   size_t padded = (std::max<size_t>(size, 1) + alignment - 1) / alignment * alignment;
   if (padded >= size)
-    data.reset(std::aligned_alloc(alignment, padded));
+    data.reset(std::aligned_alloc(alignment, padded), std::free);
   if (!data)
     fail(DF_OUT_OF_RESOURCES, "cannot allocate ", size, " bytes of memory");
   if (alignment == hugePage)

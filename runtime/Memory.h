@@ -10,17 +10,20 @@
 
 namespace dropforge::runtime {
 
-/// Uninitialised bytes that start on a cache line, and lie in huge pages if they are many.
+/// Uninitialised bytes that start on a cache line.
 class Block {
 public:
+  Block() = default;
+  /// On the host, in huge pages if they are many.
   explicit Block(size_t size);
+  Block(std::shared_ptr<void> data, size_t size) : data(std::move(data)), size(size) {}
 
   void *getData() const { return data.get(); }
   size_t getSize() const { return size; }
 
 private:
-  std::unique_ptr<void, void (*)(void *)> data;
-  size_t size;
+  std::shared_ptr<void> data;
+  size_t size = 0;
 };
 
 /// The page faults of a fresh, large output can cost more than computing it, so outputs that the

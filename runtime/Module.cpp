@@ -43,7 +43,8 @@ Module::Module(const char *path) : library(nullptr, dlclose) {
           .resource_count = size_t(descriptor->resource_count),
           .resources = descriptor->resources,
           .loss = training ? training->loss : nullptr,
-          .optimizer = training ? training->optimizer : nullptr};
+          .optimizer = training ? training->optimizer : nullptr,
+          .gpu_architecture = descriptor->gpu_architecture};
 }
 
 const DfEntryPoint &Module::getEntryPoint(std::string_view name) const {

@@ -13,3 +13,23 @@ if(DROPFORGE_TRAINING)
   add_c_test(c-trainer)
   target_link_options(c-trainer-test PRIVATE LINKER:--wrap=_Znwm,--wrap=aligned_alloc)
 endif()
+
+# Never installed, and not named like any real library.
+if(TARGET DropforgeCudaHeaders)
+  find_library(CUDNN_LIBRARY libcudnn.so.9 HINTS ${cudnn_FOLDER}/../lib64 ${cudnn_FOLDER}/../lib)
+endif()
+if(TARGET DropforgeCudaHeaders AND CUDNN_LIBRARY)
+  set(stand_in Convolutions CublasLt Cudnn Driver Ptx PtxArithmetic Recurrent StandIn)
+  list(TRANSFORM stand_in REPLACE .+ cuda/stand_in/\\0.cpp)
+  add_library(stand-in MODULE ${stand_in})
+  target_link_libraries(stand-in PRIVATE DropforgeHeaders DropforgeCudaHeaders ${CMAKE_DL_LIBS})
+  target_compile_definitions(stand-in PRIVATE STAND_IN_CUDNN="${CUDNN_LIBRARY}")
+  target_compile_options(stand-in PRIVATE -frounding-math)
+  set_target_properties(stand-in PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
+endif()
+
+# The runtime for scripts/gpu-bundle, which must load on another machine.
+add_library(dropforge-check SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:DropforgeRuntime>)
+target_link_libraries(dropforge-check PRIVATE Dropforge::Runtime)
+target_link_options(dropforge-check PRIVATE
+  -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)

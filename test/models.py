@@ -1,6 +1,7 @@
 """Small models from ONNX's text syntax, and comparisons with references."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import dropforge
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("DROPFORGE_BUILD_DIR", ROOT / "build"))
+STAND_IN = BUILD / "test" / "stand-in.so"
 
 
 def parse(graph, opset=21, **weights):
@@ -79,6 +81,13 @@ def check(model, *sizes, tolerance=1e-5, **options):
         inputs = make_inputs(model, **values)
         assert_close(session.run(None, inputs), run_onnxruntime(model, inputs), tolerance)
     return module
+
+
+def assemble(model, **options):
+    """NVIDIA's assembler must take the model's PTX."""
+    ptx = dropforge.compile(model, target="cuda", gpu_arch="sm_90", emit="ptx", **options)
+    ptxas = shutil.which("ptxas") or "/usr/local/cuda/bin/ptxas"
+    subprocess.run([ptxas, "-arch=sm_90", "-o", os.devnull, ptx], check=True)
 
 
 def command(name, *arguments, **options):

@@ -58,7 +58,8 @@ void printInfo(const DfModule *module) {
   std::printf("%-12sDropforge %s, format %d.%d\n", "Compiler", info.compiler_version,
               info.format_major, info.format_minor);
   std::printf("%-12s%s\n", "Mode", info.mode);
-  std::printf("%-12s%s (%s)\n", "Target", info.target, info.cpu);
+  std::printf("%-12s%s (%s)\n", "Target", info.target,
+              *info.gpu_architecture ? info.gpu_architecture : info.cpu);
   std::printf("%-12s%s\n", "Needs", *info.cpu_features ? info.cpu_features : "no CPU extensions");
   for (size_t index = 0; index < info.input_count; ++index)
     printSpec("Input", *df_module_input(module, index));

@@ -55,7 +55,16 @@ public:
                    "Replace initializers by name, as from a checkpoint")
         ->type_name("FILE.safetensors")
         ->check([](const std::string &text) { return text.empty() ? "expected a file" : ""; });
-    app.add_option("--target", "The kind of device")->check(CLI::IsMember({"cpu"}));
+    addChoice(app, "--target", options.target,
+              {{"cpu", TargetOption::Cpu}, {"cuda", TargetOption::Cuda}}, "The kind of device");
+    app.add_option("--gpu-arch", options.gpuArchitecture,
+                   "The oldest GPU to run on; the default is sm_75")
+        ->type_name("NAME");
+    app.add_flag_callback(
+        "--no-cudnn-dropout", [&] { options.cudnnDropout = false; },
+        "On cuda, use the generated dropout kernel, which has the CPU's masks");
+    app.add_flag("--tf32", options.tf32,
+                 "On cuda, let float32 products round their inputs to TF32");
     app.add_option("--cpu", options.cpu, "LLVM's name for the CPU; the default is this machine's")
         ->type_name("NAME");
     app.add_option("--tiles-for", options.tilesFor,
@@ -86,6 +95,7 @@ public:
                {"import", Emit::Import},
                {"graph", Emit::Graph},
                {"llvm", Emit::LLVM},
+               {"ptx", Emit::Ptx},
                {"onnx", Emit::Onnx}},
               "What to write; text goes to standard output without -o");
     app.add_flag("--report", wantsReport, "Say what was done, and how long it took");

@@ -56,7 +56,9 @@ public:
     if (wantsInfo && !isTiming && archivePath.empty() && inputPaths.empty() && outputPath.empty())
       return;
 
-    session = create(df_session_create, df_session_release, module.get(), threads);
+    session = about(modulePath, [&] {
+      return create(df_session_create, df_session_release, module.get(), threads);
+    });
     if (seed)
       df_session_set_seed(session.get(), *seed, 0);
     if (samples > 1 && df_module_info(module.get())->resource_count == 0)

@@ -1,8 +1,8 @@
 // Matrix multiplication and convolution, as tiled products.
 
 #include "codegen/CPU/Patches.h"
-#include "codegen/CPU/Schedules.h"
 #include "codegen/CPU/TiledProduct.h"
+#include "codegen/Kernels/Schedules.h"
 
 namespace dropforge {
 

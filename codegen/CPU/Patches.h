@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_CPU_PATCHES_H
 #define DROPFORGE_CODEGEN_CPU_PATCHES_H
 
-#include "codegen/CPU/KernelBuilder.h"
+#include "codegen/Kernels/KernelBuilder.h"
 
 namespace dropforge {
 

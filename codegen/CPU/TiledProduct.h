@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_CPU_TILEDPRODUCT_H
 #define DROPFORGE_CODEGEN_CPU_TILEDPRODUCT_H
 
-#include "codegen/CPU/ElementEmitter.h"
+#include "codegen/Kernels/ElementEmitter.h"
 
 namespace dropforge {
 

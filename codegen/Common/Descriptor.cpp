@@ -25,13 +25,14 @@ public:
         llvm::map_to_vector(program.symbols, [](const Dim &dim) { return dim.getAsAtom()->name; });
     llvm::GlobalVariable *descriptor = record<DfDescriptor>(
         word(DF_MAGIC), version(), word(sizeof(DfDescriptor)), text(DROPFORGE_VERSION),
-        text(stringifyMode(program.mode)), text("cpu"), text(machine.cpu),
-        word(program.resources.size()), texts(program.resources), weights,
+        text(stringifyMode(program.mode)), text(program.gpuArchitecture.empty() ? "cpu" : "cuda"),
+        text(machine.cpu), word(program.resources.size()), texts(program.resources), weights,
         word(program.weights.bytes), word(program.entryPoints.size()), records(program.entryPoints),
         word(symbols.size()), texts(symbols), word(program.launches.size()),
         records(program.launches),
         program.training ? describe(*program.training)
-                         : llvm::Constant::getNullValue(weights->getType()));
+                         : llvm::Constant::getNullValue(weights->getType()),
+        text(program.gpuArchitecture), text(program.ptx));
     descriptor->setName(DF_DESCRIPTOR_SYMBOL);
     descriptor->setLinkage(llvm::GlobalValue::ExternalLinkage);
   }
@@ -67,7 +68,12 @@ private:
 
   Constant *describe(const Program::Launch &launch) {
     return record<DfLaunchInfo>(text(launch.kernel), text(launch.nodes), word(launch.checks.size()),
-                                texts(launch.checks));
+                                texts(launch.checks), word(launch.bufferCount),
+                                word(launch.parameters.size()), records(launch.parameters));
+  }
+
+  Constant *describe(const std::pair<std::string, size_t> &parameter) {
+    return record<DfParameterInfo>(text(parameter.first), word(parameter.second));
   }
 
   Constant *describe(const Program::Training &training) {

@@ -12,6 +12,15 @@ Operation *findLeader(Block &body) {
   return nullptr;
 }
 
+SmallVector<Operation *> getLaunches(ModuleOp module) {
+  SmallVector<Operation *> launches;
+  module.walk([&](Operation *op) {
+    if (isa<LaunchOp, CallOp>(op))
+      launches.push_back(op);
+  });
+  return launches;
+}
+
 std::optional<std::string> getRunTimeCheck(Operation *op) {
   if (auto gather = dyn_cast<GatherOp>(op)) {
     Shape shape = getShape(gather.getInput());

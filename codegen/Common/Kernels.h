@@ -17,6 +17,9 @@ constexpr StringLiteral tasksAttrName = "df.tasks";
 /// The op that decides the loops of a kernel with this body, if any.
 Operation *findLeader(Block &body);
 
+/// The `df.launch`es and `df.call`s, in the order that numbers them.
+SmallVector<Operation *> getLaunches(ModuleOp module);
+
 /// The rule that `op` can break at run time, as `DfLaunchInfo` words it. A kernel's checks are
 /// numbered in the order of its ops.
 std::optional<std::string> getRunTimeCheck(Operation *op);

@@ -1,10 +1,10 @@
 #include "codegen/Common/DimEmitter.h"
 #include "codegen/Common/Kernels.h"
+#include "codegen/Common/Tasks.h"
 #include "dropforge/Codegen/Passes.h"
 #include "dropforge/Codegen/Program.h"
 #include "dropforge/abi.h"
-#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
-#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
 namespace dropforge {
 
@@ -16,29 +16,17 @@ namespace {
 /// Builds the functions of `abi.h`. Fields are addressed by their offsets in that header.
 class HostBuilder {
 public:
-  explicit HostBuilder(ModuleOp module)
+  HostBuilder(ModuleOp module, bool isGpu)
       : builder(module.getLoc(), module.getContext()), module(module), functions(module),
-        symbols(getSymbols(module)), weights(module), state(module),
+        symbols(getSymbols(module)), weights(module), state(module), isGpu(isGpu),
         pointer(LLVM::LLVMPointerType::get(module.getContext())), i64(builder.getI64Type()) {
-    module.walk([&](LaunchOp launch) {
+    for (Operation *launch : getLaunches(module)) {
       launchNumbers.try_emplace(launch, launchNumbers.size());
-      mostBuffers = std::max(mostBuffers, launch->getNumOperands() + launch->getNumResults());
-    });
-  }
-
-  /// Builds the `DfTask` that unpacks a kernel's arguments.
-  void buildTask(func::FuncOp kernel) {
-    ValueRange task =
-        beginFunction(getTaskName(kernel.getName()), {pointer, pointer, i64, pointer}, {});
-    loadSymbols(task[0]);
-    ArrayRef<Type> types = kernel.getArgumentTypes();
-    SmallVector<Value> arguments = {toIndex(task[2]), toMemRef(task[3], types[1])};
-    for (const Dim &symbol : symbols)
-      arguments.push_back(symbolValues.at(symbol.getAsAtom()->name));
-    for (auto [position, type] : llvm::enumerate(types.drop_front(arguments.size())))
-      arguments.push_back(toMemRef(load(pointer, task[1], 8 * position), type));
-    func::CallOp::create(builder, kernel, arguments);
-    func::ReturnOp::create(builder);
+      size_t words = launch->getNumOperands() + launch->getNumResults();
+      if (auto routine = dyn_cast<CallOp>(launch))
+        words += encodeParameters(routine).size();
+      mostWords = std::max(mostWords, words);
+    }
   }
 
   void buildPlan(func::FuncOp entry) {
@@ -66,7 +54,7 @@ public:
   void buildRun(func::FuncOp entry) {
     call = beginFunction(runPrefix + entry.getName(), pointer, {})[0];
     loadSymbols(load(pointer, call, offsetof(DfCall, symbols)));
-    buffers = LLVM::AllocaOp::create(builder, pointer, pointer, constant(mostBuffers));
+    buffers = LLVM::AllocaOp::create(builder, pointer, pointer, constant(mostWords));
     auto loadFromList = [&](size_t field, size_t position) {
       return load(pointer, load(pointer, call, field), 8 * position);
     };
@@ -95,28 +83,54 @@ private:
     for (Operation &op : function.getOps()) {
       if (auto launch = dyn_cast<LaunchOp>(op))
         emitLaunch(launch, frame);
+      else if (auto routine = dyn_cast<CallOp>(op))
+        emitCall(routine, frame);
       else if (auto repeat = dyn_cast<RepeatOp>(op))
         emitRepeat(repeat, frame);
     }
   }
 
-  void emitLaunch(LaunchOp launch, const Frame &frame) {
-    SmallVector<Value> values = launch.getInputs();
-    llvm::append_range(values, launch.getOutputs());
+  static Shape encodeParameters(CallOp op) {
+    Shape values;
+    for (NamedAttribute parameter : op.getParameters())
+      values.append(CallOp::encode(parameter.getValue()));
+    return values;
+  }
+
+  /// Returns where the list ends.
+  Value listBuffers(Operation *op, const Frame &frame) {
+    SmallVector<Value> values = op->getOperands();
+    llvm::append_range(values, op->getResults());
     for (auto [position, value] : llvm::enumerate(values))
       store(getAddress(value, frame), buffers, 8 * position);
+    return advance(buffers, constant(8 * values.size()));
+  }
+
+  void callService(size_t field, Operation *op, ArrayRef<Value> arguments) {
+    Value services = load(pointer, call, offsetof(DfCall, services));
+    SmallVector<Value> operands = {load(pointer, services, field), call,
+                                   constant(launchNumbers.at(op))};
+    llvm::append_range(operands, arguments);
+    auto types = llvm::to_vector(ValueRange(operands).drop_front().getTypes());
+    LLVM::CallOp::create(builder,
+                         LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(), types),
+                         operands);
+  }
+
+  void emitLaunch(LaunchOp launch, const Frame &frame) {
+    listBuffers(launch, frame);
     Dim tasks =
         functions.lookup(launch.getKernel())->getAttrOfType<DimsAttr>(tasksAttrName).getDims()[0];
-    Value services = load(pointer, call, offsetof(DfCall, services));
-    SmallVector<Value> operands = {load(pointer, services, offsetof(DfServices, launch)),
-                                   call,
-                                   constant(launchNumbers.at(launch)),
-                                   getTaskAddress(launch.getKernel()),
-                                   buffers,
-                                   emit(tasks)};
-    auto type = LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
-                                            {pointer, i64, pointer, pointer, i64});
-    LLVM::CallOp::create(builder, type, operands);
+    Value task =
+        isGpu ? LLVM::ZeroOp::create(builder, pointer) : getTaskAddress(launch.getKernel());
+    callService(offsetof(DfServices, launch), launch, {task, buffers, emit(tasks)});
+  }
+
+  void emitCall(CallOp op, const Frame &frame) {
+    Value values = listBuffers(op, frame);
+    for (auto [position, value] : llvm::enumerate(encodeParameters(op)))
+      store(emit(value), values, 8 * position);
+    callService(offsetof(DfServices, call), op, {buffers, values});
   }
 
   /// A step writes into the stacks, and finds its carried values where the last one wrote them.
@@ -148,8 +162,6 @@ private:
     scf::ForOp::create(builder, first, end, constant(1), ArrayRef(inputs).take_front(carried),
                        buildStep);
   }
-
-  static std::string getTaskName(StringRef kernel) { return (kernel + ".task").str(); }
 
   ValueRange beginFunction(const Twine &name, TypeRange inputs, TypeRange results) {
     builder.setInsertionPointToEnd(module.getBody());
@@ -216,15 +228,6 @@ private:
     return builder.createOrFold<arith::IndexCastOp>(i64, index);
   }
 
-  /// Kernels compute their own offsets, so the size that the descriptor gives is never read.
-  Value toMemRef(Value address, Type type) {
-    Location location = builder.getLoc();
-    Value descriptor =
-        MemRefDescriptor::pack(builder, location, converter, cast<MemRefType>(type),
-                               {address, address, constant(0), constant(0), constant(1)});
-    return UnrealizedConversionCastOp::create(builder, type, descriptor).getResult(0);
-  }
-
   Value toIndex(Value value) {
     return arith::IndexCastOp::create(builder, builder.getIndexType(), value);
   }
@@ -243,14 +246,14 @@ private:
   }
 
   ImplicitLocOpBuilder builder;
-  LLVMTypeConverter converter{builder.getContext()};
   ModuleOp module;
   SymbolTable functions;
   SmallVector<Dim> symbols;
   WeightLayout weights;
   StateLayout state;
+  bool isGpu;
   DenseMap<Operation *, size_t> launchNumbers;
-  unsigned mostBuffers = 0;
+  size_t mostWords = 0;
   Type pointer, i64;
 
   // Of the function being built.
@@ -266,13 +269,16 @@ LogicalResult verifyReady(func::FuncOp function, SymbolTable &functions) {
   for (Operation &op : function.getOps()) {
     auto launch = dyn_cast<LaunchOp>(op);
     if (launch ? !isKernel(functions.lookup(launch.getKernel()))
-               : !isa<ConstantOp, ReadOp, RepeatOp, RequireOp, func::ReturnOp>(op) && !isView(&op))
+               : !isa<CallOp, ConstantOp, ReadOp, RepeatOp, RequireOp, func::ReturnOp>(op) &&
+                     !isView(&op))
       return op.emitOpError("is not a launch of a generated kernel");
   }
   return success();
 }
 
 struct LowerHost : impl::LowerHostBase<LowerHost> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     if (failed(getMain(module)))
@@ -290,9 +296,10 @@ struct LowerHost : impl::LowerHostBase<LowerHost> {
         lowered.push_back(&op);
     }
 
-    HostBuilder host(module);
-    for (func::FuncOp kernel : kernels)
-      host.buildTask(kernel);
+    size_t symbolCount = getSymbols(module).size();
+    HostBuilder host(module, isGpu);
+    if (!isGpu)
+      buildCpuTasks(kernels, symbolCount);
     for (func::FuncOp entry : entries) {
       host.buildPlan(entry);
       host.buildRun(entry);
@@ -301,6 +308,8 @@ struct LowerHost : impl::LowerHostBase<LowerHost> {
       kernel->removeAttr(tasksAttrName);
     for (Operation *op : lowered)
       op->erase();
+    if (isGpu)
+      buildGpuTasks(module, kernels, symbolCount);
   }
 };
 

@@ -2,25 +2,19 @@
 
 #include "codegen/Common/Descriptor.h"
 #include "codegen/Common/Kernels.h"
+#include "codegen/Common/Optimize.h"
 #include "dropforge/Codegen/Backend.h"
 #include "mlir/IR/Threading.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/Utils/SplitModule.h"
 
 namespace dropforge {
 namespace {
-
-/// Kernels arrive vectorised, tiled and unrolled, so LLVM has only to tidy up. Its own pipelines
-/// take several times as long, for the same speed.
-constexpr StringLiteral optimizationPipeline =
-    "always-inline,globaldce,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-    "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),sroa,early-cse<memssa>,"
-    "instcombine<no-verify-fixpoint>,simplifycfg)";
 
 /// The number of parts follows the code and not the machine, so that a model always gives the
 /// same file.
@@ -58,22 +52,6 @@ llvm::Expected<std::unique_ptr<llvm::Module>> translate(ModuleOp source, llvm::L
       setAttributes(function, machine);
   addDescriptor(*module, program, machine);
   return module;
-}
-
-void optimize(llvm::Module &module, llvm::TargetMachine &targetMachine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager components;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&targetMachine);
-  builder.registerLoopAnalyses(loops);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerCGSCCAnalyses(components);
-  builder.registerModuleAnalyses(modules);
-  builder.crossRegisterProxies(loops, functions, components, modules);
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, optimizationPipeline));
-  passes.run(module, modules);
 }
 
 /// Threads cannot share an LLVM context, so each part travels as bitcode.

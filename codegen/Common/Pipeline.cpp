@@ -12,8 +12,12 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Transforms/Passes.h"
 
 namespace dropforge {
@@ -22,9 +26,10 @@ namespace dropforge {
 #include "dropforge/Codegen/Passes.h.inc"
 
 void buildLowerToLLVMPipeline(OpPassManager &manager) {
-  manager.addNestedPass<func::FuncOp>(createCSEPass());
+  manager.addPass(createCSEPass());
   manager.addPass(createExpandMath());
-  manager.addNestedPass<func::FuncOp>(createSCFToControlFlowPass());
+  manager.addPass(createSCFToControlFlowPass());
+  manager.addPass(createLowerGpuOps());
   // What has no LLVM intrinsic is left for the C library.
   manager.addPass(createConvertMathToLLVMPass());
   manager.addPass(createConvertMathToLibmPass());
@@ -39,7 +44,9 @@ void buildLowerToLLVMPipeline(OpPassManager &manager) {
 
 void registerCodegenDialects(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect, LLVM::LLVMDialect, math::MathDialect, memref::MemRefDialect,
-                  scf::SCFDialect, vector::VectorDialect>();
+                  scf::SCFDialect, vector::VectorDialect, gpu::GPUDialect, NVVM::NVVMDialect>();
+  registerGPUDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
 }

@@ -1,5 +1,7 @@
 #include "dropforge/Codegen/Program.h"
 
+#include "codegen/Common/Kernels.h"
+
 namespace dropforge {
 
 WeightLayout::WeightLayout(ModuleOp module) {
@@ -74,6 +76,28 @@ static Program::EntryPoint describeEntryPoint(func::FuncOp function, const Weigh
   return entry;
 }
 
+static Program::Launch describeLaunch(Operation *op) {
+  size_t bufferCount = op->getNumOperands() + op->getNumResults();
+  if (auto launch = dyn_cast<LaunchOp>(op)) {
+    auto checks = launch.getChecks().getAsValueRange<StringAttr>();
+    return {launch.getKernel().str(),
+            launch.getNodes().str(),
+            bufferCount,
+            {checks.begin(), checks.end()},
+            {}};
+  }
+  auto call = cast<CallOp>(op);
+  Program::Launch launch = {stringifyRoutine(call.getRoutine()).str(),
+                            printable(getNodeName(op->getLoc()).value_or("")),
+                            bufferCount,
+                            {},
+                            {}};
+  for (NamedAttribute parameter : call.getParameters())
+    launch.parameters.emplace_back(parameter.getName().str(),
+                                   CallOp::encode(parameter.getValue()).size());
+  return launch;
+}
+
 static Program::Training describeTraining(TrainingOp op, const WeightLayout &weights) {
   ModuleOp module = op.getParentOp();
   Program::Training training = {.loss = getOptionName(op.getLoss()).str(),
@@ -112,11 +136,7 @@ Program::Program(Mode mode, std::vector<std::string> resources, ModuleOp module)
     : mode(mode), resources(std::move(resources)), weights(module), symbols(getSymbols(module)) {
   for (func::FuncOp function : getEntryPoints(module))
     entryPoints.push_back(describeEntryPoint(function, weights));
-  module.walk([&](LaunchOp launch) {
-    auto checks = launch.getChecks().getAsValueRange<StringAttr>();
-    launches.push_back(
-        {launch.getKernel().str(), launch.getNodes().str(), {checks.begin(), checks.end()}});
-  });
+  llvm::append_range(launches, llvm::map_range(getLaunches(module), describeLaunch));
   if (TrainingOp op = findTraining(module))
     training = describeTraining(op, weights);
 }

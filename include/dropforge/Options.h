@@ -27,8 +27,12 @@ enum class ModeOption : uint8_t {
 /// Which statistics BatchNorm uses.
 enum class BatchNormOption : uint8_t { ByMode, Batch, Running };
 
+enum class TargetOption : uint8_t { Cpu, Cuda };
+
 /// How an ONNX model is read.
 struct ImportOptions {
+  /// For a GPU, the recurrent layers that cuDNN has stay whole.
+  TargetOption target = TargetOption::Cpu;
   ModeOption mode = ModeOption::Auto;
   /// Keeps every dropout active, also in an inference module.
   bool dropoutAlways = false;
@@ -55,13 +59,19 @@ struct ImportOptions {
   std::vector<std::string> train, freeze;
 };
 
-enum class Emit : uint8_t { Module, Import, Graph, LLVM, Onnx };
+enum class Emit : uint8_t { Module, Import, Graph, LLVM, Onnx, Ptx };
 
 struct CompileOptions : ImportOptions {
-  /// LLVM's name for the CPU. Empty means this machine's.
+  /// LLVM's name for the CPU. Empty means this machine's, or any beside a GPU.
   std::string cpu;
   /// Takes the vector width and the tiles from another CPU, to test its schedules on this one.
   std::string tilesFor;
+  /// LLVM's name for the oldest GPU to run on. Empty means "sm_75", the oldest that CUDA 13 has.
+  std::string gpuArchitecture;
+  /// Turning this off gives a GPU the dropout kernel, and the masks, that a CPU has.
+  bool cudnnDropout = true;
+  /// Lets a GPU round the inputs of float32 products and convolutions to 10 bits of fraction.
+  bool tf32 = false;
   /// Lets active dropout share a kernel with its neighbours. Its masks stay the same.
   bool fuseDropout = false;
   bool prepack = true;

@@ -73,12 +73,18 @@ typedef struct DfCall DfCall;
 /* All that a module asks of the runtime. */
 typedef struct DfServices {
   /* Runs tasks 0 to count - 1 and waits for them. After a fault, the run's later launches do
-   * nothing. `index` is into DfDescriptor.launches. */
+   * nothing. `index` is into DfDescriptor.launches.
+   *
+   * On a GPU it only queues them, and `task` is NULL. The kernel of that name takes the count, a
+   * DfFault, each symbol and each buffer, and runs one task in each warp. */
   void (*launch)(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
                  int64_t count);
+  /* Queues the library routine of that name. `values` are its parameters', one after another. */
+  void (*call)(const DfCall *call, int64_t index, void *const *buffers, const int64_t *values);
 } DfServices;
 
-/* All that a run reads and writes. A module has no mutable globals. */
+/* All that a run reads and writes. A module has no mutable globals. On a GPU the lists are on the
+ * host, and the buffers, the weights and the key are on the device. */
 struct DfCall {
   const DfServices *services;
   void *context; /* The runtime's own. */
@@ -108,12 +114,20 @@ typedef struct DfTensorInfo {
   int64_t default_offset; /* Of an optional input's or a variable's value in the weights, or -1. */
 } DfTensorInfo;
 
+typedef struct DfParameterInfo {
+  const char *name;
+  int64_t count; /* Of its values. A float is one, with the bits of a double. */
+} DfParameterInfo;
+
 typedef struct DfLaunchInfo {
   const char *kernel;
   const char *nodes; /* The ONNX nodes that it computes. */
   int64_t check_count;
   const char *const *checks; /* Messages. "{}" stands for DfFault.value, and a final "{f}" for its
                                 bits as a double. */
+  int64_t buffer_count;
+  int64_t parameter_count; /* Only a library routine has any. */
+  const DfParameterInfo *const *parameters;
 } DfLaunchInfo;
 
 typedef struct DfEntryPoint {
@@ -174,7 +188,7 @@ typedef struct DfDescriptor {
   int64_t size; /* Of this struct. */
   const char *compiler_version;
   const char *mode;   /* "inference" or "training". */
-  const char *target; /* "cpu". */
+  const char *target; /* "cpu" or "cuda". */
   const char *cpu;    /* The CPU that the code is tuned for. */
   int64_t resource_count;
   const char *const *resources; /* What a session must provide beyond memory and threads. */
@@ -186,7 +200,8 @@ typedef struct DfDescriptor {
   const char *const *symbols;
   int64_t launch_count;
   const DfLaunchInfo *const *launches;
-  const DfTrainingInfo *training; /* NULL in a module that has no loss. */
+  const DfTrainingInfo *training;     /* NULL in a module that has no loss. */
+  const char *gpu_architecture, *ptx; /* Empty for a CPU. */
 } DfDescriptor;
 
 #endif

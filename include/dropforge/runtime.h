@@ -23,7 +23,8 @@ typedef enum DfStatus {
   DF_RUN_FAILED = 3,       /* Such as an index out of range. The session stays usable. */
   DF_OUT_OF_RESOURCES = 4, /* Memory or threads. */
   DF_NOT_FINITE = 5,       /* A loss, a gradient's norm or a parameter to be saved. */
-  DF_FILE_FAILED = 6 /* A checkpoint or an export cannot be read or written, or does not fit. */
+  DF_FILE_FAILED = 6,  /* A checkpoint or an export cannot be read or written, or does not fit. */
+  DF_DEVICE_FAILED = 7 /* A GPU, its driver or a library is missing or too old, or has failed. */
 } DfStatus;
 
 /* A call that fails explains why here, unless it is given NULL. */
@@ -86,6 +87,7 @@ typedef struct DfModuleInfo {
   size_t input_count, output_count, kernel_count, resource_count;
   const char *const *resources;
   const char *loss, *optimizer; /* NULL unless the module trains. */
+  const char *gpu_architecture; /* Such as "sm_90". Empty for a CPU. */
 } DfModuleInfo;
 
 /* A tensor that training changes, with its name and its layout in the ONNX file. */

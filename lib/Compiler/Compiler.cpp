@@ -16,6 +16,33 @@
 namespace dropforge {
 namespace {
 
+llvm::Expected<Machine> findMachine(const CompileOptions &options) {
+  if (options.target == TargetOption::Cuda) {
+    if (!options.tilesFor.empty())
+      return llvm::createStringError("--tiles-for applies only to --target=cpu");
+    return Machine::findForGpu(options.gpuArchitecture, options.cpu);
+  }
+  if (!options.gpuArchitecture.empty() || options.tf32 || options.emit == Emit::Ptx)
+    return llvm::createStringError("--gpu-arch, --tf32 and --emit=ptx need --target=cuda");
+  llvm::Expected<Machine> machine = Machine::find(options.cpu);
+  if (!machine || options.tilesFor.empty())
+    return machine;
+  llvm::Expected<Machine> other = Machine::find(options.tilesFor);
+  if (!other)
+    return other;
+  machine->target = other->target;
+  return machine;
+}
+
+LogicalResult refuseGpuOps(ModuleOp module) {
+  auto visit = [](Operation *op) -> WalkResult {
+    if (isa<CallOp, RecurrentOp>(op))
+      return op->emitOpError("is for a GPU's library, so it needs --target=cuda");
+    return success();
+  };
+  return failure(module.walk(visit).wasInterrupted());
+}
+
 /// Folding copies weights, so the originals are freed as soon as a pass has made them dead.
 struct WeightReleaser : PassInstrumentation {
   void runAfterPass(Pass *, Operation *op) override {
@@ -48,15 +75,9 @@ private:
   LogicalResult runStages(raw_ostream &text, StringRef modulePath) {
     if (options.emit == Emit::Onnx)
       return writeOnnx(context, source, options, text);
-    llvm::Expected<Machine> machine = Machine::find(options.cpu);
+    llvm::Expected<Machine> machine = findMachine(options);
     if (!machine)
       return check(machine.takeError());
-    if (!options.tilesFor.empty()) {
-      llvm::Expected<Machine> other = Machine::find(options.tilesFor);
-      if (!other)
-        return check(other.takeError());
-      machine->target = other->target;
-    }
     OwningOpRef<ModuleOp> module = readModel(context, source, options);
     if (!module)
       return failure();
@@ -66,6 +87,8 @@ private:
     if (options.emit == Emit::Import)
       return print(*module, text);
 
+    if (!machine->target.isGpu && failed(refuseGpuOps(*module)))
+      return failure();
     if (failed(runGraphPasses(*module, mode, machine->target)))
       return failure();
     if (options.emit == Emit::Graph)
@@ -74,6 +97,16 @@ private:
     std::optional<Program> program = lower(*module, mode, machine->target);
     if (!program)
       return failure();
+    if (machine->target.isGpu) {
+      program->gpuArchitecture = machine->gpu;
+      if (failed(check(extractPtx(*module, machine->gpu).moveInto(program->ptx))))
+        return failure();
+      report.endStage("PTX");
+    }
+    if (options.emit == Emit::Ptx) {
+      text << program->ptx;
+      return success();
+    }
     if (options.emit == Emit::LLVM)
       return check(printLLVM(*module, *program, *machine, text));
 
@@ -91,8 +124,8 @@ private:
     PassManager passes(&context);
     passes.addInstrumentation(report.watchPasses());
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
-    buildGraphPipeline(passes,
-                       {target, options.prepack, options.reuseBuffers, options.fuseDropout});
+    buildGraphPipeline(passes, {target, options.prepack, options.reuseBuffers, options.fuseDropout,
+                                options.cudnnDropout, options.tf32});
     // The instrumentation looks at all functions, so they must take turns.
     context.disableMultithreading();
     LogicalResult outcome = passes.run(module);
@@ -108,13 +141,14 @@ private:
     std::vector<std::string> resources = listResources(module, mode);
     PassManager generation(&context), lowering(&context);
     generation.addPass(createOutlineKernels());
-    generation.addPass(createGenerateKernels({target.vectorBytes, target.vectorRegisters}));
+    generation.addPass(
+        createGenerateKernels({target.vectorBytes, target.vectorRegisters, target.isGpu}));
     if (failed(generation.run(module)))
       return std::nullopt;
     Program program(mode, resources, module);
     report.addProgram(program);
 
-    lowering.addPass(createLowerHost());
+    lowering.addPass(createLowerHost({target.isGpu}));
     buildLowerToLLVMPipeline(lowering);
     // These are MLIR's own conversions, and verifying after each would double their time.
     lowering.enableVerifier(false);

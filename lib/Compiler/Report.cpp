@@ -54,8 +54,11 @@ std::unique_ptr<PassInstrumentation> Report::watchPasses() {
 
 void Report::addImport(ModuleOp module, Mode mode, const Machine &machine) {
   addLine("Mode", stringifyMode(mode));
-  addLine("Target",
-          formatv("cpu ({0}, {1}-bit vectors)", machine.cpu, 8 * machine.target.vectorBytes));
+  if (machine.target.isGpu)
+    addLine("Target", "cuda (" + machine.gpu + ")");
+  else
+    addLine("Target",
+            formatv("cpu ({0}, {1}-bit vectors)", machine.cpu, 8 * machine.target.vectorBytes));
   addLine("Imported", Twine(countComputingOps(getMain(module)->front())) + " ops");
   if (TrainingOp training = findTraining(module))
     addTraining(training);
@@ -90,8 +93,25 @@ void Report::addGraph(ModuleOp module, Mode mode) {
   // A dropout's gradient is the same dropout again.
   DenseSet<uint32_t> sites;
   main.walk([&](DropoutOp dropout) { sites.insert(dropout.getSite()); });
-  if (!sites.empty())
-    addLine("Live", Twine(sites.size()) + " dropout");
+  std::map<Routine, int64_t> calls;
+  size_t live = sites.size();
+  main.walk([&](CallOp call) {
+    ++calls[call.getRoutine()];
+    if (call.getRoutine() == Routine::Dropout)
+      ++live;
+    else if (call.getRoutine() == Routine::Rnn && call.has("ratio"))
+      live += call.getInputs().drop_front(call.getNumResults()).size() / 3 - 1;
+  });
+  if (live > 0)
+    addLine("Live", Twine(live) + " dropout");
+  SmallVector<std::string> routines;
+  for (auto [routine, count] : calls) {
+    auto [library, name] = stringifyRoutine(routine).split('_');
+    routines.push_back(
+        formatv("{0} {1} {2}", count, library == "cudnn" ? "cuDNN" : "cuBLASLt", name));
+  }
+  if (!routines.empty())
+    addLine("Calls", llvm::join(routines, ", "));
 
   int64_t kernels = 0, ops = 0, packs = 0;
   Dim unshared = 0;
@@ -121,7 +141,8 @@ void Report::addGraph(ModuleOp module, Mode mode) {
 void Report::addProgram(const Program &program) {
   llvm::StringSet<> kernels;
   for (const Program::Launch &launch : program.launches)
-    kernels.insert(launch.kernel);
+    if (launch.parameters.empty())
+      kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));
   if (size_t guards = program.entryPoints.front().guards.size())

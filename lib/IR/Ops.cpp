@@ -63,6 +63,12 @@ PlaceAttr getPlace(OpResult result) {
   return places ? cast<PlaceAttr>(places[result.getResultNumber()]) : nullptr;
 }
 
+Shape CallOp::encode(Attribute parameter) {
+  if (auto number = dyn_cast<FloatAttr>(parameter))
+    return {llvm::bit_cast<int64_t>(number.getValueAsDouble())};
+  return Shape(cast<DimsAttr>(parameter).getDims());
+}
+
 bool FilterGradientOp::isDepthwise() {
   auto groups = int64_t(getGroups());
   return getShape(getInput()).back() == groups && getShape(*this).back() == groups;

@@ -407,6 +407,39 @@ LogicalResult FusedOp::verifyRegions() {
   return success();
 }
 
+LogicalResult RecurrentOp::verify() {
+  if (getRank(getInput()) != 3 || getRank(getRecurrence()) != 3)
+    return emitOpError("needs an input and a recurrence of 3 axes");
+  bool isLstm = getCell() == Cell::Lstm;
+  Shape input = getShape(getInput());
+  Dim directions = getShape(getRecurrence()).front(), hidden = getShape(getRecurrence()).back();
+  Dim width = int64_t(isLstm ? 4 : getCell() == Cell::Gru ? 3 : 1) * hidden;
+  auto describe = [&](const Shape &shape) -> Type {
+    return getTensorType(shape, getElementType(getInput()));
+  };
+  SmallVector<Type> operands = {describe(input), describe({directions, width, input[2]}),
+                                describe({directions, width, hidden}),
+                                describe({directions, 2 * width})},
+                    results = {describe({input[0], input[1], directions * hidden})};
+  for (SmallVector<Type> *types : {&operands, &results})
+    types->append(1 + isLstm, describe({directions, input[1], hidden}));
+  if ((directions != 1 && directions != 2) || !llvm::equal(operands, getOperandTypes()) ||
+      !llvm::equal(results, getResultTypes()))
+    return emitOpError() << "needs one or two directions, and the type "
+                         << FunctionType::get(getContext(), operands, results);
+  return success();
+}
+
+LogicalResult CallOp::verify() {
+  for (NamedAttribute parameter : getParameters())
+    if (!isa<DimsAttr, FloatAttr>(parameter.getValue()))
+      return emitOpError() << "parameter " << parameter.getName()
+                           << " must be a float or a #df.dims";
+  if (getPlacesAttr() && getPlacesAttr().size() != getNumResults())
+    return emitOpError("needs one place for each result");
+  return success();
+}
+
 LogicalResult ScanOp::verifyRegions() {
   auto yield = dyn_cast<YieldOp>(getBody()->back());
   if (!yield)

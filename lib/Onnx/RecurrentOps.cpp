@@ -1,5 +1,5 @@
 // RNN, GRU and LSTM. The inputs of all steps are multiplied at once, and a `df.scan` of ordinary
-// ops does the rest, so every variant has its gradient.
+// ops does the rest, so every variant has its gradient. For a GPU, the plain ones stay whole.
 
 #include "lib/Onnx/Activations.h"
 #include "lib/Onnx/Node.h"
@@ -56,6 +56,17 @@ SmallVector<Activation> readActivations(Node &node, SmallVector<std::string> nam
   });
 }
 
+/// An input that has `shape` for each direction, with the directions on `axis`. Zeros if absent.
+Value readPerDirection(Node &node, size_t position, Shape shape, int64_t axis = 0) {
+  GraphBuilder &graph = node.graph;
+  shape.insert(shape.begin() + axis, node.getString("direction") == "bidirectional" ? 2 : 1);
+  if (!node.hasInput(position))
+    return graph.broadcast(graph.scalar(0, getElementType(node.getInput(0))), shape);
+  requireSameElementType({node.getInput(0), node.getInput(position)});
+  return node.conform(node.getInput(position), shape,
+                      quote(node.getInputName(position)) + " must match the layer's sizes");
+}
+
 /// One direction of a layer. What the steps share is built before the scan, and not in it.
 struct Direction {
   Node &node;
@@ -65,16 +76,12 @@ struct Direction {
   Value recurrence; ///< `[hidden, gates*hidden]`
   Value inputBias, recurrentBias;
 
-  /// This direction's part of an input whose other axes have `shape`, or else zeros.
-  Value read(size_t position, Shape shape, int64_t axis = 0) const {
+  /// This direction's part of such an input.
+  Value read(size_t position, const Shape &shape, int64_t axis = 0) const {
     GraphBuilder &graph = node.graph;
-    Type type = getElementType(node.getInput(0));
     if (!node.hasInput(position))
-      return graph.broadcast(graph.scalar(0, type), shape);
-    requireSameElementType({node.getInput(0), node.getInput(position)});
-    shape.insert(shape.begin() + axis, node.getString("direction") == "bidirectional" ? 2 : 1);
-    Value all = node.conform(node.getInput(position), shape,
-                             quote(node.getInputName(position)) + " must match the layer's sizes");
+      return graph.broadcast(graph.scalar(0, getElementType(node.getInput(0))), shape);
+    Value all = readPerDirection(node, position, shape, axis);
     return graph.squeeze(graph.narrow(all, axis, number, 1), axis);
   }
 
@@ -100,7 +107,7 @@ struct Step {
   std::function<Values(ValueRange states, Value input)> advance;
 };
 
-struct Cell {
+struct CellRecipe {
   int64_t gates, states;
   SmallVector<std::string> activations;
   Step (*prepare)(const Direction &);
@@ -185,7 +192,8 @@ Value readActiveSteps(Node &node, const Dim &steps, const Dim &batch) {
 }
 
 /// Gives the output of each step, and then each last state.
-Values runDirection(Direction layer, const Cell &cell, Value input, Value active, bool reverse) {
+Values runDirection(Direction layer, const CellRecipe &cell, Value input, Value active,
+                    bool reverse) {
   GraphBuilder &graph = layer.node.graph;
   Shape shape = getShape(input);
   Dim width = cell.gates * layer.hidden;
@@ -218,7 +226,48 @@ Values runDirection(Direction layer, const Cell &cell, Value input, Value active
   return results;
 }
 
-Outputs convertRecurrent(Node &node, const Cell &cell) {
+/// cuDNN's cell, if it has this layer.
+std::optional<Cell> matchCudnn(Node &node, const CellRecipe &cell, ArrayRef<std::string> usual) {
+  bool isLstm = cell.gates == 4, isGru = cell.gates == 3;
+  if (node.has("clip") || node.hasInput(4) || node.hasInput(7) ||
+      node.getString("direction") == "reverse" || getElementType(node.getInput(0)).isBF16() ||
+      (isLstm && node.getInt("input_forget")) || (isGru && !node.getFlag("linear_before_reset")))
+    return std::nullopt;
+  SmallVector<std::string> names =
+      node.has("activations") ? node.getStrings("activations") : llvm::to_vector(usual);
+  names.resize(usual.size());
+  if (llvm::equal(names, usual))
+    return isLstm ? Cell::Lstm : isGru ? Cell::Gru : Cell::Tanh;
+  if (cell.gates == 1 && names.front() == "Relu" && names.back() == "Relu")
+    return Cell::Relu;
+  return std::nullopt;
+}
+
+Outputs keepWhole(Node &node, const CellRecipe &cell, Cell kind, Value input, const Dim &hidden) {
+  GraphBuilder &graph = node.graph;
+  int64_t batchFirst = node.getFlag("layout");
+  Shape shape = getShape(input);
+  Dim width = cell.gates * hidden;
+  Value weights = readPerDirection(node, 1, {width, shape[2]}),
+        recurrence = readPerDirection(node, 2, {width, hidden}),
+        biases = readPerDirection(node, 3, {2 * width});
+  Values initial;
+  for (int64_t state : llvm::seq(cell.states))
+    initial.push_back(graph.moveAxis(
+        readPerDirection(node, 5 + state, {shape[1], hidden}, batchFirst), batchFirst, 0));
+  Dim directions = getShape(weights).front();
+  auto layer = RecurrentOp::create(
+      graph.builder, graph.location,
+      getTensorType({shape[0], shape[1], directions * hidden}, getElementType(input)),
+      ValueRange(initial).getTypes(), kind, input, weights, recurrence, biases, initial);
+  Value output = graph.reshape(layer.getOutput(), {shape[0], shape[1], directions, hidden});
+  Outputs outputs = {graph.moveAxis(output, 1, batchFirst ? 0 : 2)};
+  for (Value last : layer.getLast())
+    outputs.push_back(graph.moveAxis(last, 0, batchFirst));
+  return outputs;
+}
+
+Outputs convertRecurrent(Node &node, const CellRecipe &cell) {
   GraphBuilder &graph = node.graph;
   std::string direction = node.getString("direction");
   if (!llvm::is_contained({"forward", "reverse", "bidirectional"}, direction))
@@ -239,6 +288,10 @@ Outputs convertRecurrent(Node &node, const Cell &cell) {
   if (directions == 2)
     names.append(cell.activations);
   SmallVector<Activation> activations = readActivations(node, names);
+  if (node.state.options.target == TargetOption::Cuda)
+    if (std::optional<Cell> kind = matchCudnn(node, cell, names))
+      return keepWhole(node, cell, *kind, input, hidden);
+
   Value active = readActiveSteps(node, shape[0], shape[1]);
   SmallVector<Values> parts(1 + cell.states);
   for (int64_t number : llvm::seq(directions)) {

@@ -68,6 +68,7 @@ void attachElementwiseRules(MLIRContext &context);
 void attachMovementRules(MLIRContext &context);
 void attachLayerRules(MLIRContext &context);
 void attachScanRule(MLIRContext &context);
+void attachRnnRule(MLIRContext &context);
 
 /// The gradient of the matrix `rhs`, which all rows of `lhs` share in a product whose own gradient
 /// is `dy`.

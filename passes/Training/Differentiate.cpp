@@ -74,8 +74,8 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
     registry.addExtension(+[](MLIRContext *context, DropforgeDialect *) {
-      for (auto *attach :
-           {attachElementwiseRules, attachMovementRules, attachLayerRules, attachScanRule})
+      for (auto *attach : {attachElementwiseRules, attachMovementRules, attachLayerRules,
+                           attachScanRule, attachRnnRule})
         attach(*context);
     });
   }

@@ -71,6 +71,9 @@ def compile(
     weights: str | os.PathLike[str] | None = None,
     target: str = "cpu",
     cpu: str | None = None,
+    gpu_arch: str | None = None,
+    cudnn_dropout: bool = True,
+    tf32: bool = False,
     tiles_for: str | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -87,8 +90,6 @@ def compile(
     """
     from . import _compiler  # Loads LLVM, which running a module does not need.
 
-    if target != "cpu":
-        raise Error(f"target must be cpu, but is {target!r}")
     if dropout not in (None, "always"):
         raise Error(f"dropout must be 'always' or None, but is {dropout!r}")
     options = _compiler.Options()
@@ -109,6 +110,10 @@ def compile(
     options.mode = _choose("mode", mode, _compiler.Mode)
     options.emit = _choose("emit", emit, _compiler.Emit)
     options.cpu = to_text("cpu", cpu or "")
+    options.target = _choose("target", target, _compiler.Target)
+    options.gpu_arch = to_text("gpu_arch", gpu_arch or "")
+    options.cudnn_dropout = bool(cudnn_dropout)
+    options.tf32 = bool(tf32)
     options.tiles_for = to_text("tiles_for", tiles_for or "")
     options.dims = {name: _to_size(name, size) for name, size in to_items("dims", dims)}
     options.shapes = {name: _to_shape(name, shape) for name, shape in to_items("shapes", shapes)}

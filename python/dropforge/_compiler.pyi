@@ -15,6 +15,11 @@ class Emit(Enum):
     graph = 2
     llvm = 3
     onnx = 4
+    ptx = 5
+
+class Target(Enum):
+    cpu = 0
+    cuda = 1
 
 class Options:
     mode: Mode
@@ -26,7 +31,11 @@ class Options:
     class_axis: int | None
     train: list[str]
     freeze: list[str]
+    target: Target
     cpu: str
+    gpu_arch: str
+    cudnn_dropout: bool
+    tf32: bool
     tiles_for: str
     dims: dict[str, int]
     shapes: dict[str, list[int]]

@@ -11,6 +11,8 @@ namespace dropforge::runtime {
 namespace {
 
 constexpr std::string_view notePrefix = "dropforge.note.";
+/// The name of a tensor, and of the metadata that says where it comes from.
+constexpr const char *dropoutStatesName = "dropforge.cudnn_dropout_states";
 
 std::string withPrefix(std::string_view name) {
   return std::string(optimizerStatePrefix).append(name);
@@ -93,6 +95,10 @@ public:
     auto seed = getNumber<uint64_t>("seed"), passes = getNumber<uint64_t>("passes"),
          steps = getNumber<uint64_t>("step");
 
+    std::optional<Device::DropoutStates> dropoutStates;
+    if (auto stored = file.getTensors().find(dropoutStatesName); stored != file.getTensors().end())
+      dropoutStates = {getText("cudnn_dropout_states"), std::string(stored->second.bytes)};
+
     for (const Section &section : sections)
       trainer.state.allocate(section.role);
     auto has = [&](DfRole role) { return std::ranges::count(sections, role, &Section::role) > 0; };
@@ -107,6 +113,7 @@ public:
     trainer.hyperparameters = hyperparameters;
     trainer.setSeed(seed, trainer.key.stream);
     trainer.key.step = passes;
+    trainer.device.restoreDropoutStates(trainer.key, dropoutStates);
     trainer.stepCount = steps;
     trainer.notes.clear();
     for (const auto &[key, text] : file.getMetadata())
@@ -136,6 +143,7 @@ private:
   /// Returns the sections that the file has, each of which is whole.
   std::vector<Section> checkTensors() const {
     std::map<std::string, StoredTensor> unclaimed = file.getTensors();
+    unclaimed.erase(dropoutStatesName);
     std::vector<Section> present;
     for (const Section &section : listSections(trainer)) {
       auto isOwn = [&](const auto &tensor) { return tensor.first.starts_with(section.prefix); };
@@ -212,6 +220,13 @@ void saveCheckpoint(const Trainer &trainer, const std::string &path) {
   for (const auto &[name, weight] : listReplacedWeights(trainer.module))
     tensors.push_back(
         {name, weight.elementType, weight.shape, [bytes = weight.bytes] { return bytes; }});
+  std::optional<Device::DropoutStates> states = trainer.device.saveDropoutStates(trainer.key);
+  if (states) {
+    metadata[dropoutStatesName] = states->origin;
+    tensors.push_back({dropoutStatesName, "uint8", {int64_t(states->bytes.size())}, [&] {
+                         return std::string_view(states->bytes);
+                       }});
+  }
   reportingFiles([&] { writeSafetensors(path, tensors, metadata); });
 }
 

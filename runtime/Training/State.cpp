@@ -65,7 +65,7 @@ State::State(Executor &executor) : executor(executor) {
   blocks[DF_VALUE] = place(values, /*parameters=*/true, /*statistics=*/true);
   freshStatistics = place(fresh, /*parameters=*/false, /*statistics=*/true);
   for (size_t variable = 0; variable < values.size(); ++variable) {
-    std::copy_n(getInitial(variable), getBytes(variable), static_cast<char *>(values[variable]));
+    executor.getDevice().copyIn(values[variable], getInitial(variable), getBytes(variable));
     forgetPages(getInitial(variable), getBytes(variable));
   }
 }
@@ -85,7 +85,7 @@ Block State::place(std::vector<void *> &addresses, bool parameters, bool statist
   size_t size = 0;
   for (size_t variable = 0; variable < addresses.size(); ++variable)
     size += getRoom(variable);
-  Block block(size);
+  Block block = executor.getDevice().allocate(size);
   char *next = static_cast<char *>(block.getData());
   for (size_t variable = 0; variable < addresses.size(); ++variable)
     addresses[variable] = std::exchange(next, next + getRoom(variable));
@@ -114,7 +114,7 @@ void State::allocate(DfRole role) {
     return;
   blocks[role] = place(role == DF_FRESH ? freshGradients : executor.getState(role),
                        /*parameters=*/true, /*statistics=*/false);
-  std::memset(blocks[role]->getData(), 0, blocks[role]->getSize());
+  executor.getDevice().clear(blocks[role]->getData(), blocks[role]->getSize());
 }
 
 void State::receiveGradientsIn(DfRole role) {
@@ -131,23 +131,37 @@ void State::keepFreshStatistics() {
       std::swap(executor.getState(DF_VALUE)[variable], executor.getState(DF_FRESH)[variable]);
 }
 
+const char *State::view(DfRole role, size_t variable, Block &copy) const {
+  const void *data = executor.getState(role)[variable];
+  if (!executor.getDevice().isHost()) {
+    copy = Block(getBytes(variable));
+    executor.getDevice().copyOut(copy.getData(), std::exchange(data, copy.getData()),
+                                 copy.getSize());
+  }
+  return static_cast<const char *>(data);
+}
+
 void State::read(DfRole role, size_t variable, void *destination) const {
+  Block copy;
   copyVariable(*executor.getModule().getStoredVariables()[variable],
-               getVariables()[variable].tensor,
-               static_cast<const char *>(executor.getState(role)[variable]),
+               getVariables()[variable].tensor, view(role, variable, copy),
                static_cast<char *>(destination), /*isToStored=*/false);
 }
 
 void State::write(DfRole role, size_t variable, const void *source) {
+  Block stored(getBytes(variable));
   copyVariable(*executor.getModule().getStoredVariables()[variable],
                getVariables()[variable].tensor, static_cast<const char *>(source),
-               static_cast<char *>(executor.getState(role)[variable]), /*isToStored=*/true);
+               static_cast<char *>(stored.getData()), /*isToStored=*/true);
+  executor.getDevice().copyIn(executor.getState(role)[variable], stored.getData(),
+                              stored.getSize());
 }
 
 bool State::hasDiverged(size_t variable) const {
   auto *check = getVariables()[variable].tensor.type == DF_FLOAT64 ? hasNewNonFinite<double>
                                                                    : hasNewNonFinite<float>;
-  return check(executor.getState(DF_VALUE)[variable], getInitial(variable), getBytes(variable));
+  Block copy;
+  return check(view(DF_VALUE, variable, copy), getInitial(variable), getBytes(variable));
 }
 
 } // namespace dropforge::runtime

@@ -46,6 +46,8 @@ private:
     return df_tensor_size(&getVariables()[variable].tensor);
   }
   const char *getInitial(size_t variable) const;
+  /// A buffer's bytes on the host. If they live elsewhere, `copy` holds them.
+  const char *view(DfRole role, size_t variable, Block &copy) const;
 
   Executor &executor;
   std::array<std::optional<Block>, DF_SETTING> blocks;

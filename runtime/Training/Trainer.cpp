@@ -17,10 +17,11 @@ static const Module &requireTraining(const Session &session) {
 }
 
 Trainer::Trainer(Session &session)
-    : module(requireTraining(session)), state(session.executor),
-      hyperparameters(module.getInfo().optimizer), session(session),
+    : module(requireTraining(session)), device(session.executor.getDevice()),
+      state(session.executor), hyperparameters(module.getInfo().optimizer), session(session),
       info(*module.getDescriptor().training), isSgd(info.optimizer == std::string_view("sgd")),
       settings(info.setting_count),
+      settingsOnDevice(device.allocate(settings.size() * sizeof(double))),
       backwardPass(session.executor, module.getEntryPoint("backward")),
       measurement(session.executor, module.getEntryPoint("measure")),
       accumulation(session.executor, module.getEntryPoint("accumulate")),
@@ -29,7 +30,8 @@ Trainer::Trainer(Session &session)
   if (isSgd)
     updateWithoutMomentum.emplace(session.executor,
                                   module.getEntryPoint("update_without_momentum"));
-  for (double &setting : settings)
+  for (double &setting :
+       std::span(static_cast<double *>(settingsOnDevice.getData()), settings.size()))
     session.executor.getState(DF_SETTING).push_back(&setting);
   setSeed(session.getSeed(), 0);
 }
@@ -67,6 +69,7 @@ double Trainer::backward(std::span<const DfTensor> batch, double scale) {
 double Trainer::findGradients(std::span<const DfTensor> batch, double scale) {
   state.receiveGradientsIn(hasGradients ? DF_FRESH : DF_GRADIENT);
   provide("loss_scale", scale);
+  sendSettings();
   double loss = 0;
   backwardPass.call(batch, key, {&loss});
   for (size_t variable = 0; !std::isfinite(loss) && variable < state.getVariables().size();
@@ -103,6 +106,7 @@ void Trainer::apply() {
   provide("step", double(stepCount + 1));
   for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
     provide(entry.name, entry.value);
+  sendSettings();
   (needsMoments ? update : *updateWithoutMomentum).call({}, key, {});
   ++stepCount;
 }

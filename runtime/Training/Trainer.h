@@ -32,6 +32,7 @@ public:
   std::span<const std::pair<DfRole, std::string_view>> getMoments() const;
 
   const Module &module;
+  Device &device;
   // A checkpoint is these.
   State state;
   Hyperparameters hyperparameters;
@@ -45,11 +46,15 @@ private:
   void finishPass();
   double findClipping();
   void provide(std::string_view setting, double value);
+  void sendSettings() {
+    device.copyIn(settingsOnDevice.getData(), settings.data(), settingsOnDevice.getSize());
+  }
 
   Session &session;
   const DfTrainingInfo &info;
   bool isSgd;
   std::vector<double> settings;
+  Block settingsOnDevice;
   Caller backwardPass, measurement, accumulation, norm, update;
   std::optional<Caller> updateWithoutMomentum;
 };

@@ -2,7 +2,7 @@
 // RUN:   --split-input-file --verify-diagnostics
 
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @below {{'df.batch_norm' op cannot be computed in this kernel on a CPU}}
+  // expected-error @below {{'df.batch_norm' op cannot be computed in this kernel}}
   %y = df.batch_norm %x, %x, %x, %x, %x epsilon 0.1 : tensor<4xf32>, tensor<4xf32>
   return %y : tensor<4xf32>
 }

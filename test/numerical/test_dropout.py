@@ -11,6 +11,8 @@ from philox import dropout_mask
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 X = normal(5, 37)
 QUARTER, TRUE, FALSE = np.float32(0.25), np.bool_(True), np.bool_(False)
 TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float": "f", "double": "d"}

@@ -10,6 +10,8 @@ from onnx import TensorProto, helper
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 
 def compute(node, result_type, folded, **inputs):
     """Applies one node to arrays, which are initializers if `folded`, and otherwise inputs."""

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from models import assert_close, check, make_inputs, normal, parse, run
 
+pytestmark = pytest.mark.usefixtures("target")
+
 
 @pytest.mark.parametrize("op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1,"])
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from onnx import numpy_helper
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 
 # What the importer refuses by name. Anything else must compile, and be right.

@@ -8,6 +8,8 @@ from models import assert_close, check, make_inputs, normal, parse, run
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 # The widest and the narrowest vectors have other tiles, which any x86 machine can run.
 TILES = [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [None]
 
@@ -51,7 +53,14 @@ def test_vectors_and_broadcast_batches(lhs, rhs):
     check(parse(f"(float[{lhs}] a, float[{rhs}] b) => (float[] y) {{ y = MatMul(a, b) }}"))
 
 
-@pytest.mark.parametrize("element", ["double", "int32", "int64", "float16"])
+@pytest.mark.parametrize(
+    "element",
+    [
+        "double",
+        "float16",
+        *(pytest.param(name, marks=pytest.mark.cpu_only) for name in ("int32", "int64")),
+    ],
+)
 def test_element_types(element):
     graph = f"({element}[9,21] a, {element}[21,19] b) => ({element}[] y) {{ y = MatMul(a, b) }}"
     check(parse(graph), tolerance={"double": 1e-14, "float16": 1e-3}.get(element, 0))

@@ -9,6 +9,8 @@ from philox import draw, philox
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 ONES = np.ones((64, 128, 128), np.float32)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from models import check, normal, parse
 
+pytestmark = pytest.mark.usefixtures("target")
+
 FIRST_SEED, SEED_COUNT = map(int, os.environ.get("DROPFORGE_TEST_SEEDS", "0,60").split(","))
 
 
@@ -142,7 +144,8 @@ class RandomGraph:
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEED_COUNT))
-def test_random_graph(seed):
-    tiles_for = "x86-64-v4" if seed % 3 == 0 and platform.machine() == "x86_64" else None
+def test_random_graph(seed, target):
+    is_x86 = target == "cpu" and platform.machine() == "x86_64"
+    tiles_for = "x86-64-v4" if seed % 3 == 0 and is_x86 else None
     model = RandomGraph(seed).build()
     check(model, {"n": 1}, {"n": 5}, {"n": 24}, tolerance=2e-4, tiles_for=tiles_for)

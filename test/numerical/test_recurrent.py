@@ -6,6 +6,8 @@ from models import assert_close, check, normal, parse, run, run_onnxruntime
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 

@@ -6,6 +6,8 @@ from models import check, normal, parse
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 OPEN_END = 2**63 - 1
 
 

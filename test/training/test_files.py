@@ -16,6 +16,8 @@ from trainers import (
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 
 @pytest.fixture
 def path(tmp_path):

@@ -8,6 +8,8 @@ from models import make_inputs, normal, parse
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 STEP = 1e-6
 MOST_ELEMENTS = 40
 
@@ -20,6 +22,12 @@ def check_gradients(nodes, weights, inputs="", sizes=({},), opset=21, loss="mse"
     }
     model = parse(f"({inputs}) => (double[] y) {{ {nodes} }}", opset, **values)
     module = dropforge.compile(model, mode="training", loss=loss, **options)
+    # The differences take many fresh trainers, and each on a GPU would choose its plans again.
+    reference = module
+    if "cuda (" in module.report:
+        reference = dropforge.compile(
+            model, mode="training", loss=loss, target="cpu", gpu_arch=None, **options
+        )
     for size in sizes:
         batch = make_inputs(model, **size)
         trainer = dropforge.Trainer(module, seed=1, threads=2)
@@ -33,7 +41,7 @@ def check_gradients(nodes, weights, inputs="", sizes=({},), opset=21, loss="mse"
         def find_loss(name, index, change, batch=batch):
             moved = np.array(values[name])
             moved.flat[index] += change
-            fresh = dropforge.Trainer(module, seed=1, threads=1)
+            fresh = dropforge.Trainer(reference, seed=1, threads=1)
             fresh.set_parameters({name: moved})
             return fresh.backward(batch)
 

@@ -9,6 +9,8 @@ from trainers import assert_same, compile_for_training, images, linear, network
 
 import dropforge
 
+pytestmark = pytest.mark.usefixtures("target")
+
 X, TARGETS = normal(7, 5), normal(7, 3)
 BATCH = {"x": X, "labels": TARGETS}
 
@@ -42,6 +44,7 @@ def test_each_step_reads_the_updated_weight(prepack):
     assert_all_close(trainer.parameters(), weights)
 
 
+@pytest.mark.cpu_only
 def test_only_frozen_weights_are_packed_ahead():
     nodes = "(float[4, 32] x) => (float[4, 32] y) { h = MatMul(x, a)  y = MatMul(h, b) }"
     model = parse(nodes, a=normal(32, 32), b=normal(32, 32, seed=1))

@@ -11,6 +11,9 @@ namespace dropforge {
 
 using ObjectFile = llvm::SmallString<0>;
 
+/// Compiles the lowered `gpu.module` of `module`, and takes it out.
+llvm::Expected<std::string> extractPtx(ModuleOp module, StringRef architecture);
+
 /// Prints the optimised LLVM IR of `module` with its descriptor, and without its weights.
 llvm::Error printLLVM(ModuleOp module, const Program &program, const Machine &machine,
                       raw_ostream &os);

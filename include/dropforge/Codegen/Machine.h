@@ -1,4 +1,4 @@
-// The CPU that code is generated for.
+// The CPU, and any GPU, that code is generated for.
 
 #ifndef DROPFORGE_CODEGEN_MACHINE_H
 #define DROPFORGE_CODEGEN_MACHINE_H
@@ -17,12 +17,14 @@ namespace dropforge {
 struct Machine {
   /// `cpu` is one of LLVM's names, or empty for this machine's.
   static llvm::Expected<Machine> find(StringRef cpu);
+  /// The CPU then only queues work, so by default its code runs on any.
+  static llvm::Expected<Machine> findForGpu(StringRef architecture, StringRef cpu);
 
   /// Each thread that generates code needs its own.
   std::unique_ptr<llvm::TargetMachine> createTargetMachine() const;
 
   llvm::Triple triple;
-  std::string cpu;
+  std::string cpu, gpu;
   std::string features;     ///< For LLVM.
   uint64_t featureBits = 0; ///< For the module's note.
   Target target;

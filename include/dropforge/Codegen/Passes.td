@@ -14,12 +14,13 @@ def OutlineKernels : Pass<"df-outline-kernels", "::mlir::ModuleOp"> {
 }
 
 def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
-  let summary = "Turn each kernel into vector loops for a CPU";
+  let summary = "Turn each kernel into loops";
   let description = [{
     A kernel's leading op picks its schedule: register tiles for products and
     convolutions, windows for pools and depthwise convolutions, rows for softmax,
     LayerNorm and reductions, and otherwise a plain sweep. All other ops are
-    computed in registers, where their values are needed.
+    computed in registers, where their values are needed. With `gpu` a task is a
+    warp, and the same schedules give each of its threads one lane.
 
     Requires: kernels are outlined, and their operands packed.
 
@@ -30,10 +31,12 @@ def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
-    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::NVVM::NVVMDialect"];
   let options = [
     Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
-    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">];
+    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">,
+    Option<"isGpu", "gpu", "bool", "false", "Generate for the threads of a GPU">];
 }
 
 def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
@@ -43,10 +46,14 @@ def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
 
     Ensures: `@plan.main` checks the guards of `@main`, and computes the sizes of
     its outputs and its arena. `@run.main` finds each buffer and launches each
-    kernel, in a loop for a `df.repeat`. No `df` op or tensor remains.
+    kernel, in a loop for a `df.repeat`. No `df` op or tensor remains. With `gpu`
+    the kernels move to a `gpu.module`, each under a `gpu.func` that gives a warp
+    its task.
   }];
+  let options = [Option<"isGpu", "gpu", "bool", "false", "Launch the kernels on a GPU">];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect"];
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect",
+    "::mlir::gpu::GPUDialect"];
 }
 
 def ExpandMath : Pass<"df-expand-math", "::mlir::ModuleOp"> {
@@ -56,4 +63,16 @@ def ExpandMath : Pass<"df-expand-math", "::mlir::ModuleOp"> {
     precision they stay, and become calls to the C library.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"];
+}
+
+def LowerGpuOps : Pass<"df-lower-gpu-ops", "::mlir::ModuleOp"> {
+  let summary = "Replace the `gpu` dialect's ops with NVVM's";
+  let description = [{
+    Requires: `--df-expand-math` has run.
+
+    Ensures: a `gpu.module` holds no other op of its dialect. A function that has
+    neither an instruction nor a polynomial, such as `sin`, is a call to NVIDIA's
+    libdevice, which most models therefore do not need.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect"];
 }

@@ -49,7 +49,10 @@ struct Program {
   };
   struct Launch {
     std::string kernel, nodes;
+    size_t bufferCount;
     std::vector<std::string> checks;
+    /// Of a library call: each name, and how many values it has.
+    std::vector<std::pair<std::string, size_t>> parameters;
   };
   struct EntryPoint {
     std::string name;
@@ -79,6 +82,8 @@ struct Program {
   std::vector<EntryPoint> entryPoints;
   std::vector<Launch> launches;
   std::optional<Training> training;
+  /// Both are empty for a CPU.
+  std::string gpuArchitecture, ptx;
 };
 
 } // namespace dropforge

@@ -182,7 +182,7 @@ def DF_FusibleOpInterface : OpInterface<"FusibleOpInterface"> {
 }
 
 def DF_Resource : DF_Enum<"Resource", "what a session provides beyond memory and threads",
-    [["Generator", "counter-based generator"]]>;
+    [["Generator", "counter-based generator"], ["CudnnDropout", "cuDNN dropout states"]]>;
 
 def DF_ResourceOpInterface : OpInterface<"ResourceOpInterface"> {
   let cppNamespace = "::dropforge";

@@ -172,6 +172,33 @@ def DF_SoftmaxOp : DF_TensorOp<"softmax", "Reduction", [AllTypesMatch<["input", 
   let hasVerifier = 1;
 }
 
+def DF_Cell : DF_Enum<"Cell", "a recurrent cell",
+    [["Relu", "relu"], ["Tanh", "tanh"], ["Lstm", "lstm"], ["Gru", "gru"]]>;
+def DF_CellAttr : DF_KeywordAttr<DF_Cell, "cell">;
+
+def DF_RecurrentOp : DF_Op<"recurrent", [Pure]> {
+  let summary = "A recurrent layer that cuDNN has";
+  let description = [{
+    Only for a GPU; every other recurrent layer is a `df.scan`. The input is
+    `[steps, batch, features]`, and the output `[steps, batch, directions*hidden]`.
+    The weights and the states have ONNX's layouts. An LSTM has two states, and a
+    GRU applies its reset gate after the product.
+
+        %y, %h = df.recurrent tanh %x, %w, %r, %b from %h0
+            : (tensor<9x4x3xf32>, tensor<1x8x3xf32>, tensor<1x8x8xf32>, tensor<1x16xf32>,
+               tensor<1x4x8xf32>) -> (tensor<9x4x8xf32>, tensor<1x4x8xf32>)
+  }];
+  let arguments = (ins DF_CellAttr:$cell, DF_FloatTensor:$input, DF_FloatTensor:$weights,
+                       DF_FloatTensor:$recurrence, DF_FloatTensor:$biases,
+                       Variadic<DF_FloatTensor>:$initial);
+  let results = (outs DF_FloatTensor:$output, Variadic<DF_FloatTensor>:$last);
+  let assemblyFormat = [{
+    `` $cell $input `,` $weights `,` $recurrence `,` $biases `from` $initial attr-dict
+    `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def DF_ScanOp : DF_Op<"scan", [RecursiveMemoryEffects, RecursivelySpeculatable, SingleBlock]> {
   let summary = "Run a body once for each step of a sequence";
   let description = [{

@@ -49,6 +49,8 @@ inline bool isRowOp(Operation *op) {
 }
 /// Whether `op` swaps the last two axes, and no others.
 bool isMatrixTranspose(Operation *op);
+/// Whether `op` is a unit of the program, whose results are buffers in the memory plan.
+inline bool writesBuffers(Operation *op) { return isa_and_nonnull<FusedOp, CallOp, RepeatOp>(op); }
 /// Where the memory plan puts a result, or null.
 PlaceAttr getPlace(OpResult result);
 

@@ -11,12 +11,22 @@ namespace dropforge {
 struct Target {
   int64_t vectorBytes = 32;
   int64_t vectorRegisters = 16;
+  /// On a GPU a task is a warp, whose threads stand for a vector's lanes. The two above are unused.
+  bool isGpu = false;
 
   /// Emits an error for values that no machine has.
   LogicalResult verify(Location location) const;
   /// How many elements a vector holds. Narrow types are computed in 32 bits or less, and take
   /// the lanes of that size.
   int64_t getLanes(Type elementType) const;
+  /// How many lanes a loop has that wants several `vectors` in flight. A GPU has warps for that.
+  int64_t getWidth(Type elementType, int64_t vectors) const {
+    return isGpu ? 1 : vectors * getLanes(elementType);
+  }
+  int64_t getThreadsPerTask() const { return isGpu ? 32 : 1; }
+  /// A task that is bound by memory touches about this many elements. On a CPU that takes some
+  /// microseconds: long against handing the task out, and short against the wait for the last one.
+  int64_t getElementsPerTask() const { return isGpu ? 256 : 16384; }
   /// The most rows that a register tile of `vectors` columns can have.
   int64_t getTileRows(int64_t vectors) const;
   /// The tile width, in elements, that multiplies by a matrix of `columns` fastest.

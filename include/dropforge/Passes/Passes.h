@@ -20,6 +20,8 @@ struct GraphPipelineOptions {
   bool prepack = true;
   bool reuseBuffers = true;
   bool fuseDropout = false;
+  bool cudnnDropout = true;
+  bool tf32 = false;
 };
 
 /// From an imported module to fused kernels with a memory plan, in the mode that it records.

@@ -65,6 +65,39 @@ def PropagateLayout : DF_Pass<"propagate-layout"> {
   }];
 }
 
+def StackRecurrent : DF_Pass<"stack-recurrent"> {
+  let summary = "Hand stacks of recurrent layers to cuDNN";
+  let description = [{
+    An ONNX node is one layer. Layers of one cell and size, each of which feeds only
+    the next, become one call. It takes in the dropouts between them, if they have one
+    ratio and cuDNN can draw them.
+
+    Requires: constants are folded, and the backward pass does not exist yet.
+
+    Ensures: no `df.recurrent` is left.
+  }];
+  let options = [
+    Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">,
+    Option<"tf32", "tf32", "bool", "false", "Let products of f32 round their inputs to TF32">];
+}
+
+def CallLibraries : DF_Pass<"call-libraries"> {
+  let summary = "Hand layers to cuDNN and cuBLASLt";
+  let description = [{
+    A matrix product takes in the transposes of its operands, a bias, and then a
+    ReLU or a tanh GELU. A dropout goes to cuDNN if its ratio is constant, it has no
+    `axes` and no `cudnn_off`, and its type is not `bf16`.
+
+    Requires: constants are folded, and the backward pass exists.
+
+    Ensures: each product, convolution and gradient of one is a `df.call`, as is each
+    softmax that is not of `bf16`. One that the libraries lack is an error.
+  }];
+  let options = [
+    Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">,
+    Option<"tf32", "tf32", "bool", "false", "Let products of f32 round their inputs to TF32">];
+}
+
 def Decompose : DF_Pass<"decompose"> {
   let summary = "Spell out the layers that have no kernel of their own on a CPU";
   let description = [{

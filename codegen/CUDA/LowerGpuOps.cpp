@@ -1,0 +1,38 @@
+#include "codegen/Dialects.h"
+#include "dropforge/Codegen/Passes.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_LOWERGPUOPS
+#include "dropforge/Codegen/Passes.h.inc"
+
+namespace {
+
+bool needsNoLowering(Operation *op) {
+  if (isa<gpu::GPUModuleOp, math::AbsFOp, math::CeilOp, math::CopySignOp, math::FloorOp,
+          math::FmaOp, math::SqrtOp>(op))
+    return true;
+  return !isa<gpu::GPUDialect, math::MathDialect>(op->getDialect()) && !isa<arith::RemFOp>(op);
+}
+
+struct LowerGpuOps : impl::LowerGpuOpsBase<LowerGpuOps> {
+  void runOnOperation() override {
+    for (auto kernels : getOperation().getOps<gpu::GPUModuleOp>()) {
+      LLVMTypeConverter converter(&getContext());
+      RewritePatternSet patterns(&getContext());
+      populateGpuToNVVMConversionPatterns(converter, patterns);
+      ConversionTarget target(getContext());
+      target.markUnknownOpDynamicallyLegal(needsNoLowering);
+      if (failed(applyFullConversion(kernels, target, std::move(patterns))))
+        return signalPassFailure();
+    }
+  }
+};
+
+} // namespace
+} // namespace dropforge

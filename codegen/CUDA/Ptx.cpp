@@ -1,0 +1,114 @@
+// From the kernels of a `gpu.module` to PTX, which the driver compiles when it loads a module.
+
+#include "codegen/Common/Optimize.h"
+#include "dropforge/Codegen/Backend.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IRReader/IRReader.h"
+#include "llvm/Linker/Linker.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+
+namespace dropforge {
+namespace {
+
+/// CUDA 13 has dropped older GPUs.
+constexpr int oldestArchitecture = 75;
+
+llvm::Triple getTriple() { return llvm::Triple("nvptx64-nvidia-cuda"); }
+
+const llvm::Target &getNvptx() {
+  [[maybe_unused]] static const bool initialized = [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    return true;
+  }();
+  std::string error;
+  return *llvm::TargetRegistry::lookupTarget(getTriple(), error);
+}
+
+llvm::Error linkLibdevice(llvm::Module &module) {
+  auto needed = llvm::find_if(
+      module, [](llvm::Function &function) { return function.getName().starts_with("__nv_"); });
+  if (needed == module.end())
+    return llvm::Error::success();
+  std::string path = llvm::sys::Process::GetEnv("CUDA_HOME").value_or("/usr/local/cuda") +
+                     "/nvvm/libdevice/libdevice.10.bc";
+  llvm::SMDiagnostic problem;
+  std::unique_ptr<llvm::Module> library = llvm::parseIRFile(path, problem, module.getContext());
+  if (!library)
+    return llvm::createStringError(formatv("on cuda, the function '{0}' needs NVIDIA's libdevice, "
+                                           "but {1} cannot be read; set CUDA_HOME",
+                                           needed->getName().drop_front(5), path)
+                                       .str());
+  library->setTargetTriple(module.getTargetTriple());
+  library->setDataLayout(module.getDataLayout());
+  if (llvm::Linker::linkModules(module, std::move(library), llvm::Linker::LinkOnlyNeeded))
+    return llvm::createStringError("cannot link " + path);
+  return llvm::Error::success();
+}
+
+} // namespace
+
+llvm::Expected<Machine> Machine::findForGpu(StringRef architecture, StringRef cpu) {
+  std::string name =
+      architecture.empty() ? "sm_" + std::to_string(oldestArchitecture) : architecture.str();
+  std::unique_ptr<llvm::MCSubtargetInfo> subtarget(
+      getNvptx().createMCSubtargetInfo(getTriple(), "", ""));
+  int number = 0;
+  if (StringRef rest = name; !rest.consume_front("sm_") || rest.consumeInteger(10, number) ||
+                             number < oldestArchitecture || !subtarget->isCPUStringValid(name))
+    return llvm::createStringError(
+        formatv("the GPU architecture must be one that LLVM knows, from sm_{0} on, but is {1}",
+                oldestArchitecture, quote(name))
+            .str());
+  bool isX86 = llvm::Triple(llvm::sys::getProcessTriple()).isX86();
+  llvm::Expected<Machine> machine = find(!cpu.empty() ? cpu : isX86 ? "x86-64" : "generic");
+  if (machine) {
+    machine->gpu = name;
+    machine->target = {.isGpu = true};
+  }
+  return machine;
+}
+
+llvm::Expected<std::string> extractPtx(ModuleOp source, StringRef architecture) {
+  gpu::GPUModuleOp kernels = *source.getOps<gpu::GPUModuleOp>().begin();
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(kernels, context, "kernels");
+  kernels.erase();
+  if (!module)
+    return llvm::createStringError("the lowered kernels are not valid LLVM IR");
+  // Contracting a product and a sum would make results depend on how ops are fused.
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
+  std::unique_ptr<llvm::TargetMachine> machine(
+      getNvptx().createTargetMachine(getTriple(), architecture, "", options, std::nullopt));
+  module->setTargetTriple(getTriple());
+  module->setDataLayout(machine->createDataLayout());
+  if (llvm::Error error = linkLibdevice(*module))
+    return error;
+  for (llvm::Function &function : *module)
+    if (!function.isDeclaration() && function.getCallingConv() != llvm::CallingConv::PTX_Kernel) {
+      function.removeFnAttr(llvm::Attribute::NoInline);
+      function.addFnAttr(llvm::Attribute::AlwaysInline);
+      function.setLinkage(llvm::GlobalValue::InternalLinkage);
+    }
+  optimize(*module, *machine, "nvvm-reflect,function(scalarizer<load-store>),");
+
+  llvm::SmallString<0> ptx;
+  llvm::raw_svector_ostream os(ptx);
+  llvm::legacy::PassManager passes;
+  machine->addPassesToEmitFile(passes, os, nullptr, llvm::CodeGenFileType::AssemblyFile);
+  passes.run(*module);
+  return ptx.str().str();
+}
+
+} // namespace dropforge

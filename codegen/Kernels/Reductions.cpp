@@ -1,0 +1,85 @@
+// The schedule for `df.reduce`.
+
+#include "codegen/Kernels/Row.h"
+
+namespace dropforge {
+namespace {
+
+/// Accumulates floating-point sums in double precision, since they can be long.
+class Reduction {
+public:
+  Reduction(KernelBuilder &builder, ReduceOp op)
+      : builder(builder), op(op), kind(getCombiner(op.getKind())), shape(getShape(op.getInput())),
+        type(getElementType(op)),
+        wideType(kind == BinaryKind::Add && isFloat(type) ? builder.getF64Type() : type),
+        math(builder, wideType), width(chooseRowWidth(builder, op.getInput())) {}
+
+  void emit() {
+    Shape result = getShape(op);
+    Dim inputsPerResult = product(permute(shape, op.getAxes()));
+    bool isAlongRows = op.getAxes().back() + 1 == int64_t(shape.size());
+    // A unit of work is one element of the result, or one vector of a row.
+    Shape units = result;
+    int64_t span = width * builder.target.getThreadsPerTask();
+    units.back() = ceilDiv(result.back(), span);
+    Dim unitsPerTask =
+        floorDiv(builder.elementsPerTask / (isAlongRows ? 1 : span), max(inputsPerResult, 1));
+    builder.distribute(product(units), unitsPerTask, [&](const Dim &unit) {
+      Shape index = delinearize(unit, units);
+      auto finish = [&](Value total, const Lanes &lanes) {
+        if (op.getKind() == ReduceKind::Mean)
+          total = math.div(total, math.fromIndices(builder.emit(inputsPerResult, lanes)));
+        ElementEmitter(builder, lanes).storeResults(op, index, math.cast(total, type));
+      };
+      if (isAlongRows) {
+        Value total = builder.combineLanes(
+            math, kind, reduceAxes(index, op.getAxes(), math.identity(kind, width), Lanes()));
+        return builder.once([&] { finish(total, Lanes()); });
+      }
+      Dim start = builder.let(index.back()) * span;
+      Dim size = units.back() == 1               ? result.back()
+                 : mod(result.back(), span) == 0 ? span
+                                                 : min(result.back() - start, span);
+      builder.loopVectors(builder.let(size), width, [&](const Dim &position, const Lanes &lanes) {
+        index.back() = start + position;
+        finish(reduceAxes(index, op.getAxes(), math.identity(kind, lanes.count), lanes), lanes);
+      });
+    });
+  }
+
+private:
+  Value reduceAxes(Shape index, ArrayRef<int64_t> axes, Value total, const Lanes &lanes) {
+    auto read = [&](const Lanes &active) {
+      return Arithmetic(builder, type)
+          .cast(ElementEmitter(builder, active).emit(op.getInput(), index), wideType);
+    };
+    if (axes.empty())
+      return math.binary(kind, total, read(lanes));
+    int64_t axis = axes.front();
+    if (axis + 1 == int64_t(shape.size()))
+      return accumulate(builder, math, kind, shape[axis], total,
+                        [&](const Dim &position, const Lanes &along) {
+                          index[axis] = position;
+                          return read(along);
+                        });
+    return builder.reduce(0, shape[axis], shape[axis], total,
+                          [&](const Dim &position, ValueRange sum) {
+                            index[axis] = position;
+                            return Values{reduceAxes(index, axes.drop_front(), sum[0], lanes)};
+                          })[0];
+  }
+
+  KernelBuilder &builder;
+  ReduceOp op;
+  BinaryKind kind;
+  Shape shape;
+  Type type, wideType;
+  Arithmetic math;
+  int64_t width;
+};
+
+} // namespace
+
+void scheduleReduce(KernelBuilder &builder, ReduceOp op) { Reduction(builder, op).emit(); }
+
+} // namespace dropforge

@@ -1,0 +1,53 @@
+// What the passes that call a GPU's libraries share.
+
+#ifndef DROPFORGE_PASSES_LIBRARYCALLS_H
+#define DROPFORGE_PASSES_LIBRARYCALLS_H
+
+#include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/GraphBuilder.h"
+
+namespace dropforge {
+
+/// Builds one `df.call`, before an op.
+class CallBuilder {
+public:
+  CallBuilder(Operation *before, Operation *replaced)
+      : builder(before), graph(builder, replaced->getLoc()) {
+    set("type", {getOnnxNumber(replaced->getResultTypes()[0])});
+  }
+
+  void set(StringRef name, ArrayRef<Dim> values) {
+    parameters.set(name, builder.getAttr<DimsAttr>(values));
+  }
+  void setFloat(StringRef name, double value) {
+    parameters.set(name, builder.getF64FloatAttr(value));
+  }
+
+  ValueRange call(Routine routine, ValueRange inputs, TypeRange results) {
+    return CallOp::create(builder, graph.location, results, routine, inputs,
+                          parameters.getDictionary(builder.getContext()), nullptr)
+        .getResults();
+  }
+
+  OpBuilder builder;
+  GraphBuilder graph;
+
+private:
+  NamedAttrList parameters;
+};
+
+template <typename Op>
+Op getOnlyUser(Value value) {
+  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
+}
+
+/// The ratio of a dropout that cuDNN can draw.
+inline std::optional<double> matchCudnnRatio(DropoutOp op) {
+  if (!op.getAxes().empty() || op.getCudnnOff() || getElementType(op.getInput()).isBF16())
+    return std::nullopt;
+  return matchSplat(op.getRatio());
+}
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,190 @@
+// An NVIDIA GPU as a device.
+
+#include "runtime/CUDA/Routines.h"
+#include "runtime/Failure.h"
+
+#include <chrono>
+#include <utility>
+
+namespace dropforge::runtime {
+namespace cuda {
+namespace {
+
+class Gpu : public Device {
+public:
+  explicit Gpu(const Module &module)
+      : descriptor(module.getDescriptor()), launches(descriptor.launches, descriptor.launch_count),
+        faults(launches.size()) {
+    if (std::stoi(descriptor.gpu_architecture + std::string_view("sm_").size()) >
+        stream.getArchitecture())
+      fail(DF_DEVICE_FAILED, "the module is for ", descriptor.gpu_architecture, ", but the ",
+           stream.getGpuName(), " is sm_", stream.getArchitecture(),
+           "; compile it with an older --gpu-arch");
+    code = {driver().cuModuleLoadData, driver().cuModuleUnload, descriptor.ptx};
+    for (const DfLaunchInfo *launch : launches) {
+      CUfunction kernel = nullptr;
+      if (launch->parameter_count == 0)
+        driver().cuModuleGetFunction(&kernel, code, launch->kernel);
+      steps.push_back({kernel, kernel ? nullptr : &findRoutines(*launch)});
+    }
+    // The ONNX file comes last, and no kernel reads it.
+    bool hasOnnx = descriptor.training && descriptor.training->onnx_bytes > 0;
+    weights = stream.allocate(hasOnnx ? descriptor.training->onnx_offset : descriptor.weight_bytes);
+    stream.copyIn(weights.getData(), descriptor.weights, weights.getSize());
+    faultsOnDevice = stream.allocate(faults.size() * sizeof(DfFault));
+  }
+
+  ~Gpu() override {
+    try {
+      stream.enter();
+      stream.wait();
+    } catch (const Failure &) { // NOLINT(bugprone-empty-catch)
+      // The call that caused it has reported it.
+    }
+  }
+
+  bool isHost() const override { return false; }
+  int getThreadCount() const override { return 1; }
+  const char *getWeights() const override { return static_cast<const char *>(weights.getData()); }
+
+  Block allocate(size_t size) override { return stream.allocate(size); }
+  void clear(void *data, size_t size) override { stream.clear(data, size); }
+  void copyIn(void *data, const void *host, size_t size) override {
+    stream.copyIn(data, host, size);
+  }
+  void copyOut(void *host, const void *data, size_t size) override {
+    stream.copyOut(host, data, size);
+  }
+
+  /// Kernels after a failed check still run. That is safe, since a check keeps its own access from
+  /// happening, and it saves a wait after each.
+  std::optional<Fault> run(const DfEntryPoint &entry, DfCall call, const DfKey &key,
+                           std::span<DfKernelProfile> times) override {
+    static constexpr DfServices services = {launch, callRoutine};
+    call.services = &services;
+    call.context = this;
+    profile = times;
+    stream.clear(faultsOnDevice.getData(), faultsOnDevice.getSize());
+    if (dropout)
+      dropout->beginRun(key);
+    entry.run(&call);
+    std::exception_ptr thrown = std::exchange(failure, nullptr);
+    stream.copyOut(faults.data(), faultsOnDevice.getData(), faultsOnDevice.getSize());
+    if (thrown)
+      std::rethrow_exception(thrown);
+    for (int64_t index = 0; const DfFault &fault : faults) {
+      if (fault.check != 0)
+        return Fault{fault, index};
+      ++index;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<DropoutStates> saveDropoutStates(const DfKey &key) override {
+    return dropout ? dropout->save(key) : std::nullopt;
+  }
+  void restoreDropoutStates(const DfKey &key, const std::optional<DropoutStates> &states) override {
+    if (dropout)
+      dropout->restore(key, states);
+  }
+
+private:
+  /// One of the two is null.
+  struct Step {
+    CUfunction kernel;
+    Routines *routines;
+  };
+
+  /// Loads a library only if the module calls it.
+  Routines &findRoutines(const DfLaunchInfo &launch) {
+    std::string_view name = launch.kernel;
+    auto get = [&](std::unique_ptr<Routines> &family, auto make) -> Routines & {
+      return *(family ? family : family = make(stream));
+    };
+    for (const DfParameterInfo *parameter : std::span(launch.parameters, launch.parameter_count))
+      if (parameter->name == std::string_view("ratio") && !dropout)
+        dropout.emplace(stream);
+    if (dropout && name.starts_with("cudnn_dropout"))
+      return *dropout;
+    if (name.starts_with("cudnn_rnn"))
+      return get(recurrent, [&](Stream &own) { return makeRecurrent(own, dropout); });
+    if (name.starts_with("cudnn_softmax"))
+      return get(softmax, makeSoftmax);
+    return name == "cublaslt_matmul" ? get(products, makeProducts)
+                                     : get(convolutions, makeConvolutions);
+  }
+
+  /// No exception may pass through the module's code, so the first waits for the end of the run.
+  void queue(int64_t index, auto action) {
+    if (failure)
+      return;
+    try {
+      auto start = std::chrono::steady_clock::now();
+      action();
+      if (!profile.empty()) {
+        stream.wait();
+        profile[index].seconds +=
+            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      }
+    } catch (const Failure &cause) {
+      failure = std::make_exception_ptr(
+          Failure(cause.status, "node " + quote(launches[index]->nodes) + ": " + cause.what()));
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  }
+
+  static void launch(const DfCall *call, int64_t index, DfTask, void *const *buffers,
+                     int64_t count) {
+    constexpr int64_t threadsPerWarp = 32, warpsPerBlock = 4;
+    auto &self = *static_cast<Gpu *>(call->context);
+    self.queue(index, [&] {
+      int64_t blocks = (count + warpsPerBlock - 1) / warpsPerBlock;
+      if (blocks > INT32_MAX)
+        fail(DF_RUN_FAILED, "its ", count, " tasks are too many for a GPU");
+      DfFault *fault = static_cast<DfFault *>(self.faultsOnDevice.getData()) + index;
+      std::vector<void *> &arguments = self.arguments = {&count, static_cast<void *>(&fault)};
+      for (const int64_t &symbol : std::span(call->symbols, self.descriptor.symbol_count))
+        arguments.push_back(const_cast<int64_t *>(&symbol));
+      for (void *const &buffer : std::span(buffers, self.launches[index]->buffer_count))
+        arguments.push_back(static_cast<void *>(const_cast<void **>(&buffer)));
+      if (blocks > 0)
+        driver().cuLaunchKernel(self.steps[index].kernel, unsigned(blocks), 1, 1,
+                                warpsPerBlock * threadsPerWarp, 1, 1, 0, CUstream(self.stream),
+                                arguments.data(), nullptr);
+    });
+  }
+
+  static void callRoutine(const DfCall *call, int64_t index, void *const *buffers,
+                          const int64_t *values) {
+    auto &self = *static_cast<Gpu *>(call->context);
+    const DfLaunchInfo &info = *self.launches[index];
+    self.queue(index, [&] {
+      self.steps[index].routines->queue({info, {buffers, size_t(info.buffer_count)}, values});
+    });
+  }
+
+  const DfDescriptor &descriptor;
+  std::span<const DfLaunchInfo *const> launches;
+  Stream stream;
+  Owned<CUmodule> code;
+  Block weights, faultsOnDevice;
+  std::vector<DfFault> faults;
+  std::unique_ptr<Routines> convolutions, products, recurrent, softmax;
+  std::optional<Dropout> dropout;
+  std::vector<Step> steps;
+
+  // Of the current run.
+  std::vector<void *> arguments;
+  std::span<DfKernelProfile> profile;
+  std::exception_ptr failure;
+};
+
+} // namespace
+} // namespace cuda
+
+std::unique_ptr<Device> openCuda(const Module &module) {
+  return std::make_unique<cuda::Gpu>(module);
+}
+
+} // namespace dropforge::runtime

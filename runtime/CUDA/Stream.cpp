@@ -1,0 +1,97 @@
+#include "runtime/CUDA/Stream.h"
+
+#include "runtime/Failure.h"
+
+#include <array>
+#include <bit>
+
+namespace dropforge::runtime::cuda {
+
+Stream::Stream() {
+  driver().cuInit(0);
+  driver().cuDeviceGet(&device, 0);
+  driver().cuDevicePrimaryCtxRetain(&context, device);
+  retainedContext.reset(
+      context, [device = device](void *) { driver().cuDevicePrimaryCtxRelease.unchecked(device); });
+  enter();
+  stream = {driver().cuStreamCreate, driver().cuStreamDestroy, CU_STREAM_NON_BLOCKING};
+}
+
+Block Stream::allocate(size_t size) const {
+  enter();
+  CUdeviceptr address = 0;
+  CUresult status = driver().cuMemAlloc.unchecked(&address, std::max<size_t>(size, 1));
+  if (status == CUDA_ERROR_OUT_OF_MEMORY)
+    fail(DF_OUT_OF_RESOURCES, "cannot allocate ", size, " bytes of the GPU's memory");
+  check(status, "cuMemAlloc");
+  auto release = [address, context = context, queue = stream](void *) {
+    driver().cuCtxSetCurrent.unchecked(context);
+    driver().cuStreamSynchronize.unchecked(queue);
+    driver().cuMemFree.unchecked(address);
+  };
+  return {std::shared_ptr<void>(std::bit_cast<void *>(address), release), size};
+}
+
+void Stream::clear(void *data, size_t size) const {
+  enter();
+  if (size > 0)
+    driver().cuMemsetD8Async(CUdeviceptr(data), 0, size, CUstream(stream));
+}
+
+/// The driver takes a copy of pageable memory before it returns. Only a caller's input can be
+/// pinned, and a run waits before it gives that back.
+void Stream::copyIn(void *data, const void *host, size_t size) const {
+  enter();
+  if (size > 0)
+    driver().cuMemcpyHtoDAsync(CUdeviceptr(data), host, size, CUstream(stream));
+}
+
+void Stream::copyOut(void *host, const void *data, size_t size) const {
+  enter();
+  if (size > 0)
+    driver().cuMemcpyDtoHAsync(host, CUdeviceptr(data), size, CUstream(stream));
+  wait();
+}
+
+void Stream::copyWithin(void *to, const void *from, size_t size) const {
+  enter();
+  driver().cuMemcpyDtoDAsync(CUdeviceptr(to), CUdeviceptr(from), size, CUstream(stream));
+}
+
+void *Stream::grow(Block &block, size_t size) const {
+  if (size > block.getSize()) {
+    block = {};
+    block = allocate(size);
+  }
+  return block.getData();
+}
+
+cudnnHandle_t Stream::getCudnn() {
+  if (!cudnnHandle) {
+    Owned<cudnnHandle_t> created(cudnn().cudnnCreate, cudnn().cudnnDestroy);
+    cudnn().cudnnSetStream(created, CUstream(stream));
+    cudnnHandle = created;
+  }
+  return cudnnHandle;
+}
+
+cublasLtHandle_t Stream::getCublasLt() {
+  if (!cublasLtHandle)
+    cublasLtHandle = {cublasLt().cublasLtCreate, cublasLt().cublasLtDestroy};
+  return cublasLtHandle;
+}
+
+std::string Stream::getGpuName() const {
+  std::array<char, 256> name = {};
+  driver().cuDeviceGetName(name.data(), int(name.size()), device);
+  return name.data();
+}
+
+int Stream::getArchitecture() const {
+  int major = 0, minor = 0;
+  driver().cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  driver().cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return 10 * major + minor;
+}
+
+} // namespace dropforge::runtime::cuda

@@ -1,0 +1,72 @@
+// One session's queue of work on the GPU, and the handles that are bound to it.
+
+#ifndef DROPFORGE_RUNTIME_CUDA_STREAM_H
+#define DROPFORGE_RUNTIME_CUDA_STREAM_H
+
+#include "runtime/CUDA/Libraries.h"
+#include "runtime/Memory.h"
+
+#include <string>
+
+namespace dropforge::runtime::cuda {
+
+/// Owns what `create` writes to its first argument, and gives it to `destroy`.
+template <typename Handle>
+class Owned {
+public:
+  Owned() = default;
+  template <typename Create, typename... Arguments>
+  Owned(const Create &create, const auto &destroy, Arguments... arguments) {
+    Handle created = nullptr;
+    create(&created, arguments...);
+    handle.reset(created, destroy.unchecked);
+  }
+
+  operator Handle() const { return handle.get(); }
+
+private:
+  std::shared_ptr<std::remove_pointer_t<Handle>> handle;
+};
+
+class Stream {
+public:
+  /// On the first GPU that the process can see.
+  Stream();
+
+  /// Each thread that uses the stream must call this first.
+  void enter() const { driver().cuCtxSetCurrent(context); }
+  void wait() const { driver().cuStreamSynchronize(stream); }
+
+  Block allocate(size_t size) const;
+  void clear(void *data, size_t size) const;
+  void copyIn(void *data, const void *host, size_t size) const;
+  void copyWithin(void *to, const void *from, size_t size) const;
+  /// It waits.
+  void copyOut(void *host, const void *data, size_t size) const;
+
+  /// Makes `block` at least that large. It may lose its contents.
+  void *grow(Block &block, size_t size) const;
+  /// Scratch for one library call. The next call may overwrite it.
+  void *getWorkspace(size_t size) { return grow(workspace, size); }
+
+  operator CUstream() const { return stream; }
+  cudnnHandle_t getCudnn();
+  cublasLtHandle_t getCublasLt();
+
+  std::string getGpuName() const;
+  /// Such as 90.
+  int getArchitecture() const;
+
+private:
+  CUdevice device = 0;
+  CUcontext context = nullptr;
+  std::shared_ptr<void> retainedContext;
+  Owned<CUstream> stream;
+  Owned<cudnnHandle_t> cudnnHandle;
+  Owned<cublasLtHandle_t> cublasLtHandle;
+  Block workspace;
+};
+
+} // namespace dropforge::runtime::cuda
+
+#endif

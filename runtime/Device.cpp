@@ -1,0 +1,94 @@
+// The CPU as a device, and the choice between devices.
+
+#include "runtime/Device.h"
+
+#include "runtime/Failure.h"
+#include "runtime/ThreadPool.h"
+
+#include <algorithm>
+#include <chrono>
+#include <mutex>
+
+namespace dropforge::runtime {
+namespace {
+
+class Cpu : public Device {
+public:
+  Cpu(const Module &module, int threadCount)
+      : weights(module.getWeights(0)), threads(threadCount) {}
+
+  bool isHost() const override { return true; }
+  int getThreadCount() const override { return threads.getSize(); }
+  const char *getWeights() const override { return weights; }
+
+  Block allocate(size_t size) override { return Block(size); }
+  void clear(void *data, size_t size) override { std::fill_n(static_cast<char *>(data), size, 0); }
+  void copyIn(void *data, const void *host, size_t size) override {
+    std::copy_n(static_cast<const char *>(host), size, static_cast<char *>(data));
+  }
+  void copyOut(void *host, const void *data, size_t size) override { copyIn(host, data, size); }
+
+  std::optional<Fault> run(const DfEntryPoint &entry, DfCall call, const DfKey &,
+                           std::span<DfKernelProfile> times) override {
+    static constexpr DfServices services = {launch, nullptr};
+    call.services = &services;
+    call.context = this;
+    profile = times;
+    fault.reset();
+    entry.run(&call);
+    return fault;
+  }
+
+private:
+  static void launch(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
+                     int64_t count) {
+    auto &self = *static_cast<Cpu *>(call->context);
+    if (self.fault)
+      return;
+    auto runTask = [&](int64_t number) {
+      DfFault found = {};
+      task(call->symbols, buffers, number, &found);
+      if (found.check == 0)
+        return;
+      // The lowest task wins, so that the message does not depend on timing.
+      std::scoped_lock lock(self.faultMutex);
+      if (!self.fault || number < self.faultyTask) {
+        self.fault = {found, index};
+        self.faultyTask = number;
+      }
+    };
+
+    using Clock = std::chrono::steady_clock;
+    Clock::time_point start = self.profile.empty() ? Clock::time_point() : Clock::now();
+    self.threads.run(
+        count,
+        [](void *work, int64_t number) { (*static_cast<decltype(runTask) *>(work))(number); },
+        &runTask);
+    if (!self.profile.empty())
+      self.profile[index].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
+  const char *weights;
+  ThreadPool threads;
+  std::span<DfKernelProfile> profile;
+  std::mutex faultMutex;
+  std::optional<Fault> fault;
+  int64_t faultyTask = 0;
+};
+
+} // namespace
+
+std::unique_ptr<Device> Device::open(const Module &module, int threads) {
+  constexpr int mostThreads = 4096;
+  if (threads < 0 || threads > mostThreads)
+    fail(DF_INVALID_ARGUMENT, "the number of threads must be in [0, ", mostThreads, "], but is ",
+         threads);
+  if (module.getInfo().target == std::string_view("cpu"))
+    return std::make_unique<Cpu>(module, threads > 0 ? threads : countUsableCores());
+  if constexpr (DROPFORGE_CUDA)
+    return openCuda(module);
+  fail(DF_DEVICE_FAILED, "the module is for cuda, but this runtime was built without the headers "
+                         "of CUDA 13 and cuDNN 9");
+}
+
+} // namespace dropforge::runtime

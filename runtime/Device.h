@@ -1,0 +1,53 @@
+// Where a module's kernels run, and its buffers live.
+
+#ifndef DROPFORGE_RUNTIME_DEVICE_H
+#define DROPFORGE_RUNTIME_DEVICE_H
+
+#include "runtime/Memory.h"
+#include "runtime/Module.h"
+
+#include <optional>
+
+namespace dropforge::runtime {
+
+class Device {
+public:
+  /// The one that the module is compiled for. A GPU does not use `threads`.
+  static std::unique_ptr<Device> open(const Module &module, int threads);
+  virtual ~Device() = default;
+
+  /// Whether kernels can use the host's addresses, so that nothing need be copied.
+  virtual bool isHost() const = 0;
+  virtual int getThreadCount() const = 0;
+  virtual const char *getWeights() const = 0;
+
+  /// The block must not outlive the device.
+  virtual Block allocate(size_t size) = 0;
+  virtual void clear(void *data, size_t size) = 0;
+  /// The host's bytes are free again when these return.
+  virtual void copyIn(void *data, const void *host, size_t size) = 0;
+  virtual void copyOut(void *host, const void *data, size_t size) = 0;
+
+  struct Fault : DfFault {
+    int64_t launch;
+  };
+  /// Runs an entry point to its end, and gives the first check that failed. Each launch's time is
+  /// added to `profile`, unless that is empty.
+  virtual std::optional<Fault> run(const DfEntryPoint &entry, DfCall call, const DfKey &key,
+                                   std::span<DfKernelProfile> profile) = 0;
+
+  /// cuDNN's dropout states. They mean something only to the same kind of GPU and library.
+  struct DropoutStates {
+    std::string origin, bytes;
+  };
+  /// Nothing if there are none for `key`.
+  virtual std::optional<DropoutStates> saveDropoutStates(const DfKey &key) { return std::nullopt; }
+  /// Without states that suit this device, the next run seeds new ones from its key.
+  virtual void restoreDropoutStates(const DfKey &key, const std::optional<DropoutStates> &states) {}
+};
+
+std::unique_ptr<Device> openCuda(const Module &module);
+
+} // namespace dropforge::runtime
+
+#endif

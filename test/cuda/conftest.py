@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.fixture
+def calls(stand_in, tmp_path, monkeypatch):
+    """Counts the lines of the stand-in's log that start with some text."""
+    log = tmp_path / "calls.log"
+    log.touch()
+    monkeypatch.setenv("STAND_IN_LOG", str(log))
+    return lambda start: sum(line.startswith(start) for line in log.read_text().splitlines())

@@ -1,0 +1,56 @@
+"""Replays the calls of the numerical suites. The recorded results are ones that passed them."""
+
+import json
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from c_api import BFLOAT16, HERE, Session, Trainer
+
+TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-9}
+
+
+def widen(array):
+    return (array.view("u2").astype("u4") << 16).view("f") if array.dtype == BFLOAT16 else array
+
+
+def assert_close(found, expected):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    if found.dtype.kind in "biu":
+        np.testing.assert_array_equal(found, expected)
+        return
+    tolerance, found, expected = TOLERANCES[found.itemsize], widen(found), widen(expected)
+    largest = float(abs(expected[np.isfinite(expected)]).max(initial=1e-2))
+    np.testing.assert_allclose(found.astype("d"), expected.astype("d"), 0, tolerance * largest)
+
+
+def replay(case, arrays, module):
+    kind = Trainer if case["trains"] else Session
+    runner = kind(module, case["seed"], case["stream"])
+    for run in case["runs"]:
+        found = runner.run({name: arrays[key] for name, key in run["inputs"].items()})
+        for ours, key in zip(found, run["outputs"], strict=True):
+            assert_close(ours, arrays[key])
+
+
+def main(shard, shards):
+    failures = 0
+    with zipfile.ZipFile(HERE / "cases.zip") as archive, tempfile.TemporaryDirectory() as folder:
+        names = sorted(archive.namelist())[shard::shards]
+        for name in names:
+            with np.load(archive.extract(name, folder)) as arrays:
+                case, module = json.loads(arrays["case"].item()), Path(folder) / f"{name}.so"
+                arrays["module"].tofile(module)
+                try:
+                    replay(case, arrays, module)
+                except (AssertionError, RuntimeError) as error:
+                    failures += 1
+                    print(f"FAILED {case['test']} ({name}): {str(error).strip()[:400]}")
+    print(f"{len(names) - failures} of {len(names)} cases passed")
+    return failures > 0 or not names
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,81 @@
+"""A pytest plugin that saves each test's modules, inputs and results, for the GPU bundle."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dropforge
+
+MOST_RUNS, MOST_BYTES = 3, 300_000
+
+
+class Case:
+    def __init__(self, module, trains, seed, stream):
+        self.arrays = {"module": np.fromfile(module, np.uint8)}
+        self.description = {"trains": trains, "seed": seed, "stream": stream, "runs": []}
+
+    def store(self, value):
+        array, key = np.array(value, order="C"), str(len(self.arrays))
+        is_bfloat16 = array.dtype.name == "bfloat16"
+        self.arrays[key] = array.view("V2") if is_bfloat16 else array
+        return key
+
+    def add_run(self, inputs, outputs):
+        if len(self.description["runs"]) < MOST_RUNS:
+            stored = {name: self.store(value) for name, value in inputs.items()}
+            self.description["runs"].append(
+                {"inputs": stored, "outputs": [*map(self.store, outputs)]}
+            )
+
+    def save(self, test):
+        """Of several cases with one module, the first stays."""
+        name = hashlib.sha256(self.arrays["module"]).hexdigest()[:16]
+        path = Path(os.environ["DROPFORGE_CASES"]) / f"{name}.npz"
+        size = sum(array.nbytes for array in self.arrays.values())
+        if self.description["runs"] and size < MOST_BYTES and not path.exists():
+            np.savez(path, case=json.dumps({**self.description, "test": test}), **self.arrays)
+
+
+@pytest.fixture(autouse=True)
+def record(request, monkeypatch):
+    cases = []
+
+    class Session(dropforge.Session):
+        def __init__(self, module, threads=None, seed=None, stream=0):
+            super().__init__(module, threads, seed, stream)
+            self.case = Case(module, False, self.seed, stream)
+            cases.append(self.case)
+
+        def _run(self, what, inputs):
+            outputs = super()._run(what, inputs)
+            self.case.add_run(inputs, outputs)
+            return outputs
+
+    class Trainer(dropforge.Trainer):
+        """Only a first backward pass from the module's own weights is recorded."""
+
+        def __init__(self, module, *arguments, stream=0, **options):
+            super().__init__(module, *arguments, stream=stream, **options)
+            self.case, self.start = Case(module, True, self.seed, stream), self.parameters()
+
+        def backward(self, batch, scale=1.0):
+            case, self.case = self.case, None
+            is_first = case and scale == 1 and self.step_count == 0
+            is_first = is_first and all(
+                np.array_equal(value, self.start[name]) for name, value in self.parameters().items()
+            )
+            loss = super().backward(batch, scale)
+            if is_first:
+                case.add_run(batch, [np.float32(loss), *self.gradients().values()])
+                cases.append(case)
+            return loss
+
+    monkeypatch.setattr(dropforge, "Session", Session)
+    monkeypatch.setattr(dropforge, "Trainer", Trainer)
+    yield
+    for case in cases:
+        case.save(request.node.nodeid)

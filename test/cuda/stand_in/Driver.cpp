@@ -1,0 +1,200 @@
+// The driver. Device memory is mapped twice: unreadable at the addresses that the runtime sees, so
+// that the host faults on it, and writable elsewhere for the stand-in.
+
+#include "test/cuda/stand_in/Ptx.h"
+#include "test/cuda/stand_in/StandIn.h"
+
+#include <bit>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace standin {
+namespace {
+
+class Memory {
+public:
+  Memory() {
+    int file = memfd_create("stand-in", MFD_CLOEXEC);
+    require(ftruncate(file, span) == 0, "the host has no room for the device's memory");
+    device =
+        static_cast<char *>(mmap(nullptr, span, PROT_NONE, MAP_SHARED | MAP_NORESERVE, file, 0));
+    host = static_cast<char *>(
+        mmap(nullptr, span, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0));
+    close(file);
+  }
+
+  /// Addresses are never used again, so a stale one is always found.
+  char *allocate(size_t size) {
+    const char *capacity = std::getenv("STAND_IN_MEMORY");
+    if (size > (capacity ? std::stoull(capacity) : size_t(8) << 30) ||
+        next + size + 2 * page > span)
+      return nullptr;
+    size_t offset = std::exchange(next, (next + size) / page * page + 2 * page);
+    sizes[offset] = size;
+    std::memset(host + offset, 0xff, size);
+    return device + offset;
+  }
+
+  void release(const void *address) {
+    auto found = sizes.find(getOffset(address));
+    require(found != sizes.end(), "the address was not allocated, or is already free");
+    madvise(host + found->first, (found->second / page + 1) * page, MADV_REMOVE);
+    sizes.erase(found);
+  }
+
+  char *reach(const void *address, size_t size) {
+    require(getOffset(address) < span, "a host address is used as device memory");
+    auto after = sizes.upper_bound(getOffset(address));
+    require(after != sizes.begin() &&
+                getOffset(address) + size <= std::prev(after)->first + std::prev(after)->second,
+            "an access lies outside every live allocation");
+    return host + getOffset(address);
+  }
+
+  size_t getOffset(const void *address) const { return uintptr_t(address) - uintptr_t(device); }
+  static constexpr size_t span = size_t(1) << 38, page = 4096;
+
+private:
+  char *device, *host;
+  size_t next = page;
+  std::map<size_t, size_t> sizes;
+};
+
+Memory &getMemory() {
+  static Memory memory;
+  return memory;
+}
+
+std::set<CUstream> streams;
+thread_local bool hasContext = false;
+
+void requireContext() { require(hasContext, "this thread has no current context"); }
+
+void *toPointer(CUdeviceptr address) { return std::bit_cast<void *>(address); }
+
+void drain(CUstream stream) {
+  require(streams.contains(stream), "the stream is not a live one of the caller's own");
+  for (const auto &work : std::exchange(stream->queue, {}))
+    work();
+}
+
+int getSetting(const char *name, int usual) {
+  const char *text = std::getenv(name);
+  return text ? std::stoi(text) : usual;
+}
+
+#define OFFER(name, ...) STAND_IN_OFFER(name, CUDA_ERROR_INVALID_VALUE, __VA_ARGS__)
+
+OFFER(cuInit, [](unsigned) { return isPlanted("no_gpu") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; });
+OFFER(cuDriverGetVersion, [](int *version) { *version = getSetting("STAND_IN_DRIVER", 13000); });
+OFFER(cuGetErrorString, [](CUresult status, const char **text) {
+  *text = status == CUDA_ERROR_NO_DEVICE ? "no CUDA-capable device is detected"
+                                         : "the stand-in refused the call";
+});
+OFFER(cuDeviceGet, [](CUdevice *device, int ordinal) { *device = ordinal; });
+OFFER(cuDeviceGetName,
+      [](char *name, int size, CUdevice) { std::snprintf(name, size, "simulated H100"); });
+OFFER(cuDeviceGetAttribute, [](int *value, CUdevice_attribute attribute, CUdevice) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+});
+OFFER(cuDevicePrimaryCtxRetain,
+      [](CUcontext *context, CUdevice) { *context = reinterpret_cast<CUcontext>(&streams); });
+OFFER(cuDevicePrimaryCtxRelease, [](CUdevice) {});
+OFFER(cuCtxSetCurrent, [](CUcontext context) { hasContext = context && !isPlanted("no_context"); });
+
+OFFER(cuStreamCreate, [](CUstream *stream, unsigned) {
+  requireContext();
+  streams.insert(*stream = new CUstream_st);
+});
+OFFER(cuStreamDestroy, [](CUstream stream) {
+  drain(stream);
+  streams.erase(stream);
+  delete stream;
+});
+OFFER(cuStreamSynchronize, [](CUstream stream) {
+  if (isPlanted("missing_sync"))
+    stream->queue.clear();
+  drain(stream);
+});
+
+OFFER(cuMemAlloc, [](CUdeviceptr *address, size_t size) {
+  requireContext();
+  require(size > 0, "an allocation must not be empty");
+  *address =
+      CUdeviceptr(getMemory().allocate(size - (isPlanted("short_allocation") && size > 256)));
+  return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+});
+OFFER(cuMemFree, [](CUdeviceptr address) { getMemory().release(toPointer(address)); });
+OFFER(cuMemsetD8Async, [](CUdeviceptr address, unsigned char value, size_t size, CUstream stream) {
+  enqueue(stream, [=] { std::memset(reach(toPointer(address), size), value, size); });
+});
+OFFER(cuMemcpyHtoDAsync, [](CUdeviceptr address, const void *host, size_t size, CUstream stream) {
+  enqueue(stream,
+          [address, bytes = std::string(static_cast<const char *>(requireHost(host)), size)] {
+            bytes.copy(reach(toPointer(address), bytes.size()), bytes.size());
+          });
+});
+OFFER(cuMemcpyDtoHAsync, [](void *host, CUdeviceptr address, size_t size, CUstream stream) {
+  std::memset(const_cast<void *>(requireHost(host)), 0, size);
+  enqueue(stream, [=] { std::memcpy(host, reach(toPointer(address), size), size); });
+});
+
+OFFER(cuMemcpyDtoDAsync, [](CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  enqueue(stream,
+          [=] { std::memcpy(reach(toPointer(to), size), reach(toPointer(from), size), size); });
+});
+
+OFFER(cuModuleLoadData, [](CUmodule *module, const void *text) {
+  requireContext();
+  *module = reinterpret_cast<CUmodule>(new Program(static_cast<const char *>(text)));
+});
+OFFER(cuModuleUnload, [](CUmodule module) { delete reinterpret_cast<Program *>(module); });
+OFFER(cuModuleGetFunction, [](CUfunction *function, CUmodule module, const char *name) {
+  *function = reinterpret_cast<CUfunction>(&reinterpret_cast<Program *>(module)->kernels.at(name));
+});
+OFFER(cuLaunchKernel, [](CUfunction function, unsigned blocks, unsigned blocksY, unsigned blocksZ,
+                         unsigned threads, unsigned threadsY, unsigned threadsZ, unsigned,
+                         CUstream stream, void **parameters, void **) {
+  require(blocks > 0 && threads > 0 && threads <= 1024 && threads % 32 == 0,
+          "the grid is not a valid one of whole warps");
+  require(blocksY * blocksZ * threadsY * threadsZ == 1, "the stand-in runs only grids of one axis");
+  const Kernel &kernel = *reinterpret_cast<Kernel *>(function);
+  std::vector<uint64_t> values(kernel.parameterCount);
+  for (size_t index = 0; index < values.size(); ++index)
+    std::memcpy(&values[index], parameters[index], sizeof(uint64_t));
+  if (isPlanted("host_pointer"))
+    values.back() = uintptr_t(parameters);
+  enqueue(stream, [&kernel, values, blocks, threads] { kernel.run(values, blocks, threads); });
+});
+
+} // namespace
+
+char *reach(const void *address, size_t size, size_t alignment) {
+  require(uintptr_t(address) % alignment == 0, "an address is misaligned");
+  return getMemory().reach(address, size);
+}
+
+const void *requireHost(const void *address) {
+  require(address && getMemory().getOffset(address) >= Memory::span,
+          "a device address is used as host memory");
+  return address;
+}
+
+void poison(const void *address, size_t size) {
+  if (size > 0)
+    std::memset(reach(address, size), 0xff, size);
+}
+
+void enqueue(CUstream stream, std::function<void()> work) {
+  requireContext();
+  require(streams.contains(stream), "the stream is not a live one of the caller's own");
+  // With this, a test only plans: it loads real models, whose kernels would take hours here.
+  if (!std::getenv("STAND_IN_PLANS_ONLY"))
+    stream->queue.push_back(std::move(work));
+}
+
+} // namespace standin

@@ -1,0 +1,92 @@
+#include "test/cuda/stand_in/StandIn.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+#include <mutex>
+
+namespace standin {
+
+void log(const std::string &line) {
+  if (const char *path = std::getenv("STAND_IN_LOG"))
+    std::ofstream(path, std::ios::app) << line << '\n';
+}
+
+bool isPlanted(const char *fault) {
+  const char *planted = std::getenv("STAND_IN_FAULT");
+  return planted && std::strcmp(planted, fault) == 0;
+}
+
+int guard(const char *function, int failure, const std::function<int()> &action) {
+  static std::mutex mutex;
+  std::scoped_lock lock(mutex);
+  log(function);
+  try {
+    return action();
+  } catch (const std::exception &violation) {
+    std::cerr << "stand-in: " << function << ": " << violation.what() << '\n';
+    return failure;
+  }
+}
+
+std::map<std::string, void *> &getFunctions() {
+  static std::map<std::string, void *> functions;
+  return functions;
+}
+
+Numbers::Numbers(const void *address, Type type, size_t count, size_t alignment)
+    : data(reach(address, count * getSize(type), std::max(alignment, getSize(type)))), type(type),
+      count(count) {}
+
+double Numbers::readFactor(const void *address, Type type) {
+  requireHost(address);
+  return type == Double ? *static_cast<const double *>(address)
+                        : *static_cast<const float *>(address);
+}
+
+std::vector<double> Numbers::read(bool roundsToTf32) const {
+  std::vector<double> values(count);
+  for (size_t index = 0; index < count; ++index) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, data + index * getSize(type), getSize(type));
+    if (type == Half) {
+      int exponent = int(bits >> 10 & 31);
+      auto fraction = double(bits & 1023);
+      double magnitude = exponent == 31 ? (fraction == 0 ? HUGE_VAL : NAN)
+                                        : std::ldexp(fraction + (exponent > 0 ? 1024 : 0),
+                                                     std::max(exponent, 1) - 25);
+      values[index] = bits >> 15 ? -magnitude : magnitude;
+    } else if (type == Double) {
+      values[index] = std::bit_cast<double>(bits);
+    } else {
+      values[index] = std::bit_cast<float>(uint32_t(type == BFloat ? bits << 16
+                                                    : roundsToTf32 ? bits >> 13 << 13
+                                                                   : bits));
+    }
+  }
+  return values;
+}
+
+static uint64_t encodeHalf(double value) {
+  uint64_t sign = std::signbit(value) ? 0x8000 : 0;
+  if (!(std::abs(value) < 65520))
+    return sign | (std::isnan(value) ? 0x7e00 : 0x7c00);
+  int exponent = std::max(std::ilogb(value), -14);
+  return sign | ((uint64_t(exponent + 14) << 10) +
+                 uint64_t(std::nearbyint(std::ldexp(std::abs(value), 10 - exponent))));
+}
+
+void Numbers::write(const std::vector<double> &values) const {
+  for (size_t index = 0; index < count; ++index) {
+    uint64_t bits = std::bit_cast<uint32_t>(float(values[index]));
+    if (type == BFloat)
+      bits = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    else if (type != Float)
+      bits = type == Half ? encodeHalf(values[index]) : std::bit_cast<uint64_t>(values[index]);
+    std::memcpy(data + index * getSize(type), &bits, getSize(type));
+  }
+}
+
+} // namespace standin

@@ -1,0 +1,81 @@
+// Numbers that remember how they were computed, so that a formula is also its own gradient.
+
+#ifndef DROPFORGE_TEST_CUDA_STAND_IN_TAPE_H
+#define DROPFORGE_TEST_CUDA_STAND_IN_TAPE_H
+
+#include <array>
+#include <cmath>
+#include <vector>
+
+namespace standin {
+
+class Tape {
+public:
+  /// A position on the tape.
+  using Number = size_t;
+  using Numbers = std::vector<Number>;
+
+  Numbers record(const std::vector<double> &values) {
+    Numbers numbers;
+    numbers.reserve(values.size());
+    for (double value : values)
+      numbers.push_back(push({value}));
+    return numbers;
+  }
+
+  Number add(Number a, Number b) { return push({get(a) + get(b), {a, b}, {1, 1}}); }
+  Number multiply(Number a, Number b) { return push({get(a) * get(b), {a, b}, {get(b), get(a)}}); }
+  Number scale(Number a, double factor) { return push({get(a) * factor, {a}, {factor}}); }
+  Number relu(Number a) { return scale(a, get(a) > 0); }
+  Number tanh(Number a) {
+    double y = std::tanh(get(a));
+    return push({y, {a}, {1 - y * y}});
+  }
+  Number sigmoid(Number a) {
+    double y = 1 / (1 + std::exp(-get(a)));
+    return push({y, {a}, {y * (1 - y)}});
+  }
+
+  void addGradients(const Numbers &numbers, const std::vector<double> &gradients) {
+    for (size_t index = 0; index < numbers.size(); ++index)
+      entries[numbers[index]].gradient += gradients[index];
+  }
+  void rewind() {
+    for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry)
+      for (int side : {0, 1})
+        entries[entry->from[side]].gradient += entry->gradient * entry->slopes[side];
+  }
+
+  std::vector<double> getValues(const Numbers &numbers) { return read(numbers, &Entry::value); }
+  std::vector<double> getGradients(const Numbers &numbers) {
+    return read(numbers, &Entry::gradient);
+  }
+
+private:
+  struct Entry {
+    double value = 0;
+    std::array<Number, 2> from = {};
+    std::array<double, 2> slopes = {};
+    double gradient = 0;
+  };
+
+  double get(Number number) const { return entries[number].value; }
+  Number push(const Entry &entry) {
+    entries.push_back(entry);
+    return entries.size() - 1;
+  }
+  std::vector<double> read(const Numbers &numbers, double Entry::*field) const {
+    std::vector<double> values;
+    values.reserve(numbers.size());
+    for (Number number : numbers)
+      values.push_back(entries[number].*field);
+    return values;
+  }
+
+  /// The first is zero, and stands for a missing operand.
+  std::vector<Entry> entries = std::vector<Entry>(1);
+};
+
+} // namespace standin
+
+#endif

@@ -1,0 +1,127 @@
+"""Library calls and the runtime's messages, on the simulated GPU."""
+
+import os
+
+import numpy as np
+import pytest
+from models import (
+    assemble, assert_close, check, command, make_inputs, normal, parse, run_onnxruntime,
+)  # fmt: skip
+from networks import compile_for_cuda, convolutional, dropout, stacked
+
+import dropforge
+
+pytestmark = pytest.mark.usefixtures("stand_in")
+
+
+@pytest.mark.parametrize("directions", [1, 2])
+@pytest.mark.parametrize("op", ["RNN", "GRU", "LSTM"])
+def test_stacked_layers(op, directions):
+    sizes = {"t": 1, "n": 1}, {"t": 5, "n": 3}
+    assert "1 cuDNN rnn" in check(stacked(op, directions=directions), *sizes, target="cuda").report
+
+
+def test_a_plan_is_chosen_once_for_each_shape(calls):
+    model = parse("(float[n, 4, 5, 5] x) => (float[] y) { y = Conv(x, f) }", f=normal(4, 4, 3, 3))
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    check(model, *({"n": n} for n in (1, 2, 1, 2)), target="cuda")
+    assert calls("cudnnBackendExecute") == 4
+    assert calls("planned a convolution") == 2
+
+
+def test_weights_are_sent_once(calls):
+    session = dropforge.Session(compile_for_cuda(convolutional()))
+    for _ in range(5):
+        session.run(None, make_inputs(convolutional()))
+    assert calls("cuMemcpyHtoD") == 1 + 5 * 2  # Each run sends its input and its key.
+
+
+def test_tf32_is_an_option():
+    check(convolutional(), target="cuda", tf32=True, tolerance=1e-2)
+    with pytest.raises(AssertionError):
+        check(convolutional(), target="cuda", tf32=True)
+
+
+def test_ptxas_takes_the_kernels():
+    assemble(convolutional())
+    assemble(dropout(), mode="training", cudnn_dropout=False)
+    assemble(parse("(double[n] x) => (double[n] y) { s = Sin(x)  y = Erf(s) }"))
+
+
+def run_command(tmp_path, model, environment, **options):
+    compile_for_cuda(model, **options).save(tmp_path / "model.so")
+    np.savez(tmp_path / "in.npz", **make_inputs(model, n=9, t=3))
+    arguments = ["model.so", "--inputs", "in.npz", "-o", "out.npz"]
+    return command("dropforge-run", *arguments, cwd=tmp_path, env={**os.environ, **environment})
+
+
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        ({"STAND_IN_FAULT": "no_gpu"}, "no CUDA-capable device"),
+        ({"STAND_IN_DRIVER": "12040"}, "has version 12040, but the oldest supported is 13000"),
+        ({"STAND_IN_MEMORY": "1000"}, "bytes of the GPU's memory"),
+    ],
+)
+def test_a_missing_resource_is_named(tmp_path, environment, message):
+    result = run_command(tmp_path, convolutional(), environment)
+    assert result.returncode == 1 and message in result.stderr
+
+
+@pytest.mark.skipif(os.path.exists("/proc/driver/nvidia"), reason="a driver is installed")
+def test_without_a_driver(tmp_path, monkeypatch):
+    monkeypatch.delenv("DROPFORGE_CUDA_STAND_IN")
+    result = run_command(tmp_path, convolutional(), {})
+    assert result.returncode == 1 and "install NVIDIA's driver" in result.stderr
+    assert "sm_90" in command("dropforge-run", tmp_path / "model.so", "--info").stdout
+
+
+def test_a_module_for_a_newer_gpu():
+    module = dropforge.compile(convolutional(), target="cuda", gpu_arch="sm_100")
+    with pytest.raises(dropforge.Error, match="for sm_100, but the simulated H100 is sm_90"):
+        dropforge.Session(module)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("no_context", "no current context"),
+        ("short_allocation", "outside every live allocation"),
+        ("host_pointer", "a host address is used as device memory"),
+        ("default_stream", "not a live one of the caller's own"),
+        ("unseeded_states", "never seeded"),
+        ("short_reserve", "the reserve is too small"),
+    ],
+)
+def test_the_stand_in_refuses_a_broken_contract(tmp_path, fault, message):
+    assert run_command(tmp_path, dropout(), {}, mode="training").returncode == 0
+    result = run_command(tmp_path, dropout(), {"STAND_IN_FAULT": fault}, mode="training")
+    assert result.returncode == 1 and message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "make"),
+    [
+        ("missing_sync", convolutional),
+        ("any_engine", convolutional),
+        ("transposed_operand", convolutional),
+        ("swapped_gates", stacked),
+    ],
+)
+def test_a_planted_fault_spoils_the_results(tmp_path, fault, make):
+    def compare(environment):
+        assert run_command(tmp_path, make(), environment).returncode == 0
+        expected = run_onnxruntime(make(), dict(np.load(tmp_path / "in.npz")))
+        assert_close(list(np.load(tmp_path / "out.npz").values()), expected)
+
+    compare({})
+    with pytest.raises(AssertionError):
+        compare({"STAND_IN_FAULT": fault})
+
+
+def test_seeding_in_each_call_shows_in_the_log(calls, monkeypatch):
+    monkeypatch.setenv("STAND_IN_FAULT", "reseed_per_call")
+    session = dropforge.Session(compile_for_cuda(dropout(), mode="training"))
+    for _ in range(3):
+        session.run(None, {"x": normal(1, 50)})
+    assert calls("seeding") > 3

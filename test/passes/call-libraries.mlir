@@ -1,0 +1,64 @@
+// RUN: dropforge-opt %s --df-call-libraries --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: dropforge-opt %s --df-call-libraries='cudnn-dropout=false tf32' --split-input-file \
+// RUN:   --verify-diagnostics | FileCheck %s --check-prefix=OPTIONS --implicit-check-not=cudnn_dropout
+
+// CHECK-LABEL: func @dense
+// CHECK-NEXT:  %[[Y:.*]] = df.call cublaslt_matmul(%arg0, %arg1, %arg2)
+// CHECK-SAME:    relu = #df.dims<1>, sizes = #df.dims<1, 8, 5, 3>, transposed = #df.dims<0, 1>
+// CHECK-NEXT:  return %[[Y]]
+// OPTIONS:     tf32 = #df.dims<1>
+func.func @dense(%x: tensor<8x3xf32>, %w: tensor<5x3xf32>, %b: tensor<5xf32>) -> tensor<8x5xf32> {
+  %t = df.transpose %w [1, 0] : tensor<5x3xf32> -> tensor<3x5xf32>
+  %p = df.matmul %x, %t : (tensor<8x3xf32>, tensor<3x5xf32>) -> tensor<8x5xf32>
+  %wide = df.broadcast %b : tensor<5xf32> -> tensor<8x5xf32>
+  %s = df.binary add %p, %wide : tensor<8x5xf32>
+  %y = df.unary relu %s : tensor<8x5xf32>
+  return %y : tensor<8x5xf32>
+}
+
+// A column is no bias.
+// CHECK-LABEL: func @column
+// CHECK:       df.call cublaslt_matmul(%arg0, %arg0)
+// CHECK:       df.binary add
+func.func @column(%x: tensor<4x4xf32>, %b: tensor<4x1xf32>) -> tensor<4x4xf32> {
+  %p = df.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  %wide = df.broadcast %b : tensor<4x1xf32> -> tensor<4x4xf32>
+  %y = df.binary add %p, %wide : tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
+}
+
+// CHECK-LABEL: func @layers
+// CHECK:       %[[F:.*]] = df.transpose %arg1 [2, 0, 1]
+// CHECK:       %[[C:.*]] = df.call cudnn_conv(%arg0, %[[F]]) with {{.*}}filter = #df.dims<6, 3, 4>
+// CHECK:       df.call cudnn_softmax(%[[C]]) with {rows = #df.dims<14, 6>
+func.func @layers(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>) -> tensor<2x7x6xf32> {
+  %c = df.conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
+      : (tensor<2x9x4xf32>, tensor<3x4x6xf32>) -> tensor<2x7x6xf32>
+  %y = df.softmax %c : tensor<2x7x6xf32>
+  return %y : tensor<2x7x6xf32>
+}
+
+// The second dropout of a site is its gradient.
+// CHECK-LABEL: func @dropouts
+// CHECK:       %[[D:.*]]:2 = df.call cudnn_dropout(%arg0) {{.*}} -> (tensor<8x9xf32>, tensor<3xi32>)
+// CHECK-NEXT:  df.call cudnn_dropout_gradient(%[[D]]#0, %[[D]]#1)
+// CHECK-NEXT:  df.dropout {{.*}} axes [1]
+// CHECK-NEXT:  df.dropout {{.*}} cudnn_off
+// CHECK-NEXT:  df.dropout %{{.*}}, %arg1
+func.func @dropouts(%x: tensor<8x9xf32>, %free: tensor<f32>, %key: !df.key) -> tensor<8x9xf32> {
+  %ratio = df.constant dense<0.5> : tensor<f32>
+  %a:2 = df.dropout %x, %ratio, %key site 0 : tensor<8x9xf32>
+  %b:2 = df.dropout %a#0, %ratio, %key site 0 : tensor<8x9xf32>
+  %c:2 = df.dropout %b#0, %ratio, %key site 1 axes [1] : tensor<8x9xf32>
+  %d:2 = df.dropout %c#0, %ratio, %key site 2 cudnn_off : tensor<8x9xf32>
+  %e:2 = df.dropout %d#0, %free, %key site 3 : tensor<8x9xf32>
+  return %e#0 : tensor<8x9xf32>
+}
+
+// -----
+
+func.func @integers(%x: tensor<4x4xi32>) -> tensor<4x4xi32> {
+  // expected-error @+1 {{a product of integers is not supported on cuda}}
+  %y = df.matmul %x, %x : (tensor<4x4xi32>, tensor<4x4xi32>) -> tensor<4x4xi32>
+  return %y : tensor<4x4xi32>
+}

@@ -1,0 +1,35 @@
+// RUN: dropforge-opt %s --df-stack-recurrent | FileCheck %s --implicit-check-not=df.recurrent
+
+!x = tensor<9x4x8xf32>
+!w = tensor<1x8x8xf32>
+!b = tensor<1x16xf32>
+!h = tensor<1x4x8xf32>
+
+// CHECK-LABEL: func @stack
+// CHECK-NOT:   df.dropout
+// CHECK:       %[[R:.*]]:2 = df.call cudnn_rnn({{.*}} ratio = 5.0{{.*}} stack = #df.dims<2, 1, 8>
+// CHECK:       %[[H:.*]] = df.slice %[[R]]#1
+// CHECK:       return %[[R]]#0, %[[H]]
+func.func @stack(%x: !x, %w: !w, %b: !b, %h: !h, %key: !df.key) -> (!x, !h) {
+  %ratio = df.constant dense<0.5> : tensor<f32>
+  %0:2 = df.recurrent tanh %x, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
+  %1:2 = df.dropout %0#0, %ratio, %key site 0 : !x
+  %2:2 = df.recurrent tanh %1#0, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
+  return %2#0, %0#1 : !x, !h
+}
+
+// A stack has one ratio and one cell, and no layer starts from another's last state.
+// CHECK-LABEL: func @breaks
+// CHECK:       stack = #df.dims<2, 1, 8>
+// CHECK:       df.dropout
+// CHECK-COUNT-3: stack = #df.dims<1, 1, 8>
+func.func @breaks(%x: !x, %w: !w, %b: !b, %h: !h, %key: !df.key) -> !x {
+  %ratio = df.constant dense<0.5> : tensor<f32>
+  %0:2 = df.recurrent tanh %x, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
+  %1:2 = df.recurrent tanh %0#0, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
+  %2:2 = df.dropout %1#0, %ratio, %key site 0 : !x
+  %3:2 = df.recurrent tanh %2#0, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
+  %4:2 = df.recurrent relu %3#0, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
+  %5:2 = df.recurrent relu %4#0, %w, %w, %b from %4#1 : (!x, !w, !w, !b, !h) -> (!x, !h)
+  return %5#0 : !x
+}
