@@ -5,7 +5,14 @@ import os
 import numpy as np
 import pytest
 from models import (
-    assemble, assert_close, check, command, make_inputs, normal, parse, run_onnxruntime,
+    assemble,
+    assert_close,
+    check,
+    command,
+    make_inputs,
+    normal,
+    parse,
+    run_onnxruntime,
 )  # fmt: skip
 from networks import compile_for_cuda, convolutional, dropout, stacked
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks and times the CUDA back end. Each part has its own process and limit, so all of them run."""
+"""Checks and times the CUDA back end. Each part has its own process and time limit."""
 
 import os
 import site
