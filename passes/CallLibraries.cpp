@@ -1,4 +1,5 @@
 #include "dropforge/Passes/Passes.h"
+#include "dropforge/Passes/Training.h"
 #include "passes/LibraryCalls.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -39,8 +40,7 @@ public:
         inputs.push_back(bias);
         result = sum;
       }
-      if (auto unary = getOnlyUser<UnaryOp>(result);
-          unary && llvm::is_contained({UnaryKind::Relu, UnaryKind::GeluTanh}, unary.getKind())) {
+      if (auto unary = getOnlyUser<UnaryOp>(result); unary && isEpilogue(unary)) {
         activation = unary.getKind();
         result = unary;
       }
@@ -97,6 +97,15 @@ private:
     bool isVector =
         getRank(bias) > 0 && getShape(bias).back() == columns && getElementCount(bias) == columns;
     return {sum, isVector ? bias : nullptr};
+  }
+
+  /// cuBLASLt does not promise that its ReLU keeps a NaN, which a training step must find in its
+  /// loss, nor that its GELU has all of float32's precision.
+  bool isEpilogue(UnaryOp op) const {
+    if (op.getKind() == UnaryKind::Relu)
+      return op->getParentOfType<func::FuncOp>().getName() != backwardName;
+    Type type = getElementType(op);
+    return op.getKind() == UnaryKind::GeluTanh && (isHalf(type) || (tf32 && type.isF32()));
   }
 
   void allowTf32(CallBuilder &call, Value result) const {

@@ -45,7 +45,9 @@ Op getOnlyUser(Value value) {
 inline std::optional<double> matchCudnnRatio(DropoutOp op) {
   if (!op.getAxes().empty() || op.getCudnnOff() || getElementType(op.getInput()).isBF16())
     return std::nullopt;
-  return matchSplat(op.getRatio());
+  std::optional<double> ratio = matchSplat(op.getRatio());
+  // cuDNN takes a float.
+  return ratio && float(*ratio) > 0 && float(*ratio) < 1 ? ratio : std::nullopt;
 }
 
 } // namespace dropforge

@@ -226,6 +226,8 @@ Values runDirection(Direction layer, const CellRecipe &cell, Value input, Value 
   return results;
 }
 
+constexpr int64_t mostCudnnSteps = 65535;
+
 /// cuDNN's cell, if it has this layer.
 std::optional<Cell> matchCudnn(Node &node, const CellRecipe &cell, ArrayRef<std::string> usual) {
   bool isLstm = cell.gates == 4, isGru = cell.gates == 3;
@@ -247,6 +249,9 @@ Outputs keepWhole(Node &node, const CellRecipe &cell, Cell kind, Value input, co
   GraphBuilder &graph = node.graph;
   int64_t batchFirst = node.getFlag("layout");
   Shape shape = getShape(input);
+  node.facts.requireLessOrEqual(
+      shape[0], mostCudnnSteps,
+      "cuDNN takes no longer sequence, unless its length is fixed at compile time");
   Dim width = cell.gates * hidden;
   Value weights = readPerDirection(node, 1, {width, shape[2]}),
         recurrence = readPerDirection(node, 2, {width, hidden}),
@@ -288,7 +293,8 @@ Outputs convertRecurrent(Node &node, const CellRecipe &cell) {
   if (directions == 2)
     names.append(cell.activations);
   SmallVector<Activation> activations = readActivations(node, names);
-  if (node.state.options.target == TargetOption::Cuda)
+  if (node.state.options.target == TargetOption::Cuda && !isKnownLess(mostCudnnSteps, shape[0]) &&
+      shape[2] != 0 && hidden != 0)
     if (std::optional<Cell> kind = matchCudnn(node, cell, names))
       return keepWhole(node, cell, *kind, input, hidden);
 

@@ -181,6 +181,9 @@ Plan choosePlan(cudnnHandle_t handle, const Call &call, const Direction &directi
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handleValue)
       .finalize();
 
+  // A fixed limit, since one that followed the free memory would make results vary.
+  constexpr int64_t amplestWorkspace = int64_t(1) << 30;
+  std::optional<Plan> leanest;
   for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
@@ -200,9 +203,14 @@ Plan choosePlan(cudnnHandle_t handle, const Call &call, const Direction &directi
         continue;
       plan.descriptor.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64,
                            &plan.workspace, 1);
-      return plan;
+      if (plan.workspace <= amplestWorkspace)
+        return plan;
+      if (!leanest || plan.workspace < leanest->workspace)
+        leanest = plan;
     }
   }
+  if (leanest)
+    return *leanest;
   fail(DF_DEVICE_FAILED, "cuDNN has no exact and deterministic engine for an image of ",
        describeShape(call["image"]), " and a filter of ", describeShape(call["filter"]));
 }

@@ -36,7 +36,7 @@ public:
 
   ~Gpu() override {
     try {
-      stream.enter();
+      closing.emplace(stream.getContext());
       stream.wait();
     } catch (const Failure &) { // NOLINT(bugprone-empty-catch)
       // The call that caused it has reported it.
@@ -61,6 +61,7 @@ public:
   std::optional<Fault> run(const DfEntryPoint &entry, DfCall call, const DfKey &key,
                            std::span<DfKernelProfile> times) override {
     static constexpr DfServices services = {launch, callRoutine};
+    ContextKeeper keeper = stream.enter();
     call.services = &services;
     call.context = this;
     profile = times;
@@ -164,6 +165,8 @@ private:
     });
   }
 
+  /// First, so that the other members are destroyed in the stream's context.
+  std::optional<ContextKeeper> closing;
   const DfDescriptor &descriptor;
   std::span<const DfLaunchInfo *const> launches;
   Stream stream;
@@ -184,6 +187,7 @@ private:
 } // namespace cuda
 
 std::unique_ptr<Device> openCuda(const Module &module) {
+  cuda::ContextKeeper keeper;
   return std::make_unique<cuda::Gpu>(module);
 }
 

@@ -19,7 +19,8 @@
   X(cuMemsetD8Async) X(cuMemcpyHtoDAsync) \
   X(cuMemcpyDtoHAsync) X(cuModuleLoadData) \
   X(cuModuleUnload) X(cuModuleGetFunction) \
-  X(cuLaunchKernel) X(cuMemcpyDtoDAsync)
+  X(cuLaunchKernel) X(cuMemcpyDtoDAsync) \
+  X(cuCtxGetCurrent)
 #define DF_CUDNN_FUNCTIONS(X) \
   X(cudnnGetVersion) X(cudnnGetErrorString) \
   X(cudnnGetLastErrorString) X(cudnnCreate) \
@@ -61,7 +62,7 @@ void check(cublasStatus_t status, const char *function);
 template <typename Signature>
 struct Function {
   template <typename... Arguments>
-  void operator()(Arguments... arguments) const {
+  void operator()(const Arguments &...arguments) const {
     check(unchecked(arguments...), name);
   }
 
@@ -70,6 +71,7 @@ struct Function {
   const char *name;
 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name.
 #define DF_DECLARE_FUNCTION(function) Function<decltype(::function)> function;
 struct Driver {
   DF_DRIVER_FUNCTIONS(DF_DECLARE_FUNCTION)

@@ -16,8 +16,9 @@ struct Plan {
 };
 
 template <typename Value>
-void set(const auto &setter, auto descriptor, auto attribute, Value value) {
-  setter(descriptor, attribute, &value, sizeof value); // NOLINT(bugprone-sizeof-expression)
+void set(const auto &setter, const auto &descriptor, auto attribute, Value value) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression)
+  setter(descriptor, attribute, static_cast<const void *>(&value), sizeof value);
 }
 
 cudaDataType_t getDataType(DfElementType type) {

@@ -13,18 +13,19 @@ Stream::Stream() {
   driver().cuDevicePrimaryCtxRetain(&context, device);
   retainedContext.reset(
       context, [device = device](void *) { driver().cuDevicePrimaryCtxRelease.unchecked(device); });
-  enter();
+  driver().cuCtxSetCurrent(context);
   stream = {driver().cuStreamCreate, driver().cuStreamDestroy, CU_STREAM_NON_BLOCKING};
 }
 
 Block Stream::allocate(size_t size) const {
-  enter();
+  ContextKeeper keeper = enter();
   CUdeviceptr address = 0;
   CUresult status = driver().cuMemAlloc.unchecked(&address, std::max<size_t>(size, 1));
   if (status == CUDA_ERROR_OUT_OF_MEMORY)
     fail(DF_OUT_OF_RESOURCES, "cannot allocate ", size, " bytes of the GPU's memory");
   check(status, "cuMemAlloc");
   auto release = [address, context = context, queue = stream](void *) {
+    ContextKeeper keeper;
     driver().cuCtxSetCurrent.unchecked(context);
     driver().cuStreamSynchronize.unchecked(queue);
     driver().cuMemFree.unchecked(address);
@@ -33,7 +34,7 @@ Block Stream::allocate(size_t size) const {
 }
 
 void Stream::clear(void *data, size_t size) const {
-  enter();
+  ContextKeeper keeper = enter();
   if (size > 0)
     driver().cuMemsetD8Async(CUdeviceptr(data), 0, size, CUstream(stream));
 }
@@ -41,20 +42,20 @@ void Stream::clear(void *data, size_t size) const {
 /// The driver takes a copy of pageable memory before it returns. Only a caller's input can be
 /// pinned, and a run waits before it gives that back.
 void Stream::copyIn(void *data, const void *host, size_t size) const {
-  enter();
+  ContextKeeper keeper = enter();
   if (size > 0)
     driver().cuMemcpyHtoDAsync(CUdeviceptr(data), host, size, CUstream(stream));
 }
 
 void Stream::copyOut(void *host, const void *data, size_t size) const {
-  enter();
+  ContextKeeper keeper = enter();
   if (size > 0)
     driver().cuMemcpyDtoHAsync(host, CUdeviceptr(data), size, CUstream(stream));
   wait();
 }
 
 void Stream::copyWithin(void *to, const void *from, size_t size) const {
-  enter();
+  ContextKeeper keeper = enter();
   driver().cuMemcpyDtoDAsync(CUdeviceptr(to), CUdeviceptr(from), size, CUstream(stream));
 }
 

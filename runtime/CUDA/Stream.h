@@ -28,13 +28,27 @@ private:
   std::shared_ptr<std::remove_pointer_t<Handle>> handle;
 };
 
+/// Gives the thread its context back, since that also chooses the GPU for the caller's own work.
+class ContextKeeper {
+public:
+  ContextKeeper() { driver().cuCtxGetCurrent.unchecked(&previous); }
+  /// Makes `context` current until then.
+  explicit ContextKeeper(CUcontext context) : ContextKeeper() { driver().cuCtxSetCurrent(context); }
+  ContextKeeper(const ContextKeeper &) = delete;
+  ~ContextKeeper() { driver().cuCtxSetCurrent.unchecked(previous); }
+
+private:
+  CUcontext previous = nullptr;
+};
+
 class Stream {
 public:
-  /// On the first GPU that the process can see.
+  /// On the first GPU that the process can see. It leaves its context current.
   Stream();
 
-  /// Each thread that uses the stream must call this first.
-  void enter() const { driver().cuCtxSetCurrent(context); }
+  /// Libraries and kernels need its context. Its own copies and allocations see to that.
+  [[nodiscard]] ContextKeeper enter() const { return ContextKeeper(context); }
+  CUcontext getContext() const { return context; }
   void wait() const { driver().cuStreamSynchronize(stream); }
 
   Block allocate(size_t size) const;

@@ -1,5 +1,6 @@
 """Library calls and the runtime's messages, on the simulated GPU."""
 
+import ctypes
 import os
 
 import numpy as np
@@ -41,6 +42,30 @@ def test_weights_are_sent_once(calls):
     for _ in range(5):
         session.run(None, make_inputs(convolutional()))
     assert calls("cuMemcpyHtoD") == 1 + 5 * 2  # Each run sends its input and its key.
+
+
+def test_the_callers_context_stays_current():
+    find = ctypes.CDLL(os.environ["DROPFORGE_CUDA_STAND_IN"]).findStandIn
+    find.restype = ctypes.c_void_p
+    call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+    call(find(b"cuCtxSetCurrent"))(1234)
+    check(convolutional(), target="cuda")
+    current = ctypes.c_void_p()
+    call(find(b"cuCtxGetCurrent"))(ctypes.byref(current))
+    assert current.value == 1234
+
+
+def test_a_sequence_too_long_for_cudnn():
+    nodes = "(float[t, 1, 1] x) => (float[1, 1, 1] y) { o, y = RNN<hidden_size=1>(x, w, w) }"
+    model = parse(nodes, w=normal(1, 1, 1))
+    assert "cuDNN rnn" not in compile_for_cuda(model, dims={"t": 65536}).report
+    with pytest.raises(dropforge.Error, match="cuDNN takes no longer sequence"):
+        dropforge.Session(compile_for_cuda(model)).run(None, {"x": normal(65536, 1, 1)})
+
+
+def test_a_ratio_that_rounds_to_one_is_not_for_cudnn():
+    model = parse("(double[9] x) => (double[9] y) { y = Dropout(x, r) }", r=1 - 1e-9)
+    assert "cuDNN dropout" not in compile_for_cuda(model, mode="training").report
 
 
 def test_tf32_is_an_option():

@@ -16,6 +16,20 @@ func.func @dense(%x: tensor<8x3xf32>, %w: tensor<5x3xf32>, %b: tensor<5xf32>) ->
   return %y : tensor<8x5xf32>
 }
 
+// CHECK-LABEL:   func @backward
+// CHECK:         df.unary relu
+// CHECK:         df.unary gelu_tanh
+// OPTIONS-LABEL: func @backward
+// OPTIONS:       df.unary relu
+// OPTIONS:       gelu_tanh = #df.dims<1>
+func.func @backward(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  %p = df.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  %r = df.unary relu %p : tensor<4x4xf32>
+  %q = df.matmul %r, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  %y = df.unary gelu_tanh %q : tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
+}
+
 // A column is no bias.
 // CHECK-LABEL: func @column
 // CHECK:       df.call cublaslt_matmul(%arg0, %arg0)

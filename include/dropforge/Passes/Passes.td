@@ -85,7 +85,9 @@ def CallLibraries : DF_Pass<"call-libraries"> {
   let summary = "Hand layers to cuDNN and cuBLASLt";
   let description = [{
     A matrix product takes in the transposes of its operands, a bias, and then a
-    ReLU or a tanh GELU. A dropout goes to cuDNN if its ratio is constant, it has no
+    ReLU outside training, or a tanh GELU in half precision or TF32.
+
+    A dropout goes to cuDNN if its ratio is constant, it has no
     `axes` and no `cudnn_off`, and its type is not `bf16`.
 
     Requires: constants are folded, and the backward pass exists.

@@ -151,7 +151,8 @@ void multiply(const Settings &product, const Matrix &a, const Matrix &b, const M
           x += left[a.find(batch, row, step)] * right[b.find(batch, step, column)];
         if (epilogue & CUBLASLT_EPILOGUE_GELU)
           x *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
-        result[d.find(batch, row, column)] = epilogue & CUBLASLT_EPILOGUE_RELU && x < 0 ? 0 : x;
+        result[d.find(batch, row, column)] =
+            epilogue & CUBLASLT_EPILOGUE_RELU ? std::fmax(x, 0) : x;
       }
   d.view().write(result);
 }

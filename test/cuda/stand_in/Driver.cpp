@@ -70,9 +70,12 @@ Memory &getMemory() {
 }
 
 std::set<CUstream> streams;
-thread_local bool hasContext = false;
+thread_local CUcontext current = nullptr;
 
-void requireContext() { require(hasContext, "this thread has no current context"); }
+void requireContext() {
+  require(static_cast<void *>(current) == &streams && !isPlanted("no_context"),
+          "this thread has no current context");
+}
 
 void *toPointer(CUdeviceptr address) { return std::bit_cast<void *>(address); }
 
@@ -104,7 +107,8 @@ OFFER(cuDeviceGetAttribute, [](int *value, CUdevice_attribute attribute, CUdevic
 OFFER(cuDevicePrimaryCtxRetain,
       [](CUcontext *context, CUdevice) { *context = reinterpret_cast<CUcontext>(&streams); });
 OFFER(cuDevicePrimaryCtxRelease, [](CUdevice) {});
-OFFER(cuCtxSetCurrent, [](CUcontext context) { hasContext = context && !isPlanted("no_context"); });
+OFFER(cuCtxSetCurrent, [](CUcontext context) { current = context; });
+OFFER(cuCtxGetCurrent, [](CUcontext *context) { *context = current; });
 
 OFFER(cuStreamCreate, [](CUstream *stream, unsigned) {
   requireContext();
@@ -152,7 +156,10 @@ OFFER(cuModuleLoadData, [](CUmodule *module, const void *text) {
   requireContext();
   *module = reinterpret_cast<CUmodule>(new Program(static_cast<const char *>(text)));
 });
-OFFER(cuModuleUnload, [](CUmodule module) { delete reinterpret_cast<Program *>(module); });
+OFFER(cuModuleUnload, [](CUmodule module) {
+  requireContext();
+  delete reinterpret_cast<Program *>(module);
+});
 OFFER(cuModuleGetFunction, [](CUfunction *function, CUmodule module, const char *name) {
   *function = reinterpret_cast<CUfunction>(&reinterpret_cast<Program *>(module)->kernels.at(name));
 });
