@@ -46,7 +46,7 @@ public:
       }
     }
     CallBuilder call(result.getDefiningOp(), op);
-    allowTf32(call, op);
+    call.allowTf32(tf32);
     call.set("sizes", {batches, rows, shape.back(), depth});
     call.set("transposed", {inputs[0] != op.getLhs(), inputs[1] != op.getRhs()});
     if (activation)
@@ -75,7 +75,7 @@ public:
       return lowerConvolution(op, Routine::FilterGradient, op.getInput(), op.getGradient());
     Shape image = getShape(op.getInput());
     CallBuilder call(op, op);
-    allowTf32(call, op);
+    call.allowTf32(tf32);
     call.set("sizes", {1, image.back(), shape.back(), product(ArrayRef(image).drop_back())});
     call.set("transposed", {1, 0});
     op.replaceAllUsesWith(call.call(Routine::MatMul, op.getOperands(), op.getType())[0]);
@@ -108,11 +108,6 @@ private:
     return op.getKind() == UnaryKind::GeluTanh && (isHalf(type) || (tf32 && type.isF32()));
   }
 
-  void allowTf32(CallBuilder &call, Value result) const {
-    if (tf32 && getElementType(result).isF32())
-      call.set("tf32", {1});
-  }
-
   /// cuDNN wants a filter's outputs on its first axis.
   template <typename Op>
   LogicalResult lowerConvolution(Op op, Routine routine, Value image, Value windows) {
@@ -121,7 +116,7 @@ private:
       return op.emitError() << "cuDNN convolves up to 3 spatial axes, but this has "
                             << window.getRank();
     CallBuilder call(op, op);
-    allowTf32(call, op);
+    call.allowTf32(tf32);
     Shape filter = {getShape(windows).back()};
     llvm::append_range(filter, window.getSize());
     filter.push_back(floorDiv(getShape(image).back(), int64_t(op.getGroups())));

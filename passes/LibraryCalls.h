@@ -12,8 +12,9 @@ namespace dropforge {
 class CallBuilder {
 public:
   CallBuilder(Operation *before, Operation *replaced)
-      : builder(before), graph(builder, replaced->getLoc()) {
-    set("type", {getOnnxNumber(replaced->getResultTypes()[0])});
+      : builder(before), graph(builder, replaced->getLoc()),
+        elementType(getElementType(replaced->getResult(0))) {
+    set("type", {getOnnxNumber(elementType)});
   }
 
   void set(StringRef name, ArrayRef<Dim> values) {
@@ -21,6 +22,12 @@ public:
   }
   void setFloat(StringRef name, double value) {
     parameters.set(name, builder.getF64FloatAttr(value));
+  }
+
+  /// Only a call on float32 takes the option.
+  void allowTf32(bool isAllowed) {
+    if (isAllowed && elementType.isF32())
+      set("tf32", {1});
   }
 
   ValueRange call(Routine routine, ValueRange inputs, TypeRange results) {
@@ -33,13 +40,9 @@ public:
   GraphBuilder graph;
 
 private:
+  Type elementType;
   NamedAttrList parameters;
 };
-
-template <typename Op>
-Op getOnlyUser(Value value) {
-  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
-}
 
 /// The ratio of a dropout that cuDNN can draw.
 inline std::optional<double> matchCudnnRatio(DropoutOp op) {

@@ -49,8 +49,7 @@ struct Stack {
     call.set("stack", {int64_t(layers.size()), state.front(), state.back()});
     if (ratio > 0)
       call.setFloat("ratio", ratio);
-    if (tf32 && getElementType(first.getInput()).isF32())
-      call.set("tf32", {1});
+    call.allowTf32(tf32);
 
     SmallVector<Value> inputs = {first.getInput()};
     for (size_t which : llvm::seq(first.getInitial().size()))

@@ -5,11 +5,6 @@
 namespace dropforge {
 namespace {
 
-template <typename Op>
-Op getOnlyUser(Value value) {
-  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
-}
-
 /// Ones with probability `keep`, and otherwise zeros.
 struct Mask {
   Value value;

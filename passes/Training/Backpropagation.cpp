@@ -6,7 +6,8 @@
 
 namespace dropforge {
 
-SmallVector<Value> getValuesRead(Operation *op) {
+/// All that `op` reads, also from within its regions.
+static SmallVector<Value> getValuesRead(Operation *op) {
   SetVector<Value> values;
   values.insert_range(op->getOperands());
   getUsedValuesDefinedAbove(op->getRegions(), values);

@@ -44,9 +44,6 @@ private:
   DenseMap<Value, Value> gradients;
 };
 
-/// All that `op` reads, also from within its regions.
-SmallVector<Value> getValuesRead(Operation *op);
-
 /// Makes `Rule` the gradient of `Op`. One that takes a `Value` is for an op with one result.
 template <typename Op, auto Rule>
 void attachRule(MLIRContext &context) {

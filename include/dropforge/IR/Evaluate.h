@@ -20,6 +20,12 @@ std::optional<HostTensor> matchConstant(Value value);
 /// The one value that fills a tensor, whether or not its shape is static.
 std::optional<double> matchSplat(Value value);
 
+/// Null unless `value` has one use, and that is by an `Op`.
+template <typename Op>
+Op getOnlyUser(Value value) {
+  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
+}
+
 } // namespace dropforge
 
 #endif
