@@ -3,7 +3,7 @@
 An export is a folder with model.onnx, inputs.npz and expected.npz, which holds PyTorch's outputs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,20 @@ class TextModel(nn.Module):
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, ...]:
         result = self.model(input_ids=input_ids, attention_mask=attention_mask)
         return tuple(result[name] for name in self.output_names)
+
+
+class LstmLm(nn.Module):
+    def __init__(self, vocab: int = 10000, width: int = 256) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(vocab, width)
+        self.drop = nn.Dropout(0.5)
+        self.lstm = nn.LSTM(width, width, num_layers=2, dropout=0.5, batch_first=True)
+        self.decoder = nn.Linear(width, vocab)
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        hidden, _ = self.lstm(self.drop(self.embed(input_ids)))
+        logits: Tensor = self.decoder(self.drop(hidden))
+        return logits
 
 
 def tokens(vocab: int, batch: int = 1, seq: int = 128) -> Inputs:
@@ -68,6 +82,10 @@ def bert(layers: int, width: int) -> Example:
 def gpt2(layers: int) -> Example:
     config = transformers.GPT2Config(n_layer=layers, use_cache=False)
     return TextModel(transformers.GPT2LMHeadModel(config), "logits"), tokens(config.vocab_size)
+
+
+def lstm_lm() -> Example:
+    return LstmLm(), {"input_ids": torch.randint(10000, (20, 35))}
 
 
 @torch.no_grad()
@@ -124,6 +142,7 @@ ZOO: dict[str, Builder] = {
     "minilm": seeded(bert, layers=6, width=384),
     "bert_base": seeded(bert, layers=12, width=768),
     "distilgpt2": seeded(gpt2, layers=6),
+    "lstm_lm": seeded(lstm_lm),
 }
 
 
@@ -149,15 +168,22 @@ def avoid_bias_collision(model: nn.Module, args: tuple[Tensor, ...]) -> None:
             conv.bias = nn.Parameter(torch.full((conv.out_channels,), 1e-30))
 
 
-def export(name: str, root: Path, *, legacy: bool = False, dynamic: bool = False) -> Path:
-    """Export one model into a folder under `root`, unless it is there already.
+def export(
+    name: str,
+    root: Path,
+    *,
+    legacy: bool = False,
+    dynamic: bool = False,
+    models: Mapping[str, Builder] = ZOO,
+) -> Path:
+    """Export one of the `models` into a folder under `root`, unless it is there already.
 
     `legacy` uses the TorchScript exporter, and `dynamic` makes batch and sequence symbolic.
     """
     folder = root / (name + ".legacy" * legacy + ".dynamic" * dynamic)
     if (folder / "expected.npz").exists():
         return folder
-    model, inputs = ZOO[name]()
+    model, inputs = models[name]()
     args = tuple(inputs.values())
     output_names = list(getattr(model, "output_names", ["output"]))
     with torch.no_grad():

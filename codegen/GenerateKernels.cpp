@@ -13,7 +13,7 @@ namespace {
 
 bool isGradient(Operation *op) {
   return isa_and_nonnull<FilterGradientOp, LayerNormGradientOp, PoolGradientOp, PoolWinnersOp,
-                         ScatterOp, SoftmaxGradientOp>(op);
+                         SoftmaxGradientOp>(op);
 }
 
 LogicalResult verifyGeneratable(Block &body, Operation *leader, Target target) {
@@ -45,6 +45,9 @@ void schedule(KernelBuilder &builder, Operation *leader) {
       .Case([&](SoftmaxOp op) { scheduleSoftmax(builder, op); })
       .Case([&](LayerNormOp op) { scheduleLayerNorm(builder, op); })
       .Case([&](ReduceOp op) { scheduleReduce(builder, op); })
+      .Case([&](CumulateOp op) { scheduleCumulate(builder, op); })
+      .Case([&](ScatterOp op) { scheduleScatter(builder, op); })
+      .Case([&](SortOp op) { scheduleSort(builder, op); })
 #if DROPFORGE_TRAINING
       .Case([&](FilterGradientOp op) {
         (op.isDepthwise() ? scheduleDepthwiseGradient : scheduleFilterGradient)(builder, op);
@@ -52,7 +55,6 @@ void schedule(KernelBuilder &builder, Operation *leader) {
       .Case([&](LayerNormGradientOp op) { scheduleLayerNormGradient(builder, op); })
       .Case([&](PoolGradientOp op) { schedulePoolGradient(builder, op); })
       .Case([&](PoolWinnersOp op) { schedulePoolWinners(builder, op); })
-      .Case([&](ScatterOp op) { scheduleScatter(builder, op); })
       .Case([&](SoftmaxGradientOp op) { scheduleSoftmaxGradient(builder, op); })
 #endif
       .DefaultUnreachable("a leader without a schedule");

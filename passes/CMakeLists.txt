@@ -1,6 +1,6 @@
 add_compiler_library(DropforgePasses
   AnnotateFusion.cpp CallLibraries.cpp ConstantFolder.cpp Decompose.cpp EliminateDropout.cpp
-  FoldBatchNorm.cpp FoldConstants.cpp Fuse.cpp FusionGroups.cpp Lifetimes.cpp OutlineScans.cpp
+  FoldBatchNorm.cpp FoldConstants.cpp Fuse.cpp FusionGroups.cpp Lifetimes.cpp OutlineLoops.cpp
   PackOperands.cpp Pipeline.cpp PlanMemory.cpp Prepack.cpp PropagateLayout.cpp RecognizeLayers.cpp
   Rematerialize.cpp SplitSums.cpp StackRecurrent.cpp Unfuse.cpp VerifyPlan.cpp
   PRECOMPILED DropforgePrecompiled LINKS DropforgeIR)
@@ -8,6 +8,7 @@ add_compiler_library(DropforgePasses
 if(DROPFORGE_TRAINING)
   target_sources(DropforgePasses PRIVATE
     Training/AddLoss.cpp Training/AddOptimizer.cpp Training/Backpropagation.cpp
-    Training/ChooseStateLayout.cpp Training/Differentiate.cpp Training/ElementwiseRules.cpp
-    Training/LayerRules.cpp Training/MovementRules.cpp Training/RnnRule.cpp Training/ScanRule.cpp)
+    Training/ChooseStateLayout.cpp Training/CombiningRules.cpp Training/Differentiate.cpp
+    Training/ElementwiseRules.cpp Training/LayerRules.cpp Training/LoopRules.cpp
+    Training/MovementRules.cpp Training/RnnRule.cpp)
 endif()

@@ -16,9 +16,12 @@ public:
   explicit Lowering(bool tf32) : tf32(tf32) {}
 
   LogicalResult lower(MatMulOp op) {
-    if (!isFloat(op.getType()) || op.getPacked())
-      return op.emitError(op.getPacked() ? "its operand is packed for a CPU"
-                                         : "a product of integers is not supported on cuda");
+    if (op.getPacked())
+      return op.emitError("its operand is packed for a CPU");
+    if (!isFloat(op.getType())) {
+      op.replaceAllUsesWith(sumProducts(op));
+      return success();
+    }
     // Batches that share their right side are just more rows.
     bool isShared = getRank(op.getRhs()) == 2;
     Shape shape = getShape(op);
@@ -86,6 +89,18 @@ public:
   LogicalResult lower(SoftmaxGradientOp op) { return lowerSoftmax(op, Routine::SoftmaxGradient); }
 
 private:
+  /// cuBLASLt has no general product of integers.
+  static Value sumProducts(MatMulOp op) {
+    OpBuilder builder(op);
+    GraphBuilder graph(builder, op.getLoc());
+    int64_t rank = getRank(op);
+    Shape shape = getShape(op.getLhs());
+    shape.push_back(getShape(op).back());
+    Value terms = graph.mul(graph.broadcast(graph.unsqueeze(op.getLhs(), rank), shape),
+                            graph.unsqueeze(op.getRhs(), getRank(op.getRhs()) - 2));
+    return graph.squeeze(graph.reduce(ReduceKind::Sum, terms, rank - 1), rank - 1);
+  }
+
   /// The sum of `product` and one number for each column, and that vector.
   static std::pair<Value, Value> matchBias(Value product) {
     auto sum = getOnlyUser<BinaryOp>(product);

@@ -27,7 +27,7 @@ struct EliminateDropout : impl::EliminateDropoutBase<EliminateDropout> {
     });
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       llvm::for_each(function.getBody(), eraseDeadOps);
-      if (!function.isExternal() && failed(eraseUnusedKeys(function)))
+      if (function.isPublic() && !function.isExternal() && failed(eraseUnusedKeys(function)))
         return signalPassFailure();
     }
   }

@@ -33,13 +33,13 @@ std::pair<Value, Value> splitBias(Value input) {
 }
 
 /// Builds ops on the constants, and leaves computing them to constant folding.
-Value lower(BatchNormOp norm, GraphBuilder &graph) {
+Value lower(BatchNormOp norm, GraphBuilder &graph, bool intoWeights) {
   Value variance = norm.getVariance(),
         epsilon = graph.splat(norm.getEpsilon().convertToDouble(), variance);
   Value gain =
       graph.div(norm.getScale(), graph.unary(UnaryKind::Sqrt, graph.add(variance, epsilon)));
 
-  if (!foldsIntoWeights(norm))
+  if (!intoWeights || !foldsIntoWeights(norm))
     return graph.add(graph.mul(graph.sub(norm.getInput(), norm.getMean()), gain), norm.getBias());
 
   auto [layer, bias] = splitBias(norm.getInput());
@@ -51,11 +51,13 @@ Value lower(BatchNormOp norm, GraphBuilder &graph) {
 }
 
 struct FoldBatchNorm : impl::FoldBatchNormBase<FoldBatchNorm> {
+  using Base::Base;
+
   void runOnOperation() override {
-    getOperation().walk([](BatchNormOp norm) {
+    getOperation().walk([&](BatchNormOp norm) {
       IRRewriter rewriter(norm);
       GraphBuilder graph(rewriter, norm.getLoc());
-      rewriter.replaceOp(norm, lower(norm, graph));
+      rewriter.replaceOp(norm, lower(norm, graph, intoWeights));
     });
     llvm::for_each(getOperation().getBody(), eraseDeadOps);
   }

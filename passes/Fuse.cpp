@@ -84,8 +84,13 @@ void copyUnwrittenOutputs(Operation *terminator) {
   DenseSet<Value> written;
   for (OpOperand &output : terminator->getOpOperands()) {
     Value buffer = getViewedValue(output.get());
-    if (isGraphTensor(buffer.getType()) &&
-        (!writesBuffers(buffer.getDefiningOp()) || !written.insert(buffer).second))
+    if (!isGraphTensor(buffer.getType()))
+      continue;
+    // The guard that makes two sizes equal may be checked only after the buffer is written.
+    bool mayNotFit =
+        getByteSize(buffer) != getByteSize(output.get()) &&
+        (getByteSize(buffer).isLate() || cast<func::FuncOp>(terminator->getParentOp()).isPrivate());
+    if (mayNotFit || !writesBuffers(buffer.getDefiningOp()) || !written.insert(buffer).second)
       output.set(KernelBuilder(terminator).finish(output.get(), buffer.getLoc()).getResult(0));
   }
 }

@@ -183,7 +183,7 @@ bool isRecomputed(OpOperand &use) {
   if (isa<ConstantOp>(producer))
     return getElementCount(use.get()) == 1 && isa<FusibleOpInterface>(reader);
   return getPattern(producer) == FusionPattern::Broadcast &&
-         getPattern(reader) != FusionPattern::Opaque;
+         (getPattern(reader) != FusionPattern::Opaque || isa<ScatterOp>(reader));
 }
 
 } // namespace dropforge

@@ -46,7 +46,9 @@ private:
 
 /// The ratio of a dropout that cuDNN can draw.
 inline std::optional<double> matchCudnnRatio(DropoutOp op) {
-  if (!op.getAxes().empty() || op.getCudnnOff() || getElementType(op.getInput()).isBF16())
+  // A backward pass repeats the draws of a loop, which cuDNN cannot.
+  if (!isa<func::FuncOp>(op->getParentOp()) || !op.getAxes().empty() || op.getCudnnOff() ||
+      getElementType(op.getInput()).isBF16())
     return std::nullopt;
   std::optional<double> ratio = matchSplat(op.getRatio());
   // cuDNN takes a float.

@@ -24,7 +24,7 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
   DenseMap<Value, size_t> positions;
   int64_t time = 0;
   for (Operation &op : function.getOps()) {
-    if (!writesBuffers(&op) && !isa<func::ReturnOp>(op))
+    if (!writesBuffers(&op) && !isa<BindOp, func::ReturnOp>(op))
       continue;
     for (OpOperand &use : op.getOpOperands())
       if (auto found = positions.find(getViewedValue(use.get())); found != positions.end()) {

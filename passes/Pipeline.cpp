@@ -51,17 +51,20 @@ void registerPipeline(Mode mode) {
       });
 }
 
-void addSimplification(OpPassManager &function) {
-  function.addPass(createFoldConstants());
-  function.addPass(createCanonicalizerPass());
-  function.addPass(createCSEPass());
-}
-
 } // namespace
 
 void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &options) {
   const Target &target = options.target;
   bool cudnnDropout = options.cudnnDropout && !options.fuseDropout;
+  auto addOptional = [&](OpPassManager &function, std::unique_ptr<Pass> pass) {
+    if (options.optimize)
+      function.addPass(std::move(pass));
+  };
+  auto addSimplification = [&](OpPassManager &function) {
+    addOptional(function, createFoldConstants());
+    addOptional(function, createCanonicalizerPass());
+    addOptional(function, createCSEPass());
+  };
   manager.addNestedPass<func::FuncOp>(createUnfuse());
   manager.addPass(createEliminateDropout());
   if constexpr (DROPFORGE_TRAINING)
@@ -69,12 +72,12 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
 
   OpPassManager &layers = manager.nest<func::FuncOp>();
   addSimplification(layers);
-  layers.addPass(createFoldBatchNorm());
-  layers.addPass(createRecognizeLayers());
+  layers.addPass(createFoldBatchNorm({options.optimize}));
+  addOptional(layers, createRecognizeLayers());
   addSimplification(layers);
   if (target.isGpu)
     layers.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
-  layers.addPass(createPropagateLayout());
+  addOptional(layers, createPropagateLayout());
   if constexpr (DROPFORGE_TRAINING) {
     manager.addPass(createChooseStateLayout());
     manager.addPass(createDifferentiate());
@@ -87,19 +90,19 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
     operands.addPass(createCallLibraries({cudnnDropout, options.tf32}));
   }
   operands.addPass(createDecompose());
-  operands.addPass(createSplitSums());
+  addOptional(operands, createSplitSums());
   if (!target.isGpu)
     operands.addPass(createPackOperands({target.vectorBytes, target.vectorRegisters}));
   addSimplification(operands);
   if (options.prepack)
-    operands.addPass(createPrepack());
-  manager.addPass(createOutlineScans());
+    addOptional(operands, createPrepack());
+  manager.addPass(createOutlineLoops());
 
   OpPassManager &kernels = manager.nest<func::FuncOp>();
-  kernels.addPass(createRematerialize());
-  kernels.addPass(createAnnotateFusion({options.fuseDropout}));
+  addOptional(kernels, createRematerialize());
+  addOptional(kernels, createAnnotateFusion({options.fuseDropout}));
   kernels.addPass(createFuse());
-  kernels.addPass(createPlanMemory({options.reuseBuffers}));
+  kernels.addPass(createPlanMemory({options.reuseBuffers && options.optimize}));
   kernels.addPass(createVerifyPlan());
 }
 

@@ -51,8 +51,8 @@ int64_t placeStatic(MutableArrayRef<Allocation *> allocations) {
   return size;
 }
 
-/// Gives each the free slot whose size suits it best. Returns the sizes of slots 1 and up.
-Shape placeSymbolic(ArrayRef<Allocation *> allocations) {
+/// Gives each the free slot whose size suits it best. Returns the sizes of slots `first` and up.
+Shape placeSymbolic(ArrayRef<Allocation *> allocations, int64_t first) {
   Shape sizes;
   SmallVector<int64_t> busyUntil;
   for (Allocation *allocation : allocations) {
@@ -72,9 +72,11 @@ Shape placeSymbolic(ArrayRef<Allocation *> allocations) {
       sizes.push_back(allocation->bytes);
       busyUntil.emplace_back();
     }
-    sizes[slot] = max(sizes[slot], allocation->bytes);
+    // A block has the size of its last buffer.
+    sizes[slot] =
+        allocation->bytes.isLate() ? allocation->bytes : max(sizes[slot], allocation->bytes);
     busyUntil[slot] = allocation->last;
-    allocation->slot = int64_t(slot) + 1;
+    allocation->slot = int64_t(slot) + first;
   }
   return sizes;
 }
@@ -101,16 +103,22 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
       allocationOf[lifetime.value] = allocation;
     }
 
-    SmallVector<Allocation *> fixed, symbolic;
+    SmallVector<Allocation *> fixed, symbolic, late;
     for (Allocation &allocation : allocations)
-      (allocation.bytes.isStatic() ? fixed : symbolic).push_back(&allocation);
+      (allocation.bytes.isStatic() ? fixed
+       : allocation.bytes.isLate() ? late
+                                   : symbolic)
+          .push_back(&allocation);
     Shape slots = {placeStatic(fixed)};
-    slots.append(placeSymbolic(symbolic));
+    slots.append(placeSymbolic(symbolic, 1));
+    placeSymbolic(late, 0);
     getOperation()->setAttr(slotsAttrName, DimsAttr::get(&getContext(), slots));
 
     auto getPlace = [&](Value result) -> Attribute {
       if (const Allocation *allocation = allocationOf.lookup(result))
-        return PlaceAttr::get(&getContext(), Storage::Slot, allocation->slot, allocation->offset);
+        return PlaceAttr::get(&getContext(),
+                              allocation->bytes.isLate() ? Storage::Block : Storage::Slot,
+                              allocation->slot, allocation->offset);
       return PlaceAttr::get(&getContext(), Storage::Output, lifetimeOf[result]->output.value_or(0),
                             0);
     };

@@ -85,16 +85,14 @@ Value sinkTransposes(GraphBuilder &graph, Operation *op) {
 
 struct PropagateLayout : impl::PropagateLayoutBase<PropagateLayout> {
   void runOnOperation() override {
-    for (Block &block : getOperation().getBody()) {
-      // One sweep suffices, since each op sees the transposes that were moved down to it.
-      for (Operation &op : llvm::make_early_inc_range(block)) {
-        IRRewriter rewriter(&op);
-        GraphBuilder graph(rewriter, op.getLoc());
-        if (Value replacement = sinkTransposes(graph, &op))
-          rewriter.replaceOp(&op, replacement);
-      }
-      eraseDeadOps(block);
-    }
+    // One sweep suffices, since each op sees the transposes that were moved down to it.
+    getOperation().walk([](Operation *op) {
+      IRRewriter rewriter(op);
+      GraphBuilder graph(rewriter, op->getLoc());
+      if (Value replacement = sinkTransposes(graph, op))
+        rewriter.replaceOp(op, replacement);
+    });
+    llvm::for_each(getOperation().getBody(), eraseDeadOps);
   }
 };
 

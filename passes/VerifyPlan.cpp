@@ -25,6 +25,8 @@ LogicalResult verifyFits(const Lifetime &buffer, DimsAttr slots) {
                                    << "but writes to " << place;
     return success();
   }
+  if (place.getStorage() == Storage::Block && place.getOffset() == 0)
+    return success();
   // A slot's size is a chain of maxima that may be too long for the general prover.
   Dim size =
       size_t(place.getIndex()) < slots.getDims().size() ? slots.getDims()[place.getIndex()] : -1;

@@ -87,6 +87,7 @@ NB_MODULE(_compiler, extension) {
       .def_rw("fix_defaults", &CompileOptions::fixDefaults)
       .def_rw("prepack", &CompileOptions::prepack)
       .def_rw("reuse_buffers", &CompileOptions::reuseBuffers)
+      .def_rw("optimize", &CompileOptions::optimize)
       .def_rw("emit", &CompileOptions::emit)
       .def("add_constant", addConstant);
 

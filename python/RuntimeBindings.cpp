@@ -81,7 +81,7 @@ NB_MODULE(_runtime, extension) {
   extension.attr("CAN_TRAIN") = bool(DROPFORGE_TRAINING);
 
   nb::dict elementTypes;
-  for (int type = DF_FLOAT32; type <= DF_BFLOAT16; ++type)
+  for (int type = DF_FLOAT32; type <= DF_INT2; ++type)
     if (const char *name = df_element_name(DfElementType(type)))
       elementTypes[name] = type;
   extension.attr("ELEMENT_TYPES") = elementTypes;

@@ -21,7 +21,7 @@ public:
 
   /// In the order of the inputs. Null where an input has its default.
   std::span<const DfTensor *const> getTensors() const { return tensors; }
-  const int64_t *getSymbols() const { return symbols.data(); }
+  int64_t *getSymbols() { return symbols.data(); }
   /// Such as " (batch = 1, seq = 600)". Empty if there are no symbols.
   std::string describeSymbols() const;
 

@@ -31,7 +31,17 @@ ElementInfo findElement(DfElementType type) {
                                                         {DF_UINT16, "uint16", 2},
                                                         {DF_UINT32, "uint32", 4},
                                                         {DF_UINT64, "uint64", 8},
-                                                        {DF_BOOL, "bool", 1}});
+                                                        {DF_BOOL, "bool", 1},
+                                                        {DF_FLOAT8_E4M3FN, "float8_e4m3fn", 1},
+                                                        {DF_FLOAT8_E4M3FNUZ, "float8_e4m3fnuz", 1},
+                                                        {DF_FLOAT8_E5M2, "float8_e5m2", 1},
+                                                        {DF_FLOAT8_E5M2FNUZ, "float8_e5m2fnuz", 1},
+                                                        {DF_FLOAT8_E8M0FNU, "float8_e8m0fnu", 1},
+                                                        {DF_FLOAT4_E2M1FN, "float4_e2m1fn", 1},
+                                                        {DF_INT4, "int4", 1},
+                                                        {DF_UINT4, "uint4", 1},
+                                                        {DF_INT2, "int2", 1},
+                                                        {DF_UINT2, "uint2", 1}});
   for (const ElementInfo &element : elements)
     if (element.type == type)
       return element;

@@ -8,7 +8,7 @@
 namespace dropforge::runtime {
 
 /// Once it has seen its largest shapes, a call allocates nothing.
-class Caller {
+class Caller : private OutputSink {
 public:
   Caller(Executor &executor, const DfEntryPoint &entry);
 
@@ -32,6 +32,9 @@ private:
 
   void plan();
   void allocateOutputs();
+  void allocate(size_t index);
+  std::span<const DfTensor> getTensors() const override { return next.tensors; }
+  const DfTensor &resize(size_t index, const int64_t *shape) override;
 
   Executor &executor;
   const DfEntryPoint &entry;

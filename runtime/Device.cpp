@@ -27,47 +27,44 @@ public:
     std::copy_n(static_cast<const char *>(host), size, static_cast<char *>(data));
   }
   void copyOut(void *host, const void *data, size_t size) override { copyIn(host, data, size); }
+  void copyWithin(void *to, const void *from, size_t size) override { copyIn(to, from, size); }
 
-  std::optional<Fault> run(const DfEntryPoint &entry, DfCall call, const DfKey &,
-                           std::span<DfKernelProfile> times) override {
-    static constexpr DfServices services = {launch, nullptr};
-    call.services = &services;
-    call.context = this;
+  void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &,
+           std::span<DfKernelProfile> times) override {
     profile = times;
     fault.reset();
     entry.run(&call);
-    return fault;
   }
 
-private:
-  static void launch(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
-                     int64_t count) {
-    auto &self = *static_cast<Cpu *>(call->context);
-    if (self.fault)
-      return;
+  std::optional<Fault> findFault() override { return fault; }
+
+  bool launch(const DfCall &call, int64_t index, DfTask task, void *const *buffers,
+              int64_t count) override {
     auto runTask = [&](int64_t number) {
       DfFault found = {};
-      task(call->symbols, buffers, number, &found);
+      task(call.symbols, buffers, number, &found);
       if (found.check == 0)
         return;
       // The lowest task wins, so that the message does not depend on timing.
-      std::scoped_lock lock(self.faultMutex);
-      if (!self.fault || number < self.faultyTask) {
-        self.fault = {found, index};
-        self.faultyTask = number;
+      std::scoped_lock lock(faultMutex);
+      if (!fault || number < faultyTask) {
+        fault = {found, index};
+        faultyTask = number;
       }
     };
 
     using Clock = std::chrono::steady_clock;
-    Clock::time_point start = self.profile.empty() ? Clock::time_point() : Clock::now();
-    self.threads.run(
+    Clock::time_point start = profile.empty() ? Clock::time_point() : Clock::now();
+    threads.run(
         count,
         [](void *work, int64_t number) { (*static_cast<decltype(runTask) *>(work))(number); },
         &runTask);
-    if (!self.profile.empty())
-      self.profile[index].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+    if (!profile.empty())
+      profile[index].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+    return !fault;
   }
 
+private:
   const char *weights;
   ThreadPool threads;
   std::span<DfKernelProfile> profile;

@@ -27,14 +27,21 @@ public:
   /// The host's bytes are free again when these return.
   virtual void copyIn(void *data, const void *host, size_t size) = 0;
   virtual void copyOut(void *host, const void *data, size_t size) = 0;
+  virtual void copyWithin(void *to, const void *from, size_t size) = 0;
 
   struct Fault : DfFault {
     int64_t launch;
   };
-  /// Runs an entry point to its end, and gives the first check that failed. Each launch's time is
-  /// added to `profile`, unless that is empty.
-  virtual std::optional<Fault> run(const DfEntryPoint &entry, DfCall call, const DfKey &key,
-                                   std::span<DfKernelProfile> profile) = 0;
+  /// Queues all that an entry point asks for. Each launch's time is added to `profile`, unless that
+  /// is empty.
+  virtual void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &key,
+                   std::span<DfKernelProfile> profile) = 0;
+  /// As in `DfServices`. False if a check is known to have failed.
+  virtual bool launch(const DfCall &call, int64_t index, DfTask task, void *const *buffers,
+                      int64_t count) = 0;
+  virtual void callRoutine(int64_t index, void *const *buffers, const int64_t *values) {}
+  /// Waits for what is queued, and gives the first check of this run that failed.
+  virtual std::optional<Fault> findFault() = 0;
 
   /// cuDNN's dropout states. They mean something only to the same kind of GPU and library.
   struct DropoutStates {

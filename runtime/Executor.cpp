@@ -1,9 +1,6 @@
 #include "runtime/Executor.h"
 
-#include "runtime/Failure.h"
-
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 namespace dropforge::runtime {
@@ -35,7 +32,7 @@ void Executor::stage(const DfEntryPoint &entry, const Arguments &arguments,
             input ? df_tensor_size(input) : 0, true);
     }
     for (const DfTensor &output : outputs)
-      visit(output.data, df_tensor_size(&output), false);
+      visit(df_tensor_size(&output) > 0 ? output.data : nullptr, df_tensor_size(&output), false);
     visit(&key, sizeof key, true);
   };
   auto getRoom = [&](size_t bytes) {
@@ -56,9 +53,9 @@ void Executor::stage(const DfEntryPoint &entry, const Arguments &arguments,
   });
 }
 
-void Executor::run(const DfEntryPoint &entry, const Arguments &arguments,
-                   std::span<const DfTensor> outputs, const DfKey &key) {
-  stage(entry, arguments, outputs, key);
+void Executor::run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs,
+                   const DfKey &key) {
+  stage(entry, arguments, outputs.getTensors(), key);
   std::array<void *const *, roleCount> roles = {};
   std::ranges::transform(state, roles.begin(), [](auto &buffers) { return buffers.data(); });
   DfCall call = {.services = nullptr,
@@ -70,22 +67,12 @@ void Executor::run(const DfEntryPoint &entry, const Arguments &arguments,
                  .weights = device->getWeights(),
                  .key = static_cast<const DfKey *>(addresses.back()),
                  .state = roles.data()};
-  if (auto fault =
-          device->run(entry, call, key, std::span(profile).first(isProfiling ? profile.size() : 0)))
-    reportFault(*fault, arguments);
-  for (size_t index = 0; index < outputs.size() && !device->isHost(); ++index)
-    device->copyOut(const_cast<void *>(outputs[index].data), call.outputs[index],
-                    df_tensor_size(&outputs[index]));
-}
-
-void Executor::reportFault(const Device::Fault &first, const Arguments &arguments) const {
-  std::string message = module->getDescriptor().launches[first.launch]->checks[first.check - 1];
-  if (constexpr std::string_view mark = "{f}"; message.ends_with(mark))
-    fail(DF_RUN_FAILED, message.erase(message.size() - mark.size()),
-         std::bit_cast<double>(first.value));
-  if (size_t place = message.rfind("{}"); place != std::string::npos)
-    message.replace(place, 2, std::to_string(first.value));
-  fail(DF_RUN_FAILED, message, arguments.describeSymbols());
+  Run(module->getDescriptor(), *device, lateBlocks, arguments, outputs)
+      .complete(entry, call, key, std::span(profile).first(isProfiling ? profile.size() : 0));
+  // An output is staged unless it is empty, or the run has delivered it.
+  for (size_t index = 0; const DfTensor &output : outputs.getTensors())
+    if (void *staged = call.outputs[index++]; staged && staged != output.data)
+      device->copyOut(const_cast<void *>(output.data), staged, df_tensor_size(&output));
 }
 
 void Executor::setProfiling(bool enabled) {

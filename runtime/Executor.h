@@ -3,8 +3,7 @@
 #ifndef DROPFORGE_RUNTIME_EXECUTOR_H
 #define DROPFORGE_RUNTIME_EXECUTOR_H
 
-#include "runtime/Arguments.h"
-#include "runtime/Device.h"
+#include "runtime/Run.h"
 
 #include <array>
 
@@ -23,8 +22,7 @@ public:
   void reserveArena(size_t bytes) { reserve(arena, bytes); }
   /// Runs an entry point whose `arguments` are bound, and whose arena is reserved. The inputs and
   /// the `outputs` are on the host.
-  void run(const DfEntryPoint &entry, const Arguments &arguments, std::span<const DfTensor> outputs,
-           const DfKey &key);
+  void run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs, const DfKey &key);
 
   void setProfiling(bool enabled);
   std::span<const DfKernelProfile> getProfile() const { return profile; }
@@ -36,11 +34,11 @@ private:
   /// Finds the device's addresses for the inputs, the outputs and the key, in that order.
   void stage(const DfEntryPoint &entry, const Arguments &arguments,
              std::span<const DfTensor> outputs, const DfKey &key);
-  [[noreturn]] void reportFault(const Device::Fault &first, const Arguments &arguments) const;
 
   std::shared_ptr<const Module> module;
   std::unique_ptr<Device> device;
   Block arena, staging;
+  std::vector<Block> lateBlocks;
   std::vector<void *> addresses;
   std::array<std::vector<void *>, roleCount> state;
 

@@ -94,6 +94,13 @@ void printSummary(const std::string &name, const ArrayValue &array) {
               describe(array.elementType, array.shape).c_str());
   if (count == 0)
     return;
+  if (isNarrow(findElementType(array.elementType))) {
+    std::printf("  as bytes:");
+    for (unsigned char byte : array.bytes.substr(0, shownValues))
+      std::printf(" 0x%02x", byte);
+    std::printf(count > shownValues ? " ...\n" : "\n");
+    return;
+  }
   size_t bytes = array.bytes.size() / count;
   double lowest = NAN, highest = NAN, total = 0;
   std::printf(" ");

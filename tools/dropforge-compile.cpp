@@ -90,6 +90,9 @@ public:
     app.add_flag_callback(
         "--no-reuse-buffers", [&] { options.reuseBuffers = false; },
         "Give each buffer its own memory, for debugging");
+    app.add_flag_callback(
+        "--no-optimize", [&] { options.optimize = false; },
+        "Run each op as it was imported, for debugging");
     addChoice(app, "--emit", options.emit,
               {{"module", Emit::Module},
                {"import", Emit::Import},

@@ -65,7 +65,7 @@ public:
       std::cerr << "dropforge-run: warning: " << modulePath
                 << " draws no random numbers, so all samples are equal; compile it with "
                    "--dropout=always\n";
-    readInputs();
+    readInputs(module.get());
     NamedArrays outputs = computeOutputs();
     if (wantsBenchmark)
       printTimes(timeRuns(), df_session_threads(session.get()));
@@ -81,15 +81,23 @@ public:
   }
 
 private:
-  void readInputs() {
+  void readInputs(const DfModule *module) {
     if (!archivePath.empty())
       arrays = readNpz(archivePath);
     std::erase_if(arrays, [&](const auto &array) { return inputPaths.contains(array.first); });
     for (const auto &[name, path] : inputPaths)
       arrays.emplace_back(name, readNpy(path));
     for (const auto &[name, array] : arrays)
-      inputs.push_back({name.c_str(), findElementType(array.elementType), array.shape.size(),
+      inputs.push_back({name.c_str(), findInputType(module, name, array), array.shape.size(),
                         array.shape.data(), array.bytes.data()});
+  }
+
+  static DfElementType findInputType(const DfModule *module, const std::string &name,
+                                     const ArrayValue &array) {
+    for (size_t index = 0; const DfTensorSpec *input = df_module_input(module, index); ++index)
+      if (input->name == name && isNarrow(input->type) && array.elementType == opaqueByte)
+        return input->type;
+    return findElementType(array.elementType);
   }
 
   NamedArrays computeOutputs() {
@@ -105,8 +113,13 @@ private:
     }
     for (int sample = 1; sample < samples; ++sample) {
       runOnce();
-      for (size_t index = 0; index < outputs.size(); ++index)
-        outputs[index].second.bytes += getBytes(*df_session_output(session.get(), index));
+      for (size_t index = 0; auto &[name, stack] : outputs) {
+        const DfTensor &output = *df_session_output(session.get(), index++);
+        if (!std::equal(output.shape, output.shape + output.rank, stack.shape.begin() + 1))
+          throw std::runtime_error("the samples of output '" + toOneLine(name) +
+                                   "' differ in shape, so they cannot be stacked");
+        stack.bytes += getBytes(output);
+      }
     }
     return outputs;
   }

@@ -29,7 +29,7 @@ public:
         text(machine.cpu), word(program.resources.size()), texts(program.resources), weights,
         word(program.weights.bytes), word(program.entryPoints.size()), records(program.entryPoints),
         word(symbols.size()), texts(symbols), word(program.launches.size()),
-        records(program.launches),
+        records(program.launches), word(program.guards.size()), texts(program.guards),
         program.training ? describe(*program.training)
                          : llvm::Constant::getNullValue(weights->getType()),
         text(program.gpuArchitecture), text(program.ptx));
@@ -61,7 +61,7 @@ private:
   Constant *describe(const Program::EntryPoint &entry) {
     return record<DfEntryPoint>(text(entry.name), word(entry.inputs.size()), records(entry.inputs),
                                 word(entry.outputs.size()), records(entry.outputs),
-                                word(entry.guards.size()), texts(entry.guards),
+
                                 module.getFunction(planPrefix.str() + entry.name),
                                 module.getFunction(runPrefix.str() + entry.name));
   }

@@ -7,7 +7,8 @@ namespace dropforge {
 Operation *findLeader(Block &body) {
   for (auto op : body.getOps<FusibleOpInterface>())
     if (op.getFusionPattern() == FusionPattern::Anchor ||
-        op.getFusionPattern() == FusionPattern::Reduction || isa<ScatterOp>(*op))
+        op.getFusionPattern() == FusionPattern::Reduction ||
+        isa<CumulateOp, ScatterOp, SortOp>(*op))
       return op;
   return nullptr;
 }

@@ -71,8 +71,6 @@ static Program::EntryPoint describeEntryPoint(func::FuncOp function, const Weigh
   for (const Result &result : getResults(function))
     if (!result.getState())
       entry.outputs.push_back({result.getName().str(), result.value.getType()});
-  for (RequireOp guard : function.getOps<RequireOp>())
-    entry.guards.push_back(describeGuard(guard));
   return entry;
 }
 
@@ -137,6 +135,7 @@ Program::Program(Mode mode, std::vector<std::string> resources, ModuleOp module)
   for (func::FuncOp function : getEntryPoints(module))
     entryPoints.push_back(describeEntryPoint(function, weights));
   llvm::append_range(launches, llvm::map_range(getLaunches(module), describeLaunch));
+  module.walk([&](RequireOp guard) { guards.push_back(describeGuard(guard)); });
   if (TrainingOp op = findTraining(module))
     training = describeTraining(op, weights);
 }

@@ -1,6 +1,7 @@
 #include "codegen/Kernels/Arithmetic.h"
 
-#include "codegen/Kernels/HalfFloats.h"
+#include "codegen/Kernels/SmallFloats.h"
+#include "codegen/Kernels/Words.h"
 
 #include <numbers>
 
@@ -15,8 +16,8 @@ VectorType withElements(Value vector, Type elementType) {
 
 Type Arithmetic::getRegisterType() const {
   if (isFloat(type))
-    return isHalf(type) ? builder.getF32Type() : type;
-  return builder.getIntegerType(type.getIntOrFloatBitWidth());
+    return isSmallFloat(type) ? builder.getF32Type() : type;
+  return builder.getIntegerType(isNarrow(type) ? 8 : type.getIntOrFloatBitWidth());
 }
 
 Value Arithmetic::splat(double value, int64_t lanes) {
@@ -28,7 +29,7 @@ Value Arithmetic::splat(double value, int64_t lanes) {
 }
 
 Value Arithmetic::splatInteger(int64_t value, int64_t lanes) {
-  APInt element = APInt(64, value).trunc(type.getIntOrFloatBitWidth());
+  APInt element = APInt(64, value).trunc(getRegisterType().getIntOrFloatBitWidth());
   return arith::ConstantOp::create(
       builder, DenseElementsAttr::get(VectorType::get(lanes, getRegisterType()), element));
 }
@@ -40,30 +41,40 @@ Value Arithmetic::identity(BinaryKind kind, int64_t lanes) {
     return splat(kind == BinaryKind::Mul ? 1 : 0, lanes);
   if (isFloat(type))
     return splat(kind == BinaryKind::Min ? HUGE_VAL : -HUGE_VAL, lanes);
-  int64_t highest = isUnsigned(type) ? -1 : llvm::maxIntN(type.getIntOrFloatBitWidth());
+  int64_t highest =
+      isUnsigned(type) ? -1 : llvm::maxIntN(getRegisterType().getIntOrFloatBitWidth());
   return splatInteger(kind == BinaryKind::Min ? highest : ~highest, lanes);
 }
 
 Value Arithmetic::fromStorage(Value stored) {
   if (isBool(type))
     return Arithmetic(builder, builder.getI8Type()).cast(stored, type);
-  return isHalf(type) ? decodeHalf(builder, type, stored) : stored;
+  if (isSmallFloat(type))
+    return decodeSmallFloat(builder, type, stored);
+  if (!isNarrow(type))
+    return stored;
+  uint64_t unused = 8 - type.getIntOrFloatBitWidth();
+  Words raised = Words(builder, stored) << unused;
+  return isUnsigned(type) ? raised >> unused : raised.apply<arith::ShRSIOp>(unused);
 }
 
 Value Arithmetic::toStorage(Value value) {
   if (isBool(type))
     return cast(value, builder.getI8Type());
-  return isHalf(type) ? encodeHalf(builder, type, value) : value;
+  if (isSmallFloat(type))
+    return encodeSmallFloat(builder, type, value);
+  return isNarrow(type) ? Words(builder, value) & llvm::maxUIntN(type.getIntOrFloatBitWidth())
+                        : value;
 }
 
 Value Arithmetic::round(Value value) {
-  return isHalf(type) ? fromStorage(toStorage(value)) : value;
+  return isHalf(type) || isNarrow(type) ? fromStorage(toStorage(value)) : value;
 }
 
 Value Arithmetic::unary(UnaryKind kind, Value x) {
   switch (kind) {
   case UnaryKind::Not:
-    return binary(BinaryKind::Xor, x, like(1, x));
+    return binary(BinaryKind::Xor, x, like(-1, x));
   case UnaryKind::Neg:
     return isFloat(type) ? create<arith::NegFOp>(x) : sub(like(0, x), x);
   case UnaryKind::Abs:
@@ -203,6 +214,13 @@ Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
     return create<arith::OrIOp>(x, y);
   case BinaryKind::Xor:
     return create<arith::XOrIOp>(x, y);
+  case BinaryKind::ShiftLeft:
+  case BinaryKind::ShiftRight: { // LLVM leaves a shift by the whole width undefined.
+    Words bits(builder, x);
+    return Words(builder, y)
+        .choose(type.getIntOrFloatBitWidth(), kind == BinaryKind::ShiftLeft ? bits << y : bits >> y,
+                like(0, x));
+  }
   }
   llvm_unreachable("unknown binary kind");
 }

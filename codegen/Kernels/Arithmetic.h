@@ -7,8 +7,8 @@
 
 namespace dropforge {
 
-/// Computes with elements of one of the graph's types. In registers an integer has no sign, and a
-/// half-precision float is an `f32`.
+/// Computes with elements of one of the graph's types. In registers an integer has no sign and
+/// at least 8 bits, and a smaller float is an `f32`.
 class Arithmetic {
 public:
   Arithmetic(ImplicitLocOpBuilder &builder, Type elementType)

@@ -198,6 +198,18 @@ void KernelBuilder::loop(const Dim &begin, const Dim &end, const Dim &extent,
   });
 }
 
+void KernelBuilder::advance(const Dim &begin, const Dim &end, function_ref<Value(Dim)> step) {
+  Value first = emit(begin), limit = emit(end);
+  auto test = [&](OpBuilder &, Location, ValueRange at) {
+    scf::ConditionOp::create(
+        *this, arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, at[0], limit), at);
+  };
+  auto buildBody = [&](OpBuilder &, Location, ValueRange at) {
+    scf::YieldOp::create(*this, step(bind(at[0], end)));
+  };
+  scf::WhileOp::create(*this, getIndexType(), first, test, buildBody);
+}
+
 Values KernelBuilder::reduceVectors(const Dim &size, int64_t width, ValueRange initial,
                                     function_ref<Values(Dim, const Lanes &, ValueRange)> body) {
   if (target.isGpu) {

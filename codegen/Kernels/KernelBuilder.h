@@ -72,6 +72,8 @@ public:
   Values reduce(const Dim &begin, const Dim &end, const Dim &extent, ValueRange initial,
                 function_ref<Values(Dim, ValueRange)> body);
   void loop(const Dim &begin, const Dim &end, const Dim &extent, function_ref<void(Dim)> body);
+  /// Goes from `begin` to the `index` that each `step` gives, until that is not below `end`.
+  void advance(const Dim &begin, const Dim &end, function_ref<Value(Dim)> step);
   /// Covers [0, size) with vectors of `width` lanes, of which the last may have fewer. On a GPU the
   /// width is 1, and neighbouring threads take neighbouring positions.
   Values reduceVectors(const Dim &size, int64_t width, ValueRange initial,
@@ -118,7 +120,7 @@ private:
   bool hasScattered = false;
 };
 
-/// How elements lie in memory: booleans as bytes, half-precision floats as their bits.
+/// How elements lie in memory: booleans as bytes, floats of under 32 bits as their bits.
 Type getStorageType(Type elementType);
 
 } // namespace dropforge

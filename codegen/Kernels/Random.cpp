@@ -23,11 +23,14 @@ public:
       return word.to<arith::ExtUIOp>(builder.getI64Type());
     };
     Words step = load(offsetof(DfKey, step));
-    auto [key0, key1, high0, high1] =
-        emitPhilox({step, load(offsetof(DfKey, step) + 4), step.filled(op.getSite()),
-                    load(offsetof(DfKey, stream))},
-                   {load(offsetof(DfKey, seed)), load(offsetof(DfKey, seed) + 4)});
-    return {key0, key1, high0 ^ op.getSeed(), high1 ^ (op.getSeed() >> 32)};
+    auto words = emitPhilox({step, load(offsetof(DfKey, step) + 4), step.filled(op.getSite()),
+                             load(offsetof(DfKey, stream))},
+                            {load(offsetof(DfKey, seed)), load(offsetof(DfKey, seed) + 4)});
+    for (const Dim &turn : op.getTurnsAttr() ? op.getTurnsAttr().getDims() : ArrayRef<Dim>()) {
+      Words number(builder, builder.emit(turn, Lanes()));
+      words = emitPhilox({number, number >> 32, words[2], words[3]}, {words[0], words[1]});
+    }
+    return {words[0], words[1], words[2] ^ op.getSeed(), words[3] ^ (op.getSeed() >> 32)};
   }
 
   BitStream(KernelBuilder &builder, ArrayRef<Value> derived, int bits)

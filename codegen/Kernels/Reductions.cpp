@@ -1,4 +1,4 @@
-// The schedule for `df.reduce`.
+// The schedules for `df.reduce` and `df.cumulate`.
 
 #include "codegen/Kernels/Row.h"
 
@@ -81,5 +81,34 @@ private:
 } // namespace
 
 void scheduleReduce(KernelBuilder &builder, ReduceOp op) { Reduction(builder, op).emit(); }
+
+void scheduleCumulate(KernelBuilder &builder, CumulateOp op) {
+  Shape shape = getShape(op);
+  ArrayRef<Dim> outer = ArrayRef(shape).take_front(op.getAxis()),
+                inner = ArrayRef(shape).drop_front(op.getAxis() + 1);
+  Dim length = shape[op.getAxis()];
+  Type type = getElementType(op), wideType = isFloat(type) ? builder.getF64Type() : type;
+  Arithmetic math(builder, wideType);
+  BinaryKind kind = getCombiner(op.getKind());
+  auto emitLine = [&](const Dim &table, const Dim &column, const Lanes &lanes) {
+    builder.reduce(0, length, length, math.identity(kind, lanes.count),
+                   [&](const Dim &position, ValueRange before) {
+                     Shape index = delinearize(table, outer);
+                     index.push_back(position);
+                     index.append(delinearize(column, inner));
+                     ElementEmitter elements(builder, lanes);
+                     Value x = elements.emit(op.getInput(), index);
+                     Value total =
+                         math.binary(kind, before[0], Arithmetic(builder, type).cast(x, wideType));
+                     elements.storeResults(op, index, math.cast(total, type));
+                     return Values{total};
+                   });
+  };
+  Dim tablesPerTask = floorDiv(builder.elementsPerTask, max(length * product(inner), 1));
+  builder.distribute(product(outer), tablesPerTask, [&](const Dim &table) {
+    builder.loopVectors(product(inner), builder.target.getWidth(type, 1),
+                        std::bind_front(emitLine, table));
+  });
+}
 
 } // namespace dropforge

@@ -13,6 +13,9 @@ void scheduleSweep(KernelBuilder &builder);
 void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op);
 void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op);
 void scheduleReduce(KernelBuilder &builder, ReduceOp op);
+void scheduleCumulate(KernelBuilder &builder, CumulateOp op);
+void scheduleScatter(KernelBuilder &builder, ScatterOp op);
+void scheduleSort(KernelBuilder &builder, SortOp op);
 
 void schedulePool(KernelBuilder &builder, PoolOp op);
 void scheduleDepthwise(KernelBuilder &builder, ConvOp op);
@@ -28,7 +31,6 @@ void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op);
 void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op);
 void schedulePoolWinners(KernelBuilder &builder, PoolWinnersOp op);
 void schedulePoolGradient(KernelBuilder &builder, PoolGradientOp op);
-void scheduleScatter(KernelBuilder &builder, ScatterOp op);
 
 } // namespace dropforge
 

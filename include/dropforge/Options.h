@@ -11,6 +11,10 @@
 
 namespace dropforge {
 
+/// The element type of a NumPy file that holds 8-bit floats, or elements of under 8 bits. The file
+/// does not say which, so it fits an input of any such type.
+constexpr const char *opaqueByte = "void8";
+
 /// A dense, row-major array.
 struct ArrayValue {
   std::string elementType; ///< NumPy's name, such as "float32".
@@ -77,6 +81,9 @@ struct CompileOptions : ImportOptions {
   bool prepack = true;
   /// Turning this off gives each buffer its own memory, to find faults in the memory plan.
   bool reuseBuffers = true;
+  /// Turning this off runs each op as it was imported, in a kernel of its own, to find a fault in a
+  /// rewrite.
+  bool optimize = true;
   Emit emit = Emit::Module;
 };
 

@@ -70,10 +70,10 @@ typedef enum DfRole {
 
 typedef struct DfCall DfCall;
 
-/* All that a module asks of the runtime. */
+/* All that a module asks of the runtime. Once one of these has failed, those that follow in the
+ * same run do nothing, and give 0. */
 typedef struct DfServices {
-  /* Runs tasks 0 to count - 1 and waits for them. After a fault, the run's later launches do
-   * nothing. `index` is into DfDescriptor.launches.
+  /* Runs tasks 0 to count - 1 and waits for them. `index` is into DfDescriptor.launches.
    *
    * On a GPU it only queues them, and `task` is NULL. The kernel of that name takes the count, a
    * DfFault, each symbol and each buffer, and runs one task in each warp. */
@@ -81,14 +81,25 @@ typedef struct DfServices {
                  int64_t count);
   /* Queues the library routine of that name. `values` are its parameters', one after another. */
   void (*call)(const DfCall *call, int64_t index, void *const *buffers, const int64_t *values);
+
+  /* The rest are for sizes that are found during the run. */
+  /* Waits for all that is queued, and gives an unsigned integer of up to 8 bytes. */
+  int64_t (*read)(const DfCall *call, const void *data, int64_t bytes);
+  /* Makes a numbered block at least that large. It may move, and keeps its first `kept` bytes. */
+  void *(*reserve)(const DfCall *call, int64_t block, int64_t bytes, int64_t kept);
+  void (*copy)(const DfCall *call, void *to, const void *from, int64_t bytes);
+  /* Hands over an output for which `plan` gave no elements, since its shape was not known. */
+  void (*deliver)(const DfCall *call, int64_t output, const void *data, const int64_t *shape);
+  /* Fails the run. `guard` is into DfDescriptor.guards, and the others are its two sides. */
+  void (*refuse)(const DfCall *call, int64_t guard, int64_t lhs, int64_t rhs);
 } DfServices;
 
 /* All that a run reads and writes. A module has no mutable globals. On a GPU the lists are on the
  * host, and the buffers, the weights and the key are on the device. */
 struct DfCall {
   const DfServices *services;
-  void *context; /* The runtime's own. */
-  const int64_t *symbols;
+  void *context;    /* The runtime's own. */
+  int64_t *symbols; /* The module writes those that no input has. */
   const void *const *inputs;
   void *const *outputs;
   void *arena;
@@ -136,10 +147,8 @@ typedef struct DfEntryPoint {
   const DfTensorInfo *const *inputs;
   int64_t output_count;
   const DfTensorInfo *const *outputs;
-  int64_t guard_count;
-  const char *const *guards; /* Messages. */
   /* Computes the outputs' sizes, one after another, and the arena's. Returns 0, or one more than
-   * the index of the first guard that fails. */
+   * the index in DfDescriptor.guards of the first that fails. */
   int64_t (*plan)(const int64_t *symbols, int64_t *output_dims, int64_t *arena_bytes);
   void (*run)(const DfCall *call);
 } DfEntryPoint;
@@ -200,6 +209,8 @@ typedef struct DfDescriptor {
   const char *const *symbols;
   int64_t launch_count;
   const DfLaunchInfo *const *launches;
+  int64_t guard_count;
+  const char *const *guards;          /* Messages. */
   const DfTrainingInfo *training;     /* NULL in a module that has no loss. */
   const char *gpu_architecture, *ptx; /* Empty for a CPU. */
 } DfDescriptor;

@@ -32,7 +32,8 @@ typedef struct DfError {
   char message[1024];
 } DfError;
 
-/* The numbers are ONNX's. A boolean is one byte. */
+/* The numbers are ONNX's. A boolean is one byte. So is an element of under 8 bits, which is at
+ * the byte's low end. */
 typedef enum DfElementType {
   DF_FLOAT32 = 1,
   DF_UINT8 = 2,
@@ -46,7 +47,17 @@ typedef enum DfElementType {
   DF_FLOAT64 = 11,
   DF_UINT32 = 12,
   DF_UINT64 = 13,
-  DF_BFLOAT16 = 16
+  DF_BFLOAT16 = 16,
+  DF_FLOAT8_E4M3FN = 17,
+  DF_FLOAT8_E4M3FNUZ = 18,
+  DF_FLOAT8_E5M2 = 19,
+  DF_FLOAT8_E5M2FNUZ = 20,
+  DF_UINT4 = 21,
+  DF_INT4 = 22,
+  DF_FLOAT4_E2M1FN = 23,
+  DF_FLOAT8_E8M0FNU = 24,
+  DF_UINT2 = 25,
+  DF_INT2 = 26
 } DfElementType;
 
 /* NumPy's name, such as "float32", and the size in bytes. NULL and 0 for an unknown type. */

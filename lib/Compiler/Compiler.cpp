@@ -125,7 +125,7 @@ private:
     passes.addInstrumentation(report.watchPasses());
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
     buildGraphPipeline(passes, {target, options.prepack, options.reuseBuffers, options.fuseDropout,
-                                options.cudnnDropout, options.tf32});
+                                options.cudnnDropout, options.tf32, options.optimize});
     // The instrumentation looks at all functions, so they must take turns.
     context.disableMultithreading();
     LogicalResult outcome = passes.run(module);

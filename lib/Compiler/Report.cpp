@@ -29,7 +29,7 @@ void countOps(Operation *root, int sign, llvm::StringMap<int64_t> &counts) {
 
 int64_t countComputingOps(Block &block) {
   return llvm::count_if(block.without_terminator(),
-                        [](Operation &op) { return !isa<ConstantOp, RequireOp>(op); });
+                        [](Operation &op) { return !isa<BindOp, ConstantOp, RequireOp>(op); });
 }
 
 } // namespace
@@ -145,8 +145,10 @@ void Report::addProgram(const Program &program) {
       kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));
-  if (size_t guards = program.entryPoints.front().guards.size())
-    addLine("Guards", Twine(guards) + " checked on entry");
+  if (!program.guards.empty())
+    addLine("Guards", Twine(program.guards.size()) + " checked in each run");
+  if (auto late = llvm::count_if(program.symbols, std::mem_fn(&Dim::isLate)))
+    addLine("Late sizes", Twine(late) + " found in each run");
 }
 
 void Report::endStage(StringRef name) {

@@ -1,14 +1,16 @@
 #include "lib/Compiler/VerifyModel.h"
 
+#include "dropforge/IR/Symbols.h"
+
 namespace dropforge {
 namespace {
 
-LogicalResult verifySignature(func::FuncOp function, ArrayRef<Dim> symbols) {
+LogicalResult verifySignature(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments()) {
     if (isa<KeyType>(argument.getType()) && argument == function.getArguments().back())
       continue;
-    auto isPlain = [&](const Dim &dim) {
-      return dim.isStatic() || llvm::is_contained(symbols, dim);
+    auto isPlain = [](const Dim &dim) {
+      return dim.isStatic() || (dim.getAsAtom() && dim.getAsAtom()->kind == Atom::Symbol);
     };
     if (!isGraphTensor(argument.getType()) || !llvm::all_of(getShape(argument), isPlain))
       return emitError(argument.getLoc())
@@ -20,32 +22,37 @@ LogicalResult verifySignature(func::FuncOp function, ArrayRef<Dim> symbols) {
   return success();
 }
 
-LogicalResult verifyOps(func::FuncOp function, ArrayRef<Dim> symbols) {
-  std::optional<std::string> unbound;
-  auto checkDims = [&](ArrayRef<Dim> dims) {
-    for (const Dim &dim : dims)
-      dim.forEachVariable([&](const Atom &symbol) {
-        if (!llvm::is_contained(symbols, Dim::symbol(symbol.name)))
-          unbound = symbol.name;
-      });
-  };
-  AttrTypeWalker walker;
-  walker.addWalk([&](DimsAttr dims) { checkDims(dims.getDims()); });
-  walker.addWalk([&](WindowAttr window) {
-    checkDims(window.getLow());
-    checkDims(window.getHigh());
-  });
-  auto verifyOp = [&](Operation *op) -> WalkResult {
-    walker.walk(op->getAttrDictionary());
-    for (Type type : op->getResultTypes())
-      walker.walk(type);
+/// Follows loops into their bodies and steps. Each symbol must be bound, once, before its uses.
+LogicalResult verifyOps(Block &block, std::set<Dim> bound) {
+  for (Operation &op : block) {
+    if (!isa<func::ReturnOp>(op) && !isa<DropforgeDialect>(op.getDialect()))
+      return op.emitOpError("is not in the df dialect");
+    if (isa<LaunchOp>(op))
+      return op.emitOpError("belongs to a later stage");
+    Shape forBody = getSymbolsBoundForBody(&op), after = getSymbolsBoundAfter(&op);
+    for (const Dim &symbol : llvm::concat<Dim>(forBody, after))
+      if (llvm::any_of(bound, [&](const Dim &other) {
+            return other.getAsAtom()->name == symbol.getAsAtom()->name;
+          }))
+        return op.emitOpError() << "binds " << symbol.str() << ", whose name is taken";
+    if (func::FuncOp step = getStep(&op); step || op.getNumRegions() > 0) {
+      std::set<Dim> inside = bound;
+      inside.insert(forBody.begin(), forBody.end());
+      if (failed(verifyOps(step ? step.front() : op.getRegion(0).front(), inside)))
+        return failure();
+    }
+    bound.insert(after.begin(), after.end());
+    std::optional<Dim> unbound;
+    forEachSymbol(&op, [&](const Dim &symbol) {
+      if (!bound.contains(symbol) && !llvm::is_contained(forBody, symbol))
+        unbound = symbol;
+    });
     if (unbound)
-      return op->emitOpError() << "uses the symbol " << quote(*unbound) << ", which no input has";
-    if (!isa<func::ReturnOp>(op) && !isa<DropforgeDialect>(op->getDialect()))
-      return op->emitOpError("is not in the df dialect");
-    return isa<LaunchOp>(op) ? op->emitOpError("belongs to a later stage") : WalkResult::advance();
-  };
-  return failure(function.getBody().walk(verifyOp).wasInterrupted());
+      return op.emitOpError() << "uses the symbol " << quote(unbound->getAsAtom()->name)
+                              << ", which "
+                              << (unbound->isLate() ? "is not bound" : "no input has");
+  }
+  return success();
 }
 
 /// Each read and each write must be of a variable, and of its type.
@@ -81,20 +88,22 @@ LogicalResult verifyState(ModuleOp module) {
 LogicalResult verifyModel(ModuleOp module) {
   if (failed(getMain(module)) || failed(getMode(module)))
     return failure();
-  DenseSet<StringRef> steps;
-  module.walk([&](RepeatOp repeat) { steps.insert(repeat.getStep()); });
+  DenseSet<Operation *> steps;
+  module.walk([&](Operation *op) { steps.insert(getStep(op)); });
   SmallVector<Dim> symbols = getSymbols(module);
+  llvm::erase_if(symbols, std::mem_fn(&Dim::isLate));
   for (Operation &op : *module.getBody()) {
     if (isa<TrainingOp, VariableOp>(op))
       continue;
     auto function = dyn_cast<func::FuncOp>(op);
     if (!function || !function.getBody().hasOneBlock() ||
         (function.isPublic() ? function.getName() != mainName && !findTraining(module)
-                             : !steps.contains(function.getName())))
+                             : !steps.contains(function)))
       return op.emitOpError(
           "cannot be compiled: a model holds only '@main', and what it repeats or trains with");
-    if ((function.isPublic() && failed(verifySignature(function, symbols))) ||
-        failed(verifyOps(function, symbols)))
+    if (function.isPublic() &&
+        (failed(verifySignature(function)) ||
+         failed(verifyOps(function.front(), {symbols.begin(), symbols.end()}))))
       return failure();
   }
   return verifyState(module);

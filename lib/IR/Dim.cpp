@@ -24,7 +24,7 @@ void printName(raw_ostream &os, StringRef name) {
   auto isWordCharacter = [](char c) { return llvm::isAlnum(c) || c == '_'; };
   bool isPlain = !name.empty() && !llvm::isDigit(name.front()) &&
                  llvm::all_of(name, isWordCharacter) &&
-                 !llvm::is_contained({"floordiv", "min", "max"}, name);
+                 !llvm::is_contained({"floordiv", "min", "max", "size", "value"}, name);
   if (isPlain) {
     os << name;
     return;
@@ -35,6 +35,11 @@ void printName(raw_ostream &os, StringRef name) {
 }
 
 void printAtom(raw_ostream &os, const Atom &atom) {
+  if (atom.isLate()) {
+    printName(os << (atom.kind == Atom::LateSize ? "size(" : "value("), atom.name);
+    os << ')';
+    return;
+  }
   if (atom.isVariable())
     return printName(os, atom.name);
   const char *function = atom.kind == Atom::FloorDiv ? "floordiv"
@@ -52,6 +57,14 @@ Dim::Dim(std::shared_ptr<const Atom> atom)
 
 Dim Dim::symbol(StringRef name) {
   return Dim(std::make_shared<Atom>(Atom{Atom::Symbol, name.str(), 0, 0}));
+}
+
+Dim Dim::lateSize(StringRef name) {
+  return Dim(std::make_shared<Atom>(Atom{Atom::LateSize, name.str(), 0, 0}));
+}
+
+Dim Dim::lateValue(StringRef name) {
+  return Dim(std::make_shared<Atom>(Atom{Atom::LateValue, name.str(), 0, 0}));
 }
 
 Dim Dim::index(StringRef name, const Dim &extent) {
@@ -103,6 +116,12 @@ void Dim::forEachVariable(function_ref<void(const Atom &)> visit) const {
 bool Dim::dependsOn(const Dim &variable) const {
   bool found = false;
   forEachVariable([&](const Atom &atom) { found |= atom == *variable.getAsAtom(); });
+  return found;
+}
+
+bool Dim::isLate() const {
+  bool found = false;
+  forEachVariable([&](const Atom &atom) { found |= atom.isLate(); });
   return found;
 }
 

@@ -19,14 +19,31 @@ void write(char *element, T value, size_t bytes = sizeof(T)) {
   std::memcpy(element, &value, bytes);
 }
 
+uint64_t encodeSmallFloat(float value, const llvm::fltSemantics &semantics) {
+  // Only an exponent. It has no sign, and its ties go up.
+  if (&semantics == &APFloat::Float8E8M0FNU()) {
+    auto magnitude = std::bit_cast<uint32_t>(std::abs(value));
+    return value == 0 || !std::isfinite(value) ? 0xff
+           : magnitude < 3 << 21               ? 0
+                                               : (magnitude + (1 << 22)) >> 23;
+  }
+  if (!APFloat::semanticsHasNaN(semantics) && !std::isfinite(value))
+    value = std::isnan(value) ? 0 : std::copysign(std::numeric_limits<float>::max(), value);
+  bool ignored = false;
+  APFloat small(value);
+  small.convert(semantics, APFloat::rmNearestTiesToEven, &ignored);
+  return small.bitcastToAPInt().getZExtValue();
+}
+
 static_assert(llvm::endianness::native == llvm::endianness::little,
               "narrow integers are read as the low bytes of a wide one");
 
 } // namespace
 
-ElementCodec::ElementCodec(Type elementType) : bytes(getElementBytes(elementType)) {
+ElementCodec::ElementCodec(Type elementType)
+    : bytes(getElementBytes(elementType)), bits(elementType.getIntOrFloatBitWidth()) {
   if (auto floatType = dyn_cast<FloatType>(elementType)) {
-    elementClass = bytes == 2 ? Half : Float;
+    elementClass = isSmallFloat(elementType) ? SmallFloat : Float;
     semantics = &floatType.getFloatSemantics();
   } else {
     elementClass = isBool(elementType) ? Bool : isUnsigned(elementType) ? Unsigned : Signed;
@@ -37,8 +54,9 @@ double ElementCodec::readFloat(const char *element) const {
   switch (elementClass) {
   case Float:
     return bytes == 4 ? read<float>(element) : read<double>(element);
-  case Half:
-    return APFloat(*semantics, APInt(16, read<uint16_t>(element))).convertToDouble();
+  case SmallFloat:
+    return APFloat(*semantics, APInt(16, read<uint16_t>(element, bytes)).trunc(bits))
+        .convertToDouble();
   case Signed:
     return double(readInteger(element));
   default:
@@ -48,10 +66,11 @@ double ElementCodec::readFloat(const char *element) const {
 
 int64_t ElementCodec::readInteger(const char *element) const {
   assert(!semantics && "not an integer");
-  auto bits = read<uint64_t>(element, bytes);
+  auto stored = read<uint64_t>(element, bytes);
   if (elementClass == Bool)
-    return bits != 0;
-  return elementClass == Signed ? llvm::SignExtend64(bits, 8 * bytes) : int64_t(bits);
+    return stored != 0;
+  return elementClass == Signed ? llvm::SignExtend64(stored, bits)
+                                : int64_t(stored & llvm::maxUIntN(bits));
 }
 
 void ElementCodec::writeFloat(char *element, double value) const {
@@ -59,18 +78,14 @@ void ElementCodec::writeFloat(char *element, double value) const {
   switch (elementClass) {
   case Float:
     return bytes == 4 ? write(element, float(value)) : write(element, value);
-  case Half: {
-    // Through float, as kernels do.
-    APFloat half{float(value)};
-    half.convert(*semantics, APFloat::rmNearestTiesToEven, &ignored);
-    return write(element, uint16_t(half.bitcastToAPInt().getZExtValue()));
-  }
+  case SmallFloat: // Through float, as kernels do.
+    return write(element, encodeSmallFloat(float(value), *semantics), bytes);
   case Bool:
     return write(element, value != 0);
   default: {
     llvm::APSInt integer(8 * bytes, elementClass == Unsigned);
     APFloat(value).convertToInteger(integer, APFloat::rmTowardZero, &ignored);
-    return write(element, integer.getZExtValue(), bytes);
+    return writeInteger(element, int64_t(integer.getZExtValue()));
   }
   }
 }
@@ -80,7 +95,7 @@ void ElementCodec::writeInteger(char *element, int64_t value) const {
     return writeFloat(element, float(value));
   if (semantics || elementClass == Bool)
     return writeFloat(element, double(value));
-  write(element, value, bytes);
+  write(element, uint64_t(value) & llvm::maxUIntN(bits), bytes);
 }
 
 } // namespace dropforge

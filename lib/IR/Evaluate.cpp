@@ -73,6 +73,8 @@ double applyFloat(UnaryKind kind, double x) {
 
 int64_t applyInteger(UnaryKind kind, int64_t x, bool isUnsigned) {
   bool isNegative = !isUnsigned && x < 0;
+  if (kind == UnaryKind::Not)
+    return ~x;
   if (kind == UnaryKind::Relu)
     return isNegative ? 0 : x;
   if (kind == UnaryKind::Sign)
@@ -102,8 +104,9 @@ double applyFloat(BinaryKind kind, double x, double y) {
     return x < y || std::isnan(y) ? y : x;
   case BinaryKind::Xor:
     return x != y;
+  default:
+    llvm_unreachable("only for integers");
   }
-  llvm_unreachable("unknown binary kind");
 }
 
 bool isLess(int64_t x, int64_t y, bool isUnsigned) {
@@ -126,6 +129,16 @@ int64_t applyInteger(BinaryKind kind, int64_t x, int64_t y, bool isUnsigned) {
     return isLess(y, x, isUnsigned) ? y : x;
   case BinaryKind::Max:
     return isLess(x, y, isUnsigned) ? y : x;
+  case BinaryKind::And:
+    return x & y;
+  case BinaryKind::Or:
+    return x | y;
+  case BinaryKind::Xor:
+    return x ^ y;
+  case BinaryKind::ShiftLeft:
+    return uint64_t(y) < 64 ? int64_t(uint64_t(x) << y) : 0;
+  case BinaryKind::ShiftRight:
+    return uint64_t(y) < 64 ? int64_t(uint64_t(x) >> y) : 0;
   default:
     llvm_unreachable("not an integer op");
   }
@@ -210,6 +223,11 @@ public:
   Result run(BroadcastOp) { return operands[0].broadcast(shape); }
   Result run(ReshapeOp) { return operands[0].reshape(shape); }
   Result run(RebindOp) { return operands[0].reshape(shape); }
+  Result run(BitcastOp) {
+    return map([bytes = getElementBytes(elementType)](ArrayRef<char *> at) {
+      std::copy_n(at[1], bytes, at[0]);
+    });
+  }
   Result run(TransposeOp op) { return operands[0].transpose(op.getPermutation()); }
 
   Result run(SliceOp op) {
@@ -330,8 +348,8 @@ std::optional<HostTensor> evaluate(Operation *op, ArrayRef<HostTensor> operands)
     return std::nullopt;
   return TypeSwitch<Operation *, std::optional<HostTensor>>(op)
       .Case<ConstantOp, DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, BroadcastOp,
-            ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, PackOp, ReduceOp>(
-          [&](auto known) { return Evaluator(type, operands).run(known); })
+            ReshapeOp, RebindOp, BitcastOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, PackOp,
+            ReduceOp>([&](auto known) { return Evaluator(type, operands).run(known); })
       .Default(std::nullopt);
 }
 

@@ -17,7 +17,7 @@ Value GraphBuilder::scalar(double value, Type elementType) {
 }
 
 Value GraphBuilder::splat(double value, Value like) {
-  return broadcast(scalar(value, getElementType(like)), getShape(like));
+  return filled(value, getShape(like), getElementType(like));
 }
 
 Value GraphBuilder::dims(ArrayRef<Dim> values, ArrayRef<Dim> shape, Type elementType) {
@@ -48,8 +48,22 @@ Value GraphBuilder::binary(BinaryKind kind, Value lhs, Value rhs) {
   return create<BinaryOp>(kind, lhs, broadcast(rhs, getShape(lhs)));
 }
 
+Value GraphBuilder::remainder(Value lhs, Value rhs) {
+  return isFloat(lhs.getType()) ? binary(BinaryKind::Rem, lhs, rhs)
+                                : sub(lhs, mul(div(lhs, rhs), rhs));
+}
+
+Value GraphBuilder::clampIndex(Value index, const Dim &size) {
+  return min(unary(UnaryKind::Relu, index), splatSize(size - 1, index));
+}
+
+Value GraphBuilder::isIndex(Value index, const Dim &size) {
+  Value isNatural = compare(Predicate::Le, splat(0, index), index);
+  return both(isNatural, compare(Predicate::Lt, index, splatSize(size, index)));
+}
+
 Value GraphBuilder::compare(Predicate predicate, Value lhs, Value rhs) {
-  return create<CompareOp>(predicate, lhs, rhs);
+  return create<CompareOp>(predicate, lhs, broadcast(rhs, getShape(lhs)));
 }
 
 Value GraphBuilder::select(Value condition, Value onTrue, Value onFalse) {
@@ -114,11 +128,26 @@ Value GraphBuilder::narrow(Value input, int64_t axis, const Dim &start, const Di
   return slice(input, starts, SmallVector<int64_t>(sizes.size(), 1), sizes);
 }
 
+Value GraphBuilder::flip(Value input, int64_t axis) {
+  Shape shape = getShape(input), first(shape.size());
+  SmallVector<int64_t> steps(shape.size(), 1);
+  first[axis] = shape[axis] - 1;
+  steps[axis] = -1;
+  return slice(input, first, steps, shape);
+}
+
 Value GraphBuilder::pad(Value input, ArrayRef<Dim> low, ArrayRef<Dim> high) {
   Shape shape = getShape(input);
   for (auto [size, before, after] : llvm::zip_equal(shape, low, high))
     size = before + size + after;
   return create<PadOp>(withShape(input, shape), input, getDimsAttr(low));
+}
+
+Value GraphBuilder::padAxis(Value input, int64_t axis, const Dim &before, const Dim &after) {
+  Shape low(getRank(input)), high(getRank(input));
+  low[axis] = before;
+  high[axis] = after;
+  return pad(input, low, high);
 }
 
 Value GraphBuilder::concat(ValueRange inputs, int64_t axis) {
@@ -133,6 +162,13 @@ Value GraphBuilder::gather(Value input, ValueRange indices, int64_t axis) {
   shape.append(getShape(indices.front()));
   llvm::append_range(shape, ArrayRef(source).drop_front(axis + indices.size()));
   return create<GatherOp>(withShape(input, shape), input, indices, axis);
+}
+
+Value GraphBuilder::gatherAlong(Value input, Value index, int64_t axis) {
+  auto indices = llvm::map_to_vector(llvm::seq(getRank(input)), [&](int64_t own) {
+    return own == axis ? index : iota(getShape(index), own);
+  });
+  return gather(input, indices, 0);
 }
 
 Value GraphBuilder::reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes) {
@@ -162,6 +198,12 @@ Value GraphBuilder::argExtreme(ReduceKind kind, Value input, int64_t axis, bool 
                            compare(Predicate::Ne, input, input));
   Value candidates = select(isExtreme, positions, splat(last ? 0 : HUGE_VAL, positions));
   return reduce(last ? ReduceKind::Max : ReduceKind::Min, candidates, axis);
+}
+
+Value GraphBuilder::sort(Value input, const Dim &count, bool descending) {
+  Shape shape = getShape(input);
+  shape.back() = count;
+  return create<SortOp>(getTensorType(shape, builder.getI64Type()), input, descending);
 }
 
 Value GraphBuilder::matmul(Value lhs, Value rhs) {
@@ -205,17 +247,19 @@ ScanOp GraphBuilder::scan(ValueRange initial, ValueRange sequences, bool reverse
   return op;
 }
 
-Value GraphBuilder::pack(Value matrix, int64_t width) {
-  return create<PackOp>(withShape(matrix, getPackedShape(getShape(matrix), width)), matrix);
+Value GraphBuilder::lastStep(Value initial, Value stack, bool reverse) {
+  Dim steps = getShape(stack).front();
+  if (steps == 0)
+    return initial;
+  if (steps.isStatic())
+    return pick(stack, 0, reverse ? 0 : steps - 1);
+  Value first = unsqueeze(initial, 0);
+  return reverse ? pick(concat({stack, first}, 0), 0, 0)
+                 : pick(concat({first, stack}, 0), 0, steps);
 }
 
-void eraseDeadOps(Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
-    if (isOpTriviallyDead(&op))
-      op.erase();
-    else if (auto scan = dyn_cast<ScanOp>(op))
-      eraseDeadOps(*scan.getBody());
-  }
+Value GraphBuilder::pack(Value matrix, int64_t width) {
+  return create<PackOp>(withShape(matrix, getPackedShape(getShape(matrix), width)), matrix);
 }
 
 } // namespace dropforge

@@ -1,5 +1,6 @@
 #include "dropforge/IR/Model.h"
 
+#include "dropforge/IR/Symbols.h"
 #include "llvm/Support/Format.h"
 
 #include <set>
@@ -35,7 +36,16 @@ SmallVector<Dim> getSymbols(ModuleOp module) {
         if (const Atom *atom = dim.getAsAtom();
             atom && atom->isVariable() && !llvm::is_contained(symbols, dim))
           symbols.push_back(dim);
+  for (const Dim &late : getSymbolsBoundWithin(module))
+    symbols.push_back(late);
   return symbols;
+}
+
+func::FuncOp getStep(Operation *op) {
+  if (!isa<RepeatOp, RepeatWhileOp>(op))
+    return nullptr;
+  return SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
+      op, op->getAttrOfType<FlatSymbolRefAttr>("step"));
 }
 
 TrainingOp findTraining(ModuleOp module) {

@@ -39,6 +39,10 @@ BinaryKind getCombiner(ReduceKind kind) {
   llvm_unreachable("unknown reduce kind");
 }
 
+std::optional<BinaryKind> getCombiner(ScatterKind kind) {
+  return symbolizeBinaryKind(stringifyScatterKind(kind));
+}
+
 Shape getPackedShape(ArrayRef<Dim> matrix, int64_t width) {
   Shape shape(matrix.drop_back(2));
   shape.append({ceilDiv(matrix.back(), width), matrix[matrix.size() - 2], width});
@@ -80,8 +84,9 @@ bool ConvOp::isDepthwise() {
 }
 
 OpFoldResult BinaryOp::fold(FoldAdaptor) {
-  bool hasUnit = llvm::is_contained(
-      {BinaryKind::Mul, BinaryKind::Div, BinaryKind::Pow, BinaryKind::And}, getKind());
+  bool hasUnit =
+      llvm::is_contained({BinaryKind::Mul, BinaryKind::Div, BinaryKind::Pow}, getKind()) ||
+      (getKind() == BinaryKind::And && isBool(getType()));
   return hasUnit && matchSplat(getRhs()) == 1 ? getLhs() : OpFoldResult();
 }
 
@@ -103,6 +108,8 @@ OpFoldResult SelectOp::fold(FoldAdaptor) {
 }
 
 OpFoldResult CastOp::fold(FoldAdaptor) { return foldIfSameType(*this); }
+
+OpFoldResult BitcastOp::fold(FoldAdaptor) { return foldChain(*this); }
 
 OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldChain(*this); }
 

@@ -23,6 +23,13 @@ OptionalParseResult parseOptionalFactor(AsmParser &parser, Dim &factor) {
   if (StringRef function;
       succeeded(parser.parseOptionalKeyword(&function, {"floordiv", "min", "max"})))
     return parseCall(parser, function, factor);
+  if (StringRef kind; succeeded(parser.parseOptionalKeyword(&kind, {"size", "value"}))) {
+    std::string name;
+    if (parser.parseLParen() || parser.parseKeywordOrString(&name))
+      return failure();
+    factor = kind == "size" ? Dim::lateSize(name) : Dim::lateValue(name);
+    return parser.parseRParen();
+  }
   if (std::string name; succeeded(parser.parseOptionalKeywordOrString(&name))) {
     factor = Dim::symbol(name);
     return success();
@@ -95,6 +102,32 @@ ParseResult parseComparison(AsmParser &parser, PredicateAttr &predicate, DimsAtt
 void printComparison(AsmPrinter &printer, Operation *, PredicateAttr predicate, DimsAttr sides) {
   printer.getStream() << sides.getDims()[0] << ' ' << stringifyPredicate(predicate.getValue())
                       << ' ' << sides.getDims()[1];
+}
+
+ParseResult parseBinding(OpAsmParser &parser, DimsAttr &sides,
+                         std::optional<OpAsmParser::UnresolvedOperand> &input, Type &type) {
+  Dim symbol, source;
+  if (parseSum(parser, symbol) || parser.parseEqual())
+    return failure();
+  OpAsmParser::UnresolvedOperand operand;
+  if (OptionalParseResult found = parser.parseOptionalOperand(operand); found.has_value()) {
+    input = operand;
+    if (failed(*found) || parser.parseLSquare() || parseSum(parser, source) ||
+        parser.parseRSquare() || parser.parseColonType(type))
+      return failure();
+  } else if (parseSum(parser, source)) {
+    return failure();
+  }
+  sides = DimsAttr::get(parser.getContext(), {symbol, source});
+  return success();
+}
+
+void printBinding(OpAsmPrinter &printer, Operation *, DimsAttr sides, Value input, Type type) {
+  printer << sides.getDims()[0].str() << " = ";
+  if (input)
+    printer << input << '[' << sides.getDims()[1].str() << "] : " << type;
+  else
+    printer << sides.getDims()[1].str();
 }
 
 ParseResult parseRatioType(AsmParser &parser, Type &type) {

@@ -19,6 +19,11 @@ void printDimList(AsmPrinter &printer, Operation *op, DimsAttr dims);
 ParseResult parseComparison(AsmParser &parser, PredicateAttr &predicate, DimsAttr &sides);
 void printComparison(AsmPrinter &printer, Operation *op, PredicateAttr predicate, DimsAttr sides);
 
+/// `size(n) = seq + 1`, or `size(n) = %counts[0] : tensor<2xi64>`
+ParseResult parseBinding(OpAsmParser &parser, DimsAttr &sides,
+                         std::optional<OpAsmParser::UnresolvedOperand> &input, Type &type);
+void printBinding(OpAsmPrinter &printer, Operation *op, DimsAttr sides, Value input, Type type);
+
 /// `, tensor<f64>`, or nothing for `tensor<f32>`
 ParseResult parseRatioType(AsmParser &parser, Type &type);
 void printRatioType(AsmPrinter &printer, Operation *op, Type type);

@@ -2,16 +2,63 @@
 
 namespace dropforge {
 
-static bool isElementType(Type type) {
-  if (auto integer = dyn_cast<IntegerType>(type))
-    return !integer.isSigned() && (llvm::is_contained({8U, 16U, 32U, 64U}, integer.getWidth()) ||
-                                   integer.isSignlessInteger(1));
-  return type.isF16() || type.isBF16() || type.isF32() || type.isF64();
+namespace {
+
+struct ElementInfo {
+  int64_t onnxNumber;
+  StringLiteral name;
+  Type (*get)(MLIRContext *);
+};
+
+template <typename Float>
+Type getFloat(MLIRContext *context) {
+  return Float::get(context);
 }
+
+template <unsigned Bits, IntegerType::SignednessSemantics Sign = IntegerType::Signless>
+Type getInteger(MLIRContext *context) {
+  return IntegerType::get(context, Bits, Sign);
+}
+
+/// The commonest come first.
+constexpr auto elements = std::to_array<ElementInfo>({
+    {1, "float32", getFloat<Float32Type>},
+    {7, "int64", getInteger<64>},
+    {9, "bool", getInteger<1>},
+    {6, "int32", getInteger<32>},
+    {11, "float64", getFloat<Float64Type>},
+    {10, "float16", getFloat<Float16Type>},
+    {16, "bfloat16", getFloat<BFloat16Type>},
+    {2, "uint8", getInteger<8, IntegerType::Unsigned>},
+    {3, "int8", getInteger<8>},
+    {4, "uint16", getInteger<16, IntegerType::Unsigned>},
+    {5, "int16", getInteger<16>},
+    {12, "uint32", getInteger<32, IntegerType::Unsigned>},
+    {13, "uint64", getInteger<64, IntegerType::Unsigned>},
+    {17, "float8_e4m3fn", getFloat<Float8E4M3FNType>},
+    {18, "float8_e4m3fnuz", getFloat<Float8E4M3FNUZType>},
+    {19, "float8_e5m2", getFloat<Float8E5M2Type>},
+    {20, "float8_e5m2fnuz", getFloat<Float8E5M2FNUZType>},
+    {21, "uint4", getInteger<4, IntegerType::Unsigned>},
+    {22, "int4", getInteger<4>},
+    {23, "float4_e2m1fn", getFloat<Float4E2M1FNType>},
+    {24, "float8_e8m0fnu", getFloat<Float8E8M0FNUType>},
+    {25, "uint2", getInteger<2, IntegerType::Unsigned>},
+    {26, "int2", getInteger<2>},
+});
+
+const ElementInfo *findElement(Type type) {
+  for (const ElementInfo &element : elements)
+    if (element.get(type.getContext()) == getElementTypeOrSelf(type))
+      return &element;
+  return nullptr;
+}
+
+} // namespace
 
 bool isGraphTensor(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
-  if (!tensor || !isElementType(tensor.getElementType()))
+  if (!tensor || !findElement(tensor))
     return false;
   return tensor.hasStaticShape() ? !tensor.getEncoding()
                                  : isa_and_nonnull<DimsAttr>(tensor.getEncoding());
@@ -43,22 +90,13 @@ int64_t getElementBytes(Type type) {
   return llvm::divideCeil(getElementTypeOrSelf(type).getIntOrFloatBitWidth(), 8);
 }
 
-std::string getElementName(Type type) {
-  if (isBool(type))
-    return "bool";
-  const char *family = getElementTypeOrSelf(type).isBF16() ? "bfloat"
-                       : isFloat(type)                     ? "float"
-                       : isUnsigned(type)                  ? "uint"
-                                                           : "int";
-  return family + std::to_string(8 * getElementBytes(type));
-}
+std::string getElementName(Type type) { return findElement(type)->name.str(); }
 
-int64_t getOnnxNumber(Type type) {
-  static const llvm::StringMap<int64_t> numbers = {
-      {"float32", 1}, {"uint8", 2},   {"int8", 3},     {"uint16", 4},   {"int16", 5},
-      {"int32", 6},   {"int64", 7},   {"bool", 9},     {"float16", 10}, {"float64", 11},
-      {"uint32", 12}, {"uint64", 13}, {"bfloat16", 16}};
-  return numbers.at(getElementName(type));
+int64_t getOnnxNumber(Type type) { return findElement(type)->onnxNumber; }
+
+Type findElementType(MLIRContext *context, int64_t onnxNumber) {
+  const auto *found = std::ranges::find(elements, onnxNumber, &ElementInfo::onnxNumber);
+  return found == elements.end() ? nullptr : found->get(context);
 }
 
 SmallVector<int64_t> invert(ArrayRef<int64_t> permutation) {

@@ -44,7 +44,7 @@ LogicalResult expectMinimumRank(Operation *op, Value operand, int64_t minimum) {
 }
 
 LogicalResult expectElements(Operation *op, bool accepted, StringRef kind) {
-  if (accepted)
+  if (accepted && !isNarrow(op->getOperand(0).getType()))
     return success();
   return op->emitOpError() << "'" << kind << "' does not take "
                            << getElementName(op->getOperand(0).getType());
@@ -130,7 +130,7 @@ LogicalResult expectLookup(Op op, Value table, Value found) {
       return failure();
   shape.insert(shape.erase(shape.begin() + axis, shape.begin() + end), indexShape.begin(),
                indexShape.end());
-  return expectShape(op, found == op.getResult() ? "result" : "input", found, shape);
+  return expectShape(op, found == op.getResult() ? "result" : "updates", found, shape);
 }
 
 template <typename Op>
@@ -138,31 +138,6 @@ LogicalResult expectChannels(Op op) {
   if (failed(expectMinimumRank(op, op.getInput(), 1)))
     return failure();
   return expectShape(op, "scale", op.getScale(), getShape(op.getInput()).back());
-}
-
-/// Checks a scan or a repeat against the type of one step.
-LogicalResult expectSteps(Operation *op, size_t carried, size_t shared, TypeRange arguments,
-                          TypeRange yielded) {
-  TypeRange inputs = op->getOperandTypes(), results = op->getResultTypes();
-  if (results.empty() || cast<ShapedType>(results[0]).getRank() == 0 ||
-      carried + shared > inputs.size() || carried > results.size() ||
-      arguments.size() != inputs.size() || yielded.size() != results.size())
-    return op->emitOpError("needs an argument for each input, and a stack for each yielded value");
-  Dim steps = getShape(results[0]).front();
-  auto isStack = [&](Type stack, Type item) {
-    Shape shape = isGraphTensor(item) ? getShape(item) : Shape();
-    shape.insert(shape.begin(), steps);
-    return isGraphTensor(item) && stack == getTensorType(shape, getElementTypeOrSelf(item));
-  };
-  for (auto [position, input, argument] : llvm::enumerate(inputs, arguments)) {
-    bool isSequence = carried <= position && position + shared < inputs.size();
-    if (isSequence ? !isStack(input, argument) : input != argument)
-      return op->emitOpError() << "input " << position << " does not fit the step's " << argument;
-  }
-  if (steps == 0 || !llvm::equal(results, yielded, isStack) ||
-      !llvm::equal(yielded.take_front(carried), inputs.take_front(carried)))
-    return op->emitOpError("must stack one or more steps, which yield the carried values first");
-  return success();
 }
 
 } // namespace
@@ -199,7 +174,7 @@ LogicalResult UnaryOp::verify() {
   Type type = getType();
   bool takesIntegers = llvm::is_contained(
       {UnaryKind::Neg, UnaryKind::Abs, UnaryKind::Relu, UnaryKind::Sign}, getKind());
-  bool accepted = getKind() == UnaryKind::Not ? isBool(type)
+  bool accepted = getKind() == UnaryKind::Not ? !isFloat(type)
                                               : isFloat(type) || (takesIntegers && isInteger(type));
   return expectElements(*this, accepted, stringifyUnaryKind(getKind()));
 }
@@ -207,13 +182,23 @@ LogicalResult UnaryOp::verify() {
 LogicalResult BinaryOp::verify() {
   bool isLogical =
       llvm::is_contained({BinaryKind::And, BinaryKind::Or, BinaryKind::Xor}, getKind());
-  bool accepted = getKind() == BinaryKind::Pow || getKind() == BinaryKind::Rem
-                      ? isFloat(getType())
-                      : isLogical == isBool(getType());
+  bool accepted = isLogical ? !isFloat(getType()) : !isBool(getType());
+  if (getKind() == BinaryKind::Pow || getKind() == BinaryKind::Rem)
+    accepted = isFloat(getType());
+  if (getKind() == BinaryKind::ShiftLeft || getKind() == BinaryKind::ShiftRight)
+    accepted = getElementType(*this).isUnsignedInteger();
   return expectElements(*this, accepted, stringifyBinaryKind(getKind()));
 }
 
 LogicalResult CastOp::verify() { return expectResultShape(*this, getShape(getInput())); }
+
+LogicalResult BitcastOp::verify() {
+  if (getElementType(getInput()).getIntOrFloatBitWidth() != getType().getElementTypeBitWidth())
+    return emitOpError() << "needs types of one width, but has "
+                         << getElementName(getInput().getType()) << " and "
+                         << getElementName(getType());
+  return expectResultShape(*this, getShape(getInput()));
+}
 
 LogicalResult BroadcastOp::verify() {
   Shape from = getShape(getInput()), to = getShape(getResult());
@@ -296,7 +281,12 @@ LogicalResult ConcatOp::verify() {
 
 LogicalResult GatherOp::verify() { return expectLookup(*this, getInput(), getResult()); }
 
-LogicalResult ScatterOp::verify() { return expectLookup(*this, getResult(), getInput()); }
+LogicalResult ScatterOp::verify() {
+  if (getKind() != ScatterKind::Set &&
+      failed(expectElements(*this, !isBool(getType()), stringifyScatterKind(getKind()))))
+    return failure();
+  return expectLookup(*this, getResult(), getUpdates());
+}
 
 LogicalResult ReduceOp::verify() {
   Shape shape = getShape(getInput());
@@ -308,6 +298,23 @@ LogicalResult ReduceOp::verify() {
     shape[axis] = 1;
   if (failed(expectElements(*this, getKind() != ReduceKind::Mean || isFloat(getType()), "mean")))
     return failure();
+  return expectResultShape(*this, shape);
+}
+
+LogicalResult CumulateOp::verify() {
+  if (getKind() != ReduceKind::Sum && getKind() != ReduceKind::Product)
+    return emitOpError("takes only a sum or a product");
+  return expectAxis(*this, int64_t(getAxis()), getRank(*this));
+}
+
+LogicalResult SortOp::verify() {
+  if (failed(expectMinimumRank(*this, getInput(), 1)) ||
+      failed(expectRank(*this, "result", getRank(*this), getRank(getInput()))))
+    return failure();
+  Shape shape = getShape(getInput());
+  Dim length = std::exchange(shape.back(), getShape(*this).back());
+  if (isKnownLess(length, shape.back()) || !getElementType(*this).isSignlessInteger(64))
+    return emitOpError() << "must give at most " << length.str() << " indices, as i64";
   return expectResultShape(*this, shape);
 }
 
@@ -390,12 +397,6 @@ LogicalResult DropoutOp::verify() {
   return expectAxes(*this, getAxes(), getRank(getInput()));
 }
 
-LogicalResult RequireOp::verify() {
-  if (getSides().getDims().size() != 2)
-    return emitOpError("compares exactly two values");
-  return success();
-}
-
 LogicalResult FusedOp::verifyRegions() {
   if (!llvm::equal(getBody()->getArgumentTypes(), getInputs().getTypes()))
     return emitOpError("body's arguments must have the types of the inputs");
@@ -438,27 +439,6 @@ LogicalResult CallOp::verify() {
   if (getPlacesAttr() && getPlacesAttr().size() != getNumResults())
     return emitOpError("needs one place for each result");
   return success();
-}
-
-LogicalResult ScanOp::verifyRegions() {
-  auto yield = dyn_cast<YieldOp>(getBody()->back());
-  if (!yield)
-    return emitOpError("body must end in a 'df.yield'");
-  if (getInputs().size() <= getCarried())
-    return emitOpError("needs a sequence");
-  return expectSteps(*this, getCarried(), 0, getBody()->getArgumentTypes(),
-                     yield.getOperandTypes());
-}
-
-LogicalResult RepeatOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  auto step = symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, getStepAttr());
-  // Defining each step before its caller rules out recursion.
-  if (!step || step.isExternal() || !step->isBeforeInBlock((*this)->getParentOp()))
-    return emitOpError() << "repeats " << getStepAttr() << ", which is not defined before it";
-  if (getPlacesAttr() && getPlacesAttr().size() != getNumResults())
-    return emitOpError("needs one place for each result");
-  return expectSteps(*this, getCarried(), getShared(), step.getArgumentTypes(),
-                     step.getResultTypes());
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {

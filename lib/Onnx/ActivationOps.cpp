@@ -7,9 +7,7 @@ namespace dropforge {
 namespace {
 
 Outputs convertGelu(Node &node) {
-  std::string form = node.getString("approximate");
-  if (form != "none" && form != "tanh")
-    refuse("'approximate' must be 'none' or 'tanh', but is {0}", quote(form));
+  std::string form = node.getChoice("approximate", {"none", "tanh"});
   return node.graph.unary(form == "tanh" ? UnaryKind::GeluTanh : UnaryKind::Gelu, node.getInput(0));
 }
 
@@ -20,8 +18,12 @@ Outputs convertLeakyRelu(Node &node) {
 
 Outputs convertPRelu(Node &node) {
   requireSameElementType(node.getInputs());
-  Value x = node.getInput(0);
-  return buildLeakyRelu(node.graph, x, node.expand(node.getInput(1), getShape(x)));
+  Value x = node.getInput(0), slope = node.getInput(1);
+  // Before opset 7, a vector has a slope for each channel.
+  if (node.getVersion() < 7 && getRank(slope) == 1)
+    while (getRank(slope) < getRank(x) - 1)
+      slope = node.graph.unsqueeze(slope, 1);
+  return buildLeakyRelu(node.graph, x, node.expand(slope, getShape(x)));
 }
 
 Outputs convertThresholdedRelu(Node &node) {
@@ -43,7 +45,7 @@ Outputs convertElu(Node &node) {
 }
 
 Outputs convertSelu(Node &node) {
-  return node.graph.mul(convertElu(node)[0], node.getFloat("gamma"));
+  return node.graph.mul(convertElu(node)[0].tensor, node.getFloat("gamma"));
 }
 
 Outputs convertCelu(Node &node) {
@@ -76,11 +78,21 @@ Outputs convertShrink(Node &node) {
   return graph.select(isSmall, graph.splat(0, x), shrunk);
 }
 
+Outputs convertHardmax(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getInput(0);
+  int64_t axis = node.getAxis(getRank(input));
+  Value rows = node.getVersion() < 13 ? graph.flattenFrom(input, axis) : input;
+  Value isFirst = graph.compare(Predicate::Eq, graph.iota(getShape(rows), axis),
+                                graph.argExtreme(ReduceKind::Max, rows, axis));
+  return graph.reshape(graph.cast(isFirst, getElementType(input)), getShape(input));
+}
+
 template <bool Log>
 Outputs convertSoftmax(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
-  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input)), last = getRank(input) - 1;
+  int64_t axis = node.getAxis(getRank(input)), last = getRank(input) - 1;
   // Before opset 13 a row spans every axis from `axis` on.
   if (node.getVersion() < 13)
     return graph.reshape(graph.create<SoftmaxOp>(graph.flattenFrom(input, axis), Log),
@@ -96,6 +108,7 @@ void addActivationConverters(ConverterTable &table) {
       {"Celu", convertCelu},
       {"Elu", convertElu},
       {"Gelu", convertGelu},
+      {"Hardmax", convertHardmax},
       {"HardSigmoid", convertHardSigmoid},
       {"HardSwish", convertHardSwish},
       {"LeakyRelu", convertLeakyRelu},

@@ -1,4 +1,4 @@
-// Attention, as the products and the softmax that exporters also write.
+// Attention and rotary embeddings, as the ordinary ops that exporters also write.
 
 #include "lib/Onnx/Node.h"
 
@@ -50,11 +50,25 @@ Value applyMasks(Node &node, Value scores) {
     scores = graph.select(isAllowed, scores, graph.splat(-HUGE_VAL, scores));
   };
   if (node.hasInput(3)) {
-    Value mask = node.expand(node.getInput(3), shape);
+    Value mask = node.getInputOfRank(3, 1);
+    // The keys past the end of a short mask are left out.
+    if (Dim covered = getShape(mask).back();
+        covered != 1 && covered != shape[3] && node.getVersion() >= 24) {
+      node.facts.requireLessOrEqual(covered, shape[3], "the mask must not be longer than the keys");
+      mask = graph.padAxis(mask, getRank(mask) - 1, 0, shape[3] - covered);
+      allow(graph.isIndex(graph.iota(shape, 3), covered));
+    }
+    mask = node.expand(mask, shape);
     if (isBool(mask.getType()))
       allow(mask);
     else
       scores = graph.add(scores, graph.cast(mask, getElementType(scores)));
+  }
+  if (node.hasInput(6)) {
+    Value lengths =
+        node.conform(node.getIndexInput(6), shape[0], "each example must have one length");
+    allow(graph.compare(Predicate::Lt, graph.iota(shape, 3),
+                        graph.reshape(lengths, {shape[0], 1, 1, 1})));
   }
   if (node.getInt("is_causal")) {
     Dim past = node.hasInput(4) ? getShape(node.getInput(4))[2] : 0;
@@ -66,8 +80,6 @@ Value applyMasks(Node &node, Value scores) {
 
 Outputs convertAttention(Node &node) {
   GraphBuilder &graph = node.graph;
-  if (node.hasInput(6))
-    refuse("'nonpad_kv_seqlen' is not supported");
   Value queries = readHeads(node, 0, "q_num_heads");
   Value keys = readWithPast(node, 1, 4), values = readWithPast(node, 2, 5);
   Type type = getElementType(queries), wide = widenHalf(type);
@@ -89,9 +101,48 @@ Outputs convertAttention(Node &node) {
   Value result = graph.cast(graph.matmul(weights, spread(values, getShape(values)[3])), type);
   if (getRank(node.getInput(0)) == 3)
     result = graph.flattenFrom(graph.moveAxis(result, 1, 2), 2);
-  if (node.hasOutput(3))
-    refuse("the output 'qk_matmul_output' is not supported");
-  return {result, keys, values};
+  std::array stages = {scaled, applyMasks(node, scaled), masked, weights};
+  size_t stage = node.getInt("qk_matmul_output_mode");
+  if (stage >= stages.size())
+    refuse("'qk_matmul_output_mode' must be in [0, 3], but is {0}", int64_t(stage));
+  return {result, keys, values, graph.cast(stages[stage], type)};
+}
+
+Outputs convertRotaryEmbedding(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = readHeads(node, 0, "num_heads");
+  Shape shape = getShape(input);
+  Dim rotated =
+      node.getInt("rotary_embedding_dim") ? node.getInt("rotary_embedding_dim") : shape[3];
+  Dim half = floorDiv(rotated, 2);
+  node.facts.requireEqual(2 * half, rotated, "the rotated size must be even");
+  node.facts.requireLessOrEqual(0, rotated, "the rotated size must not be negative");
+  node.facts.requireLessOrEqual(rotated, shape[3], "the rotated size must fit in a head");
+  auto readTable = [&](size_t position) {
+    Value table = node.getFloatInput(position, 2);
+    requireSameElementType({input, table});
+    if (node.hasInput(3))
+      table = graph.gather(table, node.getIndexInput(3), 0);
+    node.facts.requireLessOrEqual(half, getShape(table).back(), "each pair must have an angle");
+    table = graph.narrow(table, getRank(table) - 1, 0, half);
+    return graph.unsqueeze(node.expand(table, {shape[0], shape[2], half}), 1);
+  };
+  Value cosines = readTable(1), sines = readTable(2);
+
+  // The two of a pair lie along `axis`.
+  int64_t axis = node.getInt("interleaved") ? 4 : 3;
+  Shape paired = {shape[0], shape[1], shape[2], half};
+  paired.insert(paired.begin() + axis, 2);
+  Value pairs = graph.reshape(graph.narrow(input, 3, 0, rotated), paired);
+  Value x = graph.pick(pairs, axis, 0), y = graph.pick(pairs, axis, 1);
+  Value first = graph.sub(graph.mul(x, cosines), graph.mul(y, sines));
+  Value second = graph.add(graph.mul(x, sines), graph.mul(y, cosines));
+  Value result = graph.flattenFrom(
+      graph.concat({graph.unsqueeze(first, axis), graph.unsqueeze(second, axis)}, axis), 3);
+  if (rotated != shape[3])
+    result = graph.concat({result, graph.narrow(input, 3, 2 * half, shape[3] - 2 * half)}, 3);
+  return getRank(node.getInput(0)) == 3 ? graph.flattenFrom(graph.moveAxis(result, 1, 2), 2)
+                                        : result;
 }
 
 } // namespace
@@ -99,6 +150,7 @@ Outputs convertAttention(Node &node) {
 void addAttentionConverters(ConverterTable &table) {
   table.insert({
       {"Attention", convertAttention},
+      {"RotaryEmbedding", convertRotaryEmbedding},
   });
 }
 

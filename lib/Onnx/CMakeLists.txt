@@ -1,9 +1,11 @@
 add_compiler_library(DropforgeOnnx
-  Converters.cpp GraphImporter.cpp Import.cpp InferenceModel.cpp MaskDropout.cpp ModelFile.cpp
-  Node.cpp ShapeArithmetic.cpp ShapeFacts.cpp Signature.cpp TensorReader.cpp Variables.cpp
-
-  ActivationOps.cpp AttentionOps.cpp ElementwiseOps.cpp IndexingOps.cpp LossOps.cpp
-  NormalizationOps.cpp ProductOps.cpp RandomOps.cpp RecurrentOps.cpp ReduceOps.cpp ResizeOps.cpp
-  ShapeOps.cpp WindowOps.cpp
+  Converters.cpp Functions.cpp GraphImporter.cpp Import.cpp InferenceModel.cpp Loops.cpp
+  MaskDropout.cpp ModelFile.cpp Node.cpp Products.cpp Sampling.cpp Sequences.cpp
+  ShapeArithmetic.cpp ShapeFacts.cpp Signature.cpp TensorReader.cpp Variables.cpp Windows.cpp
+  ActivationOps.cpp AttentionOps.cpp CastOps.cpp ControlFlowOps.cpp ConvolutionOps.cpp
+  DetectionOps.cpp EinsumOps.cpp ElementwiseOps.cpp IndexingOps.cpp LossOps.cpp NormalizationOps.cpp
+  PoolOps.cpp ProductOps.cpp QuantizedOps.cpp RandomOps.cpp RecurrentOps.cpp ReduceOps.cpp
+  ResizeOps.cpp SamplingOps.cpp ScatterOps.cpp SelectionOps.cpp SequenceOps.cpp ShapeOps.cpp
+  SignalOps.cpp
   LINKS DropforgeIR DropforgeOnnxLibrary DropforgeSupport)
 target_precompile_headers(DropforgeOnnx PRIVATE Precompiled.h)

@@ -7,45 +7,44 @@
 namespace dropforge {
 namespace {
 
-/// Ops from before this opset are accepted only if it left them unchanged, or are Dropout.
-constexpr int oldestOpset = 7;
-
 const ConverterTable &getConverters() {
   static const ConverterTable converters = [] {
     ConverterTable table;
-    for (auto *add :
-         {addActivationConverters, addAttentionConverters, addElementwiseConverters,
-          addIndexingConverters, addLossConverters, addNormalizationConverters,
-          addProductConverters, addRandomConverters, addRecurrentConverters, addReduceConverters,
-          addResizeConverters, addShapeConverters, addWindowConverters})
+    for (auto *add : {addActivationConverters,  addAttentionConverters,     addCastConverters,
+                      addControlFlowConverters, addConvolutionConverters,   addDetectionConverters,
+                      addEinsumConverters,      addElementwiseConverters,   addIndexingConverters,
+                      addLossConverters,        addNormalizationConverters, addPoolConverters,
+                      addProductConverters,     addQuantizedConverters,     addRandomConverters,
+                      addRecurrentConverters,   addReduceConverters,        addResizeConverters,
+                      addSamplingConverters,    addScatterConverters,       addSelectionConverters,
+                      addSequenceConverters,    addShapeConverters,         addSignalConverters})
       add(table);
     return table;
   }();
   return converters;
 }
 
-void collectMissingOps(const onnx::GraphProto &proto, int opset,
-                       std::map<std::string, SmallVector<StringRef>> &missing) {
-  for (const onnx::NodeProto &node : proto.node()) {
-    if (!findSchema(node, opset)) {
-      std::string op = printable(node.op_type());
-      if (!isDefaultDomain(node.domain()))
-        op.insert(0, printable(node.domain()) + ".");
-      else if (getConverters().contains(node.op_type()))
-        op += " at opset " + std::to_string(opset);
-      missing[op].push_back(getName(node));
-    }
-    for (const onnx::AttributeProto &attribute : node.attribute())
-      if (attribute.has_g())
-        collectMissingOps(attribute.g(), opset, missing);
-  }
+/// The ONNX library's function bodies are fast enough for these.
+bool isExpanded(StringRef op) {
+  return llvm::is_contained({"AffineGrid", "BlackmanWindow", "CenterCropPad", "HammingWindow",
+                             "HannWindow", "MeanVarianceNormalization", "SequenceMap"},
+                            op);
 }
 
 } // namespace
 
 void refuseMissingOps(const onnx::GraphProto &graph, int opset) {
   std::map<std::string, SmallVector<StringRef>> missing;
-  collectMissingOps(graph, opset, missing);
+  forEachNode(graph, [&](const onnx::NodeProto &node) {
+    if (findSchema(node, opset))
+      return;
+    std::string op = printable(node.op_type());
+    if (!isDefaultDomain(node.domain()))
+      op.insert(0, printable(node.domain()) + ".");
+    else if (getConverter(node) || isExpanded(node.op_type()))
+      op += " at opset " + std::to_string(opset);
+    missing[op].push_back(getName(node));
+  });
   std::string list;
   for (const auto &[op, nodes] : missing) {
     list += "\n  " + op + ": node " + quote(nodes.front());
@@ -58,14 +57,13 @@ void refuseMissingOps(const onnx::GraphProto &graph, int opset) {
 }
 
 const onnx::OpSchema *findSchema(const onnx::NodeProto &node, int opset) {
-  if (!isDefaultDomain(node.domain()) || !getConverters().contains(node.op_type()))
+  if (!isDefaultDomain(node.domain()) || !(getConverter(node) || isExpanded(node.op_type())))
     return nullptr;
-  const onnx::OpSchema *schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
-  bool isOutdated = opset < oldestOpset && node.op_type() != "Dropout" &&
-                    schema != onnx::OpSchemaRegistry::Schema(node.op_type(), oldestOpset);
-  return isOutdated ? nullptr : schema;
+  return onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
 }
 
-Converter getConverter(const onnx::NodeProto &node) { return getConverters().at(node.op_type()); }
+Converter getConverter(const onnx::NodeProto &node) {
+  return getConverters().lookup(node.op_type());
+}
 
 } // namespace dropforge

@@ -1,4 +1,4 @@
-// Arithmetic, comparisons and casts.
+// Arithmetic, logic and comparisons.
 
 #include "lib/Onnx/Node.h"
 
@@ -10,11 +10,25 @@ Outputs convertUnary(Node &node) {
   return node.graph.unary(Kind, node.getInput(0));
 }
 
+/// Before opset 7, an `axis` says where in the first input's shape the second's starts.
+SmallVector<Value> broadcastInputs(Node &node, SmallVector<Value> inputs) {
+  if (node.has("axis") && node.getFlag("broadcast") && getElementCount(inputs[1]) != 1) {
+    int64_t rank = getRank(inputs[0]) - node.getAxis(getRank(inputs[0]));
+    while (getRank(inputs[1]) < rank)
+      inputs[1] = node.graph.unsqueeze(inputs[1], getRank(inputs[1]));
+  }
+  return node.broadcast(inputs);
+}
+
+SmallVector<Value> readOperands(Node &node) {
+  requireSameElementType(node.getInputs());
+  return broadcastInputs(node, node.getInputs());
+}
+
 /// Also serves the ops that take any number of inputs.
 template <BinaryKind Kind>
 Outputs convertBinary(Node &node) {
-  requireSameElementType(node.getInputs());
-  SmallVector<Value> operands = node.broadcast(node.getInputs());
+  SmallVector<Value> operands = readOperands(node);
   Value result = operands.front();
   for (Value operand : llvm::drop_begin(operands))
     result = node.graph.binary(Kind, result, operand);
@@ -23,8 +37,7 @@ Outputs convertBinary(Node &node) {
 
 template <Predicate Test, bool Swapped = false>
 Outputs convertCompare(Node &node) {
-  requireSameElementType(node.getInputs());
-  SmallVector<Value> operands = node.broadcast(node.getInputs());
+  SmallVector<Value> operands = readOperands(node);
   return node.graph.compare(Test, operands[Swapped], operands[!Swapped]);
 }
 
@@ -34,7 +47,9 @@ Outputs convertIsNaN(Node &node) {
 
 Outputs convertIsInf(Node &node) {
   GraphBuilder &graph = node.graph;
-  Value x = node.getFloatInput(0), result = graph.compare(Predicate::Lt, x, -HUGE_VAL);
+  Value x = node.getFloatInput(0);
+  x = graph.cast(x, isNarrow(x.getType()) ? graph.builder.getF32Type() : getElementType(x));
+  Value result = graph.compare(Predicate::Lt, x, -HUGE_VAL);
   for (auto [name, infinity] :
        {std::pair("detect_negative", -HUGE_VAL), std::pair("detect_positive", HUGE_VAL)})
     if (node.getInt(name))
@@ -43,17 +58,15 @@ Outputs convertIsInf(Node &node) {
 }
 
 Outputs convertMean(Node &node) {
-  Value sum = convertBinary<BinaryKind::Add>(node)[0];
+  Value sum = convertBinary<BinaryKind::Add>(node)[0].tensor;
   return node.graph.div(sum, node.graph.splat(double(node.getInputs().size()), sum));
 }
 
 Outputs convertMod(Node &node) {
   GraphBuilder &graph = node.graph;
-  requireSameElementType(node.getInputs());
-  SmallVector<Value> operands = node.broadcast(node.getInputs());
+  SmallVector<Value> operands = readOperands(node);
   Value x = operands[0], y = operands[1];
-  Value rest = isFloat(x.getType()) ? graph.binary(BinaryKind::Rem, x, y)
-                                    : graph.sub(x, graph.mul(graph.div(x, y), y));
+  Value rest = graph.remainder(x, y);
   if (node.getInt("fmod") || isUnsigned(x.getType()))
     return rest;
   // The result takes the divisor's sign.
@@ -70,12 +83,12 @@ Outputs convertWhere(Node &node) {
 Outputs convertPow(Node &node) {
   GraphBuilder &graph = node.graph;
   Type type = getElementType(node.getInput(0));
-  if (!isFloat(type))
-    refuse("a base of type {0} is not supported", getElementName(type));
   Type exponentType = getElementType(node.getInput(1));
-  Type working = exponentType == type || exponentType.isF64() ? exponentType : widenHalf(type);
-  SmallVector<Value> operands = node.broadcast(
-      {graph.cast(node.getInput(0), working), graph.cast(node.getInput(1), working)});
+  Type working = isFloat(type) && exponentType == type    ? type
+                 : isFloat(type) && !exponentType.isF64() ? widenHalf(type)
+                                                          : graph.builder.getF64Type();
+  SmallVector<Value> operands = broadcastInputs(
+      node, {graph.cast(node.getInput(0), working), graph.cast(node.getInput(1), working)});
   return graph.cast(graph.binary(BinaryKind::Pow, operands[0], operands[1]), type);
 }
 
@@ -96,16 +109,13 @@ Outputs convertClip(Node &node) {
   return result;
 }
 
-Outputs convertCast(Node &node) {
-  Type type = convertElementType(node.graph.builder.getContext(), node.getInt("to"));
-  return node.graph.cast(node.getInput(0), type);
+Outputs convertBitShift(Node &node) {
+  return node.getChoice("direction", {"LEFT", "RIGHT"}) == "LEFT"
+             ? convertBinary<BinaryKind::ShiftLeft>(node)
+             : convertBinary<BinaryKind::ShiftRight>(node);
 }
 
-Outputs convertCastLike(Node &node) {
-  return node.graph.cast(node.getInput(0), getElementType(node.getInput(1)));
-}
-
-Outputs convertIdentity(Node &node) { return node.getInput(0); }
+Outputs convertIdentity(Node &node) { return node.getData().front(); }
 
 } // namespace
 
@@ -120,8 +130,11 @@ void addElementwiseConverters(ConverterTable &table) {
       {"Asinh", convertUnary<UnaryKind::Asinh>},
       {"Atan", convertUnary<UnaryKind::Atan>},
       {"Atanh", convertUnary<UnaryKind::Atanh>},
-      {"Cast", convertCast},
-      {"CastLike", convertCastLike},
+      {"BitShift", convertBitShift},
+      {"BitwiseAnd", convertBinary<BinaryKind::And>},
+      {"BitwiseNot", convertUnary<UnaryKind::Not>},
+      {"BitwiseOr", convertBinary<BinaryKind::Or>},
+      {"BitwiseXor", convertBinary<BinaryKind::Xor>},
       {"Ceil", convertUnary<UnaryKind::Ceil>},
       {"Clip", convertClip},
       {"Cos", convertUnary<UnaryKind::Cos>},

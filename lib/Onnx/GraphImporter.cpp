@@ -1,32 +1,169 @@
 #include "lib/Onnx/GraphImporter.h"
 
 #include "lib/Onnx/Converters.h"
+#include "lib/Onnx/Functions.h"
 #include "lib/Onnx/MaskDropout.h"
 #include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/ShapeArithmetic.h"
-#include "mlir/IR/Verifier.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "llvm/Support/SaveAndRestore.h"
 
+#include <deque>
 #include <onnx/defs/schema.h>
 
 namespace dropforge {
 namespace {
 
-class GraphImporter {
+/// Real files break many of a schema's rules for types harmlessly. But nothing computes in a narrow
+/// type, so here the rules hold.
+void checkNarrowInputs(const onnx::NodeProto &proto, const onnx::OpSchema &schema,
+                       ArrayRef<Datum> inputs) {
+  for (auto [position, input] : llvm::enumerate(inputs)) {
+    if (input.kind != Datum::Tensor || !isNarrow(input.tensor.getType()))
+      continue;
+    std::string name = onnx::TensorProto_DataType_Name(int(getOnnxNumber(input.tensor.getType())));
+    const auto &formal = schema.inputs()[std::min(position, schema.inputs().size() - 1)];
+    if (!formal.GetTypes().contains(
+            onnx::Utils::DataTypeUtils::ToType("tensor(" + StringRef(name).lower() + ")")))
+      refuse("{0} cannot be {1} for this op; cast it first", quote(proto.input(int(position))),
+             getElementName(input.tensor.getType()));
+  }
+}
+
+onnx::FunctionProto getFunctionBody(const onnx::NodeProto &proto, const onnx::OpSchema &schema,
+                                    ArrayRef<Datum> inputs, int opset) {
+  if (const onnx::FunctionProto *fixed = schema.GetFunction(opset))
+    return *fixed;
+  std::vector<onnx::TypeProto> types(inputs.size());
+  for (auto [type, input] : llvm::zip(types, inputs))
+    if (input.isSequence())
+      type.mutable_sequence_type();
+    else if (input.tensor)
+      type.mutable_tensor_type()->set_elem_type(int(getOnnxNumber(input.tensor.getType())));
+  onnx::FunctionProto function;
+  if (!schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(proto, types),
+                                            function, opset))
+    refuse("the ONNX library cannot expand it for these inputs and attributes");
+  return function;
+}
+
+class GraphImporter : NodeImporter {
 public:
   GraphImporter(ModuleOp module, StringRef name, LoadedModel &model, const ImportOptions &options)
       : model(model), builder(OpBuilder::atBlockEnd(module.getBody())),
         function(
             func::FuncOp::create(builder, module.getLoc(), name, builder.getFunctionType({}, {}))),
         body(*function.addEntryBlock()), graph(builder, module.getLoc()), facts(graph),
-        state{options, model.variables, graph, facts, model.tensors, body} {
+        state{*this, options, model.variables, graph, facts, model.tensors, body} {
     builder.setInsertionPointToEnd(&body);
   }
 
   ImportedGraph import() {
-    for (const ModelInput &input : model.signature.inputs)
-      define(input.name, body.addArgument(input.type, function.getLoc()));
-    for (const onnx::NodeProto *node : sortNodes(model.proto.graph())) {
-      graph.location = getNodeLocation(builder.getContext(), getName(*node), node->op_type());
+    scopes.emplace_back();
+    for (const ModelInput &input : model.signature.inputs) {
+      facts.reserveNames(getShape(input.type));
+      define(input.name, asDeclared(input.name, body.addArgument(input.type, function.getLoc())));
+    }
+    importNodes(model.proto.graph());
+    graph.location = function.getLoc();
+    finishFunction();
+
+    ImportedGraph imported = {function, MaskDropouts()};
+    recognizeMaskDropouts(state, [&](Operation *result, OpOperand &input) {
+      imported.maskDropouts[origins.at(result)] =
+          origins.at(input.getOwner())->input(int(input.getOperandNumber()));
+    });
+    warnAboutTrainingMode();
+    return imported;
+  }
+
+private:
+  Outputs importSubgraph(const onnx::GraphProto &subgraph, ArrayRef<Datum> inputs) override {
+    if (subgraph.input_size() < int(inputs.size()))
+      refuse("its graph must have {0} inputs, but has {1}", inputs.size(), subgraph.input_size());
+    if (subgraph.sparse_initializer_size() > 0)
+      refuse("sparse initializers are not supported");
+    scopes.emplace_back();
+    llvm::scope_exit leave([&] { scopes.pop_back(); });
+    for (const onnx::TensorProto &initializer : subgraph.initializer()) {
+      ElementsAttr &value = subgraphInitializers[&initializer];
+      if (!value) {
+        onnx::TensorProto copy = initializer;
+        value = model.tensors.take(copy).toAttribute();
+      }
+      define(initializer.name(), graph.create<ConstantOp>(value));
+    }
+    for (auto [formal, input] : llvm::zip(subgraph.input(), inputs))
+      scopes.back()[formal.name()] = input;
+    importNodes(subgraph);
+    Outputs outputs;
+    for (const onnx::ValueInfoProto &output : subgraph.output())
+      outputs.push_back(lookUp(output.name()));
+    return outputs;
+  }
+
+  SmallVector<StringRef> findSources(Value value) const override {
+    llvm::SetVector<Value> sources;
+    sources.insert(value);
+    SmallVector<StringRef> names;
+    for (size_t next = 0; next < sources.size(); ++next) {
+      if (Operation *op = sources[next].getDefiningOp()) {
+        sources.insert_range(op->getOperands());
+        getUsedValuesDefinedAbove(op->getRegions(), sources);
+      } else if (auto argument = cast<BlockArgument>(sources[next]);
+                 argument.getOwner() == &body && isGraphTensor(argument.getType())) {
+        names.push_back(model.signature.inputs[argument.getArgNumber()].name);
+      }
+    }
+    return names;
+  }
+
+  Datum asDeclared(StringRef name, Value input) const {
+    if (!model.signature.sequences.contains(name))
+      return input;
+    if (getRank(input) == 0)
+      refuse("the sequence {0} needs a first axis for its length", quote(name));
+    return Datum::stack(input);
+  }
+
+  void define(StringRef name, Datum datum) {
+    if ((scopes.size() == 1 && model.signature.constants.contains(name)) ||
+        !scopes.back().try_emplace(name, std::move(datum)).second)
+      refuse("the tensor {0} is defined twice", quote(name));
+  }
+
+  Datum lookUp(StringRef name) {
+    auto scope =
+        llvm::find_if(llvm::reverse(scopes), [&](auto &own) { return own.contains(name); });
+    Datum datum =
+        scope == scopes.rend() ? scopes.front()[name] = readInitializer(name) : scope->at(name);
+    if (datum.tensor)
+      datum.tensor = facts.resolve(datum.tensor);
+    if (scope == scopes.rbegin())
+      (*scope)[name] = datum;
+    return datum;
+  }
+
+  /// Initializers appear where they are first used, which keeps the IR readable.
+  Datum readInitializer(StringRef name) {
+    auto found = model.signature.constants.find(name);
+    if (found == model.signature.constants.end())
+      refuse("the tensor {0} is not an input, an initializer or any node's output", quote(name));
+    const HostTensor &tensor = found->second;
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToEnd(&body);
+    if (!model.variables.kinds.contains(name))
+      return asDeclared(name, graph.constant(tensor));
+    return graph.read(StateAttr::get(Role::Value, builder.getStringAttr(name)),
+                      RankedTensorType::get(tensor.getShape(), tensor.getElementType()));
+  }
+
+  void importNodes(const onnx::GraphProto &nodes) {
+    llvm::SaveAndRestore location(graph.location);
+    for (const onnx::NodeProto *node : sortNodes(nodes)) {
+      // A function body's nodes speak for the node that it defines.
+      if (!isExpanding)
+        graph.location = getNodeLocation(builder.getContext(), getName(*node), node->op_type());
       try {
         importNode(*node);
       } catch (const AlreadyReported &) {
@@ -36,66 +173,38 @@ public:
         throw AlreadyReported();
       }
     }
-    graph.location = function.getLoc();
-    finishFunction();
-
-    ImportedGraph imported = {function, {}};
-    recognizeMaskDropouts(state, [&](Operation *result, OpOperand &input) {
-      imported.maskDropouts[origins.at(result)->output(0)] =
-          origins.at(input.getOwner())->input(int(input.getOperandNumber()));
-    });
-    warnAboutTrainingMode();
-    return imported;
-  }
-
-private:
-  void define(StringRef name, Value value) {
-    if (model.signature.constants.contains(name) || !values.try_emplace(name, value).second)
-      refuse("the tensor {0} is defined twice", quote(name));
-  }
-
-  Value lookUp(StringRef name) {
-    Value &value = values[name];
-    if (!value)
-      value = readInitializer(name);
-    return value = facts.resolve(value);
-  }
-
-  /// Initializers appear where they are first used, which keeps the IR readable.
-  Value readInitializer(StringRef name) {
-    auto found = model.signature.constants.find(name);
-    if (state.sequences.contains(name))
-      refuse("{0} is a sequence, which only SequenceAt can read", quote(name));
-    if (found == model.signature.constants.end())
-      refuse("the tensor {0} is not an input, an initializer or any node's output", quote(name));
-    const HostTensor &tensor = found->second;
-    if (!model.variables.kinds.contains(name))
-      return graph.constant(tensor);
-    return graph.read(StateAttr::get(Role::Value, builder.getStringAttr(name)),
-                      RankedTensorType::get(tensor.getShape(), tensor.getElementType()));
   }
 
   void importNode(const onnx::NodeProto &proto) {
-    const onnx::OpSchema &schema = *findSchema(proto, model.opset);
-    schema.Verify(proto);
+    if (scopes.size() > 1 && ++nestedNodes > mostExpandedNodes)
+      refuse("the model's loops expand to more than {0} nodes", mostExpandedNodes);
+    const onnx::OpSchema *schema = findSchema(proto, model.opset);
+    if (!schema)
+      refuse("its definition needs {0}, which is not supported", printable(proto.op_type()));
+    schema->Verify(proto);
     auto inputs = llvm::map_to_vector(proto.input(), [&](const std::string &name) {
-      bool isSequence = proto.op_type() == "SequenceAt" && state.sequences.contains(name);
-      return name.empty() || isSequence ? Value() : lookUp(name);
+      return name.empty() ? Datum() : lookUp(name);
     });
-
-    Operation *previous = body.empty() ? nullptr : &body.back();
-    Node node(proto, schema, std::move(inputs), state);
-    Outputs outputs = getConverter(proto)(node);
-    OpBuilder::InsertionGuard guard(builder);
-    for (Operation &op :
-         llvm::make_range(previous ? ++previous->getIterator() : body.begin(), body.end())) {
-      origins[&op] = &proto;
-      checkAndFold(op, outputs);
+    checkNarrowInputs(proto, *schema, inputs);
+    Converter convert = getConverter(proto);
+    if (!convert) {
+      llvm::SaveAndRestore expanding(isExpanding, true);
+      std::string prefix = formatv("{0}##{1}/", proto.op_type(), expansions.size());
+      return importNodes(expansions.emplace_back(
+          instantiate(getFunctionBody(proto, *schema, inputs, model.opset), proto, prefix)));
     }
 
-    if (proto.op_type() == "SplitToSequence") {
-      state.sequences[proto.output(0)] = outputs;
-      return;
+    Block &block = *builder.getBlock();
+    Operation *previous = block.empty() ? nullptr : &block.back();
+    Node node(proto, *schema, inputs, state);
+    Outputs outputs = convert(node);
+    OpBuilder::InsertionGuard guard(builder);
+    for (Operation &op :
+         llvm::make_range(previous ? ++previous->getIterator() : block.begin(), block.end())) {
+      if (op.getLoc() == graph.location) {
+        origins[&op] = &proto;
+        checkAndFold(op, outputs);
+      }
     }
     for (auto [position, name] : llvm::enumerate(proto.output())) {
       if (name.empty())
@@ -113,19 +222,37 @@ private:
       for (const Dim &size : getShape(result))
         facts.noteSize(size);
     }
-    if (failed(verify(&op)))
+    // MLIR's own verifier would check dominance, which a body lacks until it is part of its loop.
+    auto verify = [](Operation *inner) -> WalkResult {
+      return failure(failed(inner->getName().verifyInvariants(inner)) ||
+                     failed(inner->getName().verifyRegionInvariants(inner)));
+    };
+    if (op.walk(verify).wasInterrupted())
       throw AlreadyReported();
     builder.setInsertionPoint(&op);
     if (Value folded = foldShapeArithmetic(&op, graph, facts)) {
       op.getResult(0).replaceAllUsesWith(folded);
-      llvm::replace(outputs, Value(op.getResult(0)), folded);
+      for (Datum &output : outputs)
+        llvm::replace(output.getValues(), Value(op.getResult(0)), folded);
     }
+  }
+
+  /// A module gives only tensors, so each of a list is an output, as in `boxes[0]`.
+  void addResults(StringRef name, SmallVector<Result> &results) {
+    Datum datum = lookUp(name);
+    if (datum.tensor)
+      results.push_back(Result::named(datum.tensor, name));
+    else if (datum.items.empty())
+      results.push_back(
+          Result::named(graph.filled(0, {0}, builder.getF32Type()), name.str() + "[]"));
+    for (auto [position, item] : llvm::enumerate(datum.items))
+      results.push_back(Result::named(item, formatv("{0}[{1}]", name, position).str()));
   }
 
   void finishFunction() {
     SmallVector<Result> results;
     for (const onnx::ValueInfoProto &output : model.proto.graph().output())
-      results.push_back(Result::named(lookUp(output.name()), output.name()));
+      addResults(output.name(), results);
     for (auto [name, value] : state.freshStatistics)
       results.push_back(
           Result::written(value, StateAttr::get(Role::Fresh, builder.getStringAttr(name))));
@@ -160,7 +287,11 @@ private:
   GraphBuilder graph;
   ShapeFacts facts;
   ImportState state;
-  llvm::StringMap<Value> values;
+  std::deque<llvm::StringMap<Datum>> scopes; ///< The model's graph, and then each subgraph.
+  DenseMap<const onnx::TensorProto *, ElementsAttr> subgraphInitializers;
+  std::deque<onnx::GraphProto> expansions;
+  bool isExpanding = false;
+  int64_t nestedNodes = 0;
   DenseMap<Operation *, const onnx::NodeProto *> origins;
 };
 
@@ -170,6 +301,7 @@ LoadedModel::LoadedModel(MLIRContext *context, const OnnxSource &source,
                          const ImportOptions &options)
     : proto(parseModel(source.contents, source.syntax)), opset(getOpset(proto)),
       tensors(context, source.folder) {
+  inlineLocalFunctions(proto, opset);
   refuseMissingOps(proto.graph(), opset);
   signature = readSignature(context, proto, tensors, options);
   if (proto.graph().output().empty())

@@ -22,10 +22,12 @@ struct LoadedModel {
   Variables variables;
 };
 
+/// The last node of each dropout that the file spells with a random mask, and the tensor it drops.
+using MaskDropouts = DenseMap<const onnx::NodeProto *, std::string>;
+
 struct ImportedGraph {
   func::FuncOp function;
-  /// The result of each dropout that the file spells with a random mask, and the tensor it drops.
-  llvm::StringMap<std::string> maskDropouts;
+  MaskDropouts maskDropouts;
 };
 
 /// Adds the model's graph to `module`, as a function.

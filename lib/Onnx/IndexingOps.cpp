@@ -1,24 +1,16 @@
 // Ops that cut, join, pad and look up.
 
 #include "dropforge/IR/Evaluate.h"
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Sequences.h"
+#include "lib/Onnx/ShapeArithmetic.h"
 
 namespace dropforge {
 namespace {
 
 Outputs convertConcat(Node &node) {
-  SmallVector<Value> inputs = node.getInputs(), pieces;
-  requireSameElementType(inputs);
-  Shape shape = getShape(inputs.front());
-  int64_t axis = normalizeAxis(node.getInt("axis"), int64_t(shape.size()));
-  for (Value input : inputs) {
-    if (getRank(input) == int64_t(shape.size()))
-      shape[axis] = getShape(input)[axis];
-    Value piece = node.conform(input, shape, "the inputs' shapes must match off the axis");
-    if (shape[axis] != 0)
-      pieces.push_back(piece);
-  }
-  return pieces.empty() ? inputs.front() : node.graph.concat(pieces, axis);
+  int64_t rank = getRank(node.getInput(0));
+  bool hasAxis = node.has("axis") || node.getVersion() >= 4;
+  return buildConcat(node, node.getInputs(), hasAxis ? node.getAxis(rank) : normalizeAxis(1, rank));
 }
 
 /// Counts a negative bound from the end, and clamps it to [lowest, highest].
@@ -33,6 +25,12 @@ Dim normalizeBound(ShapeFacts &facts, const Dim &bound, const Dim &size, const D
     // `x[:1]` and `x[-1:]` must keep a static size of 1 to be squeezed or broadcast.
     if (bound == 1 || bound == -1)
       facts.requireLessOrEqual(1, size, "a sliced axis must not be empty");
+  }
+  if (hasLateValue(bound)) {
+    Dim near = facts.max(facts.min(bound, size), -1 - size);
+    Dim isNegative = facts.min(facts.max(0 - near, 0), 1);
+    Dim clamped = min(max(near + isNegative * size, lowest), highest);
+    return lowest + facts.requireSize(clamped - lowest, "a bound must lie in its axis");
   }
   if (bound != 0 && facts.isLessOrEqual(bound, 0)) {
     facts.requireLessOrEqual(bound, -1, "a bound that counts from the end must be negative");
@@ -69,24 +67,24 @@ Outputs convertSlice(Node &node) {
   return node.graph.slice(input, first, strides, sizes);
 }
 
-Outputs buildSplit(Node &node, int64_t axis, ArrayRef<Dim> sizes) {
+SmallVector<Value> buildSplit(Node &node, int64_t axis, Shape sizes) {
   Value input = node.getInput(0);
   Shape starts = {0};
-  for (const Dim &part : sizes) {
-    node.facts.requireLessOrEqual(0, part, "a part's size must not be negative");
+  for (Dim &part : sizes) {
+    part = node.facts.requireSize(part, "a part's size must not be negative");
     starts.push_back(starts.back() + part);
   }
   node.facts.requireEqual(starts.back(), getShape(input)[axis],
                           "the parts' sizes must add up to the axis");
-  Outputs parts;
+  SmallVector<Value> parts;
   for (auto [start, part] : llvm::zip(starts, sizes))
     parts.push_back(node.graph.narrow(input, axis, start, part));
   return parts;
 }
 
 Outputs convertSplit(Node &node) {
-  Value input = node.getInput(0);
-  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
+  Value input = node.getInputOfRank(0, 1);
+  int64_t axis = node.has("axis") ? node.getAxis(getRank(input)) : 0;
   auto count = int64_t(node.getOutputCount());
   Dim size = getShape(input)[axis];
   Shape sizes(count, ceilDiv(size, count));
@@ -98,44 +96,37 @@ Outputs convertSplit(Node &node) {
       parts != count || int64_t(sizes.size()) != count)
     refuse("it splits into {0} parts, but has {1} outputs", parts, count);
 
-  return buildSplit(node, axis, sizes);
+  SmallVector<Value> parts = buildSplit(node, axis, sizes);
+  return Outputs(parts.begin(), parts.end());
 }
 
 Outputs convertSplitToSequence(Node &node) {
-  constexpr int64_t longestSequence = 1 << 14;
+  constexpr int64_t longestList = 1 << 14;
+  GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
-  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
-  Shape sizes = node.hasInput(1) ? node.getDimsInput(1) : Shape{1};
+  int64_t axis = node.getAxis(getRank(input));
+  auto finish = [&](Value parts, int64_t at) {
+    return node.hasInput(1) || node.getInt("keepdims") ? parts : graph.squeeze(parts, at);
+  };
+  Shape sizes = node.hasInput(1) ? node.getSizesInput(1) : Shape{1};
   if (!node.hasInput(1) || getRank(node.getInput(1)) == 0) {
-    Dim size = getShape(input)[axis], each = sizes[0];
+    Shape shape = getShape(input);
+    Dim size = shape[axis], each = sizes[0];
     node.facts.requireLessOrEqual(1, each, "a part's size must be positive");
     std::optional<int64_t> count = ceilDiv(size, each).getStatic();
-    if (!count || *count > longestSequence)
-      refuse("a sequence must have a static length of at most {0}, but this has {1}; fix sizes "
-             "with --dim",
-             longestSequence, ceilDiv(size, each).str());
+    if (!count || *count > longestList) {
+      shape[axis] = floorDiv(size, each) * each;
+      input = node.conform(input, shape, "parts whose number depends on the run must be equal");
+      shape[axis] = each;
+      shape.insert(shape.begin() + axis, floorDiv(size, each));
+      return Datum::stack(finish(graph.moveAxis(graph.reshape(input, shape), axis, 0), axis + 1));
+    }
     sizes.assign(*count, each);
     if (*count > 0)
       sizes.back() = size - each * (*count - 1);
   }
-  Outputs parts = buildSplit(node, axis, sizes);
-  if (!node.hasInput(1) && !node.getInt("keepdims"))
-    for (Value &part : parts)
-      part = node.graph.squeeze(part, axis);
-  return parts;
-}
-
-Outputs convertSequenceAt(Node &node) {
-  auto found = node.state.sequences.find(node.getInputName(0));
-  if (found == node.state.sequences.end())
-    refuse("{0} must be a sequence, but is a tensor", quote(node.getInputName(0)));
-  auto length = int64_t(found->second.size());
-  Shape positions = node.getDimsInput(1);
-  std::optional<int64_t> position = positions.size() == 1 ? positions[0].getStatic() : std::nullopt;
-  if (!position || *position < -length || *position >= length)
-    refuse("the position must be a constant in a sequence of {0}, but is {1}", length,
-           toString(positions));
-  return node.facts.resolve(found->second[*position < 0 ? *position + length : *position]);
+  return Datum::list(llvm::map_to_vector(buildSplit(node, axis, sizes),
+                                         [&](Value part) { return finish(part, axis); }));
 }
 
 /// Pads one axis with elements of its own.
@@ -143,43 +134,43 @@ Value extendAxis(Node &node, Value input, int64_t axis, const Dim &low, const Di
   GraphBuilder &graph = node.graph;
   std::string mode = node.getString("mode");
   Dim size = getShape(input)[axis];
-  auto number = [&](const Dim &value) { return graph.size(value, graph.builder.getI64Type()); };
-  node.facts.requireLessOrEqual(mode == "edge" ? 1 : max(low, high) + (mode == "reflect"), size,
-                                "the axis must be long enough to fill its padding");
+  node.facts.requireLessOrEqual(1, size, "an empty axis cannot fill its padding");
   Value position = graph.iota(low + size + high, 0);
-  position = graph.sub(position, number(low));
-  Value last = graph.broadcast(number(size - 1), getShape(position));
+  position = graph.sub(position, graph.splatSize(low, position));
   if (mode == "edge") {
-    position = graph.binary(BinaryKind::Min, graph.unary(UnaryKind::Relu, position), last);
+    position = graph.clampIndex(position, size);
   } else if (mode == "reflect") {
-    Value remaining = graph.sub(last, graph.unary(UnaryKind::Abs, position));
-    position = graph.sub(last, graph.unary(UnaryKind::Abs, remaining));
+    Value last = graph.splatSize(size - 1, position);
+    position = graph.remainder(graph.unary(UnaryKind::Abs, position),
+                               graph.splatSize(max(2 * size - 2, 1), position));
+    position = graph.sub(last, graph.unary(UnaryKind::Abs, graph.sub(last, position)));
   } else { // A negative index wraps by itself.
-    Value wrapped = graph.sub(position, number(size));
-    position = graph.select(graph.compare(Predicate::Le, position, last), position, wrapped);
+    position = graph.remainder(position, graph.splatSize(size, position));
   }
   return graph.gather(input, position, axis);
 }
 
 Outputs convertPad(Node &node) {
   GraphBuilder &graph = node.graph;
-  std::string mode = node.getString("mode");
-  if (!llvm::is_contained({"constant", "edge", "reflect", "wrap"}, mode))
-    refuse("'mode' must be constant, edge, reflect or wrap, but is {0}", quote(mode));
+  std::string mode = node.getChoice("mode", {"constant", "edge", "reflect", "wrap"});
   Value input = node.getInput(0);
   int64_t rank = getRank(input);
-  Shape pads = node.getDims("pads", 1).value_or(Shape()), low(rank), high(rank);
+  Shape pads = node.getDims(node.getVersion() < 2 ? "paddings" : "pads", 1).value_or(Shape()),
+        low(rank), high(rank);
   auto axes = node.getStaticInts("axes", 3).value_or(llvm::to_vector(llvm::seq(rank)));
   if (pads.size() != 2 * axes.size())
     refuse("{0} axes need {1} pads, but there are {2}", axes.size(), 2 * axes.size(), pads.size());
   for (auto [position, axis] : llvm::enumerate(normalizeAxes(axes, rank))) {
     const Dim &before = pads[position], &after = pads[axes.size() + position];
-    low[axis] = node.facts.max(before, 0);
-    high[axis] = node.facts.max(after, 0);
+    auto toSize = [&](const Dim &size) {
+      return node.facts.requireSize(size, "negative padding must not exceed the axis");
+    };
+    low[axis] = toSize(node.facts.max(before, 0));
+    high[axis] = toSize(node.facts.max(after, 0));
     // Negative padding crops.
-    Dim kept = getShape(input)[axis] - (low[axis] - before) - (high[axis] - after);
-    node.facts.requireLessOrEqual(0, kept, "negative padding must not exceed the axis");
-    input = graph.narrow(input, axis, low[axis] - before, kept);
+    Dim start = toSize(low[axis] - before);
+    input = graph.narrow(input, axis, start,
+                         toSize(getShape(input)[axis] - start - (high[axis] - after)));
   }
 
   if (mode != "constant") {
@@ -215,6 +206,56 @@ Outputs convertTrilu(Node &node) {
                          input);
 }
 
+Outputs convertEyeLike(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Shape shape = getShape(node.getInput(0));
+  if (shape.size() != 2)
+    refuse("the input must be a matrix, but has shape {0}", toString(shape));
+  Value diagonal = graph.sub(graph.iota(shape, 1), graph.iota(shape, 0));
+  return graph.cast(graph.compare(Predicate::Eq, diagonal, double(node.getInt("k"))),
+                    node.has("dtype") ? node.getType("dtype") : getElementType(node.getInput(0)));
+}
+
+Outputs convertOneHot(Node &node) {
+  GraphBuilder &graph = node.graph;
+  std::optional<double> constant = matchSplat(node.getScalarInput(1));
+  Dim depth = isInteger(node.getInput(1).getType()) ? node.getDimInput(1)
+              : constant ? int64_t(std::clamp(*constant, -1e15, 1e15))
+                         : traceDims(graph.toIndices(node.getScalarInput(1)), node.facts)[0];
+  Value indices = graph.toIndices(node.getInput(0));
+  int64_t axis = node.getAxis(getRank(indices) + 1);
+  Shape shape = getShape(indices);
+  shape.insert(shape.begin() + axis,
+               node.facts.requireSize(depth, "the depth must not be negative"));
+  indices = graph.select(graph.compare(Predicate::Lt, indices, 0),
+                         graph.add(indices, graph.splatSize(shape[axis], indices)), indices);
+  Value values = node.conform(node.getInput(2), {2}, "'values' must be an off and an on value");
+  return graph.select(
+      graph.compare(Predicate::Eq, graph.iota(shape, axis), graph.unsqueeze(indices, axis)),
+      graph.broadcast(graph.pick(values, 0, 1), shape),
+      graph.broadcast(graph.pick(values, 0, 0), shape));
+}
+
+Outputs convertReverseSequence(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getInputOfRank(0, 2);
+  int64_t batch = node.getInt("batch_axis"), time = node.getInt("time_axis");
+  if (!isPermutation({batch, time}, 2))
+    refuse("'batch_axis' and 'time_axis' must be 0 and 1, but are {0} and {1}", batch, time);
+  Shape shape(ArrayRef(getShape(input)).take_front(2));
+  Value lengths =
+      node.conform(node.getIndexInput(1), shape[batch], "each example must have one length");
+  lengths = graph.create<CheckOp>(lengths, graph.isIndex(lengths, shape[time] + 1),
+                                  "a sequence's length must be in [0, " + shape[time].str() +
+                                      "], but is {}");
+  Value steps = graph.iota(shape, time);
+  Value mirrored =
+      graph.sub(graph.broadcast(graph.unsqueeze(lengths, time), shape), graph.add(steps, 1));
+  SmallVector<Value> indices(2, graph.iota(shape, batch));
+  indices[time] = graph.select(graph.compare(Predicate::Lt, mirrored, 0), steps, mirrored);
+  return graph.gather(input, indices, 0);
+}
+
 Value buildGather(Node &node, ValueRange indices, int64_t axis) {
   Shape shape = getShape(node.getInput(0));
   for (auto [index, size] : llvm::zip(indices, llvm::drop_begin(shape, axis))) {
@@ -231,13 +272,12 @@ Value buildGather(Node &node, ValueRange indices, int64_t axis) {
 }
 
 Outputs convertGather(Node &node) {
-  return buildGather(node, node.getInput(1),
-                     normalizeAxis(node.getInt("axis"), getRank(node.getInput(0))));
+  return buildGather(node, node.getInput(1), node.getAxis(getRank(node.getInput(0))));
 }
 
 Outputs convertGatherElements(Node &node) {
   Value index = node.getInput(1);
-  int64_t rank = getRank(node.getInput(0)), axis = normalizeAxis(node.getInt("axis"), rank);
+  int64_t rank = getRank(node.getInput(0)), axis = node.getAxis(rank);
   if (getRank(index) != rank)
     refuse("the data's and indices' ranks must match, but are {0} and {1}", rank, getRank(index));
   auto indices = llvm::map_to_vector(llvm::seq(rank), [&](int64_t position) {
@@ -260,7 +300,7 @@ Outputs convertGatherND(Node &node) {
   for (int64_t axis : llvm::seq(batchRank))
     indices.push_back(graph.iota(shape, axis));
   for (int64_t position : llvm::seq(length))
-    indices.push_back(graph.reshape(graph.narrow(tuples, getRank(tuples) - 1, position, 1), shape));
+    indices.push_back(graph.pick(tuples, getRank(tuples) - 1, position));
   return buildGather(node, indices, 0);
 }
 
@@ -269,11 +309,13 @@ Outputs convertGatherND(Node &node) {
 void addIndexingConverters(ConverterTable &table) {
   table.insert({
       {"Concat", convertConcat},
+      {"EyeLike", convertEyeLike},
       {"Gather", convertGather},
       {"GatherElements", convertGatherElements},
       {"GatherND", convertGatherND},
+      {"OneHot", convertOneHot},
       {"Pad", convertPad},
-      {"SequenceAt", convertSequenceAt},
+      {"ReverseSequence", convertReverseSequence},
       {"Slice", convertSlice},
       {"Split", convertSplit},
       {"SplitToSequence", convertSplitToSequence},

@@ -7,14 +7,6 @@
 namespace dropforge {
 namespace {
 
-onnx::NodeProto makeIdentity(const std::string &input, const std::string &output) {
-  onnx::NodeProto node;
-  node.set_op_type("Identity");
-  node.add_input(input);
-  node.add_output(output);
-  return node;
-}
-
 void setAttribute(onnx::NodeProto &node, StringRef name, int64_t value) {
   auto found =
       llvm::find_if(*node.mutable_attribute(), [&](auto &own) { return own.name() == name; });
@@ -28,22 +20,31 @@ void setAttribute(onnx::NodeProto &node, StringRef name, int64_t value) {
 /// Keeps the nodes that the outputs need, as inference runs them. Readers come first.
 class NodeRewriter {
 public:
-  NodeRewriter(LoadedModel &model, const llvm::StringMap<std::string> &maskDropouts)
+  NodeRewriter(LoadedModel &model, const onnx::GraphProto &graph, const MaskDropouts &maskDropouts)
       : model(model), maskDropouts(maskDropouts) {
-    for (const onnx::ValueInfoProto &output : model.proto.graph().output())
+    for (const onnx::ValueInfoProto &output : graph.output())
       needed.insert(output.name());
-    std::vector<const onnx::NodeProto *> sorted = sortNodes(model.proto.graph());
+    std::vector<const onnx::NodeProto *> sorted = sortNodes(graph);
     for (const onnx::NodeProto *node : llvm::reverse(sorted))
       rewrite(*node);
   }
 
-  std::vector<onnx::NodeProto> nodes;
+  void moveNodesTo(onnx::GraphProto &graph) {
+    graph.clear_node();
+    for (onnx::NodeProto &node : llvm::reverse(nodes))
+      *graph.add_node() = std::move(node);
+  }
+
   llvm::StringSet<> needed;
 
 private:
-  void rewrite(onnx::NodeProto node) {
-    if (auto dropped = maskDropouts.find(node.output(0)); dropped != maskDropouts.end())
+  void rewrite(const onnx::NodeProto &original) {
+    onnx::NodeProto node = original;
+    if (auto dropped = maskDropouts.find(&original); dropped != maskDropouts.end())
       return keep(makeIdentity(dropped->second, node.output(0)));
+    for (auto [attribute, source] : llvm::zip(*node.mutable_attribute(), original.attribute()))
+      if (attribute.has_g())
+        NodeRewriter(model, source.g(), maskDropouts).moveNodesTo(*attribute.mutable_g());
     if (node.op_type() == "Dropout") {
       if (node.output_size() < 2 || !needed.contains(node.output(1)))
         return keep(makeIdentity(node.input(0), node.output(0)));
@@ -58,6 +59,8 @@ private:
           keep(makeIdentity(node.input(2 + last), node.output(last)));
       if (model.opset >= 14)
         setAttribute(node, "training_mode", 0);
+      else if (model.opset < 7)
+        setAttribute(node, "is_test", 1);
     }
     keep(std::move(node));
   }
@@ -66,20 +69,29 @@ private:
     if (llvm::none_of(node.output(),
                       [&](auto &name) { return !name.empty() && needed.contains(name); }))
       return;
-    needed.insert_range(node.input());
-    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
-      if (attribute.has_t() && attribute.t().data_location() == onnx::TensorProto::EXTERNAL) {
-        onnx::TensorProto &proto = *attribute.mutable_t();
-        HostTensor tensor = model.tensors.take(proto);
-        proto.clear_data_location();
-        proto.clear_external_data();
-        proto.set_raw_data(tensor.getBytes().data(), tensor.getBytes().size());
-      }
+    needed.insert_range(getNamesRead(node));
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute()) {
+      if (attribute.has_t())
+        embed(*attribute.mutable_t());
+      if (attribute.has_g())
+        for (onnx::TensorProto &initializer : *attribute.mutable_g()->mutable_initializer())
+          embed(initializer);
+    }
     nodes.push_back(std::move(node));
   }
 
+  void embed(onnx::TensorProto &proto) {
+    if (proto.data_location() != onnx::TensorProto::EXTERNAL)
+      return;
+    HostTensor tensor = packBits(model.tensors.take(proto));
+    proto.clear_data_location();
+    proto.clear_external_data();
+    proto.set_raw_data(tensor.getBytes().data(), tensor.getBytes().size());
+  }
+
+  std::vector<onnx::NodeProto> nodes;
   LoadedModel &model;
-  const llvm::StringMap<std::string> &maskDropouts;
+  const MaskDropouts &maskDropouts;
 };
 
 /// Gives the inputs the sizes that the options fixed, and drops those that became constants.
@@ -90,7 +102,7 @@ void rewriteInputs(onnx::GraphProto &graph, const LoadedModel &model) {
     auto input = std::ranges::find(inputs, proto.name(), &ModelInput::name);
     if (input == inputs.end() && model.proto.ir_version() > 3)
       continue;
-    if (input != inputs.end()) {
+    if (input != inputs.end() && proto.type().has_tensor_type()) {
       auto &shape = *proto.mutable_type()->mutable_tensor_type()->mutable_shape();
       for (auto [axis, size] : llvm::enumerate(input->type.getShape()))
         if (!ShapedType::isDynamic(size))
@@ -113,7 +125,7 @@ std::string encodeFieldHead(int number, size_t length) {
 
 /// An initializer of the graph, whose raw data follows `head`.
 struct Initializer {
-  Initializer(StringRef name, const HostTensor &value) : name(name), value(value.dense()) {
+  Initializer(StringRef name, const HostTensor &value) : name(name), value(packBits(value)) {
     onnx::TensorProto proto;
     proto.set_name(name.str());
     proto.set_data_type(int(getOnnxNumber(value.getElementType())));
@@ -150,18 +162,15 @@ std::vector<Initializer> listInitializers(const LoadedModel &model,
 
 } // namespace
 
-InferenceModel::InferenceModel(LoadedModel &model,
-                               const llvm::StringMap<std::string> &maskDropouts) {
-  NodeRewriter rewriter(model, maskDropouts);
+InferenceModel::InferenceModel(LoadedModel &model, const MaskDropouts &maskDropouts) {
+  NodeRewriter rewriter(model, model.proto.graph(), maskDropouts);
   onnx::ModelProto file = model.proto;
   onnx::GraphProto graph = std::move(*file.mutable_graph());
   file.clear_graph();
   file.clear_training_info();
   graph.clear_initializer();
   graph.clear_value_info();
-  graph.clear_node();
-  for (onnx::NodeProto &node : llvm::reverse(rewriter.nodes))
-    *graph.add_node() = std::move(node);
+  rewriter.moveNodesTo(graph);
   rewriteInputs(graph, model);
   for (const onnx::ValueInfoProto &input : graph.input())
     rewriter.needed.insert(input.name());

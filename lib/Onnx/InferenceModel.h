@@ -10,7 +10,7 @@ namespace dropforge {
 /// The file's bytes, less those of the model's variables. Every length in it already counts them,
 /// so the runtime exports a trained model by inserting them, and needs no protobuf.
 struct InferenceModel {
-  InferenceModel(LoadedModel &model, const llvm::StringMap<std::string> &maskDropouts);
+  InferenceModel(LoadedModel &model, const MaskDropouts &maskDropouts);
 
   /// Protobuf cannot read more than 2 GiB.
   bool fitsOneFile() const { return !bytes.empty(); }

@@ -26,9 +26,7 @@ Value buildLikelihoodLoss(Node &node, Value scores) {
                               graph.gather(graph.cast(table, wide), labels.getIndices(), 0));
   }
   Value loss = graph.neg(graph.mul(graph.cast(labels.pick(scores), wide), weights));
-  std::string reduction = node.getString("reduction");
-  if (!llvm::is_contained({"none", "sum", "mean"}, reduction))
-    refuse("'reduction' must be none, sum or mean, but is {0}", quote(reduction));
+  std::string reduction = node.getChoice("reduction", {"none", "sum", "mean"});
   if (reduction != "none")
     loss = graph.reduceAll(ReduceKind::Sum, loss);
   if (reduction == "mean")

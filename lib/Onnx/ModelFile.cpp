@@ -10,6 +10,10 @@
 namespace dropforge {
 namespace {
 
+int getNewestOpset() {
+  return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+}
+
 /// Explains bytes that are not a model.
 const char *diagnose(StringRef contents) {
   if (contents.starts_with("version https://git-lfs"))
@@ -48,22 +52,77 @@ onnx::ModelProto parseModel(StringRef contents, OnnxSyntax syntax) {
   return model;
 }
 
-int getOpset(const onnx::ModelProto &model) {
-  int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
-  for (const onnx::OperatorSetIdProto &opset : model.opset_import()) {
+std::optional<int> findOpset(const OpsetImports &imports) {
+  for (const onnx::OperatorSetIdProto &opset : imports) {
     if (!isDefaultDomain(opset.domain()))
       continue;
-    if (opset.version() < 1 || opset.version() > newest)
-      refuse("the model uses opset {0}, but the newest supported is {1}", opset.version(), newest);
+    if (opset.version() < 1 || opset.version() > getNewestOpset())
+      refuse("the model uses opset {0}, but the newest supported is {1}", opset.version(),
+             getNewestOpset());
     return int(opset.version());
   }
+  return std::nullopt;
+}
+
+int getOpset(const onnx::ModelProto &model) {
+  if (std::optional<int> opset = findOpset(model.opset_import()))
+    return *opset;
   if (model.opset_import().empty())
     refuse("the model names no opset; it may be truncated");
-  return newest;
+  // A model that only calls its own functions need not name the default domain.
+  for (const onnx::FunctionProto &function : model.functions())
+    if (std::optional<int> opset = findOpset(function.opset_import()))
+      return *opset;
+  return getNewestOpset();
 }
 
 StringRef getName(const onnx::NodeProto &node) {
   return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
+}
+
+onnx::NodeProto makeIdentity(const std::string &input, const std::string &output) {
+  onnx::NodeProto node;
+  node.set_op_type("Identity");
+  node.add_input(input);
+  node.add_output(output);
+  return node;
+}
+
+SmallVector<const onnx::GraphProto *> getSubgraphs(const onnx::NodeProto &node) {
+  SmallVector<const onnx::GraphProto *> graphs;
+  for (const onnx::AttributeProto &attribute : node.attribute())
+    if (attribute.has_g())
+      graphs.push_back(&attribute.g());
+  return graphs;
+}
+
+void forEachNode(const onnx::GraphProto &graph, function_ref<void(const onnx::NodeProto &)> visit) {
+  for (const onnx::NodeProto &node : graph.node()) {
+    visit(node);
+    for (const onnx::GraphProto *subgraph : getSubgraphs(node))
+      forEachNode(*subgraph, visit);
+  }
+}
+
+SmallVector<StringRef> getNamesRead(const onnx::NodeProto &node) {
+  auto names = llvm::to_vector_of<StringRef>(node.input());
+  for (const onnx::GraphProto *graph : getSubgraphs(node)) {
+    llvm::SetVector<StringRef> read;
+    DenseSet<StringRef> own;
+    for (const onnx::ValueInfoProto &input : graph->input())
+      own.insert(input.name());
+    for (const onnx::TensorProto &initializer : graph->initializer())
+      own.insert(initializer.name());
+    for (const onnx::NodeProto &inner : graph->node()) {
+      read.insert_range(getNamesRead(inner));
+      own.insert_range(inner.output());
+    }
+    for (const onnx::ValueInfoProto &output : graph->output())
+      read.insert(output.name());
+    llvm::copy_if(read, std::back_inserter(names),
+                  [&](StringRef name) { return !own.contains(name); });
+  }
+  return names;
 }
 
 std::vector<const onnx::NodeProto *> sortNodes(const onnx::GraphProto &graph) {
@@ -77,7 +136,7 @@ std::vector<const onnx::NodeProto *> sortNodes(const onnx::GraphProto &graph) {
   std::vector<int> waitingFor(graph.node_size());
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
   for (int position : llvm::seq(graph.node_size())) {
-    for (const std::string &input : graph.node(position).input())
+    for (StringRef input : getNamesRead(graph.node(position)))
       if (auto producer = producers.find(input); producer != producers.end()) {
         readers[producer->second].push_back(position);
         ++waitingFor[position];

@@ -13,11 +13,25 @@ namespace dropforge {
 onnx::ModelProto parseModel(StringRef contents, OnnxSyntax syntax);
 
 inline bool isDefaultDomain(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
+using OpsetImports = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
+
 /// The version of the default operator set, if the ONNX library knows it.
+std::optional<int> findOpset(const OpsetImports &imports);
 int getOpset(const onnx::ModelProto &model);
 
 /// A node's name, or else that of its first output.
 StringRef getName(const onnx::NodeProto &node);
+
+onnx::NodeProto makeIdentity(const std::string &input, const std::string &output);
+
+/// The graphs among a node's attributes.
+SmallVector<const onnx::GraphProto *> getSubgraphs(const onnx::NodeProto &node);
+
+/// Visits each node, and those of its subgraphs.
+void forEachNode(const onnx::GraphProto &graph, function_ref<void(const onnx::NodeProto &)> visit);
+
+/// The names of a node's inputs, and of what its subgraphs take from outside.
+SmallVector<StringRef> getNamesRead(const onnx::NodeProto &node);
 
 /// The nodes, each after those it reads, and otherwise in the file's order.
 std::vector<const onnx::NodeProto *> sortNodes(const onnx::GraphProto &graph);

@@ -7,17 +7,6 @@
 
 namespace dropforge {
 
-static bool dependsOnInputData(Value value) {
-  llvm::SetVector<Value> sources;
-  sources.insert(value);
-  for (size_t next = 0; next < sources.size(); ++next) {
-    if (isa<BlockArgument>(sources[next]))
-      return true;
-    sources.insert_range(sources[next].getDefiningOp()->getOperands());
-  }
-  return false;
-}
-
 Value ImportState::getKey() {
   Type keyType = KeyType::get(graph.builder.getContext());
   if (body.args_empty() || body.getArguments().back().getType() != keyType)
@@ -38,8 +27,10 @@ bool Node::hasOutput(int position) const {
 
 Value Node::getInput(size_t position) const {
   if (!hasInput(position))
-    refuse("input {0} is required, but is omitted", position);
-  return inputs[position];
+    refuse("input {0} is required, but is omitted or empty", position);
+  if (inputs[position].isSequence())
+    refuse("{0} must be a tensor, but is a sequence", quote(getInputName(position)));
+  return inputs[position].tensor;
 }
 
 SmallVector<Value> Node::getInputs() const {
@@ -62,24 +53,57 @@ Value Node::getFloatInput(size_t position, int64_t rank) const {
   return input;
 }
 
-SmallVector<double> Node::getConstantInput(size_t position) const {
-  if (std::optional<HostTensor> constant = matchConstant(getInput(position)))
-    return constant->toFloats();
-  refuse("{0} must be constant; fix the inputs that it comes from with --constant or --dim",
-         quote(getInputName(position)));
+static Value requireIntegers(Value input, StringRef name) {
+  if (!isInteger(input.getType()))
+    refuse("{0} must hold integers, but is {1}", quote(name), getElementName(input.getType()));
+  return input;
+}
+
+Value Node::getIndexInput(size_t position) const {
+  Value input = getInput(position);
+  return graph.toIndices(requireIntegers(input, getInputName(position)));
 }
 
 Shape Node::getDimsInput(size_t position) const {
+  constexpr int64_t mostSizes = 1 << 14;
   Value input = getInput(position);
-  std::string name = quote(proto.input(int(position)));
-  if (!isInteger(input.getType()))
-    refuse("{0} must hold integers, but is {1}", name, getElementName(input.getType()));
-  if (std::optional<Shape> dims = matchDims(input, facts))
-    return *dims;
-  refuse("{0} decides a shape, but {1}", name,
-         dependsOnInputData(input)
-             ? "it depends on run-time data; fix the inputs that it comes from with --constant"
-             : "it comes from more than integer arithmetic on symbolic sizes; fix them with --dim");
+  requireIntegers(input, getInputName(position));
+  std::optional<SmallVector<int64_t>> shape = getStatic(getShape(input));
+  if (!shape || llvm::product_of(*shape) > mostSizes)
+    refuse(
+        "{0} decides a shape, so it needs a static length of at most {1}, but has shape {2}; fix "
+        "sizes with --dim",
+        quote(getInputName(position)), mostSizes, toString(getShape(input)));
+  return traceDims(input, facts);
+}
+
+Dim Node::getDimInput(size_t position) const {
+  Value input = getInput(position);
+  requireIntegers(input, getInputName(position));
+  return traceDims(conform(input, Shape(getRank(input), 1),
+                           quote(getInputName(position)) + " must be one number"),
+                   facts)[0];
+}
+
+Shape Node::getSizesInput(size_t position) const {
+  Shape sizes = getDimsInput(position);
+  std::string rule = "the shape " + toString(sizes) + " must not be negative";
+  return llvm::map_to_vector<4>(sizes,
+                                [&](const Dim &size) { return facts.requireSize(size, rule); });
+}
+
+int64_t Node::getConstantInput(size_t position) const {
+  if (std::optional<int64_t> value = getDimInput(position).getStatic())
+    return *value;
+  refuseUnknown(getInput(position), quote(getInputName(position)) + " must be constant");
+}
+
+void Node::refuseUnknown(Value value, const Twine &rule) const {
+  std::string options;
+  for (StringRef name : state.importer.findSources(value))
+    options += " --constant " + printable(name) + "=FILE.npy";
+  refuse("{0}, but depends on the run; fix that with{1}", rule.str(),
+         options.empty() ? " --dim" : options);
 }
 
 bool Node::has(StringRef name) const {
@@ -113,6 +137,20 @@ HostTensor Node::getTensor(StringRef name) const {
   return state.tensors.take(copy);
 }
 
+std::string Node::getChoice(StringRef name, ArrayRef<StringRef> choices) const {
+  std::string value = getString(name);
+  if (!llvm::is_contained(choices, value))
+    refuse("'{0}' must be {1} or {2}, but is {3}", name, llvm::join(choices.drop_back(), ", "),
+           choices.back(), quote(value));
+  return value;
+}
+
+Type Node::getType(StringRef name) const {
+  return convertElementType(graph.builder.getContext(), getInt(name));
+}
+
+int64_t Node::getAxis(int64_t rank) const { return normalizeAxis(getInt("axis"), rank); }
+
 std::optional<Shape> Node::getDims(StringRef name, size_t position) const {
   if (has(name))
     return llvm::to_vector_of<Dim, 4>(getInts(name));
@@ -120,22 +158,35 @@ std::optional<Shape> Node::getDims(StringRef name, size_t position) const {
 }
 
 std::optional<SmallVector<int64_t>> Node::getStaticInts(StringRef name, size_t position) const {
+  if (!has(name) && hasInput(position) && !getStatic(getShape(getInput(position))))
+    refuseUnknown(getInput(position), "the " + name + " must be constant");
   std::optional<Shape> dims = getDims(name, position);
   std::optional<SmallVector<int64_t>> values = dims ? getStatic(*dims) : std::nullopt;
   if (dims && !values)
-    refuse("the {0} must be constant, but are {1}", name, toString(*dims));
+    refuseUnknown(getInput(position), "the " + name + " must be constant");
   return values;
 }
 
+void Node::requireBroadcast(const Dim &late, const Dim &size, const Twine &rule) const {
+  facts.requireEqual((late - 1) * (late - size), 0, rule);
+}
+
 Shape Node::unify(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const {
+  auto unifySizes = [&](const Dim &left, const Dim &right) {
+    if (left == 1 || right == 1 || left == right)
+      return left == 1 ? right : left;
+    std::string rule =
+        "the shapes " + toString(lhs) + " and " + toString(rhs) + " must match to broadcast";
+    if (left.isLate() == right.isLate())
+      return facts.requireEqual(left, right, rule);
+    auto [late, size] = left.isLate() ? std::pair(left, right) : std::pair(right, left);
+    requireBroadcast(late, size, rule);
+    return size;
+  };
   Shape shape(lhs.size() < rhs.size() ? rhs : lhs);
   for (auto [size, left, right] :
        llvm::zip(llvm::reverse(shape), llvm::reverse(lhs), llvm::reverse(rhs)))
-    size = left == 1 || left == right ? right
-           : right == 1 ? left
-                        : facts.requireEqual(left, right,
-                                             "the shapes " + toString(lhs) + " and " +
-                                                 toString(rhs) + " must match to broadcast");
+    size = unifySizes(left, right);
   return shape;
 }
 
@@ -144,9 +195,14 @@ Value Node::expand(Value value, ArrayRef<Dim> shape) const {
   std::string rule = "the shape " + toString(own) + " must broadcast to " + toString(shape);
   if (own.size() > shape.size())
     refuse("{0}", rule);
-  for (auto [size, target] : llvm::zip(llvm::reverse(own), llvm::reverse(shape)))
+  for (auto [axis, size, target] : llvm::enumerate(own, shape.take_back(own.size()))) {
+    if (size.isLate() && !target.isLate() && target != 1) {
+      requireBroadcast(size, target, rule);
+      value = graph.gather(value, graph.clampIndex(graph.iota(target, 0), size), int64_t(axis));
+    }
     if (size != 1)
       size = target;
+  }
   return graph.broadcast(conform(value, own, rule), shape);
 }
 

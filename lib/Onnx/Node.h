@@ -4,6 +4,7 @@
 #define DROPFORGE_LIB_ONNX_NODE_H
 
 #include "dropforge/IR/Model.h"
+#include "lib/Onnx/Datum.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/ShapeFacts.h"
 #include "lib/Onnx/Variables.h"
@@ -14,8 +15,19 @@ class OpSchema;
 
 namespace dropforge {
 
+/// How a converter has more nodes imported, at the builder's position.
+class NodeImporter {
+public:
+  virtual ~NodeImporter() = default;
+  /// It may read any name that the current node could.
+  virtual Outputs importSubgraph(const onnx::GraphProto &graph, ArrayRef<Datum> inputs) = 0;
+  /// The inputs of the model on whose values `value` depends.
+  virtual SmallVector<StringRef> findSources(Value value) const = 0;
+};
+
 /// What the nodes of one model share.
 struct ImportState {
+  NodeImporter &importer;
   const ImportOptions &options;
   const Variables &variables;
   GraphBuilder &graph;
@@ -27,9 +39,14 @@ struct ImportState {
   std::map<StringRef, SmallVector<Location>> leftInTraining = {};
   /// The next value of each running statistic that has moved.
   llvm::MapVector<StringRef, Value> freshStatistics = {};
-  /// A sequence has a static length, so it is only a list of tensors.
-  llvm::StringMap<SmallVector<Value, 2>> sequences = {};
+  /// The step of each loop around the current node.
+  Shape turns = {};
 
+  /// Null outside loops.
+  DimsAttr getTurns() const {
+    return turns.empty() ? nullptr : graph.builder.getAttr<DimsAttr>(turns);
+  }
+  bool isInLoopOrBranch() const { return graph.builder.getBlock() != &body; }
   /// The generator's key, which becomes the last argument when it is first needed.
   Value getKey();
   /// Whether the file decides which dropouts are active, and not the options.
@@ -46,7 +63,7 @@ struct ImportState {
 /// Each accessor refuses the model if it cannot give what is asked for.
 class Node {
 public:
-  Node(const onnx::NodeProto &proto, const onnx::OpSchema &schema, SmallVector<Value> inputs,
+  Node(const onnx::NodeProto &proto, const onnx::OpSchema &schema, SmallVector<Datum> inputs,
        ImportState &state)
       : state(state), graph(state.graph), facts(state.facts), proto(proto), schema(schema),
         inputs(std::move(inputs)) {}
@@ -56,7 +73,11 @@ public:
   size_t getOutputCount() const { return proto.output_size(); }
   bool hasOutput(int position) const;
 
-  bool hasInput(size_t position) const { return position < inputs.size() && inputs[position]; }
+  bool hasInput(size_t position) const {
+    return position < inputs.size() && inputs[position].kind != Datum::Absent;
+  }
+  /// Each input, whatever its kind.
+  ArrayRef<Datum> getData() const { return inputs; }
   Value getInput(size_t position) const;
   SmallVector<Value> getInputs() const;
   StringRef getInputName(size_t position) const { return proto.input(int(position)); }
@@ -64,10 +85,23 @@ public:
   Value getInputOfRank(size_t position, int64_t rank) const;
   /// An input of floats, of at least `rank` axes.
   Value getFloatInput(size_t position, int64_t rank = 0) const;
-  /// The elements of an input that must be constant.
-  SmallVector<double> getConstantInput(size_t position) const;
-  /// The elements of an integer input, which must follow from constants and shapes.
+  /// An input of one element, without its axes.
+  Value getScalarInput(size_t position) const {
+    return asScalar(getInput(position), quote(getInputName(position)));
+  }
+  /// An input of integers, as `i64`.
+  Value getIndexInput(size_t position) const;
+  /// The elements of an integer input. Those that depend on the run are late.
   Shape getDimsInput(size_t position) const;
+  /// The same for an input of one element, and for one that must not be negative.
+  Dim getDimInput(size_t position) const;
+  Shape getSizesInput(size_t position) const;
+  /// The one element of an integer input that the module's structure depends on.
+  int64_t getConstantInput(size_t position) const;
+  /// Refuses with `rule`, and says which options would make `value` a constant.
+  [[noreturn]] void refuseUnknown(Value value, const Twine &rule) const;
+  /// The value of an integer scalar, or 0 if that is negative.
+  Dim findSize(Value scalar) const { return facts.read(scalar, 0, /*isSize=*/true); }
 
   // Attributes. An absent one has the default of the node's opset.
   bool has(StringRef name) const;
@@ -78,6 +112,12 @@ public:
   SmallVector<float> getFloats(StringRef name) const;
   SmallVector<std::string> getStrings(StringRef name) const;
   HostTensor getTensor(StringRef name) const;
+  const onnx::GraphProto &getGraph(StringRef name) const { return getAttribute(name).g(); }
+  /// A string that must be one of the `choices`.
+  std::string getChoice(StringRef name, ArrayRef<StringRef> choices) const;
+  /// An element type, by its number.
+  Type getType(StringRef name) const;
+  int64_t getAxis(int64_t rank) const;
   /// For an attribute that older opsets lack.
   bool getFlag(StringRef name) const { return has(name) && getInt(name) != 0; }
 
@@ -85,7 +125,8 @@ public:
   std::optional<Shape> getDims(StringRef name, size_t position) const;
   std::optional<SmallVector<int64_t>> getStaticInts(StringRef name, size_t position) const;
 
-  /// The shape that ONNX's multidirectional broadcasting gives.
+  /// The shape that ONNX's multidirectional broadcasting gives. Of the symbolic sizes, only a late
+  /// one may turn out to be 1, and only beside one that is not late.
   Shape unify(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const;
   /// Broadcasts `value` to `shape`, which may not grow in turn.
   Value expand(Value value, ArrayRef<Dim> shape) const;
@@ -102,10 +143,12 @@ public:
 
 private:
   const onnx::AttributeProto &getAttribute(StringRef name) const;
+  /// Requires a late size to be `size` or 1.
+  void requireBroadcast(const Dim &late, const Dim &size, const Twine &rule) const;
 
   const onnx::NodeProto &proto;
   const onnx::OpSchema &schema;
-  SmallVector<Value> inputs; ///< Null where omitted.
+  SmallVector<Datum> inputs;
 };
 
 /// Counts negative axes from the end, and refuses those out of range or repeated.
@@ -114,28 +157,34 @@ SmallVector<int64_t> normalizeAxes(ArrayRef<int64_t> axes, int64_t rank);
 
 void requireSameElementType(ValueRange values);
 
-/// A converter returns one value for each output. A single value converts to this implicitly.
-struct Outputs : SmallVector<Value, 2> {
-  using SmallVector::SmallVector;
-  Outputs(Value value) : SmallVector({value}) {}
-};
 using Converter = Outputs (*)(Node &);
 using ConverterTable = llvm::StringMap<Converter>;
 
 // Each family of ops adds its converters to the table.
 void addActivationConverters(ConverterTable &table);
 void addAttentionConverters(ConverterTable &table);
+void addCastConverters(ConverterTable &table);
+void addControlFlowConverters(ConverterTable &table);
+void addConvolutionConverters(ConverterTable &table);
+void addDetectionConverters(ConverterTable &table);
+void addEinsumConverters(ConverterTable &table);
 void addElementwiseConverters(ConverterTable &table);
 void addIndexingConverters(ConverterTable &table);
 void addLossConverters(ConverterTable &table);
 void addNormalizationConverters(ConverterTable &table);
+void addPoolConverters(ConverterTable &table);
 void addProductConverters(ConverterTable &table);
+void addQuantizedConverters(ConverterTable &table);
 void addRandomConverters(ConverterTable &table);
 void addRecurrentConverters(ConverterTable &table);
 void addReduceConverters(ConverterTable &table);
 void addResizeConverters(ConverterTable &table);
+void addSamplingConverters(ConverterTable &table);
+void addScatterConverters(ConverterTable &table);
+void addSelectionConverters(ConverterTable &table);
+void addSequenceConverters(ConverterTable &table);
 void addShapeConverters(ConverterTable &table);
-void addWindowConverters(ConverterTable &table);
+void addSignalConverters(ConverterTable &table);
 
 } // namespace dropforge
 

@@ -25,14 +25,14 @@ Value buildInverseDeviation(Node &node, Value variance) {
 Outputs convertLayerNormalization(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
-  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
+  int64_t axis = node.getAxis(getRank(input));
   Value rows =
       graph.create<LayerNormOp>(graph.flattenFrom(input, axis), APFloat(node.getFloat("epsilon")));
   Value result = applyAffine(node, graph.reshape(rows, getShape(input)));
   if (node.getOutputCount() == 1)
     return result;
 
-  Type stash = convertElementType(graph.builder.getContext(), node.getInt("stash_type"));
+  Type stash = node.getType("stash_type");
   auto [mean, variance] =
       graph.moments(graph.cast(input, stash), llvm::to_vector(llvm::seq(axis, getRank(input))));
   return {result, mean, buildInverseDeviation(node, variance)};
@@ -42,7 +42,7 @@ Outputs convertRMSNormalization(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getFloatInput(0);
   input = graph.cast(input, widenHalf(getElementType(input)));
-  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
+  int64_t axis = node.getAxis(getRank(input));
   Value meanSquare = graph.reduce(ReduceKind::Mean, graph.square(input),
                                   llvm::to_vector(llvm::seq(axis, getRank(input))));
   Value result = graph.mul(input, buildInverseDeviation(node, meanSquare));
@@ -81,11 +81,33 @@ Outputs convertGroupNormalization(Node &node) {
   return buildGroupNorm(node, groups, node.getVersion() < 21 ? groups : channels);
 }
 
+Outputs convertLRN(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getFloatInput(0, 2), x = graph.cast(input, widenHalf(getElementType(input)));
+  int64_t size = node.getInt("size");
+  if (size < 1 || size > INT16_MAX)
+    refuse("'size' must be in [1, {0}], but is {1}", INT16_MAX, size);
+  Value padded = graph.padAxis(x, 1, (size - 1) / 2, size / 2), sum;
+  for (int64_t tap : llvm::seq(size)) {
+    Value square = graph.square(graph.narrow(padded, 1, tap, getShape(x)[1]));
+    sum = sum ? graph.add(sum, square) : square;
+  }
+  Value base =
+      graph.add(graph.mul(sum, node.getFloat("alpha") / double(size)), node.getFloat("bias"));
+  // The usual exponent is two square roots, which are many times faster than `pow`.
+  Value root = graph.unary(UnaryKind::Sqrt, base);
+  Value divisor = node.getFloat("beta") == 0.75
+                      ? graph.mul(root, graph.unary(UnaryKind::Sqrt, root))
+                      : graph.pow(base, node.getFloat("beta"));
+  return graph.cast(graph.div(x, divisor), getElementType(input));
+}
+
 bool usesBatchStatistics(Node &node) {
   const ImportOptions &options = node.state.options;
   if (options.batchNorm != BatchNormOption::ByMode)
     return options.batchNorm == BatchNormOption::Batch;
-  bool isOnInFile = node.getVersion() >= 14 ? node.getFlag("training_mode") : node.hasOutput(1);
+  bool isOnInFile = node.getVersion() >= 14 ? node.getFlag("training_mode")
+                                            : node.hasOutput(1) && !node.getFlag("is_test");
   if (isOnInFile && options.mode == ModeOption::Auto)
     node.state.leftInTraining["BatchNorm"].push_back(node.graph.location);
   return isOnInFile && options.mode != ModeOption::Inference;
@@ -94,13 +116,18 @@ bool usesBatchStatistics(Node &node) {
 Value moveStatistic(Node &node, Value stored, Value batch) {
   GraphBuilder &graph = node.graph;
   double momentum = node.getFloat("momentum");
-  Value fresh = graph.rebind(graph.cast(batch, getElementType(stored)), getShape(stored));
+  Value fresh = graph.rebind(graph.cast(batch, getElementType(stored)), getElementCount(stored));
+  fresh = graph.reshape(fresh, getShape(stored));
   return graph.add(graph.mul(stored, momentum), graph.mul(fresh, 1 - momentum));
 }
 
 /// A layer that the model applies twice moves its statistics twice.
 void updateStatistic(Node &node, size_t position, Value batch) {
   StringRef name = node.getInputName(position);
+  if (node.state.isInLoopOrBranch())
+    refuse("the running statistic {0} cannot be updated in a loop or a branch; compile with "
+           "--batch-norm=running",
+           quote(name));
   const auto &kinds = node.state.variables.kinds;
   if (!kinds.contains(name) || kinds.lookup(name) != VariableKind::Statistic)
     refuse("the running statistic {0} cannot be updated, since it is not a float32 or float64 "
@@ -113,18 +140,22 @@ void updateStatistic(Node &node, size_t position, Value batch) {
 
 Outputs convertBatchNormalization(Node &node) {
   GraphBuilder &graph = node.graph;
-  if (node.has("spatial") && node.getInt("spatial") == 0)
-    refuse("'spatial' = 0 is not supported");
-  int64_t last = getRank(node.getInputOfRank(0, 2)) - 1;
-  Type type = getElementType(node.getInput(0));
-  Value input = graph.cast(graph.moveAxis(node.getInput(0), 1, last), widenHalf(type));
+  // Without `spatial`, each element of an example is a channel of its own.
+  Value given = node.getInputOfRank(0, 2);
+  bool isFlat = node.has("spatial") && node.getInt("spatial") == 0 && getRank(node.getInput(1)) > 1;
+  Value image = isFlat ? graph.flattenFrom(given, 1) : given;
+  int64_t last = getRank(image) - 1;
+  Type type = getElementType(image);
+  Value input = graph.cast(graph.moveAxis(image, 1, last), widenHalf(type));
   auto perChannel = llvm::map_to_vector(llvm::seq(1, 5), [&](int position) {
-    Value vector = node.conform(node.getInput(position), getShape(input).back(),
-                                "each parameter must match the input's channels");
+    Value vector = node.getInputOfRank(position, 1);
+    vector = node.conform(isFlat ? graph.flattenFrom(vector, 0) : vector, getShape(input).back(),
+                          "each parameter must match the input's channels");
     return graph.cast(vector, getElementType(input));
   });
-
-  auto finish = [&](Value result) { return graph.moveAxis(graph.cast(result, type), last, 1); };
+  auto finish = [&](Value result) {
+    return graph.reshape(graph.moveAxis(graph.cast(result, type), last, 1), getShape(given));
+  };
   APFloat epsilon(node.getFloat("epsilon"));
   if (!usesBatchStatistics(node))
     return {finish(graph.create<BatchNormOp>(input, perChannel[0], perChannel[1], perChannel[2],
@@ -149,6 +180,7 @@ void addNormalizationConverters(ConverterTable &table) {
       {"GroupNormalization", convertGroupNormalization},
       {"InstanceNormalization", convertInstanceNormalization},
       {"LayerNormalization", convertLayerNormalization},
+      {"LRN", convertLRN},
       {"RMSNormalization", convertRMSNormalization},
   });
 }

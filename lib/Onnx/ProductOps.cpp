@@ -1,42 +1,12 @@
-// Matrix products.
+// Matrix products and determinants.
 
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Products.h"
 
 namespace dropforge {
 namespace {
 
-/// Multiplies operands of rank 2 or more, with broadcasting between their batch axes.
-Value buildMatMul(Node &node, Value lhs, Value rhs) {
-  requireSameElementType({lhs, rhs});
-  Shape left = getShape(lhs), right = getShape(rhs);
-  Dim depth = node.facts.requireEqual(left.back(), right[right.size() - 2],
-                                      "the inner dimensions of " + toString(left) + " and " +
-                                          toString(right) + " must match");
-  left.back() = right[right.size() - 2] = depth;
-  Shape batch = node.unify(ArrayRef(left).drop_back(2), ArrayRef(right).drop_back(2));
-  auto expand = [&](Value value, ArrayRef<Dim> shape) {
-    Shape target = batch;
-    llvm::append_range(target, shape.take_back(2));
-    return node.expand(node.graph.rebind(value, shape), target);
-  };
-  bool isShared = product(ArrayRef(right).drop_back(2)) == 1;
-  rhs = isShared ? node.graph.reshape(node.graph.rebind(rhs, right), ArrayRef(right).take_back(2))
-                 : expand(rhs, right);
-  return node.graph.matmul(expand(lhs, left), rhs);
-}
-
 Outputs convertMatMul(Node &node) {
-  GraphBuilder &graph = node.graph;
-  Value lhs = node.getInputOfRank(0, 1), rhs = node.getInputOfRank(1, 1);
-  bool isRow = getRank(lhs) == 1, isColumn = getRank(rhs) == 1;
-  Value result = buildMatMul(node, isRow ? graph.reshape(lhs, {1, getElementCount(lhs)}) : lhs,
-                             isColumn ? graph.reshape(rhs, {getElementCount(rhs), 1}) : rhs);
-  Shape shape = getShape(result);
-  if (isRow)
-    shape.erase(shape.end() - 2);
-  if (isColumn)
-    shape.pop_back();
-  return graph.reshape(result, shape);
+  return buildMatMul(node, node.getInputOfRank(0, 1), node.getInputOfRank(1, 1));
 }
 
 Outputs convertGemm(Node &node) {
@@ -67,10 +37,55 @@ Outputs convertGemm(Node &node) {
   return graph.cast(result, type);
 }
 
+/// One step of Gaussian elimination on `[batch, n, n]`, with the largest pivot of the `column`.
+SmallVector<Value> eliminate(GraphBuilder &graph, Value matrix, Value determinant, Value column) {
+  Shape shape = getShape(matrix);
+  Value rows = graph.iota({shape[0], shape[1], 1}, 1);
+  auto takeColumn = [&](Value from) { return graph.gather(from, graph.unsqueeze(column, 0), 2); };
+  auto spread = [&](Value value) { return graph.broadcast(value, shape); };
+  Value sizes = graph.unary(UnaryKind::Abs, takeColumn(matrix));
+  Value isDone = graph.compare(Predicate::Lt, rows, column);
+  Value best =
+      graph.argExtreme(ReduceKind::Max, graph.select(isDone, graph.splat(-1, sizes), sizes), 1);
+  Value pivotRow = graph.gatherAlong(matrix, graph.broadcast(best, {shape[0], 1, shape[2]}), 1);
+  Value pivot = takeColumn(pivotRow);
+  determinant = graph.mul(determinant, graph.select(graph.compare(Predicate::Eq, best, column),
+                                                    pivot, graph.neg(pivot)));
+
+  // The pivot's row is not needed again, so half of the swap is enough.
+  matrix = graph.select(spread(graph.compare(Predicate::Eq, rows, best)),
+                        spread(graph.gather(matrix, graph.unsqueeze(column, 0), 1)), matrix);
+  Value divisor =
+      graph.select(graph.compare(Predicate::Eq, pivot, 0), graph.splat(1, pivot), pivot);
+  Value factors =
+      graph.keepWhere(graph.unary(UnaryKind::Not, graph.compare(Predicate::Le, rows, column)),
+                      graph.div(takeColumn(matrix), divisor));
+  return {graph.sub(matrix, graph.mul(spread(factors), pivotRow)), determinant};
+}
+
+Outputs convertDet(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getFloatInput(0, 2);
+  Shape shape = getShape(input);
+  Dim size = shape.back() = shape[shape.size() - 2];
+  ArrayRef<Dim> batch = ArrayRef(shape).drop_back(2);
+  Type working = widenHalf(getElementType(input));
+  Value matrix = graph.cast(node.conform(input, shape, "the matrices must be square"), working);
+  Value ones = graph.filled(1, {product(batch), 1, 1}, working);
+  ScanOp scan =
+      graph.scan({graph.reshape(matrix, {product(batch), size, size}), ones}, graph.iota(size, 0),
+                 /*reverse=*/false, [&](ValueRange states, ValueRange column) {
+                   return eliminate(graph, states[0], states[1], column[0]);
+                 });
+  Value determinants = graph.lastStep(ones, scan.getResult(1), /*reverse=*/false);
+  return graph.cast(graph.reshape(determinants, batch), getElementType(input));
+}
+
 } // namespace
 
 void addProductConverters(ConverterTable &table) {
   table.insert({
+      {"Det", convertDet},
       {"Gemm", convertGemm},
       {"MatMul", convertMatMul},
   });

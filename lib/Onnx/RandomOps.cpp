@@ -54,7 +54,8 @@ Outputs convertDropout(Node &node) {
   }
 
   auto dropout = DropoutOp::create(graph.builder, graph.location, input, ratio, state.getKey(),
-                                   state.randomSites++, node.has("seed") ? node.getInt("seed") : 0,
+                                   state.randomSites++, state.getTurns(),
+                                   node.has("seed") ? node.getInt("seed") : 0,
                                    state.getDropoutMode(isOn != 0));
   if (isOn)
     state.noteIfLeftOn(dropout);
@@ -70,13 +71,13 @@ Value drawUniform(Node &node, ArrayRef<Dim> shape, Type type) {
   checkShape(shape, type);
   uint64_t seed = node.has("seed") ? std::bit_cast<uint32_t>(float(node.getFloat("seed"))) : 0;
   return node.graph.create<RandomOp>(getTensorType(shape, type), node.state.getKey(),
-                                     node.state.randomSites++, seed);
+                                     node.state.randomSites++, node.state.getTurns(), seed);
 }
 
 /// The result's type is the `dtype` attribute's, or else the input's.
 Type getResultType(Node &node) {
   if (node.has("dtype") || !node.hasInput(0))
-    return convertElementType(node.graph.builder.getContext(), node.getInt("dtype"));
+    return node.getType("dtype");
   return getElementType(node.getInput(0));
 }
 
@@ -139,7 +140,7 @@ Outputs convertMultinomial(Node &node) {
         classes = graph.iota(shape, 2);
   Value winners =
       graph.select(graph.compare(Predicate::Eq, scores, best), classes, graph.splat(0, classes));
-  Type resultType = convertElementType(graph.builder.getContext(), node.getInt("dtype"));
+  Type resultType = node.getType("dtype");
   return graph.cast(graph.reshape(graph.reduce(ReduceKind::Max, winners, 2), {shape[0], shape[1]}),
                     resultType);
 }

@@ -82,7 +82,7 @@ struct Direction {
     if (!node.hasInput(position))
       return graph.broadcast(graph.scalar(0, getElementType(node.getInput(0))), shape);
     Value all = readPerDirection(node, position, shape, axis);
-    return graph.squeeze(graph.narrow(all, axis, number, 1), axis);
+    return graph.pick(all, axis, number);
   }
 
   /// `count` gates of a tensor that has them on its last axis.
@@ -222,7 +222,7 @@ Values runDirection(Direction layer, const CellRecipe &cell, Value input, Value 
   Values results = {active ? graph.keepWhere(graph.broadcast(active, getShape(outputs)), outputs)
                            : outputs};
   for (Value stack : scan.getResults())
-    results.push_back(graph.squeeze(graph.narrow(stack, 0, reverse ? 0 : shape[0] - 1, 1), 0));
+    results.push_back(graph.pick(stack, 0, reverse ? 0 : shape[0] - 1));
   return results;
 }
 
@@ -274,9 +274,7 @@ Outputs keepWhole(Node &node, const CellRecipe &cell, Cell kind, Value input, co
 
 Outputs convertRecurrent(Node &node, const CellRecipe &cell) {
   GraphBuilder &graph = node.graph;
-  std::string direction = node.getString("direction");
-  if (!llvm::is_contained({"forward", "reverse", "bidirectional"}, direction))
-    refuse("'direction' must be forward, reverse or bidirectional, but is {0}", quote(direction));
+  std::string direction = node.getChoice("direction", {"forward", "reverse", "bidirectional"});
   int64_t directions = direction == "bidirectional" ? 2 : 1, batchFirst = node.getFlag("layout");
   Value input = node.getFloatInput(0, 3);
   if (getRank(input) != 3)
@@ -293,8 +291,8 @@ Outputs convertRecurrent(Node &node, const CellRecipe &cell) {
   if (directions == 2)
     names.append(cell.activations);
   SmallVector<Activation> activations = readActivations(node, names);
-  if (node.state.options.target == TargetOption::Cuda && !isKnownLess(mostCudnnSteps, shape[0]) &&
-      shape[2] != 0 && hidden != 0)
+  if (node.state.options.target == TargetOption::Cuda && !node.state.isInLoopOrBranch() &&
+      !isKnownLess(mostCudnnSteps, shape[0]) && shape[2] != 0 && hidden != 0)
     if (std::optional<Cell> kind = matchCudnn(node, cell, names))
       return keepWhole(node, cell, *kind, input, hidden);
 

@@ -1,4 +1,4 @@
-// Reductions.
+// Reductions and running totals.
 
 #include "lib/Onnx/Node.h"
 
@@ -72,16 +72,34 @@ Outputs convertArgExtreme(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
   Shape shape = getShape(input);
-  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input));
+  int64_t axis = node.getAxis(getRank(input));
   node.facts.requireLessOrEqual(1, shape[axis], "the axis must not be empty");
   return dropAxes(node, graph.argExtreme(Kind, input, axis, node.getFlag("select_last_index")),
                   axis);
 }
 
+template <ReduceKind Kind>
+Outputs convertCumulative(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value x = node.getInput(0);
+  int64_t axis = normalizeAxis(node.getConstantInput(1), getRank(x));
+  auto orient = [&](Value value) {
+    return node.getInt("reverse") ? graph.flip(value, axis) : value;
+  };
+  x = orient(x);
+  if (node.getInt("exclusive")) {
+    Shape shape = getShape(x);
+    Dim length = std::exchange(shape[axis], 1);
+    Value neutral = graph.filled(Kind == ReduceKind::Product, shape, getElementType(x));
+    x = graph.narrow(graph.concat({neutral, x}, axis), axis, 0, length);
+  }
+  return orient(graph.cumulate(Kind, x, axis));
+}
+
 Outputs convertLpNormalization(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getFloatInput(0), wide = graph.cast(input, widenHalf(getElementType(input)));
-  int64_t axis = normalizeAxis(node.getInt("axis"), getRank(input)), order = node.getInt("p");
+  int64_t axis = node.getAxis(getRank(input)), order = node.getInt("p");
   if (order != 1 && order != 2)
     refuse("'p' must be 1 or 2, but is {0}", order);
   Value norm = (order == 1 ? sumMagnitudes : findLength)(graph, wide, axis);
@@ -95,6 +113,8 @@ void addReduceConverters(ConverterTable &table) {
   table.insert({
       {"ArgMax", convertArgExtreme<ReduceKind::Max>},
       {"ArgMin", convertArgExtreme<ReduceKind::Min>},
+      {"CumProd", convertCumulative<ReduceKind::Product>},
+      {"CumSum", convertCumulative<ReduceKind::Sum>},
       {"LpNormalization", convertLpNormalization},
       {"ReduceL1", convertReduce<sumMagnitudes>},
       {"ReduceL2", convertReduce<findLength>},

@@ -8,6 +8,11 @@ namespace {
 /// Room for two numbers for each axis of the highest rank, as padding has.
 constexpr int64_t largestShapeTensor = 64;
 
+/// Gives the elements of an operand, if it can.
+using Lookup = function_ref<std::optional<Shape>(Value)>;
+/// Nothing for an element that is not known.
+using Elements = SmallVector<std::optional<Dim>>;
+
 bool isSmall(Value value) {
   std::optional<int64_t> count = getElementCount(value).getStatic();
   return cast<ShapedType>(value.getType()).hasStaticShape() && count <= largestShapeTensor;
@@ -66,7 +71,11 @@ std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, ShapeFacts &fa
     return apply(binary.getKind(), x[0], x[1], facts);
   if (auto compare = dyn_cast<CompareOp>(op))
     return decide(compare.getPredicate(), x[0], x[1], facts);
+  if (isa<SelectOp>(op))
+    return x[0].isStatic() ? std::optional(x[0] != 0 ? x[1] : x[2]) : std::nullopt;
   if (auto unary = dyn_cast<UnaryOp>(op)) {
+    if (unary.getKind() == UnaryKind::Not)
+      return isBool(unary.getType()) ? 1 - x[0] : -1 - x[0];
     if (unary.getKind() == UnaryKind::Neg)
       return 0 - x[0];
     if (unary.getKind() == UnaryKind::Sign)
@@ -80,42 +89,40 @@ std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, ShapeFacts &fa
   return std::nullopt;
 }
 
-std::optional<Shape> computeElements(Operation *op, ShapeFacts &facts) {
+Elements computeElements(Operation *op, ShapeFacts &facts, Lookup lookUp) {
+  Elements result(getElementCount(op->getResult(0)).getConstantTerm());
   SmallVector<Shape> operands;
   for (Value operand : op->getOperands()) {
-    std::optional<Shape> dims = matchDims(operand, facts);
+    std::optional<Shape> dims = lookUp(operand);
     if (!dims)
-      return std::nullopt;
+      return result;
     operands.push_back(*dims);
   }
-  Shape result;
   if (auto reduce = dyn_cast<ReduceOp>(op)) {
-    if (getElementCount(reduce) != 1 || operands[0].empty())
-      return std::nullopt;
-    result = {operands[0].front()};
+    if (result.size() != 1 || operands[0].empty())
+      return result;
+    Dim total = operands[0].front();
     for (const Dim &element : llvm::drop_begin(operands[0]))
-      result[0] = apply(getCombiner(reduce.getKind()), result[0], element, facts).value_or(0);
-    return result;
+      total = apply(getCombiner(reduce.getKind()), total, element, facts).value_or(0);
+    return {total};
   }
-  for (size_t position : llvm::seq(operands[0].size())) {
-    std::optional<Dim> element = computeElement(
+  for (auto [position, element] : llvm::enumerate(result))
+    element = computeElement(
         op, llvm::map_to_vector(operands, [&](Shape &dims) { return dims[position]; }), facts);
-    if (!element)
-      return std::nullopt;
-    result.push_back(*element);
-  }
   return result;
 }
 
 /// An op that only moves elements can move their numbers in a table instead, so the constant
 /// evaluator serves symbolic values too.
-std::optional<Shape> moveElements(Operation *op, const ShapeFacts &facts) {
-  Shape table = {0}; // Padding is number 0.
+std::optional<Shape> moveElements(Operation *op, Lookup lookUp) {
+  if (getElementType(op->getResult(0)).getIntOrFloatBitWidth() < 32)
+    return std::nullopt; // Too narrow for the numbers.
+  Shape table = {0};     // Padding is number 0.
   SmallVector<HostTensor> operands;
   for (auto [position, operand] : llvm::enumerate(op->getOperands())) {
-    bool isControl = isa<SelectOp>(op) ? position == 0 : isa<GatherOp>(op) && position > 0;
+    bool isControl = isa<GatherOp>(op) && position > 0;
     std::optional<HostTensor> tensor = isControl ? matchConstant(operand) : std::nullopt;
-    if (std::optional<Shape> dims = isControl ? std::nullopt : matchDims(operand, facts)) {
+    if (std::optional<Shape> dims = isControl ? std::nullopt : lookUp(operand)) {
       auto numbers =
           llvm::seq<int64_t>(int64_t(table.size()), int64_t(table.size() + dims->size()));
       tensor = HostTensor::ofIntegers(getElementType(operand),
@@ -131,7 +138,66 @@ std::optional<Shape> moveElements(Operation *op, const ShapeFacts &facts) {
   return moved ? std::optional(permute(table, moved->toIntegers())) : std::nullopt;
 }
 
+Elements findElements(Operation *op, ShapeFacts &facts, Lookup lookUp) {
+  if (isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, ReduceOp>(op))
+    return computeElements(op, facts, lookUp);
+  if (isa<BroadcastOp, ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp>(op))
+    if (std::optional<Shape> moved = moveElements(op, lookUp))
+      return {moved->begin(), moved->end()};
+  return Elements(getElementCount(op->getResult(0)).getConstantTerm());
+}
+
+/// Also takes a constant of booleans, as zeros and ones.
+std::optional<Shape> matchElements(Value value, const ShapeFacts &facts) {
+  if (isBool(value.getType()) && isSmall(value))
+    if (std::optional<HostTensor> constant = matchConstant(value))
+      return llvm::to_vector_of<Dim, 4>(constant->toIntegers());
+  return matchDims(value, facts);
+}
+
+/// Follows a tensor back through shape arithmetic, and reads at run time only the elements that
+/// come from data. So a shape that joins a count to static sizes keeps those.
+class Tracer {
+public:
+  explicit Tracer(ShapeFacts &facts) : facts(facts) {}
+
+  Shape trace(Value value, int depth) {
+    constexpr int deepest = 32;
+    if (std::optional<Shape> dims = matchElements(value, facts))
+      return *dims;
+    if (auto found = traced.find(value); found != traced.end())
+      return found->second;
+    auto lookUp = [&](Value operand) -> std::optional<Shape> {
+      if (!isSmall(operand) || !canHoldSizes(operand))
+        return matchDims(operand, facts);
+      return trace(operand, depth + 1);
+    };
+    Elements elements(getElementCount(value).getConstantTerm());
+    if (Operation *op = value.getDefiningOp(); op && op->getNumResults() == 1 &&
+                                               !isa<ReduceOp>(op) && canHoldSizes(value) &&
+                                               depth < deepest)
+      elements = findElements(op, facts, lookUp);
+    Shape dims;
+    for (const std::optional<Dim> &element : elements)
+      dims.push_back(element
+                         ? *element
+                         : facts.read(value, int64_t(dims.size()), isUnsigned(value.getType())));
+    return traced[value] = dims;
+  }
+
+private:
+  static bool canHoldSizes(Value value) {
+    Type type = getElementType(value);
+    return type.isSignlessInteger(64) || type.isSignlessInteger(32) || isBool(type);
+  }
+
+  ShapeFacts &facts;
+  DenseMap<Value, Shape> traced;
+};
+
 } // namespace
+
+Shape traceDims(Value value, ShapeFacts &facts) { return Tracer(facts).trace(value, 0); }
 
 std::optional<Shape> matchDims(Value value, const ShapeFacts &facts) {
   if (auto dim = value.getDefiningOp<DimOp>())
@@ -161,11 +227,14 @@ Value foldShapeArithmetic(Operation *op, GraphBuilder &graph, ShapeFacts &facts)
   if (llvm::none_of(op->getOperands(),
                     [](Value operand) { return operand.getDefiningOp<DimOp>(); }))
     return nullptr;
-  std::optional<Shape> dims = isa<UnaryOp, BinaryOp, CompareOp, CastOp, ReduceOp>(op)
-                                  ? computeElements(op, facts)
-                                  : moveElements(op, facts);
-  Value result = op->getResult(0);
-  return dims ? graph.dims(*dims, getShape(result), getElementType(result)) : nullptr;
+  Shape dims;
+  for (const std::optional<Dim> &element :
+       findElements(op, facts, [&](Value operand) { return matchElements(operand, facts); })) {
+    if (!element)
+      return nullptr;
+    dims.push_back(*element);
+  }
+  return graph.dims(dims, getShape(op->getResult(0)), getElementType(op->getResult(0)));
 }
 
 } // namespace dropforge

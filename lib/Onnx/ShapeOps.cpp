@@ -9,15 +9,6 @@
 namespace dropforge {
 namespace {
 
-/// An input that lists sizes.
-Shape getSizesInput(Node &node, size_t position) {
-  Shape sizes = node.getDimsInput(position);
-  for (const Dim &size : sizes)
-    node.facts.requireLessOrEqual(0, size,
-                                  "the shape " + toString(sizes) + " must not be negative");
-  return sizes;
-}
-
 Outputs convertConstant(Node &node) {
   GraphBuilder &graph = node.graph;
   Type i64 = graph.builder.getI64Type(), f32 = graph.builder.getF32Type();
@@ -43,7 +34,7 @@ Outputs convertConstantOfShape(Node &node) {
   GraphBuilder &graph = node.graph;
   Value fill = node.has("value") ? graph.constant(node.getTensor("value"))
                                  : graph.scalar(0, graph.builder.getF32Type());
-  return graph.broadcast(node.asScalar(fill, "the value"), getSizesInput(node, 0));
+  return graph.broadcast(node.asScalar(fill, "the value"), node.getSizesInput(0));
 }
 
 Outputs convertShape(Node &node) {
@@ -62,24 +53,37 @@ Outputs convertSize(Node &node) {
   return node.graph.dims(getElementCount(node.getInput(0)), {}, node.graph.builder.getI64Type());
 }
 
-Dim countRange(Node &node) {
-  if (isFloat(node.getInput(0).getType())) {
-    auto bounds = llvm::map_to_vector(node.getInputs(), matchSplat);
-    std::optional<double> start = bounds[0], limit = bounds[1], delta = bounds[2];
+/// For a step that only the run can tell. One of 0 gives nothing.
+Dim countRangeInRun(Node &node, Value start, Value limit, Value delta) {
+  GraphBuilder &graph = node.graph;
+  Value distance = graph.sub(limit, start);
+  Value count = graph.unary(UnaryKind::Ceil, graph.div(distance, delta));
+  return node.findSize(
+      graph.toIndices(graph.keepWhere(graph.compare(Predicate::Ne, delta, 0), count)));
+}
+
+Dim countRange(Node &node, ArrayRef<Value> scalars) {
+  std::optional<double> start = matchSplat(scalars[0]), limit = matchSplat(scalars[1]),
+                        delta = matchSplat(scalars[2]);
+  if (delta == 0)
+    refuse("the step must not be 0");
+  if (isFloat(scalars[0].getType())) {
     if (!start || !limit || !delta)
-      refuse("floating-point bounds must be constant; fix the inputs with --constant or --dim");
+      return countRangeInRun(node, scalars[0], scalars[1], scalars[2]);
     double count = (*limit - *start) / *delta;
     // The specification counts in the inputs' type.
-    count = std::ceil(getElementType(node.getInput(0)).isF64() ? count : float(count));
+    count = std::ceil(getElementType(scalars[0]).isF64() ? count : float(count));
     if (!(std::abs(count) < 1e15))
       refuse("a step of {0} gives too large a range", *delta);
     return std::max<int64_t>(int64_t(count), 0);
   }
-  Dim distance = node.getDimsInput(1)[0] - node.getDimsInput(0)[0], step = node.getDimsInput(2)[0];
-  if (!step.isStatic() || step == 0 || step == INT64_MIN)
-    refuse("the step must be a constant other than 0, but is {0}", step.str());
-  int64_t sign = isKnownLess(step, 0) ? -1 : 1;
-  return ceilDiv(node.facts.max(distance * sign, 0), step * sign);
+  Dim distance = node.getDimInput(1) - node.getDimInput(0), step = node.getDimInput(2);
+  if (step == INT64_MIN)
+    refuse("a step of {0} is too large", step.str());
+  node.facts.requireUnequal(step, 0, "the step must not be 0");
+  Dim sign = node.facts.max(node.facts.min(step, 1), -1);
+  return node.facts.requireSize(ceilDiv(node.facts.max(distance * sign, 0), step * sign),
+                                "the range must have a length");
 }
 
 Outputs convertRange(Node &node) {
@@ -87,15 +91,47 @@ Outputs convertRange(Node &node) {
   requireSameElementType(node.getInputs());
   auto scalars = llvm::map_to_vector(
       node.getInputs(), [&](Value input) { return node.asScalar(input, "each input"); });
-  Value steps = graph.cast(graph.iota(countRange(node), 0), getElementType(scalars[0]));
+  Value steps = graph.cast(graph.iota(countRange(node, scalars), 0), getElementType(scalars[0]));
   Value offsets = graph.mul(steps, scalars[2]);
   return matchSplat(scalars[0]) == 0 ? offsets : graph.add(offsets, scalars[0]);
 }
 
+/// Resolves the sizes that only the run can tell, each of which may turn out to be 0 or -1.
+void resolveLateSizes(Node &node, ArrayRef<Dim> from, Shape &shape, const std::string &rule) {
+  ShapeFacts &facts = node.facts;
+  bool mayInfer = !llvm::is_contained(shape, -1);
+  Shape isInferred(shape.size());
+  Dim count = 0;
+  for (auto [axis, size] : llvm::enumerate(shape)) {
+    if (!hasLateValue(size))
+      continue;
+    if (mayInfer) {
+      isInferred[axis] = facts.requireSize(max(0 - size, 0), rule);
+      count = count + isInferred[axis];
+    }
+    // A size of -1 is 1 for now.
+    size = facts.requireSize(size + 2 * isInferred[axis], rule);
+    if (!node.getFlag("allowzero") && axis < from.size())
+      size = facts.requireSize(size + (1 - min(size, 1)) * from[axis], rule, /*mustName=*/true);
+  }
+  if (count == 0)
+    return;
+  facts.requireLessOrEqual(count, 1, rule + ", as only one size may be negative, and that -1");
+  Shape known = shape;
+  for (auto [axis, size] : llvm::enumerate(known))
+    if (size == 0 && !node.getFlag("allowzero") && axis < from.size())
+      size = from[axis];
+  Dim rest = floorDiv(product(from), max(product(known), 1));
+  for (auto [size, flag] : llvm::zip(shape, isInferred))
+    if (flag != 0)
+      size = facts.requireSize(size + flag * (rest - 1), rule, /*mustName=*/true);
+}
+
 Outputs convertReshape(Node &node) {
   Value input = node.getInput(0);
-  Shape from = getShape(input), shape = node.getDimsInput(1);
+  Shape from = getShape(input), shape = node.getDims("shape", 1).value_or(Shape());
   std::string rule = "cannot reshape " + toString(from) + " to " + toString(shape);
+  resolveLateSizes(node, from, shape, rule);
   Dim *inferred = nullptr;
   for (auto [axis, size] : llvm::enumerate(shape)) {
     if (size == -1 && !inferred) {
@@ -127,7 +163,7 @@ Outputs convertReshape(Node &node) {
 Outputs convertFlatten(Node &node) {
   Shape shape = getShape(node.getInput(0));
   auto rank = int64_t(shape.size());
-  int64_t axis = node.getInt("axis") == rank ? rank : normalizeAxis(node.getInt("axis"), rank);
+  int64_t axis = node.getInt("axis") == rank ? rank : node.getAxis(rank);
   return node.graph.reshape(node.getInput(0), {product(ArrayRef(shape).take_front(axis)),
                                                product(ArrayRef(shape).drop_front(axis))});
 }
@@ -163,13 +199,26 @@ Outputs convertUnsqueeze(Node &node) {
 
 Outputs convertExpand(Node &node) {
   return node.expand(node.getInput(0),
-                     node.unify(getShape(node.getInput(0)), getSizesInput(node, 1)));
+                     node.unify(getShape(node.getInput(0)), node.getSizesInput(1)));
+}
+
+/// In opset 1 it repeats one axis, and its numbers have the type of the data.
+Shape readOldRepeats(Node &node) {
+  std::optional<double> count = matchSplat(node.getInput(1)), axis = matchSplat(node.getInput(2));
+  if (!count || !axis)
+    node.refuseUnknown(node.getInput(count ? 2 : 1), "'tiles' and 'axis' must be constant");
+  Shape repeats(getRank(node.getInput(0)), 1);
+  repeats[normalizeAxis(int32_t(std::clamp(*axis, -1e9, 1e9)), int64_t(repeats.size()))] =
+      node.facts.requireSize(int64_t(std::clamp(*count, -1e15, 1e15)),
+                             "'tiles' must not be negative");
+  return repeats;
 }
 
 Outputs convertTile(Node &node) {
   GraphBuilder &graph = node.graph;
   Value result = node.getInput(0);
-  Shape repeats = getSizesInput(node, 1), spaced, repeated, tiled;
+  Shape repeats = node.getVersion() < 6 ? readOldRepeats(node) : node.getSizesInput(1);
+  Shape spaced, repeated, tiled;
   if (int64_t(repeats.size()) != getRank(result))
     refuse("there must be {0} repeats, but there are {1}", getRank(result), repeats.size());
   for (auto [size, count] : llvm::zip(getShape(result), repeats)) {

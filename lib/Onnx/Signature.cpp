@@ -28,11 +28,28 @@ Dim readDim(const onnx::TensorShapeProto::Dimension &dim, StringRef input, size_
   return Dim::symbol(dim.dim_param());
 }
 
+/// An optional input must be present, and a sequence is passed with its tensors stacked.
+struct InputType {
+  explicit InputType(const onnx::ValueInfoProto &input) : type(&input.type()) {
+    if (type->has_optional_type())
+      type = &type->optional_type().elem_type();
+    isSequence = type->has_sequence_type();
+    if (isSequence)
+      type = &type->sequence_type().elem_type();
+  }
+
+  const onnx::TypeProto *type;
+  bool isSequence;
+};
+
 std::optional<Shape> readDeclaredShape(const onnx::ValueInfoProto &input) {
-  if (!input.type().tensor_type().has_shape())
+  auto [type, isSequence] = InputType(input);
+  if (!type->tensor_type().has_shape())
     return std::nullopt;
   Shape shape;
-  for (const auto &dim : input.type().tensor_type().shape().dim())
+  if (isSequence)
+    shape.push_back(readDim({}, input.name(), 0));
+  for (const auto &dim : type->tensor_type().shape().dim())
     shape.push_back(readDim(dim, input.name(), shape.size()));
   return shape;
 }
@@ -117,16 +134,16 @@ private:
     if (hasDefault && !options.constants.contains(name) &&
         (model.ir_version() <= 3 || options.fixDefaults || !options.loss.empty()))
       return;
-    if (!proto.type().has_tensor_type())
-      refuse("only tensors are supported as inputs");
-    Type elementType = convertElementType(context, proto.type().tensor_type().elem_type());
+    auto [type, isSequence] = InputType(proto);
+    if (!type->has_tensor_type())
+      refuse("only tensors, and sequences and optionals of them, are supported as inputs");
+    if (isSequence)
+      signature.sequences.insert(name);
+    Type elementType = convertElementType(context, type->tensor_type().elem_type());
     std::optional<Shape> shape = readDeclaredShape(proto);
 
     if (auto given = options.constants.find(name); given != options.constants.end()) {
-      HostTensor value = tensors.read(given->second);
-      if (value.getElementType() != elementType)
-        refuse("its constant must be {0}, but is {1}", getElementName(elementType),
-               given->second.elementType);
+      HostTensor value = tensors.read(given->second, elementType);
       fix(shape, value.getShape());
       signature.constants.insert_or_assign(name, value);
       return;

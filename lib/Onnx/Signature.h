@@ -4,6 +4,7 @@
 #define DROPFORGE_LIB_ONNX_SIGNATURE_H
 
 #include "lib/Onnx/TensorReader.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace dropforge {
 
@@ -18,6 +19,8 @@ struct Signature {
   std::vector<ModelInput> inputs;
   /// The initializers, and the inputs that the options fix.
   llvm::StringMap<HostTensor> constants;
+  /// The inputs whose first axis runs over a sequence.
+  llvm::StringSet<> sequences;
   /// The initializers that `--weights` has replaced.
   std::vector<std::string> replaced;
 };

@@ -15,38 +15,21 @@ constexpr size_t highestRank = 32;
 constexpr int mostSymbolsInSize = 100;
 constexpr double largestTensorGiB = 256;
 
-Type findElementType(MLIRContext *context, int64_t code) {
-  Builder builder(context);
-  switch (code) {
-  case Proto::FLOAT:
-    return builder.getF32Type();
-  case Proto::DOUBLE:
-    return builder.getF64Type();
-  case Proto::FLOAT16:
-    return builder.getF16Type();
-  case Proto::BFLOAT16:
-    return builder.getBF16Type();
-  case Proto::BOOL:
-    return builder.getI1Type();
-  case Proto::INT8:
-    return builder.getI8Type();
-  case Proto::INT16:
-    return builder.getI16Type();
-  case Proto::INT32:
-    return builder.getI32Type();
-  case Proto::INT64:
-    return builder.getI64Type();
-  case Proto::UINT8:
-    return builder.getIntegerType(8, /*isSigned=*/false);
-  case Proto::UINT16:
-    return builder.getIntegerType(16, /*isSigned=*/false);
-  case Proto::UINT32:
-    return builder.getIntegerType(32, /*isSigned=*/false);
-  case Proto::UINT64:
-    return builder.getIntegerType(64, /*isSigned=*/false);
-  default:
-    return nullptr;
-  }
+/// A file packs these into bytes, from the low end on.
+bool isPacked(Type type) { return isNarrow(type) && type.getIntOrFloatBitWidth() < 8; }
+
+HostTensor unpackBits(const HostTensor &packed, Type type, ArrayRef<int64_t> shape) {
+  HostTensor tensor(type, shape);
+  int64_t bits = type.getIntOrFloatBitWidth();
+  ArrayRef<char> bytes = packed.getBytes();
+  for (int64_t position : llvm::seq(tensor.getElementCount()))
+    tensor.getMutableData()[position] =
+        char(uint8_t(bytes[position * bits / 8]) >> (position * bits % 8) & llvm::maxUIntN(bits));
+  return tensor;
+}
+
+int64_t countPackedBytes(Type type, ArrayRef<int64_t> shape) {
+  return llvm::divideCeilSigned(llvm::product_of(shape) * type.getIntOrFloatBitWidth(), 8);
 }
 
 /// Reads one of the typed fields. They keep narrow elements in the low bytes of wider ones.
@@ -93,10 +76,32 @@ void checkShape(ArrayRef<Dim> shape, Type elementType) {
            toString(shape), gibibytes, largestTensorGiB);
 }
 
+HostTensor packBits(const HostTensor &tensor) {
+  Type type = tensor.getElementType();
+  HostTensor elements = tensor.dense();
+  if (!isPacked(type))
+    return elements;
+  HostTensor packed(IntegerType::get(type.getContext(), 8),
+                    countPackedBytes(type, tensor.getShape()));
+  size_t bits = type.getIntOrFloatBitWidth();
+  auto *bytes = reinterpret_cast<uint8_t *>(packed.getMutableData());
+  for (auto [position, element] : llvm::enumerate(elements.getBytes()))
+    bytes[position * bits / 8] |= (element & llvm::maxUIntN(bits)) << (position * bits % 8);
+  return packed;
+}
+
 HostTensor TensorReader::take(Proto &proto) {
   Type type = convertElementType(context, proto.data_type());
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
   checkShape(llvm::to_vector_of<Dim>(shape), type);
+  if (!isPacked(type))
+    return takeElements(proto, type, shape);
+  return unpackBits(
+      takeElements(proto, IntegerType::get(context, 8), countPackedBytes(type, shape)), type,
+      shape);
+}
+
+HostTensor TensorReader::takeElements(Proto &proto, Type type, ArrayRef<int64_t> shape) {
   if (proto.data_location() == Proto::EXTERNAL)
     return view(type, shape, mapExternal(proto, llvm::product_of(shape) * getElementBytes(type)));
   if (!proto.raw_data().empty()) {
@@ -118,15 +123,16 @@ HostTensor TensorReader::take(Proto &proto) {
   }
 }
 
-HostTensor TensorReader::read(const ArrayValue &array) {
-  for (int code : llvm::seq<int>(onnx::TensorProto_DataType_DataType_ARRAYSIZE))
-    if (Type type = findElementType(context, code);
-        type && getElementName(type) == array.elementType) {
-      checkShape(llvm::to_vector_of<Dim>(array.shape), type);
-      auto bytes = std::make_shared<std::string>(array.bytes);
-      return view(type, array.shape, {{bytes->data(), bytes->size()}, bytes});
-    }
-  refuse("the element type {0} is not supported", array.elementType);
+HostTensor TensorReader::read(const ArrayValue &array, Type type) {
+  if (array.elementType != getElementName(type) &&
+      !(isNarrow(type) && array.elementType == opaqueByte))
+    refuse("its constant must be {0}, but is {1}", getElementName(type), array.elementType);
+  checkShape(llvm::to_vector_of<Dim>(array.shape), type);
+  auto bytes = std::make_shared<std::string>(array.bytes);
+  if (isPacked(type))
+    for (char &element : *bytes)
+      element = char(element & llvm::maxUIntN(type.getIntOrFloatBitWidth()));
+  return view(type, array.shape, {{bytes->data(), bytes->size()}, bytes});
 }
 
 HostTensor TensorReader::view(Type elementType, ArrayRef<int64_t> shape, Bytes bytes) {

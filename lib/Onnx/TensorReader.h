@@ -18,6 +18,9 @@ Type convertElementType(MLIRContext *context, int64_t code);
 /// Refuses shapes that are negative, or beyond what any machine could run.
 void checkShape(ArrayRef<Dim> shape, Type elementType);
 
+/// A dense tensor of the bytes that a file holds for `tensor`.
+HostTensor packBits(const HostTensor &tensor);
+
 class TensorReader {
 public:
   TensorReader(MLIRContext *context, std::optional<StringRef> folder)
@@ -25,7 +28,7 @@ public:
 
   /// Takes the bytes out of `proto`, so that a large weight is not held twice.
   HostTensor take(onnx::TensorProto &proto);
-  HostTensor read(const ArrayValue &array);
+  HostTensor read(const ArrayValue &array, Type type);
 
   struct Bytes {
     ArrayRef<char> data;
@@ -35,6 +38,7 @@ public:
   static HostTensor view(Type elementType, ArrayRef<int64_t> shape, Bytes bytes);
 
 private:
+  HostTensor takeElements(onnx::TensorProto &proto, Type type, ArrayRef<int64_t> shape);
   Bytes mapExternal(const onnx::TensorProto &proto, size_t expectedLength);
 
   MLIRContext *context;

@@ -18,6 +18,10 @@ bool isStatistic(const onnx::NodeProto &node, int input) {
 bool isSetting(const onnx::NodeProto &node, int input) {
   static const llvm::StringMap<int> firstSetting = {{"CastLike", 1},
                                                     {"Dropout", 1},
+                                                    {"EyeLike", 0},
+                                                    {"NonMaxSuppression", 0},
+                                                    {"OneHot", 0},
+                                                    {"QuantizeLinear", 1},
                                                     {"RandomNormalLike", 0},
                                                     {"RandomUniformLike", 0},
                                                     {"Range", 0},
@@ -52,8 +56,9 @@ bool onlyMoves(const onnx::NodeProto &node) {
 /// A table that is only compared, such as a causal mask, is a buffer and not a weight.
 enum class Use : uint8_t { None, Inspected, Computed };
 
-llvm::StringMap<Use> findUses(ArrayRef<const onnx::NodeProto *> nodes, StringRef output) {
-  llvm::StringMap<Use> uses = {{output, Use::Computed}};
+/// Spreads `uses` from the graph's outputs to all that they depend on.
+void findUses(const onnx::GraphProto &graph, llvm::StringMap<Use> &uses) {
+  std::vector<const onnx::NodeProto *> nodes = sortNodes(graph);
   for (const onnx::NodeProto *node : llvm::reverse(nodes)) {
     Use use = Use::None;
     for (const std::string &name : node->output())
@@ -64,8 +69,12 @@ llvm::StringMap<Use> findUses(ArrayRef<const onnx::NodeProto *> nodes, StringRef
     for (auto [position, name] : llvm::enumerate(node->input()))
       if (!isSetting(*node, int(position)))
         uses[name] = std::max(uses[name], use);
+    for (const onnx::GraphProto *subgraph : getSubgraphs(*node)) {
+      for (const onnx::ValueInfoProto &output : subgraph->output())
+        uses[output.name()] = Use::Computed;
+      findUses(*subgraph, uses);
+    }
   }
-  return uses;
 }
 
 /// As a mask that is added to attention's scores has. No update could keep such a value.
@@ -88,19 +97,22 @@ bool matchesAny(ArrayRef<std::string> globs, StringRef name) {
 class Chooser {
 public:
   Chooser(const onnx::GraphProto &graph, const Signature &signature, const ImportOptions &options)
-      : graph(graph), signature(signature), options(options), nodes(sortNodes(graph)) {
+      : graph(graph), signature(signature), options(options) {
+    forEachNode(graph, [&](const onnx::NodeProto &node) { nodes.push_back(&node); });
     for (const onnx::NodeProto *node : nodes)
       for (auto [position, name] : llvm::enumerate(node->input()))
         readers[name].push_back({node, int(position)});
   }
 
   Variables choose(Location location, StringRef output) const {
-    llvm::StringMap<Use> uses = findUses(nodes, output);
+    llvm::StringMap<Use> uses = {{output, Use::Computed}};
+    findUses(graph, uses);
     SmallVector<StringRef> all, trainable;
     Variables variables;
     for (const onnx::TensorProto &initializer : graph.initializer()) {
       StringRef name = all.emplace_back(initializer.name());
-      if (!isFloat(signature.constants.at(name).getElementType()))
+      if (Type type = signature.constants.at(name).getElementType();
+          !isFloat(type) || isNarrow(type))
         continue;
       if (isOwnStatistic(name)) {
         variables.kinds[name] = VariableKind::Statistic;

@@ -16,7 +16,8 @@ struct ElementCode {
   size_t getBytes() const { return code[1] - '0'; }
 };
 
-/// NumPy has no bfloat16. With the `ml_dtypes` package it saves one as two opaque bytes.
+/// NumPy has no bfloat16. With the `ml_dtypes` package it saves one as two opaque bytes, and each
+/// of the narrower types as one.
 constexpr auto elementCodes = std::to_array<ElementCode>({{"float32", "f4"},
                                                           {"float64", "f8"},
                                                           {"float16", "f2"},
@@ -29,7 +30,9 @@ constexpr auto elementCodes = std::to_array<ElementCode>({{"float32", "f4"},
                                                           {"uint8", "u1"},
                                                           {"uint16", "u2"},
                                                           {"uint32", "u4"},
-                                                          {"uint64", "u8"}});
+                                                          {"uint64", "u8"},
+                                                          {opaqueByte, "V1"},
+                                                          {opaqueByte, "f1"}});
 
 /// The text after `'key':` in the header's dictionary.
 std::string_view findValue(std::string_view header, const std::string &key) {
@@ -119,8 +122,8 @@ ArrayValue decodeNpy(std::string file) {
 
 std::string encodeNpy(const ArrayValue &array) {
   const auto *element = std::ranges::find(elementCodes, array.elementType, &ElementCode::name);
-  std::string header =
-      "{'descr': '<" + std::string(element->code) + "', 'fortran_order': False, 'shape': (";
+  std::string code(element == elementCodes.end() ? "V1" : element->code);
+  std::string header = "{'descr': '<" + code + "', 'fortran_order': False, 'shape': (";
   for (int64_t size : array.shape)
     header += std::to_string(size) + ",";
   header += ")}";

@@ -24,7 +24,8 @@ Value addInput(func::FuncOp function, StringRef name, ArrayRef<Dim> shape, Type 
 /// An input's sizes must be numbers or symbols, so each formula gets a symbol of its own.
 Shape nameSizes(Shape shape, StringRef input) {
   for (auto [axis, size] : llvm::enumerate(shape))
-    if (const Atom *atom = size.getAsAtom(); !size.isStatic() && !(atom && atom->isVariable()))
+    if (const Atom *atom = size.getAsAtom();
+        !size.isStatic() && !(atom && atom->kind == Atom::Symbol))
       size = Dim::symbol(formatv("{0}_dim{1}", input, axis).str());
   return shape;
 }

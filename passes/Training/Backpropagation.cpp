@@ -15,7 +15,7 @@ static SmallVector<Value> getValuesRead(Operation *op) {
 }
 
 void Backpropagation::addSource(Value value) {
-  if (isFloat(value.getType()))
+  if (isFloat(value.getType()) && !isNarrow(value.getType()))
     active.insert(value);
 }
 

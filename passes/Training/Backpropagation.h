@@ -63,8 +63,9 @@ void attachRule(MLIRContext &context) {
 // Each family of ops attaches its rules.
 void attachElementwiseRules(MLIRContext &context);
 void attachMovementRules(MLIRContext &context);
+void attachCombiningRules(MLIRContext &context);
 void attachLayerRules(MLIRContext &context);
-void attachScanRule(MLIRContext &context);
+void attachLoopRules(MLIRContext &context);
 void attachRnnRule(MLIRContext &context);
 
 /// The gradient of the matrix `rhs`, which all rows of `lhs` share in a product whose own gradient

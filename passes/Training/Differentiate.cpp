@@ -19,7 +19,8 @@ Operation *findCut(ValueRange reads) {
     bool isStep = unary && llvm::is_contained({UnaryKind::Floor, UnaryKind::Ceil, UnaryKind::Round,
                                                UnaryKind::Sign},
                                               unary.getKind());
-    if (isStep || (op->getNumResults() > 0 && llvm::none_of(op->getResultTypes(), isFloat)))
+    auto isSmooth = [](Type type) { return isFloat(type) && !isNarrow(type); };
+    if (isStep || (op->getNumResults() > 0 && llvm::none_of(op->getResultTypes(), isSmooth)))
       return op;
     dependents.insert_range(op->getUsers());
   }
@@ -74,8 +75,8 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
     registry.addExtension(+[](MLIRContext *context, DropforgeDialect *) {
-      for (auto *attach : {attachElementwiseRules, attachMovementRules, attachLayerRules,
-                           attachScanRule, attachRnnRule})
+      for (auto *attach : {attachElementwiseRules, attachMovementRules, attachCombiningRules,
+                           attachLayerRules, attachLoopRules, attachRnnRule})
         attach(*context);
     });
   }

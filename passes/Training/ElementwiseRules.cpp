@@ -142,7 +142,9 @@ void propagateBinary(BinaryOp op, Value dz, Backpropagation &backward) {
   case BinaryKind::And:
   case BinaryKind::Or:
   case BinaryKind::Xor:
-    llvm_unreachable("booleans have no gradient");
+  case BinaryKind::ShiftLeft:
+  case BinaryKind::ShiftRight:
+    llvm_unreachable("only floats have a gradient");
   }
 }
 

@@ -1,5 +1,8 @@
 """Compile ONNX models to native modules, and run or train them."""
 
+import importlib
+from types import ModuleType
+
 from . import _runtime
 from ._compile import compile
 from ._module import Module
@@ -10,3 +13,9 @@ from ._trainer import Metrics, Trainer
 
 __version__ = _runtime.VERSION
 __all__ = ["Error", "Metrics", "Module", "Session", "TensorSpec", "Trainer", "compile"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "backend":  # It needs the onnx package, which nothing else does.
+        return importlib.import_module(f"{__name__}.backend")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

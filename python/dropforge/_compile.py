@@ -81,6 +81,7 @@ def compile(
     fix_defaults: bool = False,
     prepack: bool = True,
     reuse_buffers: bool = True,
+    optimize: bool = True,
     emit: str = "module",
     report: bool = False,
 ) -> Module:
@@ -123,6 +124,7 @@ def compile(
     options.fix_defaults = bool(fix_defaults)
     options.prepack = bool(prepack)
     options.reuse_buffers = bool(reuse_buffers)
+    options.optimize = bool(optimize)
 
     module = Module()
     path, contents = _to_source(model)

@@ -42,6 +42,7 @@ class Options:
     fix_defaults: bool
     prepack: bool
     reuse_buffers: bool
+    optimize: bool
     emit: Emit
     def set_weights(self, path: bytes, /) -> None: ...
     def add_constant(self, name: str, type: str, shape: Sequence[int], data: bytes, /) -> None: ...

@@ -63,9 +63,9 @@ def to_dense(name: str, value: ArrayLike) -> NDArray[Any]:
 
 
 def find_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
+    if not hasattr(np, name):
         try:
             importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
         except ImportError as error:
-            raise Error("bfloat16 outputs need the ml_dtypes package") from error
+            raise Error(f"{name} outputs need the ml_dtypes package") from error
     return np.dtype(name)

@@ -56,23 +56,53 @@ public:
     stream.copyOut(host, data, size);
   }
 
-  /// Kernels after a failed check still run. That is safe, since a check keeps its own access from
-  /// happening, and it saves a wait after each.
-  std::optional<Fault> run(const DfEntryPoint &entry, DfCall call, const DfKey &key,
-                           std::span<DfKernelProfile> times) override {
-    static constexpr DfServices services = {launch, callRoutine};
+  void copyWithin(void *to, const void *from, size_t size) override {
+    if (size > 0)
+      stream.copyWithin(to, from, size);
+  }
+
+  void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &key,
+           std::span<DfKernelProfile> times) override {
     ContextKeeper keeper = stream.enter();
-    call.services = &services;
-    call.context = this;
     profile = times;
     stream.clear(faultsOnDevice.getData(), faultsOnDevice.getSize());
     if (dropout)
       dropout->beginRun(key);
     entry.run(&call);
-    std::exception_ptr thrown = std::exchange(failure, nullptr);
+  }
+
+  /// Kernels after a failed check still run. That is safe, since a check keeps its own access from
+  /// happening, and it saves a wait after each.
+  bool launch(const DfCall &call, int64_t index, DfTask, void *const *buffers,
+              int64_t count) override {
+    constexpr int64_t threadsPerWarp = 32, warpsPerBlock = 4;
+    queue(index, [&] {
+      int64_t blocks = (count + warpsPerBlock - 1) / warpsPerBlock;
+      if (blocks > INT32_MAX)
+        fail(DF_RUN_FAILED, "its ", count, " tasks are too many for a GPU");
+      DfFault *fault = static_cast<DfFault *>(faultsOnDevice.getData()) + index;
+      arguments = {&count, static_cast<void *>(&fault)};
+      for (int64_t &symbol : std::span(call.symbols, descriptor.symbol_count))
+        arguments.push_back(&symbol);
+      for (void *const &buffer : std::span(buffers, launches[index]->buffer_count))
+        arguments.push_back(static_cast<void *>(const_cast<void **>(&buffer)));
+      if (blocks > 0)
+        driver().cuLaunchKernel(steps[index].kernel, unsigned(blocks), 1, 1,
+                                warpsPerBlock * threadsPerWarp, 1, 1, 0, CUstream(stream),
+                                arguments.data(), nullptr);
+    });
+    return true;
+  }
+
+  void callRoutine(int64_t index, void *const *buffers, const int64_t *values) override {
+    const DfLaunchInfo &info = *launches[index];
+    queue(index, [&] {
+      steps[index].routines->queue({info, {buffers, size_t(info.buffer_count)}, values});
+    });
+  }
+
+  std::optional<Fault> findFault() override {
     stream.copyOut(faults.data(), faultsOnDevice.getData(), faultsOnDevice.getSize());
-    if (thrown)
-      std::rethrow_exception(thrown);
     for (int64_t index = 0; const DfFault &fault : faults) {
       if (fault.check != 0)
         return Fault{fault, index};
@@ -115,10 +145,7 @@ private:
                                      : get(convolutions, makeConvolutions);
   }
 
-  /// No exception may pass through the module's code, so the first waits for the end of the run.
   void queue(int64_t index, auto action) {
-    if (failure)
-      return;
     try {
       auto start = std::chrono::steady_clock::now();
       action();
@@ -128,41 +155,8 @@ private:
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
       }
     } catch (const Failure &cause) {
-      failure = std::make_exception_ptr(
-          Failure(cause.status, "node " + quote(launches[index]->nodes) + ": " + cause.what()));
-    } catch (...) {
-      failure = std::current_exception();
+      fail(cause.status, "node ", quote(launches[index]->nodes), ": ", cause.what());
     }
-  }
-
-  static void launch(const DfCall *call, int64_t index, DfTask, void *const *buffers,
-                     int64_t count) {
-    constexpr int64_t threadsPerWarp = 32, warpsPerBlock = 4;
-    auto &self = *static_cast<Gpu *>(call->context);
-    self.queue(index, [&] {
-      int64_t blocks = (count + warpsPerBlock - 1) / warpsPerBlock;
-      if (blocks > INT32_MAX)
-        fail(DF_RUN_FAILED, "its ", count, " tasks are too many for a GPU");
-      DfFault *fault = static_cast<DfFault *>(self.faultsOnDevice.getData()) + index;
-      std::vector<void *> &arguments = self.arguments = {&count, static_cast<void *>(&fault)};
-      for (const int64_t &symbol : std::span(call->symbols, self.descriptor.symbol_count))
-        arguments.push_back(const_cast<int64_t *>(&symbol));
-      for (void *const &buffer : std::span(buffers, self.launches[index]->buffer_count))
-        arguments.push_back(static_cast<void *>(const_cast<void **>(&buffer)));
-      if (blocks > 0)
-        driver().cuLaunchKernel(self.steps[index].kernel, unsigned(blocks), 1, 1,
-                                warpsPerBlock * threadsPerWarp, 1, 1, 0, CUstream(self.stream),
-                                arguments.data(), nullptr);
-    });
-  }
-
-  static void callRoutine(const DfCall *call, int64_t index, void *const *buffers,
-                          const int64_t *values) {
-    auto &self = *static_cast<Gpu *>(call->context);
-    const DfLaunchInfo &info = *self.launches[index];
-    self.queue(index, [&] {
-      self.steps[index].routines->queue({info, {buffers, size_t(info.buffer_count)}, values});
-    });
   }
 
   /// First, so that the other members are destroyed in the stream's context.
@@ -180,7 +174,6 @@ private:
   // Of the current run.
   std::vector<void *> arguments;
   std::span<DfKernelProfile> profile;
-  std::exception_ptr failure;
 };
 
 } // namespace

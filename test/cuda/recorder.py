@@ -52,7 +52,10 @@ def record(request, monkeypatch):
 
         def _run(self, what, inputs):
             outputs = super()._run(what, inputs)
-            self.case.add_run(inputs, outputs)
+            # The bundle's NumPy has no types of 8 bits or less but its own.
+            arrays = [*map(np.asarray, inputs.values()), *outputs]
+            if all(array.itemsize > 1 or array.dtype.isbuiltin == 1 for array in arrays):
+                self.case.add_run(inputs, outputs)
             return outputs
 
     class Trainer(dropforge.Trainer):

@@ -39,8 +39,8 @@ struct StateLayout {
   llvm::MapVector<StringAttr, int64_t> variables, settings;
 };
 
-/// Read from the IR before `--df-lower-host` takes the tensors away. Guards are numbered in their
-/// order in an entry point, and launches in their order in the module.
+/// Read from the IR before `--df-lower-host` takes the tensors away. Guards and launches are
+/// numbered in their order in the module.
 struct Program {
   struct Tensor {
     std::string name;
@@ -57,7 +57,6 @@ struct Program {
   struct EntryPoint {
     std::string name;
     std::vector<Tensor> inputs, outputs;
-    std::vector<std::string> guards;
   };
   struct Variable {
     Tensor stored;
@@ -81,6 +80,7 @@ struct Program {
   SmallVector<Dim> symbols;
   std::vector<EntryPoint> entryPoints;
   std::vector<Launch> launches;
+  std::vector<std::string> guards;
   std::optional<Training> training;
   /// Both are empty for a CPU.
   std::string gpuArchitecture, ptx;

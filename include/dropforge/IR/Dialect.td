@@ -22,7 +22,9 @@ def Dropforge_Dialect : Dialect {
 
     A tensor with run-time sizes spells them out in its encoding, as in
     `tensor<?x?x384xf32, #df.dims<batch, seq, 384>>`, so equal types mean equal
-    shapes. Every symbol is a dimension of some argument.
+    shapes. A plain symbol is a dimension of some argument. A late one, spelled
+    `size(n)` or `value(n)`, gets its value from a `df.bind` or a `df.while` that
+    comes before each use. So no pass may move an op to an earlier place.
 
     Nothing is implicit: axes are not negative, elementwise ops take operands of
     one shape, and layers keep their channels on the last axis.
@@ -52,10 +54,12 @@ class DF_TensorWhere<string condition, string summary> : Type<
 
 def DF_Tensor : DF_TensorWhere<"true",
     "tensor of numbers or booleans, with a #df.dims encoding if its shape is dynamic">;
-def DF_FloatTensor : DF_TensorWhere<"::dropforge::isFloat($_self)", "floating-point tensor">;
+class DF_WideTensor<string condition, string summary>
+    : DF_TensorWhere<"!::dropforge::isNarrow($_self) && " # condition, summary>;
+def DF_FloatTensor : DF_WideTensor<"::dropforge::isFloat($_self)", "floating-point tensor">;
 def DF_BoolTensor : DF_TensorWhere<"::dropforge::isBool($_self)", "boolean tensor">;
-def DF_NumberTensor : DF_TensorWhere<"!::dropforge::isBool($_self)", "tensor of numbers">;
-def DF_IntegerTensor : DF_TensorWhere<"::dropforge::isInteger($_self)", "integer tensor">;
+def DF_NumberTensor : DF_WideTensor<"!::dropforge::isBool($_self)", "tensor of numbers">;
+def DF_IntegerTensor : DF_WideTensor<"::dropforge::isInteger($_self)", "integer tensor">;
 def DF_Value : AnyTypeOf<[DF_Tensor, DF_KeyType], "tensor or key">;
 
 class DF_IsMaskOf<string mask, string value> : TypesMatchWith<
@@ -158,13 +162,14 @@ def DF_StateAttr : DF_Attr<"State", "state"> {
 }
 
 def DF_Storage : DF_Enum<"Storage", "where a buffer lives",
-    [["Slot", "slot"], ["Output", "output"]]>;
+    [["Slot", "slot"], ["Output", "output"], ["Block", "block"]]>;
 
 def DF_PlaceAttr : DF_Attr<"Place", "place"> {
   let summary = "the planned position of a buffer";
   let description = [{
     A byte offset into a slot of the arena, or into one of the model's outputs:
     `#df.place<slot 0 at 4096>`. The function's `df.slots` gives each slot's size.
+    A buffer whose size is late has a block to itself, which grows when it must.
   }];
   let parameters = (ins EnumParameter<DF_Storage>:$storage, "int64_t":$index, "int64_t":$offset);
   let assemblyFormat = "`<` $storage $index `at` $offset `>`";

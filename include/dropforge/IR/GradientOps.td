@@ -5,23 +5,6 @@
 
 include "dropforge/IR/LayerOps.td"
 
-def DF_ScatterOp : DF_TensorOp<"scatter", "Opaque", [AllElementTypesMatch<["input", "result"]>]> {
-  let summary = "Add elements into zeros, by index";
-  let description = [{
-    The transpose of the `df.gather` with the same `indices` and `axis`. Elements
-    with one index are summed in order, and an index out of range adds nothing.
-
-        %table = df.scatter %rows[%ids] axis 0
-            : (tensor<8x64xf32>, tensor<8xi64>) -> tensor<100x64xf32>
-  }];
-  let arguments = (ins DF_FloatTensor:$input, Variadic<DF_IntegerTensor>:$indices, I64Attr:$axis);
-  let results = (outs DF_FloatTensor:$result);
-  let assemblyFormat = [{
-    $input `[` $indices `]` `axis` $axis attr-dict `:` functional-type(operands, $result)
-  }];
-  let hasVerifier = 1;
-}
-
 def DF_FilterGradientOp : DF_TensorOp<"filter_gradient", "Anchor",
     [SameOperandsAndResultElementType]> {
   let summary = "The gradient of a convolution's filter";

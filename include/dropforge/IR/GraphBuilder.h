@@ -4,7 +4,7 @@
 #define DROPFORGE_IR_GRAPHBUILDER_H
 
 #include "dropforge/IR/HostTensor.h"
-#include "dropforge/IR/Ops.h"
+#include "dropforge/IR/Symbols.h"
 
 namespace dropforge {
 
@@ -17,11 +17,18 @@ public:
   Value scalar(double value, Type elementType);
   /// A tensor with the type of `like`, filled with `value`.
   Value splat(double value, Value like);
+  Value filled(double value, ArrayRef<Dim> shape, Type elementType) {
+    return broadcast(scalar(value, elementType), shape);
+  }
   /// The `values` as an integer tensor of a static `shape`.
   Value dims(ArrayRef<Dim> values, ArrayRef<Dim> shape, Type elementType);
   Value iota(ArrayRef<Dim> shape, int64_t axis);
   /// A symbolic size as a scalar of any type.
   Value size(const Dim &value, Type elementType);
+  /// A tensor with the type of `like`, filled with a symbolic size.
+  Value splatSize(const Dim &value, Value like) {
+    return broadcast(size(value, getElementType(like)), getShape(like));
+  }
   Value read(StateAttr state, Type type) { return create<ReadOp>(type, state); }
   /// A run-time `f64` scalar, such as a hyperparameter.
   Value setting(StringRef name);
@@ -33,14 +40,25 @@ public:
   Value sub(Value lhs, Value rhs) { return binary(BinaryKind::Sub, lhs, rhs); }
   Value mul(Value lhs, Value rhs) { return binary(BinaryKind::Mul, lhs, rhs); }
   Value div(Value lhs, Value rhs) { return binary(BinaryKind::Div, lhs, rhs); }
+  Value min(Value lhs, Value rhs) { return binary(BinaryKind::Min, lhs, rhs); }
+  Value max(Value lhs, Value rhs) { return binary(BinaryKind::Max, lhs, rhs); }
+  Value both(Value lhs, Value rhs) { return binary(BinaryKind::And, lhs, rhs); }
+  /// It has the sign of `lhs`.
+  Value remainder(Value lhs, Value rhs);
+  /// The nearest index into an axis of `size`.
+  Value clampIndex(Value index, const Dim &size);
+  /// Whether `index` is one into such an axis.
+  Value isIndex(Value index, const Dim &size);
   /// The same, with a number as `rhs`.
   Value add(Value lhs, double rhs) { return add(lhs, splat(rhs, lhs)); }
   Value mul(Value lhs, double rhs) { return mul(lhs, splat(rhs, lhs)); }
+  Value pow(Value lhs, double rhs) { return binary(BinaryKind::Pow, lhs, splat(rhs, lhs)); }
   Value neg(Value input) { return unary(UnaryKind::Neg, input); }
   Value square(Value input) { return mul(input, input); }
   Value reciprocal(Value input) { return div(splat(1, input), input); }
   /// `1 - input`
   Value complement(Value input) { return sub(splat(1, input), input); }
+  /// `rhs` is broadcast to the shape of `lhs`.
   Value compare(Predicate predicate, Value lhs, Value rhs);
   Value compare(Predicate predicate, Value lhs, double rhs) {
     return compare(predicate, lhs, splat(rhs, lhs));
@@ -51,6 +69,7 @@ public:
   }
   Value select(Value condition, Value onTrue, Value onFalse);
   Value cast(Value input, Type elementType);
+  Value toIndices(Value input) { return cast(input, builder.getI64Type()); }
 
   Value broadcast(Value input, ArrayRef<Dim> shape);
   Value reshape(Value input, ArrayRef<Dim> shape);
@@ -70,9 +89,20 @@ public:
   Value slice(Value input, ArrayRef<Dim> start, ArrayRef<int64_t> step, ArrayRef<Dim> sizes);
   /// The part with `size` indices of `axis`, from `start` on.
   Value narrow(Value input, int64_t axis, const Dim &start, const Dim &size);
+  /// One index of `axis`, without that axis.
+  Value pick(Value input, int64_t axis, const Dim &index) {
+    return squeeze(narrow(input, axis, index, 1), axis);
+  }
+  Value flip(Value input, int64_t axis);
   Value pad(Value input, ArrayRef<Dim> low, ArrayRef<Dim> high);
+  Value padAxis(Value input, int64_t axis, const Dim &before, const Dim &after);
   Value concat(ValueRange inputs, int64_t axis);
   Value gather(Value input, ValueRange indices, int64_t axis);
+  /// For each element of `index`, the one of `input` at the same place, but for `axis`.
+  Value gatherAlong(Value input, Value index, int64_t axis);
+  Value scatter(ScatterKind kind, Value updates, Value base, ValueRange indices, int64_t axis) {
+    return create<ScatterOp>(kind, updates, base, indices, axis);
+  }
   Value reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes);
   /// Over all axes, to a scalar.
   Value reduceAll(ReduceKind kind, Value input);
@@ -82,11 +112,19 @@ public:
   /// counts as the extreme.
   Value argExtreme(ReduceKind kind, Value input, int64_t axis, bool last = false);
 
+  Value cumulate(ReduceKind kind, Value input, int64_t axis) {
+    return create<CumulateOp>(kind, input, axis);
+  }
+  /// The first `count` of the indices that sort each row.
+  Value sort(Value input, const Dim &count, bool descending);
+
   Value matmul(Value lhs, Value rhs);
   Value conv(Value input, Value filter, WindowAttr window, int64_t groups);
   /// `step` takes the carried values and one index of each sequence, and gives what to stack.
   ScanOp scan(ValueRange initial, ValueRange sequences, bool reverse,
               function_ref<SmallVector<Value>(ValueRange carried, ValueRange items)> step);
+  /// What a scan carries in the end, which is `initial` if it takes no step.
+  Value lastStep(Value initial, Value stack, bool reverse);
   Value pack(Value matrix, int64_t width);
 
   /// Any other op with one result.
@@ -101,9 +139,6 @@ public:
 private:
   DimsAttr getDimsAttr(ArrayRef<Dim> values) { return DimsAttr::get(builder.getContext(), values); }
 };
-
-/// Erases the pure ops whose results nothing reads.
-void eraseDeadOps(Block &block);
 
 } // namespace dropforge
 

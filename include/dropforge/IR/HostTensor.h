@@ -21,9 +21,9 @@ public:
   void writeInteger(char *element, int64_t value) const;
 
 private:
-  enum Class : uint8_t { Float, Half, Signed, Unsigned, Bool };
+  enum Class : uint8_t { Float, SmallFloat, Signed, Unsigned, Bool };
   Class elementClass;
-  unsigned bytes;
+  unsigned bytes, bits;
   const llvm::fltSemantics *semantics = nullptr;
 };
 

@@ -199,35 +199,4 @@ def DF_RecurrentOp : DF_Op<"recurrent", [Pure]> {
   let hasVerifier = 1;
 }
 
-def DF_ScanOp : DF_Op<"scan", [RecursiveMemoryEffects, RecursivelySpeculatable, SingleBlock]> {
-  let summary = "Run a body once for each step of a sequence";
-  let description = [{
-    The first `carried` inputs start values that pass from step to step, and the
-    body yields their next values first. It takes one index of the first axis of
-    each other input, and may read any value from outside. Each result stacks one
-    yielded value along a new first axis, so there must be at least one step.
-    With `reverse` the steps run from the last index to the first.
-
-        %sums = df.scan(%zero, %xs) carried 1
-            : (tensor<4xf32>, tensor<9x4xf32>) -> tensor<9x4xf32> {
-        ^bb0(%sum: tensor<4xf32>, %x: tensor<4xf32>):
-          %next = df.binary add %sum, %x : tensor<4xf32>
-          df.yield %next : tensor<4xf32>
-        }
-  }];
-  let arguments = (ins Variadic<DF_Tensor>:$inputs, ConfinedAttr<I64Attr, [IntNonNegative]>:$carried,
-                       UnitAttr:$reverse);
-  let results = (outs Variadic<DF_Tensor>:$outputs);
-  let regions = (region SizedRegion<1>:$bodyRegion);
-  let assemblyFormat = [{
-    `(` $inputs `)` `carried` $carried (`reverse` $reverse^)? attr-dict
-    `:` functional-type($inputs, $outputs) $bodyRegion
-  }];
-  let hasRegionVerifier = 1;
-  let extraClassDeclaration = [{
-    ::mlir::OperandRange getInitial() { return getInputs().take_front(getCarried()); }
-    ::mlir::OperandRange getSequences() { return getInputs().drop_front(getCarried()); }
-  }];
-}
-
 #endif

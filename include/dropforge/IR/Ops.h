@@ -33,12 +33,14 @@ constexpr double geluTanhScale = 0.7978845608028654, geluTanhCubic = 0.044715;
 
 /// The op that a reduction applies repeatedly.
 BinaryKind getCombiner(ReduceKind kind);
+/// Nothing for `Set`.
+std::optional<BinaryKind> getCombiner(ScatterKind kind);
 
 /// The shape that `df.pack` makes of `matrix` with panels of `width` columns.
 Shape getPackedShape(ArrayRef<Dim> matrix, int64_t width);
 
 /// Whether `op` gives its operand's bytes another type.
-inline bool isView(Operation *op) { return isa_and_nonnull<ReshapeOp, RebindOp>(op); }
+inline bool isView(Operation *op) { return isa_and_nonnull<ReshapeOp, RebindOp, BitcastOp>(op); }
 /// The value whose bytes `value` shares, past all views.
 Value getViewedValue(Value value);
 
@@ -50,7 +52,9 @@ inline bool isRowOp(Operation *op) {
 /// Whether `op` swaps the last two axes, and no others.
 bool isMatrixTranspose(Operation *op);
 /// Whether `op` is a unit of the program, whose results are buffers in the memory plan.
-inline bool writesBuffers(Operation *op) { return isa_and_nonnull<FusedOp, CallOp, RepeatOp>(op); }
+inline bool writesBuffers(Operation *op) {
+  return isa_and_nonnull<FusedOp, CallOp, RepeatOp, RepeatWhileOp>(op);
+}
 /// Where the memory plan puts a result, or null.
 PlaceAttr getPlace(OpResult result);
 

@@ -1,5 +1,6 @@
 // The whole df dialect.
 
+include "dropforge/IR/ControlOps.td"
 include "dropforge/IR/GradientOps.td"
 include "dropforge/IR/LayerOps.td"
 include "dropforge/IR/PrimitiveOps.td"

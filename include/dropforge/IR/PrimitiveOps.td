@@ -64,7 +64,7 @@ def DF_UnaryKindAttr : DF_KeywordAttr<DF_UnaryKind, "unary">;
 def DF_UnaryOp : DF_TensorOp<"unary", "Elementwise", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Apply a function to each element";
   let description = [{
-    `not` takes booleans; `neg`, `abs`, `relu` and `sign` take any number; the rest
+    `not` flips the bits of booleans and integers; `neg`, `abs`, `relu` and `sign` take any number; the rest
     take floats. `gelu` is the exact form and `gelu_tanh` the approximation.
     `round` takes ties to the even number.
 
@@ -79,7 +79,7 @@ def DF_UnaryOp : DF_TensorOp<"unary", "Elementwise", [AllTypesMatch<["input", "r
 def DF_BinaryKind : DF_Enum<"BinaryKind", "a function of two elements", [
     ["Add", "add"], ["Sub", "sub"], ["Mul", "mul"], ["Div", "div"], ["Pow", "pow"],
     ["Min", "min"], ["Max", "max"], ["And", "and"], ["Or", "or"], ["Xor", "xor"],
-    ["Rem", "rem"]]>;
+    ["Rem", "rem"], ["ShiftLeft", "shift_left"], ["ShiftRight", "shift_right"]]>;
 def DF_BinaryKindAttr : DF_KeywordAttr<DF_BinaryKind, "binary">;
 
 def DF_BinaryOp : DF_TensorOp<"binary", "Elementwise", [AllTypesMatch<["lhs", "rhs", "result"]>]> {
@@ -87,7 +87,8 @@ def DF_BinaryOp : DF_TensorOp<"binary", "Elementwise", [AllTypesMatch<["lhs", "r
   let description = [{
     Integers wrap around. Their `div` rounds towards zero, and a zero divisor
     fails the run. `rem` is C's `fmod`. `min` and `max` propagate NaN. `pow` and
-    `rem` take floats, and `and`, `or` and `xor` take booleans.
+    `rem` take floats, and `and`, `or` and `xor` take booleans or integers. The
+    shifts take unsigned integers, and give 0 if they move all bits out.
 
         %z = df.binary add %x, %y : tensor<8xf32>
   }];
@@ -155,7 +156,9 @@ def DF_CastOp : DF_ConversionOp<"cast", "Elementwise"> {
   let summary = "Convert each element to another type";
   let description = [{
     Floats become integers by rounding towards zero; they saturate, and NaN
-    becomes 0. Integers wrap around. Anything but zero becomes `true`.
+    becomes 0. Integers wrap around. Anything but zero becomes `true`. An
+    integer of under 8 bits wraps the result for 8. A float that is too large
+    becomes an infinity, or NaN in a type without one, or else the largest.
 
         %y = df.cast %x : tensor<8xi64> -> tensor<8xf32>
   }];
@@ -195,6 +198,15 @@ def DF_RebindOp : DF_MovementOp<"rebind", "Elementwise"> {
 
         df.require a eq b, "the shapes must agree"
         %y = df.rebind %x : tensor<?xf32, #df.dims<a>> -> tensor<?xf32, #df.dims<b>>
+  }];
+}
+
+def DF_BitcastOp : DF_ConversionOp<"bitcast", "Opaque"> {
+  let summary = "The same bits, as another type of the same width";
+  let description = [{
+    It is a view, and never part of a kernel.
+
+        %bits = df.bitcast %x : tensor<8xf32> -> tensor<8xi32>
   }];
 }
 
@@ -260,6 +272,31 @@ def DF_GatherOp : DF_TensorOp<"gather", "Injective", [AllElementTypesMatch<["inp
   let hasVerifier = 1;
 }
 
+def DF_ScatterKind : DF_Enum<"ScatterKind", "what an update does to an element",
+    [["Set", "set"], ["Add", "add"], ["Mul", "mul"], ["Min", "min"], ["Max", "max"]]>;
+def DF_ScatterKindAttr : DF_KeywordAttr<DF_ScatterKind, "scatter">;
+
+def DF_ScatterOp : DF_TensorOp<"scatter", "Opaque", [
+    AllTypesMatch<["base", "result"]>, AllElementTypesMatch<["updates", "result"]>]> {
+  let summary = "Update elements by index";
+  let description = [{
+    A copy of `base`, with `updates` applied in order to the elements that a
+    `df.gather` with the same `indices` and `axis` reads. An index out of range
+    changes nothing.
+
+        %sums = df.scatter add %rows into %table[%ids] axis 0
+            : (tensor<8x64xf32>, tensor<100x64xf32>, tensor<8xi64>) -> tensor<100x64xf32>
+  }];
+  let arguments = (ins DF_ScatterKindAttr:$kind, DF_Tensor:$updates, DF_Tensor:$base,
+                       Variadic<DF_IntegerTensor>:$indices, I64Attr:$axis);
+  let results = (outs DF_Tensor:$result);
+  let assemblyFormat = [{
+    `` $kind $updates `into` $base `[` $indices `]` `axis` $axis attr-dict
+    `:` functional-type(operands, $result)
+  }];
+  let hasVerifier = 1;
+}
+
 //===----------------------------------------------------------------------===//
 // Reductions
 //===----------------------------------------------------------------------===//
@@ -278,6 +315,35 @@ def DF_ReduceOp : DF_TensorOp<"reduce", "Reduction", [SameOperandsAndResultEleme
   let arguments = (ins DF_ReduceKindAttr:$kind, DF_NumberTensor:$input, DenseI64ArrayAttr:$axes);
   let results = (outs DF_NumberTensor:$result);
   let assemblyFormat = "`` $kind $input `axes` $axes attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def DF_CumulateOp : DF_TensorOp<"cumulate", "Opaque", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Running sums or products along one axis";
+  let description = [{
+    Each element is combined with all before it. The kind is `sum` or `product`.
+
+        %y = df.cumulate sum %x axis 1 : tensor<8x64xf32>
+  }];
+  let arguments = (ins DF_ReduceKindAttr:$kind, DF_NumberTensor:$input, I64Attr:$axis);
+  let results = (outs DF_NumberTensor:$result);
+  let assemblyFormat = "`` $kind $input `axis` $axis attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
+def DF_SortOp : DF_TensorOp<"sort", "Opaque"> {
+  let summary = "The indices that sort each row, or the first of them";
+  let description = [{
+    The result's type says how many, which must not be more than a row has. Equal
+    elements keep their order, and NaN is the largest.
+
+        %best = df.sort descending %x : tensor<8x64xf32> -> tensor<8x5xi64>
+  }];
+  let arguments = (ins DF_NumberTensor:$input, UnitAttr:$descending);
+  let results = (outs DF_IntegerTensor:$result);
+  let assemblyFormat = [{
+    (`descending` $descending^)? $input attr-dict `:` type($input) `->` type($result)
+  }];
   let hasVerifier = 1;
 }
 

@@ -1,4 +1,4 @@
-// Ops that shape a graph into a program: guards, kernels and their launches.
+// Ops that shape a graph into a program: kernels, calls and launches.
 
 #ifndef DROPFORGE_IR_PROGRAMOPS_TD
 #define DROPFORGE_IR_PROGRAMOPS_TD
@@ -6,22 +6,6 @@
 include "dropforge/IR/PrimitiveOps.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
-
-def DF_RequireOp : DF_Op<"require"> {
-  let summary = "A fact about sizes that is checked before the run";
-  let description = [{
-    If the comparison is false the run fails with `message`, and no kernel runs.
-
-        df.require seq le 512, "the slice must fit"
-  }];
-  let arguments = (ins DF_PredicateAttr:$predicate, DF_DimsAttr:$sides, StrAttr:$message);
-  let assemblyFormat = "custom<Comparison>($predicate, $sides) `,` $message attr-dict";
-  let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    Dim getLhs() { return getSides().getDims()[0]; }
-    Dim getRhs() { return getSides().getDims()[1]; }
-  }];
-}
 
 def DF_PlacesAttr : TypedArrayAttrBase<DF_PlaceAttr, "a place for each result">;
 
@@ -47,13 +31,13 @@ def DF_FusedOp : DF_Op<"fused", [Pure, IsolatedFromAbove, SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
-def DF_YieldOp : DF_Op<"yield", [Pure, Terminator, ParentOneOf<["FusedOp", "ScanOp"]>]> {
-  let summary = "The results of a `df.fused`, or of one step of a `df.scan`";
+def DF_YieldOp : DF_Op<"yield", [Pure, Terminator, ParentOneOf<["FusedOp", "ScanOp", "WhileOp"]>]> {
+  let summary = "The results of a `df.fused`, or of one step of a loop";
   let arguments = (ins Variadic<DF_Tensor>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
-def DF_RepeatOp : DF_Op<"repeat", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def DF_RepeatOp : DF_Op<"repeat", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Call a function once for each step of a sequence";
   let description = [{
     What a `df.scan` becomes once its body is a function, with kernels and a memory
@@ -62,7 +46,7 @@ def DF_RepeatOp : DF_Op<"repeat", [Pure, DeclareOpInterfaceMethods<SymbolUserOpI
         %sums = df.repeat @step(%zero, %xs) carried 1 shared 0
             : (tensor<4xf32>, tensor<9x4xf32>) -> tensor<9x4xf32>
   }];
-  let arguments = (ins FlatSymbolRefAttr:$step, Variadic<DF_Tensor>:$inputs,
+  let arguments = (ins FlatSymbolRefAttr:$step, Variadic<DF_Value>:$inputs,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$carried,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$shared, UnitAttr:$reverse,
                        OptionalAttr<DF_PlacesAttr>:$places);
@@ -70,6 +54,25 @@ def DF_RepeatOp : DF_Op<"repeat", [Pure, DeclareOpInterfaceMethods<SymbolUserOpI
   let assemblyFormat = [{
     $step `(` $inputs `)` `carried` $carried `shared` $shared (`reverse` $reverse^)?
     (`into` $places^)? attr-dict `:` functional-type($inputs, $outputs)
+  }];
+}
+
+def DF_RepeatWhileOp : DF_Op<"repeat_while", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Call a function for as long as a condition holds";
+  let description = [{
+    What a `df.while` becomes once its body is a function. Every step takes the last
+    `shared` inputs unchanged.
+
+        %go_on, %y = df.repeat_while @step(%start, %x) shared 0 sizes [size(i)] to [size(steps)]
+            : (tensor<i1>, tensor<4xf32>) -> (tensor<i1>, tensor<4xf32>)
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$step, Variadic<DF_Value>:$inputs,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$shared, DF_DimsAttr:$sizes,
+                       DF_DimsAttr:$finals, OptionalAttr<DF_PlacesAttr>:$places);
+  let results = (outs Variadic<DF_Tensor>:$outputs);
+  let assemblyFormat = [{
+    $step `(` $inputs `)` `shared` $shared `sizes` custom<DimList>($sizes)
+    `to` custom<DimList>($finals) (`into` $places^)? attr-dict `:` functional-type($inputs, $outputs)
   }];
 }
 

@@ -8,7 +8,8 @@ include "dropforge/IR/Dialect.td"
 
 class DF_DrawingOp<string mnemonic, list<Trait> traits = []>
     : DF_TensorOp<mnemonic, "Opaque", traits # [DeclareOpInterfaceMethods<DF_ResourceOpInterface>]> {
-  dag drawArguments = (ins DF_KeyType:$key, I32Attr:$site, DefaultValuedAttr<I64Attr, "0">:$seed);
+  dag drawArguments = (ins DF_KeyType:$key, I32Attr:$site, OptionalAttr<DF_DimsAttr>:$turns,
+                           DefaultValuedAttr<I64Attr, "0">:$seed);
 }
 
 def DF_DropoutMode : DF_Enum<"DropoutMode", "when a dropout is active",
@@ -23,8 +24,9 @@ def DF_DropoutOp : DF_DrawingOp<"dropout",
     `1 - ratio`, and `mask` is true for them. A ratio outside [0, 1) fails the
     run. It is an `f32` scalar, unless a second type follows.
 
-    The draw depends on `key`, `site`, `seed` and the element's index alone. Each
-    source node has its own `site`, and `seed` is the one in the ONNX file.
+    The draw depends on `key`, `site`, `turns`, `seed` and the element's index alone.
+    Each source node has its own `site`, `turns` has the step of each loop around it,
+    and `seed` is the one in the ONNX file.
     Elements whose indices differ only along `axes` share one draw.
 
     Mode `training`, the default, is active only in a training module, and
@@ -41,6 +43,7 @@ def DF_DropoutOp : DF_DrawingOp<"dropout",
   let results = (outs DF_FloatTensor:$output, DF_BoolTensor:$mask);
   let assemblyFormat = [{
     $input `,` $ratio `,` $key `site` $site
+    (`turns` custom<DimList>($turns)^)?
     oilist(`seed` $seed | `mode` `` $mode | `axes` $axes | `cudnn_off` $cudnn_off)
     attr-dict `:` type($input) `` custom<RatioType>(type($ratio))
   }];
@@ -64,7 +67,10 @@ def DF_RandomOp : DF_DrawingOp<"random"> {
   }];
   let arguments = drawArguments;
   let results = (outs DF_FloatTensor:$result);
-  let assemblyFormat = "$key `site` $site oilist(`seed` $seed) attr-dict `:` type($result)";
+  let assemblyFormat = [{
+    $key `site` $site (`turns` custom<DimList>($turns)^)? oilist(`seed` $seed) attr-dict
+    `:` type($result)
+  }];
 }
 
 #endif

@@ -30,10 +30,17 @@ inline bool isFloat(Type type) { return isa<FloatType>(getElementTypeOrSelf(type
 inline bool isBool(Type type) { return getElementTypeOrSelf(type).isInteger(1); }
 inline bool isInteger(Type type) { return !isFloat(type) && !isBool(type); }
 inline bool isHalf(Type type) { return isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(type)); }
+/// The floats of 8 bits or less and the integers of less, which are only moved, compared and cast.
+inline bool isNarrow(Type type) {
+  return !isBool(type) &&
+         getElementTypeOrSelf(type).getIntOrFloatBitWidth() < (isFloat(type) ? 16U : 8U);
+}
+/// A float that is computed in `f32`.
+inline bool isSmallFloat(Type type) { return isHalf(type) || (isFloat(type) && isNarrow(type)); }
 inline bool isUnsigned(Type type) {
   return getElementTypeOrSelf(type).isUnsignedInteger() || isBool(type);
 }
-/// A boolean takes a whole byte.
+/// A boolean or a narrow type takes a whole byte, and has its bits at the low end.
 int64_t getElementBytes(Type type);
 /// For the steps inside one op, which must not overflow or round as half precision would.
 inline Type widenHalf(Type elementType) {
@@ -43,6 +50,8 @@ inline Type widenHalf(Type elementType) {
 std::string getElementName(Type type);
 /// The number that ONNX and the runtime know.
 int64_t getOnnxNumber(Type type);
+/// Null if no supported type has that number.
+Type findElementType(MLIRContext *context, int64_t onnxNumber);
 
 /// Element `i` of the result is `values[permutation[i]]`.
 template <typename Range>

@@ -22,6 +22,7 @@ struct GraphPipelineOptions {
   bool fuseDropout = false;
   bool cudnnDropout = true;
   bool tf32 = false;
+  bool optimize = true;
 };
 
 /// From an imported module to fused kernels with a memory plan, in the mode that it records.

@@ -42,6 +42,7 @@ def FoldBatchNorm : DF_Pass<"fold-batch-norm"> {
     only reader of a convolution or matrix product with constant weights, scales a
     copy of those weights. Any other becomes elementwise ops.
   }];
+  let options = [Option<"intoWeights", "into-weights", "bool", "true", "Scale weights at all">];
 }
 
 def RecognizeLayers : DF_Pass<"recognize-layers"> {
@@ -93,7 +94,8 @@ def CallLibraries : DF_Pass<"call-libraries"> {
     Requires: constants are folded, and the backward pass exists.
 
     Ensures: each product, convolution and gradient of one is a `df.call`, as is each
-    softmax that is not of `bf16`. One that the libraries lack is an error.
+    softmax that is not of `bf16`. A product of integers becomes a sum of elementwise
+    products. A convolution that cuDNN lacks is an error.
   }];
   let options = [
     Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">,
@@ -143,11 +145,12 @@ def Prepack : DF_Pass<"prepack"> {
   }];
 }
 
-def OutlineScans : DF_Pass<"outline-scans", "::mlir::ModuleOp"> {
-  let summary = "Make a function of each scan's body";
+def OutlineLoops : DF_Pass<"outline-loops", "::mlir::ModuleOp"> {
+  let summary = "Make a function of each loop's body";
   let description = [{
-    Ensures: each `df.scan` is a `df.repeat`. What no step changes, such as a
-    packed weight, is computed once, before it.
+    Ensures: each `df.scan` is a `df.repeat`, and each `df.while` a
+    `df.repeat_while`. What no step of a scan changes, such as a packed weight, is
+    computed once, before it, unless the number of steps is late.
   }];
 }
 
@@ -191,8 +194,8 @@ def Fuse : DF_Pass<"fuse"> {
     result of it, if that group is elementwise.
 
     Ensures: each op that computes something is in a `df.fused` or is a
-    `df.repeat`. Only constants, reads, views and guards remain outside, and each
-    result of the function comes from a result of its own.
+    call or a loop. Only constants, reads, views, guards and bindings remain outside,
+    and each result of the function comes from a result of its own.
   }];
 }
 
@@ -202,7 +205,7 @@ def PlanMemory : DF_Pass<"plan-memory"> {
     Buffers whose lifetimes are disjoint share memory, and a result overwrites an
     input that dies, if the kernel reads it element by element. Buffers of static
     size get offsets in slot 0 of the arena. Those of symbolic size share further
-    slots, which are sized on entry.
+    slots, which are sized on entry. Those of late size share blocks.
 
     Requires: `--df-fuse` has run.
 

@@ -1,4 +1,4 @@
-// RUN: dropforge-opt %s --df-pack-operands --df-outline-scans | FileCheck %s
+// RUN: dropforge-opt %s --df-pack-operands --df-outline-loops | FileCheck %s
 
 // The weight is packed once, and the broadcast stays in the step, where it costs nothing.
 // CHECK-LABEL: func private @step

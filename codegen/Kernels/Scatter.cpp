@@ -1,6 +1,6 @@
-// The schedule for `df.scatter`. Each task owns some rows of the result. It clears them, and then
-// goes through all indices in order for those that are its own, so the sums need no locks and never
-// depend on timing.
+// The schedule for `df.scatter`. Each task owns some rows of the result. It copies the base's, and
+// then goes through all indices in order for those that are its own, so updates need no locks and
+// never depend on timing.
 
 #include "codegen/Kernels/Schedules.h"
 
@@ -41,8 +41,8 @@ private:
     auto getOffset = [&](const Dim &row) { return (table * rows + row) * rowLength; };
     builder.loopVectors(builder.let((end - first) * rowLength), width,
                         [&](const Dim &position, const Lanes &lanes) {
-                          builder.store(math.toStorage(math.splat(0, lanes.count)), result,
-                                        getOffset(first) + position, lanes);
+                          Dim offset = getOffset(first) + position;
+                          builder.store(readBase(offset, lanes), result, offset, lanes);
                         });
     builder.synchronize();
     builder.loop(0, product(lookups), product(lookups), [&](const Dim &number) {
@@ -54,12 +54,22 @@ private:
               Shape index = delinearize(table, outer);
               index.append(lookup);
               index.append(delinearize(position, inner));
-              Value sum = math.fromStorage(builder.load(result, getOffset(row) + position, lanes));
-              sum = math.add(sum, ElementEmitter(builder, lanes).emit(op.getInput(), index));
-              builder.store(math.toStorage(sum), result, getOffset(row) + position, lanes);
+              Value update = ElementEmitter(builder, lanes).emit(op.getUpdates(), index);
+              Dim offset = getOffset(row) + position;
+              if (std::optional<BinaryKind> kind = getCombiner(op.getKind()))
+                update = math.binary(*kind, math.fromStorage(builder.load(result, offset, lanes)),
+                                     update);
+              builder.store(math.toStorage(update), result, offset, lanes);
             });
           });
     });
+  }
+
+  Value readBase(const Dim &offset, const Lanes &lanes) {
+    if (Value buffer = builder.getBuffer(op.getBase()))
+      return builder.load(buffer, offset, lanes);
+    return math.toStorage(
+        ElementEmitter(builder, lanes).emit(op.getBase(), delinearize(offset, shape)));
   }
 
   /// The row, and whether each index is in range.

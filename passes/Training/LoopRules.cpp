@@ -15,12 +15,18 @@ public:
   ScanGradient(ScanOp op, Backpropagation &outer)
       : op(op), outer(outer), graph(outer.graph), body(*op.getBody()), carried(op.getCarried()),
         steps(getShape(op.getResult(0)).front()) {
+    // A value whose size may differ from step to step cannot be stacked.
+    std::set<Dim> inner = getSymbolsBoundWithin(body);
+    for (MatMulOp product : body.getOps<MatMulOp>())
+      if (!dependsOnAny(getShape(product), inner) &&
+          !dependsOnAny(getShape(product.getLhs()), inner))
+        products.push_back(product);
     SetVector<Value> captured;
     getUsedValuesDefinedAbove(op.getBodyRegion(), captured);
     llvm::append_range(shared, llvm::make_filter_range(captured, [&](Value value) {
                          return outer.needs(value) && !isOnlyWeight(value);
                        }));
-    for (MatMulOp product : body.getOps<MatMulOp>())
+    for (MatMulOp product : products)
       if (outer.needs(product.getRhs()) && isOnlyWeight(product.getRhs()))
         weighted.push_back(product);
   }
@@ -36,7 +42,7 @@ public:
     }
     llvm::append_range(replayed, body.getArguments().drop_front(carried));
     llvm::append_range(sequences, op.getSequences());
-    llvm::append_range(replayed, body.getOps<MatMulOp>());
+    llvm::append_range(replayed, products);
     llvm::append_range(sequences, forward.getResults().drop_front(op.getNumResults()));
     for (Value result : op.getResults())
       if (Value gradient = outer.get(result))
@@ -58,7 +64,7 @@ private:
            llvm::all_of(value.getUses(), [&](OpOperand &use) {
              Operation *user = use.getOwner();
              return !op->isProperAncestor(user) ||
-                    (isa<MatMulOp>(user) && user->getBlock() == &body &&
+                    (llvm::is_contained(products, dyn_cast<MatMulOp>(user)) &&
                      use.getOperandNumber() == 1);
            });
   }
@@ -74,7 +80,7 @@ private:
                         for (Operation &member : body.without_terminator())
                           graph.builder.clone(member, copies);
                         Values kept = body.getTerminator()->getOperands();
-                        llvm::append_range(kept, body.getOps<MatMulOp>());
+                        llvm::append_range(kept, products);
                         return llvm::map_to_vector(
                             kept, [&](Value value) { return copies.lookupOrDefault(value); });
                       });
@@ -82,11 +88,9 @@ private:
 
   /// What each step started from.
   Value shiftByOneStep(Value start, Value stack) {
-    Value first = graph.unsqueeze(start, 0),
-          rest = graph.narrow(stack, 0, op.getReverse(), steps - 1);
-    if (steps == 1)
-      return first;
-    return op.getReverse() ? graph.concat({rest, first}, 0) : graph.concat({first, rest}, 0);
+    Value first = graph.unsqueeze(start, 0);
+    return op.getReverse() ? graph.narrow(graph.concat({stack, first}, 0), 0, 1, steps)
+                           : graph.narrow(graph.concat({first, stack}, 0), 0, 0, steps);
   }
 
   /// Yields the gradients of the carried values, the sequences and the shared values, and then both
@@ -141,7 +145,7 @@ private:
       size_t position = cast<BlockArgument>(argument).getArgNumber();
       Value gradient = *next++;
       if (position < carried)
-        gradient = graph.squeeze(graph.narrow(gradient, 0, op.getReverse() ? steps - 1 : 0, 1), 0);
+        gradient = graph.lastStep(graph.splat(0, argument), gradient, !op.getReverse());
       outer.send(op.getInputs()[position], [&] { return gradient; });
     }
     for (Value value : shared)
@@ -160,7 +164,7 @@ private:
   Dim steps;
   Values shared;   ///< What the body reads from outside and needs a gradient, less the weights.
   Values replayed; ///< The forward step's values that the backward step reads from sequences.
-  SmallVector<MatMulOp> weighted;
+  SmallVector<MatMulOp> products, weighted;
   bool hasFailed = false;
 };
 
@@ -168,8 +172,40 @@ LogicalResult propagateScan(ScanOp op, Backpropagation &backward) {
   return ScanGradient(op, backward).build();
 }
 
+/// Once a loop has ended, its number of steps is known. So it runs again as a scan, which keeps
+/// what each step started from.
+LogicalResult propagateWhile(WhileOp op, Backpropagation &backward) {
+  if (op.getSizes().getDims().size() > 1)
+    return op.emitError("it has no gradient, since the shape of a value that it carries or gives "
+                        "depends on the run");
+  GraphBuilder &graph = backward.graph;
+  Value numbers = graph.iota(op.getFinals().getDims().front(), 0);
+  ScanOp scan = graph.scan(
+      op.getInputs(), numbers, /*reverse=*/false, [&](ValueRange states, ValueRange number) {
+        auto sides = DimsAttr::get(op.getContext(), {op.getSizes().getDims().front(), 0});
+        BindOp::create(graph.builder, graph.location, sides, number.front());
+        IRMapping copies;
+        copies.map(op.getBody()->getArguments(), states);
+        for (Operation &member : op.getBody()->without_terminator())
+          graph.builder.clone(member, copies);
+        return llvm::map_to_vector(op.getBody()->getTerminator()->getOperands(),
+                                   [&](Value value) { return copies.lookupOrDefault(value); });
+      });
+  Values results = scan.getResults();
+  for (auto [result, initial] : llvm::zip(results, op.getInputs()))
+    result = graph.lastStep(initial, result, /*reverse=*/false);
+  for (auto [again, result] : llvm::zip(results, op.getResults()))
+    if (Value gradient = backward.get(result))
+      backward.add(again, gradient);
+  return backward.run(llvm::to_vector(llvm::make_pointer_range(
+      llvm::make_range(scan->getIterator(), graph.builder.getInsertionPoint()))));
+}
+
 } // namespace
 
-void attachScanRule(MLIRContext &context) { attachRule<ScanOp, propagateScan>(context); }
+void attachLoopRules(MLIRContext &context) {
+  attachRule<ScanOp, propagateScan>(context);
+  attachRule<WhileOp, propagateWhile>(context);
+}
 
 } // namespace dropforge

@@ -1,0 +1,150 @@
+// The rules of guards, bindings and loops that traits cannot state.
+
+#include "dropforge/IR/Model.h"
+
+namespace dropforge {
+namespace {
+
+bool isStackOf(const Dim &steps, Type stack, Type item) {
+  Shape shape = isGraphTensor(item) ? getShape(item) : Shape();
+  shape.insert(shape.begin(), steps);
+  return isGraphTensor(item) && stack == getTensorType(shape, getElementTypeOrSelf(item));
+}
+
+/// Checks a scan or a repeat against the type of one step.
+LogicalResult expectSteps(Operation *op, size_t carried, size_t shared, TypeRange arguments,
+                          TypeRange yielded) {
+  TypeRange inputs = op->getOperandTypes(), results = op->getResultTypes();
+  if (results.empty() || cast<ShapedType>(results[0]).getRank() == 0 ||
+      carried + shared > inputs.size() || carried > results.size() ||
+      arguments.size() != inputs.size() || yielded.size() != results.size())
+    return op->emitOpError("needs an argument for each input, and a stack for each yielded value");
+  Dim steps = getShape(results[0]).front();
+  auto isStack = std::bind_front(isStackOf, steps);
+  for (auto [position, input, argument] : llvm::enumerate(inputs, arguments)) {
+    bool isSequence = carried <= position && position + shared < inputs.size();
+    if (isSequence ? !isStack(input, argument) : input != argument)
+      return op->emitOpError() << "input " << position << " does not fit the step's " << argument;
+  }
+  if (!llvm::equal(results, yielded, isStack) ||
+      !llvm::equal(yielded.take_front(carried), inputs.take_front(carried)))
+    return op->emitOpError("must stack what its steps yield, with the carried values first");
+  return success();
+}
+
+/// Checks either form of a while loop against the type of one step.
+template <typename Op>
+LogicalResult expectIterations(Op op, size_t shared, TypeRange arguments, TypeRange yielded) {
+  TypeRange inputs = op->getOperandTypes(), results = op->getResultTypes();
+  ArrayRef<Dim> sizes = op.getSizes().getDims(), finals = op.getFinals().getDims();
+  auto isLateSize = [](const Dim &dim) {
+    return dim.getAsAtom() && dim.getAsAtom()->kind == Atom::LateSize;
+  };
+  if (sizes.empty() || sizes.size() != finals.size() || !llvm::all_of(sizes, isLateSize) ||
+      !llvm::all_of(finals, isLateSize))
+    return op.emitOpError("needs a late size for the steps, and a final one for each of its sizes");
+  size_t carried = inputs.size() - shared;
+  if (shared >= inputs.size() || carried > results.size() || arguments.size() != inputs.size() ||
+      yielded.size() != results.size() || arguments.take_back(shared) != inputs.take_back(shared) ||
+      arguments[0] != getTensorType({}, IntegerType::get(op.getContext(), 1)))
+    return op.emitOpError("needs a condition, an argument for each input, and a result for each "
+                          "yielded value");
+  // The type of a carried argument, with the sizes that vary taken from `other`.
+  auto fits = [&](Type argument, Type other) {
+    if (!isGraphTensor(argument) || !isGraphTensor(other))
+      return false;
+    Shape shape = getShape(argument);
+    for (auto [size, own] : llvm::zip(shape, getShape(other)))
+      if (llvm::is_contained(sizes.drop_front(), size))
+        size = own;
+    return other == getTensorType(shape, getElementTypeOrSelf(argument));
+  };
+  Shape varying;
+  for (size_t position : llvm::seq(carried)) {
+    Type argument = arguments[position];
+    if (!fits(argument, inputs[position]) || !fits(argument, yielded[position]) ||
+        !fits(argument, results[position]))
+      return op.emitOpError() << "value " << position << " does not keep the type " << argument;
+    for (auto [size, last] : llvm::zip(getShape(argument), getShape(results[position])))
+      if (llvm::is_contained(sizes, size))
+        varying.append({size, last});
+  }
+  Shape declared;
+  for (auto [size, last] : llvm::drop_begin(llvm::zip(sizes, finals)))
+    declared.append({size, last});
+  if (varying != declared)
+    return op.emitOpError("must list each axis that varies, in order");
+  if (!llvm::equal(results.drop_front(carried), yielded.drop_front(carried),
+                   std::bind_front(isStackOf, finals.front())))
+    return op.emitOpError("must stack the yielded values that it does not carry");
+  return success();
+}
+
+FailureOr<TypeRange> getYieldedTypes(Operation *loop) {
+  Block &body = loop->getRegion(0).front();
+  if (body.empty() || !isa<YieldOp>(body.back()))
+    return loop->emitOpError("body must end in a 'df.yield'");
+  return TypeRange(body.back().getOperands());
+}
+
+template <typename Op>
+FailureOr<FunctionType> getStepType(Op op, SymbolTableCollection &symbols) {
+  auto step = symbols.lookupNearestSymbolFrom<func::FuncOp>(op, op.getStepAttr());
+  // Defining each step before its caller rules out recursion.
+  if (!step || step.isExternal() || step->getBlock() != op->getParentOp()->getBlock() ||
+      !step->isBeforeInBlock(op->getParentOp()))
+    return op.emitOpError() << "repeats " << op.getStepAttr() << ", which is not defined before it";
+  if (op.getPlacesAttr() && op.getPlacesAttr().size() != op.getNumResults())
+    return op.emitOpError("needs one place for each result");
+  return step.getFunctionType();
+}
+
+} // namespace
+
+LogicalResult RequireOp::verify() {
+  if (getSides().getDims().size() != 2)
+    return emitOpError("compares exactly two values");
+  return success();
+}
+
+LogicalResult BindOp::verify() {
+  if (getSides().getDims().size() != 2 || !getSymbol().getAsAtom() ||
+      !getSymbol().getAsAtom()->isLate())
+    return emitOpError("binds exactly one late symbol");
+  if (Value input = getInput())
+    if (isFloat(input.getType()) || isNarrow(input.getType()) || !isKnownNonNegative(getSource()) ||
+        !isKnownLess(getSource(), getElementCount(input)))
+      return emitOpError() << "cannot read integer " << getSource().str() << " of "
+                           << input.getType();
+  return success();
+}
+
+LogicalResult ScanOp::verifyRegions() {
+  if (getInputs().size() <= getCarried())
+    return emitOpError("needs a sequence");
+  FailureOr<TypeRange> yielded = getYieldedTypes(*this);
+  return failed(yielded)
+             ? failure()
+             : expectSteps(*this, getCarried(), 0, getBody()->getArgumentTypes(), *yielded);
+}
+
+LogicalResult WhileOp::verifyRegions() {
+  FailureOr<TypeRange> yielded = getYieldedTypes(*this);
+  return failed(yielded) ? failure()
+                         : expectIterations(*this, 0, getBody()->getArgumentTypes(), *yielded);
+}
+
+LogicalResult RepeatOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<FunctionType> step = getStepType(*this, symbols);
+  return failed(step)
+             ? failure()
+             : expectSteps(*this, getCarried(), getShared(), step->getInputs(), step->getResults());
+}
+
+LogicalResult RepeatWhileOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<FunctionType> step = getStepType(*this, symbols);
+  return failed(step) ? failure()
+                      : expectIterations(*this, getShared(), step->getInputs(), step->getResults());
+}
+
+} // namespace dropforge

@@ -1,0 +1,220 @@
+// Fourier transforms, as products with small matrices in double precision, and mel filters.
+
+#include "lib/Onnx/Node.h"
+
+#include <numbers>
+
+namespace dropforge {
+namespace {
+
+struct Complex {
+  Value real;
+  Value imaginary; ///< Null for zeros.
+
+  Complex map(function_ref<Value(Value)> apply) const {
+    return {apply(real), imaginary ? apply(imaginary) : nullptr};
+  }
+};
+
+class Fourier {
+public:
+  Fourier(GraphBuilder &graph, bool isInverse) : graph(graph), sign(isInverse ? 1 : -1) {}
+
+  /// The first `count` frequencies of each row. A long row is split as by Cooley and Tukey.
+  Complex transform(const Complex &x, const Dim &count) {
+    constexpr int64_t longestDirect = 64;
+    Shape outer = getShape(x.real);
+    Dim length = outer.pop_back_val();
+    int64_t whole = length.getStatic().value_or(0), rows = int64_t(std::sqrt(whole));
+    while (rows > 1 && whole % rows != 0)
+      --rows;
+    if (whole <= longestDirect || rows == 1)
+      return multiply(x, getRoots(length, count, length), [&](Value lhs, Value rhs) {
+        return getRank(lhs) > 1 ? graph.matmul(lhs, rhs)
+                                : graph.squeeze(graph.matmul(graph.unsqueeze(lhs, 0), rhs), 0);
+      });
+
+    int64_t columns = whole / rows, last = int64_t(outer.size());
+    outer.append({rows, columns});
+    auto flip = [&](Value part) { return graph.transposeMatrix(part); };
+    Complex y =
+        transform(x.map([&](Value part) { return flip(graph.reshape(part, outer)); }), rows);
+    y = multiply(y, getRoots(columns, rows, whole),
+                 [&](Value lhs, Value rhs) { return graph.mul(lhs, rhs); });
+    return transform(y.map(flip), columns).map([&](Value part) {
+      return graph.narrow(graph.flattenFrom(flip(part), last), last, 0, count);
+    });
+  }
+
+private:
+  /// Element `[j, k]` is the `j*k`-th power of the `order`-th root of unity.
+  Complex getRoots(const Dim &rows, const Dim &columns, const Dim &order) {
+    Value powers = graph.mul(graph.iota({rows, columns}, 0), graph.iota({rows, columns}, 1));
+    Value turns = graph.cast(graph.remainder(powers, graph.splatSize(order, powers)),
+                             graph.builder.getF64Type());
+    Value angles =
+        graph.mul(graph.div(turns, graph.splatSize(order, turns)), sign * 2 * std::numbers::pi);
+    // Exact zeros keep the parts apart. The phase of a real frequency depends on that.
+    auto snap = [&](Value x) {
+      return graph.keepWhere(
+          graph.compare(Predicate::Lt, graph.splat(1e-15, x), graph.unary(UnaryKind::Abs, x)), x);
+    };
+    return {snap(graph.unary(UnaryKind::Cos, angles)), snap(graph.unary(UnaryKind::Sin, angles))};
+  }
+
+  Complex multiply(const Complex &x, const Complex &y, function_ref<Value(Value, Value)> times) {
+    Complex result = {times(x.real, y.real), times(x.real, y.imaginary)};
+    if (!x.imaginary)
+      return result;
+    return {graph.sub(result.real, times(x.imaginary, y.imaginary)),
+            graph.add(result.imaginary, times(x.imaginary, y.real))};
+  }
+
+  GraphBuilder &graph;
+  double sign;
+};
+
+/// The last axis has the real part, and may have the imaginary one.
+Complex readComplex(Node &node, Value input) {
+  GraphBuilder &graph = node.graph;
+  Dim parts = getShape(input).back();
+  if (parts != 1 && parts != 2)
+    refuse("the last axis must have a static size of 1 or 2, but the shape is {0}",
+           toString(getShape(input)));
+  input = graph.cast(input, graph.builder.getF64Type());
+  int64_t last = getRank(input) - 1;
+  return {graph.pick(input, last, 0), parts == 2 ? graph.pick(input, last, 1) : nullptr};
+}
+
+Value writeComplex(Node &node, const Complex &x) {
+  GraphBuilder &graph = node.graph;
+  int64_t last = getRank(x.real);
+  Complex parts = x.map([&](Value part) { return graph.unsqueeze(part, last); });
+  return graph.cast(x.imaginary ? graph.concat({parts.real, parts.imaginary}, last) : parts.real,
+                    getElementType(node.getInput(0)));
+}
+
+Dim readPositive(Node &node, size_t position) {
+  std::string rule = quote(node.getInputName(position)) + " must be positive";
+  Dim value = node.facts.requireSize(node.getDimInput(position), rule);
+  node.facts.requireLessOrEqual(1, value, rule);
+  return value;
+}
+
+/// The whole spectrum of a real signal, from its first half.
+Complex mirror(GraphBuilder &graph, const Complex &half, const Dim &length) {
+  Value numbers = graph.iota(length, 0),
+        others = graph.sub(graph.splatSize(length, numbers), numbers);
+  Complex whole = half.map([&](Value part) {
+    return graph.gather(part, graph.min(numbers, others), getRank(part) - 1);
+  });
+  if (whole.imaginary)
+    whole.imaginary = graph.mul(whole.imaginary,
+                                graph.cast(graph.unary(UnaryKind::Sign, graph.sub(others, numbers)),
+                                           getElementType(whole.real)));
+  return whole;
+}
+
+Outputs convertDFT(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getFloatInput(0, 2);
+  int64_t last = getRank(input) - 2;
+  int64_t axis = node.getVersion() < 20 ? node.getAxis(last + 2)
+                 : node.hasInput(2)     ? normalizeAxis(node.getConstantInput(2), last + 2)
+                                        : last;
+  if (axis > last)
+    refuse("the axis must not be the last, which holds the parts of a complex number");
+  bool isInverse = node.getInt("inverse"), isHalved = node.getInt("onesided");
+  Dim given = getShape(input)[axis];
+  Dim length = node.hasInput(1)        ? readPositive(node, 1)
+               : isInverse && isHalved ? 2 * (given - 1)
+                                       : given;
+  node.facts.requireLessOrEqual(1, length, "the transform must not be empty");
+  Dim half = floorDiv(length, 2) + 1, used = isInverse && isHalved ? half : length;
+  Complex x = readComplex(node, input).map([&](Value part) {
+    part =
+        graph.padAxis(graph.moveAxis(part, axis, last), last, 0, node.facts.max(used - given, 0));
+    return graph.narrow(part, last, 0, used);
+  });
+  x = Fourier(graph, isInverse)
+          .transform(isInverse && isHalved ? mirror(graph, x, length) : x,
+                     isHalved && !isInverse ? half : length);
+  if (isInverse && isHalved)
+    x.imaginary = nullptr;
+  return writeComplex(node, x.map([&](Value part) {
+    return graph.moveAxis(isInverse ? graph.div(part, graph.splatSize(length, part)) : part, last,
+                          axis);
+  }));
+}
+
+Outputs convertSTFT(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value signal = node.getFloatInput(0, 2);
+  if (getRank(signal) == 2) // PyTorch leaves out the axis of parts.
+    signal = graph.unsqueeze(signal, 2);
+  if (getRank(signal) != 3)
+    refuse("the signal must have 3 axes, but has shape {0}", toString(getShape(signal)));
+  Dim samples = getShape(signal)[1], step = readPositive(node, 1);
+  Dim length = node.hasInput(3)   ? readPositive(node, 3)
+               : node.hasInput(2) ? getElementCount(node.getInput(2))
+                                  : samples;
+  node.facts.requireLessOrEqual(1, length, "a frame must not be empty");
+  node.facts.requireLessOrEqual(length, samples, "a frame must fit in the signal");
+  Shape frames = {floorDiv(samples - length, step) + 1, length};
+  Value starts = graph.iota(frames, 0);
+  Value positions =
+      graph.add(graph.mul(starts, graph.splatSize(step, starts)), graph.iota(frames, 1));
+  Complex x = readComplex(node, signal).map([&](Value part) {
+    part = graph.gather(part, positions, 1);
+    if (!node.hasInput(2))
+      return part;
+    Value window = node.conform(node.getInput(2), length, "the window must match a frame");
+    return graph.mul(part, graph.cast(window, getElementType(part)));
+  });
+  Dim count = node.getInt("onesided") ? floorDiv(length, 2) + 1 : length;
+  return writeComplex(node, Fourier(graph, /*isInverse=*/false).transform(x, count));
+}
+
+Outputs convertMelWeightMatrix(Node &node) {
+  constexpr double breakHertz = 700;
+  GraphBuilder &graph = node.graph;
+  Type f64 = graph.builder.getF64Type();
+  Dim filters = readPositive(node, 0), length = readPositive(node, 1);
+  Shape shape = {floorDiv(length, 2) + 1, filters};
+  auto read = [&](size_t position) { return graph.cast(node.getScalarInput(position), f64); };
+  // The mel scale's constant factor cancels.
+  auto toMel = [&](Value hertz) {
+    return graph.unary(UnaryKind::Log, graph.add(graph.mul(hertz, 1 / breakHertz), 1));
+  };
+  Value lowest = toMel(read(3));
+  Value spacing = graph.div(graph.sub(toMel(read(4)), lowest), graph.size(filters + 2, f64));
+  auto findBin = [&](double offset) {
+    Value mel = graph.add(
+        graph.mul(graph.add(graph.cast(graph.iota(filters, 0), f64), offset), spacing), lowest);
+    Value hertz = graph.mul(graph.add(graph.unary(UnaryKind::Exp, mel), -1), breakHertz);
+    Value bin = graph.div(graph.mul(hertz, graph.size(length + 1, f64)), read(2));
+    return graph.broadcast(graph.unary(UnaryKind::Floor, bin), shape);
+  };
+  Value bins = graph.cast(graph.iota(shape, 0), f64), peak = findBin(1);
+  Value foot = graph.select(graph.compare(Predicate::Lt, bins, peak), findBin(0), findBin(2));
+  Value slope = graph.div(graph.sub(bins, foot), graph.sub(peak, foot));
+  Value weights =
+      graph.keepWhere(graph.both(graph.compare(Predicate::Lt, graph.splat(0, slope), slope),
+                                 graph.compare(Predicate::Lt, slope, 1)),
+                      slope);
+  weights =
+      graph.select(graph.compare(Predicate::Eq, bins, peak), graph.splat(1, weights), weights);
+  return graph.cast(weights, node.getType("output_datatype"));
+}
+
+} // namespace
+
+void addSignalConverters(ConverterTable &table) {
+  table.insert({
+      {"DFT", convertDFT},
+      {"MelWeightMatrix", convertMelWeightMatrix},
+      {"STFT", convertSTFT},
+  });
+}
+
+} // namespace dropforge

@@ -1,0 +1,208 @@
+"""Dropforge as an ONNX back end, as `onnx.backend.test` and other tools expect one.
+
+A model is compiled once where it can be. If its structure depends on the inputs' values or shapes,
+or it takes sequences, a module is compiled for each such choice, and the last few are kept.
+"""
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper
+from onnx.backend import base
+
+import dropforge
+
+from ._values import to_dense
+
+Feed = dict[str, NDArray[Any]]
+
+_MOST_MODULES = 16
+_DEVICES = ("CPU", "CUDA")
+
+
+def _is_sequence(kind: onnx.TypeProto) -> bool:
+    content = kind.optional_type.elem_type if kind.HasField("optional_type") else kind
+    return content.HasField("sequence_type")
+
+
+def _declare(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
+    element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_value_info(name, element_type, array.shape)
+
+
+def _spell_out(model: onnx.ModelProto, lengths: Mapping[str, int | None], feed: Feed) -> Any:
+    """A copy in which nodes build each sequence from inputs of its own, and each empty optional."""
+    if not lengths:
+        return model
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    del copy.graph.input[:]
+    copy.graph.input.extend(value for value in model.graph.input if value.name not in lengths)
+    for name, length in lengths.items():
+        items = [f"{name}[{index}]" for index in range(length or 0)]
+        copy.graph.input.extend(_declare(item, feed[item]) for item in items)
+        op = "Optional" if length is None else "SequenceConstruct" if items else "SequenceEmpty"
+        copy.graph.node.append(helper.make_node(op, items, [name]))
+    return copy
+
+
+def _gather(output: onnx.ValueInfoProto, results: Feed) -> Any:
+    """One of the graph's outputs, from the tensors that a module gives for it."""
+    name, is_sequence = output.name, _is_sequence(output.type)
+    if name in results:
+        return list(results[name]) if is_sequence else results[name]
+    if f"{name}[]" in results and output.type.HasField("optional_type"):
+        return None
+    items: list[NDArray[Any]] = []
+    while (item := results.get(f"{name}[{len(items)}]")) is not None:
+        items.append(item)
+    return items
+
+
+class PreparedModel(base.BackendRep):
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
+        self._model = model
+        self._options = dict(options)
+        self._session_options = {
+            name: self._options.pop(name) for name in ("threads", "seed") if name in options
+        }
+        self._types = {value.name: value.type for value in model.graph.input}
+        defaults = {tensor.name for tensor in model.graph.initializer}
+        self._required = [name for name in self._types if name not in defaults]
+        self._constants: set[str] = set()
+        self._fixes_shapes = False
+        self._sessions: dict[Hashable, dropforge.Session] = {}
+        if all(kind.HasField("tensor_type") for kind in self._types.values()):
+            try:
+                self._sessions[(), (), ()] = self._compile({}, {})
+            except dropforge.Error as error:
+                if not self._learn_from(error, list(self._types)):
+                    raise
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`inputs` is a list in the graph's order, a mapping by name, or a single array."""
+        if kwargs:
+            raise dropforge.Error(f"run takes no options, but is given {', '.join(kwargs)}")
+        feed: Feed = {}
+        lengths: dict[str, int | None] = {}
+        for name, value in self._name(inputs).items():
+            if value is None:
+                lengths[name] = None
+            elif name in self._types and _is_sequence(self._types[name]):
+                lengths[name] = len(value)
+                feed |= {f"{name}[{at}]": to_dense(name, item) for at, item in enumerate(value)}
+            else:
+                feed[name] = to_dense(name, value)
+
+        session = self._find_session(lengths, feed)
+        arrays = session.run(None, {name: feed[name] for name in feed.keys() - self._constants})
+        results = dict(zip((spec.name for spec in session.get_outputs()), arrays, strict=True))
+        outputs = self._model.graph.output
+        named: Any = base.namedtupledict("Outputs", [output.name for output in outputs])
+        return named(*(_gather(output, results) for output in outputs))  # type: ignore[no-any-return]
+
+    def _name(self, inputs: Any) -> Mapping[str, Any]:
+        if isinstance(inputs, Mapping):
+            return inputs
+        values = list(inputs) if isinstance(inputs, Sequence) else [inputs]
+        if len(values) not in (len(self._required), len(self._types)):
+            raise dropforge.Error(
+                f"the model takes {len(self._required)} inputs, not {len(values)}"
+            )
+        names = self._required if len(values) == len(self._required) else list(self._types)
+        return dict(zip(names, values, strict=True))
+
+    def _find_session(self, lengths: Mapping[str, int | None], feed: Feed) -> dropforge.Session:
+        while True:
+            names = sorted(feed)
+            shaped = [name for name in names if self._fixes_shapes or name not in self._types]
+            fixed = [name for name in names if name in self._constants]
+            key = (
+                tuple(sorted(lengths.items())),
+                tuple((name, feed[name].dtype, feed[name].shape) for name in shaped),
+                tuple(
+                    (name, feed[name].dtype, feed[name].shape, feed[name].tobytes())
+                    for name in fixed
+                ),
+            )
+            try:
+                session = self._sessions.pop(key, None) or self._compile(lengths, feed)
+            except dropforge.Error as error:
+                if self._learn_from(error, names):
+                    continue
+                raise
+            self._sessions[key] = session
+            if len(self._sessions) > _MOST_MODULES:
+                del self._sessions[next(iter(self._sessions))]
+            return session
+
+    def _compile(self, lengths: Mapping[str, int | None], feed: Feed) -> dropforge.Session:
+        shapes = {name: array.shape for name, array in feed.items() if self._fixes_shapes}
+        constants = {name: array for name, array in feed.items() if name in self._constants}
+        model = _spell_out(self._model, lengths, feed)
+        module = dropforge.compile(model, shapes=shapes, constants=constants, **self._options)
+        return dropforge.Session(module, **self._session_options)
+
+    def _learn_from(self, error: dropforge.Error, names: Sequence[str]) -> bool:
+        """Takes the compiler's advice on what to fix, if that is new."""
+        message = str(error)
+        wanted = {name for name in names if f"--constant {name}=" in message} - self._constants
+        wants_shapes = not self._fixes_shapes and ("--dim" in message or "--shape" in message)
+        self._constants |= wanted
+        self._fixes_shapes |= wants_shapes
+        return bool(wanted) or wants_shapes
+
+
+class Backend(base.Backend):
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        """The keywords are those of `dropforge.compile`, and a session's `threads` and `seed`."""
+        if device not in _DEVICES:
+            raise dropforge.Error(f"the device must be 'CPU' or 'CUDA', but is {device!r}")
+        # ONNX's test runner passes a test's tolerances on.
+        options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
+        return PreparedModel(model, options if device == "CPU" else {"target": "cuda"} | options)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """`inputs` has an array for each input that the node names. `opset_version` is optional."""
+        feed = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        graph = helper.make_graph(
+            [node], "node", [_declare(*item) for item in feed.items()], outputs
+        )
+        opset = helper.make_opsetid("", kwargs.pop("opset_version", onnx.defs.onnx_opset_version()))
+        return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device, **kwargs).run(
+            feed
+        )
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device == "CPU" or (device == "CUDA" and _has_gpu())
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    try:
+        Backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [np.float32(1)], "CUDA")
+    except dropforge.Error:
+        return False
+    return True
+
+
+is_compatible = Backend.is_compatible
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device

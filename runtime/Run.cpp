@@ -1,0 +1,94 @@
+#include "runtime/Run.h"
+
+#include "runtime/Failure.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace dropforge::runtime {
+
+template <auto Method, typename Result, typename... Parameters>
+Result Run::serve(const DfCall *call, Parameters... parameters) {
+  auto &self = *static_cast<Run *>(call->context);
+  try {
+    if (!self.failure)
+      return (self.*Method)(parameters...);
+  } catch (...) {
+    self.failure = std::current_exception();
+  }
+  return Result();
+}
+
+void Run::complete(const DfEntryPoint &entry, DfCall call, const DfKey &key,
+                   std::span<DfKernelProfile> profile) {
+  static constexpr DfServices services = {
+      serve<&Run::launch>, serve<&Run::callRoutine>, serve<&Run::read>,  serve<&Run::reserve>,
+      serve<&Run::copy>,   serve<&Run::deliver>,     serve<&Run::refuse>};
+  frame = call;
+  frame.services = &services;
+  frame.context = this;
+  device.run(entry, frame, key, profile);
+  checkFaults();
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+void Run::launch(int64_t index, DfTask task, void *const *buffers, int64_t count) {
+  if (!device.launch(frame, index, task, buffers, count))
+    checkFaults();
+}
+
+void Run::callRoutine(int64_t index, void *const *buffers, const int64_t *values) {
+  device.callRoutine(index, buffers, values);
+}
+
+/// What follows a failed check is meaningless, and must not become a size.
+int64_t Run::read(const void *data, int64_t bytes) {
+  checkFaults();
+  int64_t value = 0;
+  device.copyOut(&value, data, bytes);
+  return value;
+}
+
+void *Run::reserve(int64_t number, int64_t bytes, int64_t kept) {
+  if (bytes < 0)
+    fail(DF_OUT_OF_RESOURCES, "a tensor whose size depends on the inputs' values is too large");
+  if (size_t(number) >= blocks.size())
+    blocks.resize(number + 1);
+  Block &block = blocks[number];
+  if (size_t(bytes) > block.getSize() || !block.getData()) {
+    // What has grown is likely to grow again, as in a loop.
+    Block larger = device.allocate(std::max<size_t>(bytes, block.getSize() * 3 / 2));
+    device.copyWithin(larger.getData(), block.getData(), kept);
+    checkFaults(); // Queued kernels may still use the old one.
+    block = larger;
+  }
+  return block.getData();
+}
+
+void Run::copy(void *to, const void *from, int64_t bytes) { device.copyWithin(to, from, bytes); }
+
+void Run::deliver(int64_t output, const void *data, const int64_t *shape) {
+  const DfTensor &tensor = outputs.resize(output, shape);
+  device.copyOut(const_cast<void *>(tensor.data), data, df_tensor_size(&tensor));
+}
+
+void Run::refuse(int64_t guard, int64_t lhs, int64_t rhs) {
+  fail(DF_RUN_FAILED, descriptor.guards[guard], ", but they are ", lhs, " and ", rhs,
+       arguments.describeSymbols());
+}
+
+void Run::checkFaults() {
+  std::optional<Device::Fault> first = device.findFault();
+  if (!first)
+    return;
+  std::string message = descriptor.launches[first->launch]->checks[first->check - 1];
+  if (constexpr std::string_view mark = "{f}"; message.ends_with(mark))
+    fail(DF_RUN_FAILED, message.erase(message.size() - mark.size()),
+         std::bit_cast<double>(first->value));
+  if (size_t place = message.rfind("{}"); place != std::string::npos)
+    message.replace(place, 2, std::to_string(first->value));
+  fail(DF_RUN_FAILED, message, arguments.describeSymbols());
+}
+
+} // namespace dropforge::runtime
