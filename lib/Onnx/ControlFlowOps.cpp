@@ -181,6 +181,9 @@ private:
 
   void runTheRest() {
     state[0] = mayTake(done, state[0].tensor);
+    llvm::SaveAndRestore options(node.state.unrollingOptions);
+    if (limit)
+      node.state.unrollingOptions += node.listConstantOptions(state[0].tensor);
     Outputs last =
         buildLoop(node, state, pieces.size(), [&](const Dim &step, ArrayRef<Datum> carried) {
           if (count && !hasLateValue(*count))

@@ -32,8 +32,6 @@ void checkNarrowInputs(const onnx::NodeProto &proto, const onnx::OpSchema &schem
 
 onnx::FunctionProto getFunctionBody(const onnx::NodeProto &proto, const onnx::OpSchema &schema,
                                     ArrayRef<Datum> inputs, int opset) {
-  if (const onnx::FunctionProto *fixed = schema.GetFunction(opset))
-    return *fixed;
   std::vector<onnx::TypeProto> types(inputs.size());
   for (auto [type, input] : llvm::zip(types, inputs))
     if (input.isSequence())
@@ -41,9 +39,14 @@ onnx::FunctionProto getFunctionBody(const onnx::NodeProto &proto, const onnx::Op
     else if (input.tensor)
       type.mutable_tensor_type()->set_elem_type(int(getOnnxNumber(input.tensor.getType())));
   onnx::FunctionProto function;
-  if (!schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(proto, types),
-                                            function, opset))
+  if (const onnx::FunctionProto *fixed = schema.GetFunction(opset))
+    function = *fixed;
+  else if (!schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(proto, types),
+                                                 function, opset))
     refuse("the ONNX library cannot expand it for these inputs and attributes");
+  for (const auto &[_, attribute] : schema.attributes())
+    if (attribute.default_value.has_name())
+      *function.add_attribute_proto() = attribute.default_value;
   return function;
 }
 

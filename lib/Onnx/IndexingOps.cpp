@@ -108,19 +108,29 @@ Outputs convertSplitToSequence(Node &node) {
   auto finish = [&](Value parts, int64_t at) {
     return node.hasInput(1) || node.getInt("keepdims") ? parts : graph.squeeze(parts, at);
   };
+  constexpr StringLiteral equalParts = "parts whose number depends on the run must be equal";
+  Dim size = getShape(input)[axis];
+  auto stackParts = [&](const Dim &count, const Dim &each) {
+    Shape shape = getShape(input);
+    shape[axis] = count * each;
+    input = node.conform(input, shape, equalParts);
+    shape[axis] = each;
+    shape.insert(shape.begin() + axis, count);
+    return Datum::stack(finish(graph.moveAxis(graph.reshape(input, shape), axis, 0), axis + 1));
+  };
+  if (Dim count = node.hasInput(1) ? getElementCount(node.getInput(1)) : 0; !count.isStatic()) {
+    Dim each = floorDiv(size, count);
+    node.facts.requireLessOrEqual(
+        node.findSize(graph.reduceAll(ReduceKind::Max, node.getIndexInput(1))), each, equalParts);
+    return stackParts(count, each);
+  }
   Shape sizes = node.hasInput(1) ? node.getSizesInput(1) : Shape{1};
   if (!node.hasInput(1) || getRank(node.getInput(1)) == 0) {
-    Shape shape = getShape(input);
-    Dim size = shape[axis], each = sizes[0];
+    Dim each = sizes[0];
     node.facts.requireLessOrEqual(1, each, "a part's size must be positive");
     std::optional<int64_t> count = ceilDiv(size, each).getStatic();
-    if (!count || *count > longestList) {
-      shape[axis] = floorDiv(size, each) * each;
-      input = node.conform(input, shape, "parts whose number depends on the run must be equal");
-      shape[axis] = each;
-      shape.insert(shape.begin() + axis, floorDiv(size, each));
-      return Datum::stack(finish(graph.moveAxis(graph.reshape(input, shape), axis, 0), axis + 1));
-    }
+    if (!count || *count > longestList)
+      return stackParts(floorDiv(size, each), each);
     sizes.assign(*count, each);
     if (*count > 0)
       sizes.back() = size - each * (*count - 1);

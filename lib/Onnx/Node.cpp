@@ -98,10 +98,15 @@ int64_t Node::getConstantInput(size_t position) const {
   refuseUnknown(getInput(position), quote(getInputName(position)) + " must be constant");
 }
 
-void Node::refuseUnknown(Value value, const Twine &rule) const {
+std::string Node::listConstantOptions(Value value) const {
   std::string options;
   for (StringRef name : state.importer.findSources(value))
     options += " --constant " + printable(name) + "=FILE.npy";
+  return options;
+}
+
+void Node::refuseUnknown(Value value, const Twine &rule) const {
+  std::string options = listConstantOptions(value);
   refuse("{0}, but depends on the run; fix that with{1}", rule.str(),
          options.empty() ? " --dim" : options);
 }

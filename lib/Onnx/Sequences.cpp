@@ -2,15 +2,24 @@
 
 namespace dropforge {
 
-constexpr StringLiteral oneShape =
-    "the tensors of a sequence whose length or position depends on the run must have one shape";
+static std::string describeRule(Node &node) {
+  std::string options = node.state.unrollingOptions;
+  for (const Datum &input : node.getData())
+    if (input.kind == Datum::Tensor && isInteger(input.tensor.getType()) &&
+        getElementCount(input.tensor) == 1)
+      options += node.listConstantOptions(input.tensor);
+  return "the tensors of a sequence whose length or position depends on the run must have one "
+         "shape" +
+         (options.empty() ? "" : ", unless that is fixed with" + options);
+}
 
 Datum toStack(Node &node, const Datum &datum) {
   if (datum.items.empty())
     return datum;
   requireSameElementType(datum.items);
+  std::string rule = describeRule(node);
   auto rows = llvm::map_to_vector(datum.items, [&](Value item) {
-    return node.graph.unsqueeze(node.conform(item, getShape(datum.items.front()), oneShape), 0);
+    return node.graph.unsqueeze(node.conform(item, getShape(datum.items.front()), rule), 0);
   });
   return Datum::stack(node.graph.concat(rows, 0));
 }
@@ -23,15 +32,16 @@ Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position) 
   Dim length = shape.front();
   if (length == 0)
     return row;
+  std::string rule = describeRule(node);
   // An empty stack has no say in the shape.
   for (auto [size, own] : llvm::drop_begin(llvm::zip(shape, getShape(row))))
     if (!size.isStatic() || !own.isStatic()) {
-      node.facts.requireEqual(length * size, length * own, oneShape);
+      node.facts.requireEqual(length * size, length * own, rule);
       size = own;
     }
   stack = graph.rebind(stack, shape);
   shape.front() = 1;
-  SmallVector<Value> parts = {node.conform(row, shape, oneShape)};
+  SmallVector<Value> parts = {node.conform(row, shape, rule)};
   if (position != 0)
     parts.insert(parts.begin(), graph.narrow(stack, 0, 0, position));
   if (position != length)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx.backend import base
 
 import dropforge
@@ -71,8 +71,8 @@ class PreparedModel(base.BackendRep):
             name: self._options.pop(name) for name in ("threads", "seed") if name in options
         }
         self._types = {value.name: value.type for value in model.graph.input}
-        defaults = {tensor.name for tensor in model.graph.initializer}
-        self._required = [name for name in self._types if name not in defaults]
+        self._defaults = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._required = [name for name in self._types if name not in self._defaults]
         self._constants: set[str] = set()
         self._fixes_shapes = False
         self._sessions: dict[Hashable, dropforge.Session] = {}
@@ -80,7 +80,7 @@ class PreparedModel(base.BackendRep):
             try:
                 self._sessions[(), (), ()] = self._compile({}, {})
             except dropforge.Error as error:
-                if not self._learn_from(error, list(self._types)):
+                if not self._learn_from(error):
                     raise
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -98,8 +98,14 @@ class PreparedModel(base.BackendRep):
             else:
                 feed[name] = to_dense(name, value)
 
-        session = self._find_session(lengths, feed)
-        arrays = session.run(None, {name: feed[name] for name in feed.keys() - self._constants})
+        while True:
+            try:
+                session = self._find_session(lengths, feed)
+                arrays = session.run(None, {n: feed[n] for n in feed if n not in self._constants})
+                break
+            except dropforge.Error as error:
+                if not self._learn_from(error):
+                    raise
         results = dict(zip((spec.name for spec in session.get_outputs()), arrays, strict=True))
         outputs = self._model.graph.output
         named: Any = base.namedtupledict("Outputs", [output.name for output in outputs])
@@ -117,28 +123,22 @@ class PreparedModel(base.BackendRep):
         return dict(zip(names, values, strict=True))
 
     def _find_session(self, lengths: Mapping[str, int | None], feed: Feed) -> dropforge.Session:
-        while True:
-            names = sorted(feed)
-            shaped = [name for name in names if self._fixes_shapes or name not in self._types]
-            fixed = [name for name in names if name in self._constants]
-            key = (
-                tuple(sorted(lengths.items())),
-                tuple((name, feed[name].dtype, feed[name].shape) for name in shaped),
-                tuple(
-                    (name, feed[name].dtype, feed[name].shape, feed[name].tobytes())
-                    for name in fixed
-                ),
-            )
-            try:
-                session = self._sessions.pop(key, None) or self._compile(lengths, feed)
-            except dropforge.Error as error:
-                if self._learn_from(error, names):
-                    continue
-                raise
-            self._sessions[key] = session
-            if len(self._sessions) > _MOST_MODULES:
-                del self._sessions[next(iter(self._sessions))]
-            return session
+        unfed = (self._constants & self._defaults.keys()) - feed.keys()
+        feed = feed | {name: numpy_helper.to_array(self._defaults[name]) for name in unfed}
+        arrays = sorted(feed.items())
+        key = (
+            tuple(sorted(lengths.items())),
+            tuple(
+                (name, array.dtype, array.shape)
+                for name, array in arrays
+                if self._fixes_shapes or name in self._constants or name not in self._types
+            ),
+            tuple((name, array.tobytes()) for name, array in arrays if name in self._constants),
+        )
+        self._sessions[key] = self._sessions.pop(key, None) or self._compile(lengths, feed)
+        if len(self._sessions) > _MOST_MODULES:
+            del self._sessions[next(iter(self._sessions))]
+        return self._sessions[key]
 
     def _compile(self, lengths: Mapping[str, int | None], feed: Feed) -> dropforge.Session:
         shapes = {name: array.shape for name, array in feed.items() if self._fixes_shapes}
@@ -147,10 +147,12 @@ class PreparedModel(base.BackendRep):
         module = dropforge.compile(model, shapes=shapes, constants=constants, **self._options)
         return dropforge.Session(module, **self._session_options)
 
-    def _learn_from(self, error: dropforge.Error, names: Sequence[str]) -> bool:
-        """Takes the compiler's advice on what to fix, if that is new."""
+    def _learn_from(self, error: dropforge.Error) -> bool:
+        """Takes the message's advice on what to fix, if that is new."""
         message = str(error)
-        wanted = {name for name in names if f"--constant {name}=" in message} - self._constants
+        wanted = {
+            name for name in self._types if f"--constant {name}=" in message
+        } - self._constants
         wants_shapes = not self._fixes_shapes and ("--dim" in message or "--shape" in message)
         self._constants |= wanted
         self._fixes_shapes |= wants_shapes

@@ -14,7 +14,20 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*in training mode", "ignore:.*weights as inputs"),
 ]
 
-SUITES = onnx.backend.test.BackendTest(dropforge.backend).test_cases
+
+class SeededBackend(dropforge.backend.Backend):
+    """So that a test of random numbers cannot pass by chance."""
+
+    @classmethod
+    def prepare(cls, model, device="CPU", **options):
+        return super().prepare(model, device, seed=0, threads=1, **options)
+
+    @classmethod
+    def supports_device(cls, device):
+        return device == "CPU"  # The `target` fixture chooses what is compiled for.
+
+
+SUITES = onnx.backend.test.BackendTest(SeededBackend).test_cases
 CASES = {
     method.removesuffix("_cpu"): suite
     for suite in SUITES.values()
