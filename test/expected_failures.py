@@ -126,4 +126,10 @@ FAILURES = [
         test_dft_inverse test_dft_inverse_opset19
         """,
     ),
+    Failure(
+        "ONNX's runner cannot compare a sequence that holds a scalar. test_backend.py checks a loop "
+        "of the same kind.",
+        "Unable to compare",
+        "test_loop16_seq_none",
+    ),
 ]

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import dropforge
 
@@ -81,6 +82,24 @@ def check(model, *sizes, tolerance=1e-5, **options):
         inputs = make_inputs(model, **values)
         assert_close(session.run(None, inputs), run_onnxruntime(model, inputs), tolerance)
     return module
+
+
+def compare(model, *feeds, tolerance=1e-5, reference=run_onnxruntime, **options):
+    """One module must match the reference on each feed, with the rewrites and without them."""
+    expected = [reference(model, feed) for feed in feeds]
+    for optimize in (True, False):
+        session = dropforge.Session(dropforge.compile(model, optimize=optimize, **options), 2)
+        for feed, outputs in zip(feeds, expected, strict=True):
+            assert_close(session.run(None, feed), outputs, tolerance)
+
+
+def run_reference(model, inputs):
+    """ONNX's own implementation in NumPy, for what ONNX Runtime lacks."""
+    return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, inputs)]
+
+
+def ints(*values):
+    return np.array(values, np.int64)
 
 
 def assemble(model, **options):

@@ -54,9 +54,10 @@ double ElementCodec::readFloat(const char *element) const {
   switch (elementClass) {
   case Float:
     return bytes == 4 ? read<float>(element) : read<double>(element);
-  case SmallFloat:
-    return APFloat(*semantics, APInt(16, read<uint16_t>(element, bytes)).trunc(bits))
-        .convertToDouble();
+  case SmallFloat: {
+    APFloat value(*semantics, APInt(16, read<uint16_t>(element, bytes)).trunc(bits));
+    return value.isNaN() ? NAN : value.convertToDouble();
+  }
   case Signed:
     return double(readInteger(element));
   default:

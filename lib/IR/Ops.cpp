@@ -62,6 +62,19 @@ bool isMatrixTranspose(Operation *op) {
          llvm::is_sorted(transpose.getPermutation().drop_back());
 }
 
+SmallVector<Value> getCapturedValues(Operation *op) {
+  DenseSet<Block *> inside;
+  SetVector<Value> read;
+  for (Region &region : op->getRegions())
+    region.walk([&](Block *block) {
+      inside.insert(block);
+      for (Operation &inner : *block)
+        read.insert_range(inner.getOperands());
+    });
+  return llvm::filter_to_vector(
+      read, [&](Value value) { return !inside.contains(value.getParentBlock()); });
+}
+
 PlaceAttr getPlace(OpResult result) {
   auto places = result.getOwner()->getAttrOfType<ArrayAttr>("places");
   return places ? cast<PlaceAttr>(places[result.getResultNumber()]) : nullptr;

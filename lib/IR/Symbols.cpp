@@ -10,23 +10,40 @@ void forEachSymbolIn(ArrayRef<Dim> dims, function_ref<void(const Dim &)> visit) 
     dim.forEachVariable([&](const Atom &symbol) { visit(Dim(std::make_shared<Atom>(symbol))); });
 }
 
-/// Readers go first, so one sweep finds all. `used` gains the symbols of the ops that stay, if the
-/// function has any late ones.
-void sweep(Block &block, std::set<Dim> *used) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
-    bool isDead = isa<BindOp, ScanOp, WhileOp>(op)
-                      ? op.use_empty() && !(used && dependsOnAny(getSymbolsBoundAfter(&op), *used))
-                      : isOpTriviallyDead(&op);
-    if (isDead) {
-      op.erase();
-      continue;
+/// Readers go first, so one sweep finds all.
+class Sweeper {
+public:
+  explicit Sweeper(bool hasLateSymbols) : tracksSymbols(hasLateSymbols) {}
+
+  void sweep(Block &block) {
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+      if (isDead(&op)) {
+        op.erase();
+      } else if (isa<ScanOp, WhileOp>(op)) {
+        noteSymbols(&op);
+        sweep(op.getRegion(0).front());
+      } else if (tracksSymbols) {
+        op.walk([&](Operation *inner) { noteSymbols(inner); });
+      }
     }
-    if (used)
-      forEachSymbol(&op, [&](const Dim &symbol) { used->insert(symbol); });
-    if (isa<ScanOp, WhileOp>(op))
-      sweep(op.getRegion(0).front(), used);
   }
-}
+
+private:
+  bool isDead(Operation *op) const {
+    if (!isa<BindOp, ScanOp, WhileOp>(op))
+      return isOpTriviallyDead(op);
+    Shape bound = getSymbolsBoundAfter(op);
+    return op->use_empty() && (bound.empty() || (!mayUseAny && !dependsOnAny(bound, used)));
+  }
+
+  void noteSymbols(Operation *op) {
+    mayUseAny |= isa<RepeatOp, RepeatWhileOp>(op); // Its step is in another function.
+    forEachSymbol(op, [&](const Dim &symbol) { used.insert(symbol); });
+  }
+
+  bool tracksSymbols, mayUseAny = false;
+  std::set<Dim> used;
+};
 
 } // namespace
 
@@ -84,9 +101,6 @@ bool dependsOnAny(ArrayRef<Dim> dims, const std::set<Dim> &symbols) {
   return found;
 }
 
-void eraseDeadOps(Block &block) {
-  std::set<Dim> used;
-  sweep(block, getSymbolsBoundWithin(block).empty() ? nullptr : &used);
-}
+void eraseDeadOps(Block &block) { Sweeper(!getSymbolsBoundWithin(block).empty()).sweep(block); }
 
 } // namespace dropforge

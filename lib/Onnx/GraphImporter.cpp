@@ -5,7 +5,6 @@
 #include "lib/Onnx/MaskDropout.h"
 #include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/ShapeArithmetic.h"
-#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <deque>
@@ -112,7 +111,7 @@ private:
     for (size_t next = 0; next < sources.size(); ++next) {
       if (Operation *op = sources[next].getDefiningOp()) {
         sources.insert_range(op->getOperands());
-        getUsedValuesDefinedAbove(op->getRegions(), sources);
+        sources.insert_range(getCapturedValues(op));
       } else if (auto argument = cast<BlockArgument>(sources[next]);
                  argument.getOwner() == &body && isGraphTensor(argument.getType())) {
         names.push_back(model.signature.inputs[argument.getArgNumber()].name);

@@ -156,7 +156,7 @@ Value multiplyIntegers(Node &node, Operands at) {
         node, graph.narrow(centre(node, at.lhs, at.lhsZero, -2, type), left, start, size),
         graph.narrow(centre(node, at.rhs, at.rhsZero, -1, type), right, start, size));
   };
-  if (isFloat(lhs.getType()) || isFloat(rhs.getType()))
+  if (isNarrow(lhs.getType()) || isNarrow(rhs.getType()))
     return buildPart(0, depth, graph.builder.getF32Type());
   return sumExactly(node, at, depth, 1, buildPart);
 }

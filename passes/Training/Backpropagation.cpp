@@ -1,18 +1,8 @@
 #include "passes/Training/Backpropagation.h"
 
-#include "mlir/Transforms/RegionUtils.h"
-
 #include "dropforge/Passes/Differentiable.cpp.inc"
 
 namespace dropforge {
-
-/// All that `op` reads, also from within its regions.
-static SmallVector<Value> getValuesRead(Operation *op) {
-  SetVector<Value> values;
-  values.insert_range(op->getOperands());
-  getUsedValuesDefinedAbove(op->getRegions(), values);
-  return values.takeVector();
-}
 
 void Backpropagation::addSource(Value value) {
   if (isFloat(value.getType()) && !isNarrow(value.getType()))
@@ -27,8 +17,10 @@ void Backpropagation::add(Value value, Value gradient) {
 
 LogicalResult Backpropagation::run(ArrayRef<Operation *> ops) {
   SmallVector<Operation *> dependents;
+  auto isActive = std::bind_front(&Backpropagation::needs, this);
   for (Operation *op : ops)
-    if (llvm::any_of(getValuesRead(op), [&](Value value) { return needs(value); })) {
+    if (llvm::any_of(op->getOperands(), isActive) ||
+        llvm::any_of(getCapturedValues(op), isActive)) {
       dependents.push_back(op);
       for (Value result : op->getResults())
         addSource(result);

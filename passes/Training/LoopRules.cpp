@@ -2,7 +2,6 @@
 // cheap ops and then differentiates them.
 
 #include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/RegionUtils.h"
 #include "passes/Training/Backpropagation.h"
 
 namespace dropforge {
@@ -14,15 +13,13 @@ class ScanGradient {
 public:
   ScanGradient(ScanOp op, Backpropagation &outer)
       : op(op), outer(outer), graph(outer.graph), body(*op.getBody()), carried(op.getCarried()),
-        steps(getShape(op.getResult(0)).front()) {
+        steps(getShape(op.getResult(0)).front()), captured(getCapturedValues(op)) {
     // A value whose size may differ from step to step cannot be stacked.
     std::set<Dim> inner = getSymbolsBoundWithin(body);
     for (MatMulOp product : body.getOps<MatMulOp>())
       if (!dependsOnAny(getShape(product), inner) &&
           !dependsOnAny(getShape(product.getLhs()), inner))
         products.push_back(product);
-    SetVector<Value> captured;
-    getUsedValuesDefinedAbove(op.getBodyRegion(), captured);
     llvm::append_range(shared, llvm::make_filter_range(captured, [&](Value value) {
                          return outer.needs(value) && !isOnlyWeight(value);
                        }));
@@ -60,7 +57,7 @@ public:
 private:
   /// A matrix that the steps only multiply by gets its gradient from one product, after them all.
   bool isOnlyWeight(Value value) const {
-    return getRank(value) == 2 && !op->isAncestor(value.getParentBlock()->getParentOp()) &&
+    return getRank(value) == 2 && llvm::is_contained(captured, value) &&
            llvm::all_of(value.getUses(), [&](OpOperand &use) {
              Operation *user = use.getOwner();
              return !op->isProperAncestor(user) ||
@@ -162,6 +159,7 @@ private:
   Block &body;
   size_t carried;
   Dim steps;
+  Values captured;
   Values shared;   ///< What the body reads from outside and needs a gradient, less the weights.
   Values replayed; ///< The forward step's values that the backward step reads from sequences.
   SmallVector<MatMulOp> products, weighted;

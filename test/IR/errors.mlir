@@ -298,7 +298,7 @@ func.func @f() {
 // -----
 
 func.func @scan_that_changes_its_carried_type(%start: tensor<f32>, %xs: tensor<3x2xf32>) {
-  // expected-error @+1 {{yield the carried values first}}
+  // expected-error @+1 {{with the carried values first}}
   %ys = df.scan(%start, %xs) carried 1 : (tensor<f32>, tensor<3x2xf32>) -> tensor<3x2xf32> {
   ^bb0(%h: tensor<f32>, %x: tensor<2xf32>):
     df.yield %x : tensor<2xf32>
@@ -316,9 +316,10 @@ func.func @recursion(%xs: tensor<3xf32>) {
 
 // -----
 
-func.func @scatter(%rows: tensor<8x4xf32>, %ids: tensor<7xi64>) {
-  // expected-error @+1 {{input must have shape [7, 4], but has [8, 4]}}
-  %table = df.scatter %rows[%ids] axis 0 : (tensor<8x4xf32>, tensor<7xi64>) -> tensor<9x4xf32>
+func.func @scatter(%rows: tensor<8x4xf32>, %ids: tensor<7xi64>, %base: tensor<9x4xf32>) {
+  // expected-error @+1 {{updates must have shape [7, 4], but has [8, 4]}}
+  %table = df.scatter add %rows into %base[%ids] axis 0
+      : (tensor<8x4xf32>, tensor<9x4xf32>, tensor<7xi64>) -> tensor<9x4xf32>
   return
 }
 
@@ -335,3 +336,43 @@ func.func @pool_gradient(%dy: tensor<1x2x3xf32>) {
 
 // expected-error @+1 {{[1, 1] is not a permutation of its axes}}
 df.variable parameter "w" axes [1, 1] = dense<0.0> : tensor<2x2xf32>
+
+// -----
+
+func.func @bitcast(%x: tensor<4xf32>) {
+  // expected-error @+1 {{needs types of one width, but has float32 and int64}}
+  %y = df.bitcast %x : tensor<4xf32> -> tensor<4xi64>
+  return
+}
+
+// -----
+
+func.func @cumulate(%x: tensor<4xf32>) {
+  // expected-error @+1 {{takes only a sum or a product}}
+  %y = df.cumulate max %x axis 0 : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @sort(%x: tensor<4xf32>) {
+  // expected-error @+1 {{must give at most 4 indices, as i64}}
+  %y = df.sort %x : tensor<4xf32> -> tensor<5xi64>
+  return
+}
+
+// -----
+
+func.func @narrow(%x: tensor<4xi4>) {
+  // expected-error @+1 {{'add' does not take int4}}
+  %y = df.binary add %x, %x : tensor<4xi4>
+  return
+}
+
+// -----
+
+func.func @shift(%x: tensor<4xi8>) {
+  // expected-error @+1 {{'shift_left' does not take int8}}
+  %y = df.binary shift_left %x, %x : tensor<4xi8>
+  return
+}

@@ -14,7 +14,7 @@ def classifier(name, size=224):
 
 
 def from_timm(name, size=224):
-    return timm.create_model(name), {"image": torch.randn(1, 3, size, size)}
+    return timm.create_model(name), {"image": torch.randn(2, 3, size, size)}
 
 
 class Pick(nn.Module):
@@ -32,12 +32,12 @@ class Pick(nn.Module):
 
 def segmenter(name):
     model = torchvision.models.get_model(name, weights_backbone=None)
-    return Pick(model, "out"), {"image": torch.randn(1, 3, 96, 128)}
+    return Pick(model, "out"), {"image": torch.randn(2, 3, 96, 128)}
 
 
-def detector(name, **options):
+def detector(name, *extras, **options):
     model = torchvision.models.get_model(name, weights_backbone=None, num_classes=4, **options)
-    return Pick(model, "boxes", "scores", "labels"), {"image": torch.rand(1, 3, 160, 192)}
+    return Pick(model, "boxes", "scores", "labels", *extras), {"image": torch.rand(1, 3, 160, 192)}
 
 
 def video():
@@ -85,13 +85,15 @@ MODELS = {
     },
     **{
         name: zoo.seeded(from_timm, name)
-        for name in ("edgenext_xx_small", "efficientvit_b0", "eva02_tiny_patch14_224", "levit_128s",
+        for name in ("edgenext_xx_small", "ghostnet_050", "eva02_tiny_patch14_224", "levit_128s",
                      "mobilevit_xxs", "poolformer_s12", "resnest14d", "tf_efficientnet_lite0",
                      "volo_d1_224", "xcit_nano_12_p16_224")
     },
     "deeplabv3": zoo.seeded(segmenter, "deeplabv3_mobilenet_v3_large"),
-    "ssdlite": zoo.seeded(detector, "ssdlite320_mobilenet_v3_large"),
+    "ssdlite": zoo.seeded(detector, "ssdlite320_mobilenet_v3_large", detections_per_img=8),
     "faster_rcnn": zoo.seeded(detector, "fasterrcnn_mobilenet_v3_large_320_fpn"),
+    "mask_rcnn": zoo.seeded(detector, "maskrcnn_resnet50_fpn", "masks", min_size=160, max_size=192,
+                            box_detections_per_img=8, rpn_post_nms_top_n_test=50),
     "r2plus1d": zoo.seeded(video),
     **{kind: zoo.seeded(encoder, kind) for kind in ("albert", "mpnet", "roberta", "modernbert")},
     "deberta": zoo.seeded(encoder, "deberta-v2", relative_attention=True, position_buckets=8,

@@ -1,45 +1,177 @@
-"""PyTorch's exports and a published model."""
+"""PyTorch's exports, published models with their real weights, and many other families."""
 
+import families
+import generate_text
 import numpy as np
+import published
 import pytest
+import torch
+import transformers
 import zoo
 from huggingface_hub import hf_hub_download
-from models import BUILD, assert_close, run, run_onnxruntime
+from models import BUILD, assert_close, ints, run, run_onnxruntime
 
 import dropforge
 
-pytestmark = pytest.mark.filterwarnings("ignore:::torch", "ignore:::transformers")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::torch", "ignore:::torchvision", "ignore:::timm", "ignore:::transformers"
+)
 TOLERANCE = 2e-4
+STATIC, LEGACY, DYNAMIC = {}, {"legacy": True}, {"dynamic": True}
+BOTH = LEGACY | DYNAMIC
+
+# What PyTorch 2.10 cannot export, or exports as a file that ONNX Runtime rejects too.
+NO_EXPORT = [
+    ("lstm_lm", DYNAMIC), ("whisper_decoder", BOTH), ("eva02_tiny_patch14_224", BOTH),
+    ("volo_d1_224", BOTH), ("mamba", BOTH), ("ssdlite", STATIC), ("faster_rcnn", STATIC),
+    ("mask_rcnn", STATIC), ("t5", STATIC),
+]  # fmt: skip
+
+
+def list_exports(models, *ways):
+    return [
+        pytest.param(models, name, way, id="-".join([name, *way]))
+        for name in models
+        for way in ways
+        if (name, way) not in NO_EXPORT
+    ]
 
 
 @pytest.mark.parametrize(
-    ("name", "options"),
+    ("models", "name", "way"),
     [
-        *[(name, {}) for name in zoo.ZOO],
-        ("minilm", {"legacy": True, "dynamic": True}),
-        ("minilm", {"dynamic": True}),
-        ("resnet18", {"legacy": True, "dynamic": True}),
+        *list_exports(zoo.ZOO, STATIC, LEGACY, DYNAMIC, BOTH),
+        *list_exports(published.MODELS, STATIC, BOTH),
+        *list_exports(families.MODELS, STATIC, BOTH),
     ],
-    ids=str,
 )
-def test_zoo(name, options):
-    folder = zoo.export(name, BUILD / "models", **options)
-    found = run(folder / "model.onnx", dict(np.load(folder / "inputs.npz")))
-    assert_close(found, list(np.load(folder / "expected.npz").values()), TOLERANCE)
+def test_export(models, name, way):
+    folder = zoo.export(name, BUILD / "models", models=models, **way)
+    session = dropforge.Session(dropforge.compile(folder / "model.onnx"))
+    given = np.load(folder / "inputs.npz")
+    inputs = {spec.name: given[spec.name] for spec in session.get_inputs()}
+    expected = list(np.load(folder / "expected.npz").values())
+    assert all(np.isfinite(output).all() and output.std() > 0 for output in expected)
+    assert_close(session.run(None, inputs), expected, TOLERANCE)
+
+    if "dynamic" in way and models is zoo.ZOO:
+        other = {
+            name: np.concatenate([x[:1]] * 3)[:, : 19 if x.dtype.kind == "i" else None]
+            for name, x in inputs.items()
+        }
+        assert_close(
+            session.run(None, other), run_onnxruntime(folder / "model.onnx", other), TOLERANCE
+        )
+
+
+def test_the_reviews_get_their_sentiments():
+    folder = zoo.export("sentiment", BUILD / "models", models=published.MODELS)
+    (logits,) = run(folder / "model.onnx", dict(np.load(folder / "inputs.npz")))
+    assert logits.argmax(1).tolist() == [1, 0]
+
+
+def make_sentences(*shape):
+    random, mask = np.random.default_rng(0), np.ones(shape, np.int64)
+    mask[-1, shape[1] // 2 :] = 0
+    return {
+        "input_ids": random.integers(30522, size=shape),
+        "attention_mask": mask,
+        "token_type_ids": random.integers(2, size=shape),
+    }
 
 
 def test_published_minilm_serves_every_size_with_one_module():
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     session = dropforge.Session(dropforge.compile(path))
-    random = np.random.default_rng(0)
     for shape in [(1, 7), (3, 61), (1, 512)]:
-        mask = np.ones(shape, np.int64)
-        mask[-1, shape[1] // 2 :] = 0
-        inputs = {
-            "input_ids": random.integers(30522, size=shape),
-            "attention_mask": mask,
-            "token_type_ids": random.integers(2, size=shape),
-        }
+        inputs = make_sentences(*shape)
         assert_close(session.run(None, inputs), run_onnxruntime(path, inputs), TOLERANCE)
     with pytest.raises(dropforge.Error, match="sequence_length <= 512"):
-        session.run(None, {name: np.zeros((1, 513), np.int64) for name in inputs})
+        session.run(None, make_sentences(1, 513))
+
+
+def test_quantised_minilm():
+    """A last bit can move an activation to the next of 256 levels, and later layers spread that.
+
+    So the bound is the quantisation's own: the result must be nearer to ONNX Runtime's than that is
+    to the float32 model's. test_narrow_types.py checks that each op is exact.
+    """
+    path, exact = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+        for name in ("model_quantized", "model")
+    )
+    session = dropforge.Session(dropforge.compile(path))
+    for shape in [(1, 7), (3, 61), (1, 256)]:
+        inputs = make_sentences(*shape)
+        (ours,), (theirs,) = session.run(None, inputs), run_onnxruntime(path, inputs)
+        noise = np.linalg.norm(theirs - run_onnxruntime(exact, inputs)[0])
+        assert np.linalg.norm(ours - theirs) < 0.6 * noise
+
+
+def test_a_piper_voice():
+    """Its audio's length depends on the run. Without noise it is not random."""
+    path = hf_hub_download(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    )
+    session = dropforge.Session(dropforge.compile(path), seed=0)
+    hello = [
+        1,
+        0,
+        20,
+        0,
+        59,
+        0,
+        24,
+        0,
+        120,
+        0,
+        27,
+        0,
+        100,
+        0,
+        3,
+        0,
+        35,
+        0,
+        120,
+        0,
+        62,
+        0,
+        24,
+        0,
+        17,
+        0,
+        2,
+    ]
+    for length, slowness in [(len(hello), 1), (15, 1.5)]:
+        inputs = {
+            "input": ints(*hello[:length])[None],
+            "input_lengths": ints(length),
+            "scales": np.float32([0, slowness, 0]),
+        }
+        expected = run_onnxruntime(path, inputs)
+        assert_close(session.run(None, inputs), expected, TOLERANCE)
+    (noisy,) = session.run(None, inputs | {"scales": np.float32([0.667, 1.5, 0.8])})
+    assert 0.5 < noisy.std() / expected[0].std() < 2 and 0.5 < noisy.size / expected[0].size < 2
+
+
+def test_distilgpt2_generates_the_same_tokens_with_its_cache():
+    path = BUILD / "models" / "distilgpt2.onnx"
+    if not path.exists():
+        generate_text.export(path)
+    session = dropforge.Session(dropforge.compile(path))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(generate_text.MODEL)
+    model = transformers.AutoModelForCausalLM.from_pretrained(generate_text.MODEL)
+    for text in ["Alan Turing theorized that computers would one day", "In"]:
+        prompt = tokenizer.encode(text)
+        reference = model.generate(
+            torch.tensor([prompt]), max_new_tokens=40, do_sample=False, eos_token_id=None,
+            pad_token_id=0, output_logits=True, return_dict_in_generate=True,
+        )  # fmt: skip
+        tokens = list(generate_text.generate(session, prompt, 40))
+        assert tokens == reference.sequences[0, len(prompt) :].tolist()
+
+    empty = {spec.name: np.zeros((1, 12, 0, 64), "f") for spec in session.get_inputs()[1:]}
+    _, *cache = session.run(None, {"input_ids": ints(*prompt, *tokens[:8])[None], **empty})
+    step = {"input_ids": ints(tokens[8])[None], **dict(zip(empty, cache, strict=True))}
+    assert_close(session.run(["logits"], step), [reference.logits[9].numpy()], TOLERANCE)

@@ -52,7 +52,9 @@ def test_onnx(name, monkeypatch, tmp_path):
         return
     # It must fail, and in the way that its reason explains.
     group = EXPECTED_FAILURES[name]
-    with pytest.raises((dropforge.Error, AssertionError), match=re.escape(group.message)):
+    with pytest.raises(
+        (dropforge.Error, AssertionError, TypeError), match=re.escape(group.message)
+    ):
         case.debug()
     pytest.xfail(group.reason)
 

@@ -1,6 +1,7 @@
 """Seeded random graphs, which mix ops in ways that no hand-written test would.
 
-They exercise fusion, layout, the index algebra and the memory plan together.
+They exercise fusion, layout, the index algebra and the memory plan together. Each is compared with
+ONNX Runtime, with the rewrites and without them.
 """
 
 import os
@@ -8,7 +9,7 @@ import platform
 
 import numpy as np
 import pytest
-from models import check, normal, parse
+from models import compare, make_inputs, normal, parse
 
 pytestmark = pytest.mark.usefixtures("target")
 
@@ -130,6 +131,41 @@ class RandomGraph:
                 self.weight(shape[-1], columns, scale=shape[-1] ** 0.5),
             )
 
+    def add_norm(self, x, shape):
+        if shape[1] != "n":
+            variance = self.constant(abs(normal(shape[1])) + 1)
+            parameters = [self.weight(shape[1]) for _ in range(3)]
+            self.emit("BatchNormalization", shape, x, *parameters, variance)
+
+    def add_running_sum(self, x, shape):
+        axis = self.constant(np.int64(self.pick(range(len(shape)))))
+        self.emit(f"CumSum<reverse={self.pick([0, 1])}>", shape, x, axis)
+
+    def add_scatter(self, x, shape):
+        if "n" not in shape[1:]:
+            rows = self.constant(np.array([[0], [-1], [0]]))
+            self.emit('ScatterND<reduction="add">', shape, x, rows, self.weight(3, *shape[1:]))
+
+    def add_loop(self, x, shape):
+        """It takes as many steps as the input has axes of size 1, so the count is symbolic."""
+        number = len(self.nodes)
+        other = self.pick([name for name, own in self.values if own == shape])
+        self.nodes.append(f"""
+            s{number} = Shape(x)  e{number} = Equal(s{number}, {self.constant([1])})
+            i{number} = Cast<to=7>(e{number})  n{number} = ReduceSum<keepdims=0>(i{number})\n""")
+        body = f"""b (int64 i, bool go, float[] s) => (bool on, float[] t) {{
+            on = Identity(go)  sum = Add(s, {other})  t = Tanh(sum) }}"""
+        self.emit(f"Loop<body = {body}>", shape, f"n{number}", "", x)
+
+    def add_branch(self, x, shape):
+        number = len(self.nodes)
+        self.nodes.append(
+            f"s{number} = Size(x)  small{number} = Less(s{number}, {self.constant(np.int64(200))})\n"
+        )
+        branches = f"""then_branch = t () => (float[] r) {{ r = Relu({x}) }},
+            else_branch = e () => (float[] r) {{ r = Identity({x}) }}"""
+        self.emit(f"If<{branches}>", shape, f"small{number}")
+
     def add_window(self, x, shape):
         rank, channels = len(shape) - 2, shape[1]
         if rank < 1 or channels == "n" or channels > 64:
@@ -148,4 +184,6 @@ def test_random_graph(seed, target):
     is_x86 = target == "cpu" and platform.machine() == "x86_64"
     tiles_for = "x86-64-v4" if seed % 3 == 0 and is_x86 else None
     model = RandomGraph(seed).build()
-    check(model, {"n": 1}, {"n": 5}, {"n": 24}, tolerance=2e-4, tiles_for=tiles_for)
+    compare(
+        model, *(make_inputs(model, n=n) for n in (1, 5, 24)), tolerance=2e-4, tiles_for=tiles_for
+    )

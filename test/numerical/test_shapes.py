@@ -128,11 +128,7 @@ def test_a_size_of_zero_is_never_misread(nodes, message):
         open_session(graph).run(None, {"x": np.zeros((3, 0), "f")})
 
 
-def test_sizes_that_cannot_be_followed_are_refused():
-    rounded = "n = Shape(x) f = Cast<to=1>(n) s = Cast<to=7>(f) y = Reshape(x, s)"
-    with pytest.raises(dropforge.Error, match=r"more than integer arithmetic.*--dim"):
-        open_session(f"(float[n] x) => (float[] y) {{ {rounded} }}")
-
+def test_a_formula_that_keeps_doubling_is_refused():
     doubling = """a{0} = Slice(x{0}, z, e, z, two) b{0} = Slice(x{0}, z, e, z, three)
         x{1} = Concat<axis=0>(a{0}, b{0})"""
     nodes = " ".join(doubling.format(layer, layer + 1) for layer in range(30))

@@ -71,8 +71,10 @@ func.func @dropouts(%x: tensor<8x9xf32>, %free: tensor<f32>, %key: !df.key) -> t
 
 // -----
 
+// CHECK-LABEL: func @integers
+// CHECK:       df.binary mul {{.*}} : tensor<4x4x4xi32>
+// CHECK-NEXT:  df.reduce sum {{.*}} axes [1]
 func.func @integers(%x: tensor<4x4xi32>) -> tensor<4x4xi32> {
-  // expected-error @+1 {{a product of integers is not supported on cuda}}
   %y = df.matmul %x, %x : (tensor<4x4xi32>, tensor<4x4xi32>) -> tensor<4x4xi32>
   return %y : tensor<4x4xi32>
 }

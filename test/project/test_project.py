@@ -4,7 +4,10 @@ import re
 import subprocess
 import sys
 
+import pytest
 from models import ROOT
+
+from dropforge import _runtime
 
 # What each part may include, beside itself.
 MAY_USE = {
@@ -52,15 +55,10 @@ def test_folders_depend_one_way():
         assert used - {own, None} <= MAY_USE[own], path
 
 
-def test_the_docs_list_every_op_of_the_importer():
-    sources = "".join(path.read_text() for path in (ROOT / "lib" / "Onnx").glob("*Ops.cpp"))
-    table = (ROOT / "docs" / "onnx.md").read_text().split("## Ops")[1].split("are refused:")[0]
-    listed = {
-        op
-        for row in re.findall(r"^\| [A-Z].* \| (.*) \|$", table, re.M)[1:]
-        for op in row.split(", ")
-    }
-    assert listed == set(re.findall(r'\{"(\w+)", convert', sources))
+@pytest.mark.skipif(not _runtime.CAN_TRAIN, reason="this build has no gradients")
+def test_the_table_of_ops_is_current():
+    written = subprocess.check_output([sys.executable, ROOT / "docs" / "write_ops.py"], text=True)
+    assert written == (ROOT / "docs" / "ops.md").read_text(), "run scripts/lint --fix"
 
 
 def test_uncertainty_grows_away_from_the_data():

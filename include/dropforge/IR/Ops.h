@@ -55,6 +55,10 @@ bool isMatrixTranspose(Operation *op);
 inline bool writesBuffers(Operation *op) {
   return isa_and_nonnull<FusedOp, CallOp, RepeatOp, RepeatWhileOp>(op);
 }
+/// What the regions of `op` read from outside. Unlike MLIR's function, this also works in a body
+/// that is not yet part of its loop.
+SmallVector<Value> getCapturedValues(Operation *op);
+
 /// Where the memory plan puts a result, or null.
 PlaceAttr getPlace(OpResult result);
 

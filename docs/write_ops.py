@@ -1,0 +1,195 @@
+"""Prints docs/ops.md. Each entry is found by compiling one of ONNX's tests of that op."""
+
+import contextlib
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+import dropforge
+
+DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
+
+# For the ops that ONNX does not test on their own, or only with sequences as inputs.
+SEQUENCE = "s = SequenceConstruct(x, x)"
+MAP = "SequenceMap(s) <body = b (float[] p) => (float[] q) { q = Identity(p) }>"
+EXAMPLES = {
+    "ConcatFromSequence": f"{SEQUENCE} y = ConcatFromSequence<axis=0>(s)",
+    "Gemm": "f = Flatten(x) y = Gemm<transB=1>(f, f)",
+    "GlobalLpPool": "y = GlobalLpPool(x)",
+    "Identity": "y = Identity(x)",
+    "If": """c = RandomUniform<shape=[1]>() b = Cast<to=9>(c) y = If(b) <
+        then_branch = t () => (float[] p) { p = Identity(x) },
+        else_branch = e () => (float[] q) { q = Identity(x) }>""",
+    "Loop": """y = Loop(many, , x) <body = b (int64 i, bool c, float[] p) => (bool d, float[] q) {
+        d = Identity(c) q = Identity(p) }>""",
+    "MaxRoiPool": "r = CastLike(region, x) y = MaxRoiPool<pooled_shape=[1, 1]>(x, r)",
+    "Multinomial": "f = Flatten(x) y = Multinomial(f)",
+    "Optional": "o = Optional(x) y = OptionalGetElement(o)",
+    "OptionalGetElement": "y = OptionalGetElement(x)",
+    "OptionalHasElement": "y = OptionalHasElement(x)",
+    "RandomNormal": "y = RandomNormal<shape=[2]>()",
+    "RandomNormalLike": "y = RandomNormalLike<dtype=1>(x)",
+    "RandomUniform": "y = RandomUniform<shape=[2]>()",
+    "RandomUniformLike": "y = RandomUniformLike<dtype=1>(x)",
+    "Scan": """y, all = Scan(x, x) <num_scan_inputs=1,
+        body = b (float[] p, float[] r) => (float[] q, float[] o) { q = Identity(p) o = Identity(r) }>""",
+    "SequenceAt": f"{SEQUENCE} y = SequenceAt(s, zero)",
+    "SequenceConstruct": f"{SEQUENCE} y = SequenceAt(s, zero)",
+    "SequenceEmpty": "y = SequenceEmpty()",
+    "SequenceErase": f"{SEQUENCE} t = SequenceErase(s) y = SequenceAt(t, zero)",
+    "SequenceInsert": f"{SEQUENCE} t = SequenceInsert(s, x) y = SequenceAt(t, zero)",
+    "SequenceLength": f"{SEQUENCE} y = SequenceLength(s)",
+    "SequenceMap": f"{SEQUENCE} t = {MAP} y = SequenceAt(t, zero)",
+    "SplitToSequence": "s = SplitToSequence(x) y = SequenceAt(s, zero)",
+}
+# Their first input only says what to make, or what to choose between.
+DATA_INPUT = {"Where": 1, "OneHot": 2}
+FAMILIES = {
+    "floats": "float16 bfloat16 float double",
+    "integers": "int8 int16 int32 int64 uint8 uint16 uint32 uint64",
+    "narrow": "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float8e8m0 float4e2m1 int4 uint4 int2 uint2",
+    "float8": "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz",
+}
+MOST_CASES = 10
+NAMES = {"float": "float32", "double": "float64"}
+
+Inputs = dict[str, np.ndarray[Any, Any]]
+Case = tuple[onnx.ModelProto, Inputs]
+
+
+def list_cases() -> Iterator[tuple[str, onnx.ModelProto, Inputs]]:
+    for op, nodes in EXAMPLES.items():
+        model = onnx.parser.parse_model(f"""
+            <ir_version: 10, opset_import: ["": 26]> g (float[1, 2, 2, 2] x) => (float[] y)
+            <int64 zero = {{0}}, int64 many = {{99}}, int32[1, 5] region = {{0, 0, 0, 1, 1}}>
+            {{ {nodes} }}""")
+        yield op, model, {"x": np.ones((1, 2, 2, 2), np.float32)}
+    for folder in sorted((DATA / "node").iterdir()):
+        model = onnx.load(folder / "model.onnx")
+        node, *others = model.graph.node
+        takes_tensors = all(value.type.HasField("tensor_type") for value in model.graph.input)
+        if takes_tensors and not others and node.op_type not in EXAMPLES:
+            inputs = {
+                value.name: onnx.load_tensor(folder / "test_data_set_0" / f"input_{at}.pb")
+                for at, value in enumerate(model.graph.input)
+            }
+            yield (
+                node.op_type,
+                model,
+                {name: numpy_helper.to_array(x) for name, x in inputs.items()},
+            )
+
+
+def compiles(model: onnx.ModelProto, weights: Inputs, **options: Any) -> bool:
+    """With its inputs turned into initializers."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    del copy.graph.input[:]
+    copy.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
+    with contextlib.suppress(dropforge.Error):
+        dropforge.compile(copy, emit="graph", optimize=False, **options)
+        return True
+    return False
+
+
+def retype(op: str, model: onnx.ModelProto, inputs: Inputs, number: int) -> Inputs:
+    """Gives the op's main input another type, and so each input that must have the same."""
+    schema, names = onnx.defs.get_schema(op), ["x"]
+    if op not in EXAMPLES and schema.inputs:
+        kinds = [formal.type_str for formal in schema.inputs]
+        alike = kinds[DATA_INPUT.get(op, 0)]
+        names = [
+            name
+            for at, name in enumerate(model.graph.node[0].input)
+            if kinds[min(at, len(kinds) - 1)] == alike
+        ]
+    dtype = helper.tensor_dtype_to_np_dtype(number)
+    return {name: x.astype("f").astype(dtype) if name in names else x for name, x in inputs.items()}
+
+
+def find_types(op: str, cases: list[Case]) -> list[str]:
+    """Those that its newest schema allows, and with which it compiles."""
+    schema = onnx.defs.get_schema(op)
+    formals = schema.outputs if op in ("If", "Loop") else [*schema.inputs, *schema.outputs]
+    allowed = {kind.split("(")[-1].rstrip(")") for kind in formals[DATA_INPUT.get(op, 0)].types}
+    return [
+        name.lower()
+        for name, number in TensorProto.DataType.items()
+        if name.lower() in allowed - {"string", "complex64", "complex128"}
+        and any(compiles(model, retype(op, model, inputs, number)) for model, inputs in cases)
+    ]
+
+
+def split_number(name: str) -> list[str]:
+    return [part.zfill(3) for part in re.split(r"(\d+)", name)]
+
+
+def describe_types(found: list[str]) -> str:
+    words = []
+    for family, members in FAMILIES.items():
+        if set(members.split()) <= set(found):
+            words.append(family)
+            found = [name for name in found if name not in members.split()]
+    return ", ".join(words + sorted((NAMES.get(name, name) for name in found), key=split_number))
+
+
+def has_gradient(op: str, model: onnx.ModelProto, inputs: Inputs, types: list[str]) -> bool:
+    if "float" in types:
+        inputs = retype(op, model, inputs, TensorProto.FLOAT)
+    floats = [name for name, x in inputs.items() if x.dtype == np.float32]
+    return any(compiles(model, inputs, mode="training", loss="mse", train=name) for name in floats)
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    cases = defaultdict(list)
+    for op, model, inputs in list_cases():
+        cases[op].append((model, inputs))
+    print("""<!-- Written by docs/write_ops.py. Do not edit. -->
+
+# Ops
+
+[ONNX support](onnx.md) has the limits and the choices. The types are those of the op's main input.
+"floats" are float16, bfloat16, float32 and float64, "integers" have 8 to 64 bits with or without a
+sign, "float8" is the four 8-bit floats that have a fraction, and "narrow" is all types of under 8
+bits and all 8-bit floats. `cuda` is checked on a simulated GPU.
+
+| Op | Opsets | Types | Gradient | Back ends |
+|---|---|---|---|---|""")
+    missing = []
+    for op in sorted(
+        {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}, key=str.lower
+    ):
+        working = [case for case in cases[op][:MOST_CASES] if compiles(*case)]
+        if not working:
+            missing.append(op)
+            continue
+        versions = [
+            s.since_version for s in onnx.defs.get_all_schemas_with_history() if s.name == op
+        ]
+        newest = onnx.defs.get_schema(op)
+        opsets = (
+            f"{min(versions)} to {newest.since_version - 1}"
+            if newest.deprecated
+            else f"{min(versions)}+"
+        )
+        types = find_types(op, working)
+        gradient = "yes" if any(has_gradient(op, *case, types) for case in working) else ""
+        targets = [
+            name
+            for name in ("cpu", "cuda")
+            if all(compiles(*case, target=name) for case in working)
+        ]
+        print(f"| {op} | {opsets} | {describe_types(types)} | {gradient} | {', '.join(targets)} |")
+    print(f"\nNot supported: {', '.join(missing)}.")
+
+
+if __name__ == "__main__":
+    main()
