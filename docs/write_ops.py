@@ -20,6 +20,8 @@ DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 SEQUENCE = "s = SequenceConstruct(x, x)"
 MAP = "SequenceMap(s) <body = b (float[] p) => (float[] q) { q = Identity(p) }>"
 EXAMPLES = {
+    "Cast": "y = Cast<to=11>(x)",
+    "CastLike": "d = Cast<to=11>(zero) y = CastLike(x, d)",
     "ConcatFromSequence": f"{SEQUENCE} y = ConcatFromSequence<axis=0>(s)",
     "Gemm": "f = Flatten(x) y = Gemm<transB=1>(f, f)",
     "GlobalLpPool": "y = GlobalLpPool(x)",
@@ -140,11 +142,17 @@ def describe_types(found: list[str]) -> str:
     return ", ".join(words + sorted((NAMES.get(name, name) for name in found), key=split_number))
 
 
-def has_gradient(op: str, model: onnx.ModelProto, inputs: Inputs, types: list[str]) -> bool:
-    if "float" in types:
-        inputs = retype(op, model, inputs, TensorProto.FLOAT)
-    floats = [name for name, x in inputs.items() if x.dtype == np.float32]
-    return any(compiles(model, inputs, mode="training", loss="mse", train=name) for name in floats)
+def has_gradient(op: str, cases: list[Case], types: list[str]) -> bool:
+    if "float" in types and not any(
+        x.dtype == np.float32 for _, inputs in cases for x in inputs.values()
+    ):
+        cases = [(model, retype(op, model, inputs, TensorProto.FLOAT)) for model, inputs in cases]
+    return any(
+        compiles(model, inputs, mode="training", loss="mse", train=name)
+        for model, inputs in cases
+        for name, x in inputs.items()
+        if x.dtype == np.float32
+    )
 
 
 def main() -> None:
@@ -181,7 +189,7 @@ bits and all 8-bit floats. `cuda` is checked on a simulated GPU.
             else f"{min(versions)}+"
         )
         types = find_types(op, working)
-        gradient = "yes" if any(has_gradient(op, *case, types) for case in working) else ""
+        gradient = "yes" if has_gradient(op, working, types) else ""
         targets = [
             name
             for name in ("cpu", "cuda")

@@ -6,6 +6,6 @@ add_compiler_library(DropforgeOnnx
   DetectionOps.cpp EinsumOps.cpp ElementwiseOps.cpp IndexingOps.cpp LossOps.cpp NormalizationOps.cpp
   PoolOps.cpp ProductOps.cpp QuantizedOps.cpp RandomOps.cpp RecurrentOps.cpp ReduceOps.cpp
   ResizeOps.cpp SamplingOps.cpp ScatterOps.cpp SelectionOps.cpp SequenceOps.cpp ShapeOps.cpp
-  SignalOps.cpp
+  SignalOps.cpp WithdrawnOps.cpp
   LINKS DropforgeIR DropforgeOnnxLibrary DropforgeSupport)
 target_precompile_headers(DropforgeOnnx PRIVATE Precompiled.h)

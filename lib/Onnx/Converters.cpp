@@ -17,7 +17,8 @@ const ConverterTable &getConverters() {
                       addProductConverters,     addQuantizedConverters,     addRandomConverters,
                       addRecurrentConverters,   addReduceConverters,        addResizeConverters,
                       addSamplingConverters,    addScatterConverters,       addSelectionConverters,
-                      addSequenceConverters,    addShapeConverters,         addSignalConverters})
+                      addSequenceConverters,    addShapeConverters,         addSignalConverters,
+                      addWithdrawnConverters})
       add(table);
     return table;
   }();
@@ -59,7 +60,8 @@ void refuseMissingOps(const onnx::GraphProto &graph, int opset) {
 const onnx::OpSchema *findSchema(const onnx::NodeProto &node, int opset) {
   if (!isDefaultDomain(node.domain()) || !(getConverter(node) || isExpanded(node.op_type())))
     return nullptr;
-  return onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+  const onnx::OpSchema *schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+  return schema ? schema : findWithdrawnSchema(node.op_type());
 }
 
 Converter getConverter(const onnx::NodeProto &node) {

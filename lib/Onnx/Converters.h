@@ -12,6 +12,9 @@ void refuseMissingOps(const onnx::GraphProto &graph, int opset);
 
 /// Null if the node's form of its op is not supported.
 const onnx::OpSchema *findSchema(const onnx::NodeProto &node, int opset);
+/// The ONNX library no longer has these. Null for any other op.
+const onnx::OpSchema *findWithdrawnSchema(StringRef op);
+
 /// Null for an op that is imported through its schema's function body.
 Converter getConverter(const onnx::NodeProto &node);
 

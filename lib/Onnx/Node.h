@@ -189,6 +189,7 @@ void addSelectionConverters(ConverterTable &table);
 void addSequenceConverters(ConverterTable &table);
 void addShapeConverters(ConverterTable &table);
 void addSignalConverters(ConverterTable &table);
+void addWithdrawnConverters(ConverterTable &table);
 
 } // namespace dropforge
 
