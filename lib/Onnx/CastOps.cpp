@@ -47,6 +47,8 @@ Outputs convertBitCast(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
   Type type = node.getType("to"), byte = graph.builder.getIntegerType(8, /*isSigned=*/false);
+  if (getElementBytes(input.getType()) != getElementBytes(type))
+    refuse("{0} and {1} differ in width", getElementName(input.getType()), getElementName(type));
   // To ONNX a boolean is a byte.
   if (isBool(input.getType()))
     input = graph.cast(input, byte);

@@ -10,24 +10,40 @@
 namespace dropforge {
 namespace {
 
-using Renamer = function_ref<void(std::string &)>;
-
-void renameTensors(onnx::NodeProto &node, Renamer rename) {
-  llvm::for_each(*node.mutable_input(), rename);
-  llvm::for_each(*node.mutable_output(), rename);
-  for (onnx::AttributeProto &attribute : *node.mutable_attribute()) {
-    if (!attribute.has_g())
-      continue;
-    onnx::GraphProto &graph = *attribute.mutable_g();
-    for (auto *values : {graph.mutable_input(), graph.mutable_output()})
-      for (onnx::ValueInfoProto &value : *values)
-        rename(*value.mutable_name());
-    for (onnx::TensorProto &initializer : *graph.mutable_initializer())
-      rename(*initializer.mutable_name());
-    for (onnx::NodeProto &inner : *graph.mutable_node())
-      renameTensors(inner, rename);
+/// A function's inputs take the names of the call's, and its other names get a prefix.
+struct Renamer {
+  void rename(std::string &name) const {
+    name = actual.contains(name) ? actual.lookup(name) : prefix.str() + name;
   }
-}
+
+  void rename(onnx::NodeProto &node) const {
+    for (auto *names : {node.mutable_input(), node.mutable_output()})
+      for (std::string &name : *names)
+        rename(name);
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.has_g())
+        Renamer(*this).enter(*attribute.mutable_g());
+  }
+
+  /// What a subgraph defines hides an input of the same name.
+  void enter(onnx::GraphProto &graph) {
+    auto define = [&](std::string &name) {
+      actual.erase(name);
+      rename(name);
+    };
+    for (onnx::ValueInfoProto &input : *graph.mutable_input())
+      define(*input.mutable_name());
+    for (onnx::TensorProto &initializer : *graph.mutable_initializer())
+      define(*initializer.mutable_name());
+    for (onnx::NodeProto &node : *graph.mutable_node())
+      rename(node);
+    for (onnx::ValueInfoProto &output : *graph.mutable_output())
+      rename(*output.mutable_name());
+  }
+
+  StringRef prefix;
+  llvm::StringMap<std::string> actual = {{"", ""}};
+};
 
 class Inliner {
 public:
@@ -87,14 +103,11 @@ onnx::GraphProto instantiate(onnx::FunctionProto function, const onnx::NodeProto
   if (call.input_size() > function.input_size() || call.output_size() > function.output_size())
     refuse("node {0} has more inputs or outputs than the function {1}", quote(getName(call)),
            quote(call.op_type()));
-  llvm::StringMap<std::string> actual = {{"", ""}};
+  Renamer names = {prefix};
   for (auto [position, name] : llvm::enumerate(function.input()))
-    actual[name] = int(position) < call.input_size() ? call.input(int(position)) : "";
-  auto rename = [&](std::string &name) {
-    name = actual.contains(name) ? actual.lookup(name) : prefix.str() + name;
-  };
+    names.actual[name] = int(position) < call.input_size() ? call.input(int(position)) : "";
   for (onnx::NodeProto &node : *function.mutable_node()) {
-    renameTensors(node, rename);
+    names.rename(node);
     if (!node.name().empty())
       node.set_name(prefix.str() + node.name());
   }
@@ -110,7 +123,7 @@ onnx::GraphProto instantiate(onnx::FunctionProto function, const onnx::NodeProto
   body.mutable_node()->Swap(function.mutable_node());
   for (auto [formal, output] : llvm::zip(*function.mutable_output(), call.output()))
     if (!output.empty()) {
-      rename(formal);
+      names.rename(formal);
       *body.add_node() = makeIdentity(formal, output);
     }
   return body;

@@ -106,7 +106,10 @@ Outputs convertSplitToSequence(Node &node) {
   Value input = node.getInput(0);
   int64_t axis = node.getAxis(getRank(input));
   auto finish = [&](Value parts, int64_t at) {
-    return node.hasInput(1) || node.getInt("keepdims") ? parts : graph.squeeze(parts, at);
+    // PyTorch writes `unbind` with a scalar split of 1, for which ONNX Runtime heeds `keepdims`.
+    bool isByOnes =
+        !node.hasInput(1) || (getRank(node.getInput(1)) == 0 && matchSplat(node.getInput(1)) == 1);
+    return isByOnes && !node.getInt("keepdims") ? graph.squeeze(parts, at) : parts;
   };
   constexpr StringLiteral equalParts = "parts whose number depends on the run must be equal";
   Dim size = getShape(input)[axis];

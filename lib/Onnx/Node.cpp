@@ -173,7 +173,8 @@ std::optional<SmallVector<int64_t>> Node::getStaticInts(StringRef name, size_t p
 }
 
 void Node::requireBroadcast(const Dim &late, const Dim &size, const Twine &rule) const {
-  facts.requireEqual((late - 1) * (late - size), 0, rule);
+  Dim isOne = max(min(late, 2 - late), 0);
+  facts.requireEqual(late + isOne * (size - 1), size, rule);
 }
 
 Shape Node::unify(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const {

@@ -88,7 +88,8 @@ void applyScales(Node &node, MutableArrayRef<Axis> axes) {
         std::array{1.0, 1.0, node.getFloat("height_scale"), node.getFloat("width_scale")},
         addConstant);
   } else {
-    Value vector = node.conform(node.getFloatInput(node.getVersion() < 11 ? 1 : 2), Dim(int64_t(axes.size())), "each axis must have one scale");
+    Value vector = node.conform(node.getFloatInput(node.getVersion() < 11 ? 1 : 2),
+                                Dim(int64_t(axes.size())), "each axis must have one scale");
     for (int64_t position : llvm::seq(int64_t(axes.size())))
       scales.push_back(pickElement(graph, vector, position));
   }
@@ -99,7 +100,10 @@ void applyScales(Node &node, MutableArrayRef<Axis> axes) {
       std::tie(axis.numerator, axis.denominator) = toFraction(*constant);
       axis.to = floorDiv(axis.from * axis.numerator, axis.denominator);
     } else {
-      axis.to = node.findSize(graph.toIndices(graph.mul(graph.splatSize(axis.from, scale), scale)));
+      Value size = graph.toIndices(graph.mul(graph.splatSize(axis.from, scale), scale));
+      axis.to = node.findSize(
+          graph.create<CheckOp>(size, graph.compare(Predicate::Lt, graph.splat(0, scale), scale),
+                                "a scale must be positive"));
       axis.factor = graph.cast(scale, graph.builder.getF64Type());
     }
   }
@@ -132,9 +136,10 @@ SmallVector<Axis> readAxes(Node &node) {
 
 class AxisResizer {
 public:
-  AxisResizer(Node &node, Value input, Axis axis)
+  AxisResizer(Node &node, Value input, Axis axis, bool isCropped)
       : node(node), graph(node.graph), input(input), axis(std::move(axis)),
-        f64(graph.builder.getF64Type()), positions(findPositions()) {}
+        f64(graph.builder.getF64Type()), positions(findPositions()),
+        isKept(isCropped ? nullptr : findKept()) {}
 
   Value takeNearest() {
     auto round = [&](UnaryKind kind, double offset) {
@@ -157,7 +162,7 @@ public:
     Taps taps = findTaps(graph, positions, cubic);
     Value total, result;
     for (Tap &tap : taps) {
-      tap.weight = excludeOutside(tap.index, tap.weight);
+      tap.weight = evenIfKept(excludeOutside(tap.index, tap.weight));
       total = total ? graph.add(total, tap.weight) : tap.weight;
     }
     for (const Tap &tap : taps) {
@@ -181,9 +186,9 @@ public:
     Value index = graph.add(graph.cast(graph.iota({axis.to, 2 * reach}, 1), f64),
                             graph.sub(graph.unary(UnaryKind::Floor, centres), size(reach - 1)));
     Value distance = graph.mul(graph.unary(UnaryKind::Abs, graph.sub(index, centres)), scale);
-    Value weight = excludeOutside(
+    Value weight = evenIfKept(excludeOutside(
         index, graph.keepWhere(graph.compare(Predicate::Lt, distance, double(support)),
-                               weigh(graph, distance, cubic)));
+                               weigh(graph, distance, cubic))));
     weight = graph.cast(graph.div(weight, graph.reduce(ReduceKind::Sum, weight, 1)),
                         getElementType(input));
     Value terms = graph.mul(lookUp(index), align(weight));
@@ -198,6 +203,20 @@ public:
 private:
   Value size(const Dim &value) { return graph.size(value, f64); }
   Value getNumerator() { return axis.factor ? axis.factor : size(axis.numerator); }
+
+  /// Whether the scale is 1, if only the run can tell. All taps then read the index's own element,
+  /// so that no NaN crosses from one example or channel to the next.
+  Value findKept() {
+    if (!axis.factor && axis.numerator.isStatic() && axis.denominator.isStatic())
+      return nullptr;
+    return graph.compare(Predicate::Eq, getNumerator(), size(axis.denominator));
+  }
+
+  Value ifKept(Value kept, Value otherwise) {
+    return isKept ? graph.select(graph.broadcast(isKept, getShape(kept)), kept, otherwise)
+                  : otherwise;
+  }
+  Value evenIfKept(Value weight) { return ifKept(graph.splat(1, weight), weight); }
 
   /// Where in the input each index of the result lies.
   Value findPositions() {
@@ -247,6 +266,7 @@ private:
   }
 
   Value lookUp(Value index) {
+    index = ifKept(graph.cast(graph.iota(getShape(index), 0), f64), index);
     return graph.gather(input, graph.toIndices(graph.clampIndex(index, axis.from)), axis.number);
   }
 
@@ -255,7 +275,7 @@ private:
   Value input;
   Axis axis;
   Type f64;
-  Value positions;
+  Value positions, isKept;
 };
 
 Outputs convertResize(Node &node) {
@@ -275,8 +295,8 @@ Outputs convertResize(Node &node) {
         axis.cropStart && (matchSplat(axis.cropStart) != 0 || matchSplat(axis.cropEnd) != 1);
     if (axis.numerator == axis.denominator && !axis.factor && !isCropped)
       continue;
-    node.facts.requireLessOrEqual(1, axis.from, "a resized axis must not be empty");
-    AxisResizer resizer(node, result, axis);
+    node.facts.requireLessOrEqual(min(axis.to, 1), axis.from, "a resized axis must not be empty");
+    AxisResizer resizer(node, result, axis, isCropped);
     result = mode == "nearest"           ? resizer.takeNearest()
              : node.getFlag("antialias") ? resizer.smooth(cubic)
                                          : resizer.interpolate(cubic);

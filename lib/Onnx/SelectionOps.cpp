@@ -57,6 +57,8 @@ Outputs convertCompress(Node &node) {
 Outputs convertTopK(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
+  if (isBool(input.getType()))
+    refuse("it takes numbers, but {0} is bool", quote(node.getInputName(0)));
   int64_t axis = node.getAxis(getRank(input)), last = getRank(input) - 1;
   Dim count = node.facts.requireSize(node.has("k") ? node.getInt("k") : node.getDimInput(1),
                                      "k must not be negative");

@@ -89,10 +89,15 @@ class PreparedModel(base.BackendRep):
             raise dropforge.Error(f"run takes no options, but is given {', '.join(kwargs)}")
         feed: Feed = {}
         lengths: dict[str, int | None] = {}
-        for name, value in self._name(inputs).items():
+        given = self._name(inputs)
+        if missing := [name for name in self._required if name not in given]:
+            raise dropforge.Error(f"the input {missing[0]!r} is missing")
+        for name, value in given.items():
             if value is None:
                 lengths[name] = None
             elif name in self._types and _is_sequence(self._types[name]):
+                if not isinstance(value, list | tuple):
+                    raise dropforge.Error(f"the input {name!r} is a sequence, so give a list")
                 lengths[name] = len(value)
                 feed |= {f"{name}[{at}]": to_dense(name, item) for at, item in enumerate(value)}
             else:
@@ -179,7 +184,10 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         """`inputs` has an array for each input that the node names. `opset_version` is optional."""
-        feed = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        names = list(filter(None, node.input))
+        if len(inputs) != len(names):
+            raise dropforge.Error(f"the node takes {len(names)} inputs, not {len(inputs)}")
+        feed = dict(zip(names, map(np.asarray, inputs), strict=True))
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
         graph = helper.make_graph(
             [node], "node", [_declare(*item) for item in feed.items()], outputs

@@ -219,3 +219,22 @@ def test_functions_with_defaults_and_omitted_inputs():
 def test_a_recursive_function_is_refused():
     with pytest.raises(dropforge.Error, match="the function 'Outer' is recursive"):
         dropforge.compile(with_functions("Outer <slope> (x, top) => (y) { y = local.Outer(x) }"))
+
+
+def test_a_subgraph_hides_the_input_of_its_function():
+    body = loop("three, , x", "float[3] x", "float[3] next", "on = Identity(go) next = Add(x, w)")
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "own": 1]>
+        g (float[3] a) => (float[3] y) {{ y = own.F(a, a) }}
+        <domain: "own", opset_import: ["": 21]>
+        F (x, w) => (y) {{ three = Constant<value_int = 3>() y = {body} }}""")
+    assert run(model, {"a": np.float32([1, 2, 3])})[0].tolist() == [4, 8, 12]
+
+
+@pytest.mark.parametrize("rows", ["3", "n"])
+def test_unbind_as_pytorch_writes_it(rows):
+    model = parse(
+        f"""(float[{rows}, 4] x) => (float[] y) {{
+            parts = SplitToSequence<keepdims = 0>(x, one)  y = SequenceAt(parts, one) }}""",
+        one=np.int64(1),
+    )
+    compare(model, {"x": normal(3, 4)})

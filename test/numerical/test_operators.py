@@ -2,7 +2,19 @@
 
 import numpy as np
 import pytest
-from models import assert_close, compare, ints, make_inputs, normal, parse, run, run_reference
+from models import (
+    assert_close,
+    compare,
+    ints,
+    make_inputs,
+    normal,
+    parse,
+    run,
+    run_onnxruntime,
+    run_reference,
+)
+
+import dropforge
 
 pytestmark = pytest.mark.usefixtures("target")
 
@@ -193,3 +205,33 @@ def test_old_forms(opset, node, expected):
     }
     model = parse(f"(float[n, 3, 4, 5] x) => (float[] y) {{ y = {node} }}", opset, **weights)
     assert_close(run(model, {"x": X}), [expected])
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        'mode = "linear"',
+        'mode = "cubic"',
+        'mode = "linear", antialias = 1',
+        'coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "ceil"',
+    ],
+)
+@pytest.mark.parametrize(
+    ("inputs", "to"), [(", to", np.float32([1, 1, 2, 2])), (", , to", ints(2, 2, 8, 8))]
+)
+def test_resize_leaves_alone_an_axis_that_the_run_does_not_scale(attributes, inputs, to):
+    node = f"=> (float[] y) {{ y = Resize<{attributes}>(x, {inputs}) }}"
+    kind = "float" if to.dtype == np.float32 else "int64"
+    x = normal(2, 2, 4, 4)
+    x[1, 0] = np.inf
+    (found,) = run(parse(f"(float[2, 2, 4, 4] x, {kind}[4] to) {node}"), {"x": x, "to": to})
+    (expected,) = run_onnxruntime(parse(f"(float[2, 2, 4, 4] x) {node}", to=to), {"x": x})
+    assert_close([found[0], found[1, 1]], [expected[0], expected[1, 1]])
+
+
+def test_resize_by_scales_of_the_run():
+    model = parse("(float[n, 3] x, float[2] s) => (float[] y) { y = Resize(x, , s) }")
+    assert run(model, {"x": normal(0, 3), "s": np.float32([1, 2])})[0].shape == (0, 6)
+    for scale in (0, -1, np.nan):
+        with pytest.raises(dropforge.Error, match="a scale must be positive"):
+            run(model, {"x": normal(2, 3), "s": np.float32([1, scale])})

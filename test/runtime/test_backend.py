@@ -71,6 +71,10 @@ def test_refusals():
         backend.prepare(model, "TPU")
     with pytest.raises(dropforge.Error, match="takes 1 inputs, not 2"):
         backend.run_model(model, [normal(1), normal(1)])
+    with pytest.raises(dropforge.Error, match="'x' is missing"):
+        backend.run_model(model, {})
+    with pytest.raises(dropforge.Error, match="node takes 1 inputs, not 0"):
+        backend.run_node(model.graph.node[0], [])
     assert backend.supports_device("CPU") and not backend.supports_device("TPU")
 
 
