@@ -1,88 +1,103 @@
-"""Time Dropforge beside ONNX Runtime, and print how many times faster Dropforge is."""
+"""Time Dropforge beside its peers, and print how many times faster it is than each."""
 
 import argparse
 import importlib.metadata
+import itertools
 import statistics
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from timing import compare, describe_cpu, in_fresh_process
+from engines import load_dropforge, load_onnxruntime, load_openvino
+from suites import add_models_argument, find_export
+from timing import Engine, compare, describe_cpu, in_fresh_process
 
 import dropforge
 
-MODELS = [
-    "mlp", "resnet18", "resnet50", "mobilenet_v2", "vgg11",
-    "vit_small", "minilm", "bert_base", "distilgpt2",
-]  # fmt: skip
-EXPORTS = Path(__file__).resolve().parents[1] / "build" / "models"
 TOLERANCE = 2e-4
-
-
-def export(name: str, legacy: bool, dynamic: bool) -> Path:
-    import zoo  # Loads PyTorch, whose threads must stay out of the timed processes.
-
-    return zoo.export(name, EXPORTS, legacy=legacy, dynamic=dynamic)
-
-
-def load_dropforge(folder: Path, threads: int) -> Callable[[], Any]:
-    session = dropforge.Session(folder / "model.so", threads=threads)
-    return partial(session.run, None, dict(np.load(folder / "inputs.npz")))
-
-
-def load_onnxruntime(folder: Path, threads: int) -> Callable[[], Any]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-    return partial(session.run, None, dict(np.load(folder / "inputs.npz")))
+Ratios = dict[str, dict[str, float]]
+"""For each model, each peer's time over Dropforge's."""
 
 
 def compile_and_check(folder: Path) -> float:
     """Return the largest difference from PyTorch, over the largest value."""
     dropforge.compile(folder / "model.onnx").save(folder / "model.so")
-    pairs = zip(load_dropforge(folder, 1)(), np.load(folder / "expected.npz").values(), strict=True)
-    return float(np.max([abs(found - right).max() / abs(right).max() for found, right in pairs]))
+    pairs = zip(load_dropforge(folder, 2)(), np.load(folder / "expected.npz").values(), strict=True)
+    error = float(np.max([abs(found - right).max() / abs(right).max() for found, right in pairs]))
+    if not error <= TOLERANCE:
+        raise SystemExit(f"{folder.name}: the error is {error:.1e}, over {TOLERANCE:.0e}")
+    return error
+
+
+def draw(ratios: Ratios, title: str, path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    peers = list(next(iter(ratios.values())))
+    figure = Figure(figsize=(7.5, 1.2 + 0.17 * len(ratios) * len(peers)), layout="constrained")
+    axes, height = figure.subplots(), 0.8 / len(peers)
+    for number, peer in enumerate(peers):
+        places = np.arange(len(ratios)) + (number + 0.5) * height - 0.4
+        bars = axes.barh(places, [own[peer] for own in ratios.values()], height, label=peer)
+        axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(ratios)), list(ratios))
+    axes.set_ylim(len(ratios) - 0.5, -0.5)
+    axes.set_xlabel("The peer's time over Dropforge's: below 1 is a loss")
+    axes.set_title(title, fontsize=9)
+    axes.margins(x=0.08)
+    axes.legend()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure.savefig(path, metadata={"Date": None})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(MODELS)}")
+    add_models_argument(parser)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="turns for each engine")
     parser.add_argument("--seconds", type=float, default=1.0, help="the length of a turn")
     parser.add_argument("--legacy", action="store_true", help="export with TorchScript")
     parser.add_argument("--dynamic", action="store_true", help="symbolic batch and sequence")
+    parser.add_argument("--openvino", action="store_true", help="time OpenVINO too")
+    parser.add_argument(
+        "--fixed", action="store_true", help="with --dynamic, time a module of fixed shapes too"
+    )
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
     cli = parser.parse_args()
-    if unknown := set(cli.models) - set(MODELS):
-        parser.error(f"unknown model: {', '.join(sorted(unknown))}")
-    folders = [
-        in_fresh_process(export, name, cli.legacy, cli.dynamic) for name in cli.models or MODELS
-    ]
+    folders = {
+        name: find_export(name, cli.legacy, cli.dynamic) for name in itertools.chain(*cli.models)
+    }
 
-    peer = importlib.metadata.version("onnxruntime")
-    print(f"{describe_cpu()}, {cli.threads} threads, ONNX Runtime {peer}\n")
-    print(f"{'Model':24}{'Dropforge':>12}{'ONNX Runtime':>14}{'Ratio':>8}{'Error':>10}")
-    ratios = []
-    for folder in folders:
+    loaders = {"Dropforge": load_dropforge, "ONNX Runtime": load_onnxruntime}
+    title = f"{describe_cpu()}, {cli.threads} threads"
+    title += f"\nONNX Runtime {importlib.metadata.version('onnxruntime')}"
+    if cli.openvino:
+        loaders["OpenVINO"] = load_openvino
+        title += f", OpenVINO {importlib.metadata.version('openvino')}"
+    peers = [*list(loaders)[1:], *["Fixed shapes"] * cli.fixed]
+    print(title, end="\n\n")
+    print(f"{'Model':20}{'Error':>7}{'Dropforge':>12}" + "".join(f"{p:>14}  Ratio" for p in peers))
+    ratios: Ratios = {}
+    for name, folder in folders.items():
         error = in_fresh_process(compile_and_check, folder)
-        if not error <= TOLERANCE:
-            raise SystemExit(f"{folder.name}: the error is {error:.1e}, over {TOLERANCE:.0e}")
-        engines = {
-            "ours": partial(load_dropforge, folder, cli.threads),
-            "peer": partial(load_onnxruntime, folder, cli.threads),
+        engines: dict[str, Engine] = {
+            label: partial(load, folder, cli.threads) for label, load in loaders.items()
         }
+        if cli.fixed:
+            fixed = find_export(name, cli.legacy)
+            in_fresh_process(compile_and_check, fixed)
+            engines["Fixed shapes"] = partial(load_dropforge, fixed, cli.threads)
         times = compare(engines, cli.rounds, cli.seconds)
-        ratios.append(times["peer"] / times["ours"])
+        ratios[name] = {peer: times[peer] / times["Dropforge"] for peer in peers}
+        cells = (f"{1e3 * times[peer]:11.2f} ms{ratios[name][peer]:7.2f}" for peer in peers)
         print(
-            f"{folder.name:24}{1e3 * times['ours']:9.2f} ms{1e3 * times['peer']:11.2f} ms"
-            f"{ratios[-1]:8.2f}{error:10.0e}",
-            flush=True,
+            f"{name:20}{error:7.0e}{1e3 * times['Dropforge']:9.2f} ms{''.join(cells)}", flush=True
         )
-    print(f"{'Geometric mean':50}{statistics.geometric_mean(ratios):8.2f}")
+    means = (statistics.geometric_mean(own[peer] for own in ratios.values()) for peer in peers)
+    print(f"{'Geometric mean':39}" + "".join(f"{mean:21.2f}" for mean in means))
+    if cli.chart:
+        draw(ratios, title, cli.chart)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,12 @@ def compare(engines: Mapping[str, Engine], rounds: int, seconds: float) -> dict[
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def read_memory(field: str) -> float:
+    """In MiB."""
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) / 1024
+
+
 def describe_cpu() -> str:
     fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     if "model name" not in fields:

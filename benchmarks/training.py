@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.metadata
-import re
 import statistics
 import warnings
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import compare, describe_cpu, in_fresh_process
+from timing import compare, describe_cpu, in_fresh_process, read_memory
 
 import dropforge
 
@@ -33,12 +32,6 @@ def prepare(name: str, dynamic: bool) -> tuple[Path, str]:
         folder / "model.onnx", mode="training", loss="cross-entropy", optimizer=job.optimizer
     ).save(folder / "model.so")
     return folder, job.optimizer
-
-
-def read_memory(field: str) -> float:
-    """In MiB."""
-    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kibibytes) / 1024
 
 
 def load_dropforge(folder: Path, optimizer: str, threads: int) -> Step:

@@ -11,6 +11,7 @@ add_compiler_library(DropforgeCodegen
   Kernels/Row.cpp Kernels/Rows.cpp Kernels/Scatter.cpp Kernels/Sort.cpp Kernels/Sweep.cpp
   Kernels/Warps.cpp Kernels/Windows.cpp
   CPU/Contractions.cpp CPU/Machine.cpp CPU/Patches.cpp CPU/TiledProduct.cpp
+  CPU/TileTransforms.cpp
   CUDA/LowerGpuOps.cpp CUDA/Ptx.cpp
   PRECOMPILED DropforgeCodegenPrecompiled LINKS DropforgeIR ${CMAKE_DL_LIBS})
 

@@ -17,15 +17,18 @@ bool isGradient(Operation *op) {
 }
 
 LogicalResult verifyGeneratable(Block &body, Operation *leader, Target target) {
-  if (target.isGpu && isa_and_nonnull<MatMulOp, ConvOp, FilterGradientOp>(leader))
+  if (target.isGpu &&
+      isa_and_nonnull<MatMulOp, ConvOp, FilterGradientOp, ToTilesOp, FromTilesOp>(leader))
     return leader->emitOpError("has no kernel on a GPU; run --df-call-libraries first");
   for (Operation &op : body.without_terminator())
     if (&op != leader && !ElementEmitter::supports(&op))
       return op.emitOpError("cannot be computed in this kernel");
   auto conv = dyn_cast_or_null<ConvOp>(leader);
-  if (isa_and_nonnull<ConvOp, FilterGradientOp>(leader) &&
+  if (isa_and_nonnull<ConvOp, FilterGradientOp, ToTilesOp, FromTilesOp>(leader) &&
       !getShape(leader->getOperand(0)).back().isStatic())
     return leader->emitOpError("needs a static number of channels");
+  if (isa_and_nonnull<ToTilesOp>(leader) && !isa<BlockArgument>(leader->getOperand(0)))
+    return leader->emitOpError("needs its image in memory");
   if (!DROPFORGE_TRAINING && isGradient(leader))
     return leader->emitOpError("is a gradient, which this inference-only build leaves out");
   if (conv ? !conv.isDepthwise() : isa_and_nonnull<MatMulOp>(leader))
@@ -41,6 +44,8 @@ void schedule(KernelBuilder &builder, Operation *leader) {
   TypeSwitch<Operation *>(leader)
       .Case([&](MatMulOp op) { scheduleMatMul(builder, op); })
       .Case([&](ConvOp op) { (op.isDepthwise() ? scheduleDepthwise : scheduleConv)(builder, op); })
+      .Case([&](ToTilesOp op) { scheduleToTiles(builder, op); })
+      .Case([&](FromTilesOp op) { scheduleFromTiles(builder, op); })
       .Case([&](PoolOp op) { schedulePool(builder, op); })
       .Case([&](SoftmaxOp op) { scheduleSoftmax(builder, op); })
       .Case([&](LayerNormOp op) { scheduleLayerNorm(builder, op); })
@@ -85,6 +90,7 @@ LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, Target target
     schedule(builder, leader);
   func::ReturnOp::create(builder);
   function->setAttr(tasksAttrName, DimsAttr::get(kernel.getContext(), builder.getTaskCount()));
+  function->setAttr(workAttrName, DimsAttr::get(kernel.getContext(), countWork(kernel.front())));
   kernel.erase();
   return success();
 }
@@ -93,7 +99,7 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
   using Base::Base;
 
   void runOnOperation() override {
-    Target target = {vectorBytes, vectorRegisters, isGpu};
+    Target target = {vectorBytes, vectorRegisters, cacheBytes, isGpu};
     if (failed(getMain(getOperation())) || failed(target.verify(getOperation().getLoc())))
       return signalPassFailure();
     SymbolTable functions(getOperation());

@@ -75,8 +75,9 @@ private:
       operands.push_back(found->second.tensor);
       stored += operands.back().compact().getElementCount();
     }
-    bool isWorthwhile = isa<PackOp>(op) ? foldPacks == FoldPacks::Yes
-                                        : countNewElements(op, operands) <= stored + freeGrowth;
+    bool isWorthwhile = isa<PackOp, ToTilesOp>(op)
+                            ? foldPacks == FoldPacks::Yes
+                            : countNewElements(op, operands) <= stored + freeGrowth;
     return isWorthwhile ? evaluate(op, operands) : std::nullopt;
   }
 

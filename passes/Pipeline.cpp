@@ -90,6 +90,8 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
     operands.addPass(createCallLibraries({cudnnDropout, options.tf32}));
   }
   operands.addPass(createDecompose());
+  if (!target.isGpu)
+    addOptional(operands, createWinograd({target.vectorBytes, target.vectorRegisters}));
   addOptional(operands, createSplitSums());
   if (!target.isGpu)
     operands.addPass(createPackOperands({target.vectorBytes, target.vectorRegisters}));

@@ -130,9 +130,13 @@ DfBuffer *df_session_take_output(DfSession *session, size_t index) {
 void df_buffer_release(DfBuffer *buffer) { delete buffer; }
 
 void df_session_set_profiling(DfSession *session, int enabled) {
-  session->executor.setProfiling(enabled != 0);
+  session->executor.getProfile().setEnabled(enabled != 0);
 }
 
 const DfKernelProfile *df_session_profile(const DfSession *session, size_t index) {
-  return findAt(session->executor.getProfile(), index);
+  return findAt(session->executor.getProfile().getKernels(), index);
+}
+
+const DfKernelEvent *df_session_event(const DfSession *session, size_t index) {
+  return findAt(session->executor.getProfile().getEvents(), index);
 }

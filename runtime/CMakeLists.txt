@@ -1,6 +1,6 @@
 add_library(DropforgeRuntime STATIC
   Arguments.cpp Caller.cpp CApi.cpp Device.cpp Executor.cpp Memory.cpp Module.cpp ModuleFile.cpp
-  Run.cpp Session.cpp ThreadPool.cpp)
+  Profile.cpp Run.cpp Session.cpp ThreadPool.cpp)
 target_link_libraries(DropforgeRuntime PUBLIC DropforgeHeaders Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(DropforgeRuntime PROPERTIES
   CXX_VISIBILITY_PRESET hidden

@@ -6,7 +6,6 @@
 #include "runtime/ThreadPool.h"
 
 #include <algorithm>
-#include <chrono>
 #include <mutex>
 
 namespace dropforge::runtime {
@@ -29,9 +28,7 @@ public:
   void copyOut(void *host, const void *data, size_t size) override { copyIn(host, data, size); }
   void copyWithin(void *to, const void *from, size_t size) override { copyIn(to, from, size); }
 
-  void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &,
-           std::span<DfKernelProfile> times) override {
-    profile = times;
+  void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &) override {
     fault.reset();
     entry.run(&call);
   }
@@ -53,21 +50,16 @@ public:
       }
     };
 
-    using Clock = std::chrono::steady_clock;
-    Clock::time_point start = profile.empty() ? Clock::time_point() : Clock::now();
     threads.run(
         count,
         [](void *work, int64_t number) { (*static_cast<decltype(runTask) *>(work))(number); },
         &runTask);
-    if (!profile.empty())
-      profile[index].seconds += std::chrono::duration<double>(Clock::now() - start).count();
     return !fault;
   }
 
 private:
   const char *weights;
   ThreadPool threads;
-  std::span<DfKernelProfile> profile;
   std::mutex faultMutex;
   std::optional<Fault> fault;
   int64_t faultyTask = 0;

@@ -32,14 +32,13 @@ public:
   struct Fault : DfFault {
     int64_t launch;
   };
-  /// Queues all that an entry point asks for. Each launch's time is added to `profile`, unless that
-  /// is empty.
-  virtual void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &key,
-                   std::span<DfKernelProfile> profile) = 0;
+  /// Queues all that an entry point asks for.
+  virtual void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &key) = 0;
   /// As in `DfServices`. False if a check is known to have failed.
   virtual bool launch(const DfCall &call, int64_t index, DfTask task, void *const *buffers,
                       int64_t count) = 0;
   virtual void callRoutine(int64_t index, void *const *buffers, const int64_t *values) {}
+  virtual void wait() {}
   /// Waits for what is queued, and gives the first check of this run that failed.
   virtual std::optional<Fault> findFault() = 0;
 

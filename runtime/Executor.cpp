@@ -6,10 +6,8 @@
 namespace dropforge::runtime {
 
 Executor::Executor(std::shared_ptr<const Module> loaded, int threadCount)
-    : module(std::move(loaded)), device(Device::open(*module, threadCount)) {
-  const DfDescriptor &descriptor = module->getDescriptor();
-  for (const DfLaunchInfo *info : std::span(descriptor.launches, descriptor.launch_count))
-    profile.push_back({info->kernel, info->nodes, 0});
+    : module(std::move(loaded)), device(Device::open(*module, threadCount)),
+      profile(module->getDescriptor()) {
   for (const DfVariableInfo *variable : module->getStoredVariables())
     state[DF_VALUE].push_back(
         const_cast<char *>(device->getWeights() + variable->stored->default_offset));
@@ -67,19 +65,12 @@ void Executor::run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &
                  .weights = device->getWeights(),
                  .key = static_cast<const DfKey *>(addresses.back()),
                  .state = roles.data()};
-  Run(module->getDescriptor(), *device, lateBlocks, arguments, outputs)
-      .complete(entry, call, key, std::span(profile).first(isProfiling ? profile.size() : 0));
+  Run(module->getDescriptor(), *device, lateBlocks, arguments, outputs, profile)
+      .complete(entry, call, key);
   // An output is staged unless it is empty, or the run has delivered it.
   for (size_t index = 0; const DfTensor &output : outputs.getTensors())
     if (void *staged = call.outputs[index++]; staged && staged != output.data)
       device->copyOut(const_cast<void *>(output.data), staged, df_tensor_size(&output));
-}
-
-void Executor::setProfiling(bool enabled) {
-  isProfiling = enabled;
-  if (enabled)
-    for (DfKernelProfile &kernel : profile)
-      kernel.seconds = 0;
 }
 
 } // namespace dropforge::runtime

@@ -24,8 +24,8 @@ public:
   /// the `outputs` are on the host.
   void run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs, const DfKey &key);
 
-  void setProfiling(bool enabled);
-  std::span<const DfKernelProfile> getProfile() const { return profile; }
+  Profile &getProfile() { return profile; }
+  const Profile &getProfile() const { return profile; }
 
 private:
   static constexpr size_t roleCount = DF_SETTING + 1;
@@ -41,9 +41,7 @@ private:
   std::vector<Block> lateBlocks;
   std::vector<void *> addresses;
   std::array<std::vector<void *>, roleCount> state;
-
-  bool isProfiling = false;
-  std::vector<DfKernelProfile> profile;
+  Profile profile;
 };
 
 } // namespace dropforge::runtime

@@ -19,27 +19,38 @@ Result Run::serve(const DfCall *call, Parameters... parameters) {
   return Result();
 }
 
-void Run::complete(const DfEntryPoint &entry, DfCall call, const DfKey &key,
-                   std::span<DfKernelProfile> profile) {
+void Run::complete(const DfEntryPoint &entry, DfCall call, const DfKey &key) {
   static constexpr DfServices services = {
       serve<&Run::launch>, serve<&Run::callRoutine>, serve<&Run::read>,  serve<&Run::reserve>,
       serve<&Run::copy>,   serve<&Run::deliver>,     serve<&Run::refuse>};
   frame = call;
   frame.services = &services;
   frame.context = this;
-  device.run(entry, frame, key, profile);
+  device.run(entry, frame, key);
   checkFaults();
   if (failure)
     std::rethrow_exception(failure);
 }
 
-void Run::launch(int64_t index, DfTask task, void *const *buffers, int64_t count) {
-  if (!device.launch(frame, index, task, buffers, count))
-    checkFaults();
+void Run::measure(int64_t index, int64_t bytes, int64_t multiplies, auto action) {
+  if (!profile.isEnabled())
+    return action();
+  Profile::Clock::time_point start = Profile::Clock::now();
+  action();
+  device.wait();
+  profile.record(index, start, bytes, multiplies);
+}
+
+void Run::launch(int64_t index, DfTask task, void *const *buffers, int64_t count, int64_t bytes,
+                 int64_t multiplies) {
+  measure(index, bytes, multiplies, [&] {
+    if (!device.launch(frame, index, task, buffers, count))
+      checkFaults();
+  });
 }
 
 void Run::callRoutine(int64_t index, void *const *buffers, const int64_t *values) {
-  device.callRoutine(index, buffers, values);
+  measure(index, 0, 0, [&] { device.callRoutine(index, buffers, values); });
 }
 
 /// What follows a failed check is meaningless, and must not become a size.

@@ -5,6 +5,7 @@
 
 #include "runtime/Arguments.h"
 #include "runtime/Device.h"
+#include "runtime/Profile.h"
 
 #include <exception>
 
@@ -23,20 +24,20 @@ class Run {
 public:
   /// `blocks` hold the buffers of late size, and are kept from run to run.
   Run(const DfDescriptor &descriptor, Device &device, std::vector<Block> &blocks,
-      const Arguments &arguments, OutputSink &outputs)
+      const Arguments &arguments, OutputSink &outputs, Profile &profile)
       : descriptor(descriptor), device(device), blocks(blocks), arguments(arguments),
-        outputs(outputs) {}
+        outputs(outputs), profile(profile) {}
 
   /// Runs an entry point to its end, and throws its first failure.
-  void complete(const DfEntryPoint &entry, DfCall call, const DfKey &key,
-                std::span<DfKernelProfile> profile);
+  void complete(const DfEntryPoint &entry, DfCall call, const DfKey &key);
 
 private:
   /// No exception may pass through the module's code, so the first waits for the end of the run.
   template <auto Method, typename Result, typename... Parameters>
   static Result serve(const DfCall *call, Parameters... parameters);
 
-  void launch(int64_t index, DfTask task, void *const *buffers, int64_t count);
+  void launch(int64_t index, DfTask task, void *const *buffers, int64_t count, int64_t bytes,
+              int64_t multiplies);
   void callRoutine(int64_t index, void *const *buffers, const int64_t *values);
   int64_t read(const void *data, int64_t bytes);
   void *reserve(int64_t number, int64_t bytes, int64_t kept);
@@ -44,6 +45,7 @@ private:
   void deliver(int64_t output, const void *data, const int64_t *shape);
   void refuse(int64_t guard, int64_t lhs, int64_t rhs);
 
+  void measure(int64_t index, int64_t bytes, int64_t multiplies, auto action);
   /// Waits for the device, and throws if a kernel's check has failed.
   void checkFaults();
 
@@ -52,6 +54,7 @@ private:
   std::vector<Block> &blocks;
   const Arguments &arguments;
   OutputSink &outputs;
+  Profile &profile;
   DfCall frame = {};
   std::exception_ptr failure;
 };

@@ -9,11 +9,11 @@ add_dependencies(dropforge-compile dropforge-link)
 add_executable(dropforge-opt dropforge-opt.cpp)
 target_link_libraries(dropforge-opt PRIVATE DropforgePasses DropforgeCodegen)
 
-add_executable(dropforge-run dropforge-run.cpp RunDisplay.cpp)
+add_executable(dropforge-run dropforge-run.cpp ProfileDisplay.cpp RunDisplay.cpp)
 target_link_libraries(dropforge-run PRIVATE Dropforge::Runtime DropforgeNumpy CLI11::CLI11)
 
 if(DROPFORGE_TRAINING)
-  add_executable(dropforge-train dropforge-train.cpp RunDisplay.cpp
+  add_executable(dropforge-train dropforge-train.cpp ProfileDisplay.cpp RunDisplay.cpp
     Train/Dataset.cpp Train/Loop.cpp Train/MetricsFile.cpp Train/Plan.cpp Train/Progress.cpp)
   target_link_libraries(dropforge-train PRIVATE Dropforge::Runtime DropforgeNumpy CLI11::CLI11)
 endif()

@@ -127,24 +127,4 @@ void printTimes(std::vector<double> seconds, int threads) {
               milliseconds(0.9));
 }
 
-void printProfile(const DfSession *session, size_t runs) {
-  constexpr size_t longestNodeList = 60;
-  std::vector<DfKernelProfile> kernels;
-  double total = 0;
-  while (const DfKernelProfile *kernel = df_session_profile(session, kernels.size()))
-    total += kernels.emplace_back(*kernel).seconds;
-  std::erase_if(kernels, [](const DfKernelProfile &kernel) { return kernel.seconds == 0; });
-  std::ranges::sort(kernels, std::greater(), &DfKernelProfile::seconds);
-
-  std::printf("%10s %6s  %-32s %s\n", "ms", "share", "kernel", "nodes");
-  for (const DfKernelProfile &kernel : kernels) {
-    std::string nodes = kernel.nodes;
-    if (size_t cut = nodes.find(", ", longestNodeList); cut != std::string::npos)
-      nodes.replace(cut, std::string::npos, ", ...");
-    std::printf("%10.3f %5.1f%%  %-32s %s\n", 1e3 * kernel.seconds / double(runs),
-                100 * kernel.seconds / total, kernel.kernel, nodes.c_str());
-  }
-  std::printf("%10.3f 100.0%%  in %zu kernels\n", 1e3 * total / double(runs), kernels.size());
-}
-
 } // namespace dropforge

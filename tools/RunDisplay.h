@@ -18,7 +18,6 @@ void printInfo(const DfModule *module);
 /// The type and shape, the range, and the first few values.
 void printSummary(const std::string &name, const ArrayValue &array);
 void printTimes(std::vector<double> seconds, int threads);
-void printProfile(const DfSession *session, size_t runs);
 
 } // namespace dropforge
 

@@ -3,6 +3,7 @@
 #include "lib/Support/NpzArchive.h"
 #include "lib/Support/NumpyFiles.h"
 #include "tools/CommandLine.h"
+#include "tools/ProfileDisplay.h"
 #include "tools/RunDisplay.h"
 #include "tools/Runtime.h"
 
@@ -44,12 +45,16 @@ public:
     app.add_flag("--info", wantsInfo, "Print the signature, mode and resources");
     app.add_flag("--benchmark", wantsBenchmark, "Time repeated runs");
     app.add_flag("--profile", wantsProfile, "Time each kernel");
+    app.add_option("--trace", tracePath, "Profile, and write a trace that Perfetto opens")
+        ->type_name("FILE.json");
   }
 
   void run() {
-    if (std::error_code ignored; std::filesystem::equivalent(modulePath, outputPath, ignored))
-      throw std::runtime_error(outputPath + ": the output would overwrite the module");
+    for (const std::string &path : {outputPath, tracePath})
+      if (std::error_code ignored; std::filesystem::equivalent(modulePath, path, ignored))
+        throw std::runtime_error(path + ": the output would overwrite the module");
     Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
+    wantsProfile |= !tracePath.empty();
     bool isTiming = wantsBenchmark || wantsProfile;
     if (wantsInfo)
       printInfo(module.get());
@@ -73,6 +78,8 @@ public:
       df_session_set_profiling(session.get(), 1);
       printProfile(session.get(), timeRuns().size());
     }
+    if (!tracePath.empty())
+      writeTrace(session.get(), tracePath);
     if (!outputPath.empty())
       writeNpz(outputPath, outputs);
     else if (!isTiming)
@@ -145,6 +152,7 @@ private:
   std::map<std::string, std::string> inputPaths;
   int threads = 0, samples = 0;
   std::optional<uint64_t> seed;
+  std::string tracePath;
   bool wantsInfo = false, wantsBenchmark = false, wantsProfile = false;
 
   Handle<DfSession> session = {nullptr, df_session_release};

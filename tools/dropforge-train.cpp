@@ -2,6 +2,7 @@
 
 #include "lib/Support/PendingFile.h"
 #include "tools/CommandLine.h"
+#include "tools/ProfileDisplay.h"
 #include "tools/RunDisplay.h"
 #include "tools/Runtime.h"
 #include "tools/Train/Loop.h"
@@ -43,6 +44,8 @@ public:
         ->type_name("N")
         ->check(CLI::Range(1, 4096).description(""));
     app.add_flag("--profile", wantsProfile, "Print each kernel's time for one step");
+    app.add_option("--trace", tracePath, "Profile, and write a trace that Perfetto opens")
+        ->type_name("FILE.json");
   }
 
   void run() {
@@ -64,6 +67,7 @@ public:
     std::optional<Dataset> validation;
     if (!validationPath.empty())
       validation.emplace(validationPath, module.get());
+    wantsProfile |= !tracePath.empty();
     if (outputs.checkpoint.empty() && exportPath.empty() && !wantsProfile)
       std::cerr << "dropforge-train: warning: nothing will be saved; add --checkpoint FILE\n";
 
@@ -76,6 +80,8 @@ public:
     if (uint64_t steps = df_trainer_step_count(trainer.get()) - firstStep;
         wantsProfile && steps > 0)
       printProfile(df_trainer_session(trainer.get()), steps);
+    if (!tracePath.empty())
+      writeTrace(df_trainer_session(trainer.get()), tracePath);
   }
 
 private:
@@ -153,7 +159,7 @@ private:
   /// A file that cannot be written must not cost an epoch.
   void checkOutputs() const {
     std::vector<std::string> others = {modulePath, dataPath, validationPath};
-    for (const std::string &path : {outputs.checkpoint, outputs.metrics, exportPath}) {
+    for (const std::string &path : {outputs.checkpoint, outputs.metrics, exportPath, tracePath}) {
       if (path.empty())
         continue;
       for (const std::string &other : others)
@@ -195,6 +201,7 @@ private:
   std::map<std::string, double> hyperparameters;
   std::optional<uint64_t> seed;
   int threads = 0;
+  std::string tracePath;
   bool wantsProfile = false;
 };
 

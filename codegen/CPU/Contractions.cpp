@@ -45,15 +45,11 @@ void scheduleConv(KernelBuilder &builder, ConvOp op) {
 
   auto findRun = [&](const Dim &group, const Dim &row, const Dim &run) -> Product::RunReader {
     auto [offset, isInside] = patches.find(builder, group, delinearize(row, pixels), run);
-    Value buffer = image, start = builder.emit(offset);
-    if (zeros) {
-      buffer = arith::SelectOp::create(builder, isInside, image, zeros);
-      start = arith::SelectOp::create(builder, isInside, start, builder.emit(0));
-    }
-    return
-        [&, buffer, first = builder.bind(start, product(input))](const Dim &k, const Lanes &lanes) {
-          return math.fromStorage(builder.load(buffer, first + k, lanes));
-        };
+    auto [buffer, first] = zeros ? builder.orZeros(isInside, image, offset, zeros)
+                                 : std::pair(image, builder.let(offset));
+    return [&, buffer, first](const Dim &k, const Lanes &lanes) {
+      return math.fromStorage(builder.load(buffer, first + k, lanes));
+    };
   };
   auto getResultIndex = [&](const Dim &group, const Dim &row, const Dim &column) {
     Shape index = delinearize(row, pixels);

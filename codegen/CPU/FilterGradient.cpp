@@ -4,6 +4,7 @@
 // the result, and copies a chunk of pixels at a time to the stack, where the tiles then run.
 
 #include "codegen/CPU/Patches.h"
+#include "codegen/CPU/Pieces.h"
 #include "codegen/Kernels/Schedules.h"
 
 namespace dropforge {
@@ -11,31 +12,6 @@ namespace {
 
 /// The block and both chunks share a second-level cache.
 constexpr int64_t mostBlockRows = 192, mostBlockColumns = 128, mostChunkPixels = 128;
-
-/// Cuts a length into equal pieces, of which the last may be shorter.
-struct Pieces {
-  Pieces(int64_t total, int64_t longest, int64_t multiple)
-      : length(std::min<int64_t>(
-            total,
-            llvm::alignTo(llvm::divideCeil(total, llvm::divideCeil(total, longest)), multiple))),
-        count(llvm::divideCeilSigned(total, length)), lastLength(total - (count - 1) * length) {}
-
-  Dim getLength(KernelBuilder &builder, const Dim &number) const {
-    return lastLength == length
-               ? length
-               : builder.let(min((count - 1 - number) * length + lastLength, length));
-  }
-
-  /// Runs `body` with the length of piece `number`, which is then a constant.
-  void withLength(KernelBuilder &builder, const Dim &number,
-                  function_ref<void(int64_t)> body) const {
-    builder.when(
-        builder.isLess(lastLength == length ? -1 : number, count - 1), [&] { body(length); },
-        [&] { body(lastLength); });
-  }
-
-  int64_t length, count, lastLength;
-};
 
 class FilterGradient {
 public:

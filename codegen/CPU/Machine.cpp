@@ -57,7 +57,8 @@ llvm::Expected<Machine> Machine::find(StringRef cpu) {
       machine.featureBits |= uint64_t(1) << bit;
     }
   machine.features = llvm::join(features, ",");
-  machine.target = llvm::is_contained(features, "+avx512vl") ? Target{64, 32}
+  // Servers with AVX-512 have a second-level cache of a mebibyte or more.
+  machine.target = llvm::is_contained(features, "+avx512vl") ? Target{64, 32, 1 << 20}
                    : llvm::is_contained(features, "+avx")    ? Target{32, 16}
                                                              : Target{16, 16};
   return machine;

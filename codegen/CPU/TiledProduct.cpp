@@ -9,8 +9,8 @@
 namespace dropforge {
 namespace {
 
-/// A quarter of a small second-level cache, which also holds the next block and the passing rows.
-constexpr int64_t blockBytes = 128 << 10;
+/// The cache also holds the next block and the passing rows.
+constexpr int64_t blocksInCache = 4;
 /// A panel of up to this many blocks is taken whole.
 constexpr int64_t mostBlocksInPanel = 3;
 /// About twenty microseconds of work.
@@ -50,7 +50,7 @@ public:
       : builder(builder), product(product), type(getElementType(product.op->getResult(0))),
         math(builder, type), rhs(builder.getBuffer(product.op->getOperand(1))),
         width(getShape(product.op->getOperand(1)).back().getConstantTerm()),
-        blockSize(blockBytes / getElementBytes(type)),
+        blockSize(builder.target.cacheBytes / blocksInCache / getElementBytes(type)),
         lanes(builder.makeLanes(std::gcd(width, builder.target.getLanes(type)))),
         panels(ceilDiv(product.columns, width)),
         panelSize(product.runs * product.runLength * width) {
@@ -221,8 +221,7 @@ private:
   void emitPrefetch(const Prefetch &prefetch, const Dim &offsetInPanel) {
     Dim fetched =
         floorDiv(builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchScale);
-    memref::PrefetchOp::create(builder, rhs, builder.emit(prefetch.start + fetched),
-                               /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+    builder.prefetch(rhs, prefetch.start + fetched);
   }
 
   /// One loop serves both heights, which keeps a long epilogue's code small.

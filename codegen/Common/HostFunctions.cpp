@@ -126,12 +126,16 @@ private:
 
   void emit(LaunchOp launch, Frame &frame) {
     listBuffers(launch, frame);
-    Dim tasks =
-        functions.lookup(launch.getKernel())->getAttrOfType<DimsAttr>(tasksAttrName).getDims()[0];
+    Operation *kernel = functions.lookup(launch.getKernel());
+    Dim tasks = kernel->getAttrOfType<DimsAttr>(tasksAttrName).getDims()[0];
+    ArrayRef<Dim> work = kernel->getAttrOfType<DimsAttr>(workAttrName).getDims();
+    Value sums = code.emit(work[1]);
+    Value multiplies = code.createOrFold<arith::MulIOp>(sums, code.emit(work[2]));
     Value task =
         isGpu ? LLVM::ZeroOp::create(code, code.pointer) : getTaskAddress(launch.getKernel());
     code.callService(offsetof(DfServices, launch),
-                     {code.constant(launchNumbers.at(launch)), task, words, code.emit(tasks)});
+                     {code.constant(launchNumbers.at(launch)), task, words, code.emit(tasks),
+                      code.emit(work[0]), multiplies});
   }
 
   void emit(CallOp op, Frame &frame) {

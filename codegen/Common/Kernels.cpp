@@ -13,6 +13,31 @@ Operation *findLeader(Block &body) {
   return nullptr;
 }
 
+Shape countWork(Block &body) {
+  Dim bytes = 0;
+  for (Value tensor : llvm::concat<Value>(ValueRange(body.getArguments()),
+                                          ValueRange(body.getTerminator()->getOperands()))) {
+    // Of a table, only what is picked counts.
+    if (Operation *reader = tensor.hasOneUse() ? *tensor.user_begin() : nullptr;
+        isa_and_nonnull<GatherOp, SliceOp>(reader) && reader->getOperand(0) == tensor)
+      tensor = reader->getResult(0);
+    if (isGraphTensor(tensor.getType()))
+      bytes = bytes + product(getShape(tensor)) * getElementBytes(tensor.getType());
+  }
+  Operation *leader = findLeader(body);
+  auto countTerms = [](auto op) {
+    return floorDiv(getShape(op.getInput()).back(), int64_t(op.getGroups())) *
+           op.getWindow().getTapCount();
+  };
+  if (auto matmul = dyn_cast_or_null<MatMulOp>(leader))
+    return {bytes, product(getShape(matmul)), getShape(matmul.getLhs()).back()};
+  if (auto conv = dyn_cast_or_null<ConvOp>(leader))
+    return {bytes, product(getShape(conv)), countTerms(conv)};
+  if (auto gradient = dyn_cast_or_null<FilterGradientOp>(leader))
+    return {bytes, product(getShape(gradient.getGradient())), countTerms(gradient)};
+  return {bytes, 0, 0};
+}
+
 SmallVector<Operation *> getLaunches(ModuleOp module) {
   SmallVector<Operation *> launches;
   module.walk([&](Operation *op) {

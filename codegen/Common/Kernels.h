@@ -13,6 +13,12 @@ constexpr StringLiteral weightsSymbol = "dropforge_weights";
 
 /// On a generated kernel: how many tasks a launch has.
 constexpr StringLiteral tasksAttrName = "df.tasks";
+/// And what `countWork` gave for it.
+constexpr StringLiteral workAttrName = "df.work";
+
+/// For a profile: the bytes that a kernel reads and writes, how many sums of products it takes, and
+/// the terms of each. The product of the last two might overflow a `Dim`.
+Shape countWork(Block &body);
 
 /// The op that decides the loops of a kernel with this body, if any.
 Operation *findLeader(Block &body);

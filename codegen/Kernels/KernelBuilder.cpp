@@ -48,6 +48,13 @@ Value KernelBuilder::getZeros(Value like, int64_t size) {
                                 memref::GetGlobalOp::create(*this, type, name));
 }
 
+std::pair<Value, Dim> KernelBuilder::orZeros(Value isInside, Value buffer, const Dim &offset,
+                                             Value zeros) {
+  Value start = emit(offset);
+  start = createOrFold<arith::SelectOp>(isInside, start, emit(0));
+  return {createOrFold<arith::SelectOp>(isInside, buffer, zeros), name(start)};
+}
+
 void KernelBuilder::reportFault(Operation *op, Value value) {
   auto hasCheck = [](Operation &other) { return getRunTimeCheck(&other).has_value(); };
   int64_t check = 1 + std::count_if(source.front().begin(), op->getIterator(), hasCheck);
@@ -100,10 +107,13 @@ Dim KernelBuilder::bind(Value value, const Dim &extent) {
 Dim KernelBuilder::let(const Dim &value) {
   if (value.isStatic() || (value.getAsAtom() && value.getAsAtom()->isVariable()))
     return value;
-  Value computed = emit(value);
-  std::string name = makeName();
-  variables[name] = computed;
-  return Dim::symbol(name);
+  return name(emit(value));
+}
+
+Dim KernelBuilder::name(Value index) {
+  std::string symbol = makeName();
+  variables[symbol] = index;
+  return Dim::symbol(symbol);
 }
 
 Shape KernelBuilder::unravel(const Dim &position, ArrayRef<Dim> shape) {
@@ -299,6 +309,11 @@ void KernelBuilder::store(Value vector, Value buffer, const Dim &offset, const L
     vector::MaskedStoreOp::create(*this, buffer, base, lanes.mask, vector);
   else
     vector::StoreOp::create(*this, vector, buffer, base);
+}
+
+void KernelBuilder::prefetch(Value buffer, const Dim &offset) {
+  memref::PrefetchOp::create(*this, buffer, emit(offset), /*isWrite=*/false, /*localityHint=*/2,
+                             /*isDataCache=*/true);
 }
 
 bool KernelBuilder::wouldScatter(function_ref<void()> body) {

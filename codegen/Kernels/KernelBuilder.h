@@ -36,6 +36,8 @@ public:
   Value allocate(Type elementType, int64_t size);
   /// A constant buffer of zeros, with the type of `like`.
   Value getZeros(Value like, int64_t size);
+  /// A `buffer` and an `offset` into it if `isInside`, and otherwise the start of the `zeros`.
+  std::pair<Value, Dim> orZeros(Value isInside, Value buffer, const Dim &offset, Value zeros);
   /// Records that the run-time check of `op` failed for an `i64` value.
   void reportFault(Operation *op, Value value);
 
@@ -88,6 +90,8 @@ public:
   /// Reads a vector, by the cheapest means that `offset` allows.
   Value load(Value buffer, const Dim &offset, const Lanes &lanes);
   void store(Value vector, Value buffer, const Dim &offset, const Lanes &lanes);
+  /// Asks for a cache line, which may lie outside the buffer.
+  void prefetch(Value buffer, const Dim &offset);
 
   /// Whether `body` would have to compute some index lane by lane. It leaves no code behind.
   bool wouldScatter(function_ref<void()> body);
@@ -103,6 +107,7 @@ public:
   const int64_t elementsPerTask = target.getElementsPerTask();
 
 private:
+  Dim name(Value index);
   Value emitLane(const Dim &dim, const Lanes &lanes, int64_t lane);
   /// The thread's number in its warp.
   Value getThread();

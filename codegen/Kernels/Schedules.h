@@ -20,6 +20,10 @@ void scheduleSort(KernelBuilder &builder, SortOp op);
 void schedulePool(KernelBuilder &builder, PoolOp op);
 void scheduleDepthwise(KernelBuilder &builder, ConvOp op);
 
+/// These are for a CPU.
+void scheduleToTiles(KernelBuilder &builder, ToTilesOp op);
+void scheduleFromTiles(KernelBuilder &builder, FromTilesOp op);
+
 /// These need packed operands.
 void scheduleMatMul(KernelBuilder &builder, MatMulOp op);
 void scheduleConv(KernelBuilder &builder, ConvOp op);

@@ -74,11 +74,12 @@ typedef struct DfCall DfCall;
  * same run do nothing, and give 0. */
 typedef struct DfServices {
   /* Runs tasks 0 to count - 1 and waits for them. `index` is into DfDescriptor.launches.
+   * `bytes` and `multiplies` are the kernel's work, for a profile.
    *
    * On a GPU it only queues them, and `task` is NULL. The kernel of that name takes the count, a
    * DfFault, each symbol and each buffer, and runs one task in each warp. */
   void (*launch)(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
-                 int64_t count);
+                 int64_t count, int64_t bytes, int64_t multiplies);
   /* Queues the library routine of that name. `values` are its parameters', one after another. */
   void (*call)(const DfCall *call, int64_t index, void *const *buffers, const int64_t *values);
 

@@ -150,14 +150,25 @@ DF_API void df_buffer_release(DfBuffer *buffer);
 typedef struct DfKernelProfile {
   const char *kernel;
   const char *nodes; /* The ONNX nodes that it computes. */
-  double seconds;    /* Summed over the runs since profiling started. */
+  /* These are summed over the runs since profiling started. A library call has only a time. */
+  double seconds;
+  double bytes;      /* Of its operands and results. */
+  double operations; /* The multiplications and additions of a product or a convolution. */
 } DfKernelProfile;
+
+typedef struct DfKernelEvent {
+  size_t kernel; /* For df_session_profile. */
+  double start;  /* In seconds since profiling started. */
+  double seconds;
+} DfKernelEvent;
 
 /* Starting clears the times. */
 DF_API void df_session_set_profiling(DfSession *session, int enabled);
 /* All kernels of the module, in the order in which each entry point runs them. NULL past the last
  * one. */
 DF_API const DfKernelProfile *df_session_profile(const DfSession *session, size_t index);
+/* The first 100,000 launches since profiling started. NULL past the last one. */
+DF_API const DfKernelEvent *df_session_event(const DfSession *session, size_t index);
 
 /* ---- Trainers. An inference-only build of the runtime leaves these out. -----------------------
  */

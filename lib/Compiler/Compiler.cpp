@@ -141,8 +141,8 @@ private:
     std::vector<std::string> resources = listResources(module, mode);
     PassManager generation(&context), lowering(&context);
     generation.addPass(createOutlineKernels());
-    generation.addPass(
-        createGenerateKernels({target.vectorBytes, target.vectorRegisters, target.isGpu}));
+    generation.addPass(createGenerateKernels(
+        {target.vectorBytes, target.vectorRegisters, target.cacheBytes, target.isGpu}));
     if (failed(generation.run(module)))
       return std::nullopt;
     Program program(mode, resources, module);

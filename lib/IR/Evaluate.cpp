@@ -294,6 +294,34 @@ public:
     return result;
   }
 
+  /// Only for an image that is one tile, as a filter is.
+  Result run(ToTilesOp op) {
+    auto matrix = llvm::to_vector(op.getMatrix().getValues<double>());
+    int64_t points = op.getMatrix().getType().getDimSize(0),
+            side = op.getMatrix().getType().getDimSize(1), channels = shape.back();
+    if (!elementType.isF32() ||
+        operands[0].getShape().drop_back() != ArrayRef<int64_t>{1, side, side} ||
+        llvm::product_of(shape.take_front(3)) != 1 || op.getLow() != ArrayRef<int64_t>{0, 0})
+      return std::nullopt;
+    constexpr int64_t chunk = 256;
+    HostTensor tile = operands[0].dense(), result(elementType, shape);
+    const auto *from = reinterpret_cast<const float *>(tile.getBytes().data());
+    auto *to = reinterpret_cast<float *>(result.getMutableData());
+    for (int64_t first = 0; first < channels; first += chunk)
+      for (int64_t point : llvm::seq(points * points)) {
+        std::array<double, chunk> sums = {};
+        int64_t count = std::min(chunk, channels - first);
+        for (int64_t tap : llvm::seq(side * side))
+          if (double weight = matrix[point / points * side + tap / side] *
+                              matrix[point % points * side + tap % side];
+              weight != 0)
+            for (int64_t channel = 0; channel < count; ++channel)
+              sums[channel] += weight * from[tap * channels + first + channel];
+        std::copy_n(sums.begin(), count, to + point * channels + first);
+      }
+    return result;
+  }
+
   /// Float sums are left to kernels, which accumulate more precisely.
   Result run(ReduceOp op) {
     if (!onIntegers || operands[0].getElementCount() == 0)
@@ -349,7 +377,7 @@ std::optional<HostTensor> evaluate(Operation *op, ArrayRef<HostTensor> operands)
   return TypeSwitch<Operation *, std::optional<HostTensor>>(op)
       .Case<ConstantOp, DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, BroadcastOp,
             ReshapeOp, RebindOp, BitcastOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, PackOp,
-            ReduceOp>([&](auto known) { return Evaluator(type, operands).run(known); })
+            ToTilesOp, ReduceOp>([&](auto known) { return Evaluator(type, operands).run(known); })
       .Default(std::nullopt);
 }
 

@@ -7,6 +7,9 @@ LogicalResult Target::verify(Location location) const {
     return emitError(location) << "a target needs at least 8 vector registers, of a power of two "
                                << "of at least 8 bytes, but has " << vectorRegisters << " of "
                                << vectorBytes;
+  if (cacheBytes < 4096)
+    return emitError(location) << "a target needs a cache of at least 4096 bytes, but has "
+                               << cacheBytes;
   return success();
 }
 

@@ -63,6 +63,22 @@ LogicalResult expectBytes(Operation *op, ElementsAttr value) {
   return success();
 }
 
+/// `points` is the length of a side of the `tiles`, which must stand for `image`.
+LogicalResult expectTiles(Operation *op, Value image, Value tiles, int64_t points) {
+  if (failed(expectRank(op, "the image", getRank(image), 4)) ||
+      failed(expectRank(op, "the tiles", getRank(tiles), 5)))
+    return failure();
+  Shape shape = getShape(tiles);
+  return expectShape(op, "the tiles", tiles,
+                     {getShape(image)[0], shape[1], shape[2], points * points, getShape(image)[3]});
+}
+
+LogicalResult expectTransform(Operation *op, DenseElementsAttr matrix) {
+  if (matrix.getType().getRank() == 2 && !matrix.empty())
+    return success();
+  return op->emitOpError("needs a matrix with some rows and columns");
+}
+
 /// Checks the right-hand side of a product, which is `matrix` or its packed form.
 LogicalResult expectMatrix(Operation *op, StringRef what, Value operand, ArrayRef<Dim> matrix,
                            bool packed) {
@@ -361,6 +377,22 @@ LogicalResult PackOp::verify() {
   if (failed(expectMinimumRank(*this, getInput(), 2)))
     return failure();
   return expectMatrix(*this, "result", *this, getShape(getInput()), /*packed=*/true);
+}
+
+LogicalResult ToTilesOp::verify() {
+  if (failed(expectTransform(*this, getMatrix())))
+    return failure();
+  return expectTiles(*this, getInput(), getResult(), getMatrix().getType().getDimSize(0));
+}
+
+LogicalResult FromTilesOp::verify() {
+  if (failed(expectTransform(*this, getMatrix())) ||
+      failed(expectTiles(*this, getResult(), getInput(), getMatrix().getType().getDimSize(1))))
+    return failure();
+  Shape tiles = getShape(getInput());
+  for (int64_t axis : {1, 2})
+    tiles[axis] = ceilDiv(getShape(*this)[axis], getMatrix().getType().getDimSize(0));
+  return expectShape(*this, "the tiles", getInput(), tiles);
 }
 
 LogicalResult PoolOp::verify() {

@@ -3,7 +3,6 @@
 #include "runtime/CUDA/Routines.h"
 #include "runtime/Failure.h"
 
-#include <chrono>
 #include <utility>
 
 namespace dropforge::runtime {
@@ -61,10 +60,8 @@ public:
       stream.copyWithin(to, from, size);
   }
 
-  void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &key,
-           std::span<DfKernelProfile> times) override {
+  void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &key) override {
     ContextKeeper keeper = stream.enter();
-    profile = times;
     stream.clear(faultsOnDevice.getData(), faultsOnDevice.getSize());
     if (dropout)
       dropout->beginRun(key);
@@ -100,6 +97,8 @@ public:
       steps[index].routines->queue({info, {buffers, size_t(info.buffer_count)}, values});
     });
   }
+
+  void wait() override { stream.wait(); }
 
   std::optional<Fault> findFault() override {
     stream.copyOut(faults.data(), faultsOnDevice.getData(), faultsOnDevice.getSize());
@@ -147,13 +146,7 @@ private:
 
   void queue(int64_t index, auto action) {
     try {
-      auto start = std::chrono::steady_clock::now();
       action();
-      if (!profile.empty()) {
-        stream.wait();
-        profile[index].seconds +=
-            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-      }
     } catch (const Failure &cause) {
       fail(cause.status, "node ", quote(launches[index]->nodes), ": ", cause.what());
     }
@@ -173,7 +166,6 @@ private:
 
   // Of the current run.
   std::vector<void *> arguments;
-  std::span<DfKernelProfile> profile;
 };
 
 } // namespace

@@ -36,6 +36,7 @@ def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
   let options = [
     Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
     Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">,
+    Option<"cacheBytes", "cache-bytes", "int64_t", "524288", "One core's second-level cache">,
     Option<"isGpu", "gpu", "bool", "false", "Generate for the threads of a GPU">];
 }
 

@@ -80,6 +80,41 @@ def DF_PackOp : DF_TensorOp<"pack", "Injective", [SameOperandsAndResultElementTy
   let hasVerifier = 1;
 }
 
+def DF_ToTilesOp : DF_TensorOp<"to_tiles", "Anchor", [SameOperandsAndResultElementType]> {
+  let summary = "Transform each square tile of an image";
+  let description = [{
+    Turns `[batch, height, width, channels]` into `[batch, down, across, points*points,
+    channels]`. A tile starts every `stride` pixels, the first at `-low`, and is zero
+    outside the image. Each channel of it becomes `matrix * tile * transpose(matrix)`.
+
+        %v = df.to_tiles %x by dense<[[1.0, 1.0], [1.0, -1.0]]> : tensor<2x2xf64> stride 2
+            low [0, 0] : tensor<1x8x8x3xf32> -> tensor<1x4x4x4x3xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, F64ElementsAttr:$matrix,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$stride,
+                       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$low);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `by` $matrix `stride` $stride `low` $low attr-dict `:` type($input) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def DF_FromTilesOp : DF_TensorOp<"from_tiles", "Anchor", [SameOperandsAndResultElementType]> {
+  let summary = "Transform tiles, and lay them side by side";
+  let description = [{
+    Takes the layout that `df.to_tiles` gives, and transforms it in the same way. The
+    last tiles may overhang the image.
+
+        %y = df.from_tiles %v by dense<[[0.5, 0.5], [0.5, -0.5]]> : tensor<2x2xf64>
+            : tensor<1x4x4x4x3xf32> -> tensor<1x8x7x3xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, F64ElementsAttr:$matrix);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = "$input `by` $matrix attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 def DF_PoolKind : DF_Enum<"PoolKind", "a way to combine a window",
     [["Max", "max"], ["Mean", "mean"], ["PaddedMean", "padded_mean"]]>;
 def DF_PoolKindAttr : DF_KeywordAttr<DF_PoolKind, "pool">;

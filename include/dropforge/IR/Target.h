@@ -11,7 +11,8 @@ namespace dropforge {
 struct Target {
   int64_t vectorBytes = 32;
   int64_t vectorRegisters = 16;
-  /// On a GPU a task is a warp, whose threads stand for a vector's lanes. The two above are unused.
+  int64_t cacheBytes = 512 << 10; ///< One core's second-level cache.
+  /// On a GPU a task is a warp, whose threads stand for a vector's lanes. Those above are unused.
   bool isGpu = false;
 
   /// Emits an error for values that no machine has.
@@ -27,6 +28,10 @@ struct Target {
   /// A task that is bound by memory touches about this many elements. On a CPU that takes some
   /// microseconds: long against handing the task out, and short against the wait for the last one.
   int64_t getElementsPerTask() const { return isGpu ? 256 : 16384; }
+  /// How many multiply-adds a core does in the time that one element takes to arrive from main
+  /// memory, or from the cache that the cores share. It does two vectors of them in a cycle.
+  double getMemoryCost() const { return double(vectorBytes) * 0.55; }
+  double getSharedCacheCost() const { return double(vectorBytes) * 0.25; }
   /// The most rows that a register tile of `vectors` columns can have.
   int64_t getTileRows(int64_t vectors) const;
   /// The tile width, in elements, that multiplies by a matrix of `columns` fastest.

@@ -111,6 +111,20 @@ def Decompose : DF_Pass<"decompose"> {
   }];
 }
 
+def Winograd : DF_Pass<"winograd"> {
+  let summary = "Convolve with fewer multiplications";
+  let description = [{
+    Ensures: where the target's model says that it pays, a square `df.conv` or
+    `df.filter_gradient` of stride 1 is a pointwise one with a group for each point
+    of a tile, between `df.to_tiles` and `df.from_tiles`. A 3×3 filter then takes
+    a quarter of the multiplications. Sums that are then rounded to whole numbers
+    stay direct, since those of a quantised model must be exact.
+  }];
+  let options = [
+    Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
+    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">];
+}
+
 def SplitSums : DF_Pass<"split-sums"> {
   let summary = "Take long sums in two stages, so that the first runs in parallel";
   let description = [{

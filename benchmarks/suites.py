@@ -1,0 +1,53 @@
+"""The models that the inference benchmarks time, and where their files are."""
+
+import argparse
+import warnings
+from pathlib import Path
+
+from timing import in_fresh_process
+
+SUITES = {
+    "zoo": [
+        "mlp", "resnet18", "resnet50", "mobilenet_v2", "vgg11",
+        "vit_small", "minilm", "bert_base", "distilgpt2", "lstm_lm",
+    ],
+    "families": [
+        "efficientnet_b0", "mobilenet_v3_large", "convnext_tiny", "convmixer_1024",
+        "resnext50_32x4d", "regnet_y_800mf", "densenet121", "googlenet",
+        "t5_small", "bart_small", "llama_small", "qwen2_small",
+    ],
+}  # fmt: skip
+# PyTorch's new exporter unrolls the first, and fails on the second.
+ONLY_LEGACY = {"lstm_lm", "t5_small"}
+EXPORTS = Path(__file__).resolve().parents[1] / "build" / "models"
+
+
+def add_models_argument(parser: argparse.ArgumentParser) -> None:
+    known = [*SUITES, *(name for suite in SUITES.values() for name in suite)]
+
+    def expand(name: str) -> list[str]:
+        if name not in known:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return SUITES.get(name, [name])
+
+    parser.add_argument(
+        "models", nargs="*", type=expand, default=[SUITES["zoo"]], metavar="MODEL",
+        help=f"of {', '.join(known)}",
+    )  # fmt: skip
+
+
+def export(name: str, legacy: bool, dynamic: bool) -> Path:
+    # These load PyTorch, whose threads must stay out of the timed processes.
+    import other_families
+    import zoo
+
+    warnings.simplefilter("ignore")
+    models = zoo.ZOO | other_families.FAMILIES
+    return zoo.export(name, EXPORTS, legacy=legacy, dynamic=dynamic, models=models)
+
+
+def find_export(name: str, legacy: bool = False, dynamic: bool = False) -> Path:
+    legacy |= name in ONLY_LEGACY
+    folder = EXPORTS / (name + ".legacy" * legacy + ".dynamic" * dynamic)
+    is_there = (folder / "expected.npz").exists()
+    return folder if is_there else in_fresh_process(export, name, legacy, dynamic)

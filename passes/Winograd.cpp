@@ -1,0 +1,236 @@
+// A correlation is the transpose of a product of polynomials, which takes one multiplication for
+// each point that both are evaluated at. In Lavin and Gray's letters ("Fast Algorithms for
+// Convolutional Neural Networks", 2016), a tile of the output is Aᵀ(G filter ⊙ Bᵀ input).
+
+#include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/Passes/Passes.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_WINOGRAD
+#include "dropforge/Passes/Passes.h.inc"
+
+namespace {
+
+/// Infinity is one more. These lose about a tenth of the precision that 0, ±1 and ±2 do, and their
+/// powers are exact in binary.
+constexpr std::array<double, 3> fewPoints = {0, 1, -1};
+constexpr std::array<double, 5> manyPoints = {0, 0.625, -0.625, 1.5, -1.5};
+
+using Matrix = SmallVector<SmallVector<double>>;
+
+/// The algorithm for one axis. Each matrix has a row for each point.
+struct Algorithm {
+  ArrayRef<double> finite;
+  int64_t taps;
+
+  int64_t getPoints() const { return int64_t(finite.size()) + 1; }
+  int64_t getOutputs() const { return getPoints() - taps + 1; }
+
+  /// A: evaluates a polynomial with that many coefficients.
+  Matrix getPowers(int64_t count) const {
+    Matrix matrix(getPoints(), SmallVector<double>(count));
+    for (auto [row, point] : llvm::zip(matrix, finite))
+      for (auto [exponent, power] : llvm::enumerate(row))
+        power = std::pow(point, exponent);
+    matrix.back().back() = 1;
+    return matrix;
+  }
+
+  /// G: it takes the denominators of Lagrange's formula, since a filter is transformed least often.
+  Matrix getFilterMatrix() const {
+    Matrix matrix = getPowers(taps);
+    for (auto [row, point] : llvm::zip(matrix, finite))
+      for (double other : finite)
+        for (double &power : row)
+          power /= other == point ? 1 : point - other;
+    return matrix;
+  }
+
+  /// Bᵀ: the coefficients of the polynomial whose roots are all the other points.
+  Matrix getInputMatrix() const {
+    Matrix matrix(getPoints(), SmallVector<double>(getPoints()));
+    for (auto [own, row] : llvm::enumerate(matrix)) {
+      row[0] = 1;
+      for (auto [other, root] : llvm::enumerate(finite))
+        if (double lower = 0; other != own)
+          for (double &coefficient : row)
+            lower = std::exchange(coefficient, lower - root * coefficient);
+    }
+    return matrix;
+  }
+};
+
+class Rewriter {
+public:
+  Rewriter(Operation *op, WindowAttr window, uint64_t groups, Value output, Target target)
+      : rewriter(op), graph(rewriter, op->getLoc()), op(op), window(window),
+        groups(int64_t(groups)), input(op->getOperand(0)), output(getShape(output)),
+        target(target) {}
+
+  void rewrite(ConvOp conv) {
+    bool isRounded = llvm::any_of(conv->getUsers(), [](Operation *user) {
+      return isa<UnaryOp>(user) && cast<UnaryOp>(user).getKind() == UnaryKind::Round;
+    });
+    if (conv.getPacked() || isRounded || !choose(isFixed(conv.getFilter())))
+      return;
+    Value tiles = transformInput();
+    Value products = graph.create<ConvOp>(
+        getTensorType(withChannels(tiles, output.back() * getArea()), getElementType(conv)), tiles,
+        transformFilter(conv.getFilter()), getPointwise(), getArea() * groups, /*packed=*/true);
+    Shape shape = withChannels(tiles, getArea());
+    shape.push_back(output.back());
+    rewriter.replaceOp(op, fromTiles(graph.reshape(products, shape),
+                                     algorithm.getPowers(algorithm.getOutputs()), output));
+  }
+
+  /// The same three factors, with the filter's as the unknown.
+  void rewrite(FilterGradientOp gradient) {
+    Shape filter = getShape(gradient);
+    if (filter[0] != 1 || !choose(/*hasFixedFilter=*/false))
+      return;
+    Value tiles = transformInput();
+    Value outputs = graph.flattenFrom(toTiles(gradient.getGradient(),
+                                              algorithm.getPowers(algorithm.getOutputs()), {0, 0},
+                                              countTiles()),
+                                      3);
+    Dim channels = filter[3];
+    Value sums = graph.create<FilterGradientOp>(
+        getTensorType({1, 1, 1, channels, getShape(outputs).back()}, getElementType(gradient)),
+        tiles, outputs, getPointwise(), getArea() * groups);
+    Value byChannel = fromTiles(graph.reshape(sums, {channels, 1, 1, getArea(), output.back()}),
+                                algorithm.getFilterMatrix(),
+                                {channels, algorithm.taps, algorithm.taps, output.back()});
+    rewriter.replaceOp(op, graph.unsqueeze(graph.moveAxis(byChannel, 0, 2), 0));
+  }
+
+private:
+  /// Whether it will be transformed once, at compile time.
+  static bool isFixed(Value filter) {
+    while (isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(filter.getDefiningOp()))
+      filter = filter.getDefiningOp()->getOperand(0);
+    return filter.getDefiningOp<ConstantOp>() != nullptr;
+  }
+
+  /// Picks the algorithm with the least estimated time, if that is clearly below the direct one's.
+  bool choose(bool hasFixedFilter) {
+    using Pair = ArrayRef<int64_t>;
+    if (window.getStride() != Pair{1, 1} || window.getDilation() != Pair{1, 1} ||
+        !llvm::all_equal(window.getSize()) || !getStatic(window.getLow()) ||
+        !getShape(input).back().isStatic() || !output.back().isStatic() ||
+        getElementBytes(input.getType()) < 4)
+      return false;
+    // Symbolic sizes are taken to be those of a middling image, or of a batch of them in training.
+    auto images = double(output[0].getStatic().value_or(hasFixedFilter ? 1 : 16));
+    auto count = [&](int64_t side) {
+      auto along = [&](size_t axis) {
+        return double(llvm::divideCeil(output[axis].getStatic().value_or(28), side));
+      };
+      return images * along(1) * along(2);
+    };
+    auto inputs = double(getShape(input).back().getConstantTerm()),
+         outputs = double(output.back().getConstantTerm());
+    auto multiply = [&](double rows, double area) {
+      return area * inputs * outputs / double(groups) * std::max(rows, target.getMemoryCost());
+    };
+    int64_t taps = window.getSize()[0];
+    double least = 0.8 * multiply(count(1), double(taps * taps));
+    for (Algorithm candidate : {Algorithm{fewPoints, taps}, Algorithm{manyPoints, taps}}) {
+      if (taps < 2 || candidate.getOutputs() < 2)
+        continue;
+      double tiles = count(candidate.getOutputs()), area = std::pow(candidate.getPoints(), 2);
+      double time = multiply(tiles, area) + (hasFixedFilter ? 0 : multiply(0, area)) +
+                    2 * tiles * area * (inputs + outputs) * target.getSharedCacheCost();
+      if (time < least)
+        std::tie(least, algorithm) = std::pair(time, candidate);
+    }
+    return !algorithm.finite.empty();
+  }
+
+  Value transformInput() {
+    return graph.flattenFrom(
+        toTiles(input, algorithm.getInputMatrix(), *getStatic(window.getLow()), countTiles()), 3);
+  }
+
+  /// Each element is transformed on its own, so the filter is packed first, while it is smaller.
+  Value transformFilter(Value filter) {
+    int64_t taps = algorithm.taps;
+    Dim channels = getShape(filter)[2], columns = floorDiv(output.back(), groups);
+    Value byGroup =
+        graph.moveAxis(graph.reshape(filter, {taps * taps, channels, groups, columns}), 2, 1);
+    Value packed = graph.pack(byGroup, target.choosePanelWidth(columns, getElementType(filter)));
+    Shape shape(ArrayRef(getShape(packed)).drop_front());
+    Value image = graph.reshape(packed, {1, taps, taps, product(shape)});
+    shape[0] = getArea() * groups;
+    return graph.reshape(toTiles(image, algorithm.getFilterMatrix(), {0, 0}, {1, 1}), shape);
+  }
+
+  Value toTiles(Value image, const Matrix &matrix, ArrayRef<int64_t> low, ArrayRef<Dim> counts) {
+    Shape shape = {getShape(image)[0], counts[0], counts[1], getArea(), getShape(image)[3]};
+    return graph.create<ToTilesOp>(getTensorType(shape, getElementType(image)), image,
+                                   toAttribute(matrix), algorithm.getOutputs(), low);
+  }
+
+  /// Applies the transpose of `matrix`.
+  Value fromTiles(Value tiles, const Matrix &matrix, ArrayRef<Dim> shape) {
+    Matrix transposed(matrix[0].size());
+    for (ArrayRef<double> row : matrix)
+      for (auto [column, value] : llvm::zip(transposed, row))
+        column.push_back(value);
+    return graph.create<FromTilesOp>(getTensorType(shape, getElementType(tiles)), tiles,
+                                     toAttribute(transposed));
+  }
+
+  DenseFPElementsAttr toAttribute(const Matrix &matrix) {
+    SmallVector<double> values;
+    for (ArrayRef<double> row : matrix)
+      llvm::append_range(values, row);
+    return DenseFPElementsAttr::get(
+        RankedTensorType::get({int64_t(matrix.size()), int64_t(matrix[0].size())},
+                              rewriter.getF64Type()),
+        values);
+  }
+
+  static Shape withChannels(Value image, const Dim &channels) {
+    Shape shape = getShape(image);
+    shape.back() = channels;
+    return shape;
+  }
+  Shape countTiles() const {
+    return {ceilDiv(output[1], algorithm.getOutputs()), ceilDiv(output[2], algorithm.getOutputs())};
+  }
+  int64_t getArea() const { return algorithm.getPoints() * algorithm.getPoints(); }
+  WindowAttr getPointwise() const {
+    return WindowAttr::get(op->getContext(), {1, 1}, {1, 1}, {1, 1}, Shape(2), Shape(2));
+  }
+
+  IRRewriter rewriter;
+  GraphBuilder graph;
+  Operation *op;
+  WindowAttr window;
+  int64_t groups;
+  Value input;
+  Shape output;
+  Target target;
+  Algorithm algorithm = {};
+};
+
+struct Winograd : impl::WinogradBase<Winograd> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Target target = {vectorBytes, vectorRegisters};
+    if (failed(target.verify(getOperation().getLoc())))
+      return signalPassFailure();
+    getOperation().walk([&](Operation *op) {
+      if (auto conv = dyn_cast<ConvOp>(op))
+        Rewriter(op, conv.getWindow(), conv.getGroups(), conv, target).rewrite(conv);
+      else if (auto gradient = dyn_cast<FilterGradientOp>(op))
+        Rewriter(op, gradient.getWindow(), gradient.getGroups(), gradient.getGradient(), target)
+            .rewrite(gradient);
+    });
+  }
+};
+
+} // namespace
+} // namespace dropforge
