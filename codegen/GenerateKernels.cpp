@@ -17,24 +17,25 @@ bool isGradient(Operation *op) {
 }
 
 LogicalResult verifyGeneratable(Block &body, Operation *leader, Target target) {
-  if (target.isGpu &&
-      isa_and_nonnull<MatMulOp, ConvOp, FilterGradientOp, ToTilesOp, FromTilesOp>(leader))
+  bool isOnImages =
+      isa_and_nonnull<ConvOp, FilterGradientOp, ToTilesOp, FromTilesOp, TiledConvOp>(leader);
+  if (target.isGpu && (isOnImages || isa_and_nonnull<MatMulOp>(leader)))
     return leader->emitOpError("has no kernel on a GPU; run --df-call-libraries first");
   for (Operation &op : body.without_terminator())
     if (&op != leader && !ElementEmitter::supports(&op))
       return op.emitOpError("cannot be computed in this kernel");
-  auto conv = dyn_cast_or_null<ConvOp>(leader);
-  if (isa_and_nonnull<ConvOp, FilterGradientOp, ToTilesOp, FromTilesOp>(leader) &&
-      !getShape(leader->getOperand(0)).back().isStatic())
+  if (isOnImages && !(getShape(leader->getOperand(0)).back().isStatic() &&
+                      getShape(leader->getResult(0)).back().isStatic()))
     return leader->emitOpError("needs a static number of channels");
-  if (isa_and_nonnull<ToTilesOp>(leader) && !isa<BlockArgument>(leader->getOperand(0)))
-    return leader->emitOpError("needs its image in memory");
   if (!DROPFORGE_TRAINING && isGradient(leader))
     return leader->emitOpError("is a gradient, which this inference-only build leaves out");
-  if (conv ? !conv.isDepthwise() : isa_and_nonnull<MatMulOp>(leader))
-    if (!leader->hasAttr("packed") || !isa<BlockArgument>(leader->getOperand(1)) ||
-        (conv && !isa<BlockArgument>(conv.getInput())))
-      return leader->emitOpError("needs packed operands in memory; run --df-pack-operands first");
+  auto conv = dyn_cast_or_null<ConvOp>(leader);
+  bool needsPacking =
+      conv ? !conv.isDepthwise() && !conv.hasNarrowGroups() : isa_and_nonnull<MatMulOp>(leader);
+  if (needsPacking && !(leader->hasAttr("packed") && isa<BlockArgument>(leader->getOperand(1))))
+    return leader->emitOpError("needs packed operands in memory; run --df-pack-operands first");
+  if (isOnImages && !llvm::all_of(leader->getOperands(), llvm::IsaPred<BlockArgument>))
+    return leader->emitOpError("needs its operands in memory");
   return success();
 }
 
@@ -43,7 +44,12 @@ void schedule(KernelBuilder &builder, Operation *leader) {
     return scheduleSweep(builder);
   TypeSwitch<Operation *>(leader)
       .Case([&](MatMulOp op) { scheduleMatMul(builder, op); })
-      .Case([&](ConvOp op) { (op.isDepthwise() ? scheduleDepthwise : scheduleConv)(builder, op); })
+      .Case([&](ConvOp op) {
+        (op.hasNarrowGroups() ? scheduleNarrowGroups
+         : op.isDepthwise()   ? scheduleDepthwise
+                              : scheduleConv)(builder, op);
+      })
+      .Case([&](TiledConvOp op) { scheduleTiledConv(builder, op); })
       .Case([&](ToTilesOp op) { scheduleToTiles(builder, op); })
       .Case([&](FromTilesOp op) { scheduleFromTiles(builder, op); })
       .Case([&](PoolOp op) { schedulePool(builder, op); })

@@ -91,7 +91,8 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   }
   operands.addPass(createDecompose());
   if (!target.isGpu)
-    addOptional(operands, createWinograd({target.vectorBytes, target.vectorRegisters}));
+    addOptional(operands,
+                createWinograd({target.vectorBytes, target.vectorRegisters, target.cacheBytes}));
   addOptional(operands, createSplitSums());
   if (!target.isGpu)
     operands.addPass(createPackOperands({target.vectorBytes, target.vectorRegisters}));

@@ -12,12 +12,20 @@ namespace dropforge {
 
 namespace {
 
-/// Infinity is one more. These lose about a tenth of the precision that 0, ±1 and ±2 do, and their
-/// powers are exact in binary.
+/// Infinity is one more. These round less than 0, ±1 and ±2 do, and their powers are exact in
+/// binary.
 constexpr std::array<double, 3> fewPoints = {0, 1, -1};
 constexpr std::array<double, 5> manyPoints = {0, 0.625, -0.625, 1.5, -1.5};
 
 using Matrix = SmallVector<SmallVector<double>>;
+
+Matrix transpose(const Matrix &matrix) {
+  Matrix transposed(matrix[0].size());
+  for (ArrayRef<double> row : matrix)
+    for (auto [column, value] : llvm::zip(transposed, row))
+      column.push_back(value);
+  return transposed;
+}
 
 /// The algorithm for one axis. Each matrix has a row for each point.
 struct Algorithm {
@@ -74,6 +82,14 @@ public:
     });
     if (conv.getPacked() || isRounded || !choose(isFixed(conv.getFilter())))
       return;
+    if (staysInCache()) {
+      rewriter.replaceOpWithNewOp<TiledConvOp>(
+          op, conv.getType(), input, transformFilter(conv.getFilter()),
+          toAttribute(algorithm.getInputMatrix()),
+          toAttribute(transpose(algorithm.getPowers(algorithm.getOutputs()))),
+          *getStatic(window.getLow()));
+      return;
+    }
     Value tiles = transformInput();
     Value products = graph.create<ConvOp>(
         getTensorType(withChannels(tiles, output.back() * getArea()), getElementType(conv)), tiles,
@@ -120,31 +136,45 @@ private:
         !getShape(input).back().isStatic() || !output.back().isStatic() ||
         getElementBytes(input.getType()) < 4)
       return false;
-    // Symbolic sizes are taken to be those of a middling image, or of a batch of them in training.
-    auto images = double(output[0].getStatic().value_or(hasFixedFilter ? 1 : 16));
-    auto count = [&](int64_t side) {
-      auto along = [&](size_t axis) {
-        return double(llvm::divideCeil(output[axis].getStatic().value_or(28), side));
-      };
-      return images * along(1) * along(2);
-    };
+    images = double(output[0].getStatic().value_or(hasFixedFilter ? 1 : 16));
     auto inputs = double(getShape(input).back().getConstantTerm()),
          outputs = double(output.back().getConstantTerm());
     auto multiply = [&](double rows, double area) {
       return area * inputs * outputs / double(groups) * std::max(rows, target.getMemoryCost());
     };
     int64_t taps = window.getSize()[0];
-    double least = 0.8 * multiply(count(1), double(taps * taps));
+    double least = 0.8 * multiply(estimateTiles(1), double(taps * taps));
     for (Algorithm candidate : {Algorithm{fewPoints, taps}, Algorithm{manyPoints, taps}}) {
       if (taps < 2 || candidate.getOutputs() < 2)
         continue;
-      double tiles = count(candidate.getOutputs()), area = std::pow(candidate.getPoints(), 2);
+      double tiles = estimateTiles(candidate.getOutputs()),
+             area = std::pow(candidate.getPoints(), 2);
       double time = multiply(tiles, area) + (hasFixedFilter ? 0 : multiply(0, area)) +
                     2 * tiles * area * (inputs + outputs) * target.getSharedCacheCost();
       if (time < least)
         std::tie(least, algorithm) = std::pair(time, candidate);
     }
     return !algorithm.finite.empty();
+  }
+
+  /// Symbolic sizes are taken to be those of a middling image, or of a batch of them in training.
+  double estimateTiles(int64_t side) const {
+    auto along = [&](size_t axis) {
+      return double(llvm::divideCeil(output[axis].getStatic().value_or(28), side));
+    };
+    return images * along(1) * along(2);
+  }
+
+  /// Whether a task can do all three steps on a few tiles. It then reads the whole filter, and
+  /// there must be enough such tasks to share out.
+  bool staysInCache() const {
+    constexpr int64_t filterCaches = 5, mostChannels = 512, fewestTiles = 384;
+    int64_t inputs = getShape(input).back().getConstantTerm(),
+            outputs = output.back().getConstantTerm();
+    return groups == 1 && inputs + outputs <= mostChannels &&
+           estimateTiles(algorithm.getOutputs()) >= fewestTiles &&
+           getArea() * inputs * outputs * getElementBytes(input.getType()) <=
+               filterCaches * target.cacheBytes;
   }
 
   Value transformInput() {
@@ -173,12 +203,8 @@ private:
 
   /// Applies the transpose of `matrix`.
   Value fromTiles(Value tiles, const Matrix &matrix, ArrayRef<Dim> shape) {
-    Matrix transposed(matrix[0].size());
-    for (ArrayRef<double> row : matrix)
-      for (auto [column, value] : llvm::zip(transposed, row))
-        column.push_back(value);
     return graph.create<FromTilesOp>(getTensorType(shape, getElementType(tiles)), tiles,
-                                     toAttribute(transposed));
+                                     toAttribute(transpose(matrix)));
   }
 
   DenseFPElementsAttr toAttribute(const Matrix &matrix) {
@@ -213,13 +239,14 @@ private:
   Shape output;
   Target target;
   Algorithm algorithm = {};
+  double images = 1;
 };
 
 struct Winograd : impl::WinogradBase<Winograd> {
   using Base::Base;
 
   void runOnOperation() override {
-    Target target = {vectorBytes, vectorRegisters};
+    Target target = {vectorBytes, vectorRegisters, cacheBytes};
     if (failed(target.verify(getOperation().getLoc())))
       return signalPassFailure();
     getOperation().walk([&](Operation *op) {

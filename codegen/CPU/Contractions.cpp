@@ -19,7 +19,7 @@ void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
     index.push_back(last);
     return index;
   };
-  auto findRun = [&](const Dim &batch, const Dim &row, const Dim &) -> Product::RunReader {
+  auto findRun = [&](const Dim &batch, const Dim &row, const Dim &) -> RegisterTile::RowReader {
     return [&, batch, row](const Dim &k, const Lanes &lanes) {
       return ElementEmitter(builder, lanes).emit(op.getLhs(), getIndex(batch, row, k));
     };
@@ -43,7 +43,7 @@ void scheduleConv(KernelBuilder &builder, ConvOp op) {
                     ? builder.getZeros(image, patches.runLength.getConstantTerm())
                     : nullptr;
 
-  auto findRun = [&](const Dim &group, const Dim &row, const Dim &run) -> Product::RunReader {
+  auto findRun = [&](const Dim &group, const Dim &row, const Dim &run) -> RegisterTile::RowReader {
     auto [offset, isInside] = patches.find(builder, group, delinearize(row, pixels), run);
     auto [buffer, first] = zeros ? builder.orZeros(isInside, image, offset, zeros)
                                  : std::pair(image, builder.let(offset));

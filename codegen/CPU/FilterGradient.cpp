@@ -5,6 +5,7 @@
 
 #include "codegen/CPU/Patches.h"
 #include "codegen/CPU/Pieces.h"
+#include "codegen/CPU/RegisterTile.h"
 #include "codegen/Kernels/Schedules.h"
 
 namespace dropforge {
@@ -21,8 +22,8 @@ public:
         pixels(getShape(op.getGradient())),
         columns(pixels.pop_back_val().getConstantTerm() / groups),
         laneCount(builder.target.getLanes(type)),
-        width(builder.target.choosePanelWidth(columns, type)),
-        height(builder.target.getTileRows(width / laneCount)),
+        width(builder.target.choosePanelWidth(columns, type)), registers(builder, type, width),
+        height(registers.getHeight()),
         runPieces(patches.runLength.getConstantTerm(), mostBlockRows, laneCount),
         runGroups(product(patches.taps).getConstantTerm(),
                   runPieces.count > 1 ? 1 : mostBlockRows / runPieces.length, 1),
@@ -63,9 +64,18 @@ public:
       Dim depth = builder.let(floorDiv((chunk + 1) * length, chunks) - first);
       builder.loop(0, depth, chunkPixels,
                    [&](const Dim &step) { copyPixel(begin + first + step, step); });
-      builder.loop(0, ceilDiv(ownColumns, width), panels, [&](const Dim &panel) {
-        builder.loop(0, ceilDiv(ownRows, height), tiles,
-                     [&](const Dim &tile) { emitTile(tile, panel, depth, chunk); });
+      // Each tile fetches its share of the next chunk.
+      Dim ownPanels = ceilDiv(ownColumns, width), ownTiles = ceilDiv(ownRows, height);
+      auto getShare = [&](const Dim &turn) {
+        return floorDiv(turn * chunkPixels, ownPanels * ownTiles);
+      };
+      builder.loop(0, ownPanels, panels, [&](const Dim &panel) {
+        builder.loop(0, ownTiles, tiles, [&](const Dim &tile) {
+          Dim turn = builder.let(panel * ownTiles + tile);
+          builder.loop(getShare(turn), min(getShare(turn + 1), length - first - depth), chunkPixels,
+                       [&](const Dim &step) { prefetchPixel(begin + first + depth + step); });
+          emitTile(tile, panel, depth, chunk);
+        });
       });
     });
     emitEpilogue();
@@ -101,6 +111,20 @@ private:
     return block.group * columns + block.columnPiece * columnPieces.length + column;
   }
 
+  void prefetchPixel(const Dim &number) {
+    auto prefetch = [&](Value tensor, const Dim &start, int64_t length) {
+      for (int64_t position = 0; position < length;
+           position += bufferAlignment / getElementBytes(type))
+        builder.prefetch(builder.getBuffer(tensor), start + position);
+    };
+    Shape pixel = builder.unravel(number, pixels);
+    forEachRun([&](const Dim &run, const Dim &) {
+      Dim start = patches.find(builder, block.group, pixel, run).start;
+      prefetch(op.getInput(), start + block.runPiece * runPieces.length, runPieces.length);
+    });
+    prefetch(op.getGradient(), number * (groups * columns) + getOutput(0), columnPieces.length);
+  }
+
   void copyPixel(const Dim &number, const Dim &step) {
     Shape pixel = builder.unravel(number, pixels);
     forEachRun([&](const Dim &run, const Dim &firstRow) {
@@ -127,42 +151,18 @@ private:
   }
 
   void emitTile(const Dim &tile, const Dim &panel, const Dim &depth, const Dim &chunk) {
-    constexpr int64_t unrolling = 4;
-    Lanes lanes = builder.makeLanes(laneCount);
-    Shape offsets;
+    SmallVector<RegisterTile::RowReader> rows;
     for (int64_t row : llvm::seq(height))
-      for (int64_t column = 0; column < width; column += laneCount)
-        offsets.push_back(((tile * height + row) * panels + panel) * width + column + lanes.lane);
-
-    auto addStep = [&](const Dim &step, Values sums) {
-      Values dy;
-      for (int64_t column = 0; column < width; column += laneCount)
-        dy.push_back(builder.load(
-            gradients, (panel * chunkPixels + step) * width + column + lanes.lane, lanes));
-      Value *sum = sums.begin();
-      for (int64_t row : llvm::seq(height))
-        for (Value x = builder.load(inputs, step * inputStride + tile * height + row, lanes);
-             Value column : dy) {
-          *sum = math.multiplyAdd(x, column, *sum);
-          ++sum;
-        }
-      return sums;
+      rows.emplace_back([&, row](const Dim &step, const Lanes &lanes) {
+        return builder.load(inputs, step * inputStride + tile * height + row, lanes);
+      });
+    auto readPanel = [&](const Dim &step, const Dim &column, const Lanes &lanes) {
+      return builder.load(gradients, (panel * chunkPixels + step) * width + column, lanes);
     };
-    auto resume = [&] {
-      return llvm::map_to_vector<6>(
-          offsets, [&](const Dim &offset) { return builder.load(totals, offset, lanes); });
-    };
-    Values sums = builder.branch(builder.isLess(0, chunk), resume,
-                                 [&] { return Values(offsets.size(), math.splat(0, laneCount)); });
-    Dim rounds = floorDiv(depth, unrolling);
-    sums = builder.reduce(0, rounds, rounds, sums, [&](const Dim &round, Values carried) {
-      for (int64_t step : llvm::seq(unrolling))
-        carried = addStep(round * unrolling + step, carried);
-      return carried;
-    });
-    sums = builder.reduce(rounds * unrolling, depth, depth, sums, addStep);
-    for (auto [sum, offset] : llvm::zip(sums, offsets))
-      builder.store(sum, totals, offset, lanes);
+    registers.emit(height, {totals, (tile * height * panels + panel) * width, panels * width},
+                   builder.isLess(0, chunk), [&](const Values &sums) {
+                     return registers.add({rows, readPanel, 0, depth, depth}, sums);
+                   });
   }
 
   void emitEpilogue() {
@@ -190,7 +190,9 @@ private:
   int64_t groups;
   Patches patches;
   Shape pixels;
-  int64_t columns, laneCount, width, height;
+  int64_t columns, laneCount, width;
+  RegisterTile registers;
+  int64_t height;
   /// A block's rows are one piece of a long run, or a group of short runs.
   Pieces runPieces, runGroups, columnPieces;
   int64_t tiles, panels, chunkPixels, inputStride = 0;

@@ -17,8 +17,6 @@ constexpr int64_t mostBlocksInPanel = 3;
 constexpr int64_t multipliesPerTask = 1 << 20;
 /// How often a section is used before the next one replaces it.
 constexpr int64_t tilesPerSectionedStripe = 16;
-/// Steps of the depth in one iteration of the innermost loop.
-constexpr int64_t unrolling = 4;
 /// The unit of `Prefetch::rate`.
 constexpr int64_t prefetchScale = 1 << 12;
 
@@ -51,12 +49,11 @@ public:
         math(builder, type), rhs(builder.getBuffer(product.op->getOperand(1))),
         width(getShape(product.op->getOperand(1)).back().getConstantTerm()),
         blockSize(builder.target.cacheBytes / blocksInCache / getElementBytes(type)),
-        lanes(builder.makeLanes(std::gcd(width, builder.target.getLanes(type)))),
-        panels(ceilDiv(product.columns, width)),
+        registers(builder, type, width), panels(ceilDiv(product.columns, width)),
         panelSize(product.runs * product.runLength * width) {
     // Rows are shared out among tiles of two heights, since one short last tile would leave the
     // multipliers waiting.
-    height = builder.target.getTileRows(width / lanes.count);
+    height = registers.getHeight();
     tiles = ceilDiv(product.rows, height);
     if (tiles.isStatic() && tiles != 0)
       height = ceilDiv(product.rows, tiles).getConstantTerm();
@@ -92,8 +89,9 @@ private:
   /// The next block or section follows the current one in memory.
   struct Prefetch {
     Dim start;
-    Dim progress; ///< How many elements of the current one the tiles so far have read.
-    Dim rate;     ///< How many to fetch for each of those.
+    Dim progress;    ///< How many elements of the current one the tiles so far have read.
+    Dim rate;        ///< How many to fetch for each of those.
+    int64_t sharers; ///< How many tiles do so, at least.
   };
 
   struct Tile {
@@ -108,7 +106,8 @@ private:
       return {number,
               EvenSplit{product.runs, sections}.getPart(builder, number),
               {0, product.runLength}};
-    Dim length = ceilDiv(product.runLength, sections * unrolling) * unrolling;
+    Dim length =
+        ceilDiv(product.runLength, sections * RegisterTile::unrolling) * RegisterTile::unrolling;
     return {number,
             {0, 1},
             {number * length, builder.let(min((number + 1) * length, product.runLength))}};
@@ -132,100 +131,72 @@ private:
                                            product.rows - firstRow));
       builder.loop(block.begin, block.end, panels, [&](const Dim &panel) {
         Dim earlier = (index - readers.begin) * block.getSize() + panel - block.begin;
-        Tile tile = {.batch = batch,
-                     .firstRow = firstRow,
-                     .panelOffset = (batch * panels + panel) * panelSize,
-                     .totalsOffset = sections > 1 ? (index - stripe.begin) * height * width : 0,
-                     .section = section,
-                     .prefetch = {prefetchStart,
-                                  builder.let(earlier * inPanel.getSize()) - inPanel.begin,
-                                  prefetchRate}};
-        builder.branch(
-            builder.isLess(tallTiles == tiles ? -1 : index, tallTiles),
-            [&] { return emitTile(tile, height); }, [&] { return emitTile(tile, height - 1); });
-        builder.branch(
-            builder.isLess(section.number, sections - 1), [] { return Values(); },
-            [&] { return emitEpilogue(tile, rowCount, panel); });
+        Tile tile = {
+            .batch = batch,
+            .firstRow = firstRow,
+            .panelOffset = (batch * panels + panel) * panelSize,
+            .totalsOffset = sections > 1 ? (index - stripe.begin) * height * width : 0,
+            .section = section,
+            .prefetch = {prefetchStart, builder.let(earlier * inPanel.getSize()) - inPanel.begin,
+                         prefetchRate,
+                         std::max<int64_t>(
+                             readers.getSize().getStatic().value_or(tilesPerSectionedStripe), 1)}};
+        auto emitSeveralRows = [&] {
+          builder.when(
+              builder.isLess(tallTiles == tiles ? -1 : index, tallTiles),
+              [&] { emitTile(tile, height); }, [&] { emitTile(tile, height - 1); });
+        };
+        // One row, as in decoding a token, is bound by memory.
+        auto emitOnlyRow = [&] {
+          tile.prefetch.sharers = 1;
+          emitTile(tile, 1);
+        };
+        builder.when(builder.isLess(1, product.rows), emitSeveralRows, emitOnlyRow);
+        builder.when(
+            builder.isLess(section.number, sections - 1), [] {},
+            [&] { emitEpilogue(tile, rowCount, panel); });
       });
     });
   }
 
   /// Adds one section to the tile's sums in `totals`.
-  Values emitTile(const Tile &tile, int64_t rowCount) {
+  void emitTile(const Tile &tile, int64_t rowCount) {
     SmallVector<Dim> rows;
     for (int64_t row : llvm::seq(rowCount))
       // A matrix with very few rows repeats its last one.
       rows.push_back(product.rows.isStatic()
                          ? tile.firstRow + row
                          : builder.let(min(tile.firstRow + row, product.rows - 1)));
-    auto offsets =
-        llvm::map_to_vector(llvm::seq(rowCount * width / lanes.count), [&](int64_t vector) {
-          return tile.totalsOffset + vector * lanes.count + lanes.lane;
-        });
-
-    auto resume = [&] {
-      return llvm::map_to_vector<6>(
-          offsets, [&](const Dim &offset) { return builder.load(totals, offset, lanes); });
+    auto addRun = [&](const Dim &run, ValueRange sums) {
+      auto readers = llvm::map_to_vector(
+          rows, [&](const Dim &row) { return product.findRun(tile.batch, row, run); });
+      auto locate = [&](const Dim &k) { return (run * product.runLength + k) * width; };
+      auto readPanel = [&](const Dim &k, const Dim &column, const Lanes &lanes) {
+        return math.fromStorage(builder.load(rhs, tile.panelOffset + locate(k) + column, lanes));
+      };
+      auto prefetch = [&](const Dim &k) { emitPrefetch(tile.prefetch, locate(k)); };
+      const Range &steps = tile.section.steps;
+      return registers.add(
+          {readers, readPanel, steps.begin, steps.end, product.runLength, prefetch}, sums);
     };
-    Values sums = builder.branch(builder.isLess(0, tile.section.number), resume, [&] {
-      return Values(offsets.size(), math.splat(0, lanes.count));
-    });
     const Range &runs = tile.section.runs;
-    sums = builder.reduce(runs.begin, runs.end, product.runs, sums,
-                          [&](const Dim &run, ValueRange carried) {
-                            auto readers = llvm::map_to_vector(rows, [&](const Dim &row) {
-                              return product.findRun(tile.batch, row, run);
-                            });
-                            return emitRun(tile, readers, run * product.runLength * width, carried);
-                          });
-    for (auto [sum, offset] : llvm::zip(sums, offsets))
-      builder.store(sum, totals, offset, lanes);
-    return {};
-  }
-
-  Values emitRun(const Tile &tile, ArrayRef<Product::RunReader> readers, const Dim &runOffset,
-                 Values sums) {
-    auto step = [&](const Dim &k, ValueRange carried) {
-      return emitOuterProduct(readers, k, tile.panelOffset + runOffset + k * width, carried);
-    };
-    const Range &steps = tile.section.steps;
-    Range rounds = {floorDiv(steps.begin, unrolling), floorDiv(steps.end, unrolling)};
-    sums = builder.reduce(rounds.begin, rounds.end, floorDiv(product.runLength, unrolling), sums,
-                          [&](const Dim &round, ValueRange carried) {
-                            emitPrefetch(tile.prefetch, runOffset + round * unrolling * width);
-                            Values updated = carried;
-                            for (int64_t k : llvm::seq(unrolling))
-                              updated = step(round * unrolling + k, updated);
-                            return updated;
-                          });
-    if (mod(product.runLength, unrolling) == 0)
-      return sums;
-    return builder.reduce(max(rounds.end * unrolling, steps.begin), steps.end, product.runLength,
-                          sums, step);
-  }
-
-  Values emitOuterProduct(ArrayRef<Product::RunReader> readers, const Dim &k, const Dim &offset,
-                          Values sums) {
-    Values columns;
-    for (int64_t first = 0; first < width; first += lanes.count)
-      columns.push_back(math.fromStorage(builder.load(rhs, offset + first + lanes.lane, lanes)));
-    Value *sum = sums.begin();
-    for (const Product::RunReader &read : readers)
-      for (Value element = read(k, lanes); Value column : columns) {
-        *sum = math.multiplyAdd(element, column, *sum);
-        ++sum;
-      }
-    return sums;
+    registers.emit(rowCount, {totals, tile.totalsOffset, width},
+                   builder.isLess(0, tile.section.number), [&](const Values &sums) {
+                     return builder.reduce(runs.begin, runs.end, product.runs, sums, addRun);
+                   });
   }
 
   void emitPrefetch(const Prefetch &prefetch, const Dim &offsetInPanel) {
-    Dim fetched =
-        floorDiv(builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchScale);
-    builder.prefetch(rhs, prefetch.start + fetched);
+    Dim fetched = builder.let(
+        floorDiv(builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchScale));
+    int64_t line = bufferAlignment / getElementBytes(type);
+    for (int64_t ahead = 0; ahead * prefetch.sharers < RegisterTile::unrolling * width;
+         ahead += line)
+      builder.prefetch(rhs, prefetch.start + fetched + ahead);
   }
 
   /// One loop serves both heights, which keeps a long epilogue's code small.
-  Values emitEpilogue(const Tile &tile, const Dim &rowCount, const Dim &panel) {
+  void emitEpilogue(const Tile &tile, const Dim &rowCount, const Dim &panel) {
     auto emitColumns = [&](const Dim &count) {
       builder.loop(0, rowCount, height, [&](const Dim &row) {
         builder.loopVectors(count, width, [&](const Dim &column, const Lanes &active) {
@@ -235,12 +206,11 @@ private:
           ElementEmitter(builder, active).storeResults(product.op, index, sum);
         });
       });
-      return Values();
     };
     Dim wholePanels = floorDiv(product.columns, width);
-    return builder.branch(
-        builder.isLess(panel, wholePanels), [&] { return emitColumns(width); },
-        [&] { return emitColumns(builder.let(product.columns - wholePanels * width)); });
+    builder.when(
+        builder.isLess(panel, wholePanels), [&] { emitColumns(width); },
+        [&] { emitColumns(builder.let(product.columns - wholePanels * width)); });
   }
 
   KernelBuilder &builder;
@@ -249,7 +219,7 @@ private:
   Arithmetic math;
   Value rhs, totals;
   int64_t width, blockSize, height = 0, sections = 1;
-  Lanes lanes;
+  RegisterTile registers;
   Dim panels, panelSize, tiles;
 };
 

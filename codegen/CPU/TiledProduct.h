@@ -3,6 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_CPU_TILEDPRODUCT_H
 #define DROPFORGE_CODEGEN_CPU_TILEDPRODUCT_H
 
+#include "codegen/CPU/RegisterTile.h"
 #include "codegen/Kernels/ElementEmitter.h"
 
 namespace dropforge {
@@ -13,9 +14,7 @@ struct Product {
   Operation *op; ///< Its second operand is the packed right side.
   Dim batches, rows, columns, runs, runLength;
 
-  /// Gives element `k` of a run, in every lane.
-  using RunReader = std::function<Value(const Dim &k, const Lanes &)>;
-  function_ref<RunReader(const Dim &batch, const Dim &row, const Dim &run)> findRun;
+  function_ref<RegisterTile::RowReader(const Dim &batch, const Dim &row, const Dim &run)> findRun;
   function_ref<Shape(const Dim &batch, const Dim &row, const Dim &column)> getResultIndex;
 };
 

@@ -35,6 +35,12 @@ Shape countWork(Block &body) {
     return {bytes, product(getShape(conv)), countTerms(conv)};
   if (auto gradient = dyn_cast_or_null<FilterGradientOp>(leader))
     return {bytes, product(getShape(gradient.getGradient())), countTerms(gradient)};
+  if (auto tiled = dyn_cast_or_null<TiledConvOp>(leader)) {
+    Shape shape = getShape(tiled), filter = getShape(tiled.getFilter());
+    for (int64_t axis : {1, 2})
+      shape[axis] = ceilDiv(shape[axis], tiled.getBack().getType().getDimSize(0));
+    return {bytes, product(shape), filter[0] * filter[2]};
+  }
   return {bytes, 0, 0};
 }
 

@@ -23,6 +23,8 @@ void scheduleDepthwise(KernelBuilder &builder, ConvOp op);
 /// These are for a CPU.
 void scheduleToTiles(KernelBuilder &builder, ToTilesOp op);
 void scheduleFromTiles(KernelBuilder &builder, FromTilesOp op);
+void scheduleTiledConv(KernelBuilder &builder, TiledConvOp op);
+void scheduleNarrowGroups(KernelBuilder &builder, ConvOp op);
 
 /// These need packed operands.
 void scheduleMatMul(KernelBuilder &builder, MatMulOp op);

@@ -96,6 +96,18 @@ bool ConvOp::isDepthwise() {
   return !getPacked() && getShape(getInput()).back() == groups && getShape(*this).back() == groups;
 }
 
+bool ConvOp::hasNarrowGroups() {
+  constexpr int64_t longestSpan = 32, longestStride = 4;
+  Dim channels = getShape(getInput()).back(), each = floorDiv(channels, int64_t(getGroups()));
+  WindowAttr window = getWindow();
+  return !getPacked() && getGroups() > 1 && getShape(*this).back() == channels &&
+         llvm::is_contained({1, 2, 4, 8}, each.getStatic().value_or(0)) && window.getRank() <= 2 &&
+         llvm::all_of(llvm::seq(window.getRank()), [&](size_t axis) {
+           return window.getSpan(axis) <= longestSpan && window.getDilation()[axis] <= 2 &&
+                  window.getStride()[axis] <= longestStride;
+         });
+}
+
 OpFoldResult BinaryOp::fold(FoldAdaptor) {
   bool hasUnit =
       llvm::is_contained({BinaryKind::Mul, BinaryKind::Div, BinaryKind::Pow}, getKind()) ||

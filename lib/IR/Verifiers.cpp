@@ -395,6 +395,22 @@ LogicalResult FromTilesOp::verify() {
   return expectShape(*this, "the tiles", getInput(), tiles);
 }
 
+LogicalResult TiledConvOp::verify() {
+  if (failed(expectTransform(*this, getForward())) || failed(expectTransform(*this, getBack())) ||
+      failed(expectRank(*this, "input", getRank(getInput()), 4)) ||
+      failed(expectRank(*this, "result", getRank(*this), 4)))
+    return failure();
+  int64_t points = getBack().getType().getDimSize(1);
+  if (getForward().getType().getShape() != ArrayRef{points, points})
+    return emitOpError() << "needs a forward matrix of " << points << " by " << points;
+  Shape input = getShape(getInput()), result = getShape(*this);
+  result[0] = input[0];
+  if (failed(expectResultShape(*this, result)))
+    return failure();
+  return expectMatrix(*this, "filter", getFilter(), {points * points, input[3], result[3]},
+                      /*packed=*/true);
+}
+
 LogicalResult PoolOp::verify() {
   if (failed(expectElements(*this, getKind() == PoolKind::Max || isFloat(getType()), "mean")))
     return failure();

@@ -43,6 +43,9 @@ def DF_ConvOp : DF_TensorOp<"conv", "Anchor", [SameOperandsAndResultElementType]
   let extraClassDeclaration = [{
     /// Whether each output channel reads one input channel of its own.
     bool isDepthwise();
+    /// Whether each group maps 1, 2, 4 or 8 channels onto as many, under a compact
+    /// window. Whole groups then lie in a vector, and the filter needs no packing.
+    bool hasNarrowGroups();
   }];
 }
 
@@ -112,6 +115,27 @@ def DF_FromTilesOp : DF_TensorOp<"from_tiles", "Anchor", [SameOperandsAndResultE
   let arguments = (ins DF_FloatTensor:$input, F64ElementsAttr:$matrix);
   let results = (outs DF_FloatTensor:$result);
   let assemblyFormat = "$input `by` $matrix attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def DF_TiledConvOp : DF_TensorOp<"tiled_conv", "Anchor", [SameOperandsAndResultElementType]> {
+  let summary = "A convolution over transformed tiles that never reach memory";
+  let description = [{
+    A `df.to_tiles` by `forward`, a product for each point of a tile, and a
+    `df.from_tiles` by `back`. The filter is the `df.pack` of
+    `[points*points, channels, outputs]`.
+
+        %y = df.tiled_conv %x, %w by dense<1.0> : tensor<4x4xf64> and dense<1.0> : tensor<2x4xf64>
+            low [1, 1] : (tensor<1x8x8x3xf32>, tensor<16x1x3x8xf32>) -> tensor<1x8x8x8xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$filter, F64ElementsAttr:$forward,
+                       F64ElementsAttr:$back,
+                       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$low);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $filter `by` $forward `and` $back `low` $low attr-dict
+    `:` functional-type(operands, $result)
+  }];
   let hasVerifier = 1;
 }
 

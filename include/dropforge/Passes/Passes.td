@@ -117,12 +117,14 @@ def Winograd : DF_Pass<"winograd"> {
     Ensures: where the target's model says that it pays, a square `df.conv` or
     `df.filter_gradient` of stride 1 is a pointwise one with a group for each point
     of a tile, between `df.to_tiles` and `df.from_tiles`. A 3×3 filter then takes
-    a quarter of the multiplications. Sums that are then rounded to whole numbers
-    stay direct, since those of a quantised model must be exact.
+    a quarter of the multiplications. With many tiles and a filter that fits the
+    cache, the three are one `df.tiled_conv`. Sums that are then rounded to whole
+    numbers stay direct, since those of a quantised model must be exact.
   }];
   let options = [
     Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
-    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">];
+    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">,
+    Option<"cacheBytes", "cache-bytes", "int64_t", "524288", "One core's second-level cache">];
 }
 
 def SplitSums : DF_Pass<"split-sums"> {
@@ -140,10 +142,10 @@ def PackOperands : DF_Pass<"pack-operands"> {
   let summary = "Give each matrix product and convolution the operands that its tile reads";
   let description = [{
     Ensures: the right-hand side of each `df.matmul`, and the filter of each
-    `df.conv` but depthwise ones, is a `df.pack` with the target's best panel
-    width. A pointwise convolution is a `df.matmul`. A convolution over very few
-    channels has its last axis padded beforehand, so that each row of its window
-    is contiguous.
+    `df.conv` but those with very narrow groups, is a `df.pack` with the target's
+    best panel width. A pointwise convolution is a `df.matmul`. A convolution over
+    very few channels has its last axis padded beforehand, so that each row of its
+    window is contiguous.
   }];
   let options = [
     Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
