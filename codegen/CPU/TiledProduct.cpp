@@ -123,50 +123,58 @@ private:
     Dim prefetchStart = (batch * panels + block.end - 1) * panelSize + inPanel.end;
     Dim prefetchRate = builder.let(floorDiv(prefetchScale, max(readers.getSize(), 1)));
 
+    int64_t sharers =
+        std::max<int64_t>(readers.getSize().getStatic().value_or(tilesPerSectionedStripe), 1);
+
     builder.loop(stripe.begin, stripe.end, tiles, [&](const Dim &index) {
       Dim firstRow = builder.let(index * (height - 1) + min(index, tallTiles));
       Dim rowCount = tallTiles == tiles
                          ? height
                          : builder.let(min(height - 1 + max(min(tallTiles - index, 1), 0),
                                            product.rows - firstRow));
+      // Two heights cannot make up every small number, so a last tile may overlap the one before.
+      Dim start = product.rows.isStatic()
+                      ? firstRow
+                      : builder.let(max(min(firstRow, product.rows - (height - 1)), 0));
       builder.loop(block.begin, block.end, panels, [&](const Dim &panel) {
         Dim earlier = (index - readers.begin) * block.getSize() + panel - block.begin;
-        Tile tile = {
-            .batch = batch,
-            .firstRow = firstRow,
-            .panelOffset = (batch * panels + panel) * panelSize,
-            .totalsOffset = sections > 1 ? (index - stripe.begin) * height * width : 0,
-            .section = section,
-            .prefetch = {prefetchStart, builder.let(earlier * inPanel.getSize()) - inPanel.begin,
-                         prefetchRate,
-                         std::max<int64_t>(
-                             readers.getSize().getStatic().value_or(tilesPerSectionedStripe), 1)}};
-        auto emitSeveralRows = [&] {
+        Tile tile = {.batch = batch,
+                     .firstRow = start,
+                     .panelOffset = (batch * panels + panel) * panelSize,
+                     .totalsOffset = sections > 1 ? (index - stripe.begin) * height * width : 0,
+                     .section = section,
+                     .prefetch = {prefetchStart,
+                                  builder.let(earlier * inPanel.getSize()) - inPanel.begin,
+                                  prefetchRate, sharers}};
+        auto emitWhole = [&] {
           builder.when(
               builder.isLess(tallTiles == tiles ? -1 : index, tallTiles),
-              [&] { emitTile(tile, height); }, [&] { emitTile(tile, height - 1); });
+              [&] { emitTile(tile, countUp(start, height)); },
+              [&] { emitTile(tile, countUp(start, height - 1)); });
         };
-        // One row, as in decoding a token, is bound by memory.
-        auto emitOnlyRow = [&] {
-          tile.prefetch.sharers = 1;
-          emitTile(tile, 1);
-        };
-        builder.when(builder.isLess(1, product.rows), emitSeveralRows, emitOnlyRow);
+        builder.when(builder.isLess(height - 2, product.rows), emitWhole, [&] { emitPairs(tile); });
         builder.when(
             builder.isLess(section.number, sections - 1), [] {},
-            [&] { emitEpilogue(tile, rowCount, panel); });
+            [&] { emitEpilogue(tile, {firstRow - start, firstRow - start + rowCount}, panel); });
       });
     });
   }
 
+  static Shape countUp(const Dim &first, int64_t count) {
+    return llvm::map_to_vector<4>(llvm::seq(count), [&](int64_t row) { return first + row; });
+  }
+
+  /// For too few rows to fill a tile, as in decoding a token. That is bound by memory.
+  void emitPairs(Tile tile) {
+    tile.prefetch.sharers = 1;
+    builder.loop(0, ceilDiv(product.rows, 2), height, [&](const Dim &pair) {
+      tile.totalsOffset = 2 * pair * width;
+      emitTile(tile, {2 * pair, builder.let(min(2 * pair + 1, product.rows - 1))});
+    });
+  }
+
   /// Adds one section to the tile's sums in `totals`.
-  void emitTile(const Tile &tile, int64_t rowCount) {
-    SmallVector<Dim> rows;
-    for (int64_t row : llvm::seq(rowCount))
-      // A matrix with very few rows repeats its last one.
-      rows.push_back(product.rows.isStatic()
-                         ? tile.firstRow + row
-                         : builder.let(min(tile.firstRow + row, product.rows - 1)));
+  void emitTile(const Tile &tile, ArrayRef<Dim> rows) {
     auto addRun = [&](const Dim &run, ValueRange sums) {
       auto readers = llvm::map_to_vector(
           rows, [&](const Dim &row) { return product.findRun(tile.batch, row, run); });
@@ -180,7 +188,7 @@ private:
           {readers, readPanel, steps.begin, steps.end, product.runLength, prefetch}, sums);
     };
     const Range &runs = tile.section.runs;
-    registers.emit(rowCount, {totals, tile.totalsOffset, width},
+    registers.emit(int64_t(rows.size()), {totals, tile.totalsOffset, width},
                    builder.isLess(0, tile.section.number), [&](const Values &sums) {
                      return builder.reduce(runs.begin, runs.end, product.runs, sums, addRun);
                    });
@@ -196,9 +204,9 @@ private:
   }
 
   /// One loop serves both heights, which keeps a long epilogue's code small.
-  void emitEpilogue(const Tile &tile, const Dim &rowCount, const Dim &panel) {
+  void emitEpilogue(const Tile &tile, const Range &rows, const Dim &panel) {
     auto emitColumns = [&](const Dim &count) {
-      builder.loop(0, rowCount, height, [&](const Dim &row) {
+      builder.loop(rows.begin, rows.end, height, [&](const Dim &row) {
         builder.loopVectors(count, width, [&](const Dim &column, const Lanes &active) {
           Value sum = builder.load(totals, tile.totalsOffset + row * width + column, active);
           Shape index =
