@@ -33,6 +33,15 @@ def translator(kind: str, **config: Any) -> Example:
     return Translator(build(kind, **config)), inputs
 
 
+def t5_small() -> Example:
+    """T5 leaves the scaling of its attention to the weights, which `seeded` replaces."""
+    model, inputs = seeded(translator, "t5")()
+    for name, parameter in model.named_parameters():
+        if name.endswith(".q.weight"):
+            parameter.data /= 8
+    return model, inputs
+
+
 def decoder(kind: str, width: int, heads: int, length: int) -> Example:
     model = build(
         kind,
@@ -59,7 +68,7 @@ FAMILIES: dict[str, Builder] = {
     "densenet121": seeded(vision, "densenet121"),
     "googlenet": seeded(vision, "googlenet"),
     # Encoder-decoder.
-    "t5_small": seeded(translator, "t5"),
+    "t5_small": t5_small,
     "bart_small": seeded(translator, "bart", d_model=512, encoder_layers=3, decoder_layers=3),
     # Rotary attention, with gated MLPs.
     "llama_small": seeded(decoder, "llama", width=576, heads=9, length=128),

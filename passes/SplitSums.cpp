@@ -1,4 +1,5 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -43,11 +44,12 @@ Value split(ReduceOp op, GraphBuilder &graph) {
 }
 
 Value split(FilterGradientOp op, GraphBuilder &graph) {
-  constexpr int64_t wantedTasks = 32, elementsPerTask = 1 << 14, fewestPixelsInShare = 1024;
+  constexpr int64_t elementsPerTask = 1 << 14, fewestPixelsInShare = 1024;
   Shape shape = getShape(op);
   Dim pixels = product(ArrayRef(getShape(op.getGradient())).drop_back());
   Dim tasks = max(ceilDiv(product(shape), elementsPerTask), 1);
-  Dim shares = max(min(floorDiv(wantedTasks, tasks), floorDiv(pixels, fewestPixelsInShare)), 1);
+  Dim shares =
+      max(min(floorDiv(Target::wantedTasks, tasks), floorDiv(pixels, fewestPixelsInShare)), 1);
   if (shape[0] != 1 || shares == 1)
     return nullptr;
   shape[0] = shares;

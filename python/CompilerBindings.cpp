@@ -77,6 +77,7 @@ NB_MODULE(_compiler, extension) {
       .def("set_weights",
            [](CompileOptions &options, const nb::bytes &path) { options.weights = toString(path); })
       .def_rw("cpu", &CompileOptions::cpu)
+      .def_rw("triple", &CompileOptions::triple)
       .def_rw("target", &CompileOptions::target)
       .def_rw("gpu_arch", &CompileOptions::gpuArchitecture)
       .def_rw("cudnn_dropout", &CompileOptions::cudnnDropout)

@@ -12,6 +12,7 @@ build_packages=(
 )
 lint_packages=(clang-format-22 clang-tidy-22 git)
 example_packages=(dataset-fashion-mnist)
+cross_packages=(qemu-user libstdc++-12-dev-arm64-cross)
 
 fail() {
   printf '%s\n' "$@" >&2

@@ -9,6 +9,7 @@ build = Path(os.environ.get("DROPFORGE_BUILD_DIR", tests.parent / "build"))
 config.name = "Dropforge"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test", ".c"]
+config.excludes = ["full"]
 config.test_source_root = str(tests)
 config.test_exec_root = str(build / "test")
 folders = [build / "bin", build / "test", build / "test" / "llvm-tools", config.environment["PATH"]]

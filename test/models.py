@@ -1,6 +1,7 @@
 """Small models from ONNX's text syntax, and comparisons with references."""
 
 import os
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -16,6 +17,9 @@ import dropforge
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("DROPFORGE_BUILD_DIR", ROOT / "build"))
 STAND_IN = BUILD / "test" / "stand-in.so"
+
+# The widest and the narrowest vectors have other tiles, which any x86 machine can run.
+TILES = [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [None]
 
 
 def parse(graph, opset=21, **weights):

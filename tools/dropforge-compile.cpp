@@ -67,6 +67,8 @@ public:
                  "On cuda, let float32 products round their inputs to TF32");
     app.add_option("--cpu", options.cpu, "LLVM's name for the CPU; the default is this machine's")
         ->type_name("NAME");
+    app.add_option("--triple", options.triple, "Compile for another platform: aarch64-linux-gnu")
+        ->type_name("NAME");
     app.add_option("--tiles-for", options.tilesFor,
                    "Use another CPU's vector width and tiles, for testing")
         ->type_name("NAME");

@@ -16,8 +16,14 @@ constexpr std::array x86Features = {DF_X86_FEATURES(LIST_ITEM)};
 #undef LIST_ITEM
 
 const llvm::Target &getLLVMTarget(const llvm::Triple &triple) {
-  [[maybe_unused]] static const bool initialized =
-      !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
+  [[maybe_unused]] static const bool initialized = [] {
+    for (auto initialize :
+         {LLVMInitializeX86TargetInfo, LLVMInitializeX86Target, LLVMInitializeX86TargetMC,
+          LLVMInitializeX86AsmPrinter, LLVMInitializeAArch64TargetInfo, LLVMInitializeAArch64Target,
+          LLVMInitializeAArch64TargetMC, LLVMInitializeAArch64AsmPrinter})
+      initialize();
+    return true;
+  }();
   std::string error;
   return *llvm::TargetRegistry::lookupTarget(triple, error);
 }
@@ -29,15 +35,23 @@ std::unique_ptr<llvm::MCSubtargetInfo> getSubtarget(const llvm::Triple &triple, 
 
 } // namespace
 
-llvm::Expected<Machine> Machine::find(StringRef cpu) {
+llvm::Expected<Machine> Machine::find(StringRef triple, StringRef cpu) {
   Machine machine;
-  machine.triple = llvm::Triple(llvm::sys::getProcessTriple());
-  if (machine.triple.getArch() != llvm::Triple::x86_64 &&
-      machine.triple.getArch() != llvm::Triple::aarch64)
-    return llvm::createStringError("only x86-64 and AArch64 are supported, but this is " +
-                                   machine.triple.getArchName());
-  bool isHost = cpu.empty() || cpu == "native";
-  machine.cpu = isHost ? llvm::sys::getHostCPUName() : cpu;
+  llvm::Triple host(llvm::sys::getProcessTriple());
+  machine.triple = triple.empty() ? host : llvm::Triple(llvm::Triple::normalize(triple));
+  if (!llvm::is_contained({llvm::Triple::x86_64, llvm::Triple::aarch64},
+                          machine.triple.getArch()) ||
+      !machine.triple.isOSLinux() || machine.triple.getEnvironment() != llvm::Triple::GNU)
+    return llvm::createStringError(
+        "the platform must be x86_64-linux-gnu or aarch64-linux-gnu, but is " +
+        quote(triple.empty() ? host.str() : triple));
+  bool isHost = (cpu.empty() && machine.triple.getArch() == host.getArch()) || cpu == "native";
+  if (isHost && machine.triple.getArch() != host.getArch())
+    return llvm::createStringError("this machine's CPU is not one for " + quote(triple));
+  machine.cpu = isHost                             ? llvm::sys::getHostCPUName()
+                : !cpu.empty() && cpu != "generic" ? cpu
+                : machine.triple.isX86()           ? "x86-64"
+                                                   : "generic";
   if (!getSubtarget(machine.triple, "")->isCPUStringValid(machine.cpu))
     return llvm::createStringError("the CPU " + quote(cpu) + " is not one that LLVM knows for " +
                                    machine.triple.getArchName());

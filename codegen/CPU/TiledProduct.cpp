@@ -67,11 +67,13 @@ public:
 
   void emit() {
     Dim panelsPerBlock = max(min(floorDiv(blockSize, max(panelSize, 1)), panels), 1);
+    auto blocks = EvenSplit::bySize(panels, panelsPerBlock);
     Dim tilesPerStripe =
         sections > 1 ? tilesPerSectionedStripe
-                     : floorDiv(multipliesPerTask / height, max(panelSize * panelsPerBlock, 1));
-    auto blocks = EvenSplit::bySize(panels, panelsPerBlock),
-         stripes = EvenSplit::bySize(tiles, tilesPerStripe);
+                     : builder.target.getItemsPerTask(product.batches * blocks.parts * tiles,
+                                                      floorDiv(multipliesPerTask / height,
+                                                               max(panelSize * panelsPerBlock, 1)));
+    auto stripes = EvenSplit::bySize(tiles, tilesPerStripe);
     Shape task = builder.distribute({product.batches, blocks.parts, stripes.parts});
     Range block = blocks.getPart(builder, task[1]), stripe = stripes.getPart(builder, task[2]);
     builder.loop(0, sections, sections, [&](const Dim &number) {

@@ -58,7 +58,8 @@ llvm::Error linkLibdevice(llvm::Module &module) {
 
 } // namespace
 
-llvm::Expected<Machine> Machine::findForGpu(StringRef architecture, StringRef cpu) {
+llvm::Expected<Machine> Machine::findForGpu(StringRef architecture, StringRef triple,
+                                            StringRef cpu) {
   std::string name =
       architecture.empty() ? "sm_" + std::to_string(oldestArchitecture) : architecture.str();
   std::unique_ptr<llvm::MCSubtargetInfo> subtarget(
@@ -70,8 +71,7 @@ llvm::Expected<Machine> Machine::findForGpu(StringRef architecture, StringRef cp
         formatv("the GPU architecture must be one that LLVM knows, from sm_{0} on, but is {1}",
                 oldestArchitecture, quote(name))
             .str());
-  bool isX86 = llvm::Triple(llvm::sys::getProcessTriple()).isX86();
-  llvm::Expected<Machine> machine = find(!cpu.empty() ? cpu : isX86 ? "x86-64" : "generic");
+  llvm::Expected<Machine> machine = find(triple, cpu.empty() ? "generic" : cpu);
   if (machine) {
     machine->gpu = name;
     machine->target = {.isGpu = true};

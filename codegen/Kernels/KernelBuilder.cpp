@@ -91,7 +91,7 @@ Shape KernelBuilder::distribute(ArrayRef<Dim> grid) {
 
 void KernelBuilder::distribute(const Dim &count, const Dim &itemsPerTask,
                                function_ref<void(Dim)> body) {
-  Dim tasks = ceilDiv(count, max(itemsPerTask, 1));
+  Dim tasks = ceilDiv(count, target.getItemsPerTask(count, itemsPerTask));
   Dim task = distribute(tasks)[0], divisor = let(max(tasks, 1));
   loop(floorDiv(task * count, divisor), floorDiv((task + 1) * count, divisor), count, body);
 }

@@ -68,6 +68,8 @@ enum class Emit : uint8_t { Module, Import, Graph, LLVM, Onnx, Ptx };
 struct CompileOptions : ImportOptions {
   /// LLVM's name for the CPU. Empty means this machine's, or any beside a GPU.
   std::string cpu;
+  /// LLVM's name for the platform, such as "aarch64-linux-gnu". Empty means this machine's.
+  std::string triple;
   /// Takes the vector width and the tiles from another CPU, to test its schedules on this one.
   std::string tilesFor;
   /// LLVM's name for the oldest GPU to run on. Empty means "sm_75", the oldest that CUDA 13 has.

@@ -20,14 +20,14 @@ llvm::Expected<Machine> findMachine(const CompileOptions &options) {
   if (options.target == TargetOption::Cuda) {
     if (!options.tilesFor.empty())
       return llvm::createStringError("--tiles-for applies only to --target=cpu");
-    return Machine::findForGpu(options.gpuArchitecture, options.cpu);
+    return Machine::findForGpu(options.gpuArchitecture, options.triple, options.cpu);
   }
   if (!options.gpuArchitecture.empty() || options.tf32 || options.emit == Emit::Ptx)
     return llvm::createStringError("--gpu-arch, --tf32 and --emit=ptx need --target=cuda");
-  llvm::Expected<Machine> machine = Machine::find(options.cpu);
+  llvm::Expected<Machine> machine = Machine::find(options.triple, options.cpu);
   if (!machine || options.tilesFor.empty())
     return machine;
-  llvm::Expected<Machine> other = Machine::find(options.tilesFor);
+  llvm::Expected<Machine> other = Machine::find(options.triple, options.tilesFor);
   if (!other)
     return other;
   machine->target = other->target;

@@ -17,6 +17,10 @@ int64_t Target::getLanes(Type elementType) const {
   return vectorBytes / std::max<int64_t>(getElementBytes(elementType), 4);
 }
 
+Dim Target::getItemsPerTask(const Dim &count, const Dim &usual) const {
+  return max(isGpu ? usual : min(usual, max(floorDiv(count, wantedTasks), floorDiv(usual, 8))), 1);
+}
+
 int64_t Target::getTileRows(int64_t vectors) const {
   // Each row needs a general register for its address.
   constexpr int64_t mostRows = 8;

@@ -71,6 +71,7 @@ def compile(
     weights: str | os.PathLike[str] | None = None,
     target: str = "cpu",
     cpu: str | None = None,
+    triple: str | None = None,
     gpu_arch: str | None = None,
     cudnn_dropout: bool = True,
     tf32: bool = False,
@@ -111,6 +112,7 @@ def compile(
     options.mode = _choose("mode", mode, _compiler.Mode)
     options.emit = _choose("emit", emit, _compiler.Emit)
     options.cpu = to_text("cpu", cpu or "")
+    options.triple = to_text("triple", triple or "")
     options.target = _choose("target", target, _compiler.Target)
     options.gpu_arch = to_text("gpu_arch", gpu_arch or "")
     options.cudnn_dropout = bool(cudnn_dropout)

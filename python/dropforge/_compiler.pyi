@@ -33,6 +33,7 @@ class Options:
     freeze: list[str]
     target: Target
     cpu: str
+    triple: str
     gpu_arch: str
     cudnn_dropout: bool
     tf32: bool

@@ -376,3 +376,29 @@ func.func @shift(%x: tensor<4xi8>) {
   %y = df.binary shift_left %x, %x : tensor<4xi8>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<1x8x8x3xf32>) {
+  // expected-error @below {{the tiles must have shape [1, 4, 4, 4, 3]}}
+  %v = df.to_tiles %x by dense<1.0> : tensor<2x2xf64> stride 2 low [0, 0]
+      : tensor<1x8x8x3xf32> -> tensor<1x4x4x9x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%v: tensor<1x4x4x4x3xf32>) {
+  // expected-error @below {{the tiles must have shape [1, 5, 4, 4, 3]}}
+  %y = df.from_tiles %v by dense<1.0> : tensor<2x2xf64> : tensor<1x4x4x4x3xf32> -> tensor<1x9x8x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<1x8x8x3xf32>, %w: tensor<16x1x3x8xf32>) {
+  // expected-error @below {{needs a forward matrix of 4 by 4}}
+  %y = df.tiled_conv %x, %w by dense<1.0> : tensor<4x3xf64> and dense<1.0> : tensor<2x4xf64>
+      low [1, 1] : (tensor<1x8x8x3xf32>, tensor<16x1x3x8xf32>) -> tensor<1x8x8x8xf32>
+  return
+}

@@ -129,3 +129,13 @@ def test_half_precision_does_not_overflow_inside_an_op(folded):
     assert compute("Pow(x, n)", "e", folded, x=np.float16([-1]), n=np.int64([2049])).tolist() == [
         -1
     ]
+
+
+def test_exp_over_its_whole_range():
+    x = np.linspace(-86.9, 88.72, 200_001, dtype=np.float32)
+    found = compute("Exp(x)", np.float32, folded=False, x=x)
+    np.testing.assert_allclose(found, np.exp(x.astype(np.float64)), rtol=2.5e-7)
+    edges = np.float32([0, -np.inf, -200, 88.73, np.inf, np.nan])
+    np.testing.assert_array_equal(
+        compute("Exp(x)", np.float32, folded=False, x=edges), [1, 0, 0, np.inf, np.inf, np.nan]
+    )

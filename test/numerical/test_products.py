@@ -1,17 +1,12 @@
 """Matrix products and convolutions, at sizes that reach every edge of the tiling."""
 
-import platform
-
 import numpy as np
 import pytest
-from models import assert_close, check, make_inputs, normal, parse, run
+from models import TILES, assert_close, check, make_inputs, normal, parse, run
 
 import dropforge
 
 pytestmark = pytest.mark.usefixtures("target")
-
-# The widest and the narrowest vectors have other tiles, which any x86 machine can run.
-TILES = [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [None]
 
 
 @pytest.mark.parametrize("tiles_for", TILES)
@@ -37,12 +32,13 @@ def test_every_size_symbolic(tiles_for):
 @pytest.mark.parametrize("depth", [12_000, 20_003])
 def test_a_depth_that_is_taken_in_sections(depth):
     graph = f"(float[m,{depth}] x) => (float[m,40] y) {{ t = MatMul(x, w) y = Relu(t) }}"
-    check(parse(graph, w=normal(depth, 40)), {"m": 1}, {"m": 23}, {"m": 250})
+    check(parse(graph, w=normal(depth, 40)), {"m": 1}, {"m": 3}, {"m": 7}, {"m": 23}, {"m": 250})
 
 
-def test_every_row_count():
+@pytest.mark.parametrize("tiles_for", TILES)
+def test_every_row_count(tiles_for):
     model = parse("(float[m,9] x) => (float[m,20] y) { y = MatMul(x, w) }", w=normal(9, 20))
-    check(model, *[{"m": m} for m in range(1, 70)])
+    check(model, *[{"m": m} for m in range(1, 70)], tiles_for=tiles_for)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +86,12 @@ CONVOLUTIONS = {
     "grouped": ("2,12,6,6", (18, 4, 3, 3), "group=3, pads=[1,1,1,1]"),
     "depthwise": ("2,44,9,8", (44, 1, 3, 3), "group=44, pads=[1,1,1,1], strides=[2,1]"),
     "large depthwise": ("1,8,9,9", (8, 1, 7, 7), "group=8, pads=[6,3,3,3], dilations=[2,1]"),
+    "long depthwise": ("2,19,70", (19, 1, 31), "group=19, pads=[15,15], strides=[3]"),
+    "wide depthwise": ("1,20,30,30", (20, 1, 3, 3), "group=20, dilations=[6,6]"),
+    "groups of 2": ("2,22,9,17", (22, 2, 3, 2), "group=11, pads=[1,0,2,1]"),
+    "groups of 4": ("1,36,23,16", (36, 4, 3, 3), "group=9, pads=[1,1,1,1], strides=[2,2]"),
+    "groups of 8": ("1,24,5,9", (24, 8, 5, 5), "group=3, pads=[2,2,2,2], dilations=[1,2]"),
+    "pointwise groups": ("1,16,3,3", (16, 4, 1, 1), "group=4"),
     "depth multiplier": ("1,4,6,6", (8, 1, 3, 3), "group=4"),
     "one channel": ("1,1,6,6", (1, 1, 3, 3), "pads=[1,1,1,1]"),
     "1d": ("2,16,30", (8, 16, 5), "pads=[2,2]"),

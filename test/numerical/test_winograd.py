@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import check, compare, normal, parse, run
+from models import TILES, check, compare, normal, parse, run
 
 import dropforge
 
@@ -15,8 +15,8 @@ def convolution(image, filter_shape, attributes, tail="y = Identity(c)"):
     )
 
 
-def is_transformed(model, **options):
-    return "df.from_tiles" in dropforge.compile(model, emit="graph", **options).text
+def is_transformed(model, op="df.from_tiles"):
+    return op in dropforge.compile(model, emit="graph").text
 
 
 @pytest.mark.parametrize(
@@ -31,10 +31,27 @@ def is_transformed(model, **options):
         ("40, 256, 2, 2", (256, 256, 3, 3), "pads = [1, 1, 1, 1]"),
     ],
 )
-def test_shapes(image, filter_shape, attributes):
+@pytest.mark.parametrize("tiles_for", TILES)
+def test_shapes(image, filter_shape, attributes, tiles_for):
     model = convolution(image, filter_shape, attributes)
     assert is_transformed(model)
-    check(model, tolerance=2e-5)
+    check(model, tolerance=2e-5, tiles_for=tiles_for)
+
+
+@pytest.mark.parametrize("tiles_for", TILES)
+@pytest.mark.parametrize(
+    ("image", "filter_shape"), [("1, 64, 82, 77", (64, 64, 3, 3)), ("3, 135, 50, 41", (75, 135, 3, 3))]
+)
+def test_many_tiles_with_a_small_filter(image, filter_shape, tiles_for):
+    model = convolution(image, filter_shape, "pads = [1, 2, 1, 0]", "y = Relu(c)")
+    assert is_transformed(model, "df.tiled_conv")
+    check(model, tolerance=2e-5, tiles_for=tiles_for)
+
+
+def test_many_tiles_of_a_symbolic_batch():
+    model = convolution("n, 64, 80, 80", (64, 64, 3, 3), "pads = [1, 1, 1, 1]", "y = Add(c, x)")
+    assert is_transformed(model, "df.tiled_conv")
+    check(model, {"n": 0}, {"n": 1}, {"n": 2}, tolerance=2e-5)
 
 
 def test_symbolic_sizes_and_an_epilogue():

@@ -1,8 +1,12 @@
 """dropforge-compile and dropforge-run, as a shell sees them."""
 
+import itertools
+import json
+import platform
 import re
 import resource
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -81,7 +85,28 @@ def test_what_run_prints():
     assert summary.startswith(f"y: float32 [3, 100]\n  {(X * W)[0, 0]:.6g} ")
     timing = succeed("dropforge-run model.so --inputs in.npz --benchmark --profile --threads 2")
     assert "runs on 2 threads: median" in timing
-    assert re.search(r"100.0% +mul_0 +y\n", timing)
+    assert re.search(r"100.0% +[\d.]+ GB/s +mul_0 +y\n", timing)
+
+
+def test_a_trace_has_each_launch_and_its_rate():
+    graph = "(float[n,100] x) => (float[] y) { p = MatMul(x, w) y = Softmax(p) }"
+    onnx.save(parse(graph, w=normal(100, 200)), "model.onnx")
+    np.savez("in.npz", x=normal(300, 100))
+    succeed("dropforge-compile model.onnx -o model.so")
+    table = succeed("dropforge-run model.so --inputs in.npz --trace trace.json")
+    ((milliseconds, rate),) = re.findall(r"([\d.]+) +[\d.]+% +([\d.]+) GFLOP/s +matmul_0", table)
+    assert float(milliseconds) * float(rate) == pytest.approx(2e-6 * 300 * 100 * 200, rel=0.05)
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events[:4]] == ["matmul_0", "softmax_1"] * 2
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(events))
+    refuse("dropforge-run model.so --inputs in.npz --trace model.so", "would overwrite the module")
+
+
+def test_other_platforms():
+    refuse("dropforge-compile model.onnx -o other.so --triple=arm64-apple-macos", "must be x86_64")
+    other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
+    succeed(f"dropforge-compile model.onnx -o other.so --triple={other}-linux-gnu")
+    refuse("dropforge-run other.so --inputs in.npz", "for another architecture")
 
 
 @pytest.mark.parametrize(

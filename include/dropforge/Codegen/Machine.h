@@ -15,10 +15,11 @@ namespace dropforge {
 
 /// Code uses only features that the runtime can check for, and is tuned for the CPU.
 struct Machine {
-  /// `cpu` is one of LLVM's names, or empty for this machine's.
-  static llvm::Expected<Machine> find(StringRef cpu);
+  /// The names are LLVM's. Empty ones mean this machine's, or any CPU of another platform.
+  static llvm::Expected<Machine> find(StringRef triple, StringRef cpu);
   /// The CPU then only queues work, so by default its code runs on any.
-  static llvm::Expected<Machine> findForGpu(StringRef architecture, StringRef cpu);
+  static llvm::Expected<Machine> findForGpu(StringRef architecture, StringRef triple,
+                                            StringRef cpu);
 
   /// Each thread that generates code needs its own.
   std::unique_ptr<llvm::TargetMachine> createTargetMachine() const;

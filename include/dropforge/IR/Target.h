@@ -15,6 +15,9 @@ struct Target {
   /// On a GPU a task is a warp, whose threads stand for a vector's lanes. Those above are unused.
   bool isGpu = false;
 
+  /// A kernel has at least this many tasks, if they are worth handing out.
+  static constexpr int64_t wantedTasks = 64;
+
   /// Emits an error for values that no machine has.
   LogicalResult verify(Location location) const;
   /// How many elements a vector holds. Narrow types are computed in 32 bits or less, and take
@@ -28,6 +31,9 @@ struct Target {
   /// A task that is bound by memory touches about this many elements. On a CPU that takes some
   /// microseconds: long against handing the task out, and short against the wait for the last one.
   int64_t getElementsPerTask() const { return isGpu ? 256 : 16384; }
+  /// How many of `count` items a task takes, where it would like `usual`. A small kernel's tasks
+  /// shrink, as far as an eighth, so that many cores all have some.
+  Dim getItemsPerTask(const Dim &count, const Dim &usual) const;
   /// How many multiply-adds a core does in the time that one element takes to arrive from main
   /// memory, or from the cache that the cores share. It does two vectors of them in a cycle.
   double getMemoryCost() const { return double(vectorBytes) * 0.55; }

@@ -1,0 +1,69 @@
+"""NEON's schedules and the inference runtime, cross-compiled and run under qemu-user."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from models import assert_close, normal, parse, run, run_onnxruntime
+
+import dropforge
+
+ROOT = Path(__file__).parents[2]
+TRIPLE = "aarch64-linux-gnu"
+
+
+@pytest.fixture(scope="module")
+def emulate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("aarch64")
+    flags = [f"--target={TRIPLE}", f"-I{ROOT}", f"-I{ROOT}/include", "-idirafter/usr/include"]
+    subprocess.run(["clang-22", *flags, "-c", ROOT / "test/full/run-raw.c"], cwd=folder, check=True)
+    flags += ["-std=c++20", "-fuse-ld=lld", "-DDROPFORGE_CUDA=0", "-DDROPFORGE_TRAINING=0"]
+    flags.append(f'-DDROPFORGE_VERSION="{dropforge.__version__}"')
+    sources = [*ROOT.glob("runtime/*.cpp"), "run-raw.o"]
+    subprocess.run(["clang++-22", *flags, *sources, "-o", "run-raw"], cwd=folder, check=True)
+
+    def run_emulated(model, x, **options):
+        dropforge.compile(model, triple=TRIPLE, **options).save(folder / "model.so")
+        line = ["qemu-aarch64", "-L", f"/usr/{TRIPLE}", "run-raw", "model.so", *map(str, x.shape)]
+        output = subprocess.check_output(line, input=x.tobytes(), cwd=folder)
+        return np.frombuffer(output, np.float32)
+
+    return run_emulated
+
+
+def test_a_convolutional_network(emulate):
+    graph = """(float[n,3,160,160] x) => (float[] y) {
+        a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, stem)  b = Relu(a)
+        c = Conv<pads=[1,1,1,1]>(b, square)  d = Add(c, b)
+        e = MaxPool<kernel_shape=[3,3], strides=[3,3]>(d)
+        f = Conv<pads=[1,1,1,1]>(e, square)
+        g = Conv<pads=[2,2,2,2], group=64>(f, depthwise)  h = Sigmoid(g)
+        i = Conv<group=8>(h, grouped)
+        y = Conv(i, pointwise) }"""
+    shapes = {
+        "stem": (64, 3, 3, 3), "square": (64, 64, 3, 3), "depthwise": (64, 1, 5, 5),
+        "grouped": (64, 8, 3, 3), "pointwise": (21, 64, 1, 1),
+    }  # fmt: skip
+    weights = {name: normal(*shape) / np.sqrt(np.prod(shape[1:]), dtype="f") for name, shape in shapes.items()}
+    model, x = parse(graph, **weights), normal(1, 3, 160, 160)
+    optimized = dropforge.compile(model, triple=TRIPLE, emit="graph").text
+    assert "df.tiled_conv" in optimized and "df.from_tiles" in optimized
+    assert_close([emulate(model, x)], [run_onnxruntime(model, {"x": x})[0].ravel()], 2e-5)
+
+
+@pytest.mark.parametrize("length", [1, 3, 7, 50])
+def test_attention_of_symbolic_length(emulate, length):
+    graph = """(float[2,s,72] x) => (float[] y) {
+        n = LayerNormalization(x, gain)  q = MatMul(n, w)  k = Transpose<perm=[0,2,1]>(n)
+        scores = MatMul(q, k)  p = Softmax(scores)  v = MatMul(p, x)
+        g = Gelu(v)  t = Tanh(g)  y = Sin(t) }"""
+    model, x = parse(graph, gain=normal(72), w=normal(72, 72) / 64), normal(2, length, 72)
+    assert_close([emulate(model, x)], [run_onnxruntime(model, {"x": x})[0].ravel()])
+
+
+def test_dropout_draws_the_same_mask(emulate):
+    model, x = parse("(float[999] x) => (float[] y) { y = Dropout(x) }"), normal(999)
+    found = emulate(model, x, dropout="always")
+    assert 400 < np.count_nonzero(found) < 600
+    np.testing.assert_array_equal(found, run(model, {"x": x}, seed=7, dropout="always")[0])
