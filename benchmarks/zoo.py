@@ -97,8 +97,7 @@ def condition(model: nn.Module, inputs: Inputs) -> None:
     """
 
     def set_statistics(norm: nn.BatchNorm2d, args: tuple[Tensor]) -> None:
-        has_several = args[0][:, 0].numel() > 1
-        var, mean = torch.var_mean(args[0], dim=(0, 2, 3), unbiased=has_several)
+        var, mean = torch.var_mean(args[0], dim=(0, 2, 3))
         var = (var + var.mean()) * torch.empty_like(var).uniform_(1.0, 2.0)
         norm.running_var = var
         norm.running_mean = mean + 0.1 * var.sqrt() * torch.randn_like(mean)

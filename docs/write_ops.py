@@ -41,7 +41,8 @@ EXAMPLES = {
     "RandomUniform": "y = RandomUniform<shape=[2]>()",
     "RandomUniformLike": "y = RandomUniformLike<dtype=1>(x)",
     "Scan": """y, all = Scan(x, x) <num_scan_inputs=1,
-        body = b (float[] p, float[] r) => (float[] q, float[] o) { q = Identity(p) o = Identity(r) }>""",
+        body = b (float[] p, float[] r)
+            => (float[] q, float[] o) { q = Identity(p) o = Identity(r) }>""",
     "SequenceAt": f"{SEQUENCE} y = SequenceAt(s, zero)",
     "SequenceConstruct": f"{SEQUENCE} y = SequenceAt(s, zero)",
     "SequenceEmpty": "y = SequenceEmpty()",
@@ -56,7 +57,8 @@ DATA_INPUT = {"Where": 1, "OneHot": 2}
 FAMILIES = {
     "floats": "float16 bfloat16 float double",
     "integers": "int8 int16 int32 int64 uint8 uint16 uint32 uint64",
-    "narrow": "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float8e8m0 float4e2m1 int4 uint4 int2 uint2",
+    "narrow": "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float8e8m0 "
+    "float4e2m1 int4 uint4 int2 uint2",
     "float8": "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz",
 }
 MOST_CASES = 10

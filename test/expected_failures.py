@@ -127,7 +127,8 @@ FAILURES = [
         """,
     ),
     Failure(
-        "ONNX's runner cannot compare a sequence that holds a scalar. test_backend.py checks a loop "
+        "ONNX's runner cannot compare a sequence that holds a scalar. test_backend.py checks a "
+        "loop "
         "of the same kind.",
         "Unable to compare",
         "test_loop16_seq_none",

@@ -197,6 +197,9 @@ private:
   }
 
   void emitPrefetch(const Prefetch &prefetch, const Dim &offsetInPanel) {
+    // A lone tile reads its panels in one stream, which the hardware follows better on its own.
+    if (prefetch.sharers == 1)
+      return;
     Dim fetched = builder.let(
         floorDiv(builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchScale));
     int64_t line = bufferAlignment / getElementBytes(type);

@@ -26,7 +26,7 @@ _DEVICES = ("CPU", "CUDA")
 
 def _is_sequence(kind: onnx.TypeProto) -> bool:
     content = kind.optional_type.elem_type if kind.HasField("optional_type") else kind
-    return content.HasField("sequence_type")
+    return bool(content.HasField("sequence_type"))
 
 
 def _declare(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
@@ -140,7 +140,8 @@ class PreparedModel(base.BackendRep):
             ),
             tuple((name, array.tobytes()) for name, array in arrays if name in self._constants),
         )
-        self._sessions[key] = self._sessions.pop(key, None) or self._compile(lengths, feed)
+        is_known = key in self._sessions
+        self._sessions[key] = self._sessions.pop(key) if is_known else self._compile(lengths, feed)
         if len(self._sessions) > _MOST_MODULES:
             del self._sessions[next(iter(self._sessions))]
         return self._sessions[key]

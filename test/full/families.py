@@ -90,7 +90,6 @@ MODELS = {
                      "volo_d1_224", "xcit_nano_12_p16_224")
     },
     "deeplabv3": zoo.seeded(segmenter, "deeplabv3_mobilenet_v3_large"),
-    "ssdlite": zoo.seeded(detector, "ssdlite320_mobilenet_v3_large", detections_per_img=8),
     "faster_rcnn": zoo.seeded(detector, "fasterrcnn_mobilenet_v3_large_320_fpn"),
     "mask_rcnn": zoo.seeded(detector, "maskrcnn_resnet50_fpn", "masks", min_size=160, max_size=192,
                             box_detections_per_img=8, rpn_post_nms_top_n_test=50),

@@ -45,7 +45,10 @@ def test_a_convolutional_network(emulate):
         "stem": (64, 3, 3, 3), "square": (64, 64, 3, 3), "depthwise": (64, 1, 5, 5),
         "grouped": (64, 8, 3, 3), "pointwise": (21, 64, 1, 1),
     }  # fmt: skip
-    weights = {name: normal(*shape) / np.sqrt(np.prod(shape[1:]), dtype="f") for name, shape in shapes.items()}
+    weights = {
+        name: normal(*shape) / np.sqrt(np.prod(shape[1:]), dtype="f")
+        for name, shape in shapes.items()
+    }
     model, x = parse(graph, **weights), normal(1, 3, 160, 160)
     optimized = dropforge.compile(model, triple=TRIPLE, emit="graph").text
     assert "df.tiled_conv" in optimized and "df.from_tiles" in optimized

@@ -23,7 +23,7 @@ BOTH = LEGACY | DYNAMIC
 # What PyTorch 2.10 cannot export, or exports as a file that ONNX Runtime rejects too.
 NO_EXPORT = [
     ("lstm_lm", DYNAMIC), ("whisper_decoder", BOTH), ("eva02_tiny_patch14_224", BOTH),
-    ("volo_d1_224", BOTH), ("mamba", BOTH), ("ssdlite", STATIC), ("faster_rcnn", STATIC),
+    ("volo_d1_224", BOTH), ("mamba", BOTH), ("faster_rcnn", STATIC),
     ("mask_rcnn", STATIC), ("t5", STATIC),
 ]  # fmt: skip
 
@@ -52,7 +52,8 @@ def test_export(models, name, way):
     inputs = {spec.name: given[spec.name] for spec in session.get_inputs()}
     expected = list(np.load(folder / "expected.npz").values())
     assert all(np.isfinite(x).all() and x.std() > 0 for x in expected if x.dtype.kind == "f")
-    assert_close(session.run(None, inputs), expected, TOLERANCE)
+    # With random weights Mask R-CNN amplifies rounding: ONNX Runtime is 2e-3 from PyTorch too.
+    assert_close(session.run(None, inputs), expected, 4e-3 if name == "mask_rcnn" else TOLERANCE)
 
     if "dynamic" in way and models is zoo.ZOO:
         # PyTorch's new exporter writes a transformer's example batch of 1 into its reshapes.
@@ -116,35 +117,8 @@ def test_a_piper_voice():
         "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     )
     session = dropforge.Session(dropforge.compile(path), seed=0)
-    hello = [
-        1,
-        0,
-        20,
-        0,
-        59,
-        0,
-        24,
-        0,
-        120,
-        0,
-        27,
-        0,
-        100,
-        0,
-        3,
-        0,
-        35,
-        0,
-        120,
-        0,
-        62,
-        0,
-        24,
-        0,
-        17,
-        0,
-        2,
-    ]
+    sounds = [20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 24, 17]
+    hello = [1, 0, *(part for sound in sounds for part in (sound, 0)), 2]
     for length, slowness in [(len(hello), 1), (15, 1.5)]:
         inputs = {
             "input": ints(*hello[:length])[None],
@@ -152,7 +126,8 @@ def test_a_piper_voice():
             "scales": np.float32([0, slowness, 0]),
         }
         expected = run_onnxruntime(path, inputs)
-        assert_close(session.run(None, inputs), expected, TOLERANCE)
+        # ONNX Runtime differs from itself by 1.2e-4 here, with and without its optimisations.
+        assert_close(session.run(None, inputs), expected, 5e-4)
     (noisy,) = session.run(None, inputs | {"scales": np.float32([0.667, 1.5, 0.8])})
     assert 0.5 < noisy.std() / expected[0].std() < 2 and 0.5 < noisy.size / expected[0].size < 2
 

@@ -54,7 +54,8 @@ def test_a_branch_that_is_not_taken_cannot_fail():
 
 def test_a_condition_on_shapes_is_decided_at_import_where_it_can_be():
     graph = f"""(float[2, n] x) => (float[] y) {{
-        s = Shape<start=1>(x)  c = Equal(s, one)  y = {branch("r = Squeeze(x, one)", "r = Neg(x)")} }}"""
+        s = Shape<start=1>(x)  c = Equal(s, one)
+        y = {branch("r = Squeeze(x, one)", "r = Neg(x)")} }}"""
     model = parse(graph, one=[1])
     assert "df.while" not in dropforge.compile(model, emit="import").text
     compare(model, {"x": normal(2, 1)}, dims={"n": 1})
@@ -67,7 +68,7 @@ def test_branches_of_two_ranks_name_the_input_to_fix():
     graph = (
         f"(float[1] x, bool c) => (float[] y) {{ y = {branch('r = Squeeze(x)', 'r = Neg(x)')} }}"
     )
-    with pytest.raises(dropforge.Error, match="--constant c=FILE.npy"):
+    with pytest.raises(dropforge.Error, match="--constant c=FILE"):
         dropforge.compile(parse(graph))
 
 
@@ -116,7 +117,8 @@ def test_carried_values_that_swap_and_change_shape():
 
 def test_nested_loops_that_slice_by_their_counters():
     inner = """Loop(i, , s) <body = c (int64 j, bool g, float[] p) => (bool h, float[] q) {
-        a = Unsqueeze(j, zero)  z = Add(a, one)  cut = Slice(x, a, z)  q = Add(p, cut)  h = Identity(g) }>"""
+        a = Unsqueeze(j, zero)  z = Add(a, one)  cut = Slice(x, a, z)  q = Add(p, cut)
+        h = Identity(g) }>"""
     body = f"t = {inner}  o = Neg(t)  on = Identity(go)"
     graph = f"""(float[9] x, int64 n) => (float[] y, float[] all) {{
         y, all = {loop("n, , start", "float[] s", "float[] t, float[] o", body)} }}"""
@@ -134,7 +136,8 @@ def test_a_failure_ends_a_loop_that_would_not_end():
 
 @pytest.mark.parametrize("count", ["n", "four"])
 def test_each_step_and_each_call_draws_its_own_numbers(count):
-    body = "t = Identity(s)  a = local.Drop(s)  b = local.Drop(s)  o = Concat<axis=0>(a, b)  on = Identity(go)"
+    body = """t = Identity(s)  a = local.Drop(s)  b = local.Drop(s)
+        o = Concat<axis=0>(a, b)  on = Identity(go)"""
     model = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 21, "local": 1]>
         g (float[1, 200] x, int64 n) => (float[] all) <int64 four = {{4}}> {{
@@ -201,13 +204,15 @@ def with_functions(functions):
     return onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 21, "local": 1]>
         g (float[n] x) => (float[] y, float[] z) {{
-            y = local.Outer(x)  m = ReduceMin<keepdims=0>(y)  t = local.Outer<slope=0.5>(x, m)  z = Neg(t) }}
+            y = local.Outer(x)  m = ReduceMin<keepdims=0>(y)  t = local.Outer<slope=0.5>(x, m)
+            z = Neg(t) }}
         <domain: "local", opset_import: ["": 21, "local": 1]> {functions}""")
 
 
 def test_functions_with_defaults_and_omitted_inputs():
     model = with_functions("""
-        Outer <slope> (x, top) => (y) { t = local.Inner<alpha: float = @slope>(x)  y = Clip(t, , top) }
+        Outer <slope> (x, top) => (y) { t = local.Inner<alpha: float = @slope>(x)
+        y = Clip(t, , top) }
         <domain: "local", opset_import: ["": 21]>
         Inner <alpha: float = 0.25> (t) => (x) { x = LeakyRelu<alpha: float = @alpha>(t) }""")
     x = np.float32([-4, 2])

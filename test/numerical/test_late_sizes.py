@@ -1,5 +1,7 @@
 """Shapes that depend on the values of inputs. Each test runs one module on several."""
 
+import itertools
+
 import numpy as np
 import pytest
 from models import compare, ints, normal, parse, run, run_reference
@@ -24,7 +26,7 @@ def test_an_output_of_late_size_can_be_the_next_input():
     results = [np.arange(40)]
     for _ in range(4):
         results += session.run(None, {"x": results[-1]})
-    for before, after in zip(results, results[1:], strict=False):
+    for before, after in itertools.pairwise(results):
         np.testing.assert_array_equal(after, np.unique(before) // 2)
 
 

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
 from models import assert_close, compare, normal, parse, run, run_reference
+from onnx import TensorProto, helper
 
 import dropforge
 
@@ -17,7 +17,8 @@ INTEGERS = ["INT4", "UINT4", "INT2", "UINT2"]
 def cast(x, name, folded, attributes=""):
     """At run time, or by constant folding."""
     number = getattr(TensorProto, name)
-    graph = f"({'' if folded else 'float[n] x'}) => (float[] y) {{ y = Cast<to={number}{attributes}>(x) }}"
+    graph = f"""({"" if folded else "float[n] x"}) => (float[] y) {{
+        y = Cast<to={number}{attributes}>(x) }}"""
     model = parse(graph, 25, **({"x": x} if folded else {}))
     if not folded:
         model.graph.input[0].type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(x.dtype)
@@ -100,7 +101,8 @@ def noise(dtype, *shape):
 @pytest.mark.parametrize("depth", ["1500", "k"])
 @pytest.mark.parametrize("extreme", [False, True])
 def test_integer_products_are_exact_beyond_float32(depth, extreme):
-    graph = f"(uint8[2, {depth}] a, int8[{depth}, 3] b) => (int32[] y) {{ y = MatMulInteger(a, b, p, q) }}"
+    graph = f"""(uint8[2, {depth}] a, int8[{depth}, 3] b) => (int32[] y) {{
+        y = MatMulInteger(a, b, p, q) }}"""
     a, b, q = noise(np.uint8, 2, 1500), noise(np.int8, 1500, 3), np.int8([-128, 0, 127])
     if extreme:
         a, b = a | 254, b % 2 + 126
@@ -118,10 +120,12 @@ def test_integer_convolutions_are_exact_beyond_float32(groups):
 
 def test_a_quantised_convolution_with_a_scale_for_each_channel():
     graph = """(float[1, 3, n, 5] x) => (uint8[] y) {
-        q = QuantizeLinear(x, s, z)  y = QLinearConv<pads=[1, 0, 1, 0]>(q, s, z, w, ws, wz, s, z, b) }"""
+        q = QuantizeLinear(x, s, z)
+        y = QLinearConv<pads=[1, 0, 1, 0]>(q, s, z, w, ws, wz, s, z, b) }"""
     weights = {
         "s": np.float32(1 / 32), "z": np.uint8(120), "w": noise(np.int8, 4, 3, 3, 3) // 4,
-        "ws": 2 ** np.float32([-6, -7, -8, -5]), "wz": np.zeros(4, np.int8), "b": np.int32([9, -900, 0, 77]),
+        "ws": 2 ** np.float32([-6, -7, -8, -5]), "wz": np.zeros(4, np.int8),
+        "b": np.int32([9, -900, 0, 77]),
     }  # fmt: skip
     compare(parse(graph, **weights), {"x": normal(1, 3, 6, 5)})
 

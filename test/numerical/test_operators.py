@@ -31,7 +31,8 @@ def compare_at(inputs, node, *sizes, opset=22, outputs="y", weights=None, **opti
     ("equation", "shapes"),
     [
         ("bhqd,bhkd->bhqk", "2,3,n,8 2,3,5,8"), ("ij,jk,kl->li", "n,3 3,4 4,5"),
-        ("...ij,...jk", "2,1,n,3 1,5,3,2"), ("iij->ji", "n,n,3"), ("i,j", "n 4"), ("ab,ab->", "n,3 n,3"),
+        ("...ij,...jk", "2,1,n,3 1,5,3,2"), ("iij->ji", "n,n,3"), ("i,j", "n 4"),
+        ("ab,ab->", "n,3 n,3"),
         ("Ba,ab", "n,3 3,2"), ("abc,cd->ad", "n,2,3 3,4"), ("a...b->b...", "n,2,3,4"),
     ],
 )  # fmt: skip

@@ -160,7 +160,8 @@ class RandomGraph:
     def add_branch(self, x, shape):
         number = len(self.nodes)
         self.nodes.append(
-            f"s{number} = Size(x)  small{number} = Less(s{number}, {self.constant(np.int64(200))})\n"
+            f"s{number} = Size(x)  "
+            f"small{number} = Less(s{number}, {self.constant(np.int64(200))})\n"
         )
         branches = f"""then_branch = t () => (float[] r) {{ r = Relu({x}) }},
             else_branch = e () => (float[] r) {{ r = Identity({x}) }}"""

@@ -17,7 +17,8 @@ WEIGHTS = {
     "column": normal(4, 1), "gain": normal(4, seed=1), "bias": normal(4, seed=2),
     "mean": normal(4, seed=3), "variance": abs(normal(4, seed=4)), "rows": [-1, 0, -3],
     "half": np.float32(0.5), "one": np.float32(1), "root": np.float32(2**0.5),
-    "small": np.float32(1e-3), "lowest": np.float32([[0], [-1e30], [0], [0]]), "zero": np.float32(0),
+    "small": np.float32(1e-3), "lowest": np.float32([[0], [-1e30], [0], [0]]),
+    "zero": np.float32(0),
     "first": [1], "last": [-1], "both": [1, 2], "none": np.zeros(0, np.int64),
     "pads": [0, 0, 1, 0, 0, 1], "scales": np.float32([1, 1, 1.7]), "off": np.False_, "on": np.True_,
 }  # fmt: skip
@@ -54,7 +55,9 @@ GRAPHS = {
     "a window that would start in padding": "y = MaxPool<kernel_shape=[2], strides=[4],"
     " pads=[1, 1], ceil_mode=1>(x)",
     "zeros and then a maximum": "p = Pad(x, pads)  y = MaxPool<kernel_shape=[2]>(p)",
-    "zeros and then an average": "p = Pad(x, pads)  y = AveragePool<kernel_shape=[2], pads=[1, 0]>(p)",
+    "zeros and then an average": (
+        "p = Pad(x, pads)  y = AveragePool<kernel_shape=[2], pads=[1, 0]>(p)"
+    ),
     "a grouped convolution and a norm": f"c = Conv<group=2>(x, grouped, bias)  {norm('c')}",
     "a transposed convolution and a norm": f"c = ConvTranspose(x, filter, bias)  {norm('c')}",
     "a norm of a weight that others read": f"""a = Conv(x, filter, bias)  {norm("a", "b")}

@@ -40,7 +40,8 @@ def test_shapes(image, filter_shape, attributes, tiles_for):
 
 @pytest.mark.parametrize("tiles_for", TILES)
 @pytest.mark.parametrize(
-    ("image", "filter_shape"), [("1, 64, 82, 77", (64, 64, 3, 3)), ("3, 135, 50, 41", (75, 135, 3, 3))]
+    ("image", "filter_shape"),
+    [("1, 64, 82, 77", (64, 64, 3, 3)), ("3, 135, 50, 41", (75, 135, 3, 3))],
 )
 def test_many_tiles_with_a_small_filter(image, filter_shape, tiles_for):
     model = convolution(image, filter_shape, "pads = [1, 2, 1, 0]", "y = Relu(c)")

@@ -43,7 +43,8 @@ def test_it_specialises_only_on_what_it_must_and_keeps_the_modules(compilations)
 def test_a_sequence_of_many_shapes_that_a_loop_builds():
     graph = """(float[9] x, int64 n) => (seq(float[]) y) {
         empty = SequenceEmpty()
-        y = Loop(n, , empty) <body = b (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) t) {
+        y = Loop(n, , empty) <body = b (int64 i, bool go, seq(float[]) s)
+            => (bool on, seq(float[]) t) {
             end = Unsqueeze(i, zero)  cut = Slice(x, zero, end)  t = SequenceInsert(s, cut)
             on = Identity(go) }> }"""
     (y,) = backend.run_model(parse(graph, zero=[0]), [normal(9), np.array(3)])

@@ -49,7 +49,7 @@ def test_labels_must_match_an_output_of_late_size():
     model = parse(f"(double[n] x) => (double[] y) {{ {nodes} }}", a=np.ones(1), zero=np.float64(0))
     trainer = dropforge.Trainer(dropforge.compile(model, mode="training", loss="mse"))
     batch = {"x": np.array([1.0, -1, 3]), "labels": np.zeros(2)}
-    with pytest.raises(dropforge.Error, match="labels must match the output.*they are 3 and 2"):
+    with pytest.raises(dropforge.Error, match=r"labels must match the output.*they are 3 and 2"):
         trainer.step(batch | {"labels": np.zeros(3)})
     assert trainer.measure(batch).loss == trainer.step(batch) == 5
 
@@ -106,7 +106,8 @@ def test_a_branch_and_the_other():
 
 LOOP = """
     n = Shape<end=1>(x)  last = Sub(n, one)
-    h, all = Loop(last, true, h0) <body = b (int64 i, bool go, double[] s) => (bool on, double[] t, double[] o) {
+    h, all = Loop(last, true, h0) <body = b (int64 i, bool go, double[] s)
+        => (bool on, double[] t, double[] o) {
         row = Gather(x, i)  m = MatMul(s, w)  d = Dropout(m)  z = Add(d, row)  t = Tanh(z)
         o = Mul(t, a)  on = Identity(go) }>
     total = ReduceSum(all, zero)  y = Add(total, h)"""

@@ -335,10 +335,15 @@ def test_casts_between_floats():
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(("image", "op"), [("2, 64, 23, 18", "to_tiles"), ("n, 64, 20, 20", "tiled_conv")])
+@pytest.mark.parametrize(
+    ("image", "op"), [("2, 64, 23, 18", "to_tiles"), ("n, 64, 20, 20", "tiled_conv")]
+)
 def test_convolution_over_transformed_tiles(image, op):
     nodes = "a = Mul(x, gain)  y = Conv<pads=[1, 0, 1, 2]>(a, w)"
-    weights = {"gain": normal(64, 1, 1, dtype=np.float64), "w": normal(72, 64, 3, 3, dtype=np.float64) / 24}
+    weights = {
+        "gain": normal(64, 1, 1, dtype=np.float64),
+        "w": normal(72, 64, 3, 3, dtype=np.float64) / 24,
+    }
     model = parse(f"(double[{image}] x) => (double[] y) {{ {nodes} }}", **weights)
     graph = dropforge.compile(model, mode="training", loss="mse", emit="graph").text
     assert f"df.{op}" in graph and "groups 36" in graph
