@@ -32,10 +32,10 @@ func.func @main(%x: tensor<60x32xf32>, %w: tensor<32x64xf32>) -> tensor<60x64xf3
 // CHECK:         memref.prefetch
 // CHECK-NOT:     arith.cmpi
 // CHECK:         scf.yield
-func.func @main(%x: tensor<1x6x16xf32>, %w: tensor<3x16x16xf32>) -> tensor<1x6x16xf32> {
+func.func @main(%x: tensor<1x12x16xf32>, %w: tensor<3x16x16xf32>) -> tensor<1x12x16xf32> {
   %y = df.conv %x, %w <size [3] stride [1] dilation [1] low [1] high [1]> groups 1
-      : (tensor<1x6x16xf32>, tensor<3x16x16xf32>) -> tensor<1x6x16xf32>
-  return %y : tensor<1x6x16xf32>
+      : (tensor<1x12x16xf32>, tensor<3x16x16xf32>) -> tensor<1x12x16xf32>
+  return %y : tensor<1x12x16xf32>
 }
 
 // -----
