@@ -5,8 +5,23 @@ if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2)
 endif()
 
+# A program that links the static runtime then keeps only what it calls.
+add_compile_options(-ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections,--as-needed)
+
+if(DROPFORGE_SANITIZE)
+  add_compile_options(-fsanitize=${DROPFORGE_SANITIZE} -fno-sanitize-recover=all -O1
+    -gline-tables-only -fno-omit-frame-pointer)
+  # Python cannot load a sanitizer that is linked statically.
+  add_link_options(-fsanitize=${DROPFORGE_SANITIZE} -shared-libsan -frtlib-add-rpath)
+endif()
+
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  add_link_options(-fuse-ld=lld)
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fuse-ld=lld HAS_LLD)
+  if(HAS_LLD)
+    add_link_options(-fuse-ld=lld)
+  endif()
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-Xclang -fno-pch-timestamp>")
   # Instantiating MLIR's templates once, in the precompiled header, saves most of each compile.
   set(CMAKE_PCH_INSTANTIATE_TEMPLATES ON)

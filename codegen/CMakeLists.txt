@@ -1,11 +1,11 @@
 dropforge_precompile(DropforgeCodegenPrecompiled Dialects.h)
 
-add_compiler_library(DropforgeCodegen
+add_compiler_part(DropforgeCodegen
   GenerateKernels.cpp
   Common/Descriptor.cpp Common/DimEmitter.cpp Common/ExpandMath.cpp Common/IndexMaps.cpp
   Common/Kernels.cpp Common/Link.cpp Common/LowerHost.cpp Common/ObjectCode.cpp Common/Optimize.cpp
   Common/OutlineKernels.cpp Common/Pipeline.cpp Common/Program.cpp Common/Tasks.cpp
-  Common/HostCode.cpp Common/HostFunctions.cpp Common/WeightsObject.cpp
+  Common/Header.cpp Common/HostCode.cpp Common/HostFunctions.cpp Common/WeightsObject.cpp
   Kernels/Arithmetic.cpp Kernels/ElementEmitter.cpp Kernels/SmallFloats.cpp
   Kernels/KernelBuilder.cpp Kernels/Philox.cpp Kernels/Random.cpp Kernels/Reductions.cpp
   Kernels/Row.cpp Kernels/Rows.cpp Kernels/Scatter.cpp Kernels/Sort.cpp Kernels/Sweep.cpp
@@ -13,7 +13,7 @@ add_compiler_library(DropforgeCodegen
   CPU/Contractions.cpp CPU/Machine.cpp CPU/NarrowGroups.cpp CPU/Patches.cpp
   CPU/RegisterTile.cpp CPU/TiledProduct.cpp CPU/TileTransforms.cpp
   CUDA/LowerGpuOps.cpp CUDA/Ptx.cpp
-  PRECOMPILED DropforgeCodegenPrecompiled LINKS DropforgeIR ${CMAKE_DL_LIBS})
+  PRECOMPILED DropforgeCodegenPrecompiled)
 
 if(DROPFORGE_TRAINING)
   target_sources(DropforgeCodegen PRIVATE

@@ -30,8 +30,7 @@ LogicalResult verifyGeneratable(Block &body, Operation *leader, Target target) {
   if (!DROPFORGE_TRAINING && isGradient(leader))
     return leader->emitOpError("is a gradient, which this inference-only build leaves out");
   auto conv = dyn_cast_or_null<ConvOp>(leader);
-  bool needsPacking =
-      conv ? !conv.isDepthwise() && !conv.hasNarrowGroups() : isa_and_nonnull<MatMulOp>(leader);
+  bool needsPacking = conv ? conv.isProduct() : isa_and_nonnull<MatMulOp>(leader);
   if (needsPacking && !(leader->hasAttr("packed") && isa<BlockArgument>(leader->getOperand(1))))
     return leader->emitOpError("needs packed operands in memory; run --df-pack-operands first");
   if (isOnImages && !llvm::all_of(leader->getOperands(), llvm::IsaPred<BlockArgument>))

@@ -2,5 +2,4 @@ dropforge_precompile(DropforgePrecompiled Precompiled.h)
 
 add_subdirectory(IR)
 add_subdirectory(Onnx)
-add_subdirectory(Support)
 add_subdirectory(Compiler)

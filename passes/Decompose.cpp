@@ -120,6 +120,8 @@ struct Decompose : impl::DecomposeBase<Decompose> {
         decompose(norm, rewriter, graph);
       else if (auto transposed = dyn_cast<ConvTransposeOp>(op))
         rewriter.replaceOp(op, Phases(transposed, graph).build());
+      else if (auto detach = dyn_cast<DetachOp>(op))
+        rewriter.replaceOp(op, detach.getInput());
     });
   }
 };

@@ -73,8 +73,7 @@ struct PackOperands : impl::PackOperandsBase<PackOperands> {
     getOperation().walk([&](Operation *op) {
       if (auto product = dyn_cast<MatMulOp>(op); product && !product.getPacked())
         Packer(op, target).pack(product);
-      else if (auto conv = dyn_cast<ConvOp>(op);
-               conv && !conv.getPacked() && !conv.isDepthwise() && !conv.hasNarrowGroups())
+      else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && conv.isProduct())
         Packer(op, target).pack(conv);
       else if (auto gradient = dyn_cast<FilterGradientOp>(op))
         Packer(op, target).padFewChannels(gradient);

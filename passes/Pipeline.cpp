@@ -65,7 +65,12 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
     addOptional(function, createCanonicalizerPass());
     addOptional(function, createCSEPass());
   };
+  auto reach = [&](PipelinePoint point) {
+    if (options.extend)
+      options.extend(point, manager);
+  };
   manager.addNestedPass<func::FuncOp>(createUnfuse());
+  reach(PipelinePoint::Imported);
   manager.addPass(createEliminateDropout());
   if constexpr (DROPFORGE_TRAINING)
     manager.addPass(createAddLoss());
@@ -75,14 +80,18 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   layers.addPass(createFoldBatchNorm({options.optimize}));
   addOptional(layers, createRecognizeLayers());
   addSimplification(layers);
+  reach(PipelinePoint::Simplified);
+
+  OpPassManager &layouts = manager.nest<func::FuncOp>();
   if (target.isGpu)
-    layers.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
-  addOptional(layers, createPropagateLayout());
+    layouts.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
+  addOptional(layouts, createPropagateLayout());
   if constexpr (DROPFORGE_TRAINING) {
     manager.addPass(createChooseStateLayout());
     manager.addPass(createDifferentiate());
     manager.addPass(createAddOptimizer());
   }
+  reach(PipelinePoint::Differentiated);
 
   OpPassManager &operands = manager.nest<func::FuncOp>();
   if (target.isGpu) {

@@ -38,6 +38,7 @@ public:
 
   /// A name, type name, shape and whether it is optional, for each tensor that `find` gives.
   nb::list describe(const DfTensorSpec *(*find)(const DfModule *, size_t)) const;
+  nb::dict getMetadata() const;
   std::vector<Output> run(const std::vector<Input> &inputs);
 
 protected:

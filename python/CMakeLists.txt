@@ -1,8 +1,11 @@
+find_python_package(nanobind_ROOT nanobind)
+find_package(nanobind CONFIG REQUIRED)
+
 # Two extensions, so that running a module never loads LLVM.
 set(package ${PROJECT_BINARY_DIR}/python/dropforge)
 
 nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS RuntimeBindings.cpp)
-target_link_libraries(_runtime PRIVATE Dropforge::Runtime)
+target_link_libraries(_runtime PRIVATE Dropforge::RuntimeStatic)
 if(DROPFORGE_TRAINING)
   target_sources(_runtime PRIVATE TrainerBindings.cpp)
 endif()
@@ -12,14 +15,14 @@ target_link_libraries(_compiler PRIVATE Dropforge::Compiler)
 add_dependencies(_compiler dropforge-link)
 
 set_target_properties(_runtime _compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-# Another extension in the process may have its own copy of ONNX or of this code.
+# Another extension in the process may have its own copy of this code.
 target_link_options(_runtime PRIVATE LINKER:--exclude-libs,ALL)
 target_link_options(_compiler PRIVATE LINKER:--exclude-libs,ALL)
 
-# Links, so that editing the Python source needs no build.
+# Links, so that editing the Python source needs no build. `lib` lies here in a wheel too.
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources CONFIGURE_DEPENDS dropforge/*.py dropforge/*.pyi dropforge/py.typed)
-foreach(source ${sources} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/dropforge-link)
+foreach(source ${sources} ${PROJECT_BINARY_DIR}/lib)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()

@@ -20,7 +20,7 @@ nb::str decode(const std::string &text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "replace"));
 }
 
-/// Returns the error, the warnings and the report.
+/// Returns the error, the warnings, the report and the external files.
 nb::tuple compileToFile(const nb::bytes &path, const std::optional<nb::bytes> &contents,
                         const nb::bytes &outputPath, const CompileOptions &options) {
   Source source = {toString(path)};
@@ -32,10 +32,12 @@ nb::tuple compileToFile(const nb::bytes &path, const std::optional<nb::bytes> &c
     nb::gil_scoped_release release;
     result = compile(source, output, options);
   }
-  nb::list warnings;
+  nb::list warnings, files;
   for (const std::string &warning : result.warnings)
     warnings.append(decode(warning));
-  return nb::make_tuple(decode(result.error), warnings, decode(result.report));
+  for (const std::string &name : result.externalFiles)
+    files.append(nb::bytes(name.data(), name.size()));
+  return nb::make_tuple(decode(result.error), warnings, decode(result.report), files);
 }
 
 } // namespace
@@ -54,7 +56,9 @@ NB_MODULE(_compiler, extension) {
       .value("graph", Emit::Graph)
       .value("llvm", Emit::LLVM)
       .value("onnx", Emit::Onnx)
-      .value("ptx", Emit::Ptx);
+      .value("ptx", Emit::Ptx)
+      .value("object", Emit::Object)
+      .value("dot", Emit::Dot);
   nb::enum_<TargetOption>(extension, "Target")
       .value("cpu", TargetOption::Cpu)
       .value("cuda", TargetOption::Cuda);
@@ -90,6 +94,7 @@ NB_MODULE(_compiler, extension) {
       .def_rw("reuse_buffers", &CompileOptions::reuseBuffers)
       .def_rw("optimize", &CompileOptions::optimize)
       .def_rw("emit", &CompileOptions::emit)
+      .def_rw("symbol", &CompileOptions::symbol)
       .def("add_constant", addConstant);
 
   extension.def("compile", &compileToFile, nb::arg("path"), nb::arg("contents").none(),

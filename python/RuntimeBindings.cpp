@@ -37,6 +37,13 @@ nb::list Runner::describe(const DfTensorSpec *(*find)(const DfModule *, size_t))
   return specs;
 }
 
+nb::dict Runner::getMetadata() const {
+  nb::dict metadata;
+  for (size_t index = 0; const DfMetadata *entry = df_module_metadata(module.get(), index); ++index)
+    metadata[decode(entry->key)] = decode(entry->value);
+  return metadata;
+}
+
 std::vector<Output> Runner::run(const std::vector<Input> &inputs) {
   std::vector<DfTensor> tensors = toTensors(inputs);
   std::unique_lock turn = call(df_session_run, session, tensors.data(), tensors.size());
@@ -57,6 +64,19 @@ Output Runner::takeOutput(const DfTensor &tensor, size_t index) {
 }
 
 namespace {
+
+/// NumPy cannot import bfloat16 through DLPack, so the bits cross as integers. None for another
+/// type.
+nb::object viewBfloat16(nb::handle tensor) {
+  nb::ndarray<nb::ro, nb::device::cpu> array;
+  if (!nb::try_cast(tensor, array, /*convert=*/false) ||
+      array.dtype().code != uint8_t(nb::dlpack::dtype_code::Bfloat))
+    return nb::none();
+  std::vector<size_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  return nb::cast(nb::ndarray<nb::numpy, const uint16_t>(
+      static_cast<const uint16_t *>(array.data()), shape.size(), shape.data(), tensor,
+      array.stride_ptr()));
+}
 
 class Session : public Runner {
 public:
@@ -86,11 +106,14 @@ NB_MODULE(_runtime, extension) {
       elementTypes[name] = type;
   extension.attr("ELEMENT_TYPES") = elementTypes;
 
+  extension.def("view_bfloat16", &viewBfloat16);
+
   nb::class_<Runner>(extension, "Runner")
       .def("describe_inputs", [](const Runner &self) { return self.describe(df_module_input); })
       .def("describe_outputs", [](const Runner &self) { return self.describe(df_module_output); })
       .def("describe_batch",
            [](const Runner &self) { return self.describe(df_module_batch_input); })
+      .def("get_metadata", &Runner::getMetadata)
       .def("run", &Runner::run);
   nb::class_<Session, Runner>(extension, "Session")
       .def(nb::init<const nb::bytes &, int>())

@@ -47,10 +47,10 @@ size_t Arguments::findInput(const char *name) const {
   for (size_t index = 0; index < tensors.size(); ++index)
     if (std::strcmp(entry.inputs[index]->name, name) == 0)
       return index;
-  std::string known =
-      join(entry.inputs, tensors.size(), [](auto *input) { return quote(input->name); });
-  fail(DF_INVALID_ARGUMENT, "the model has no input named ", quote(name), "; it has ",
-       known.empty() ? "none" : known);
+  std::vector<std::string> known;
+  for (const DfTensorInfo *input : std::span(entry.inputs, entry.input_count))
+    known.emplace_back(input->name);
+  fail(DF_INVALID_ARGUMENT, "the model has ", text::describeUnknown("input", name, known));
 }
 
 void Arguments::bindOne(size_t index, const DfTensor &tensor) {

@@ -2,7 +2,7 @@
 
 #include "runtime/CApi.h"
 
-#include <array>
+#include "lib/Support/Elements.h"
 
 using namespace dropforge::runtime;
 
@@ -12,42 +12,6 @@ struct DfBuffer {
 
 namespace {
 
-struct ElementInfo {
-  DfElementType type;
-  const char *name;
-  size_t size;
-};
-
-ElementInfo findElement(DfElementType type) {
-  constexpr auto elements = std::to_array<ElementInfo>({{DF_FLOAT32, "float32", 4},
-                                                        {DF_FLOAT64, "float64", 8},
-                                                        {DF_FLOAT16, "float16", 2},
-                                                        {DF_BFLOAT16, "bfloat16", 2},
-                                                        {DF_INT8, "int8", 1},
-                                                        {DF_INT16, "int16", 2},
-                                                        {DF_INT32, "int32", 4},
-                                                        {DF_INT64, "int64", 8},
-                                                        {DF_UINT8, "uint8", 1},
-                                                        {DF_UINT16, "uint16", 2},
-                                                        {DF_UINT32, "uint32", 4},
-                                                        {DF_UINT64, "uint64", 8},
-                                                        {DF_BOOL, "bool", 1},
-                                                        {DF_FLOAT8_E4M3FN, "float8_e4m3fn", 1},
-                                                        {DF_FLOAT8_E4M3FNUZ, "float8_e4m3fnuz", 1},
-                                                        {DF_FLOAT8_E5M2, "float8_e5m2", 1},
-                                                        {DF_FLOAT8_E5M2FNUZ, "float8_e5m2fnuz", 1},
-                                                        {DF_FLOAT8_E8M0FNU, "float8_e8m0fnu", 1},
-                                                        {DF_FLOAT4_E2M1FN, "float4_e2m1fn", 1},
-                                                        {DF_INT4, "int4", 1},
-                                                        {DF_UINT4, "uint4", 1},
-                                                        {DF_INT2, "int2", 1},
-                                                        {DF_UINT2, "uint2", 1}});
-  for (const ElementInfo &element : elements)
-    if (element.type == type)
-      return element;
-  return {type, nullptr, 0};
-}
-
 template <typename Item>
 const Item *findAt(std::span<const Item> items, size_t index) {
   return index < items.size() ? &items[index] : nullptr;
@@ -55,9 +19,17 @@ const Item *findAt(std::span<const Item> items, size_t index) {
 
 } // namespace
 
-const char *df_element_name(DfElementType type) { return findElement(type).name; }
+const char *df_version() { return DROPFORGE_VERSION; }
 
-size_t df_element_size(DfElementType type) { return findElement(type).size; }
+const char *df_element_name(DfElementType type) {
+  const dropforge::Element *element = dropforge::findElement(type);
+  return element ? element->name : nullptr;
+}
+
+size_t df_element_size(DfElementType type) {
+  const dropforge::Element *element = dropforge::findElement(type);
+  return element ? element->getBytes() : 0;
+}
 
 size_t df_tensor_size(const DfTensor *tensor) {
   size_t bytes = df_element_size(tensor->type);
@@ -69,6 +41,17 @@ size_t df_tensor_size(const DfTensor *tensor) {
 DfStatus df_module_load(const char *path, DfModule **module, DfError *error) {
   return guard(error, path && module,
                [&] { *module = new DfModule{std::make_shared<Module>(path)}; });
+}
+
+DfStatus df_module_load_memory(const void *data, size_t size, DfModule **module, DfError *error) {
+  std::span bytes(static_cast<const char *>(data), size);
+  return guard(error, data && module,
+               [&] { *module = new DfModule{std::make_shared<Module>(bytes)}; });
+}
+
+DfStatus df_module_load_linked(const DfLinkedModule *linked, DfModule **module, DfError *error) {
+  return guard(error, linked && module,
+               [&] { *module = new DfModule{std::make_shared<Module>(*linked)}; });
 }
 
 void df_module_release(DfModule *module) { delete module; }
@@ -89,6 +72,10 @@ const DfTensorSpec *df_module_batch_input(const DfModule *module, size_t index) 
 
 const DfVariableSpec *df_module_variable(const DfModule *module, size_t index) {
   return findAt((*module)->getVariables(), index);
+}
+
+const DfMetadata *df_module_metadata(const DfModule *module, size_t index) {
+  return findAt((*module)->getMetadata(), index);
 }
 
 DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,

@@ -1,23 +1,32 @@
-add_library(DropforgeRuntime STATIC
-  Arguments.cpp Caller.cpp CApi.cpp Device.cpp Executor.cpp Memory.cpp Module.cpp ModuleFile.cpp
-  Profile.cpp Run.cpp Session.cpp ThreadPool.cpp)
-target_link_libraries(DropforgeRuntime PUBLIC DropforgeHeaders Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(DropforgeRuntime PROPERTIES
-  CXX_VISIBILITY_PRESET hidden
-  OUTPUT_NAME dropforge-runtime ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-add_library(Dropforge::Runtime ALIAS DropforgeRuntime)
+add_library(DropforgeRuntimeObjects OBJECT
+  Arguments.cpp Caller.cpp CApi.cpp Compatibility.cpp Device.cpp Executor.cpp Memory.cpp Module.cpp
+  ModuleFile.cpp Profile.cpp Run.cpp Session.cpp Stack.cpp ThreadPool.cpp)
+target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeHeaders)
+set_target_properties(DropforgeRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 if(DROPFORGE_TRAINING)
-  # One archive is all that a program links.
-  target_sources(DropforgeRuntime PRIVATE $<TARGET_OBJECTS:DropforgeSupport>
+  target_sources(DropforgeRuntimeObjects PRIVATE
     Training/CApi.cpp Training/Files.cpp Training/Hyperparameters.cpp Training/State.cpp
     Training/Trainer.cpp)
 endif()
 
-target_compile_definitions(DropforgeRuntime PRIVATE DROPFORGE_CUDA=$<TARGET_EXISTS:DropforgeCudaHeaders>)
+target_compile_definitions(DropforgeRuntimeObjects PRIVATE
+  DROPFORGE_CUDA=$<TARGET_EXISTS:DropforgeCudaHeaders>)
 if(TARGET DropforgeCudaHeaders)
-  target_sources(DropforgeRuntime PRIVATE
+  target_sources(DropforgeRuntimeObjects PRIVATE
     CUDA/Convolutions.cpp CUDA/Dropout.cpp CUDA/Gpu.cpp CUDA/Libraries.cpp CUDA/Products.cpp
     CUDA/Recurrent.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
-  target_link_libraries(DropforgeRuntime PRIVATE DropforgeCudaHeaders)
+  target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeCudaHeaders)
 endif()
+
+set(objects $<TARGET_OBJECTS:DropforgeRuntimeObjects> $<TARGET_OBJECTS:DropforgeSupport>)
+
+add_library(DropforgeRuntime SHARED ${objects})
+publish_library(DropforgeRuntime Runtime dropforge-runtime exports.map)
+set_target_properties(DropforgeRuntime PROPERTIES SOVERSION 1)
+# A linked model calls libm, so its program needs that too.
+target_link_libraries(DropforgeRuntime PRIVATE Threads::Threads ${CMAKE_DL_LIBS} INTERFACE m)
+
+add_library(DropforgeRuntimeStatic STATIC ${objects})
+publish_library(DropforgeRuntimeStatic RuntimeStatic dropforge-runtime)
+target_link_libraries(DropforgeRuntimeStatic INTERFACE stdc++ m pthread ${CMAKE_DL_LIBS})

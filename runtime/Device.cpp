@@ -30,7 +30,10 @@ public:
 
   void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &) override {
     fault.reset();
-    entry.run(&call);
+    if (hasStackForKernels())
+      entry.run(&call);
+    else
+      KernelThread([&] { entry.run(&call); }).join();
   }
 
   std::optional<Fault> findFault() override { return fault; }

@@ -4,6 +4,7 @@
 #define DROPFORGE_RUNTIME_FAILURE_H
 
 #include "dropforge/runtime.h"
+#include "lib/Support/Text.h"
 
 #include <span>
 #include <sstream>
@@ -24,19 +25,8 @@ template <typename... Parts>
   throw Failure(status, message.str());
 }
 
-/// A user's text with its control characters escaped.
-inline std::string printable(std::string_view text) {
-  std::string result;
-  for (unsigned char c : text) {
-    if (c >= ' ' && c != 0x7f)
-      result += char(c);
-    else
-      result += {'\\', 'x', "0123456789abcdef"[c / 16], "0123456789abcdef"[c % 16]};
-  }
-  return result;
-}
-
-inline std::string quote(std::string_view name) { return "'" + printable(name) + "'"; }
+using text::printable;
+using text::quote;
 
 inline std::string describeShape(std::span<const int64_t> shape) {
   std::string text;

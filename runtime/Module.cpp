@@ -1,5 +1,6 @@
 #include "runtime/Module.h"
 
+#include "runtime/Compatibility.h"
 #include "runtime/Failure.h"
 #include "runtime/ModuleFile.h"
 
@@ -7,21 +8,38 @@
 
 namespace dropforge::runtime {
 
-Module::Module(const char *path) : library(nullptr, dlclose) {
+Module::Module(const char *path) {
   try {
-    ModuleFile file(path);
-    cpuFeatures = file.getCpuFeatures();
-    library.reset(dlopen(file.getLoaderName().c_str(), RTLD_NOW | RTLD_LOCAL));
-    if (library)
-      descriptor = static_cast<const DfDescriptor *>(dlsym(library.get(), DF_DESCRIPTOR_SYMBOL));
-    if (!descriptor) {
-      std::string_view reason = dlerror();
-      fail(DF_INVALID_MODULE, "the system cannot load it: ", reason.substr(reason.find(": ") + 2));
-    }
+    load(ModuleFile(path));
   } catch (const Failure &failure) {
     fail(failure.status, printable(path), ": ", failure.what());
   }
+}
 
+Module::Module(std::span<const char> bytes) { load(ModuleFile(bytes)); }
+
+Module::Module(const DfLinkedModule &linked) : descriptor(linked.descriptor) {
+  checkFormat(*linked.note);
+  checkCpu(*linked.note);
+  describe(*linked.note);
+}
+
+void Module::load(const ModuleFile &file) {
+  if (void *handle = dlopen(file.getLoaderName().c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    library.reset(handle, dlclose);
+    descriptor = static_cast<const DfDescriptor *>(dlsym(handle, DF_DESCRIPTOR_SYMBOL));
+  }
+  if (!descriptor) {
+    std::string_view reason = dlerror();
+    fail(DF_INVALID_MODULE, "the system cannot load it: ", reason.substr(reason.find(": ") + 2));
+  }
+  describe(file.getNote());
+}
+
+void Module::describe(const DfNote &note) {
+  cpuFeatures = listCpuFeatures(note);
+  for (int64_t index = 0; index < descriptor->metadata_count; ++index)
+    metadata.push_back({descriptor->metadata_keys[index], descriptor->metadata_values[index]});
   inputs = describe(getMain().inputs, getMain().input_count);
   outputs = describe(getMain().outputs, getMain().output_count);
   const DfTrainingInfo *training = descriptor->training;

@@ -14,9 +14,13 @@
 
 namespace dropforge::runtime {
 
+class ModuleFile;
+
 class Module {
 public:
   explicit Module(const char *path);
+  explicit Module(std::span<const char> bytes);
+  explicit Module(const DfLinkedModule &linked);
 
   const DfDescriptor &getDescriptor() const { return *descriptor; }
   const DfEntryPoint &getMain() const { return *descriptor->entry_points[0]; }
@@ -33,17 +37,21 @@ public:
   std::span<const DfTensorSpec> getOutputs() const { return outputs; }
   std::span<const DfTensorSpec> getBatchInputs() const { return batchInputs; }
   std::span<const DfVariableSpec> getVariables() const { return variables; }
+  std::span<const DfMetadata> getMetadata() const { return metadata; }
 
 private:
+  void load(const ModuleFile &file);
+  void describe(const DfNote &note);
   std::vector<DfTensorSpec> describe(const DfTensorInfo *const *tensors, int64_t count);
   DfVariableSpec describe(const DfVariableInfo &variable);
 
-  std::unique_ptr<void, int (*)(void *)> library;
+  std::shared_ptr<void> library;
   const DfDescriptor *descriptor = nullptr;
   std::string cpuFeatures;
   DfModuleInfo info = {};
   std::vector<DfTensorSpec> inputs, outputs, batchInputs;
   std::vector<DfVariableSpec> variables;
+  std::vector<DfMetadata> metadata;
   std::deque<std::vector<int64_t>> shapes;
   std::deque<std::vector<const char *>> dimNames;
 };

@@ -1,5 +1,6 @@
 #include "runtime/ModuleFile.h"
 
+#include "runtime/Compatibility.h"
 #include "runtime/Failure.h"
 
 #include <array>
@@ -7,6 +8,8 @@
 #include <vector>
 
 #include <elf.h>
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,18 +19,10 @@
 namespace dropforge::runtime {
 namespace {
 
-struct Feature {
-  const char *name;
-  bool isPresent;
-};
-
 #ifdef __x86_64__
 constexpr uint16_t hostArchitecture = EM_X86_64;
-#define DESCRIBE_FEATURE(name) {name, bool(__builtin_cpu_supports(name))},
-std::vector<Feature> listFeatures() { return {DF_X86_FEATURES(DESCRIBE_FEATURE)}; }
 #else
 constexpr uint16_t hostArchitecture = EM_AARCH64;
-std::vector<Feature> listFeatures() { return {}; }
 #endif
 
 /// The start of Dropforge's note.
@@ -36,6 +31,10 @@ struct NoteHeader {
   std::array<char, (sizeof(DF_NOTE_NAME) + 3) / 4 * 4> name;
 };
 
+FILE *toStream(int descriptor, const char *mode) {
+  return descriptor < 0 ? nullptr : fdopen(descriptor, mode);
+}
+
 [[noreturn]] void failForeign() {
   fail(DF_INVALID_MODULE,
        "this is not a Dropforge module; dropforge-compile makes one from an ONNX model");
@@ -43,7 +42,21 @@ struct NoteHeader {
 
 } // namespace
 
-ModuleFile::ModuleFile(const char *path) : file(std::fopen(path, "rbe"), std::fclose) {
+/// Opening a pipe must not wait for a writer.
+ModuleFile::ModuleFile(const char *path)
+    : file(toStream(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), "rb"), std::fclose) {
+  check();
+}
+
+ModuleFile::ModuleFile(std::span<const char> bytes)
+    : file(toStream(memfd_create("dropforge-module", MFD_CLOEXEC), "w+b"), std::fclose) {
+  if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
+      std::fflush(file.get()) != 0)
+    fail(DF_OUT_OF_RESOURCES, "it cannot be copied: ", std::strerror(errno));
+  check();
+}
+
+void ModuleFile::check() {
   struct stat status = {};
   if (!file || fstat(fileno(file.get()), &status) != 0)
     fail(DF_INVALID_MODULE, std::strerror(errno));
@@ -76,11 +89,12 @@ ModuleFile::ModuleFile(const char *path) : file(std::fopen(path, "rbe"), std::fc
   }
   if (note.magic != DF_MAGIC)
     failForeign();
-  if (note.abi_major != DF_ABI_MAJOR || note.abi_minor > DF_ABI_MINOR)
-    fail(DF_INVALID_MODULE, "the module has format ", note.abi_major, ".", note.abi_minor,
-         ", but this runtime reads up to ", DF_ABI_MAJOR, ".", DF_ABI_MINOR, "; upgrade Dropforge");
+  checkFormat(note);
   checkContents(segments.data(), segments.size() * sizeof(Elf64_Phdr), noteEnd);
-  checkCpu(header.e_machine);
+  if (header.e_machine != hostArchitecture)
+    fail(DF_INVALID_MODULE, "the module is for another architecture, ELF machine ",
+         header.e_machine);
+  checkCpu(note);
 
   std::array<uint64_t, 3> key = {status.st_dev, status.st_ino, note.checksum};
   identity = XXH3_64bits(&key, sizeof key);
@@ -91,23 +105,6 @@ void ModuleFile::read(uint64_t offset, void *data, size_t size) const {
     fail(DF_INVALID_MODULE, "the module is truncated at ", length, " bytes");
   if (pread(fileno(file.get()), data, size, off_t(offset)) != ssize_t(size))
     fail(DF_INVALID_MODULE, "the module cannot be read: ", std::strerror(errno));
-}
-
-void ModuleFile::checkCpu(uint16_t architecture) const {
-  if (architecture != hostArchitecture)
-    fail(DF_INVALID_MODULE, "the module is for another architecture, ELF machine ", architecture);
-  std::string missing;
-  uint64_t bits = note.cpu_features;
-  for (Feature feature : listFeatures()) {
-    if ((bits & 1) && !feature.isPresent)
-      missing += std::string(" ") + feature.name;
-    bits >>= 1;
-  }
-  if (bits != 0)
-    fail(DF_INVALID_MODULE, "the module is damaged: it names CPU features that do not exist");
-  if (!missing.empty())
-    fail(DF_INVALID_MODULE, "the module needs CPU features that this machine lacks:", missing,
-         "; compile it here, or with an older --cpu");
 }
 
 /// Reads and does not map, so that weights which a run never touches take no memory.
@@ -135,17 +132,6 @@ std::string ModuleFile::getLoaderName() const {
   for (int bit = 0; bit < 64; ++bit)
     name += (identity >> bit & 1) ? "./" : "/";
   return name + std::to_string(fileno(file.get()));
-}
-
-std::string ModuleFile::getCpuFeatures() const {
-  std::string names;
-  uint64_t bits = note.cpu_features;
-  for (Feature feature : listFeatures()) {
-    if (bits & 1)
-      names += (names.empty() ? "" : " ") + std::string(feature.name);
-    bits >>= 1;
-  }
-  return names;
 }
 
 } // namespace dropforge::runtime

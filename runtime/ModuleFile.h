@@ -7,6 +7,7 @@
 
 #include <cstdio>
 #include <memory>
+#include <span>
 #include <string>
 
 namespace dropforge::runtime {
@@ -15,15 +16,15 @@ class ModuleFile {
 public:
   /// Fails unless the file is a whole module, in a known format, that this CPU can run.
   explicit ModuleFile(const char *path);
+  explicit ModuleFile(std::span<const char> bytes);
 
   /// A name for `dlopen` that stands for this very file, whatever its path now holds.
   std::string getLoaderName() const;
-  /// Separated by spaces.
-  std::string getCpuFeatures() const;
+  const DfNote &getNote() const { return note; }
 
 private:
   void read(uint64_t offset, void *data, size_t size) const;
-  void checkCpu(uint16_t architecture) const;
+  void check();
   void checkContents(const void *headers, size_t headerBytes, uint64_t noteEnd) const;
 
   std::unique_ptr<FILE, int (*)(FILE *)> file;

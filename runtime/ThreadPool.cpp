@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <thread>
 
 #include <sched.h>
 #include <unistd.h>
@@ -50,6 +51,7 @@ int countUsableCores() {
 }
 
 ThreadPool::ThreadPool(int threads) : shares(threads), creator(getpid()) {
+  workers.reserve(threads);
   try {
     for (size_t self = 1; self < shares.size(); ++self)
       workers.emplace_back([this, self] { serve(self); });
@@ -65,12 +67,9 @@ void ThreadPool::stop() {
   isStopping = true;
   ++generation;
   generation.notify_all();
-  for (std::thread &worker : workers) {
-    if (getpid() == creator)
+  if (getpid() == creator) // A forked child has the handles, but not the threads.
+    for (const KernelThread &worker : workers)
       worker.join();
-    else // A forked child has the handle, but not the thread: forget it.
-      std::construct_at(&worker);
-  }
 }
 
 void ThreadPool::run(int64_t taskCount, Work work, void *context) {

@@ -3,10 +3,11 @@
 #ifndef DROPFORGE_RUNTIME_THREADPOOL_H
 #define DROPFORGE_RUNTIME_THREADPOOL_H
 
+#include "runtime/Stack.h"
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <thread>
 #include <vector>
 
 namespace dropforge::runtime {
@@ -44,7 +45,7 @@ private:
   void stop();
 
   std::vector<Share> shares;
-  std::vector<std::thread> workers;
+  std::vector<KernelThread> workers;
   int creator;
 
   // A worker reads these only while it holds a task, which keeps the job from ending.

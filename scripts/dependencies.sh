@@ -8,7 +8,7 @@ build_packages=(
   cmake ninja-build ccache g++ clang-22 lld-22
   llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools liblld-22-dev
   libprotobuf-dev protobuf-compiler libcli11-dev libzip-dev libxxhash-dev
-  nlohmann-json3-dev zlib1g-dev libzstd-dev pkg-config
+  libprotozero-dev nlohmann-json3-dev zlib1g-dev libzstd-dev pkg-config
 )
 lint_packages=(clang-format-22 clang-tidy-22 git)
 example_packages=(dataset-fashion-mnist)

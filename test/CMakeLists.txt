@@ -3,7 +3,7 @@ file(CREATE_LINK ${LLVM_TOOLS_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR}/llvm-tools
 
 function(add_c_test name)
   add_executable(${name}-test runtime/${name}.c)
-  target_link_libraries(${name}-test PRIVATE Dropforge::Runtime)
+  target_link_libraries(${name}-test PRIVATE Dropforge::RuntimeStatic)
   set_target_properties(${name}-test PROPERTIES
     C_STANDARD 99 LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
@@ -13,6 +13,21 @@ if(DROPFORGE_TRAINING)
   add_c_test(c-trainer)
   target_link_options(c-trainer-test PRIVATE LINKER:--wrap=_Znwm,--wrap=aligned_alloc)
 endif()
+
+add_executable(compiler-api-test compiler/api.cpp)
+target_link_libraries(compiler-api-test PRIVATE Dropforge::Compiler)
+set_target_properties(compiler-api-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# The tests build these against an installed copy. This only tells clang-tidy how to parse them.
+add_custom_command(OUTPUT classifier.h DEPENDS dropforge-compile
+  COMMAND dropforge-compile ${PROJECT_SOURCE_DIR}/examples/embed-runtime/model.onnxtxt
+    --emit=object -o classifier.o)
+add_custom_target(ExampleHeader DEPENDS classifier.h)
+file(GLOB examples ${PROJECT_SOURCE_DIR}/examples/embed-*/*.c*)
+add_library(Examples OBJECT EXCLUDE_FROM_ALL ${examples} full/run-raw.c)
+target_link_libraries(Examples PRIVATE Dropforge::Compiler)
+target_include_directories(Examples PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(Examples PRIVATE MODULE="model.so")
 
 # Never installed, and not named like any real library.
 if(TARGET DropforgeCudaHeaders)
@@ -29,7 +44,7 @@ if(TARGET DropforgeCudaHeaders AND CUDNN_LIBRARY)
 endif()
 
 # The runtime for scripts/gpu-bundle, which must load on another machine.
-add_library(dropforge-check SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:DropforgeRuntime>)
-target_link_libraries(dropforge-check PRIVATE Dropforge::Runtime)
+add_library(dropforge-check SHARED EXCLUDE_FROM_ALL)
+target_link_libraries(dropforge-check PRIVATE DropforgeRuntimeObjects DropforgeSupport)
 target_link_options(dropforge-check PRIVATE
   -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)

@@ -1,19 +1,27 @@
-add_executable(dropforge-link dropforge-link.cpp)
-target_include_directories(dropforge-link SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(dropforge-link PRIVATE lldELF lldCommon LLVM)
+add_library(DropforgeCommandLine STATIC CommandLine.cpp Terminal.cpp)
+target_link_libraries(DropforgeCommandLine PUBLIC DropforgeArrays CLI11::CLI11 Threads::Threads)
 
-add_executable(dropforge-compile dropforge-compile.cpp)
-target_link_libraries(dropforge-compile PRIVATE Dropforge::Compiler DropforgeNumpy CLI11::CLI11)
+# The compiler looks for it here, below its own library.
+add_executable(dropforge-link dropforge-link.cpp)
+target_link_libraries(dropforge-link PRIVATE Dropforge::Compiler)
+set_target_properties(dropforge-link PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/dropforge)
+
+add_executable(dropforge-compile dropforge-compile.cpp StageDisplay.cpp)
+target_link_libraries(dropforge-compile PRIVATE Dropforge::Compiler DropforgeCommandLine)
 add_dependencies(dropforge-compile dropforge-link)
 
 add_executable(dropforge-opt dropforge-opt.cpp)
-target_link_libraries(dropforge-opt PRIVATE DropforgePasses DropforgeCodegen)
+target_link_libraries(dropforge-opt PRIVATE Dropforge::Compiler)
 
-add_executable(dropforge-run dropforge-run.cpp ProfileDisplay.cpp RunDisplay.cpp)
-target_link_libraries(dropforge-run PRIVATE Dropforge::Runtime DropforgeNumpy CLI11::CLI11)
+add_library(DropforgeDisplay STATIC ProfileDisplay.cpp RunDisplay.cpp)
+target_link_libraries(DropforgeDisplay PUBLIC Dropforge::RuntimeStatic DropforgeCommandLine)
+
+add_executable(dropforge-run dropforge-run.cpp)
+target_link_libraries(dropforge-run PRIVATE DropforgeDisplay)
 
 if(DROPFORGE_TRAINING)
-  add_executable(dropforge-train dropforge-train.cpp ProfileDisplay.cpp RunDisplay.cpp
+  add_executable(dropforge-train dropforge-train.cpp
     Train/Dataset.cpp Train/Loop.cpp Train/MetricsFile.cpp Train/Plan.cpp Train/Progress.cpp)
-  target_link_libraries(dropforge-train PRIVATE Dropforge::Runtime DropforgeNumpy CLI11::CLI11)
+  target_link_libraries(dropforge-train PRIVATE DropforgeDisplay)
 endif()

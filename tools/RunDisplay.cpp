@@ -1,5 +1,6 @@
 #include "tools/RunDisplay.h"
 
+#include "lib/Support/Text.h"
 #include "tools/Runtime.h"
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace dropforge {
 namespace {
 
 void printSpec(const char *label, const DfTensorSpec &spec) {
-  std::printf("%-12s%s: %s%s\n", label, toOneLine(spec.name).c_str(), describe(spec).c_str(),
+  std::printf("%-12s%s: %s%s\n", label, text::printable(spec.name).c_str(), describe(spec).c_str(),
               spec.is_optional ? ", optional" : "");
 }
 
@@ -42,7 +43,7 @@ double decodeElement(const std::string &type, const char *element, size_t bytes)
 std::string describe(const DfTensorSpec &spec) {
   std::string sizes;
   for (const char *size : std::span(spec.dim_names, spec.rank))
-    sizes += (sizes.empty() ? "" : ", ") + toOneLine(size);
+    sizes += (sizes.empty() ? "" : ", ") + text::printable(size);
   return df_element_name(spec.type) + (" [" + sizes + "]");
 }
 
@@ -73,10 +74,13 @@ void printInfo(const DfModule *module) {
   for (size_t index = 0; const DfVariableSpec *variable = df_module_variable(module, index);
        ++index)
     std::printf("%-12s%s: %s\n", variable->is_parameter ? "Parameter" : "Statistic",
-                toOneLine(variable->tensor.name).c_str(),
+                text::printable(variable->tensor.name).c_str(),
                 describe(df_element_name(variable->tensor.type),
                          {variable->tensor.shape, variable->tensor.rank})
                     .c_str());
+  for (size_t index = 0; const DfMetadata *entry = df_module_metadata(module, index); ++index)
+    std::printf("%-12s%s: %s\n", "Metadata", text::printable(entry->key).c_str(),
+                text::quote(entry->value).c_str());
   std::printf("%-12s%zu\n", "Kernels", info.kernel_count);
   std::printf("%-12s%lld bytes\n", "Weights", static_cast<long long>(info.weight_bytes));
   std::string resources;
@@ -90,7 +94,7 @@ void printSummary(const std::string &name, const ArrayValue &array) {
   size_t count = 1;
   for (int64_t size : array.shape)
     count *= size;
-  std::printf("%s: %s\n", toOneLine(name).c_str(),
+  std::printf("%s: %s\n", text::printable(name).c_str(),
               describe(array.elementType, array.shape).c_str());
   if (count == 0)
     return;

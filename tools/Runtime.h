@@ -4,8 +4,8 @@
 #define DROPFORGE_TOOLS_RUNTIME_H
 
 #include "dropforge/runtime.h"
+#include "lib/Support/Elements.h"
 
-#include <algorithm>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -30,20 +30,13 @@ Handle<Object> create(Function *function, void (*release)(Object *), Arguments..
 }
 
 inline DfElementType findElementType(const std::string &name) {
-  for (int type = DF_FLOAT32; type <= DF_INT2; ++type)
-    if (const char *known = df_element_name(DfElementType(type)); known && name == known)
-      return DfElementType(type);
+  if (const Element *element = findElement(name))
+    return element->type;
   throw std::runtime_error("the element type " + name + " is not supported");
 }
 
 /// The types of 8 bits or less that NumPy lacks.
 inline bool isNarrow(DfElementType type) { return type >= DF_FLOAT8_E4M3FN; }
-
-/// A name must not be able to steer the terminal.
-inline std::string toOneLine(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c); }, '?');
-  return text;
-}
 
 } // namespace dropforge
 

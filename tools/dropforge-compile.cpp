@@ -1,8 +1,11 @@
 // dropforge-compile: from a model to a module.
 
 #include "dropforge/Compiler.h"
-#include "lib/Support/NumpyFiles.h"
+#include "lib/Support/ArrayFiles.h"
 #include "tools/CommandLine.h"
+#include "tools/StageDisplay.h"
+
+#include <iostream>
 
 namespace dropforge {
 namespace {
@@ -11,11 +14,51 @@ class Compile {
 public:
   explicit Compile(CLI::App &app) {
     app.description("Compile an ONNX model to a native module.");
-    app.footer("Example:\n  dropforge-compile model.onnx -o model.so --dim batch=1 --report");
+    app.footer(R"(Examples:
+  dropforge-compile model.onnx -o model.so --report
+  dropforge-compile model.onnx -o model.so --dim batch=1 --cpu=x86-64-v3
+  dropforge-compile model.onnx -o model.so --mode=training --loss=cross-entropy
+  dropforge-compile model.onnx -o model.o --emit=object
+  dropforge-compile model.onnx --emit=dot | dot -Tsvg -o model.svg)");
     app.add_option("model", source.path, "A .onnx, .onnxtxt or .mlir file")
         ->required()
         ->type_name("FILE");
     app.add_option("-o,--output", outputPath, "The file to write")->type_name("FILE");
+    addGroup(app, "Mode", &Compile::addModeOptions);
+    addGroup(app, "Training", &Compile::addTrainingOptions);
+    addGroup(app, "Inputs", &Compile::addInputOptions);
+    addGroup(app, "Target", &Compile::addTargetOptions);
+    addGroup(app, "Output", &Compile::addOutputOptions);
+  }
+
+  void run() const {
+    bool usesStandardOutput = outputPath.empty() || outputPath == "-";
+    if (usesStandardOutput &&
+        std::set{Emit::Module, Emit::Object, Emit::Onnx}.contains(options.emit))
+      throw CLI::ValidationError("a module, an object or a model needs a file: add -o FILE");
+    std::optional<StageDisplay> display;
+    Hooks hooks;
+    // Text on the same terminal would run into the line of progress.
+    if (!isQuiet && !(usesStandardOutput && isTerminal(stdout)))
+      hooks.onStage = std::bind_front(&StageDisplay::begin, &display.emplace(source.path));
+    CompileResult result = usesStandardOutput ? compile(source, std::cout, options, hooks)
+                                              : compile(source, outputPath, options, hooks);
+    display.reset();
+    for (const std::string &warning : result.warnings)
+      printWarning("dropforge-compile", warning);
+    if (!result.succeeded())
+      throw std::runtime_error(result.error);
+    if (wantsReport)
+      (usesStandardOutput ? std::cerr : std::cout) << result.report;
+  }
+
+private:
+  void addGroup(CLI::App &app, const std::string &name, void (Compile::*add)(CLI::App &)) {
+    app.option_defaults()->group(name);
+    (this->*add)(app);
+  }
+
+  void addModeOptions(CLI::App &app) {
     addChoice(app, "--mode", options.mode,
               {{"auto", ModeOption::Auto},
                {"inference", ModeOption::Inference},
@@ -28,15 +71,16 @@ public:
               "Which statistics every BatchNorm uses");
     app.add_flag("--fuse-dropout", options.fuseDropout,
                  "Let active dropout share its neighbours' kernel");
+  }
+
+  void addTrainingOptions(CLI::App &app) {
     app.add_option("--loss", options.loss,
                    "With --mode=training: add the backward pass and the update")
         ->type_name("cross-entropy|mse|l1|bce|output:NAME")
-        ->check([](const std::string &text) -> std::string {
-          bool isKnown = text.starts_with("output:") ||
-                         std::set<std::string>{"cross-entropy", "mse", "l1", "bce"}.contains(text);
-          return isKnown
-                     ? ""
-                     : "expected cross-entropy|mse|l1|bce|output:NAME, but found '" + text + "'";
+        ->each([](const std::string &text) {
+          std::vector<std::string> losses = {"cross-entropy", "mse", "l1", "bce", "output:NAME"};
+          if (!text.starts_with("output:") && std::ranges::count(losses, text) == 0)
+            refuseChoice("--loss", text, losses);
         });
     app.add_option("--class-axis", options.classAxis,
                    "The class axis of cross-entropy; the default is the last")
@@ -51,10 +95,9 @@ public:
                    "Do not train those that match; it wins over --train")
         ->type_name("GLOB")
         ->allow_extra_args(false);
-    app.add_option("--weights", options.weights,
-                   "Replace initializers by name, as from a checkpoint")
-        ->type_name("FILE.safetensors")
-        ->check([](const std::string &text) { return text.empty() ? "expected a file" : ""; });
+  }
+
+  void addTargetOptions(CLI::App &app) {
     addChoice(app, "--target", options.target,
               {{"cpu", TargetOption::Cpu}, {"cuda", TargetOption::Cuda}}, "The kind of device");
     app.add_option("--gpu-arch", options.gpuArchitecture,
@@ -72,6 +115,13 @@ public:
     app.add_option("--tiles-for", options.tilesFor,
                    "Use another CPU's vector width and tiles, for testing")
         ->type_name("NAME");
+  }
+
+  void addInputOptions(CLI::App &app) {
+    app.add_option("--weights", options.weights,
+                   "Replace initializers by name, as from a checkpoint")
+        ->type_name("FILE.safetensors")
+        ->check([](const std::string &text) { return text.empty() ? "expected a file" : ""; });
     addAssignments(app, "--dim", "NAME=N", "Fix a symbolic dimension", [&](auto &name, auto &size) {
       options.dims[name] = parseNumber<int64_t>("--dim", size);
     });
@@ -82,10 +132,14 @@ public:
                      for (std::string size; std::getline(sizes, size, 'x');)
                        shape.push_back(parseNumber<int64_t>("--shape", size));
                    });
-    addAssignments(app, "--constant", "INPUT=FILE.npy", "Turn an input into a constant",
-                   [&](auto &name, auto &path) { options.constants[name] = readNpy(path); });
+    addAssignments(
+        app, "--constant", "INPUT=FILE.npy", "Turn an input into a constant",
+        [&](auto &name, auto &path) { options.constants[name] = readArray(path, name); });
     app.add_flag("--fix-defaults", options.fixDefaults,
                  "Turn the inputs that have defaults into constants");
+  }
+
+  void addOutputOptions(CLI::App &app) {
     app.add_flag_callback(
         "--no-prepack", [&] { options.prepack = false; },
         "Pack weights in each run, and not at compile time");
@@ -101,30 +155,21 @@ public:
                {"graph", Emit::Graph},
                {"llvm", Emit::LLVM},
                {"ptx", Emit::Ptx},
+               {"object", Emit::Object},
+               {"dot", Emit::Dot},
                {"onnx", Emit::Onnx}},
               "What to write; text goes to standard output without -o");
+    app.add_option("--symbol", options.symbol,
+                   "With --emit=object: the model's name in C; the default is the file's")
+        ->type_name("NAME");
     app.add_flag("--report", wantsReport, "Say what was done, and how long it took");
+    app.add_flag("-q,--quiet", isQuiet, "Show no progress");
   }
 
-  void run() const {
-    bool usesStandardOutput = outputPath.empty() || outputPath == "-";
-    if (usesStandardOutput && (options.emit == Emit::Module || options.emit == Emit::Onnx))
-      throw CLI::ValidationError("a module or a model needs a file: add -o FILE");
-    CompileResult result = usesStandardOutput ? compile(source, std::cout, options)
-                                              : compile(source, outputPath, options);
-    for (const std::string &warning : result.warnings)
-      std::cerr << "dropforge-compile: warning: " << warning << '\n';
-    if (!result.succeeded())
-      throw std::runtime_error(result.error);
-    if (wantsReport)
-      (usesStandardOutput ? std::cerr : std::cout) << result.report;
-  }
-
-private:
   Source source;
   std::string outputPath;
   CompileOptions options;
-  bool wantsReport = false;
+  bool wantsReport = false, isQuiet = false;
 };
 
 } // namespace

@@ -1,14 +1,16 @@
 // dropforge-run: runs a module, through the runtime's C API alone.
 
+#include "lib/Support/ArrayFiles.h"
+#include "lib/Support/Conversion.h"
 #include "lib/Support/NpzArchive.h"
-#include "lib/Support/NumpyFiles.h"
+#include "lib/Support/Text.h"
 #include "tools/CommandLine.h"
 #include "tools/ProfileDisplay.h"
 #include "tools/RunDisplay.h"
 #include "tools/Runtime.h"
+#include "tools/Terminal.h"
 
 #include <chrono>
-#include <filesystem>
 #include <optional>
 
 namespace dropforge {
@@ -22,22 +24,24 @@ class Run {
 public:
   explicit Run(CLI::App &app) {
     app.description("Run a module that dropforge-compile made.");
-    app.footer("Example:\n  dropforge-run model.so --inputs in.npz -o out.npz");
+    app.footer(R"(Examples:
+  dropforge-run model.so --info
+  dropforge-run model.so --inputs in.npz -o out.npz
+  dropforge-run model.so --input image=cat.npy --benchmark --threads 4
+  dropforge-run model.so --inputs test_data_set_0 -o out.safetensors)");
     app.add_option("module", modulePath, "The module")->required()->type_name("FILE");
-    app.add_option("--inputs", archivePath, "The inputs, keyed by their ONNX names")
-        ->type_name("FILE.npz");
-    addAssignments(app, "--input", "NAME=FILE.npy",
-                   "One input; it replaces the same one in --inputs",
+    app.add_option("--inputs", archivePaths,
+                   "Inputs by their ONNX names: .npz, .safetensors, .pb or a folder of "
+                   "input_N.pb; repeatable")
+        ->type_name("PATH")
+        ->allow_extra_args(false);
+    addAssignments(app, "--input", "NAME=FILE",
+                   "One input, as .npy, .pb or .safetensors; it replaces that of --inputs",
                    [&](auto &name, auto &path) { inputPaths[name] = path; });
-    app.add_option("-o,--output", outputPath, "Write the outputs here, and print no summary")
-        ->type_name("FILE.npz");
-    app.add_option("--threads", threads, "The default is the cores that the process may use")
-        ->type_name("N")
-        ->check(CLI::Range(1, 4096).description(""));
-    app.add_option_function<std::string>(
-           "--seed", [&](auto &text) { seed = parseNumber<uint64_t>("--seed", text); },
-           "The default comes from the operating system")
-        ->type_name("N");
+    app.add_option("-o,--output", outputPath,
+                   "Write the outputs as .npz or .safetensors, and print no summary")
+        ->type_name("FILE");
+    addSessionOptions(app, threads, seed);
     app.add_option("--samples", samples,
                    "Run N times, and stack each output along a new first axis")
         ->type_name("N")
@@ -50,15 +54,13 @@ public:
   }
 
   void run() {
-    for (const std::string &path : {outputPath, tracePath})
-      if (std::error_code ignored; std::filesystem::equivalent(modulePath, path, ignored))
-        throw std::runtime_error(path + ": the output would overwrite the module");
+    checkOutputs();
     Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
     wantsProfile |= !tracePath.empty();
     bool isTiming = wantsBenchmark || wantsProfile;
     if (wantsInfo)
       printInfo(module.get());
-    if (wantsInfo && !isTiming && archivePath.empty() && inputPaths.empty() && outputPath.empty())
+    if (wantsInfo && !isTiming && archivePaths.empty() && inputPaths.empty() && outputPath.empty())
       return;
 
     session = about(modulePath, [&] {
@@ -67,9 +69,8 @@ public:
     if (seed)
       df_session_set_seed(session.get(), *seed, 0);
     if (samples > 1 && df_module_info(module.get())->resource_count == 0)
-      std::cerr << "dropforge-run: warning: " << modulePath
-                << " draws no random numbers, so all samples are equal; compile it with "
-                   "--dropout=always\n";
+      printWarning("dropforge-run", modulePath + " draws no random numbers, so all samples are "
+                                                 "equal; compile it with --dropout=always");
     readInputs(module.get());
     NamedArrays outputs = computeOutputs();
     if (wantsBenchmark)
@@ -81,30 +82,58 @@ public:
     if (!tracePath.empty())
       writeTrace(session.get(), tracePath);
     if (!outputPath.empty())
-      writeNpz(outputPath, outputs);
+      writeArrays(outputPath, outputs);
     else if (!isTiming)
       for (const auto &[name, array] : outputs)
         printSummary(name, array);
   }
 
 private:
-  void readInputs(const DfModule *module) {
-    if (!archivePath.empty())
-      arrays = readNpz(archivePath);
-    std::erase_if(arrays, [&](const auto &array) { return inputPaths.contains(array.first); });
-    for (const auto &[name, path] : inputPaths)
-      arrays.emplace_back(name, readNpy(path));
-    for (const auto &[name, array] : arrays)
-      inputs.push_back({name.c_str(), findInputType(module, name, array), array.shape.size(),
-                        array.shape.data(), array.bytes.data()});
+  void checkOutputs() const {
+    for (const std::string &path : {outputPath, tracePath})
+      if (isSameFile(path, modulePath))
+        throw std::runtime_error(path + ": the output would overwrite the module");
+    std::vector<std::string> others = archivePaths;
+    for (const auto &[_, path] : inputPaths)
+      others.push_back(path);
+    for (const std::string &path : {outputPath, tracePath}) {
+      if (std::ranges::any_of(others, std::bind_front(isSameFile, path)))
+        throw std::runtime_error(path + ": this output would overwrite another of the run's files");
+      others.push_back(path);
+    }
   }
 
-  static DfElementType findInputType(const DfModule *module, const std::string &name,
-                                     const ArrayValue &array) {
-    for (size_t index = 0; const DfTensorSpec *input = df_module_input(module, index); ++index)
-      if (input->name == name && isNarrow(input->type) && array.elementType == opaqueByte)
-        return input->type;
-    return findElementType(array.elementType);
+  void readInputs(const DfModule *module) {
+    for (const std::string &path : archivePaths)
+      for (auto &[name, array] : readArrays(path)) {
+        // An array with no name stands for the input in its place.
+        if (const DfTensorSpec *input = df_module_input(module, arrays.size());
+            input && name.empty())
+          name = input->name;
+        arrays.emplace_back(name, std::move(array));
+      }
+    std::erase_if(arrays, [&](const auto &array) { return inputPaths.contains(array.first); });
+    for (const auto &[name, path] : inputPaths)
+      arrays.emplace_back(name, readArray(path, name));
+    for (auto &[name, array] : arrays) {
+      for (size_t index = 0; const DfTensorSpec *input = df_module_input(module, index); ++index)
+        if (input->name == name)
+          about("input " + text::quote(name), [&] { convert(array, input->type); });
+      inputs.push_back({name.c_str(), findElementType(array.elementType), array.shape.size(),
+                        array.shape.data(), array.bytes.data()});
+    }
+  }
+
+  /// The runtime refuses what this leaves in another type.
+  static void convert(ArrayValue &array, DfElementType to) {
+    if (isNarrow(to) && array.elementType == opaqueByte)
+      array.elementType = df_element_name(to);
+    DfElementType from = findElementType(array.elementType);
+    if (from == to || !isConvertible(from, to))
+      return;
+    std::string bytes(array.bytes.size() / df_element_size(from) * df_element_size(to), '\0');
+    convertElements(array.bytes, from, bytes.data(), to);
+    array = {df_element_name(to), array.shape, std::move(bytes)};
   }
 
   NamedArrays computeOutputs() {
@@ -123,8 +152,8 @@ private:
       for (size_t index = 0; auto &[name, stack] : outputs) {
         const DfTensor &output = *df_session_output(session.get(), index++);
         if (!std::equal(output.shape, output.shape + output.rank, stack.shape.begin() + 1))
-          throw std::runtime_error("the samples of output '" + toOneLine(name) +
-                                   "' differ in shape, so they cannot be stacked");
+          throw std::runtime_error("the samples of output " + text::quote(name) +
+                                   " differ in shape, so they cannot be stacked");
         stack.bytes += getBytes(output);
       }
     }
@@ -148,7 +177,8 @@ private:
     about(modulePath, [&] { call(df_session_run, session.get(), inputs.data(), inputs.size()); });
   }
 
-  std::string modulePath, archivePath, outputPath;
+  std::string modulePath, outputPath;
+  std::vector<std::string> archivePaths;
   std::map<std::string, std::string> inputPaths;
   int threads = 0, samples = 0;
   std::optional<uint64_t> seed;

@@ -5,19 +5,19 @@
 #include "tools/ProfileDisplay.h"
 #include "tools/RunDisplay.h"
 #include "tools/Runtime.h"
+#include "tools/Terminal.h"
 #include "tools/Train/Loop.h"
 
 namespace dropforge {
 namespace {
 
-namespace fs = std::filesystem;
-
 class Train {
 public:
   explicit Train(CLI::App &app) : app(app) {
     app.description("Train a module that dropforge-compile made with --mode=training and --loss.");
-    app.footer("Example:\n  dropforge-train model.so --data train.npz --epochs 3 --batch-size 64 "
-               "--lr 0.001 --checkpoint out.safetensors");
+    app.footer(R"(Examples:
+  dropforge-train model.so --data train.npz --epochs 3 --lr 0.001 --checkpoint run.safetensors
+  dropforge-train model.so --data train.npz --epochs 5 --resume run.safetensors --export trained.onnx)");
     app.add_option("module", modulePath, "The module")->required()->type_name("FILE");
     app.add_option("--data", dataPath,
                    "The model's inputs and `labels`, with examples on the first axis")
@@ -36,13 +36,7 @@ public:
         "Take the examples in the file's order");
     addOptimizerOptions();
     addFileOptions();
-    app.add_option_function<std::string>(
-           "--seed", [&](auto &text) { seed = parseNumber<uint64_t>("--seed", text); },
-           "For dropout and shuffling; the default comes from the operating system")
-        ->type_name("N");
-    app.add_option("--threads", threads, "The default is the cores that the process may use")
-        ->type_name("N")
-        ->check(CLI::Range(1, 4096).description(""));
+    addSessionOptions(app, threads, seed);
     app.add_flag("--profile", wantsProfile, "Print each kernel's time for one step");
     app.add_option("--trace", tracePath, "Profile, and write a trace that Perfetto opens")
         ->type_name("FILE.json");
@@ -69,7 +63,7 @@ public:
       validation.emplace(validationPath, module.get());
     wantsProfile |= !tracePath.empty();
     if (outputs.checkpoint.empty() && exportPath.empty() && !wantsProfile)
-      std::cerr << "dropforge-train: warning: nothing will be saved; add --checkpoint FILE\n";
+      printWarning("dropforge-train", "nothing will be saved; add --checkpoint FILE");
 
     uint64_t firstStep = df_trainer_step_count(trainer.get());
     df_session_set_profiling(df_trainer_session(trainer.get()), wantsProfile);
@@ -163,8 +157,7 @@ private:
       if (path.empty())
         continue;
       for (const std::string &other : others)
-        if (!other.empty() &&
-            fs::weakly_canonical(fs::absolute(path)) == fs::weakly_canonical(fs::absolute(other)))
+        if (isSameFile(path, other))
           throw std::runtime_error(path +
                                    ": this output would overwrite another of the run's files");
       PendingFile probe(others.emplace_back(path));

@@ -16,14 +16,35 @@ public:
   DescriptorBuilder(llvm::Module &module, const Program &program)
       : module(module), program(program) {}
 
-  void addDescriptor(const Machine &machine) {
+  /// A shared object has its note where the runtime can read it first.
+  void addToModule(const Machine &machine) {
+    publish(describe(machine), DF_DESCRIPTOR_SYMBOL);
+    addElfNote(machine);
+  }
+
+  void addToObject(const Machine &machine) {
+    llvm::GlobalVariable *linked =
+        record<DfLinkedModule>(global(getNote(machine)), describe(machine));
+    for (llvm::GlobalValue &value : module.global_values())
+      if (value.hasHiddenVisibility())
+        value.setName(qualify(program.symbol, value.getName()));
+    publish(linked, program.symbol + linkedModuleSuffix);
+  }
+
+private:
+  static void publish(llvm::GlobalVariable *variable, const Twine &name) {
+    variable->setName(name);
+    variable->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  }
+
+  llvm::GlobalVariable *describe(const Machine &machine) {
     auto *weights = new llvm::GlobalVariable(
         module, llvm::Type::getInt8Ty(module.getContext()),
         /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage, nullptr, weightsSymbol);
     weights->setVisibility(llvm::GlobalValue::HiddenVisibility);
     auto symbols =
         llvm::map_to_vector(program.symbols, [](const Dim &dim) { return dim.getAsAtom()->name; });
-    llvm::GlobalVariable *descriptor = record<DfDescriptor>(
+    return record<DfDescriptor>(
         word(DF_MAGIC), version(), word(sizeof(DfDescriptor)), text(DROPFORGE_VERSION),
         text(stringifyMode(program.mode)), text(program.gpuArchitecture.empty() ? "cpu" : "cuda"),
         text(machine.cpu), word(program.resources.size()), texts(program.resources), weights,
@@ -32,27 +53,29 @@ public:
         records(program.launches), word(program.guards.size()), texts(program.guards),
         program.training ? describe(*program.training)
                          : llvm::Constant::getNullValue(weights->getType()),
-        text(program.gpuArchitecture), text(program.ptx));
-    descriptor->setName(DF_DESCRIPTOR_SYMBOL);
-    descriptor->setLinkage(llvm::GlobalValue::ExternalLinkage);
+        text(program.gpuArchitecture), text(program.ptx), word(program.metadata.size()),
+        texts(llvm::to_vector_of<std::string>(llvm::make_first_range(program.metadata))),
+        texts(llvm::to_vector_of<std::string>(llvm::make_second_range(program.metadata))));
   }
 
-  void addNote(const Machine &machine) {
+  Constant *getNote(const Machine &machine) {
+    return fields<DfNote>(word(DF_MAGIC), version(), word(machine.featureBits), word(0), word(0));
+  }
+
+  void addElfNote(const Machine &machine) {
     llvm::LLVMContext &context = module.getContext();
     std::array<uint32_t, 3> header = {sizeof(DF_NOTE_NAME), sizeof(DfNote), DF_NOTE_TYPE};
     std::string name = DF_NOTE_NAME;
     name.resize(llvm::alignTo(sizeof(DF_NOTE_NAME), 4));
     llvm::GlobalVariable *note = global(llvm::ConstantStruct::getAnon(
         {llvm::ConstantDataArray::get(context, header),
-         llvm::ConstantDataArray::getString(context, name, /*AddNull=*/false),
-         fields<DfNote>(word(DF_MAGIC), version(), word(machine.featureBits), word(0), word(0))},
+         llvm::ConstantDataArray::getString(context, name, /*AddNull=*/false), getNote(machine)},
         /*Packed=*/true));
     note->setSection(".note.dropforge");
     note->setAlignment(llvm::Align(4));
     llvm::appendToUsed(module, note);
   }
 
-private:
   template <typename Item>
   Constant *records(const std::vector<Item> &items) {
     return list(llvm::map_to_vector(items, [&](const Item &item) { return describe(item); }));
@@ -61,7 +84,6 @@ private:
   Constant *describe(const Program::EntryPoint &entry) {
     return record<DfEntryPoint>(text(entry.name), word(entry.inputs.size()), records(entry.inputs),
                                 word(entry.outputs.size()), records(entry.outputs),
-
                                 module.getFunction(planPrefix.str() + entry.name),
                                 module.getFunction(runPrefix.str() + entry.name));
   }
@@ -154,8 +176,10 @@ private:
 
 void addDescriptor(llvm::Module &module, const Program &program, const Machine &machine) {
   DescriptorBuilder builder(module, program);
-  builder.addDescriptor(machine);
-  builder.addNote(machine);
+  if (program.symbol.empty())
+    builder.addToModule(machine);
+  else
+    builder.addToObject(machine);
 }
 
 } // namespace dropforge

@@ -22,7 +22,7 @@ Shape countWork(Block &body) {
         isa_and_nonnull<GatherOp, SliceOp>(reader) && reader->getOperand(0) == tensor)
       tensor = reader->getResult(0);
     if (isGraphTensor(tensor.getType()))
-      bytes = bytes + product(getShape(tensor)) * getElementBytes(tensor.getType());
+      bytes = bytes + getByteSize(tensor);
   }
   Operation *leader = findLeader(body);
   auto countTerms = [](auto op) {

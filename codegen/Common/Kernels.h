@@ -10,6 +10,12 @@ namespace dropforge {
 /// With an entry point's name, these name its two functions.
 constexpr StringLiteral planPrefix = "plan.", runPrefix = "run.";
 constexpr StringLiteral weightsSymbol = "dropforge_weights";
+/// What a symbol is called in the object file of the model with that `prefix`, if there is one.
+inline std::string qualify(StringRef prefix, StringRef name) {
+  return (prefix.empty() ? name : prefix + "." + name).str();
+}
+/// After the prefix, this names an object file's `DfLinkedModule`.
+constexpr StringLiteral linkedModuleSuffix = "_module";
 
 /// On a generated kernel: how many tasks a launch has.
 constexpr StringLiteral tasksAttrName = "df.tasks";

@@ -49,17 +49,16 @@ constexpr const char *layoutScript = R"(SECTIONS {{
   {0} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({0}) }
 })";
 
-/// The linker is installed beside the program or library that holds this code.
+/// The linker is installed below the library that holds this code.
 llvm::Expected<std::string> findLinker() {
-  SmallVector<std::string> homes = {fs::getMainExecutable(nullptr, nullptr)};
-  if (Dl_info info; dladdr(&importedFunctions, &info) && StringRef(info.dli_fname).ends_with(".so"))
-    homes.insert(homes.begin(), info.dli_fname);
-  for (StringRef home : homes)
-    if (std::string path = (llvm::sys::path::parent_path(home) + "/dropforge-link").str();
-        fs::can_execute(path))
-      return path;
-  return llvm::createStringError("the program dropforge-link is missing from " +
-                                 llvm::sys::path::parent_path(homes.front()));
+  SmallString<128> path;
+  if (Dl_info library; dladdr(&importedFunctions, &library))
+    std::ignore = fs::real_path(library.dli_fname, path);
+  llvm::sys::path::remove_filename(path);
+  llvm::sys::path::append(path, "dropforge", "dropforge-link");
+  if (!fs::can_execute(path))
+    return llvm::createStringError("the installation is incomplete: " + path + " is missing");
+  return path.str().str();
 }
 
 Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
@@ -89,23 +88,25 @@ Error writeLibraryStub(StringRef path, Library library, uint16_t architecture) {
 /// Returns the linker's arguments for the files.
 llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
                                                      ArrayRef<ObjectFile> objects,
-                                                     const WeightLayout &weights,
+                                                     const Program &program,
                                                      uint16_t architecture) {
   std::vector<std::string> paths;
   auto next = [&](const Twine &name) -> StringRef {
     return paths.emplace_back((folder + "/" + name).str());
   };
-  if (Error error = writeFile(next("layout.lds"),
-                              [](raw_ostream &os) { os << formatv(layoutScript, weightsSection); }))
-    return error;
   if (Error error = writeFile(next("weights.o"), [&](raw_ostream &os) {
-        writeWeightsObject(weights, architecture, os);
+        writeWeightsObject(program, architecture, os);
       }))
     return error;
   for (const ObjectFile &object : objects)
     if (Error error =
             writeFile(next(Twine(paths.size()) + ".o"), [&](raw_ostream &os) { os << object; }))
       return error;
+  if (!program.symbol.empty())
+    return paths;
+  if (Error error = writeFile(next("layout.lds"),
+                              [](raw_ostream &os) { os << formatv(layoutScript, weightsSection); }))
+    return error;
   for (Library library : importedFunctions)
     if (Error error = writeLibraryStub(next(library.name), library, architecture))
       return error;
@@ -138,7 +139,7 @@ Error seal(StringRef path) {
 
 } // namespace
 
-Error linkModule(ArrayRef<ObjectFile> objects, const WeightLayout &weights, const Machine &machine,
+Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Machine &machine,
                  StringRef path) {
   llvm::Expected<std::string> linker = findLinker();
   if (!linker)
@@ -149,12 +150,14 @@ Error linkModule(ArrayRef<ObjectFile> objects, const WeightLayout &weights, cons
   llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
 
   uint16_t architecture = machine.triple.isX86() ? llvm::ELF::EM_X86_64 : llvm::ELF::EM_AARCH64;
-  auto inputs = writeInputs(folder.str().str(), objects, weights, architecture);
+  auto inputs = writeInputs(folder.str().str(), objects, program, architecture);
   if (!inputs)
     return inputs.takeError();
-  SmallVector<StringRef> arguments = {*linker, "--shared", "--no-undefined",        "--as-needed",
-                                      "-z",    "now",      "--no-mmap-output-file", "-o",
-                                      path};
+  SmallVector<StringRef> arguments = {*linker, "--no-mmap-output-file", "-o", path};
+  if (program.symbol.empty())
+    arguments.append({"--shared", "--no-undefined", "--as-needed", "-z", "now"});
+  else
+    arguments.push_back("--relocatable");
   llvm::append_range(arguments, *inputs);
   std::string log = (folder + "/log").str(), failure;
   if (llvm::sys::ExecuteAndWait(*linker, arguments, std::nullopt, {"", log, log}, 0, 0, &failure)) {
@@ -162,7 +165,7 @@ Error linkModule(ArrayRef<ObjectFile> objects, const WeightLayout &weights, cons
       failure += (*messages)->getBuffer().rtrim();
     return llvm::createStringError("linking failed: " + failure);
   }
-  return seal(path);
+  return program.symbol.empty() ? seal(path) : Error::success();
 }
 
 } // namespace dropforge

@@ -7,22 +7,23 @@ namespace dropforge {
 
 using namespace llvm::ELF;
 
-void writeWeightsObject(const WeightLayout &weights, uint16_t architecture, raw_ostream &os) {
+void writeWeightsObject(const Program &program, uint16_t architecture, raw_ostream &os) {
+  const WeightLayout &weights = program.weights;
   enum Section : uint8_t { Null, Weights, Symbols, Names, Count };
-  // Everything but the weights, which follow it.
-  struct alignas(bufferAlignment) Head {
+  // The names follow this, and then the weights.
+  struct Head {
     Elf64_Ehdr file;
     std::array<Elf64_Shdr, Count> sections;
     std::array<Elf64_Sym, 2> symbols;
-    std::array<char, 64> names;
   };
   Head head;
   std::memset(static_cast<void *>(&head), 0, sizeof head);
 
-  size_t namesEnd = 1;
+  std::string names(1, '\0');
   auto addName = [&](StringRef name) {
-    llvm::copy(name, &head.names[namesEnd]);
-    return Elf64_Word(std::exchange(namesEnd, namesEnd + name.size() + 1));
+    auto start = Elf64_Word(names.size());
+    names += name.str() + '\0';
+    return start;
   };
   llvm::copy(StringRef(ElfMagic), head.file.e_ident);
   head.file.e_ident[EI_CLASS] = ELFCLASS64;
@@ -39,23 +40,31 @@ void writeWeightsObject(const WeightLayout &weights, uint16_t architecture, raw_
 
   // Never empty, so that the section always ends the file's last segment.
   Elf64_Xword bytes = std::max<int64_t>(weights.bytes, 1);
-  head.sections[Weights] = {addName(weightsSection),
-                            SHT_PROGBITS,
-                            SHF_ALLOC,
-                            0,
-                            sizeof head,
-                            bytes,
-                            0,
-                            0,
-                            bufferAlignment,
-                            0};
-  head.sections[Symbols] = {addName(".symtab"),  SHT_SYMTAB, 0, 0, offsetof(Head, symbols),
-                            sizeof head.symbols, Names,      1, 8, sizeof(Elf64_Sym)};
-  head.sections[Names] = {addName(".strtab"), SHT_STRTAB, 0, 0, offsetof(Head, names),
-                          sizeof head.names,  0,          0, 1, 0};
-  head.symbols[1] = {addName(weightsSymbol), 0, STV_HIDDEN, Weights, 0, bytes};
+  head.symbols[1] = {
+      addName(qualify(program.symbol, weightsSymbol)), 0, STV_HIDDEN, Weights, 0, bytes};
   head.symbols[1].setBindingAndType(STB_GLOBAL, STT_OBJECT);
-  os.write(reinterpret_cast<const char *>(&head), sizeof head);
+  for (auto [section, name] :
+       llvm::zip(llvm::drop_begin(head.sections),
+                 std::array<StringRef, 3>{weightsSection, ".symtab", ".strtab"}))
+    section.sh_name = addName(name);
+  names.resize(llvm::alignTo(sizeof head + names.size(), bufferAlignment) - sizeof head);
+
+  auto place = [&](Section index, Elf64_Word type, size_t offset, size_t size, size_t alignment) {
+    Elf64_Shdr &section = head.sections[index];
+    section.sh_type = type;
+    section.sh_offset = offset;
+    section.sh_size = size;
+    section.sh_addralign = alignment;
+  };
+  place(Symbols, SHT_SYMTAB, offsetof(Head, symbols), sizeof head.symbols, alignof(Elf64_Sym));
+  place(Names, SHT_STRTAB, sizeof head, names.size(), 1);
+  place(Weights, SHT_PROGBITS, sizeof head + names.size(), bytes, bufferAlignment);
+  head.sections[Symbols].sh_link = Names;
+  head.sections[Symbols].sh_info = 1;
+  head.sections[Symbols].sh_entsize = sizeof(Elf64_Sym);
+  head.sections[Weights].sh_flags =
+      SHF_ALLOC | (architecture == EM_X86_64 ? Elf64_Xword(SHF_X86_64_LARGE) : 0);
+  os.write(reinterpret_cast<const char *>(&head), sizeof head) << names;
 
   int64_t written = 0;
   for (ElementsAttr value : weights.distinct) {

@@ -7,10 +7,11 @@
 
 namespace dropforge {
 
-constexpr StringLiteral weightsSection = ".dropforge.weights";
+/// Linkers keep a section of this name apart from code, which it could otherwise push out of reach.
+constexpr StringLiteral weightsSection = ".lrodata";
 
 /// `architecture` is an ELF machine number.
-void writeWeightsObject(const WeightLayout &weights, uint16_t architecture, raw_ostream &os);
+void writeWeightsObject(const Program &program, uint16_t architecture, raw_ostream &os);
 
 } // namespace dropforge
 

@@ -63,7 +63,18 @@ struct ImportOptions {
   std::vector<std::string> train, freeze;
 };
 
-enum class Emit : uint8_t { Module, Import, Graph, LLVM, Onnx, Ptx };
+enum class Emit : uint8_t { Module, Import, Graph, LLVM, Onnx, Ptx, Object, Dot };
+
+/// Where a caller's own passes may join the graph passes.
+enum class PipelinePoint : uint8_t {
+  /// The graph as the file has it, dropout included.
+  Imported,
+  /// Inactive dropout is gone, constants are folded and layers are recognised. What a pass makes
+  /// here is differentiated with the rest.
+  Simplified,
+  /// The backward pass and the update exist, and layouts are final. Nothing is packed or fused.
+  Differentiated,
+};
 
 struct CompileOptions : ImportOptions {
   /// LLVM's name for the CPU. Empty means this machine's, or any beside a GPU.
@@ -87,6 +98,9 @@ struct CompileOptions : ImportOptions {
   /// rewrite.
   bool optimize = true;
   Emit emit = Emit::Module;
+  /// For `Emit::Object`: the C name that its symbols start with. Empty means the output file's
+  /// name, or else "model".
+  std::string symbol;
 };
 
 } // namespace dropforge

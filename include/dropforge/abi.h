@@ -214,6 +214,14 @@ typedef struct DfDescriptor {
   const char *const *guards;          /* Messages. */
   const DfTrainingInfo *training;     /* NULL in a module that has no loss. */
   const char *gpu_architecture, *ptx; /* Empty for a CPU. */
+  int64_t metadata_count;
+  const char *const *metadata_keys, *const *metadata_values;
 } DfDescriptor;
+
+/* An object file exports only this, under a name that the user chose. It has no ELF note. */
+struct DfLinkedModule {
+  const DfNote *note; /* Its length and checksum are 0. */
+  const DfDescriptor *descriptor;
+};
 
 #endif

@@ -16,6 +16,9 @@ extern "C" {
 
 #define DF_API __attribute__((visibility("default")))
 
+/* Such as "0.1.0". */
+DF_API const char *df_version(void);
+
 typedef enum DfStatus {
   DF_OK = 0,
   DF_INVALID_MODULE = 1,   /* Missing, damaged, too new or for another CPU. */
@@ -107,7 +110,20 @@ typedef struct DfVariableSpec {
   int is_parameter; /* Or else it is a running statistic. */
 } DfVariableSpec;
 
+/* One of the ONNX file's metadata_props, or a field of it such as "onnx.producer_name". */
+typedef struct DfMetadata {
+  const char *key, *value;
+} DfMetadata;
+
 DF_API DfStatus df_module_load(const char *path, DfModule **module, DfError *error);
+/* The same from a module's bytes, which it copies. */
+DF_API DfStatus df_module_load_memory(const void *data, size_t size, DfModule **module,
+                                      DfError *error);
+/* The same for a model that is linked into the program. The header that --emit=object writes
+ * declares it, and a function that calls this one. */
+typedef struct DfLinkedModule DfLinkedModule;
+DF_API DfStatus df_module_load_linked(const DfLinkedModule *linked, DfModule **module,
+                                      DfError *error);
 /* The module's sessions keep it loaded. */
 DF_API void df_module_release(DfModule *module);
 DF_API const DfModuleInfo *df_module_info(const DfModule *module);
@@ -117,6 +133,7 @@ DF_API const DfTensorSpec *df_module_output(const DfModule *module, size_t index
 /* What a training step takes: the model's inputs, and `labels` for a built-in loss. */
 DF_API const DfTensorSpec *df_module_batch_input(const DfModule *module, size_t index);
 DF_API const DfVariableSpec *df_module_variable(const DfModule *module, size_t index);
+DF_API const DfMetadata *df_module_metadata(const DfModule *module, size_t index);
 
 /* ---- Sessions ------------------------------------------------------------------------------- */
 
@@ -170,8 +187,7 @@ DF_API const DfKernelProfile *df_session_profile(const DfSession *session, size_
 /* The first 100,000 launches since profiling started. NULL past the last one. */
 DF_API const DfKernelEvent *df_session_event(const DfSession *session, size_t index);
 
-/* ---- Trainers. An inference-only build of the runtime leaves these out. -----------------------
- */
+/* ---- Trainers. An inference-only build of the runtime leaves these out. -------------------- */
 
 typedef struct DfTrainer DfTrainer;
 

@@ -1,4 +1,40 @@
-add_compiler_library(DropforgeCompiler Compiler.cpp Frontend.cpp Report.cpp VerifyModel.cpp
-  PRECOMPILED DropforgePrecompiled
-  LINKS DropforgeCodegen DropforgeOnnx DropforgePasses DropforgeSupport)
-add_library(Dropforge::Compiler ALIAS DropforgeCompiler)
+add_compiler_part(DropforgeStages
+  Compilation.cpp Compiler.cpp Drawing.cpp Drivers.cpp Frontend.cpp Report.cpp VerifyModel.cpp
+  PRECOMPILED DropforgePrecompiled)
+
+add_library(DropforgeCompiler SHARED)
+target_link_libraries(DropforgeCompiler
+  PUBLIC DropforgeRuntime
+  PRIVATE DropforgeStages DropforgeCodegen DropforgePasses DropforgeOnnx DropforgeIR DropforgeSupport
+    ${LLD_ELF_LIBRARY} ${LLD_COMMON_LIBRARY} ZLIB::ZLIB ${ZSTD_LIBRARY} ${CMAKE_DL_LIBS})
+target_compile_features(DropforgeCompiler INTERFACE cxx_std_20)
+target_link_options(DropforgeCompiler PRIVATE LINKER:--exclude-libs,ALL)
+
+if(DROPFORGE_WHEEL)
+  # Python may load other copies of LLVM, so this one is private, and no pass can be added to it.
+  publish_library(DropforgeCompiler Compiler dropforge-compiler wheel-exports.map)
+  # lld initialises every target and every assembler, which would link them all in.
+  set(unused ${LLVM_TARGETS_TO_BUILD})
+  list(REMOVE_ITEM unused AArch64 NVPTX X86)
+  foreach(target ${unused})
+    foreach(part TargetInfo Target TargetMC AsmPrinter AsmParser)
+      string(APPEND stubs "void LLVMInitialize${target}${part}(void) {}\n")
+    endforeach()
+  endforeach()
+  file(CONFIGURE OUTPUT UnusedTargets.c CONTENT "${stubs}")
+  target_sources(DropforgeCompiler PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/UnusedTargets.c)
+  file(GLOB archives ${LLVM_LIBRARY_DIRS}/libMLIR*.a ${LLVM_LIBRARY_DIRS}/libLLVM*.a)
+  list(JOIN archives "," archives)
+  target_link_libraries(DropforgeCompiler PRIVATE "$<LINK_GROUP:RESCAN,${archives}>")
+  target_link_options(DropforgeCompiler PRIVATE LINKER:--no-undefined)
+else()
+  publish_library(DropforgeCompiler Compiler dropforge-compiler exports.map)
+  set_target_properties(DropforgeCompiler PROPERTIES SOVERSION ${PROJECT_VERSION})
+  # By path, so that users need not find MLIR's package, and cannot find another version's.
+  foreach(name MLIR LLVM)
+    get_target_property(library ${name} LOCATION)
+    target_link_libraries(DropforgeCompiler PUBLIC ${library})
+  endforeach()
+  target_include_directories(DropforgeCompiler SYSTEM INTERFACE
+    ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+endif()

@@ -1,8 +1,8 @@
 #include "lib/Compiler/Frontend.h"
 
-#include "dropforge/Onnx/Import.h"
 #include "lib/Compiler/VerifyModel.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
@@ -68,6 +68,9 @@ struct OpenSource {
   static FailureOr<OpenSource> open(MLIRContext &context, const Source &source) {
     OpenSource opened;
     if (!source.contents) {
+      if (llvm::sys::fs::is_directory(source.path))
+        return emitError(UnknownLoc::get(&context),
+                         "this is a folder, not a model; name the .onnx file in it");
       auto file = llvm::MemoryBuffer::getFile(source.path, /*IsText=*/false,
                                               /*RequiresNullTerminator=*/false);
       if (!file)
@@ -94,7 +97,7 @@ struct OpenSource {
 } // namespace
 
 OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
-                                const ImportOptions &options) {
+                                const ImportOptions &options, ModelNotes &notes) {
   context.loadDialect<DropforgeDialect, func::FuncDialect>();
   Location nowhere = UnknownLoc::get(&context);
   if (failed(checkTrainingOptions(nowhere, options)))
@@ -104,7 +107,7 @@ OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
     return nullptr;
   OwningOpRef<ModuleOp> module =
       opened->isMlir ? parseModel(context, opened->onnx.contents, source.path, options)
-                     : importOnnx(context, opened->onnx, options);
+                     : importOnnx(context, opened->onnx, options, notes);
   if (module && options.dropoutAlways && !hasLiveDropout(*module))
     emitWarning(nowhere,
                 "--dropout=always has no effect, since the file has no dropout left: exporting in "
@@ -113,7 +116,7 @@ OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
 }
 
 LogicalResult writeOnnx(MLIRContext &context, const Source &source, const ImportOptions &options,
-                        raw_ostream &os) {
+                        ModelNotes &notes, raw_ostream &os) {
   Location nowhere = UnknownLoc::get(&context);
   if (options.dropoutAlways || options.batchNorm == BatchNormOption::Batch)
     return emitError(nowhere,
@@ -124,7 +127,7 @@ LogicalResult writeOnnx(MLIRContext &context, const Source &source, const Import
     return failure();
   if (opened->isMlir)
     return emitError(nowhere, "--emit=onnx applies only to ONNX files");
-  return writeInferenceOnnx(context, opened->onnx, options, os);
+  return writeInferenceOnnx(context, opened->onnx, options, notes, os);
 }
 
 } // namespace dropforge

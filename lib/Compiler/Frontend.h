@@ -4,17 +4,17 @@
 #define DROPFORGE_LIB_COMPILER_FRONTEND_H
 
 #include "dropforge/Compiler.h"
-#include "dropforge/IR/Model.h"
+#include "dropforge/Onnx/Import.h"
 
 namespace dropforge {
 
 /// Returns null after emitting an error.
 OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
-                                const ImportOptions &options);
+                                const ImportOptions &options, ModelNotes &notes);
 
 /// Writes an ONNX source as the ONNX model that inference runs.
 LogicalResult writeOnnx(MLIRContext &context, const Source &source, const ImportOptions &options,
-                        raw_ostream &os);
+                        ModelNotes &notes, raw_ostream &os);
 
 } // namespace dropforge
 

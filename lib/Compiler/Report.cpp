@@ -151,13 +151,15 @@ void Report::addProgram(const Program &program) {
     addLine("Late sizes", Twine(late) + " found in each run");
 }
 
-void Report::endStage(StringRef name) {
+void Report::beginStage(StringRef name) {
   Clock::time_point start = std::exchange(stageStart, Clock::now());
-  times.push_back(
-      formatv("{0} {1:f2} s", name, std::chrono::duration<double>(stageStart - start).count()));
+  if (StringRef ended = std::exchange(stage, name); !ended.empty())
+    times.push_back(
+        formatv("{0} {1:f2} s", ended, std::chrono::duration<double>(stageStart - start).count()));
 }
 
-std::string Report::str() const {
+std::string Report::finish() {
+  beginStage("");
   return text + formatv("{0,-12}{1}\n", "Time", llvm::join(times, ", ")).str();
 }
 

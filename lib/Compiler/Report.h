@@ -19,10 +19,10 @@ public:
   void addImport(ModuleOp module, Mode mode, const Machine &machine);
   void addGraph(ModuleOp module, Mode mode);
   void addProgram(const Program &program);
-  /// Ends a stage, which began when the one before it ended.
-  void endStage(StringRef name);
+  /// Each stage ends when the next one begins, or at `finish`.
+  void beginStage(StringRef name);
 
-  std::string str() const;
+  std::string finish();
 
 private:
   class Watcher;
@@ -36,7 +36,8 @@ private:
   std::string text;
   llvm::StringMap<llvm::StringMap<int64_t>> changes; ///< By pass, then by op.
   SmallVector<std::string> times;
-  Clock::time_point stageStart = Clock::now();
+  StringRef stage;
+  Clock::time_point stageStart;
 };
 
 } // namespace dropforge

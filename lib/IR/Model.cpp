@@ -1,5 +1,7 @@
 #include "dropforge/IR/Model.h"
 
+#include "lib/Support/Text.h"
+
 #include "dropforge/IR/Symbols.h"
 #include "llvm/Support/Format.h"
 
@@ -116,31 +118,25 @@ std::optional<StringRef> getNodeName(Location location) {
   return std::nullopt;
 }
 
+std::optional<StringRef> getNodeOpType(Location location) {
+  auto node = location->findInstanceOf<NameLoc>();
+  return node ? getNodeName(node.getChildLoc()) : std::nullopt;
+}
+
 std::string withLocation(Location location, const Twine &message) {
-  if (auto node = location->findInstanceOf<NameLoc>()) {
-    auto opType = dyn_cast<NameLoc>(node.getChildLoc());
-    return formatv("node {0} ({1}): {2}", quote(node.getName()),
-                   opType ? printable(opType.getName()) : "unknown op", message.str());
-  }
+  if (std::optional<StringRef> node = getNodeName(location))
+    return formatv("node {0} ({1}): {2}", quote(*node),
+                   printable(getNodeOpType(location).value_or("unknown op")), message.str());
   if (auto position = location->findInstanceOf<FileLineColLoc>())
     return formatv("{0}:{1}:{2}: {3}", position.getFilename().getValue(), position.getLine(),
                    position.getColumn(), message.str());
   return message.str();
 }
 
-std::string quote(StringRef name) { return "'" + printable(name) + "'"; }
+std::string printable(StringRef name) { return text::printable(name); }
+
+std::string quote(StringRef name) { return text::quote(name); }
 
 std::string formatNumber(double value) { return formatv("{0}", llvm::format("%g", value)); }
-
-std::string printable(StringRef text) {
-  std::string result;
-  for (unsigned char c : text) {
-    if (c < ' ' || c == 0x7f)
-      result += formatv("\\x{0:x-2}", unsigned(c));
-    else
-      result += char(c);
-  }
-  return result;
-}
 
 } // namespace dropforge

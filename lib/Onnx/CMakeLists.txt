@@ -1,11 +1,11 @@
-add_compiler_library(DropforgeOnnx
+add_compiler_part(DropforgeOnnx
   Converters.cpp Functions.cpp GraphImporter.cpp Import.cpp InferenceModel.cpp Loops.cpp
-  MaskDropout.cpp ModelFile.cpp Node.cpp Products.cpp Sampling.cpp Sequences.cpp
+  MaskDropout.cpp ModelFile.cpp Node.cpp Products.cpp Sampling.cpp Sequences.cpp Tidy.cpp
   ShapeArithmetic.cpp ShapeFacts.cpp Signature.cpp TensorReader.cpp Variables.cpp Windows.cpp
   ActivationOps.cpp AttentionOps.cpp CastOps.cpp ControlFlowOps.cpp ConvolutionOps.cpp
   DetectionOps.cpp EinsumOps.cpp ElementwiseOps.cpp IndexingOps.cpp LossOps.cpp NormalizationOps.cpp
   PoolOps.cpp ProductOps.cpp QuantizedOps.cpp RandomOps.cpp RecurrentOps.cpp ReduceOps.cpp
   ResizeOps.cpp SamplingOps.cpp ScatterOps.cpp SelectionOps.cpp SequenceOps.cpp ShapeOps.cpp
   SignalOps.cpp WithdrawnOps.cpp
-  LINKS DropforgeIR DropforgeOnnxLibrary DropforgeSupport)
+  LINKS DropforgeOnnxLibrary)
 target_precompile_headers(DropforgeOnnx PRIVATE Precompiled.h)

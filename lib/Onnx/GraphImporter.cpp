@@ -5,6 +5,7 @@
 #include "lib/Onnx/MaskDropout.h"
 #include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/ShapeArithmetic.h"
+#include "lib/Onnx/Tidy.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <deque>
@@ -83,8 +84,6 @@ private:
   Outputs importSubgraph(const onnx::GraphProto &subgraph, ArrayRef<Datum> inputs) override {
     if (subgraph.input_size() < int(inputs.size()))
       refuse("its graph must have {0} inputs, but has {1}", inputs.size(), subgraph.input_size());
-    if (subgraph.sparse_initializer_size() > 0)
-      refuse("sparse initializers are not supported");
     scopes.emplace_back();
     llvm::scope_exit leave([&] { scopes.pop_back(); });
     for (const onnx::TensorProto &initializer : subgraph.initializer()) {
@@ -200,6 +199,9 @@ private:
     Operation *previous = block.empty() ? nullptr : &block.back();
     Node node(proto, *schema, inputs, state);
     Outputs outputs = convert(node);
+    if (isStopGradient(proto) && !state.options.loss.empty() && outputs[0].kind == Datum::Tensor &&
+        isWideFloat(outputs[0].tensor.getType()))
+      outputs[0].tensor = graph.create<DetachOp>(outputs[0].tensor);
     OpBuilder::InsertionGuard guard(builder);
     for (Operation &op :
          llvm::make_range(previous ? ++previous->getIterator() : block.begin(), block.end())) {
@@ -303,11 +305,12 @@ LoadedModel::LoadedModel(MLIRContext *context, const OnnxSource &source,
                          const ImportOptions &options)
     : proto(parseModel(source.contents, source.syntax)), opset(getOpset(proto)),
       tensors(context, source.folder) {
-  inlineLocalFunctions(proto, opset);
-  refuseMissingOps(proto.graph(), opset);
-  signature = readSignature(context, proto, tensors, options);
   if (proto.graph().output().empty())
     refuse("the model has no outputs");
+  inlineLocalFunctions(proto, opset);
+  tidy(*proto.mutable_graph(), tensors);
+  refuseMissingOps(proto.graph(), opset);
+  signature = readSignature(context, proto, tensors, options);
 }
 
 ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,

@@ -20,6 +20,9 @@ OwningOpRef<ModuleOp> buildModule(MLIRContext &context, Mode mode,
     action(*module);
   } catch (const AlreadyReported &) {
     return nullptr;
+  } catch (const std::bad_alloc &) {
+    emitError(module->getLoc(), "out of memory");
+    return nullptr;
   } catch (const std::exception &error) {
     emitError(module->getLoc(), StringRef(error.what()));
     return nullptr;
@@ -106,10 +109,25 @@ void warnAboutDefaults(Location location, const Signature &signature) {
                           << "--fix-defaults makes them constants";
 }
 
+ModelNotes takeNotes(const LoadedModel &model) {
+  const onnx::ModelProto &proto = model.proto;
+  ModelNotes notes = {{{"onnx.producer_name", proto.producer_name()},
+                       {"onnx.graph_name", proto.graph().name()},
+                       {"onnx.domain", proto.domain()},
+                       {"onnx.doc_string", proto.doc_string()}},
+                      model.tensors.listFiles()};
+  std::erase_if(notes.metadata, [](const auto &entry) { return entry.second.empty(); });
+  if (proto.has_model_version())
+    notes.metadata["onnx.model_version"] = std::to_string(proto.model_version());
+  for (const onnx::StringStringEntryProto &entry : proto.metadata_props())
+    notes.metadata[entry.key()] = entry.value();
+  return notes;
+}
+
 } // namespace
 
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
-                                 const ImportOptions &options) {
+                                 const ImportOptions &options, ModelNotes &notes) {
   Mode mode = options.mode == ModeOption::Training ? Mode::Training : Mode::Inference;
   return buildModule(context, mode, [&](ModuleOp module) {
     LoadedModel model(&context, source, options);
@@ -118,17 +136,19 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
     else
       importForTraining(module, model, options);
     warnAboutDefaults(module.getLoc(), model.signature);
+    notes = takeNotes(model);
   });
 }
 
 LogicalResult writeInferenceOnnx(MLIRContext &context, const OnnxSource &source,
-                                 const ImportOptions &options, raw_ostream &os) {
+                                 const ImportOptions &options, ModelNotes &notes, raw_ostream &os) {
   auto write = [&](ModuleOp module) {
     LoadedModel model(&context, source, options);
     InferenceModel file(model, importForInference(module, model).maskDropouts);
     if (!file.fitsOneFile())
       refuse("the model's weights exceed the 2 GiB that one ONNX file holds");
     os << file.bytes;
+    notes = takeNotes(model);
   };
   return success(bool(buildModule(context, Mode::Inference, write)));
 }

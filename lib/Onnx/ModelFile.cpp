@@ -1,6 +1,8 @@
 #include "lib/Onnx/ModelFile.h"
 
 #include "lib/Onnx/Refusal.h"
+#include "lib/Support/FileKinds.h"
+#include "llvm/Support/DataExtractor.h"
 
 #include <onnx/defs/parser.h>
 #include <onnx/defs/schema.h>
@@ -14,23 +16,62 @@ int getNewestOpset() {
   return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
 }
 
+/// Protobuf's parser follows 100 messages, and each graph is three below its parent.
+constexpr int deepestGraph = 30;
+
+void checkNesting(const onnx::GraphProto &graph, int depth) {
+  for (const onnx::NodeProto &node : graph.node())
+    for (const onnx::GraphProto *subgraph : getSubgraphs(node)) {
+      if (depth == deepestGraph)
+        refuse("node {0} nests graphs more than {1} deep, which is the limit", quote(getName(node)),
+               deepestGraph);
+      checkNesting(*subgraph, depth + 1);
+    }
+}
+
+/// The text's parser recurses once for each bracket, with no limit of its own.
+void checkBrackets(StringRef text) {
+  constexpr int deepestBracket = 8 * deepestGraph;
+  int depth = 0;
+  for (char c : text)
+    if ((depth = std::max(0, depth + StringRef("({[<").contains(c) -
+                                 StringRef(")}]>").contains(c))) > deepestBracket)
+      refuse("the text nests more than {0} brackets, which is the limit", deepestBracket);
+}
+
+/// Where a field ends that runs past the end of the file.
+std::optional<uint64_t> findCutField(StringRef contents) {
+  constexpr uint64_t integer = 0, lengthDelimited = 2;
+  llvm::DataExtractor data(contents, /*IsLittleEndian=*/true, /*AddressSize=*/0);
+  for (uint64_t offset = 0; offset < contents.size();) {
+    uint64_t kind = data.getULEB128(&offset) % 8, start = offset, value = data.getULEB128(&offset);
+    if (offset == start)
+      return contents.size() - start < sizeof(uint32_t) ? std::optional(contents.size() + 1)
+                                                        : std::nullopt;
+    if (kind != integer && (kind != lengthDelimited || value > INT_MAX))
+      return std::nullopt;
+    if (kind == lengthDelimited && (offset += value) > contents.size())
+      return offset;
+  }
+  return std::nullopt;
+}
+
 /// Explains bytes that are not a model.
-const char *diagnose(StringRef contents) {
-  if (contents.starts_with("version https://git-lfs"))
-    return "this is a Git LFS pointer, not a model; fetch the model with 'git lfs pull'";
-  if (contents.starts_with("\x1f\x8b"))
-    return "this is a gzip archive, not a model; decompress it first";
-  if (contents.starts_with("PK\x03\x04"))
-    return "this is a zip archive, such as a PyTorch checkpoint; export the model to ONNX first";
-  if (contents.starts_with("\177ELF"))
-    return "this is a program or a compiled module, not an ONNX model";
-  if (contents.ltrim().starts_with_insensitive("<!doctype") ||
-      contents.ltrim().starts_with_insensitive("<html"))
-    return "this is a web page, not a model; download the file that it links to";
+[[noreturn]] void refuseContents(StringRef contents) {
+  if (std::optional<FileKind> kind = guessFileKind(contents))
+    refuse("this is {0}, not a model; {1}", kind->name, kind->adviceForModel);
   // Every ONNX writer starts with the field `ir_version`.
-  if (contents.starts_with("\x08"))
-    return "the ONNX model is truncated or corrupt, or nests its graphs too deeply";
-  return "this is not an ONNX model, or it is corrupt";
+  if (!contents.starts_with("\x08"))
+    refuse("this is not an ONNX model, or it is corrupt");
+  if (onnx::TensorProto tensor;
+      tensor.ParseFromArray(contents.data(), int(contents.size())) && tensor.has_raw_data())
+    refuse("this is one ONNX tensor, not a model; dropforge-run reads those as inputs");
+  if (std::optional<uint64_t> needed = findCutField(contents))
+    refuse("the ONNX model is truncated: it has {0} bytes, and needs at least {1}; download or "
+           "export it again",
+           contents.size(), *needed);
+  refuse("the ONNX model is corrupt, or nests its graphs more than {0} deep, which is the limit",
+         deepestGraph);
 }
 
 } // namespace
@@ -44,11 +85,13 @@ onnx::ModelProto parseModel(StringRef contents, OnnxSyntax syntax) {
            contents.size());
   onnx::ModelProto model;
   if (syntax == OnnxSyntax::Text) {
+    checkBrackets(contents);
     if (auto status = onnx::OnnxParser::Parse(model, contents.str().c_str()); !status.IsOK())
       refuse("{0}", status.ErrorMessage());
   } else if (!model.ParseFromArray(contents.data(), int(contents.size())) || !model.has_graph()) {
-    refuse("{0}", diagnose(contents));
+    refuseContents(contents);
   }
+  checkNesting(model.graph(), 0);
   return model;
 }
 

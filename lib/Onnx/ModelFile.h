@@ -15,6 +15,13 @@ onnx::ModelProto parseModel(StringRef contents, OnnxSyntax syntax);
 inline bool isDefaultDomain(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
 using OpsetImports = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
+/// ONNX has no `detach`, so a marked Identity stands for one. Any other reader ignores the mark.
+inline bool isStopGradient(const onnx::NodeProto &node) {
+  return node.op_type() == "Identity" && llvm::any_of(node.metadata_props(), [](auto &entry) {
+           return entry.key() == "dropforge.stop_gradient";
+         });
+}
+
 /// The version of the default operator set, if the ONNX library knows it.
 std::optional<int> findOpset(const OpsetImports &imports);
 int getOpset(const onnx::ModelProto &model);

@@ -58,7 +58,7 @@ int64_t getQuantizedAxis(Node &node) { return node.has("axis") ? node.getInt("ax
 /// The type that an attribute names, or else that of the scale, if one can compute in it.
 Type getPrecision(Node &node, StringRef attribute) {
   Type type = node.getFlag(attribute) ? node.getType(attribute) : getElementType(node.getInput(1));
-  return isFloat(type) && !isNarrow(type) ? type : node.graph.builder.getF32Type();
+  return isWideFloat(type) ? type : node.graph.builder.getF32Type();
 }
 
 Outputs convertQuantizeLinear(Node &node) {

@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_LIB_ONNX_REFUSAL_H
 #define DROPFORGE_LIB_ONNX_REFUSAL_H
 
-#include "dropforge/IR/Support.h"
+#include "dropforge/IR/Model.h"
 
 #include <stdexcept>
 
@@ -14,6 +14,16 @@ namespace dropforge {
 template <typename... Values>
 [[noreturn]] void refuse(const char *format, Values &&...values) {
   throw std::runtime_error(formatv(format, std::forward<Values>(values)...).str());
+}
+
+/// Runs `read`, and names the tensor in a refusal.
+template <typename Read>
+auto about(StringRef kind, StringRef name, Read read) {
+  try {
+    return read();
+  } catch (const std::runtime_error &error) {
+    refuse("{0} {1}: {2}", kind, quote(name), error.what());
+  }
 }
 
 } // namespace dropforge

@@ -3,27 +3,19 @@
 #include "dropforge/IR/Model.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Support/Checkpoint.h"
+#include "lib/Support/Text.h"
+#include "llvm/ADT/StringSet.h"
 
 #include <set>
 
 namespace dropforge {
 namespace {
 
-/// Runs `read`, and names the tensor in a refusal.
-template <typename Read>
-auto about(StringRef kind, StringRef name, Read read) {
-  try {
-    return read();
-  } catch (const std::runtime_error &error) {
-    refuse("{0} {1}: {2}", kind, quote(name), error.what());
-  }
-}
-
 /// Exporters spell an unnamed size in several ways, and no two such sizes need be equal.
 Dim readDim(const onnx::TensorShapeProto::Dimension &dim, StringRef input, size_t axis) {
   if (dim.has_dim_value() && dim.dim_value() >= 0)
     return dim.dim_value();
-  if (llvm::is_contained({"", "?", "None", "-1"}, dim.dim_param()))
+  if (llvm::is_contained({"", "?", "*", "none", "null", "-1"}, StringRef(dim.dim_param()).lower()))
     return Dim::symbol(formatv("{0}_dim{1}", input, axis).str());
   return Dim::symbol(dim.dim_param());
 }
@@ -54,9 +46,14 @@ std::optional<Shape> readDeclaredShape(const onnx::ValueInfoProto &input) {
   return shape;
 }
 
-template <typename Names>
-std::string listNames(const Names &names) {
-  return names.empty() ? "none" : llvm::join(llvm::map_range(names, quote), ", ");
+bool isEqual(const HostTensor &lhs, const HostTensor &rhs) {
+  return lhs.getElementType() == rhs.getElementType() && lhs.getShape() == rhs.getShape() &&
+         lhs.getBytes() == rhs.getBytes();
+}
+
+void keepFirstOfEachName(google::protobuf::RepeatedPtrField<onnx::TensorProto> &tensors) {
+  llvm::StringSet<> seen;
+  llvm::erase_if(tensors, [&](auto &tensor) { return !seen.insert(tensor.name()).second; });
 }
 
 class SignatureReader {
@@ -67,13 +64,14 @@ public:
 
   Signature read() {
     checkOptionNames();
-    if (model.graph().sparse_initializer_size() > 0)
-      refuse("sparse initializers are not supported");
     for (onnx::TensorProto &tensor : *model.mutable_graph()->mutable_initializer())
       about("initializer", tensor.name(), [&] {
-        if (!signature.constants.try_emplace(tensor.name(), tensors.take(tensor)).second)
-          refuse("it is defined twice");
+        HostTensor value = tensors.take(tensor);
+        auto [first, isNew] = signature.constants.try_emplace(tensor.name(), value);
+        if (!isNew && !isEqual(first->second, value))
+          refuse("it is defined twice, with different values");
       });
+    keepFirstOfEachName(*model.mutable_graph()->mutable_initializer());
     if (!options.weights.empty())
       replaceWeights();
     for (const onnx::ValueInfoProto &input : model.graph().input())
@@ -94,7 +92,8 @@ private:
     auto check = [](const auto &given, const std::set<std::string> &known, StringRef kind) {
       for (const auto &[name, _] : given)
         if (!known.contains(name))
-          refuse("the model has no {0} named {1}; it has {2}", kind, quote(name), listNames(known));
+          refuse("the model has {0}",
+                 text::describeUnknown(kind, name, std::vector(known.begin(), known.end())));
     };
     check(options.dims, symbols, "dimension");
     check(options.shapes, inputs, "input");

@@ -2,18 +2,23 @@
 
 #include "dropforge/IR/Model.h"
 #include "lib/Onnx/Refusal.h"
+#include "lib/Support/Conversion.h"
+#include "lib/Support/Elements.h"
+#include "lib/Support/FileKinds.h"
 
 #include <filesystem>
 
 namespace dropforge {
 namespace {
 
+namespace fs = std::filesystem;
 using Proto = onnx::TensorProto;
 
 constexpr size_t highestRank = 32;
 /// A formula can double with each node, and everything that handles it would slow down alike.
 constexpr int mostSymbolsInSize = 100;
 constexpr double largestTensorGiB = 256;
+constexpr int64_t mostSparseBytes = int64_t(1) << 30;
 
 /// A file packs these into bytes, from the low end on.
 bool isPacked(Type type) { return isNarrow(type) && type.getIntOrFloatBitWidth() < 8; }
@@ -26,6 +31,13 @@ HostTensor unpackBits(const HostTensor &packed, Type type, ArrayRef<int64_t> sha
     tensor.getMutableData()[position] =
         char(uint8_t(bytes[position * bits / 8]) >> (position * bits % 8) & llvm::maxUIntN(bits));
   return tensor;
+}
+
+/// Some writers store true as 255.
+HostTensor toZeroOrOne(const HostTensor &booleans) {
+  HostTensor result(booleans.getElementType(), booleans.getShape());
+  llvm::transform(booleans.getBytes(), result.getMutableData(), [](char c) { return c != 0; });
+  return result;
 }
 
 int64_t countPackedBytes(Type type, ArrayRef<int64_t> shape) {
@@ -43,6 +55,30 @@ HostTensor readField(Type elementType, ArrayRef<int64_t> shape, const Field &fie
   for (auto [position, value] : llvm::enumerate(field))
     std::memcpy(tensor.getMutableData() + position * bytes, &value, bytes);
   return tensor;
+}
+
+bool isWithin(const fs::path &path, const fs::path &folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+/// A link may lead only within the folder, or to the blobs of the Hugging Face cache that the
+/// folder is a snapshot in.
+fs::path locate(const fs::path &folder, const fs::path &relative) {
+  std::error_code error;
+  fs::path home = fs::canonical(folder / ".", error), path = fs::canonical(home / relative, error);
+  if (error)
+    refuse("cannot read its data from {0}: {1}", quote((folder / relative).string()),
+           error.message());
+  bool isInside = isWithin(path, home);
+  for (fs::path above = home; above.has_relative_path(); above = above.parent_path())
+    isInside |=
+        above.filename() == "snapshots" && path.parent_path() == above.parent_path() / "blobs";
+  if (!isInside)
+    refuse("its data must be inside the model's folder, but {0} is a link to {1}",
+           quote(relative.string()), quote(path.string()));
+  if (!fs::is_regular_file(path))
+    refuse("its data must be in a regular file, which {0} is not", quote(relative.string()));
+  return path;
 }
 
 } // namespace
@@ -94,11 +130,46 @@ HostTensor TensorReader::take(Proto &proto) {
   Type type = convertElementType(context, proto.data_type());
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
   checkShape(llvm::to_vector_of<Dim>(shape), type);
+  if (isBool(type))
+    return toZeroOrOne(takeElements(proto, type, shape));
   if (!isPacked(type))
     return takeElements(proto, type, shape);
   return unpackBits(
       takeElements(proto, IntegerType::get(context, 8), countPackedBytes(type, shape)), type,
       shape);
+}
+
+HostTensor TensorReader::take(onnx::SparseTensorProto &proto) {
+  HostTensor values = take(*proto.mutable_values()), indices = take(*proto.mutable_indices());
+  SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
+  checkShape(llvm::to_vector_of<Dim>(shape), values.getElementType());
+  int64_t bytes = getElementBytes(values.getElementType()), count = llvm::product_of(shape);
+  if ((expandedBytes += count * bytes) > mostSparseBytes)
+    refuse("the sparse tensors are too large: dense, they take {0} bytes, and the limit is {1}",
+           expandedBytes, mostSparseBytes);
+  // Each value has its position, or else its coordinates.
+  SmallVector<int64_t> extents = indices.getShape().size() == 1 ? SmallVector{count} : shape;
+  if (!isInteger(indices.getElementType()) ||
+      indices.getElementCount() != values.getElementCount() * int64_t(extents.size()))
+    refuse("its {0} values need an integer index each", values.getElementCount());
+  HostTensor dense(values.getElementType(), shape);
+  SmallVector<int64_t> all = indices.toIntegers();
+  for (const int64_t *next = all.data(); int64_t item : llvm::seq(values.getElementCount())) {
+    int64_t position = 0;
+    for (int64_t extent : extents) {
+      if (*next < 0 || *next >= extent)
+        refuse("its index {0} is out of range for a size of {1}", *next, extent);
+      position = position * extent + *next++;
+    }
+    std::memcpy(dense.getMutableData() + position * bytes, &values.getBytes()[item * bytes], bytes);
+  }
+  return dense;
+}
+
+std::vector<std::string> TensorReader::listFiles() const {
+  std::vector<std::string> names(files.keys().begin(), files.keys().end());
+  llvm::sort(names);
+  return names;
 }
 
 HostTensor TensorReader::takeElements(Proto &proto, Type type, ArrayRef<int64_t> shape) {
@@ -124,11 +195,16 @@ HostTensor TensorReader::takeElements(Proto &proto, Type type, ArrayRef<int64_t>
 }
 
 HostTensor TensorReader::read(const ArrayValue &array, Type type) {
-  if (array.elementType != getElementName(type) &&
-      !(isNarrow(type) && array.elementType == opaqueByte))
-    refuse("its constant must be {0}, but is {1}", getElementName(type), array.elementType);
   checkShape(llvm::to_vector_of<Dim>(array.shape), type);
   auto bytes = std::make_shared<std::string>(array.bytes);
+  if (array.elementType != getElementName(type) &&
+      !(isNarrow(type) && array.elementType == opaqueByte)) {
+    const Element *from = findElement(array.elementType), *to = findElement(getOnnxNumber(type));
+    if (!from || !isConvertible(from->type, to->type) || array.bytes.size() % from->getBytes() != 0)
+      refuse("its constant must be {0}, but is {1}", to->name, printable(array.elementType));
+    bytes->resize(array.bytes.size() / from->getBytes() * to->getBytes());
+    convertElements(array.bytes, from->type, bytes->data(), to->type);
+  }
   if (isPacked(type))
     for (char &element : *bytes)
       element = char(element & llvm::maxUIntN(type.getIntOrFloatBitWidth()));
@@ -162,19 +238,22 @@ TensorReader::Bytes TensorReader::mapExternal(const Proto &proto, size_t expecte
   if (!folder)
     refuse("its data is in the file {0}; compile the model from its path, so that this is found",
            quote(location));
-  // The check is on the name alone, since model caches link each file to a store elsewhere.
-  std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..")
+  fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      StringRef(location).contains('\0'))
     refuse("its data must be inside the model's folder, but is at {0}", quote(location));
 
   std::shared_ptr<llvm::MemoryBuffer> &file = files[relative.string()];
   if (!file) {
-    std::string path = std::filesystem::path(folder->str()) / relative;
+    std::string path = locate(folder->str(), relative);
     auto mapped = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
                                               /*RequiresNullTerminator=*/false);
     if (!mapped)
       refuse("cannot read its data from {0}: {1}", quote(path), mapped.getError().message());
     file = std::move(*mapped);
+    if (file->getBuffer().starts_with(gitLfsPrefix))
+      refuse("its data's file {0} is a Git LFS pointer; fetch it with 'git lfs pull'",
+             quote(location));
   }
   if (offset > file->getBufferSize() || length > file->getBufferSize() - offset)
     refuse("its data is {0} bytes at offset {1} of {2}, but that file is truncated at {3} bytes",

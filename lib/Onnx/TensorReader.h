@@ -28,7 +28,10 @@ public:
 
   /// Takes the bytes out of `proto`, so that a large weight is not held twice.
   HostTensor take(onnx::TensorProto &proto);
+  HostTensor take(onnx::SparseTensorProto &proto);
   HostTensor read(const ArrayValue &array, Type type);
+  /// Those read so far, relative to the folder.
+  std::vector<std::string> listFiles() const;
 
   struct Bytes {
     ArrayRef<char> data;
@@ -44,6 +47,7 @@ private:
   MLIRContext *context;
   std::optional<StringRef> folder;
   llvm::StringMap<std::shared_ptr<llvm::MemoryBuffer>> files;
+  int64_t expandedBytes = 0; ///< Of the sparse tensors so far.
 };
 
 } // namespace dropforge

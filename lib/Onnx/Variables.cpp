@@ -32,7 +32,8 @@ bool isSetting(const onnx::NodeProto &node, int input) {
                                                     {"NegativeLogLikelihoodLoss", 1},
                                                     {"SoftmaxCrossEntropyLoss", 1}};
   auto found = firstSetting.find(node.op_type());
-  return isStatistic(node, input) || (found != firstSetting.end() && input >= found->second);
+  return isStatistic(node, input) || isStopGradient(node) ||
+         (found != firstSetting.end() && input >= found->second);
 }
 
 bool inspects(const onnx::NodeProto &node) {
@@ -111,8 +112,7 @@ public:
     Variables variables;
     for (const onnx::TensorProto &initializer : graph.initializer()) {
       StringRef name = all.emplace_back(initializer.name());
-      if (Type type = signature.constants.at(name).getElementType();
-          !isFloat(type) || isNarrow(type))
+      if (!isWideFloat(signature.constants.at(name).getElementType()))
         continue;
       if (isOwnStatistic(name)) {
         variables.kinds[name] = VariableKind::Statistic;

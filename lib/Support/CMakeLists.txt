@@ -1,6 +1,12 @@
-add_library(DropforgeSupport STATIC PendingFile.cpp Safetensors.cpp)
-target_link_libraries(DropforgeSupport PUBLIC DropforgeHeaders PRIVATE nlohmann_json::nlohmann_json)
+add_library(DropforgeSupport OBJECT
+  Conversion.cpp FileKinds.cpp PendingFile.cpp Safetensors.cpp Text.cpp)
+target_link_libraries(DropforgeSupport PUBLIC DropforgeHeaders)
 set_target_properties(DropforgeSupport PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-add_library(DropforgeNumpy STATIC NpyFormat.cpp NpzArchive.cpp NumpyFiles.cpp)
-target_link_libraries(DropforgeNumpy PUBLIC DropforgeSupport PRIVATE PkgConfig::Zip)
+if(NOT DROPFORGE_RUNTIME_ONLY)
+  add_library(DropforgeArrays STATIC $<TARGET_OBJECTS:DropforgeSupport>
+    ArrayFiles.cpp NpyFormat.cpp NpzArchive.cpp TensorProto.cpp)
+  target_include_directories(DropforgeArrays SYSTEM PRIVATE
+    ${PROTOZERO_INCLUDE_DIR} ${ZIP_INCLUDE_DIR})
+  target_link_libraries(DropforgeArrays PUBLIC DropforgeHeaders PRIVATE ${ZIP_LIBRARY})
+endif()

@@ -47,6 +47,9 @@ ElementCode parseElementType(std::string_view description) {
     if (description.size() > 4 && description.substr(2, 2) == element.code &&
         description[4] == '\'')
       return element;
+  if (description.substr(std::min<size_t>(2, description.size())).starts_with('O'))
+    throw std::runtime_error("the array must hold real numbers or booleans, but holds pickled "
+                             "Python objects, which are never read");
   std::string found(description.substr(0, std::min<size_t>(description.find(','), 20)));
   std::erase_if(found, [](unsigned char c) { return !std::isprint(c); });
   throw std::runtime_error("the array must hold real numbers or booleans, but has type " + found);
@@ -81,8 +84,10 @@ std::string toRowMajor(const std::string &columnMajor, const std::vector<int64_t
 
 } // namespace
 
+bool isNpy(std::string_view start) { return start.starts_with(magic); }
+
 NpyHeader decodeNpyHeader(std::string_view start, size_t fileSize) {
-  if (!start.starts_with(magic))
+  if (!isNpy(start))
     throw std::runtime_error("this is not an array in NumPy's .npy format");
   size_t lengthAt = magic.size() + 2, length = 0;
   size_t headerAt = lengthAt + (start.substr(magic.size()).starts_with('\1') ? 2 : 4);

@@ -14,6 +14,7 @@ struct NpyHeader {
   bool isBigEndian, isColumnMajor;
 };
 
+bool isNpy(std::string_view start);
 /// From the `start` of a file of `fileSize` bytes. Throws as `decodeNpy` does.
 NpyHeader decodeNpyHeader(std::string_view start, size_t fileSize);
 /// Throws a `std::runtime_error` for anything but an array of numbers or booleans.

@@ -52,6 +52,12 @@ void NpzArchive::listMembers() {
     std::string name = status.name ? status.name : "";
     std::optional<size_t> data = header ? findData(file.get(), *header, name) : std::nullopt;
     header = data ? std::optional(*data + status.comp_size) : std::nullopt;
+    if (name.ends_with("/data.pkl"))
+      throw std::runtime_error("this is a PyTorch file, whose pickles are never read; save the "
+                               "arrays with numpy.savez or as safetensors");
+    // What an archiver adds when a user packs a folder.
+    if (name.ends_with('/') || name.starts_with("__MACOSX/"))
+      continue;
     if (name.ends_with(npzMemberSuffix))
       name.resize(name.size() - npzMemberSuffix.size());
     members.push_back({name, size_t(index), status.size,

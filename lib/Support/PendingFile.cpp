@@ -1,5 +1,7 @@
 #include "lib/Support/PendingFile.h"
 
+#include <array>
+#include <csignal>
 #include <fstream>
 #include <random>
 
@@ -10,6 +12,30 @@ namespace dropforge {
 
 namespace fs = std::filesystem;
 
+/// The start of the names of this machine's temporary files for one destination.
+static std::string getFamily(const fs::path &destination) {
+  std::array<char, 256> host = {};
+  gethostname(host.data(), host.size() - 1);
+  std::error_code ignored;
+  std::string key = host.data() + fs::read_symlink("/proc/self/ns/pid", ignored).string() +
+                    destination.filename().string();
+  return ".dropforge-" + std::to_string(uint32_t(std::hash<std::string>()(key))) + "-";
+}
+
+/// A process that is killed leaves its file, which may be as large as a checkpoint.
+static void removeLeftovers(const fs::path &folder, const std::string &family) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder / ".", error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::string name = entry->path().filename();
+    if (!name.starts_with(family))
+      continue;
+    auto owner = pid_t(std::strtol(name.c_str() + family.size(), nullptr, 10));
+    if (owner > 0 && kill(owner, 0) != 0 && errno == ESRCH)
+      unlink(entry->path().c_str());
+  }
+}
+
 PendingFile::PendingFile(fs::path path) : destination(std::move(path)) {
   std::error_code ignored;
   fs::file_status status = fs::status(destination, ignored);
@@ -19,7 +45,10 @@ PendingFile::PendingFile(fs::path path) : destination(std::move(path)) {
   if (fs::is_regular_file(status) && fs::is_symlink(destination))
     destination = fs::canonical(destination);
   fs::path folder = isStream ? fs::temp_directory_path() : destination.parent_path();
-  fs::path candidate = folder / (".dropforge-" + std::to_string(std::random_device()()));
+  std::string family = getFamily(destination);
+  removeLeftovers(folder, family);
+  fs::path candidate =
+      folder / (family + std::to_string(getpid()) + "-" + std::to_string(std::random_device()()));
   int file = open(candidate.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
   if (file < 0)
     fail(errno);
@@ -32,13 +61,23 @@ PendingFile::~PendingFile() {
   fs::remove(temporary, ignored);
 }
 
-void PendingFile::commit(bool isComplete) {
-  if (isComplete && isStream) {
-    std::ofstream stream(destination, std::ios::binary);
-    isComplete = bool(stream << std::ifstream(temporary, std::ios::binary).rdbuf() << std::flush);
-  }
-  if (!isComplete || (!isStream && std::rename(temporary.c_str(), destination.c_str()) != 0))
+void PendingFile::write(const std::function<void(std::ostream &)> &writeContents) const {
+  std::ofstream stream(temporary, std::ios::binary);
+  writeContents(stream);
+  stream.close();
+  finish(stream.good());
+}
+
+void PendingFile::finish(bool isComplete) const {
+  if (!isComplete)
     fail(errno != 0 ? errno : EIO);
+}
+
+void PendingFile::commit() const {
+  if (!isStream)
+    return finish(std::rename(temporary.c_str(), destination.c_str()) == 0);
+  std::ofstream stream(destination, std::ios::binary);
+  finish(bool(stream << std::ifstream(temporary, std::ios::binary).rdbuf() << std::flush));
 }
 
 void PendingFile::fail(int error) const {
@@ -47,12 +86,11 @@ void PendingFile::fail(int error) const {
 
 void writeDurably(const fs::path &destination, const std::function<void(std::ostream &)> &write) {
   PendingFile file(destination);
-  std::ofstream stream(file.getPath(), std::ios::binary);
-  write(stream);
-  stream.close();
-  std::unique_ptr<FILE, int (*)(FILE *)> written(
-      stream ? std::fopen(file.getPath().c_str(), "rbe") : nullptr, std::fclose);
-  file.commit(/*isComplete=*/written && fsync(fileno(written.get())) == 0);
+  file.write(write);
+  std::unique_ptr<FILE, int (*)(FILE *)> written(std::fopen(file.getPath().c_str(), "rbe"),
+                                                 std::fclose);
+  file.finish(/*isComplete=*/written && fsync(fileno(written.get())) == 0);
+  file.commit();
 }
 
 } // namespace dropforge

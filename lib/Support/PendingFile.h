@@ -18,8 +18,10 @@ public:
   ~PendingFile();
 
   const std::filesystem::path &getPath() const { return temporary; }
-  /// `isComplete` says whether all writes succeeded.
-  void commit(bool isComplete);
+  void write(const std::function<void(std::ostream &)> &writeContents) const;
+  /// For those who write the file themselves: fails unless all writes succeeded.
+  void finish(bool isComplete) const;
+  void commit() const;
 
 private:
   [[noreturn]] void fail(int error) const;

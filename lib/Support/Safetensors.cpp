@@ -1,6 +1,8 @@
 #include "lib/Support/Safetensors.h"
 
+#include "lib/Support/FileKinds.h"
 #include "lib/Support/PendingFile.h"
+#include "lib/Support/Text.h"
 
 #include <nlohmann/json.hpp>
 
@@ -35,10 +37,17 @@ constexpr auto elementCodes = std::to_array<ElementCode>({{"float64", "F64", 8},
                                                           {"uint32", "U32", 4},
                                                           {"uint16", "U16", 2},
                                                           {"uint8", "U8", 1},
-                                                          {"bool", "BOOL", 1}});
+                                                          {"bool", "BOOL", 1},
+                                                          {"float8_e4m3fn", "F8_E4M3", 1},
+                                                          {"float8_e5m2", "F8_E5M2", 1},
+                                                          {"float8_e8m0fnu", "F8_E8M0", 1}});
 
 const ElementCode &getElement(const TensorToStore &tensor) {
-  return *std::ranges::find(elementCodes, tensor.elementType, &ElementCode::name);
+  const auto *element = std::ranges::find(elementCodes, tensor.elementType, &ElementCode::name);
+  if (element == elementCodes.end())
+    throw std::runtime_error("safetensors cannot hold " + text::quote(tensor.name) + ", which is " +
+                             tensor.elementType);
+  return *element;
 }
 
 /// Nothing for a negative or an enormous shape.
@@ -51,12 +60,13 @@ std::optional<size_t> countBytes(const std::vector<int64_t> &shape, size_t bytes
 
 StoredTensor parseTensor(const std::string &name, const json &entry, std::string_view data) {
   auto fail = [&](const std::string &problem) {
-    throw std::runtime_error("the tensor " + json(name).dump() + " " + problem);
+    throw std::runtime_error("the tensor " + text::quote(name) + " " + problem);
   };
   const auto *element =
       std::ranges::find(elementCodes, entry.at("dtype").get<std::string>(), &ElementCode::code);
   if (element == elementCodes.end())
-    fail("has the type " + entry.at("dtype").dump() + ", which is not supported");
+    fail("has the type " + text::quote(entry.at("dtype").get<std::string>()) +
+         ", which is not supported");
   auto shape = entry.at("shape").get<std::vector<int64_t>>();
   auto [begin, end] = entry.at("data_offsets").get<std::array<size_t, 2>>();
   if (begin > end || countBytes(shape, element->bytes) != end - begin)
@@ -96,16 +106,22 @@ std::string_view SafetensorsFile::map() {
 
 void SafetensorsFile::parse(std::string_view contents) {
   uint64_t length = 0;
-  if (contents.size() <= sizeof length || contents[sizeof length] != '{')
-    throw std::runtime_error(
-        contents.starts_with("PK")
-            ? "this is a zip archive, such as PyTorch or NumPy saves, and not a safetensors file"
-            : "this is not a safetensors file");
+  if (!isSafetensors(contents)) {
+    std::optional<FileKind> kind = guessFileKind(contents);
+    throw std::runtime_error("this is " + (kind ? std::string(kind->name) + ", and " : "") +
+                             "not a safetensors file");
+  }
   std::memcpy(&length, contents.data(), sizeof length);
   contents.remove_prefix(sizeof length);
   if (length > contents.size())
     throw std::runtime_error("the file is truncated in its header");
-  json header = json::parse(contents.substr(0, length));
+  auto limitDepth = [](int depth, json::parse_event_t, const json &) {
+    constexpr int deepest = 8;
+    if (depth > deepest)
+      throw std::runtime_error("the safetensors header is damaged: it nests too deeply");
+    return true;
+  };
+  json header = json::parse(contents.substr(0, length), limitDepth);
   for (const auto &[name, entry] : header.items()) {
     if (name != metadataKey)
       tensors[name] = parseTensor(name, entry, contents.substr(length));
@@ -128,17 +144,17 @@ void writeSafetensors(const std::string &path, const std::vector<TensorToStore> 
                             {"shape", tensor->shape},
                             {"data_offsets", {begin, end}}};
   }
-  std::string text;
+  std::string encoded;
   try {
-    text = header.dump();
+    encoded = header.dump();
   } catch (const json::exception &) {
     throw std::runtime_error("cannot write " + path + ": a name is not valid UTF-8");
   }
-  uint64_t length = (text.size() + 7) / 8 * 8;
-  text.resize(length, ' ');
+  uint64_t length = (encoded.size() + 7) / 8 * 8;
+  encoded.resize(length, ' ');
 
   writeDurably(path, [&](std::ostream &os) {
-    os.write(reinterpret_cast<const char *>(&length), sizeof length) << text;
+    os.write(reinterpret_cast<const char *>(&length), sizeof length) << encoded;
     for (auto [bytes, tensor] : ordered)
       os << tensor->getBytes();
   });

@@ -5,7 +5,7 @@
 namespace dropforge {
 
 void Backpropagation::addSource(Value value) {
-  if (isFloat(value.getType()) && !isNarrow(value.getType()))
+  if (isWideFloat(value.getType()))
     active.insert(value);
 }
 
@@ -19,8 +19,8 @@ LogicalResult Backpropagation::run(ArrayRef<Operation *> ops) {
   SmallVector<Operation *> dependents;
   auto isActive = std::bind_front(&Backpropagation::needs, this);
   for (Operation *op : ops)
-    if (llvm::any_of(op->getOperands(), isActive) ||
-        llvm::any_of(getCapturedValues(op), isActive)) {
+    if (!isa<DetachOp>(op) && (llvm::any_of(op->getOperands(), isActive) ||
+                               llvm::any_of(getCapturedValues(op), isActive))) {
       dependents.push_back(op);
       for (Value result : op->getResults())
         addSource(result);

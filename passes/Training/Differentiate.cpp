@@ -19,8 +19,8 @@ Operation *findCut(ValueRange reads) {
     bool isStep = unary && llvm::is_contained({UnaryKind::Floor, UnaryKind::Ceil, UnaryKind::Round,
                                                UnaryKind::Sign},
                                               unary.getKind());
-    auto isSmooth = [](Type type) { return isFloat(type) && !isNarrow(type); };
-    if (isStep || (op->getNumResults() > 0 && llvm::none_of(op->getResultTypes(), isSmooth)))
+    if (isStep || isa<DetachOp>(op) ||
+        (op->getNumResults() > 0 && llvm::none_of(op->getResultTypes(), isWideFloat)))
       return op;
     dependents.insert_range(op->getUsers());
   }

@@ -5,6 +5,14 @@ from types import ModuleType
 
 from . import _runtime
 from ._compile import compile
+from ._inference_session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    ModelMetadata,
+    SessionOptions,
+    get_available_providers,
+)
 from ._module import Module
 from ._runner import TensorSpec
 from ._runtime import Error
@@ -12,7 +20,21 @@ from ._session import Session
 from ._trainer import Metrics, Trainer
 
 __version__ = _runtime.VERSION
-__all__ = ["Error", "Metrics", "Module", "Session", "TensorSpec", "Trainer", "compile"]
+__all__ = [
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "Metrics",
+    "ModelMetadata",
+    "Module",
+    "Session",
+    "SessionOptions",
+    "TensorSpec",
+    "Trainer",
+    "compile",
+    "get_available_providers",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,18 +1,20 @@
 """`dropforge.compile`."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from enum import Enum
-from typing import Protocol, TypeVar, runtime_checkable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from numpy.typing import ArrayLike
-
+from . import _cache
 from ._module import Module
+from ._request import Request
 from ._runtime import Error
-from ._values import to_dense, to_integer, to_items, to_path, to_text
+from ._values import Array, to_dense, to_integer, to_items, to_path, to_text
 
-Choice = TypeVar("Choice", bound=Enum)
+if TYPE_CHECKING:
+    import torch
 
 
 @runtime_checkable
@@ -20,12 +22,6 @@ class ModelProto(Protocol):
     """Stands for `onnx.ModelProto`, so that the onnx package is not needed."""
 
     def SerializeToString(self) -> bytes: ...
-
-
-def _choose(option: str, value: str, choices: type[Choice]) -> Choice:
-    if to_text(option, value) not in choices.__members__:
-        raise Error(f"{option} must be one of {', '.join(choices.__members__)}, but is {value!r}")
-    return choices[value]
 
 
 def _to_size(name: str, size: object) -> int:
@@ -53,12 +49,23 @@ def _to_source(model: object) -> tuple[bytes, bytes | None]:
         return b"<bytes>", bytes(model)
     if isinstance(model, ModelProto):
         return b"<ModelProto>", model.SerializeToString()
-    raise Error(f"a model must be a path, bytes or a ModelProto, but is a {type(model).__name__}")
+    raise Error(
+        "a model must be a path, bytes, a ModelProto or a torch.nn.Module, "
+        f"but is a {type(model).__name__}"
+    )
+
+
+def _is_torch_module(model: object) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def compile(
-    model: str | os.PathLike[str] | bytes | ModelProto,
+    model: "str | os.PathLike[str] | bytes | ModelProto | torch.nn.Module",
+    example_inputs: Any = None,
     *,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, str]] | None = None,
     mode: str = "auto",
     dropout: str | None = None,
     batch_norm: str | None = None,
@@ -78,63 +85,86 @@ def compile(
     tiles_for: str | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    constants: Mapping[str, ArrayLike] | None = None,
+    constants: Mapping[str, Array] | None = None,
     fix_defaults: bool = False,
     prepack: bool = True,
     reuse_buffers: bool = True,
     optimize: bool = True,
     emit: str = "module",
+    symbol: str | None = None,
     report: bool = False,
+    cache: bool | str | os.PathLike[str] | None = None,
 ) -> Module:
-    """Compile an ONNX model. The keywords are the options of `dropforge-compile`.
+    """Compile an ONNX model or a PyTorch module. Most keywords are `dropforge-compile`'s options.
 
-    `report=True` prints the report, which the result holds in any case.
+    A PyTorch module needs `example_inputs`: a tensor, a tuple of them, or a mapping by parameter.
+    The first axis is symbolic, unless `dynamic_axes` says which are. `input_names` and
+    `output_names` replace the names that `forward` gives.
+
+    `report=True` prints the report, which the result holds in any case. `cache` is a folder, or
+    `True` for the user's own. By default it is `$DROPFORGE_CACHE`, if that is set.
     """
-    from . import _compiler  # Loads LLVM, which running a module does not need.
-
     if dropout not in (None, "always"):
         raise Error(f"dropout must be 'always' or None, but is {dropout!r}")
-    options = _compiler.Options()
-    options.dropout_always = dropout is not None
-    options.fuse_dropout = bool(fuse_dropout)
-    options.loss = to_text("loss", loss or "")
-    options.optimizer = to_text("optimizer", optimizer or "")
     if class_axis is not None:
-        options.class_axis = to_integer("class_axis", class_axis, bits=31, signed=True)
-    options.train = _to_globs("train", train)
-    options.freeze = _to_globs("freeze", freeze)
-    if train is not None and not options.train:
+        class_axis = to_integer("class_axis", class_axis, bits=31, signed=True)
+    texts = {
+        "mode": mode, "batch_norm": batch_norm, "loss": loss, "optimizer": optimizer,
+        "target": target, "cpu": cpu, "triple": triple, "gpu_arch": gpu_arch,
+        "tiles_for": tiles_for, "emit": emit, "symbol": symbol,
+    }  # fmt: skip
+    flags = {
+        "dropout_always": dropout, "fuse_dropout": fuse_dropout, "cudnn_dropout": cudnn_dropout,
+        "tf32": tf32, "fix_defaults": fix_defaults, "prepack": prepack,
+        "reuse_buffers": reuse_buffers, "optimize": optimize,
+    }  # fmt: skip
+    options: dict[str, Any] = {
+        **{name: to_text(name, text) for name, text in texts.items() if text is not None},
+        **{name: bool(flag) for name, flag in flags.items()},
+        "class_axis": class_axis,
+        "train": _to_globs("train", train),
+        "freeze": _to_globs("freeze", freeze),
+        "dims": {name: _to_size(name, size) for name, size in to_items("dims", dims)},
+        "shapes": {name: _to_shape(name, shape) for name, shape in to_items("shapes", shapes)},
+    }
+    if train is not None and not options["train"]:
         raise Error("train must have a glob; leave it out to train all parameters")
-    if weights is not None:
-        options.set_weights(to_path("the weights' path", weights))
-    if batch_norm is not None:
-        options.batch_norm = _choose("batch_norm", batch_norm, _compiler.BatchNorm)
-    options.mode = _choose("mode", mode, _compiler.Mode)
-    options.emit = _choose("emit", emit, _compiler.Emit)
-    options.cpu = to_text("cpu", cpu or "")
-    options.triple = to_text("triple", triple or "")
-    options.target = _choose("target", target, _compiler.Target)
-    options.gpu_arch = to_text("gpu_arch", gpu_arch or "")
-    options.cudnn_dropout = bool(cudnn_dropout)
-    options.tf32 = bool(tf32)
-    options.tiles_for = to_text("tiles_for", tiles_for or "")
-    options.dims = {name: _to_size(name, size) for name, size in to_items("dims", dims)}
-    options.shapes = {name: _to_shape(name, shape) for name, shape in to_items("shapes", shapes)}
-    for name, value in to_items("constants", constants):
-        array = to_dense(name, value)
-        options.add_constant(name, array.dtype.name, array.shape, array.tobytes())
-    options.fix_defaults = bool(fix_defaults)
-    options.prepack = bool(prepack)
-    options.reuse_buffers = bool(reuse_buffers)
-    options.optimize = bool(optimize)
 
-    module = Module()
-    path, contents = _to_source(model)
-    error, messages, module.report = _compiler.compile(path, contents, os.fsencode(module), options)
-    for message in messages:
+    if _is_torch_module(model):
+        from . import _torch
+
+        is_live = mode == "training" or dropout is not None
+        names = _torch.Names(input_names, output_names, dynamic_axes)
+        exported = _torch.export(
+            model, example_inputs, names, trains=mode == "training", has_live_dropout=is_live
+        )
+        options["freeze"] += exported.frozen if loss else []
+        path, contents = os.fsencode(exported.name), exported.contents
+    elif any(x is not None for x in (example_inputs, input_names, output_names, dynamic_axes)):
+        raise Error(
+            "example_inputs, input_names, output_names and dynamic_axes apply only to a "
+            "torch.nn.Module"
+        )
+    else:
+        path, contents = _to_source(model)
+    request = Request(
+        path,
+        contents,
+        None if weights is None else to_path("the weights' path", weights),
+        {name: to_dense(name, value) for name, value in to_items("constants", constants)},
+        options,
+    )
+
+    module = Module("model.o" if emit == "object" else "model.so")
+    if folder := _cache.find_folder(cache):
+        outcome, module.from_cache = _cache.run_cached(folder, request, Path(module))
+    else:
+        outcome = request.run(Path(module))
+    for message in outcome.warnings:
         warnings.warn(message, stacklevel=2)
-    if error:
-        raise Error(error)
+    if outcome.error:
+        raise Error(outcome.error)
+    module.report = outcome.report
     if report:
         print(module.report, end="")
     return module

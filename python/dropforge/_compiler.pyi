@@ -16,6 +16,8 @@ class Emit(Enum):
     llvm = 3
     onnx = 4
     ptx = 5
+    object = 6
+    dot = 7
 
 class Target(Enum):
     cpu = 0
@@ -45,9 +47,10 @@ class Options:
     reuse_buffers: bool
     optimize: bool
     emit: Emit
+    symbol: str
     def set_weights(self, path: bytes, /) -> None: ...
     def add_constant(self, name: str, type: str, shape: Sequence[int], data: bytes, /) -> None: ...
 
 def compile(
     path: bytes, contents: bytes | None, output: bytes, options: Options
-) -> tuple[str, list[str], str]: ...
+) -> tuple[str, list[str], str, list[bytes]]: ...

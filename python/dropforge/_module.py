@@ -16,40 +16,62 @@ def _remove_folder(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def copy_atomically(source: Path, path: Path) -> None:
+    destination = path.resolve()
+    pending = destination.with_name(f".dropforge-{uuid.uuid4().hex}")
+    try:
+        if destination.exists() and not destination.is_file():
+            raise Error(f"cannot write {path}: it is not a regular file")
+        shutil.copyfile(source, pending)
+        pending.replace(destination)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if pending.exists():
+            pending.unlink()
+
+
+def _check_header(header: Path, object_path: Path) -> None:
+    old = object_path.with_suffix(".h")
+    if old == object_path:
+        raise Error(f"{old}: that is the header's name; end the object's in .o")
+    if old.is_file() and not old.read_bytes().startswith(header.read_bytes().splitlines()[0]):
+        raise Error(f"{old}: the header would overwrite a file that Dropforge did not write")
+
+
 class Module:
     """What `compile` returns. It lives in a temporary file, which `save` copies."""
 
     report: str
     """What was eliminated, fused, packed and planned, and how long each stage took."""
+    from_cache: bool
+    """Whether it came from the cache, and nothing was compiled."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "model.so") -> None:
         folder = tempfile.mkdtemp(prefix="dropforge-")
         weakref.finalize(self, _remove_folder, folder, os.getpid())
-        self._path = Path(folder, "model.so")
+        self._path = Path(folder, name)
         self.report = ""
+        self.from_cache = False
 
     def __fspath__(self) -> str:
         return str(self._path)
 
     @property
     def text(self) -> str:
-        """The IR, for a compilation with `emit="import"`, `"graph"` or `"llvm"`."""
+        """What a compilation wrote whose `emit` asks for text, such as "graph" or "dot"."""
         contents = self._path.read_bytes()
         if contents.startswith((b"\x7fELF", b"\x08")):
             raise Error("this is native code or ONNX; compile with emit='graph' to get text")
         return contents.decode()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the module to `path`. On failure, a file that is already there is untouched."""
-        destination = Path(os.fsdecode(to_path("a module's path", path))).resolve()
-        pending = destination.with_name(f".dropforge-{uuid.uuid4().hex}")
-        try:
-            if destination.exists() and not destination.is_file():
-                raise Error(f"cannot write {path}: it is not a regular file")
-            shutil.copyfile(self._path, pending)
-            pending.replace(destination)
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}") from error
-        finally:
-            if pending.exists():
-                pending.unlink()
+        """Write the module to `path`. On failure, a file that is already there is untouched.
+
+        An object file gets its header beside it, with the ending `.h`.
+        """
+        destination = Path(os.fsdecode(to_path("a module's path", path)))
+        if (header := self._path.with_suffix(".h")).exists():
+            _check_header(header, destination)
+            copy_atomically(header, destination.with_suffix(".h"))
+        copy_atomically(self._path, destination)

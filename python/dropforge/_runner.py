@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from . import _runtime
 from ._runtime import ELEMENT_TYPES
-from ._values import find_dtype, to_dense, to_integer, to_items, to_path
+from ._values import Array, find_dtype, to_element_type, to_integer, to_items, to_path
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
@@ -42,13 +42,6 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
-def to_tensors(
-    what: str, values: Mapping[str, ArrayLike]
-) -> list[tuple[str, int, tuple[int, ...], NDArray[np.uint8]]]:
-    arrays = ((name, to_dense(name, value)) for name, value in to_items(what, values))
-    return [(name, ELEMENT_TYPES[x.dtype.name], x.shape, as_bytes(x)) for name, x in arrays]
-
-
 class Runner(Generic[Native]):
     def __init__(
         self,
@@ -65,6 +58,7 @@ class Runner(Generic[Native]):
                 self.seed if seed is None else to_integer("seed", seed, bits=64),
                 to_integer("stream", stream, bits=32),
             )
+        self._input_types = {spec[0]: spec[1] for spec in self._native.describe_inputs()}
         self._output_types = [find_dtype(spec[1]) for spec in self._native.describe_outputs()]
 
     @property
@@ -72,9 +66,24 @@ class Runner(Generic[Native]):
         """The seed in use, with which another session or trainer repeats this one's draws."""
         return self._native.get_seed()
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The ONNX file's `metadata_props`, and fields such as "onnx.producer_name"."""
+        return self._native.get_metadata()
+
     def get_outputs(self) -> list[TensorSpec]:
         return to_specs(self._native.describe_outputs())
 
-    def _run(self, what: str, inputs: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
-        outputs = zip(self._native.run(to_tensors(what, inputs)), self._output_types, strict=True)
+    def _to_tensors(
+        self, what: str, values: Mapping[str, Array]
+    ) -> list[tuple[str, int, tuple[int, ...], NDArray[np.uint8]]]:
+        tensors = []
+        for name, value in to_items(what, values):
+            array = to_element_type(name, value, self._input_types.get(name))
+            tensors.append((name, ELEMENT_TYPES[array.dtype.name], array.shape, as_bytes(array)))
+        return tensors
+
+    def _run(self, what: str, inputs: Mapping[str, Array]) -> list[NDArray[Any]]:
+        tensors = self._to_tensors(what, inputs)
+        outputs = zip(self._native.run(tensors), self._output_types, strict=True)
         return [data.view(dtype).reshape(shape) for (shape, data), dtype in outputs]

@@ -1,15 +1,16 @@
 """`dropforge.Session`."""
 
+import difflib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from . import _runtime
 from ._runner import Runner, TensorSpec, to_specs
 from ._runtime import Error
-from ._values import to_text
+from ._values import Array, to_text
 
 
 class Session(Runner[_runtime.Session]):
@@ -39,9 +40,17 @@ class Session(Runner[_runtime.Session]):
         return to_specs(self._native.describe_inputs(), optional=True)
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Array],
+        run_options: object = None,
     ) -> list[NDArray[Any]]:
-        """Return the named outputs, or all of them. Contiguous inputs are not copied."""
+        """Return the named outputs, or all of them. Contiguous inputs are not copied.
+
+        `run_options` keeps ONNX Runtime's signature, and must be `None`.
+        """
+        if run_options is not None:
+            raise Error(f"run_options must be None, but is {run_options!r}")
         positions = [self._find_output(name) for name in output_names or ()]
         outputs = self._run("input_feed", input_feed)
         return [outputs[position] for position in positions] or outputs
@@ -49,5 +58,7 @@ class Session(Runner[_runtime.Session]):
     def _find_output(self, name: str) -> int:
         if to_text("an output's name", name) not in self._output_positions:
             known = ", ".join(map(repr, self._output_positions))
-            raise Error(f"the model has no output named {name!r}; it has {known}")
+            close = difflib.get_close_matches(name, self._output_positions, n=1)
+            hint = f" (did you mean {close[0]!r}?)" if close else ""
+            raise Error(f"the model has no output named {name!r}{hint}; it has {known}")
         return self._output_positions[name]

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from . import _runtime
-from ._runner import Runner, TensorSpec, as_bytes, to_specs, to_tensors
+from ._runner import Runner, TensorSpec, as_bytes, to_specs
 from ._runtime import Error
-from ._values import to_items, to_number, to_path
+from ._values import Array, to_items, to_number, to_path
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ class Trainer(Runner["_runtime.Trainer"]):
         for name, value in given.items():
             if value is not None:
                 setattr(self, name, value)
+        for spec in (*self._native.describe_variables(), *self._native.describe_batch()):
+            self._input_types[spec[0]] = spec[1]
         model_inputs = len(self._native.describe_inputs())
         self._loss_inputs = {spec.name for spec in self.get_inputs()[model_inputs:]}
 
@@ -120,26 +122,26 @@ class Trainer(Runner["_runtime.Trainer"]):
         """What a batch holds: the model's inputs, and `labels` for a built-in loss."""
         return to_specs(self._native.describe_batch())
 
-    def step(self, batch: Mapping[str, ArrayLike]) -> float:
+    def step(self, batch: Mapping[str, Array]) -> float:
         """Run the forward pass, the backward pass and the update, and return the loss."""
-        return self._native.step(to_tensors("a batch", batch))
+        return self._native.step(self._to_tensors("a batch", batch))
 
-    def backward(self, batch: Mapping[str, ArrayLike], scale: float = 1.0) -> float:
+    def backward(self, batch: Mapping[str, Array], scale: float = 1.0) -> float:
         """Add `scale` times the batch's gradients to those so far, and return its unscaled loss."""
-        return self._native.backward(to_tensors("a batch", batch), to_number("scale", scale))
+        return self._native.backward(self._to_tensors("a batch", batch), to_number("scale", scale))
 
     def apply(self) -> None:
         """Update the parameters from the gradients, if there are any, and clear those."""
         self._native.apply()
 
-    def evaluate(self, inputs: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
+    def evaluate(self, inputs: Mapping[str, Array]) -> list[NDArray[Any]]:
         """The model's outputs, with dropout off, running statistics and the current weights."""
         given = to_items("inputs", inputs)
         return self._run("inputs", {name: x for name, x in given if name not in self._loss_inputs})
 
-    def measure(self, batch: Mapping[str, ArrayLike]) -> Metrics:
+    def measure(self, batch: Mapping[str, Array]) -> Metrics:
         """The loss of what `evaluate` gives."""
-        loss, count, correct = self._native.measure(to_tensors("a batch", batch))
+        loss, count, correct = self._native.measure(self._to_tensors("a batch", batch))
         return Metrics(loss, int(count), int(correct))
 
     def parameters(self) -> dict[str, NDArray[Any]]:
@@ -150,9 +152,9 @@ class Trainer(Runner["_runtime.Trainer"]):
         """Copies of the gradients so far, before any clipping."""
         return self._read(gradients=True)
 
-    def set_parameters(self, values: Mapping[str, ArrayLike]) -> None:
+    def set_parameters(self, values: Mapping[str, Array]) -> None:
         """Replace some or all of what `parameters` gives."""
-        self._native.write(to_tensors("the parameters", values))
+        self._native.write(self._to_tensors("the parameters", values))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, atomically."""

@@ -99,11 +99,11 @@ WHOLE = build_model().SerializeToString()
     ("contents", "message"),
     [
         (b"", "the file is empty"),
-        (WHOLE[:200], "truncated or corrupt"),
+        (WHOLE[:200], "truncated: it has 200 bytes"),
         (gzip.compress(WHOLE, mtime=0), "gzip archive"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"<!DOCTYPE html><html></html>", "web page"),
-        (b"PK\3\4 and so on", "PyTorch checkpoint"),
+        (b"PK\3\4 and so on", "PyTorch or Keras checkpoint"),
     ],
     ids=["empty", "truncated", "gzip", "lfs", "html", "zip"],
 )
@@ -135,7 +135,10 @@ def test_bad_initializer_and_opset():
             {"shapes": {"x": [1, 100]}, "dims": {"n": 2}},
             "the shape [1, 100] does not match [2, 100]",
         ),
-        ({"constants": {"x": np.zeros((1, 100))}}, "its constant must be float32, but is float64"),
+        (
+            {"constants": {"x": np.zeros((1, 100), "i8")}},
+            "its constant must be float32, but is int64",
+        ),
         ({"cpu": "abacus"}, "the CPU 'abacus' is not one that LLVM knows"),
     ],
 )

@@ -13,14 +13,14 @@ from dropforge import _runtime
 MAY_USE = {
     "c-headers": set(),
     "options": set(),
-    "IR": {"mlir"},
+    "IR": {"Support", "mlir"},
     "Onnx": {"IR", "Support", "options", "mlir", "onnx"},
-    "passes": {"IR", "mlir"},
+    "passes": {"IR", "options", "mlir"},
     "codegen": {"IR", "c-headers", "mlir"},
     "runtime": {"c-headers", "Support"},
-    "Support": {"options"},
-    "Compiler": {"IR", "Onnx", "passes", "codegen", "Support", "options", "mlir"},
-    "tools": {"Compiler", "passes", "codegen", "Support", "options", "c-headers", "mlir"},
+    "Support": {"c-headers", "options"},
+    "Compiler": {"IR", "Onnx", "passes", "codegen", "Support", "options", "c-headers", "mlir"},
+    "tools": {"Compiler", "Support", "options", "c-headers"},
     "python": {"Compiler", "c-headers"},
 }
 PARTS = {

@@ -113,7 +113,7 @@ def test_other_platforms():
     ("arrays", "message"),
     [
         ({}, "missing input: 'in/put'"),
-        ({"input": X}, "no input named 'input'; it has 'in/put'"),
+        ({"input": X}, "no input named 'input' (did you mean 'in/put'?); it has 'in/put'"),
         ({"in/put": X[:, :9]}, "input 'in/put' must have shape [n, 100], but has [3, 9]"),
         ({"in/put": X[0]}, "must have shape [n, 100], but has [100]"),
         ({"in/put": X.astype(np.int32)}, "input 'in/put' must be float32, but is int32"),
@@ -135,7 +135,7 @@ def test_missing_and_damaged_files(folder):
     refuse("dropforge-run no.so", "no.so: No such file or directory")
     refuse("dropforge-run model.onnx", "model.onnx: this is not a Dropforge module")
     refuse("dropforge-run model.so --inputs no.npz", "no.npz: No such file or directory")
-    refuse("dropforge-run model.so --inputs model.onnx", "this is not a .npz archive")
+    refuse("dropforge-run model.so --inputs model.onnx", "not a .npz archive")
     (folder / "cut.npz").write_bytes((folder / "in.npz").read_bytes()[:500])
     refuse("dropforge-run model.so --inputs cut.npz", "cut.npz: the .npz archive is truncated")
 

@@ -102,7 +102,7 @@ def test_a_checkpoint_of_another_model_is_refused(path, model, options, message)
         (lambda whole: b"", "the file is empty"),
         (lambda whole: whole[:100], "truncated in its header"),
         (lambda whole: whole[:-1], "which is truncated"),
-        (lambda whole: b"PK" + whole[9:], "zip archive"),
+        (lambda whole: b"PK\3\4" + whole[9:], "zip archive"),
         (lambda whole: whole.replace(b'"shape"', b'"shapy"', 1), "header is damaged"),
         (lambda whole: whole.replace(b"[3,96]", b"[4,96]", 1), "does not match its bytes"),
         (lambda whole: whole.replace(b'format":"1"', b'format":"2"'), "format 2.*upgrade"),

@@ -1,5 +1,7 @@
 #include "tools/Train/Dataset.h"
 
+#include "lib/Support/Conversion.h"
+#include "lib/Support/Text.h"
 #include "tools/RunDisplay.h"
 #include "tools/Runtime.h"
 
@@ -34,7 +36,7 @@ void append(FILE *file, std::string_view bytes) {
                              std::strerror(errno));
 }
 
-std::string quote(const std::string &name) { return "'" + toOneLine(name) + "'"; }
+using text::quote;
 
 } // namespace
 
@@ -44,6 +46,10 @@ Dataset::Dataset(const std::string &path, const DfModule *module) : path(path) {
     for (const NpzArchive::Member &member : archive.getMembers())
       arrays.push_back(about("array " + quote(member.name), [&] { return map(archive, member); }));
     checkAgainst(module);
+    for (size_t index = 0; const DfTensorSpec *input = df_module_batch_input(module, index);
+         ++index)
+      about("array " + quote(input->name),
+            [&] { convert(*std::ranges::find(arrays, input->name, &Array::name), input->type); });
   });
   size = arrays.front().shape.front();
   for (const Array &array : arrays)
@@ -72,19 +78,45 @@ Dataset::Array Dataset::map(const NpzArchive &archive, const NpzArchive::Member 
     offset = 0;
   }
 
-  size_t skipped = offset % getpagesize(), mappedBytes = std::max<size_t>(skipped + dataBytes, 1);
+  Array array = {.name = member.name,
+                 .elementType = header.elementType,
+                 .shape = header.shape,
+                 .rowBytes = dataBytes / std::max<size_t>(header.shape.front(), 1)};
+  mapRows(array, unpacked ? unpacked.get() : archive.getFile(), offset);
+  return array;
+}
+
+void Dataset::mapRows(Array &array, FILE *file, size_t offset) {
+  size_t skipped = offset % getpagesize();
+  size_t bytes = std::max<size_t>(skipped + array.shape.front() * array.rowBytes, 1);
   void *address =
-      mmap(nullptr, mappedBytes, PROT_READ, MAP_SHARED,
-           fileno(unpacked ? unpacked.get() : archive.getFile()), off_t(offset - skipped));
+      mmap(nullptr, bytes, PROT_READ, MAP_SHARED, fileno(file), off_t(offset - skipped));
   if (address == MAP_FAILED)
     throw std::runtime_error(std::string("cannot map it: ") + std::strerror(errno));
-  return {.name = member.name,
-          .elementType = header.elementType,
-          .shape = header.shape,
-          .mapping = {address, [=](void *mapped) { munmap(mapped, mappedBytes); }},
-          .mappedBytes = mappedBytes,
-          .rows = static_cast<const char *>(address) + skipped,
-          .rowBytes = dataBytes / std::max<size_t>(header.shape.front(), 1)};
+  array.mapping = {address, [=](void *mapped) { munmap(mapped, bytes); }};
+  array.mappedBytes = bytes;
+  array.rows = static_cast<const char *>(address) + skipped;
+}
+
+/// All of it at once, so that a value that does not fit is found before the first step.
+void Dataset::convert(Array &array, DfElementType to) {
+  constexpr size_t pieceBytes = size_t(1) << 20;
+  DfElementType from = findElementType(array.elementType);
+  if (from == to)
+    return;
+  auto rescale = [&](size_t bytes) { return bytes / df_element_size(from) * df_element_size(to); };
+  File converted = makeTemporaryFile();
+  std::string_view source(array.rows, array.shape.front() * array.rowBytes);
+  for (size_t start = 0; start < source.size(); start += pieceBytes) {
+    std::string_view piece = source.substr(start, pieceBytes);
+    std::string target(rescale(piece.size()), '\0');
+    convertElements(piece, from, target.data(), to);
+    append(converted.get(), target);
+    madvise(array.mapping.get(), array.mappedBytes, MADV_DONTNEED);
+  }
+  array.elementType = df_element_name(to);
+  array.rowBytes = rescale(array.rowBytes);
+  mapRows(array, converted.get(), 0);
 }
 
 /// The runtime checks every batch, but a fault in the validation data should not wait for an epoch.
@@ -93,10 +125,13 @@ void Dataset::checkAgainst(const DfModule *module) const {
   std::vector<const DfTensorSpec *> inputs;
   while (const DfTensorSpec *input = df_module_batch_input(module, inputs.size()))
     needed += (needed.empty() ? "" : ", ") + quote(inputs.emplace_back(input)->name);
+  std::vector<std::string> names;
+  std::ranges::transform(arrays, std::back_inserter(names), &Array::name);
   auto refuse = [](const std::string &message) { throw std::runtime_error(message); };
   for (const DfTensorSpec *input : inputs)
     if (std::ranges::count(arrays, input->name, &Array::name) != 1)
-      refuse("it must have one array named " + quote(input->name) + "; a step takes " + needed);
+      refuse("it must have one array named " + quote(input->name) + "; a step takes " + needed +
+             ", and it has " + text::list(names));
   if (arrays.empty() || arrays.front().shape.front() == 0)
     refuse("it has no examples");
 
@@ -105,8 +140,9 @@ void Dataset::checkAgainst(const DfModule *module) const {
     if (found == inputs.end())
       refuse("it has the array " + quote(array.name) + ", but a step takes only " + needed);
     const DfTensorSpec &input = **found;
+    DfElementType type = findElementType(array.elementType);
     bool fits =
-        array.elementType == df_element_name(input.type) && array.shape.size() == input.rank;
+        (type == input.type || isConvertible(type, input.type)) && array.shape.size() == input.rank;
     for (size_t axis = 1; fits && axis < input.rank; ++axis)
       fits = input.shape[axis] < 0 || input.shape[axis] == array.shape[axis];
     if (!fits)

@@ -12,7 +12,7 @@
 namespace dropforge {
 
 /// The arrays are mapped, and only a batch is ever copied. One that is compressed, or otherwise not
-/// plain rows, is first unpacked to a temporary file.
+/// plain rows of the right type, is first unpacked to a temporary file.
 class Dataset {
 public:
   /// Fails unless the arrays are what a step of `module` takes, with examples on their first axes.
@@ -29,15 +29,17 @@ private:
   struct Array {
     std::string name, elementType;
     std::vector<int64_t> shape;
-    std::shared_ptr<void> mapping;
-    size_t mappedBytes;
-    const char *rows;
     size_t rowBytes;
+    std::shared_ptr<void> mapping = nullptr;
+    size_t mappedBytes = 0;
+    const char *rows = nullptr;
     std::vector<char> batch = {};
     size_t rowsRead = 0;
   };
 
   static Array map(const NpzArchive &archive, const NpzArchive::Member &member);
+  static void mapRows(Array &array, FILE *file, size_t offset);
+  static void convert(Array &array, DfElementType to);
   void checkAgainst(const DfModule *module) const;
 
   std::string path;

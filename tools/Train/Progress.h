@@ -3,6 +3,8 @@
 #ifndef DROPFORGE_TOOLS_TRAIN_PROGRESS_H
 #define DROPFORGE_TOOLS_TRAIN_PROGRESS_H
 
+#include "tools/Terminal.h"
+
 #include <chrono>
 #include <string>
 
@@ -10,9 +12,6 @@ namespace dropforge {
 
 class Progress {
 public:
-  Progress();
-  ~Progress() { erase(); }
-
   void beginEpoch(std::string name, size_t examplesDone, size_t examples);
   /// Shows it now and then.
   void update(size_t examplesDone, double meanLoss);
@@ -24,10 +23,10 @@ public:
 private:
   using Clock = std::chrono::steady_clock;
 
-  void erase();
   double getSeconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-  bool isTerminal, showsBar = false;
+  bool showsBar = isTerminal(stdout);
+  StatusLine bar{stdout};
   std::string epoch;
   size_t firstExample = 0, exampleCount = 0;
   Clock::time_point start, shown;

@@ -22,9 +22,17 @@ llvm::Error printLLVM(ModuleOp module, const Program &program, const Machine &ma
 llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp module, const Program &program,
                                                        const Machine &machine);
 
-/// Links the objects and the weights into a shared object at `path`.
-llvm::Error linkModule(ArrayRef<ObjectFile> objects, const WeightLayout &weights,
-                       const Machine &machine, StringRef path);
+/// Links the objects and the weights into a shared object at `path`, or into one object file if
+/// the program has a symbol.
+llvm::Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Machine &machine,
+                       StringRef path);
+
+/// The C header for that object file.
+std::string generateHeader(const Program &program);
+/// Whether `contents` is such a header, which may be replaced.
+bool isGeneratedHeader(StringRef contents);
+/// The nearest C identifier.
+std::string toIdentifier(StringRef name);
 
 } // namespace dropforge
 

@@ -7,6 +7,8 @@
 #include "dropforge/IR/Model.h"
 #include "llvm/ADT/MapVector.h"
 
+#include <map>
+
 namespace dropforge {
 
 /// Where each constant lies in the module's weights. Equal constants are stored once, also if
@@ -84,6 +86,10 @@ struct Program {
   std::optional<Training> training;
   /// Both are empty for a CPU.
   std::string gpuArchitecture, ptx;
+  std::map<std::string, std::string> metadata;
+  /// Empty for a module. Each symbol of an object file starts with it, so that several models can
+  /// share a program.
+  std::string symbol;
 };
 
 } // namespace dropforge

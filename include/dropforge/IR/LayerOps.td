@@ -46,6 +46,8 @@ def DF_ConvOp : DF_TensorOp<"conv", "Anchor", [SameOperandsAndResultElementType]
     /// Whether each group maps 1, 2, 4 or 8 channels onto as many, under a compact
     /// window. Whole groups then lie in a vector, and the filter needs no packing.
     bool hasNarrowGroups();
+    /// Whether its kernel is a product, which reads a packed filter.
+    bool isProduct() { return !isDepthwise() && !hasNarrowGroups(); }
   }];
 }
 

@@ -71,10 +71,12 @@ std::vector<std::string> listResources(Operation *root, Mode mode);
 Location getNodeLocation(MLIRContext *context, StringRef name, StringRef opType);
 /// The node's name, or nothing if the op did not come from one.
 std::optional<StringRef> getNodeName(Location location);
+/// The node's op, such as "Gemm", or nothing.
+std::optional<StringRef> getNodeOpType(Location location);
 /// Puts "node 'fc1' (Gemm): " or "model.mlir:3:8: " before a message, if the location is known.
 std::string withLocation(Location location, const Twine &message);
-/// A user's text with its control characters escaped, and the same in quotes.
-std::string printable(StringRef text);
+/// A user's text in a form that is safe to show, and the same in quotes.
+std::string printable(StringRef name);
 std::string quote(StringRef name);
 /// To six significant digits, with no trailing zeros.
 std::string formatNumber(double value);

@@ -210,6 +210,18 @@ def DF_BitcastOp : DF_ConversionOp<"bitcast", "Opaque"> {
   }];
 }
 
+def DF_DetachOp : DF_TensorOp<"detach", "Elementwise", [SameOperandsAndResultType]> {
+  let summary = "The same values, through which no gradient flows";
+  let description = [{
+    `--df-decompose` removes it, once the gradients exist.
+
+        %y = df.detach %x : tensor<8xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
 def DF_TransposeOp : DF_MovementOp<"transpose", "Injective", "$permutation"> {
   let summary = "Reorder the axes";
   let description = [{

@@ -35,6 +35,8 @@ inline bool isNarrow(Type type) {
   return !isBool(type) &&
          getElementTypeOrSelf(type).getIntOrFloatBitWidth() < (isFloat(type) ? 16U : 8U);
 }
+/// A float that has arithmetic, and so can have a gradient.
+inline bool isWideFloat(Type type) { return isFloat(type) && !isNarrow(type); }
 /// A float that is computed in `f32`.
 inline bool isSmallFloat(Type type) { return isHalf(type) || (isFloat(type) && isNarrow(type)); }
 inline bool isUnsigned(Type type) {

@@ -17,13 +17,21 @@ struct OnnxSource {
   std::optional<StringRef> folder;
 };
 
+/// What is known about a model beside its graph.
+struct ModelNotes {
+  /// The file's `metadata_props`, and fields such as "onnx.producer_name".
+  std::map<std::string, std::string> metadata;
+  /// The files of external weights that were read, relative to the model's folder.
+  std::vector<std::string> externalFiles;
+};
+
 /// Returns null after emitting an error.
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
-                                 const ImportOptions &options);
+                                 const ImportOptions &options, ModelNotes &notes);
 
 /// Writes the model with dropout off, running statistics, and the options' weights and constants.
 LogicalResult writeInferenceOnnx(MLIRContext &context, const OnnxSource &source,
-                                 const ImportOptions &options, raw_ostream &os);
+                                 const ImportOptions &options, ModelNotes &notes, raw_ostream &os);
 
 } // namespace dropforge
 

@@ -5,6 +5,7 @@
 
 #include "dropforge/IR/Model.h"
 #include "dropforge/IR/Target.h"
+#include "dropforge/Options.h"
 #include "mlir/Pass/Pass.h"
 
 namespace dropforge {
@@ -23,6 +24,8 @@ struct GraphPipelineOptions {
   bool cudnnDropout = true;
   bool tf32 = false;
   bool optimize = true;
+  /// Called at each point, to add passes on the module.
+  std::function<void(PipelinePoint, OpPassManager &)> extend = nullptr;
 };
 
 /// From an imported module to fused kernels with a memory plan, in the mode that it records.

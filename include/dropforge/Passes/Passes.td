@@ -105,9 +105,9 @@ def CallLibraries : DF_Pass<"call-libraries"> {
 def Decompose : DF_Pass<"decompose"> {
   let summary = "Spell out the layers that have no kernel of their own on a CPU";
   let description = [{
-    Ensures: no `df.normalize_batch` remains, and no `df.conv_transpose`. That
-    becomes one convolution for each phase of its stride, so it never multiplies
-    by inserted zeros.
+    Ensures: no `df.detach` or `df.normalize_batch` remains, and no
+    `df.conv_transpose`. That becomes one convolution for each phase of its stride,
+    so it never multiplies by inserted zeros.
   }];
 }
 

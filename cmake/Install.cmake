@@ -1,0 +1,60 @@
+# What `cmake --install` puts under a prefix. A wheel's prefix is the package's own folder.
+
+include(CMakePackageConfigHelpers)
+set(libdir ${CMAKE_INSTALL_LIBDIR})
+
+# install_relocatable(folder targets...): they find their libraries wherever the prefix is moved.
+function(install_relocatable folder)
+  file(RELATIVE_PATH to_libraries /${folder} /${libdir})
+  foreach(target ${ARGN})
+    set_property(TARGET ${target} PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries})
+    if(DROPFORGE_WHEEL)
+      set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries}/bundled)
+      # The older kind of path also serves the bundled libraries' own needs.
+      target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+    else()
+      set_property(TARGET ${target} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+    endif()
+    get_target_property(kind ${target} TYPE)
+    if(kind MATCHES "STATIC|SHARED")
+      install(TARGETS ${target} EXPORT DropforgeTargets DESTINATION ${folder})
+    else()
+      install(TARGETS ${target} DESTINATION ${folder})
+    endif()
+  endforeach()
+endfunction()
+
+install_relocatable(${libdir} DropforgeRuntime DropforgeRuntimeStatic)
+set(headers ${CMAKE_INSTALL_INCLUDEDIR}/dropforge)
+install(FILES include/dropforge/abi.h include/dropforge/runtime.h DESTINATION ${headers})
+
+if(NOT DROPFORGE_RUNTIME_ONLY)
+  set(commands dropforge-compile dropforge-opt dropforge-run)
+  if(DROPFORGE_TRAINING)
+    list(APPEND commands dropforge-train)
+  endif()
+  install_relocatable(${CMAKE_INSTALL_BINDIR} ${commands})
+  install_relocatable(${libdir} DropforgeCompiler)
+  install_relocatable(${libdir}/dropforge dropforge-link)
+  if(DROPFORGE_WHEEL)
+    install(FILES include/dropforge/Compiler.h include/dropforge/Options.h DESTINATION ${headers})
+    install_relocatable(. _compiler _runtime)
+    install(FILES python/_dropforge_commands.py DESTINATION ..)
+    install(CODE "set(programs $<TARGET_FILE:dropforge-compile> $<TARGET_FILE:dropforge-run>)")
+    install(SCRIPT cmake/BundleLibraries.cmake)
+  else()
+    install(DIRECTORY include/dropforge/ ${PROJECT_BINARY_DIR}/include/dropforge/
+      DESTINATION ${headers} FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.td)
+  endif()
+endif()
+
+install(EXPORT DropforgeTargets NAMESPACE Dropforge:: FILE DropforgeConfig.cmake
+  DESTINATION ${libdir}/cmake/Dropforge)
+# A program that works with one release works with each later one.
+write_basic_package_version_file(DropforgeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/DropforgeConfigVersion.cmake
+  DESTINATION ${libdir}/cmake/Dropforge)
+
+file(RELATIVE_PATH to_prefix /${libdir}/pkgconfig /)
+configure_file(cmake/dropforge-runtime.pc.in dropforge-runtime.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/dropforge-runtime.pc DESTINATION ${libdir}/pkgconfig)

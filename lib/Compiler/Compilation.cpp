@@ -1,0 +1,238 @@
+#include "lib/Compiler/Compilation.h"
+
+#include "dropforge/Codegen/Backend.h"
+#include "dropforge/Codegen/Passes.h"
+#include "dropforge/Passes/Passes.h"
+#include "lib/Compiler/Drawing.h"
+#include "lib/Compiler/Frontend.h"
+#include "lib/Compiler/Report.h"
+#include "lib/Compiler/VerifyModel.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/raw_os_ostream.h"
+
+namespace dropforge {
+namespace {
+
+llvm::Expected<Machine> findMachine(const CompileOptions &options) {
+  if (options.target == TargetOption::Cuda) {
+    if (!options.tilesFor.empty())
+      return llvm::createStringError("--tiles-for applies only to --target=cpu");
+    return Machine::findForGpu(options.gpuArchitecture, options.triple, options.cpu);
+  }
+  if (!options.gpuArchitecture.empty() || options.tf32 || options.emit == Emit::Ptx)
+    return llvm::createStringError("--gpu-arch, --tf32 and --emit=ptx need --target=cuda");
+  llvm::Expected<Machine> machine = Machine::find(options.triple, options.cpu);
+  if (!machine || options.tilesFor.empty())
+    return machine;
+  llvm::Expected<Machine> other = Machine::find(options.triple, options.tilesFor);
+  if (!other)
+    return other;
+  machine->target = other->target;
+  return machine;
+}
+
+LogicalResult refuseGpuOps(ModuleOp module) {
+  auto visit = [](Operation *op) -> WalkResult {
+    if (isa<CallOp, RecurrentOp>(op))
+      return op->emitOpError("is for a GPU's library, so it needs --target=cuda");
+    return success();
+  };
+  return failure(module.walk(visit).wasInterrupted());
+}
+
+/// Folding copies weights, so the originals are freed as soon as a pass has made them dead.
+struct WeightReleaser : PassInstrumentation {
+  void runAfterPass(Pass *, Operation *op) override {
+    releaseUnusedWeights(isa<ModuleOp>(op) ? op : op->getParentOp());
+  }
+};
+
+/// The passes that follow a caller's own rely on what the importer ensures.
+struct CheckModel : PassWrapper<CheckModel, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckModel)
+  void runOnOperation() override {
+    if (failed(verifyModel(getOperation())))
+      signalPassFailure();
+  }
+};
+
+class Compilation {
+public:
+  Compilation(const Source &source, const CompileOptions &options, const Hooks &hooks)
+      : source(source), options(options), hooks(hooks) {
+    DialectRegistry registry;
+    registerDialects(registry);
+    if (hooks.addDialects)
+      hooks.addDialects(registry);
+    context.appendDialectRegistry(registry);
+    context.printOpOnDiagnostic(false);
+    context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) { record(diagnostic); });
+  }
+
+  CompileResult run(std::ostream &stream, StringRef nativePath) {
+    llvm::raw_os_ostream os(stream);
+    if (succeeded(runStages(os, nativePath)) && result.succeeded())
+      result.report = report.finish();
+    else if (result.succeeded())
+      emitError(UnknownLoc::get(&context), "the compilation failed");
+    result.externalFiles = notes.externalFiles;
+    return result;
+  }
+
+private:
+  LogicalResult runStages(raw_ostream &text, StringRef nativePath) {
+    beginStage("import");
+    if (options.emit == Emit::Onnx)
+      return writeOnnx(context, source, options, notes, text);
+    llvm::Expected<Machine> machine = findMachine(options);
+    if (!machine)
+      return check(machine.takeError());
+    OwningOpRef<ModuleOp> module = readModel(context, source, options, notes);
+    if (!module)
+      return failure();
+    Mode mode = getMode(*module).value_or(Mode::Inference);
+    report.addImport(*module, mode, *machine);
+    if (options.emit == Emit::Import)
+      return print(*module, text);
+
+    beginStage("graph");
+    if (!machine->target.isGpu && failed(refuseGpuOps(*module)))
+      return failure();
+    if (failed(runGraphPasses(*module, mode, machine->target)))
+      return failure();
+    if (options.emit == Emit::Graph)
+      return print(*module, text);
+    if (options.emit == Emit::Dot) {
+      drawGraph(*module, text);
+      return success();
+    }
+
+    beginStage("kernels");
+    std::optional<Program> program = lower(*module, mode, machine->target);
+    return program ? generateCode(*module, *program, *machine, text, nativePath) : failure();
+  }
+
+  LogicalResult generateCode(ModuleOp module, Program &program, const Machine &machine,
+                             raw_ostream &text, StringRef nativePath) {
+    program.metadata = notes.metadata;
+    program.symbol = options.symbol;
+    if (machine.target.isGpu) {
+      beginStage("PTX");
+      program.gpuArchitecture = machine.gpu;
+      if (failed(check(extractPtx(module, machine.gpu).moveInto(program.ptx))))
+        return failure();
+    }
+    if (options.emit == Emit::Ptx) {
+      text << program.ptx;
+      return success();
+    }
+
+    beginStage("LLVM");
+    if (options.emit == Emit::LLVM)
+      return check(printLLVM(module, program, machine, text));
+    llvm::Expected<std::vector<ObjectFile>> objects = compileObjects(module, program, machine);
+    if (!objects)
+      return check(objects.takeError());
+
+    beginStage("link");
+    if (options.emit == Emit::Object)
+      result.header = generateHeader(program);
+    return check(linkModule(*objects, program, machine, nativePath));
+  }
+
+  LogicalResult runGraphPasses(ModuleOp module, Mode mode, Target target) {
+    auto extend = [&](PipelinePoint point, OpPassManager &manager) {
+      size_t before = manager.size();
+      if (hooks.addPasses)
+        hooks.addPasses(point, manager);
+      if (manager.size() > before)
+        manager.addPass(std::make_unique<CheckModel>());
+    };
+    PassManager passes(&context, ModuleOp::getOperationName(), OpPassManager::Nesting::Implicit);
+    passes.addInstrumentation(report.watchPasses());
+    passes.addInstrumentation(std::make_unique<WeightReleaser>());
+    buildGraphPipeline(passes, {target, options.prepack, options.reuseBuffers, options.fuseDropout,
+                                options.cudnnDropout, options.tf32, options.optimize, extend});
+    // The instrumentation looks at all functions, so they must take turns.
+    context.disableMultithreading();
+    LogicalResult outcome = passes.run(module);
+    context.enableMultithreading();
+    if (failed(outcome))
+      return failure();
+    report.addGraph(module, mode);
+    return success();
+  }
+
+  std::optional<Program> lower(ModuleOp module, Mode mode, Target target) {
+    std::vector<std::string> resources = listResources(module, mode);
+    PassManager generation(&context), lowering(&context);
+    generation.addPass(createOutlineKernels());
+    generation.addPass(createGenerateKernels(
+        {target.vectorBytes, target.vectorRegisters, target.cacheBytes, target.isGpu}));
+    if (failed(generation.run(module)))
+      return std::nullopt;
+    Program program(mode, resources, module);
+    report.addProgram(program);
+
+    lowering.addPass(createLowerHost({target.isGpu}));
+    buildLowerToLLVMPipeline(lowering);
+    // These are MLIR's own conversions, and verifying after each would double their time.
+    lowering.enableVerifier(false);
+    if (failed(lowering.run(module)))
+      return std::nullopt;
+    return program;
+  }
+
+  static LogicalResult print(ModuleOp module, raw_ostream &text) {
+    module.print(text);
+    text << '\n';
+    return success();
+  }
+
+  LogicalResult check(llvm::Error error) {
+    if (!error)
+      return success();
+    return emitError(UnknownLoc::get(&context), llvm::toString(std::move(error)));
+  }
+
+  void beginStage(StringRef name) {
+    report.beginStage(name);
+    if (hooks.onStage)
+      hooks.onStage(name);
+  }
+
+  void record(Diagnostic &diagnostic) {
+    Location location = diagnostic.getLocation();
+    Message message = {Message::Remark, withLocation(location, diagnostic.str()),
+                       getNodeName(location).value_or("").str()};
+    if (!isa<FileLineColLoc>(location))
+      message.text.insert(0, printable(source.path) + ": ");
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Warning) {
+      message.severity = Message::Warning;
+      result.warnings.push_back(message.text);
+    } else if (diagnostic.getSeverity() == DiagnosticSeverity::Error) {
+      message.severity = Message::Error;
+      if (result.error.empty())
+        result.error = message.text;
+    }
+    if (hooks.onMessage)
+      hooks.onMessage(message);
+  }
+
+  const Source &source;
+  const CompileOptions &options;
+  const Hooks &hooks;
+  ModelNotes notes;
+  MLIRContext context;
+  Report report;
+  CompileResult result;
+};
+
+} // namespace
+
+CompileResult runStages(const Source &source, const CompileOptions &options, const Hooks &hooks,
+                        std::ostream &stream, const std::string &nativePath) {
+  return Compilation(source, options, hooks).run(stream, nativePath);
+}
+
+} // namespace dropforge

@@ -1,0 +1,15 @@
+// The picture of `--emit=dot`.
+
+#ifndef DROPFORGE_LIB_COMPILER_DRAWING_H
+#define DROPFORGE_LIB_COMPILER_DRAWING_H
+
+#include "dropforge/IR/Model.h"
+
+namespace dropforge {
+
+/// Writes each function of a fused module for Graphviz, with a box around the ops of each kernel.
+void drawGraph(ModuleOp module, raw_ostream &os);
+
+} // namespace dropforge
+
+#endif

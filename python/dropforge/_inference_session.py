@@ -1,0 +1,101 @@
+"""ONNX Runtime's names, so that `import dropforge as onnxruntime` is all that a switch needs."""
+
+import enum
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._compile import ModelProto, compile
+from ._runtime import Error
+from ._session import Session
+
+_TARGETS = {"CPUExecutionProvider": "cpu", "CUDAExecutionProvider": "cuda"}
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    """Each level but the first means all of Dropforge's optimisations."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass(slots=True)
+class SessionOptions:
+    """Setting an option that is not here is an `AttributeError`."""
+
+    intra_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    dims: dict[str, int] = field(default_factory=dict)
+
+    # These tune ONNX Runtime's own machinery, and cannot change a result.
+    inter_op_num_threads: int = 0
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    log_severity_level: int = 2
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self.dims[name] = size
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def get_available_providers() -> list[str]:
+    """Those that are certain to work. "CUDAExecutionProvider" works too, given a GPU."""
+    return ["CPUExecutionProvider"]
+
+
+class InferenceSession(Session):
+    """A `Session` that compiles its model first."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes | ModelProto,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, dict[str, Any]]] | None = None,
+        *,
+        seed: int | None = None,
+        **options: Any,
+    ) -> None:
+        """The first provider is used, with no fallback. Other keywords are `compile`'s."""
+        settings = sess_options or SessionOptions()
+        first = providers[0] if providers else "CPUExecutionProvider"
+        self._provider, details = (first, {}) if isinstance(first, str) else first
+        if self._provider not in _TARGETS:
+            raise Error(f"the provider must be {' or '.join(_TARGETS)}, but is {self._provider!r}")
+        if unknown := [
+            name for name, value in details.items() if (name, value) != ("device_id", 0)
+        ]:
+            raise Error(f"the provider's option {unknown[0]!r} is not supported")
+        defaults = {
+            "target": _TARGETS[self._provider],
+            "dims": settings.dims,
+            "optimize": int(settings.graph_optimization_level) > 0,
+        }
+        module = compile(path_or_bytes, **defaults | options)
+        super().__init__(module, settings.intra_op_num_threads, seed)
+
+    def get_providers(self) -> list[str]:
+        return [self._provider]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        custom = self.metadata
+        fields = ("producer_name", "graph_name", "domain", "doc_string", "model_version")
+        producer, graph, domain, text, version = (custom.pop(f"onnx.{x}", "") for x in fields)
+        return ModelMetadata(producer, graph, domain, text, int(version or 0), custom)

@@ -1,0 +1,141 @@
+"""`compile` on a PyTorch module, against PyTorch."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from models import assert_close
+from torch import nn
+
+import dropforge
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def make_convnet():
+    layers = [
+        nn.Conv2d(3, 8, 3),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.Conv2d(8, 8, 3),
+        nn.BatchNorm2d(8),
+    ]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(0.5), nn.Linear(8 * 16, 5))
+
+
+def test_inference_leaves_the_module_alone():
+    model, x = make_convnet(), torch.randn(7, 3, 8, 8, requires_grad=True)
+    before, generator = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    session = dropforge.Session(dropforge.compile(model, x[:2]))
+    assert model.training and torch.equal(generator, torch.get_rng_state())
+    torch.testing.assert_close(model.state_dict(), before)
+    assert_close(session.run(["output"], {"input": x}), [model.eval()(x).detach().numpy()])
+
+
+def test_monte_carlo_dropout_keeps_running_statistics():
+    model, x = make_convnet().eval(), torch.randn(1, 3, 8, 8)
+    session = dropforge.Session(dropforge.compile(model, x, dropout="always"), seed=0)
+    (samples,) = session.run(None, {"input": x.expand(4000, -1, -1, -1)})
+    assert samples.std(0).min() > 0.05
+    np.testing.assert_allclose(samples.mean(0), model(x)[0].detach(), atol=0.02)
+
+
+def compare_gradients(model, x):
+    module = dropforge.compile(model, x, mode="training", loss="mse", input_names=["x"])
+    trainer = dropforge.Trainer(module)
+    state = model.state_dict()
+    for name, value in trainer.parameters().items():
+        np.testing.assert_array_equal(value, state[name])
+    output = model(x)
+    labels = torch.randn_like(output)
+    loss = nn.functional.mse_loss(output, labels)
+    loss.backward()
+    assert trainer.backward({"x": x, "labels": labels}) == pytest.approx(loss.item(), rel=1e-5)
+    expected = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    found = {name: torch.from_numpy(value) for name, value in trainer.gradients().items()}
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+    return trainer
+
+
+def test_equal_weights_stay_apart_and_frozen_layers_stay_frozen():
+    model = make_convnet()
+    model[0].weight.requires_grad_(False)
+    model[4].eval()
+    model[6].p = 0
+    trainer = compare_gradients(model, torch.randn(6, 3, 8, 8))
+    for name in ("1.running_mean", "4.running_mean"):
+        np.testing.assert_allclose(trainer.parameters()[name], model.state_dict()[name], atol=1e-6)
+
+
+class Tricky(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(9, 4, padding_idx=2)
+        self.teacher, self.head = nn.Linear(4, 4), nn.Linear(4, 9, bias=False)
+        self.head.weight = nn.Parameter(torch.randn(9, 4))
+        self.twin = nn.Linear(4, 9)
+        self.twin.weight = self.head.weight
+        self.register_buffer("offset", torch.randn(4))
+
+    def forward(self, ids):
+        x = self.table(ids) + self.offset
+        with torch.no_grad():
+            taught = self.teacher(x)
+        return self.head(x * x.detach() + taught) + self.twin(x + x.data)
+
+
+def test_what_stops_a_gradient_in_pytorch_stops_it_here():
+    compare_gradients(Tricky(), torch.tensor([[2, 3, 8], [0, 2, 3]]))
+
+
+class Recurrent(nn.Module):
+    def __init__(self, kind, dropout):
+        super().__init__()
+        self.layers = kind(3, 4, 2, dropout=dropout, bidirectional=True, batch_first=True)
+
+    def forward(self, x):
+        return self.layers(x)[0]
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_the_dropout_between_recurrent_layers(kind):
+    x = torch.randn(2, 5, 3)
+    compare_gradients(Recurrent(kind, 1e-9), x)
+    session = dropforge.Session(dropforge.compile(Recurrent(kind, 0.5), x, mode="training"))
+    assert not np.allclose(*(session.run(None, {"x": x[:1]}) for _ in range(2)))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_named_inputs_and_outputs():
+    config = transformers.BertConfig(
+        vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2
+    )
+    model = transformers.BertForSequenceClassification(config).eval()
+
+    def make_inputs(*shape):
+        mask = torch.ones(shape, dtype=torch.int64)
+        mask[0, -2:] = 0
+        return {"attention_mask": mask, "input_ids": torch.randint(99, shape)}
+
+    axes = {name: {0: "batch", 1: "length"} for name in make_inputs(2, 5)}
+    session = dropforge.Session(dropforge.compile(model, make_inputs(2, 5), dynamic_axes=axes))
+    inputs = make_inputs(3, 11)
+    assert_close(session.run(["logits"], inputs), [model(**inputs).logits.detach().numpy()])
+
+
+def test_bfloat16_crosses_through_dlpack():
+    x = torch.randn(3, 4).bfloat16().T
+    session = dropforge.Session(dropforge.compile(nn.Flatten(0), x))
+    np.testing.assert_array_equal(session.run(None, {"input": x})[0], x.float().flatten())
+
+
+def test_refusals():
+    with pytest.raises(dropforge.Error, match="needs example_inputs"):
+        dropforge.compile(nn.ReLU())
+    with pytest.raises(dropforge.Error, match=r"cannot export this Linear: .*shapes"):
+        dropforge.compile(nn.Linear(3, 3), torch.zeros(2, 4))

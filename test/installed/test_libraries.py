@@ -1,0 +1,112 @@
+"""What `cmake --install` gives a C program."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from models import command, normal, parse
+
+import dropforge
+from dropforge import _runtime
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, prefix):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PKG_CONFIG_PATH", str(prefix / "lib" / "pkgconfig"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(prefix / "lib"))
+
+
+def shell(line):
+    return subprocess.check_output(line, shell=True, text=True)
+
+
+def test_the_runtime_exports_only_its_header(prefix):
+    header = (prefix / "include/dropforge/runtime.h").read_text()
+    declared = set(re.findall(r"^DF_API .*?(df_\w+)\(", header, re.MULTILINE))
+    if not _runtime.CAN_TRAIN:
+        declared = {name for name in declared if not name.startswith("df_trainer")}
+    listing = shell(f"nm -D --defined-only -j {prefix}/lib/libdropforge-runtime.so")
+    assert set(listing.split()) == declared
+
+
+def test_the_command_that_runs_is_small(prefix):
+    shell(f"strip {prefix}/bin/dropforge-run -o stripped")
+    assert Path("stripped").stat().st_size < 2 << 20
+    assert not re.search("LLVM|MLIR|protobuf|dropforge", shell("ldd stripped"))
+
+
+PROGRAM = """
+#include "first.h"
+#include "2nd-model.h"
+#include <stdio.h>
+
+static void show(DfStatus (*load)(DfModule **, DfError *), const char *name, size_t output) {
+  const float x[] = {1, 2};
+  const int64_t shape[] = {1, 2};
+  DfTensor input = {name, DF_FLOAT32, 2, shape, x};
+  DfModule *module;
+  DfSession *session;
+  DfError error;
+  if (load(&module, &error) || df_session_create(module, 2, &session, &error) ||
+      df_session_run(session, &input, 1, &error))
+    puts(error.message);
+  else
+    printf("%.7g\\n", *(const float *)df_session_output(session, output)->data);
+}
+
+int main(void) {
+  show(first_load, FIRST_INPUT_A_______B_, FIRST_OUTPUT_Y);
+  show(model_2nd_model_load, MODEL_2ND_MODEL_INPUT_A_______B_, MODEL_2ND_MODEL_OUTPUT_Y_1);
+  return 0;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "gcc -std=c99 -pedantic {} $(pkg-config --cflags --libs dropforge-runtime)",
+        "gcc -static {} $(pkg-config --static --cflags --libs dropforge-runtime)",
+        "g++ {} $(pkg-config --cflags --libs dropforge-runtime)",
+    ],
+    ids=["shared", "static", "c++"],
+)
+def test_two_models_with_odd_names_share_a_program(line):
+    name, weights = 'a*/"??/\nb\\', [normal(2, 2, seed=seed) for seed in range(2)]
+    for file, w in zip(["first", "2nd-model"], weights, strict=True):
+        model = parse(
+            "(float[n,2] x) => (float[] Y, float[] y) { Y = MatMul(x, w) y = Sin(Y) }", w=w
+        )
+        model.graph.input[0].name = model.graph.node[0].input[0] = name
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "*/n/*"
+        onnx.save(model, "model.onnx")
+        result = command("dropforge-compile", "model.onnx", "--emit=object", "-o", f"{file}.o")
+        assert result.returncode == 0
+    Path("main.c").write_text(PROGRAM)
+    shell(line.format("-Wall -Werror main.c first.o 2nd-model.o"))
+    expected = [[1, 2] @ weights[0][:, 0], np.sin([1, 2] @ weights[1][:, 0])]
+    np.testing.assert_allclose(np.array(shell("./a.out").split(), float), expected, rtol=1e-5)
+    assert re.search(r"GNU_STACK.* RW ", shell("readelf -lW a.out"))
+
+
+def test_a_header_replaces_only_its_own_kind():
+    model = parse("(float[1] x) => (float[] y) { y = Neg(x) }")
+    onnx.save(model, "m.onnx")
+    module = dropforge.compile(model, emit="object", symbol="negate")
+    for _ in range(2):
+        module.save("m.o")
+    assert "negate_load" in Path("m.h").read_text()
+    Path("m.h").write_text("mine")
+    with pytest.raises(dropforge.Error, match="did not write"):
+        module.save("m.o")
+    assert (
+        "did not write"
+        in command("dropforge-compile", "m.onnx", "--emit=object", "-o", "m.o").stderr
+    )
+    assert Path("m.h").read_text() == "mine"
+    with pytest.raises(dropforge.Error, match="must be a C name, such as 'a_b'"):
+        dropforge.compile(model, emit="object", symbol="a-b")
