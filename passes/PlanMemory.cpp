@@ -2,6 +2,8 @@
 #include "passes/Lifetimes.h"
 
 #include <deque>
+#include <map>
+#include <set>
 
 namespace dropforge {
 
@@ -24,8 +26,42 @@ struct Allocation {
   }
 };
 
+/// Gives each the free slot whose size suits it best. Returns the sizes of slots `first` and up.
+Shape placeInSlots(ArrayRef<Allocation *> allocations, int64_t first) {
+  Shape sizes;
+  std::multimap<int64_t, size_t> busyUntil;
+  std::map<Dim, std::set<size_t>> freeBySize;
+  for (Allocation *allocation : allocations) {
+    for (; !busyUntil.empty() && busyUntil.begin()->first < allocation->first;
+         busyUntil.erase(busyUntil.begin()))
+      freeBySize[sizes[busyUntil.begin()->second]].insert(busyUntil.begin()->second);
+    auto rank = [&](const auto &candidates) {
+      const auto &[size, slots] = candidates;
+      return std::pair(size == allocation->bytes                     ? 0
+                       : isKnownLessOrEqual(allocation->bytes, size) ? 1
+                       : isKnownLessOrEqual(size, allocation->bytes) ? 2
+                                                                     : 3,
+                       *slots.begin());
+    };
+    size_t slot = sizes.size();
+    if (auto best = std::ranges::min_element(freeBySize, {}, rank); best != freeBySize.end()) {
+      slot = best->second.extract(best->second.begin()).value();
+      if (best->second.empty())
+        freeBySize.erase(best);
+    } else {
+      sizes.push_back(allocation->bytes);
+    }
+    // A block has the size of its last buffer.
+    sizes[slot] =
+        allocation->bytes.isLate() ? allocation->bytes : max(sizes[slot], allocation->bytes);
+    busyUntil.emplace(allocation->last, slot);
+    allocation->slot = int64_t(slot) + first;
+  }
+  return sizes;
+}
+
 /// Takes the largest first, and puts each in the tightest gap between those live with it.
-int64_t placeStatic(MutableArrayRef<Allocation *> allocations) {
+int64_t placeInGaps(MutableArrayRef<Allocation *> allocations) {
   llvm::sort(allocations, [](auto *lhs, auto *rhs) {
     return std::tie(rhs->bytes, lhs->first) < std::tie(lhs->bytes, rhs->first);
   });
@@ -51,34 +87,18 @@ int64_t placeStatic(MutableArrayRef<Allocation *> allocations) {
   return size;
 }
 
-/// Gives each the free slot whose size suits it best. Returns the sizes of slots `first` and up.
-Shape placeSymbolic(ArrayRef<Allocation *> allocations, int64_t first) {
-  Shape sizes;
-  SmallVector<int64_t> busyUntil;
-  for (Allocation *allocation : allocations) {
-    auto rate = [&](size_t slot) {
-      if (busyUntil[slot] >= allocation->first)
-        return 0;
-      if (sizes[slot] == allocation->bytes)
-        return 4;
-      if (isKnownLessOrEqual(allocation->bytes, sizes[slot]))
-        return 3;
-      return isKnownLessOrEqual(sizes[slot], allocation->bytes) ? 2 : 1;
-    };
-    SmallVector<int> ratings = llvm::map_to_vector(llvm::seq(sizes.size()), rate);
-    size_t slot = llvm::max_element(ratings) - ratings.begin();
-    if (ratings.empty() || ratings[slot] == 0) {
-      slot = sizes.size();
-      sizes.push_back(allocation->bytes);
-      busyUntil.emplace_back();
-    }
-    // A block has the size of its last buffer.
-    sizes[slot] =
-        allocation->bytes.isLate() ? allocation->bytes : max(sizes[slot], allocation->bytes);
-    busyUntil[slot] = allocation->last;
-    allocation->slot = int64_t(slot) + first;
-  }
-  return sizes;
+/// Searching for gaps takes time as the square of their number, so very many get slots, end to end.
+int64_t placeStatic(MutableArrayRef<Allocation *> allocations) {
+  constexpr size_t mostSearched = 8192;
+  if (allocations.size() <= mostSearched)
+    return placeInGaps(allocations);
+  SmallVector<int64_t> starts = {0};
+  for (const Dim &size : placeInSlots(allocations, 0))
+    starts.push_back(starts.back() +
+                     int64_t(llvm::alignTo(size.getConstantTerm(), bufferAlignment)));
+  for (Allocation *allocation : allocations)
+    allocation->offset = starts[std::exchange(allocation->slot, 0)];
+  return starts.back();
 }
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
@@ -110,8 +130,8 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
                                    : symbolic)
           .push_back(&allocation);
     Shape slots = {placeStatic(fixed)};
-    slots.append(placeSymbolic(symbolic, 1));
-    placeSymbolic(late, 0);
+    slots.append(placeInSlots(symbolic, 1));
+    placeInSlots(late, 0);
     getOperation()->setAttr(slotsAttrName, DimsAttr::get(&getContext(), slots));
 
     auto getPlace = [&](Value result) -> Attribute {

@@ -1,6 +1,8 @@
 #include "dropforge/Passes/Passes.h"
 #include "passes/Lifetimes.h"
 
+#include <map>
+
 namespace dropforge {
 
 #define GEN_PASS_DEF_VERIFYPLAN
@@ -45,9 +47,33 @@ LogicalResult verifyFits(const Lifetime &buffer, DimsAttr slots) {
 bool overlap(const Lifetime &lhs, const Lifetime &rhs) {
   PlaceAttr left = getPlace(lhs), right = getPlace(rhs);
   return left.getStorage() == right.getStorage() && left.getIndex() == right.getIndex() &&
-         getByteSize(lhs.value) != 0 && getByteSize(rhs.value) != 0 &&
          !isKnownLessOrEqual(getEnd(lhs), right.getOffset()) &&
          !isKnownLessOrEqual(getEnd(rhs), left.getOffset());
+}
+
+/// The last buffer at each place, in order. They never overlap, so a new one meets only neighbours.
+using Occupants = std::map<std::tuple<Storage, int64_t, int64_t>, Lifetime>;
+
+LogicalResult occupy(Occupants &occupants, const Lifetime &buffer) {
+  if (getByteSize(buffer.value) == 0)
+    return success();
+  PlaceAttr place = getPlace(buffer);
+  Occupants::key_type key = {place.getStorage(), place.getIndex(), place.getOffset()};
+  auto next = occupants.lower_bound(key);
+  if (next != occupants.begin() && overlap(buffer, std::prev(next)->second))
+    --next;
+  for (; next != occupants.end() && (next->first == key || overlap(buffer, next->second));
+       next = occupants.erase(next)) {
+    const Lifetime &other = next->second;
+    if (other.last < buffer.first || (next->first == key && canOverwrite(buffer, other)))
+      continue;
+    InFlightDiagnostic error = buffer.value.getOwner()->emitOpError()
+                               << "overwrites a live buffer at " << getPlace(other);
+    error.attachNote(other.value.getLoc()) << "that buffer is written here";
+    return error;
+  }
+  occupants.emplace(key, buffer);
+  return success();
 }
 
 /// State is updated where it lies, so no kernel may read the old value after that.
@@ -73,22 +99,10 @@ LogicalResult verifyStateWrites(func::FuncOp function) {
 struct VerifyPlan : impl::VerifyPlanBase<VerifyPlan> {
   void runOnOperation() override {
     auto slots = getOperation()->getAttrOfType<DimsAttr>(slotsAttrName);
-    SmallVector<Lifetime> live;
-    for (const Lifetime &buffer : findLifetimes(getOperation())) {
-      if (failed(verifyFits(buffer, slots)))
+    Occupants occupants;
+    for (const Lifetime &buffer : findLifetimes(getOperation()))
+      if (failed(verifyFits(buffer, slots)) || failed(occupy(occupants, buffer)))
         return signalPassFailure();
-      llvm::erase_if(live, [&](const Lifetime &other) { return other.last < buffer.first; });
-      for (const Lifetime &other : live) {
-        if (!overlap(buffer, other) ||
-            (getPlace(buffer) == getPlace(other) && canOverwrite(buffer, other)))
-          continue;
-        InFlightDiagnostic error = buffer.value.getOwner()->emitOpError()
-                                   << "overwrites a live buffer at " << getPlace(other);
-        error.attachNote(other.value.getLoc()) << "that buffer is written here";
-        return signalPassFailure();
-      }
-      live.push_back(buffer);
-    }
     if (!getOperation().isExternal() && failed(verifyStateWrites(getOperation())))
       return signalPassFailure();
     markAllAnalysesPreserved();

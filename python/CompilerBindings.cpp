@@ -93,6 +93,7 @@ NB_MODULE(_compiler, extension) {
       .def_rw("prepack", &CompileOptions::prepack)
       .def_rw("reuse_buffers", &CompileOptions::reuseBuffers)
       .def_rw("optimize", &CompileOptions::optimize)
+      .def_rw("guard_pages", &CompileOptions::guardPages)
       .def_rw("emit", &CompileOptions::emit)
       .def_rw("symbol", &CompileOptions::symbol)
       .def("add_constant", addConstant);

@@ -50,6 +50,9 @@ void Caller::plan() {
   if (int64_t guard = entry.plan(arguments.getSymbols(), next.dims.data(), &arenaBytes))
     fail(DF_INVALID_ARGUMENT, executor.getModule().getDescriptor().guards[guard - 1],
          arguments.describeSymbols());
+  if (arenaBytes < 0)
+    fail(DF_OUT_OF_RESOURCES, "the inputs' sizes make a tensor too large for any memory",
+         arguments.describeSymbols());
   executor.reserveArena(arenaBytes);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/Run.h"
 
 #include "runtime/Failure.h"
+#include "runtime/GuardPages.h"
 
 #include <algorithm>
 #include <bit>
@@ -21,8 +22,8 @@ Result Run::serve(const DfCall *call, Parameters... parameters) {
 
 void Run::complete(const DfEntryPoint &entry, DfCall call, const DfKey &key) {
   static constexpr DfServices services = {
-      serve<&Run::launch>, serve<&Run::callRoutine>, serve<&Run::read>,  serve<&Run::reserve>,
-      serve<&Run::copy>,   serve<&Run::deliver>,     serve<&Run::refuse>};
+      serve<&Run::launch>, serve<&Run::callRoutine>, serve<&Run::read>,   serve<&Run::reserve>,
+      serve<&Run::copy>,   serve<&Run::deliver>,     serve<&Run::refuse>, serve<&Run::guard>};
   frame = call;
   frame.services = &services;
   frame.context = this;
@@ -43,10 +44,21 @@ void Run::measure(int64_t index, int64_t bytes, int64_t multiplies, auto action)
 
 void Run::launch(int64_t index, DfTask task, void *const *buffers, int64_t count, int64_t bytes,
                  int64_t multiplies) {
-  measure(index, bytes, multiplies, [&] {
-    if (!device.launch(frame, index, task, buffers, count))
+  auto launchOn = [&](void *const *addresses) {
+    if (!device.launch(frame, index, task, addresses, count))
       checkFaults();
+  };
+  measure(index, bytes, multiplies, [&] {
+    if (!guardedSizes)
+      return launchOn(buffers);
+    auto bufferCount = size_t(descriptor.launches[index]->buffer_count);
+    runBetweenGuardPages({buffers, bufferCount}, guardedSizes, guardedOperands, launchOn);
   });
+}
+
+void Run::guard(const int64_t *sizes, int64_t operandCount) {
+  guardedSizes = sizes;
+  guardedOperands = operandCount;
 }
 
 void Run::callRoutine(int64_t index, void *const *buffers, const int64_t *values) {

@@ -44,6 +44,7 @@ private:
   void copy(void *to, const void *from, int64_t bytes);
   void deliver(int64_t output, const void *data, const int64_t *shape);
   void refuse(int64_t guard, int64_t lhs, int64_t rhs);
+  void guard(const int64_t *sizes, int64_t operandCount);
 
   void measure(int64_t index, int64_t bytes, int64_t multiplies, auto action);
   /// Waits for the device, and throws if a kernel's check has failed.
@@ -56,6 +57,8 @@ private:
   OutputSink &outputs;
   Profile &profile;
   DfCall frame = {};
+  const int64_t *guardedSizes = nullptr;
+  size_t guardedOperands = 0;
   std::exception_ptr failure;
 };
 

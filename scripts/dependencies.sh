@@ -13,6 +13,8 @@ build_packages=(
 lint_packages=(clang-format-22 clang-tidy-22 git)
 example_packages=(dataset-fashion-mnist)
 cross_packages=(qemu-user libstdc++-12-dev-arm64-cross)
+sanitizer_packages=(libclang-rt-22-dev)
+docs_packages=(graphviz)
 
 fail() {
   printf '%s\n' "$@" >&2
@@ -74,4 +76,21 @@ require_python_packages() {
 configure() {
   CC=${CC:-clang-22} CXX=${CXX:-clang++-22} cmake -S "$root" -G Ninja --log-level=WARNING \
     -DPython_EXECUTABLE="$venv/bin/python" -B "$@"
+}
+
+# build_sanitized address|thread [targets]: builds into the folder of that name in build/.
+build_sanitized() {
+  require_packages "${sanitizer_packages[@]}"
+  if [[ $1 == address ]]; then
+    configure "$build/address" -DDROPFORGE_SANITIZE=address,undefined \
+      -DCMAKE_CXX_FLAGS=-fsanitize=fuzzer-no-link
+  else
+    configure "$build/thread" -DDROPFORGE_SANITIZE=thread
+  fi
+  local targets=("${@:2}")
+  cmake --build "$build/$1" --target "${targets[@]:-all}"
+  # LLVM's inline allocators poison memory that its uninstrumented library would not release again.
+  export ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1:detect_container_overflow=0
+  export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:allocator_may_return_null=1:ignore_noninstrumented_modules=1
+  export UBSAN_OPTIONS=print_stacktrace=1 ASAN_SYMBOLIZER_PATH=/usr/lib/llvm-22/bin/llvm-symbolizer
 }

@@ -18,6 +18,11 @@ add_executable(compiler-api-test compiler/api.cpp)
 target_link_libraries(compiler-api-test PRIVATE Dropforge::Compiler)
 set_target_properties(compiler-api-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+add_executable(fuzz EXCLUDE_FROM_ALL
+  fuzz/fuzz.cpp ../runtime/Compatibility.cpp ../runtime/ModuleFile.cpp)
+target_link_libraries(fuzz PRIVATE Dropforge::Compiler DropforgeArrays)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+
 # The tests build these against an installed copy. This only tells clang-tidy how to parse them.
 add_custom_command(OUTPUT classifier.h DEPENDS dropforge-compile
   COMMAND dropforge-compile ${PROJECT_SOURCE_DIR}/examples/embed-runtime/model.onnxtxt

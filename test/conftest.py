@@ -1,5 +1,6 @@
 """Runs the numerical suites on each target. For cuda, the GPU is simulated by the stand-in."""
 
+import os
 from functools import partial
 
 import pytest
@@ -33,4 +34,6 @@ def target(request, monkeypatch):
         request.getfixturevalue("stand_in")
         for_cuda = partial(dropforge.compile, target="cuda", gpu_arch="sm_90", cudnn_dropout=False)
         monkeypatch.setattr(dropforge, "compile", for_cuda)
+    elif os.environ.get("DROPFORGE_TEST_GUARD_PAGES"):
+        monkeypatch.setattr(dropforge, "compile", partial(dropforge.compile, guard_pages=True))
     return request.param

@@ -102,6 +102,13 @@ def run_reference(model, inputs):
     return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, inputs)]
 
 
+def node_test_models():
+    """The name and the model of each of ONNX's node tests that is small."""
+    for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx")):
+        if path.stat().st_size < 4096:
+            yield path.parent.name, onnx.load(path)
+
+
 def ints(*values):
     return np.array(values, np.int64)
 

@@ -149,6 +149,8 @@ private:
     app.add_flag_callback(
         "--no-optimize", [&] { options.optimize = false; },
         "Run each op as it was imported, for debugging");
+    app.add_flag("--guard-pages", options.guardPages,
+                 "Make a kernel's stray access fault, for debugging");
     addChoice(app, "--emit", options.emit,
               {{"module", Emit::Module},
                {"import", Emit::Import},

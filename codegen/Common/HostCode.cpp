@@ -46,20 +46,46 @@ Value HostCode::emit(const Dim &dim) {
   return createOrFold<arith::IndexCastOp>(i64, index);
 }
 
-/// An input's sizes are bounded by memory, but a late size can be any number.
-Value HostCode::emitBytes(Value tensor) {
-  if (!isLate(getShape(tensor)))
-    return emit(getByteSize(tensor));
-  auto toFloat = [&](const Dim &dim) -> Value {
-    return arith::UIToFPOp::create(*this, getF64Type(), emit(dim));
+Value HostCode::estimate(const Dim &dim) {
+  auto number = [&](int64_t value) -> Value {
+    return arith::ConstantOp::create(*this, getF64FloatAttr(double(value)));
   };
-  Value estimate = toFloat(getElementBytes(tensor.getType()));
-  for (const Dim &size : getShape(tensor))
-    estimate = arith::MulFOp::create(*this, estimate, toFloat(size));
-  Value fits =
-      arith::CmpFOp::create(*this, arith::CmpFPredicate::OLT, estimate, toFloat(int64_t(1) << 60));
-  Value bytes = emit(getByteSize(tensor));
-  return arith::SelectOp::create(*this, fits, bytes, constant(-1));
+  auto pick = [&](arith::CmpFPredicate predicate, Value lhs, Value rhs) -> Value {
+    return arith::SelectOp::create(*this, arith::CmpFOp::create(*this, predicate, lhs, rhs), lhs,
+                                   rhs);
+  };
+  auto estimateAtom = [&](const std::shared_ptr<const Atom> &atom) -> Value {
+    if (atom->isVariable())
+      return arith::SIToFPOp::create(*this, getF64Type(), emit(Dim(atom)));
+    Value lhs = estimate(atom->lhs), rhs = estimate(atom->rhs);
+    if (atom->kind == Atom::FloorDiv)
+      return arith::DivFOp::create(*this, lhs, pick(arith::CmpFPredicate::OGT, rhs, number(1)));
+    return pick(atom->kind == Atom::Min ? arith::CmpFPredicate::OLT : arith::CmpFPredicate::OGT,
+                lhs, rhs);
+  };
+  Value sum = number(dim.getConstantTerm());
+  for (const Term &term : dim.getTerms()) {
+    Value product = number(term.coefficient);
+    for (const auto &atom : term.factors)
+      product = arith::MulFOp::create(*this, product, estimateAtom(atom));
+    sum = arith::AddFOp::create(*this, sum, product);
+  }
+  return sum;
+}
+
+Value HostCode::unlessEnormous(Value value, ArrayRef<Dim> amounts) {
+  Value limit = estimate(int64_t(1) << 50);
+  for (const Dim &amount : amounts) {
+    Value fits = arith::CmpFOp::create(*this, arith::CmpFPredicate::OLT, estimate(amount), limit);
+    value = arith::SelectOp::create(*this, fits, value, constant(-1));
+  }
+  return value;
+}
+
+/// `plan` has checked all sizes but the late ones.
+Value HostCode::emitBytes(Value tensor) {
+  Dim bytes = getByteSize(tensor);
+  return bytes.isLate() ? unlessEnormous(emit(bytes), bytes) : emit(bytes);
 }
 
 void HostCode::bind(const Dim &lateSymbol, Value value) {

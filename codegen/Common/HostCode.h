@@ -23,6 +23,8 @@ public:
   Value emit(const Dim &dim);
   /// The size of a tensor. It is -1 if a late one overflows.
   Value emitBytes(Value tensor);
+  /// `value`, or -1 if one of the `amounts` is beyond any machine, and may have overflowed.
+  Value unlessEnormous(Value value, ArrayRef<Dim> amounts);
   void bind(const Dim &lateSymbol, Value value);
 
   Value advance(Value address, Value bytes);
@@ -37,6 +39,9 @@ public:
   const Type pointer, i64;
 
 private:
+  /// In floating point, which does not wrap around.
+  Value estimate(const Dim &dim);
+
   ModuleOp module;
   SmallVector<Dim> symbols;
   llvm::StringMap<size_t> symbolOffsets;

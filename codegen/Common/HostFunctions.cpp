@@ -29,14 +29,16 @@ ValueRange getReturned(func::FuncOp function) {
 
 class HostBuilder {
 public:
-  HostBuilder(ModuleOp module, bool isGpu)
-      : code(module), functions(module), weights(module), state(module), isGpu(isGpu) {
+  HostBuilder(ModuleOp module, const LowerHostOptions &options)
+      : code(module), functions(module), weights(module), state(module), options(options) {
     module.walk([&](RequireOp guard) { guardNumbers.try_emplace(guard, guardNumbers.size()); });
     for (Operation *launch : getLaunches(module)) {
       launchNumbers.try_emplace(launch, launchNumbers.size());
       size_t count = launch->getNumOperands() + launch->getNumResults();
       if (auto routine = dyn_cast<CallOp>(launch))
         count += encodeParameters(routine).size();
+      else if (options.guardPages)
+        count *= 2;
       mostWords = std::max(mostWords, count);
     }
   }
@@ -49,7 +51,9 @@ public:
     for (const Result &result : getResults(entry))
       for (const Dim &size : result.getState() ? Shape() : getShape(result.value))
         code.store(code.emit(size.isLate() ? 0 : size), plan[1], 8 * position++);
-    code.store(emitArenaSize(entry), plan[2], 0);
+    std::set<Dim> amounts;
+    collectAmounts(entry, amounts);
+    code.store(code.unlessEnormous(emitArenaSize(entry), llvm::to_vector(amounts)), plan[2], 0);
 
     Value firstFailure = code.constant(0);
     auto guards = llvm::filter_to_vector(entry.getOps<RequireOp>(), isCheckedOnEntry);
@@ -76,23 +80,22 @@ public:
                            ? code.loadField(offsetof(DfCall, key))
                            : loadFromList(offsetof(DfCall, inputs), argument.getArgNumber()));
     SmallVector<Result> results = getResults(entry);
-    auto getOutputNumber = [&](size_t position) {
-      return llvm::count_if(ArrayRef(results).take_front(position),
-                            [](const Result &result) { return !result.getState(); });
-    };
+    SmallVector<size_t> outputNumbers = {0};
+    for (const Result &result : results)
+      outputNumbers.push_back(outputNumbers.back() + !result.getState());
     auto placeOutput = [&](size_t position, Value buffer) {
       const Result &result = results[position];
       if (isLate(getShape(result.value)))
         return reserve(code.constant(blockCount++), code.emitBytes(buffer));
       return result.getState() ? getAddress(result.getState())
-                               : loadFromList(offsetof(DfCall, outputs), getOutputNumber(position));
+                               : loadFromList(offsetof(DfCall, outputs), outputNumbers[position]);
     };
     Values outputs = emitBody(entry, inputs, code.loadField(offsetof(DfCall, arena)), placeOutput);
     for (auto [position, result, address] : llvm::enumerate(results, outputs))
       if (Shape shape = getShape(result.value); isLate(shape)) {
         storeDims(shape, words);
         code.callService(offsetof(DfServices, deliver),
-                         {code.constant(getOutputNumber(position)), address, words});
+                         {code.constant(outputNumbers[position]), address, words});
       }
     func::ReturnOp::create(code);
   }
@@ -125,14 +128,23 @@ private:
   }
 
   void emit(LaunchOp launch, Frame &frame) {
-    listBuffers(launch, frame);
+    Value sizes = listBuffers(launch, frame);
+    if (options.guardPages) {
+      Shape bytes;
+      for (Value buffer :
+           llvm::concat<Value>(ValueRange(launch.getOperands()), ValueRange(launch.getResults())))
+        bytes.push_back(isGraphTensor(buffer.getType()) ? getByteSize(buffer) : sizeof(DfKey));
+      storeDims(bytes, sizes);
+      code.callService(offsetof(DfServices, guard),
+                       {sizes, code.constant(launch.getNumOperands())});
+    }
     Operation *kernel = functions.lookup(launch.getKernel());
     Dim tasks = kernel->getAttrOfType<DimsAttr>(tasksAttrName).getDims()[0];
     ArrayRef<Dim> work = kernel->getAttrOfType<DimsAttr>(workAttrName).getDims();
     Value sums = code.emit(work[1]);
     Value multiplies = code.createOrFold<arith::MulIOp>(sums, code.emit(work[2]));
-    Value task =
-        isGpu ? LLVM::ZeroOp::create(code, code.pointer) : getTaskAddress(launch.getKernel());
+    Value task = options.isGpu ? LLVM::ZeroOp::create(code, code.pointer)
+                               : getTaskAddress(launch.getKernel());
     code.callService(offsetof(DfServices, launch),
                      {code.constant(launchNumbers.at(launch)), task, words, code.emit(tasks),
                       code.emit(work[0]), multiplies});
@@ -342,6 +354,25 @@ private:
     return offsets;
   }
 
+  /// The sizes and the counts of steps that are known on entry, and must not overflow.
+  void collectAmounts(func::FuncOp function, std::set<Dim> &amounts) {
+    auto add = [&](const Dim &amount) {
+      if (!amount.isStatic() && !amount.isLate())
+        amounts.insert(amount);
+    };
+    for (Operation &op : function.getOps()) {
+      if (func::FuncOp step = getStep(&op))
+        collectAmounts(step, amounts);
+      if (auto launch = dyn_cast<LaunchOp>(op))
+        add(functions.lookup(launch.getKernel())
+                ->getAttrOfType<DimsAttr>(workAttrName)
+                .getDims()[1]);
+      for (Value result : op.getResults())
+        if (isGraphTensor(result.getType()))
+          add(getByteSize(result));
+    }
+  }
+
   Value emitArenaSize(func::FuncOp function) {
     Value ofSteps = code.constant(0);
     for (Operation &op : function.getOps())
@@ -354,7 +385,7 @@ private:
   SymbolTable functions;
   WeightLayout weights;
   StateLayout state;
-  bool isGpu;
+  LowerHostOptions options;
   DenseMap<Operation *, size_t> launchNumbers, guardNumbers;
   size_t mostWords = 0;
   // Of the function being built.
@@ -364,8 +395,9 @@ private:
 
 } // namespace
 
-void buildHostFunctions(ModuleOp module, bool isGpu, ArrayRef<func::FuncOp> entries) {
-  HostBuilder host(module, isGpu);
+void buildHostFunctions(ModuleOp module, const LowerHostOptions &options,
+                        ArrayRef<func::FuncOp> entries) {
+  HostBuilder host(module, options);
   for (func::FuncOp entry : entries) {
     host.buildPlan(entry);
     host.buildRun(entry);

@@ -4,11 +4,13 @@
 #define DROPFORGE_CODEGEN_COMMON_HOSTFUNCTIONS_H
 
 #include "codegen/Dialects.h"
+#include "dropforge/Codegen/Passes.h"
 
 namespace dropforge {
 
 /// Adds both for each entry point. The tasks of a CPU must exist.
-void buildHostFunctions(ModuleOp module, bool isGpu, ArrayRef<func::FuncOp> entries);
+void buildHostFunctions(ModuleOp module, const LowerHostOptions &options,
+                        ArrayRef<func::FuncOp> entries);
 
 } // namespace dropforge
 

@@ -62,7 +62,7 @@ std::optional<std::string> getRunTimeCheck(Operation *op) {
   }
   if (auto binary = dyn_cast<BinaryOp>(op);
       binary && binary.getKind() == BinaryKind::Div && isInteger(binary.getType()))
-    return "an integer is divided by {}";
+    return "an integer division by zero";
   if (auto check = dyn_cast<CheckOp>(op))
     return check.getMessage().str();
   if (auto dropout = dyn_cast<DropoutOp>(op); dropout && !matchSplat(dropout.getRatio()))

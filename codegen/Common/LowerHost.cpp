@@ -50,7 +50,7 @@ struct LowerHost : impl::LowerHostBase<LowerHost> {
     size_t symbolCount = getSymbols(module).size();
     if (!isGpu)
       buildCpuTasks(kernels, symbolCount);
-    buildHostFunctions(module, isGpu, entries);
+    buildHostFunctions(module, {isGpu, guardPages}, entries);
     for (func::FuncOp kernel : kernels)
       kernel->removeAttr(tasksAttrName);
     for (Operation *op : lowered)

@@ -11,6 +11,7 @@
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/Cloning.h"
 #include "llvm/Transforms/Utils/SplitModule.h"
 
 namespace dropforge {
@@ -20,14 +21,18 @@ namespace {
 /// same file.
 constexpr size_t functionsPerPart = 12, mostParts = 16;
 
+bool isHostCode(const llvm::GlobalValue *value) {
+  return isa<llvm::Function>(value) && cast<llvm::Function>(value)->hasOptNone();
+}
+
 void setAttributes(llvm::Function &function, const Machine &machine) {
   function.addFnAttr(llvm::Attribute::NoUnwind);
   if (!StringRef(machine.cpu).starts_with("x86-64"))
     function.addFnAttr("tune-cpu", machine.cpu);
   function.addFnAttr("prefer-vector-width", std::to_string(8 * machine.target.vectorBytes));
   function.addFnAttr("probe-stack", "inline-asm");
-  if (function.getName().starts_with(runPrefix)) {
-    // One long block of calls: optimising it costs much and gains nothing.
+  if (function.getName().starts_with(runPrefix) || function.getName().starts_with(planPrefix)) {
+    // One long block: optimising it gains nothing, and takes time as the square of its length.
     function.addFnAttr(llvm::Attribute::OptimizeNone);
     function.addFnAttr(llvm::Attribute::NoInline);
   } else if (function.hasOneUse() && isa<llvm::CallInst>(function.user_back()) &&
@@ -55,12 +60,15 @@ llvm::Expected<std::unique_ptr<llvm::Module>> translate(ModuleOp source, llvm::L
 }
 
 /// Threads cannot share an LLVM context, so each part travels as bitcode.
-void compilePart(ObjectFile &bitcodeThenObject, const Machine &machine) {
+void compilePart(ObjectFile &bitcodeThenObject, const Machine &machine, bool isOptimized) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module =
       llvm::cantFail(llvm::parseBitcodeFile({bitcodeThenObject, "model"}, context));
   std::unique_ptr<llvm::TargetMachine> targetMachine = machine.createTargetMachine();
-  optimize(*module, *targetMachine);
+  if (isOptimized)
+    optimize(*module, *targetMachine);
+  else
+    targetMachine->setOptLevel(llvm::CodeGenOptLevel::None);
   bitcodeThenObject.clear();
   llvm::raw_svector_ostream os(bitcodeThenObject);
   llvm::legacy::PassManager passes;
@@ -92,10 +100,18 @@ llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp source, const Pr
     llvm::raw_svector_ostream os(parts.emplace_back());
     llvm::WriteBitcodeToFile(*part, os);
   };
+  llvm::ValueToValueMapTy copies;
+  std::unique_ptr<llvm::Module> host = llvm::CloneModule(**module, copies, isHostCode);
+  for (llvm::GlobalVariable &variable : llvm::make_early_inc_range(host->globals()))
+    variable.eraseFromParent();
+  addPart(std::move(host));
+  for (llvm::Function &function : **module)
+    if (isHostCode(&function))
+      function.deleteBody();
   size_t count = std::min(llvm::divideCeil((*module)->size(), functionsPerPart), mostParts);
   llvm::SplitModule(**module, count, addPart, /*PreserveLocals=*/true, /*RoundRobin=*/true);
   parallelForEach(source.getContext(), parts,
-                  [&](ObjectFile &part) { compilePart(part, machine); });
+                  [&](ObjectFile &part) { compilePart(part, machine, &part != &parts.front()); });
   return parts;
 }
 

@@ -24,11 +24,11 @@ int main(void) {
   DfTrainer *trainer = NULL;
   require(classifier_load(&module, &error));
   require(df_trainer_create(module, /*threads=*/1, &trainer, &error));
-  require(df_trainer_set_hyperparameter(trainer, "lr", 0.05, &error));
-  for (int step = 0; step < 100; ++step) {
+  require(df_trainer_set_hyperparameter(trainer, "lr", 0.01, &error));
+  for (int step = 0; step < 400; ++step) {
     double loss = 0;
     require(df_trainer_step(trainer, batch, 2, &loss, &error));
-    if (step % 25 == 0)
+    if (step % 100 == 0)
       printf("step %d: loss %.4f\n", step, loss);
   }
 

@@ -97,6 +97,8 @@ struct CompileOptions : ImportOptions {
   /// Turning this off runs each op as it was imported, in a kernel of its own, to find a fault in a
   /// rewrite.
   bool optimize = true;
+  /// Runs each kernel on copies of its buffers between pages that fault, to find a stray access.
+  bool guardPages = false;
   Emit emit = Emit::Module;
   /// For `Emit::Object`: the C name that its symbols start with. Empty means the output file's
   /// name, or else "model".

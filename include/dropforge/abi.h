@@ -93,6 +93,10 @@ typedef struct DfServices {
   void (*deliver)(const DfCall *call, int64_t output, const void *data, const int64_t *shape);
   /* Fails the run. `guard` is into DfDescriptor.guards, and the others are its two sides. */
   void (*refuse)(const DfCall *call, int64_t guard, int64_t lhs, int64_t rhs);
+
+  /* For debugging on a CPU: gives the bytes of the next launch's buffers, and how many of those are
+   * operands, so that the runtime can put guard pages around each. */
+  void (*guard)(const DfCall *call, const int64_t *sizes, int64_t operand_count);
 } DfServices;
 
 /* All that a run reads and writes. A module has no mutable globals. On a GPU the lists are on the
@@ -149,7 +153,8 @@ typedef struct DfEntryPoint {
   int64_t output_count;
   const DfTensorInfo *const *outputs;
   /* Computes the outputs' sizes, one after another, and the arena's. Returns 0, or one more than
-   * the index in DfDescriptor.guards of the first that fails. */
+   * the index in DfDescriptor.guards of the first that fails. The arena's is -1 if any size is
+   * beyond what a machine could hold. */
   int64_t (*plan)(const int64_t *symbols, int64_t *output_dims, int64_t *arena_bytes);
   void (*run)(const DfCall *call);
 } DfEntryPoint;

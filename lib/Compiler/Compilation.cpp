@@ -15,8 +15,8 @@ namespace {
 
 llvm::Expected<Machine> findMachine(const CompileOptions &options) {
   if (options.target == TargetOption::Cuda) {
-    if (!options.tilesFor.empty())
-      return llvm::createStringError("--tiles-for applies only to --target=cpu");
+    if (!options.tilesFor.empty() || options.guardPages)
+      return llvm::createStringError("--tiles-for and --guard-pages apply only to --target=cpu");
     return Machine::findForGpu(options.gpuArchitecture, options.triple, options.cpu);
   }
   if (!options.gpuArchitecture.empty() || options.tf32 || options.emit == Emit::Ptx)
@@ -174,7 +174,7 @@ private:
     Program program(mode, resources, module);
     report.addProgram(program);
 
-    lowering.addPass(createLowerHost({target.isGpu}));
+    lowering.addPass(createLowerHost({target.isGpu, options.guardPages}));
     buildLowerToLLVMPipeline(lowering);
     // These are MLIR's own conversions, and verifying after each would double their time.
     lowering.enableVerifier(false);

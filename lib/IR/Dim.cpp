@@ -2,6 +2,8 @@
 
 #include "dropforge/IR/Dim.h"
 
+#include "lib/Support/Text.h"
+
 namespace dropforge {
 namespace {
 
@@ -29,8 +31,14 @@ void printName(raw_ostream &os, StringRef name) {
     os << name;
     return;
   }
+  // Safe text stays readable. A brace could pass for a placeholder in a run-time message.
+  bool isSafe = text::printable(name) == name;
   os << '"';
-  llvm::printEscapedString(name, os);
+  for (char c : name)
+    if (llvm::isASCII(c) ? llvm::isPrint(c) && !StringRef("\"\\{").contains(c) : isSafe)
+      os << c;
+    else
+      os << '\\' << llvm::toHex(StringRef(&c, 1));
   os << '"';
 }
 

@@ -21,7 +21,7 @@ bool isSmall(Value value) {
 std::optional<Dim> divide(const Dim &x, const Dim &y, ShapeFacts &facts) {
   if (!facts.isLessOrEqual(y.isStatic() ? 1 : 0, y))
     return std::nullopt;
-  facts.requireLessOrEqual(1, y, "an integer must not be divided by 0");
+  facts.requireLessOrEqual(1, y, "an integer must not be divided by zero");
   // Division rounds towards zero.
   return floorDiv(facts.max(x, 0), y) - floorDiv(facts.max(0 - x, 0), y);
 }

@@ -5,6 +5,7 @@
 #include "lib/Support/Checkpoint.h"
 #include "lib/Support/Text.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/JSON.h"
 
 #include <set>
 
@@ -64,6 +65,8 @@ public:
 
   Signature read() {
     checkOptionNames();
+    for (const onnx::ValueInfoProto &output : model.graph().output())
+      checkPublicName("output", output.name());
     for (onnx::TensorProto &tensor : *model.mutable_graph()->mutable_initializer())
       about("initializer", tensor.name(), [&] {
         HostTensor value = tensors.take(tensor);
@@ -156,6 +159,7 @@ private:
       elementType = defaultValue->getElementType();
       shape = llvm::to_vector_of<Dim, 4>(defaultValue->getShape());
     }
+    checkPublicName("input", name);
     if (!shape)
       refuse("the file gives it no shape; give one with --shape");
     checkShape(*shape, elementType);
@@ -197,6 +201,12 @@ private:
 };
 
 } // namespace
+
+void checkPublicName(StringRef kind, StringRef name) {
+  if (name.empty() || name.contains('\0') || !llvm::json::isUTF8(name))
+    refuse("the name of each {0} must be UTF-8 text with no NUL, but one is {1}", kind,
+           quote(name));
+}
 
 Signature readSignature(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,
                         const ImportOptions &options) {

@@ -28,6 +28,9 @@ struct Signature {
 Signature readSignature(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,
                         const ImportOptions &options);
 
+/// Refuses a name that a caller could not spell, in C, in Python or in a checkpoint.
+void checkPublicName(StringRef kind, StringRef name);
+
 } // namespace dropforge
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/Refusal.h"
+#include "lib/Support/Checkpoint.h"
 
 #include <fnmatch.h>
 
@@ -196,6 +197,11 @@ private:
   void checkParameters(Location location, const Variables &variables, bool hasNoWeights) const {
     SmallVector<StringRef> parameters, shared;
     for (auto [name, kind] : variables.kinds) {
+      checkPublicName("trained initializer", name);
+      if (name.starts_with(optimizerStatePrefix))
+        refuse("the initializer {0} cannot be trained, since a checkpoint keeps names that start "
+               "with '{1}' for itself",
+               quote(name), optimizerStatePrefix);
       if (kind != VariableKind::Parameter)
         continue;
       const HostTensor &value = signature.constants.at(parameters.emplace_back(name));

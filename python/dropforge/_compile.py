@@ -90,6 +90,7 @@ def compile(
     prepack: bool = True,
     reuse_buffers: bool = True,
     optimize: bool = True,
+    guard_pages: bool = False,
     emit: str = "module",
     symbol: str | None = None,
     report: bool = False,
@@ -116,7 +117,7 @@ def compile(
     flags = {
         "dropout_always": dropout, "fuse_dropout": fuse_dropout, "cudnn_dropout": cudnn_dropout,
         "tf32": tf32, "fix_defaults": fix_defaults, "prepack": prepack,
-        "reuse_buffers": reuse_buffers, "optimize": optimize,
+        "reuse_buffers": reuse_buffers, "optimize": optimize, "guard_pages": guard_pages,
     }  # fmt: skip
     options: dict[str, Any] = {
         **{name: to_text(name, text) for name, text in texts.items() if text is not None},

@@ -46,6 +46,7 @@ class Options:
     prepack: bool
     reuse_buffers: bool
     optimize: bool
+    guard_pages: bool
     emit: Emit
     symbol: str
     def set_weights(self, path: bytes, /) -> None: ...

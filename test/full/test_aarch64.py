@@ -1,35 +1,53 @@
-"""NEON's schedules and the inference runtime, cross-compiled and run under qemu-user."""
+"""NEON's schedules and the runtime, cross-compiled and run under qemu-user."""
 
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
-from models import assert_close, normal, parse, run, run_onnxruntime
+from models import BUILD, ROOT, assert_close, normal, parse, run, run_onnxruntime
 
 import dropforge
 
-ROOT = Path(__file__).parents[2]
 TRIPLE = "aarch64-linux-gnu"
+QEMU = ["qemu-aarch64", "-L", f"/usr/{TRIPLE}"]
+
+
+def cross_build(source, folder, *options):
+    toolchain = f"--toolchain={ROOT}/cmake/{TRIPLE}.cmake"
+    subprocess.run(
+        ["cmake", "-GNinja", "-S", source, "-B", folder, toolchain, *options], check=True
+    )
+    subprocess.run(["cmake", "--build", folder], check=True)
 
 
 @pytest.fixture(scope="module")
-def emulate(tmp_path_factory):
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    cross_build(ROOT, BUILD / "aarch64", "-DDROPFORGE_RUNTIME_ONLY=ON", "-DDROPFORGE_CUDA=OFF")
+    subprocess.run(["cmake", "--install", BUILD / "aarch64", "--prefix", folder], check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def emulate(prefix, tmp_path_factory):
     folder = tmp_path_factory.mktemp("aarch64")
-    flags = [f"--target={TRIPLE}", f"-I{ROOT}", f"-I{ROOT}/include", "-idirafter/usr/include"]
-    subprocess.run(["clang-22", *flags, "-c", ROOT / "test/full/run-raw.c"], cwd=folder, check=True)
-    flags += ["-std=c++20", "-fuse-ld=lld", "-DDROPFORGE_CUDA=0", "-DDROPFORGE_TRAINING=0"]
-    flags.append(f'-DDROPFORGE_VERSION="{dropforge.__version__}"')
-    sources = [*ROOT.glob("runtime/*.cpp"), "run-raw.o"]
-    subprocess.run(["clang++-22", *flags, *sources, "-o", "run-raw"], cwd=folder, check=True)
+    flags = [f"--target={TRIPLE}", "-fuse-ld=lld", f"-I{prefix}/include", f"-L{prefix}/lib"]
+    flags += ["-ldropforge-runtime", f"-Wl,-rpath,{prefix}/lib"]
+    subprocess.run(["clang-22", ROOT / "test/full/run-raw.c", *flags], cwd=folder, check=True)
 
     def run_emulated(model, x, **options):
         dropforge.compile(model, triple=TRIPLE, **options).save(folder / "model.so")
-        line = ["qemu-aarch64", "-L", f"/usr/{TRIPLE}", "run-raw", "model.so", *map(str, x.shape)]
+        line = [*QEMU, "a.out", "model.so", *map(str, x.shape)]
         output = subprocess.check_output(line, input=x.tobytes(), cwd=folder)
         return np.frombuffer(output, np.float32)
 
     return run_emulated
+
+
+def test_a_linked_model_trains(prefix, tmp_path):
+    options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_PROGRAM_PATH={BUILD}/bin"]
+    cross_build(ROOT / "examples" / "embed-runtime", tmp_path, *options)
+    assert b"4 of 4 right" in subprocess.check_output([*QEMU, tmp_path / "embed-trainer"])
 
 
 def test_a_convolutional_network(emulate):

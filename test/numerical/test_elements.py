@@ -77,7 +77,7 @@ def test_integer_division_truncates_and_never_traps(dtype, folded):
 
 @both_ways
 def test_integer_division_by_zero_is_an_error(folded):
-    with pytest.raises(dropforge.Error, match=r"node 'y' \(Div\): an integer is divided by 0"):
+    with pytest.raises(dropforge.Error, match=r"node 'y' \(Div\): an integer division by zero"):
         compute("Div(a, b)", np.int32, folded, a=np.int32([1, 2, 3]), b=np.int32([1, 0, 1]))
 
 

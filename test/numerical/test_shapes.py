@@ -119,7 +119,7 @@ def test_sizes_compared_with_the_extremes(extreme):
     ("nodes", "message"),
     [
         ("s = Concat<axis=0>(m, n) y = Reshape(x, s)", "a size of 0 would copy the input's"),
-        ("y = Div(n, m)", "an integer must not be divided by 0"),
+        ("y = Div(n, m)", "an integer must not be divided by zero"),
     ],
 )
 def test_a_size_of_zero_is_never_misread(nodes, message):

@@ -51,7 +51,9 @@ def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
     the kernels move to a `gpu.module`, each under a `gpu.func` that gives a warp
     its task.
   }];
-  let options = [Option<"isGpu", "gpu", "bool", "false", "Launch the kernels on a GPU">];
+  let options = [
+    Option<"isGpu", "gpu", "bool", "false", "Launch the kernels on a GPU">,
+    Option<"guardPages", "guard-pages", "bool", "false", "Tell the runtime each buffer's size">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect",
     "::mlir::gpu::GPUDialect"];

@@ -1,0 +1,96 @@
+"""Kills at random moments, and full disks."""
+
+import random
+import resource
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from models import BUILD, command
+from trainers import compile_for_training, images, network, read_safetensors
+
+TRAIN = (
+    "dropforge-train model.so --data train.npz --batch-size 2 --seed 5 --lr-decay cosine --epochs 2"
+)
+COMPILE = "dropforge-compile model.onnx --mode=training --loss=cross-entropy"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    onnx.save(network(), "model.onnx")
+    compile_for_training(network()).save("model.so")
+    np.savez("train.npz", **images(300))
+
+
+def start(line):
+    name, *arguments = line.split()
+    return subprocess.Popen([BUILD / "bin" / name, *arguments], stdout=subprocess.DEVNULL)
+
+
+def read_step(path):
+    return int(read_safetensors(path)[1]["dropforge.step"]) if path.exists() else 0
+
+
+def test_training_resumes_exactly_after_each_kill():
+    assert start(f"{TRAIN} --checkpoint whole.safetensors").wait() == 0
+    path, draws, kills = Path("run.safetensors"), random.Random(0), 0
+    while True:
+        goal = read_step(path) + draws.randrange(1, 30)
+        run = start(
+            f"{TRAIN} --checkpoint {path} --checkpoint-every 1 {'--resume' * path.exists()}"
+        )
+        while run.poll() is None and read_step(path) < goal:
+            time.sleep(draws.random() / 1000)
+        run.kill()
+        if run.wait() == 0:
+            break
+        assert run.returncode == -9
+        kills += 1
+    assert kills > 0
+    assert path.read_bytes() == Path("whole.safetensors").read_bytes()
+
+
+def test_a_killed_compiler_leaves_a_whole_module_and_the_next_one_tidies_up():
+    began = time.monotonic()
+    assert start(f"{COMPILE} -o new.so").wait() == 0
+    seconds, draws = time.monotonic() - began, random.Random(0)
+    whole = [Path("new.so").read_bytes(), b"the old module"]
+    for _ in range(10):
+        Path("out.so").write_bytes(whole[1])
+        run = start(f"{COMPILE} -o out.so")
+        time.sleep(seconds * draws.uniform(0.2, 1.1))
+        run.kill()
+        run.wait()
+        assert Path("out.so").read_bytes() in whole
+    assert start(f"{COMPILE} -o out.so").wait() == 0
+    assert not list(Path().glob(".dropforge-*"))
+
+
+@pytest.mark.parametrize("room", [0, 100, 2000])
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{COMPILE} -o old",
+        f"{COMPILE} --emit=llvm -o old",
+        f"{TRAIN} --checkpoint old",
+        f"{TRAIN} --export old",
+        "dropforge-run model.so --inputs in.npz -o old",
+    ],
+    ids=["module", "text", "checkpoint", "export", "outputs"],
+)
+def test_no_room_to_write(line, room):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    np.savez("in.npz", **{name: x for name, x in images(900).items() if name != "labels"})
+    Path("old").write_text("old")
+    before = sorted(Path().iterdir())
+    result = command(*line.split(), preexec_fn=limit_file_size)
+    assert (result.returncode, Path("old").read_text()) == (1, "old")
+    assert "File too large" in result.stderr
+    assert sorted(Path().iterdir()) == before
