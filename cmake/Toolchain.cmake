@@ -7,13 +7,18 @@ endif()
 
 # A program that links the static runtime then keeps only what it calls.
 add_compile_options(-ffunction-sections -fdata-sections)
-add_link_options(LINKER:--gc-sections,--as-needed)
+add_link_options(LINKER:--gc-sections)
 
 if(DROPFORGE_SANITIZE)
   add_compile_options(-fsanitize=${DROPFORGE_SANITIZE} -fno-sanitize-recover=all -O1
     -gline-tables-only -fno-omit-frame-pointer)
   # Python cannot load a sanitizer that is linked statically.
-  add_link_options(-fsanitize=${DROPFORGE_SANITIZE} -shared-libsan -frtlib-add-rpath)
+  execute_process(OUTPUT_VARIABLE sanitizer OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND
+    ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so)
+  cmake_path(GET sanitizer PARENT_PATH folder)
+  add_link_options(-fsanitize=${DROPFORGE_SANITIZE} -shared-libsan LINKER:-rpath,${folder})
+else()
+  add_link_options(LINKER:--as-needed)
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace dropforge::runtime {
 
@@ -20,17 +21,33 @@ Result Run::serve(const DfCall *call, Parameters... parameters) {
   return Result();
 }
 
+/// A launch's results are reserved just before it, so it is the one that lacked memory.
+void Run::launchOrBlame(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
+                        int64_t count, int64_t bytes, int64_t multiplies) {
+  auto &self = *static_cast<Run *>(call->context);
+  if (std::exchange(self.isReserving, false))
+    self.blamedLaunch = index;
+  serve<&Run::launch, void>(call, index, task, buffers, count, bytes, multiplies);
+}
+
 void Run::complete(const DfEntryPoint &entry, DfCall call, const DfKey &key) {
   static constexpr DfServices services = {
-      serve<&Run::launch>, serve<&Run::callRoutine>, serve<&Run::read>,   serve<&Run::reserve>,
-      serve<&Run::copy>,   serve<&Run::deliver>,     serve<&Run::refuse>, serve<&Run::guard>};
+      launchOrBlame,     serve<&Run::callRoutine>, serve<&Run::read>,   serve<&Run::reserve>,
+      serve<&Run::copy>, serve<&Run::deliver>,     serve<&Run::refuse>, serve<&Run::guard>};
   frame = call;
   frame.services = &services;
   frame.context = this;
   device.run(entry, frame, key);
   checkFaults();
-  if (failure)
-    std::rethrow_exception(failure);
+  try {
+    if (failure)
+      std::rethrow_exception(failure);
+  } catch (const Failure &cause) {
+    if (!blamedLaunch)
+      throw;
+    fail(cause.status, "node ", quote(descriptor.launches[*blamedLaunch]->nodes), ": ",
+         cause.what());
+  }
 }
 
 void Run::measure(int64_t index, int64_t bytes, int64_t multiplies, auto action) {
@@ -74,18 +91,21 @@ int64_t Run::read(const void *data, int64_t bytes) {
 }
 
 void *Run::reserve(int64_t number, int64_t bytes, int64_t kept) {
+  isReserving = true;
   if (bytes < 0)
-    fail(DF_OUT_OF_RESOURCES, "a tensor whose size depends on the inputs' values is too large");
+    fail(DF_OUT_OF_RESOURCES, "the inputs' values make a tensor too large for any memory");
   if (size_t(number) >= blocks.size())
     blocks.resize(number + 1);
   Block &block = blocks[number];
   if (size_t(bytes) > block.getSize() || !block.getData()) {
     // What has grown is likely to grow again, as in a loop.
     Block larger = device.allocate(std::max<size_t>(bytes, block.getSize() * 3 / 2));
+    isReserving = false;
     device.copyWithin(larger.getData(), block.getData(), kept);
     checkFaults(); // Queued kernels may still use the old one.
     block = larger;
   }
+  isReserving = false;
   return block.getData();
 }
 

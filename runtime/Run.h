@@ -35,6 +35,8 @@ private:
   /// No exception may pass through the module's code, so the first waits for the end of the run.
   template <auto Method, typename Result, typename... Parameters>
   static Result serve(const DfCall *call, Parameters... parameters);
+  static void launchOrBlame(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
+                            int64_t count, int64_t bytes, int64_t multiplies);
 
   void launch(int64_t index, DfTask task, void *const *buffers, int64_t count, int64_t bytes,
               int64_t multiplies);
@@ -60,6 +62,8 @@ private:
   const int64_t *guardedSizes = nullptr;
   size_t guardedOperands = 0;
   std::exception_ptr failure;
+  bool isReserving = false; ///< It stays set if that fails.
+  std::optional<int64_t> blamedLaunch;
 };
 
 } // namespace dropforge::runtime

@@ -21,7 +21,9 @@ set_target_properties(compiler-api-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CM
 add_executable(fuzz EXCLUDE_FROM_ALL
   fuzz/fuzz.cpp ../runtime/Compatibility.cpp ../runtime/ModuleFile.cpp)
 target_link_libraries(fuzz PRIVATE Dropforge::Compiler DropforgeArrays)
-target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+# libFuzzer would put the C++ library before the sanitizer's, which must be loaded first.
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer -nostdlib++)
+target_link_libraries(fuzz PRIVATE stdc++)
 
 # The tests build these against an installed copy. This only tells clang-tidy how to parse them.
 add_custom_command(OUTPUT classifier.h DEPENDS dropforge-compile

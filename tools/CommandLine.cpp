@@ -84,9 +84,11 @@ void refuseChoice(const std::string &option, const std::string &found,
 
 bool isSameFile(const std::string &path, const std::string &other) {
   namespace fs = std::filesystem;
-  std::error_code ignored;
-  return !path.empty() && !other.empty() && !fs::is_other(path, ignored) &&
-         fs::weakly_canonical(fs::absolute(path)) == fs::weakly_canonical(fs::absolute(other));
+  std::error_code error;
+  if (path.empty() || other.empty() || fs::is_other(path, error))
+    return false;
+  fs::path resolved = fs::weakly_canonical(fs::absolute(path), error);
+  return !error && resolved == fs::weakly_canonical(fs::absolute(other), error);
 }
 
 int runCommand(const char *name, int argc, char **argv,

@@ -65,6 +65,12 @@ public:
     if (outputs.checkpoint.empty() && exportPath.empty() && !wantsProfile)
       printWarning("dropforge-train", "nothing will be saved; add --checkpoint FILE");
 
+    if (std::error_code ignored;
+        !resumes && std::filesystem::is_regular_file(outputs.checkpoint, ignored))
+      printWarning("dropforge-train", outputs.checkpoint +
+                                          " exists, and this fresh run will replace "
+                                          "it; --resume goes on from it");
+
     uint64_t firstStep = df_trainer_step_count(trainer.get());
     df_session_set_profiling(df_trainer_session(trainer.get()), wantsProfile);
     Loop(module.get(), trainer.get(), plan, data, validation ? &*validation : nullptr, outputs)

@@ -41,10 +41,12 @@ void defineEach(ArrayRef<Program::Tensor> tensors, const std::string &prefix,
 } // namespace
 
 std::string toIdentifier(StringRef name) {
-  std::string identifier = name.empty() || llvm::isDigit(name.front()) ? "model_" : "";
+  std::string identifier;
   for (char c : name)
     identifier += llvm::isAlnum(c) ? c : '_';
-  return identifier;
+  bool isTaken = identifier == "df" || identifier.starts_with("df_");
+  return name.empty() || llvm::isDigit(name.front()) || isTaken ? "model_" + identifier
+                                                                : identifier;
 }
 
 bool isGeneratedHeader(StringRef contents) { return contents.starts_with(firstLine); }

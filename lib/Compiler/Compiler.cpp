@@ -37,7 +37,7 @@ CompileOptions withSymbol(CompileOptions options, const fs::path &output) {
   if (options.emit == Emit::Object && options.symbol.empty())
     options.symbol = toIdentifier(output.stem().string());
   if (options.emit == Emit::Object && options.symbol != toIdentifier(options.symbol))
-    throw std::runtime_error("the symbol must be a C name, such as " +
+    throw std::runtime_error("the symbol must be a C name of its own, such as " +
                              quote(toIdentifier(options.symbol)) + ", but is " +
                              quote(options.symbol));
   return options;

@@ -6,6 +6,7 @@
 #include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/ShapeArithmetic.h"
 #include "lib/Onnx/Tidy.h"
+#include "lib/Support/Text.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <deque>
@@ -27,6 +28,25 @@ void checkNarrowInputs(const onnx::NodeProto &proto, const onnx::OpSchema &schem
             onnx::Utils::DataTypeUtils::ToType("tensor(" + StringRef(name).lower() + ")")))
       refuse("{0} cannot be {1} for this op; cast it first", quote(proto.input(int(position))),
              getElementName(input.tensor.getType()));
+  }
+}
+
+/// The library's own messages for these name neither the types nor the alternatives.
+void checkAttributes(const onnx::NodeProto &proto, const onnx::OpSchema &schema) {
+  for (const onnx::AttributeProto &attribute : proto.attribute()) {
+    auto declared = schema.attributes().find(attribute.name());
+    if (declared == schema.attributes().end() && !attribute.name().starts_with("__")) {
+      auto known = llvm::to_vector_of<std::string>(llvm::make_first_range(schema.attributes()));
+      llvm::sort(known);
+      refuse("since opset {0} the op has {1}", schema.SinceVersion(),
+             text::describeUnknown("attribute", attribute.name(), {known.data(), known.size()}));
+    }
+    auto getName = [](auto type) {
+      return StringRef(onnx::AttributeProto::AttributeType_Name(type)).lower();
+    };
+    if (declared != schema.attributes().end() && declared->second.type != attribute.type())
+      refuse("the attribute {0} must be of type {1}, but is of type {2}", quote(attribute.name()),
+             getName(declared->second.type), getName(attribute.type()));
   }
 }
 
@@ -182,6 +202,7 @@ private:
     const onnx::OpSchema *schema = findSchema(proto, model.opset);
     if (!schema)
       refuse("its definition needs {0}, which is not supported", printable(proto.op_type()));
+    checkAttributes(proto, *schema);
     schema->Verify(proto);
     auto inputs = llvm::map_to_vector(proto.input(), [&](const std::string &name) {
       return name.empty() ? Datum() : lookUp(name);

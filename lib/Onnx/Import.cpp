@@ -113,6 +113,7 @@ ModelNotes takeNotes(const LoadedModel &model) {
   const onnx::ModelProto &proto = model.proto;
   ModelNotes notes = {{{"onnx.producer_name", proto.producer_name()},
                        {"onnx.graph_name", proto.graph().name()},
+                       {"onnx.graph_doc_string", proto.graph().doc_string()},
                        {"onnx.domain", proto.domain()},
                        {"onnx.doc_string", proto.doc_string()}},
                       model.tensors.listFiles()};

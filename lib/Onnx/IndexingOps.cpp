@@ -269,23 +269,9 @@ Outputs convertReverseSequence(Node &node) {
   return graph.gather(input, indices, 0);
 }
 
-Value buildGather(Node &node, ValueRange indices, int64_t axis) {
-  Shape shape = getShape(node.getInput(0));
-  for (auto [index, size] : llvm::zip(indices, llvm::drop_begin(shape, axis))) {
-    std::optional<HostTensor> constant = matchConstant(index);
-    if (!constant || !isInteger(index.getType()) || constant->getElementCount() == 0)
-      continue;
-    SmallVector<int64_t> values = constant->compact().toIntegers();
-    auto [lowest, highest] = std::ranges::minmax(values);
-    for (int64_t value : {lowest, highest})
-      if (isKnownLessOrEqual(size, value < 0 ? ~value : value))
-        refuse("index {0} is outside an axis of size {1}", value, size.str());
-  }
-  return node.graph.gather(node.getInput(0), indices, axis);
-}
-
 Outputs convertGather(Node &node) {
-  return buildGather(node, node.getInput(1), node.getAxis(getRank(node.getInput(0))));
+  return node.graph.gather(node.getInput(0), node.getInput(1),
+                           node.getAxis(getRank(node.getInput(0))));
 }
 
 Outputs convertGatherElements(Node &node) {
@@ -296,7 +282,7 @@ Outputs convertGatherElements(Node &node) {
   auto indices = llvm::map_to_vector(llvm::seq(rank), [&](int64_t position) {
     return position == axis ? index : node.graph.iota(getShape(index), position);
   });
-  return buildGather(node, indices, 0);
+  return node.graph.gather(node.getInput(0), indices, 0);
 }
 
 Outputs convertGatherND(Node &node) {
@@ -314,7 +300,7 @@ Outputs convertGatherND(Node &node) {
     indices.push_back(graph.iota(shape, axis));
   for (int64_t position : llvm::seq(length))
     indices.push_back(graph.pick(tuples, getRank(tuples) - 1, position));
-  return buildGather(node, indices, 0);
+  return node.graph.gather(node.getInput(0), indices, 0);
 }
 
 } // namespace

@@ -99,6 +99,8 @@ void ShapeFacts::requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine 
   Dim low = resolve(lhs), high = resolve(rhs);
   if (isLessOrEqual(low, high))
     return;
+  if (low == 0 && isKnownLess(high, 0))
+    refuse("{0}: {1} is below 0", rule.str(), high.str());
   if (isKnownLess(high, low))
     refuse("{0}: {1} is more than {2}", rule.str(), low.str(), high.str());
   emitGuard(Predicate::Le, low, high, rule);

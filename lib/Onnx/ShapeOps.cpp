@@ -77,6 +77,8 @@ Dim countRange(Node &node, ArrayRef<Value> scalars) {
       refuse("a step of {0} gives too large a range", *delta);
     return std::max<int64_t>(int64_t(count), 0);
   }
+  if (start && limit && std::abs(*limit - *start) >= 0x1p62)
+    refuse("the distance from {0} to {1} is too large", formatNumber(*start), formatNumber(*limit));
   Dim distance = node.getDimInput(1) - node.getDimInput(0), step = node.getDimInput(2);
   if (step == INT64_MIN)
     refuse("a step of {0} is too large", step.str());
@@ -234,8 +236,8 @@ std::pair<Shape, int64_t> readBlocks(Node &node) {
   Shape shape = getShape(node.getInput(0));
   int64_t block = node.getInt("blocksize");
   if (shape.size() != 4 || block < 1 || block > INT16_MAX)
-    refuse("it needs an input of 4 axes and a positive 'blocksize', but has {0} and {1}",
-           toString(shape), block);
+    refuse("it needs an input of 4 axes and a 'blocksize' from 1 to {0}, but has {1} and {2}",
+           INT16_MAX, toString(shape), block);
   return {shape, block};
 }
 

@@ -119,6 +119,12 @@ ArrayValue readArray(const std::string &path, const std::string &name) {
 }
 
 void writeArrays(const std::string &path, const NamedArrays &arrays) {
+  if (path.ends_with(".npy")) {
+    if (arrays.size() != 1)
+      throw std::runtime_error(path + ": a .npy file holds one array, but there are " +
+                               std::to_string(arrays.size()) + "; write a .npz file");
+    return writeDurably(path, [&](std::ostream &os) { os << encodeNpy(arrays[0].second); });
+  }
   if (!path.ends_with(".safetensors"))
     return writeNpz(path, arrays);
   std::map<std::string, const ArrayValue *> distinct;

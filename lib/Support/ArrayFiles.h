@@ -16,7 +16,7 @@ NamedArrays readArrays(const std::string &path);
 /// The file's only array, or else the one of that name.
 ArrayValue readArray(const std::string &path, const std::string &name);
 
-/// As safetensors if the name ends so, and else as .npz. On failure the file is untouched.
+/// As safetensors or .npy if the name ends so, and else as .npz. On failure the file is untouched.
 void writeArrays(const std::string &path, const NamedArrays &arrays);
 
 } // namespace dropforge

@@ -35,6 +35,8 @@ File openFile(const std::string &path) {
 
 NpzArchive::NpzArchive(const std::string &path)
     : file(openFile(path)), archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard) {
+  if (!std::filesystem::is_regular_file(path))
+    throw std::runtime_error("an archive must be a regular file, and not a pipe");
   if (int firstByte = std::fgetc(file.get()); !archive)
     throw std::runtime_error(firstByte == 0x93
                                  ? "this is a single array, and not a .npz archive of named ones"

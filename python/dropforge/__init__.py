@@ -12,6 +12,8 @@ from ._inference_session import (
     ModelMetadata,
     SessionOptions,
     get_available_providers,
+    get_device,
+    set_default_logger_severity,
 )
 from ._module import Module
 from ._runner import TensorSpec
@@ -34,6 +36,8 @@ __all__ = [
     "Trainer",
     "compile",
     "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
 ]
 
 

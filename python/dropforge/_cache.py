@@ -27,6 +27,8 @@ def find_folder(cache: bool | str | os.PathLike[str] | None) -> Path | None:
     if cache is None or cache is True:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         return Path(chosen or Path(home, "dropforge"))
+    if cache == "":
+        raise Error("cache must be a folder, True or False, but is ''")
     return Path(os.fsdecode(to_path("the cache's path", cache)))
 
 

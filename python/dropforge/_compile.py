@@ -1,5 +1,6 @@
 """`dropforge.compile`."""
 
+import dataclasses
 import os
 import sys
 import warnings
@@ -11,10 +12,16 @@ from . import _cache
 from ._module import Module
 from ._request import Request
 from ._runtime import Error
+from ._session import Session
 from ._values import Array, to_dense, to_integer, to_items, to_path, to_text
 
 if TYPE_CHECKING:
     import torch
+
+    from . import _torch
+
+_PLAIN = ("auto", "inference", "cpu", "module")
+"""The choices that give a module which this machine runs as PyTorch's `eval()` would."""
 
 
 @runtime_checkable
@@ -57,6 +64,43 @@ def _to_source(model: object) -> tuple[bytes, bytes | None]:
 
 def _is_torch_module(model: object) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _run(request: Request, cache: Path | None) -> tuple[Module, list[str]]:
+    """Also gives the warnings."""
+    files = (request.path if request.contents is None else None, request.weights)
+    name = "model.o" if request.options.get("emit") == "object" else "model.so"
+    module = Module(name, [Path(os.fsdecode(file)) for file in files if file])
+    if cache:
+        outcome, module.from_cache = _cache.run_cached(cache, request, Path(module))
+    else:
+        outcome = request.run(Path(module))
+    if outcome.error:
+        raise Error(outcome.error)
+    module.report = outcome.report
+    return module, outcome.warnings
+
+
+def _run_for_torch(
+    exported: "_torch.Exported", request: Request, cache: Path | None
+) -> tuple[Module, list[str]]:
+    """Tracing can lose a model's meaning, so the example also runs here, beside PyTorch."""
+    options = dict(request.options)
+    if options.get("loss"):
+        # A scalar is trained only if a glob names it.
+        options["train"] = options["train"] or ["*"]
+        options["freeze"] = options["freeze"] + exported.frozen
+    source = dataclasses.replace(request, path=exported.path, contents=exported.contents)
+    module, messages = _run(dataclasses.replace(source, options=options), cache)
+
+    changes = {name for name, value in options.items() if value and value not in _PLAIN}
+    is_plain = changes <= {"cudnn_dropout", "prepack", "reuse_buffers", "optimize"}
+    probe = module
+    if not is_plain or request.weights or request.constants:
+        probe, _ = _run(
+            Request(source.path, source.contents, None, {}, {"mode": "inference"}), cache
+        )
+    return module, messages + exported.warnings + exported.compare(Session(probe))
 
 
 def compile(
@@ -131,16 +175,22 @@ def compile(
     if train is not None and not options["train"]:
         raise Error("train must have a glob; leave it out to train all parameters")
 
+    request = Request(
+        b"",
+        None,
+        None if weights is None else to_path("the weights' path", weights),
+        {name: to_dense(name, value) for name, value in to_items("constants", constants)},
+        options,
+    )
+    folder = _cache.find_folder(cache)
     if _is_torch_module(model):
         from . import _torch
 
-        is_live = mode == "training" or dropout is not None
         names = _torch.Names(input_names, output_names, dynamic_axes)
-        exported = _torch.export(
-            model, example_inputs, names, trains=mode == "training", has_live_dropout=is_live
-        )
-        options["freeze"] += exported.frozen if loss else []
-        path, contents = os.fsencode(exported.name), exported.contents
+        with _torch.export(
+            model, example_inputs, names, trains=mode == "training", samples=dropout is not None
+        ) as exported:
+            module, messages = _run_for_torch(exported, request, folder)
     elif any(x is not None for x in (example_inputs, input_names, output_names, dynamic_axes)):
         raise Error(
             "example_inputs, input_names, output_names and dynamic_axes apply only to a "
@@ -148,24 +198,9 @@ def compile(
         )
     else:
         path, contents = _to_source(model)
-    request = Request(
-        path,
-        contents,
-        None if weights is None else to_path("the weights' path", weights),
-        {name: to_dense(name, value) for name, value in to_items("constants", constants)},
-        options,
-    )
-
-    module = Module("model.o" if emit == "object" else "model.so")
-    if folder := _cache.find_folder(cache):
-        outcome, module.from_cache = _cache.run_cached(folder, request, Path(module))
-    else:
-        outcome = request.run(Path(module))
-    for message in outcome.warnings:
+        module, messages = _run(dataclasses.replace(request, path=path, contents=contents), folder)
+    for message in messages:
         warnings.warn(message, stacklevel=2)
-    if outcome.error:
-        raise Error(outcome.error)
-    module.report = outcome.report
     if report:
         print(module.report, end="")
     return module

@@ -52,6 +52,7 @@ class ModelMetadata:
     graph_name: str
     domain: str
     description: str
+    graph_description: str
     version: int
     custom_metadata_map: dict[str, str]
 
@@ -59,6 +60,14 @@ class ModelMetadata:
 def get_available_providers() -> list[str]:
     """Those that are certain to work. "CUDAExecutionProvider" works too, given a GPU."""
     return ["CPUExecutionProvider"]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def set_default_logger_severity(level: int) -> None:
+    """There is no log to quieten: warnings are Python's."""
 
 
 class InferenceSession(Session):
@@ -69,14 +78,16 @@ class InferenceSession(Session):
         path_or_bytes: str | os.PathLike[str] | bytes | ModelProto,
         sess_options: SessionOptions | None = None,
         providers: Sequence[str | tuple[str, dict[str, Any]]] | None = None,
+        provider_options: Sequence[dict[str, Any]] | None = None,
         *,
         seed: int | None = None,
         **options: Any,
     ) -> None:
         """The first provider is used, with no fallback. Other keywords are `compile`'s."""
-        settings = sess_options or SessionOptions()
+        self._settings = settings = sess_options or SessionOptions()
         first = providers[0] if providers else "CPUExecutionProvider"
-        self._provider, details = (first, {}) if isinstance(first, str) else first
+        details = provider_options[0] if provider_options else {}
+        self._provider, details = (first, details) if isinstance(first, str) else first
         if self._provider not in _TARGETS:
             raise Error(f"the provider must be {' or '.join(_TARGETS)}, but is {self._provider!r}")
         if unknown := [
@@ -89,13 +100,25 @@ class InferenceSession(Session):
             "optimize": int(settings.graph_optimization_level) > 0,
         }
         module = compile(path_or_bytes, **defaults | options)
-        super().__init__(module, settings.intra_op_num_threads, seed)
+        try:
+            super().__init__(module, settings.intra_op_num_threads, seed)
+        except Error as error:
+            if providers and len(providers) > 1:
+                raise Error(f"{error}; only the first provider is tried") from None
+            raise
+
+    def get_session_options(self) -> SessionOptions:
+        return self._settings
+
+    def disable_fallback(self) -> None:
+        """There never is one."""
 
     def get_providers(self) -> list[str]:
         return [self._provider]
 
     def get_modelmeta(self) -> ModelMetadata:
         custom = self.metadata
-        fields = ("producer_name", "graph_name", "domain", "doc_string", "model_version")
-        producer, graph, domain, text, version = (custom.pop(f"onnx.{x}", "") for x in fields)
-        return ModelMetadata(producer, graph, domain, text, int(version or 0), custom)
+        fields = ("producer_name", "graph_name", "domain", "doc_string", "graph_doc_string")
+        producer, graph, domain, text, graph_text = (custom.pop(f"onnx.{x}", "") for x in fields)
+        version = int(custom.pop("onnx.model_version", 0))
+        return ModelMetadata(producer, graph, domain, text, graph_text, version, custom)

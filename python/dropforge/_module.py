@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import uuid
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 
 from ._runtime import Error
@@ -47,12 +48,20 @@ class Module:
     from_cache: bool
     """Whether it came from the cache, and nothing was compiled."""
 
-    def __init__(self, name: str = "model.so") -> None:
+    def __init__(self, name: str = "model.so", sources: Sequence[Path] = ()) -> None:
         folder = tempfile.mkdtemp(prefix="dropforge-")
         weakref.finalize(self, _remove_folder, folder, os.getpid())
         self._path = Path(folder, name)
         self.report = ""
         self.from_cache = False
+        self._sources = [source.resolve() for source in sources]
+
+    def __copy__(self) -> "Module":
+        """It never changes, and a copy would outlive the file."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Module":
+        return self
 
     def __fspath__(self) -> str:
         return str(self._path)
@@ -71,6 +80,8 @@ class Module:
         An object file gets its header beside it, with the ending `.h`.
         """
         destination = Path(os.fsdecode(to_path("a module's path", path)))
+        if destination.resolve() in self._sources:
+            raise Error(f"{destination}: the output would overwrite what it was compiled from")
         if (header := self._path.with_suffix(".h")).exists():
             _check_header(header, destination)
             copy_atomically(header, destination.with_suffix(".h"))

@@ -1,11 +1,12 @@
 """From a PyTorch module to the ONNX model that means the same in the chosen mode."""
 
+import contextlib
 import copy
 import glob
-import inspect
+import os
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from typing import Any
 import torch
 
 from ._runtime import Error
+from ._session import Session
+from ._torch_call import Call
 from ._torch_tracing import STOP_GRADIENT, KeepTrainingSemantics
 
 try:
@@ -33,64 +36,90 @@ class Names:
 
 @dataclass(frozen=True)
 class Exported:
-    name: str
-    """A name for messages, or else the path of a model too large to be passed as `contents`."""
+    path: bytes
+    """With `contents`, only a name for messages."""
     contents: bytes | None
     frozen: list[str]
     """Globs for the initializers that PyTorch would not train."""
-    folder: tempfile.TemporaryDirectory[str]
+    warnings: list[str]
+    inputs: dict[str, torch.Tensor]
+    expected: dict[str, torch.Tensor]
+    """What the module gives for those in `eval()`, less the outputs that are random."""
+
+    def compare(self, session: Session) -> list[str]:
+        """A warning if an inference module of the export does not give what PyTorch does."""
+        feed = {spec.name: self.inputs[spec.name] for spec in session.get_inputs()}
+        outputs = session.run(list(self.expected), feed) if self.expected else []
+        for (name, expected), output in zip(self.expected.items(), outputs, strict=True):
+            found, wanted = torch.from_numpy(output.astype("f8")), expected.double()
+            largest = wanted.nan_to_num(0, 0, 0).abs().max() if wanted.numel() else 0
+            bound = float(largest) * (0.1 if expected.element_size() < 4 else 0.01)
+            if found.shape != wanted.shape or not found.allclose(wanted, 0, bound, equal_nan=True):
+                return [
+                    f"on the example, output {name!r} differs from the module's own in eval(); "
+                    "tracing follows one side of `if self.training`, and loses a write through a "
+                    "view or through `.data`"
+                ]
+        return []
 
 
-def _flatten(name: str, value: Any, *, is_root: bool = False) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
-        yield name, value
-    elif isinstance(value, Mapping) or hasattr(value, "_asdict"):
-        for key, item in (value if isinstance(value, Mapping) else value._asdict()).items():
-            yield from _flatten(key if is_root else f"{name}.{key}", item)
-    elif isinstance(value, list | tuple):
-        for position, item in enumerate(value):
-            yield from _flatten(f"{name}_{position}", item)
+def _copy_module(model: torch.nn.Module) -> torch.nn.Module:
+    """Pruning and weight norms leave computed weights, which `deepcopy` refuses."""
+    if isinstance(model, torch.jit.ScriptModule):
+        raise Error("give the module as it was before TorchScript, or export it to ONNX yourself")
+    values = (value for layer in model.modules() for value in vars(layer).values())
+    computed = {id(x): x.detach() for x in values if isinstance(x, torch.Tensor) and not x.is_leaf}
+    return copy.deepcopy(getattr(model, "_orig_mod", model), computed).cpu()
 
 
-class _Call:
-    """The example's arguments. Its tensors become inputs, and all else stays as it is."""
-
-    def __init__(self, model: torch.nn.Module, example: Any) -> None:
-        if example is None:
-            raise Error("a PyTorch module needs example_inputs, as in compile(model, (image,))")
-        self._forward = model.forward
-        by_name = isinstance(example, Mapping)
-        positional = () if by_name else example if isinstance(example, tuple) else (example,)
-        try:
-            bound = inspect.signature(model.forward).bind(*positional, **example if by_name else {})
-        except TypeError as error:
-            raise Error(f"example_inputs do not fit the module's forward: {error}") from error
-        # One tensor that is given twice must still become two inputs.
-        self._arguments = torch.utils._pytree.tree_map(self._copy, (bound.args, bound.kwargs))
-        bound = inspect.signature(model.forward).bind(*self._arguments[0], **self._arguments[1])
-        named = {**bound.arguments, **bound.kwargs}
-        self.inputs = {id(x): (name, x) for name, x in _flatten("", named, is_root=True)}
-
-    @staticmethod
-    def _copy(value: Any) -> Any:
-        is_array = hasattr(value, "__dlpack__")
-        return torch.as_tensor(value).detach().cpu().clone() if is_array else value
-
-    def __call__(self, *tensors: torch.Tensor) -> list[tuple[str, torch.Tensor]]:
-        given = dict(zip(self.inputs, tensors, strict=True))
-        args, kwargs = torch.utils._pytree.tree_map(lambda x: given.get(id(x), x), self._arguments)
-        return list(_flatten("output", self._forward(*args, **kwargs), is_root=True))
-
-
-def _prepare(model: torch.nn.Module, *, trains: bool, has_live_dropout: bool) -> torch.nn.Module:
-    """A copy, since tracing moves running statistics."""
-    model = copy.deepcopy(getattr(model, "_orig_mod", model)).cpu()
+def _set_mode(model: torch.nn.Module, *, trains: bool, samples: bool) -> None:
     if not (trains and model.training):  # In a model that trains, layers in eval() stay so.
-        model.train(has_live_dropout)
+        model.train(trains or samples)
     for layer in model.modules():
         if isinstance(layer, _BATCH_NORM) and not trains:
             layer.eval()
-    return model
+
+
+@contextlib.contextmanager
+def _restoring(model: torch.nn.Module) -> Iterator[list[str]]:
+    """Undoes what a call does to modes and buffers. The list gets the buffers that had changed."""
+    modes = [(layer, layer.training) for layer in model.modules()]
+    buffers = {name: x.clone() for name, x in model.named_buffers()}
+    changed: list[str] = []
+    yield changed
+    for name, buffer in model.named_buffers():
+        if name in buffers and buffer.shape == buffers[name].shape:
+            changed += [] if buffer.allclose(buffers[name], 0, 0, equal_nan=True) else [name]
+            buffer.detach().copy_(buffers[name])
+    for layer, mode in modes:
+        layer.training = mode
+
+
+def _evaluate(model: torch.nn.Module, call: Call) -> list[torch.Tensor | None]:
+    """None stands for an output that is random, or whose ties may break either way."""
+    runs = []
+    for _ in range(2):
+        with _restoring(model), torch.no_grad():
+            model.eval()
+            runs.append(call.run_example().values())
+    return [
+        x
+        if x.is_floating_point() and x.shape == again.shape and x.allclose(again, equal_nan=True)
+        else None
+        for x, again in zip(*runs, strict=True)
+    ]
+
+
+def _refuse_custom_gradients(outputs: Iterable[torch.Tensor]) -> None:
+    pending, seen = [x.grad_fn for x in outputs], {None}
+    while pending:
+        if (step := pending.pop()) in seen:
+            continue
+        if isinstance(step, torch.autograd.function.BackwardCFunction):
+            name = type(step).__name__.removesuffix("Backward")
+            raise Error(f"{name} has a backward of its own, which an export cannot hold")
+        seen.add(step)
+        pending += [earlier for earlier, _ in step.next_functions]
 
 
 def _choose(what: str, given: Sequence[str] | None, own: list[str]) -> list[str]:
@@ -105,15 +134,17 @@ def _find_batch_axes(inputs: Mapping[str, torch.Tensor]) -> dict[str, dict[int, 
     return {name: {0: "batch"} for name, size in sizes.items() if size == batch}
 
 
+def _list_statistics(model: torch.nn.Module) -> set[str]:
+    layers = model.named_modules(remove_duplicate=False)
+    norms = {name: layer for name, layer in layers if isinstance(layer, _BATCH_NORM)}
+    return {name for prefix, norm in norms.items() for name, _ in norm.named_buffers(prefix)}
+
+
 def _list_frozen(model: torch.nn.Module, graph: onnx.GraphProto) -> list[str]:
     """Freezing a running statistic would stop it from moving."""
-    kept = {id(x) for x in model.parameters() if x.requires_grad}
-    for layer in model.modules():
-        if isinstance(layer, _BATCH_NORM):
-            kept |= {id(x) for x in layer.buffers()}
-    state = (*model.named_parameters(remove_duplicate=False), *model.named_buffers())
-    names = {name for name, x in state if id(x) in kept}
-    return [glob.escape(x.name) for x in graph.initializer if x.name not in names]
+    parameters = model.named_parameters(remove_duplicate=False)
+    kept = _list_statistics(model) | {name for name, x in parameters if x.requires_grad}
+    return [glob.escape(x.name) for x in graph.initializer if x.name not in kept]
 
 
 def _mark_stopped_gradients(graph: onnx.GraphProto) -> None:
@@ -123,85 +154,112 @@ def _mark_stopped_gradients(graph: onnx.GraphProto) -> None:
             node.metadata_props.add(key="dropforge.stop_gradient")
 
 
-def _trace(model: torch.nn.Module, call: _Call, names: Names, path: Path, *, trains: bool) -> None:
-    own_names, tensors = zip(*call.inputs.values(), strict=True)
-    inputs = dict(zip(_choose("input_names", names.inputs, list(own_names)), tensors, strict=True))
-    axes = _find_batch_axes(inputs) if names.dynamic_axes is None else names.dynamic_axes
-    statistics = [(x, x.clone()) for x in model.buffers()]
-
-    def restore_buffers() -> None:
-        for buffer, old in statistics:
-            buffer.copy_(old)
-
-    def forward(*given: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with KeepTrainingSemantics(keeps_gradients=trains):
-            return tuple(value for _, value in call(*given))
-
-    outputs = _choose("output_names", names.outputs, [name for name, _ in call(*tensors)])
-    if unknown := axes.keys() - {*inputs, *outputs}:
-        raise Error(f"dynamic_axes names {min(unknown)!r}, but the inputs are {', '.join(inputs)}")
-    restore_buffers()
-    model.forward = forward
-    torch.onnx.export(
-        model,
-        tensors,
-        path,
-        input_names=list(inputs),
-        output_names=outputs,
-        dynamic_axes={name: dict(own) for name, own in axes.items()},
-        dynamo=False,
-        opset_version=_NEWEST_TRACED_OPSET,
-        training=torch.onnx.TrainingMode.PRESERVE,
-        do_constant_folding=False,
-    )
-    restore_buffers()
-
-
 def _restore_state(model: torch.nn.Module, graph: onnx.GraphProto) -> None:
     """Undoes what tracing did: it moved the statistics, and may have merged equal weights."""
     state = model.state_dict()
 
-    def read(name: str) -> onnx.TensorProto:
-        return onnx.numpy_helper.from_array(state[name].numpy(), name)
+    def read(name: str, kind: int) -> onnx.TensorProto:
+        value = state[name].contiguous()
+        data = value.reshape(-1).view(torch.uint8).numpy().tobytes()
+        return onnx.TensorProto(name=name, dims=value.shape, data_type=kind, raw_data=data)
 
     buffers = {name for name, _ in model.named_buffers()}
+    kinds = {tensor.name: tensor.data_type for tensor in graph.initializer}
     for tensor in graph.initializer:
         if tensor.name in buffers and tensor.name in state:
-            tensor.CopyFrom(read(tensor.name))
+            tensor.CopyFrom(read(tensor.name, tensor.data_type))
     for node in list(graph.node):
         if node.op_type != "Identity" or not {*node.input, *node.output} <= state.keys():
             continue
         if state[node.input[0]].data_ptr() != state[node.output[0]].data_ptr():
-            graph.initializer.append(read(node.output[0]))
+            graph.initializer.append(read(node.output[0], kinds[node.input[0]]))
             graph.node.remove(node)
 
 
-def export(
-    original: torch.nn.Module, example: Any, names: Names, *, trains: bool, has_live_dropout: bool
+def _wrap(model: torch.nn.Module, call: Call, *, trains: bool) -> torch.nn.Module:
+    """A module with the same state under the same names, which takes and gives only tensors."""
+
+    def forward(*given: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with KeepTrainingSemantics(keeps_gradients=trains):
+            return tuple(call(*given).values())
+
+    shell = torch.nn.Module()
+    for part in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set", "training"):
+        vars(shell)[part] = vars(model)[part]
+    shell.forward = forward
+    return shell
+
+
+def _export(
+    model: torch.nn.Module, call: Call, names: Names, path: Path, *, trains: bool
 ) -> Exported:
-    """Leaves the module, and PyTorch's generator, as they were."""
-    folder = tempfile.TemporaryDirectory(prefix="dropforge-")
-    path = Path(folder.name, "model.onnx")
-    label = type(original).__name__
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad(), warnings.catch_warnings():
-            # These are about the exporter itself. One about the model is a TracerWarning.
-            for category in (DeprecationWarning, FutureWarning, UserWarning):
-                warnings.simplefilter("ignore", category)
-            model = _prepare(original, trains=trains, has_live_dropout=has_live_dropout)
-            _trace(model, _Call(model, example), names, path, trains=trains)
-    except Error:
-        raise
-    except Exception as error:
-        reason = f"{type(error).__name__}: {error}".splitlines()[0]
-        raise Error(f"PyTorch cannot export this {label}: {reason}") from error
+    input_names = _choose("input_names", names.inputs, list(call.inputs))
+    inputs = dict(zip(input_names, call.inputs.values(), strict=True))
+    with _restoring(model) as changed:
+        results = call.run_example()
+    if trains:
+        _refuse_custom_gradients(results.values())
+    own = [f"{name}_output" if name in inputs else name for name in results]
+    outputs = _choose("output_names", names.outputs, own)
+    axes = _find_batch_axes(inputs) if names.dynamic_axes is None else names.dynamic_axes
+    if unknown := axes.keys() - {*inputs, *outputs}:
+        raise Error(f"dynamic_axes names {min(unknown)!r}, but the inputs are {', '.join(inputs)}")
+    with _restoring(model):
+        torch.onnx.export(
+            _wrap(model, call, trains=trains),
+            tuple(x.clone() for x in inputs.values()),
+            path,
+            input_names=input_names,
+            output_names=outputs,
+            dynamic_axes={name: dict(own) for name, own in axes.items()},
+            dynamo=False,
+            opset_version=_NEWEST_TRACED_OPSET,
+            training=torch.onnx.TrainingMode.PRESERVE,
+            do_constant_folding=False,
+        )
 
     proto = onnx.load(path, load_external_data=False)
     _mark_stopped_gradients(proto.graph)
-    if trains:
-        _restore_state(model, proto.graph)
-    frozen = _list_frozen(model, proto.graph)
-    if any(map(onnx.external_data_helper.uses_external_data, proto.graph.initializer)):
-        path.write_bytes(proto.SerializeToString())
-        return Exported(str(path), None, frozen, folder)
-    return Exported(f"<{label}>", proto.SerializeToString(), frozen, folder)
+    _restore_state(model, proto.graph)
+    contents = proto.SerializeToString()
+    is_split = any(map(onnx.external_data_helper.uses_external_data, proto.graph.initializer))
+    if is_split:
+        path.write_bytes(contents)
+    evaluated = _evaluate(model, call)
+    expected = zip(outputs, evaluated, strict=True) if len(evaluated) == len(outputs) else ()
+    return Exported(
+        os.fsencode(path if is_split else f"<{type(model).__name__}>"),
+        None if is_split else contents,
+        _list_frozen(model, proto.graph),
+        [
+            f"the module's forward changes its buffer {name!r}, which stays constant here"
+            for name in sorted({*changed} - _list_statistics(model))[:1]
+        ],
+        inputs,
+        {name: x for name, x in expected if x is not None},
+    )
+
+
+@contextlib.contextmanager
+def export(
+    original: torch.nn.Module, example: Any, names: Names, *, trains: bool, samples: bool
+) -> Iterator[Exported]:
+    """`samples` asks for dropout without training. It changes no module and no generator."""
+    with tempfile.TemporaryDirectory(prefix="dropforge-") as folder:
+        try:
+            with torch.random.fork_rng(devices=[]), torch.enable_grad(), warnings.catch_warnings():
+                # These are about the exporter itself. One about the model is a TracerWarning.
+                for category in (DeprecationWarning, FutureWarning, UserWarning):
+                    warnings.simplefilter("ignore", category)
+                model = _copy_module(original)
+                _set_mode(model, trains=trains, samples=samples)
+                path = Path(folder, "model.onnx")
+                exported = _export(model, Call(model, example), names, path, trains=trains)
+        except Error:
+            raise
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}".splitlines()[0]
+            raise Error(
+                f"PyTorch cannot export this {type(original).__name__}: {reason}"
+            ) from error
+        yield exported

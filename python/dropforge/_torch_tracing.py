@@ -5,9 +5,16 @@ from typing import Any
 
 import torch
 
+from ._runtime import Error
+
 STOP_GRADIENT = "dropforge::StopGradient"
 
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+_CHANNEL_DROPOUT = {
+    torch.nn.functional.dropout1d: 1,
+    torch.nn.functional.dropout2d: 2,
+    torch.nn.functional.dropout3d: 3,
+}
 
 
 class _StopGradient(torch.autograd.Function):
@@ -44,6 +51,11 @@ def _unstack(function: Callable[..., Any], x: torch.Tensor, state: Any, *rest: A
     return x, *map(torch.cat, zip(*finals, strict=True))
 
 
+def _drop_channels(x: torch.Tensor, ratio: float, rank: int) -> torch.Tensor:
+    corner = x[(..., *[slice(1)] * rank)]
+    return x * torch.nn.functional.dropout(torch.ones_like(corner), ratio)
+
+
 def _embed(indices: torch.Tensor, table: torch.Tensor, padding: int) -> torch.Tensor:
     rows = torch.nn.functional.embedding(indices, table)
     padding += table.shape[0] if padding < 0 else 0
@@ -51,7 +63,7 @@ def _embed(indices: torch.Tensor, table: torch.Tensor, padding: int) -> torch.Te
 
 
 class KeepTrainingSemantics(torch.overrides.TorchFunctionMode):
-    """Keeps `detach`, `no_grad`, `padding_idx` and the dropout of stacked recurrent layers."""
+    """Keeps `detach`, `no_grad`, `padding_idx` and the dropout of channels and between layers."""
 
     def __init__(self, *, keeps_gradients: bool) -> None:
         super().__init__()
@@ -68,10 +80,17 @@ class KeepTrainingSemantics(torch.overrides.TorchFunctionMode):
         # A packed sequence has its sizes where the others have their state.
         if function in _RECURRENT and isinstance(args[3], bool) and args[4] > 1 and args[5] > 0:
             return _unstack(function, *args)
+        if function in _CHANNEL_DROPOUT and kwargs["training"]:
+            # dropout2d takes three axes as a batch of one-dimensional signals.
+            rank = min(_CHANNEL_DROPOUT[function], args[0].ndim - 1)
+            is_batch = function is torch.nn.functional.dropout2d
+            return _drop_channels(args[0], kwargs["p"], args[0].ndim - 2 if is_batch else rank)
         if not self._keeps_gradients:
             return function(*args, **kwargs)
         if function in (torch.detach, torch.Tensor.detach) or function == torch.Tensor.data.__get__:
             return _stop(args[0])
+        if function in (torch.detach_, torch.Tensor.detach_) and args[0].requires_grad:
+            raise Error("an export cannot hold `x.detach_()`; write `x = x.detach()`")
         if not torch.is_grad_enabled():
             args, kwargs = torch.utils._pytree.tree_map(_stop, (args, kwargs))
         elif function is torch.nn.functional.embedding and kwargs.get("padding_idx") is not None:

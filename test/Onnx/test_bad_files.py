@@ -20,6 +20,7 @@ import dropforge
 W = normal(300)
 MODEL = parse("(float[300] x) => (float[] y) { y = Add(x, w) }", w=W)
 BYTES = MODEL.SerializeToString()
+HEAD = '<ir_version: 10, opset_import: ["": 21, "f": 1]>'
 
 
 def make_tar():
@@ -106,7 +107,7 @@ def nest(depth):
         body = (
             f"y{level + 1} = If(c) <then_branch = {then}, else_branch = e () => (float[] x) {{}}>"
         )
-    return f'<ir_version: 10, opset_import: ["": 21]> g (float[2] x, bool c) => (float[] y{depth}) {{ {body} }}'
+    return f"{HEAD} g (float[2] x, bool c) => (float[] y{depth}) {{ {body} }}"
 
 
 def test_nesting_up_to_the_limit():
@@ -115,7 +116,7 @@ def test_nesting_up_to_the_limit():
 
 
 def double_with_functions(depth):
-    head = '<ir_version: 10, opset_import: ["": 21, "f": 1]> g (float[1] x) => (float[] y) { y = f.f0(x) }'
+    head = HEAD + "g (float[1] x) => (float[] y) { y = f.f0(x) }"
     calls = [f"a = f.f{i + 1}(x)  y = f.f{i + 1}(a)" for i in range(depth)] + ["y = Neg(x)"]
     declare = '<domain: "f", opset_import: ["": 21, "f": 1]> f{} (x) => (y) {{ {} }}'
     return head + "\n".join(declare.format(*item) for item in enumerate(calls))
@@ -162,6 +163,28 @@ def test_a_bad_sparse_tensor(indices, message):
     parts = numpy_helper.from_array(W[:1], "w"), numpy_helper.from_array(indices)
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [4]))
     with pytest.raises(dropforge.Error, match=f"sparse tensor 'w'.*{message}"):
+        dropforge.compile(model)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("GatherND(x, far)", "index 7 is outside an axis of size 3"),
+        ("ScatterElements(x, far, one)", "index 7 is outside an axis of size 2"),
+        ("Div(k, pair)", "division by zero"),
+        ("Mod(k, pair)", "division by zero"),
+        ("SoftmaxCrossEntropyLoss(x, pair)", "the label 9 is out of range"),
+        ("ReverseSequence<batch_axis=0, time_axis=1>(x, pair)", "but is 9"),
+        ("Range(low, high, high)", "distance from -6e[+]18 to 6e[+]18 is too large"),
+        ("LeakyRelu<alpha=1>(x)", "'alpha' must be of type float, but is of type int"),
+        ("LeakyRelu<alhpa=0.1>(x)", "no attribute named 'alhpa' .did you mean 'alpha'"),
+    ],
+)
+def test_what_every_run_would_find_is_found_at_compile_time(node, message):
+    constants = {"far": [[0, 7]], "one": np.ones((1, 2), "f"), "pair": ints(0, 9)}
+    constants |= {"low": -6 * 10**18, "high": 6 * 10**18}
+    model = parse(f"(float[2,3] x, int64[2] k) => (float[] y) {{ y = {node} }}", **constants)
+    with pytest.raises(dropforge.Error, match=f"node 'y' .*{message}"):
         dropforge.compile(model)
 
 

@@ -5,7 +5,6 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import safetensors.numpy
 from models import assert_close, command, ints, normal, parse, run

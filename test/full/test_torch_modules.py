@@ -8,6 +8,7 @@ import torch
 import transformers
 from models import assert_close
 from torch import nn
+from torch.nn.utils import prune
 
 import dropforge
 
@@ -132,6 +133,71 @@ def test_bfloat16_crosses_through_dlpack():
     x = torch.randn(3, 4).bfloat16().T
     session = dropforge.Session(dropforge.compile(nn.Flatten(0), x))
     np.testing.assert_array_equal(session.run(None, {"input": x})[0], x.float().flatten())
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.linear = function, nn.Linear(4, 4)
+        self.temperature = nn.Parameter(torch.tensor(2.0))
+        self.register_buffer("average", torch.ones(4))
+
+    def forward(self, x):
+        return self.function(self, self.linear(x) * self.temperature)
+
+
+def test_hooks_pruning_and_scalar_parameters():
+    model = Applying(lambda _, h: h)
+    model.register_forward_hook(lambda layer, inputs, output: output.softmax(-1))
+    prune.l1_unstructured(model.linear, "weight", 0.5)
+    compare_gradients(model, torch.randn(3, 4))
+
+
+def test_dropout_of_channels():
+    x = torch.ones(2, 50, 3, 3)
+    module = dropforge.compile(nn.Dropout2d(0.5), x[:1], dropout="always")
+    (y,) = dropforge.Session(module, seed=0).run(None, {"input": x})
+    assert (y == y[..., :1, :1]).all() and set(y.ravel()) == {0, 2} and (y[0] != y[1]).any()
+
+
+def write_through_a_view(_, h):
+    h.view(-1).add_(1)
+    return h
+
+
+def move_a_buffer(model, h):
+    model.average.mul_(0.5)
+    return h
+
+
+@pytest.mark.parametrize(
+    ("function", "mode", "message"),
+    [
+        (write_through_a_view, "inference", "differs from the module's own"),
+        (lambda model, h: h * (1 + model.training), "training", "differs from the module's own"),
+        (move_a_buffer, "training", "changes its buffer 'average'"),
+    ],
+)
+def test_what_tracing_loses_is_reported(function, mode, message):
+    with pytest.warns(UserWarning, match=message):
+        dropforge.compile(Applying(function), torch.randn(3, 4), mode=mode)
+
+
+class StraightThrough(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.round())
+    backward = staticmethod(lambda context, gradient: gradient)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda _, h: h + StraightThrough.apply(h), "StraightThrough has a backward of its own"),
+        (lambda _, h: h.detach_(), r"write `x = x.detach\(\)`"),
+    ],
+)
+def test_gradients_that_an_export_cannot_hold(function, message):
+    with pytest.raises(dropforge.Error, match=message):
+        dropforge.compile(Applying(function), torch.randn(3, 4), mode="training", loss="mse")
 
 
 def test_refusals():

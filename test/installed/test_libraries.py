@@ -108,5 +108,5 @@ def test_a_header_replaces_only_its_own_kind():
         in command("dropforge-compile", "m.onnx", "--emit=object", "-o", "m.o").stderr
     )
     assert Path("m.h").read_text() == "mine"
-    with pytest.raises(dropforge.Error, match="must be a C name, such as 'a_b'"):
+    with pytest.raises(dropforge.Error, match="must be a C name of its own, such as 'a_b'"):
         dropforge.compile(model, emit="object", symbol="a-b")

@@ -41,7 +41,7 @@ OUTER = """(float[n] x) => (float[] y) { a = Unsqueeze(x, one)  b = Unsqueeze(a,
         ),
         (
             "(int64[2] x) => (float[] y) { y = ConstantOfShape(x) }",
-            ints(1, 3), ints(2**32, 2**32), "too large",
+            ints(1, 3), ints(2**32, 2**32), "node 'y': .*too large",
         ),
         # The cube of this length wraps around to 0.
         (OUTER % "s = Softmax(q)  y = ReduceMax(s)", normal(3), np.zeros(2**22, "f"), "too large"),

@@ -1,6 +1,7 @@
 """Arrays as people save them, through dropforge-run."""
 
 import pickle
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
-from models import command, ints, normal, parse
+from models import BUILD, command, ints, normal, parse
 from onnx import helper, numpy_helper
 
 import dropforge
@@ -139,6 +140,14 @@ def test_a_short_tensor(module):
     assert "x.pb: the tensor's shape needs 60 bytes, but it has 7" in refuse(
         module, "--inputs", "x.pb"
     )
+
+
+def test_a_pipe_in_and_one_array_out(module):
+    np.savez("in.npz", **INPUTS)
+    np.save("x.npy", -X)
+    line = [BUILD / "bin" / "dropforge-run", module, "--inputs", "in.npz", "-o", "y.npy"]
+    subprocess.run([*line, "--input", "x=/dev/stdin"], input=Path("x.npy").read_bytes(), check=True)
+    np.testing.assert_array_equal(np.load("y.npy"), -X[IDS])
 
 
 def test_outputs_overwrite_no_other_file(module):

@@ -55,6 +55,12 @@ def test_training_resumes_exactly_after_each_kill():
     assert path.read_bytes() == Path("whole.safetensors").read_bytes()
 
 
+def test_a_fresh_run_warns_before_it_replaces_a_checkpoint():
+    line = f"{TRAIN} --checkpoint run.safetensors"
+    runs = [command(*line.split(), *extra) for extra in ([], ["--resume"], [])]
+    assert ["--resume goes on from it" in run.stderr for run in runs] == [False, False, True]
+
+
 def test_a_killed_compiler_leaves_a_whole_module_and_the_next_one_tidies_up():
     began = time.monotonic()
     assert start(f"{COMPILE} -o new.so").wait() == 0

@@ -28,8 +28,9 @@ def FoldConstants : DF_Pass<"fold-constants"> {
   let description = [{
     Ensures: primitive ops on constants are constants. Repeated elements stay a
     `df.broadcast`, and an op whose result would be much larger than its operands
-    is left to run time, as is one that would fail. `df.pack` is left to
-    `--df-prepack`.
+    is left to run time. `df.pack` is left to `--df-prepack`. A constant index out
+    of range, divisor of zero or failed `df.check` is an error, unless it is in a
+    branch or a loop.
   }];
 }
 
