@@ -8,6 +8,8 @@ namespace {
 
 /// A result of up to this many elements is folded even if its operands are far smaller.
 constexpr int64_t freeGrowth = 1 << 20;
+/// Packing writes out a broadcast, which may be far larger than any model.
+constexpr int64_t mostPackedRepeats = 1 << 26;
 
 /// How many elements evaluating `op` would store.
 int64_t countNewElements(Operation *op, ArrayRef<HostTensor> operands) {
@@ -76,7 +78,8 @@ private:
       stored += operands.back().compact().getElementCount();
     }
     bool isWorthwhile = isa<PackOp, ToTilesOp>(op)
-                            ? foldPacks == FoldPacks::Yes
+                            ? foldPacks == FoldPacks::Yes &&
+                                  operands[0].getElementCount() <= stored + mostPackedRepeats
                             : countNewElements(op, operands) <= stored + freeGrowth;
     return isWorthwhile ? evaluate(op, operands) : std::nullopt;
   }

@@ -1,6 +1,7 @@
 // dropforge-compile: from a model to a module.
 
 #include "dropforge/Compiler.h"
+#include "lib/Compiler/Drivers.h"
 #include "lib/Support/ArrayFiles.h"
 #include "tools/CommandLine.h"
 #include "tools/StageDisplay.h"
@@ -178,5 +179,6 @@ private:
 } // namespace dropforge
 
 int main(int argc, char **argv) {
+  dropforge::exitOnFatalErrors();
   return dropforge::runCommand<dropforge::Compile>("dropforge-compile", argc, argv);
 }

@@ -1,8 +1,10 @@
-// Linking a module. lld keeps global state and resets LLVM's options, so it runs as a child.
+// Linking a module. lld keeps global state and resets LLVM's options, and LLVM's writer of stubs
+// takes over the signal handlers. So both run in a child process.
 
 #include "codegen/Common/WeightsObject.h"
 #include "dropforge/Codegen/Backend.h"
 #include "dropforge/abi.h"
+#include "lld/Common/Driver.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/InterfaceStub/ELFObjHandler.h"
 #include "llvm/InterfaceStub/IFSStub.h"
@@ -12,10 +14,14 @@
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
 
+#include <deque>
+
 #include <dlfcn.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+
+LLD_HAS_DRIVER(elf)
 
 namespace dropforge {
 namespace {
@@ -59,6 +65,10 @@ llvm::Expected<std::string> findLinker() {
   if (!fs::can_execute(path))
     return llvm::createStringError("the installation is incomplete: " + path + " is missing");
   return path.str().str();
+}
+
+uint16_t getElfMachine(const llvm::Triple &triple) {
+  return triple.isX86() ? llvm::ELF::EM_X86_64 : llvm::ELF::EM_AARCH64;
 }
 
 Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
@@ -107,9 +117,6 @@ llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
   if (Error error = writeFile(next("layout.lds"),
                               [](raw_ostream &os) { os << formatv(layoutScript, weightsSection); }))
     return error;
-  for (Library library : importedFunctions)
-    if (Error error = writeLibraryStub(next(library.name), library, architecture))
-      return error;
   return paths;
 }
 
@@ -149,11 +156,11 @@ Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Mac
     return llvm::createStringError("cannot create a temporary folder: " + error.message());
   llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
 
-  uint16_t architecture = machine.triple.isX86() ? llvm::ELF::EM_X86_64 : llvm::ELF::EM_AARCH64;
-  auto inputs = writeInputs(folder.str().str(), objects, program, architecture);
+  auto inputs = writeInputs(folder.str().str(), objects, program, getElfMachine(machine.triple));
   if (!inputs)
     return inputs.takeError();
-  SmallVector<StringRef> arguments = {*linker, "--no-mmap-output-file", "-o", path};
+  SmallVector<StringRef> arguments = {
+      *linker, folder, machine.triple.getArchName(), "--no-mmap-output-file", "-o", path};
   if (program.symbol.empty())
     arguments.append({"--shared", "--no-undefined", "--as-needed", "-z", "now"});
   else
@@ -166,6 +173,26 @@ Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Mac
     return llvm::createStringError("linking failed: " + failure);
   }
   return program.symbol.empty() ? seal(path) : Error::success();
+}
+
+int runLinker(ArrayRef<const char *> given) {
+  auto fail = [](const Twine &message) {
+    llvm::errs() << message << '\n';
+    return 1;
+  };
+  if (given.size() < 3)
+    return fail("this program is only for Dropforge's compiler to run");
+  std::vector<const char *> arguments = {"ld.lld"};
+  llvm::append_range(arguments, given.drop_front(3));
+  std::deque<std::string> stubs;
+  if (llvm::is_contained(given, StringRef("--shared")))
+    for (Library library : importedFunctions) {
+      arguments.push_back(stubs.emplace_back((Twine(given[1]) + "/" + library.name).str()).c_str());
+      if (Error error =
+              writeLibraryStub(stubs.back(), library, getElfMachine(llvm::Triple(given[2]))))
+        return fail(llvm::toString(std::move(error)));
+    }
+  return lld::lldMain(arguments, llvm::outs(), llvm::errs(), {{lld::Gnu, &lld::elf::link}}).retCode;
 }
 
 } // namespace dropforge

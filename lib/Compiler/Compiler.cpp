@@ -89,14 +89,20 @@ CompileResult compile(const Source &source, const std::string &outputPath,
     if (options.emit == Emit::Object)
       header.emplace(findHeaderPath(outputPath));
     PendingFile file(outputPath);
-    std::ofstream stream(file.getPath(), std::ios::binary);
+    std::ofstream stream;
+    if (isNative(options.emit))
+      fs::remove(
+          file.getPath()); // The linker makes it. Until then, an interruption leaves nothing.
+    else
+      stream.open(file.getPath(), std::ios::binary);
     CompileResult result =
         runStages(source, withSymbol(options, outputPath), hooks, stream, file.getPath());
     if (!result.succeeded())
       return result;
     for (const std::string &name : result.externalFiles)
       refuseToOverwrite(fs::path(source.path).parent_path() / name, outputPath, "model's weights");
-    stream.close();
+    if (stream.is_open())
+      stream.close();
     file.finish(/*isComplete=*/stream.good());
     if (header) {
       header->write([&](std::ostream &os) { os << result.header; });

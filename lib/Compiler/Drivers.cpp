@@ -1,11 +1,13 @@
 #include "lib/Compiler/Drivers.h"
 
+#include "dropforge/Codegen/Backend.h"
 #include "dropforge/Compiler.h"
-#include "lld/Common/Driver.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 
-LLD_HAS_DRIVER(elf)
+#include <mutex>
+
+#include <unistd.h>
 
 namespace dropforge {
 
@@ -27,10 +29,21 @@ Examples:
   return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, overview, registry));
 }
 
+void exitOnFatalErrors() {
+  static constexpr auto quit = [](std::string_view reason) {
+    static std::mutex firstToFail;
+    firstToFail.lock();
+    for (std::string_view part : {std::string_view("dropforge-compile: error: "), reason, {"\n"}})
+      std::ignore = write(STDERR_FILENO, part.data(), part.size());
+    _exit(1);
+  };
+  std::set_new_handler([] { quit("out of memory"); });
+  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) { quit("out of memory"); });
+  llvm::install_fatal_error_handler([](void *, const char *reason, bool) { quit(reason); });
+}
+
 int runLinkDriver(int argc, char **argv) {
-  std::vector<const char *> arguments(argv, argv + argc);
-  arguments.front() = "ld.lld";
-  return lld::lldMain(arguments, llvm::outs(), llvm::errs(), {{lld::Gnu, &lld::elf::link}}).retCode;
+  return runLinker(std::vector<const char *>(argv, argv + argc));
 }
 
 } // namespace dropforge

@@ -2,12 +2,21 @@
 
 #include "dropforge/IR/Evaluate.h"
 #include "lib/Onnx/Loops.h"
+#include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/Sequences.h"
 #include "lib/Onnx/ShapeArithmetic.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace dropforge {
 namespace {
+
+int countNestedLoops(const onnx::GraphProto &graph) {
+  int depth = 0;
+  for (const onnx::NodeProto &node : graph.node())
+    for (const onnx::GraphProto *subgraph : getSubgraphs(node))
+      depth = std::max(depth, (node.op_type() == "Loop") + countNestedLoops(*subgraph));
+  return depth;
+}
 
 Outputs importBody(Node &node, StringRef name, ArrayRef<Datum> inputs, size_t outputCount) {
   Outputs outputs = node.state.importer.importSubgraph(node.getGraph(name), inputs);
@@ -165,7 +174,9 @@ private:
     bool hasSequences =
         llvm::any_of(state, [](const Datum &own) { return own.kind != Datum::Tensor; });
     std::optional<int64_t> steps = count ? count->getStatic() : std::nullopt;
-    if (!steps || *steps > (hasSequences ? mostSteps : fewSteps))
+    // Unrolling each level of a deep nest would multiply its nodes without end.
+    bool isDeep = countNestedLoops(node.getGraph("body")) > 1;
+    if (!steps || *steps > (hasSequences ? mostSteps : isDeep ? 1 : fewSteps))
       return false;
     for (; done < *steps && matchSplat(state[0].tensor) == 1; ++done) {
       Outputs next = finishStep(importBody(node, "body", getInputs(done, state), outputCount));

@@ -120,7 +120,7 @@ Value readFeatures(Node &node) {
   Value input = node.getFloatInput(0, 4);
   if (getRank(input) != 4)
     refuse("the input must have 4 axes, but has shape {0}", toString(getShape(input)));
-  for (const Dim &size : llvm::drop_begin(getShape(input), 2))
+  for (Shape whole = getShape(input); const Dim &size : llvm::drop_begin(whole, 2))
     node.facts.requireLessOrEqual(1, size, "the image must not be empty");
   return node.graph.cast(toChannelsLast(node.graph, input), widenHalf(getElementType(input)));
 }

@@ -28,13 +28,13 @@ Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position) 
   GraphBuilder &graph = node.graph;
   requireSameElementType({stack, item});
   Value row = graph.unsqueeze(item, 0);
-  Shape shape = getShape(stack);
+  Shape shape = getShape(stack), rowShape = getShape(row);
   Dim length = shape.front();
   if (length == 0)
     return row;
   std::string rule = describeRule(node);
   // An empty stack has no say in the shape.
-  for (auto [size, own] : llvm::drop_begin(llvm::zip(shape, getShape(row))))
+  for (auto [size, own] : llvm::drop_begin(llvm::zip(shape, rowShape)))
     if (!size.isStatic() || !own.isStatic()) {
       node.facts.requireEqual(length * size, length * own, rule);
       size = own;

@@ -1,6 +1,7 @@
 #include "lib/Onnx/ShapeArithmetic.h"
 
 #include "dropforge/IR/Evaluate.h"
+#include "lib/Onnx/FormulaLimits.h"
 
 namespace dropforge {
 namespace {
@@ -27,6 +28,7 @@ std::optional<Dim> divide(const Dim &x, const Dim &y, ShapeFacts &facts) {
 }
 
 std::optional<Dim> apply(BinaryKind kind, const Dim &x, const Dim &y, ShapeFacts &facts) {
+  checkOperands(x, y);
   switch (kind) {
   case BinaryKind::Add:
     return x + y;

@@ -1,6 +1,7 @@
 #include "lib/Onnx/TensorReader.h"
 
 #include "dropforge/IR/Model.h"
+#include "lib/Onnx/FormulaLimits.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Support/Conversion.h"
 #include "lib/Support/Elements.h"
@@ -15,8 +16,6 @@ namespace fs = std::filesystem;
 using Proto = onnx::TensorProto;
 
 constexpr size_t highestRank = 32;
-/// A formula can double with each node, and everything that handles it would slow down alike.
-constexpr int mostSymbolsInSize = 100;
 constexpr double largestTensorGiB = 256;
 constexpr int64_t mostSparseBytes = int64_t(1) << 30;
 
@@ -95,14 +94,9 @@ Type convertElementType(MLIRContext *context, int64_t code) {
 void checkShape(ArrayRef<Dim> shape, Type elementType) {
   if (shape.size() > highestRank)
     refuse("a rank of {0} exceeds the limit of {1}", shape.size(), highestRank);
+  checkFormulas(shape);
   double gibibytes = double(getElementBytes(elementType)) / (1 << 30);
   for (const Dim &dim : shape) {
-    int symbols = 0;
-    dim.forEachVariable([&](const Atom &) { ++symbols; });
-    if (symbols > mostSymbolsInSize)
-      refuse(
-          "the formula for a size has {0} symbols, and the limit is {1}; fix dimensions with --dim",
-          symbols, mostSymbolsInSize);
     if (isKnownLess(dim, 0))
       refuse("the shape {0} has a negative size", toString(shape));
     gibibytes *= double(std::max<int64_t>(dim.getStatic().value_or(1), 1));

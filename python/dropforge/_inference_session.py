@@ -94,7 +94,7 @@ class InferenceSession(Session):
             name for name, value in details.items() if (name, value) != ("device_id", 0)
         ]:
             raise Error(f"the provider's option {unknown[0]!r} is not supported")
-        defaults = {
+        defaults: dict[str, Any] = {
             "target": _TARGETS[self._provider],
             "dims": settings.dims,
             "optimize": int(settings.graph_optimization_level) > 0,

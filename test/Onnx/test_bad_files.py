@@ -6,6 +6,7 @@ import lzma
 import os
 import pickle
 import resource
+import string
 import tarfile
 
 import numpy as np
@@ -115,6 +116,23 @@ def test_nesting_up_to_the_limit():
     assert_close(run(onnx.parser.parse_model(nest(30)), inputs), [-W[:2]])
 
 
+def test_a_deep_nest_of_short_loops():
+    body = "y0 = Add(x1, one)"
+    for i in range(1, 7):
+        inner = (
+            f"b (int64 i{i}, bool k{i}, float[] x{i}) => (bool k{i}, float[] y{i - 1}) {{ {body} }}"
+        )
+        body = f"y{i} = Loop(steps, true, x{i + 1}) <body = {inner}>"
+    constants = {"steps": 10, "true": True, "one": np.float32(1)}
+    model = parse(f"(float[1] x7) => (float[] y6) {{ {body} }}", **constants)
+    assert run(model, {"x7": [0]})[0] == 10**6
+
+
+def test_an_enormous_broadcast_weight_is_not_written_out():
+    graph = "(float[1,200000] x) => (float[] y) { w = ConstantOfShape(s)  y = MatMul(x, w) }"
+    assert os.path.getsize(dropforge.compile(parse(graph, s=ints(200000, 200000)))) < 1 << 20
+
+
 def double_with_functions(depth):
     head = HEAD + "g (float[1] x) => (float[] y) { y = f.f0(x) }"
     calls = [f"a = f.f{i + 1}(x)  y = f.f{i + 1}(a)" for i in range(depth)] + ["y = Neg(x)"]
@@ -129,12 +147,28 @@ def make_sparse_giant():
     return model
 
 
+def iterate(step, count):
+    """A formula in `n` that grows with each step."""
+    nodes = " ".join(step.format(i, i + 1) for i in range(count))
+    graph = f"(float[n] x) => (int64[] v{count}) {{ s = Shape(x)  v0 = Add(s, a)  {nodes} }}"
+    return parse(graph, a=ints(3), b=ints(7))
+
+
 PAST_A_LIMIT = {
     "more than 30 deep": lambda: nest(31),
     "more than 240 brackets": lambda: nest(5000),
     "functions expand to more than": lambda: double_with_functions(40),
     "a rank of 33": lambda: parse(f"(float{[1] * 33} x) => (float[] y) {{ y = Neg(x) }}"),
     "sparse tensors are too large": make_sparse_giant,
+    "symbols, and the limit": lambda: iterate("v{1} = Mul(v{0}, v{0})", 40),
+    "nests more than 100 deep": lambda: iterate("p{0} = Mul(v{0}, a)  v{1} = Div(p{0}, b)", 999),
+    "terms, and the limit": lambda: parse(
+        f"(float[{','.join(string.ascii_lowercase)}] x) => (float[] y) {{ y = Pad(x, k) }}",
+        k=ints(*[1] * 52),
+    ),
+    "product of the strides": lambda: parse(
+        "(float[1,1,2,2] x) => (float[] y) { y = ConvTranspose<strides=[3000,3000]>(x, x) }"
+    ),
     "is too large": lambda: parse("(float[1] x) => (float[] y) { y = Tile(x, n) }", n=ints(2**62)),
 }
 

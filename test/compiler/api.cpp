@@ -6,6 +6,7 @@
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"
 
+#include <csignal>
 #include <future>
 #include <iostream>
 #include <sstream>
@@ -104,4 +105,5 @@ int main() {
   watchEachPoint(hooks);
   leaveAForeignOp(hooks);
   compile({"a.onnxtxt", scaleBy(2)}, "/no/such/folder/a.so", {}, hooks);
+  std::cout << "signals untouched " << (std::signal(SIGTERM, SIG_DFL) == SIG_DFL) << '\n';
 }

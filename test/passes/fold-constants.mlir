@@ -22,12 +22,12 @@ func.func @repeats_stay_a_broadcast() -> tensor<100000000x2xf32> {
   return %c : tensor<100000000x2xf32>
 }
 
-// CHECK-LABEL: func @left_to_run_time
+// CHECK-LABEL: func private @left_to_run_time
 // CHECK-DAG:     df.iota
 // CHECK-DAG:     df.binary div
 // CHECK-DAG:     df.pack
 // CHECK-DAG:     df.dropout
-func.func @left_to_run_time(%key: !df.key)
+func.func private @left_to_run_time(%key: !df.key)
     -> (tensor<100000000xi64>, tensor<2xi32>, tensor<1x2x8xf32>, tensor<2x2xf32>) {
   %huge = df.iota axis 0 : tensor<100000000xi64>
   %n = df.constant dense<[1, 0]> : tensor<2xi32>

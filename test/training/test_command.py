@@ -168,6 +168,7 @@ def test_arrays_may_be_saved_in_any_way():
     assert len({Path(f"{name}.safetensors").read_bytes() for name in "abc"}) == 1
 
 
+@pytest.mark.limits_memory
 def test_large_data_is_not_loaded():
     model = parse("(float[n, 8192] x) => (float[n, 1] y) { y = MatMul(x, w) }", w=normal(8192, 1))
     compile_for_training(model, "mse").save("model.so")

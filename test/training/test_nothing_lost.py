@@ -1,7 +1,9 @@
 """Kills at random moments, and full disks."""
 
+import os
 import random
 import resource
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -29,7 +31,8 @@ def folder(tmp_path, monkeypatch):
 
 def start(line):
     name, *arguments = line.split()
-    return subprocess.Popen([BUILD / "bin" / name, *arguments], stdout=subprocess.DEVNULL)
+    program = [BUILD / "bin" / name, *arguments]
+    return subprocess.Popen(program, stdout=subprocess.DEVNULL, start_new_session=True)
 
 
 def read_step(path):
@@ -70,7 +73,7 @@ def test_a_killed_compiler_leaves_a_whole_module_and_the_next_one_tidies_up():
         Path("out.so").write_bytes(whole[1])
         run = start(f"{COMPILE} -o out.so")
         time.sleep(seconds * draws.uniform(0.2, 1.1))
-        run.kill()
+        os.killpg(run.pid, signal.SIGKILL)  # With the linker, which would otherwise finish.
         run.wait()
         assert Path("out.so").read_bytes() in whole
     assert start(f"{COMPILE} -o out.so").wait() == 0
