@@ -32,6 +32,15 @@ onnx::TensorProto densify(onnx::SparseTensorProto &sparse, TensorReader &tensors
   return dense;
 }
 
+/// Draws are numbered in the file's order, and one that is unused must not shift the others.
+bool draws(const onnx::NodeProto &node) {
+  StringRef op = node.op_type();
+  return op.starts_with("Random") ||
+         llvm::is_contained({"Bernoulli", "Dropout", "Multinomial"}, op) ||
+         llvm::any_of(getSubgraphs(node),
+                      [](auto *graph) { return llvm::any_of(graph->node(), draws); });
+}
+
 /// An unused node may be of any op, and may read what is no longer there.
 void dropUnusedNodes(onnx::GraphProto &graph) {
   llvm::StringSet<> needed;
@@ -40,8 +49,9 @@ void dropUnusedNodes(onnx::GraphProto &graph) {
   DenseSet<const onnx::NodeProto *> used;
   for (std::vector<const onnx::NodeProto *> sorted = sortNodes(graph);
        const onnx::NodeProto *node : llvm::reverse(sorted))
-    if (llvm::any_of(node->output(),
-                     [&](auto &name) { return !name.empty() && needed.contains(name); })) {
+    if (draws(*node) || llvm::any_of(node->output(), [&](auto &name) {
+          return !name.empty() && needed.contains(name);
+        })) {
       used.insert(node);
       needed.insert_range(getNamesRead(*node));
     }
