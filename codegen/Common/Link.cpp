@@ -15,6 +15,7 @@
 #include "llvm/Support/Program.h"
 
 #include <deque>
+#include <filesystem>
 
 #include <dlfcn.h>
 
@@ -168,6 +169,13 @@ Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Mac
   llvm::append_range(arguments, *inputs);
   std::string log = (folder + "/log").str(), failure;
   if (llvm::sys::ExecuteAndWait(*linker, arguments, std::nullopt, {"", log, log}, 0, 0, &failure)) {
+    // lld maps its output, so a full disk ends it with a bare bus error.
+    constexpr uint64_t littleRoom = 1 << 20;
+    std::error_code ignored;
+    if (std::filesystem::space(std::filesystem::absolute(path.str(), ignored).parent_path(),
+                               ignored)
+            .available < program.weights.bytes + littleRoom)
+      return llvm::createStringError("cannot write the output: No space left on device");
     if (auto messages = llvm::MemoryBuffer::getFile(log))
       failure += (*messages)->getBuffer().rtrim();
     return llvm::createStringError("linking failed: " + failure);

@@ -33,10 +33,11 @@ void checkNesting(const onnx::GraphProto &graph, int depth) {
 void checkBrackets(StringRef text) {
   constexpr int deepestBracket = 8 * deepestGraph;
   int depth = 0;
-  for (char c : text)
-    if ((depth = std::max(0, depth + StringRef("({[<").contains(c) -
-                                 StringRef(")}]>").contains(c))) > deepestBracket)
+  for (char c : text) {
+    depth = std::max(0, depth + StringRef("({[<").contains(c) - StringRef(")}]>").contains(c));
+    if (depth > deepestBracket)
       refuse("the text nests more than {0} brackets, which is the limit", deepestBracket);
+  }
 }
 
 /// Where a field ends that runs past the end of the file.
@@ -50,7 +51,8 @@ std::optional<uint64_t> findCutField(StringRef contents) {
                                                         : std::nullopt;
     if (kind != integer && (kind != lengthDelimited || value > INT_MAX))
       return std::nullopt;
-    if (kind == lengthDelimited && (offset += value) > contents.size())
+    offset += kind == lengthDelimited ? value : 0;
+    if (offset > contents.size())
       return offset;
   }
   return std::nullopt;

@@ -138,7 +138,8 @@ HostTensor TensorReader::take(onnx::SparseTensorProto &proto) {
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
   checkShape(llvm::to_vector_of<Dim>(shape), values.getElementType());
   int64_t bytes = getElementBytes(values.getElementType()), count = llvm::product_of(shape);
-  if ((expandedBytes += count * bytes) > mostSparseBytes)
+  expandedBytes += count * bytes;
+  if (expandedBytes > mostSparseBytes)
     refuse("the sparse tensors are too large: dense, they take {0} bytes, and the limit is {1}",
            expandedBytes, mostSparseBytes);
   // Each value has its position, or else its coordinates.

@@ -132,7 +132,7 @@ void writeArrays(const std::string &path, const NamedArrays &arrays) {
     distinct[name] = &array;
   std::vector<TensorToStore> tensors;
   tensors.reserve(distinct.size());
-  for (auto [name, array] : distinct)
+  for (const auto &[name, array] : distinct)
     tensors.push_back({name, array->elementType, array->shape,
                        [array] { return std::string_view(array->bytes); }});
   writeSafetensors(path, tensors, {});

@@ -33,7 +33,7 @@ void convertAs(std::string_view source, char *target, DfElementType to) {
   for (size_t at = 0; at < source.size(); at += sizeof(From), target += sizeof(To)) {
     From value;
     std::memcpy(&value, &source[at], sizeof value);
-    auto converted = To(value);
+    auto converted = To(+value);
     if constexpr (std::is_integral_v<From>) {
       if (!std::in_range<To>(value) || (to == DF_BOOL && converted > 1))
         refuse(value);

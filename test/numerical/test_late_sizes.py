@@ -154,7 +154,7 @@ def test_reflecting_more_than_an_axis_holds():
         ("Reshape(x, s)", [6], [5], "numbers of elements differ.*they are (5 and 6|6 and 5)"),
         ("Reshape(x, s)", [3, 2], [-1, -1], "only one size may be negative"),
         ("ConstantOfShape(s)", [1], [-3], "must not be negative"),
-        ("ConstantOfShape(s)", [1, 1], [2**40, 2**40], "is too large"),
+        ("ConstantOfShape(s)", [1, 1], [2**40, 2**40], "too large for any memory"),
         ("Expand(x, s)", [3], [2], "must match to broadcast"),
         ("TopK(x, s)", [3], [4], "k must not exceed the axis"),
         ("ScatterND(x, s, row)", [-2], [2], "index 2 is outside an axis of size 2"),

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import platform
 import re
 import resource
@@ -184,7 +185,10 @@ def test_a_model_always_gives_the_same_module(folder):
 
 def test_compiling_needs_no_other_program_and_running_no_llvm():
     assert (
-        command("dropforge-compile", "model.onnx", "-o", "m.so", env={"PATH": ""}).returncode == 0
+        command(
+            "dropforge-compile", "model.onnx", "-o", "m.so", env=os.environ | {"PATH": ""}
+        ).returncode
+        == 0
     )
     libraries = subprocess.check_output(["ldd", BUILD / "bin" / "dropforge-run"], text=True)
     assert "libc.so" in libraries
