@@ -5,6 +5,7 @@ project(Dropforge VERSION 0.1.0 LANGUAGES C CXX)
 
 option(DROPFORGE_TRAINING "Build what only training needs. Live dropout works without it." ON)
 option(DROPFORGE_CUDA "Let the runtime use a GPU, if the headers of CUDA and cuDNN are found." ON)
+option(DROPFORGE_MPI "Let trainers work together, if the headers of Open MPI are found." ON)
 option(DROPFORGE_RUNTIME_ONLY "Build only the runtime library, which needs no LLVM or Python." OFF)
 option(DROPFORGE_PYTHON "Build the Python package." ON)
 option(DROPFORGE_TESTS "Build what the tests and the linters need." ON)

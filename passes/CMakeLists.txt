@@ -10,5 +10,5 @@ if(DROPFORGE_TRAINING)
     Training/AddLoss.cpp Training/AddOptimizer.cpp Training/Backpropagation.cpp
     Training/ChooseStateLayout.cpp Training/CombiningRules.cpp Training/Differentiate.cpp
     Training/ElementwiseRules.cpp Training/LayerRules.cpp Training/LoopRules.cpp
-    Training/MovementRules.cpp Training/RnnRule.cpp)
+    Training/MovementRules.cpp Training/OwnLoss.cpp Training/RnnRule.cpp)
 endif()

@@ -31,6 +31,24 @@ using Output = std::tuple<std::vector<int64_t>, OutputBytes>;
 nb::str decode(const char *text);
 std::vector<DfTensor> toTensors(const std::vector<Input> &inputs);
 
+/// Calls a function of the C API without the GIL, and throws if it fails. It is then this thread's
+/// turn for as long as the result lives.
+template <typename Function, typename... Arguments>
+std::unique_lock<std::mutex> callInTurn(std::mutex &turn, Function *function,
+                                        Arguments... arguments) {
+  std::unique_lock lock(turn, std::defer_lock);
+  DfError error;
+  DfStatus status = DF_OK;
+  {
+    nb::gil_scoped_release release;
+    lock.lock();
+    status = function(arguments..., &error);
+  }
+  if (status != DF_OK)
+    throw Error(decode(error.message).c_str());
+  return lock;
+}
+
 /// A module, and what runs it. Python threads may share one, and take turns.
 class Runner {
 public:
@@ -42,23 +60,12 @@ public:
   std::vector<Output> run(const std::vector<Input> &inputs);
 
 protected:
-  /// Calls a function of the C API without the GIL, and throws if it fails. It is then this
-  /// thread's turn for as long as the result lives.
   template <typename Function, typename... Arguments>
   std::unique_lock<std::mutex> call(Function *function, Arguments... arguments) {
-    std::unique_lock lock(mutex, std::defer_lock);
-    DfError error;
-    DfStatus status = DF_OK;
-    {
-      nb::gil_scoped_release release;
-      lock.lock();
-      status = function(arguments..., &error);
-    }
-    if (status != DF_OK)
-      throw Error(decode(error.message).c_str());
-    return lock;
+    return callInTurn(*turn, function, arguments...);
   }
 
+  std::mutex *turn = &mutex;
   std::unique_ptr<DfModule, void (*)(DfModule *)> module = {nullptr, df_module_release};
   DfSession *session = nullptr;
 

@@ -7,7 +7,7 @@ set(package ${PROJECT_BINARY_DIR}/python/dropforge)
 nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS RuntimeBindings.cpp)
 target_link_libraries(_runtime PRIVATE Dropforge::RuntimeStatic)
 if(DROPFORGE_TRAINING)
-  target_sources(_runtime PRIVATE TrainerBindings.cpp)
+  target_sources(_runtime PRIVATE CommunicatorBindings.cpp TrainerBindings.cpp)
 endif()
 
 nanobind_add_module(_compiler NB_SUPPRESS_WARNINGS CompilerBindings.cpp)

@@ -1,17 +1,25 @@
 // dropforge._runtime.Trainer
 
-#include "python/Bindings.h"
+#include "python/CommunicatorBindings.h"
 
 namespace dropforge::python {
 namespace {
 
 class Trainer : public Runner {
 public:
-  Trainer(const nb::bytes &path, int threads) : Runner(path) {
-    call(df_trainer_create, module.get(), threads, &trainer);
+  using Runner::Runner;
+  ~Trainer() { df_trainer_release(trainer); }
+
+  /// Apart from loading the module, which can fail on one rank unknown to the others.
+  void start(int threads, const Communicator *ranks) {
+    if (ranks) {
+      turn = &Communicator::turn;
+      call(df_trainer_join, module.get(), threads, ranks->get(), &trainer);
+    } else {
+      call(df_trainer_create, module.get(), threads, &trainer);
+    }
     session = df_trainer_session(trainer);
   }
-  ~Trainer() { df_trainer_release(trainer); }
 
   void setSeed(uint64_t seed, uint32_t stream) { df_trainer_set_seed(trainer, seed, stream); }
   uint64_t getSeed() const { return df_trainer_seed(trainer); }
@@ -44,6 +52,18 @@ public:
     DfMetrics metrics = {};
     call(df_trainer_measure, trainer, toTensors(batch).data(), batch.size(), &metrics);
     return {metrics.loss, metrics.count, metrics.correct};
+  }
+
+  double countTerms(const std::vector<Input> &batch) {
+    double terms = 0;
+    call(df_trainer_count_terms, trainer, toTensors(batch).data(), batch.size(), &terms);
+    return terms;
+  }
+
+  auto getTraffic() const {
+    const DfTraffic &sums = *df_trainer_traffic(trainer);
+    return std::tuple(sums.passes, sums.bytes, sums.overlapped_bytes, sums.buckets,
+                      sums.seconds_waiting);
   }
 
   /// A name, type name, shape and whether it is a parameter, for each variable.
@@ -79,8 +99,10 @@ private:
 } // namespace
 
 void bindTrainer(nb::module_ &extension) {
+  bindCommunicator(extension);
   nb::class_<Trainer, Runner>(extension, "Trainer")
-      .def(nb::init<const nb::bytes &, int>())
+      .def(nb::init<const nb::bytes &>())
+      .def("start", &Trainer::start, nb::arg(), nb::arg().none())
       .def("set_seed", &Trainer::setSeed)
       .def("get_seed", &Trainer::getSeed)
       .def("get_step_count", &Trainer::getStepCount)
@@ -90,6 +112,8 @@ void bindTrainer(nb::module_ &extension) {
       .def("backward", &Trainer::backward)
       .def("apply", &Trainer::apply)
       .def("measure", &Trainer::measure)
+      .def("count_terms", &Trainer::countTerms)
+      .def("get_traffic", &Trainer::getTraffic)
       .def("describe_variables", &Trainer::describeVariables)
       .def("read", &Trainer::read)
       .def("write", &Trainer::write)

@@ -80,7 +80,8 @@ const DfMetadata *df_module_metadata(const DfModule *module, size_t index) {
 
 DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,
                            DfError *error) {
-  return guard(error, module && session, [&] { *session = new DfSession(*module, threads); });
+  return guard(error, module && session,
+               [&] { *session = new DfSession(*module, {.threads = threads}); });
 }
 
 void df_session_release(DfSession *session) { delete session; }

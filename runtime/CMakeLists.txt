@@ -6,16 +6,28 @@ set_target_properties(DropforgeRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET h
 
 if(DROPFORGE_TRAINING)
   target_sources(DropforgeRuntimeObjects PRIVATE
-    Training/CApi.cpp Training/Files.cpp Training/Hyperparameters.cpp Training/State.cpp
-    Training/Trainer.cpp)
+    Distributed/CApi.cpp Distributed/Communicator.cpp Distributed/Launcher.cpp
+    Training/CApi.cpp Training/Exchange.cpp Training/Files.cpp Training/Hyperparameters.cpp
+    Training/State.cpp Training/Together.cpp Training/Trainer.cpp)
+  if(TARGET DropforgeMpiHeaders)
+    target_sources(DropforgeRuntimeObjects PRIVATE Distributed/Mpi.cpp)
+    target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeMpiHeaders)
+  else()
+    target_sources(DropforgeRuntimeObjects PRIVATE Distributed/NoMpi.cpp)
+  endif()
+  if(TARGET DropforgeNcclHeaders)
+    target_sources(DropforgeRuntimeObjects PRIVATE CUDA/Nccl.cpp)
+    target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeNcclHeaders)
+  endif()
 endif()
 
 target_compile_definitions(DropforgeRuntimeObjects PRIVATE
-  DROPFORGE_CUDA=$<TARGET_EXISTS:DropforgeCudaHeaders>)
+  DROPFORGE_CUDA=$<TARGET_EXISTS:DropforgeCudaHeaders>
+  DROPFORGE_NCCL=$<TARGET_EXISTS:DropforgeNcclHeaders>)
 if(TARGET DropforgeCudaHeaders)
   target_sources(DropforgeRuntimeObjects PRIVATE
-    CUDA/Convolutions.cpp CUDA/Dropout.cpp CUDA/Gpu.cpp CUDA/Libraries.cpp CUDA/Products.cpp
-    CUDA/Recurrent.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
+    CUDA/Convolutions.cpp CUDA/Dropout.cpp CUDA/Gpu.cpp CUDA/Libraries.cpp CUDA/Loader.cpp
+    CUDA/Products.cpp CUDA/Recurrent.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
   target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeCudaHeaders)
 endif()
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <thread>
 
 namespace dropforge::runtime {
 namespace {
@@ -40,7 +41,9 @@ public:
 
   bool launch(const DfCall &call, int64_t index, DfTask task, void *const *buffers,
               int64_t count) override {
-    auto runTask = [&](int64_t number) {
+    auto runTask = [&, caller = std::this_thread::get_id()](int64_t number) {
+      if (observer && std::this_thread::get_id() == caller)
+        observer->betweenTasks();
       DfFault found = {};
       task(call.symbols, buffers, number, &found);
       if (found.check == 0)
@@ -70,15 +73,16 @@ private:
 
 } // namespace
 
-std::unique_ptr<Device> Device::open(const Module &module, int threads) {
+std::unique_ptr<Device> Device::open(const Module &module, const Hardware &hardware) {
   constexpr int mostThreads = 4096;
+  int threads = hardware.threads;
   if (threads < 0 || threads > mostThreads)
     fail(DF_INVALID_ARGUMENT, "the number of threads must be in [0, ", mostThreads, "], but is ",
          threads);
   if (module.getInfo().target == std::string_view("cpu"))
     return std::make_unique<Cpu>(module, threads > 0 ? threads : countUsableCores());
   if constexpr (DROPFORGE_CUDA)
-    return openCuda(module);
+    return openCuda(module, hardware.gpu);
   fail(DF_DEVICE_FAILED, "the module is for cuda, but this runtime was built without the headers "
                          "of CUDA 13 and cuDNN 9");
 }

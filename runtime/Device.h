@@ -10,10 +10,25 @@
 
 namespace dropforge::runtime {
 
+struct Hardware {
+  int threads = 0; ///< For a CPU. 0 for all cores that the process may use.
+  int gpu = 0;     ///< Counts round those that the process can see.
+};
+
+/// Gets a turn now and then during a run, on the thread that runs the module's host code.
+class RunObserver {
+public:
+  virtual ~RunObserver() = default;
+  /// All earlier launches are done, or on a GPU are queued.
+  virtual void beforeLaunch(int64_t index) = 0;
+  /// Only on a CPU, whose other threads go on with the kernel.
+  virtual void betweenTasks() noexcept = 0;
+};
+
 class Device {
 public:
-  /// The one that the module is compiled for. A GPU does not use `threads`.
-  static std::unique_ptr<Device> open(const Module &module, int threads);
+  /// The one that the module is compiled for.
+  static std::unique_ptr<Device> open(const Module &module, const Hardware &hardware);
   virtual ~Device() = default;
 
   /// Whether kernels can use the host's addresses, so that nothing need be copied.
@@ -50,9 +65,11 @@ public:
   virtual std::optional<DropoutStates> saveDropoutStates(const DfKey &key) { return std::nullopt; }
   /// Without states that suit this device, the next run seeds new ones from its key.
   virtual void restoreDropoutStates(const DfKey &key, const std::optional<DropoutStates> &states) {}
+
+  RunObserver *observer = nullptr;
 };
 
-std::unique_ptr<Device> openCuda(const Module &module);
+std::unique_ptr<Device> openCuda(const Module &module, int gpu);
 
 } // namespace dropforge::runtime
 

@@ -5,8 +5,8 @@
 
 namespace dropforge::runtime {
 
-Executor::Executor(std::shared_ptr<const Module> loaded, int threadCount)
-    : module(std::move(loaded)), device(Device::open(*module, threadCount)),
+Executor::Executor(std::shared_ptr<const Module> loaded, const Hardware &hardware)
+    : module(std::move(loaded)), device(Device::open(*module, hardware)),
       profile(module->getDescriptor()) {
   for (const DfVariableInfo *variable : module->getStoredVariables())
     state[DF_VALUE].push_back(

@@ -11,7 +11,7 @@ namespace dropforge::runtime {
 
 class Executor {
 public:
-  Executor(std::shared_ptr<const Module> module, int threads);
+  Executor(std::shared_ptr<const Module> module, const Hardware &hardware);
 
   const Module &getModule() const { return *module; }
   Device &getDevice() const { return *device; }

@@ -6,6 +6,7 @@
 #include "dropforge/runtime.h"
 #include "lib/Support/Text.h"
 
+#include <cstdio>
 #include <span>
 #include <sstream>
 #include <stdexcept>
@@ -23,6 +24,27 @@ template <typename... Parts>
   std::ostringstream message;
   (message << ... << parts);
   throw Failure(status, message.str());
+}
+
+/// Runs `action`, and turns what it throws into a status and a message.
+DfStatus guard(DfError *error, bool hasArguments, auto action) {
+  auto report = [&](DfStatus status, const char *message) {
+    if (error)
+      std::snprintf(error->message, sizeof error->message, "%s", message);
+    return status;
+  };
+  if (!hasArguments)
+    return report(DF_INVALID_ARGUMENT, "a required argument is NULL");
+  try {
+    action();
+    return DF_OK;
+  } catch (const Failure &failure) {
+    return report(failure.status, failure.what());
+  } catch (const std::bad_alloc &) {
+    return report(DF_OUT_OF_RESOURCES, "out of memory");
+  } catch (const std::exception &exception) {
+    return report(DF_OUT_OF_RESOURCES, exception.what());
+  }
 }
 
 using text::printable;

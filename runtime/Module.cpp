@@ -38,6 +38,7 @@ void Module::load(const ModuleFile &file) {
 
 void Module::describe(const DfNote &note) {
   cpuFeatures = listCpuFeatures(note);
+  checksum = note.checksum;
   for (int64_t index = 0; index < descriptor->metadata_count; ++index)
     metadata.push_back({descriptor->metadata_keys[index], descriptor->metadata_values[index]});
   inputs = describe(getMain().inputs, getMain().input_count);
@@ -63,6 +64,17 @@ void Module::describe(const DfNote &note) {
           .loss = training ? training->loss : nullptr,
           .optimizer = training ? training->optimizer : nullptr,
           .gpu_architecture = descriptor->gpu_architecture};
+}
+
+/// A linked module has none of its own, and its code is mixed with the program's.
+uint64_t Module::findChecksum() const {
+  if (checksum != 0)
+    return checksum;
+  std::hash<std::string_view> hash;
+  uint64_t sum = hash({getWeights(0), size_t(descriptor->weight_bytes)});
+  for (const DfLaunchInfo *launch : std::span(descriptor->launches, descriptor->launch_count))
+    sum = sum * 31 + hash(launch->kernel) + hash(launch->nodes);
+  return sum;
 }
 
 const DfEntryPoint &Module::getEntryPoint(std::string_view name) const {

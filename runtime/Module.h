@@ -25,6 +25,8 @@ public:
   const DfDescriptor &getDescriptor() const { return *descriptor; }
   const DfEntryPoint &getMain() const { return *descriptor->entry_points[0]; }
   const DfEntryPoint &getEntryPoint(std::string_view name) const;
+  /// Equal for copies of one module.
+  uint64_t findChecksum() const;
   /// Empty unless the module trains.
   std::span<const DfVariableInfo *const> getStoredVariables() const;
   const char *getWeights(int64_t offset) const {
@@ -47,6 +49,7 @@ private:
 
   std::shared_ptr<void> library;
   const DfDescriptor *descriptor = nullptr;
+  uint64_t checksum = 0;
   std::string cpuFeatures;
   DfModuleInfo info = {};
   std::vector<DfTensorSpec> inputs, outputs, batchInputs;

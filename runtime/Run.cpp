@@ -50,7 +50,9 @@ void Run::complete(const DfEntryPoint &entry, DfCall call, const DfKey &key) {
   }
 }
 
-void Run::measure(int64_t index, int64_t bytes, int64_t multiplies, auto action) {
+void Run::dispatch(int64_t index, int64_t bytes, int64_t multiplies, auto action) {
+  if (device.observer)
+    device.observer->beforeLaunch(index);
   if (!profile.isEnabled())
     return action();
   Profile::Clock::time_point start = Profile::Clock::now();
@@ -65,7 +67,7 @@ void Run::launch(int64_t index, DfTask task, void *const *buffers, int64_t count
     if (!device.launch(frame, index, task, addresses, count))
       checkFaults();
   };
-  measure(index, bytes, multiplies, [&] {
+  dispatch(index, bytes, multiplies, [&] {
     if (!guardedSizes)
       return launchOn(buffers);
     auto bufferCount = size_t(descriptor.launches[index]->buffer_count);
@@ -79,7 +81,7 @@ void Run::guard(const int64_t *sizes, int64_t operandCount) {
 }
 
 void Run::callRoutine(int64_t index, void *const *buffers, const int64_t *values) {
-  measure(index, 0, 0, [&] { device.callRoutine(index, buffers, values); });
+  dispatch(index, 0, 0, [&] { device.callRoutine(index, buffers, values); });
 }
 
 /// What follows a failed check is meaningless, and must not become a size.

@@ -48,7 +48,8 @@ private:
   void refuse(int64_t guard, int64_t lhs, int64_t rhs);
   void guard(const int64_t *sizes, int64_t operandCount);
 
-  void measure(int64_t index, int64_t bytes, int64_t multiplies, auto action);
+  /// Tells the observer and the profile of a launch, which is `action`.
+  void dispatch(int64_t index, int64_t bytes, int64_t multiplies, auto action);
   /// Waits for the device, and throws if a kernel's check has failed.
   void checkFaults();
 

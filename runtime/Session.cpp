@@ -8,8 +8,8 @@
 
 namespace dropforge::runtime {
 
-Session::Session(std::shared_ptr<const Module> module, int threads)
-    : executor(std::move(module), threads), main(executor, executor.getModule().getMain()) {
+Session::Session(std::shared_ptr<const Module> module, const Hardware &hardware)
+    : executor(std::move(module), hardware), main(executor, executor.getModule().getMain()) {
   drawSeed();
 }
 

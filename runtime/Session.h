@@ -9,7 +9,7 @@ namespace dropforge::runtime {
 
 class Session {
 public:
-  Session(std::shared_ptr<const Module> module, int threads);
+  Session(std::shared_ptr<const Module> module, const Hardware &hardware);
 
   void setSeed(uint64_t seed, uint32_t stream);
   uint64_t getSeed() const { return key.seed; }

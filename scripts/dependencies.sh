@@ -8,13 +8,13 @@ build_packages=(
   cmake ninja-build ccache g++ clang-22 lld-22
   llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools liblld-22-dev
   libprotobuf-dev protobuf-compiler libcli11-dev libzip-dev libxxhash-dev
-  libprotozero-dev nlohmann-json3-dev zlib1g-dev libzstd-dev pkg-config
+  libprotozero-dev nlohmann-json3-dev zlib1g-dev libzstd-dev pkg-config libopenmpi-dev
 )
 lint_packages=(clang-format-22 clang-tidy-22 git)
 example_packages=(dataset-fashion-mnist)
 cross_packages=(qemu-user libstdc++-12-dev-arm64-cross)
 sanitizer_packages=(libclang-rt-22-dev)
-docs_packages=(graphviz)
+test_packages=(graphviz make openmpi-bin)
 
 fail() {
   printf '%s\n' "$@" >&2

@@ -91,6 +91,10 @@ bool isSameFile(const std::string &path, const std::string &other) {
   return !error && resolved == fs::weakly_canonical(fs::absolute(other), error);
 }
 
+std::string describe(const std::exception &error) {
+  return dynamic_cast<const std::bad_alloc *>(&error) ? "out of memory" : error.what();
+}
+
 int runCommand(const char *name, int argc, char **argv,
                const std::function<std::function<void()>(CLI::App &)> &declare) {
   // A closed pipe or a file-size limit is then an error like any other.
@@ -112,10 +116,10 @@ int runCommand(const char *name, int argc, char **argv,
   } catch (const CLI::ParseError &error) {
     printError(name, error.what() + std::string("\nRun '") + name + " --help' for the options.");
     return 2;
-  } catch (const std::bad_alloc &) {
-    printError(name, "out of memory");
+  } catch (const ReportedElsewhere &) {
+    return 1;
   } catch (const std::exception &error) {
-    printError(name, error.what());
+    printError(name, describe(error));
   }
   return 1;
 }

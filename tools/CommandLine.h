@@ -55,6 +55,12 @@ void addChoice(CLI::App &app, const std::string &option, Value &value,
       ->type_name(CLI::detail::join(names, "|"));
 }
 
+/// Fails a command without a word, since another process gives the reason.
+struct ReportedElsewhere : std::exception {};
+
+/// What a user is told of a failure.
+std::string describe(const std::exception &error);
+
 /// `declare` adds the options, and gives what to run once they are parsed. Returns 0 for success, 1
 /// for a refusal, and 2 for wrong usage.
 int runCommand(const char *name, int argc, char **argv,

@@ -17,7 +17,8 @@ public:
     app.description("Train a module that dropforge-compile made with --mode=training and --loss.");
     app.footer(R"(Examples:
   dropforge-train model.so --data train.npz --epochs 3 --lr 0.001 --checkpoint run.safetensors
-  dropforge-train model.so --data train.npz --epochs 5 --resume run.safetensors --export trained.onnx)");
+  dropforge-train model.so --data train.npz --epochs 5 --resume run.safetensors --export trained.onnx
+  mpirun -n 8 dropforge-train model.so --data train.npz --batch-size 256 --checkpoint run.safetensors)");
     app.add_option("module", modulePath, "The module")->required()->type_name("FILE");
     app.add_option("--data", dataPath,
                    "The model's inputs and `labels`, with examples on the first axis")
@@ -28,7 +29,7 @@ public:
     addCount("--epochs", &Plan::epochs, 1,
              "In all, those of a resumed run included; the default is 1");
     addCount("--batch-size", &Plan::batchSize, 1,
-             "The default is the model's fixed batch, or else 32");
+             "Over all ranks; the default is the model's fixed batch, or else 32");
     addCount("--accumulate", &Plan::batchesPerStep, 1,
              "Update once in N batches, from their mean gradient");
     app.add_flag_callback(
@@ -37,6 +38,16 @@ public:
     addOptimizerOptions();
     addFileOptions();
     addSessionOptions(app, threads, seed);
+    app.add_option_function<double>(
+           "--timeout",
+           [&](double seconds) {
+             if (!(seconds > 0))
+               throw CLI::ValidationError("--timeout", "expected a positive number, but found " +
+                                                           toText(seconds));
+             timeout = seconds;
+           },
+           "How long a rank waits for the others; the default is " + toText(DF_DEFAULT_TIMEOUT))
+        ->type_name("SECONDS");
     app.add_flag("--profile", wantsProfile, "Print each kernel's time for one step");
     app.add_option("--trace", tracePath, "Profile, and write a trace that Perfetto opens")
         ->type_name("FILE.json");
@@ -50,31 +61,39 @@ public:
       throw CLI::ValidationError("--resume needs a file, or a --checkpoint");
     if (resumes && outputs.checkpoint.empty())
       outputs.checkpoint = resumePath;
-    checkOutputs();
+    Ranks ranks(timeout);
+    ranks.run([&] { train(ranks); });
+  }
 
+private:
+  void train(const Ranks &ranks) {
+    if (ranks.isFirst())
+      checkOutputs();
     Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
+    ranks.agree(std::string(resumePath.empty() ? "starts afresh" : "resumes") +
+                (seed ? "\nhas --seed " + toText(*seed) : "\nhas no --seed") +
+                (validationPath.empty() ? "\nhas no --validation" : "\nhas a --validation") +
+                (outputs.checkpoint.empty() ? "\nhas no --checkpoint" : "\nhas a --checkpoint") +
+                "\nhas --checkpoint-every " + toText(outputs.stepsPerCheckpoint));
     Handle<DfTrainer> trainer = about(modulePath, [&] {
-      return create(df_trainer_create, df_trainer_release, module.get(), threads);
+      return create(df_trainer_join, df_trainer_release, module.get(), threads, ranks.get());
     });
     Plan plan = prepare(trainer.get());
-    Dataset data(dataPath, module.get());
+    Dataset data(dataPath, module.get(), ranks);
     std::optional<Dataset> validation;
     if (!validationPath.empty())
-      validation.emplace(validationPath, module.get());
-    wantsProfile |= !tracePath.empty();
-    if (outputs.checkpoint.empty() && exportPath.empty() && !wantsProfile)
-      printWarning("dropforge-train", "nothing will be saved; add --checkpoint FILE");
-
-    if (std::error_code ignored;
-        !resumes && std::filesystem::is_regular_file(outputs.checkpoint, ignored))
-      printWarning("dropforge-train", outputs.checkpoint +
-                                          " exists, and this fresh run will replace "
-                                          "it; --resume goes on from it");
+      validation.emplace(validationPath, module.get(), ranks);
+    wantsProfile = (wantsProfile || !tracePath.empty()) && ranks.isFirst();
+    if (ranks.isFirst())
+      warnOfLostWork();
 
     uint64_t firstStep = df_trainer_step_count(trainer.get());
     df_session_set_profiling(df_trainer_session(trainer.get()), wantsProfile);
-    Loop(module.get(), trainer.get(), plan, data, validation ? &*validation : nullptr, outputs)
+    Loop(module.get(), trainer.get(), ranks, plan, data, validation ? &*validation : nullptr,
+         outputs)
         .run();
+    if (!ranks.isFirst())
+      return;
     if (!exportPath.empty())
       call(df_trainer_export_onnx, trainer.get(), exportPath.c_str());
     if (uint64_t steps = df_trainer_step_count(trainer.get()) - firstStep;
@@ -84,7 +103,16 @@ public:
       writeTrace(df_trainer_session(trainer.get()), tracePath);
   }
 
-private:
+  void warnOfLostWork() const {
+    if (outputs.checkpoint.empty() && exportPath.empty() && !wantsProfile)
+      printWarning("dropforge-train", "nothing will be saved; add --checkpoint FILE");
+    if (std::error_code ignored;
+        resumePath.empty() && std::filesystem::is_regular_file(outputs.checkpoint, ignored))
+      printWarning("dropforge-train", outputs.checkpoint +
+                                          " exists, and this fresh run will replace "
+                                          "it; --resume goes on from it");
+  }
+
   /// A resumed run keeps the checkpoint's plan, but for what is given again.
   template <typename Field>
   void choose(Field Plan::*field, Field value) {
@@ -200,6 +228,7 @@ private:
   std::map<std::string, double> hyperparameters;
   std::optional<uint64_t> seed;
   int threads = 0;
+  double timeout = DF_DEFAULT_TIMEOUT;
   std::string tracePath;
   bool wantsProfile = false;
 };

@@ -113,7 +113,7 @@ private:
         word(variable.isParameter ? DF_PARAMETER
              : variable.isWritten ? DF_MOVING_STATISTIC
                                   : DF_FIXED_STATISTIC),
-        word(variable.onnxOffset));
+        word(variable.onnxOffset), word(variable.readyAt));
   }
 
   Constant *describe(const Program::Tensor &tensor) {

@@ -96,6 +96,33 @@ static Program::Launch describeLaunch(Operation *op) {
   return launch;
 }
 
+/// For each state that an entry point writes, the first launch after the last op that touches it.
+static DenseMap<StateAttr, int64_t> findWhenStateIsReady(ModuleOp module) {
+  SmallVector<Operation *> launches = getLaunches(module);
+  DenseMap<Operation *, int64_t> numbers;
+  for (Operation *launch : launches)
+    numbers.try_emplace(launch, numbers.size());
+
+  DenseMap<StateAttr, int64_t> ready;
+  for (func::FuncOp entry : getEntryPoints(module)) {
+    auto next = int64_t(launches.size());
+    for (Operation &op : llvm::reverse(entry.front().without_terminator())) {
+      for (Value value :
+           llvm::concat<Value>(ValueRange(op.getOperands()), ValueRange(op.getResults()))) {
+        auto buffer = dyn_cast<OpResult>(getViewedValue(value));
+        PlaceAttr place = buffer ? getPlace(buffer) : nullptr;
+        if (place && place.getStorage() == Storage::Output && !isView(&op))
+          ready.try_emplace(getWrittenState(entry, place.getIndex()), next);
+      }
+      next = numbers.lookup_or(&op, next);
+    }
+    // An empty tensor needs no kernel.
+    for (const Result &result : getResults(entry))
+      ready.try_emplace(result.getState(), launches.size());
+  }
+  return ready;
+}
+
 static Program::Training describeTraining(TrainingOp op, const WeightLayout &weights) {
   ModuleOp module = op.getParentOp();
   Program::Training training = {.loss = getOptionName(op.getLoss()).str(),
@@ -111,9 +138,7 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
     training.replaced.push_back({weight.getName().str(),
                                  cast<ElementsAttr>(weight.getValue()).getType(),
                                  weights.getOffset(weight.getValue())});
-  DenseSet<StateAttr> written;
-  for (func::FuncOp entry : getEntryPoints(module))
-    written.insert_range(llvm::map_range(getResults(entry), std::mem_fn(&Result::getState)));
+  DenseMap<StateAttr, int64_t> ready = findWhenStateIsReady(module);
   for (VariableOp variable : module.getOps<VariableOp>()) {
     SmallVector<int64_t> axes(variable.getAxes());
     if (axes.empty())
@@ -122,8 +147,9 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
         {{variable.getName().str(), variable.getType(), weights.getOffset(variable.getInitial())},
          axes,
          variable.getKind() == VariableKind::Parameter,
-         written.contains(variable.getState(Role::Fresh)),
-         int64_t(variable.getOnnxOffset())});
+         ready.contains(variable.getState(Role::Fresh)),
+         int64_t(variable.getOnnxOffset()),
+         ready.lookup(variable.getState(Role::Fresh))});
   }
   for (StateLayout state(module); StringAttr name : state.settings.keys())
     training.settings.push_back(name.str());

@@ -172,10 +172,14 @@ typedef struct DfVariableInfo {
   const int64_t *axes;
   int64_t kind;        /* A DfVariableKind. */
   int64_t onnx_offset; /* Where its bytes are inserted in the ONNX file. These ascend. */
+  /* Once `backward` reaches this launch, it is done with the variable's DF_FRESH. It is
+   * DfDescriptor.launch_count if only the end of the pass says so. */
+  int64_t ready_at;
 } DfVariableInfo;
 
 /* A module that trains also has these entry points:
  *   backward     from a batch to its loss, and to DF_FRESH
+ *   weigh        from some of a batch's inputs to what its loss divides by, and whether it is a sum
  *   measure      from the output that the loss reads, and any labels, to a DfMetrics' fields
  *   accumulate   adds DF_FRESH to DF_GRADIENT
  *   norm         gives the length of DF_GRADIENT

@@ -26,8 +26,10 @@ typedef enum DfStatus {
   DF_RUN_FAILED = 3,       /* Such as an index out of range. The session stays usable. */
   DF_OUT_OF_RESOURCES = 4, /* Memory or threads. */
   DF_NOT_FINITE = 5,       /* A loss, a gradient's norm or a parameter to be saved. */
-  DF_FILE_FAILED = 6,  /* A checkpoint or an export cannot be read or written, or does not fit. */
-  DF_DEVICE_FAILED = 7 /* A GPU, its driver or a library is missing or too old, or has failed. */
+  DF_FILE_FAILED = 6,    /* A checkpoint or an export cannot be read or written, or does not fit. */
+  DF_DEVICE_FAILED = 7,  /* A GPU, its driver or a library is missing or too old, or has failed. */
+  DF_RANKS_DISAGREE = 8, /* On the module, a hyperparameter or what to do next, or one has left. */
+  DF_COMMUNICATION_FAILED = 9 /* MPI is missing or has failed, or a rank has not answered. */
 } DfStatus;
 
 /* A call that fails explains why here, unless it is given NULL. */
@@ -222,6 +224,11 @@ DF_API DfStatus df_trainer_apply(DfTrainer *trainer, DfError *error);
 /* How many updates there have been, those of a loaded checkpoint included. */
 DF_API uint64_t df_trainer_step_count(const DfTrainer *trainer);
 
+/* How many terms the batch's loss would be the mean of, which is its weight in a larger batch. It
+ * does not run the model. */
+DF_API DfStatus df_trainer_count_terms(DfTrainer *trainer, const DfTensor *batch, size_t count,
+                                       double *terms, DfError *error);
+
 /* Runs the model with dropout off, running statistics and the current weights, which changes
  * nothing in the training. It belongs to the trainer, and its profile has the steps too. */
 DF_API DfSession *df_trainer_session(DfTrainer *trainer);
@@ -256,6 +263,69 @@ DF_API const char *df_trainer_note(const DfTrainer *trainer, const char *key);
 
 /* Writes the model for inference, with the current weights. */
 DF_API DfStatus df_trainer_export_onnx(const DfTrainer *trainer, const char *path, DfError *error);
+
+/* ---- Training on several ranks. An inference-only build leaves this out too. -----------------
+ * A collective function must be called by all ranks, in the same order. If it fails on one, it
+ * fails on all, with the same status and message. The exception is DF_COMMUNICATION_FAILED, after
+ * which the program should exit. MPI_Finalize then aborts the job, since it could never return. */
+
+typedef struct DfCommunicator DfCommunicator;
+
+#define DF_DEFAULT_TIMEOUT 600
+
+/* Collective. `mpi_communicator` is the address of an MPI_Comm of Open MPI. With NULL it is all
+ * ranks of the launcher, for which it starts MPI if need be; with no launcher it is this process
+ * alone, and loads nothing. A rank waits for the others up to `timeout` seconds, or by default if
+ * that is 0. A communicator and its trainers serve one caller at a time. */
+DF_API DfStatus df_communicator_create(const void *mpi_communicator, double timeout,
+                                       DfCommunicator **communicator, DfError *error);
+/* Leaves, unless it has, and waits without a limit for the others to notice. Each rank must call
+ * this before it exits or finalises MPI. */
+DF_API void df_communicator_release(DfCommunicator *communicator);
+DF_API int df_communicator_rank(const DfCommunicator *communicator);
+DF_API int df_communicator_size(const DfCommunicator *communicator);
+/* This rank's part of `count` examples. The parts differ in size by one at most. */
+DF_API void df_communicator_share(const DfCommunicator *communicator, size_t count, size_t *first,
+                                  size_t *end);
+
+/* Collective. Fails unless all ranks give the same text, and quotes the first line that differs.
+ * Each should complete a sentence such as "rank 3 has 60000 examples". */
+DF_API DfStatus df_communicator_agree(DfCommunicator *communicator, const char *claims,
+                                      DfError *error);
+/* Collective. Replaces each value by its sum over the ranks. */
+DF_API DfStatus df_communicator_sum(DfCommunicator *communicator, double *values, size_t count,
+                                    DfError *error);
+/* In place of the collective call that this rank cannot make. The others' call fails with `reason`,
+ * and all can go on. This one succeeds once they know. */
+DF_API DfStatus df_communicator_refuse(DfCommunicator *communicator, const char *reason,
+                                       DfError *error);
+/* Ends this rank's part, at any point. With a `reason`, the other ranks' next collective call fails
+ * with it, and this one succeeds once they know. With NULL, it fails unless they all do the same.
+ */
+DF_API DfStatus df_communicator_leave(DfCommunicator *communicator, const char *reason,
+                                      DfError *error);
+
+/* Collective. Makes one trainer on each rank, all of the same module, with rank 0's seed. They stay
+ * identical. With 0 threads, ranks that may use the same cores divide them. The ranks of a machine
+ * take its GPUs in turn, and the rank is added to the stream.
+ *
+ * Its step, backward and measure are collective. Each takes this rank's part of a batch, which may
+ * be no tensors at all, and gives the result for the whole batch. Its apply and write_variables are
+ * collective too, and so is load, for which only rank 0 needs the file. All else is the rank's own:
+ * set hyperparameters and seeds on all ranks alike, and save or export on one. */
+DF_API DfStatus df_trainer_join(const DfModule *module, int threads, DfCommunicator *communicator,
+                                DfTrainer **trainer, DfError *error);
+
+/* These are summed over a trainer's backward passes. */
+typedef struct DfTraffic {
+  uint64_t passes;
+  uint64_t bytes;            /* That this rank has put into sums of gradients and statistics. */
+  uint64_t overlapped_bytes; /* Those whose sum began before the pass had ended. */
+  uint64_t buckets;
+  double seconds_waiting; /* For the sums and for slower ranks, once the pass had ended. */
+} DfTraffic;
+
+DF_API const DfTraffic *df_trainer_traffic(const DfTrainer *trainer);
 
 #ifdef __cplusplus
 }

@@ -62,7 +62,7 @@ void NpzArchive::listMembers() {
       continue;
     if (name.ends_with(npzMemberSuffix))
       name.resize(name.size() - npzMemberSuffix.size());
-    members.push_back({name, size_t(index), status.size,
+    members.push_back({name, size_t(index), status.size, status.crc,
                        status.comp_method == ZIP_CM_STORE ? data : std::nullopt});
   }
 }

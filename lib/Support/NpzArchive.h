@@ -3,6 +3,7 @@
 #ifndef DROPFORGE_LIB_SUPPORT_NPZARCHIVE_H
 #define DROPFORGE_LIB_SUPPORT_NPZARCHIVE_H
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -31,6 +32,7 @@ public:
   struct Member {
     std::string name; ///< Of the array.
     size_t index, size;
+    uint32_t checksum; ///< CRC-32.
     /// Where its bytes lie in the file, unless they are compressed.
     std::optional<size_t> offset;
   };

@@ -78,9 +78,11 @@ StoredTensor parseTensor(const std::string &name, const json &entry, std::string
 
 } // namespace
 
-SafetensorsFile::SafetensorsFile(std::string name) : path(std::move(name)) {
+SafetensorsFile::SafetensorsFile(std::string name, std::optional<std::string_view> copy)
+    : path(std::move(name)) {
   try {
-    parse(map());
+    bytes = copy ? *copy : map();
+    parse(bytes);
   } catch (const json::exception &) {
     throw std::runtime_error(path + ": the safetensors header is damaged");
   } catch (const std::runtime_error &error) {

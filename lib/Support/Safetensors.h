@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,9 +25,11 @@ struct StoredTensor {
 /// A file that is mapped, and whose header has been checked against its length.
 class SafetensorsFile {
 public:
-  explicit SafetensorsFile(std::string path);
+  /// With `copy`, which must outlive it, the path is only for messages.
+  explicit SafetensorsFile(std::string path, std::optional<std::string_view> copy = std::nullopt);
 
   const std::string &getPath() const { return path; }
+  std::string_view getBytes() const { return bytes; }
   const Metadata &getMetadata() const { return metadata; }
   const std::map<std::string, StoredTensor> &getTensors() const { return tensors; }
 
@@ -36,6 +39,7 @@ private:
 
   std::string path;
   std::shared_ptr<void> mapping;
+  std::string_view bytes;
   Metadata metadata;
   std::map<std::string, StoredTensor> tensors;
 };

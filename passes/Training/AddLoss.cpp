@@ -1,5 +1,7 @@
 #include "dropforge/IR/Labels.h"
 #include "dropforge/Passes/Training.h"
+#include "mlir/IR/IRMapping.h"
+#include "passes/Training/OwnLoss.h"
 
 namespace dropforge {
 
@@ -8,7 +10,8 @@ namespace dropforge {
 
 namespace {
 
-constexpr StringLiteral labelsName = "labels";
+constexpr StringLiteral labelsName = "labels", weighName = "weigh";
+constexpr int64_t ignoredLabel = -100;
 
 /// Adds an input before the key, which stays last.
 Value addInput(func::FuncOp function, StringRef name, ArrayRef<Dim> shape, Type elementType) {
@@ -83,7 +86,6 @@ private:
   }
 
   Measures buildCrossEntropy(Value logits) {
-    constexpr int64_t ignoredLabel = -100;
     int64_t last = getRank(logits) - 1, axis = int64_t(training.getClassAxis());
     logits = graph.moveAxis(logits, axis < 0 ? axis + last + 1 : axis, last);
     Shape shape = getShape(logits);
@@ -126,17 +128,75 @@ LogicalResult checkOutput(TrainingOp training, func::FuncOp forward, const Resul
   return success();
 }
 
-void addMeasure(TrainingOp training, func::FuncOp forward, Value output) {
-  OpBuilder builder(forward);
+func::FuncOp addFunction(func::FuncOp before, StringRef name) {
+  OpBuilder builder(before);
   auto function =
-      func::FuncOp::create(builder, forward.getLoc(), "measure", builder.getFunctionType({}, {}));
+      func::FuncOp::create(builder, before.getLoc(), name, builder.getFunctionType({}, {}));
   function.addEntryBlock();
+  return function;
+}
+
+void addMeasure(TrainingOp training, func::FuncOp forward, Value output) {
+  func::FuncOp function = addFunction(forward, "measure");
   Shape shape = nameSizes(getShape(output), "output");
   auto [loss, count, correct] =
       LossBuilder(training, function)
           .build(addInput(function, "output", shape, getElementType(output)));
   setResults(function, {Result::named(loss, "loss"), Result::named(count, "count"),
                         Result::named(correct, "correct")});
+}
+
+void finishWeigh(func::FuncOp function, function_ref<LossTerms(GraphBuilder &)> findTerms) {
+  Block &body = function.front();
+  OpBuilder builder(&body, body.empty() ? body.end() : --body.end());
+  GraphBuilder graph(builder, getNodeLocation(function.getContext(), "loss", weighName));
+  auto [divisor, size, isSum] = findTerms(graph);
+  Type f64 = builder.getF64Type();
+  Value count =
+      divisor ? graph.reduceAll(ReduceKind::Sum, graph.cast(divisor, f64)) : graph.size(size, f64);
+  setResults(function,
+             {Result::named(count, "count"), Result::named(graph.scalar(isSum, f64), "is_sum")});
+  eraseDeadOps(body);
+}
+
+/// Fails if the loss is of no known form, or if weighing a batch would run the model.
+LogicalResult addWeighForOwnLoss(func::FuncOp forward, Value loss) {
+  std::optional<LossTerms> terms = findLossTerms(forward, loss);
+  if (!terms)
+    return failure();
+  IRMapping copies;
+  auto function = cast<func::FuncOp>(OpBuilder(forward).clone(*forward, copies));
+  function.setName(weighName);
+  if (terms->divisor)
+    terms->divisor = copies.lookup(terms->divisor);
+  finishWeigh(function, [&](GraphBuilder &) { return *terms; });
+  auto isUsedKey = [](Value input) { return isa<KeyType>(input.getType()) && !input.use_empty(); };
+  if (llvm::none_of(function.getArguments(), isUsedKey) &&
+      !function.walk([](ReadOp) { return WalkResult::interrupt(); }).wasInterrupted())
+    return success();
+  function.erase();
+  return failure();
+}
+
+/// A model's own loss that says nothing more is taken to be the mean over the examples.
+void addWeigh(TrainingOp training, func::FuncOp forward, Value output) {
+  bool isOwn = training.getLoss() == Loss::Output;
+  if (isOwn && succeeded(addWeighForOwnLoss(forward, output)))
+    return;
+  BlockArgument source =
+      isOwn ? findBatchedInput(forward)
+            : forward.getArgument(llvm::count_if(forward.getArgumentTypes(), isGraphTensor) - 1);
+  func::FuncOp function = addFunction(forward, weighName);
+  finishWeigh(function, [&](GraphBuilder &graph) -> LossTerms {
+    if (!source)
+      return {nullptr, 1};
+    std::ignore = function.insertArgument(
+        0, source.getType(), forward.getArgAttrDict(source.getArgNumber()), function.getLoc());
+    Value input = function.getArgument(0);
+    if (training.getLoss() == Loss::CrossEntropy)
+      return {graph.compare(Predicate::Ne, input, ignoredLabel), 0};
+    return {nullptr, isOwn ? getShape(input).front() : getElementCount(input)};
+  });
 }
 
 struct AddLoss : impl::AddLossBase<AddLoss> {
@@ -159,6 +219,7 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
     results.insert(results.begin(),
                    Result::named(LossBuilder(training, forward).build(output.value).loss, "loss"));
     setResults(forward, results);
+    addWeigh(training, forward, output.value);
     forward.setName(lossName);
     eraseDeadOps(forward.front());
   }

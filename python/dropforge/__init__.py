@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from . import _runtime
+from ._communicator import Communicator
 from ._compile import compile
 from ._inference_session import (
     ExecutionMode,
@@ -19,10 +20,11 @@ from ._module import Module
 from ._runner import TensorSpec
 from ._runtime import Error
 from ._session import Session
-from ._trainer import Metrics, Trainer
+from ._trainer import Metrics, Traffic, Trainer
 
 __version__ = _runtime.VERSION
 __all__ = [
+    "Communicator",
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",
@@ -33,6 +35,7 @@ __all__ = [
     "Session",
     "SessionOptions",
     "TensorSpec",
+    "Traffic",
     "Trainer",
     "compile",
     "get_available_providers",

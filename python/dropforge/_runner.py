@@ -14,6 +14,7 @@ from ._values import Array, find_dtype, to_element_type, to_integer, to_items, t
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
+Tensors = list[tuple[str, int, tuple[int, ...], NDArray[np.uint8]]]
 Native = TypeVar("Native", "_runtime.Session", "_runtime.Trainer")
 
 
@@ -42,17 +43,14 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
+def to_path_and_threads(module: str | os.PathLike[str], threads: int | None) -> tuple[bytes, int]:
+    count = to_integer("threads", 0 if threads is None else threads, bits=31)
+    return to_path("a module's path", module), count
+
+
 class Runner(Generic[Native]):
-    def __init__(
-        self,
-        native: type[Native],
-        module: str | os.PathLike[str],
-        threads: int | None,
-        seed: int | None,
-        stream: int,
-    ) -> None:
-        thread_count = to_integer("threads", 0 if threads is None else threads, bits=31)
-        self._native: Native = native(to_path("a module's path", module), thread_count)
+    def __init__(self, native: Native, seed: int | None, stream: int) -> None:
+        self._native: Native = native
         if seed is not None or stream != 0:
             self._native.set_seed(
                 self.seed if seed is None else to_integer("seed", seed, bits=64),
@@ -74,9 +72,7 @@ class Runner(Generic[Native]):
     def get_outputs(self) -> list[TensorSpec]:
         return to_specs(self._native.describe_outputs())
 
-    def _to_tensors(
-        self, what: str, values: Mapping[str, Array]
-    ) -> list[tuple[str, int, tuple[int, ...], NDArray[np.uint8]]]:
+    def _to_tensors(self, what: str, values: Mapping[str, Array]) -> Tensors:
         tensors = []
         for name, value in to_items(what, values):
             array = to_element_type(name, value, self._input_types.get(name))

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from . import _runtime
-from ._runner import Runner, TensorSpec, to_specs
+from ._runner import Runner, TensorSpec, to_path_and_threads, to_specs
 from ._runtime import Error
 from ._values import Array, to_text
 
@@ -28,7 +28,7 @@ class Session(Runner[_runtime.Session]):
         Random numbers depend on `seed`, `stream` and the number of runs so far. The default seed
         comes from the operating system. Give each of several workers its own stream.
         """
-        super().__init__(_runtime.Session, module, threads, seed, stream)
+        super().__init__(_runtime.Session(*to_path_and_threads(module, threads)), seed, stream)
         self._output_positions = {spec.name: at for at, spec in enumerate(self.get_outputs())}
 
     def get_inputs(self) -> list[TensorSpec]:

@@ -1,5 +1,6 @@
 """`dropforge.Trainer`."""
 
+import contextlib
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _runtime
-from ._runner import Runner, TensorSpec, as_bytes, to_specs
+from ._communicator import Communicator
+from ._runner import Runner, Tensors, TensorSpec, as_bytes, to_path_and_threads, to_specs
 from ._runtime import Error
 from ._values import Array, to_items, to_number, to_path
 
@@ -18,10 +20,27 @@ from ._values import Array, to_items, to_number, to_path
 @dataclass(frozen=True)
 class Metrics:
     loss: float
-    count: int
-    """How many terms the loss is the mean of. Ignored labels do not count."""
+    count: float
+    """How many terms the loss is the mean of. An `int`, unless the terms have weights."""
     correct: int
     """For cross-entropy, how many labels have the highest logit."""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What a rank has exchanged with the others, summed over its backward passes."""
+
+    passes: int
+    bytes: int
+    overlapped_bytes: int
+    """Those whose sum began before the pass had ended."""
+    buckets: int
+    seconds_waiting: float
+    """For the sums and for slower ranks, once the pass had ended."""
+
+
+def _to_count(terms: float) -> float:
+    return int(terms) if terms.is_integer() else terms
 
 
 class _Hyperparameter:
@@ -64,11 +83,24 @@ class Trainer(Runner["_runtime.Trainer"]):
         threads: int | None = None,
         seed: int | None = None,
         stream: int = 0,
+        communicator: object = None,
     ) -> None:
-        """`module`, `threads`, `seed` and `stream` are as for a `Session`."""
+        """`module`, `threads`, `seed` and `stream` are as for a `Session`.
+
+        With a `Communicator`, or one of mpi4py, each rank makes one trainer, and they stay
+        identical. `step`, `backward` and `measure` then take this rank's part of a batch, and give
+        the result for the whole. They are collective, as are `apply`, `load` and `set_parameters`.
+        """
         if not _runtime.CAN_TRAIN:
             raise Error("this inference-only build of Dropforge cannot train")
-        super().__init__(_runtime.Trainer, module, threads, seed, stream)
+        if communicator is not None and not isinstance(communicator, Communicator):
+            communicator = Communicator(communicator)
+        self._communicator = communicator
+        with self._preparing():
+            path, thread_count = to_path_and_threads(module, threads)
+            native = _runtime.Trainer(path)
+        native.start(thread_count, communicator._native if communicator else None)
+        super().__init__(native, seed, stream)
         given = {
             "lr": lr, "momentum": momentum, "nesterov": nesterov, "betas": betas, "eps": eps,
             "weight_decay": weight_decay, "max_grad_norm": max_grad_norm,
@@ -118,17 +150,27 @@ class Trainer(Runner["_runtime.Trainer"]):
         """How many updates there have been, those of a loaded checkpoint included."""
         return self._native.get_step_count()
 
+    @property
+    def communicator(self) -> Communicator | None:
+        return self._communicator
+
+    @property
+    def traffic(self) -> Traffic:
+        return Traffic(*self._native.get_traffic())
+
     def get_inputs(self) -> list[TensorSpec]:
         """What a batch holds: the model's inputs, and `labels` for a built-in loss."""
         return to_specs(self._native.describe_batch())
 
     def step(self, batch: Mapping[str, Array]) -> float:
         """Run the forward pass, the backward pass and the update, and return the loss."""
-        return self._native.step(self._to_tensors("a batch", batch))
+        return self._native.step(self._prepare("a batch", batch))
 
     def backward(self, batch: Mapping[str, Array], scale: float = 1.0) -> float:
         """Add `scale` times the batch's gradients to those so far, and return its unscaled loss."""
-        return self._native.backward(self._to_tensors("a batch", batch), to_number("scale", scale))
+        with self._preparing():
+            arguments = self._to_tensors("a batch", batch), to_number("scale", scale)
+        return self._native.backward(*arguments)
 
     def apply(self) -> None:
         """Update the parameters from the gradients, if there are any, and clear those."""
@@ -141,8 +183,12 @@ class Trainer(Runner["_runtime.Trainer"]):
 
     def measure(self, batch: Mapping[str, Array]) -> Metrics:
         """The loss of what `evaluate` gives."""
-        loss, count, correct = self._native.measure(self._to_tensors("a batch", batch))
-        return Metrics(loss, int(count), int(correct))
+        loss, count, correct = self._native.measure(self._prepare("a batch", batch))
+        return Metrics(loss, _to_count(count), int(correct))
+
+    def count_terms(self, batch: Mapping[str, Array]) -> float:
+        """How many terms the batch's loss is the mean of. It does not run the model."""
+        return _to_count(self._native.count_terms(self._to_tensors("a batch", batch)))
 
     def parameters(self) -> dict[str, NDArray[Any]]:
         """Copies of the trained parameters and the running statistics, in ONNX's layouts."""
@@ -154,7 +200,7 @@ class Trainer(Runner["_runtime.Trainer"]):
 
     def set_parameters(self, values: Mapping[str, Array]) -> None:
         """Replace some or all of what `parameters` gives."""
-        self._native.write(self._to_tensors("the parameters", values))
+        self._native.write(self._prepare("the parameters", values))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, atomically."""
@@ -162,11 +208,20 @@ class Trainer(Runner["_runtime.Trainer"]):
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Go on from a checkpoint, with its hyperparameters and its seed."""
-        self._native.load(to_path("a checkpoint's path", path))
+        with self._preparing():
+            encoded = to_path("a checkpoint's path", path)
+        self._native.load(encoded)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the model for inference, with the current weights."""
         self._native.export_onnx(to_path("a model's path", path))
+
+    def _preparing(self) -> contextlib.AbstractContextManager[None]:
+        return self._communicator._preparing() if self._communicator else contextlib.nullcontext()
+
+    def _prepare(self, what: str, values: Mapping[str, Array]) -> Tensors:
+        with self._preparing():
+            return self._to_tensors(what, values)
 
     def _read(self, *, gradients: bool) -> dict[str, NDArray[Any]]:
         arrays: dict[str, NDArray[Any]] = {}

@@ -11,9 +11,9 @@ namespace {
 
 class Gpu : public Device {
 public:
-  explicit Gpu(const Module &module)
+  Gpu(const Module &module, int gpu)
       : descriptor(module.getDescriptor()), launches(descriptor.launches, descriptor.launch_count),
-        faults(launches.size()) {
+        stream(gpu), faults(launches.size()) {
     if (std::stoi(descriptor.gpu_architecture + std::string_view("sm_").size()) >
         stream.getArchitecture())
       fail(DF_DEVICE_FAILED, "the module is for ", descriptor.gpu_architecture, ", but the ",
@@ -41,6 +41,8 @@ public:
       // The call that caused it has reported it.
     }
   }
+
+  const Stream &getStream() const { return stream; }
 
   bool isHost() const override { return false; }
   int getThreadCount() const override { return 1; }
@@ -169,11 +171,14 @@ private:
 };
 
 } // namespace
+
+const Stream &getStream(const Device &gpu) { return static_cast<const Gpu &>(gpu).getStream(); }
+
 } // namespace cuda
 
-std::unique_ptr<Device> openCuda(const Module &module) {
+std::unique_ptr<Device> openCuda(const Module &module, int gpu) {
   cuda::ContextKeeper keeper;
-  return std::make_unique<cuda::Gpu>(module);
+  return std::make_unique<cuda::Gpu>(module, gpu);
 }
 
 } // namespace dropforge::runtime

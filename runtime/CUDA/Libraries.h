@@ -3,6 +3,8 @@
 #ifndef DROPFORGE_RUNTIME_CUDA_LIBRARIES_H
 #define DROPFORGE_RUNTIME_CUDA_LIBRARIES_H
 
+#include "runtime/CUDA/Loader.h"
+
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
@@ -20,7 +22,10 @@
   X(cuMemcpyDtoHAsync) X(cuModuleLoadData) \
   X(cuModuleUnload) X(cuModuleGetFunction) \
   X(cuLaunchKernel) X(cuMemcpyDtoDAsync) \
-  X(cuCtxGetCurrent)
+  X(cuCtxGetCurrent) X(cuDeviceGetCount) \
+  X(cuStreamQuery) X(cuStreamWaitEvent) \
+  X(cuEventCreate) X(cuEventDestroy) \
+  X(cuEventRecord)
 #define DF_CUDNN_FUNCTIONS(X) \
   X(cudnnGetVersion) X(cudnnGetErrorString) \
   X(cudnnGetLastErrorString) X(cudnnCreate) \
@@ -53,26 +58,13 @@
 
 namespace dropforge::runtime::cuda {
 
-/// Each throws a `Failure` that names the function, unless the status is success.
+template <>
 void check(CUresult status, const char *function);
+template <>
 void check(cudnnStatus_t status, const char *function);
+template <>
 void check(cublasStatus_t status, const char *function);
 
-/// A function of a library. Calling it checks its status.
-template <typename Signature>
-struct Function {
-  template <typename... Arguments>
-  void operator()(const Arguments &...arguments) const {
-    check(unchecked(arguments...), name);
-  }
-
-  /// For a function that gives no status, or a failure that the caller handles or cannot report.
-  Signature *unchecked;
-  const char *name;
-};
-
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name.
-#define DF_DECLARE_FUNCTION(function) Function<decltype(::function)> function;
 struct Driver {
   DF_DRIVER_FUNCTIONS(DF_DECLARE_FUNCTION)
 };
@@ -82,7 +74,6 @@ struct Cudnn {
 struct CublasLt {
   DF_CUBLASLT_FUNCTIONS(DF_DECLARE_FUNCTION)
 };
-#undef DF_DECLARE_FUNCTION
 
 /// These fail with a message that says what to install.
 const Driver &driver();

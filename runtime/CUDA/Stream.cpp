@@ -7,9 +7,11 @@
 
 namespace dropforge::runtime::cuda {
 
-Stream::Stream() {
+Stream::Stream(int gpu) {
   driver().cuInit(0);
-  driver().cuDeviceGet(&device, 0);
+  int count = 0;
+  driver().cuDeviceGetCount(&count);
+  driver().cuDeviceGet(&device, gpu % std::max(count, 1));
   driver().cuDevicePrimaryCtxRetain(&context, device);
   retainedContext.reset(
       context, [device = device](void *) { driver().cuDevicePrimaryCtxRelease.unchecked(device); });

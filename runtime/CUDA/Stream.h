@@ -4,7 +4,7 @@
 #define DROPFORGE_RUNTIME_CUDA_STREAM_H
 
 #include "runtime/CUDA/Libraries.h"
-#include "runtime/Memory.h"
+#include "runtime/Device.h"
 
 #include <string>
 
@@ -43,8 +43,8 @@ private:
 
 class Stream {
 public:
-  /// On the first GPU that the process can see. It leaves its context current.
-  Stream();
+  /// `gpu` is as in `Hardware`. It leaves its context current.
+  explicit Stream(int gpu);
 
   /// Libraries and kernels need its context. Its own copies and allocations see to that.
   [[nodiscard]] ContextKeeper enter() const { return ContextKeeper(context); }
@@ -80,6 +80,9 @@ private:
   Owned<cublasLtHandle_t> cublasLtHandle;
   Block workspace;
 };
+
+/// Of a device that `openCuda` gave.
+const Stream &getStream(const Device &gpu);
 
 } // namespace dropforge::runtime::cuda
 

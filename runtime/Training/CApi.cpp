@@ -2,12 +2,15 @@
 
 #include "runtime/CApi.h"
 
+#include "lib/Support/Numbers.h"
+#include "runtime/Distributed/CApi.h"
 #include "runtime/Training/Files.h"
 
 using namespace dropforge::runtime;
 
 struct DfTrainer {
-  DfTrainer(const DfModule &module, int threads) : session(module, threads), core(session) {}
+  DfTrainer(const DfModule &module, const Hardware &hardware)
+      : session(module, hardware), core(session) {}
 
   DfSession session;
   Trainer core;
@@ -20,7 +23,25 @@ static void give(double *destination, double value) {
 
 DfStatus df_trainer_create(const DfModule *module, int threads, DfTrainer **trainer,
                            DfError *error) {
-  return guard(error, module && trainer, [&] { *trainer = new DfTrainer(*module, threads); });
+  return guard(error, module && trainer,
+               [&] { *trainer = new DfTrainer(*module, {.threads = threads}); });
+}
+
+DfStatus df_trainer_join(const DfModule *module, int threads, DfCommunicator *communicator,
+                         DfTrainer **trainer, DfError *error) {
+  return guard(error, module && communicator && trainer, [&] {
+    Communicator &ranks = **communicator;
+    std::unique_ptr<DfTrainer> made;
+    ranks.meet("is making a trainer\nhas a module with the checksum " +
+                   dropforge::toText((*module)->findChecksum()),
+               [&] {
+                 made = std::make_unique<DfTrainer>(
+                     *module, Hardware{.threads = threads == 0 ? ranks.countOwnCores() : threads,
+                                       .gpu = ranks.getLocalRank()});
+               });
+    made->core.join(*communicator);
+    *trainer = made.release();
+  });
 }
 
 void df_trainer_release(DfTrainer *trainer) { delete trainer; }
@@ -59,6 +80,14 @@ DfStatus df_trainer_apply(DfTrainer *trainer, DfError *error) {
 }
 
 uint64_t df_trainer_step_count(const DfTrainer *trainer) { return trainer->core.stepCount; }
+
+DfStatus df_trainer_count_terms(DfTrainer *trainer, const DfTensor *batch, size_t count,
+                                double *terms, DfError *error) {
+  return guard(error, trainer && terms && (batch || count == 0),
+               [&] { *terms = trainer->core.weigh({batch, count}).terms; });
+}
+
+const DfTraffic *df_trainer_traffic(const DfTrainer *trainer) { return &trainer->core.traffic; }
 
 DfSession *df_trainer_session(DfTrainer *trainer) { return &trainer->session; }
 

@@ -83,7 +83,7 @@ void requireFinite(const State &state, const std::string &path) {
 
 class Loader {
 public:
-  Loader(Trainer &trainer, const std::string &path) : trainer(trainer), file(path) {}
+  Loader(Trainer &trainer, const SafetensorsFile &file) : trainer(trainer), file(file) {}
 
   void load() {
     if (!isCheckpoint(file))
@@ -111,7 +111,7 @@ public:
       });
     trainer.hasGradients = has(DF_GRADIENT);
     trainer.hyperparameters = hyperparameters;
-    trainer.setSeed(seed, trainer.key.stream);
+    trainer.setSeed(seed, trainer.stream);
     trainer.key.step = passes;
     trainer.device.restoreDropoutStates(trainer.key, dropoutStates);
     trainer.stepCount = steps;
@@ -187,7 +187,7 @@ private:
   }
 
   Trainer &trainer;
-  SafetensorsFile file;
+  const SafetensorsFile &file;
 };
 
 } // namespace
@@ -231,7 +231,27 @@ void saveCheckpoint(const Trainer &trainer, const std::string &path) {
 }
 
 void loadCheckpoint(Trainer &trainer, const std::string &path) {
-  reportingFiles([&] { Loader(trainer, path).load(); });
+  auto load = [&](std::optional<std::string_view> copy) {
+    reportingFiles([&] { Loader(trainer, SafetensorsFile(path, copy)).load(); });
+  };
+  Communicator *ranks = trainer.getCommunicator();
+  if (!ranks)
+    return load(std::nullopt);
+
+  // All ranks load the bytes that one has read, so they need no shared disk.
+  constexpr std::string_view claim = "is loading a checkpoint";
+  std::optional<SafetensorsFile> file;
+  auto size = size_t(ranks->meetAndSum(claim, [&] {
+    if (ranks->getRank() == 0)
+      reportingFiles([&] { file.emplace(path); });
+    return Communicator::Numbers{file ? double(file->getBytes().size()) : 0};
+  })[0]);
+  Block copy;
+  ranks->meet(claim, [&] { copy = Block(file ? 0 : size); });
+  char *bytes =
+      file ? const_cast<char *>(file->getBytes().data()) : static_cast<char *>(copy.getData());
+  ranks->broadcast(bytes, size, 0);
+  ranks->meet(claim, [&] { load(std::string_view(bytes, size)); });
 }
 
 void exportOnnx(const Trainer &trainer, const std::string &path) {

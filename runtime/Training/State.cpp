@@ -61,12 +61,15 @@ bool hasNewNonFinite(const void *now, const void *before, size_t bytes) {
 } // namespace
 
 State::State(Executor &executor) : executor(executor) {
-  std::vector<void *> &values = executor.getState(DF_VALUE), &fresh = executor.getState(DF_FRESH);
-  blocks[DF_VALUE] = place(values, /*parameters=*/true, /*statistics=*/true);
-  freshStatistics = place(fresh, /*parameters=*/false, /*statistics=*/true);
+  layOut();
+  blocks[DF_VALUE] = place(DF_VALUE, DF_PARAMETER);
+  movingStatistics = place(DF_VALUE, DF_MOVING_STATISTIC);
+  freshStatistics = place(DF_FRESH, DF_MOVING_STATISTIC);
+  fixedStatistics = place(DF_VALUE, DF_FIXED_STATISTIC);
+  std::vector<void *> &values = executor.getState(DF_VALUE);
   for (size_t variable = 0; variable < values.size(); ++variable) {
-    executor.getDevice().copyIn(values[variable], getInitial(variable), getBytes(variable));
-    forgetPages(getInitial(variable), getBytes(variable));
+    executor.getDevice().copyIn(values[variable], getInitial(variable), getBytesOf(variable));
+    forgetPages(getInitial(variable), getBytesOf(variable));
   }
 }
 
@@ -75,20 +78,36 @@ const char *State::getInitial(size_t variable) const {
   return module.getWeights(module.getStoredVariables()[variable]->stored->default_offset);
 }
 
-Block State::place(std::vector<void *> &addresses, bool parameters, bool statistics) const {
+void State::layOut() {
   constexpr size_t cacheLine = 64;
-  auto getRoom = [&](size_t variable) -> size_t {
-    bool isChosen = getVariables()[variable].is_parameter ? parameters : statistics;
-    return isChosen ? (getBytes(variable) + cacheLine - 1) / cacheLine * cacheLine : 0;
-  };
+  for (size_t variable = 0;
+       const DfVariableInfo *info : executor.getModule().getStoredVariables()) {
+    layouts[info->kind].push_back({variable, 0, getBytesOf(variable), info->ready_at});
+    ++variable;
+  }
+  for (std::vector<Extent> &layout : layouts) {
+    std::ranges::sort(layout, {},
+                      [](const Extent &own) { return std::pair(own.readyAt, own.variable); });
+    for (size_t next = 0; Extent &extent : layout)
+      extent.offset =
+          std::exchange(next, next + (extent.bytes + cacheLine - 1) / cacheLine * cacheLine);
+  }
+}
+
+size_t State::getBytes(DfVariableKind kind) const {
+  return layouts[kind].empty() ? 0 : layouts[kind].back().offset + layouts[kind].back().bytes;
+}
+
+void State::point(DfRole role, DfVariableKind kind, void *start) {
+  std::vector<void *> &addresses = executor.getState(role);
   addresses.resize(getVariables().size());
-  size_t size = 0;
-  for (size_t variable = 0; variable < addresses.size(); ++variable)
-    size += getRoom(variable);
-  Block block = executor.getDevice().allocate(size);
-  char *next = static_cast<char *>(block.getData());
-  for (size_t variable = 0; variable < addresses.size(); ++variable)
-    addresses[variable] = std::exchange(next, next + getRoom(variable));
+  for (const Extent &extent : layouts[kind])
+    addresses[extent.variable] = static_cast<char *>(start) + extent.offset;
+}
+
+Block State::place(DfRole role, DfVariableKind kind) {
+  Block block = executor.getDevice().allocate(getBytes(kind));
+  point(role, kind, block.getData());
   return block;
 }
 
@@ -112,29 +131,26 @@ void State::requireFit(size_t variable, std::string_view elementType,
 void State::allocate(DfRole role) {
   if (has(role))
     return;
-  blocks[role] = place(role == DF_FRESH ? freshGradients : executor.getState(role),
-                       /*parameters=*/true, /*statistics=*/false);
+  blocks[role] = place(role, DF_PARAMETER);
   executor.getDevice().clear(blocks[role]->getData(), blocks[role]->getSize());
 }
 
-void State::receiveGradientsIn(DfRole role) {
+char *State::receiveGradientsIn(DfRole role) {
   allocate(role);
-  const std::vector<void *> &targets = role == DF_FRESH ? freshGradients : executor.getState(role);
-  for (size_t variable = 0; variable < targets.size(); ++variable)
-    if (getVariables()[variable].is_parameter)
-      executor.getState(DF_FRESH)[variable] = targets[variable];
+  receiveGradientsAt(blocks[role]->getData());
+  return static_cast<char *>(blocks[role]->getData());
 }
 
 void State::keepFreshStatistics() {
-  for (size_t variable = 0; variable < getVariables().size(); ++variable)
-    if (executor.getModule().getStoredVariables()[variable]->kind == DF_MOVING_STATISTIC)
-      std::swap(executor.getState(DF_VALUE)[variable], executor.getState(DF_FRESH)[variable]);
+  std::swap(movingStatistics, freshStatistics);
+  point(DF_VALUE, DF_MOVING_STATISTIC, movingStatistics.getData());
+  point(DF_FRESH, DF_MOVING_STATISTIC, freshStatistics.getData());
 }
 
 const char *State::view(DfRole role, size_t variable, Block &copy) const {
   const void *data = executor.getState(role)[variable];
   if (!executor.getDevice().isHost()) {
-    copy = Block(getBytes(variable));
+    copy = Block(getBytesOf(variable));
     executor.getDevice().copyOut(copy.getData(), std::exchange(data, copy.getData()),
                                  copy.getSize());
   }
@@ -149,7 +165,7 @@ void State::read(DfRole role, size_t variable, void *destination) const {
 }
 
 void State::write(DfRole role, size_t variable, const void *source) {
-  Block stored(getBytes(variable));
+  Block stored(getBytesOf(variable));
   copyVariable(*executor.getModule().getStoredVariables()[variable],
                getVariables()[variable].tensor, static_cast<const char *>(source),
                static_cast<char *>(stored.getData()), /*isToStored=*/true);
@@ -161,7 +177,7 @@ bool State::hasDiverged(size_t variable) const {
   auto *check = getVariables()[variable].tensor.type == DF_FLOAT64 ? hasNewNonFinite<double>
                                                                    : hasNewNonFinite<float>;
   Block copy;
-  return check(view(DF_VALUE, variable, copy), getInitial(variable), getBytes(variable));
+  return check(view(DF_VALUE, variable, copy), getInitial(variable), getBytesOf(variable));
 }
 
 } // namespace dropforge::runtime

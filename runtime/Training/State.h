@@ -28,8 +28,20 @@ public:
   void allocate(DfRole role);
   void release(DfRole role) { blocks[role].reset(); }
 
-  /// Sends the next backward pass's gradients to the buffers of `role`.
-  void receiveGradientsIn(DfRole role);
+  /// Where a variable lies among those of its kind, in the buffers of any role.
+  struct Extent {
+    size_t variable, offset, bytes;
+    int64_t readyAt; ///< As in `DfVariableInfo`.
+  };
+  /// In the order in which a backward pass is done with them.
+  std::span<const Extent> getLayout(DfVariableKind kind) const { return layouts[kind]; }
+  size_t getBytes(DfVariableKind kind) const;
+
+  /// Sends the next backward pass's gradients to the buffers of `role`, and gives their start.
+  char *receiveGradientsIn(DfRole role);
+  void receiveGradientsAt(void *start) { point(DF_FRESH, DF_PARAMETER, start); }
+  /// The start of the moving statistics that the last backward pass found.
+  void *getFreshStatistics() const { return freshStatistics.getData(); }
   /// Makes the statistics that the last backward pass found the current ones.
   void keepFreshStatistics();
 
@@ -40,9 +52,11 @@ public:
   bool hasDiverged(size_t variable) const;
 
 private:
-  /// Returns a block with room for the chosen variables, and writes their addresses to `addresses`.
-  Block place(std::vector<void *> &addresses, bool parameters, bool statistics) const;
-  size_t getBytes(size_t variable) const {
+  void layOut();
+  /// Tells the module that the variables of one kind lie at `start` for that role.
+  void point(DfRole role, DfVariableKind kind, void *start);
+  Block place(DfRole role, DfVariableKind kind);
+  size_t getBytesOf(size_t variable) const {
     return df_tensor_size(&getVariables()[variable].tensor);
   }
   const char *getInitial(size_t variable) const;
@@ -50,9 +64,9 @@ private:
   const char *view(DfRole role, size_t variable, Block &copy) const;
 
   Executor &executor;
-  std::array<std::optional<Block>, DF_SETTING> blocks;
-  std::vector<void *> freshGradients;
-  std::optional<Block> freshStatistics;
+  std::array<std::vector<Extent>, DF_FIXED_STATISTIC + 1> layouts;
+  std::array<std::optional<Block>, DF_SETTING> blocks; ///< Of the parameters.
+  Block movingStatistics, freshStatistics, fixedStatistics;
 };
 
 } // namespace dropforge::runtime

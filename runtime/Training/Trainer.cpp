@@ -23,6 +23,7 @@ Trainer::Trainer(Session &session)
       settings(info.setting_count),
       settingsOnDevice(device.allocate(settings.size() * sizeof(double))),
       backwardPass(session.executor, module.getEntryPoint("backward")),
+      weighing(session.executor, module.getEntryPoint("weigh")),
       measurement(session.executor, module.getEntryPoint("measure")),
       accumulation(session.executor, module.getEntryPoint("accumulate")),
       norm(session.executor, module.getEntryPoint("norm")),
@@ -36,11 +37,12 @@ Trainer::Trainer(Session &session)
   setSeed(session.getSeed(), 0);
 }
 
-void Trainer::setSeed(uint64_t seed, uint32_t stream) {
-  key = {.seed = seed, .step = 0, .stream = stream};
+void Trainer::setSeed(uint64_t seed, uint32_t firstStream) {
+  stream = firstStream;
+  key = {.seed = seed, .step = 0, .stream = stream + (communicator ? communicator->getRank() : 0)};
   // Random ops other than dropout also run in evaluation, which must not repeat the training's
   // draws.
-  session.setSeed(seed, ~stream);
+  session.setSeed(seed, ~key.stream);
 }
 
 std::span<const std::pair<DfRole, std::string_view>> Trainer::getMoments() const {
@@ -59,19 +61,15 @@ double Trainer::step(std::span<const DfTensor> batch) {
 }
 
 double Trainer::backward(std::span<const DfTensor> batch, double scale) {
-  if (!std::isfinite(scale))
-    fail(DF_INVALID_ARGUMENT, "the scale must be finite, but is ", scale);
   double loss = findGradients(batch, scale);
   finishPass();
   return loss;
 }
 
 double Trainer::findGradients(std::span<const DfTensor> batch, double scale) {
-  state.receiveGradientsIn(hasGradients ? DF_FRESH : DF_GRADIENT);
-  provide("loss_scale", scale);
-  sendSettings();
-  double loss = 0;
-  backwardPass.call(batch, key, {&loss});
+  if (!communicator)
+    state.receiveGradientsIn(getGradientTarget());
+  double loss = communicator ? runPassTogether(batch, scale) : runPass(batch, scale);
   for (size_t variable = 0; !std::isfinite(loss) && variable < state.getVariables().size();
        ++variable)
     if (state.hasDiverged(variable))
@@ -89,18 +87,54 @@ double Trainer::findGradients(std::span<const DfTensor> batch, double scale) {
   return loss;
 }
 
+double Trainer::runPass(std::span<const DfTensor> batch, double scale) {
+  if (!std::isfinite(scale))
+    fail(DF_INVALID_ARGUMENT, "the scale must be finite, but is ", scale);
+  provide("loss_scale", scale);
+  sendSettings();
+  double loss = 0;
+  backwardPass.call(batch, key, {&loss});
+  return loss;
+}
+
+bool Trainer::isEmptyPart(std::span<const DfTensor> batch) const {
+  auto isEmpty = [](const DfTensor &tensor) {
+    return tensor.rank > 0 && tensor.shape && df_tensor_size(&tensor) == 0;
+  };
+  return !module.getBatchInputs().empty() && std::ranges::all_of(batch, isEmpty);
+}
+
+Trainer::Weight Trainer::weigh(std::span<const DfTensor> batch) {
+  if (isEmptyPart(batch))
+    return {};
+  const DfEntryPoint &entry = module.getEntryPoint("weigh");
+  weighed.clear();
+  for (const DfTensor &tensor : batch)
+    for (const DfTensorInfo *input : std::span(entry.inputs, entry.input_count))
+      if (tensor.name && std::strcmp(tensor.name, input->name) == 0)
+        weighed.push_back(tensor);
+  double terms = 0, isSum = 0;
+  weighing.call(weighed, key, {&terms, &isSum});
+  if (!(terms >= 0) || std::isinf(terms))
+    fail(DF_NOT_FINITE, "the loss divides by ", terms, ", which cannot be the weight of a batch");
+  return {terms, isSum != 0};
+}
+
 void Trainer::finishPass() {
   state.keepFreshStatistics();
   ++key.step;
 }
 
 void Trainer::apply() {
+  bool needsMoments = !isSgd || hyperparameters.get("momentum") != 0;
+  auto allocateMoments = [&] {
+    for (auto [role, name] : getMoments())
+      if (hasGradients && needsMoments)
+        state.allocate(role);
+  };
+  communicator ? communicator->meet(describe("is updating"), allocateMoments) : allocateMoments();
   if (!hasGradients)
     return;
-  bool needsMoments = !isSgd || hyperparameters.get("momentum") != 0;
-  for (auto [role, name] : getMoments())
-    if (needsMoments)
-      state.allocate(role);
   hasGradients = false;
   provide("gradient_scale", findClipping());
   provide("step", double(stepCount + 1));
@@ -130,6 +164,10 @@ void Trainer::provide(std::string_view setting, double value) {
 }
 
 DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
+  return communicator ? measureTogether(batch) : measureOwn(batch);
+}
+
+DfMetrics Trainer::measureOwn(std::span<const DfTensor> batch) {
   const DfEntryPoint &entry = module.getEntryPoint("measure");
   std::vector<DfTensor> inputs, scored(1);
   for (const DfTensor &tensor : batch) {
@@ -142,6 +180,8 @@ DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
   scored[0].name = entry.inputs[0]->name;
   DfMetrics metrics = {};
   measurement.call(scored, key, {&metrics.loss, &metrics.count, &metrics.correct});
+  if (info.loss == std::string_view("output"))
+    metrics.count = weigh(batch).terms;
   return metrics;
 }
 
@@ -159,7 +199,7 @@ void Trainer::read(DfRole role, const char *name, void *data, size_t size) const
     state.read(role, variable, data);
 }
 
-void Trainer::write(std::span<const DfTensor> values) {
+void Trainer::checkValues(std::span<const DfTensor> values) const {
   for (const DfTensor &value : values) {
     size_t variable = state.find(value.name);
     const char *type = df_element_name(value.type);
@@ -168,6 +208,10 @@ void Trainer::write(std::span<const DfTensor> values) {
            " lacks a known type, a shape or data");
     state.requireFit(variable, type, {value.shape, value.rank}, DF_INVALID_ARGUMENT, "the value");
   }
+}
+
+void Trainer::write(std::span<const DfTensor> values) {
+  communicator ? agreeOnValues(values) : checkValues(values);
   for (const DfTensor &value : values)
     state.write(DF_VALUE, state.find(value.name), value.data);
 }

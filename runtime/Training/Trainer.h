@@ -4,6 +4,7 @@
 #define DROPFORGE_RUNTIME_TRAINING_TRAINER_H
 
 #include "runtime/Session.h"
+#include "runtime/Training/Exchange.h"
 #include "runtime/Training/Hyperparameters.h"
 #include "runtime/Training/State.h"
 
@@ -17,13 +18,24 @@ class Trainer {
 public:
   /// From now on `session` evaluates the trainer's current weights.
   explicit Trainer(Session &session);
+  /// Collective, for a new trainer. All that changes its state is collective from then on.
+  void join(std::shared_ptr<Communicator> ranks);
+  /// Null for a trainer on its own.
+  Communicator *getCommunicator() const { return communicator.get(); }
 
-  void setSeed(uint64_t seed, uint32_t stream);
+  void setSeed(uint64_t seed, uint32_t firstStream);
 
   double step(std::span<const DfTensor> batch);
   double backward(std::span<const DfTensor> batch, double scale);
   void apply();
   DfMetrics measure(std::span<const DfTensor> batch);
+
+  /// What a batch counts for as a part of a larger one.
+  struct Weight {
+    double terms = 0;
+    bool isSum = false;
+  };
+  Weight weigh(std::span<const DfTensor> batch);
 
   void read(DfRole role, const char *name, void *data, size_t size) const;
   void write(std::span<const DfTensor> values);
@@ -33,6 +45,8 @@ public:
 
   const Module &module;
   Device &device;
+  uint32_t stream = 0; ///< That of rank 0.
+  DfTraffic traffic = {};
   // A checkpoint is these.
   State state;
   Hyperparameters hyperparameters;
@@ -43,20 +57,37 @@ public:
 
 private:
   double findGradients(std::span<const DfTensor> batch, double scale);
+  DfRole getGradientTarget() const { return hasGradients ? DF_FRESH : DF_GRADIENT; }
+  double runPass(std::span<const DfTensor> batch, double scale);
   void finishPass();
+  /// Whether a rank's part of a batch has no examples.
+  bool isEmptyPart(std::span<const DfTensor> batch) const;
+  DfMetrics measureOwn(std::span<const DfTensor> batch);
+  void checkValues(std::span<const DfTensor> values) const;
   double findClipping();
   void provide(std::string_view setting, double value);
   void sendSettings() {
     device.copyIn(settingsOnDevice.getData(), settings.data(), settingsOnDevice.getSize());
   }
 
+  // These are in Together.cpp.
+  double runPassTogether(std::span<const DfTensor> batch, double scale);
+  DfMetrics measureTogether(std::span<const DfTensor> batch);
+  void agreeOnValues(std::span<const DfTensor> values) const;
+  /// What ranks must agree on before they do that.
+  std::string describe(const std::string &activity) const;
+
   Session &session;
   const DfTrainingInfo &info;
   bool isSgd;
   std::vector<double> settings;
   Block settingsOnDevice;
-  Caller backwardPass, measurement, accumulation, norm, update;
+  Caller backwardPass, weighing, measurement, accumulation, norm, update;
   std::optional<Caller> updateWithoutMomentum;
+  std::vector<DfTensor> weighed;
+  // Both exist only among several ranks.
+  std::shared_ptr<Communicator> communicator;
+  std::optional<Exchange> exchange;
 };
 
 } // namespace dropforge::runtime

@@ -2,14 +2,14 @@
 
 #include "tools/Runtime.h"
 
+#include <array>
 #include <cmath>
 #include <csignal>
 #include <iostream>
+#include <numeric>
 
 namespace dropforge {
 namespace {
-
-constexpr uint64_t defaultBatchSize = 32;
 
 volatile std::sig_atomic_t isInterrupted = 0;
 
@@ -18,51 +18,42 @@ void catchInterruptions() {
     std::signal(signal, [](int) { isInterrupted = 1; });
 }
 
-std::optional<uint64_t> findFixedBatch(const DfModule *module) {
-  for (size_t index = 0; const DfTensorSpec *input = df_module_batch_input(module, index); ++index)
-    if (input->shape[0] >= 0)
-      return input->shape[0];
-  return std::nullopt;
-}
-
-void forEachBatch(std::span<const size_t> examples, size_t size, auto visit) {
-  for (size_t first = 0; first < examples.size(); first += size)
-    visit(examples.subspan(first, std::min(size, examples.size() - first)));
-}
-
 } // namespace
 
-Loop::Loop(const DfModule *module, DfTrainer *trainer, Plan given, Dataset &data,
-           Dataset *validation, Outputs files)
-    : module(module), trainer(trainer), plan(given), data(data), validation(validation),
-      outputs(std::move(files)), metrics(outputs.metrics, df_trainer_step_count(trainer)) {
-  std::optional<uint64_t> fixed = findFixedBatch(module);
-  hasFixedBatch = fixed.has_value();
-  if (plan.batchSize == 0)
-    plan.batchSize = std::max<uint64_t>(fixed.value_or(defaultBatchSize), 1);
-  if (fixed && plan.batchSize != *fixed)
-    throw std::runtime_error("the model's batch is fixed at " + std::to_string(*fixed) +
-                             ", but --batch-size is " + std::to_string(plan.batchSize) +
-                             "; export the model with a symbolic batch");
-  for (const Dataset *dataset : {&data, validation})
-    if (dataset && countUsable(*dataset) == 0)
-      throw std::runtime_error(dataset->getPath() + ": its " + std::to_string(dataset->getSize()) +
-                               " examples do not fill the model's fixed batch of " +
-                               std::to_string(plan.batchSize));
-  if (plan.examplesDone > 0 && plan.examplesInEpoch != countUsable(data))
-    throw std::runtime_error("the checkpoint is in the middle of an epoch of " +
-                             std::to_string(plan.examplesInEpoch) + " examples, but " +
-                             data.getPath() + " gives " + std::to_string(countUsable(data)));
-  plan.examplesInEpoch = countUsable(data);
-  if (df_module_info(module)->loss == std::string_view("cross-entropy") &&
-      data.countLabels(orderExamples(data.getSize(), std::nullopt, 0)) == 0)
-    throw std::runtime_error(data.getPath() + ": all of its labels are -100, which is ignored");
+Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan given,
+           Dataset &data, Dataset *validation, Outputs files)
+    : module(module), trainer(trainer), ranks(ranks), plan(given),
+      batching(module, ranks, plan.batchSize), data(data), validation(validation),
+      outputs(std::move(files)),
+      metrics(ranks.isFirst() ? outputs.metrics : "", df_trainer_step_count(trainer)),
+      progress(ranks) {
+  ranks.agree(plan.describe());
+  checkData();
+  plan.examplesInEpoch = batching.countUsable(data);
   if (df_trainer_step_count(trainer) > 0)
     savedStep = df_trainer_step_count(trainer);
 }
 
-size_t Loop::countUsable(const Dataset &dataset) const {
-  return dataset.getSize() - (hasFixedBatch ? dataset.getSize() % plan.batchSize : 0);
+void Loop::checkData() {
+  for (const Dataset *dataset : {&data, validation})
+    if (dataset && batching.countUsable(*dataset) == 0)
+      throw std::runtime_error(dataset->getPath() + ": its " + std::to_string(dataset->getSize()) +
+                               " examples do not fill the model's fixed batch of " +
+                               std::to_string(batching.getFixedSize().value_or(0)));
+  size_t usable = batching.countUsable(data);
+  if (plan.examplesDone > 0 && plan.examplesInEpoch != usable)
+    throw std::runtime_error("the checkpoint is in the middle of an epoch of " +
+                             std::to_string(plan.examplesInEpoch) + " examples, but " +
+                             data.getPath() + " gives " + std::to_string(usable));
+  std::vector<size_t> order = orderExamples(usable, std::nullopt, 0);
+  std::array<double, 1> hasTerms = {double(std::ranges::any_of(
+      batching.findOwnParts(order), [&](Examples part) { return countTerms(part) > 0; }))};
+  ranks.sum(hasTerms);
+  if (hasTerms[0] == 0)
+    throw std::runtime_error(data.getPath() +
+                             (df_module_info(module)->loss == std::string_view("cross-entropy")
+                                  ? ": all of its labels are -100, which is ignored"
+                                  : ": the loss ignores all of its examples"));
 }
 
 void Loop::announce() {
@@ -77,11 +68,24 @@ void Loop::announce() {
                  std::to_string(tensors) + " tensors on " + std::to_string(data.getSize()) +
                  " examples, in batches of " + std::to_string(plan.batchSize) + ", with seed " +
                  std::to_string(df_trainer_seed(trainer)));
+  if (ranks.getCount() > 1)
+    progress.print(
+        "on " + std::to_string(ranks.getCount()) + " ranks; the first has " +
+        (df_module_info(module)->target == std::string_view("cuda")
+             ? "a GPU"
+             : "--threads " + std::to_string(df_session_threads(df_trainer_session(trainer)))));
+  if (!ranks.isFirst())
+    return;
+  if (size_t busy = batching.countBusyRanks(); busy < ranks.getCount())
+    printWarning("dropforge-train",
+                 "only " + std::to_string(busy) +
+                     " of the ranks can have work; raise --batch-size to " +
+                     std::to_string(ranks.getCount() * batching.getFixedSize().value_or(1)));
   for (const Dataset *dataset : {&data, validation})
-    if (size_t dropped = dataset ? dataset->getSize() - countUsable(*dataset) : 0)
-      std::cerr << "dropforge-train: note: the model's batch is fixed at " << plan.batchSize
-                << ", so a last short batch of " << dropped << " is dropped from each pass over "
-                << dataset->getPath() << '\n';
+    if (size_t dropped = dataset ? dataset->getSize() - batching.countUsable(*dataset) : 0)
+      std::cerr << "dropforge-train: note: the model's batch is fixed at "
+                << batching.getFixedSize().value_or(0) << ", so a last short batch of " << dropped
+                << " is dropped from each pass over " << dataset->getPath() << '\n';
   if (savedStep)
     progress.print("resuming after step " + std::to_string(*savedStep) + ", with " +
                    std::to_string(plan.finishedEpochs) + " of " + std::to_string(plan.epochs) +
@@ -94,6 +98,7 @@ void Loop::run() {
   try {
     while (plan.finishedEpochs < plan.epochs)
       runEpoch();
+    reportTraffic();
   } catch (const std::runtime_error &error) {
     if (!savedStep || outputs.checkpoint.empty())
       throw;
@@ -113,76 +118,88 @@ void Loop::runEpoch() {
   progress.beginEpoch("epoch " + std::to_string(epoch) + "/" + std::to_string(plan.epochs),
                       plan.examplesDone, order.size());
 
-  forEachBatch(
-      std::span(order).subspan(plan.examplesDone), examplesPerStep,
-      [&](std::span<const size_t> examples) {
-        stopIfInterrupted();
-        uint64_t step = df_trainer_step_count(trainer) + 1;
-        double rate = plan.getRate(step - 1, totalSteps);
-        call(df_trainer_set_hyperparameter, trainer, "lr", rate);
-        std::optional<double> loss = about(data.getPath(), [&] { return takeStep(examples); });
-        plan.lossSum +=
-            loss.value_or(plan.lossSum / double(std::max<uint64_t>(plan.examplesDone, 1))) *
-            double(examples.size());
-        plan.examplesDone += examples.size();
-        double meanLoss = plan.lossSum / double(plan.examplesDone);
-        progress.update(plan.examplesDone, meanLoss);
+  for (Examples examples : cut(Examples(order).subspan(plan.examplesDone), examplesPerStep)) {
+    uint64_t step = df_trainer_step_count(trainer) + 1;
+    double rate = plan.getRate(step - 1, totalSteps);
+    call(df_trainer_set_hyperparameter, trainer, "lr", rate);
+    std::optional<double> loss = takeStep(examples);
+    plan.lossSum += loss.value_or(plan.lossSum / double(std::max<uint64_t>(plan.examplesDone, 1))) *
+                    double(examples.size());
+    plan.examplesDone += examples.size();
+    double meanLoss = plan.lossSum / double(plan.examplesDone);
+    progress.update(plan.examplesDone, meanLoss);
 
-        bool endsEpoch = plan.examplesDone == order.size();
-        if (endsEpoch) {
-          ++plan.finishedEpochs;
-          plan.examplesDone = 0;
-          plan.lossSum = 0;
-        }
-        if (endsEpoch || (outputs.stepsPerCheckpoint > 0 && step % outputs.stepsPerCheckpoint == 0))
-          save();
-        MetricsFile::Row row = {df_trainer_step_count(trainer), epoch, rate, loss, 0, {}, {}};
-        if (endsEpoch)
-          progress.endEpoch(meanLoss, validation ? validate(row) : "");
-        row.seconds =
-            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-        metrics.add(row);
-      });
+    bool endsEpoch = plan.examplesDone == order.size();
+    if (endsEpoch) {
+      ++plan.finishedEpochs;
+      plan.examplesDone = 0;
+      plan.lossSum = 0;
+    }
+    if (endsEpoch || (outputs.stepsPerCheckpoint > 0 && step % outputs.stepsPerCheckpoint == 0))
+      save();
+    MetricsFile::Row row = {df_trainer_step_count(trainer), epoch, rate, loss, 0, {}, {}};
+    if (endsEpoch)
+      progress.endEpoch(meanLoss, validation ? validate(row) : "");
+    row.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    metrics.add(row);
+  }
 }
 
-std::optional<double> Loop::takeStep(std::span<const size_t> examples) {
-  bool hasClasses = df_module_info(module)->loss == std::string_view("cross-entropy");
-  auto weigh = [&](std::span<const size_t> part) {
-    return double(hasClasses ? data.countLabels(part) : part.size());
-  };
-  double total = weigh(examples), meanLoss = 0;
+double Loop::countTerms(Examples part) {
+  double terms = 0;
+  std::span<const DfTensor> batch = data.readBatch(part);
+  about(data.getPath(),
+        [&] { call(df_trainer_count_terms, trainer, batch.data(), batch.size(), &terms); });
+  return terms;
+}
+
+std::optional<double> Loop::takeStep(Examples examples) {
+  std::vector<Examples> parts = batching.findOwnParts(examples);
+  // A signal may reach only some ranks, so it travels with the counts.
+  std::vector<double> terms;
+  std::ranges::transform(parts, std::back_inserter(terms),
+                         std::bind_front(&Loop::countTerms, this));
+  terms.push_back(isInterrupted);
+  ranks.sum(terms);
+  if (terms.back() > 0) {
+    save();
+    throw std::runtime_error("interrupted");
+  }
+
+  double total = std::reduce(terms.begin(), terms.end()), meanLoss = 0;
   if (total == 0)
     return std::nullopt;
-  forEachBatch(examples, plan.batchSize, [&](std::span<const size_t> part) {
-    double share = weigh(part) / total, loss = 0;
-    if (share == 0)
-      return;
-    lastBatch = data.readBatch(part);
-    call(df_trainer_backward, trainer, lastBatch.data(), lastBatch.size(), share, &loss);
-    meanLoss += share * loss;
+  about(data.getPath(), [&] {
+    for (size_t index = 0; index < parts.size(); ++index) {
+      double share = terms[index] / total, loss = 0;
+      if (share == 0)
+        continue;
+      std::span<const DfTensor> batch = data.readBatch(parts[index]);
+      call(df_trainer_backward, trainer, batch.data(), batch.size(), share, &loss);
+      meanLoss += share * loss;
+      lastPart.emplace(parts[index].begin(), parts[index].end());
+    }
+    call(df_trainer_apply, trainer);
   });
-  call(df_trainer_apply, trainer);
   return meanLoss;
 }
 
 std::string Loop::validate(MetricsFile::Row &row) {
   std::string_view kind = df_module_info(module)->loss;
   DfMetrics sum = {};
-  std::vector<size_t> order = orderExamples(countUsable(*validation), std::nullopt, 0);
-  forEachBatch(order, plan.batchSize, [&](std::span<const size_t> examples) {
-    if (isInterrupted)
-      return;
-    std::span<const DfTensor> batch = validation->readBatch(examples);
+  std::vector<size_t> order = orderExamples(batching.countUsable(*validation), std::nullopt, 0);
+  for (Examples part : batching.findOwnParts(order)) {
+    std::array<double, 1> interruptions = {double(isInterrupted)};
+    ranks.sum(interruptions);
+    if (interruptions[0] > 0)
+      return "";
+    std::span<const DfTensor> batch = validation->readBatch(part);
     DfMetrics found = {};
     about(validation->getPath(),
           [&] { call(df_trainer_measure, trainer, batch.data(), batch.size(), &found); });
-    // A model's own loss does not say how many terms it has.
-    double count = kind == "output" ? double(examples.size()) : found.count;
-    sum = {sum.loss + (count > 0 ? count * found.loss : 0), sum.count + count,
+    sum = {sum.loss + (found.count > 0 ? found.count * found.loss : 0), sum.count + found.count,
            sum.correct + found.correct};
-  });
-  if (isInterrupted)
-    return "";
+  }
   std::string text =
       ", validation loss " + formatNumber("%.4g", row.validationLoss.emplace(sum.loss / sum.count));
   if (kind == "cross-entropy")
@@ -195,23 +212,30 @@ void Loop::save() {
   if (outputs.checkpoint.empty())
     return;
   // Weights can be finite, and still so large that the next loss would not be.
-  if (DfMetrics after = {}; !lastBatch.empty()) {
-    call(df_trainer_measure, trainer, lastBatch.data(), lastBatch.size(), &after);
+  if (DfMetrics after = {}; lastPart) {
+    std::span<const DfTensor> batch = data.readBatch(*lastPart);
+    call(df_trainer_measure, trainer, batch.data(), batch.size(), &after);
     if (!std::isfinite(after.loss))
       throw std::runtime_error("the loss is not finite after step " +
                                std::to_string(df_trainer_step_count(trainer)) +
                                ", so no checkpoint was written; look for too high a learning rate");
   }
   plan.storeIn(trainer);
-  call(df_trainer_save, trainer, outputs.checkpoint.c_str());
+  if (ranks.isFirst())
+    call(df_trainer_save, trainer, outputs.checkpoint.c_str());
   savedStep = df_trainer_step_count(trainer);
 }
 
-void Loop::stopIfInterrupted() {
-  if (!isInterrupted)
+void Loop::reportTraffic() {
+  const DfTraffic &traffic = *df_trainer_traffic(trainer);
+  if (traffic.passes == 0)
     return;
-  save();
-  throw std::runtime_error("interrupted");
+  auto passes = double(traffic.passes);
+  progress.print(
+      formatNumber("each backward pass added up %.3g MB", double(traffic.bytes) / passes / 1e6) +
+      formatNumber(", and began %.0f%% of that before its end",
+                   100 * double(traffic.overlapped_bytes) / double(traffic.bytes)) +
+      formatNumber("; the first rank then waited %.2f ms", 1e3 * traffic.seconds_waiting / passes));
 }
 
 } // namespace dropforge

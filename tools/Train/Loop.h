@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_TOOLS_TRAIN_LOOP_H
 #define DROPFORGE_TOOLS_TRAIN_LOOP_H
 
-#include "tools/Train/Dataset.h"
+#include "tools/Train/Batching.h"
 #include "tools/Train/MetricsFile.h"
 #include "tools/Train/Plan.h"
 #include "tools/Train/Progress.h"
@@ -16,33 +16,35 @@ struct Outputs {
   uint64_t stepsPerCheckpoint = 0;
 };
 
+/// Each rank runs the same one.
 class Loop {
 public:
-  Loop(const DfModule *module, DfTrainer *trainer, Plan plan, Dataset &data, Dataset *validation,
-       Outputs outputs);
+  Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan plan, Dataset &data,
+       Dataset *validation, Outputs outputs);
 
   /// Throws if the loss is not finite, and after it has saved a checkpoint for SIGINT or SIGTERM.
   void run();
 
 private:
-  /// Less a last short batch, if the model cannot take one.
-  size_t countUsable(const Dataset &dataset) const;
+  void checkData();
   void announce();
   void runEpoch();
+  double countTerms(Examples part);
   /// Returns the mean loss, or nothing if all labels are ignored, which leaves nothing to learn.
-  std::optional<double> takeStep(std::span<const size_t> examples);
+  std::optional<double> takeStep(Examples examples);
   std::string validate(MetricsFile::Row &row);
   void save();
-  void stopIfInterrupted();
+  void reportTraffic();
 
   const DfModule *module;
   DfTrainer *trainer;
+  const Ranks &ranks;
   Plan plan;
+  Batching batching;
   Dataset &data, *validation;
   Outputs outputs;
-  bool hasFixedBatch = false;
   std::optional<uint64_t> savedStep;
-  std::span<const DfTensor> lastBatch;
+  std::optional<std::vector<size_t>> lastPart;
   MetricsFile metrics;
   Progress progress;
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();

@@ -27,6 +27,14 @@ static void forEachField(Plan &plan, auto visit) {
 template <typename Field>
 using NumberFor = std::conditional_t<std::is_same_v<Field, double>, double, uint64_t>;
 
+std::string Plan::describe() {
+  std::string claims;
+  forEachField(*this, [&]<typename Field>(const char *key, Field field) {
+    claims += std::string("has ") + key + " = " + toText(NumberFor<Field>(field)) + "\n";
+  });
+  return claims;
+}
+
 void Plan::storeIn(DfTrainer *trainer) {
   forEachField(*this, [&]<typename Field>(const char *key, Field field) {
     call(df_trainer_set_note, trainer, key, toText(NumberFor<Field>(field)).c_str());

@@ -6,6 +6,7 @@
 #include "dropforge/runtime.h"
 
 #include <cstdint>
+#include <string>
 
 namespace dropforge {
 
@@ -28,6 +29,8 @@ struct Plan {
   /// The learning rate of update number `step`, which counts from 0.
   double getRate(uint64_t step, uint64_t totalSteps) const;
 
+  /// A line for each field, as `df_communicator_agree` takes them.
+  std::string describe();
   void storeIn(DfTrainer *trainer);
   /// Leaves alone what the trainer has no note of.
   void restoreFrom(const DfTrainer *trainer);

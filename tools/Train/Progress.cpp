@@ -40,6 +40,8 @@ void Progress::update(size_t examplesDone, double meanLoss) {
 }
 
 void Progress::print(const std::string &line) {
+  if (isSilent)
+    return;
   bar.erase();
   std::printf("%s\n", line.c_str());
   std::fflush(stdout);

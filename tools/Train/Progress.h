@@ -4,6 +4,7 @@
 #define DROPFORGE_TOOLS_TRAIN_PROGRESS_H
 
 #include "tools/Terminal.h"
+#include "tools/Train/Ranks.h"
 
 #include <chrono>
 #include <string>
@@ -12,6 +13,10 @@ namespace dropforge {
 
 class Progress {
 public:
+  /// A launcher gives each rank a terminal, even if its own output is a file.
+  explicit Progress(const Ranks &ranks)
+      : isSilent(!ranks.isFirst()), showsBar(ranks.getCount() == 1 && isTerminal(stdout)) {}
+
   void beginEpoch(std::string name, size_t examplesDone, size_t examples);
   /// Shows it now and then.
   void update(size_t examplesDone, double meanLoss);
@@ -25,7 +30,7 @@ private:
 
   double getSeconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-  bool showsBar = isTerminal(stdout);
+  bool isSilent, showsBar;
   StatusLine bar{stdout};
   std::string epoch;
   size_t firstExample = 0, exampleCount = 0;

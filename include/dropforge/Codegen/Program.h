@@ -64,7 +64,7 @@ struct Program {
     Tensor stored;
     SmallVector<int64_t> axes;
     bool isParameter, isWritten;
-    int64_t onnxOffset;
+    int64_t onnxOffset, readyAt;
   };
   struct Training {
     std::string loss, optimizer;

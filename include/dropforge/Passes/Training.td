@@ -10,7 +10,8 @@ def AddLoss : DF_TrainingPass<"add-loss"> {
     Ensures: `@forward` has become `@loss`, which returns the loss in place of the
     outputs, and takes `labels` unless the loss is an output. `@measure` gives the
     same loss from an output of `@main`, with the number of terms in its mean and
-    of labels predicted.
+    of labels predicted. `@weigh` gives that number from a batch, without running
+    the model, so that the parts of a batch can be weighted before their backward passes.
   }];
 }
 

@@ -6,6 +6,7 @@
 
 #include <bit>
 #include <cstring>
+#include <memory>
 #include <set>
 #include <utility>
 
@@ -79,11 +80,19 @@ void requireContext() {
 
 void *toPointer(CUdeviceptr address) { return std::bit_cast<void *>(address); }
 
-void drain(CUstream stream) {
-  require(streams.contains(stream), "the stream is not a live one of the caller's own");
-  for (const auto &work : std::exchange(stream->queue, {}))
-    work();
+void runNext(CUstream stream) {
+  std::function<void()> work = std::move(stream->queue.front());
+  stream->queue.pop_front();
+  work();
 }
+
+/// The last point at which it was recorded.
+struct Event {
+  CUstream stream = nullptr;
+  std::shared_ptr<bool> isReached;
+};
+
+int openedGpu = 0;
 
 int getSetting(const char *name, int usual) {
   const char *text = std::getenv(name);
@@ -98,7 +107,11 @@ OFFER(cuGetErrorString, [](CUresult status, const char **text) {
   *text = status == CUDA_ERROR_NO_DEVICE ? "no CUDA-capable device is detected"
                                          : "the stand-in refused the call";
 });
-OFFER(cuDeviceGet, [](CUdevice *device, int ordinal) { *device = ordinal; });
+OFFER(cuDeviceGet, [](CUdevice *device, int ordinal) {
+  require(ordinal < getSetting("STAND_IN_GPUS", 8), "there is no such GPU");
+  log("GPU " + std::to_string(*device = openedGpu = ordinal));
+});
+OFFER(cuDeviceGetCount, [](int *count) { *count = getSetting("STAND_IN_GPUS", 8); });
 OFFER(cuDeviceGetName,
       [](char *name, int size, CUdevice) { std::snprintf(name, size, "simulated H100"); });
 OFFER(cuDeviceGetAttribute, [](int *value, CUdevice_attribute attribute, CUdevice) {
@@ -123,6 +136,33 @@ OFFER(cuStreamSynchronize, [](CUstream stream) {
   if (isPlanted("missing_sync"))
     stream->queue.clear();
   drain(stream);
+});
+
+OFFER(cuStreamQuery, [](CUstream stream) {
+  drain(stream);
+  if (isPlanted("missing_query"))
+    stream->transfers.clear();
+  // One at a time, so that the first answer is seldom the last.
+  if (!stream->transfers.empty() && stream->transfers.front()())
+    stream->transfers.pop_front();
+  return stream->transfers.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+});
+
+OFFER(cuEventCreate, [](CUevent *event, unsigned) {
+  requireContext();
+  *event = reinterpret_cast<CUevent>(new Event);
+});
+OFFER(cuEventDestroy, [](CUevent event) { delete reinterpret_cast<Event *>(event); });
+OFFER(cuEventRecord, [](CUevent event, CUstream stream) {
+  auto isReached = std::make_shared<bool>();
+  enqueue(stream, [isReached] { *isReached = true; });
+  *reinterpret_cast<Event *>(event) = {stream, isReached};
+});
+OFFER(cuStreamWaitEvent, [](CUstream stream, CUevent event, unsigned) {
+  enqueue(stream, [point = *reinterpret_cast<Event *>(event)] {
+    while (point.stream && !*point.isReached && !isPlanted("missing_event"))
+      runNext(point.stream);
+  });
 });
 
 OFFER(cuMemAlloc, [](CUdeviceptr *address, size_t size) {
@@ -195,6 +235,14 @@ void poison(const void *address, size_t size) {
   if (size > 0)
     std::memset(reach(address, size), 0xff, size);
 }
+
+void drain(CUstream stream) {
+  require(streams.contains(stream), "the stream is not a live one of the caller's own");
+  while (!stream->queue.empty())
+    runNext(stream);
+}
+
+int getGpu() { return openedGpu; }
 
 void enqueue(CUstream stream, std::function<void()> work) {
   requireContext();

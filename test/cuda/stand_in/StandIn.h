@@ -7,6 +7,7 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <stdexcept>
@@ -15,7 +16,9 @@
 
 /// Work waits here until the stream is synchronised.
 struct CUstream_st {
-  std::vector<std::function<void()>> queue;
+  std::deque<std::function<void()>> queue;
+  /// These depend on other processes, and say whether they have ended.
+  std::deque<std::function<bool()>> transfers;
 };
 
 namespace standin {
@@ -43,6 +46,10 @@ const void *requireHost(const void *address);
 void poison(const void *address, size_t size);
 
 void enqueue(CUstream stream, std::function<void()> work);
+/// Runs what is queued, but not its transfers.
+void drain(CUstream stream);
+/// The GPU that this process has opened.
+int getGpu();
 
 /// Runs `action` under the stand-in's lock. A violation is printed, and gives `failure`.
 int guard(const char *function, int failure, const std::function<int()> &action);

@@ -1,0 +1,53 @@
+#include "python/CommunicatorBindings.h"
+
+#include <nanobind/stl/optional.h>
+
+#include <utility>
+
+namespace dropforge::python {
+
+Communicator::Communicator(std::optional<uintptr_t> handle, double timeout) {
+  callInTurn(turn, df_communicator_create, handle ? &*handle : nullptr, timeout, &communicator);
+}
+
+DfCommunicator *Communicator::get() const {
+  if (!communicator)
+    throw Error("the communicator is closed");
+  return communicator;
+}
+
+void Communicator::close() {
+  DfCommunicator *closing = std::exchange(communicator, nullptr);
+  nb::gil_scoped_release release;
+  std::scoped_lock lock(turn);
+  df_communicator_release(closing);
+}
+
+template <auto Function>
+static void tell(const Communicator &self, const char *text) {
+  callInTurn(Communicator::turn, Function, self.get(), text);
+}
+
+void bindCommunicator(nb::module_ &extension) {
+  nb::class_<Communicator>(extension, "Communicator")
+      .def(nb::init<std::optional<uintptr_t>, double>(), nb::arg().none(), nb::arg())
+      .def("get_rank", [](const Communicator &self) { return df_communicator_rank(self.get()); })
+      .def("get_size", [](const Communicator &self) { return df_communicator_size(self.get()); })
+      .def("share",
+           [](const Communicator &self, size_t count) {
+             size_t first = 0, end = 0;
+             df_communicator_share(self.get(), count, &first, &end);
+             return std::tuple(first, end);
+           })
+      .def("sum",
+           [](const Communicator &self, std::vector<double> values) {
+             callInTurn(Communicator::turn, df_communicator_sum, self.get(), values.data(),
+                        values.size());
+             return values;
+           })
+      .def("agree", tell<df_communicator_agree>)
+      .def("refuse", tell<df_communicator_refuse>)
+      .def("close", &Communicator::close);
+}
+
+} // namespace dropforge::python

@@ -1,0 +1,92 @@
+"""`dropforge.Communicator`."""
+
+import atexit
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _runtime
+from ._runtime import Error
+from ._values import to_dense, to_integer, to_number, to_text
+
+
+def _find_handle(communicator: object) -> int:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not isinstance(communicator, mpi.Comm):
+        raise Error(f"expected a communicator of mpi4py, but found a {type(communicator).__name__}")
+    if (vendor := mpi.get_vendor()[0]) != "Open MPI":
+        raise Error(f"mpi4py uses {vendor}, but Dropforge needs Open MPI")
+    return int(mpi._handleof(communicator))
+
+
+class Communicator:
+    """The processes that train together.
+
+    Making one is collective: all ranks must do it, in the same order as their other collective
+    calls. Such a call that fails on one rank raises `Error` on all.
+    """
+
+    def __init__(self, mpi_communicator: object = None, *, timeout: float | None = None) -> None:
+        """By default it is all ranks of the launcher, or with no launcher this process alone.
+
+        `mpi_communicator` is one of mpi4py. `timeout` is how many seconds a rank waits for the
+        others, by default 600.
+        """
+        if not _runtime.CAN_TRAIN:
+            raise Error("this inference-only build of Dropforge cannot train")
+        handle = None if mpi_communicator is None else _find_handle(mpi_communicator)
+        seconds = 0 if timeout is None else to_number("timeout", timeout)
+        if timeout is not None and not seconds > 0:
+            raise Error(f"timeout must be a positive number of seconds, but is {timeout!r}")
+        self._native = _runtime.Communicator(handle, seconds)
+        self._rank, self._size = self._native.get_rank(), self._native.get_size()
+        atexit.register(self.close)
+
+    @property
+    def rank(self) -> int:
+        return self._rank
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def share(self, count: int) -> slice:
+        """This rank's part of `count` examples. The parts differ in size by one at most."""
+        return slice(*self._native.share(to_integer("count", count, bits=63)))
+
+    def sum(self, values: ArrayLike) -> NDArray[np.float64]:
+        """Add up a number or an array over the ranks. Collective."""
+        with self._preparing():
+            array = to_dense("values", values).astype(np.float64)
+        self._native.agree(f"is adding up values of shape {array.shape}")
+        return np.reshape(self._native.sum(array.ravel().tolist()), array.shape)
+
+    def agree(self, claims: str) -> None:
+        """Fail unless all ranks give the same text, such as "has 60000 examples". Collective."""
+        with self._preparing():
+            text = to_text("claims", claims)
+        self._native.agree(text)
+
+    def close(self) -> None:
+        """Leave, and wait for the others to notice. It also happens at exit."""
+        atexit.unregister(self.close)
+        self._native.close()
+
+    def __enter__(self) -> "Communicator":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+
+    @contextlib.contextmanager
+    def _preparing(self) -> Iterator[None]:
+        """If a rank cannot get as far as a collective call, the others' call must fail too."""
+        try:
+            yield
+        except Exception as error:
+            self._native.refuse(str(error).encode(errors="replace").decode())
+            raise

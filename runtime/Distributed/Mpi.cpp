@@ -1,0 +1,212 @@
+// Open MPI as a network. It is loaded when it is first needed.
+
+#include "runtime/Distributed/Network.h"
+#include "runtime/Failure.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <utility>
+#include <vector>
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#define OMPI_SKIP_MPICXX
+#include <mpi.h>
+
+// clang-format off
+#define DF_MPI_FUNCTIONS(X) \
+  X(MPI_Init_thread) X(MPI_Initialized) X(MPI_Finalize) X(MPI_Finalized) X(MPI_Error_string) \
+  X(MPI_Comm_rank) X(MPI_Comm_size) X(MPI_Comm_test_inter) X(MPI_Comm_idup) X(MPI_Comm_free) \
+  X(MPI_Comm_set_errhandler) X(MPI_Iallreduce) X(MPI_Iallgather) X(MPI_Ibcast) X(MPI_Testall) \
+  X(MPI_Comm_create_keyval) X(MPI_Comm_set_attr) X(MPI_Abort)
+// Open MPI's constants are the addresses of these.
+#define DF_MPI_CONSTANTS(X) \
+  X(MPI_Comm, comm_world) X(MPI_Comm, comm_null) X(MPI_Datatype, byte) X(MPI_Op, op_sum) \
+  X(MPI_Datatype, float) X(MPI_Datatype, double) X(MPI_Errhandler, errors_return) \
+  X(MPI_Comm, comm_self)
+// clang-format on
+
+namespace dropforge::runtime {
+namespace {
+
+const char *getLibraryName() {
+  const char *chosen = std::getenv("DROPFORGE_MPI_LIBRARY");
+  return chosen ? chosen : "libmpi.so.40";
+}
+
+class Library {
+  template <typename Pointer>
+  Pointer find(const char *name) const {
+    if (void *address = handle ? dlsym(handle, name) : nullptr)
+      return reinterpret_cast<Pointer>(address);
+    fail(DF_COMMUNICATION_FAILED, "Open MPI cannot be loaded (", dlerror(),
+         "); install it, or name its library in DROPFORGE_MPI_LIBRARY");
+  }
+
+  /// Its plug-ins need its symbols, and it is never closed.
+  void *handle = dlopen(getLibraryName(), RTLD_NOW | RTLD_GLOBAL);
+
+public:
+  // NOLINTBEGIN(bugprone-macro-parentheses): these declare names.
+#define DF_FUNCTION(name) decltype(&::name) name = find<decltype(&::name)>(#name);
+#define DF_CONSTANT(Type, name) Type mpi_##name = find<Type>("ompi_mpi_" #name);
+  // NOLINTEND(bugprone-macro-parentheses)
+  DF_MPI_FUNCTIONS(DF_FUNCTION)
+  DF_MPI_CONSTANTS(DF_CONSTANT)
+};
+
+const Library &mpi() {
+  static const Library library;
+  return library;
+}
+
+void check(int status) {
+  if (status == MPI_SUCCESS)
+    return;
+  std::array<char, MPI_MAX_ERROR_STRING> text = {};
+  int length = 0;
+  mpi().MPI_Error_string(status, text.data(), &length);
+  fail(DF_COMMUNICATION_FAILED, "MPI failed: ", text.data());
+}
+
+bool ask(int (*question)(int *)) {
+  int answer = 0;
+  return question(&answer) == MPI_SUCCESS && answer != 0;
+}
+
+std::atomic<int> openNetworks = 0;
+
+void initialize() {
+  // A run moves to a thread of its own if the caller's stack is small.
+  int provided = 0;
+  check(mpi().MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
+  static const pid_t owner = getpid();
+  // Finalising waits for all ranks. If one is lost, leaving without it makes the launcher end them.
+  std::atexit([] {
+    if (getpid() == owner && openNetworks == 0 && !ask(mpi().MPI_Finalized))
+      mpi().MPI_Finalize();
+  });
+}
+
+class Mpi : public Network {
+public:
+  /// A duplicate keeps these messages apart from the program's own.
+  explicit Mpi(MPI_Comm parent) {
+    int joinsTwoGroups = 0;
+    if (parent && parent != mpi().mpi_comm_null)
+      check(mpi().MPI_Comm_test_inter(parent, &joinsTwoGroups));
+    if (!parent || parent == mpi().mpi_comm_null || joinsTwoGroups)
+      fail(DF_INVALID_ARGUMENT, "the MPI communicator is null, or an intercommunicator");
+    check(mpi().MPI_Comm_rank(parent, &rank));
+    check(mpi().MPI_Comm_size(parent, &size));
+    check(mpi().MPI_Comm_idup(parent, &communicator, &requests.emplace_back()));
+    ++openNetworks;
+  }
+
+  ~Mpi() override {
+    if (!ask(mpi().MPI_Finalized))
+      mpi().MPI_Comm_free(&communicator);
+    --openNetworks;
+  }
+
+  int getRank() const override { return rank; }
+  int getSize() const override { return size; }
+
+  /// Never in place, for which Open MPI sends all bytes through one rank.
+  void startSum(const void *own, void *sum, size_t count, DfElementType type) override {
+    MPI_Datatype element = type == DF_FLOAT64 ? mpi().mpi_double : mpi().mpi_float;
+    forEachPiece(count, [&](size_t first, int length) {
+      size_t offset = first * df_element_size(type);
+      check(mpi().MPI_Iallreduce(static_cast<const char *>(own) + offset,
+                                 static_cast<char *>(sum) + offset, length, element,
+                                 mpi().mpi_op_sum, communicator, addRequest()));
+    });
+  }
+
+  void startGather(const void *own, void *all, size_t bytes) override {
+    check(mpi().MPI_Iallgather(own, int(bytes), mpi().mpi_byte, all, int(bytes), mpi().mpi_byte,
+                               communicator, addRequest()));
+  }
+
+  void startBroadcast(void *data, size_t bytes, int root) override {
+    forEachPiece(bytes, [&](size_t first, int length) {
+      check(mpi().MPI_Ibcast(static_cast<char *>(data) + first, length, mpi().mpi_byte, root,
+                             communicator, addRequest()));
+    });
+  }
+
+  bool poll() override {
+    if (requests.empty())
+      return true;
+    int isDone = 0;
+    check(mpi().MPI_Testall(int(requests.size()), requests.data(), &isDone, MPI_STATUSES_IGNORE));
+    if (!isDone)
+      return false;
+    requests.clear();
+    if (!std::exchange(isJoined, true))
+      check(mpi().MPI_Comm_set_errhandler(communicator, mpi().mpi_errors_return));
+    return true;
+  }
+
+  /// The program may call MPI_Finalize itself, whose first act is to delete these attributes.
+  void abandon() override {
+    auto keepApart = [](MPI_Comm, int, void *, void *, void *, int *isCopied) {
+      *isCopied = 0;
+      return int(MPI_SUCCESS);
+    };
+    auto abortJob = [](MPI_Comm, int, void *, void *) {
+      return mpi().MPI_Abort(mpi().mpi_comm_world, 1);
+    };
+    if (int key = 0;
+        !ask(mpi().MPI_Finalized) &&
+        mpi().MPI_Comm_create_keyval(keepApart, abortJob, &key, nullptr) == MPI_SUCCESS)
+      mpi().MPI_Comm_set_attr(mpi().mpi_comm_self, key, nullptr);
+  }
+
+private:
+  /// MPI counts in `int`.
+  static void forEachPiece(size_t count, auto start) {
+    constexpr size_t largest = size_t(1) << 27;
+    for (size_t first = 0; first < count; first += largest)
+      start(first, int(std::min(count - first, largest)));
+  }
+
+  /// A call after the program has finalised MPI would end the process.
+  MPI_Request *addRequest() {
+    if (ask(mpi().MPI_Finalized))
+      fail(DF_COMMUNICATION_FAILED, "MPI has been finalised");
+    return &requests.emplace_back();
+  }
+
+  MPI_Comm communicator = nullptr;
+  int rank = 0, size = 0;
+  bool isJoined = false;
+  std::vector<MPI_Request> requests;
+};
+
+} // namespace
+
+bool isMpiRunning() {
+  auto isMpi = [](dl_phdr_info *loaded, size_t, void *) {
+    return int(std::string_view(loaded->dlpi_name).find("libmpi") != std::string_view::npos);
+  };
+  // Even a question about the library would search the disk for it.
+  return dl_iterate_phdr(isMpi, nullptr) && dlopen(getLibraryName(), RTLD_NOW | RTLD_NOLOAD) &&
+         ask(mpi().MPI_Initialized) && !ask(mpi().MPI_Finalized);
+}
+
+std::unique_ptr<Network> openMpi(const void *communicator) {
+  if (communicator && !isMpiRunning())
+    fail(DF_INVALID_ARGUMENT, "the communicator is not Open MPI's, or MPI is not initialised");
+  if (ask(mpi().MPI_Finalized))
+    fail(DF_COMMUNICATION_FAILED, "MPI has been finalised");
+  if (!ask(mpi().MPI_Initialized))
+    initialize();
+  return std::make_unique<Mpi>(communicator ? *static_cast<const MPI_Comm *>(communicator)
+                                            : mpi().mpi_comm_world);
+}
+
+} // namespace dropforge::runtime

@@ -1,0 +1,95 @@
+// What a trainer does differently as one of several ranks.
+
+#include "lib/Support/Numbers.h"
+#include "runtime/Training/Trainer.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace dropforge::runtime {
+
+using Numbers = Communicator::Numbers;
+
+static double countExamples(std::span<const DfTensor> batch, const Module &module) {
+  for (const DfTensorSpec &input : module.getBatchInputs())
+    for (const DfTensor &tensor : batch)
+      if (tensor.name && tensor.name == std::string_view(input.name) && tensor.rank > 0 &&
+          tensor.shape)
+        return double(tensor.shape[0]);
+  return 1;
+}
+
+void Trainer::join(std::shared_ptr<Communicator> ranks) {
+  if (ranks->getSize() == 1)
+    return;
+  communicator = std::move(ranks);
+  communicator->meet("is making a trainer",
+                     [&] { exchange.emplace(*communicator, session.executor, state, traffic); });
+  uint64_t seed = key.seed;
+  communicator->broadcast(&seed, sizeof seed, 0);
+  setSeed(seed, 0);
+  exchange->connect();
+}
+
+std::string Trainer::describe(const std::string &activity) const {
+  std::string claims = activity + "\nhas the seed " + toText(key.seed) + "\nhas the stream " +
+                       toText(stream) + "\nhas made " + toText(stepCount) + " updates\nhas run " +
+                       toText(key.step) + " passes";
+  for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
+    claims.append("\nhas ").append(entry.name).append(" = ").append(toText(entry.value));
+  return claims;
+}
+
+/// Each rank scales its own loss by its share of the terms, so that the gradients need only be
+/// added.
+double Trainer::runPassTogether(std::span<const DfTensor> batch, double scale) {
+  Weight own;
+  double ownExamples = 0;
+  Numbers totals = communicator->meetAndSum(
+      describe("is in a backward pass\nscales its loss by " + toText(scale)), [&] {
+        state.allocate(getGradientTarget());
+        own = weigh(batch);
+        ownExamples = own.terms > 0 ? countExamples(batch, module) : 0;
+        return Numbers{own.terms, ownExamples};
+      });
+  double terms = totals[0], examples = totals[1];
+  if (terms == 0)
+    return NAN;
+
+  double share = own.isSum ? 1 : own.terms / terms;
+  double loss = communicator->meetAndSum("is ending a backward pass", [&] {
+    double ownLoss = 0;
+    std::function<void()> pass = [&] { ownLoss = runPass(batch, scale * share); };
+    exchange->sumGradients(getGradientTarget(), own.terms > 0 ? pass : nullptr);
+    return Numbers{share * ownLoss};
+  })[0];
+  exchange->blendStatistics(ownExamples / examples);
+  return loss;
+}
+
+DfMetrics Trainer::measureTogether(std::span<const DfTensor> batch) {
+  auto [total, divisor, count, correct] = communicator->meetAndSum("is measuring", [&] {
+    DfMetrics own = isEmptyPart(batch) ? DfMetrics() : measureOwn(batch);
+    if (own.count == 0)
+      return Numbers();
+    return weigh(batch).isSum ? Numbers{own.loss, 0, own.count, own.correct}
+                              : Numbers{own.loss * own.count, own.count, own.count, own.correct};
+  });
+  return {count == 0 ? NAN : divisor == 0 ? total : total / divisor, count, correct};
+}
+
+void Trainer::agreeOnValues(std::span<const DfTensor> values) const {
+  std::map<std::string, size_t> hashes;
+  communicator->meet("is setting " + toText(values.size()) + " variables", [&] {
+    checkValues(values);
+    for (const DfTensor &value : values)
+      hashes[value.name] = std::hash<std::string_view>()(
+          {static_cast<const char *>(value.data), df_tensor_size(&value)});
+  });
+  std::string claims;
+  for (const auto &[name, hash] : hashes)
+    claims += "sets " + quote(name) + " to values with the checksum " + toText(hash) + "\n";
+  communicator->meet(claims);
+}
+
+} // namespace dropforge::runtime

@@ -1,0 +1,125 @@
+// NCCL, between processes of one machine, through files in the folder that STAND_IN_NCCL names. A
+// sum reads its input as early as the contract allows, and writes its result as late.
+
+#include "test/cuda/stand_in/StandIn.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <random>
+#include <set>
+#include <thread>
+
+#include <nccl.h>
+
+struct ncclComm {
+  std::string prefix;
+  int size, rank;
+  size_t started = 0;
+};
+
+namespace standin {
+namespace {
+
+using Message = std::vector<double>;
+
+std::string getPath(const ncclComm &communicator, size_t number, int rank) {
+  return communicator.prefix + "." + std::to_string(number) + "." + std::to_string(rank);
+}
+
+/// Returns its number in this rank's order.
+size_t post(ncclComm &communicator, const Message &message) {
+  std::string path = getPath(communicator, communicator.started, communicator.rank);
+  std::ofstream(path + ".new", std::ios::binary)
+      .write(reinterpret_cast<const char *>(message.data()),
+             std::streamsize(message.size() * sizeof(double)));
+  std::filesystem::rename(path + ".new", path);
+  return communicator.started++;
+}
+
+/// Nothing until every rank has posted its own.
+std::optional<std::vector<Message>> collect(const ncclComm &communicator, size_t number) {
+  std::vector<Message> messages;
+  for (int rank = 0; rank < communicator.size; ++rank) {
+    std::string path = getPath(communicator, number, rank);
+    if (!std::filesystem::exists(path))
+      return std::nullopt;
+    size_t bytes = std::filesystem::file_size(path);
+    std::ifstream(path, std::ios::binary)
+        .read(reinterpret_cast<char *>(messages.emplace_back(bytes / sizeof(double)).data()),
+              std::streamsize(bytes));
+  }
+  return messages;
+}
+
+ncclResult_t join(ncclComm_t *made, int size, ncclUniqueId id, int rank) {
+  const char *folder = std::getenv("STAND_IN_NCCL");
+  require(folder, "STAND_IN_NCCL names no folder");
+  require(id.internal[0] != 0 && rank >= 0 && rank < size, "the id or the rank is not valid");
+  ncclComm communicator = {std::string(folder) + "/" + id.internal, size, rank};
+  post(communicator, {double(getGpu())});
+  std::optional<std::vector<Message>> gpus;
+  while (!(gpus = collect(communicator, 0)))
+    std::this_thread::yield();
+  if (std::set(gpus->begin(), gpus->end()).size() != gpus->size())
+    return ncclInvalidUsage;
+  *made = new ncclComm(communicator);
+  return ncclSuccess;
+}
+
+void startSum(const void *own, void *sum, size_t count, ncclDataType_t element, ncclRedOp_t op,
+              ncclComm_t communicator, CUstream stream) {
+  require(op == ncclSum && (element == ncclFloat32 || element == ncclFloat64),
+          "the stand-in only adds up floats");
+  Numbers::Type type = element == ncclFloat64 ? Numbers::Double : Numbers::Float;
+  size_t number = 0;
+  enqueue(stream, [&] { number = post(*communicator, Numbers(own, type, count).read()); });
+  drain(stream);
+  poison(sum, count * Numbers::getSize(type));
+  stream->transfers.emplace_back([=, ranks = *communicator] {
+    std::optional<std::vector<Message>> parts = collect(ranks, number);
+    if (!parts)
+      return false;
+    Message total(count);
+    for (const Message &part : *parts) {
+      require(part.size() == count, "the ranks' counts differ");
+      std::ranges::transform(total, part, total.begin(), std::plus());
+    }
+    require(std::memcmp(Numbers(own, type, count).read().data(), (*parts)[ranks.rank].data(),
+                        count * sizeof(double)) == 0,
+            "the input of a sum has changed before its end");
+    Numbers(sum, type, count).write(total);
+    return true;
+  });
+}
+
+#define OFFER(name, ...) STAND_IN_OFFER(name, ncclInvalidArgument, __VA_ARGS__)
+
+OFFER(ncclGetUniqueId, [](ncclUniqueId *id) {
+  std::snprintf(id->internal, sizeof id->internal, "%u", std::random_device()());
+});
+OFFER(ncclCommInitRank, join);
+OFFER(ncclCommAbort, [](ncclComm_t communicator) { delete communicator; });
+OFFER(ncclCommGetAsyncError, [](ncclComm_t communicator, ncclResult_t *state) {
+  *state = isPlanted("lost_link") && communicator->rank == 1 ? ncclRemoteError : ncclSuccess;
+});
+OFFER(ncclAllReduce, startSum);
+
+const char *describe(ncclResult_t status) {
+  return status == ncclInvalidUsage  ? "invalid usage"
+         : status == ncclRemoteError ? "remote process exited or there was a network error"
+                                     : "the stand-in refused the call";
+}
+const char *getLastError(ncclComm_t) { return ""; }
+
+/// These give no status, so they need no guard.
+const bool offersTexts = [] {
+  getFunctions()["ncclGetErrorString"] = reinterpret_cast<void *>(describe);
+  getFunctions()["ncclGetLastError"] = reinterpret_cast<void *>(getLastError);
+  return true;
+}();
+
+} // namespace
+} // namespace standin

@@ -1,0 +1,250 @@
+"""Python's trainers in a communicator. Each `check_` function runs on every rank."""
+
+import hashlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from launcher import finish, run_on_ranks, start
+from models import assert_close, normal, parse
+from philox import dropout_mask
+from problems import assert_alike, differentiate, tagger, take, tokens
+from trainers import assert_same, compile_for_training, images, network
+
+import dropforge
+
+
+TARGETS = {"cpu": {}, "cuda": {"target": "cuda", "gpu_arch": "sm_90"}}
+
+
+def own_part(world, batch):
+    return take(batch, world.share(len(batch["x"])))
+
+
+def assert_identical(world, trainer):
+    digest = hashlib.sha256(b"".join(x.tobytes() for x in trainer.parameters().values()))
+    world.agree(f"has the weights {digest.hexdigest()}")
+
+
+def check_gradients(world, target):
+    module = compile_for_training(tagger(width=160), optimizer="sgd", **TARGETS[target])
+    trainer = dropforge.Trainer(module, lr=0.5, communicator=world)
+    weights, batch, other = trainer.parameters(), tokens(7), tokens(2, seed=4)
+    loss, gradients = differentiate(weights, batch)
+    assert trainer.backward(own_part(world, batch)) == pytest.approx(loss, 1e-5)
+    assert_alike(trainer.gradients(), gradients)
+
+    # The last of three ranks has no examples, and the second no labels.
+    other["labels"][1] = -100
+    trainer.backward(own_part(world, other) if world.rank < 2 else {}, scale=0.25)
+    more = differentiate(weights, other)[1]
+    trainer.apply()
+    expected = {name: weights[name] - 0.5 * (gradients[name] + more[name] / 4) for name in weights}
+    assert_alike(trainer.parameters(), expected)
+    assert_identical(world, trainer)
+
+    metrics = trainer.measure(own_part(world, batch))
+    assert metrics.loss == pytest.approx(differentiate(expected, batch)[0], 1e-5)
+    assert metrics.count == (batch["labels"] != -100).sum()
+    assert metrics.correct == (trainer.evaluate(batch)[0].argmax(-1) == batch["labels"]).sum()
+
+    traffic, size = trainer.traffic, sum(x.nbytes for x in weights.values())
+    assert (traffic.passes, traffic.bytes, traffic.buckets) == (2, 2 * size, 4)
+    if world.rank == 0:
+        assert traffic.overlapped_bytes == 2 * (weights["w3"].nbytes + weights["w2"].nbytes)
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_gradients_are_those_of_the_whole_batch(ranks):
+    run_on_ranks(ranks, check_gradients, "cpu")
+
+
+def check_dropout(world):
+    """The gradient shows each rank's mask, since each has ones in a row of its own."""
+    nodes = """(float[n, 3, 64] x) => (float loss) {
+        d = Dropout(x)  y = Mul(d, w)  loss = ReduceSum<keepdims=0>(y) }"""
+    module = compile_for_training(parse(nodes, w=normal(3, 64)), "output:loss")
+    trainer = dropforge.Trainer(module, communicator=world)
+    world.agree(f"has the seed {trainer.seed}")
+    x = np.zeros((1, 3, 64), "f")
+    x[0, world.rank] = 1
+    for step in range(2):
+        trainer.backward({"x": x})
+        masks = [dropout_mask((3, 64), 0.5, trainer.seed, step=step, stream=r) for r in range(3)]
+        assert len({mask.tobytes() for mask in masks}) == 3
+        assert_same(trainer.gradients(), {"w": 2 * np.array([masks[r][r] for r in range(3)], "f")})
+        trainer.apply()
+
+
+def test_each_rank_has_its_own_masks():
+    run_on_ranks(3, check_dropout)
+
+
+def check_batch_norm(world, target):
+    nodes = """(float[n, 3] x) => (float[n, 3] y) {
+        y, m, v = BatchNormalization<training_mode=1, momentum=0.75>(x, s, b, mean, var) }"""
+    one = np.ones(3, "f")
+    model = parse(nodes, s=one, b=0 * one, mean=normal(3), var=2 * one)
+    module = compile_for_training(model, "mse", **TARGETS[target])
+    trainer = dropforge.Trainer(module, communicator=world)
+    mean, variance = normal(3), 2 * one
+    for parts in ([3, 3, 2], [4, 2, 0]):
+        x = normal(sum(parts), 3)
+        pieces = np.split(x, np.cumsum(parts)[:-1])
+        trainer.step({"x": pieces[world.rank], "labels": pieces[world.rank]})
+        mean = 0.75 * mean + 0.25 * x.mean(0)
+        variance = 0.75 * variance + 0.25 * sum(len(p) * p.var(0) for p in pieces if len(p)) / len(
+            x
+        )
+        assert_close([trainer.parameters()[name] for name in ("mean", "var")], [mean, variance])
+        assert_identical(world, trainer)
+
+
+def test_running_statistics_stay_in_step():
+    run_on_ranks(3, check_batch_norm, "cpu")
+
+
+def check_failures(world):
+    module = compile_for_training(network())
+    trainer, untroubled = (dropforge.Trainer(module, seed=1, communicator=world) for _ in range(2))
+    good = own_part(world, images(6))
+
+    def refuse(message, action, ordinary=lambda: trainer.step(good)):
+        with pytest.raises(dropforge.Error, match=message):
+            (action if world.rank == 1 else ordinary)()
+
+    def step_with(**changes):
+        return lambda: trainer.step({**good, **changes})
+
+    refuse("rank 1: .* the label 9 is out of range", step_with(labels=good["labels"] * 0 + 9))
+    refuse("rank 1: input 'x' must have shape", step_with(x=good["x"][:, :1]))
+    refuse("must hold real numbers", step_with(x="text"))
+    refuse("the loss is not finite", step_with(x=good["x"] * np.nan))
+    refuse("rank 0 is in a backward pass, but rank 1 is measuring", lambda: trainer.measure(good))
+    refuse("rank 1 scales its loss by 2", lambda: trainer.backward(good, 2))
+    refuse("missing.so", lambda: dropforge.Trainer("missing.so", communicator=world))
+    ignored = step_with(labels=good["labels"] * 0 - 100)
+    refuse("labels that are all ignored", ignored, ignored)
+    with pytest.raises(dropforge.Error, match="rank 1 sets 'head_b' to values with the checksum"):
+        trainer.set_parameters({"head_b": np.full(3, world.rank, "f")})
+    trainer.lr = 0.001 * (1 + world.rank)
+    refuse("rank 0 has lr = 0.001, but rank 1 has lr = 0.002", step_with())
+    trainer.lr = 0.001
+
+    assert trainer.step(good) == untroubled.step(good)
+    assert_same(trainer.parameters(), untroubled.parameters())
+
+
+def test_a_call_that_fails_on_one_rank_fails_on_all_and_changes_nothing():
+    run_on_ranks(2, check_failures)
+
+
+def check_files(world):
+    module, batch = compile_for_training(network()), own_part(world, images(9))
+    trainer, resumed = (dropforge.Trainer(module, communicator=world) for _ in range(2))
+    trainer.set_parameters({"head_b": np.ones(3, "f")})
+    trainer.step(batch)
+    trainer.backward(batch)
+    if world.rank == 0:
+        trainer.save("0.safetensors")
+    resumed.load(f"{world.rank}.safetensors")
+    assert trainer.step(batch) == resumed.step(batch)
+    assert_same(resumed.parameters(), trainer.parameters())
+    assert_identical(world, resumed)
+
+
+def test_all_ranks_resume_from_the_first_ones_file():
+    run_on_ranks(2, check_files)
+
+
+def check_mpi4py(world):
+    from mpi4py import MPI
+
+    group = MPI.COMM_WORLD.Split(world.rank // 2)
+    trainer = dropforge.Trainer(compile_for_training(tagger()), communicator=group)
+    team, batch = trainer.communicator, tokens(6, seed=world.rank // 2)
+    assert (team.rank, team.size) == (group.rank, group.size)
+    trainer.backward(own_part(team, batch))
+    assert_alike(trainer.gradients(), differentiate(trainer.parameters(), batch)[1])
+    assert world.sum([[world.rank] * 3] * 2).tolist() == [[3] * 3] * 2
+    with pytest.raises(dropforge.Error, match="the MPI communicator is null"):
+        dropforge.Communicator(MPI.COMM_NULL)
+
+
+def test_groups_of_mpi4py_train_apart():
+    run_on_ranks(3, check_mpi4py)
+
+
+def crash(world):
+    trainer = dropforge.Trainer(compile_for_training(tagger()), communicator=world)
+    if world.rank == 1:
+        raise KeyError("a bug of the user's")
+    try:
+        trainer.step(tokens(4))
+    except dropforge.Error as error:
+        Path("heard").write_text(str(error))
+
+
+def test_an_exception_on_one_rank_reaches_the_others():
+    assert "a bug of the user's" in run_on_ranks(2, crash, fails=True)[1]
+    assert "rank 0 is in a backward pass, but rank 1 has left" in Path("heard").read_text()
+
+
+def test_mpi4py_does_not_wait_at_exit_for_a_lost_rank():
+    script = f"""from mpi4py import MPI
+import dropforge, os
+MPI.COMM_WORLD.Barrier()
+world = dropforge.Communicator(MPI.COMM_WORLD, timeout=3)
+if world.rank == 1: os.kill(os.getpid(), {signal.SIGSTOP.value})
+world.sum(1)"""
+    _, errors = finish(start((2, sys.executable, "-c", script)), fails=True)
+    assert "rank 0 has waited 3 s for the others" in errors
+
+
+def test_a_process_on_its_own_is_one_rank_without_mpi():
+    with dropforge.Communicator() as world:
+        assert (world.rank, world.size, world.share(5), world.sum(2)) == (0, 1, slice(0, 5), 2)
+        trainer, batch = (
+            dropforge.Trainer(compile_for_training(tagger()), communicator=world),
+            tokens(5),
+        )
+        assert differentiate(trainer.parameters(), batch)[0] == pytest.approx(
+            trainer.step(batch), 1e-5
+        )
+    assert "libmpi" not in Path("/proc/self/maps").read_text()
+    with pytest.raises(dropforge.Error, match="the communicator is closed"):
+        world.sum(1)
+    with pytest.raises(dropforge.Error, match="a communicator of mpi4py, but found a str"):
+        dropforge.Communicator("world")
+    with pytest.raises(dropforge.Error, match="timeout must be a positive number"):
+        dropforge.Communicator(timeout=0)
+
+
+class TestOnSimulatedGpus:
+    @pytest.fixture(autouse=True)
+    def gpus(self, stand_in, monkeypatch):
+        monkeypatch.setenv("STAND_IN_NCCL", os.getcwd())
+
+    @pytest.mark.parametrize("check", [check_gradients, check_batch_norm])
+    def test_nccl_gives_the_same(self, check, monkeypatch):
+        monkeypatch.setenv("STAND_IN_LOG", "calls.log")
+        run_on_ranks(3, check, "cuda")
+        assert {"GPU 0", "GPU 1", "GPU 2", "ncclAllReduce"} <= set(
+            Path("calls.log").read_text().splitlines()
+        )
+
+    @pytest.mark.parametrize(
+        ("variable", "value", "message"),
+        [
+            ("STAND_IN_FAULT", "missing_event", "the input of a sum has changed before its end"),
+            ("STAND_IN_FAULT", "missing_query", "AssertionError"),
+            ("STAND_IN_FAULT", "lost_link", "a sum over the GPUs failed: remote process exited"),
+            ("STAND_IN_GPUS", "1", "ncclCommInitRank failed: invalid usage"),
+        ],
+    )
+    def test_faults_are_found(self, variable, value, message, monkeypatch):
+        monkeypatch.setenv(variable, value)
+        assert message in run_on_ranks(2, check_gradients, "cuda", fails=True)[1]

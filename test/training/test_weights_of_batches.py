@@ -1,0 +1,47 @@
+"""What a batch counts for, so that the losses of its parts give that of the whole."""
+
+import numpy as np
+import pytest
+from models import normal, parse
+from trainers import compile_for_training, linear
+
+import dropforge
+
+X, MASK = normal(6, 5), np.array([[1, 1, 0]] * 2 + [[0, 0, 1]] * 4, "f")
+LABELS = np.array([0, -100, 2, 2, -100, 1])
+
+
+def count(model, loss, **batch):
+    return dropforge.Trainer(compile_for_training(model, loss)).count_terms(batch)
+
+
+def test_built_in_losses():
+    assert count(linear(), "cross-entropy", x=X, labels=LABELS) == 4
+    assert count(linear(), "mse", x=X, labels=MASK) == 18
+
+
+@pytest.mark.parametrize("batch", ["n", 6])
+@pytest.mark.parametrize(
+    ("nodes", "terms"),
+    [
+        ("loss = ReduceMean<keepdims=0>(y)", 18),
+        ("a = ReduceMean<keepdims=0>(y)  b = Mul(half, a)  loss = Neg(b)", 18),
+        ("loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(y, labels)", 4),
+        ("loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(y, labels, classes)", 1 + 2 * 0.25 + 2),
+        ("m = Mul(y, mask)  a = ReduceSum<keepdims=0>(m)  b = ReduceSum<keepdims=0>(mask)"
+         "  loss = Div(a, b)", 8),
+        ("k = Cast<to=9>(mask)  f = Reshape(k, flat)  g = Reshape(y, flat)  c = Compress(g, f)"
+         "  loss = ReduceMean<keepdims=0>(c)", 8),
+        # These say nothing of their terms, or cannot without the model's outputs.
+        ("a = ReduceMean<keepdims=0>(y)  loss = Exp(a)", 6),
+        ("a = ReduceSum<keepdims=0>(y)  e = Exp(y)  b = ReduceSum<keepdims=0>(e)  loss = Div(a, b)", 6),
+        ("d = Dropout(mask)  a = ReduceSum<keepdims=0>(y)  b = ReduceSum<keepdims=0>(d)"
+         "  loss = Div(a, b)", 6),
+    ],
+)  # fmt: skip
+def test_a_models_own_loss(batch, nodes, terms):
+    graph = f"""(float[{batch}, 5] x, int64[{batch}] labels, float[{batch}, 3] mask) => (float loss) {{
+        y = MatMul(x, w)  {nodes} }}"""
+    constants = {"half": np.float32(0.5), "classes": np.array([1, 2, 0.25], "f"), "flat": [-1]}
+    model = parse(graph, w=normal(5, 3), **constants)
+    assert count(model, "output:loss", x=X, labels=LABELS, mask=MASK) == terms
