@@ -40,13 +40,19 @@ def load_dropforge(folder: Path, optimizer: str, threads: int) -> Step:
     return partial(trainer.step, dict(np.load(folder / "batch.npz")))
 
 
-def load_pytorch(name: str, threads: int) -> Step:
+def load_pytorch(name: str, threads: int, part: slice = slice(None)) -> Step:
+    """In a process group, it takes that `part` of the batch."""
     import torch
     import workloads
 
     torch.set_num_threads(threads)
     job = workloads.build(name)
+    job.inputs, job.labels = {key: x[part] for key, x in job.inputs.items()}, job.labels[part]
     parameters = job.model.train().parameters()
+    if torch.distributed.is_initialized():
+        job.model = torch.nn.parallel.DistributedDataParallel(
+            job.model, gradient_as_bucket_view=True
+        )
     if job.optimizer == "sgd":
         optimizer = torch.optim.SGD(parameters, RATE, MOMENTUM, fused=True)
     else:

@@ -14,6 +14,13 @@ if(DROPFORGE_TRAINING)
   target_link_options(c-trainer-test PRIVATE LINKER:--wrap=_Znwm,--wrap=aligned_alloc)
 endif()
 
+if(TARGET DropforgeMpiHeaders)
+  find_library(OPEN_MPI_LIBRARY mpi HINTS ${OPEN_MPI_FOLDER}/../lib)
+  add_executable(own-mpi distributed/own-mpi.c)
+  target_link_libraries(own-mpi PRIVATE Dropforge::Runtime DropforgeMpiHeaders ${OPEN_MPI_LIBRARY})
+  set_target_properties(own-mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endif()
+
 add_executable(compiler-api-test compiler/api.cpp)
 target_link_libraries(compiler-api-test PRIVATE Dropforge::Compiler)
 set_target_properties(compiler-api-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

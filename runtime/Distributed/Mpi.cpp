@@ -1,5 +1,6 @@
 // Open MPI as a network. It is loaded when it is first needed.
 
+#include "runtime/Distributed/Launcher.h"
 #include "runtime/Distributed/Network.h"
 #include "runtime/Failure.h"
 
@@ -80,6 +81,9 @@ bool ask(int (*question)(int *)) {
 std::atomic<int> openNetworks = 0;
 
 void initialize() {
+  // Among fewer than four ranks, Open MPI would have the first do all additions. This is its ring.
+  if (std::optional<Launch> launch = findLaunch(); launch && launch->ranks && *launch->ranks < 4)
+    setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "1", /*overwrite=*/0);
   // A run moves to a thread of its own if the caller's stack is small.
   int provided = 0;
   check(mpi().MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));

@@ -106,6 +106,12 @@ def test_one_rank_reports_and_writes():
     )
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_log_gets_no_progress_bar(ranks):
+    output, _ = train(ranks, BASIC)
+    assert "epoch 1/1: loss" in output and "\x1b" not in output
+
+
 def test_ranks_divide_the_cores():
     cores = len(os.sched_getaffinity(0))
     assert f"the first has --threads {max(cores // 2, 1)}" in train(2, BASIC)[0]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from launcher import finish, run_on_ranks, start
-from models import assert_close, normal, parse
+from models import STAND_IN, assert_close, normal, parse
 from philox import dropout_mask
 from problems import assert_alike, differentiate, tagger, take, tokens
 from trainers import assert_same, compile_for_training, images, network
@@ -60,6 +60,18 @@ def check_gradients(world, target):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_gradients_are_those_of_the_whole_batch(ranks):
     run_on_ranks(ranks, check_gradients, "cpu")
+
+
+def check_one_number(world):
+    model = parse("(double[n] x) => (double[n] y) { y = Mul(x, w) }", w=np.ones(1))
+    trainer = dropforge.Trainer(compile_for_training(model, "mse"), communicator=world)
+    trainer.backward({"x": [1.0], "labels": [3.0 * world.rank]})
+    assert trainer.gradients()["w"] == pytest.approx([2 * (1 - 3 * (world.size - 1) / 2)], 1e-12)
+
+
+@pytest.mark.parametrize("ranks", [3, 5])
+def test_more_ranks_than_parameters(ranks):
+    run_on_ranks(ranks, check_one_number)
 
 
 def check_dropout(world):
@@ -226,6 +238,8 @@ def test_a_process_on_its_own_is_one_rank_without_mpi():
 class TestOnSimulatedGpus:
     @pytest.fixture(autouse=True)
     def gpus(self, stand_in, monkeypatch):
+        if b"ncclAllReduce" not in STAND_IN.read_bytes():
+            pytest.skip("the build found no header of NCCL")
         monkeypatch.setenv("STAND_IN_NCCL", os.getcwd())
 
     @pytest.mark.parametrize("check", [check_gradients, check_batch_norm])

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from launcher import SETTINGS
 from models import ROOT, STAND_IN, normal, parse
 
 from dropforge import _runtime
@@ -92,6 +93,8 @@ def test_blocks(page, prefix, tmp_path, monkeypatch):
     monkeypatch.setenv("PKG_CONFIG_PATH", f"{prefix}/lib/pkgconfig")
     monkeypatch.setenv("PYTHONPATH", str(Path(_runtime.__file__).parents[1]))
     monkeypatch.setenv("DROPFORGE_CUDA_STAND_IN", str(STAND_IN))
+    for name, value in SETTINGS.items():
+        monkeypatch.setenv(name, value)
     write_givens()
     run_page(page, has_torch=bool(importlib.util.find_spec("torch")))
 

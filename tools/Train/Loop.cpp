@@ -26,7 +26,7 @@ Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan 
       batching(module, ranks, plan.batchSize), data(data), validation(validation),
       outputs(std::move(files)),
       metrics(ranks.isFirst() ? outputs.metrics : "", df_trainer_step_count(trainer)),
-      progress(ranks) {
+      progress(/*isSilent=*/!ranks.isFirst()) {
   ranks.agree(plan.describe());
   checkData();
   plan.examplesInEpoch = batching.countUsable(data);

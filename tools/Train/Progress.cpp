@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 namespace dropforge {
@@ -13,6 +14,11 @@ std::string formatNumber(const char *format, double number) {
   std::snprintf(text.data(), text.size(), format, number);
   return text.data();
 }
+
+/// mpirun gives each rank a terminal, even if its own output is a file.
+Progress::Progress(bool isSilent)
+    : isSilent(isSilent),
+      showsBar(!isSilent && isTerminal(stdout) && !std::getenv("OMPI_COMM_WORLD_SIZE")) {}
 
 void Progress::beginEpoch(std::string name, size_t examplesDone, size_t examples) {
   epoch = std::move(name);

@@ -4,7 +4,6 @@
 #define DROPFORGE_TOOLS_TRAIN_PROGRESS_H
 
 #include "tools/Terminal.h"
-#include "tools/Train/Ranks.h"
 
 #include <chrono>
 #include <string>
@@ -13,9 +12,7 @@ namespace dropforge {
 
 class Progress {
 public:
-  /// A launcher gives each rank a terminal, even if its own output is a file.
-  explicit Progress(const Ranks &ranks)
-      : isSilent(!ranks.isFirst()), showsBar(ranks.getCount() == 1 && isTerminal(stdout)) {}
+  explicit Progress(bool isSilent);
 
   void beginEpoch(std::string name, size_t examplesDone, size_t examples);
   /// Shows it now and then.
