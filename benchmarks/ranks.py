@@ -78,7 +78,7 @@ def launch(ranks: int, *arguments: object) -> Measurement:
 
 
 def project(compute: float, size: float, gigabits: int) -> float:
-    """The efficiency if nothing overlaps. A step has a sum in halves and doubles, and 4 meetings."""
+    """The efficiency if nothing overlaps. The sum halves and doubles, and there are 4 meetings."""
     transfer = 2 * (MACHINES - 1) / MACHINES * size * 8 / (gigabits * 1e9)
     return compute / (compute + transfer + (2 + 4) * math.log2(MACHINES) * LATENCY)
 

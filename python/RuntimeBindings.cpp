@@ -1,5 +1,6 @@
 // dropforge._runtime: the C API for Python.
 
+#include "lib/Support/PendingFile.h"
 #include "python/Bindings.h"
 
 namespace dropforge::python {
@@ -7,6 +8,20 @@ namespace dropforge::python {
 /// A long message may have been cut in the middle of a character.
 nb::str decode(const char *text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text, Py_ssize_t(std::strlen(text)), "replace"));
+}
+
+static void copyAtomically(const nb::bytes &source, const nb::bytes &destination) {
+  try {
+    PendingFile file(destination.c_str());
+    std::error_code error;
+    std::filesystem::copy_file(source.c_str(), file.getPath(),
+                               std::filesystem::copy_options::overwrite_existing, error);
+    errno = error.value();
+    file.finish(/*isComplete=*/!error);
+    file.commit();
+  } catch (const std::system_error &error) {
+    throw Error(decode(error.what()).c_str());
+  }
 }
 
 std::vector<DfTensor> toTensors(const std::vector<Input> &inputs) {
@@ -106,6 +121,7 @@ NB_MODULE(_runtime, extension) {
       elementTypes[name] = type;
   extension.attr("ELEMENT_TYPES") = elementTypes;
 
+  extension.def("copy_atomically", &copyAtomically);
   extension.def("view_bfloat16", &viewBfloat16);
 
   nb::class_<Runner>(extension, "Runner")

@@ -69,9 +69,9 @@ public:
     context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) { record(diagnostic); });
   }
 
-  CompileResult run(std::ostream &stream, StringRef nativePath) {
+  CompileResult run(std::ostream &stream, const NativeOutput &native) {
     llvm::raw_os_ostream os(stream);
-    if (succeeded(runStages(os, nativePath)) && result.succeeded())
+    if (succeeded(runStages(os, native)) && result.succeeded())
       result.report = report.finish();
     else if (result.succeeded())
       emitError(UnknownLoc::get(&context), "the compilation failed");
@@ -80,7 +80,7 @@ public:
   }
 
 private:
-  LogicalResult runStages(raw_ostream &text, StringRef nativePath) {
+  LogicalResult runStages(raw_ostream &text, const NativeOutput &native) {
     beginStage("import");
     if (options.emit == Emit::Onnx)
       return writeOnnx(context, source, options, notes, text);
@@ -109,13 +109,13 @@ private:
 
     beginStage("kernels");
     std::optional<Program> program = lower(*module, mode, machine->target);
-    return program ? generateCode(*module, *program, *machine, text, nativePath) : failure();
+    return program ? generateCode(*module, *program, *machine, text, native) : failure();
   }
 
   LogicalResult generateCode(ModuleOp module, Program &program, const Machine &machine,
-                             raw_ostream &text, StringRef nativePath) {
+                             raw_ostream &text, const NativeOutput &native) {
     program.metadata = notes.metadata;
-    program.symbol = options.symbol;
+    program.symbol = native.symbol;
     if (machine.target.isGpu) {
       beginStage("PTX");
       program.gpuArchitecture = machine.gpu;
@@ -137,7 +137,7 @@ private:
     beginStage("link");
     if (options.emit == Emit::Object)
       result.header = generateHeader(program);
-    return check(linkModule(*objects, program, machine, nativePath));
+    return check(linkModule(*objects, program, machine, native.path));
   }
 
   LogicalResult runGraphPasses(ModuleOp module, Mode mode, Target target) {
@@ -231,8 +231,8 @@ private:
 } // namespace
 
 CompileResult runStages(const Source &source, const CompileOptions &options, const Hooks &hooks,
-                        std::ostream &stream, const std::string &nativePath) {
-  return Compilation(source, options, hooks).run(stream, nativePath);
+                        std::ostream &stream, const NativeOutput &native) {
+  return Compilation(source, options, hooks).run(stream, native);
 }
 
 } // namespace dropforge

@@ -9,9 +9,14 @@ namespace dropforge {
 
 inline bool isNative(Emit emit) { return emit == Emit::Module || emit == Emit::Object; }
 
-/// Native code goes to the file at `nativePath`, and all else to `stream`.
+struct NativeOutput {
+  std::string path;
+  std::string symbol; ///< Of an object file.
+};
+
+/// All but native code goes to `stream`.
 CompileResult runStages(const Source &source, const CompileOptions &options, const Hooks &hooks,
-                        std::ostream &stream, const std::string &nativePath);
+                        std::ostream &stream, const NativeOutput &native);
 
 } // namespace dropforge
 

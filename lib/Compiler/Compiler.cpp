@@ -31,16 +31,16 @@ CompileResult guard(const Hooks &hooks, function_ref<CompileResult()> action) {
   return result;
 }
 
-CompileOptions withSymbol(CompileOptions options, const fs::path &output) {
+std::string chooseSymbol(const CompileOptions &options, const fs::path &output) {
   if (options.emit != Emit::Object && !options.symbol.empty())
     throw std::runtime_error("--symbol applies only to --emit=object");
-  if (options.emit == Emit::Object && options.symbol.empty())
-    options.symbol = toIdentifier(output.stem().string());
-  if (options.emit == Emit::Object && options.symbol != toIdentifier(options.symbol))
+  if (options.symbol.empty())
+    return options.emit == Emit::Object ? toIdentifier(output.stem().string()) : "";
+  if (options.symbol != toIdentifier(options.symbol))
     throw std::runtime_error("the symbol must be a C name of its own, such as " +
                              quote(toIdentifier(options.symbol)) + ", but is " +
                              quote(options.symbol));
-  return options;
+  return options.symbol;
 }
 
 void refuseToOverwrite(const fs::path &input, const fs::path &output, const char *what) {
@@ -65,8 +65,8 @@ CompileResult compileToBytes(const Source &source, const CompileOptions &options
                              const Hooks &hooks, function_ref<void(StringRef)> consume) {
   PendingFile scratch(fs::temp_directory_path() / "dropforge-module");
   std::ostringstream unused;
-  CompileResult result =
-      runStages(source, withSymbol(options, "model"), hooks, unused, scratch.getPath());
+  CompileResult result = runStages(source, options, hooks, unused,
+                                   {scratch.getPath(), chooseSymbol(options, "model")});
   if (!result.succeeded())
     return result;
   auto bytes = llvm::MemoryBuffer::getFile(scratch.getPath().string(), /*IsText=*/false,
@@ -95,8 +95,8 @@ CompileResult compile(const Source &source, const std::string &outputPath,
           file.getPath()); // The linker makes it. Until then, an interruption leaves nothing.
     else
       stream.open(file.getPath(), std::ios::binary);
-    CompileResult result =
-        runStages(source, withSymbol(options, outputPath), hooks, stream, file.getPath());
+    CompileResult result = runStages(source, options, hooks, stream,
+                                     {file.getPath(), chooseSymbol(options, outputPath)});
     if (!result.succeeded())
       return result;
     for (const std::string &name : result.externalFiles)
@@ -120,7 +120,7 @@ CompileResult compile(const Source &source, std::ostream &output, const CompileO
         isNative(options.emit)
             ? compileToBytes(source, options, hooks,
                              [&](StringRef bytes) { output << std::string_view(bytes); })
-            : runStages(source, withSymbol(options, ""), hooks, output, "");
+            : runStages(source, options, hooks, output, {"", chooseSymbol(options, "")});
     if (result.succeeded() && !output.flush())
       throw std::runtime_error("cannot write the output");
     return result;

@@ -58,8 +58,10 @@ Dim countRangeInRun(Node &node, Value start, Value limit, Value delta) {
   GraphBuilder &graph = node.graph;
   Value distance = graph.sub(limit, start);
   Value count = graph.unary(UnaryKind::Ceil, graph.div(distance, delta));
-  return node.findSize(
-      graph.toIndices(graph.keepWhere(graph.compare(Predicate::Ne, delta, 0), count)));
+  count = graph.keepWhere(graph.compare(Predicate::Ne, delta, 0), count);
+  return node.findSize(graph.create<CheckOp>(graph.toIndices(count),
+                                             graph.compare(Predicate::Eq, count, count),
+                                             "the range's length is not a number"));
 }
 
 Dim countRange(Node &node, ArrayRef<Value> scalars) {

@@ -1,6 +1,8 @@
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/Passes/Training.h"
 
+#include <cfloat>
+
 namespace dropforge {
 
 #define GEN_PASS_DEF_ADDOPTIMIZER
@@ -49,6 +51,13 @@ public:
     return graph.add(first, scale(y, yFactor));
   }
 
+  /// The momentum of a dead unit decays to a subnormal number and stays there, which is slow.
+  Value flushSubnormal(Value vector) {
+    double smallest = getElementType(vector).isF64() ? DBL_MIN : FLT_MIN;
+    Value isTiny = graph.compare(Predicate::Lt, graph.unary(UnaryKind::Abs, vector), smallest);
+    return graph.select(isTiny, graph.splat(0, vector), vector);
+  }
+
   OpBuilder builder;
   GraphBuilder graph;
   SmallVector<Result> results;
@@ -89,7 +98,8 @@ void addSgd(ModuleOp module, bool hasMomentum) {
     Value value = function.read(Role::Value);
     Value step = function.combine(function.read(Role::Gradient), clipping, value, decay);
     if (hasMomentum) {
-      Value velocity = graph.add(function.scale(function.read(Role::FirstMoment), momentum), step);
+      Value velocity = function.flushSubnormal(
+          graph.add(function.scale(function.read(Role::FirstMoment), momentum), step));
       step = function.combine(step, ofGradient, function.write(Role::FirstMoment, velocity),
                               ofVelocity);
     }
@@ -119,9 +129,8 @@ void addAdam(ModuleOp module, bool decouplesDecay) {
       value = function.scale(value, kept);
     else
       gradient = graph.add(gradient, function.scale(value, decay));
-    Value mean =
-        function.write(Role::FirstMoment,
-                       function.combine(function.read(Role::FirstMoment), beta1, gradient, rest1));
+    Value mean = function.combine(function.read(Role::FirstMoment), beta1, gradient, rest1);
+    mean = function.write(Role::FirstMoment, function.flushSubnormal(mean));
     Value square = graph.square(gradient);
     square = function.write(Role::SecondMoment, function.combine(function.read(Role::SecondMoment),
                                                                  beta2, square, rest2));

@@ -75,8 +75,8 @@ def _run(request: Request, cache: Path | None) -> tuple[Module, list[str]]:
         outcome, module.from_cache = _cache.run_cached(cache, request, Path(module))
     else:
         outcome = request.run(Path(module))
-    if outcome.error:
-        raise Error(outcome.error)
+    if outcome.error:  # A warning may be what explains it.
+        raise Error("\nwarning: ".join([outcome.error, *outcome.warnings]))
     module.report = outcome.report
     return module, outcome.warnings
 

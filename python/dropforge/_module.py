@@ -3,11 +3,11 @@
 import os
 import shutil
 import tempfile
-import uuid
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import _runtime
 from ._runtime import Error
 from ._values import to_path
 
@@ -18,18 +18,9 @@ def _remove_folder(folder: str, owner: int) -> None:
 
 
 def copy_atomically(source: Path, path: Path) -> None:
-    destination = path.resolve()
-    pending = destination.with_name(f".dropforge-{uuid.uuid4().hex}")
-    try:
-        if destination.exists() and not destination.is_file():
-            raise Error(f"cannot write {path}: it is not a regular file")
-        shutil.copyfile(source, pending)
-        pending.replace(destination)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if pending.exists():
-            pending.unlink()
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise Error(f"cannot write {path}: it is not a regular file")
+    _runtime.copy_atomically(os.fsencode(source), os.fsencode(path))
 
 
 def _check_header(header: Path, object_path: Path) -> None:

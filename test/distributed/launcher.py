@@ -38,7 +38,7 @@ def start(*programs):
 
 
 def finish(job, *, fails=False):
-    """Gives the job's output and its errors. The limit only keeps a hang from stopping the suite."""
+    """Gives the job's output and its errors. The limit only keeps a hang from the suite."""
     try:
         output, errors = job.communicate(timeout=240)
     finally:

@@ -16,7 +16,6 @@ from trainers import assert_same, compile_for_training, images, network
 
 import dropforge
 
-
 TARGETS = {"cpu": {}, "cuda": {"target": "cuda", "gpu_arch": "sm_90"}}
 
 

@@ -111,6 +111,15 @@ def test_a_range_of_inputs(element, dtype):
     )
 
 
+@pytest.mark.parametrize(
+    "case", [(0, np.nan, 1), (np.nan, 1, 1), (0, 1, np.nan), (np.inf, np.inf, 1)]
+)
+def test_a_range_of_no_length_is_refused(case):
+    model = parse("(float a, float b, float c) => (float[] y) { y = Range(a, b, c) }")
+    with pytest.raises(dropforge.Error, match="the range's length is not a number"):
+        run(model, {k: np.array(v, "f") for k, v in zip("abc", case, strict=True)})
+
+
 def test_static_sizes_survive_beside_a_late_one():
     graph = """(float[n] x) => (float[] y) {
         longest = ReduceMax(x)  count = Cast<to=7>(longest)  s = Concat<axis=0>(count, rest)

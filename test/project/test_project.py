@@ -21,7 +21,7 @@ MAY_USE = {
     "Support": {"c-headers", "options"},
     "Compiler": {"IR", "Onnx", "passes", "codegen", "Support", "options", "c-headers", "mlir"},
     "tools": {"Compiler", "Support", "options", "c-headers"},
-    "python": {"Compiler", "c-headers"},
+    "python": {"Compiler", "Support", "c-headers"},
 }
 PARTS = {
     "dropforge/abi.h": "c-headers", "dropforge/runtime.h": "c-headers",

@@ -196,3 +196,17 @@ def test_a_second_stage_keeps_the_first_ones_weights(path):
     train(compile_for_training(network(), train="head_*")).save(path)
     with pytest.raises(dropforge.Error, match="the frozen weight 'stem_b' is not the one"):
         second.load(path)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "options", "name"),
+    [("sgd", {"momentum": 0.9}, "momentum_buffer"), ("adam", {}, "exp_avg")],
+)
+def test_an_unused_momentum_decays_to_zero(optimizer, options, name, tmp_path):
+    """Rounding alone would leave it at a subnormal number for good."""
+    module = compile_for_training(linear(), "mse", optimizer=optimizer)
+    trainer, labels = dropforge.Trainer(module, **options), normal(2, 3)
+    for step in range(1100):
+        trainer.step({"x": normal(2, 5) * (step == 0), "labels": labels})
+    trainer.save(tmp_path / "a.safetensors")
+    assert not read_safetensors(tmp_path / "a.safetensors")[0][f"dropforge.{name}.w"].any()

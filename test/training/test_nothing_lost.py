@@ -5,14 +5,17 @@ import random
 import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from models import BUILD, command
+from models import BUILD, command, parse
 from trainers import compile_for_training, images, network, read_safetensors
+
+import dropforge
 
 TRAIN = (
     "dropforge-train model.so --data train.npz --batch-size 2 --seed 5 --lr-decay cosine --epochs 2"
@@ -77,6 +80,23 @@ def test_a_killed_compiler_leaves_a_whole_module_and_the_next_one_tidies_up():
         run.wait()
         assert Path("out.so").read_bytes() in whole
     assert start(f"{COMPILE} -o out.so").wait() == 0
+    assert not list(Path().glob(".dropforge-*"))
+
+
+def test_saving_from_python_tidies_up_too():
+    """A file-size limit kills the first save halfway, since its signal is not ignored."""
+    script = """import dropforge, resource, signal, sys
+module = dropforge.compile(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+module.save("out.so")"""
+    Path("relu.onnx").write_bytes(
+        parse("(float x) => (float y) { y = Relu(x) }").SerializeToString()
+    )
+    killed = subprocess.run([sys.executable, "-c", script, "relu.onnx"], check=False)
+    assert killed.returncode == -signal.SIGXFSZ and list(Path().glob(".dropforge-*"))
+    dropforge.compile("relu.onnx").save("out.so")
     assert not list(Path().glob(".dropforge-*"))
 
 

@@ -34,14 +34,15 @@ def test_built_in_losses():
          "  loss = ReduceMean<keepdims=0>(c)", 8),
         # These say nothing of their terms, or cannot without the model's outputs.
         ("a = ReduceMean<keepdims=0>(y)  loss = Exp(a)", 6),
-        ("a = ReduceSum<keepdims=0>(y)  e = Exp(y)  b = ReduceSum<keepdims=0>(e)  loss = Div(a, b)", 6),
+        ("a = ReduceSum<keepdims=0>(y)  e = Exp(y)  b = ReduceSum<keepdims=0>(e)"
+         "  loss = Div(a, b)", 6),
         ("d = Dropout(mask)  a = ReduceSum<keepdims=0>(y)  b = ReduceSum<keepdims=0>(d)"
          "  loss = Div(a, b)", 6),
     ],
 )  # fmt: skip
 def test_a_models_own_loss(batch, nodes, terms):
-    graph = f"""(float[{batch}, 5] x, int64[{batch}] labels, float[{batch}, 3] mask) => (float loss) {{
-        y = MatMul(x, w)  {nodes} }}"""
+    graph = f"""(float[{batch}, 5] x, int64[{batch}] labels, float[{batch}, 3] mask)
+        => (float loss) {{ y = MatMul(x, w)  {nodes} }}"""
     constants = {"half": np.float32(0.5), "classes": np.array([1, 2, 0.25], "f"), "flat": [-1]}
     model = parse(graph, w=normal(5, 3), **constants)
     assert count(model, "output:loss", x=X, labels=LABELS, mask=MASK) == terms
