@@ -27,7 +27,7 @@ template <typename... Parts>
 }
 
 /// Runs `action`, and turns what it throws into a status and a message.
-DfStatus guard(DfError *error, bool hasArguments, auto action) {
+DfStatus guard(DfError *error, bool hasArguments, const auto &action) {
   auto report = [&](DfStatus status, const char *message) {
     if (error)
       std::snprintf(error->message, sizeof error->message, "%s", message);

@@ -111,8 +111,10 @@ public:
   }
 
   ~Mpi() override {
-    if (!ask(mpi().MPI_Finalized))
-      mpi().MPI_Comm_free(&communicator);
+    guard(nullptr, true, [&] {
+      if (!ask(mpi().MPI_Finalized))
+        mpi().MPI_Comm_free(&communicator);
+    });
     --openNetworks;
   }
 
