@@ -29,6 +29,7 @@ static void tell(const Communicator &self, const char *text) {
 }
 
 void bindCommunicator(nb::module_ &extension) {
+  extension.attr("DEFAULT_TIMEOUT") = DF_DEFAULT_TIMEOUT;
   nb::class_<Communicator>(extension, "Communicator")
       .def(nb::init<std::optional<uintptr_t>, double>(), nb::arg().none(), nb::arg())
       .def("get_rank", [](const Communicator &self) { return df_communicator_rank(self.get()); })
@@ -47,6 +48,11 @@ void bindCommunicator(nb::module_ &extension) {
            })
       .def("agree", tell<df_communicator_agree>)
       .def("refuse", tell<df_communicator_refuse>)
+      .def("set_timeout",
+           [](const Communicator &self, double seconds) {
+             callInTurn(Communicator::turn, df_communicator_set_timeout, self.get(), seconds);
+           })
+      .def("leave", tell<df_communicator_leave>)
       .def("close", &Communicator::close);
 }
 

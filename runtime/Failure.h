@@ -26,6 +26,8 @@ template <typename... Parts>
   throw Failure(status, message.str());
 }
 
+constexpr const char *missingArgument = "a required argument is NULL";
+
 /// Runs `action`, and turns what it throws into a status and a message.
 DfStatus guard(DfError *error, bool hasArguments, const auto &action) {
   auto report = [&](DfStatus status, const char *message) {
@@ -34,7 +36,7 @@ DfStatus guard(DfError *error, bool hasArguments, const auto &action) {
     return status;
   };
   if (!hasArguments)
-    return report(DF_INVALID_ARGUMENT, "a required argument is NULL");
+    return report(DF_INVALID_ARGUMENT, missingArgument);
   try {
     action();
     return DF_OK;

@@ -63,7 +63,8 @@ void Module::describe(const DfNote &note) {
           .resources = descriptor->resources,
           .loss = training ? training->loss : nullptr,
           .optimizer = training ? training->optimizer : nullptr,
-          .gpu_architecture = descriptor->gpu_architecture};
+          .gpu_architecture = descriptor->gpu_architecture,
+.loss_reduction = training ? training->reduction : nullptr};
 }
 
 /// A linked module has none of its own, and its code is mixed with the program's.

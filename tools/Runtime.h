@@ -12,11 +12,18 @@
 
 namespace dropforge {
 
+struct RuntimeFailure : std::runtime_error {
+  RuntimeFailure(DfStatus status, const DfError &error)
+      : runtime_error(error.message), status(status) {}
+  DfStatus status;
+};
+
 /// Calls a function of the C API whose last parameter is the error, and throws if it fails.
 template <typename Function, typename... Arguments>
 void call(Function *function, Arguments... arguments) {
-  if (DfError error; function(arguments..., &error) != DF_OK)
-    throw std::runtime_error(error.message);
+  DfError error;
+  if (DfStatus status = function(arguments..., &error); status != DF_OK)
+    throw RuntimeFailure(status, error);
 }
 
 template <typename Object>

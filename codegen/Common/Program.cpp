@@ -126,7 +126,8 @@ static DenseMap<StateAttr, int64_t> findWhenStateIsReady(ModuleOp module) {
 static Program::Training describeTraining(TrainingOp op, const WeightLayout &weights) {
   ModuleOp module = op.getParentOp();
   Program::Training training = {.loss = getOptionName(op.getLoss()).str(),
-                                .optimizer = stringifyOptimizer(op.getOptimizer()).str(),
+                                .reduction = stringifyLossReduction(op.getReduction()).str(),
+.optimizer = stringifyOptimizer(op.getOptimizer()).str(),
                                 .lossOutput = int64_t(op.getOutput()),
                                 .onnxOffset = weights.getOffset(op.getOnnxAttr()),
                                 .onnxBytes =

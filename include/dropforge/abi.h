@@ -179,13 +179,13 @@ typedef struct DfVariableInfo {
 
 /* A module that trains also has these entry points:
  *   backward     from a batch to its loss, and to DF_FRESH
- *   weigh        from some of a batch's inputs to what its loss divides by, and whether it is a sum
+ *   weigh        from some of a batch's inputs to the number of terms in its loss
  *   measure      from the output that the loss reads, and any labels, to a DfMetrics' fields
  *   accumulate   adds DF_FRESH to DF_GRADIENT
  *   norm         gives the length of DF_GRADIENT
  *   update       applies DF_GRADIENT. SGD also has update_without_momentum. */
 typedef struct DfTrainingInfo {
-  const char *loss, *optimizer;
+  const char *loss, *reduction, *optimizer;
   int64_t loss_output; /* Which of the model's outputs the loss reads. */
   int64_t variable_count;
   const DfVariableInfo *const *variables;

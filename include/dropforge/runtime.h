@@ -104,6 +104,9 @@ typedef struct DfModuleInfo {
   const char *const *resources;
   const char *loss, *optimizer; /* NULL unless the module trains. */
   const char *gpu_architecture; /* Such as "sm_90". Empty for a CPU. */
+  /* What the loss is over the examples: "mean", "sum", or "unknown" if the losses of a batch's parts
+   * may not give that of the whole. NULL unless the module trains. */
+  const char *loss_reduction;
 } DfModuleInfo;
 
 /* A tensor that training changes, with its name and its layout in the ONNX file. */
@@ -282,6 +285,9 @@ DF_API DfStatus df_communicator_create(const void *mpi_communicator, double time
 /* Leaves, unless it has, and waits without a limit for the others to notice. Each rank must call
  * this before it exits or finalises MPI. */
 DF_API void df_communicator_release(DfCommunicator *communicator);
+/* For this rank's later calls. */
+DF_API DfStatus df_communicator_set_timeout(DfCommunicator *communicator, double timeout,
+                                            DfError *error);
 DF_API int df_communicator_rank(const DfCommunicator *communicator);
 DF_API int df_communicator_size(const DfCommunicator *communicator);
 /* This rank's part of `count` examples. The parts differ in size by one at most. */

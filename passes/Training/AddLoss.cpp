@@ -1,6 +1,8 @@
 #include "dropforge/IR/Labels.h"
 #include "dropforge/Passes/Training.h"
-#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Transforms/CSE.h"
 #include "passes/Training/OwnLoss.h"
 
 namespace dropforge {
@@ -150,53 +152,66 @@ void finishWeigh(func::FuncOp function, function_ref<LossTerms(GraphBuilder &)> 
   Block &body = function.front();
   OpBuilder builder(&body, body.empty() ? body.end() : --body.end());
   GraphBuilder graph(builder, getNodeLocation(function.getContext(), "loss", weighName));
-  auto [divisor, size, isSum] = findTerms(graph);
+  auto [tally, size] = findTerms(graph);
   Type f64 = builder.getF64Type();
-  Value count =
-      divisor ? graph.reduceAll(ReduceKind::Sum, graph.cast(divisor, f64)) : graph.size(size, f64);
-  setResults(function,
-             {Result::named(count, "count"), Result::named(graph.scalar(isSum, f64), "is_sum")});
+  Value count = tally ? graph.reduceAll(ReduceKind::Sum, graph.cast(tally, f64)) : nullptr;
+  if (!count || size != 1)
+    count = count ? graph.mul(count, graph.size(size, f64)) : graph.size(size, f64);
+  setResults(function, Result::named(count, "count"));
   eraseDeadOps(body);
 }
 
-/// Fails if the loss is of no known form, or if weighing a batch would run the model.
-LogicalResult addWeighForOwnLoss(func::FuncOp forward, Value loss) {
-  std::optional<LossTerms> terms = findLossTerms(forward, loss);
-  if (!terms)
-    return failure();
-  IRMapping copies;
-  auto function = cast<func::FuncOp>(OpBuilder(forward).clone(*forward, copies));
-  function.setName(weighName);
-  if (terms->divisor)
-    terms->divisor = copies.lookup(terms->divisor);
-  finishWeigh(function, [&](GraphBuilder &) { return *terms; });
-  auto isUsedKey = [](Value input) { return isa<KeyType>(input.getType()) && !input.use_empty(); };
-  if (llvm::none_of(function.getArguments(), isUsedKey) &&
-      !function.walk([](ReadOp) { return WalkResult::interrupt(); }).wasInterrupted())
-    return success();
-  function.erase();
-  return failure();
-}
-
-/// A model's own loss that says nothing more is taken to be the mean over the examples.
-void addWeigh(TrainingOp training, func::FuncOp forward, Value output) {
-  bool isOwn = training.getLoss() == Loss::Output;
-  if (isOwn && succeeded(addWeighForOwnLoss(forward, output)))
-    return;
-  BlockArgument source =
-      isOwn ? findBatchedInput(forward)
-            : forward.getArgument(llvm::count_if(forward.getArgumentTypes(), isGraphTensor) - 1);
+/// Adds a `@weigh` that reads only `source`, an input of `forward`. Without one it gives 1.
+void addWeighOfInput(func::FuncOp forward, BlockArgument source,
+                     function_ref<LossTerms(GraphBuilder &, Value)> findTerms) {
   func::FuncOp function = addFunction(forward, weighName);
-  finishWeigh(function, [&](GraphBuilder &graph) -> LossTerms {
-    if (!source)
-      return {nullptr, 1};
+  if (source)
     std::ignore = function.insertArgument(
         0, source.getType(), forward.getArgAttrDict(source.getArgNumber()), function.getLoc());
-    Value input = function.getArgument(0);
-    if (training.getLoss() == Loss::CrossEntropy)
-      return {graph.compare(Predicate::Ne, input, ignoredLabel), 0};
-    return {nullptr, isOwn ? getShape(input).front() : getElementCount(input)};
+  finishWeigh(function, [&](GraphBuilder &graph) {
+    return source ? findTerms(graph, function.getArgument(0)) : LossTerms();
   });
+}
+
+void addWeighOfLabels(func::FuncOp forward, Loss loss) {
+  BlockArgument labels =
+      forward.getArgument(llvm::count_if(forward.getArgumentTypes(), isGraphTensor) - 1);
+  addWeighOfInput(forward, labels, [&](GraphBuilder &graph, Value input) -> LossTerms {
+    if (loss == Loss::CrossEntropy)
+      return {.tally = graph.compare(Predicate::Ne, input, ignoredLabel)};
+    return {.tally = nullptr, .size = getElementCount(input)};
+  });
+}
+
+bool runsModel(func::FuncOp function) {
+  auto isUsedKey = [](Value input) { return isa<KeyType>(input.getType()) && !input.use_empty(); };
+  return llvm::any_of(function.getArguments(), isUsedKey) ||
+         function.walk([](ReadOp) { return WalkResult::interrupt(); }).wasInterrupted();
+}
+
+/// The loss is the first result of `forward`.
+LossReduction addWeighOfOwnLoss(func::FuncOp forward) {
+  auto function = cast<func::FuncOp>(OpBuilder(forward).clone(*forward));
+  function.setName(weighName);
+  IRRewriter rewriter(function);
+  DominanceInfo dominance(function);
+  eliminateCommonSubExpressions(rewriter, dominance, function);
+
+  BatchUse batch(function);
+  OwnLoss loss = analyzeOwnLoss(batch, getResults(function).front().value);
+  if (loss.terms) {
+    finishWeigh(function, [terms = *loss.terms](GraphBuilder &) { return terms; });
+    if (!runsModel(function))
+      return loss.reduction;
+    loss.reduction = LossReduction::Unknown;
+  }
+  BlockArgument source = batch.getCountingInput();
+  source = source ? forward.getArgument(source.getArgNumber()) : nullptr;
+  function.erase();
+  addWeighOfInput(forward, source, [](GraphBuilder &, Value input) {
+    return LossTerms{.tally = nullptr, .size = getShape(input).front()};
+  });
+  return loss.reduction;
 }
 
 struct AddLoss : impl::AddLossBase<AddLoss> {
@@ -219,7 +234,10 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
     results.insert(results.begin(),
                    Result::named(LossBuilder(training, forward).build(output.value).loss, "loss"));
     setResults(forward, results);
-    addWeigh(training, forward, output.value);
+    if (training.getLoss() == Loss::Output)
+      training.setReduction(addWeighOfOwnLoss(forward));
+    else
+      addWeighOfLabels(forward, training.getLoss());
     forward.setName(lossName);
     eraseDeadOps(forward.front());
   }

@@ -1,109 +1,190 @@
 #include "passes/Training/OwnLoss.h"
 
+#include "dropforge/IR/Evaluate.h"
+
 namespace dropforge {
 namespace {
 
-/// Whether `test` holds for `value`, or for any that it is computed from.
-bool derivesFrom(Value value, function_ref<bool(Value)> test) {
-  SetVector<Value> sources;
-  sources.insert(value);
-  for (size_t next = 0; next < sources.size(); ++next)
-    if (Operation *op = sources[next].getDefiningOp())
-      op->walk([&](Operation *nested) { sources.insert_range(nested->getOperands()); });
-  return llvm::any_of(sources, test);
+/// How a tensor of a whole batch follows from those of its parts. One with a batch axis stands for
+/// its sum along that.
+struct Form {
+  enum Kind : uint8_t { Unknown, Fixed, Sum, Mean };
+
+  Kind kind = Unknown;
+  LossTerms terms = {}; ///< Of a mean.
+};
+
+bool onlyMoves(Operation *op) { return isa<ReshapeOp, RebindOp, TransposeOp, CastOp, DetachOp>(op); }
+
+/// Whether `value` is filled with one number, of at most `limit`.
+bool isConstant(Value value, double limit = INFINITY) {
+  while (value.getDefiningOp() && isa<CastOp, BroadcastOp, ReshapeOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  std::optional<double> constant = matchSplat(value);
+  return constant && *constant <= limit;
 }
 
-bool isConstant(Value value) {
-  return !derivesFrom(value, [](Value source) {
-    return isa<BlockArgument>(source) || isa<ReadOp, DimOp>(source.getDefiningOp());
+/// The count that a divisor is made from. It may have been scaled, and kept from being zero.
+Value findCount(Value divisor) {
+  Operation *op = divisor.getDefiningOp();
+  if (op && (onlyMoves(op) || isa<BroadcastOp>(op)))
+    return findCount(op->getOperand(0));
+  auto binary = dyn_cast_if_present<BinaryOp>(op);
+  if (!binary)
+    return divisor;
+  constexpr double largestEpsilon = 1e-3;
+  BinaryKind kind = binary.getKind();
+  auto changesNothing = [&](Value operand) {
+    return (kind == BinaryKind::Mul && isConstant(operand)) ||
+           (kind == BinaryKind::Max && isConstant(operand, 1)) ||
+           (kind == BinaryKind::Add && isConstant(operand, largestEpsilon));
+  };
+  if (changesNothing(binary.getRhs()))
+    return findCount(binary.getLhs());
+  return changesNothing(binary.getLhs()) ? findCount(binary.getRhs()) : divisor;
+}
+
+/// The `x` of a `constant / x`, or null.
+Value findInverted(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (op && (onlyMoves(op) || isa<BroadcastOp>(op)))
+    return findInverted(op->getOperand(0));
+  auto binary = dyn_cast_if_present<BinaryOp>(op);
+  return binary && binary.getKind() == BinaryKind::Div && isConstant(binary.getLhs())
+             ? binary.getRhs()
+             : nullptr;
+}
+
+class Classifier {
+public:
+  /// Operands come before their users, so one sweep gives every form.
+  Classifier(const BatchUse &batch, Block &body) : batch(batch) {
+    for (Value input : body.getArguments())
+      forms[input] = classify(input);
+    for (Operation &op : body)
+      for (Value result : op.getResults())
+        forms[result] = classify(result);
+  }
+
+  Form get(Value value) const { return forms.lookup(value); }
+
+private:
+  Form classify(Value value) const {
+    if (!batch[value].varies)
+      return {Form::Fixed};
+    if (batch.isPerExample(value))
+      return {Form::Sum};
+    Operation *op = value.getDefiningOp();
+    if (isa<DimOp>(op))
+      return {Form::Sum};
+    if (auto reduce = dyn_cast<ReduceOp>(op))
+      return classifyReduction(reduce);
+    if (auto binary = dyn_cast<BinaryOp>(op))
+      return classifyBinary(binary);
+    auto unary = dyn_cast<UnaryOp>(op);
+    bool isLinear = onlyMoves(op) || (unary && unary.getKind() == UnaryKind::Neg) ||
+                    (isa<BroadcastOp>(op) &&
+                     batch.hasBatchAxis(op->getOperand(0)) == batch.hasBatchAxis(value));
+    return isLinear ? get(op->getOperand(0)) : Form();
+  }
+
+  Form classifyReduction(ReduceOp op) const {
+    Form input = get(op.getInput());
+    Shape shape = getShape(op.getInput());
+    bool spansBatch =
+        llvm::any_of(op.getAxes(), [&](int64_t axis) { return batch.isBatch(shape[axis]); });
+    if (op.getKind() == ReduceKind::Sum || (op.getKind() == ReduceKind::Mean && !spansBatch))
+      return input;
+    if (op.getKind() == ReduceKind::Mean && input.kind == Form::Sum)
+      return {Form::Mean, {.tally = nullptr, .size = product(shape)}};
+    return {};
+  }
+
+  Form classifyBinary(BinaryOp op) const {
+    Value lhs = op.getLhs(), rhs = op.getRhs();
+    switch (op.getKind()) {
+    case BinaryKind::Add:
+    case BinaryKind::Sub:
+      return add(get(lhs), get(rhs));
+    case BinaryKind::Div:
+      return isFactor(rhs) ? scale(lhs, rhs) : divide(lhs, rhs);
+    case BinaryKind::Mul:
+      for (auto [term, other] : {std::pair(lhs, rhs), std::pair(rhs, lhs)}) {
+        Value divisor = findInverted(other);
+        Form form = isFactor(other) ? scale(term, other) : divisor ? divide(term, divisor) : Form();
+        if (form.kind != Form::Unknown)
+          return form;
+      }
+      return {};
+    default:
+      return {};
+    }
+  }
+
+  bool isFactor(Value value) const { return !batch[value].varies || batch.isPerExample(value); }
+
+  Form scale(Value term, Value factor) const {
+    return batch[factor].varies && get(term).kind != Form::Mean ? Form() : get(term);
+  }
+
+  /// A constant, such as a penalty on the weights, is its own mean, but not its own sum.
+  Form add(const Form &lhs, const Form &rhs) const {
+    if (lhs.kind == Form::Fixed || rhs.kind == Form::Fixed) {
+      const Form &other = lhs.kind == Form::Fixed ? rhs : lhs;
+      return other.kind == Form::Mean ? other : Form();
+    }
+    return lhs.kind == rhs.kind && areAlike(lhs.terms, rhs.terms) ? lhs : Form();
+  }
+
+  Form divide(Value dividend, Value divisor) const {
+    Value count = findCount(divisor);
+    Form total = get(dividend), counted = get(count);
+    if (getElementCount(count) != 1 || batch[count].needsModel || total.kind != counted.kind)
+      return {};
+    if (total.kind == Form::Sum)
+      return {Form::Mean, {.tally = count}};
+    // In a quotient of two means, what they divide by cancels.
+    if (total.kind == Form::Mean && !counted.terms.tally && areAlike(total.terms, counted.terms))
+      return {Form::Mean, {.tally = count, .size = counted.terms.size}};
+    return {};
+  }
+
+  /// Counts that follow from the shapes alone are all proportional to the number of examples.
+  bool areAlike(const LossTerms &lhs, const LossTerms &rhs) const {
+    auto followsShapes = [&](const LossTerms &terms) {
+      return !terms.size.isLate() && !batch[terms.tally].readsExamples;
+    };
+    return (followsShapes(lhs) && followsShapes(rhs)) ||
+           (lhs.tally == rhs.tally && lhs.size == rhs.size);
+  }
+
+  const BatchUse &batch;
+  DenseMap<Value, Form> forms;
+};
+
+bool hasSymbolicInput(Block &body) {
+  return llvm::any_of(body.getArguments(), [](Value input) {
+    return isGraphTensor(input.getType()) && !getStatic(getShape(input));
   });
 }
 
-/// The operand of which `op` is a constant multiple, or null.
-Value findProportional(Operation *op) {
-  auto unary = dyn_cast<UnaryOp>(op);
-  if (isa<ReshapeOp, RebindOp, CastOp>(op) || (unary && unary.getKind() == UnaryKind::Neg))
-    return op->getOperand(0);
-  auto binary = dyn_cast<BinaryOp>(op);
-  bool isProduct = binary && binary.getKind() == BinaryKind::Mul;
-  if ((isProduct || (binary && binary.getKind() == BinaryKind::Div)) && isConstant(binary.getRhs()))
-    return binary.getLhs();
-  return isProduct && isConstant(binary.getLhs()) ? binary.getRhs() : nullptr;
-}
-
-class Analysis {
-public:
-  explicit Analysis(Dim batch) : batch(std::move(batch)) {}
-
-  std::optional<LossTerms> findTerms(Value loss) const {
-    Value root = findRoot(loss);
-    if (auto quotient = root.getDefiningOp<BinaryOp>()) {
-      auto total = findRoot(quotient.getLhs()).getDefiningOp<ReduceOp>();
-      if (quotient.getKind() == BinaryKind::Div && total && total.getKind() == ReduceKind::Sum &&
-          spansBatch(quotient.getRhs()))
-        return LossTerms{.divisor = quotient.getRhs(), .size = 0};
-    }
-    auto reduce = root.getDefiningOp<ReduceOp>();
-    if (reduce && reduce.getKind() == ReduceKind::Mean)
-      return LossTerms{.divisor = nullptr, .size = getElementCount(reduce.getInput())};
-    // Terms that were divided beforehand make a mean. So may a constant, if the batch is fixed.
-    if (reduce && reduce.getKind() == ReduceKind::Sum && !batch.isStatic() &&
-        !spansBatch(reduce.getInput()))
-      return LossTerms{.divisor = nullptr, .size = batch, .isSum = true};
-    return std::nullopt;
-  }
-
-private:
-  bool followsBatch(const Dim &size) const {
-    return batch.isStatic() ? size != 1 : size.dependsOn(batch) || size.isLate();
-  }
-
-  bool reducesBatch(ReduceOp op) const {
-    Shape shape = getShape(op.getInput());
-    return llvm::any_of(op.getAxes(), [&](int64_t axis) { return followsBatch(shape[axis]); });
-  }
-
-  /// Whether one element of it depends on all examples, or on their number.
-  bool spansBatch(Value value) const {
-    return derivesFrom(value, [&](Value source) {
-      if (auto sizes = source.getDefiningOp<DimOp>())
-        return llvm::any_of(sizes.getDims().getDims(),
-                            [&](const Dim &size) { return followsBatch(size); });
-      auto reduce = source.getDefiningOp<ReduceOp>();
-      return reduce && reducesBatch(reduce);
-    });
-  }
-
-  /// Looks through what is linear, and leaves the examples apart.
-  Value findRoot(Value value) const {
-    while (Operation *op = value.getDefiningOp()) {
-      auto reduce = dyn_cast<ReduceOp>(op);
-      bool isLinear = reduce && !reducesBatch(reduce) &&
-                      llvm::is_contained({ReduceKind::Sum, ReduceKind::Mean}, reduce.getKind());
-      Value source = isLinear ? reduce.getInput() : findProportional(op);
-      if (!source)
-        break;
-      value = source;
-    }
-    return value;
-  }
-
-  Dim batch;
-};
-
 } // namespace
 
-BlockArgument findBatchedInput(func::FuncOp function) {
-  for (BlockArgument input : function.getArguments())
-    if (isGraphTensor(input.getType()) && getRank(input) > 0 &&
-        !function.getArgAttr(input.getArgNumber(), defaultAttrName))
-      return input;
-  return nullptr;
-}
-
-std::optional<LossTerms> findLossTerms(func::FuncOp function, Value loss) {
-  BlockArgument input = findBatchedInput(function);
-  return input ? Analysis(getShape(input).front()).findTerms(loss) : std::nullopt;
+OwnLoss analyzeOwnLoss(const BatchUse &batch, Value loss) {
+  Block &body = *loss.getParentBlock();
+  Form form = Classifier(batch, body).get(loss);
+  if (form.kind == Form::Mean)
+    return {LossReduction::Mean, form.terms};
+  // A fixed batch is never divided, and several of them are averaged on any number of ranks. But a
+  // sum may be over examples that lie along a later axis.
+  if (batch.isFixed())
+    return {form.kind == Form::Sum && hasSymbolicInput(body) ? LossReduction::Unknown
+                                                             : LossReduction::Mean,
+            std::nullopt};
+  return {form.kind == Form::Sum     ? LossReduction::Sum
+          : form.kind == Form::Fixed ? LossReduction::Mean
+                                     : LossReduction::Unknown,
+          std::nullopt};
 }
 
 } // namespace dropforge

@@ -3,24 +3,24 @@
 #ifndef DROPFORGE_PASSES_TRAINING_OWNLOSS_H
 #define DROPFORGE_PASSES_TRAINING_OWNLOSS_H
 
-#include "dropforge/IR/Model.h"
+#include "passes/Training/BatchUse.h"
 
 namespace dropforge {
 
-/// With it, the losses of a batch's parts give the loss of the whole.
+/// What a mean divides by, up to a constant factor: `size`, times the sum of any `tally`.
 struct LossTerms {
-  /// What a mean divides by, if the graph computes that. Otherwise it is `size`.
-  Value divisor;
-  Dim size;
-  /// Whether the parts' losses add up, and are not averaged.
-  bool isSum = false;
+  Value tally;
+  Dim size = 1;
 };
 
-/// The first input that has an axis for the examples, or null.
-BlockArgument findBatchedInput(func::FuncOp function);
+struct OwnLoss {
+  LossReduction reduction;
+  /// Nothing if a batch counts by its examples.
+  std::optional<LossTerms> terms;
+};
 
-/// Nothing if `loss` is of no known form.
-std::optional<LossTerms> findLossTerms(func::FuncOp function, Value loss);
+/// Two means can be seen to share their terms only if common subexpressions have been merged.
+OwnLoss analyzeOwnLoss(const BatchUse &batch, Value loss);
 
 } // namespace dropforge
 

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any
+from types import TracebackType
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 from . import _runtime
 from ._runtime import Error
 from ._values import to_dense, to_integer, to_number, to_text
+
+# The others may be in a call of their own to MPI, from which only the end of the job frees them.
+_SECONDS_TO_ANNOUNCE_A_FAILURE = 10
+
+
+def _describe(error: BaseException | None) -> str | None:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return None
+    return f"{type(error).__name__}: {error}".encode(errors="replace").decode().replace("\0", "")
 
 
 def _find_handle(communicator: object) -> int:
@@ -39,12 +48,13 @@ class Communicator:
         if not _runtime.CAN_TRAIN:
             raise Error("this inference-only build of Dropforge cannot train")
         handle = None if mpi_communicator is None else _find_handle(mpi_communicator)
-        seconds = 0 if timeout is None else to_number("timeout", timeout)
-        if timeout is not None and not seconds > 0:
+        seconds = _runtime.DEFAULT_TIMEOUT if timeout is None else to_number("timeout", timeout)
+        if not seconds > 0:
             raise Error(f"timeout must be a positive number of seconds, but is {timeout!r}")
         self._native = _runtime.Communicator(handle, seconds)
         self._rank, self._size = self._native.get_rank(), self._native.get_size()
-        atexit.register(self.close)
+        self._timeout = seconds
+        atexit.register(self._close_at_exit)
 
     @property
     def rank(self) -> int:
@@ -71,16 +81,35 @@ class Communicator:
             text = to_text("claims", claims)
         self._native.agree(text)
 
-    def close(self) -> None:
-        """Leave, and wait for the others to notice. It also happens at exit."""
-        atexit.unregister(self.close)
+    def refuse(self, reason: str) -> None:
+        """In place of a collective call. The others' call fails with `reason`, and all go on."""
+        with self._preparing():
+            text = to_text("reason", reason)
+        self._native.refuse(text)
+
+    def close(self, reason: str | None = None) -> None:
+        """Leave, and wait for the others to notice. It also happens at exit.
+
+        With a `reason`, their next collective call fails with it, and the wait is short.
+        """
+        if reason is not None:
+            text = to_text("reason", reason)
+            with contextlib.suppress(Error):
+                self._native.set_timeout(min(self._timeout, _SECONDS_TO_ANNOUNCE_A_FAILURE))
+                self._native.leave(text)
+        atexit.unregister(self._close_at_exit)
         self._native.close()
+
+    def _close_at_exit(self) -> None:
+        self.close(_describe(getattr(sys, "last_value", None)))
 
     def __enter__(self) -> "Communicator":
         return self
 
-    def __exit__(self, *exception: Any) -> None:
-        self.close()
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close(_describe(error))
 
     @contextlib.contextmanager
     def _preparing(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -101,6 +102,12 @@ class Trainer(Runner["_runtime.Trainer"]):
             native = _runtime.Trainer(path)
         native.start(thread_count, communicator._native if communicator else None)
         super().__init__(native, seed, stream)
+        if communicator and communicator.size > 1 and native.get_loss_reduction() == "unknown":
+            warnings.warn(
+                "the model's own loss is neither a plain mean nor a plain sum over the examples, "
+                "so the result may depend on the number of ranks; their parts count by examples",
+                stacklevel=2,
+            )
         given = {
             "lr": lr, "momentum": momentum, "nesterov": nesterov, "betas": betas, "eps": eps,
             "weight_decay": weight_decay, "max_grad_norm": max_grad_norm,

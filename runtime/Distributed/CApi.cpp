@@ -19,6 +19,10 @@ void df_communicator_release(DfCommunicator *communicator) {
   delete communicator;
 }
 
+DfStatus df_communicator_set_timeout(DfCommunicator *communicator, double timeout, DfError *error) {
+  return guard(error, communicator, [&] { (*communicator)->setTimeout(timeout); });
+}
+
 int df_communicator_rank(const DfCommunicator *communicator) { return (*communicator)->getRank(); }
 int df_communicator_size(const DfCommunicator *communicator) { return (*communicator)->getSize(); }
 
@@ -30,12 +34,12 @@ void df_communicator_share(const DfCommunicator *communicator, size_t count, siz
 }
 
 DfStatus df_communicator_agree(DfCommunicator *communicator, const char *claims, DfError *error) {
-  return guard(error, communicator && claims, [&] { (*communicator)->meet(claims); });
+  return guardTogether(getRanks(communicator), error, communicator && claims, [&] { (*communicator)->meet(claims); });
 }
 
 DfStatus df_communicator_sum(DfCommunicator *communicator, double *values, size_t count,
                              DfError *error) {
-  return guard(error, communicator && (values || count == 0), [&] {
+  return guardTogether(getRanks(communicator), error, communicator && (values || count == 0), [&] {
     // A short list travels with the meeting.
     Communicator::Numbers few = {};
     size_t carried = count <= few.size() ? count : 0;
@@ -49,7 +53,7 @@ DfStatus df_communicator_sum(DfCommunicator *communicator, double *values, size_
 }
 
 DfStatus df_communicator_refuse(DfCommunicator *communicator, const char *reason, DfError *error) {
-  return guard(error, communicator && reason,
+  return guardTogether(getRanks(communicator), error, communicator && reason,
                [&] { (*communicator)->refuse(reason, /*isLeaving=*/false); });
 }
 

@@ -16,15 +16,15 @@ namespace dropforge::runtime {
 using namespace std::chrono_literals;
 
 /// The line of `text` that holds the character at `position`.
-static std::string_view getLine(std::string_view text, size_t position) {
+static std::string quoteLine(std::string_view text, size_t position) {
   size_t start = text.substr(0, position).rfind('\n') + 1;
-  return text.substr(start, text.find('\n', start) - start);
+  std::string_view line = text.substr(start, text.find('\n', start) - start);
+  return line.empty() ? "says nothing more" : printable(line);
 }
 
 Communicator::Communicator(const void *mpiCommunicator, double seconds)
-    : timeout(seconds == 0 ? DF_DEFAULT_TIMEOUT : seconds), creator(getpid()) {
-  if (!(timeout > 0))
-    fail(DF_INVALID_ARGUMENT, "the timeout must be a positive number of seconds, but is ", timeout);
+ : creator(getpid()) {
+  setTimeout(seconds);
   connect(mpiCommunicator);
 
   Place own = {};
@@ -62,6 +62,12 @@ void Communicator::connect(const void *mpiCommunicator) {
 }
 
 Communicator::~Communicator() { leaveQuietly(); }
+
+void Communicator::setTimeout(double seconds) {
+  if (!(seconds >= 0))
+    fail(DF_INVALID_ARGUMENT, "the timeout must be a positive number of seconds, but is ", seconds);
+  timeout = seconds == 0 ? DF_DEFAULT_TIMEOUT : seconds;
+}
 
 int Communicator::getLocalRank() const {
   return int(std::ranges::count(std::span(places).first(rank), places[rank].host, &Place::host));
@@ -150,11 +156,11 @@ std::optional<Failure> Communicator::findDiscord(std::string_view text) {
                    (odd < getSize() ? describe(failed) + ": " : "") + hear(failed, text));
   if (odd == getSize())
     return std::nullopt;
-  std::string first = hear(0, text), second = hear(odd, text);
+  std::string first = hear(0, text) + "\n", second = hear(odd, text) + "\n";
   size_t position = std::ranges::mismatch(first, second).in1 - first.begin();
   return Failure(DF_RANKS_DISAGREE, "the ranks disagree: rank 0 " +
-                                        printable(getLine(first, position)) + ", but " +
-                                        describe(odd) + " " + printable(getLine(second, position)));
+                                        quoteLine(first, position) + ", but " +
+                                        describe(odd) + " " + quoteLine(second, position));
 }
 
 std::string Communicator::hear(int speaker, std::string_view ownText) {

@@ -23,12 +23,15 @@ public:
   Communicator(const Communicator &) = delete;
   ~Communicator();
 
+  void setTimeout(double seconds);
   int getRank() const { return rank; }
   int getSize() const { return int(places.size()); }
   /// Among the ranks of this machine.
   int getLocalRank() const;
   /// This rank's part of the cores that it may use, which other ranks may use too.
   int countOwnCores() const;
+  /// Numbers the trainers from 1, alike on all ranks.
+  int enrol() { return ++trainerCount; }
 
   using Numbers = std::array<double, 4>;
   /// Runs `action`, meets, and gives the sums of what the ranks' actions gave. It fails on all
@@ -72,8 +75,8 @@ private:
   std::string hear(int speaker, std::string_view ownText);
   std::string describe(int other) const;
 
-  double timeout;
-  int rank = 0, creator;
+  double timeout = 0;
+  int rank = 0, trainerCount = 0, creator;
   std::unique_ptr<Network> network; ///< Null for a rank on its own, and after the last meeting.
   std::vector<Place> places;
   std::vector<Statement> statements;

@@ -16,6 +16,10 @@ struct DfTrainer {
   Trainer core;
 };
 
+static Communicator *getRanks(DfTrainer *trainer) {
+  return trainer ? trainer->core.getCommunicator() : nullptr;
+}
+
 static void give(double *destination, double value) {
   if (destination)
     *destination = value;
@@ -29,7 +33,7 @@ DfStatus df_trainer_create(const DfModule *module, int threads, DfTrainer **trai
 
 DfStatus df_trainer_join(const DfModule *module, int threads, DfCommunicator *communicator,
                          DfTrainer **trainer, DfError *error) {
-  return guard(error, module && communicator && trainer, [&] {
+  return guardTogether(getRanks(communicator), error, module && communicator && trainer, [&] {
     Communicator &ranks = **communicator;
     std::unique_ptr<DfTrainer> made;
     ranks.meet("is making a trainer\nhas a module with the checksum " +
@@ -65,13 +69,13 @@ DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, d
 
 DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count, double *loss,
                          DfError *error) {
-  return guard(error, trainer && (batch || count == 0),
+  return guardTogether(getRanks(trainer), error, trainer && (batch || count == 0),
                [&] { give(loss, trainer->core.step({batch, count})); });
 }
 
 DfStatus df_trainer_backward(DfTrainer *trainer, const DfTensor *batch, size_t count, double scale,
                              double *loss, DfError *error) {
-  return guard(error, trainer && (batch || count == 0),
+  return guardTogether(getRanks(trainer), error, trainer && (batch || count == 0),
                [&] { give(loss, trainer->core.backward({batch, count}, scale)); });
 }
 
@@ -84,7 +88,7 @@ uint64_t df_trainer_step_count(const DfTrainer *trainer) { return trainer->core.
 DfStatus df_trainer_count_terms(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                 double *terms, DfError *error) {
   return guard(error, trainer && terms && (batch || count == 0),
-               [&] { *terms = trainer->core.weigh({batch, count}).terms; });
+               [&] { *terms = trainer->core.weigh({batch, count}); });
 }
 
 const DfTraffic *df_trainer_traffic(const DfTrainer *trainer) { return &trainer->core.traffic; }
@@ -93,7 +97,7 @@ DfSession *df_trainer_session(DfTrainer *trainer) { return &trainer->session; }
 
 DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t count,
                             DfMetrics *metrics, DfError *error) {
-  return guard(error, trainer && metrics && (batch || count == 0),
+  return guardTogether(getRanks(trainer), error, trainer && metrics && (batch || count == 0),
                [&] { *metrics = trainer->core.measure({batch, count}); });
 }
 
@@ -111,7 +115,7 @@ DfStatus df_trainer_read_gradient(const DfTrainer *trainer, const char *name, vo
 
 DfStatus df_trainer_write_variables(DfTrainer *trainer, const DfTensor *values, size_t count,
                                     DfError *error) {
-  return guard(error, trainer && (values || count == 0),
+  return guardTogether(getRanks(trainer), error, trainer && (values || count == 0),
                [&] { trainer->core.write({values, count}); });
 }
 
@@ -120,7 +124,7 @@ DfStatus df_trainer_save(const DfTrainer *trainer, const char *path, DfError *er
 }
 
 DfStatus df_trainer_load(DfTrainer *trainer, const char *path, DfError *error) {
-  return guard(error, trainer && path, [&] { loadCheckpoint(trainer->core, path); });
+  return guardTogether(getRanks(trainer), error, trainer && path, [&] { loadCheckpoint(trainer->core, path); });
 }
 
 DfStatus df_trainer_set_note(DfTrainer *trainer, const char *key, const char *text,

@@ -239,7 +239,7 @@ void loadCheckpoint(Trainer &trainer, const std::string &path) {
     return load(std::nullopt);
 
   // All ranks load the bytes that one has read, so they need no shared disk.
-  constexpr std::string_view claim = "is loading a checkpoint";
+  std::string claim = trainer.sign("is loading a checkpoint");
   std::optional<SafetensorsFile> file;
   auto size = size_t(ranks->meetAndSum(claim, [&] {
     if (ranks->getRank() == 0)

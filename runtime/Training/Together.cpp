@@ -23,6 +23,7 @@ void Trainer::join(std::shared_ptr<Communicator> ranks) {
   if (ranks->getSize() == 1)
     return;
   communicator = std::move(ranks);
+  ordinal = communicator->enrol();
   communicator->meet("is making a trainer",
                      [&] { exchange.emplace(*communicator, session.executor, state, traffic); });
   uint64_t seed = key.seed;
@@ -31,8 +32,12 @@ void Trainer::join(std::shared_ptr<Communicator> ranks) {
   exchange->connect();
 }
 
+std::string Trainer::sign(std::string_view activity) const {
+  return std::string(activity) + "\nuses its trainer number " + toText(ordinal);
+}
+
 std::string Trainer::describe(const std::string &activity) const {
-  std::string claims = activity + "\nhas the seed " + toText(key.seed) + "\nhas the stream " +
+  std::string claims = sign(activity) + "\nhas the seed " + toText(key.seed) + "\nhas the stream " +
                        toText(stream) + "\nhas made " + toText(stepCount) + " updates\nhas run " +
                        toText(key.step) + " passes";
   for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
@@ -43,44 +48,45 @@ std::string Trainer::describe(const std::string &activity) const {
 /// Each rank scales its own loss by its share of the terms, so that the gradients need only be
 /// added.
 double Trainer::runPassTogether(std::span<const DfTensor> batch, double scale) {
-  Weight own;
-  double ownExamples = 0;
-  Numbers totals = communicator->meetAndSum(
+  double ownTerms = 0, ownExamples = 0;
+  auto [terms, examples, countedExamples, unused] = communicator->meetAndSum(
       describe("is in a backward pass\nscales its loss by " + toText(scale)), [&] {
         state.allocate(getGradientTarget());
-        own = weigh(batch);
-        ownExamples = own.terms > 0 ? countExamples(batch, module) : 0;
-        return Numbers{own.terms, ownExamples};
+        ownTerms = weigh(batch);
+        ownExamples = isEmptyPart(batch) ? 0 : countExamples(batch, module);
+        return Numbers{ownTerms, ownExamples, ownTerms > 0 ? ownExamples : 0};
       });
-  double terms = totals[0], examples = totals[1];
-  if (terms == 0)
-    return NAN;
+  if (examples == 0)
+    fail(DF_INVALID_ARGUMENT, "no rank has any examples");
+  // A loss may be finite with no terms at all, if it keeps its divisor from being zero.
+  if (terms == 0) {
+    ownTerms = ownExamples;
+    terms = countedExamples = examples;
+  }
 
-  double share = own.isSum ? 1 : own.terms / terms;
+  double share = isSum() ? 1 : ownTerms / terms;
   double loss = communicator->meetAndSum("is ending a backward pass", [&] {
     double ownLoss = 0;
     std::function<void()> pass = [&] { ownLoss = runPass(batch, scale * share); };
-    exchange->sumGradients(getGradientTarget(), own.terms > 0 ? pass : nullptr);
+    exchange->sumGradients(getGradientTarget(), ownTerms > 0 ? pass : nullptr);
     return Numbers{share * ownLoss};
   })[0];
-  exchange->blendStatistics(ownExamples / examples);
+  exchange->blendStatistics(ownTerms > 0 ? ownExamples / countedExamples : 0);
   return loss;
 }
 
 DfMetrics Trainer::measureTogether(std::span<const DfTensor> batch) {
-  auto [total, divisor, count, correct] = communicator->meetAndSum("is measuring", [&] {
+  auto [total, count, correct, unused] = communicator->meetAndSum(sign("is measuring"), [&] {
     DfMetrics own = isEmptyPart(batch) ? DfMetrics() : measureOwn(batch);
-    if (own.count == 0)
-      return Numbers();
-    return weigh(batch).isSum ? Numbers{own.loss, 0, own.count, own.correct}
-                              : Numbers{own.loss * own.count, own.count, own.count, own.correct};
+    return own.count == 0 ? Numbers()
+                          : Numbers{own.loss * (isSum() ? 1 : own.count), own.count, own.correct};
   });
-  return {count == 0 ? NAN : divisor == 0 ? total : total / divisor, count, correct};
+  return {count == 0 ? NAN : isSum() ? total : total / count, count, correct};
 }
 
 void Trainer::agreeOnValues(std::span<const DfTensor> values) const {
   std::map<std::string, size_t> hashes;
-  communicator->meet("is setting " + toText(values.size()) + " variables", [&] {
+  communicator->meet(sign("is setting " + toText(values.size()) + " variables"), [&] {
     checkValues(values);
     for (const DfTensor &value : values)
       hashes[value.name] = std::hash<std::string_view>()(

@@ -98,26 +98,30 @@ double Trainer::runPass(std::span<const DfTensor> batch, double scale) {
 }
 
 bool Trainer::isEmptyPart(std::span<const DfTensor> batch) const {
-  auto isEmpty = [](const DfTensor &tensor) {
-    return tensor.rank > 0 && tensor.shape && df_tensor_size(&tensor) == 0;
+  auto isEmpty = [&](const DfTensor &tensor) {
+    auto isNamed = [&](const DfTensorSpec &input) {
+      return tensor.name && std::strcmp(tensor.name, input.name) == 0;
+    };
+    return std::ranges::any_of(module.getBatchInputs(), isNamed) && tensor.rank > 0 &&
+           tensor.shape && df_tensor_size(&tensor) == 0;
   };
   return !module.getBatchInputs().empty() && std::ranges::all_of(batch, isEmpty);
 }
 
-Trainer::Weight Trainer::weigh(std::span<const DfTensor> batch) {
+double Trainer::weigh(std::span<const DfTensor> batch) {
   if (isEmptyPart(batch))
-    return {};
+    return 0;
   const DfEntryPoint &entry = module.getEntryPoint("weigh");
   weighed.clear();
   for (const DfTensor &tensor : batch)
     for (const DfTensorInfo *input : std::span(entry.inputs, entry.input_count))
       if (tensor.name && std::strcmp(tensor.name, input->name) == 0)
         weighed.push_back(tensor);
-  double terms = 0, isSum = 0;
-  weighing.call(weighed, key, {&terms, &isSum});
+  double terms = 0;
+  weighing.call(weighed, key, {&terms});
   if (!(terms >= 0) || std::isinf(terms))
     fail(DF_NOT_FINITE, "the loss divides by ", terms, ", which cannot be the weight of a batch");
-  return {terms, isSum != 0};
+  return terms;
 }
 
 void Trainer::finishPass() {
@@ -181,7 +185,7 @@ DfMetrics Trainer::measureOwn(std::span<const DfTensor> batch) {
   DfMetrics metrics = {};
   measurement.call(scored, key, {&metrics.loss, &metrics.count, &metrics.correct});
   if (info.loss == std::string_view("output"))
-    metrics.count = weigh(batch).terms;
+    metrics.count = weigh(batch);
   return metrics;
 }
 

@@ -22,6 +22,8 @@ public:
   void join(std::shared_ptr<Communicator> ranks);
   /// Null for a trainer on its own.
   Communicator *getCommunicator() const { return communicator.get(); }
+  /// Claims for a meeting, which say that it is this trainer that does that.
+  std::string sign(std::string_view activity) const;
 
   void setSeed(uint64_t seed, uint32_t firstStream);
 
@@ -31,11 +33,7 @@ public:
   DfMetrics measure(std::span<const DfTensor> batch);
 
   /// What a batch counts for as a part of a larger one.
-  struct Weight {
-    double terms = 0;
-    bool isSum = false;
-  };
-  Weight weigh(std::span<const DfTensor> batch);
+  double weigh(std::span<const DfTensor> batch);
 
   void read(DfRole role, const char *name, void *data, size_t size) const;
   void write(std::span<const DfTensor> values);
@@ -73,6 +71,7 @@ private:
   // These are in Together.cpp.
   double runPassTogether(std::span<const DfTensor> batch, double scale);
   DfMetrics measureTogether(std::span<const DfTensor> batch);
+  bool isSum() const { return info.reduction == std::string_view("sum"); }
   void agreeOnValues(std::span<const DfTensor> values) const;
   /// What ranks must agree on before they do that.
   std::string describe(const std::string &activity) const;
@@ -85,8 +84,9 @@ private:
   Caller backwardPass, weighing, measurement, accumulation, norm, update;
   std::optional<Caller> updateWithoutMomentum;
   std::vector<DfTensor> weighed;
-  // Both exist only among several ranks.
+  // These exist only among several ranks.
   std::shared_ptr<Communicator> communicator;
+  int ordinal = 0;
   std::optional<Exchange> exchange;
 };
 

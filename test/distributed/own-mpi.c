@@ -33,6 +33,9 @@ int main(int argc, char **argv) {
   float weight = 0;
   DfStatus refused = worldRank == 1 ? df_communicator_refuse(ranks, "no data yet", NULL)
                                     : df_trainer_step(trainer, part, 2, NULL, &error);
+  if (worldRank < 2 &&
+      df_trainer_step(trainer, worldRank == 1 ? NULL : part, 2, NULL, NULL) != DF_INVALID_ARGUMENT)
+    return MPI_Abort(MPI_COMM_WORLD, 1);
   df_trainer_step(trainer, part, 2, &loss, NULL);
   df_trainer_read_variable(trainer, "w", &weight, sizeof weight, NULL);
   printf("%d: rank %d of %d, status %d '%s', loss %g, weight %g\n", worldRank,

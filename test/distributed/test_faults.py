@@ -64,7 +64,8 @@ def test_resuming_on_as_many_ranks_is_exact():
 
 def test_a_rank_that_stops_answering_ends_the_job():
     errors = signal_a_rank(2, 1, signal.SIGSTOP, "--timeout 5")
-    assert "rank 0 has waited 5 s for the others" in errors and "a.safetensors holds step" in errors
+    assert list_errors(errors)[0].startswith("rank 0 has waited 5 s for the others")
+    assert "a.safetensors holds step" in errors
 
 
 def test_interrupting_one_rank_saves_and_stops_all():
@@ -104,8 +105,8 @@ def test_a_refused_example_ends_the_job():
 def test_a_rank_that_differs_is_refused(old, new, message):
     compile_for_training(tagger(), freeze=["b1"]).save("other.so")
     data = tokens(200)
-    last = data["x"][-1].tobytes()
-    Path("damaged.npz").write_bytes(Path("train.npz").read_bytes().replace(last, last[::-1]))
+    first = data["x"][0].tobytes()
+    Path("damaged.npz").write_bytes(Path("train.npz").read_bytes().replace(first, first[::-1]))
     data["x"][-1, -1, -1] += 1
     np.savez("other.npz", **data)
     job = start((2, TRAIN, *BASIC.split()), (1, TRAIN, *BASIC.replace(old, new).split()))

@@ -139,6 +139,14 @@ def check_failures(world):
     refuse("missing.so", lambda: dropforge.Trainer("missing.so", communicator=world))
     ignored = step_with(labels=good["labels"] * 0 - 100)
     refuse("labels that are all ignored", ignored, ignored)
+    refuse("but rank 1 uses its trainer number 2", lambda: untroubled.step(good))
+    refuse("rank 1: .*typo", lambda: trainer.step({"typo": np.zeros(0, "f")}))
+    refuse("no rank has any examples", lambda: trainer.step({}), lambda: trainer.step({}))
+    refuse("0 says nothing more, but rank 1 b", lambda: world.agree("a\nb"), lambda: world.agree("a"))
+    if world.rank == 1:
+        world.refuse("no data yet")
+    else:
+        refuse("rank 1: no data yet", None)
     with pytest.raises(dropforge.Error, match="rank 1 sets 'head_b' to values with the checksum"):
         trainer.set_parameters({"head_b": np.full(3, world.rank, "f")})
     trainer.lr = 0.001 * (1 + world.rank)
@@ -201,7 +209,15 @@ def crash(world):
 
 def test_an_exception_on_one_rank_reaches_the_others():
     assert "a bug of the user's" in run_on_ranks(2, crash, fails=True)[1]
-    assert "rank 0 is in a backward pass, but rank 1 has left" in Path("heard").read_text()
+    assert Path("heard").read_text() == "rank 1: KeyError: \"a bug of the user's\""
+
+
+def test_an_exception_ends_ranks_that_wait_in_their_own_call_to_mpi():
+    script = """from mpi4py import MPI
+import dropforge
+if dropforge.Communicator(MPI.COMM_WORLD).rank == 1: raise KeyError("a bug of the user's")
+MPI.COMM_WORLD.Barrier()"""
+    assert "a bug of the user's" in finish(start((2, sys.executable, "-c", script)), fails=True)[1]
 
 
 def test_mpi4py_does_not_wait_at_exit_for_a_lost_rank():

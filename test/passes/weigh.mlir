@@ -3,7 +3,7 @@
 
 // A built-in loss needs only the labels.
 // CHECK-LABEL: func @weigh
-// CHECK-SAME:  (%{{[^ ]*}} tensor<4xi64> {df.name = "labels"}) -> ({{.*}}"count"{{.*}}"is_sum"
+// CHECK-SAME:  (%{{[^ ]*}} tensor<4xi64> {df.name = "labels"}) -> (tensor<f64> {df.name = "count"})
 // CHECK:       df.compare ne
 module attributes {df.mode = #df.mode<training>} {
   df.training cross_entropy of 0 optimizer sgd
@@ -32,6 +32,28 @@ module attributes {df.mode = #df.mode<training>} {
     %total = df.reduce sum %y axes [0] : tensor<4xf32> -> tensor<1xf32>
     %count = df.reduce sum %mask axes [0] : tensor<4xf32> -> tensor<1xf32>
     %loss = df.binary div %total, %count : tensor<1xf32>
+    return %loss : tensor<1xf32>
+  }
+}
+
+// -----
+
+// CHECK: df.training output of 0 optimizer sgd reduction sum
+module attributes {df.mode = #df.mode<training>} {
+  df.training output of 0 optimizer sgd
+  func.func @forward(%x: tensor<?xf32, #df.dims<n>>) -> tensor<1xf32> {
+    %loss = df.reduce sum %x axes [0] : tensor<?xf32, #df.dims<n>> -> tensor<1xf32>
+    return %loss : tensor<1xf32>
+  }
+}
+
+// -----
+
+// CHECK: df.training output of 0 optimizer sgd reduction unknown
+module attributes {df.mode = #df.mode<training>} {
+  df.training output of 0 optimizer sgd
+  func.func @forward(%x: tensor<?xf32, #df.dims<n>>) -> tensor<1xf32> {
+    %loss = df.reduce max %x axes [0] : tensor<?xf32, #df.dims<n>> -> tensor<1xf32>
     return %loss : tensor<1xf32>
   }
 }

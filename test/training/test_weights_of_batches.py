@@ -32,6 +32,11 @@ def test_built_in_losses():
          "  loss = Div(a, b)", 8),
         ("k = Cast<to=9>(mask)  f = Reshape(k, flat)  g = Reshape(y, flat)  c = Compress(g, f)"
          "  loss = ReduceMean<keepdims=0>(c)", 8),
+        ("m = Mul(y, mask)  a = ReduceSum<keepdims=0>(m)  b = ReduceSum<keepdims=0>(mask)"
+         "  c = Max(b, half)  q = Div(a, c)  p = ReduceSumSquare<keepdims=0>(w)"
+         "  loss = Add(q, p)", 8),
+        ("m = Mul(y, mask)  a = ReduceMean<keepdims=0>(m)  b = ReduceMean<keepdims=0>(mask)"
+         "  loss = Div(a, b)", 8),
         # These say nothing of their terms, or cannot without the model's outputs.
         ("a = ReduceMean<keepdims=0>(y)  loss = Exp(a)", 6),
         ("a = ReduceSum<keepdims=0>(y)  e = Exp(y)  b = ReduceSum<keepdims=0>(e)"
@@ -45,4 +50,4 @@ def test_a_models_own_loss(batch, nodes, terms):
         => (float loss) {{ y = MatMul(x, w)  {nodes} }}"""
     constants = {"half": np.float32(0.5), "classes": np.array([1, 2, 0.25], "f"), "flat": [-1]}
     model = parse(graph, w=normal(5, 3), **constants)
-    assert count(model, "output:loss", x=X, labels=LABELS, mask=MASK) == terms
+    assert count(model, "output:loss", x=X, labels=LABELS, mask=MASK) == pytest.approx(terms)

@@ -18,6 +18,17 @@ void catchInterruptions() {
     std::signal(signal, [](int) { isInterrupted = 1; });
 }
 
+/// Names the file in a failure that its examples may have caused.
+void reading(const Dataset &data, auto action) {
+  try {
+    action();
+  } catch (const RuntimeFailure &failure) {
+    if (failure.status == DF_COMMUNICATION_FAILED || failure.status == DF_RANKS_DISAGREE)
+      throw;
+    throw std::runtime_error(data.getPath() + ": " + failure.what());
+  }
+}
+
 } // namespace
 
 Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan given,
@@ -76,6 +87,10 @@ void Loop::announce() {
              : "--threads " + std::to_string(df_session_threads(df_trainer_session(trainer)))));
   if (!ranks.isFirst())
     return;
+  if (ranks.getCount() > 1 && df_module_info(module)->loss_reduction == std::string_view("unknown"))
+    printWarning("dropforge-train",
+                 "the model's own loss is neither a plain mean nor a plain sum over the examples, "
+                 "so the result may depend on the number of ranks; their parts count by examples");
   if (size_t busy = batching.countBusyRanks(); busy < ranks.getCount())
     printWarning("dropforge-train",
                  "only " + std::to_string(busy) +
@@ -148,7 +163,7 @@ void Loop::runEpoch() {
 double Loop::countTerms(Examples part) {
   double terms = 0;
   std::span<const DfTensor> batch = data.readBatch(part);
-  about(data.getPath(),
+  reading(data,
         [&] { call(df_trainer_count_terms, trainer, batch.data(), batch.size(), &terms); });
   return terms;
 }
@@ -166,22 +181,23 @@ std::optional<double> Loop::takeStep(Examples examples) {
     throw std::runtime_error("interrupted");
   }
 
-  double total = std::reduce(terms.begin(), terms.end()), meanLoss = 0;
+  bool isSum = df_module_info(module)->loss_reduction == std::string_view("sum");
+  double total = std::reduce(terms.begin(), terms.end()), wholeLoss = 0;
   if (total == 0)
     return std::nullopt;
-  about(data.getPath(), [&] {
+  reading(data, [&] {
     for (size_t index = 0; index < parts.size(); ++index) {
-      double share = terms[index] / total, loss = 0;
-      if (share == 0)
+      if (terms[index] == 0)
         continue;
+      double share = isSum ? 1 : terms[index] / total, loss = 0;
       std::span<const DfTensor> batch = data.readBatch(parts[index]);
       call(df_trainer_backward, trainer, batch.data(), batch.size(), share, &loss);
-      meanLoss += share * loss;
+      wholeLoss += share * loss;
       lastPart.emplace(parts[index].begin(), parts[index].end());
     }
     call(df_trainer_apply, trainer);
   });
-  return meanLoss;
+  return wholeLoss;
 }
 
 std::string Loop::validate(MetricsFile::Row &row) {
@@ -195,7 +211,7 @@ std::string Loop::validate(MetricsFile::Row &row) {
       return "";
     std::span<const DfTensor> batch = validation->readBatch(part);
     DfMetrics found = {};
-    about(validation->getPath(),
+    reading(*validation,
           [&] { call(df_trainer_measure, trainer, batch.data(), batch.size(), &found); });
     sum = {sum.loss + (found.count > 0 ? found.count * found.loss : 0), sum.count + found.count,
            sum.correct + found.correct};

@@ -2,6 +2,7 @@
 
 #include "lib/Support/Conversion.h"
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 
@@ -32,15 +33,33 @@ void append(FILE *file, std::string_view bytes) {
                              std::strerror(errno));
 }
 
-/// Calls `visit` on this rank's part of `bytes`, which is cut only between `unit`s.
-void forEachOwnPiece(std::string_view bytes, size_t unit, const Ranks &ranks, auto visit) {
+/// Calls `visit` on a part of `bytes`, whose ends are in `unit`s.
+void forEachPiece(std::string_view bytes, std::pair<size_t, size_t> part, size_t unit, auto visit) {
   constexpr size_t pieceBytes = size_t(1) << 20;
-  auto [first, end] = ranks.share(bytes.size() / unit);
+  auto [first, end] = part;
   for (bytes = bytes.substr(first * unit, (end - first) * unit); !bytes.empty();) {
     std::string_view piece = bytes.substr(0, pieceBytes);
     visit(piece);
     bytes.remove_prefix(piece.size());
   }
+}
+
+/// The ranks that read the very file that this one does, and not a copy. A shared file system gives
+/// all machines the same inode and times, but not the same device.
+std::vector<size_t> findFellowReaders(FILE *file, const Ranks &ranks) {
+  struct stat status = {};
+  fstat(fileno(file), &status);
+  std::vector<double> identities(2 * ranks.getCount());
+  auto getIdentity = [&](size_t rank) { return std::span(identities).subspan(2 * rank, 2); };
+  std::span own = getIdentity(ranks.getOwn());
+  own[0] = double(uint32_t(status.st_ino));
+  own[1] = double(status.st_ctim.tv_sec) * 1e6 + double(status.st_ctim.tv_nsec) / 1e3;
+  ranks.sum(identities);
+  std::vector<size_t> fellows;
+  for (size_t rank = 0; rank < ranks.getCount(); ++rank)
+    if (std::ranges::equal(getIdentity(rank), own))
+      fellows.push_back(rank);
+  return fellows;
 }
 
 } // namespace
@@ -52,19 +71,7 @@ Rows::Rows(const NpzArchive &archive, const NpzArchive::Member &member, const Ra
     archive.stream(member, [&](std::string_view piece) { append(unpacked.get(), piece); });
   map(unpacked ? unpacked.get() : archive.getFile(), member.offset.value_or(0), member.size);
 
-  // For each rank, its part's checksum and length.
-  std::vector<double> parts(2 * ranks.getCount());
-  forEachOwnPiece(bytes, 1, ranks, [&, own = &parts[2 * ranks.getOwn()]](std::string_view piece) {
-    own[0] =
-        double(crc32_z(uLong(own[0]), reinterpret_cast<const Bytef *>(piece.data()), piece.size()));
-    own[1] += double(piece.size());
-    release();
-  });
-  ranks.sum(parts);
-  uLong checksum = 0;
-  for (size_t part = 0; part < parts.size(); part += 2)
-    checksum = crc32_combine(checksum, uLong(parts[part]), z_off_t(parts[part + 1]));
-  if (checksum != member.checksum)
+  if (findChecksum(findFellowReaders(archive.getFile(), ranks), ranks) != member.checksum)
     throw std::runtime_error("it is damaged: its checksum does not match");
 
   NpyHeader header = decodeNpyHeader(bytes, bytes.size());
@@ -79,6 +86,27 @@ Rows::Rows(const NpzArchive &archive, const NpzArchive::Member &member, const Ra
   } else {
     bytes.remove_prefix(header.dataOffset);
   }
+}
+
+uint32_t Rows::findChecksum(const std::vector<size_t> &readers, const Ranks &ranks) const {
+  auto findPart = [&](size_t reader) {
+    size_t place = std::ranges::find(readers, reader) - readers.begin();
+    return std::pair(bytes.size() * place / readers.size(),
+                     bytes.size() * (place + 1) / readers.size());
+  };
+  uLong own = 0, whole = 0;
+  forEachPiece(bytes, findPart(ranks.getOwn()), 1, [&](std::string_view piece) {
+    own = crc32_z(own, reinterpret_cast<const Bytef *>(piece.data()), piece.size());
+    release();
+  });
+  std::vector<double> checksums(ranks.getCount());
+  checksums[ranks.getOwn()] = double(own);
+  ranks.sum(checksums);
+  for (size_t reader : readers) {
+    auto [first, end] = findPart(reader);
+    whole = crc32_combine(whole, uLong(checksums[reader]), z_off_t(end - first));
+  }
+  return whole;
 }
 
 void Rows::map(FILE *file, size_t offset, size_t size) {
@@ -102,8 +130,9 @@ void Rows::convertTo(DfElementType type, const Ranks &ranks) {
   if (from == type)
     return;
   converted = type;
-  forEachOwnPiece(bytes, df_element_size(from), ranks, [&](std::string_view piece) {
-    batch.resize(piece.size() / df_element_size(from) * df_element_size(type));
+  size_t unit = df_element_size(from);
+  forEachPiece(bytes, ranks.share(bytes.size() / unit), unit, [&](std::string_view piece) {
+    batch.resize(piece.size() / unit * df_element_size(type));
     convertElements(piece, from, batch.data(), type);
     release();
   });

@@ -25,6 +25,8 @@ public:
   std::vector<int64_t> shape;
 
 private:
+  /// Collective. The `readers` of one file each take a slice of it.
+  uint32_t findChecksum(const std::vector<size_t> &readers, const Ranks &ranks) const;
   void map(FILE *file, size_t offset, size_t bytes);
   /// Gives back the pages that have been read.
   void release() const;

@@ -67,7 +67,7 @@ struct Program {
     int64_t onnxOffset, readyAt;
   };
   struct Training {
-    std::string loss, optimizer;
+    std::string loss, reduction, optimizer;
     int64_t lossOutput, onnxOffset, onnxBytes;
     std::vector<Variable> variables;
     std::vector<std::string> settings;

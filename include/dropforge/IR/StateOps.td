@@ -11,6 +11,10 @@ def DF_Loss : DF_Enum<"Loss", "what training minimises",
      ["Output", "output"]]>;
 def DF_LossAttr : DF_KeywordAttr<DF_Loss, "loss">;
 
+def DF_LossReduction : DF_Enum<"LossReduction", "how the losses of a batch's parts combine",
+    [["Mean", "mean"], ["Sum", "sum"], ["Unknown", "unknown"]]>;
+def DF_LossReductionAttr : DF_KeywordAttr<DF_LossReduction, "loss_reduction">;
+
 def DF_Optimizer : DF_Enum<"Optimizer", "how gradients change parameters",
     [["Sgd", "sgd"], ["Adam", "adam"], ["AdamW", "adamw"]]>;
 def DF_OptimizerAttr : DF_KeywordAttr<DF_Optimizer, "optimizer">;
@@ -22,15 +26,17 @@ def DF_TrainingOp : DF_Op<"training", [HasParent<"::mlir::ModuleOp">]> {
     training mode. `@main` is the same model as inference runs it. `onnx` is an
     ONNX file of that, less the variables' bytes. `replaced` has the frozen weights
     that are not the source file's, which a checkpoint must therefore hold.
+    `reduction` is what `--df-add-loss` finds the loss to be over the examples.
 
         df.training cross_entropy of 0 class_axis -1 optimizer adamw
   }];
   let arguments = (ins DF_LossAttr:$loss, ConfinedAttr<I64Attr, [IntNonNegative]>:$output,
                        DefaultValuedAttr<I64Attr, "-1">:$class_axis, DF_OptimizerAttr:$optimizer,
-                       OptionalAttr<ElementsAttr>:$onnx, OptionalAttr<DictionaryAttr>:$replaced);
+                       OptionalAttr<ElementsAttr>:$onnx, OptionalAttr<DictionaryAttr>:$replaced,
+                       DefaultValuedAttr<DF_LossReductionAttr, "LossReduction::Mean">:$reduction);
   let assemblyFormat = [{
     `` $loss `of` $output (`class_axis` $class_axis^)? `optimizer` `` $optimizer (`onnx` $onnx^)?
-    attr-dict
+    (`reduction` `` $reduction^)? attr-dict
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

@@ -12,6 +12,7 @@ def AddLoss : DF_TrainingPass<"add-loss"> {
     same loss from an output of `@main`, with the number of terms in its mean and
     of labels predicted. `@weigh` gives that number from a batch, without running
     the model, so that the parts of a batch can be weighted before their backward passes.
+    `df.training` says whether their losses are then averaged or added.
   }];
 }
 

@@ -68,7 +68,8 @@ struct Offer<Body, Failure, Line> {
     getFunctions()[name] = reinterpret_cast<void *>(call);
   }
 
-  static int call(Arguments... arguments) {
+  /// Each library's status is an enumeration of its own, which a sanitizer tells from `int`.
+  [[clang::no_sanitize("function")]] static int call(Arguments... arguments) {
     return guard(name, Failure, [&]() -> int {
       if constexpr (std::is_void_v<Result>)
         return Body(arguments...), 0;
