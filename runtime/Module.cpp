@@ -64,7 +64,7 @@ void Module::describe(const DfNote &note) {
           .loss = training ? training->loss : nullptr,
           .optimizer = training ? training->optimizer : nullptr,
           .gpu_architecture = descriptor->gpu_architecture,
-.loss_reduction = training ? training->reduction : nullptr};
+          .loss_reduction = training ? training->reduction : nullptr};
 }
 
 /// A linked module has none of its own, and its code is mixed with the program's.

@@ -67,7 +67,8 @@ void printInfo(const DfModule *module) {
   for (size_t index = 0; index < info.output_count; ++index)
     printSpec("Output", *df_module_output(module, index));
   if (info.loss)
-    std::printf("%-12s%s loss, %s, reduction %s\n", "Training", info.loss, info.optimizer, info.loss_reduction);
+    std::printf("%-12s%s loss, %s, reduction %s\n", "Training", info.loss, info.optimizer,
+                info.loss_reduction);
   for (size_t index = info.input_count;
        const DfTensorSpec *input = df_module_batch_input(module, index); ++index)
     printSpec("Step input", *input);

@@ -100,8 +100,8 @@ private:
 
   Constant *describe(const Program::Training &training) {
     return record<DfTrainingInfo>(
-        text(training.loss), text(training.reduction), text(training.optimizer), word(training.lossOutput),
-        word(training.variables.size()), records(training.variables),
+        text(training.loss), text(training.reduction), text(training.optimizer),
+        word(training.lossOutput), word(training.variables.size()), records(training.variables),
         word(training.settings.size()), texts(training.settings), word(training.onnxOffset),
         word(training.onnxBytes), word(training.replaced.size()), records(training.replaced));
   }

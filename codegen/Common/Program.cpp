@@ -127,7 +127,7 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
   ModuleOp module = op.getParentOp();
   Program::Training training = {.loss = getOptionName(op.getLoss()).str(),
                                 .reduction = stringifyLossReduction(op.getReduction()).str(),
-.optimizer = stringifyOptimizer(op.getOptimizer()).str(),
+                                .optimizer = stringifyOptimizer(op.getOptimizer()).str(),
                                 .lossOutput = int64_t(op.getOutput()),
                                 .onnxOffset = weights.getOffset(op.getOnnxAttr()),
                                 .onnxBytes =

@@ -104,8 +104,8 @@ typedef struct DfModuleInfo {
   const char *const *resources;
   const char *loss, *optimizer; /* NULL unless the module trains. */
   const char *gpu_architecture; /* Such as "sm_90". Empty for a CPU. */
-  /* What the loss is over the examples: "mean", "sum", or "unknown" if the losses of a batch's parts
-   * may not give that of the whole. NULL unless the module trains. */
+  /* What the loss is over the examples: "mean", "sum", or "unknown" if the losses of a batch's
+   * parts may not give that of the whole. NULL unless the module trains. */
   const char *loss_reduction;
 } DfModuleInfo;
 

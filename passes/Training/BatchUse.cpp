@@ -92,7 +92,8 @@ bool BatchUse::isPerExample(Value value) const {
 BatchUse::Facts BatchUse::inherit(Operation *op) const {
   if (auto sizes = dyn_cast<DimOp>(op)) {
     ArrayRef<Dim> dims = sizes.getDims().getDims();
-    bool counts = llvm::any_of(dims, [&](const Dim &dim) { return hasSymbol(dim) || dim.isLate(); });
+    bool counts =
+        llvm::any_of(dims, [&](const Dim &dim) { return hasSymbol(dim) || dim.isLate(); });
     return {.varies = counts, .readsExamples = isLate(dims), .mixesExamples = counts};
   }
   Facts found;

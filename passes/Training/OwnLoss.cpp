@@ -14,7 +14,9 @@ struct Form {
   LossTerms terms = {}; ///< Of a mean.
 };
 
-bool onlyMoves(Operation *op) { return isa<ReshapeOp, RebindOp, TransposeOp, CastOp, DetachOp>(op); }
+bool onlyMoves(Operation *op) {
+  return isa<ReshapeOp, RebindOp, TransposeOp, CastOp, DetachOp>(op);
+}
 
 /// Whether `value` is filled with one number, of at most `limit`.
 bool isConstant(Value value, double limit = INFINITY) {

@@ -34,7 +34,8 @@ void df_communicator_share(const DfCommunicator *communicator, size_t count, siz
 }
 
 DfStatus df_communicator_agree(DfCommunicator *communicator, const char *claims, DfError *error) {
-  return guardTogether(getRanks(communicator), error, communicator && claims, [&] { (*communicator)->meet(claims); });
+  return guardTogether(getRanks(communicator), error, communicator && claims,
+                       [&] { (*communicator)->meet(claims); });
 }
 
 DfStatus df_communicator_sum(DfCommunicator *communicator, double *values, size_t count,
@@ -54,7 +55,7 @@ DfStatus df_communicator_sum(DfCommunicator *communicator, double *values, size_
 
 DfStatus df_communicator_refuse(DfCommunicator *communicator, const char *reason, DfError *error) {
   return guardTogether(getRanks(communicator), error, communicator && reason,
-               [&] { (*communicator)->refuse(reason, /*isLeaving=*/false); });
+                       [&] { (*communicator)->refuse(reason, /*isLeaving=*/false); });
 }
 
 DfStatus df_communicator_leave(DfCommunicator *communicator, const char *reason, DfError *error) {

@@ -12,9 +12,8 @@ namespace dropforge::runtime {
 /// `guard` for a collective call, which a missing argument must fail on all `ranks`, if any.
 DfStatus guardTogether(Communicator *ranks, DfError *error, bool hasArguments, const auto &action) {
   if (ranks && !hasArguments)
-    return guard(error, true, [&] {
-      ranks->meet("", [] { fail(DF_INVALID_ARGUMENT, missingArgument); });
-    });
+    return guard(error, true,
+                 [&] { ranks->meet("", [] { fail(DF_INVALID_ARGUMENT, missingArgument); }); });
   return guard(error, hasArguments, action);
 }
 

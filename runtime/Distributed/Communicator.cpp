@@ -22,8 +22,7 @@ static std::string quoteLine(std::string_view text, size_t position) {
   return line.empty() ? "says nothing more" : printable(line);
 }
 
-Communicator::Communicator(const void *mpiCommunicator, double seconds)
- : creator(getpid()) {
+Communicator::Communicator(const void *mpiCommunicator, double seconds) : creator(getpid()) {
   setTimeout(seconds);
   connect(mpiCommunicator);
 
@@ -158,9 +157,9 @@ std::optional<Failure> Communicator::findDiscord(std::string_view text) {
     return std::nullopt;
   std::string first = hear(0, text) + "\n", second = hear(odd, text) + "\n";
   size_t position = std::ranges::mismatch(first, second).in1 - first.begin();
-  return Failure(DF_RANKS_DISAGREE, "the ranks disagree: rank 0 " +
-                                        quoteLine(first, position) + ", but " +
-                                        describe(odd) + " " + quoteLine(second, position));
+  return Failure(DF_RANKS_DISAGREE, "the ranks disagree: rank 0 " + quoteLine(first, position) +
+                                        ", but " + describe(odd) + " " +
+                                        quoteLine(second, position));
 }
 
 std::string Communicator::hear(int speaker, std::string_view ownText) {

@@ -70,13 +70,13 @@ DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, d
 DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count, double *loss,
                          DfError *error) {
   return guardTogether(getRanks(trainer), error, trainer && (batch || count == 0),
-               [&] { give(loss, trainer->core.step({batch, count})); });
+                       [&] { give(loss, trainer->core.step({batch, count})); });
 }
 
 DfStatus df_trainer_backward(DfTrainer *trainer, const DfTensor *batch, size_t count, double scale,
                              double *loss, DfError *error) {
   return guardTogether(getRanks(trainer), error, trainer && (batch || count == 0),
-               [&] { give(loss, trainer->core.backward({batch, count}, scale)); });
+                       [&] { give(loss, trainer->core.backward({batch, count}, scale)); });
 }
 
 DfStatus df_trainer_apply(DfTrainer *trainer, DfError *error) {
@@ -98,7 +98,7 @@ DfSession *df_trainer_session(DfTrainer *trainer) { return &trainer->session; }
 DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t count,
                             DfMetrics *metrics, DfError *error) {
   return guardTogether(getRanks(trainer), error, trainer && metrics && (batch || count == 0),
-               [&] { *metrics = trainer->core.measure({batch, count}); });
+                       [&] { *metrics = trainer->core.measure({batch, count}); });
 }
 
 DfStatus df_trainer_read_variable(const DfTrainer *trainer, const char *name, void *data,
@@ -116,7 +116,7 @@ DfStatus df_trainer_read_gradient(const DfTrainer *trainer, const char *name, vo
 DfStatus df_trainer_write_variables(DfTrainer *trainer, const DfTensor *values, size_t count,
                                     DfError *error) {
   return guardTogether(getRanks(trainer), error, trainer && (values || count == 0),
-               [&] { trainer->core.write({values, count}); });
+                       [&] { trainer->core.write({values, count}); });
 }
 
 DfStatus df_trainer_save(const DfTrainer *trainer, const char *path, DfError *error) {
@@ -124,7 +124,8 @@ DfStatus df_trainer_save(const DfTrainer *trainer, const char *path, DfError *er
 }
 
 DfStatus df_trainer_load(DfTrainer *trainer, const char *path, DfError *error) {
-  return guardTogether(getRanks(trainer), error, trainer && path, [&] { loadCheckpoint(trainer->core, path); });
+  return guardTogether(getRanks(trainer), error, trainer && path,
+                       [&] { loadCheckpoint(trainer->core, path); });
 }
 
 DfStatus df_trainer_set_note(DfTrainer *trainer, const char *key, const char *text,

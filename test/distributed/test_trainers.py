@@ -142,7 +142,9 @@ def check_failures(world):
     refuse("but rank 1 uses its trainer number 2", lambda: untroubled.step(good))
     refuse("rank 1: .*typo", lambda: trainer.step({"typo": np.zeros(0, "f")}))
     refuse("no rank has any examples", lambda: trainer.step({}), lambda: trainer.step({}))
-    refuse("0 says nothing more, but rank 1 b", lambda: world.agree("a\nb"), lambda: world.agree("a"))
+    refuse(
+        "0 says nothing more, but rank 1 b", lambda: world.agree("a\nb"), lambda: world.agree("a")
+    )
     if world.rank == 1:
         world.refuse("no data yet")
     else:
@@ -209,7 +211,7 @@ def crash(world):
 
 def test_an_exception_on_one_rank_reaches_the_others():
     assert "a bug of the user's" in run_on_ranks(2, crash, fails=True)[1]
-    assert Path("heard").read_text() == "rank 1: KeyError: \"a bug of the user's\""
+    assert Path("heard").read_text() == 'rank 1: KeyError: "a bug of the user\'s"'
 
 
 def test_an_exception_ends_ranks_that_wait_in_their_own_call_to_mpi():

@@ -163,8 +163,7 @@ void Loop::runEpoch() {
 double Loop::countTerms(Examples part) {
   double terms = 0;
   std::span<const DfTensor> batch = data.readBatch(part);
-  reading(data,
-        [&] { call(df_trainer_count_terms, trainer, batch.data(), batch.size(), &terms); });
+  reading(data, [&] { call(df_trainer_count_terms, trainer, batch.data(), batch.size(), &terms); });
   return terms;
 }
 
@@ -212,7 +211,7 @@ std::string Loop::validate(MetricsFile::Row &row) {
     std::span<const DfTensor> batch = validation->readBatch(part);
     DfMetrics found = {};
     reading(*validation,
-          [&] { call(df_trainer_measure, trainer, batch.data(), batch.size(), &found); });
+            [&] { call(df_trainer_measure, trainer, batch.data(), batch.size(), &found); });
     sum = {sum.loss + (found.count > 0 ? found.count * found.loss : 0), sum.count + found.count,
            sum.correct + found.correct};
   }
