@@ -92,9 +92,9 @@ def test_any_other_loss_has_a_warning():
         compile_loss(nodes).save(f"{index}.so")
     run_on_ranks(2, check_inexact)
     np.savez("train.npz", **BATCH)
-    line = "0.so --data train.npz --checkpoint a.safetensors"
-    assert train(2, line)[1].count("may depend on the number of ranks") == 1
-    assert train(1, line)[1] == ""
+    line = "0.so --data train.npz --checkpoint"
+    assert train(2, f"{line} a")[1].count("may depend on the number of ranks") == 1
+    assert train(1, f"{line} b")[1] == ""
 
 
 def check_no_terms(world):

@@ -140,7 +140,7 @@ def check_failures(world):
     ignored = step_with(labels=good["labels"] * 0 - 100)
     refuse("labels that are all ignored", ignored, ignored)
     refuse("but rank 1 uses its trainer number 2", lambda: untroubled.step(good))
-    refuse("rank 1: .*typo", lambda: trainer.step({"typo": np.zeros(0, "f")}))
+    refuse("rank 1: missing input", lambda: trainer.step({"typo": np.zeros(0, "f")}))
     refuse("no rank has any examples", lambda: trainer.step({}), lambda: trainer.step({}))
     refuse(
         "0 says nothing more, but rank 1 b", lambda: world.agree("a\nb"), lambda: world.agree("a")
