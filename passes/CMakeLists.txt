@@ -8,7 +8,8 @@ add_compiler_part(DropforgePasses
 if(DROPFORGE_TRAINING)
   target_sources(DropforgePasses PRIVATE
     Training/AddLoss.cpp Training/AddOptimizer.cpp Training/Backpropagation.cpp
-    Training/BatchUse.cpp Training/ChooseStateLayout.cpp Training/CombiningRules.cpp
-    Training/Differentiate.cpp Training/ElementwiseRules.cpp Training/LayerRules.cpp
-    Training/LoopRules.cpp Training/MovementRules.cpp Training/OwnLoss.cpp Training/RnnRule.cpp)
+    Training/BatchUse.cpp Training/CheckGradients.cpp Training/ChooseStateLayout.cpp
+    Training/CombiningRules.cpp Training/Differentiate.cpp Training/ElementwiseRules.cpp
+    Training/LayerRules.cpp Training/LoopRules.cpp Training/MovementRules.cpp Training/OwnLoss.cpp
+    Training/Participation.cpp Training/RnnRule.cpp)
 endif()

@@ -37,7 +37,8 @@ std::optional<std::string> findFault(BinaryOp op) {
 std::optional<std::string> findFault(CheckOp op) {
   std::optional<HostTensor> input = matchConstant(op.getInput()),
                             holds = matchConstant(op.getCondition());
-  if (!input || !holds || !llvm::is_contained(listDistinct(op.getCondition()), 0))
+  if (!input || !holds || isFloat(op.getType()) ||
+      !llvm::is_contained(listDistinct(op.getCondition()), 0))
     return std::nullopt;
   SmallVector<int64_t> flags = holds->toIntegers();
   int64_t value = input->toIntegers()[llvm::find(flags, 0) - flags.begin()];

@@ -108,6 +108,8 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   addSimplification(operands);
   if (options.prepack)
     addOptional(operands, createPrepack());
+  if constexpr (DROPFORGE_TRAINING)
+    manager.addPass(createCheckGradients());
   manager.addPass(createOutlineLoops());
 
   OpPassManager &kernels = manager.nest<func::FuncOp>();

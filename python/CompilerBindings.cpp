@@ -74,6 +74,7 @@ NB_MODULE(_compiler, extension) {
       .def_rw("batch_norm", &CompileOptions::batchNorm)
       .def_rw("fuse_dropout", &CompileOptions::fuseDropout)
       .def_rw("loss", &CompileOptions::loss)
+      .def_rw("loss_reduction", &CompileOptions::lossReduction)
       .def_rw("optimizer", &CompileOptions::optimizer)
       .def_rw("class_axis", &CompileOptions::classAxis)
       .def_rw("train", &CompileOptions::train)

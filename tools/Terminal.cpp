@@ -36,6 +36,10 @@ void printWarning(const std::string &command, const std::string &text) {
   printMessage(command, "warning:", "\x1b[1;35m", text);
 }
 
+void printNote(const std::string &command, const std::string &text) {
+  printMessage(command, "note:", "\x1b[1;36m", text);
+}
+
 void StatusLine::show(std::string line) {
   // A line that wrapped could not be erased.
   if (winsize window = {}; ioctl(fileno(stream), TIOCGWINSZ, &window) == 0 && window.ws_col > 0)

@@ -13,6 +13,7 @@ bool isTerminal(FILE *stream);
 /// These write "command: error: text" to standard error. NO_COLOR turns their colour off.
 void printError(const std::string &command, const std::string &text);
 void printWarning(const std::string &command, const std::string &text);
+void printNote(const std::string &command, const std::string &text);
 
 /// The last line of a terminal.
 class StatusLine {

@@ -42,6 +42,11 @@ public:
     // Text on the same terminal would run into the line of progress.
     if (!isQuiet && !(usesStandardOutput && isTerminal(stdout)))
       hooks.onStage = std::bind_front(&StageDisplay::begin, &display.emplace(source.path));
+    std::vector<std::string> notes;
+    hooks.onMessage = [&](const Message &message) {
+      if (message.severity == Message::Remark && !isQuiet)
+        notes.push_back(message.text);
+    };
     CompileResult result = usesStandardOutput ? compile(source, std::cout, options, hooks)
                                               : compile(source, outputPath, options, hooks);
     display.reset();
@@ -49,6 +54,8 @@ public:
       printWarning("dropforge-compile", warning);
     if (!result.succeeded())
       throw std::runtime_error(result.error);
+    for (const std::string &note : notes)
+      printNote("dropforge-compile", note);
     if (wantsReport)
       (usesStandardOutput ? std::cerr : std::cout) << result.report;
   }
@@ -83,6 +90,9 @@ private:
           if (!text.starts_with("output:") && std::ranges::count(losses, text) == 0)
             refuseChoice("--loss", text, losses);
         });
+    addChoice<std::string>(app, "--loss-reduction", options.lossReduction,
+                           {{"mean", "mean"}, {"sum", "sum"}},
+                           "How a loss given by output:NAME combines the examples of a batch");
     app.add_option("--class-axis", options.classAxis,
                    "The class axis of cross-entropy; the default is the last")
         ->type_name("N");
@@ -166,7 +176,7 @@ private:
                    "With --emit=object: the model's name in C; the default is the file's")
         ->type_name("NAME");
     app.add_flag("--report", wantsReport, "Say what was done, and how long it took");
-    app.add_flag("-q,--quiet", isQuiet, "Show no progress");
+    app.add_flag("-q,--quiet", isQuiet, "Show no progress and no notes");
   }
 
   Source source;

@@ -89,9 +89,10 @@ private:
   }
 
   Constant *describe(const Program::Launch &launch) {
-    return record<DfLaunchInfo>(text(launch.kernel), text(launch.nodes), word(launch.checks.size()),
-                                texts(launch.checks), word(launch.bufferCount),
-                                word(launch.parameters.size()), records(launch.parameters));
+    return record<DfLaunchInfo>(
+        text(launch.kernel), text(launch.nodes), word(launch.checks.size()), texts(launch.checks),
+        word(launch.bufferCount), word(launch.parameters.size()), records(launch.parameters),
+        global(llvm::ConstantDataArray::get(module.getContext(), launch.checkKinds)));
   }
 
   Constant *describe(const std::pair<std::string, size_t> &parameter) {

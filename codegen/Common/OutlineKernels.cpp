@@ -49,17 +49,24 @@ public:
   void outline(FusedOp fused) {
     llvm::SetVector<StringRef> nodes;
     SmallVector<Attribute> checks;
+    SmallVector<int64_t> floatChecks;
     for (Operation &op : *fused.getBody()) {
       if (std::optional<StringRef> node = getNodeName(op.getLoc()); node && !isa<ConstantOp>(op))
         nodes.insert(*node);
       if (std::optional<std::string> check = getRunTimeCheck(&op))
         checks.push_back(rewriter.getStringAttr(withLocation(op.getLoc(), *check)));
+      if (auto check = dyn_cast<CheckOp>(op)) {
+        if (isFloat(check.getType()))
+          floatChecks.push_back(int64_t(checks.size()) - 1);
+        // The launch keeps the message, so that groups which differ only in it share a kernel.
+        check.setMessage("");
+      }
     }
     func::FuncOp kernel = findOrCreateKernel(fused);
     rewriter.setInsertionPoint(fused);
     rewriter.replaceOpWithNewOp<LaunchOp>(
         fused, fused.getResultTypes(), kernel.getName(), fused.getInputs(), fused.getPlacesAttr(),
-        printable(llvm::join(nodes, ", ")), rewriter.getArrayAttr(checks));
+        printable(llvm::join(nodes, ", ")), rewriter.getArrayAttr(checks), floatChecks);
   }
 
 private:

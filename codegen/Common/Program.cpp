@@ -1,6 +1,7 @@
 #include "dropforge/Codegen/Program.h"
 
 #include "codegen/Common/Kernels.h"
+#include "dropforge/abi.h"
 
 namespace dropforge {
 
@@ -78,16 +79,22 @@ static Program::Launch describeLaunch(Operation *op) {
   size_t bufferCount = op->getNumOperands() + op->getNumResults();
   if (auto launch = dyn_cast<LaunchOp>(op)) {
     auto checks = launch.getChecks().getAsValueRange<StringAttr>();
+    auto kinds = llvm::map_to_vector(llvm::seq(launch.getChecks().size()), [&](int64_t check) {
+      return int64_t(llvm::is_contained(launch.getFloatChecks(), check) ? DF_CHECK_FINITE
+                                                                        : DF_CHECK_VALID);
+    });
     return {launch.getKernel().str(),
             launch.getNodes().str(),
             bufferCount,
             {checks.begin(), checks.end()},
+            kinds,
             {}};
   }
   auto call = cast<CallOp>(op);
   Program::Launch launch = {stringifyRoutine(call.getRoutine()).str(),
                             printable(getNodeName(op->getLoc()).value_or("")),
                             bufferCount,
+                            {},
                             {},
                             {}};
   for (NamedAttribute parameter : call.getParameters())

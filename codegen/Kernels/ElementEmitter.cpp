@@ -74,8 +74,12 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
       })
       .Case([&](CheckOp check) {
         Values x = emitOperands();
-        return emitChecked(op, on(check.getCondition()).unary(UnaryKind::Not, x[1]),
-                           math.cast(x[0], builder.getI64Type()),
+        // A fault reports a float as the bits of a double.
+        Value culprits = math.cast(x[0], isFloat(check.getType()) ? Type(builder.getF64Type())
+                                                                  : builder.getI64Type());
+        culprits = builder.createOrFold<arith::BitcastOp>(
+            cast<VectorType>(culprits.getType()).clone(builder.getI64Type()), culprits);
+        return emitChecked(op, on(check.getCondition()).unary(UnaryKind::Not, x[1]), culprits,
                            [&](ElementEmitter &) { return x[0]; });
       })
       .Case([&](CastOp cast) {

@@ -55,6 +55,9 @@ struct ImportOptions {
   /// "cross-entropy", "mse", "l1", "bce" or "output:NAME". It asks for the backward pass and the
   /// update, and the options below it need it.
   std::string loss;
+  /// "mean" or "sum": how a loss given by "output:NAME" combines the examples of a batch. A loss
+  /// for which the compiler cannot prove that needs it before a batch may be split into parts.
+  std::string lossReduction;
   /// Of cross-entropy. The default is the last.
   std::optional<int64_t> classAxis;
   /// "sgd", "adam", or the default, "adamw".

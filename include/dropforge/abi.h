@@ -12,7 +12,7 @@
 #include <stdint.h>
 
 #define DF_ABI_MAJOR 1
-#define DF_ABI_MINOR 0
+#define DF_ABI_MINOR 1
 #define DF_MAGIC UINT64_C(0x4f46504f52440a89) /* "\x89\nDROPFO" */
 
 /* ---- The file ---------------------------------------------------------------------------------
@@ -135,6 +135,9 @@ typedef struct DfParameterInfo {
   int64_t count; /* Of its values. A float is one, with the bits of a double. */
 } DfParameterInfo;
 
+/* What a kernel's check tests, which decides the status of a run that fails it. */
+typedef enum DfCheckKind { DF_CHECK_VALID, DF_CHECK_FINITE } DfCheckKind;
+
 typedef struct DfLaunchInfo {
   const char *kernel;
   const char *nodes; /* The ONNX nodes that it computes. */
@@ -144,6 +147,7 @@ typedef struct DfLaunchInfo {
   int64_t buffer_count;
   int64_t parameter_count; /* Only a library routine has any. */
   const DfParameterInfo *const *parameters;
+  const int64_t *check_kinds; /* Since 1.1. A DfCheckKind for each check. */
 } DfLaunchInfo;
 
 typedef struct DfEntryPoint {
@@ -183,7 +187,13 @@ typedef struct DfVariableInfo {
  *   measure      from the output that the loss reads, and any labels, to a DfMetrics' fields
  *   accumulate   adds DF_FRESH to DF_GRADIENT
  *   norm         gives the length of DF_GRADIENT
- *   update       applies DF_GRADIENT. SGD also has update_without_momentum. */
+ *   update       applies DF_GRADIENT. SGD also has update_without_momentum.
+ *
+ * Since 1.1, `backward` fails a DF_CHECK_FINITE unless the loss and all of DF_FRESH are finite, and
+ * each gradient is within the setting "gradient_limit.float32" or "gradient_limit.float64". After
+ * the loss it gives one number for each parameter that only a branch or a loop reads, under that
+ * parameter's name: 0 if none of those ran. `update` takes such a parameter's number of steps from
+ * the setting "step.NAME", and leaves it alone if that is 0. */
 typedef struct DfTrainingInfo {
   const char *loss, *reduction, *optimizer;
   int64_t loss_output; /* Which of the model's outputs the loss reads. */

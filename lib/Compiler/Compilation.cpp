@@ -92,6 +92,7 @@ private:
       return failure();
     Mode mode = getMode(*module).value_or(Mode::Inference);
     report.addImport(*module, mode, *machine);
+    report.addFrozen(notes.frozen);
     if (options.emit == Emit::Import)
       return print(*module, text);
 

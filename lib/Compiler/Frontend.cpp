@@ -15,11 +15,12 @@ constexpr const char *noGradients =
 
 LogicalResult checkTrainingOptions(Location nowhere, const ImportOptions &options) {
   bool hasDetails = !options.optimizer.empty() || options.classAxis || !options.train.empty() ||
-                    !options.freeze.empty();
+                    !options.freeze.empty() || !options.lossReduction.empty();
   if (!DROPFORGE_TRAINING && (hasDetails || !options.loss.empty()))
     return emitError(nowhere, noGradients);
   if (hasDetails && options.loss.empty())
-    return emitError(nowhere, "--optimizer, --class-axis, --train and --freeze need a --loss");
+    return emitError(
+        nowhere, "--optimizer, --class-axis, --loss-reduction, --train and --freeze need a --loss");
   if (!options.loss.empty() && options.mode != ModeOption::Training)
     return emitError(nowhere, "--loss needs --mode=training");
   return success();

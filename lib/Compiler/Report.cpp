@@ -80,6 +80,11 @@ void Report::addTraining(TrainingOp training) {
   }
 }
 
+void Report::addFrozen(ArrayRef<FrozenTensor> frozen) {
+  for (const auto &[position, tensor] : llvm::enumerate(frozen))
+    addLine(position == 0 ? "Frozen" : "", printable(tensor.name) + ": " + tensor.reason);
+}
+
 void Report::addGraph(ModuleOp module, Mode mode) {
   // A module that trains is described by its step.
   func::FuncOp main = findTrainingFunction(module, backwardName);

@@ -5,6 +5,7 @@
 
 #include "dropforge/Codegen/Machine.h"
 #include "dropforge/Codegen/Program.h"
+#include "dropforge/Onnx/Import.h"
 #include "mlir/Pass/PassInstrumentation.h"
 
 #include <chrono>
@@ -17,6 +18,7 @@ public:
   std::unique_ptr<PassInstrumentation> watchPasses();
 
   void addImport(ModuleOp module, Mode mode, const Machine &machine);
+  void addFrozen(ArrayRef<FrozenTensor> frozen);
   void addGraph(ModuleOp module, Mode mode);
   void addProgram(const Program &program);
   /// Each stage ends when the next one begins, or at `finish`.

@@ -401,10 +401,14 @@ std::optional<HostTensor> matchConstant(Value value) {
   return std::nullopt;
 }
 
-std::optional<double> matchSplat(Value value) {
+Value getRearrangedValue(Value value) {
   while (isa_and_nonnull<BroadcastOp, ReshapeOp, RebindOp, TransposeOp>(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
-  auto constant = value.getDefiningOp<ConstantOp>();
+  return value;
+}
+
+std::optional<double> matchSplat(Value value) {
+  auto constant = getRearrangedValue(value).getDefiningOp<ConstantOp>();
   if (!constant || !isa<DenseElementsAttr>(constant.getValue()))
     return std::nullopt;
   HostTensor distinct = HostTensor(constant.getValue()).compact();

@@ -2,6 +2,7 @@
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Model.h"
 
 namespace dropforge {
 namespace {
@@ -109,6 +110,10 @@ bool ConvOp::hasNarrowGroups() {
 }
 
 OpFoldResult BinaryOp::fold(FoldAdaptor) {
+  // A fresh model's gains are all 1, and must stay in the graph to be found trainable.
+  if (Operation *source = getRearrangedValue(getRhs()).getDefiningOp();
+      source && source->hasAttr(tracedAttrName))
+    return {};
   bool hasUnit =
       llvm::is_contained({BinaryKind::Mul, BinaryKind::Div, BinaryKind::Pow}, getKind()) ||
       (getKind() == BinaryKind::And && isBool(getType()));

@@ -113,7 +113,10 @@ private:
   std::array<Span, 2> spans;
 };
 
-Outputs convertNonMaxSuppression(Node &node) { return Suppression(node).build(); }
+Outputs convertNonMaxSuppression(Node &node) {
+  node.declareSettings(0);
+  return Suppression(node).build();
+}
 
 /// The input, with its channels last and in a type that is wide enough to compute in.
 Value readFeatures(Node &node) {

@@ -95,6 +95,7 @@ Outputs convertPow(Node &node) {
 Outputs convertReciprocal(Node &node) { return node.graph.reciprocal(node.getInput(0)); }
 
 Outputs convertClip(Node &node) {
+  node.declareSettings(1);
   Value result = node.getInput(0);
   for (auto [name, position, kind] :
        {std::tuple("min", 1, BinaryKind::Max), std::tuple("max", 2, BinaryKind::Min)}) {

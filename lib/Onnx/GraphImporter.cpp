@@ -82,13 +82,7 @@ public:
   }
 
   ImportedGraph import() {
-    scopes.emplace_back();
-    for (const ModelInput &input : model.signature.inputs) {
-      facts.reserveNames(getShape(input.type));
-      define(input.name, asDeclared(input.name, body.addArgument(input.type, function.getLoc())));
-    }
-    importNodes(model.proto.graph());
-    graph.location = function.getLoc();
+    importMainGraph();
     finishFunction();
 
     ImportedGraph imported = {function, MaskDropouts()};
@@ -100,7 +94,24 @@ public:
     return imported;
   }
 
+  void trace(StringRef loss, UseTracer &uses) {
+    tracer = &uses;
+    importMainGraph();
+    tracer->trace(lookUp(loss).getValues());
+    function.erase();
+  }
+
 private:
+  void importMainGraph() {
+    scopes.emplace_back();
+    for (const ModelInput &input : model.signature.inputs) {
+      facts.reserveNames(getShape(input.type));
+      define(input.name, asDeclared(input.name, body.addArgument(input.type, function.getLoc())));
+    }
+    importNodes(model.proto.graph());
+    graph.location = function.getLoc();
+  }
+
   Outputs importSubgraph(const onnx::GraphProto &subgraph, ArrayRef<Datum> inputs) override {
     if (subgraph.input_size() < int(inputs.size()))
       refuse("its graph must have {0} inputs, but has {1}", inputs.size(), subgraph.input_size());
@@ -173,10 +184,13 @@ private:
     const HostTensor &tensor = found->second;
     OpBuilder::InsertionGuard guard(builder);
     builder.setInsertionPointToEnd(&body);
-    if (!model.variables.kinds.contains(name))
-      return asDeclared(name, graph.constant(tensor));
-    return graph.read(StateAttr::get(Role::Value, builder.getStringAttr(name)),
-                      RankedTensorType::get(tensor.getShape(), tensor.getElementType()));
+    if (model.variables.kinds.contains(name))
+      return graph.read(StateAttr::get(Role::Value, builder.getStringAttr(name)),
+                        RankedTensorType::get(tensor.getShape(), tensor.getElementType()));
+    Value constant = graph.constant(tensor);
+    if (tracer)
+      tracer->noteInitializer(constant, found->first());
+    return asDeclared(name, constant);
   }
 
   void importNodes(const onnx::GraphProto &nodes) {
@@ -228,6 +242,8 @@ private:
          llvm::make_range(previous ? ++previous->getIterator() : block.begin(), block.end())) {
       if (op.getLoc() == graph.location) {
         origins[&op] = &proto;
+        if (tracer)
+          UseTracer::noteSettings(&op, node.getSettings());
         checkAndFold(op, outputs);
       }
     }
@@ -256,6 +272,8 @@ private:
       throw AlreadyReported();
     builder.setInsertionPoint(&op);
     if (Value folded = foldShapeArithmetic(&op, graph, facts)) {
+      if (tracer)
+        tracer->noteFold(folded, op.getResult(0));
       op.getResult(0).replaceAllUsesWith(folded);
       for (Datum &output : outputs)
         llvm::replace(output.getValues(), Value(op.getResult(0)), folded);
@@ -315,6 +333,7 @@ private:
   std::deque<llvm::StringMap<Datum>> scopes; ///< The model's graph, and then each subgraph.
   DenseMap<const onnx::TensorProto *, ElementsAttr> subgraphInitializers;
   std::deque<onnx::GraphProto> expansions;
+  UseTracer *tracer = nullptr; ///< Null unless this is a trial import.
   bool isExpanding = false;
   int64_t nestedNodes = 0;
   DenseMap<Operation *, const onnx::NodeProto *> origins;
@@ -337,6 +356,11 @@ LoadedModel::LoadedModel(MLIRContext *context, const OnnxSource &source,
 ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,
                           const ImportOptions &options) {
   return GraphImporter(module, name, model, options).import();
+}
+
+void traceGraph(ModuleOp module, LoadedModel &model, const ImportOptions &options, StringRef loss,
+                UseTracer &tracer) {
+  GraphImporter(module, forwardName, model, options).trace(loss, tracer);
 }
 
 } // namespace dropforge

@@ -34,6 +34,11 @@ struct ImportedGraph {
 ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,
                           const ImportOptions &options);
 
+/// Imports the graph on trial, and has `tracer` follow the tensor named `loss` back through it.
+/// It leaves `module` as it was.
+void traceGraph(ModuleOp module, LoadedModel &model, const ImportOptions &options, StringRef loss,
+                UseTracer &tracer);
+
 } // namespace dropforge
 
 #endif

@@ -65,16 +65,35 @@ TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
     refuse("the optimizer must be sgd, adam or adamw, but is {0}", quote(options.optimizer));
   if (options.classAxis && loss != Loss::CrossEntropy)
     refuse("--class-axis applies only to cross-entropy, but the loss is {0}", quote(options.loss));
+  std::optional<LossReduction> reduction = symbolizeLossReduction(options.lossReduction);
+  if (!options.lossReduction.empty() &&
+      reduction.value_or(LossReduction::Unknown) == LossReduction::Unknown)
+    refuse("the loss's reduction must be mean or sum, but is {0}", quote(options.lossReduction));
   return TrainingOp::create(builder, builder.getUnknownLoc(), loss, output,
-                            options.classAxis.value_or(-1), *optimizer, nullptr, nullptr);
+                            options.classAxis.value_or(-1), *optimizer, nullptr, nullptr,
+                            LossReduction::Mean,
+                            reduction ? builder.getAttr<LossReductionAttr>(*reduction) : nullptr);
+}
+
+void remarkOnFrozen(Location location, ArrayRef<FrozenTensor> frozen) {
+  if (frozen.empty())
+    return;
+  InFlightDiagnostic remark = emitRemark(location);
+  remark << quote(frozen.front().name) << " is not trained, since " << frozen.front().reason;
+  if (frozen.size() > 1)
+    remark << "; --report lists " << frozen.size() - 1 << " more";
 }
 
 void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options) {
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   TrainingOp training = declareTraining(builder, model, options);
   const onnx::GraphProto &graph = model.proto.graph();
-  model.variables = chooseVariables(module.getLoc(), graph, model.signature,
-                                    graph.output(int(training.getOutput())).name(), options);
+  auto tryImport = [&](const Variables &variables, UseTracer &tracer) {
+    model.variables = variables;
+    traceGraph(module, model, options, graph.output(int(training.getOutput())).name(), tracer);
+  };
+  model.variables = chooseVariables(module.getLoc(), graph, model.signature, options, tryImport);
+  remarkOnFrozen(module.getLoc(), model.variables.frozen);
   ImportedGraph main = importForInference(module, model);
   importGraph(module, forwardName, model, options);
   if (auto draws = main.function.getOps<RandomOp>(); !draws.empty())
@@ -116,7 +135,8 @@ ModelNotes takeNotes(const LoadedModel &model) {
                        {"onnx.graph_doc_string", proto.graph().doc_string()},
                        {"onnx.domain", proto.domain()},
                        {"onnx.doc_string", proto.doc_string()}},
-                      model.tensors.listFiles()};
+                      model.tensors.listFiles(),
+                      model.variables.frozen};
   std::erase_if(notes.metadata, [](const auto &entry) { return entry.second.empty(); });
   if (proto.has_model_version())
     notes.metadata["onnx.model_version"] = std::to_string(proto.model_version());

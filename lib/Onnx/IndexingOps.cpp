@@ -164,6 +164,7 @@ Value extendAxis(Node &node, Value input, int64_t axis, const Dim &low, const Di
 }
 
 Outputs convertPad(Node &node) {
+  node.declareSettings(1);
   GraphBuilder &graph = node.graph;
   std::string mode = node.getChoice("mode", {"constant", "edge", "reflect", "wrap"});
   Value input = node.getInput(0);
@@ -230,6 +231,7 @@ Outputs convertEyeLike(Node &node) {
 }
 
 Outputs convertOneHot(Node &node) {
+  node.declareSettings(0);
   GraphBuilder &graph = node.graph;
   std::optional<double> constant = matchSplat(node.getScalarInput(1));
   Dim depth = isInteger(node.getInput(1).getType()) ? node.getDimInput(1)

@@ -8,6 +8,7 @@ namespace {
 
 /// For log-probabilities whose last axis has the classes.
 Value buildLikelihoodLoss(Node &node, Value scores) {
+  node.declareSettings(1);
   GraphBuilder &graph = node.graph;
   Shape shape = getShape(scores);
   Type type = getElementType(scores), wide = widenHalf(type);

@@ -107,6 +107,14 @@ public:
   /// The value of an integer scalar, or 0 if that is negative.
   Dim findSize(Value scalar) const { return facts.read(scalar, 0, /*isSize=*/true); }
 
+  /// Declares that the inputs from `first` on configure the op, and are no weights even if they
+  /// are floats. An initializer that is used only so is trained only if `--train` names it.
+  void declareSettings(size_t first) {
+    for (Datum &input : llvm::drop_begin(inputs, std::min(first, inputs.size())))
+      llvm::append_range(settings, input.getValues());
+  }
+  ArrayRef<Value> getSettings() const { return settings; }
+
   // Attributes. An absent one has the default of the node's opset.
   bool has(StringRef name) const;
   int64_t getInt(StringRef name) const { return getAttribute(name).i(); }
@@ -153,6 +161,7 @@ private:
   const onnx::NodeProto &proto;
   const onnx::OpSchema &schema;
   SmallVector<Datum> inputs;
+  SmallVector<Value> settings;
 };
 
 /// Counts negative axes from the end, and refuses those out of range or repeated.

@@ -62,6 +62,7 @@ Type getPrecision(Node &node, StringRef attribute) {
 }
 
 Outputs convertQuantizeLinear(Node &node) {
+  node.declareSettings(1);
   GraphBuilder &graph = node.graph;
   Type precision = getPrecision(node, "precision");
   Value x = graph.cast(node.getInput(0), precision);
@@ -80,6 +81,7 @@ Outputs convertQuantizeLinear(Node &node) {
 }
 
 Outputs convertDequantizeLinear(Node &node) {
+  node.declareSettings(1);
   GraphBuilder &graph = node.graph;
   Type type = getPrecision(node, "output_dtype"), working = widenHalf(type);
   Value x = centre(node, 0, 2, getQuantizedAxis(node), working);
@@ -202,10 +204,12 @@ Outputs convertConvInteger(Node &node) {
 }
 
 Outputs convertQLinearMatMul(Node &node) {
+  node.declareSettings(0);
   return requantize(node, multiplyIntegers(node, ofQLinear), -2, -1);
 }
 
 Outputs convertQLinearConv(Node &node) {
+  node.declareSettings(0);
   return requantize(node, finishConvolution(node, convolveIntegers(node, ofQLinear), 8), 1, 1);
 }
 

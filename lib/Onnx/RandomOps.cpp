@@ -36,6 +36,7 @@ Value switchRatio(GraphBuilder &graph, Value ratio, Value isOn) {
 }
 
 Outputs convertDropout(Node &node) {
+  node.declareSettings(1);
   GraphBuilder &graph = node.graph;
   ImportState &state = node.state;
   Value input = node.getInput(0), ratio = readRatio(node);

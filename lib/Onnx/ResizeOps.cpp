@@ -279,6 +279,7 @@ private:
 };
 
 Outputs convertResize(Node &node) {
+  node.declareSettings(1);
   GraphBuilder &graph = node.graph;
   std::string mode = node.getChoice("mode", {"nearest", "linear", "bilinear", "cubic"});
   std::optional<double> cubic;

@@ -91,6 +91,7 @@ Dim countRange(Node &node, ArrayRef<Value> scalars) {
 }
 
 Outputs convertRange(Node &node) {
+  node.declareSettings(0);
   GraphBuilder &graph = node.graph;
   requireSameElementType(node.getInputs());
   auto scalars = llvm::map_to_vector(

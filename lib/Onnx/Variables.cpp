@@ -1,5 +1,6 @@
 #include "lib/Onnx/Variables.h"
 
+#include "lib/Onnx/ExportedConstants.h"
 #include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Support/Checkpoint.h"
@@ -15,78 +16,25 @@ bool isStatistic(const onnx::NodeProto &node, int input) {
   return node.op_type() == "BatchNormalization" && input >= meanInput;
 }
 
-/// An input that gives a shape, a type or a setting, and is not a weight even if it is a float.
-bool isSetting(const onnx::NodeProto &node, int input) {
-  static const llvm::StringMap<int> firstSetting = {{"CastLike", 1},
-                                                    {"Dropout", 1},
-                                                    {"EyeLike", 0},
-                                                    {"NonMaxSuppression", 0},
-                                                    {"OneHot", 0},
-                                                    {"QuantizeLinear", 1},
-                                                    {"RandomNormalLike", 0},
-                                                    {"RandomUniformLike", 0},
-                                                    {"Range", 0},
-                                                    {"Resize", 1},
-                                                    {"Shape", 0},
-                                                    {"Size", 0},
-                                                    {"Upsample", 1},
-                                                    {"NegativeLogLikelihoodLoss", 1},
-                                                    {"SoftmaxCrossEntropyLoss", 1}};
-  auto found = firstSetting.find(node.op_type());
-  return isStatistic(node, input) || isStopGradient(node) ||
-         (found != firstSetting.end() && input >= found->second);
-}
-
-bool inspects(const onnx::NodeProto &node) {
-  using Proto = onnx::TensorProto;
-  if (node.op_type() == "Cast")
-    return llvm::any_of(node.attribute(), [](const onnx::AttributeProto &attribute) {
-      return attribute.name() == "to" &&
-             !llvm::is_contained({Proto::FLOAT, Proto::DOUBLE, Proto::FLOAT16, Proto::BFLOAT16},
-                                 attribute.i());
+/// What an initializer's values say about its role.
+struct Contents {
+  explicit Contents(const HostTensor &tensor) {
+    constexpr double largestWeight = 1e30;
+    ElementCodec codec(tensor.getElementType());
+    std::optional<double> first;
+    HostTensor::forEach(tensor, [&](ArrayRef<char *> at) {
+      double value = codec.readFloat(at[0]);
+      first = first.value_or(value);
+      isUniform &= value == first;
+      isMask |= std::abs(value) > largestWeight;
     });
-  return llvm::is_contained({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"},
-                            node.op_type());
-}
-
-bool onlyMoves(const onnx::NodeProto &node) {
-  return llvm::is_contained({"Cast", "Concat", "Expand", "Gather", "Identity", "Reshape", "Slice",
-                             "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze"},
-                            node.op_type());
-}
-
-/// A table that is only compared, such as a causal mask, is a buffer and not a weight.
-enum class Use : uint8_t { None, Inspected, Computed };
-
-/// Spreads `uses` from the graph's outputs to all that they depend on.
-void findUses(const onnx::GraphProto &graph, llvm::StringMap<Use> &uses) {
-  std::vector<const onnx::NodeProto *> nodes = sortNodes(graph);
-  for (const onnx::NodeProto *node : llvm::reverse(nodes)) {
-    Use use = Use::None;
-    for (const std::string &name : node->output())
-      use = std::max(use, name.empty() ? Use::None : uses.lookup(name));
-    if (use == Use::None)
-      continue;
-    use = inspects(*node) ? Use::Inspected : onlyMoves(*node) ? use : Use::Computed;
-    for (auto [position, name] : llvm::enumerate(node->input()))
-      if (!isSetting(*node, int(position)))
-        uses[name] = std::max(uses[name], use);
-    for (const onnx::GraphProto *subgraph : getSubgraphs(*node)) {
-      for (const onnx::ValueInfoProto &output : subgraph->output())
-        uses[output.name()] = Use::Computed;
-      findUses(*subgraph, uses);
-    }
   }
-}
 
-/// As a mask that is added to attention's scores has. No update could keep such a value.
-bool hasInfinity(const HostTensor &tensor) {
-  ElementCodec codec(tensor.getElementType());
-  bool found = false;
-  HostTensor::forEach(tensor,
-                      [&](ArrayRef<char *> at) { found |= std::isinf(codec.readFloat(at[0])); });
-  return found;
-}
+  bool isUniform = true;
+  /// It holds an infinity, or a stand-in such as the lowest float, as a mask on attention's scores
+  /// does.
+  bool isMask = false;
+};
 
 bool matches(const std::string &glob, StringRef name) {
   return glob == name || fnmatch(glob.c_str(), name.str().c_str(), 0) == 0;
@@ -104,32 +52,35 @@ public:
     for (const onnx::NodeProto *node : nodes)
       for (auto [position, name] : llvm::enumerate(node->input()))
         readers[name].push_back({node, int(position)});
+    for (const onnx::TensorProto &initializer : graph.initializer())
+      if (isWideFloat(getValue(initializers.emplace_back(initializer.name())).getElementType()))
+        floats.push_back(initializer.name());
   }
 
-  Variables choose(Location location, StringRef output) const {
-    llvm::StringMap<Use> uses = {{output, Use::Computed}};
-    findUses(graph, uses);
-    SmallVector<StringRef> all, trainable;
+  Variables choose(Location location, TrialImport tryImport) {
+    // A condition that folds while the weights are constants may hide a branch. So if anything
+    // seems unused, the trial is repeated with the parameters found so far, until none is new.
     Variables variables;
-    for (const onnx::TensorProto &initializer : graph.initializer()) {
-      StringRef name = all.emplace_back(initializer.name());
-      if (!isWideFloat(signature.constants.at(name).getElementType()))
-        continue;
-      if (isOwnStatistic(name)) {
-        variables.kinds[name] = VariableKind::Statistic;
-      } else if (uses.lookup(name) == Use::Computed) {
-        trainable.push_back(name);
-        if (isChosen(name) && (initializer.dims_size() > 0 || !options.train.empty()) &&
-            !hasInfinity(signature.constants.at(name)))
-          variables.kinds[name] = VariableKind::Parameter;
-      }
+    for (size_t known = 0;; known = variables.kinds.size()) {
+      tracer = {};
+      tryImport(variables, tracer);
+      variables = select();
+      auto seemsUnused = [&](StringRef name) { return tracer.getUses(name) == Uses(); };
+      if (variables.kinds.size() <= known || llvm::none_of(floats, seemsUnused))
+        break;
     }
-    checkGlobs("--train", options.train, trainable, "float initializer that the loss depends on");
-    checkGlobs("--freeze", options.freeze, all, "initializer");
-    checkParameters(location, variables, trainable.empty());
-    for (const onnx::NodeProto *node : nodes)
+    checkTrainGlobs(variables);
+    for (const std::string &glob : options.freeze)
+      requireMatch("--freeze", glob, initializers, "initializer");
+    for (const onnx::NodeProto *node : nodes) {
       if (node->input_size() > varianceInput && isStatistic(*node, meanInput) && !isFrozen(*node))
         variables.moving.insert(node->input(meanInput));
+      listSubgraphWeights(*node, variables.frozen);
+    }
+    checkParameters(variables);
+    for (auto [name, kind] : variables.kinds)
+      if (kind == VariableKind::Parameter && getValue(name).getShape().size() == 1)
+        checkSharing(location, name);
     return variables;
   }
 
@@ -142,6 +93,67 @@ private:
   ArrayRef<Reader> getReaders(StringRef name) const {
     auto found = readers.find(name);
     return found == readers.end() ? ArrayRef<Reader>() : found->second;
+  }
+
+  const HostTensor &getValue(StringRef name) const { return signature.constants.at(name); }
+
+  Variables select() const {
+    // A glob such as "encoder.*" is meant for the weights there, and one such as "*.scale" for
+    // what it matches even if that is no weight.
+    auto specific = llvm::filter_to_vector(options.train, [&](const std::string &glob) {
+      return llvm::none_of(floats, [&](StringRef name) {
+        return glob != name && matches(glob, name) && isWeight(name);
+      });
+    });
+    Variables variables;
+    for (StringRef name : floats) {
+      if (isOwnStatistic(name)) {
+        variables.kinds[name] = VariableKind::Statistic;
+      } else if (isChosen(name)) {
+        bool isNamed = llvm::is_contained(options.train, name) || matchesAny(specific, name);
+        std::optional<StringRef> reason = findReasonToFreeze(name, isNamed);
+        if (!reason)
+          variables.kinds[name] = VariableKind::Parameter;
+        else if (!getValue(name).getShape().empty() || !options.train.empty())
+          variables.frozen.push_back({name.str(), reason->str()});
+      }
+    }
+    return variables;
+  }
+
+  bool isWeight(StringRef name) const {
+    return tracer.getUses(name).computed && !constants.contains(name);
+  }
+
+  /// Completes "it is not trained, since ...". Nothing for a parameter.
+  std::optional<StringRef> findReasonToFreeze(StringRef name, bool isNamed) const {
+    Uses uses = tracer.getUses(name);
+    if (!uses.computed && !uses.setting)
+      return uses.inspected  ? "it is only compared, or cast to integers"
+             : uses.detached ? "its gradient is stopped"
+                             : "the loss does not depend on it";
+    if (isNamed)
+      return std::nullopt;
+    if (!uses.computed)
+      return "it configures an op, as a quantisation scale does";
+    if (constants.contains(name))
+      return "it is a buffer, or a constant from the model's code";
+    if (!options.train.empty())
+      return std::nullopt;
+    if (getValue(name).getShape().empty())
+      return "it is a scalar";
+    if (Contents(getValue(name)).isMask)
+      return "it is a mask, with infinite or huge values";
+    return std::nullopt;
+  }
+
+  void listSubgraphWeights(const onnx::NodeProto &node, std::vector<FrozenTensor> &frozen) const {
+    using Proto = onnx::TensorProto;
+    for (const onnx::GraphProto *subgraph : getSubgraphs(node))
+      for (const Proto &tensor : subgraph->initializer())
+        if (tensor.dims_size() > 0 && isChosen(tensor.name()) &&
+            llvm::is_contained({Proto::FLOAT, Proto::DOUBLE}, tensor.data_type()))
+          frozen.push_back({tensor.name(), "it belongs to a subgraph"});
   }
 
   bool isChosen(StringRef name) const {
@@ -168,68 +180,80 @@ private:
              matchesAny(options.train, norm.input(meanInput)));
   }
 
-  static void checkGlobs(StringRef option, ArrayRef<std::string> globs, ArrayRef<StringRef> names,
-                         StringRef kind) {
+  static void requireMatch(StringRef option, const std::string &glob, ArrayRef<StringRef> names,
+                           StringRef kind) {
     constexpr size_t mostListed = 5;
-    for (const std::string &glob : globs)
-      if (llvm::none_of(names, [&](StringRef name) { return matches(glob, name); }))
-        refuse("{0} {1} matches no {2}; the model has {3}{4}", option, quote(glob), kind,
-               names.empty()
-                   ? "none"
-                   : llvm::join(llvm::map_range(names.take_front(mostListed), quote), ", "),
-               names.size() > mostListed ? " and others" : "");
+    if (llvm::none_of(names, [&](StringRef name) { return matches(glob, name); }))
+      refuse("{0} {1} matches no {2}; the model has {3}{4}", option, quote(glob), kind,
+             names.empty() ? "none"
+                           : llvm::join(llvm::map_range(names.take_front(mostListed), quote), ", "),
+             names.size() > mostListed ? " and others" : "");
   }
 
-  size_t countLayers(StringRef name) const {
-    SmallPtrSet<const onnx::NodeProto *, 4> layers;
-    for (SmallVector<StringRef> aliases = {name}; !aliases.empty();)
-      for (const Reader &reader : getReaders(aliases.pop_back_val())) {
-        if (reader.node->op_type() == "Identity" && reader.node->output_size() == 1)
-          aliases.push_back(reader.node->output(0));
-        else if (StringRef op = reader.node->op_type();
-                 llvm::is_contained({"Add", "Conv", "ConvTranspose", "Gemm"}, op) ||
-                 op.ends_with("Normalization"))
-          layers.insert(reader.node);
-      }
-    return layers.size();
+  void checkTrainGlobs(const Variables &variables) const {
+    auto trainable = llvm::filter_to_vector(floats, [&](StringRef name) {
+      return !isOwnStatistic(name) && !findReasonToFreeze(name, /*isNamed=*/true);
+    });
+    for (const std::string &glob : options.train) {
+      auto frozen = llvm::find_if(variables.frozen, [&](auto &own) { return own.name == glob; });
+      if (frozen != variables.frozen.end() && tracer.getUses(glob) != Uses())
+        refuse("--train names {0}, which cannot be trained, since {1}", quote(glob),
+               frozen->reason);
+      requireMatch("--train", glob, trainable, "float initializer that the loss depends on");
+    }
   }
 
-  void checkParameters(Location location, const Variables &variables, bool hasNoWeights) const {
-    SmallVector<StringRef> parameters, shared;
+  void checkParameters(const Variables &variables) const {
     for (auto [name, kind] : variables.kinds) {
       checkPublicName("trained initializer", name);
       if (name.starts_with(optimizerStatePrefix))
         refuse("the initializer {0} cannot be trained, since a checkpoint keeps names that start "
                "with '{1}' for itself",
                quote(name), optimizerStatePrefix);
-      if (kind != VariableKind::Parameter)
-        continue;
-      const HostTensor &value = signature.constants.at(parameters.emplace_back(name));
-      if (isHalf(value.getElementType()))
-        refuse("the parameter {0} is {1}, which is too coarse for small updates; export the model "
+      bool changes = kind == VariableKind::Parameter || variables.moving.contains(name);
+      if (Type type = getValue(name).getElementType(); changes && isHalf(type))
+        refuse("the trained tensor {0} is {1}, which is too coarse for small updates; export the "
+               "model "
                "in float32, or --freeze it",
-               quote(name), getElementName(value.getElementType()));
-      if (value.getShape().size() == 1 && countLayers(name) > 1)
-        shared.push_back(name);
+               quote(name), getElementName(type));
     }
-    if (parameters.empty())
-      refuse("there is no parameter to train: {0}",
-             hasNoWeights ? "the loss depends on no floating-point initializer"
-                          : "each initializer that the loss depends on is frozen, holds an "
-                            "infinity, or is a scalar "
-                            "that --train does not name");
-    for (StringRef name : parameters)
-      if (name.starts_with("lifted_tensor_")) {
-        emitWarning(location) << quote(name)
-                              << " is trained, but is PyTorch's name for a constant in the "
-                              << "model's code; --freeze 'lifted_tensor_*' keeps those";
-        break;
-      }
-    if (!shared.empty())
-      emitWarning(location) << quote(shared.front()) << " is the bias or scale of "
-                            << countLayers(shared.front())
-                            << " layers, so training keeps them tied; if the exporter merged "
-                            << "equal initializers, export again without its optimisations";
+    if (llvm::is_contained(variables.kinds.values(), VariableKind::Parameter))
+      return;
+    const auto *used = llvm::find_if(floats, [&](StringRef name) {
+      return tracer.getUses(name) != Uses() && !isOwnStatistic(name);
+    });
+    if (used == floats.end())
+      refuse("there is no parameter to train: the loss depends on no floating-point initializer");
+    refuse("there is no parameter to train: each initializer that the loss depends on is frozen, "
+           "such as {0}, since {1}",
+           quote(*used),
+           isChosen(*used) ? findReasonToFreeze(*used, /*isNamed=*/false).value_or("")
+                           : "--train and --freeze leave it out");
+  }
+
+  /// Exporters merge equal initializers, such as the zero biases of a fresh model, and training
+  /// would keep those tied. A layer that the model applies twice shares its other weights too, and
+  /// reads them under one name.
+  void checkSharing(Location location, StringRef name) const {
+    SmallVector<UseTracer::Layer> layers = tracer.findLayers(name);
+    if (layers.size() < 2 || llvm::is_contained(options.train, name))
+      return;
+    bool hasAlias = llvm::any_of(getReaders(name), [](const Reader &reader) {
+      return reader.node->op_type() == "Identity";
+    });
+    DenseSet<StringRef> weights;
+    for (const UseTracer::Layer &layer : layers)
+      if (!layer.weight.empty())
+        weights.insert(layer.weight);
+    std::string sharing =
+        formatv("{0} is the bias or scale of {1} layers", quote(name), layers.size());
+    if ((hasAlias || weights.size() > 1) && Contents(getValue(name)).isUniform)
+      refuse("{0}, and all its values are equal, so the exporter has merged their initializers; "
+             "export again without its optimisations, or, if they are meant to be tied, add "
+             "--train '*' --train {1}",
+             sharing, quote(name));
+    if (llvm::count_if(layers, std::mem_fn(&UseTracer::Layer::addsBias)) > 1)
+      emitWarning(location) << sharing << ", so training keeps them tied";
   }
 
   const onnx::GraphProto &graph;
@@ -237,14 +261,17 @@ private:
   const ImportOptions &options;
   std::vector<const onnx::NodeProto *> nodes;
   llvm::StringMap<SmallVector<Reader>> readers;
+  SmallVector<StringRef> initializers, floats;
+  llvm::StringSet<> constants = findExportedConstants(graph);
+  UseTracer tracer;
 };
 
 } // namespace
 
 Variables chooseVariables(Location location, const onnx::GraphProto &graph,
-                          const Signature &signature, StringRef output,
-                          const ImportOptions &options) {
-  return Chooser(graph, signature, options).choose(location, output);
+                          const Signature &signature, const ImportOptions &options,
+                          TrialImport tryImport) {
+  return Chooser(graph, signature, options).choose(location, tryImport);
 }
 
 } // namespace dropforge

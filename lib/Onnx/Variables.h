@@ -3,8 +3,9 @@
 #ifndef DROPFORGE_LIB_ONNX_VARIABLES_H
 #define DROPFORGE_LIB_ONNX_VARIABLES_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/Onnx/Import.h"
 #include "lib/Onnx/Signature.h"
+#include "lib/Onnx/UseTracer.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -15,12 +16,17 @@ struct Variables {
   llvm::MapVector<StringRef, VariableKind> kinds;
   /// The running means of the BatchNorms that are not frozen.
   llvm::StringSet<> moving;
+  /// What looks like a weight and is not trained, although the options would allow it.
+  std::vector<FrozenTensor> frozen;
 };
 
-/// For a loss that reads the tensor named `output`. The names live as long as `graph`.
+/// Makes a trial import in which only the given variables are not constants, and traces its loss.
+using TrialImport = function_ref<void(const Variables &, UseTracer &)>;
+
+/// The names live as long as `graph`.
 Variables chooseVariables(Location location, const onnx::GraphProto &graph,
-                          const Signature &signature, StringRef output,
-                          const ImportOptions &options);
+                          const Signature &signature, const ImportOptions &options,
+                          TrialImport tryImport);
 
 } // namespace dropforge
 

@@ -214,6 +214,18 @@ LossReduction addWeighOfOwnLoss(func::FuncOp forward) {
   return loss.reduction;
 }
 
+/// A reduction that the user states fills in for a proof, and must not contradict one.
+LogicalResult applyStatedReduction(TrainingOp training) {
+  std::optional<LossReduction> stated = training.getStatedReduction();
+  if (stated && training.getReduction() == LossReduction::Unknown)
+    training.setReduction(*stated);
+  if (!stated || stated == training.getReduction())
+    return success();
+  return emitError(training.getLoc())
+         << "--loss-reduction is " << stringifyLossReduction(*stated) << ", but the loss is a "
+         << stringifyLossReduction(training.getReduction()) << " over the examples";
+}
+
 struct AddLoss : impl::AddLossBase<AddLoss> {
   void runOnOperation() override {
     func::FuncOp forward = findTrainingFunction(getOperation(), forwardName);
@@ -238,6 +250,8 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
       training.setReduction(addWeighOfOwnLoss(forward));
     else
       addWeighOfLabels(forward, training.getLoss());
+    if (failed(applyStatedReduction(training)))
+      return signalPassFailure();
     forward.setName(lossName);
     eraseDeadOps(forward.front());
   }

@@ -1,5 +1,6 @@
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/Passes/Training.h"
+#include "passes/Training/Participation.h"
 
 #include <cfloat>
 
@@ -18,6 +19,8 @@ public:
         function(
             func::FuncOp::create(builder, module.getLoc(), name, builder.getFunctionType({}, {}))) {
     builder.setInsertionPointToEnd(function.addEntryBlock());
+    if (func::FuncOp backward = findTrainingFunction(module, backwardName))
+      conditional = findConditionalParameters(backward);
   }
   ~StateFunction() { setResults(function, results); }
 
@@ -40,6 +43,30 @@ public:
     results.push_back(Result::written(graph.reshape(vector, getShape(current.getType())),
                                       current.getState(role)));
     return vector;
+  }
+
+  /// The parameter's own number of steps, if a pass may leave it out. It is 0 in an update that
+  /// has no gradient for it. Null for other parameters.
+  Value findOwnStep() {
+    return conditional.contains(current.getName())
+               ? graph.setting(("step." + current.getName()).str())
+               : nullptr;
+  }
+
+  /// Writes the next value of a parameter or a moment, unless this update has no gradient for it.
+  Value update(Role role, Value vector) {
+    if (Value step = findOwnStep()) {
+      Value isLeftOut = graph.broadcast(graph.compare(Predicate::Eq, step, 0), getShape(vector));
+      vector = graph.select(isLeftOut, read(role), vector);
+    }
+    return write(role, vector);
+  }
+
+  /// The gradient of the L2 penalty. An infinite element, as a mask has, gets none: it would be
+  /// NaN even with a `decay` of 0.
+  Value penalize(Value vector, Value decay) {
+    Value isFinite = graph.compare(Predicate::Lt, graph.unary(UnaryKind::Abs, vector), INFINITY);
+    return scale(graph.keepWhere(isFinite, vector), decay);
   }
 
   /// `factor` is an `f64` scalar.
@@ -65,6 +92,7 @@ public:
 private:
   func::FuncOp function;
   VariableOp current;
+  DenseSet<StringRef> conditional;
 };
 
 void addAccumulate(ModuleOp module) {
@@ -96,14 +124,15 @@ void addSgd(ModuleOp module, bool hasMomentum) {
   Value ofVelocity = graph.select(graph.compare(Predicate::Eq, ofGradient, 0), one, momentum);
   function.forEachParameter([&] {
     Value value = function.read(Role::Value);
-    Value step = function.combine(function.read(Role::Gradient), clipping, value, decay);
+    Value step = function.scale(function.read(Role::Gradient), clipping);
+    step = graph.add(step, function.penalize(value, decay));
     if (hasMomentum) {
       Value velocity = function.flushSubnormal(
           graph.add(function.scale(function.read(Role::FirstMoment), momentum), step));
-      step = function.combine(step, ofGradient, function.write(Role::FirstMoment, velocity),
+      step = function.combine(step, ofGradient, function.update(Role::FirstMoment, velocity),
                               ofVelocity);
     }
-    function.write(Role::Value, graph.sub(value, function.scale(step, rate)));
+    function.update(Role::Value, graph.sub(value, function.scale(step, rate)));
   });
 }
 
@@ -113,30 +142,35 @@ void addAdam(ModuleOp module, bool decouplesDecay) {
   Value rate = graph.setting("lr"), decay = graph.setting("weight_decay");
   Value beta1 = graph.setting("beta1"), beta2 = graph.setting("beta2");
   Value clipping = graph.setting("gradient_scale"), epsilon = graph.setting("eps");
-  Value number = graph.setting("step"), rest1 = graph.complement(beta1),
-        rest2 = graph.complement(beta2);
-  auto findBias = [&](Value beta) {
-    return graph.complement(graph.binary(BinaryKind::Pow, beta, number));
+  Value rest1 = graph.complement(beta1), rest2 = graph.complement(beta2);
+  Value kept = graph.complement(graph.mul(rate, decay));
+  // Gives the step size, and the factor on the root of the second moment.
+  auto correctBias = [&](Value step) {
+    auto findBias = [&](Value beta) {
+      return graph.complement(graph.binary(BinaryKind::Pow, beta, step));
+    };
+    Value stepSize = graph.div(rate, findBias(beta1));
+    return std::pair(stepSize, graph.reciprocal(graph.unary(UnaryKind::Sqrt, findBias(beta2))));
   };
-  Value stepSize = graph.div(rate, findBias(beta1)),
-        kept = graph.complement(graph.mul(rate, decay));
-  Value correction = graph.reciprocal(graph.unary(UnaryKind::Sqrt, findBias(beta2)));
+  std::pair common = correctBias(graph.setting("step"));
 
   function.forEachParameter([&] {
+    Value ownStep = function.findOwnStep();
+    auto [stepSize, correction] = ownStep ? correctBias(ownStep) : common;
     Value value = function.read(Role::Value),
           gradient = function.scale(function.read(Role::Gradient), clipping);
     if (decouplesDecay)
       value = function.scale(value, kept);
     else
-      gradient = graph.add(gradient, function.scale(value, decay));
+      gradient = graph.add(gradient, function.penalize(value, decay));
     Value mean = function.combine(function.read(Role::FirstMoment), beta1, gradient, rest1);
-    mean = function.write(Role::FirstMoment, function.flushSubnormal(mean));
+    mean = function.update(Role::FirstMoment, function.flushSubnormal(mean));
     Value square = graph.square(gradient);
-    square = function.write(Role::SecondMoment, function.combine(function.read(Role::SecondMoment),
-                                                                 beta2, square, rest2));
+    square = function.update(Role::SecondMoment, function.combine(function.read(Role::SecondMoment),
+                                                                  beta2, square, rest2));
     Value root = function.scale(graph.unary(UnaryKind::Sqrt, square), correction);
     Value direction = graph.div(mean, graph.add(root, graph.cast(epsilon, getElementType(root))));
-    function.write(Role::Value, graph.sub(value, function.scale(direction, stepSize)));
+    function.update(Role::Value, graph.sub(value, function.scale(direction, stepSize)));
   });
 }
 

@@ -1,5 +1,6 @@
 #include "dropforge/Passes/Training.h"
 #include "passes/Training/Backpropagation.h"
+#include "passes/Training/Participation.h"
 
 namespace dropforge {
 
@@ -31,6 +32,7 @@ LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
   if (function.getNumResults() == 0 || !isGraphTensor(function.getResultTypes()[0]) ||
       !getShape(function.getResultTypes()[0]).empty() || !isFloat(function.getResultTypes()[0]))
     return function.emitOpError("must return a floating-point scalar first");
+  reportParticipation(function);
   Block &body = function.front();
   auto ops = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
   auto builder = OpBuilder::atBlockTerminator(&body);

@@ -77,6 +77,8 @@ private:
     if (batch.isPerExample(value))
       return {Form::Sum};
     Operation *op = value.getDefiningOp();
+    if (!op)
+      return {};
     if (isa<DimOp>(op))
       return {Form::Sum};
     if (auto reduce = dyn_cast<ReduceOp>(op))
@@ -164,12 +166,6 @@ private:
   DenseMap<Value, Form> forms;
 };
 
-bool hasSymbolicInput(Block &body) {
-  return llvm::any_of(body.getArguments(), [](Value input) {
-    return isGraphTensor(input.getType()) && !getStatic(getShape(input));
-  });
-}
-
 } // namespace
 
 OwnLoss analyzeOwnLoss(const BatchUse &batch, Value loss) {
@@ -177,12 +173,9 @@ OwnLoss analyzeOwnLoss(const BatchUse &batch, Value loss) {
   Form form = Classifier(batch, body).get(loss);
   if (form.kind == Form::Mean)
     return {LossReduction::Mean, form.terms};
-  // A fixed batch is never divided, and several of them are averaged on any number of ranks. But a
-  // sum may be over examples that lie along a later axis.
-  if (batch.isFixed())
-    return {form.kind == Form::Sum && hasSymbolicInput(body) ? LossReduction::Unknown
-                                                             : LossReduction::Mean,
-            std::nullopt};
+  // With a fixed batch, a sum that is scaled by a constant may be a mean.
+  if (form.kind == Form::Sum && batch.isFixed())
+    return {LossReduction::Unknown, std::nullopt};
   return {form.kind == Form::Sum     ? LossReduction::Sum
           : form.kind == Form::Fixed ? LossReduction::Mean
                                      : LossReduction::Unknown,

@@ -115,6 +115,7 @@ def compile(
     batch_norm: str | None = None,
     fuse_dropout: bool = False,
     loss: str | None = None,
+    loss_reduction: str | None = None,
     class_axis: int | None = None,
     optimizer: str | None = None,
     train: str | Iterable[str] | None = None,
@@ -156,7 +157,7 @@ def compile(
     texts = {
         "mode": mode, "batch_norm": batch_norm, "loss": loss, "optimizer": optimizer,
         "target": target, "cpu": cpu, "triple": triple, "gpu_arch": gpu_arch,
-        "tiles_for": tiles_for, "emit": emit, "symbol": symbol,
+        "tiles_for": tiles_for, "emit": emit, "symbol": symbol, "loss_reduction": loss_reduction,
     }  # fmt: skip
     flags = {
         "dropout_always": dropout, "fuse_dropout": fuse_dropout, "cudnn_dropout": cudnn_dropout,

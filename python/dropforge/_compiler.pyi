@@ -29,6 +29,7 @@ class Options:
     batch_norm: BatchNorm
     fuse_dropout: bool
     loss: str
+    loss_reduction: str
     optimizer: str
     class_axis: int | None
     train: list[str]

@@ -1,5 +1,5 @@
 // REQUIRES: training
-// RUN: dropforge-opt %s --split-input-file --df-add-loss | FileCheck %s
+// RUN: dropforge-opt %s --split-input-file --verify-diagnostics --df-add-loss | FileCheck %s
 
 // A built-in loss needs only the labels.
 // CHECK-LABEL: func @weigh
@@ -54,6 +54,29 @@ module attributes {df.mode = #df.mode<training>} {
   df.training output of 0 optimizer sgd
   func.func @forward(%x: tensor<?xf32, #df.dims<n>>) -> tensor<1xf32> {
     %loss = df.reduce max %x axes [0] : tensor<?xf32, #df.dims<n>> -> tensor<1xf32>
+    return %loss : tensor<1xf32>
+  }
+}
+
+// -----
+
+// A stated reduction fills in for a proof.
+// CHECK: df.training output of 0 optimizer sgd reduction sum stated_reduction sum
+module attributes {df.mode = #df.mode<training>} {
+  df.training output of 0 optimizer sgd stated_reduction sum
+  func.func @forward(%x: tensor<?xf32, #df.dims<n>>) -> tensor<1xf32> {
+    %loss = df.reduce max %x axes [0] : tensor<?xf32, #df.dims<n>> -> tensor<1xf32>
+    return %loss : tensor<1xf32>
+  }
+}
+
+// -----
+
+module attributes {df.mode = #df.mode<training>} {
+  // expected-error @+1 {{--loss-reduction is mean, but the loss is a sum over the examples}}
+  df.training output of 0 optimizer sgd stated_reduction mean
+  func.func @forward(%x: tensor<?xf32, #df.dims<n>>) -> tensor<1xf32> {
+    %loss = df.reduce sum %x axes [0] : tensor<?xf32, #df.dims<n>> -> tensor<1xf32>
     return %loss : tensor<1xf32>
   }
 }

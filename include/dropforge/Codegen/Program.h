@@ -53,6 +53,7 @@ struct Program {
     std::string kernel, nodes;
     size_t bufferCount;
     std::vector<std::string> checks;
+    SmallVector<int64_t> checkKinds; ///< A `DfCheckKind` for each.
     /// Of a library call: each name, and how many values it has.
     std::vector<std::pair<std::string, size_t>> parameters;
   };

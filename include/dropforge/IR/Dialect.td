@@ -152,7 +152,7 @@ def DF_StateAttr : DF_Attr<"State", "state"> {
   let description = [{
     One of the buffers of a `df.variable`, as in `#df.state<value "fc.weight">`.
     `fresh` is what one backward pass found: a parameter's gradient, or a
-    statistic's next value. The runtime keeps that only if the loss is finite.
+    statistic's next value. The runtime keeps that only if the pass succeeds.
     A `setting` belongs to no variable: it is an `f64` scalar such as `"lr"`.
   }];
   let parameters = (ins EnumParameter<DF_Role>:$role, "::mlir::StringAttr":$name);

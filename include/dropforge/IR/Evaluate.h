@@ -17,6 +17,9 @@ SmallVector<int64_t> getDistinctShape(ArrayRef<HostTensor> tensors);
 /// The value of a `df.constant`, seen through any broadcasts and reshapes.
 std::optional<HostTensor> matchConstant(Value value);
 
+/// The tensor that `value` only repeats or rearranges, which may be `value` itself.
+Value getRearrangedValue(Value value);
+
 /// The one value that fills a tensor, whether or not its shape is static.
 std::optional<double> matchSplat(Value value);
 

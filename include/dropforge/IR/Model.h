@@ -20,6 +20,8 @@ constexpr StringLiteral defaultAttrName = "df.default"; ///< On an optional argu
 constexpr StringLiteral writesAttrName = "df.writes";   ///< On a result that is state.
 constexpr StringLiteral fusionAttrName = "df.fusion";   ///< On an op.
 constexpr StringLiteral slotsAttrName = "df.slots";     ///< On a planned function.
+/// On a constant that may yet become a parameter, while the importer chooses those.
+constexpr StringLiteral tracedAttrName = "df.traced";
 
 /// Buffers in the arena and weights in the module start on a cache line.
 constexpr int64_t bufferAlignment = 64;

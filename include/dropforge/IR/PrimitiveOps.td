@@ -131,14 +131,15 @@ def DF_SelectOp : DF_TensorOp<"select", "Elementwise",
 
 def DF_CheckOp : DF_TensorOp<"check", "Elementwise",
     [AllTypesMatch<["input", "result"]>, DF_IsMaskOf<"condition", "input">]> {
-  let summary = "Pass integers through, and fail the run where a condition is false";
+  let summary = "Pass values through, and fail the run where a condition is false";
   let description = [{
-    `{}` in the message stands for an element at fault.
+    In the message, `{}` stands for an integer at fault, and a final `{f}` for a
+    float. A check of floats fails the run with the status `DF_NOT_FINITE`.
 
         %valid = df.check %labels, %in_range, "label {} is no class" : tensor<8xi64>
   }];
-  let arguments = (ins DF_IntegerTensor:$input, DF_BoolTensor:$condition, StrAttr:$message);
-  let results = (outs DF_IntegerTensor:$result);
+  let arguments = (ins DF_Tensor:$input, DF_BoolTensor:$condition, StrAttr:$message);
+  let results = (outs DF_Tensor:$result);
   let assemblyFormat = "$input `,` $condition `,` $message attr-dict `:` type($input)";
 }
 

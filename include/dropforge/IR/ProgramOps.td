@@ -120,13 +120,15 @@ def DF_LaunchOp : DF_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterfa
   let description = [{
     What a `df.fused` becomes once its body is a function, which other launches
     may share. `nodes` names the ONNX nodes that it computes, and `checks` has a
-    message for each way in which the kernel can fail.
+    message for each way in which the kernel can fail. `float_checks` has the
+    positions in `checks` of those that test floats for being finite.
 
         %y = df.launch @exp_add(%x) into [#df.place<output 0 at 0>]
             {checks = [], nodes = "a, b"} : (tensor<8xf32>) -> tensor<8xf32>
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<DF_Value>:$inputs,
-                       DF_PlacesAttr:$places, StrAttr:$nodes, StrArrayAttr:$checks);
+                       DF_PlacesAttr:$places, StrAttr:$nodes, StrArrayAttr:$checks,
+                       DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$float_checks);
   let results = (outs Variadic<DF_Tensor>:$outputs);
   let assemblyFormat = [{
     $kernel `(` $inputs `)` `into` $places attr-dict `:` functional-type($inputs, $outputs)

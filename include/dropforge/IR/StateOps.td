@@ -27,16 +27,18 @@ def DF_TrainingOp : DF_Op<"training", [HasParent<"::mlir::ModuleOp">]> {
     ONNX file of that, less the variables' bytes. `replaced` has the frozen weights
     that are not the source file's, which a checkpoint must therefore hold.
     `reduction` is what `--df-add-loss` finds the loss to be over the examples.
+    Where it can prove nothing, it takes the user's `stated_reduction`.
 
         df.training cross_entropy of 0 class_axis -1 optimizer adamw
   }];
   let arguments = (ins DF_LossAttr:$loss, ConfinedAttr<I64Attr, [IntNonNegative]>:$output,
                        DefaultValuedAttr<I64Attr, "-1">:$class_axis, DF_OptimizerAttr:$optimizer,
                        OptionalAttr<ElementsAttr>:$onnx, OptionalAttr<DictionaryAttr>:$replaced,
-                       DefaultValuedAttr<DF_LossReductionAttr, "LossReduction::Mean">:$reduction);
+                       DefaultValuedAttr<DF_LossReductionAttr, "LossReduction::Mean">:$reduction,
+                       OptionalAttr<DF_LossReductionAttr>:$stated_reduction);
   let assemblyFormat = [{
     `` $loss `of` $output (`class_axis` $class_axis^)? `optimizer` `` $optimizer (`onnx` $onnx^)?
-    (`reduction` `` $reduction^)? attr-dict
+    (`reduction` `` $reduction^)? (`stated_reduction` `` $stated_reduction^)? attr-dict
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

@@ -17,12 +17,20 @@ struct OnnxSource {
   std::optional<StringRef> folder;
 };
 
+struct FrozenTensor {
+  std::string name;
+  /// Completes "it is not trained, since ...".
+  std::string reason;
+};
+
 /// What is known about a model beside its graph.
 struct ModelNotes {
   /// The file's `metadata_props`, and fields such as "onnx.producer_name".
   std::map<std::string, std::string> metadata;
   /// The files of external weights that were read, relative to the model's folder.
   std::vector<std::string> externalFiles;
+  /// The initializers that training leaves alone, although the options would allow them.
+  std::vector<FrozenTensor> frozen;
 };
 
 /// Returns null after emitting an error.

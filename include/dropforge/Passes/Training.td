@@ -12,7 +12,8 @@ def AddLoss : DF_TrainingPass<"add-loss"> {
     same loss from an output of `@main`, with the number of terms in its mean and
     of labels predicted. `@weigh` gives that number from a batch, without running
     the model, so that the parts of a batch can be weighted before their backward passes.
-    `df.training` says whether their losses are then averaged or added.
+    `df.training` says whether their losses are then averaged or added. A
+    stated reduction that contradicts the proven one is an error.
   }];
 }
 
@@ -37,7 +38,9 @@ def Differentiate : DF_TrainingPass<"differentiate"> {
 
     Ensures: `@loss` has become `@backward`, which also writes each parameter's
     `fresh` buffer: the gradient of the loss, times the setting `loss_scale`. An
-    op that keeps a parameter from getting any gradient is an error.
+    op that keeps a parameter from getting any gradient is an error. For each
+    parameter that only a `df.while` reads, a result of its name says whether it
+    took part in the pass.
   }];
 }
 
@@ -48,6 +51,20 @@ def AddOptimizer : DF_TrainingPass<"add-optimizer"> {
 
     Ensures: `@accumulate` adds the fresh gradients to the kept ones, `@norm` gives
     the length of those, and `@update` applies them in place. SGD also has
-    `@update_without_momentum`, which touches no moments.
+    `@update_without_momentum`, which touches no moments. A parameter that a pass
+    may leave out has its own setting `step.NAME`, and does not change if that is 0.
+  }];
+}
+
+def CheckGradients : DF_TrainingPass<"check-gradients"> {
+  let summary = "Fail a backward pass whose loss, gradients or statistics are not finite";
+  let description = [{
+    Each check is elementwise, so it fuses into the kernel that computes the value,
+    and needs no further pass over memory.
+
+    Requires: no later rewrite replaces the ops that give the gradients.
+
+    Ensures: `@backward` fails unless its loss and running statistics are finite,
+    and each gradient is within the setting `gradient_limit.TYPE`.
   }];
 }
