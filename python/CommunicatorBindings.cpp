@@ -30,6 +30,7 @@ static void tell(const Communicator &self, const char *text) {
 
 void bindCommunicator(nb::module_ &extension) {
   extension.attr("DEFAULT_TIMEOUT") = DF_DEFAULT_TIMEOUT;
+  extension.def("count_launcher_ranks", df_launcher_ranks);
   nb::class_<Communicator>(extension, "Communicator")
       .def(nb::init<std::optional<uintptr_t>, double>(), nb::arg().none(), nb::arg())
       .def("get_rank", [](const Communicator &self) { return df_communicator_rank(self.get()); })

@@ -3,6 +3,8 @@
 #include "lib/Support/PendingFile.h"
 #include "python/Bindings.h"
 
+#include <nanobind/stl/optional.h>
+
 namespace dropforge::python {
 
 /// A long message may have been cut in the middle of a character.
@@ -95,8 +97,16 @@ nb::object viewBfloat16(nb::handle tensor) {
 
 class Session : public Runner {
 public:
-  Session(const nb::bytes &path, int threads) : Runner(path) {
-    call(df_session_create, module.get(), threads, &session);
+  Session(const nb::bytes &path, int threads, const std::optional<nb::bytes> &checkpoint,
+          bool isUntrained)
+      : Runner(path) {
+    if (checkpoint)
+      call(df_session_create_from_checkpoint, module.get(), threads, checkpoint->c_str(), &session);
+    else if (isUntrained || !df_module_info(module.get())->optimizer)
+      call(df_session_create_untrained, module.get(), threads, &session);
+    else
+      throw Error("the module trains, and holds only its initial weights; pass checkpoint=PATH for "
+                  "the trained ones, or untrained=True");
   }
   ~Session() { df_session_release(session); }
 
@@ -132,7 +142,8 @@ NB_MODULE(_runtime, extension) {
       .def("get_metadata", &Runner::getMetadata)
       .def("run", &Runner::run);
   nb::class_<Session, Runner>(extension, "Session")
-      .def(nb::init<const nb::bytes &, int>())
+      .def(nb::init<const nb::bytes &, int, const std::optional<nb::bytes> &, bool>(), nb::arg(),
+           nb::arg(), nb::arg().none(), nb::arg())
       .def("set_seed", &Session::setSeed)
       .def("get_seed", &Session::getSeed);
   if constexpr (DROPFORGE_TRAINING)

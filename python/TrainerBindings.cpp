@@ -23,7 +23,6 @@ public:
 
   void setSeed(uint64_t seed, uint32_t stream) { df_trainer_set_seed(trainer, seed, stream); }
   uint64_t getSeed() const { return df_trainer_seed(trainer); }
-  const char *getLossReduction() const { return df_module_info(module.get())->loss_reduction; }
   uint64_t getStepCount() const { return df_trainer_step_count(trainer); }
 
   void setHyperparameter(const char *name, double value) {
@@ -106,7 +105,6 @@ void bindTrainer(nb::module_ &extension) {
       .def("start", &Trainer::start, nb::arg(), nb::arg().none())
       .def("set_seed", &Trainer::setSeed)
       .def("get_seed", &Trainer::getSeed)
-      .def("get_loss_reduction", &Trainer::getLossReduction)
       .def("get_step_count", &Trainer::getStepCount)
       .def("set_hyperparameter", &Trainer::setHyperparameter)
       .def("get_hyperparameter", &Trainer::getHyperparameter)

@@ -80,6 +80,26 @@ const DfMetadata *df_module_metadata(const DfModule *module, size_t index) {
 
 DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,
                            DfError *error) {
+  return guard(error, module && session, [&] {
+    if ((*module)->getInfo().optimizer)
+      fail(DF_INVALID_ARGUMENT,
+           "the module trains, and holds only its initial weights; use "
+           "df_session_create_from_checkpoint, or df_session_create_untrained");
+    *session = new DfSession(*module, {.threads = threads});
+  });
+}
+
+DfStatus df_session_create_from_checkpoint(const DfModule *module, int threads, const char *path,
+                                           DfSession **session, DfError *error) {
+  return guard(error, module && path && session, [&] {
+    auto made = std::make_unique<DfSession>(*module, Hardware{.threads = threads});
+    made->loadCheckpoint(path);
+    *session = made.release();
+  });
+}
+
+DfStatus df_session_create_untrained(const DfModule *module, int threads, DfSession **session,
+                                     DfError *error) {
   return guard(error, module && session,
                [&] { *session = new DfSession(*module, {.threads = threads}); });
 }

@@ -1,6 +1,7 @@
 add_library(DropforgeRuntimeObjects OBJECT
-  Arguments.cpp Caller.cpp CApi.cpp Compatibility.cpp Device.cpp Executor.cpp GuardPages.cpp Memory.cpp
-  Module.cpp ModuleFile.cpp Profile.cpp Run.cpp Session.cpp Stack.cpp ThreadPool.cpp)
+  Arguments.cpp Caller.cpp CApi.cpp Compatibility.cpp Cores.cpp Device.cpp Executor.cpp
+  GuardPages.cpp Memory.cpp Module.cpp ModuleFile.cpp Profile.cpp Run.cpp Session.cpp Stack.cpp
+  ThreadPool.cpp)
 target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeHeaders)
 set_target_properties(DropforgeRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 

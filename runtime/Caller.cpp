@@ -35,13 +35,12 @@ void Caller::call(std::span<const DfTensor> inputs, const DfKey &key) {
   next.clear();
 }
 
-void Caller::call(std::span<const DfTensor> inputs, const DfKey &key,
-                  std::initializer_list<void *> results) {
+void Caller::call(std::span<const DfTensor> inputs, const DfKey &key, std::span<double> results) {
   arguments.bind(inputs);
   plan();
   next.clear();
-  for (void *result : results)
-    next.tensors.push_back({"", DF_FLOAT64, 0, nullptr, result});
+  for (double &result : results)
+    next.tensors.push_back({"", DF_FLOAT64, 0, nullptr, &result});
   executor.run(entry, arguments, *this, key);
 }
 

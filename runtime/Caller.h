@@ -13,9 +13,8 @@ public:
   Caller(Executor &executor, const DfEntryPoint &entry);
 
   void call(std::span<const DfTensor> inputs, const DfKey &key);
-  /// For an entry point that gives only `f64` scalars. The list has one place for each.
-  void call(std::span<const DfTensor> inputs, const DfKey &key,
-            std::initializer_list<void *> results);
+  /// For an entry point that gives only `f64` scalars, one for each of `results`.
+  void call(std::span<const DfTensor> inputs, const DfKey &key, std::span<double> results);
   /// Empty unless the last call succeeded.
   std::span<const DfTensor> getOutputs() const { return last.tensors; }
   OutputPool::Lease takeOutput(size_t index) { return std::move(last.leases[index]); }

@@ -2,6 +2,7 @@
 
 #include "runtime/Device.h"
 
+#include "runtime/Cores.h"
 #include "runtime/Failure.h"
 #include "runtime/ThreadPool.h"
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 namespace dropforge::runtime {
@@ -127,10 +128,15 @@ void Run::checkFaults() {
   std::optional<Device::Fault> first = device.findFault();
   if (!first)
     return;
-  std::string message = descriptor.launches[first->launch]->checks[first->check - 1];
-  if (constexpr std::string_view mark = "{f}"; message.ends_with(mark))
-    fail(DF_RUN_FAILED, message.erase(message.size() - mark.size()),
-         std::bit_cast<double>(first->value));
+  const DfLaunchInfo &launch = *descriptor.launches[first->launch];
+  std::string message = launch.checks[first->check - 1];
+  bool testsFiniteness =
+      descriptor.abi_minor >= 1 && launch.check_kinds[first->check - 1] == DF_CHECK_FINITE;
+  if (constexpr std::string_view mark = "{f}"; message.ends_with(mark)) {
+    auto value = std::bit_cast<double>(first->value);
+    fail(testsFiniteness ? DF_NOT_FINITE : DF_RUN_FAILED,
+         message.erase(message.size() - mark.size()), std::isnan(value) ? NAN : value);
+  }
   if (size_t place = message.rfind("{}"); place != std::string::npos)
     message.replace(place, 2, std::to_string(first->value));
   fail(DF_RUN_FAILED, message, arguments.describeSymbols());

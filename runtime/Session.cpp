@@ -13,6 +13,17 @@ Session::Session(std::shared_ptr<const Module> module, const Hardware &hardware)
   drawSeed();
 }
 
+void Session::loadCheckpoint(const std::string &path) {
+  if (!executor.getModule().getInfo().optimizer)
+    fail(DF_INVALID_ARGUMENT, "the module was compiled without a loss, so its weights are fixed; "
+                              "to use a checkpoint's, compile with --weights");
+  if constexpr (DROPFORGE_TRAINING)
+    trainedWeights = loadTrainedWeights(executor, path);
+  else
+    fail(DF_FILE_FAILED, "this inference-only build cannot load a checkpoint; compile the model "
+                         "with --weights");
+}
+
 void Session::drawSeed() {
   if (getentropy(&key.seed, sizeof key.seed) != 0)
     fail(DF_OUT_OF_RESOURCES, "the system gives no random seed: ", std::strerror(errno));

@@ -7,9 +7,17 @@
 
 namespace dropforge::runtime {
 
+class State;
+
+/// Points `executor` at the variables of a checkpoint, which live as long as the result. An
+/// inference-only build lacks it.
+std::shared_ptr<State> loadTrainedWeights(Executor &executor, const std::string &path);
+
 class Session {
 public:
   Session(std::shared_ptr<const Module> module, const Hardware &hardware);
+
+  void loadCheckpoint(const std::string &path);
 
   void setSeed(uint64_t seed, uint32_t stream);
   uint64_t getSeed() const { return key.seed; }
@@ -22,6 +30,7 @@ public:
 private:
   void drawSeed();
 
+  std::shared_ptr<State> trainedWeights;
   DfKey key = {};
   /// The process that drew the seed, unless the caller chose it. A forked child draws its own.
   std::optional<int> seedOwner;

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <thread>
 
-#include <sched.h>
 #include <unistd.h>
 
 namespace dropforge::runtime {
@@ -38,17 +36,6 @@ bool spinUntil(auto isDone) {
 }
 
 } // namespace
-
-int countUsableCores() {
-  cpu_set_t allowed;
-  int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                      ? CPU_COUNT(&allowed)
-                      : std::thread::hardware_concurrency();
-  if (int64_t quota = 0, period = 0;
-      std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0)
-    cores = std::min(cores, (quota + period - 1) / period);
-  return int(std::max<int64_t>(cores, 1));
-}
 
 ThreadPool::ThreadPool(int threads) : shares(threads), creator(getpid()) {
   workers.reserve(threads);

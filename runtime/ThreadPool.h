@@ -12,9 +12,6 @@
 
 namespace dropforge::runtime {
 
-/// The cores that the process may use, by its affinity and its container's quota.
-int countUsableCores();
-
 /// Each thread starts on its own contiguous share of a job's tasks, which keeps its cache useful,
 /// and then takes from the far end of the others'. Nobody waits for a thread that has not taken a
 /// task, so a descheduled thread, or one lost in a fork, only slows the job down.

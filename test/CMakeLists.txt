@@ -9,6 +9,7 @@ function(add_c_test name)
 endfunction()
 
 add_c_test(c-api)
+add_c_test(count-threads)
 if(DROPFORGE_TRAINING)
   add_c_test(c-trainer)
   target_link_options(c-trainer-test PRIVATE LINKER:--wrap=_Znwm,--wrap=aligned_alloc)
@@ -18,6 +19,9 @@ if(TARGET DropforgeMpiHeaders)
   find_library(OPEN_MPI_LIBRARY mpi HINTS ${OPEN_MPI_FOLDER}/../lib)
   add_executable(own-mpi distributed/own-mpi.c)
   target_link_libraries(own-mpi PRIVATE Dropforge::Runtime DropforgeMpiHeaders ${OPEN_MPI_LIBRARY})
+  # A test builds this one with GCC. The target only tells clang-tidy how to parse it.
+  add_library(SharedMpi OBJECT EXCLUDE_FROM_ALL distributed/shared-mpi.c)
+  target_link_libraries(SharedMpi PRIVATE Dropforge::Runtime DropforgeMpiHeaders)
   set_target_properties(own-mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 

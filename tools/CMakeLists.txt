@@ -22,7 +22,7 @@ target_link_libraries(dropforge-run PRIVATE DropforgeDisplay)
 
 if(DROPFORGE_TRAINING)
   add_executable(dropforge-train dropforge-train.cpp
-    Train/Batching.cpp Train/Dataset.cpp Train/Loop.cpp Train/MetricsFile.cpp Train/Plan.cpp
-    Train/Progress.cpp Train/Ranks.cpp Train/Rows.cpp)
+    Train/Batching.cpp Train/Dataset.cpp Train/Loop.cpp Train/MetricsFile.cpp Train/OutputGuard.cpp
+    Train/Plan.cpp Train/Progress.cpp Train/Ranks.cpp Train/Rows.cpp)
   target_link_libraries(dropforge-train PRIVATE DropforgeDisplay ZLIB::ZLIB)
 endif()

@@ -41,6 +41,11 @@ public:
     app.add_option("-o,--output", outputPath,
                    "Write the outputs as .npz or .safetensors, and print no summary")
         ->type_name("FILE");
+    CLI::Option *checkpoint = app.add_option("--checkpoint", checkpointPath,
+                                             "For a module that trains: use these weights")
+                                  ->type_name("FILE.safetensors");
+    app.add_flag("--untrained", isUntrained, "For a module that trains: use its initial weights")
+        ->excludes(checkpoint);
     addSessionOptions(app, threads, seed);
     app.add_option("--samples", samples,
                    "Run N times, and stack each output along a new first axis")
@@ -63,9 +68,7 @@ public:
     if (wantsInfo && !isTiming && archivePaths.empty() && inputPaths.empty() && outputPath.empty())
       return;
 
-    session = about(modulePath, [&] {
-      return create(df_session_create, df_session_release, module.get(), threads);
-    });
+    session = about(modulePath, [&] { return createSession(module.get()); });
     if (seed)
       df_session_set_seed(session.get(), *seed, 0);
     if (samples > 1 && df_module_info(module.get())->resource_count == 0)
@@ -89,11 +92,22 @@ public:
   }
 
 private:
+  Handle<DfSession> createSession(const DfModule *module) const {
+    if (checkpointPath)
+      return create(df_session_create_from_checkpoint, df_session_release, module, threads,
+                    checkpointPath->c_str());
+    if (df_module_info(module)->optimizer && !isUntrained)
+      throw std::runtime_error("the module trains, and holds only its initial weights; add "
+                               "--checkpoint FILE for the trained ones, or --untrained");
+    return create(df_session_create_untrained, df_session_release, module, threads);
+  }
+
   void checkOutputs() const {
     for (const std::string &path : {outputPath, tracePath})
       if (isSameFile(path, modulePath))
         throw std::runtime_error(path + ": the output would overwrite the module");
     std::vector<std::string> others = archivePaths;
+    others.push_back(checkpointPath.value_or(""));
     for (const auto &[_, path] : inputPaths)
       others.push_back(path);
     for (const std::string &path : {outputPath, tracePath}) {
@@ -178,12 +192,13 @@ private:
   }
 
   std::string modulePath, outputPath;
+  std::optional<std::string> checkpointPath;
   std::vector<std::string> archivePaths;
   std::map<std::string, std::string> inputPaths;
   int threads = 0, samples = 0;
   std::optional<uint64_t> seed;
   std::string tracePath;
-  bool wantsInfo = false, wantsBenchmark = false, wantsProfile = false;
+  bool isUntrained = false, wantsInfo = false, wantsBenchmark = false, wantsProfile = false;
 
   Handle<DfSession> session = {nullptr, df_session_release};
   NamedArrays arrays;

@@ -1,12 +1,12 @@
 // dropforge-train: trains a module, through the runtime's C API alone.
 
-#include "lib/Support/PendingFile.h"
 #include "tools/CommandLine.h"
 #include "tools/ProfileDisplay.h"
 #include "tools/RunDisplay.h"
 #include "tools/Runtime.h"
-#include "tools/Terminal.h"
 #include "tools/Train/Loop.h"
+
+#include <filesystem>
 
 namespace dropforge {
 namespace {
@@ -49,31 +49,37 @@ public:
            "How long a rank waits for the others; the default is " + toText(DF_DEFAULT_TIMEOUT))
         ->type_name("SECONDS");
     app.add_flag("--profile", wantsProfile, "Print each kernel's time for one step");
-    app.add_option("--trace", tracePath, "Profile, and write a trace that Perfetto opens")
+    app.add_option("--trace", outputs.trace, "Profile, and write a trace that Perfetto opens")
         ->type_name("FILE.json");
   }
 
   void run() {
-    bool resumes = app.count("--resume") > 0;
-    if (resumes && resumePath.empty())
-      resumePath = outputs.checkpoint;
-    if (resumes && resumePath.empty())
-      throw CLI::ValidationError("--resume needs a file, or a --checkpoint");
-    if (resumes && outputs.checkpoint.empty())
-      outputs.checkpoint = resumePath;
+    chooseCheckpoint();
     Ranks ranks(timeout);
     ranks.run([&] { train(ranks); });
   }
 
 private:
+  void chooseCheckpoint() {
+    if (outputs.checkpoint.empty())
+      outputs.checkpoint = resumePath;
+    if (outputs.checkpoint.empty())
+      outputs.checkpoint = std::filesystem::path(modulePath).replace_extension(".safetensors");
+    if (app.count("--resume") > 0 && resumePath.empty())
+      resumePath = outputs.checkpoint;
+    if (savesNothing)
+      outputs.checkpoint.clear();
+  }
+
   void train(const Ranks &ranks) {
+    std::optional<OutputGuard> guard;
     if (ranks.isFirst())
-      checkOutputs();
+      guard.emplace(outputs, Inputs{modulePath, dataPath, validationPath, resumePath}, overwrites);
     Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
     ranks.agree(std::string(resumePath.empty() ? "starts afresh" : "resumes") +
                 (seed ? "\nhas --seed " + toText(*seed) : "\nhas no --seed") +
                 (validationPath.empty() ? "\nhas no --validation" : "\nhas a --validation") +
-                (outputs.checkpoint.empty() ? "\nhas no --checkpoint" : "\nhas a --checkpoint") +
+                (outputs.checkpoint.empty() ? "\nhas --no-checkpoint" : "\nsaves a checkpoint") +
                 "\nhas --checkpoint-every " + toText(outputs.stepsPerCheckpoint));
     Handle<DfTrainer> trainer = about(modulePath, [&] {
       return create(df_trainer_join, df_trainer_release, module.get(), threads, ranks.get());
@@ -83,9 +89,7 @@ private:
     std::optional<Dataset> validation;
     if (!validationPath.empty())
       validation.emplace(validationPath, module.get(), ranks);
-    wantsProfile = (wantsProfile || !tracePath.empty()) && ranks.isFirst();
-    if (ranks.isFirst())
-      warnOfLostWork();
+    wantsProfile = (wantsProfile || !outputs.trace.empty()) && ranks.isFirst();
 
     uint64_t firstStep = df_trainer_step_count(trainer.get());
     df_session_set_profiling(df_trainer_session(trainer.get()), wantsProfile);
@@ -94,23 +98,13 @@ private:
         .run();
     if (!ranks.isFirst())
       return;
-    if (!exportPath.empty())
-      call(df_trainer_export_onnx, trainer.get(), exportPath.c_str());
+    if (!outputs.exported.empty())
+      call(df_trainer_export_onnx, trainer.get(), outputs.exported.c_str());
     if (uint64_t steps = df_trainer_step_count(trainer.get()) - firstStep;
         wantsProfile && steps > 0)
       printProfile(df_trainer_session(trainer.get()), steps);
-    if (!tracePath.empty())
-      writeTrace(df_trainer_session(trainer.get()), tracePath);
-  }
-
-  void warnOfLostWork() const {
-    if (outputs.checkpoint.empty() && exportPath.empty() && !wantsProfile)
-      printWarning("dropforge-train", "nothing will be saved; add --checkpoint FILE");
-    if (std::error_code ignored;
-        resumePath.empty() && std::filesystem::is_regular_file(outputs.checkpoint, ignored))
-      printWarning("dropforge-train", outputs.checkpoint +
-                                          " exists, and this fresh run will replace "
-                                          "it; --resume goes on from it");
+    if (!outputs.trace.empty())
+      writeTrace(df_trainer_session(trainer.get()), outputs.trace);
   }
 
   /// A resumed run keeps the checkpoint's plan, but for what is given again.
@@ -166,7 +160,8 @@ private:
   }
 
   void addFileOptions() {
-    app.add_option("--checkpoint", outputs.checkpoint, "Written after each epoch, and on Ctrl-C")
+    app.add_option("--checkpoint", outputs.checkpoint,
+                   "Written after each epoch, and on Ctrl-C; the default is beside the module")
         ->type_name("FILE.safetensors");
     app.add_option_function<std::string>(
            "--checkpoint-every",
@@ -175,28 +170,16 @@ private:
            },
            "Also write it every N updates")
         ->type_name("N");
+    app.add_flag("--no-checkpoint", savesNothing, "Save no checkpoint")
+        ->excludes("--checkpoint", "--checkpoint-every");
+    app.add_flag("--overwrite", overwrites, "Replace an existing checkpoint or metrics file");
     app.add_option("--resume", resumePath, "Go on from this checkpoint, or else from --checkpoint")
         ->expected(0, 1)
         ->type_name("[FILE]");
     app.add_option("--metrics", outputs.metrics, "Write a row for each update")
         ->type_name("FILE.csv");
-    app.add_option("--export", exportPath, "Write the trained model for inference")
+    app.add_option("--export", outputs.exported, "Write the trained model for inference")
         ->type_name("FILE.onnx");
-  }
-
-  /// A file that cannot be written must not cost an epoch.
-  void checkOutputs() const {
-    std::vector<std::string> others = {modulePath, dataPath, validationPath};
-    for (const std::string &path : {outputs.checkpoint, outputs.metrics, exportPath, tracePath}) {
-      if (path.empty())
-        continue;
-      for (const std::string &other : others)
-        if (isSameFile(path, other))
-          throw std::runtime_error(path +
-                                   ": this output would overwrite another of the run's files");
-      PendingFile probe(others.emplace_back(path));
-      others.push_back(resumePath);
-    }
   }
 
   Plan prepare(DfTrainer *trainer) const {
@@ -221,7 +204,7 @@ private:
   }
 
   CLI::App &app;
-  std::string modulePath, dataPath, validationPath, resumePath, exportPath;
+  std::string modulePath, dataPath, validationPath, resumePath;
   Outputs outputs;
   std::vector<std::function<void(Plan &)>> choices;
   std::optional<Decay> decay;
@@ -229,8 +212,7 @@ private:
   std::optional<uint64_t> seed;
   int threads = 0;
   double timeout = DF_DEFAULT_TIMEOUT;
-  std::string tracePath;
-  bool wantsProfile = false;
+  bool savesNothing = false, overwrites = false, wantsProfile = false;
 };
 
 } // namespace

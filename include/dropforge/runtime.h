@@ -25,7 +25,7 @@ typedef enum DfStatus {
   DF_INVALID_ARGUMENT = 2, /* Such as an input of the wrong name, type or shape. */
   DF_RUN_FAILED = 3,       /* Such as an index out of range. The session stays usable. */
   DF_OUT_OF_RESOURCES = 4, /* Memory or threads. */
-  DF_NOT_FINITE = 5,       /* A loss, a gradient's norm or a parameter to be saved. */
+  DF_NOT_FINITE = 5,       /* A loss, a gradient, a statistic or a parameter to be saved. */
   DF_FILE_FAILED = 6,    /* A checkpoint or an export cannot be read or written, or does not fit. */
   DF_DEVICE_FAILED = 7,  /* A GPU, its driver or a library is missing or too old, or has failed. */
   DF_RANKS_DISAGREE = 8, /* On the module, a hyperparameter or what to do next, or one has left. */
@@ -120,6 +120,8 @@ typedef struct DfMetadata {
   const char *key, *value;
 } DfMetadata;
 
+/* The file stays mapped, as a shared library does: replace it by renaming, never by writing to it.
+ */
 DF_API DfStatus df_module_load(const char *path, DfModule **module, DfError *error);
 /* The same from a module's bytes, which it copies. */
 DF_API DfStatus df_module_load_memory(const void *data, size_t size, DfModule **module,
@@ -144,10 +146,17 @@ DF_API const DfMetadata *df_module_metadata(const DfModule *module, size_t index
 
 typedef struct DfSession DfSession;
 
-/* With 0 threads, it uses the cores that the process may use. A session of a module that trains
- * evaluates the model with its initial weights. */
+/* With 0 threads, it uses the cores that the process may use. It refuses a module that was compiled
+ * with a loss, since training never changes the weights in a module. */
 DF_API DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,
                                   DfError *error);
+/* For a module with a loss: evaluates the model with the weights of the checkpoint at `path`. */
+DF_API DfStatus df_session_create_from_checkpoint(const DfModule *module, int threads,
+                                                  const char *path, DfSession **session,
+                                                  DfError *error);
+/* For any module: evaluates the model with the weights that it was compiled with. */
+DF_API DfStatus df_session_create_untrained(const DfModule *module, int threads,
+                                            DfSession **session, DfError *error);
 DF_API void df_session_release(DfSession *session);
 DF_API int df_session_threads(const DfSession *session);
 
@@ -214,11 +223,13 @@ DF_API DfStatus df_trainer_set_hyperparameter(DfTrainer *trainer, const char *na
 DF_API DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, double *value,
                                           DfError *error);
 
-/* The forward pass, the backward pass and the update. `loss` may be NULL. Once the trainer has
- * taken a step with its largest shapes, a step allocates nothing. */
+/* The forward pass, the backward pass and the update. `loss` may be NULL. It fails if the loss or a
+ * gradient is not finite. Once the trainer has taken a step with its largest shapes, a step
+ * allocates nothing. */
 DF_API DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                 double *loss, DfError *error);
-/* Adds `scale` times the batch's gradients to those so far, and moves the running statistics. */
+/* Adds `scale` times the batch's gradients to those so far, and moves the running statistics. A
+ * part of a batch whose labels are all ignored changes nothing, and has a loss of 0. */
 DF_API DfStatus df_trainer_backward(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                     double scale, double *loss, DfError *error);
 /* Updates the parameters from the gradients, if there are any, and clears those. It clears them
@@ -276,6 +287,9 @@ typedef struct DfCommunicator DfCommunicator;
 
 #define DF_DEFAULT_TIMEOUT 600
 
+/* How many ranks a launcher such as mpirun says it has started, or else 1. It loads nothing. */
+DF_API int df_launcher_ranks(void);
+
 /* Collective. `mpi_communicator` is the address of an MPI_Comm of Open MPI. With NULL it is all
  * ranks of the launcher, for which it starts MPI if need be; with no launcher it is this process
  * alone, and loads nothing. A rank waits for the others up to `timeout` seconds, or by default if
@@ -313,7 +327,8 @@ DF_API DfStatus df_communicator_leave(DfCommunicator *communicator, const char *
 
 /* Collective. Makes one trainer on each rank, all of the same module, with rank 0's seed. They stay
  * identical. With 0 threads, ranks that may use the same cores divide them. The ranks of a machine
- * take its GPUs in turn, and the rank is added to the stream.
+ * take its GPUs in turn, and the rank is added to the stream. Several ranks refuse a module whose
+ * loss_reduction is "unknown".
  *
  * Its step, backward and measure are collective. Each takes this rank's part of a batch, which may
  * be no tensors at all, and gives the result for the whole batch. Its apply and write_variables are

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from . import _runtime
 from ._runner import Runner, TensorSpec, to_path_and_threads, to_specs
 from ._runtime import Error
-from ._values import Array, to_text
+from ._values import Array, to_path, to_text
 
 
 class Session(Runner[_runtime.Session]):
@@ -22,13 +22,23 @@ class Session(Runner[_runtime.Session]):
         threads: int | None = None,
         seed: int | None = None,
         stream: int = 0,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+        untrained: bool = False,
     ) -> None:
         """`module` is a `Module` or a path. By default it uses all cores that the process may.
 
         Random numbers depend on `seed`, `stream` and the number of runs so far. The default seed
         comes from the operating system. Give each of several workers its own stream.
+
+        A module that was compiled with a loss holds only its initial weights. It needs the
+        `checkpoint` that has the trained ones, or `untrained=True`.
         """
-        super().__init__(_runtime.Session(*to_path_and_threads(module, threads)), seed, stream)
+        if checkpoint is not None and untrained:
+            raise Error("give either a checkpoint or untrained=True, not both")
+        encoded = None if checkpoint is None else to_path("a checkpoint's path", checkpoint)
+        native = _runtime.Session(*to_path_and_threads(module, threads), encoded, bool(untrained))
+        super().__init__(native, seed, stream)
         self._output_positions = {spec.name: at for at, spec in enumerate(self.get_outputs())}
 
     def get_inputs(self) -> list[TensorSpec]:

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +41,18 @@ class Traffic:
 
 def _to_count(terms: float) -> float:
     return int(terms) if terms.is_integer() else terms
+
+
+def _to_communicator(given: object) -> Communicator | None:
+    if given is None and (ranks := _runtime.count_launcher_ranks()) > 1:
+        raise Error(
+            f"a launcher has started {ranks} ranks, and each would train alone; pass "
+            "communicator=dropforge.Communicator() and give each rank its part of a batch, or "
+            "communicator=False for separate runs"
+        )
+    if given is None or given is False:
+        return None
+    return given if isinstance(given, Communicator) else Communicator(given)
 
 
 class _Hyperparameter:
@@ -91,23 +102,16 @@ class Trainer(Runner["_runtime.Trainer"]):
         With a `Communicator`, or one of mpi4py, each rank makes one trainer, and they stay
         identical. `step`, `backward` and `measure` then take this rank's part of a batch, and give
         the result for the whole. They are collective, as are `apply`, `load` and `set_parameters`.
+        Under a launcher of several ranks, pass a communicator, or `False` to train alone.
         """
         if not _runtime.CAN_TRAIN:
             raise Error("this inference-only build of Dropforge cannot train")
-        if communicator is not None and not isinstance(communicator, Communicator):
-            communicator = Communicator(communicator)
-        self._communicator = communicator
+        self._communicator = ranks = _to_communicator(communicator)
         with self._preparing():
             path, thread_count = to_path_and_threads(module, threads)
             native = _runtime.Trainer(path)
-        native.start(thread_count, communicator._native if communicator else None)
+        native.start(thread_count, ranks._native if ranks else None)
         super().__init__(native, seed, stream)
-        if communicator and communicator.size > 1 and native.get_loss_reduction() == "unknown":
-            warnings.warn(
-                "the model's own loss is neither a plain mean nor a plain sum over the examples, "
-                "so the result may depend on the number of ranks; their parts count by examples",
-                stacklevel=2,
-            )
         given = {
             "lr": lr, "momentum": momentum, "nesterov": nesterov, "betas": betas, "eps": eps,
             "weight_decay": weight_decay, "max_grad_norm": max_grad_norm,
@@ -174,7 +178,10 @@ class Trainer(Runner["_runtime.Trainer"]):
         return self._native.step(self._prepare("a batch", batch))
 
     def backward(self, batch: Mapping[str, Array], scale: float = 1.0) -> float:
-        """Add `scale` times the batch's gradients to those so far, and return its unscaled loss."""
+        """Add `scale` times the batch's gradients to those so far, and return its unscaled loss.
+
+        A part of a batch whose labels are all ignored adds nothing, and has a loss of 0.
+        """
         with self._preparing():
             arguments = self._to_tensors("a batch", batch), to_number("scale", scale)
         return self._native.backward(*arguments)

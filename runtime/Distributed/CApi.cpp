@@ -2,9 +2,16 @@
 
 #include "runtime/Distributed/CApi.h"
 
+#include "runtime/Distributed/Launcher.h"
+
 #include <algorithm>
 
 using namespace dropforge::runtime;
+
+int df_launcher_ranks() {
+  std::optional<Launch> launch = findLaunch();
+  return launch ? launch->ranks.value_or(1) : 1;
+}
 
 DfStatus df_communicator_create(const void *mpi_communicator, double timeout,
                                 DfCommunicator **communicator, DfError *error) {

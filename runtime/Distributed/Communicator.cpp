@@ -1,11 +1,12 @@
 #include "runtime/Distributed/Communicator.h"
 
+#include "runtime/Cores.h"
 #include "runtime/Distributed/Launcher.h"
-#include "runtime/ThreadPool.h"
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <thread>
 
 #include <sched.h>
@@ -36,8 +37,7 @@ Communicator::Communicator(const void *mpiCommunicator, double seconds) : creato
     return;
   rank = network->getRank();
   await(*network);
-  communicate([&] { network->startGather(&own, places.data(), sizeof own); });
-  await(*network);
+  gather(&own, places.data(), sizeof own);
 }
 
 void Communicator::connect(const void *mpiCommunicator) {
@@ -123,12 +123,7 @@ Communicator::Numbers Communicator::confer(std::string_view text, Statement own)
   own.hash = std::hash<std::string_view>()(text);
   own.length = text.size();
   statements[rank] = own;
-  communicate([&] {
-    if (network)
-      network->startGather(&own, statements.data(), sizeof own);
-  });
-  if (network)
-    await(*network);
+  gather(&own, statements.data(), sizeof own);
 
   std::optional<Failure> discord = findDiscord(text);
   if (auto leaver = std::ranges::find(statements, 1, &Statement::isLeaving);
@@ -169,22 +164,51 @@ std::string Communicator::hear(int speaker, std::string_view ownText) {
   return text;
 }
 
+char *Communicator::stage(size_t bytes) {
+  if (bytes > staging.getSize())
+    staging = Block(bytes);
+  hold(staging);
+  return static_cast<char *>(staging.getData());
+}
+
+void Communicator::gather(const void *own, void *all, size_t bytes) {
+  communicate([&] {
+    if (!network)
+      return;
+    char *staged = stage(bytes * (getSize() + 1));
+    std::memcpy(staged, own, bytes);
+    network->startGather(staged, staged + bytes, bytes);
+    await(*network);
+    std::memcpy(all, staged + bytes, bytes * getSize());
+  });
+}
+
 void Communicator::sum(std::span<double> values) {
   if (!network || values.empty())
     return;
-  std::vector<double> own;
   communicate([&] {
-    own.assign(values.begin(), values.end());
-    network->startSum(own.data(), values.data(), own.size(), DF_FLOAT64);
+    size_t bytes = values.size_bytes();
+    char *staged = stage(2 * bytes);
+    std::memcpy(staged, values.data(), bytes);
+    network->startSum(staged, staged + bytes, values.size(), DF_FLOAT64);
+    await(*network);
+    std::memcpy(values.data(), staged + bytes, bytes);
   });
-  await(*network);
 }
 
 void Communicator::broadcast(void *data, size_t bytes, int root) {
-  if (!network)
-    return;
-  communicate([&] { network->startBroadcast(data, bytes, root); });
-  await(*network);
+  constexpr size_t largestPiece = size_t(4) << 20;
+  for (size_t done = 0; network && done < bytes; done += largestPiece)
+    communicate([&] {
+      size_t length = std::min(bytes - done, largestPiece);
+      char *piece = static_cast<char *>(data) + done, *staged = stage(length);
+      if (rank == root)
+        std::memcpy(staged, piece, length);
+      network->startBroadcast(staged, length, root);
+      await(*network);
+      if (rank != root)
+        std::memcpy(piece, staged, length);
+    });
 }
 
 /// MPI moves only while it is polled, so a wait spins. A long one is for a rank that is busy.
@@ -201,6 +225,7 @@ void Communicator::await(Summer &summer) {
         std::this_thread::yield();
     }
   });
+  held.clear();
 }
 
 void Communicator::communicate(const std::function<void()> &action) {
@@ -210,7 +235,7 @@ void Communicator::communicate(const std::function<void()> &action) {
     end.emplace(DF_COMMUNICATION_FAILED, error.message);
     isLost = true;
     if (network)
-      network.release()->abandon();
+      network.release()->abandon(std::move(held));
     throw Failure(*end);
   }
 }

@@ -52,6 +52,8 @@ public:
   void sum(std::span<double> values);
   void broadcast(void *data, size_t bytes, int root);
   Network &getNetwork() const { return *network; }
+  /// Keeps the memory of a sum alive until `await` succeeds, which is for ever if a rank is lost.
+  void hold(const Block &block) { held.push_back(block); }
   /// Waits until all of its sums are done, or fails at the timeout.
   void await(Summer &summer);
   /// Runs `action`. If that fails the ranks are out of step for good, and so does every later call.
@@ -70,6 +72,9 @@ private:
   };
 
   void connect(const void *mpiCommunicator);
+  /// Gives memory for an operation to use in place of the caller's, which it could outlive.
+  char *stage(size_t bytes);
+  void gather(const void *own, void *all, size_t bytes);
   Numbers confer(std::string_view text, Statement own);
   std::optional<Failure> findDiscord(std::string_view text);
   std::string hear(int speaker, std::string_view ownText);
@@ -80,6 +85,8 @@ private:
   std::unique_ptr<Network> network; ///< Null for a rank on its own, and after the last meeting.
   std::vector<Place> places;
   std::vector<Statement> statements;
+  Block staging;
+  std::vector<Block> held;
   /// Why there are no more meetings.
   std::optional<Failure> end;
   bool isLost = false;

@@ -22,7 +22,7 @@
   X(MPI_Init_thread) X(MPI_Initialized) X(MPI_Finalize) X(MPI_Finalized) X(MPI_Error_string) \
   X(MPI_Comm_rank) X(MPI_Comm_size) X(MPI_Comm_test_inter) X(MPI_Comm_idup) X(MPI_Comm_free) \
   X(MPI_Comm_set_errhandler) X(MPI_Iallreduce) X(MPI_Iallgather) X(MPI_Ibcast) X(MPI_Testall) \
-  X(MPI_Comm_create_keyval) X(MPI_Comm_set_attr) X(MPI_Abort)
+  X(MPI_Comm_create_keyval) X(MPI_Comm_set_attr) X(MPI_Abort) X(MPI_Query_thread)
 // Open MPI's constants are the addresses of these.
 #define DF_MPI_CONSTANTS(X) \
   X(MPI_Comm, comm_world) X(MPI_Comm, comm_null) X(MPI_Datatype, byte) X(MPI_Op, op_sum) \
@@ -40,8 +40,8 @@ const char *getLibraryName() {
 
 class Library {
   template <typename Pointer>
-  Pointer find(const char *name) const {
-    if (void *address = handle ? dlsym(handle, name) : nullptr)
+  Pointer find(void *scope, const char *name) const {
+    if (void *address = handle ? dlsym(scope, name) : nullptr)
       return reinterpret_cast<Pointer>(address);
     fail(DF_COMMUNICATION_FAILED, "Open MPI cannot be loaded (", dlerror(),
          "); install it, or name its library in DROPFORGE_MPI_LIBRARY");
@@ -52,8 +52,10 @@ class Library {
 
 public:
   // NOLINTBEGIN(bugprone-macro-parentheses): these declare names.
-#define DF_FUNCTION(name) decltype(&::name) name = find<decltype(&::name)>(#name);
-#define DF_CONSTANT(Type, name) Type mpi_##name = find<Type>("ompi_mpi_" #name);
+#define DF_FUNCTION(name) decltype(&::name) name = find<decltype(&::name)>(handle, #name);
+  // GCC copies the constants that a program names into its executable, and the library then uses
+  // those copies. Only the global scope finds them.
+#define DF_CONSTANT(Type, name) Type mpi_##name = find<Type>(RTLD_DEFAULT, "ompi_mpi_" #name);
   // NOLINTEND(bugprone-macro-parentheses)
   DF_MPI_FUNCTIONS(DF_FUNCTION)
   DF_MPI_CONSTANTS(DF_CONSTANT)
@@ -106,6 +108,7 @@ public:
       fail(DF_INVALID_ARGUMENT, "the MPI communicator is null, or an intercommunicator");
     check(mpi().MPI_Comm_rank(parent, &rank));
     check(mpi().MPI_Comm_size(parent, &size));
+    check(mpi().MPI_Query_thread(&threadLevel));
     check(mpi().MPI_Comm_idup(parent, &communicator, &requests.emplace_back()));
     ++openNetworks;
   }
@@ -120,16 +123,19 @@ public:
 
   int getRank() const override { return rank; }
   int getSize() const override { return size; }
+  bool allowsOtherThreads() const override { return threadLevel >= MPI_THREAD_SERIALIZED; }
 
   /// Never in place, for which Open MPI sends all bytes through one rank.
   void startSum(const void *own, void *sum, size_t count, DfElementType type) override {
     MPI_Datatype element = type == DF_FLOAT64 ? mpi().mpi_double : mpi().mpi_float;
-    forEachPiece(count, [&](size_t first, int length) {
+    constexpr size_t largestPiece = size_t(1) << 27; // MPI counts in `int`.
+    for (size_t first = 0; first < count; first += largestPiece) {
       size_t offset = first * df_element_size(type);
       check(mpi().MPI_Iallreduce(static_cast<const char *>(own) + offset,
-                                 static_cast<char *>(sum) + offset, length, element,
+                                 static_cast<char *>(sum) + offset,
+                                 int(std::min(count - first, largestPiece)), element,
                                  mpi().mpi_op_sum, communicator, addRequest()));
-    });
+    }
   }
 
   void startGather(const void *own, void *all, size_t bytes) override {
@@ -138,10 +144,7 @@ public:
   }
 
   void startBroadcast(void *data, size_t bytes, int root) override {
-    forEachPiece(bytes, [&](size_t first, int length) {
-      check(mpi().MPI_Ibcast(static_cast<char *>(data) + first, length, mpi().mpi_byte, root,
-                             communicator, addRequest()));
-    });
+    check(mpi().MPI_Ibcast(data, int(bytes), mpi().mpi_byte, root, communicator, addRequest()));
   }
 
   bool poll() override {
@@ -158,7 +161,8 @@ public:
   }
 
   /// The program may call MPI_Finalize itself, whose first act is to delete these attributes.
-  void abandon() override {
+  void abandon(std::vector<Block> inUse) override {
+    abandonedMemory = std::move(inUse);
     auto keepApart = [](MPI_Comm, int, void *, void *, void *, int *isCopied) {
       *isCopied = 0;
       return int(MPI_SUCCESS);
@@ -173,13 +177,6 @@ public:
   }
 
 private:
-  /// MPI counts in `int`.
-  static void forEachPiece(size_t count, auto start) {
-    constexpr size_t largest = size_t(1) << 27;
-    for (size_t first = 0; first < count; first += largest)
-      start(first, int(std::min(count - first, largest)));
-  }
-
   /// A call after the program has finalised MPI would end the process.
   MPI_Request *addRequest() {
     if (ask(mpi().MPI_Finalized))
@@ -188,9 +185,10 @@ private:
   }
 
   MPI_Comm communicator = nullptr;
-  int rank = 0, size = 0;
+  int rank = 0, size = 0, threadLevel = MPI_THREAD_SINGLE;
   bool isJoined = false;
   std::vector<MPI_Request> requests;
+  std::vector<Block> abandonedMemory;
 };
 
 } // namespace

@@ -4,6 +4,7 @@
 #define DROPFORGE_RUNTIME_DISTRIBUTED_NETWORK_H
 
 #include "dropforge/runtime.h"
+#include "runtime/Memory.h"
 
 #include <memory>
 
@@ -18,6 +19,8 @@ public:
   virtual void startSum(const void *own, void *sum, size_t count, DfElementType type) = 0;
   /// Moves what has been started along, and says whether all of it is done.
   virtual bool poll() = 0;
+  /// Whether another thread than the caller's may start sums and poll, while the caller waits.
+  virtual bool allowsOtherThreads() const { return true; }
 };
 
 /// Between the hosts' memories.
@@ -30,7 +33,8 @@ public:
   virtual void startGather(const void *own, void *all, size_t bytes) = 0;
   virtual void startBroadcast(void *data, size_t bytes, int root) = 0;
   /// In place of the destructor once a rank is lost, since nothing that has begun can be cancelled.
-  virtual void abandon() = 0;
+  /// The memory that is `inUse` is never freed, because any later call of MPI may write to it.
+  virtual void abandon(std::vector<Block> inUse) = 0;
 };
 
 /// Whether the program itself has loaded Open MPI and initialised it.

@@ -56,7 +56,11 @@ void Exchange::planBuckets() {
 }
 
 void Exchange::sumGradients(DfRole role, const std::function<void()> &pass) {
-  sums = state.receiveGradientsIn(role);
+  const Block &destination = state.receiveGradientsIn(role);
+  communicator.hold(destination);
+  communicator.hold(ownGradients);
+  sums = static_cast<char *>(destination.getData());
+  caller = std::this_thread::get_id();
   started = 0;
   std::exception_ptr failure;
   state.receiveGradientsAt(ownGradients.getData());
@@ -96,6 +100,8 @@ void Exchange::startNext() {
 
 /// Only an equal number counts, since the launches within a loop are numbered apart.
 void Exchange::beforeLaunch(int64_t index) {
+  if (std::this_thread::get_id() != caller && !getSummer().allowsOtherThreads())
+    return;
   while (started < buckets.size() && buckets[started].readyAt == index)
     startNext();
 }

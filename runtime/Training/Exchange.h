@@ -7,6 +7,7 @@
 #include "runtime/Training/State.h"
 
 #include <chrono>
+#include <thread>
 
 namespace dropforge::runtime {
 
@@ -51,6 +52,7 @@ private:
 
   // Of the current pass.
   char *sums = nullptr;
+  std::thread::id caller; ///< A pass moves to another thread if this one has a small stack.
   size_t started = 0;
   bool isIdle = true;
   Clock::time_point lastPoll;

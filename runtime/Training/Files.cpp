@@ -42,8 +42,8 @@ std::vector<Section> listSections(const Trainer &trainer) {
   return sections;
 }
 
-void forEachTensor(const Trainer &trainer, const Section &section, auto visit) {
-  for (size_t variable = 0; const DfVariableSpec &spec : trainer.state.getVariables()) {
+void forEachTensor(const State &state, const Section &section, auto visit) {
+  for (size_t variable = 0; const DfVariableSpec &spec : state.getVariables()) {
     if (section.role == DF_VALUE || spec.is_parameter)
       visit(variable, section.prefix + spec.tensor.name);
     ++variable;
@@ -81,35 +81,101 @@ void requireFinite(const State &state, const std::string &path) {
            " is no longer finite, so ", printable(path), " was not written");
 }
 
+[[noreturn]] void refuse(const SafetensorsFile &file, const auto &...parts) {
+  fail(DF_FILE_FAILED, printable(file.getPath()), ": ", parts...);
+}
+
+/// Claims a file's tensors one section at a time, and checks that each is whole and fits.
+class Inventory {
+public:
+  /// Claims the variables' values, and the frozen weights that a checkpoint holds.
+  Inventory(const Module &module, State &state, const SafetensorsFile &file)
+      : state(state), file(file), unclaimed(file.getTensors()) {
+    claim({DF_VALUE, ""});
+    for (const auto &[name, weight] : listReplacedWeights(module))
+      if (auto stored = unclaimed.extract(name); !stored || stored.mapped().bytes != weight.bytes)
+        refuse(file, "the frozen weight ", quote(name),
+               " is not the one that the checkpoint was trained with");
+    for (const auto &[name, tensor] : unclaimed)
+      if (!name.starts_with(optimizerStatePrefix))
+        refuse(file, "the checkpoint has the tensor ", quote(name),
+               ", which this module does not train; compile it with a --train that names that too");
+  }
+
+  bool offers(const Section &section) const {
+    return std::ranges::any_of(
+        unclaimed, [&](const auto &tensor) { return tensor.first.starts_with(section.prefix); });
+  }
+
+  void claim(const Section &section) {
+    forEachTensor(
+        state, claimed.emplace_back(section), [&](size_t variable, const std::string &name) {
+          auto stored = unclaimed.extract(name);
+          if (!stored)
+            refuse(file, "the checkpoint has no tensor ", quote(name),
+                   "; it may be of another model, or of another choice of parameters");
+          state.requireFit(variable, stored.mapped().elementType, stored.mapped().shape,
+                           DF_FILE_FAILED,
+                           printable(file.getPath()) + ": the checkpoint's " + quote(name));
+        });
+  }
+
+  bool hasClaimed(DfRole role) const {
+    return std::ranges::count(claimed, role, &Section::role) > 0;
+  }
+
+  void requireAllClaimed() const {
+    for (const auto &[name, tensor] : unclaimed)
+      if (name != dropoutStatesName)
+        refuse(file, "the checkpoint has the tensor ", quote(name),
+               ", which belongs to no parameter");
+  }
+
+  void loadClaimed() {
+    for (const Section &section : claimed)
+      state.allocate(section.role);
+    for (const Section &section : claimed)
+      forEachTensor(state, section, [&](size_t variable, const std::string &name) {
+        state.write(section.role, variable, file.getTensors().at(name).bytes.data());
+      });
+  }
+
+private:
+  State &state;
+  const SafetensorsFile &file;
+  std::map<std::string, StoredTensor> unclaimed;
+  std::vector<Section> claimed;
+};
+
 class Loader {
 public:
   Loader(Trainer &trainer, const SafetensorsFile &file) : trainer(trainer), file(file) {}
 
   void load() {
     if (!isCheckpoint(file))
-      refuse("this file has weights, but is not a checkpoint; start from it with --weights");
-    std::vector<Section> sections = checkTensors();
+      refuse(file, "this file has weights, but is not a checkpoint; start from it with --weights");
+    Inventory inventory = checkTensors();
     Hyperparameters hyperparameters = trainer.hyperparameters;
     for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
       hyperparameters.set(entry.name, getNumber<double>(entry.name));
     auto seed = getNumber<uint64_t>("seed"), passes = getNumber<uint64_t>("passes"),
          steps = getNumber<uint64_t>("step");
+    std::vector<Trainer::ConditionalParameter> conditional = trainer.conditionalParameters;
+    for (Trainer::ConditionalParameter &parameter : conditional) {
+      parameter.stepCount = getNumberOr("step." + parameter.name, steps);
+      parameter.hasGradient = getNumberOr("has_gradient." + parameter.name, 1) != 0;
+    }
 
     std::optional<Device::DropoutStates> dropoutStates;
     if (auto stored = file.getTensors().find(dropoutStatesName); stored != file.getTensors().end())
       dropoutStates = {getText("cudnn_dropout_states"), std::string(stored->second.bytes)};
 
-    for (const Section &section : sections)
-      trainer.state.allocate(section.role);
-    auto has = [&](DfRole role) { return std::ranges::count(sections, role, &Section::role) > 0; };
+    inventory.loadClaimed();
     for (auto [role, name] : trainer.getMoments())
-      if (!has(role))
+      if (!inventory.hasClaimed(role))
         trainer.state.release(role);
-    for (const Section &section : sections)
-      forEachTensor(trainer, section, [&](size_t variable, const std::string &name) {
-        trainer.state.write(section.role, variable, file.getTensors().at(name).bytes.data());
-      });
-    trainer.hasGradients = has(DF_GRADIENT);
+    trainer.hasGradients = inventory.hasClaimed(DF_GRADIENT);
+    trainer.conditionalParameters = std::move(conditional);
     trainer.hyperparameters = hyperparameters;
     trainer.setSeed(seed, trainer.stream);
     trainer.key.step = passes;
@@ -122,14 +188,10 @@ public:
   }
 
 private:
-  [[noreturn]] void refuse(const auto &...parts) const {
-    fail(DF_FILE_FAILED, printable(file.getPath()), ": ", parts...);
-  }
-
   const std::string &getText(std::string_view name) const {
     auto found = file.getMetadata().find(withPrefix(name));
     if (found == file.getMetadata().end())
-      refuse("the checkpoint is damaged: it has no ", name);
+      refuse(file, "the checkpoint is damaged: it has no ", name);
     return found->second;
   }
 
@@ -137,53 +199,27 @@ private:
   Number getNumber(std::string_view name) const {
     if (std::optional<Number> number = fromText<Number>(getText(name)))
       return *number;
-    refuse("the checkpoint is damaged: its ", name, " is ", quote(getText(name)));
+    refuse(file, "the checkpoint is damaged: its ", name, " is ", quote(getText(name)));
   }
 
-  /// Returns the sections that the file has, each of which is whole.
-  std::vector<Section> checkTensors() const {
-    std::map<std::string, StoredTensor> unclaimed = file.getTensors();
-    unclaimed.erase(dropoutStatesName);
-    std::vector<Section> present;
-    for (const Section &section : listSections(trainer)) {
-      auto isOwn = [&](const auto &tensor) { return tensor.first.starts_with(section.prefix); };
-      // Adam has moments from its first step on.
-      bool isRequired = section.role == DF_VALUE ||
-                        (section.role != DF_GRADIENT && trainer.getMoments().size() > 1 &&
-                         getNumber<uint64_t>("step") > 0);
-      if (!isRequired && std::ranges::none_of(unclaimed, isOwn))
-        continue;
-      forEachTensor(
-          trainer, present.emplace_back(section), [&](size_t variable, const std::string &name) {
-            auto stored = unclaimed.extract(name);
-            if (!stored)
-              refuse("the checkpoint has no tensor ", quote(name),
-                     "; it may be of another model, or of another choice of parameters");
-            trainer.state.requireFit(
-                variable, stored.mapped().elementType, stored.mapped().shape, DF_FILE_FAILED,
-                printable(file.getPath()) + ": the checkpoint's " + quote(name));
-          });
-      if (section.role == DF_VALUE)
-        checkModelAndOptimizer(unclaimed);
-    }
-    if (!unclaimed.empty())
-      refuse("the checkpoint has the tensor ", quote(unclaimed.begin()->first),
-             ", which belongs to no parameter");
-    return present;
+  uint64_t getNumberOr(const std::string &name, uint64_t absent) const {
+    return file.getMetadata().contains(withPrefix(name)) ? getNumber<uint64_t>(name) : absent;
   }
 
-  void checkModelAndOptimizer(std::map<std::string, StoredTensor> &unclaimed) const {
-    for (const auto &[name, weight] : listReplacedWeights(trainer.module))
-      if (auto stored = unclaimed.extract(name); !stored || stored.mapped().bytes != weight.bytes)
-        refuse("the frozen weight ", quote(name),
-               " is not the one that the checkpoint was trained with");
-    for (const auto &[name, tensor] : unclaimed)
-      if (!name.starts_with(optimizerStatePrefix))
-        refuse("the checkpoint has the tensor ", quote(name), ", which this module does not train");
+  Inventory checkTensors() const {
+    Inventory inventory(trainer.module, trainer.state, file);
     if (getText("optimizer") != trainer.module.getInfo().optimizer)
-      refuse("the checkpoint's optimizer is ", printable(getText("optimizer")),
+      refuse(file, "the checkpoint's optimizer is ", printable(getText("optimizer")),
              ", but the module's is ", trainer.module.getInfo().optimizer,
              "; to take only its weights, compile with --weights");
+    // Adam has moments from its first step on.
+    bool needsMoments = trainer.getMoments().size() > 1 && getNumber<uint64_t>("step") > 0;
+    for (const Section &section : listSections(trainer))
+      if (section.role != DF_VALUE &&
+          (inventory.offers(section) || (needsMoments && section.role != DF_GRADIENT)))
+        inventory.claim(section);
+    inventory.requireAllClaimed();
+    return inventory;
   }
 
   Trainer &trainer;
@@ -201,6 +237,11 @@ void saveCheckpoint(const Trainer &trainer, const std::string &path) {
                        {withPrefix("step"), toText(trainer.stepCount)}};
   for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
     metadata[withPrefix(entry.name)] = toText(entry.value);
+  for (const Trainer::ConditionalParameter &parameter : trainer.conditionalParameters) {
+    metadata[withPrefix("step.") + parameter.name] = toText(parameter.stepCount);
+    if (trainer.hasGradients)
+      metadata[withPrefix("has_gradient.") + parameter.name] = toText(int(parameter.hasGradient));
+  }
   for (const auto &[key, text] : trainer.notes)
     metadata[std::string(notePrefix) + key] = text;
 
@@ -208,7 +249,7 @@ void saveCheckpoint(const Trainer &trainer, const std::string &path) {
   std::string buffer;
   for (const Section &section : listSections(trainer))
     if (section.role == DF_GRADIENT ? trainer.hasGradients : trainer.state.has(section.role))
-      forEachTensor(trainer, section, [&](size_t variable, const std::string &name) {
+      forEachTensor(trainer.state, section, [&](size_t variable, const std::string &name) {
         const DfTensor &spec = trainer.state.getVariables()[variable].tensor;
         tensors.push_back({name,
                            df_element_name(spec.type),
@@ -252,6 +293,16 @@ void loadCheckpoint(Trainer &trainer, const std::string &path) {
       file ? const_cast<char *>(file->getBytes().data()) : static_cast<char *>(copy.getData());
   ranks->broadcast(bytes, size, 0);
   ranks->meet(claim, [&] { load(std::string_view(bytes, size)); });
+}
+
+std::shared_ptr<State> loadTrainedWeights(Executor &executor, const std::string &path) {
+  auto state = std::make_shared<State>(executor);
+  reportingFiles([&] {
+    SafetensorsFile file(path);
+    isCheckpoint(file); // It refuses a newer format. Plain weights are as good as a checkpoint's.
+    Inventory(executor.getModule(), *state, file).loadClaimed();
+  });
+  return state;
 }
 
 void exportOnnx(const Trainer &trainer, const std::string &path) {

@@ -135,10 +135,10 @@ void State::allocate(DfRole role) {
   executor.getDevice().clear(blocks[role]->getData(), blocks[role]->getSize());
 }
 
-char *State::receiveGradientsIn(DfRole role) {
+const Block &State::receiveGradientsIn(DfRole role) {
   allocate(role);
   receiveGradientsAt(blocks[role]->getData());
-  return static_cast<char *>(blocks[role]->getData());
+  return *blocks[role];
 }
 
 void State::keepFreshStatistics() {

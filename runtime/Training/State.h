@@ -37,8 +37,8 @@ public:
   std::span<const Extent> getLayout(DfVariableKind kind) const { return layouts[kind]; }
   size_t getBytes(DfVariableKind kind) const;
 
-  /// Sends the next backward pass's gradients to the buffers of `role`, and gives their start.
-  char *receiveGradientsIn(DfRole role);
+  /// Sends the next backward pass's gradients to the buffers of `role`, and gives those.
+  const Block &receiveGradientsIn(DfRole role);
   void receiveGradientsAt(void *start) { point(DF_FRESH, DF_PARAMETER, start); }
   /// The start of the moving statistics that the last backward pass found.
   void *getFreshStatistics() const { return freshStatistics.getData(); }

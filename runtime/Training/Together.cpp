@@ -22,6 +22,11 @@ static double countExamples(std::span<const DfTensor> batch, const Module &modul
 void Trainer::join(std::shared_ptr<Communicator> ranks) {
   if (ranks->getSize() == 1)
     return;
+  if (info.reduction == std::string_view("unknown"))
+    fail(DF_INVALID_MODULE,
+         "the model's own loss is not provably a mean or a sum over the examples, so several ranks "
+         "might not give the whole batch's gradient; if it is one, compile with "
+         "--loss-reduction=mean or sum");
   communicator = std::move(ranks);
   ordinal = communicator->enrol();
   communicator->meet("is making a trainer",
@@ -65,12 +70,14 @@ double Trainer::runPassTogether(std::span<const DfTensor> batch, double scale) {
   }
 
   double share = isSum() ? 1 : ownTerms / terms;
+  std::ranges::fill(getParticipation(), 0);
   double loss = communicator->meetAndSum("is ending a backward pass", [&] {
     double ownLoss = 0;
     std::function<void()> pass = [&] { ownLoss = runPass(batch, scale * share); };
     exchange->sumGradients(getGradientTarget(), ownTerms > 0 ? pass : nullptr);
     return Numbers{share * ownLoss};
   })[0];
+  communicator->sum(getParticipation());
   exchange->blendStatistics(ownTerms > 0 ? ownExamples / countedExamples : 0);
   return loss;
 }

@@ -1,8 +1,10 @@
 #include "runtime/Training/Trainer.h"
 
+#include "lib/Support/Numbers.h"
 #include "runtime/Failure.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 
@@ -34,6 +36,12 @@ Trainer::Trainer(Session &session)
   for (double &setting :
        std::span(static_cast<double *>(settingsOnDevice.getData()), settings.size()))
     session.executor.getState(DF_SETTING).push_back(&setting);
+  for (size_t index = 0; index < settings.size(); ++index)
+    settingsByName[info.settings[index]] = &settings[index];
+  const DfEntryPoint &pass = module.getEntryPoint("backward");
+  passResults.resize(pass.output_count);
+  for (const DfTensorInfo *output : std::span(pass.outputs, pass.output_count).subspan(1))
+    conditionalParameters.push_back({output->name, std::string("step.") + output->name});
   setSeed(session.getSeed(), 0);
 }
 
@@ -61,40 +69,76 @@ double Trainer::step(std::span<const DfTensor> batch) {
 }
 
 double Trainer::backward(std::span<const DfTensor> batch, double scale) {
-  double loss = findGradients(batch, scale);
-  finishPass();
-  return loss;
+  try {
+    double loss = findGradients(batch, scale);
+    finishPass();
+    return loss;
+  } catch (const Failure &failure) {
+    // If all labels of a part are ignored, its mean loss is 0 / 0, but it adds nothing to its
+    // batch.
+    bool isPart = scale != 1 || hasGradients;
+    if (failure.status == DF_NOT_FINITE && isPart && weighWhole(batch) == 0)
+      return 0;
+    throw;
+  }
 }
 
 double Trainer::findGradients(std::span<const DfTensor> batch, double scale) {
+  if (!hasGradients)
+    accumulatedPasses = 0;
   if (!communicator)
     state.receiveGradientsIn(getGradientTarget());
-  double loss = communicator ? runPassTogether(batch, scale) : runPass(batch, scale);
-  for (size_t variable = 0; !std::isfinite(loss) && variable < state.getVariables().size();
-       ++variable)
-    if (state.hasDiverged(variable))
-      fail(DF_NOT_FINITE, "the loss is not finite in step ", stepCount + 1, ", since ",
-           quote(state.getVariables()[variable].tensor.name),
-           " is not; a maximum norm for the gradients stops such an update before it happens");
+  double loss = 0;
+  try {
+    loss = communicator ? runPassTogether(batch, scale) : runPass(batch, scale);
+  } catch (const Failure &failure) {
+    if (failure.status != DF_NOT_FINITE)
+      throw;
+    refuseStep(failure.what());
+  }
+  // The sum of the ranks' losses is new here, and a module of format 1.0 checks nothing itself.
   if (!std::isfinite(loss))
-    fail(DF_NOT_FINITE, "the loss is not finite, but ", std::isnan(loss) ? NAN : loss, ", in step ",
-         stepCount + 1,
-         ", so nothing was updated; look for too high a learning rate, NaN or infinity in the "
-         "batch, or labels that are all ignored");
+    refuseStep("the loss is not finite, but " + toText(std::isnan(loss) ? NAN : loss));
   if (hasGradients)
     accumulation.call({}, key, {});
+  for (size_t index = 0; ConditionalParameter &parameter : conditionalParameters)
+    parameter.hasGradient =
+        getParticipation()[index++] != 0 || (hasGradients && parameter.hasGradient);
   hasGradients = true;
+  ++accumulatedPasses;
   return loss;
+}
+
+void Trainer::refuseStep(std::string_view cause) const {
+  for (size_t variable = 0; variable < state.getVariables().size(); ++variable)
+    if (state.hasDiverged(variable))
+      fail(DF_NOT_FINITE, cause, ", in step ", stepCount + 1, ", since ",
+           quote(state.getVariables()[variable].tensor.name),
+           " is not finite; look for too high a learning rate");
+  fail(DF_NOT_FINITE, cause, ", in step ", stepCount + 1,
+       ", so nothing was updated; look for too high a learning rate, NaN or infinity in the batch, "
+       "a root or a logarithm of 0, or labels that are all ignored");
 }
 
 double Trainer::runPass(std::span<const DfTensor> batch, double scale) {
   if (!std::isfinite(scale))
     fail(DF_INVALID_ARGUMENT, "the scale must be finite, but is ", scale);
   provide("loss_scale", scale);
+  provideGradientLimits();
   sendSettings();
-  double loss = 0;
-  backwardPass.call(batch, key, {&loss});
-  return loss;
+  backwardPass.call(batch, key, passResults);
+  return passResults.front();
+}
+
+/// A gradient that passes its check must still be finite once it has been added to those of other
+/// passes and ranks, and once Adam has squared it. Pass n gets 1 / (2 n²) of the range, since all
+/// those shares add up to less than 1.
+void Trainer::provideGradientLimits() {
+  auto pass = double(accumulatedPasses + 1);
+  double parts = 2 * pass * pass * (communicator ? communicator->getSize() : 1);
+  bool isSquared = !isSgd && std::isinf(hyperparameters.get("max_grad_norm"));
+  provide("gradient_limit.float32", (isSquared ? std::sqrt(FLT_MAX) : FLT_MAX) / parts);
+  provide("gradient_limit.float64", (isSquared ? std::sqrt(DBL_MAX) : DBL_MAX) / parts);
 }
 
 bool Trainer::isEmptyPart(std::span<const DfTensor> batch) const {
@@ -118,10 +162,17 @@ double Trainer::weigh(std::span<const DfTensor> batch) {
       if (tensor.name && std::strcmp(tensor.name, input->name) == 0)
         weighed.push_back(tensor);
   double terms = 0;
-  weighing.call(weighed, key, {&terms});
+  weighing.call(weighed, key, {&terms, 1});
   if (!(terms >= 0) || std::isinf(terms))
     fail(DF_NOT_FINITE, "the loss divides by ", terms, ", which cannot be the weight of a batch");
   return terms;
+}
+
+double Trainer::weighWhole(std::span<const DfTensor> batch) {
+  if (!communicator)
+    return weigh(batch);
+  return communicator->meetAndSum(sign("is counting its terms"),
+                                  [&] { return Communicator::Numbers{weigh(batch)}; })[0];
 }
 
 void Trainer::finishPass() {
@@ -142,19 +193,24 @@ void Trainer::apply() {
   hasGradients = false;
   provide("gradient_scale", findClipping());
   provide("step", double(stepCount + 1));
+  for (const ConditionalParameter &parameter : conditionalParameters)
+    provide(parameter.stepSetting, parameter.hasGradient ? double(parameter.stepCount + 1) : 0);
   for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
     provide(entry.name, entry.value);
   sendSettings();
   (needsMoments ? update : *updateWithoutMomentum).call({}, key, {});
   ++stepCount;
+  for (ConditionalParameter &parameter : conditionalParameters)
+    parameter.stepCount += parameter.hasGradient;
 }
 
 /// As `torch.nn.utils.clip_grad_norm_`.
 double Trainer::findClipping() {
   double limit = hyperparameters.get("max_grad_norm"), length = 0;
-  if (std::isinf(limit))
+  // The backward pass of a module of format 1.0 has no checks, so the norm stands in for them.
+  if (std::isinf(limit) && module.getInfo().format_minor >= 1)
     return 1;
-  norm.call({}, key, {&length});
+  norm.call({}, key, {&length, 1});
   if (!std::isfinite(length))
     fail(DF_NOT_FINITE, "the gradients' norm is not finite in step ", stepCount + 1,
          ", so they were dropped and nothing was updated");
@@ -162,9 +218,8 @@ double Trainer::findClipping() {
 }
 
 void Trainer::provide(std::string_view setting, double value) {
-  for (size_t index = 0; index < settings.size(); ++index)
-    if (info.settings[index] == setting)
-      settings[index] = value;
+  if (auto found = settingsByName.find(setting); found != settingsByName.end())
+    *found->second = value;
 }
 
 DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
@@ -182,11 +237,10 @@ DfMetrics Trainer::measureOwn(std::span<const DfTensor> batch) {
   session.run(inputs);
   scored[0] = session.main.getOutputs()[info.loss_output];
   scored[0].name = entry.inputs[0]->name;
-  DfMetrics metrics = {};
-  measurement.call(scored, key, {&metrics.loss, &metrics.count, &metrics.correct});
-  if (info.loss == std::string_view("output"))
-    metrics.count = weigh(batch);
-  return metrics;
+  std::array<double, 3> results = {};
+  measurement.call(scored, key, results);
+  auto [loss, count, correct] = results;
+  return {loss, info.loss == std::string_view("output") ? weigh(batch) : count, correct};
 }
 
 void Trainer::read(DfRole role, const char *name, void *data, size_t size) const {

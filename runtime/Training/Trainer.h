@@ -12,8 +12,8 @@
 
 namespace dropforge::runtime {
 
-/// A backward pass writes only to fresh buffers. So a batch that fails a check, or whose loss is
-/// not finite, leaves no trace.
+/// A backward pass writes only to fresh buffers. So a batch that fails a check, or whose loss or
+/// gradients are not finite, leaves no trace.
 class Trainer {
 public:
   /// From now on `session` evaluates the trainer's current weights.
@@ -41,6 +41,14 @@ public:
   /// What the optimizer keeps for each parameter, with PyTorch's names.
   std::span<const std::pair<DfRole, std::string_view>> getMoments() const;
 
+  /// A parameter that only a branch or a loop reads. An update leaves it alone unless one of those
+  /// has run, so it counts its own steps.
+  struct ConditionalParameter {
+    std::string name, stepSetting;
+    uint64_t stepCount = 0;
+    bool hasGradient = false;
+  };
+
   const Module &module;
   Device &device;
   uint32_t stream = 0; ///< That of rank 0.
@@ -51,12 +59,18 @@ public:
   DfKey key = {};
   uint64_t stepCount = 0;
   bool hasGradients = false;
+  std::vector<ConditionalParameter> conditionalParameters;
   std::map<std::string, std::string, std::less<>> notes;
 
 private:
   double findGradients(std::span<const DfTensor> batch, double scale);
   DfRole getGradientTarget() const { return hasGradients ? DF_FRESH : DF_GRADIENT; }
   double runPass(std::span<const DfTensor> batch, double scale);
+  void provideGradientLimits();
+  [[noreturn]] void refuseStep(std::string_view cause) const;
+  /// Over all ranks.
+  double weighWhole(std::span<const DfTensor> batch);
+  std::span<double> getParticipation() { return std::span(passResults).subspan(1); }
   void finishPass();
   /// Whether a rank's part of a batch has no examples.
   bool isEmptyPart(std::span<const DfTensor> batch) const;
@@ -80,10 +94,14 @@ private:
   const DfTrainingInfo &info;
   bool isSgd;
   std::vector<double> settings;
+  std::map<std::string_view, double *> settingsByName;
   Block settingsOnDevice;
   Caller backwardPass, weighing, measurement, accumulation, norm, update;
   std::optional<Caller> updateWithoutMomentum;
   std::vector<DfTensor> weighed;
+  /// The loss, and then whether each conditional parameter took part.
+  std::vector<double> passResults;
+  uint64_t accumulatedPasses = 0;
   // These exist only among several ranks.
   std::shared_ptr<Communicator> communicator;
   int ordinal = 0;

@@ -1,8 +1,14 @@
 """The C API, in a program with communicators of its own."""
 
+import os
+import subprocess
+from pathlib import Path
+
 import numpy as np
+import pytest
 from launcher import finish, start
-from models import BUILD, parse
+from models import BUILD, ROOT, parse
+from problems import tagger
 from trainers import compile_for_training
 
 
@@ -16,3 +22,35 @@ def test_groups_train_apart():
         "1: rank 1 of 2, status 0 '', loss 11, weight 2.5",
         "2: rank 0 of 1, status 0 '', loss 4.25, weight 3.25",
     ]
+
+
+@pytest.fixture
+def program():
+    """Built as users would, with the GCC behind `mpicc`."""
+    source, library = ROOT / "test/distributed/shared-mpi.c", BUILD / "lib"
+    subprocess.run(
+        ["mpicc", source, "-o", "program", f"-I{ROOT}/include", f"-L{library}",
+         f"-Wl,-rpath,{library}", "-ldropforge-runtime"],
+        env={**os.environ, "OMPI_CC": "gcc"}, check=True,
+    )  # fmt: skip
+    return "./program"
+
+
+def test_a_program_may_name_mpis_constants(program):
+    assert finish(start((2, program, "sum")))[0].splitlines() == ["status 0, sum 4"] * 2
+
+
+def test_a_late_rank_writes_to_no_freed_memory(program):
+    finish(start((2, program, "timeout")), fails=True)
+    assert Path("report").read_text() == "status 9, 0 bytes changed"
+
+
+@pytest.mark.parametrize(
+    ("level", "stack", "overlaps"),
+    [("funneled", 8192, 1), ("funneled", 1024, 0), ("serialized", 1024, 1)],
+)
+def test_another_thread_calls_mpi_only_if_the_program_allows_it(program, level, stack, overlaps):
+    """With a small stack, a pass runs on a thread of its own."""
+    compile_for_training(tagger(width=160)).save("model.so")
+    job = start((2, "sh", "-c", f"ulimit -s {stack}; exec {program} {level} model.so"))
+    assert finish(job)[0].splitlines() == [f"overlaps: {overlaps}"] * 2

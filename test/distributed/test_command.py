@@ -120,7 +120,9 @@ def test_ranks_divide_the_cores():
 def test_mpi_is_loaded_only_among_several_ranks():
     def loads_mpi(**variables):
         environment = {**os.environ, "LD_DEBUG": "files", **variables}
-        return "libmpi" in command("dropforge-train", *BASIC.split(), env=environment).stderr
+        result = command("dropforge-train", *BASIC.split(), "--no-checkpoint", env=environment)
+        assert result.returncode == 0
+        return "libmpi" in result.stderr
 
     assert not loads_mpi() and not loads_mpi(SLURM_NTASKS="8", SLURM_STEP_NUM_TASKS="1")
     assert "libmpi" in finish(start((2, "env", "LD_DEBUG=files", TRAIN, *BASIC.split())))[1]

@@ -43,7 +43,7 @@ def resume_and_train_afresh(ranks, fresh_ranks):
     output, _ = train(ranks, f"{BASIC} {epochs} --resume")
     assert f"resuming after step {notes['dropforge.step']}," in output
     resumed = read_tensors("a.safetensors")
-    train(fresh_ranks, f"{BASIC} {epochs}")
+    train(fresh_ranks, f"{BASIC} {epochs} --overwrite")
     return resumed, read_tensors("a.safetensors")
 
 

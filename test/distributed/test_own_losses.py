@@ -1,6 +1,4 @@
-"""Losses that the model computes itself give the whole batch's gradients, or a warning."""
-
-import warnings
+"""Losses that the model computes itself give the whole batch's gradients, or are refused."""
 
 import numpy as np
 import pytest
@@ -52,22 +50,22 @@ BATCH = {
 }
 
 
-def build(nodes):
-    graph = f"""(float[b, 5] x, int64[b] labels, int64[b] classes, float[b, 3] mask)
+def build(nodes, b="b"):
+    graph = f"""(float[{b}, 5] x, int64[{b}] labels, int64[{b}] classes, float[{b}, 3] mask)
         => (float loss) {{ y = MatMul(x, w)  e = Mul(y, y)  temperature = Exp(half)  {nodes} }}"""
     numbers = {"half": np.float32(0.5), "tiny": np.float32(1e-8), "rows": [1], "columns": [0]}
     return parse(graph, w=normal(5, 3) / 2, **numbers)
 
 
-def compile_loss(nodes):
-    return compile_for_training(build(nodes), "output:loss", optimizer="sgd")
+def compile_loss(nodes, batch="b", **options):
+    return compile_for_training(build(nodes, batch), "output:loss", optimizer="sgd", **options)
 
 
 def check_exact(world):
-    warnings.simplefilter("error")
     for index, nodes in enumerate(EXACT):
         trainer = dropforge.Trainer(f"{index}.so", communicator=world)
-        alone, part = dropforge.Trainer(f"{index}.so"), take(BATCH, world.share(7))
+        alone = dropforge.Trainer(f"{index}.so", communicator=False)
+        part = take(BATCH, world.share(7))
         [loss] = run_onnxruntime(build(nodes), BATCH)
         assert trainer.backward(part) == pytest.approx(loss, 1e-5), nodes
         assert trainer.measure(part).loss == pytest.approx(loss, 1e-5), nodes
@@ -83,18 +81,41 @@ def test_means_and_sums_are_those_of_the_whole_batch():
 
 def check_inexact(world):
     for index in range(len(INEXACT)):
-        with pytest.warns(UserWarning, match="may depend on the number of ranks"):
+        with pytest.raises(dropforge.Error, match="--loss-reduction"):
             dropforge.Trainer(f"{index}.so", communicator=world)
 
 
-def test_any_other_loss_has_a_warning():
+def test_any_other_loss_is_not_split():
     for index, nodes in enumerate(INEXACT):
         compile_loss(nodes).save(f"{index}.so")
     run_on_ranks(2, check_inexact)
     np.savez("train.npz", **BATCH)
     line = "0.so --data train.npz --checkpoint"
-    assert train(2, f"{line} a")[1].count("may depend on the number of ranks") == 1
-    assert train(1, f"{line} b")[1] == ""
+    assert train(2, f"{line} a", fails=True)[1].count("--loss-reduction") == 1
+    assert "so --accumulate might not" in train(1, f"{line} a --accumulate 2", fails=True)[1]
+    assert train(1, f"{line} a")[1] == ""
+    compile_loss(INEXACT[0], batch=1).save("0.so")
+    assert "above the model's fixed batch" in train(1, f"{line} b --batch-size 7", fails=True)[1]
+
+
+@pytest.mark.parametrize(("reduction", "examples"), [("sum", 1), ("mean", 7)])
+@pytest.mark.parametrize(
+    ("batch", "ranks", "options"), [("b", 1, "4 --accumulate 2"), ("b", 3, "7"), (1, 2, "7")]
+)
+def test_a_stated_reduction_is_followed(reduction, examples, batch, ranks, options):
+    """The square of a root hides the reduction from the compiler."""
+    total = f"s = {SUM}(e, rows)  a = {SUM if reduction == 'sum' else MEAN}(s)"
+    nodes = f"{total}  r = Sqrt(a)  loss = Mul(r, r)"
+    compile_loss(nodes, batch, loss_reduction=reduction).save("model.so")
+    np.savez("train.npz", **BATCH)
+    train(ranks, f"model.so --data train.npz --checkpoint a --lr 0.01 --batch-size {options}")
+    x, w = BATCH["x"], normal(5, 3) / 2
+    assert_alike({"w": read_tensors("a")["w"]}, {"w": w - 0.02 * x.T @ x @ w / examples})
+
+
+def test_a_stated_reduction_must_not_contradict_a_proof():
+    with pytest.raises(dropforge.Error, match="is mean, but the loss is a sum"):
+        compile_loss(f"loss = {SUM}(e)", loss_reduction="mean")
 
 
 def check_no_terms(world):

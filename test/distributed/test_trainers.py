@@ -12,7 +12,7 @@ from launcher import finish, run_on_ranks, start
 from models import STAND_IN, assert_close, normal, parse
 from philox import dropout_mask
 from problems import assert_alike, differentiate, tagger, take, tokens
-from trainers import assert_same, compile_for_training, images, network
+from trainers import assert_same, compile_for_training, gated, images, network
 
 import dropforge
 
@@ -161,6 +161,53 @@ def check_failures(world):
 
 def test_a_call_that_fails_on_one_rank_fails_on_all_and_changes_nothing():
     run_on_ranks(2, check_failures)
+
+
+def check_no_communicator(world):
+    module, batch = compile_for_training(tagger()), tokens(3, seed=world.rank)
+    with pytest.raises(dropforge.Error, match="started 2 ranks, and each would train alone"):
+        dropforge.Trainer(module)
+    alone = dropforge.Trainer(module, communicator=False)
+    alone.backward(batch)
+    assert_alike(alone.gradients(), differentiate(alone.parameters(), batch)[1])
+
+
+def test_a_rank_trains_alone_only_on_request():
+    run_on_ranks(2, check_no_communicator)
+
+
+def check_refused_gradient(world):
+    nodes = "(float[n] x) => (float[n] y) { h = Mul(x, w)  y = Sqrt(h) }"
+    module = compile_for_training(parse(nodes, w=np.ones(1, "f")), "mse")
+    trainer = dropforge.Trainer(module, communicator=world)
+    with pytest.raises(dropforge.Error, match=r"rank 0: .*gradient of 'w' is not finite"):
+        trainer.step({"x": [float(world.rank)], "labels": [2.0]})
+    assert (trainer.step_count, trainer.parameters()["w"]) == (0, 1)
+
+
+def check_ignored_part(world):
+    trainer = dropforge.Trainer(compile_for_training(tagger()), communicator=world)
+    ignored = {**tokens(4), "labels": np.full((4, 4), -100)}
+    assert trainer.backward(own_part(world, ignored), scale=0) == 0
+    trainer.backward(own_part(world, tokens(7)))
+    assert_alike(trainer.gradients(), differentiate(trainer.parameters(), tokens(7))[1])
+
+
+def check_branches(world):
+    """With a learning rate of 0.1, AdamW's first step moves each weight by about that."""
+    module = compile_for_training(gated(), "mse")
+    for first, changed in [(True, {"a"}), (world.rank == 0, {"a", "b"})]:
+        trainer = dropforge.Trainer(module, lr=0.1, communicator=world)
+        before = trainer.parameters()
+        trainer.step({"x": normal(4, 3), "first": np.array(first), "labels": normal(4, 2)})
+        for name, w in trainer.parameters().items():
+            np.testing.assert_allclose(abs(w - before[name]), 0.1 * (name in changed), rtol=0.05)
+        assert_identical(world, trainer)
+
+
+@pytest.mark.parametrize("check", [check_refused_gradient, check_ignored_part, check_branches])
+def test_ranks_agree_on_what_is_updated(check):
+    run_on_ranks(2, check)
 
 
 def check_files(world):

@@ -18,7 +18,7 @@ from dropforge import _runtime
 HERE = Path(__file__).parent
 W = np.array([[1, 2], [3, 4]], "f")
 X, LABELS = np.arange(1, 17, dtype="f").reshape(8, 2), np.zeros((8, 2), "f")
-OLD_MODULE = HERE / "module-1.0.x86_64"
+MODULES = [HERE / f"module-{version}.x86_64" for version in ("1.0", "1.1")]
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the module is for x86-64")
 with_training = pytest.mark.skipif(not _runtime.CAN_TRAIN, reason="this build has no gradients")
@@ -37,17 +37,18 @@ def train_in_numpy(steps):
 
 
 @on_x86
-def test_the_module_runs():
-    session = dropforge.Session(OLD_MODULE)
+@pytest.mark.parametrize("module", MODULES)
+def test_the_module_runs(module):
+    session = dropforge.Session(module, untrained=True)
     assert (session.get_inputs()[0].shape, session.metadata["purpose"]) == (["n", 2], "formats")
     assert_close(session.run(None, {"x": X}), [X @ W])
 
 
 @with_training
-@pytest.mark.parametrize("is_old", [pytest.param(True, marks=on_x86), False])
-def test_the_checkpoint_resumes(is_old, tmp_path):
+@pytest.mark.parametrize("module", [*(pytest.param(path, marks=on_x86) for path in MODULES), None])
+def test_the_checkpoint_resumes(module, tmp_path):
     fresh = dropforge.compile(HERE / "model.onnxtxt", mode="training", loss="mse")
-    trainer = dropforge.Trainer(OLD_MODULE if is_old else fresh)
+    trainer = dropforge.Trainer(module or fresh)
     trainer.load(HERE / "checkpoint-1.safetensors")
     trainer.step({"x": X, "labels": LABELS})
     assert_close([trainer.parameters()["w"]], [train_in_numpy(2)], 1e-6)
@@ -61,3 +62,23 @@ def test_the_checkpoint_deploys():
         HERE / "model.onnxtxt", weights=HERE / "checkpoint-1.safetensors"
     )
     assert_close(session.run(None, {"x": X}), [X @ train_in_numpy(1)])
+
+
+@on_x86
+@with_training
+@pytest.mark.parametrize("module", MODULES)
+def test_the_module_runs_with_the_checkpoint(module):
+    session = dropforge.Session(module, checkpoint=HERE / "checkpoint-1.safetensors")
+    assert_close(session.run(None, {"x": X}), [X @ train_in_numpy(1)])
+
+
+@on_x86
+@with_training
+@pytest.mark.parametrize("module", MODULES)
+def test_the_module_refuses_a_gradient_that_is_not_finite(module):
+    """The outputs are 0 and the loss is 1e36, but the gradient overflows."""
+    trainer = dropforge.Trainer(module, seed=7)
+    trainer.set_parameters({"w": 0 * W})
+    with pytest.raises(dropforge.Error, match="not finite"):
+        trainer.step({"x": 1e30 * X, "labels": LABELS + 1e18})
+    assert not trainer.parameters()["w"].any()

@@ -15,7 +15,7 @@ from models import ROOT, STAND_IN, normal, parse
 
 from dropforge import _runtime
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
 BLOCK = re.compile(r"^(?:<!-- (.*) -->\n)?```(\w*)\n((?:.*\n)*?)```", re.MULTILINE)
 
 PYTHON_GIVENS = """import numpy as np

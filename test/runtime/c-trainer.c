@@ -39,7 +39,6 @@ int main(int argc, char **argv) {
   printf("%s %s %s %s %d\n", df_module_info(module)->loss, df_module_info(module)->optimizer,
          df_module_batch_input(module, 1)->name, df_module_variable(module, 0)->tensor.name,
          df_module_variable(module, 1) == NULL);
-  df_module_release(module);
 
   // CHECK-NEXT: 2 the module's optimizer, sgd, has no hyperparameter 'eps'
   printf("%d ", df_trainer_set_hyperparameter(trainer, "eps", 1, &error));
@@ -76,5 +75,16 @@ int main(int argc, char **argv) {
   printf("step %d %s output %g loss %g\n", (int)df_trainer_step_count(trainer),
          df_trainer_note(trainer, "place"), outputs[1], metrics.loss);
   df_trainer_release(trainer);
+
+  // CHECK-NEXT: 2 the module trains, and holds only its initial weights
+  // CHECK-NEXT: trained -2
+  DfSession *session = NULL;
+  printf("%d ", df_session_create(module, 1, &session, &error));
+  printf("%s\n", error.message);
+  df_session_create_from_checkpoint(module, 1, argv[2], &session, NULL);
+  df_module_release(module);
+  df_session_run(session, batch, 1, NULL);
+  printf("trained %g\n", ((const float *)df_session_output(session, 0)->data)[1]);
+  df_session_release(session);
   return 0;
 }

@@ -154,7 +154,7 @@ def test_a_fixed_batch_drops_the_last_short_one_with_a_note():
     assert "short batch of 4 is dropped" in result.stderr and len(read_metrics("m.csv")) == 6
     assert (
         "fixed at 16, but --batch-size is 8"
-        in train("model.so --data train.npz --batch-size 8", 1).stderr
+        in train("model.so --data train.npz --batch-size 8 --no-checkpoint", 1).stderr
     )
 
 
@@ -221,7 +221,8 @@ def test_damaged_data():
         ("--checkpoint nowhere/a", 1, "cannot write nowhere/a"),
         ("--checkpoint ./train.npz", 1, "would overwrite"),
         ("--checkpoint a --resume", 1, "a: No such file"),
-        ("--resume", 2, "--resume needs a file"),
+        ("--resume", 1, "model.safetensors: No such file"),
+        ("--no-checkpoint --checkpoint a", 2, "excludes"),
         ("--epochs 0", 2, "expected a positive number"),
         ("--final-lr nan", 2, "expected a finite rate"),
     ],
@@ -233,9 +234,8 @@ def test_bad_options(options, status, message):
 def test_weights_that_have_blown_up_do_not_replace_a_checkpoint():
     train(f"{BASIC} --checkpoint a.safetensors")
     good = Path("a.safetensors").read_bytes()
-    result = train(
-        "model.so --data train.npz --batch-size 100 --lr 1e30 --checkpoint a.safetensors", 1
-    )
+    line = "model.so --data train.npz --batch-size 100 --lr 1e30 --checkpoint a.safetensors"
+    result = train(f"{line} --overwrite", 1)
     assert "not finite" in result.stderr and Path("a.safetensors").read_bytes() == good
 
 

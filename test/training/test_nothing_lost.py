@@ -1,4 +1,4 @@
-"""Kills at random moments, and full disks."""
+"""Repeated commands, kills at random moments, and full disks."""
 
 import os
 import random
@@ -61,10 +61,55 @@ def test_training_resumes_exactly_after_each_kill():
     assert path.read_bytes() == Path("whole.safetensors").read_bytes()
 
 
-def test_a_fresh_run_warns_before_it_replaces_a_checkpoint():
-    line = f"{TRAIN} --checkpoint run.safetensors"
-    runs = [command(*line.split(), *extra) for extra in ([], ["--resume"], [])]
-    assert ["--resume goes on from it" in run.stderr for run in runs] == [False, False, True]
+def train(options):
+    return command(*f"{TRAIN} {options}".split())
+
+
+def read_folder():
+    return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [
+        ("", "", "model.safetensors"),
+        ("--checkpoint a", "--checkpoint a", "a"),
+        ("--metrics m.csv", "--no-checkpoint --metrics m.csv", "m.csv"),
+        ("--checkpoint a --export b", "--resume a --checkpoint b", "b"),
+        ("--checkpoint a --export b", "--resume a --metrics b", "b"),
+    ],
+)
+def test_a_run_does_not_replace_anothers_results(first, second, name):
+    assert train(first).returncode == 0
+    before = read_folder()
+    refused = train(f"{second} --lr 0.5")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert f"{name} exists" in refused.stderr and "--overwrite" in refused.stderr
+    assert read_folder() == before
+    assert command(*f"{TRAIN[:-1]}3 {second} --overwrite".split()).returncode == 0
+    assert Path(name).read_bytes() != before[Path(name)]
+
+
+def test_a_run_is_saved_beside_its_module_unless_told_not_to():
+    before = read_folder()
+    assert train("--no-checkpoint").returncode == 0 and read_folder() == before
+    assert "saving to model.safetensors" in train("").stdout
+    assert read_step(Path("model.safetensors")) == 300
+    for options, step in [("--resume --no-checkpoint", 300), ("--resume", 450)]:
+        assert command(*f"{TRAIN[:-1]}3 {options}".split()).returncode == 0
+        assert read_step(Path("model.safetensors")) == step
+
+
+def test_two_runs_at_once_do_not_share_a_checkpoint():
+    """The first run waits for a reader of its metrics, so it has saved nothing yet."""
+    os.mkfifo("pipe")
+    line = [BUILD / "bin" / "dropforge-train", *TRAIN.split()[1:], "--metrics", "pipe"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as first:
+        first.stdout.readline()
+        same, other = train(""), train("--checkpoint other")
+        first.kill()
+    assert same.returncode == 1 and "another run is writing this file" in same.stderr
+    assert other.returncode == train("").returncode == 0
 
 
 def test_a_killed_compiler_leaves_a_whole_module_and_the_next_one_tidies_up():
@@ -106,9 +151,9 @@ module.save("out.so")"""
     [
         f"{COMPILE} -o old",
         f"{COMPILE} --emit=llvm -o old",
-        f"{TRAIN} --checkpoint old",
-        f"{TRAIN} --export old",
-        "dropforge-run model.so --inputs in.npz -o old",
+        f"{TRAIN} --checkpoint old --overwrite",
+        f"{TRAIN} --export old --no-checkpoint",
+        "dropforge-run model.so --untrained --inputs in.npz -o old",
     ],
     ids=["module", "text", "checkpoint", "export", "outputs"],
 )

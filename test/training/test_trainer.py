@@ -1,7 +1,5 @@
 """Losses, optimizers and state, against NumPy."""
 
-import re
-
 import numpy as np
 import pytest
 from models import assert_close, normal, parse, run_onnxruntime
@@ -251,12 +249,77 @@ def test_a_bad_batch_leaves_no_trace(change, message):
     assert_same(hurt.parameters(), spared.parameters())
 
 
-def test_clipping_refuses_gradients_that_are_not_finite():
-    model = parse("() => (float[2] y) { y = Sqrt(w) }", w=np.float32([0, 1]))
-    trainer = dropforge.Trainer(compile_for_training(model, "mse"), max_grad_norm=1)
-    with pytest.raises(dropforge.Error, match="norm is not finite"):
-        trainer.step({"labels": np.ones(2, "f")})
-    assert_same(trainer.parameters(), {"w": np.float32([0, 1])})
+ROOT = "r = Sqrt(w)  y = Mul(r, x)"
+NOT_FINITE = {
+    "infinity": (ROOT, 1.0),
+    "nan": (ROOT, 0.0),
+    "product": ("h = MatMul(x, w)  a = Abs(h)  r = Sqrt(a)  y = Add(r, x)", 0.0),
+    "embedding": ("g = Gather(w, rows)  r = Sqrt(g)  y = Mul(r, x)", 1.0),
+    "convolution": (
+        "k = Reshape(w, filter)  i = Reshape(x, filter)  c = Conv(i, k)  a = Abs(c)  r = Sqrt(a)"
+        "  f = Reshape(r, one)  y = Add(f, x)",
+        0.0,
+    ),
+}
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("clipping", [None, 1.0])
+@pytest.mark.parametrize("case", NOT_FINITE)
+def test_a_gradient_that_is_not_finite_changes_nothing(case, optimizer, clipping, tmp_path):
+    """Each loss is finite, and has a root of 0 in it."""
+    nodes, x = NOT_FINITE[case]
+    model = parse(
+        f"(float[2] x) => (float[2] z) {{ {nodes}  z = Add(y, b) }}",
+        w=np.float32([4, 1]), b=normal(2), rows=[0, 0], filter=[1, 1, 2], one=[1],
+    )  # fmt: skip
+    trainer = dropforge.Trainer(
+        compile_for_training(model, "mse", optimizer=optimizer), max_grad_norm=clipping
+    )
+    trainer.step({"x": np.ones(2, "f"), "labels": np.ones(2, "f")})
+    trainer.backward({"x": np.ones(2, "f"), "labels": np.ones(2, "f")})
+    trainer.set_parameters({"w": np.float32([0, 1])})
+    trainer.save(tmp_path / "before")
+    for take in (trainer.step, trainer.backward):
+        with pytest.raises(dropforge.Error, match=r"gradient of 'w' is not finite.*in step 2"):
+            take({"x": np.full(2, x, "f"), "labels": np.ones(2, "f")})
+    trainer.save(tmp_path / "after")
+    assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "slope", "passes"), [("adam", 1e20, 1), ("sgd", 1e38, 4), ("adam", 5e18, 4)]
+)
+def test_gradients_that_would_overflow_later_are_refused(optimizer, slope, passes):
+    """Each gradient is finite, but their sum, or Adam's square of that, is not."""
+    model = parse("(float[1] x) => (float[1] y) { y = Mul(x, w) }", w=np.zeros(1, "f"))
+    trainer = dropforge.Trainer(compile_for_training(model, "output:y", optimizer=optimizer))
+    with pytest.raises(dropforge.Error, match="too large to use"):
+        for _ in range(passes):
+            trainer.backward({"x": np.float32([slope])})
+
+
+def test_a_running_statistic_that_overflows_changes_nothing():
+    nodes = """(float[n, 1] x) => (float[n, 1] y) {
+        y, a, c = BatchNormalization<training_mode=1>(x, s, b, mean, variance) }"""
+    values = {name: np.ones(1, "f") for name in ("s", "b", "mean", "variance")}
+    trainer = dropforge.Trainer(compile_for_training(parse(nodes, **values), "mse"))
+    with pytest.raises(dropforge.Error, match="statistic 'variance' is not finite"):
+        trainer.step({"x": np.float32([[1e30], [-1e30]]), "labels": np.zeros((2, 1), "f")})
+    assert_same(trainer.parameters(), values)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [1, 0, 2]])
+def test_a_part_whose_labels_are_all_ignored_adds_nothing(order):
+    trainer = dropforge.Trainer(compile_for_training(linear()))
+    x, labels = X[:6], np.array([1, 2, -100, -100, 0, -100])
+    for part in (slice(2 * index, 2 * index + 2) for index in order):
+        batch = {"x": x[part], "labels": labels[part]}
+        loss = trainer.backward(batch, scale=trainer.count_terms(batch) / 3)
+        assert (loss == 0) == (part.start == 2)
+    weights, kept = trainer.parameters(), labels >= 0
+    error = np.exp(log_softmax(x @ weights["w"].T + weights["b"]))[kept] - np.eye(3)[labels[kept]]
+    assert_all_close(trainer.gradients(), {"w": error.T @ x[kept] / 3, "b": error.mean(0)})
 
 
 def test_set_parameters_is_the_inverse_of_parameters():
@@ -296,21 +359,6 @@ def test_a_module_without_a_loss_cannot_train():
         dropforge.Trainer(dropforge.compile(linear(), mode="training"))
 
 
-def test_default_parameters_leave_out_tables_settings_and_scalars():
-    nodes = """(float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y, float[2] other) {
-        r = Resize(x, , scales)  s = Slice(causal, from, to)  m = Equal(s, zero)
-        p = Mul(r, w)  q = Where(m, zero, p)  y = Mul(q, temperature)  other = Relu(unused) }"""
-    model = parse(
-        nodes, scales=np.float32([1, 1, 2, 2]), causal=np.tri(5, 4, dtype="f"), zero=np.float32(0),
-        w=normal(4), temperature=np.float32(2), unused=normal(2), to=[4], **{"from": [0]},
-    )  # fmt: skip
-    module = compile_for_training(model, "mse")
-    assert set(dropforge.Trainer(module).parameters()) == {"w"}
-    assert re.search(r"Parameters +4 numbers in 1 tensors\n +w \[4\]", module.report)
-    named = compile_for_training(model, "mse", train=["t*", "w"], freeze=["w"])
-    assert set(dropforge.Trainer(named).parameters()) == {"temperature"}
-
-
 @pytest.mark.parametrize(
     ("nodes", "options", "message"),
     [
@@ -345,13 +393,6 @@ def test_refusals(nodes, options, message):
         dropforge.compile(model, **{"mode": "training", "loss": "cross-entropy", **options})
 
 
-def test_a_merged_bias_gets_a_warning():
-    nodes = """(float[2, 3] x) => (float[2, 3] y) {
-        h = Gemm(x, w, b)  c = Identity(b)  y = Gemm(h, w, c) }"""
-    with pytest.warns(UserWarning, match="'b' is the bias or scale of 2 layers"):
-        compile_for_training(parse(nodes, w=normal(3, 3), b=normal(3)))
-
-
 @pytest.mark.parametrize("stage", ["import", "graph"])
 @pytest.mark.parametrize("options", [{}, {"tiles_for": "x86-64-v4", "reuse_buffers": False}])
 def test_a_training_module_compiles_from_its_ir(tmp_path, stage, options):
@@ -366,24 +407,15 @@ def test_a_training_module_compiles_from_its_ir(tmp_path, stage, options):
     assert_all_close(*(trainer.gradients() for trainer in trainers))
 
 
-def test_an_added_mask_is_no_parameter():
-    nodes = "(float[2, 2] x) => (float[2, 2] y) { h = Mul(x, w)  s = Add(h, mask)  y = Softmax(s) }"
-    model = parse(nodes, w=normal(2), mask=np.float32([[0, -np.inf], [0, 0]]))
-    assert set(dropforge.Trainer(compile_for_training(model)).parameters()) == {"w"}
-
-
-def test_warnings_about_literals_and_lasting_noise():
+def test_lasting_noise_gets_a_warning():
     nodes = """(float[2, 3] x) => (float[2, 3] y) {
-        h = Mul(x, lifted_tensor_0)  u = RandomNormalLike(h)  y = Add(h, u) }"""
-    with pytest.warns(UserWarning) as warnings:
-        compile_for_training(parse(nodes, lifted_tensor_0=normal(3)))
-    first, second = (str(warning.message) for warning in warnings)
-    assert "a constant in the model's code" in first and "stay random" in second
+        h = Mul(x, w)  u = RandomNormalLike(h)  y = Add(h, u) }"""
+    with pytest.warns(UserWarning, match="stay random"):
+        compile_for_training(parse(nodes, w=normal(3)))
 
 
 def test_a_parameter_that_has_diverged_is_named():
-    model = parse("() => (float[2] y) { y = Sqrt(w) }", w=np.float32([0, 1]))
-    trainer = dropforge.Trainer(compile_for_training(model, "mse"))
-    trainer.step({"labels": np.ones(2, "f")})
-    with pytest.raises(dropforge.Error, match="in step 2, since 'w' is not"):
-        trainer.step({"labels": np.ones(2, "f")})
+    trainer = dropforge.Trainer(compile_for_training(linear(), "mse", optimizer="sgd"), lr=1e39)
+    trainer.step(BATCH)
+    with pytest.raises(dropforge.Error, match="in step 2, since 'w' is not finite"):
+        trainer.step(BATCH)

@@ -13,6 +13,14 @@ def linear(batch="n"):
     return parse(nodes, w=normal(3, 5), b=normal(3))
 
 
+def gated():
+    """A choice between two weights."""
+    nodes = """(float[n, 3] x, bool first) => (float[n, 2] y) {
+        y = If(first) <then_branch = one () => (p) { p = MatMul(x, a) },
+                       else_branch = two () => (q) { q = MatMul(x, b) }> }"""
+    return parse(nodes, a=normal(3, 2), b=normal(3, 2, seed=1))
+
+
 def network(batch="n", classes=3):
     """A convolution, a BatchNorm in training mode, two kinds of dropout and a head."""
     nodes = f"""(float[{batch}, 2, 4, 4] x) => (float[{batch}, {classes}] y) {{

@@ -1,11 +1,12 @@
 #include "tools/Train/Loop.h"
 
+#include "lib/Support/Text.h"
 #include "tools/Runtime.h"
+#include "tools/Terminal.h"
 
 #include <array>
 #include <cmath>
 #include <csignal>
-#include <iostream>
 #include <numeric>
 
 namespace dropforge {
@@ -39,10 +40,22 @@ Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan 
       metrics(ranks.isFirst() ? outputs.metrics : "", df_trainer_step_count(trainer)),
       progress(/*isSilent=*/!ranks.isFirst()) {
   ranks.agree(plan.describe());
+  checkReduction();
   checkData();
   plan.examplesInEpoch = batching.countUsable(data);
   if (df_trainer_step_count(trainer) > 0)
     savedStep = df_trainer_step_count(trainer);
+}
+
+void Loop::checkReduction() const {
+  bool splitsBatch = batching.getFixedSize().value_or(plan.batchSize) < plan.batchSize;
+  if ((plan.batchesPerStep > 1 || splitsBatch) &&
+      df_module_info(module)->loss_reduction == std::string_view("unknown"))
+    throw std::runtime_error(
+        std::string("the model's own loss is not provably a mean or a sum over the examples, so ") +
+        (splitsBatch ? "a --batch-size above the model's fixed batch" : "--accumulate") +
+        " might not give the whole batch's gradient; if it is one, compile with "
+        "--loss-reduction=mean or sum");
 }
 
 void Loop::checkData() {
@@ -87,10 +100,6 @@ void Loop::announce() {
              : "--threads " + std::to_string(df_session_threads(df_trainer_session(trainer)))));
   if (!ranks.isFirst())
     return;
-  if (ranks.getCount() > 1 && df_module_info(module)->loss_reduction == std::string_view("unknown"))
-    printWarning("dropforge-train",
-                 "the model's own loss is neither a plain mean nor a plain sum over the examples, "
-                 "so the result may depend on the number of ranks; their parts count by examples");
   if (size_t busy = batching.countBusyRanks(); busy < ranks.getCount())
     printWarning("dropforge-train",
                  "only " + std::to_string(busy) +
@@ -98,9 +107,12 @@ void Loop::announce() {
                      std::to_string(ranks.getCount() * batching.getFixedSize().value_or(1)));
   for (const Dataset *dataset : {&data, validation})
     if (size_t dropped = dataset ? dataset->getSize() - batching.countUsable(*dataset) : 0)
-      std::cerr << "dropforge-train: note: the model's batch is fixed at "
-                << batching.getFixedSize().value_or(0) << ", so a last short batch of " << dropped
-                << " is dropped from each pass over " << dataset->getPath() << '\n';
+      printNote("dropforge-train", "the model's batch is fixed at " +
+                                       std::to_string(batching.getFixedSize().value_or(0)) +
+                                       ", so a last short batch of " + std::to_string(dropped) +
+                                       " is dropped from each pass over " + dataset->getPath());
+  if (!outputs.checkpoint.empty())
+    progress.print("saving to " + text::printable(outputs.checkpoint));
   if (savedStep)
     progress.print("resuming after step " + std::to_string(*savedStep) + ", with " +
                    std::to_string(plan.finishedEpochs) + " of " + std::to_string(plan.epochs) +

@@ -5,16 +5,11 @@
 
 #include "tools/Train/Batching.h"
 #include "tools/Train/MetricsFile.h"
+#include "tools/Train/OutputGuard.h"
 #include "tools/Train/Plan.h"
 #include "tools/Train/Progress.h"
 
 namespace dropforge {
-
-struct Outputs {
-  std::string checkpoint, metrics;
-  /// Beside the end of each epoch. 0 for never.
-  uint64_t stepsPerCheckpoint = 0;
-};
 
 /// Each rank runs the same one.
 class Loop {
@@ -26,6 +21,7 @@ public:
   void run();
 
 private:
+  void checkReduction() const;
   void checkData();
   void announce();
   void runEpoch();

@@ -7,12 +7,20 @@
 
 namespace dropforge {
 
+constexpr const char *header = "step,epoch,lr,loss,validation_loss,validation_accuracy,seconds";
+
+bool MetricsFile::hasHeader(const std::string &path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line.find(header) != std::string::npos;
+}
+
 MetricsFile::MetricsFile(std::string path, uint64_t keptSteps)
     : path(std::move(path)), keptSteps(keptSteps) {}
 
 /// Not before the first row, so that a run which is refused leaves an old file alone.
 void MetricsFile::open() {
-  std::string kept = "step,epoch,lr,loss,validation_loss,validation_accuracy,seconds\n";
+  std::string kept = header + std::string("\n");
   if (keptSteps > 0 && std::filesystem::is_regular_file(path)) {
     std::ifstream old(path);
     for (std::string line; std::getline(old, line);)

@@ -23,6 +23,9 @@ public:
   /// With an empty `path` it writes nothing. A resumed run keeps the rows up to its checkpoint's.
   MetricsFile(std::string path, uint64_t keptSteps);
 
+  /// Whether the file at `path` starts with the header of a metrics file.
+  static bool hasHeader(const std::string &path);
+
   void add(const Row &row);
 
 private:

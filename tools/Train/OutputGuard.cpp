@@ -1,0 +1,90 @@
+#include "tools/Train/OutputGuard.h"
+
+#include "lib/Support/PendingFile.h"
+#include "tools/CommandLine.h"
+#include "tools/Train/MetricsFile.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace dropforge {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// An empty file, such as `mktemp` makes, holds no work.
+bool hasContents(const std::string &path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && !fs::is_empty(path, ignored);
+}
+
+/// A file that cannot be written must not cost an epoch.
+void checkWritable(const Outputs &outputs, const Inputs &inputs) {
+  std::vector<std::string> others = {inputs.module, inputs.data, inputs.validation};
+  for (const std::string *path :
+       {&outputs.checkpoint, &outputs.metrics, &outputs.exported, &outputs.trace}) {
+    if (path->empty())
+      continue;
+    if (std::ranges::any_of(others, std::bind_front(isSameFile, *path)) ||
+        (path != &outputs.checkpoint && isSameFile(*path, inputs.resumed)))
+      throw std::runtime_error(*path + ": this output would overwrite another of the run's files");
+    try {
+      PendingFile probe(others.emplace_back(*path));
+    } catch (const std::system_error &error) {
+      if (path != &outputs.checkpoint)
+        throw;
+      throw std::runtime_error(error.what() + std::string("; choose another --checkpoint"));
+    }
+  }
+}
+
+void checkNothingIsLost(const Outputs &outputs, const Inputs &inputs) {
+  bool resumes = !inputs.resumed.empty();
+  if (hasContents(outputs.checkpoint) && !isSameFile(outputs.checkpoint, inputs.resumed))
+    throw std::runtime_error(outputs.checkpoint + " exists, and this run would replace it; " +
+                             (resumes ? "" : "go on from it with --resume, ") +
+                             "choose another --checkpoint, or add --overwrite");
+  if (hasContents(outputs.metrics) && !(resumes && MetricsFile::hasHeader(outputs.metrics)))
+    throw std::runtime_error(outputs.metrics + " exists, and this run would replace it; choose "
+                                               "another --metrics, or add --overwrite");
+}
+
+} // namespace
+
+OutputGuard::OutputGuard(const Outputs &outputs, const Inputs &inputs, bool mayOverwrite)
+    : checkpoint(outputs.checkpoint),
+      metrics(isSameFile(outputs.metrics, outputs.checkpoint) ? "" : outputs.metrics) {
+  checkWritable(outputs, inputs);
+  if (!mayOverwrite)
+    checkNothingIsLost(outputs, inputs);
+}
+
+/// Two runs that start together both find no file, and each save replaces it, so the file itself
+/// cannot be locked. Its folder is, at the byte that its name hashes to. That leaves nothing behind
+/// after a kill. A folder takes only read locks, so a rival's is found by asking about a write
+/// lock.
+OutputGuard::Reservation::Reservation(const std::string &path) {
+  std::error_code ignored;
+  if (path.empty() || fs::is_other(path, ignored))
+    return;
+  fs::path resolved = fs::weakly_canonical(fs::absolute(path), ignored);
+  folder = open(resolved.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  struct flock lock = {};
+  lock.l_type = F_RDLCK;
+  lock.l_start = off_t(fs::hash_value(resolved.filename()) >> 2);
+  lock.l_len = 1;
+  if (fcntl(folder, F_OFD_SETLK, &lock) != 0)
+    return; // The folder is missing, which the next check reports, or has no locks.
+  lock.l_type = F_WRLCK;
+  if (fcntl(folder, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) {
+    close(folder);
+    throw std::runtime_error(path + ": another run is writing this file; choose another path");
+  }
+}
+
+OutputGuard::Reservation::~Reservation() {
+  if (folder >= 0)
+    close(folder);
+}
+
+} // namespace dropforge
