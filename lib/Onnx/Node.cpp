@@ -25,6 +25,10 @@ bool Node::hasOutput(int position) const {
   return position < proto.output_size() && !proto.output(position).empty();
 }
 
+bool Node::hasMetadata(StringRef key) const {
+  return llvm::any_of(proto.metadata_props(), [&](auto &entry) { return entry.key() == key; });
+}
+
 Value Node::getInput(size_t position) const {
   if (!hasInput(position))
     refuse("input {0} is required, but is omitted or empty", position);

@@ -74,6 +74,8 @@ public:
   int getVersion() const;
   size_t getOutputCount() const { return proto.output_size(); }
   bool hasOutput(int position) const;
+  /// Whether the node's `metadata_props` have this key.
+  bool hasMetadata(StringRef key) const;
 
   bool hasInput(size_t position) const {
     return position < inputs.size() && inputs[position].kind != Datum::Absent;

@@ -121,6 +121,19 @@ Value moveStatistic(Node &node, Value stored, Value batch) {
   return graph.add(graph.mul(stored, momentum), graph.mul(fresh, 1 - momentum));
 }
 
+/// The variance that the running variance moves towards. ONNX uses the biased estimate. The export
+/// of a PyTorch module marks its nodes, since PyTorch uses the unbiased one.
+Value estimateVariance(Node &node, NormalizeBatchOp norm) {
+  if (!node.hasMetadata("dropforge.unbiased_variance"))
+    return norm.getVariance();
+  GraphBuilder &graph = node.graph;
+  Shape shape = getShape(norm.getInput());
+  Dim count = product(ArrayRef(shape).drop_back());
+  Type type = getElementType(norm.getVariance());
+  Value correction = graph.div(graph.size(count, type), graph.size(max(count - 1, 1), type));
+  return graph.mul(norm.getVariance(), correction);
+}
+
 /// A layer that the model applies twice moves its statistics twice.
 void updateStatistic(Node &node, size_t position, Value batch) {
   StringRef name = node.getInputName(position);
@@ -164,12 +177,13 @@ Outputs convertBatchNormalization(Node &node) {
 
   auto norm = NormalizeBatchOp::create(graph.builder, graph.location, input, perChannel[0],
                                        perChannel[1], epsilon);
+  Value variance = estimateVariance(node, norm);
   if (node.state.variables.moving.contains(node.getInputName(3))) {
     updateStatistic(node, 3, norm.getMean());
-    updateStatistic(node, 4, norm.getVariance());
+    updateStatistic(node, 4, variance);
   }
   return {finish(norm.getOutput()), moveStatistic(node, node.getInput(3), norm.getMean()),
-          moveStatistic(node, node.getInput(4), norm.getVariance())};
+          moveStatistic(node, node.getInput(4), variance)};
 }
 
 } // namespace

@@ -184,6 +184,17 @@ def two_norms(**options):
     )
 
 
+def test_a_marked_batch_norm_moves_towards_the_unbiased_variance():
+    nodes = """(float[n, 3] x) => (float[n, 3] y) {
+        y, m1, v1 = BatchNormalization<training_mode=1, momentum=0.75>(x, s, b, m, v) }"""
+    ones = np.ones(3, np.float32)
+    model = parse(nodes, s=ones, b=ones, m=ones, v=ones)
+    model.graph.node[0].metadata_props.add(key="dropforge.unbiased_variance")
+    trainer, x = dropforge.Trainer(compile_for_training(model, "mse")), 3 * normal(7, 3)
+    trainer.backward({"x": x, "labels": TARGETS})
+    np.testing.assert_allclose(trainer.parameters()["v"], 0.75 + 0.25 * x.var(0, ddof=1), 1e-5)
+
+
 @pytest.mark.filterwarnings("ignore:.*tied")
 def test_batch_norm_moves_its_statistics():
     trainer = dropforge.Trainer(two_norms())
