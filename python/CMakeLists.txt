@@ -21,7 +21,8 @@ target_link_options(_compiler PRIVATE LINKER:--exclude-libs,ALL)
 
 # Links, so that editing the Python source needs no build. `lib` lies here in a wheel too.
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS dropforge/*.py dropforge/*.pyi dropforge/py.typed)
+file(GLOB sources CONFIGURE_DEPENDS dropforge/*.py dropforge/*.pyi dropforge/py.typed
+     dropforge/_torch)
 foreach(source ${sources} ${PROJECT_BINARY_DIR}/lib)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

@@ -12,16 +12,10 @@ from . import _cache
 from ._module import Module
 from ._request import Request
 from ._runtime import Error
-from ._session import Session
 from ._values import Array, to_dense, to_integer, to_items, to_path, to_text
 
 if TYPE_CHECKING:
     import torch
-
-    from . import _torch
-
-_PLAIN = ("auto", "inference", "cpu", "module")
-"""The choices that give a module which this machine runs as PyTorch's `eval()` would."""
 
 
 @runtime_checkable
@@ -81,28 +75,6 @@ def _run(request: Request, cache: Path | None) -> tuple[Module, list[str]]:
     return module, outcome.warnings
 
 
-def _run_for_torch(
-    exported: "_torch.Exported", request: Request, cache: Path | None
-) -> tuple[Module, list[str]]:
-    """Tracing can lose a model's meaning, so the example also runs here, beside PyTorch."""
-    options = dict(request.options)
-    if options.get("loss"):
-        # A scalar is trained only if a glob names it.
-        options["train"] = options["train"] or ["*"]
-        options["freeze"] = options["freeze"] + exported.frozen
-    source = dataclasses.replace(request, path=exported.path, contents=exported.contents)
-    module, messages = _run(dataclasses.replace(source, options=options), cache)
-
-    changes = {name for name, value in options.items() if value and value not in _PLAIN}
-    is_plain = changes <= {"cudnn_dropout", "prepack", "reuse_buffers", "optimize"}
-    probe = module
-    if not is_plain or request.weights or request.constants:
-        probe, _ = _run(
-            Request(source.path, source.contents, None, {}, {"mode": "inference"}), cache
-        )
-    return module, messages + exported.warnings + exported.compare(Session(probe))
-
-
 def compile(
     model: "str | os.PathLike[str] | bytes | ModelProto | torch.nn.Module",
     example_inputs: Any = None,
@@ -145,7 +117,8 @@ def compile(
 
     A PyTorch module needs `example_inputs`: a tensor, a tuple of them, or a mapping by parameter.
     The first axis is symbolic, unless `dynamic_axes` says which are. `input_names` and
-    `output_names` replace the names that `forward` gives.
+    `output_names` replace the names that `forward` gives. A module is refused if what is compiled
+    from it does not agree with it.
 
     `report=True` prints the report, which the result holds in any case. `cache` is a folder, or
     `True` for the user's own. By default it is `$DROPFORGE_CACHE`, if that is set.
@@ -188,10 +161,9 @@ def compile(
         from . import _torch
 
         names = _torch.Names(input_names, output_names, dynamic_axes)
-        with _torch.export(
-            model, example_inputs, names, trains=mode == "training", samples=dropout is not None
-        ) as exported:
-            module, messages = _run_for_torch(exported, request, folder)
+        module, messages = _torch.compile_module(
+            model, example_inputs, names, request, lambda source: _run(source, folder)
+        )
     elif any(x is not None for x in (example_inputs, input_names, output_names, dynamic_axes)):
         raise Error(
             "example_inputs, input_names, output_names and dynamic_axes apply only to a "

@@ -69,7 +69,7 @@ def test_equal_weights_stay_apart_and_frozen_layers_stay_frozen():
     model[4].eval()
     model[6].p = 0
     trainer = compare_gradients(model, torch.randn(6, 3, 8, 8))
-    for name in ("1.running_mean", "4.running_mean"):
+    for name in ("1.running_mean", "1.running_var", "4.running_mean", "4.running_var"):
         np.testing.assert_allclose(trainer.parameters()[name], model.state_dict()[name], atol=1e-6)
 
 
@@ -111,7 +111,6 @@ def test_the_dropout_between_recurrent_layers(kind):
     assert not np.allclose(*(session.run(None, {"x": x[:1]}) for _ in range(2)))
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_named_inputs_and_outputs():
     config = transformers.BertConfig(
         vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2
@@ -125,8 +124,9 @@ def test_named_inputs_and_outputs():
 
     axes = {name: {0: "batch", 1: "length"} for name in make_inputs(2, 5)}
     session = dropforge.Session(dropforge.compile(model, make_inputs(2, 5), dynamic_axes=axes))
-    inputs = make_inputs(3, 11)
-    assert_close(session.run(["logits"], inputs), [model(**inputs).logits.detach().numpy()])
+    for inputs in (make_inputs(3, 11), make_inputs(2, 1)):
+        inputs["attention_mask"][:, 0] = 1
+        assert_close(session.run(["logits"], inputs), [model(**inputs).logits.detach().numpy()])
 
 
 def test_bfloat16_crosses_through_dlpack():
@@ -140,7 +140,6 @@ class Applying(nn.Module):
         super().__init__()
         self.function, self.linear = function, nn.Linear(4, 4)
         self.temperature = nn.Parameter(torch.tensor(2.0))
-        self.register_buffer("average", torch.ones(4))
 
     def forward(self, x):
         return self.function(self, self.linear(x) * self.temperature)
@@ -160,29 +159,6 @@ def test_dropout_of_channels():
     assert (y == y[..., :1, :1]).all() and set(y.ravel()) == {0, 2} and (y[0] != y[1]).any()
 
 
-def write_through_a_view(_, h):
-    h.view(-1).add_(1)
-    return h
-
-
-def move_a_buffer(model, h):
-    model.average.mul_(0.5)
-    return h
-
-
-@pytest.mark.parametrize(
-    ("function", "mode", "message"),
-    [
-        (write_through_a_view, "inference", "differs from the module's own"),
-        (lambda model, h: h * (1 + model.training), "training", "differs from the module's own"),
-        (move_a_buffer, "training", "changes its buffer 'average'"),
-    ],
-)
-def test_what_tracing_loses_is_reported(function, mode, message):
-    with pytest.warns(UserWarning, match=message):
-        dropforge.compile(Applying(function), torch.randn(3, 4), mode=mode)
-
-
 class StraightThrough(torch.autograd.Function):
     forward = staticmethod(lambda context, x: x.round())
     backward = staticmethod(lambda context, gradient: gradient)
@@ -192,12 +168,57 @@ class StraightThrough(torch.autograd.Function):
     ("function", "message"),
     [
         (lambda _, h: h + StraightThrough.apply(h), "StraightThrough has a backward of its own"),
-        (lambda _, h: h.detach_(), r"write `x = x.detach\(\)`"),
+        (lambda _, h: h + (2 * h).detach_(), r"write `x = x.detach\(\)`"),
+        (lambda _, h: (h.register_hook(torch.neg), h)[1], "runs no hooks"),
+        (lambda model, h: h / model.temperature.item(), "a value that training changes"),
+        (lambda model, h: (model.temperature.data.clamp_(0, 9), h)[1], "writes to a parameter"),
     ],
 )
 def test_gradients_that_an_export_cannot_hold(function, message):
     with pytest.raises(dropforge.Error, match=message):
         dropforge.compile(Applying(function), torch.randn(3, 4), mode="training", loss="mse")
+
+
+def test_a_hook_on_a_parameter_is_refused():
+    model = nn.Linear(3, 3)
+    model.bias.register_hook(torch.neg)
+    with pytest.raises(dropforge.Error, match="'bias' has a hook on its gradient"):
+        dropforge.compile(model, torch.randn(2, 3), mode="training", loss="mse")
+
+
+@pytest.mark.parametrize("affine", ["trained", "frozen", "absent"])
+def test_running_statistics_move_as_in_pytorch(affine):
+    norm = nn.BatchNorm1d(3, momentum=0.3, affine=affine != "absent")
+    model = nn.Sequential(nn.Linear(3, 3), norm.requires_grad_(affine == "trained"))
+    module = dropforge.compile(model, torch.randn(4, 3), mode="training", loss="mse")
+    trainer = dropforge.Trainer(module)
+    for size in (2, 5):
+        x = 3 * torch.randn(size, 3)
+        trainer.backward({"input": x, "labels": x})
+        model(x)
+    for name in ("1.running_mean", "1.running_var"):
+        np.testing.assert_allclose(trainer.parameters()[name], model.state_dict()[name], 1e-5)
+
+
+def test_a_cumulative_average_is_refused():
+    model = nn.BatchNorm1d(3, momentum=None)
+    with pytest.raises(dropforge.Error, match="momentum=None"):
+        dropforge.compile(model, torch.randn(4, 3), mode="training", loss="mse")
+
+
+def test_only_what_autograd_reaches_is_trained():
+    model = Applying(lambda model, h: (h.clamp(max=model.bound), model.other(h)))
+    model.bound, model.other = nn.Parameter(torch.tensor(0.1)), nn.Linear(4, 4)
+    model.linear.bias.requires_grad_(False)
+
+    def list_trained(**options):
+        module = dropforge.compile(model, torch.randn(3, 4), mode="training", loss="mse", **options)
+        return set(dropforge.Trainer(module).gradients())
+
+    assert list_trained() == {"linear.weight", "temperature", "bound"}
+    assert list_trained(train="*r*", freeze="linear.*") == {"temperature"}
+    with pytest.raises(dropforge.Error, match=r"'linear\.bias' matches no parameter that gets a"):
+        list_trained(train=["bound", "linear.bias"])
 
 
 def test_refusals():

@@ -1,0 +1,124 @@
+"""Guards: run-time checks of each value that `forward` took out of a tensor into Python.
+
+A trace holds such a value as a constant, with whatever `if` or `for` it steered. So the graph also
+computes the tensor, and a run fails if that no longer has the traced value.
+"""
+
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._runtime import Error
+from .respelling import needs_gradient
+
+GUARD = "dropforge::Guard"
+GUARD_NAME = "traced for one value at"
+"""How the name of each guard's node begins."""
+
+_CONVERSIONS = {
+    Tensor.__bool__, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__array__,
+    Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.is_nonzero, torch.is_nonzero,
+}  # fmt: skip
+_TESTS: dict[Callable[..., Any], Callable[..., Tensor]] = {
+    Tensor.__len__: lambda x: torch.as_tensor(x.shape[0]),
+    Tensor.__contains__: lambda x, element: (x == element).any(),
+    **dict.fromkeys((torch.equal, Tensor.equal), lambda x, y: (x == y).all()),
+    **dict.fromkeys(
+        (torch.allclose, Tensor.allclose), lambda *x, **y: torch.isclose(*x, **y).all()
+    ),
+}
+"""For each function that gives a Python value, the same value as a tensor."""
+_FACTORIES = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
+_COMPARISONS = (Tensor.__eq__, Tensor.eq, Tensor.ne, Tensor.gt, Tensor.le)
+_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+
+
+class _Guard(torch.autograd.Function):
+    """Becomes a Gather, which fails in any runtime if its index is out of range."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, index: Tensor, name: str) -> Tensor:
+        return table[0].clone()
+
+    @staticmethod
+    def symbolic(graph: Any, table: Any, index: Any, name: str) -> Any:
+        return graph.op(GUARD, table, index, name_s=name).setType(table.type().with_sizes([]))
+
+
+def find_line() -> str:
+    """The innermost line of the model's own code."""
+    for frame, line in traceback.walk_stack(None):
+        if not (path := frame.f_code.co_filename).startswith(_LIBRARIES):
+            return f"{os.path.basename(path)}:{line}"
+    return "an unknown line"
+
+
+class Guards:
+    """Collects the guards of one trace."""
+
+    def __init__(self) -> None:
+        self._passed: list[Tensor] = []
+        self._sizes: set[Tensor] = set()
+        self._unguarded: set[Tensor] = set()
+
+    def call(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Calls the function, and guards any value that it takes out of the trace."""
+        if function in _CONVERSIONS:
+            is_test = function in (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
+            taken = [args[0].bool() if is_test else args[0]]
+        elif function in _TESTS:
+            taken = None
+        elif function in _FACTORIES and args and isinstance(args[-1], list | tuple):
+            taken = [x for x in torch.utils._pytree.tree_leaves(args[-1]) if isinstance(x, Tensor)]
+        else:
+            result = function(*args, **kwargs)
+            self._note_sizes(function, args, result)
+            return result
+        with warnings.catch_warnings():  # The tracer warns of what the guard now checks.
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)
+            result = function(*args, **kwargs)
+            for x in [_TESTS[function](*args, **kwargs)] if taken is None else taken:
+                self._guard(x)
+        return result
+
+    def attach(self, output: Tensor) -> Tensor:
+        """The same values, which cannot be computed without passing each guard."""
+        if not self._passed:
+            return output
+        passed = self._passed[0]
+        for other in self._passed[1:]:
+            passed = passed & other
+        self._passed = [passed]
+        return torch.where(passed, output, output.new_zeros(()))
+
+    def _note_sizes(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
+        """A test such as `length > 1` needs no guard, since the samples cover both its sides."""
+        if function is Tensor.size or function == Tensor.shape.__get__:
+            self._sizes.update(result if isinstance(result, tuple) else [result])
+        elif function in _COMPARISONS and len(args) == 2:
+            size, bound = args
+            if size in self._sizes and isinstance(bound, int) and bound == 1:
+                self._unguarded.add(result)
+
+    def _guard(self, x: Tensor) -> None:
+        if x in self._unguarded or x.numel() == 0:
+            return
+        if needs_gradient(x):
+            raise Error(
+                f"at {find_line()}, forward turns a value that training changes into a Python "
+                "value, which the trace would hold constant; keep it a tensor"
+            )
+        traced = torch.tensor(x.tolist(), dtype=x.dtype)
+        holds = x == traced
+        if x.is_floating_point():  # The compiled module may round differently.
+            holds = holds | ((x - traced).abs() <= traced.abs() * 1e-5)
+        index = 2 * (~(holds.all() if x.ndim else holds)).long()
+        name = f"{GUARD_NAME} {find_line()}"
+        self._passed.append(_Guard.apply(torch.tensor([True, False]), index, name))

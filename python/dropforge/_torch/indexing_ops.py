@@ -1,0 +1,139 @@
+"""Respellings of the ops that read and write by index, for negative and repeated indices."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .respelling import gradient_only, gradient_where, needs_gradient, respells, stop_gradient
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype in (torch.bool, torch.uint8)
+
+
+def _is_index_array(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.ndim > 0 and not _is_mask(item)
+
+
+def _to_items(index: Any) -> tuple[Any, ...]:
+    """The items of a subscript, with lists of numbers as tensors and masks as booleans."""
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, list | range) and item and all(isinstance(x, int) for x in item):
+            return torch.tensor(item)
+        return item.bool() if _is_mask(item) else item
+
+    has_arrays = isinstance(index, list) and any(isinstance(x, Tensor | list) for x in index)
+    return tuple(map(convert, index if isinstance(index, tuple) or has_arrays else [index]))
+
+
+def _count_axes(item: Any) -> int:
+    if item is None or item is Ellipsis or isinstance(item, bool):
+        return 0
+    return int(item.ndim) if _is_mask(item) else 1
+
+
+@respells(Tensor.__getitem__)
+def _get_item(x: Tensor, index: Any) -> Any:
+    """The exporter merges several index arrays into one, which is wrong for a negative index."""
+    items = _to_items(index)
+    if not any(_is_mask(item) or _is_index_array(item) for item in items):
+        return NotImplemented
+    if len([item for item in items if _is_mask(item) or _is_index_array(item)]) == 1:
+        return x[items]
+    wrapped, axis = [], 0
+    for item in items:
+        if item is Ellipsis:
+            axis += x.ndim - sum(map(_count_axes, items))
+        if _is_index_array(item):
+            wrapped.append(torch.where(item < 0, item + x.shape[axis], item))
+        else:
+            wrapped.append(item)
+        axis += _count_axes(item)
+    return x[tuple(wrapped)]
+
+
+def _add_at(x: Tensor, select: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """Adds values to the elements that `select` reads, as often as it reads each."""
+    positions = select(torch.arange(x.numel()).reshape(x.shape))
+    spread = values.to(x.dtype).expand_as(positions)
+    return x.reshape(-1).scatter_add(0, positions.reshape(-1), spread.reshape(-1)).reshape(x.shape)
+
+
+@respells("index_add")
+def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
+    """The exporter keeps only one of the rows that have the same index."""
+    along = [-1 if axis == dim % input.ndim else 1 for axis in range(input.ndim)]
+    indices = index.long().reshape(along).expand_as(source)
+    return input.scatter_add(dim, indices, source if alpha == 1 else source * alpha)
+
+
+# Where an index repeats, one write wins, but autograd gives the gradient to all of them. So the
+# next four write the values with no gradient, and then add zeros that carry it.
+
+
+@respells("index_put")
+def _index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Any:
+    def select(x: Tensor) -> Any:
+        return _get_item(x, tuple(indices))
+
+    if not any(_is_mask(item) or _is_index_array(item) for item in indices):
+        return NotImplemented
+    if accumulate:
+        return _add_at(input, select, values)
+    if not needs_gradient(values):
+        return NotImplemented
+    written = input.index_put(indices, stop_gradient(values).expand_as(select(input)))
+    return _add_at(written, select, gradient_only(values))
+
+
+@respells(Tensor.__setitem__, for_gradient=True)
+def _set_item(x: Tensor, index: Any, values: Any) -> Any:
+    items = _to_items(index)
+    if not (needs_gradient(values) and any(map(_is_index_array, items))):
+        return NotImplemented
+    written = x.clone()
+    written[items] = stop_gradient(values)
+    x.copy_(_add_at(written, lambda whole: _get_item(whole, items), gradient_only(values)))
+    return None
+
+
+@respells("scatter", for_gradient=True)
+def _scatter(input: Tensor, dim: int, index: Tensor, src: Any) -> Any:
+    if not needs_gradient(src):
+        return NotImplemented
+    return input.scatter(dim, index, stop_gradient(src)).scatter_add(dim, index, gradient_only(src))
+
+
+@respells("index_copy", for_gradient=True)
+def _index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+    written = input.index_copy(dim, index, stop_gradient(source))
+    return _index_add(written, dim, index, gradient_only(source))
+
+
+@respells(functional.embedding, for_gradient=True)
+def _embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """`max_norm` rewrites the weight, so such a module was refused before it was traced."""
+    rows = functional.embedding(input, weight)
+    if scale_grad_by_freq:
+        indices = input.long().reshape(-1)
+        ones = torch.ones_like(indices, dtype=weight.dtype)
+        counts = ones.new_zeros(weight.shape[0]).scatter_add(0, indices, ones)
+        rows = stop_gradient(rows) + gradient_only(rows) / counts[input].unsqueeze(-1)
+    if padding_idx is not None:
+        padding = padding_idx + weight.shape[0] if padding_idx < 0 else padding_idx
+        rows = gradient_where((input != padding).unsqueeze(-1), rows)
+    return rows

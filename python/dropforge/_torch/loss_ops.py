@@ -1,0 +1,121 @@
+"""Respellings of the losses that the exporter lacks, or spells in a way that overflows."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .elementwise_ops import log1p, xlogy
+from .reduction_ops import pairwise_distance
+from .respelling import gradient_only, respells, stop_gradient
+
+
+def _reduce(terms: Tensor, reduction: str) -> Tensor:
+    return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
+
+
+@respells(functional.binary_cross_entropy_with_logits)
+def _binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    positive = target if pos_weight is None else target * pos_weight
+    terms = positive * functional.softplus(-input) + (1 - target) * functional.softplus(input)
+    return _reduce(terms if weight is None else terms * weight, reduction)
+
+
+@respells(functional.binary_cross_entropy)
+def _binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    """PyTorch keeps each logarithm above -100, and the gradient's divisor above 1e-12."""
+    p = stop_gradient(input)
+    terms = (target - 1) * log1p(-p).clamp_min(-100) - target * p.log().clamp_min(-100)
+    slope = (p - stop_gradient(target)) / (p * (1 - p)).clamp_min(1e-12)
+    terms = terms + gradient_only(input) * slope if input.requires_grad else terms
+    return _reduce(terms if weight is None else terms * weight, reduction)
+
+
+@respells(functional.cross_entropy)
+def _cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    """The exporter has neither label smoothing nor targets that are probabilities."""
+    if input.ndim < 2 or not (label_smoothing or target.is_floating_point()):
+        return NotImplemented
+    scores = input.log_softmax(1)
+    if weight is not None:
+        scores = scores * weight.reshape(-1, *[1] * (input.ndim - 2))
+    if target.is_floating_point():
+        smoothed = target * (1 - label_smoothing) + label_smoothing / input.shape[1]
+        return _reduce(-(scores * smoothed).sum(1), reduction)
+    is_counted = target != ignore_index
+    picked = functional.nll_loss(scores, target, ignore_index=ignore_index, reduction="none")
+    uniform = scores.mean(1).masked_fill(~is_counted, 0)
+    terms = (1 - label_smoothing) * picked - label_smoothing * uniform
+    if reduction != "mean":
+        return _reduce(terms, reduction)
+    counts = is_counted.to(input.dtype)
+    return terms.sum() / (counts if weight is None else counts * weight[target * is_counted]).sum()
+
+
+@respells(functional.kl_div)
+def _kl_div(
+    input: Tensor, target: Tensor, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    if log_target:
+        terms = target.exp() * (target - input)
+    else:
+        terms = xlogy(target, target) - target * input
+    if reduction == "batchmean":
+        return terms.sum() / input.shape[0] if input.ndim else terms
+    return _reduce(terms, reduction)
+
+
+@respells(functional.l1_loss)
+def _l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    return _reduce((input - target).abs(), reduction)
+
+
+@respells(functional.huber_loss)
+def _huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    size = (input - target).abs()
+    quadratic = size.clamp_max(delta)
+    return _reduce(quadratic * (size - quadratic / 2), reduction)
+
+
+@respells(functional.smooth_l1_loss)
+def _smooth_l1_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    if beta == 0:
+        return _l1_loss(input, target, reduction)
+    return _huber_loss(input, target, reduction, beta) / beta
+
+
+@respells(functional.triplet_margin_loss)
+def _triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    near, far = (pairwise_distance(anchor, x, p, eps) for x in (positive, negative))
+    if swap:
+        far = torch.minimum(far, pairwise_distance(positive, negative, p, eps))
+    return _reduce((margin + near - far).clamp_min(0), reduction)

@@ -1,0 +1,165 @@
+"""Respellings of reductions, norms and distances, for their zeros and their ties."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .elementwise_ops import maximum, minimum
+from .respelling import gradient_only, gradient_where, respells, stop_gradient, widen
+
+
+def _root(x: Tensor, power: float = 0.5) -> Tensor:
+    """PyTorch gives a norm or a deviation of 0 the gradient 0, where a root's is infinite."""
+    guarded = gradient_where(x != 0, x)
+    return guarded.sqrt() if power == 0.5 else guarded**power
+
+
+@respells("std", for_gradient=True)
+def _std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return _root(torch.var(input, *args, **kwargs))
+
+
+@respells("std_mean", for_gradient=True)
+def _std_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    variance, mean = torch.var_mean(input, *args, **kwargs)
+    return _root(variance), mean
+
+
+def _find_norm(
+    x: Tensor, order: float, dim: Any, keepdim: bool = False, dtype: Any = None
+) -> Tensor:
+    x = x if dtype is None else x.to(dtype)
+    axes = list(range(x.ndim)) if dim is None else dim
+    if order in (0, 1, 2, math.inf, -math.inf):
+        return torch.linalg.vector_norm(x, order, axes, keepdim)
+    wide = widen(x)
+    powers = gradient_where(wide != 0, wide).abs() ** order
+    return _root(powers.sum(axes, keepdim), 1 / order).to(x.dtype)
+
+
+@respells(torch.linalg.vector_norm)
+def _vector_norm(
+    x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Tensor:
+    return _find_norm(x, ord, dim, keepdim, dtype)
+
+
+@respells("frobenius_norm")
+def _frobenius_norm(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
+    return _find_norm(input, 2, dim, keepdim)
+
+
+@respells("norm")
+def _norm(
+    input: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Any:
+    if p == "nuc":
+        return NotImplemented
+    return _find_norm(input, 2 if p in ("fro", None) else p, dim, keepdim, dtype)
+
+
+@respells(torch.linalg.matrix_norm)
+def _matrix_norm(
+    input: Tensor, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False
+) -> Any:
+    if ord == "fro":
+        return _find_norm(input, 2, dim, keepdim)
+    if ord not in (1, -1, math.inf, -math.inf):
+        return NotImplemented
+    summed, compared = dim if abs(ord) == 1 else reversed(dim)
+    sums = input.abs().sum(summed, keepdim=True)
+    extreme = sums.amax(compared, keepdim=True) if ord > 0 else sums.amin(compared, keepdim=True)
+    return extreme if keepdim else extreme.sum(dim)
+
+
+@respells(torch.linalg.norm)
+def _linalg_norm(
+    input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Any:
+    input = input if dtype is None else input.to(dtype)
+    axes = list(range(input.ndim)) if dim is None else [dim] if isinstance(dim, int) else dim
+    if ord is not None and len(axes) == 2:
+        return _matrix_norm(input, ord, axes, keepdim)
+    return _find_norm(input, 2 if ord is None else ord, axes, keepdim)
+
+
+@respells(functional.normalize)
+def _normalize(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12) -> Tensor:
+    return input / _find_norm(input, p, dim, keepdim=True).clamp_min(eps)
+
+
+@respells("dist")
+def _dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return _find_norm(input - other, p, None)
+
+
+@respells("pairwise_distance")
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The exporter adds `eps` to the exponent, and takes no absolute value."""
+    return _find_norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+@respells("cdist")
+def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
+    """This subtracts the points in each mode. A matrix product would lose small distances."""
+    differences = x1.unsqueeze(-2) - x2.unsqueeze(-3)
+    if p != math.inf:
+        return _find_norm(differences, p, -1)
+    # Each coordinate that ties for the largest gets the whole gradient.
+    sizes = differences.abs()
+    largest = stop_gradient(sizes.amax(-1))
+    return largest + (gradient_only(sizes) * (sizes == largest.unsqueeze(-1))).sum(-1)
+
+
+@respells("cosine_similarity")
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """PyTorch raises each norm to `eps`, unseen by autograd. The exporter raises their product."""
+
+    def normalize(x: Tensor) -> Tensor:
+        norm = _find_norm(x, 2, dim, keepdim=True)
+        return x / (stop_gradient(norm.clamp_min(eps)) + gradient_only(norm))
+
+    a, b = torch.broadcast_tensors(widen(x1), widen(x2))
+    return (normalize(a) * normalize(b)).sum(dim).to(torch.result_type(x1, x2))
+
+
+def _take_first(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    """Along an axis, the first of equal extremes gets the whole gradient."""
+    values = x.gather(dim, indices)
+    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+
+
+@respells("max", for_gradient=True)
+def _max(input: Tensor, dim: Any = None, keepdim: bool = False, other: Any = None) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return maximum(input, dim if other is None else other)
+    if dim is None or input.ndim == 0:
+        return NotImplemented
+    return torch.return_types.max(_take_first(input, input.argmax(dim, True), dim, keepdim))
+
+
+@respells("min", for_gradient=True)
+def _min(input: Tensor, dim: Any = None, keepdim: bool = False, other: Any = None) -> Any:
+    if isinstance(dim, Tensor) or other is not None:
+        return minimum(input, dim if other is None else other)
+    if dim is None or input.ndim == 0:
+        return NotImplemented
+    return torch.return_types.min(_take_first(input, input.argmin(dim, True), dim, keepdim))
+
+
+def _respell_global_max_pool(rank: int) -> None:
+    @respells(getattr(functional, f"adaptive_max_pool{rank}d"), for_gradient=True)
+    def pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+        sizes = [output_size] if isinstance(output_size, int) else output_size
+        if return_indices or any(size != 1 for size in sizes):
+            return NotImplemented
+        return _max(input.flatten(-rank), -1).values[(..., *[None] * rank)]
+
+
+for _rank in (1, 2, 3):
+    _respell_global_max_pool(_rank)

@@ -1,0 +1,88 @@
+"""The table of PyTorch functions that are traced as other functions, and the tools to write them.
+
+A respelling stands in for a function that PyTorch's exporter would give another value or another
+gradient. It has that function's parameters, and returns `NotImplemented` for a call that the
+exporter gets right.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+STOP_GRADIENT = "dropforge::StopGradient"
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Respelling:
+    function: Callable[..., Any]
+    is_in_place: bool
+    is_for_gradient: bool
+    """Whether the exporter gets the value right, so that only training needs the respelling."""
+
+
+RESPELLINGS: dict[Callable[..., Any], Respelling] = {}
+
+
+def respells(
+    *originals: str | Callable[..., Any], for_gradient: bool = False
+) -> Callable[[Function], Function]:
+    """A name stands for each function and method of that name, and for their in-place forms."""
+    owners = (torch, Tensor, torch.nn.functional, torch.special)
+
+    def register(function: Function) -> Function:
+        for original in originals:
+            if not isinstance(original, str):
+                RESPELLINGS[original] = Respelling(function, False, for_gradient)
+                continue
+            for owner in owners:
+                for name in (original, f"{original}_"):
+                    if found := getattr(owner, name, None):
+                        RESPELLINGS[found] = Respelling(function, name != original, for_gradient)
+        return function
+
+    return register
+
+
+class _StopGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, value: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def symbolic(graph: Any, value: Any) -> Any:
+        return graph.op(STOP_GRADIENT, value).setType(value.type())
+
+
+def needs_gradient(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def stop_gradient(value: Any) -> Any:
+    """A `detach` that the export keeps."""
+    if not needs_gradient(value):
+        return value
+    with torch.no_grad():
+        return _StopGradient.apply(value)
+
+
+def gradient_where(condition: Tensor, x: Tensor) -> Tensor:
+    """`x`, whose gradient is 0 where the condition is false, even if infinity or NaN arrives."""
+    return torch.where(condition, x, stop_gradient(x)) if needs_gradient(x) else x
+
+
+def gradient_only(x: Tensor) -> Tensor:
+    """Zeros that pass their gradient to `x`. A multiple of them adds to a gradient alone."""
+    if not needs_gradient(x):
+        return torch.zeros_like(x)
+    finite = torch.where(x.abs() < torch.inf, x, torch.zeros_like(x))
+    return finite - stop_gradient(finite)
+
+
+def widen(x: Tensor) -> Tensor:
+    """PyTorch computes each op on half-precision values in float32."""
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x

@@ -1,0 +1,69 @@
+"""The inputs on which a compiled module is compared with PyTorch, all made from the example."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Sample:
+    inputs: dict[str, Tensor]
+    description: str
+    """Where a difference was seen, for messages."""
+    is_example: bool = False
+
+
+Samples = list[list[Sample]]
+"""Groups of alternatives. From each, the first that both sides can run is compared."""
+
+
+def is_blank(inputs: Mapping[str, Tensor]) -> bool:
+    """Whether the example gives only shapes, as `torch.zeros` does."""
+    return all((x == x.flatten()[:1]).all() for x in inputs.values())
+
+
+def _vary(x: Tensor, generator: torch.Generator, *, is_blank: bool) -> Tensor:
+    """Other values of the same sign and no larger. Whole numbers may be masks or indices."""
+    if not x.is_floating_point():
+        return x
+    factors = (1 - torch.rand(x.shape, generator=generator) / 2).to(x.dtype)
+    return factors if is_blank else torch.where(x == x.round(), x, x * factors)
+
+
+def make_samples(
+    example: dict[str, Tensor],
+    axes: Mapping[str, Mapping[int, str]],
+    dims: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+) -> Samples:
+    """The example, other values, and for each symbolic size a nearby one and 1."""
+    places = [(name, *item) for name in example for item in axes.get(name, {}).items()]
+    traced = {symbol: example[name].shape[axis] for name, axis, symbol in places}
+    fixed = {symbol: shapes[name][axis] for name, axis, symbol in places if name in shapes}
+    fixed |= {symbol: size for symbol, size in dims.items() if symbol in traced}
+    generator, blank = torch.Generator().manual_seed(0), is_blank(example)
+
+    def resize(changes: Mapping[str, int]) -> Sample:
+        sizes, inputs = traced | fixed | dict(changes), dict(example)
+        for name, axis, symbol in places:
+            if length := inputs[name].shape[axis]:
+                inputs[name] = inputs[name].index_select(axis, torch.arange(sizes[symbol]) % length)
+        other = [f"{name} = {size}" for name, size in sizes.items() if size != traced[name]]
+        return Sample(
+            {name: _vary(x, generator, is_blank=blank) for name, x in inputs.items()},
+            f"with {', '.join(other)}" if other else "on other values than the example's",
+        )
+
+    samples = []
+    if traced | fixed == traced:
+        samples.append([Sample(example, "on the example", is_example=True)])
+    samples.append([resize({})])
+    for symbol, size in traced.items():
+        if symbol not in fixed:
+            # A model may need multiples of some size, or the example may have the largest.
+            nearby = dict.fromkeys([size + 1, size * 2, size - 1, size // 2])
+            samples.append([resize({symbol: other}) for other in nearby if other > 1])
+            samples.append([resize({symbol: 1})] if size != 1 else [])
+    return samples

@@ -1,0 +1,144 @@
+"""The mode under which a module is traced: it respells ops, and keeps what stops a gradient."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils import _pytree as pytree
+
+from .._runtime import Error
+from . import elementwise_ops, indexing_ops, layer_ops, loss_ops, reduction_ops  # noqa: F401
+from .aliases import Aliases
+from .guards import Guards
+from .respelling import RESPELLINGS, needs_gradient, stop_gradient
+
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_RARE_OPTIONS = ("out", "dtype", "size_average", "reduce", "weight")
+"""Options that a respelling need not have. PyTorch passes them on as `None`."""
+_SUBSCRIPTS = (Tensor.__getitem__, Tensor.select, torch.select)
+_DESCRIPTIONS = (
+    *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__),
+    *(x.__get__ for x in (Tensor.shape, Tensor.ndim, Tensor.dtype, Tensor.device)),
+)
+"""The functions that read none of a tensor's values."""
+
+
+def _refuse_untraceable(function: Callable[..., Any], args: Sequence[Any]) -> None:
+    if function == Tensor.data.__set__:
+        raise Error("an export cannot hold `x.data = y`; compute a new tensor")
+    if function in (torch.detach_, Tensor.detach_) and args[0].requires_grad:
+        raise Error("an export cannot hold `x.detach_()`; write `x = x.detach()`")
+    if function is Tensor.register_hook:
+        raise Error("forward calls register_hook, but a compiled backward pass runs no hooks")
+
+
+def _respell(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The result of the function's respelling, or `NotImplemented` if none covers this call."""
+    respelling = RESPELLINGS.get(function)
+    if respelling is None:
+        return NotImplemented
+    if respelling.is_for_gradient and not any(map(needs_gradient, (*args, *kwargs.values()))):
+        return NotImplemented
+    options = {
+        _NUMPY_NAMES.get(name, name): value
+        for name, value in kwargs.items()
+        if value is not None or name not in _RARE_OPTIONS
+    }
+    is_in_place = options.pop("inplace", False) or respelling.is_in_place
+    try:
+        inspect.signature(respelling.function).bind(*args, **options)
+    except TypeError:
+        return NotImplemented
+    result = respelling.function(*args, **options)
+    return args[0].copy_(result) if is_in_place and result is not NotImplemented else result
+
+
+def _open(function: Any) -> Callable[..., Any]:
+    """A copy of one of PyTorch's Python functions that runs its body although a mode is active."""
+    checks = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
+    scope = {**function.__globals__, **dict.fromkeys(checks, lambda *_: False)}
+    opened = FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
+    opened.__kwdefaults__ = function.__kwdefaults__
+    return opened
+
+
+_COMPOSITES = {
+    function: _open(function)
+    for function in (
+        functional.multi_head_attention_forward,
+        functional.multilabel_soft_margin_loss,
+        functional.triplet_margin_with_distance_loss,
+    )
+}
+"""A mode sees each of these as one op, but they call ops that need respelling."""
+
+
+class Tracing(torch.overrides.TorchFunctionMode):
+    """Makes the trace mean what PyTorch computes, gradients included."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._guards, self._aliases = Guards(), Aliases()
+        self._detached_weights: list[Tensor] = []
+
+    def finish(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The outputs to export. Call it after leaving the mode."""
+        if any(x._version for x in self._detached_weights):
+            raise Error(
+                "forward writes to a parameter through `.data` or `detach()`, which a compiled "
+                "module cannot do; compute a new tensor from the parameter"
+            )
+        self._aliases.check_reads(outputs)
+        return tuple(map(self._guards.attach, outputs))
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        _refuse_untraceable(function, args)
+        if function in _DESCRIPTIONS:
+            return self._guards.call(function, args, kwargs)
+        self._aliases.check_reads(pytree.tree_leaves((args, kwargs)))
+        if function in (torch.detach, Tensor.detach, Tensor.data.__get__):
+            return self._detach(args[0])
+        if function in _COMPOSITES:
+            with self:
+                return _COMPOSITES[function](*args, **kwargs)
+        if not torch.is_grad_enabled():
+            args, kwargs = pytree.tree_map(self._detach, (args, kwargs))
+        return self._call(function, args, kwargs)
+
+    def _detach(self, value: Any) -> Any:
+        if not needs_gradient(value):
+            return value
+        detached = stop_gradient(value)
+        self._aliases.add(detached, value)
+        if value.is_leaf:
+            self._detached_weights.append(detached)
+        return detached
+
+    def _call(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        first = args[0] if args and isinstance(args[0], Tensor) else None
+        version = None if first is None else first._version
+        result = _respell(function, args, kwargs)
+        if result is NotImplemented:
+            result = self._guards.call(function, args, kwargs)
+        if first is None:
+            return result
+        if first._version != version:
+            self._aliases.note_write(first)
+        base = first if first._base is None else first._base
+        for x in result if isinstance(result, tuple) else [result]:
+            if isinstance(x, Tensor) and x._base is base:
+                self._aliases.add(x, first, is_subscript=function in _SUBSCRIPTS)
+        return result

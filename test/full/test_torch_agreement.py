@@ -1,0 +1,227 @@
+"""`compile` refuses a PyTorch module that its export does not agree with, and no other."""
+
+import math
+import random
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from models import assert_close, run_onnxruntime
+from torch import nn
+from torch.nn import functional
+
+import dropforge
+
+TRAINING = {"mode": "training", "loss": "mse"}
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.linear, self.calls = function, nn.Linear(4, 4), 0
+        self.register_buffer("average", torch.zeros(4))
+
+    def forward(self, x):
+        return self.function(self, self.linear(x))
+
+
+def when_traced(traced, eager):
+    """Stands for any fault of the exporter."""
+    return lambda _, h: traced(h) if torch.jit.is_tracing() else eager(h)
+
+
+off_by_a_thousandth = when_traced(lambda h: h * 1.001, lambda h: h)
+
+
+def differ_beside_a_mask(model, h):
+    return torch.cat([off_by_a_thousandth(model, h), torch.full_like(h, -1e9)])
+
+
+def write_through_a_view(_, h):
+    h.view(-1).clamp_(-99, 99)  # It changes nothing on the example.
+    return h
+
+
+def write_through_a_slice(_, h):
+    part = h[:, 1:]
+    part.clamp_(-99, 99)
+    return h + 1
+
+
+def write_without_gradient(_, h):
+    with torch.no_grad():
+        h.clamp_(-99, 99)
+    return h
+
+
+def write_to_what_is_followed(_, h):
+    first = h[:, 0]
+    h[:, 1:].clamp_(0, 1)
+    h[:, 2] += 1
+    return (h * 2).view(-1, 2, 2).relu_().flatten(1) + first[:, None]
+
+
+def move_a_buffer(model, h):
+    model.average.mul_(0.5)  # It is zero, so only the write shows.
+    return h
+
+
+def replace_a_buffer(model, h):
+    model.average = model.average + h.detach().mean(0)
+    return h
+
+
+def count_calls(model, h):
+    model.calls += 1
+    return h * model.calls
+
+
+def drop_a_gradient(model, h):
+    """The value is right, and the gradient is off by a thousandth."""
+    h = functional.dropout(h, 0.5, model.training) + torch.randn_like(h)
+    return when_traced(lambda h: 0.999 * h + 0.001 * h.detach(), lambda h: h)(model, h)
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (off_by_a_thousandth, {}, r"on the example, output 'output' is .* at \[\d, \d\], where"),
+        (off_by_a_thousandth, {"emit": "graph"}, "does not agree"),
+        (off_by_a_thousandth, TRAINING, "does not agree"),
+        (differ_beside_a_mask, {}, "does not agree"),
+        (
+            when_traced(lambda h: h.argmax(1), lambda h: h.argmin(1)),
+            {},
+            r"output 'output' is \d at",
+        ),
+        (lambda m, h: off_by_a_thousandth(m, h + torch.randn_like(h)), {}, "does not agree"),
+        (when_traced(lambda h: h[:, 1:], lambda h: h), {}, r"has the shape \[3, 3\]"),
+        (when_traced(lambda h: h / 3, lambda h: h / len(h)), {}, "with batch = 4, output"),
+        (when_traced(lambda h: h / 3, lambda h: h / len(h)), {"dims": {"batch": 8}}, "batch = 8"),
+        (lambda _, h: h * 2 if h.shape[0] == 1 else h, {}, "with batch = 1, output"),
+        (lambda _, h: h / len(h), {}, r"with batch = 4, .*test_torch_agreement.py:\d+"),
+        (lambda _, h: sum(h[i] for i in range(h.size(0))), {}, "with batch = 4, a run fails"),
+        (lambda _, h: h / h.max().item(), {"dynamic_axes": {}}, "on other values"),
+        (lambda _, h: torch.from_numpy(np.sin(h.detach().numpy())) + h, {}, "on other values"),
+        (lambda model, h: h * (1 + model.training), TRAINING, "one side of `if self.training`"),
+        (drop_a_gradient, TRAINING, "the gradient of 'linear.weight' is"),
+        (write_through_a_view, {}, r"at test_torch_agreement.py:\d+, forward writes to a tensor"),
+        (write_through_a_slice, {}, "through a view"),
+        (write_without_gradient, TRAINING, "through a view"),
+        (lambda _, h: (h * 0).sqrt(), TRAINING, "cannot be compared .* a gradient is not finite"),
+        (move_a_buffer, {}, "changes its buffer 'average'"),
+        (replace_a_buffer, TRAINING, "changes its buffer 'average'"),
+        (count_calls, {}, "keeps state in an attribute"),
+        (lambda _, h: h * random.random(), {}, "random numbers outside PyTorch"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_module_that_differs_is_refused(function, options, message):
+    with pytest.raises(dropforge.Error, match=message):
+        dropforge.compile(Applying(function), torch.randn(3, 4), **options)
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "message"),
+    [
+        (nn.utils.parametrizations.spectral_norm(nn.Linear(3, 4)), torch.ones(2, 3), "buffer .*_u"),
+        (nn.Embedding(5, 3, max_norm=9), torch.tensor([1]), "parameter 'weight'"),
+        (
+            nn.InstanceNorm1d(2, affine=True, track_running_stats=True),
+            torch.ones(2, 2, 3),
+            "buffer",
+        ),
+    ],
+)
+def test_layers_that_change_their_state_are_refused(model, x, message):
+    with pytest.raises(dropforge.Error, match=f"changes its {message}"):
+        dropforge.compile(model, x, **TRAINING)
+
+
+@pytest.mark.parametrize("function", [
+    lambda _, h: h if h.abs().max() < 50 else -h,
+    lambda _, h: h if h.shape[0] < 50 else -h,
+])  # fmt: skip
+def test_a_run_that_would_take_another_path_fails(function, tmp_path):
+    model, x, other = Applying(function), torch.randn(5, 4), 100 * torch.randn(60, 4)
+    trainer = dropforge.Trainer(dropforge.compile(model, x[:3], **TRAINING))
+    assert_close(trainer.evaluate({"x": x}), [model(x).detach().numpy()])
+    place = r"traced for one value at test_torch_agreement.py:\d+"
+    with pytest.raises(dropforge.Error, match=place):
+        trainer.evaluate({"x": other})
+    with pytest.raises(dropforge.Error, match=place):
+        trainer.step({"x": other, "labels": other})
+    trainer.export_onnx(tmp_path / "model.onnx")
+    with pytest.raises(Exception, match=place):
+        run_onnxruntime(tmp_path / "model.onnx", {"x": other.numpy()})
+
+
+def test_writes_that_the_exporter_follows():
+    model, x = Applying(write_to_what_is_followed), torch.randn(5, 4)
+    session = dropforge.Session(dropforge.compile(model, x[:3]))
+    assert_close(session.run(None, {"x": x}), [model(x).detach().numpy()])
+
+
+def test_a_static_size_in_python_costs_nothing():
+    def compile_graph(function):
+        return dropforge.compile(Applying(function), torch.randn(3, 4), emit="graph").text
+
+    graph = compile_graph(lambda _, h: h / math.sqrt(h.size(1)))
+    assert graph.count("df.") == compile_graph(lambda _, h: h / 2).count("df.")
+
+
+def test_pytorchs_warnings_reach_the_user():
+    with pytest.warns(UserWarning, match="exported without the squeeze node"):
+        dropforge.compile(nn.Sequential(Squeeze()), torch.randn(3, 4), dynamic_axes={})
+
+    def warn(_, h):
+        warnings.warn("this result is not to be trusted", stacklevel=1)
+        return h
+
+    with pytest.warns(UserWarning, match="not to be trusted"):
+        dropforge.compile(Applying(warn), torch.randn(3, 4))
+
+
+class Squeeze(nn.Module):
+    def forward(self, x):
+        return x.squeeze(1) * 2
+
+
+def drop_paths(model, h):
+    return h + torchvision.ops.stochastic_depth(h, 0.5, "row", model.training)
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (lambda _, h: (h * 0).topk(2).indices, {}),
+        (lambda _, h: (h.sum(1) + 1e4) - 1e4, {}),
+        (lambda _, h: h + torch.randint_like(h, 0, 9), {}),
+        (lambda _, h: h.half().softmax(1).exp().float(), {}),
+        (drop_paths, TRAINING),
+        (drop_paths, {"dropout": "always"}),
+    ],
+)
+def test_ties_rounding_and_randomness_are_no_disagreement(function, options):
+    model, x = Applying(function), torch.randn(5, 4)
+    module = dropforge.compile(model, x[:3], **options)
+    if "loss" in options:
+        (y,) = dropforge.Trainer(module).evaluate({"x": x})
+    else:
+        (y,) = dropforge.Session(module).run(None, {"x": x})
+    assert y.shape == model(x).shape
+
+
+@pytest.mark.parametrize("example", [torch.randn, torch.zeros])
+def test_a_deep_network_is_not_refused(example):
+    """Rounding flips some of its ReLUs, which moves its gradients by far more than 1e-4."""
+    model = torchvision.models.resnet18(num_classes=5)
+    module = dropforge.compile(model, example(2, 3, 64, 64), mode="training", loss="cross-entropy")
+    assert len(dropforge.Trainer(module).gradients()) == len(list(model.parameters()))
