@@ -137,8 +137,9 @@ def _clamp_max(input: Tensor, max: Any) -> Any:
 @respells("hardtanh", for_gradient=True)
 def _hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """Unlike a clamp, it passes no gradient at its bounds."""
-    is_inside = (input > min_val) & (input < max_val)
-    return gradient_where(is_inside, input).clamp(min_val, max_val)
+    # A ReLU's gradient needs only its output, which saves storing a mask.
+    raised = input.relu() if min_val == 0 else input.masked_fill(input <= min_val, min_val)
+    return raised.masked_fill(raised >= max_val, max_val)
 
 
 @respells("relu6", for_gradient=True)
@@ -148,7 +149,7 @@ def _relu6(input: Tensor) -> Tensor:
 
 @respells("hardsigmoid", for_gradient=True)
 def _hardsigmoid(input: Tensor) -> Tensor:
-    return functional.hardsigmoid(gradient_where(input.abs() < 3, input))
+    return ((input + 3).relu() * (1 / 6)).masked_fill(input >= 3, 1)
 
 
 @respells("hardswish", for_gradient=True)

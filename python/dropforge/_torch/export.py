@@ -120,7 +120,8 @@ def _wrap(model: torch.nn.Module, call: Call) -> torch.nn.Module:
     """A module with the same state under the same names, which takes and gives only tensors."""
 
     def forward(*given: Tensor) -> tuple[Tensor, ...]:
-        with Tracing() as tracing:
+        tracing = Tracing()
+        with tracing:
             outputs = call(*given)
         return tracing.finish(list(outputs.values()))
 

@@ -32,7 +32,7 @@ _EXPORT_FAULT = (
     "PyTorch's exporter may mistranslate one of its ops or lose an in-place write, so compile its "
     "layers one by one to find which"
 )
-_TERM_LOSSES = {
+_TERM_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mse": functional.mse_loss,
     "l1": functional.l1_loss,
     "bce": functional.binary_cross_entropy_with_logits,
