@@ -1,5 +1,4 @@
 #include "dropforge/Passes/Passes.h"
-#include "dropforge/Passes/Training.h"
 #include "passes/LibraryCalls.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -13,7 +12,7 @@ namespace {
 
 class Lowering {
 public:
-  explicit Lowering(bool tf32) : tf32(tf32) {}
+  Lowering(bool tf32, bool widenBfloat16) : tf32(tf32), widenBfloat16(widenBfloat16) {}
 
   LogicalResult lower(MatMulOp op) {
     if (op.getPacked())
@@ -35,36 +34,21 @@ public:
     SmallVector<Value> inputs = {peel(op.getLhs(), !isShared || shape.size() == 2),
                                  peel(op.getRhs(), true)};
 
-    Value result = op;
-    std::optional<UnaryKind> activation;
-    Dim depth = getShape(op.getLhs()).back();
-    if (batches == 1 && isKnownLess(0, depth)) {
-      if (auto [sum, bias] = matchBias(result); bias) {
-        inputs.push_back(bias);
-        result = sum;
-      }
-      if (auto unary = getOnlyUser<UnaryOp>(result); unary && isEpilogue(unary)) {
-        activation = unary.getKind();
-        result = unary;
-      }
-    }
-    CallBuilder call(result.getDefiningOp(), op);
-    call.allowTf32(tf32);
-    call.set("sizes", {batches, rows, shape.back(), depth});
-    call.set("transposed", {inputs[0] != op.getLhs(), inputs[1] != op.getRhs()});
-    if (activation)
-      call.set(stringifyUnaryKind(*activation), {1});
-    result.replaceAllUsesWith(call.call(Routine::MatMul, inputs, result.getType())[0]);
-    return success();
+    return lowerProduct(op, inputs, {batches, rows, shape.back(), getShape(op.getLhs()).back()},
+                        {inputs[0] != op.getLhs(), inputs[1] != op.getRhs()});
   }
 
   LogicalResult lower(ConvOp op) {
     if (op.getPacked())
       return op.emitError("its filter is packed for a CPU");
+    if (isPointwise(op))
+      return lowerPointwise(op, /*isTransposed=*/false);
     return lowerConvolution(op, Routine::Conv, op.getInput(), op.getResult());
   }
 
   LogicalResult lower(ConvTransposeOp op) {
+    if (isPointwise(op))
+      return lowerPointwise(op, /*isTransposed=*/true);
     return lowerConvolution(op, Routine::ConvTranspose, op.getResult(), op.getInput());
   }
 
@@ -72,23 +56,62 @@ public:
     Shape shape = getShape(op);
     if (shape.front() != 1)
       return op.emitError("its sum is split for a CPU");
-    WindowAttr window = op.getWindow();
-    if (op.getGroups() != 1 || window.getTapCount() != 1 || window.isPadded() ||
-        llvm::product_of(window.getStride()) != 1)
+    if (!isPointwise(op))
       return lowerConvolution(op, Routine::FilterGradient, op.getInput(), op.getGradient());
     Shape image = getShape(op.getInput());
-    CallBuilder call(op, op);
-    call.allowTf32(tf32);
-    call.set("sizes", {1, image.back(), shape.back(), product(ArrayRef(image).drop_back())});
-    call.set("transposed", {1, 0});
-    op.replaceAllUsesWith(call.call(Routine::MatMul, op.getOperands(), op.getType())[0]);
-    return success();
+    return lowerProduct(op, op.getOperands(),
+                        {1, image.back(), shape.back(), product(ArrayRef(image).drop_back())},
+                        {1, 0});
   }
 
   LogicalResult lower(SoftmaxOp op) { return lowerSoftmax(op, Routine::Softmax); }
   LogicalResult lower(SoftmaxGradientOp op) { return lowerSoftmax(op, Routine::SoftmaxGradient); }
 
 private:
+  /// `sizes` are the batches, rows, columns and depth. The call takes in a bias and an activation.
+  LogicalResult lowerProduct(Operation *op, SmallVector<Value> inputs, const Shape &sizes,
+                             const Shape &transposed) {
+    Value result = op->getResult(0);
+    bool hasGelu = false;
+    if (sizes.front() == 1 && isKnownLess(0, sizes.back())) {
+      if (auto [sum, bias] = matchBias(result); bias) {
+        inputs.push_back(bias);
+        result = sum;
+      }
+      if (auto unary = getOnlyUser<UnaryOp>(result); unary && isEpilogue(unary)) {
+        hasGelu = true;
+        result = unary;
+      }
+    }
+    CallBuilder call(result.getDefiningOp(), op);
+    call.allowTf32(tf32);
+    call.set("sizes", sizes);
+    call.set("transposed", transposed);
+    if (hasGelu)
+      call.set("gelu_tanh", {1});
+    result.replaceAllUsesWith(call.call(Routine::MatMul, inputs, result.getType())[0]);
+    return success();
+  }
+
+  bool needsWidening(auto op) const { return widenBfloat16 && getElementType(op).isBF16(); }
+
+  /// Whether a convolution, or a gradient of one, is a product with one row for each pixel.
+  bool isPointwise(auto op) const {
+    WindowAttr window = op.getWindow();
+    return op.getGroups() == 1 && window.getTapCount() == 1 && !window.isPadded() &&
+           llvm::product_of(window.getStride()) == 1 && !needsWidening(op);
+  }
+
+  /// cuDNN's exact float32 engines would copy the input and the result to and from another layout,
+  /// where a GEMM reads both in place.
+  LogicalResult lowerPointwise(auto op, bool isTransposed) {
+    Shape shape = getShape(op);
+    return lowerProduct(
+        op, op->getOperands(),
+        {1, product(ArrayRef(shape).drop_back()), shape.back(), getShape(op.getInput()).back()},
+        {0, isTransposed});
+  }
+
   /// cuBLASLt has no general product of integers.
   static Value sumProducts(MatMulOp op) {
     OpBuilder builder(op);
@@ -114,11 +137,9 @@ private:
     return {sum, isVector ? bias : nullptr};
   }
 
-  /// cuBLASLt does not promise that its ReLU keeps a NaN, which a training step must find in its
-  /// loss, nor that its GELU has all of float32's precision.
+  /// cuBLASLt does not promise that its ReLU keeps a NaN, nor that its GELU has all of float32's
+  /// precision.
   bool isEpilogue(UnaryOp op) const {
-    if (op.getKind() == UnaryKind::Relu)
-      return op->getParentOfType<func::FuncOp>().getName() != backwardName;
     Type type = getElementType(op);
     return op.getKind() == UnaryKind::GeluTanh && (isHalf(type) || (tf32 && type.isF32()));
   }
@@ -144,14 +165,23 @@ private:
     call.set("high", window.getHigh());
 
     GraphBuilder &graph = call.graph;
+    Type type = getElementType(op), computed = type;
+    if (needsWidening(op)) {
+      computed = call.builder.getF32Type();
+      call.set("type", {getOnnxNumber(computed)});
+    }
+    auto convolve = [&](Value first, Value second, const Shape &shape) {
+      auto cast = [&](Value x, Type to) { return computed == type ? x : graph.cast(x, to); };
+      SmallVector<Value> inputs = {cast(first, computed), cast(second, computed)};
+      return cast(call.call(routine, inputs, getTensorType(shape, computed))[0], type);
+    };
     int64_t last = getRank(image) - 1;
     if (routine == Routine::FilterGradient) {
-      Value gradient =
-          call.call(routine, op.getOperands(), getTensorType(filter, getElementType(op)))[0];
+      Value gradient = convolve(op.getInput(), op.getOperand(1), filter);
       op.replaceAllUsesWith(graph.unsqueeze(graph.moveAxis(gradient, 0, last), 0));
     } else {
-      op.replaceAllUsesWith(call.call(
-          routine, {op.getInput(), graph.moveAxis(op.getOperand(1), last, 0)}, op.getType())[0]);
+      op.replaceAllUsesWith(
+          convolve(op.getInput(), graph.moveAxis(op.getOperand(1), last, 0), getShape(op)));
     }
     return success();
   }
@@ -169,7 +199,7 @@ private:
     return success();
   }
 
-  bool tf32;
+  bool tf32, widenBfloat16;
 };
 
 /// The dropouts of one site share a mask. The first draws it into the reserve space, and cuDNN's
@@ -196,6 +226,8 @@ void lowerDropouts(ArrayRef<DropoutOp> site) {
     if (reserve) {
       op.getOutput().replaceAllUsesWith(applyMask(input));
     } else {
+      if (op.getSeed() != 0)
+        call.set("own_seed", {int64_t(mixSeed(op.getSite(), op.getSeed()))});
       Type bits = getTensorType(ceilDiv(getElementCount(input), 32), call.builder.getI32Type());
       ValueRange results = call.call(Routine::Dropout, input, {input.getType(), bits});
       op.getOutput().replaceAllUsesWith(results[0]);
@@ -208,11 +240,25 @@ void lowerDropouts(ArrayRef<DropoutOp> site) {
   }
 }
 
+/// Whichever call draws first seeds the states that all share, so each must know all the seeds.
+void combineSeeds(func::FuncOp function) {
+  uint32_t digest = 0;
+  for (CallOp call : function.getOps<CallOp>())
+    if (auto own = call.getParameters().getAs<DimsAttr>("own_seed"))
+      digest = mixSeed(digest, own.getDims().front().getConstantTerm());
+  for (CallOp call : function.getOps<CallOp>())
+    if (digest != 0 && call.has("ratio")) {
+      NamedAttrList parameters(call.getParameters());
+      parameters.set("seed", DimsAttr::get(call.getContext(), Shape{int64_t(digest)}));
+      call.setParametersAttr(parameters.getDictionary(call.getContext()));
+    }
+}
+
 struct CallLibraries : impl::CallLibrariesBase<CallLibraries> {
   using Base::Base;
 
   void runOnOperation() override {
-    Lowering lowering(tf32);
+    Lowering lowering(tf32, widenBfloat16);
     llvm::MapVector<std::pair<uint32_t, uint64_t>, SmallVector<DropoutOp>> sites;
     auto visit = [&](Operation *op) -> WalkResult {
       if (auto dropout = dyn_cast<DropoutOp>(op); dropout && cudnnDropout)
@@ -225,6 +271,7 @@ struct CallLibraries : impl::CallLibrariesBase<CallLibraries> {
     if (getOperation().walk(visit).wasInterrupted())
       return signalPassFailure();
     llvm::for_each(sites.values(), lowerDropouts);
+    combineSeeds(getOperation());
     llvm::for_each(getOperation().getBody(), eraseDeadOps);
   }
 };

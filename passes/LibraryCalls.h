@@ -5,6 +5,7 @@
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
+#include "llvm/ADT/StableHashing.h"
 
 namespace dropforge {
 
@@ -51,8 +52,13 @@ inline std::optional<double> matchCudnnRatio(DropoutOp op) {
       getElementType(op.getInput()).isBF16())
     return std::nullopt;
   std::optional<double> ratio = matchSplat(op.getRatio());
-  // cuDNN takes a float.
-  return ratio && float(*ratio) > 0 && float(*ratio) < 1 ? ratio : std::nullopt;
+  // cuDNN takes a float, and a rounded ratio would scale the kept elements wrongly.
+  return ratio && float(*ratio) == *ratio && *ratio > 0 && *ratio < 1 ? ratio : std::nullopt;
+}
+
+/// Folds `value` into a digest of 32 bits, which is small enough for a call's parameter.
+inline uint32_t mixSeed(uint32_t digest, uint64_t value) {
+  return uint32_t(llvm::stable_hash_combine(digest, value));
 }
 
 } // namespace dropforge

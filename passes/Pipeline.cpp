@@ -96,7 +96,7 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   OpPassManager &operands = manager.nest<func::FuncOp>();
   if (target.isGpu) {
     addSimplification(operands);
-    operands.addPass(createCallLibraries({cudnnDropout, options.tf32}));
+    operands.addPass(createCallLibraries({cudnnDropout, options.tf32, options.widenBfloat16}));
   }
   operands.addPass(createDecompose());
   if (!target.isGpu)

@@ -14,9 +14,11 @@ struct Stack {
   bool grow(bool takesDropout) {
     Value output = layers.back().getOutput();
     std::optional<double> between = 0;
+    uint64_t nodeSeed = 0;
     if (auto dropout = getOnlyUser<DropoutOp>(output); dropout && takesDropout) {
       between = dropout.getMask().use_empty() ? matchCudnnRatio(dropout) : std::nullopt;
       output = dropout.getOutput();
+      nodeSeed = dropout.getSeed();
     }
     auto next = getOnlyUser<RecurrentOp>(output);
     if (!next || !between || (layers.size() > 1 && between != ratio) || next.getInput() != output ||
@@ -25,6 +27,8 @@ struct Stack {
         isStateReadBy(next))
       return false;
     ratio = *between;
+    if (nodeSeed != 0)
+      seed = mixSeed(seed, nodeSeed);
     layers.push_back(next);
     return true;
   }
@@ -49,6 +53,8 @@ struct Stack {
     call.set("stack", {int64_t(layers.size()), state.front(), state.back()});
     if (ratio > 0)
       call.setFloat("ratio", ratio);
+    if (seed != 0)
+      call.set("own_seed", {int64_t(seed)});
     call.allowTf32(tf32);
 
     SmallVector<Value> inputs = {first.getInput()};
@@ -70,6 +76,7 @@ struct Stack {
 
   SmallVector<RecurrentOp> layers;
   double ratio = 0;
+  uint32_t seed = 0; ///< A digest of the ONNX seeds of those dropouts.
 };
 
 struct StackRecurrent : impl::StackRecurrentBase<StackRecurrent> {

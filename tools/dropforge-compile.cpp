@@ -112,7 +112,8 @@ private:
     addChoice(app, "--target", options.target,
               {{"cpu", TargetOption::Cpu}, {"cuda", TargetOption::Cuda}}, "The kind of device");
     app.add_option("--gpu-arch", options.gpuArchitecture,
-                   "The oldest GPU to run on; the default is sm_75")
+                   "The oldest GPU to run on; the default is sm_75, or sm_80 for bfloat16 "
+                   "convolutions")
         ->type_name("NAME");
     app.add_flag_callback(
         "--no-cudnn-dropout", [&] { options.cudnnDropout = false; },

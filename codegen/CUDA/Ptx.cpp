@@ -56,6 +56,25 @@ llvm::Error linkLibdevice(llvm::Module &module) {
   return llvm::Error::success();
 }
 
+/// A kernel takes eight bytes for each symbol and buffer. PTX 8.1, which needs CUDA 12.1's driver,
+/// raised the limit on their total, so a module asks for it only if it must.
+llvm::Expected<std::string> chooseFeatures(const llvm::Module &module, StringRef architecture) {
+  constexpr size_t mostBefore81 = 4096 / 8, most = 32764 / 8;
+  size_t count = 0;
+  for (const llvm::Function &function : module)
+    count = std::max(count, function.arg_size());
+  if (count > most)
+    return llvm::createStringError(
+        formatv("on cuda, a kernel can take {0} symbolic sizes and buffers, but one needs {1}; fix "
+                "some of the sizes, or give equal ones one name",
+                most, count)
+            .str());
+  // The architectures from sm_100 on have a later version anyway.
+  int number = 0;
+  architecture.drop_front(StringRef("sm_").size()).consumeInteger(10, number);
+  return count > mostBefore81 && number < 100 ? "+ptx81" : "";
+}
+
 } // namespace
 
 llvm::Expected<Machine> Machine::findForGpu(StringRef architecture, StringRef triple,
@@ -86,11 +105,14 @@ llvm::Expected<std::string> extractPtx(ModuleOp source, StringRef architecture) 
   kernels.erase();
   if (!module)
     return llvm::createStringError("the lowered kernels are not valid LLVM IR");
+  llvm::Expected<std::string> features = chooseFeatures(*module, architecture);
+  if (!features)
+    return features.takeError();
   // Contracting a product and a sum would make results depend on how ops are fused.
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   std::unique_ptr<llvm::TargetMachine> machine(
-      getNvptx().createTargetMachine(getTriple(), architecture, "", options, std::nullopt));
+      getNvptx().createTargetMachine(getTriple(), architecture, *features, options, std::nullopt));
   module->setTargetTriple(getTriple());
   module->setDataLayout(machine->createDataLayout());
   if (llvm::Error error = linkLibdevice(*module))

@@ -13,6 +13,15 @@
 namespace dropforge {
 namespace {
 
+bool convolvesBfloat16(ModuleOp module) {
+  auto visit = [](Operation *op) {
+    return isa<ConvOp, ConvTransposeOp>(op) && getElementType(op->getResult(0)).isBF16()
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  };
+  return module.walk(visit).wasInterrupted();
+}
+
 llvm::Expected<Machine> findMachine(const CompileOptions &options) {
   if (options.target == TargetOption::Cuda) {
     if (!options.tilesFor.empty() || options.guardPages)
@@ -90,6 +99,9 @@ private:
     OwningOpRef<ModuleOp> module = readModel(context, source, options, notes);
     if (!module)
       return failure();
+    // cuDNN has bfloat16 convolutions from sm_80 on. For sm_75 they are widened, which is slower.
+    if (machine->target.isGpu && options.gpuArchitecture.empty() && convolvesBfloat16(*module))
+      machine->gpu = "sm_80";
     Mode mode = getMode(*module).value_or(Mode::Inference);
     report.addImport(*module, mode, *machine);
     report.addFrozen(notes.frozen);
@@ -153,7 +165,8 @@ private:
     passes.addInstrumentation(report.watchPasses());
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
     buildGraphPipeline(passes, {target, options.prepack, options.reuseBuffers, options.fuseDropout,
-                                options.cudnnDropout, options.tf32, options.optimize, extend});
+                                options.cudnnDropout, options.tf32, options.optimize, extend,
+                                /*widenBfloat16=*/options.gpuArchitecture == "sm_75"});
     // The instrumentation looks at all functions, so they must take turns.
     context.disableMultithreading();
     LogicalResult outcome = passes.run(module);

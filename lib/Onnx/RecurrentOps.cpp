@@ -240,8 +240,7 @@ std::optional<Cell> matchCudnn(Node &node, const CellRecipe &cell, ArrayRef<std:
   names.resize(usual.size());
   if (llvm::equal(names, usual))
     return isLstm ? Cell::Lstm : isGru ? Cell::Gru : Cell::Tanh;
-  if (cell.gates == 1 && names.front() == "Relu" && names.back() == "Relu")
-    return Cell::Relu;
+  // cuDNN has a ReLU cell too, but does not promise that it keeps a NaN.
   return std::nullopt;
 }
 

@@ -1,11 +1,11 @@
 // RUN: dropforge-opt %s --df-call-libraries --split-input-file --verify-diagnostics | FileCheck %s
-// RUN: dropforge-opt %s --df-call-libraries='cudnn-dropout=false tf32' --split-input-file \
+// RUN: dropforge-opt %s --df-call-libraries='cudnn-dropout=false tf32 widen-bf16' --split-input-file \
 // RUN:   --verify-diagnostics | FileCheck %s --check-prefix=OPTIONS --implicit-check-not=cudnn_dropout
 
 // CHECK-LABEL: func @dense
 // CHECK-NEXT:  %[[Y:.*]] = df.call cublaslt_matmul(%arg0, %arg1, %arg2)
-// CHECK-SAME:    relu = #df.dims<1>, sizes = #df.dims<1, 8, 5, 3>, transposed = #df.dims<0, 1>
-// CHECK-NEXT:  return %[[Y]]
+// CHECK-SAME:    {sizes = #df.dims<1, 8, 5, 3>, transposed = #df.dims<0, 1>
+// CHECK-NEXT:  df.unary relu %[[Y]]
 // OPTIONS:     tf32 = #df.dims<1>
 func.func @dense(%x: tensor<8x3xf32>, %w: tensor<5x3xf32>, %b: tensor<5xf32>) -> tensor<8x5xf32> {
   %t = df.transpose %w [1, 0] : tensor<5x3xf32> -> tensor<3x5xf32>
@@ -16,13 +16,13 @@ func.func @dense(%x: tensor<8x3xf32>, %w: tensor<5x3xf32>, %b: tensor<5xf32>) ->
   return %y : tensor<8x5xf32>
 }
 
-// CHECK-LABEL:   func @backward
+// CHECK-LABEL:   func @activations
 // CHECK:         df.unary relu
 // CHECK:         df.unary gelu_tanh
-// OPTIONS-LABEL: func @backward
+// OPTIONS-LABEL: func @activations
 // OPTIONS:       df.unary relu
 // OPTIONS:       gelu_tanh = #df.dims<1>
-func.func @backward(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+func.func @activations(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %p = df.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
   %r = df.unary relu %p : tensor<4x4xf32>
   %q = df.matmul %r, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
@@ -50,6 +50,40 @@ func.func @layers(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>) -> tensor<2x7x6x
       : (tensor<2x9x4xf32>, tensor<3x4x6xf32>) -> tensor<2x7x6xf32>
   %y = df.softmax %c : tensor<2x7x6xf32>
   return %y : tensor<2x7x6xf32>
+}
+
+// Only the first has a row of the input for each row of the result.
+// CHECK-LABEL: func @pointwise
+// CHECK-NEXT:  df.call cublaslt_matmul(%arg0, %arg1) with {sizes = #df.dims<1, 18, 4, 4>
+// CHECK:       df.call cudnn_conv
+func.func @pointwise(%x: tensor<2x9x4xf32>, %f: tensor<1x4x4xf32>) -> tensor<2x5x4xf32> {
+  %c = df.conv %x, %f <size [1] stride [1] dilation [1] low [0] high [0]> groups 1
+      : (tensor<2x9x4xf32>, tensor<1x4x4xf32>) -> tensor<2x9x4xf32>
+  %y = df.conv %c, %f <size [1] stride [2] dilation [1] low [0] high [0]> groups 1
+      : (tensor<2x9x4xf32>, tensor<1x4x4xf32>) -> tensor<2x5x4xf32>
+  return %y : tensor<2x5x4xf32>
+}
+
+// CHECK-LABEL:   func @bfloat16
+// CHECK:         df.call cudnn_conv{{.*}} -> tensor<2x7x6xbf16>
+// OPTIONS-LABEL: func @bfloat16
+// OPTIONS:       df.call cudnn_conv{{.*}} type = #df.dims<1>{{.*}} -> tensor<2x7x6xf32>
+// OPTIONS-NEXT:  df.cast
+func.func @bfloat16(%x: tensor<2x9x4xbf16>, %f: tensor<3x4x6xbf16>) -> tensor<2x7x6xbf16> {
+  %y = df.conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
+      : (tensor<2x9x4xbf16>, tensor<3x4x6xbf16>) -> tensor<2x7x6xbf16>
+  return %y : tensor<2x7x6xbf16>
+}
+
+// The first call seeds the states, so it must know the second's seed.
+// CHECK-LABEL: func @seeds
+// CHECK:       df.call cudnn_dropout{{.*}}, seed = #df.dims<[[SEED:[0-9]+]]>
+// CHECK-NEXT:  df.call cudnn_dropout{{.*}} own_seed = {{.*}}, seed = #df.dims<[[SEED]]>
+func.func @seeds(%x: tensor<8xf32>, %key: !df.key) -> tensor<8xf32> {
+  %ratio = df.constant dense<0.5> : tensor<f32>
+  %a:2 = df.dropout %x, %ratio, %key site 0 : tensor<8xf32>
+  %b:2 = df.dropout %a#0, %ratio, %key site 1 seed 7 : tensor<8xf32>
+  return %b#0 : tensor<8xf32>
 }
 
 // The second dropout of a site is its gradient.

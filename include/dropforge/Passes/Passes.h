@@ -26,6 +26,8 @@ struct GraphPipelineOptions {
   bool optimize = true;
   /// Called at each point, to add passes on the module.
   std::function<void(PipelinePoint, OpPassManager &)> extend = nullptr;
+  /// The oldest GPU to run on has no bfloat16 convolutions.
+  bool widenBfloat16 = false;
 };
 
 /// From an imported module to fused kernels with a memory plan, in the mode that it records.

@@ -87,10 +87,11 @@ def CallLibraries : DF_Pass<"call-libraries"> {
   let summary = "Hand layers to cuDNN and cuBLASLt";
   let description = [{
     A matrix product takes in the transposes of its operands, a bias, and then a
-    ReLU outside training, or a tanh GELU in half precision or TF32.
+    tanh GELU in half precision or TF32. A pointwise convolution is a matrix product.
 
-    A dropout goes to cuDNN if its ratio is constant, it has no
-    `axes` and no `cudnn_off`, and its type is not `bf16`.
+    A dropout goes to cuDNN if its ratio is a constant that `f32` holds, it has no
+    `axes` and no `cudnn_off`, and its type is not `bf16`. All calls of a function
+    draw from one generator, so each gets a digest of all their nodes' seeds.
 
     Requires: constants are folded, and the backward pass exists.
 
@@ -100,7 +101,9 @@ def CallLibraries : DF_Pass<"call-libraries"> {
   }];
   let options = [
     Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">,
-    Option<"tf32", "tf32", "bool", "false", "Let products of f32 round their inputs to TF32">];
+    Option<"tf32", "tf32", "bool", "false", "Let products of f32 round their inputs to TF32">,
+    Option<"widenBfloat16", "widen-bf16", "bool", "false",
+           "Convolve bf16 in f32, for a GPU before sm_80">];
 }
 
 def Decompose : DF_Pass<"decompose"> {
