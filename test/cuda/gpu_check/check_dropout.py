@@ -2,10 +2,10 @@
 
 import sys
 import tempfile
-import traceback
 
 import numpy as np
 from c_api import Session, Trainer
+from isolation import run_cases
 
 RANDOM = np.random.default_rng(0)
 SEQUENCES = {"x": RANDOM.normal(size=(4, 2, 4)), "labels": RANDOM.normal(size=(4, 2, 6))}
@@ -51,19 +51,17 @@ def resuming_is_exact():
     assert [whole.step(SEQUENCES) for _ in range(3)] == [resumed.step(SEQUENCES) for _ in range(3)]
 
 
-def passes(check):
-    try:
-        check()
-    except (AssertionError, RuntimeError):
-        print(f"FAILED {check.__name__}\n{traceback.format_exc()}")
-        return False
-    print(f"passed {check.__name__}")
-    return True
+def a_refused_step_leaves_the_masks():
+    troubled, untroubled = Trainer("stack.so", 1), Trainer("stack.so", 1)
+    for _ in range(3):
+        with np.testing.assert_raises_regex(RuntimeError, "not finite"):
+            troubled.step({**SEQUENCES, "labels": SEQUENCES["labels"] * np.nan})
+        assert troubled.step(SEQUENCES) == untroubled.step(SEQUENCES)
 
 
 if __name__ == "__main__":
     checks = (
         the_mask_matches_the_output, masks_follow_the_seed, a_stack_has_the_gradient_of_its_loss,
-        resuming_is_exact,
+        resuming_is_exact, a_refused_step_leaves_the_masks,
     )  # fmt: skip
-    sys.exit(sum(not passes(check) for check in checks))
+    sys.exit(not run_cases([(check.__name__, check) for check in checks]))

@@ -4,10 +4,12 @@ import json
 import sys
 import tempfile
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from c_api import BFLOAT16, HERE, Session, Trainer
+from isolation import run_cases
 
 TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 
@@ -26,30 +28,26 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found.astype("d"), expected.astype("d"), 0, tolerance * largest)
 
 
-def replay(case, arrays, module):
-    kind = Trainer if case["trains"] else Session
-    runner = kind(module, case["seed"], case["stream"])
-    for run in case["runs"]:
-        found = runner.run({name: arrays[key] for name, key in run["inputs"].items()})
-        for ours, key in zip(found, run["outputs"], strict=True):
-            assert_close(ours, arrays[key])
+def replay(case, path):
+    with np.load(path) as arrays:
+        arrays["module"].tofile(module := path.with_suffix(".so"))
+        kind = Trainer if case["trains"] else Session
+        runner = kind(module, case["seed"], case["stream"])
+        for run in case["runs"]:
+            found = runner.run({name: arrays[key] for name, key in run["inputs"].items()})
+            for ours, key in zip(found, run["outputs"], strict=True):
+                assert_close(ours, arrays[key])
 
 
 def main(shard, shards):
-    failures = 0
+    cases = []
     with zipfile.ZipFile(HERE / "cases.zip") as archive, tempfile.TemporaryDirectory() as folder:
-        names = sorted(archive.namelist())[shard::shards]
-        for name in names:
-            with np.load(archive.extract(name, folder)) as arrays:
-                case, module = json.loads(arrays["case"].item()), Path(folder) / f"{name}.so"
-                arrays["module"].tofile(module)
-                try:
-                    replay(case, arrays, module)
-                except (AssertionError, RuntimeError) as error:
-                    failures += 1
-                    print(f"FAILED {case['test']} ({name}): {str(error).strip()[:400]}")
-    print(f"{len(names) - failures} of {len(names)} cases passed")
-    return failures > 0 or not names
+        for name in sorted(archive.namelist())[shard::shards]:
+            path = Path(archive.extract(name, folder))
+            with np.load(path) as arrays:
+                case = json.loads(arrays["case"].item())
+            cases.append((f"{case['test']} ({name})", partial(replay, case, path)))
+        return not run_cases(cases)
 
 
 if __name__ == "__main__":

@@ -13,22 +13,30 @@ SHARDS = min(len(os.sched_getaffinity(0)), 8)
 
 
 def run_part(seconds, *arguments):
+    """Passes its output on as it comes, and gives the lines that report its failures."""
     packages = map(Path, [*site.getsitepackages(), site.getusersitepackages()])
     folders = [str(path) for folder in packages for path in folder.glob("nvidia/*/lib")]
     paths = [] if IS_SIMULATED else folders
     paths += filter(None, [os.environ.get("LD_LIBRARY_PATH")])
-    result = subprocess.run(
+    label = " ".join(map(str, arguments))
+    failures = []
+    print(f"== {label}", flush=True)
+    with subprocess.Popen(
         ["timeout", "--kill-after=3", str(seconds), sys.executable, "-u", *map(str, arguments)],
         cwd=Path(__file__).resolve().parent,
         env={**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(paths)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        check=False,
-    )
-    outcome = {0: "ok", 124: "FAILED: out of time"}.get(result.returncode, "FAILED")
-    print(f"== {' '.join(map(str, arguments))}: {outcome}\n{result.stdout}", flush=True)
-    return result.returncode == 0
+    ) as part:
+        line = ""
+        for line in part.stdout:
+            print(line, end="", flush=True)
+            failures += [line.rstrip()] * line.startswith("FAILED")
+    if part.returncode != 0:
+        fate = "ran out of time" if part.returncode == 124 else "failed"
+        failures.append(f"FAILED {label} {fate}. Its last line was: {line.rstrip()}")
+    return failures
 
 
 def main():
@@ -41,8 +49,9 @@ def main():
     outcomes.append(run_part(50, "check_dropout.py"))
     for part in ("convolutional", "transformer", "training", "dropout"):
         outcomes.append(run_part(45, "time_all.py", part))
-    print(f"{sum(outcomes)} of {len(outcomes)} parts passed")
-    return not all(outcomes)
+    print("== Summary", *(line for failures in outcomes for line in failures), sep="\n")
+    print(f"{outcomes.count([])} of {len(outcomes)} parts passed")
+    return any(outcomes)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ RUNS = 1 if IS_SIMULATED else 15
 
 def report(label, measure):
     """`measure` gives seconds. Its first two results are a warm-up."""
+    print(f"running {label}")
     seconds = statistics.median([measure() for _ in range(2 + RUNS)][2:])
     print(f"{label:64}" + ("ran, simulated" if IS_SIMULATED else f"{1e3 * seconds:9.3f} ms"))
 

@@ -1,0 +1,48 @@
+"""Runs cases so that a device error, a crash or a hang in one does not spoil those after it."""
+
+import multiprocessing
+import signal
+import sys
+
+
+def work(cases, position, passed, seconds):
+    """Exits with a failure, and `position` at the case, if this process is of no more use."""
+    for name, action in cases[position.value :]:
+        print(f"running {name}", flush=True)
+        signal.alarm(seconds)  # Its default action ends even a call that hangs in a library.
+        try:
+            action()
+            passed.value += 1
+        except AssertionError as error:
+            print(f"FAILED {name}: {str(error).strip()[:400]}", flush=True)
+        except RuntimeError as error:
+            # After an error such as an illegal address, CUDA fails every call of the process.
+            print(f"FAILED {name}: {str(error).strip()[:400]}", flush=True)
+            sys.exit(2)
+        position.value += 1
+
+
+def run_cases(cases, seconds=40):
+    """Each case is a name and a function. Says whether all passed.
+
+    The workers are forks, so the caller must not have used the GPU.
+    """
+    context = multiprocessing.get_context("fork")
+    position, passed = context.RawValue("i"), context.RawValue("i")
+    while position.value < len(cases):
+        worker = context.Process(target=work, args=(cases, position, passed, seconds))
+        worker.start()
+        worker.join()
+        if position.value == len(cases):
+            break
+        if worker.exitcode != 2:
+            if worker.exitcode == -signal.SIGALRM:
+                fate = f"it hung for {seconds} s"
+            elif worker.exitcode < 0:
+                fate = f"it crashed with {signal.Signals(-worker.exitcode).name}"
+            else:
+                fate = f"its process exited with status {worker.exitcode}"
+            print(f"FAILED {cases[position.value][0]}: {fate}", flush=True)
+        position.value += 1
+    print(f"{passed.value} of {len(cases)} cases passed")
+    return 0 < passed.value == len(cases)
