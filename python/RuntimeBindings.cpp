@@ -131,6 +131,9 @@ NB_MODULE(_runtime, extension) {
       elementTypes[name] = type;
   extension.attr("ELEMENT_TYPES") = elementTypes;
 
+  extension.def(
+      "has_gpu", [] { return df_gpu_check(nullptr) == DF_OK; },
+      nb::call_guard<nb::gil_scoped_release>());
   extension.def("copy_atomically", &copyAtomically);
   extension.def("view_bfloat16", &viewBfloat16);
 

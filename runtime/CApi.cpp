@@ -21,6 +21,15 @@ const Item *findAt(std::span<const Item> items, size_t index) {
 
 const char *df_version() { return DROPFORGE_VERSION; }
 
+DfStatus df_gpu_check(DfError *error) {
+  return guard(error, true, [] {
+    if constexpr (DROPFORGE_CUDA)
+      checkCuda();
+    else
+      fail(DF_DEVICE_FAILED, "this runtime was built without the headers of CUDA 13 and cuDNN 9");
+  });
+}
+
 const char *df_element_name(DfElementType type) {
   const dropforge::Element *element = dropforge::findElement(type);
   return element ? element->name : nullptr;

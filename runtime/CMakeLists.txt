@@ -27,8 +27,8 @@ target_compile_definitions(DropforgeRuntimeObjects PRIVATE
   DROPFORGE_NCCL=$<TARGET_EXISTS:DropforgeNcclHeaders>)
 if(TARGET DropforgeCudaHeaders)
   target_sources(DropforgeRuntimeObjects PRIVATE
-    CUDA/Convolutions.cpp CUDA/Dropout.cpp CUDA/Gpu.cpp CUDA/Libraries.cpp CUDA/Loader.cpp
-    CUDA/Products.cpp CUDA/Recurrent.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
+    CUDA/Convolutions.cpp CUDA/Dropout.cpp CUDA/DropoutStates.cpp CUDA/Gpu.cpp CUDA/Libraries.cpp
+    CUDA/Loader.cpp CUDA/Products.cpp CUDA/Recurrent.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
   target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeCudaHeaders)
 endif()
 

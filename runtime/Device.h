@@ -58,6 +58,7 @@ public:
   virtual std::optional<Fault> findFault() = 0;
 
   /// cuDNN's dropout states. They mean something only to the same kind of GPU and library.
+  /// `origin` has a line for each rank, and `bytes` as many equal parts.
   struct DropoutStates {
     std::string origin, bytes;
   };
@@ -67,9 +68,14 @@ public:
   virtual void restoreDropoutStates(const DfKey &key, const std::optional<DropoutStates> &states) {}
 
   RunObserver *observer = nullptr;
+  /// The key of a trainer among several ranks. It tells a rank with an empty part, which runs no
+  /// pass, which step the others are in.
+  const DfKey *trainerKey = nullptr;
 };
 
 std::unique_ptr<Device> openCuda(const Module &module, int gpu);
+/// Throws unless the first GPU, its driver and the libraries can run modules.
+void checkCuda();
 
 } // namespace dropforge::runtime
 

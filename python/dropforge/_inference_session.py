@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._compile import ModelProto, compile
-from ._runtime import Error
+from ._runtime import Error, has_gpu
 from ._session import Session
 
 _TARGETS = {"CPUExecutionProvider": "cpu", "CUDAExecutionProvider": "cuda"}
@@ -58,12 +58,12 @@ class ModelMetadata:
 
 
 def get_available_providers() -> list[str]:
-    """Those that are certain to work. "CUDAExecutionProvider" works too, given a GPU."""
-    return ["CPUExecutionProvider"]
+    """CUDA comes first, as in ONNX Runtime, if there is a usable GPU with its libraries."""
+    return ["CUDAExecutionProvider"] * has_gpu() + ["CPUExecutionProvider"]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if has_gpu() else "CPU"
 
 
 def set_default_logger_severity(level: int) -> None:

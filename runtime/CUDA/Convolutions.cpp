@@ -1,6 +1,6 @@
 // Convolution and its two gradients, by cuDNN's graph API with one operation in each graph.
 
-#include "runtime/CUDA/Routines.h"
+#include "runtime/CUDA/PlanCache.h"
 #include "runtime/Failure.h"
 
 #include <algorithm>
@@ -139,7 +139,8 @@ Descriptor describeWindow(const Call &call) {
       .finalize();
 }
 
-/// cuDNN's first choices round float32 to TF32, and may sum in any order.
+/// cuDNN's first choices round float32 to TF32, and may sum in any order. Winograd's method and the
+/// FFT spread one NaN or huge value to outputs that do not depend on it.
 bool isAcceptable(const Descriptor &configuration, const Call &call) {
   Descriptor engine =
       configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
@@ -153,6 +154,7 @@ bool isAcceptable(const Descriptor &configuration, const Call &call) {
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
       return call.getType() == DF_FLOAT32 && !call.has("tf32");
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+           note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_FFT ||
            note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
   };
@@ -217,7 +219,8 @@ Plan choosePlan(cudnnHandle_t handle, const Call &call, const Direction &directi
 
 class Convolutions : public Routines {
 public:
-  explicit Convolutions(Stream &stream) : stream(stream), handle(stream.getCudnn()) {}
+  explicit Convolutions(Stream &stream)
+      : stream(stream), handle(stream.getCudnn()), plans(stream) {}
 
   void queue(const Call &call) override {
     const Direction &direction =
@@ -225,7 +228,12 @@ public:
     if (call.multiply("image") == 0 || call.multiply("windows") == 0)
       return stream.clear(call.buffers[2],
                           call.multiply(direction.buffers[2].first) * call.getElementSize());
-    const Plan &plan = plans.find(call, [&] { return choosePlan(handle, call, direction); });
+    const Plan &plan = plans.find(call, [&] {
+      if (call.getType() == DF_BFLOAT16 && stream.getArchitecture() < 80)
+        fail(DF_DEVICE_FAILED, "cuDNN convolves bfloat16 only from sm_80 on; compile the model "
+                               "again with --gpu-arch=sm_75");
+      return choosePlan(handle, call, direction);
+    });
     void *workspace = stream.getWorkspace(plan.workspace);
     Descriptor buffers(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     buffers

@@ -8,29 +8,14 @@ namespace dropforge::runtime::cuda {
 Dropout::Dropout(Stream &stream)
     : stream(stream),
       descriptor(cudnn().cudnnCreateDropoutDescriptor, cudnn().cudnnDestroyDropoutDescriptor),
-      tensor(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor) {
-  size_t size = 0;
-  cudnn().cudnnDropoutGetStatesSize(stream.getCudnn(), &size);
-  states = stream.allocate(size);
-}
-
-void Dropout::beginRun(const DfKey &key) {
-  current = key;
-  isFirstOfRun = true;
-}
+      tensor(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor),
+      states(stream) {}
 
 cudnnDropoutDescriptor_t Dropout::describe(const Call &call) {
-  auto ratio = float(std::bit_cast<double>(call["ratio"][0]));
-  if (std::exchange(isFirstOfRun, false) && !isSeededFor(current)) {
-    constexpr uint64_t golden = 0x9e3779b97f4a7c15;
-    uint64_t seed = current.seed + golden * (current.stream + (current.step << 32));
-    cudnn().cudnnSetDropoutDescriptor(descriptor, stream.getCudnn(), ratio, states.getData(),
-                                      states.getSize(), seed);
-    stream.wait();
-    seeded = current;
-  }
-  cudnn().cudnnRestoreDropoutDescriptor(descriptor, stream.getCudnn(), ratio, states.getData(),
-                                        states.getSize(), 0);
+  if (std::optional<DfKey> key = std::exchange(pendingKey, std::nullopt))
+    states.begin(*key);
+  states.attach(descriptor, float(std::bit_cast<double>(call["ratio"][0])),
+                call.has("seed") ? call["seed"][0] : 0);
   return descriptor;
 }
 
@@ -58,27 +43,6 @@ void Dropout::queue(const Call &call) {
       cudnn().cudnnDropoutBackward(stream.getCudnn(), descriptor, tensor, input, tensor, output,
                                    reserve, planned);
   }
-}
-
-std::string Dropout::describeOrigin(const DfKey &key) const {
-  return stream.getGpuName() + ", cuDNN " + std::to_string(cudnn().cudnnGetVersion.unchecked()) +
-         ", stream " + std::to_string(key.stream);
-}
-
-std::optional<Device::DropoutStates> Dropout::save(const DfKey &key) const {
-  if (!isSeededFor(key))
-    return std::nullopt;
-  std::string bytes(states.getSize(), '\0');
-  stream.copyOut(bytes.data(), states.getData(), bytes.size());
-  return Device::DropoutStates{describeOrigin(key), bytes};
-}
-
-void Dropout::restore(const DfKey &key, const std::optional<Device::DropoutStates> &saved) {
-  seeded.reset();
-  if (!saved || saved->origin != describeOrigin(key) || saved->bytes.size() != states.getSize())
-    return;
-  stream.copyIn(states.getData(), saved->bytes.data(), saved->bytes.size());
-  seeded = key;
 }
 
 } // namespace dropforge::runtime::cuda

@@ -3,11 +3,26 @@
 #include "runtime/CUDA/Routines.h"
 #include "runtime/Failure.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace dropforge::runtime {
 namespace cuda {
 namespace {
+
+/// Has the driver compile the PTX. If that fails, only its log says why.
+Owned<CUmodule> loadKernels(const char *ptx) {
+  std::array<char, 768> log = {};
+  std::array options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  std::array<void *, 2> values = {log.data(), std::bit_cast<void *>(log.size() - 1)};
+  try {
+    return {driver().cuModuleLoadDataEx, driver().cuModuleUnload, ptx,
+            unsigned(options.size()),    options.data(),          values.data()};
+  } catch (const Failure &cause) {
+    std::ranges::replace(log, '\n', ' ');
+    fail(cause.status, cause.what(), log[0] ? ": " : "", printable(log.data()));
+  }
+}
 
 class Gpu : public Device {
 public:
@@ -19,7 +34,7 @@ public:
       fail(DF_DEVICE_FAILED, "the module is for ", descriptor.gpu_architecture, ", but the ",
            stream.getGpuName(), " is sm_", stream.getArchitecture(),
            "; compile it with an older --gpu-arch");
-    code = {driver().cuModuleLoadData, driver().cuModuleUnload, descriptor.ptx};
+    code = loadKernels(descriptor.ptx);
     for (const DfLaunchInfo *launch : launches) {
       CUfunction kernel = nullptr;
       if (launch->parameter_count == 0)
@@ -43,6 +58,7 @@ public:
   }
 
   const Stream &getStream() const { return stream; }
+  cuda::DropoutStates *findDropoutStates() { return dropout ? &dropout->getStates() : nullptr; }
 
   bool isHost() const override { return false; }
   int getThreadCount() const override { return 1; }
@@ -113,11 +129,11 @@ public:
   }
 
   std::optional<DropoutStates> saveDropoutStates(const DfKey &key) override {
-    return dropout ? dropout->save(key) : std::nullopt;
+    return dropout ? dropout->getStates().save(key) : std::nullopt;
   }
   void restoreDropoutStates(const DfKey &key, const std::optional<DropoutStates> &states) override {
     if (dropout)
-      dropout->restore(key, states);
+      dropout->getStates().restore(key, states);
   }
 
 private:
@@ -174,7 +190,24 @@ private:
 
 const Stream &getStream(const Device &gpu) { return static_cast<const Gpu &>(gpu).getStream(); }
 
+DropoutStates *findDropoutStates(Device &gpu) {
+  return static_cast<Gpu &>(gpu).findDropoutStates();
+}
+
 } // namespace cuda
+
+/// It makes no context, which would take some of the GPU's memory.
+void checkCuda() {
+  constexpr int oldestArchitecture = 75;
+  CUdevice device = 0;
+  cuda::driver().cuInit(0);
+  cuda::driver().cuDeviceGet(&device, 0);
+  if (int architecture = cuda::findArchitecture(device); architecture < oldestArchitecture)
+    fail(DF_DEVICE_FAILED, "the GPU is sm_", architecture, ", but the oldest supported is sm_",
+         oldestArchitecture);
+  cuda::cudnn();
+  cuda::cublasLt();
+}
 
 std::unique_ptr<Device> openCuda(const Module &module, int gpu) {
   cuda::ContextKeeper keeper;

@@ -19,15 +19,16 @@
   X(cuStreamDestroy) X(cuStreamSynchronize) \
   X(cuMemAlloc) X(cuMemFree) \
   X(cuMemsetD8Async) X(cuMemcpyHtoDAsync) \
-  X(cuMemcpyDtoHAsync) X(cuModuleLoadData) \
+  X(cuMemcpyDtoHAsync) X(cuModuleLoadDataEx) \
   X(cuModuleUnload) X(cuModuleGetFunction) \
   X(cuLaunchKernel) X(cuMemcpyDtoDAsync) \
   X(cuCtxGetCurrent) X(cuDeviceGetCount) \
   X(cuStreamQuery) X(cuStreamWaitEvent) \
   X(cuEventCreate) X(cuEventDestroy) \
-  X(cuEventRecord)
+  X(cuEventRecord) X(cuMemsetD32Async) \
+  X(cuDeviceGetUuid)
 #define DF_CUDNN_FUNCTIONS(X) \
-  X(cudnnGetVersion) X(cudnnGetErrorString) \
+  X(cudnnGetVersion) X(cudnnGetCudartVersion) X(cudnnGetErrorString) \
   X(cudnnGetLastErrorString) X(cudnnCreate) \
   X(cudnnDestroy) X(cudnnSetStream) \
   X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor) \
@@ -79,6 +80,9 @@ struct CublasLt {
 const Driver &driver();
 const Cudnn &cudnn();
 const CublasLt &cublasLt();
+
+/// How to get `package` from pip, in the variant for this driver, without harm to PyTorch.
+std::string adviseInstalling(std::string_view package);
 
 } // namespace dropforge::runtime::cuda
 

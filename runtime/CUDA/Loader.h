@@ -4,7 +4,9 @@
 #define DROPFORGE_RUNTIME_CUDA_LOADER_H
 
 #include <cstddef>
-#include <string_view>
+#include <functional>
+#include <string>
+#include <vector>
 
 namespace dropforge::runtime::cuda {
 
@@ -28,33 +30,40 @@ struct Function {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name.
 #define DF_DECLARE_FUNCTION(function) Function<decltype(::function)> function;
 
-class Loader {
+/// One copy of a shared library. Its methods throw a `Failure` that says what is wrong with it.
+class Library {
 public:
-  /// `advice` says what to install.
-  Loader(const char *file, const char *advice);
+  /// Offers each copy of the `files` that it finds to `accept`, until that throws no `Failure`. If
+  /// none suits, the message is "cuda needs " and the `advice`, with the reason for each copy.
+  static void search(const std::vector<std::string> &files, std::string_view advice,
+                     const std::function<void(const Library &)> &accept);
 
   template <typename Signature>
   void bind(Function<Signature> &function, const char *name) const {
     function = {reinterpret_cast<Signature *>(find(name)), name};
   }
 
-  void requireVersion(size_t found, size_t oldest) const;
-  /// cuDNN ends the process if it lacks one of its parts.
-  void requireBeside(void *function, std::string_view part) const;
+  // A part is a file beside the library, which the library loads by its bare name when it needs it.
+  /// Opens a part in a linker namespace of its own. cuDNN's parts cannot be unloaded, so that of a
+  /// rejected copy would otherwise serve the next copy too.
+  void inspectPart(std::string_view part,
+                   const std::function<void(const Library &)> &inspect) const;
+  /// Loads them now, so that the library neither gets another copy's nor aborts for lack of one.
+  void loadParts(std::initializer_list<std::string_view> parts) const;
 
 private:
   using Finder = void *(const char *);
 
   void *find(const char *name) const;
+  std::string locatePart(std::string_view part) const;
 
-  const char *file, *advice;
-  void *handle = nullptr; ///< It is never closed: these libraries have threads of their own.
+  void *handle = nullptr;
   Finder *findInStandIn = nullptr;
 };
 
 // The headers define some names as macros for versioned ones, which this expands before it quotes.
 #define DF_QUOTE(name) #name
-#define DF_BIND(function) loader.bind(table.function, DF_QUOTE(function));
+#define DF_BIND(function) library.bind(table.function, DF_QUOTE(function));
 
 } // namespace dropforge::runtime::cuda
 

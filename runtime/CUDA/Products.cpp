@@ -1,7 +1,7 @@
 // Matrix products, by cuBLASLt. It is column-major, so it is asked for the transposed product: its
 // first operand is the module's second.
 
-#include "runtime/CUDA/Routines.h"
+#include "runtime/CUDA/PlanCache.h"
 #include "runtime/Failure.h"
 
 namespace dropforge::runtime::cuda {
@@ -70,6 +70,7 @@ Plan choosePlan(Stream &stream, const Call &call) {
   };
   setOption(CUBLASLT_MATMUL_DESC_TRANSA, call["transposed"][1] ? CUBLAS_OP_T : CUBLAS_OP_N);
   setOption(CUBLASLT_MATMUL_DESC_TRANSB, call["transposed"][0] ? CUBLAS_OP_T : CUBLAS_OP_N);
+  // Only a module of format 1.0 asks for the ReLU.
   uint32_t epilogue = (hasBias(call) ? CUBLASLT_EPILOGUE_BIAS : 0) |
                       (call.has("relu") ? CUBLASLT_EPILOGUE_RELU : 0) |
                       (call.has("gelu_tanh") ? CUBLASLT_EPILOGUE_GELU : 0);
@@ -102,7 +103,7 @@ Plan choosePlan(Stream &stream, const Call &call) {
 
 class Products : public Routines {
 public:
-  explicit Products(Stream &stream) : stream(stream) { stream.getCublasLt(); }
+  explicit Products(Stream &stream) : stream(stream), plans(stream) { stream.getCublasLt(); }
 
   void queue(const Call &call) override {
     void *result = call.buffers.back();

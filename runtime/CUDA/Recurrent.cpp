@@ -5,6 +5,8 @@
 #include "runtime/CUDA/Routines.h"
 #include "runtime/Failure.h"
 
+#include <map>
+
 namespace dropforge::runtime::cuda {
 namespace {
 
@@ -78,8 +80,8 @@ private:
       return;
 
     lengths.assign(sizes.batch, sizes.steps);
-    size_t lengthBytes = lengths.size() * sizeof(int32_t);
-    stream.copyIn(stream.grow(lengthsOnDevice, lengthBytes), lengths.data(), lengthBytes);
+    stream.fill(stream.grow(lengthsOnDevice, lengths.size() * sizeof(int32_t)), sizes.steps,
+                lengths.size());
     auto describeSequence = [&](cudnnRNNDataDescriptor_t sequence, int width) {
       cudnn().cudnnSetRNNDataDescriptor(sequence, type, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED,
                                         sizes.steps, sizes.batch, width, lengths.data(), nullptr);

@@ -4,12 +4,11 @@
 #define DROPFORGE_RUNTIME_CUDA_ROUTINES_H
 
 #include "dropforge/abi.h"
-#include "runtime/CUDA/Stream.h"
+#include "runtime/CUDA/DropoutStates.h"
 #include "runtime/Device.h"
 
 #include <array>
 #include <bit>
-#include <map>
 #include <numeric>
 
 namespace dropforge::runtime::cuda {
@@ -50,8 +49,8 @@ struct Call {
   void *getElement(size_t buffer, int64_t index) const {
     return static_cast<char *>(buffers[buffer]) + index * getElementSize();
   }
-  /// What all buffers have, up to the most that an engine asks for. A scan's steps may differ in
-  /// it.
+  /// The alignment common to all buffers, capped at the largest that an engine uses. A scan's steps
+  /// may differ in it.
   int64_t getAlignment() const {
     uintptr_t bits = 16;
     for (void *buffer : buffers)
@@ -62,24 +61,6 @@ struct Call {
   const DfLaunchInfo &info;
   std::span<void *const> buffers;
   const int64_t *values;
-};
-
-/// A plan is chosen once for each routine, set of parameters and alignment.
-template <typename Plan>
-class PlanCache {
-public:
-  const Plan &find(const Call &call, auto choose) {
-    key = {std::bit_cast<int64_t>(&call.info), call.getAlignment()};
-    for (const DfParameterInfo *parameter :
-         std::span(call.info.parameters, call.info.parameter_count))
-      key.insert(key.end(), call[parameter->name].begin(), call[parameter->name].end());
-    auto found = plans.find(key);
-    return (found != plans.end() ? found : plans.emplace(key, choose()).first)->second;
-  }
-
-private:
-  std::vector<int64_t> key;
-  std::map<std::vector<int64_t>, Plan> plans;
 };
 
 /// A family of routines, with what it keeps for one stream.
@@ -93,34 +74,26 @@ std::unique_ptr<Routines> makeConvolutions(Stream &stream);
 std::unique_ptr<Routines> makeProducts(Stream &stream);
 std::unique_ptr<Routines> makeSoftmax(Stream &stream);
 
-/// Seeding the states is very slow, so that happens once for each seed. Every use only restores the
-/// descriptor, with its own ratio.
+/// Each use restores one descriptor with its own ratio, which is cheap.
 class Dropout : public Routines {
 public:
   explicit Dropout(Stream &stream);
 
-  void beginRun(const DfKey &key);
+  void beginRun(const DfKey &key) { pendingKey = key; }
   void queue(const Call &call) override;
-  /// For the call's ratio, with the shared states. It is valid until the next such call.
+  /// For the call's ratio, with the run's states. It is valid until the next such call.
   cudnnDropoutDescriptor_t describe(const Call &call);
 
-  std::optional<Device::DropoutStates> save(const DfKey &key) const;
-  void restore(const DfKey &key, const std::optional<Device::DropoutStates> &saved);
+  DropoutStates &getStates() { return states; }
 
 private:
-  /// A key at step 0 has just been seeded, perhaps with the seed that it had before.
-  bool isSeededFor(const DfKey &key) const {
-    return seeded && seeded->seed == key.seed && seeded->stream == key.stream && key.step > 0;
-  }
-  std::string describeOrigin(const DfKey &key) const;
-
   Stream &stream;
   Owned<cudnnDropoutDescriptor_t> descriptor;
   Owned<cudnnTensorDescriptor_t> tensor;
-  Block states;
-  DfKey current = {};
-  bool isFirstOfRun = false;
-  std::optional<DfKey> seeded;
+  DropoutStates states;
+  /// The run's key until its first draw. A run that makes none, such as a trainer's evaluation,
+  /// must leave the states alone.
+  std::optional<DfKey> pendingKey;
 };
 
 /// A call that has a ratio needs `dropout` to exist.

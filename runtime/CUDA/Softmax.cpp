@@ -17,6 +17,7 @@ public:
     cudnnSoftmaxAlgorithm_t algorithm =
         call.has("log") ? CUDNN_SOFTMAX_LOG : CUDNN_SOFTMAX_ACCURATE;
     const void *one = call.getFactor(true), *zero = call.getFactor(false);
+    // On such a tensor cuDNN's other mode, CHANNEL, gives the same result much more slowly.
     // A tensor has under 2^31 elements.
     for (int64_t first = 0; first < rows && length > 0; first += INT32_MAX / length) {
       cudnn().cudnnSetTensor4dDescriptor(tensor, CUDNN_TENSOR_NCHW, call.getCudnnType(),
@@ -24,10 +25,10 @@ public:
                                          int(length), 1, 1);
       auto at = [&](size_t buffer) { return call.getElement(buffer, first * length); };
       if (call.getRoutine() == "cudnn_softmax")
-        cudnn().cudnnSoftmaxForward(handle, algorithm, CUDNN_SOFTMAX_MODE_CHANNEL, one, tensor,
+        cudnn().cudnnSoftmaxForward(handle, algorithm, CUDNN_SOFTMAX_MODE_INSTANCE, one, tensor,
                                     at(0), zero, tensor, at(1));
       else
-        cudnn().cudnnSoftmaxBackward(handle, algorithm, CUDNN_SOFTMAX_MODE_CHANNEL, one, tensor,
+        cudnn().cudnnSoftmaxBackward(handle, algorithm, CUDNN_SOFTMAX_MODE_INSTANCE, one, tensor,
                                      at(1), tensor, at(0), zero, tensor, at(2));
     }
   }

@@ -41,12 +41,18 @@ void Stream::clear(void *data, size_t size) const {
     driver().cuMemsetD8Async(CUdeviceptr(data), 0, size, CUstream(stream));
 }
 
-/// The driver takes a copy of pageable memory before it returns. Only a caller's input can be
-/// pinned, and a run waits before it gives that back.
+void Stream::fill(void *data, uint32_t value, size_t count) const {
+  ContextKeeper keeper = enter();
+  driver().cuMemsetD32Async(CUdeviceptr(data), value, count, CUstream(stream));
+}
+
+/// The driver may read the host's memory at any time until the copy is done, even if it is
+/// pageable.
 void Stream::copyIn(void *data, const void *host, size_t size) const {
   ContextKeeper keeper = enter();
   if (size > 0)
     driver().cuMemcpyHtoDAsync(CUdeviceptr(data), host, size, CUstream(stream));
+  wait();
 }
 
 void Stream::copyOut(void *host, const void *data, size_t size) const {
@@ -90,7 +96,13 @@ std::string Stream::getGpuName() const {
   return name.data();
 }
 
-int Stream::getArchitecture() const {
+CUuuid Stream::getGpuId() const {
+  CUuuid id = {};
+  driver().cuDeviceGetUuid(&id, device);
+  return id;
+}
+
+int findArchitecture(CUdevice device) {
   int major = 0, minor = 0;
   driver().cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
   driver().cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);

@@ -41,6 +41,9 @@ private:
   CUcontext previous = nullptr;
 };
 
+/// Such as 90.
+int findArchitecture(CUdevice device);
+
 class Stream {
 public:
   /// `gpu` is as in `Hardware`. It leaves its context current.
@@ -53,9 +56,10 @@ public:
 
   Block allocate(size_t size) const;
   void clear(void *data, size_t size) const;
-  void copyIn(void *data, const void *host, size_t size) const;
+  void fill(void *data, uint32_t value, size_t count) const;
   void copyWithin(void *to, const void *from, size_t size) const;
-  /// It waits.
+  /// These two wait, so the host's bytes are free when they return.
+  void copyIn(void *data, const void *host, size_t size) const;
   void copyOut(void *host, const void *data, size_t size) const;
 
   /// Makes `block` at least that large. It may lose its contents.
@@ -68,8 +72,8 @@ public:
   cublasLtHandle_t getCublasLt();
 
   std::string getGpuName() const;
-  /// Such as 90.
-  int getArchitecture() const;
+  CUuuid getGpuId() const;
+  int getArchitecture() const { return findArchitecture(device); }
 
 private:
   CUdevice device = 0;

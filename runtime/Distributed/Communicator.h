@@ -95,7 +95,7 @@ private:
 class Device;
 
 /// Collective. Its sums are in a GPU's memory, and follow what that has queued when they start.
-std::unique_ptr<Summer> openNccl(const Device &gpu, Communicator &ranks);
+std::unique_ptr<Summer> openNccl(Device &gpu, Communicator &ranks);
 
 } // namespace dropforge::runtime
 

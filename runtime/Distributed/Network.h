@@ -15,6 +15,9 @@ class Summer {
 public:
   virtual ~Summer() = default;
 
+  /// Follows a backward pass's sums. GPUs start to gather the ranks' dropout states here. `hasRun`
+  /// is false if this rank's part was empty, or its pass has failed.
+  virtual void endPass(bool hasRun) {}
   /// Adds up the ranks' floats at `own`. Every rank gets the same bits.
   virtual void startSum(const void *own, void *sum, size_t count, DfElementType type) = 0;
   /// Moves what has been started along, and says whether all of it is done.

@@ -78,6 +78,7 @@ void Exchange::sumGradients(DfRole role, const std::function<void()> &pass) {
     traffic.overlapped_bytes += bucket.bytes;
   while (started < buckets.size())
     startNext();
+  communicator.communicate([&] { getSummer().endPass(/*hasRun=*/pass && !failure); });
   communicator.communicate([&] { communicator.await(getSummer()); });
   isIdle = true;
   ++traffic.passes;

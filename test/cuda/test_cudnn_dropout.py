@@ -1,6 +1,9 @@
 """cuDNN's dropout and its shared states, on the simulated GPU."""
 
+import re
+
 import numpy as np
+import onnx
 import pytest
 from models import normal, parse
 from networks import compile_for_cuda, dropout, sequences, stacked
@@ -34,6 +37,48 @@ def test_masks_follow_the_seed_and_the_stream_and_change_with_each_run():
 
     assert draw(seed=1) == draw(seed=1)
     assert len({*draw(seed=1), *draw(seed=2), *draw(seed=1, stream=1)}) == 6
+
+
+def test_a_failed_run_does_not_advance_the_masks(calls):
+    nodes = """(float[200] x, int64 i) => (float[200] y, float z) {
+        y = Dropout(x)  z = Gather(y, i) }"""
+    module = compile_for_cuda(parse(nodes), mode="training")
+    troubled, untroubled = (dropforge.Session(module, seed=1) for _ in range(2))
+    good = {"x": normal(200), "i": np.int64(0)}
+    for _ in range(3):
+        with pytest.raises(dropforge.Error, match="index 999"):
+            troubled.run(None, {**good, "i": np.int64(999)})
+        np.testing.assert_equal(troubled.run(None, good), untroubled.run(None, good))
+    assert calls("seeding") == 3  # Only a first run that fails has to seed again.
+
+
+@needs_training
+def test_a_refused_step_does_not_advance_the_masks_or_reach_a_checkpoint(tmp_path):
+    module = compile_trainer(stacked())
+    troubled, untroubled, resumed = (dropforge.Trainer(module, seed=1) for _ in range(3))
+    for _ in range(3):
+        with pytest.raises(dropforge.Error, match="not finite"):
+            troubled.step({**sequences(), "labels": sequences()["labels"] * np.nan})
+        troubled.save(tmp_path / "run.safetensors")
+        resumed.load(tmp_path / "run.safetensors")
+        resumed.save(tmp_path / "run.safetensors")
+        resumed.load(tmp_path / "run.safetensors")
+        assert len({each.step(sequences()) for each in (troubled, untroubled, resumed)}) == 1
+
+
+@pytest.mark.parametrize("node", range(4))
+def test_each_nodes_seed_counts(node):
+    """The second and third dropouts are inside one call of cuDNN."""
+
+    def draw(seed):
+        model = stacked()
+        dropouts = [each for each in model.graph.node if each.op_type == "Dropout"]
+        dropouts[node].attribute.append(onnx.helper.make_attribute("seed", seed))
+        module = compile_for_cuda(model, mode="training")
+        assert "2 cuDNN dropout" in module.report and "1 cuDNN rnn" in module.report
+        return dropforge.Session(module, seed=1).run(["y"], {"x": normal(4, 2, 4)})[0].tobytes()
+
+    assert draw(5) == draw(5) != draw(6)
 
 
 @needs_training
@@ -109,6 +154,9 @@ def test_a_checkpoint_holds_the_states(tmp_path, calls):
     whole.save(tmp_path / "run.safetensors")
     resumed.load(tmp_path / "run.safetensors")
     resumed.evaluate({"x": normal(4, 2, 4)})
+    # Format 1 has this form for one rank: one line of metadata, and the stand-in's 1237 bytes.
+    contents = (tmp_path / "run.safetensors").read_bytes()
+    assert re.search(rb'"simulated H100, cuDNN \d+, stream 0"', contents) and b"[1237]" in contents
     for _ in range(3):
         assert resumed.step(sequences()) == whole.step(sequences())
     assert calls("seeding") == 1

@@ -63,9 +63,60 @@ def test_a_sequence_too_long_for_cudnn():
         dropforge.Session(compile_for_cuda(model)).run(None, {"x": normal(65536, 1, 1)})
 
 
-def test_a_ratio_that_rounds_to_one_is_not_for_cudnn():
-    model = parse("(double[9] x) => (double[9] y) { y = Dropout(x, r) }", r=1 - 1e-9)
-    assert "cuDNN dropout" not in compile_for_cuda(model, mode="training").report
+@pytest.mark.parametrize("ratio", [0.1, 1 - 1e-9])
+def test_a_ratio_is_not_rounded_to_float32(ratio):
+    model = parse("(double[9] x) => (double[9] y, bool[9] m) { y, m = Dropout(x, r) }", r=ratio)
+    module = compile_for_cuda(model, mode="training")
+    y, mask = dropforge.Session(module, seed=1).run(None, {"x": np.ones(9)})
+    np.testing.assert_allclose(y, mask / (1 - ratio), 1e-14)
+    assert "cuDNN dropout" not in module.report
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "p = MatMul(x, w)  y = Relu(p)",
+        "p = MatMul(x, w)  s = Add(p, b)  y = Relu(s)",
+        'v = Unsqueeze(w, first)  o, y = RNN<hidden_size=3, activations=["Relu"]>(x, v, v)',
+    ],
+)
+def test_a_relu_keeps_a_nan(nodes):
+    signature = "(float[1, n, 3] x) => (float[1, n, 3] y)"
+    model = parse(f"{signature} {{ {nodes} }}", w=normal(3, 3), b=normal(3), first=np.int64([0]))
+    x = normal(1, 2, 3)
+    x[0, 1, 0] = np.nan
+    (y,) = dropforge.Session(compile_for_cuda(model)).run(None, {"x": x})
+    assert np.isnan(y[0]).tolist() == [[False] * 3, [True] * 3]
+
+
+def many_sizes(count):
+    """Each kernel takes every symbol, and here each input has eight of its own."""
+    shapes = [", ".join(f"d{n}_{axis}" for axis in range(8)) for n in range(count // 8)]
+    inputs = ", ".join(f"float[{shape}] x{n}" for n, shape in enumerate(shapes))
+    return parse(f"({inputs}) => (float[{shapes[0]}] y) {{ y = Neg(x0) }}")
+
+
+def test_a_kernel_with_many_parameters():
+    assemble(many_sizes(560))
+    with pytest.raises(dropforge.Error, match="can take 4095 symbolic sizes and buffers"):
+        compile_for_cuda(many_sizes(4096))
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "providers"),
+    [
+        ("STAND_IN_DRIVER", "12000", ["CUDAExecutionProvider", "CPUExecutionProvider"]),
+        ("STAND_IN_FAULT", "no_gpu", ["CPUExecutionProvider"]),
+        ("STAND_IN_ARCHITECTURE", "70", ["CPUExecutionProvider"]),
+    ],
+)
+def test_the_available_providers_work(monkeypatch, variable, value, providers):
+    monkeypatch.setenv(variable, value)
+    assert dropforge.get_available_providers() == providers
+    assert dropforge.get_device() == ("GPU" if len(providers) == 2 else "CPU")
+    model, inputs = convolutional(), make_inputs(convolutional())
+    session = dropforge.InferenceSession(model, providers=providers)
+    assert_close(session.run(None, inputs), run_onnxruntime(model, inputs))
 
 
 def test_tf32_is_an_option():
@@ -91,7 +142,8 @@ def run_command(tmp_path, model, environment, **options):
     ("environment", "message"),
     [
         ({"STAND_IN_FAULT": "no_gpu"}, "no CUDA-capable device"),
-        ({"STAND_IN_DRIVER": "12040"}, "has version 12040, but the oldest supported is 13000"),
+        ({"STAND_IN_DRIVER": "11080"}, "has version 11080, but the oldest supported is 12000"),
+        ({"STAND_IN_FAULT": "refused_ptx"}, "ptx input, line 5; fatal : a planted fault"),
         ({"STAND_IN_MEMORY": "1000"}, "bytes of the GPU's memory"),
     ],
 )

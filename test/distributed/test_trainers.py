@@ -299,6 +299,41 @@ def test_a_process_on_its_own_is_one_rank_without_mpi():
         dropforge.Communicator(timeout=0)
 
 
+def wait_briefly(world):
+    from mpi4py import MPI
+
+    module = compile_for_training(tagger(), **TARGETS["cuda"])
+    world.agree("has compiled")
+    hasty = dropforge.Communicator(MPI.COMM_WORLD, timeout=3)
+    dropforge.Trainer(module, communicator=hasty).step(own_part(hasty, tokens(4)))
+
+
+def check_cudnn_dropout(world):
+    module = compile_for_training(network(), **TARGETS["cuda"])
+    assert "cuDNN dropout" in module.report
+    whole, troubled, resumed = (
+        dropforge.Trainer(module, seed=1, communicator=world) for _ in range(3)
+    )
+    # With two examples the last rank's part is empty, so it draws nothing in those steps.
+    batches = [own_part(world, images(count)) for count in (2, 7, 2, 6, 5)]
+    losses = [whole.step(batch) for batch in batches]
+    world.agree("has trained")
+    assert Path("calls.log").read_text().count("seeding") == world.size
+
+    spoilt = own_part(world, images(6))
+    spoilt["x"] = spoilt["x"] * np.nan
+    for step, batch in enumerate(batches):
+        with pytest.raises(dropforge.Error, match="not finite"):
+            troubled.step(spoilt)
+        if world.rank == step % world.size:
+            troubled.save("run.safetensors")
+        world.agree("has saved")
+        resumed.load("run.safetensors")
+        assert [resumed.step(later) for later in batches[step:]] == losses[step:]
+        assert troubled.step(batch) == losses[step]
+    assert_same(resumed.parameters(), whole.parameters())
+
+
 class TestOnSimulatedGpus:
     @pytest.fixture(autouse=True)
     def gpus(self, stand_in, monkeypatch):
@@ -319,10 +354,19 @@ class TestOnSimulatedGpus:
         [
             ("STAND_IN_FAULT", "missing_event", "the input of a sum has changed before its end"),
             ("STAND_IN_FAULT", "missing_query", "AssertionError"),
-            ("STAND_IN_FAULT", "lost_link", "a sum over the GPUs failed: remote process exited"),
-            ("STAND_IN_GPUS", "1", "ncclCommInitRank failed: invalid usage"),
+            ("STAND_IN_FAULT", "lost_link", "between the GPUs failed: remote process exited"),
+            ("STAND_IN_GPUS", "1", "ranks 0 and 1 have the same GPU"),
         ],
     )
     def test_faults_are_found(self, variable, value, message, monkeypatch):
         monkeypatch.setenv(variable, value)
         assert message in run_on_ranks(2, check_gradients, "cuda", fails=True)[1]
+
+    @pytest.mark.parametrize("fault", ["unreachable_rank", "stuck_call"])
+    def test_the_timeout_covers_nccl(self, fault, monkeypatch):
+        monkeypatch.setenv("STAND_IN_FAULT", fault)
+        assert "has waited 3 s for the others" in run_on_ranks(2, wait_briefly, fails=True)[1]
+
+    def test_cudnns_masks_resume_from_any_ranks_file(self, monkeypatch):
+        monkeypatch.setenv("STAND_IN_LOG", "calls.log")
+        run_on_ranks(3, check_cudnn_dropout)

@@ -12,15 +12,15 @@
 namespace standin {
 namespace {
 
-/// Typed in, and not dumped from a device.
+/// An H100's, less the architecture. Typed in, and not dumped from a device.
 constexpr std::string_view deviceDescription =
-    R"({"deviceVer":900,"driverVer":13000,"cudaDeviceId":0,"multiProcessorCount":132,"warpSize":32,
+    R"("driverVer":13000,"cudaDeviceId":0,"multiProcessorCount":132,"warpSize":32,
 "maxSharedMemoryPerBlock":49152,"maxSharedMemoryPerBlockOptin":232448,
 "reservedSharedMemoryPerBlock":1024,"maxRegistersPerSM":65536,"maxCtasPerSM":32,
 "maxThreadsPerBlock":1024,"maxBlockSize":[1024,1024,64],"maxThreadsPerSM":2048,"regsPerBlock":65536,
 "totalGlobalMem":85000000000,"smClockRateKHz":1980000,"l2CacheSize":52428800,
 "maxGridSize":[2147483647,65535,65535],"memClockRateKHz":2619000,"pciDeviceId":0,"isTccDriver":0,
-"supportCoopLaunch":1,"deviceName":"NVIDIA H100 80GB HBM3"})";
+"memoryBusWidth":5120,"supportCoopLaunch":1,"deviceName":"NVIDIA H100 80GB HBM3"})";
 
 using Sizes = std::vector<int64_t>;
 using Name = cudnnBackendAttributeName_t;
@@ -39,16 +39,17 @@ struct Shadow {
 std::map<cudnnBackendDescriptor_t, std::shared_ptr<Shadow>> shadows;
 
 cudnnStatus_t describeDevice(cudnnBackendDescriptor_t descriptor, Name name) {
-  static cudnnBackendDescriptor_t device = [] {
-    cudnnBackendDescriptor_t created = nullptr;
-    REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &created);
-    REAL(cudnnBackendSetAttribute)(created, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
-                                   CUDNN_TYPE_CHAR, int64_t(deviceDescription.size() + 1),
-                                   deviceDescription.begin());
-    require(REAL(cudnnBackendFinalize)(created) == 0,
+  static std::map<int, cudnnBackendDescriptor_t> devices;
+  cudnnBackendDescriptor_t &device = devices[getArchitecture()];
+  if (!device) {
+    std::string text = R"({"deviceVer":)" + std::to_string(10 * getArchitecture()) + ",";
+    text += deviceDescription;
+    REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &device);
+    REAL(cudnnBackendSetAttribute)(device, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
+                                   CUDNN_TYPE_CHAR, int64_t(text.size() + 1), text.c_str());
+    require(REAL(cudnnBackendFinalize)(device) == 0,
             "this cuDNN does not take the device's description");
-    return created;
-  }();
+  }
   return REAL(cudnnBackendSetAttribute)(descriptor, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
                                         static_cast<void *>(&device));
 }
@@ -228,6 +229,9 @@ OFFER(cudnnBackendExecute, [](cudnnHandle_t handle, cudnnBackendDescriptor_t pla
                &pack = *shadows.at(buffers);
   require(!hasNote(configuration, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
           "the engine is not deterministic");
+  require(!hasNote(configuration, CUDNN_NUMERICAL_NOTE_WINOGRAD) &&
+              !hasNote(configuration, CUDNN_NUMERICAL_NOTE_FFT),
+          "the engine spreads a NaN to outputs that do not depend on it");
   int64_t workspaceSize = 0, count = 0;
   require(REAL(cudnnBackendGetAttribute)(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
                                          CUDNN_TYPE_INT64, 1, &count, &workspaceSize) == 0,

@@ -13,11 +13,17 @@
 namespace standin {
 
 void *findInCudnn(const char *name) {
-  static void *library = dlopen(STAND_IN_CUDNN, RTLD_NOW | RTLD_LOCAL);
+  static const char *other = std::getenv("STAND_IN_REAL_CUDNN");
+  static void *library = dlopen(other ? other : STAND_IN_CUDNN, RTLD_NOW | RTLD_LOCAL);
   return library ? dlsym(library, name) : nullptr;
 }
 
 namespace {
+
+/// The simulated cuDNN is always the one for the simulated driver.
+size_t getCudaVersion() { return getDriverVersion(); }
+const bool offersVersion =
+    (getFunctions()["cudnnGetCudartVersion"] = reinterpret_cast<void *>(getCudaVersion));
 
 OFFER(cudnnCreate, [](cudnnHandle_t *handle) { *handle = new cudnnContext; });
 OFFER(cudnnDestroy, [](cudnnHandle_t handle) { delete handle; });
@@ -25,7 +31,7 @@ OFFER(cudnnSetStream, [](cudnnHandle_t handle, CUstream stream) {
   handle->stream = isPlanted("default_stream") ? nullptr : stream;
 });
 
-/// A packed tensor. `length` is that of its channels.
+/// A packed tensor. `length` is that of one instance.
 struct Tensor {
   explicit Tensor(cudnnTensorDescriptor_t descriptor) {
     std::array<int, 4> sizes = {}, strides = {};
@@ -36,7 +42,7 @@ struct Tensor {
                 rank == 4,
             "the tensor's descriptor is not set");
     type = toType(own);
-    length = sizes[1];
+    length = size_t(sizes[1]) * sizes[2] * sizes[3];
     count = size_t(sizes[0]) * sizes[1] * sizes[2] * sizes[3];
     require(type != Numbers::BFloat, "cuDNN has no such kernel for bfloat16");
   }
@@ -51,8 +57,8 @@ struct Tensor {
 void queueRows(cudnnHandle_t handle, cudnnSoftmaxAlgorithm_t algorithm, cudnnSoftmaxMode_t mode,
                const void *alpha, const void *beta, Tensor tensor, const void *first,
                const void *second, void *result, auto finish) {
-  require(algorithm != CUDNN_SOFTMAX_FAST && mode == CUDNN_SOFTMAX_MODE_CHANNEL,
-          "this softmax could overflow");
+  require(algorithm != CUDNN_SOFTMAX_FAST, "this softmax could overflow");
+  require(mode == CUDNN_SOFTMAX_MODE_INSTANCE, "this mode is slow on tensors of one pixel");
   require(Numbers::readFactor(alpha, tensor.type) == 1 &&
               Numbers::readFactor(beta, tensor.type) == 0,
           "alpha and beta, read in the data's precision, are not 1 and 0");

@@ -4,6 +4,7 @@
 #include "test/cuda/stand_in/Ptx.h"
 #include "test/cuda/stand_in/StandIn.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <memory>
@@ -94,15 +95,10 @@ struct Event {
 
 int openedGpu = 0;
 
-int getSetting(const char *name, int usual) {
-  const char *text = std::getenv(name);
-  return text ? std::stoi(text) : usual;
-}
-
 #define OFFER(name, ...) STAND_IN_OFFER(name, CUDA_ERROR_INVALID_VALUE, __VA_ARGS__)
 
 OFFER(cuInit, [](unsigned) { return isPlanted("no_gpu") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; });
-OFFER(cuDriverGetVersion, [](int *version) { *version = getSetting("STAND_IN_DRIVER", 13000); });
+OFFER(cuDriverGetVersion, [](int *version) { *version = getDriverVersion(); });
 OFFER(cuGetErrorString, [](CUresult status, const char **text) {
   *text = status == CUDA_ERROR_NO_DEVICE ? "no CUDA-capable device is detected"
                                          : "the stand-in refused the call";
@@ -115,8 +111,10 @@ OFFER(cuDeviceGetCount, [](int *count) { *count = getSetting("STAND_IN_GPUS", 8)
 OFFER(cuDeviceGetName,
       [](char *name, int size, CUdevice) { std::snprintf(name, size, "simulated H100"); });
 OFFER(cuDeviceGetAttribute, [](int *value, CUdevice_attribute attribute, CUdevice) {
-  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? getArchitecture() / 10
+                                                                     : getArchitecture() % 10;
 });
+OFFER(cuDeviceGetUuid, [](CUuuid *id, CUdevice device) { *id = {{char(device)}}; });
 OFFER(cuDevicePrimaryCtxRetain,
       [](CUcontext *context, CUdevice) { *context = reinterpret_cast<CUcontext>(&streams); });
 OFFER(cuDevicePrimaryCtxRelease, [](CUdevice) {});
@@ -176,11 +174,16 @@ OFFER(cuMemFree, [](CUdeviceptr address) { getMemory().release(toPointer(address
 OFFER(cuMemsetD8Async, [](CUdeviceptr address, unsigned char value, size_t size, CUstream stream) {
   enqueue(stream, [=] { std::memset(reach(toPointer(address), size), value, size); });
 });
+OFFER(cuMemsetD32Async, [](CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
+  enqueue(stream, [=] {
+    std::fill_n(reinterpret_cast<unsigned *>(reach(toPointer(address), 4 * count, 4)), count,
+                value);
+  });
+});
+/// The host's bytes are read as late as the contract allows.
 OFFER(cuMemcpyHtoDAsync, [](CUdeviceptr address, const void *host, size_t size, CUstream stream) {
-  enqueue(stream,
-          [address, bytes = std::string(static_cast<const char *>(requireHost(host)), size)] {
-            bytes.copy(reach(toPointer(address), bytes.size()), bytes.size());
-          });
+  requireHost(host);
+  enqueue(stream, [=] { std::memcpy(reach(toPointer(address), size), host, size); });
 });
 OFFER(cuMemcpyDtoHAsync, [](void *host, CUdeviceptr address, size_t size, CUstream stream) {
   std::memset(const_cast<void *>(requireHost(host)), 0, size);
@@ -192,10 +195,21 @@ OFFER(cuMemcpyDtoDAsync, [](CUdeviceptr to, CUdeviceptr from, size_t size, CUstr
           [=] { std::memcpy(reach(toPointer(to), size), reach(toPointer(from), size), size); });
 });
 
-OFFER(cuModuleLoadData, [](CUmodule *module, const void *text) {
-  requireContext();
-  *module = reinterpret_cast<CUmodule>(new Program(static_cast<const char *>(text)));
-});
+OFFER(cuModuleLoadDataEx,
+      [](CUmodule *module, const void *text, unsigned count, CUjit_option *names, void **values) {
+        requireContext();
+        if (!isPlanted("refused_ptx")) {
+          *module = reinterpret_cast<CUmodule>(new Program(static_cast<const char *>(text)));
+          return CUDA_SUCCESS;
+        }
+        std::map<CUjit_option, void *> options;
+        for (unsigned index = 0; index < count; ++index)
+          options[names[index]] = values[index];
+        std::snprintf(static_cast<char *>(options[CU_JIT_ERROR_LOG_BUFFER]),
+                      uintptr_t(options[CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]),
+                      "ptxas application ptx input, line 5; fatal : a planted fault");
+        return CUDA_ERROR_INVALID_PTX;
+      });
 OFFER(cuModuleUnload, [](CUmodule module) {
   requireContext();
   delete reinterpret_cast<Program *>(module);

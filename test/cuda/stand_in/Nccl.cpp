@@ -10,7 +10,6 @@
 #include <optional>
 #include <random>
 #include <set>
-#include <thread>
 
 #include <nccl.h>
 
@@ -18,6 +17,9 @@ struct ncclComm {
   std::string prefix;
   int size, rank;
   size_t started = 0;
+  bool isConnected = false;
+  /// How many more polls say that the last call is in progress.
+  int busyPolls = 0;
 };
 
 namespace standin {
@@ -54,25 +56,74 @@ std::optional<std::vector<Message>> collect(const ncclComm &communicator, size_t
   return messages;
 }
 
-ncclResult_t join(ncclComm_t *made, int size, ncclUniqueId id, int rank) {
+ncclResult_t join(ncclComm_t *made, int size, ncclUniqueId id, int rank, ncclConfig_t *settings) {
   const char *folder = std::getenv("STAND_IN_NCCL");
   require(folder, "STAND_IN_NCCL names no folder");
   require(id.internal[0] != 0 && rank >= 0 && rank < size, "the id or the rank is not valid");
-  ncclComm communicator = {std::string(folder) + "/" + id.internal, size, rank};
-  post(communicator, {double(getGpu())});
-  std::optional<std::vector<Message>> gpus;
-  while (!(gpus = collect(communicator, 0)))
-    std::this_thread::yield();
-  if (std::set(gpus->begin(), gpus->end()).size() != gpus->size())
-    return ncclInvalidUsage;
-  *made = new ncclComm(communicator);
-  return ncclSuccess;
+  require(settings->size == sizeof *settings && settings->blocking == 0,
+          "a blocking communicator could wait for ever");
+  *made = new ncclComm{std::string(folder) + "/" + id.internal, size, rank};
+  if (!isPlanted("unreachable_rank") || rank != 1)
+    post(**made, {double(getGpu())});
+  return ncclInProgress;
 }
 
-void startSum(const void *own, void *sum, size_t count, ncclDataType_t element, ncclRedOp_t op,
-              ncclComm_t communicator, CUstream stream) {
+ncclResult_t getState(ncclComm &communicator) {
+  if (!communicator.isConnected) {
+    std::optional<std::vector<Message>> gpus = collect(communicator, 0);
+    if (!gpus)
+      return ncclInProgress;
+    if (std::set(gpus->begin(), gpus->end()).size() != gpus->size())
+      return ncclInvalidUsage;
+    communicator.isConnected = true;
+  }
+  if (isPlanted("lost_link") && communicator.rank == 1 && communicator.started > 1)
+    return ncclRemoteError;
+  if (communicator.busyPolls == 0 && !(isPlanted("stuck_call") && communicator.started > 1))
+    return ncclSuccess;
+  communicator.busyPolls = std::max(communicator.busyPolls - 1, 0);
+  return ncclInProgress;
+}
+
+void beginCall(ncclComm &communicator) {
+  require(communicator.isConnected && communicator.busyPolls == 0,
+          "the communicator's last call is still in progress");
+  communicator.busyPolls = 2;
+}
+
+/// Each byte travels as one number.
+ncclResult_t startGather(const void *own, void *all, size_t count, ncclDataType_t element,
+                         ncclComm_t communicator, CUstream stream) {
+  require(element == ncclUint8, "the stand-in only gathers bytes");
+  require(own == static_cast<char *>(all) + communicator->rank * count,
+          "the stand-in only gathers in place");
+  beginCall(*communicator);
+  size_t number = 0;
+  enqueue(stream, [&] {
+    const char *bytes = reach(own, count);
+    number = post(*communicator, Message(bytes, bytes + count));
+  });
+  drain(stream);
+  poison(all, communicator->size * count);
+  stream->transfers.emplace_back([=, ranks = *communicator] {
+    std::optional<std::vector<Message>> parts = collect(ranks, number);
+    if (!parts)
+      return false;
+    char *next = reach(all, ranks.size * count);
+    for (const Message &part : *parts) {
+      require(part.size() == count, "the ranks' counts differ");
+      next = std::ranges::transform(part, next, [](double byte) { return char(byte); }).out;
+    }
+    return true;
+  });
+  return ncclInProgress;
+}
+
+ncclResult_t startSum(const void *own, void *sum, size_t count, ncclDataType_t element,
+                      ncclRedOp_t op, ncclComm_t communicator, CUstream stream) {
   require(op == ncclSum && (element == ncclFloat32 || element == ncclFloat64),
           "the stand-in only adds up floats");
+  beginCall(*communicator);
   Numbers::Type type = element == ncclFloat64 ? Numbers::Double : Numbers::Float;
   size_t number = 0;
   enqueue(stream, [&] { number = post(*communicator, Numbers(own, type, count).read()); });
@@ -93,6 +144,7 @@ void startSum(const void *own, void *sum, size_t count, ncclDataType_t element, 
     Numbers(sum, type, count).write(total);
     return true;
   });
+  return ncclInProgress;
 }
 
 #define OFFER(name, ...) STAND_IN_OFFER(name, ncclInvalidArgument, __VA_ARGS__)
@@ -100,12 +152,12 @@ void startSum(const void *own, void *sum, size_t count, ncclDataType_t element, 
 OFFER(ncclGetUniqueId, [](ncclUniqueId *id) {
   std::snprintf(id->internal, sizeof id->internal, "%u", std::random_device()());
 });
-OFFER(ncclCommInitRank, join);
+OFFER(ncclCommInitRankConfig, join);
 OFFER(ncclCommAbort, [](ncclComm_t communicator) { delete communicator; });
-OFFER(ncclCommGetAsyncError, [](ncclComm_t communicator, ncclResult_t *state) {
-  *state = isPlanted("lost_link") && communicator->rank == 1 ? ncclRemoteError : ncclSuccess;
-});
+OFFER(ncclCommGetAsyncError,
+      [](ncclComm_t communicator, ncclResult_t *state) { *state = getState(*communicator); });
 OFFER(ncclAllReduce, startSum);
+OFFER(ncclAllGather, startGather);
 
 const char *describe(ncclResult_t status) {
   return status == ncclInvalidUsage  ? "invalid usage"

@@ -19,6 +19,11 @@ bool isPlanted(const char *fault) {
   return planted && std::strcmp(planted, fault) == 0;
 }
 
+int getSetting(const char *name, int usual) {
+  const char *text = std::getenv(name);
+  return text ? std::stoi(text) : usual;
+}
+
 int guard(const char *function, int failure, const std::function<int()> &action) {
   static std::mutex mutex;
   std::scoped_lock lock(mutex);

@@ -38,6 +38,12 @@ void log(const std::string &line);
 /// Whether `STAND_IN_FAULT` asks to behave as if the runtime had made this mistake.
 bool isPlanted(const char *fault);
 
+/// The number that an environment variable holds, or else `usual`.
+int getSetting(const char *name, int usual);
+/// The simulated GPU's, such as 90.
+inline int getArchitecture() { return getSetting("STAND_IN_ARCHITECTURE", 90); }
+inline int getDriverVersion() { return getSetting("STAND_IN_DRIVER", 13000); }
+
 /// The host's view of device memory, which must lie within one live allocation.
 char *reach(const void *address, size_t size, size_t alignment = 1);
 /// Fails unless the address is the host's.

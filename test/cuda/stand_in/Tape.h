@@ -26,7 +26,8 @@ public:
   Number add(Number a, Number b) { return push({get(a) + get(b), {a, b}, {1, 1}}); }
   Number multiply(Number a, Number b) { return push({get(a) * get(b), {a, b}, {get(b), get(a)}}); }
   Number scale(Number a, double factor) { return push({get(a) * factor, {a}, {factor}}); }
-  Number relu(Number a) { return scale(a, get(a) > 0); }
+  /// cuDNN does not promise to keep a NaN.
+  Number relu(Number a) { return get(a) > 0 ? a : record({0}).front(); }
   Number tanh(Number a) {
     double y = std::tanh(get(a));
     return push({y, {a}, {1 - y * y}});

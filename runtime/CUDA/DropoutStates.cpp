@@ -1,0 +1,102 @@
+#include "runtime/CUDA/DropoutStates.h"
+
+#include <algorithm>
+#include <sstream>
+
+namespace dropforge::runtime::cuda {
+
+DropoutStates::DropoutStates(Stream &stream)
+    : stream(stream), platforms{stream.getGpuName() + ", cuDNN " +
+                                std::to_string(cudnn().cudnnGetVersion.unchecked())} {
+  cudnn().cudnnDropoutGetStatesSize(stream.getCudnn(), &size);
+  slotSize = size;
+}
+
+void DropoutStates::divide(size_t ownRank, std::vector<std::string> allPlatforms,
+                           size_t largestSize) {
+  constexpr size_t alignment = 256;
+  rank = ownRank;
+  platforms = std::move(allPlatforms);
+  slotSize = (largestSize + alignment - 1) / alignment * alignment;
+  restart({});
+}
+
+void DropoutStates::restart(const DfKey &next) {
+  key.reset();
+  for (Snapshot *snapshot : {&before, &after}) {
+    stream.clear(stream.grow(snapshot->slots, platforms.size() * slotSize),
+                 platforms.size() * slotSize);
+    snapshot->isSeeded = false;
+  }
+  hasAdvanced = false;
+  loaded.reset();
+  key = next;
+}
+
+void DropoutStates::begin(const DfKey &next) {
+  if (follows(next, 1)) {
+    std::swap(before, after);
+    hasAdvanced = true;
+    loaded.reset();
+    key = next;
+  } else if (!follows(next, 0)) {
+    restart(next);
+  }
+  stream.copyWithin(getOwnSlot(after), getOwnSlot(before), size);
+  after.isSeeded = before.isSeeded;
+}
+
+void DropoutStates::attach(cudnnDropoutDescriptor_t descriptor, float ratio, uint64_t nodeSeed) {
+  if (key && !after.isSeeded) {
+    // Odd multipliers spread each part over all 64 bits, so that small numbers do not cancel.
+    uint64_t seed = key->seed + 0x9e3779b97f4a7c15 * (key->stream + (key->step << 32)) +
+                    0xd1b54a32d192ed03 * nodeSeed;
+    // cuDNN does not say in which stream it seeds, so nothing else may be queued meanwhile.
+    stream.wait();
+    cudnn().cudnnSetDropoutDescriptor(descriptor, stream.getCudnn(), ratio, getOwnSlot(after), size,
+                                      seed);
+    stream.wait();
+    after.isSeeded = true;
+  }
+  cudnn().cudnnRestoreDropoutDescriptor(descriptor, stream.getCudnn(), ratio, getOwnSlot(after),
+                                        size, 0);
+}
+
+std::string DropoutStates::describeSlot(size_t slot) const {
+  return platforms[slot] + ", stream " +
+         std::to_string(uint32_t(key.value_or(DfKey()).stream - rank + slot));
+}
+
+std::optional<Device::DropoutStates> DropoutStates::save(const DfKey &next) const {
+  if (!follows(next, 0) && !follows(next, 1))
+    return std::nullopt;
+  if (follows(next, 0) && !hasAdvanced)
+    return loaded;
+  Device::DropoutStates saved = {describeSlot(0), std::string(platforms.size() * slotSize, '\0')};
+  for (size_t slot = 1; slot < platforms.size(); ++slot)
+    saved.origin += "\n" + describeSlot(slot);
+  stream.copyOut(saved.bytes.data(), (follows(next, 0) ? before : after).slots.getData(),
+                 saved.bytes.size());
+  return saved;
+}
+
+void DropoutStates::restore(const DfKey &next, const std::optional<Device::DropoutStates> &saved) {
+  restart(next);
+  if (!saved)
+    return;
+  loaded = saved;
+  std::vector<std::string> lines;
+  std::istringstream origin(saved->origin);
+  for (std::string line; std::getline(origin, line);)
+    lines.push_back(line);
+  size_t slot = std::ranges::find(lines, describeSlot(rank)) - lines.begin();
+  if (slot == lines.size() || saved->bytes.size() / lines.size() < size)
+    return;
+  std::string_view own =
+      std::string_view(saved->bytes).substr(slot * (saved->bytes.size() / lines.size()), size);
+  stream.copyIn(getOwnSlot(before), own.data(), size);
+  // A rank whose parts have all been empty has never drawn.
+  before.isSeeded = own.find_first_not_of('\0') != std::string_view::npos;
+}
+
+} // namespace dropforge::runtime::cuda
