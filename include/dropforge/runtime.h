@@ -37,8 +37,7 @@ typedef struct DfError {
   char message[1024];
 } DfError;
 
-/* DF_OK if there is a GPU, with a driver and libraries that run modules for cuda. It loads those.
- */
+/* DF_OK if a GPU, its driver and its libraries can run modules for cuda. It loads those. */
 DF_API DfStatus df_gpu_check(DfError *error);
 
 /* The numbers are ONNX's. A boolean is one byte. So is an element of under 8 bits, which is at

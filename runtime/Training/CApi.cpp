@@ -43,7 +43,6 @@ DfStatus df_trainer_join(const DfModule *module, int threads, DfCommunicator *co
                      *module, Hardware{.threads = threads == 0 ? ranks.countOwnCores() : threads,
                                        .gpu = ranks.getLocalRank()});
                });
-    made->core.device.trainerKey = &made->core.key;
     made->core.join(*communicator);
     *trainer = made.release();
   });

@@ -28,6 +28,7 @@ void Trainer::join(std::shared_ptr<Communicator> ranks) {
          "might not give the whole batch's gradient; if it is one, compile with "
          "--loss-reduction=mean or sum");
   communicator = std::move(ranks);
+  device.trainerKey = &key;
   ordinal = communicator->enrol();
   communicator->meet("is making a trainer",
                      [&] { exchange.emplace(*communicator, session.executor, state, traffic); });
