@@ -10,8 +10,8 @@ add_compiler_part(DropforgeCodegen
   Kernels/KernelBuilder.cpp Kernels/Philox.cpp Kernels/Random.cpp Kernels/Reductions.cpp
   Kernels/Row.cpp Kernels/Rows.cpp Kernels/Scatter.cpp Kernels/Sort.cpp Kernels/Sweep.cpp
   Kernels/Warps.cpp Kernels/Windows.cpp
-  CPU/Contractions.cpp CPU/Machine.cpp CPU/NarrowGroups.cpp CPU/Patches.cpp
-  CPU/RegisterTile.cpp CPU/TiledProduct.cpp CPU/TileTransforms.cpp
+  CPU/Contractions.cpp CPU/Machine.cpp CPU/NarrowGroups.cpp CPU/OutputTile.cpp
+  CPU/Patches.cpp CPU/RegisterTile.cpp CPU/TiledProduct.cpp CPU/TileTransforms.cpp
   CUDA/LowerGpuOps.cpp CUDA/Ptx.cpp
   PRECOMPILED DropforgeCodegenPrecompiled)
 

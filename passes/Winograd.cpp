@@ -82,22 +82,23 @@ public:
     });
     if (conv.getPacked() || isRounded || !choose(isFixed(conv.getFilter())))
       return;
+    Value taps = packFilter(conv.getFilter());
+    DenseFPElementsAttr back = toAttribute(transpose(algorithm.getPowers(algorithm.getOutputs())));
     if (staysInCache()) {
-      rewriter.replaceOpWithNewOp<TiledConvOp>(
-          op, conv.getType(), input, transformFilter(conv.getFilter()),
-          toAttribute(algorithm.getInputMatrix()),
-          toAttribute(transpose(algorithm.getPowers(algorithm.getOutputs()))),
-          *getStatic(window.getLow()));
+      rewriter.replaceOpWithNewOp<TiledConvOp>(op, conv.getType(), input, transformFilter(taps),
+                                               taps, toAttribute(algorithm.getInputMatrix()), back,
+                                               getLow());
       return;
     }
     Value tiles = transformInput();
     Value products = graph.create<ConvOp>(
         getTensorType(withChannels(tiles, output.back() * getArea()), getElementType(conv)), tiles,
-        transformFilter(conv.getFilter()), getPointwise(), getArea() * groups, /*packed=*/true);
+        transformFilter(taps), getPointwise(), getArea() * groups, /*packed=*/true);
     Shape shape = withChannels(tiles, getArea());
     shape.push_back(output.back());
-    rewriter.replaceOp(op, fromTiles(graph.reshape(products, shape),
-                                     algorithm.getPowers(algorithm.getOutputs()), output));
+    rewriter.replaceOpWithNewOp<FromTilesOp>(op, conv.getType(), graph.reshape(products, shape),
+                                             input, taps, back, getLow(),
+                                             /*filter_gradient=*/false);
   }
 
   /// The same three factors, with the filter's as the unknown.
@@ -114,9 +115,12 @@ public:
     Value sums = graph.create<FilterGradientOp>(
         getTensorType({1, 1, 1, channels, getShape(outputs).back()}, getElementType(gradient)),
         tiles, outputs, getPointwise(), getArea() * groups);
-    Value byChannel = fromTiles(graph.reshape(sums, {channels, 1, 1, getArea(), output.back()}),
-                                algorithm.getFilterMatrix(),
-                                {channels, algorithm.taps, algorithm.taps, output.back()});
+    Value byChannel = graph.create<FromTilesOp>(
+        getTensorType({channels, algorithm.taps, algorithm.taps, output.back()},
+                      getElementType(gradient)),
+        graph.reshape(sums, {channels, 1, 1, getArea(), output.back()}), input,
+        gradient.getGradient(), toAttribute(transpose(algorithm.getFilterMatrix())), getLow(),
+        /*filter_gradient=*/true);
     rewriter.replaceOp(op, graph.unsqueeze(graph.moveAxis(byChannel, 0, 2), 0));
   }
 
@@ -178,19 +182,23 @@ private:
   }
 
   Value transformInput() {
-    return graph.flattenFrom(
-        toTiles(input, algorithm.getInputMatrix(), *getStatic(window.getLow()), countTiles()), 3);
+    return graph.flattenFrom(toTiles(input, algorithm.getInputMatrix(), getLow(), countTiles()), 3);
   }
 
-  /// Each element is transformed on its own, so the filter is packed first, while it is smaller.
-  Value transformFilter(Value filter) {
+  Value packFilter(Value filter) {
     int64_t taps = algorithm.taps;
     Dim channels = getShape(filter)[2], columns = floorDiv(output.back(), groups);
     Value byGroup =
         graph.moveAxis(graph.reshape(filter, {taps * taps, channels, groups, columns}), 2, 1);
-    Value packed = graph.pack(byGroup, target.choosePanelWidth(columns, getElementType(filter)));
-    Shape shape(ArrayRef(getShape(packed)).drop_front());
-    Value image = graph.reshape(packed, {1, taps, taps, product(shape)});
+    return graph.pack(graph.reshape(byGroup, {taps * taps * groups, channels, columns}),
+                      target.choosePanelWidth(columns, getElementType(filter)));
+  }
+
+  /// Each element is transformed on its own, so the filter is packed first, while it is smaller.
+  Value transformFilter(Value packed) {
+    Shape shape = getShape(packed);
+    shape[0] = groups;
+    Value image = graph.reshape(packed, {1, algorithm.taps, algorithm.taps, product(shape)});
     shape[0] = getArea() * groups;
     return graph.reshape(toTiles(image, algorithm.getFilterMatrix(), {0, 0}, {1, 1}), shape);
   }
@@ -199,12 +207,6 @@ private:
     Shape shape = {getShape(image)[0], counts[0], counts[1], getArea(), getShape(image)[3]};
     return graph.create<ToTilesOp>(getTensorType(shape, getElementType(image)), image,
                                    toAttribute(matrix), algorithm.getOutputs(), low);
-  }
-
-  /// Applies the transpose of `matrix`.
-  Value fromTiles(Value tiles, const Matrix &matrix, ArrayRef<Dim> shape) {
-    return graph.create<FromTilesOp>(getTensorType(shape, getElementType(tiles)), tiles,
-                                     toAttribute(transpose(matrix)));
   }
 
   DenseFPElementsAttr toAttribute(const Matrix &matrix) {
@@ -225,6 +227,7 @@ private:
   Shape countTiles() const {
     return {ceilDiv(output[1], algorithm.getOutputs()), ceilDiv(output[2], algorithm.getOutputs())};
   }
+  SmallVector<int64_t> getLow() const { return *getStatic(window.getLow()); }
   int64_t getArea() const { return algorithm.getPoints() * algorithm.getPoints(); }
   WindowAttr getPointwise() const {
     return WindowAttr::get(op->getContext(), {1, 1}, {1, 1}, {1, 1}, Shape(2), Shape(2));

@@ -78,6 +78,28 @@ def assert_close(found, expected, tolerance=1e-5):
         np.testing.assert_allclose(ours.astype(np.float64), theirs, 0, tolerance * largest)
 
 
+def assert_close_by_pixel(found, expected, tolerance=2e-4):
+    """The tolerance is relative to the largest finite value along axis 1."""
+    is_finite = np.isfinite(expected)
+    np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
+    found, expected = np.where(is_finite, found, 0), np.where(is_finite, expected, 0)
+    excess = abs(found - expected) - tolerance * abs(expected).max(1, keepdims=True)
+    assert excess.max() <= 0
+
+
+def convolve(x, w):
+    """A 2-D convolution in float64, whose padding keeps the image's size."""
+    taps, groups = w.shape[2], x.shape[1] // w.shape[1]
+    padded = np.pad(x.astype(np.float64), [(0, 0)] * 2 + [(taps // 2, taps // 2)] * 2)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (taps, taps), (2, 3))
+    with np.errstate(all="ignore"):
+        parts = [
+            np.tensordot(part, filters.astype(np.float64), ([1, 4, 5], [1, 2, 3]))
+            for part, filters in zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
+        ]
+    return np.concatenate(parts, -1).transpose(0, 3, 1, 2)
+
+
 def check(model, *sizes, tolerance=1e-5, **options):
     """One module must match ONNX Runtime at each set of sizes for the symbolic dimensions."""
     module = dropforge.compile(model, **options)

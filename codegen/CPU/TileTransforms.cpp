@@ -2,9 +2,10 @@
 // channels in the lanes: down each column of the tile onto the stack, and from there along each
 // row.
 
+#include "codegen/CPU/OutputTile.h"
 #include "codegen/CPU/Pieces.h"
 #include "codegen/CPU/RegisterTile.h"
-#include "codegen/Kernels/Schedules.h"
+#include "codegen/Kernels/Row.h"
 
 namespace dropforge {
 namespace {
@@ -30,6 +31,13 @@ public:
         pieces(getShape(image).back().getConstantTerm(), mostChannels, 2 * width),
         halfway(builder.allocate(math.getRegisterType(), outputs * inputs * pieces.length)) {}
 
+  /// An output transform, whose pixels are checked before they become the result of `convolution`.
+  Transform(KernelBuilder &builder, const DirectForm &convolution, DenseElementsAttr matrix,
+            Source source)
+      : Transform(builder, convolution.op->getResult(0), matrix, std::move(source), nullptr) {
+    output.emplace(builder, convolution, outputs, inputs, pieces.length);
+  }
+
   /// Makes a kernel of it.
   void distribute(ArrayRef<Dim> tiles) {
     Shape grid(tiles);
@@ -50,25 +58,55 @@ private:
   void applyToPiece(ArrayRef<Dim> tile, const Dim &piece) {
     Dim first = piece * pieces.length;
     pieces.withLength(builder, piece, [&](int64_t channels) {
-      builder.loop(0, inputs, inputs, [&](const Dim &column) {
-        auto readers = llvm::map_to_vector(
-            llvm::seq(inputs), [&](int64_t row) { return source(tile, row, column, first); });
-        builder.loopVectors(channels, width, [&](const Dim &channel, const Lanes &lanes) {
-          auto read = [&](int64_t row) { return readers[row](channel, lanes); };
-          for (auto [row, vector] : llvm::enumerate(multiply(read)))
-            builder.store(vector, halfway, locate(int64_t(row), column, channel), lanes);
-        });
-      });
+      Value magnitude = transformColumns(tile, first, channels);
+      if (output)
+        return output->emit(tile, first, channels, magnitude,
+                            std::bind_front(&Transform::transformRow, this));
       builder.loop(0, outputs, outputs, [&](const Dim &row) {
         builder.loopVectors(channels, width, [&](const Dim &channel, const Lanes &lanes) {
-          auto read = [&](int64_t column) {
-            return builder.load(halfway, locate(row, column, channel), lanes);
-          };
-          for (auto [column, vector] : llvm::enumerate(multiply(read)))
+          for (auto [column, vector] : llvm::enumerate(transformRow(row, channel, lanes)))
             sink(tile, row, int64_t(column), first + channel, lanes, vector);
         });
       });
     });
+  }
+
+  Values transformRow(const Dim &row, const Dim &channel, const Lanes &lanes) {
+    return multiply(
+        [&](int64_t column) { return builder.load(halfway, locate(row, column, channel), lanes); });
+  }
+
+  /// For an output transform, gives the sum of the magnitudes that it has read, lane by lane.
+  Value transformColumns(ArrayRef<Dim> tile, const Dim &first, int64_t channels) {
+    auto transformColumn = [&](const Dim &column, ValueRange total) {
+      auto readers = llvm::map_to_vector(
+          llvm::seq(inputs), [&](int64_t row) { return source(tile, row, column, first); });
+      auto transformVector = [&](const Dim &channel, const Lanes &lanes) {
+        Values terms;
+        auto read = [&](int64_t row) { return terms.emplace_back(readers[row](channel, lanes)); };
+        for (auto [row, vector] : llvm::enumerate(multiply(read)))
+          builder.store(vector, halfway, locate(int64_t(row), column, channel), lanes);
+        return terms;
+      };
+      if (!output) {
+        builder.loopVectors(channels, width, transformVector);
+        return Values();
+      }
+      return Values{accumulate(builder, math, BinaryKind::Add, channels, total[0],
+                               [&](const Dim &channel, const Lanes &lanes) {
+                                 return addMagnitudes(transformVector(channel, lanes));
+                               })};
+    };
+    Values total = builder.reduce(
+        0, inputs, inputs, output ? Values{math.splat(0, width)} : Values(), transformColumn);
+    return output ? total[0] : nullptr;
+  }
+
+  Value addMagnitudes(ArrayRef<Value> terms) {
+    if (terms.size() == 1)
+      return math.unary(UnaryKind::Abs, terms[0]);
+    Value left = addMagnitudes(terms.take_front(terms.size() / 2));
+    return math.add(left, addMagnitudes(terms.drop_front(terms.size() / 2)));
   }
 
   Dim locate(const Dim &row, const Dim &column, const Dim &channel) const {
@@ -97,6 +135,7 @@ private:
   int64_t outputs, inputs, width;
   Pieces pieces;
   Value halfway;
+  std::optional<OutputTile> output;
 };
 
 Source readImage(KernelBuilder &builder, Value image, int64_t stride, ArrayRef<int64_t> low) {
@@ -113,18 +152,6 @@ Source readImage(KernelBuilder &builder, Value image, int64_t stride, ArrayRef<i
       return Arithmetic(builder, getElementType(image))
           .fromStorage(builder.load(buffer, start + channel, lanes));
     };
-  };
-}
-
-Sink writeImage(KernelBuilder &builder, Operation *op, int64_t side) {
-  return [=, &builder](ArrayRef<Dim> tile, const Dim &row, const Dim &column, const Dim &channel,
-                       const Lanes &lanes, Value vector) {
-    Shape shape = getShape(op->getResult(0));
-    Dim y = tile[1] * side + row, x = tile[2] * side + column;
-    Value isInside = builder.isLess(y, shape[1]);
-    builder.when(builder.createOrFold<arith::AndIOp>(isInside, builder.isLess(x, shape[2])), [&] {
-      ElementEmitter(builder, lanes).storeResults(op, {tile[0], y, x, channel}, vector);
-    });
   };
 }
 
@@ -155,7 +182,7 @@ public:
     };
     Transform forward(builder, op.getInput(), op.getForward(),
                       readImage(builder, op.getInput(), side, op.getLow()), keep);
-    Transform back(builder, op, op.getBack(), recall, writeImage(builder, op, side));
+    Transform back(builder, {op, op.getInput(), op.getTaps(), op.getLow()}, op.getBack(), recall);
 
     Dim first = builder.distribute(ceilDiv(count, getBlock()))[0] * getBlock();
     auto transform = [&](Transform &step, const Dim &slots) {
@@ -244,12 +271,16 @@ void scheduleFromTiles(KernelBuilder &builder, FromTilesOp op) {
   auto read = [&](ArrayRef<Dim> tile, const Dim &row, const Dim &column, const Dim &firstChannel) {
     Dim point = row * op.getMatrix().getType().getDimSize(1) + column;
     return [&, tile, point, firstChannel](const Dim &channel, const Lanes &lanes) {
-      return ElementEmitter(builder, lanes)
-          .emit(op.getInput(), {tile[0], tile[1], tile[2], point, firstChannel + channel});
+      Shape index = {tile[0], tile[1], tile[2], point, firstChannel + channel},
+            shape = getShape(op.getInput());
+      // The products come from the shared cache, so the next tile's are fetched now.
+      builder.prefetch(builder.getBuffer(op.getInput()),
+                       linearize(index, shape) - lanes.lane + shape[3] * shape[4]);
+      return ElementEmitter(builder, lanes).emit(op.getInput(), index);
     };
   };
-  Transform(builder, op, op.getMatrix(), read,
-            writeImage(builder, op, op.getMatrix().getType().getDimSize(0)))
+  Transform(builder, {op, op.getImage(), op.getFactor(), op.getLow(), op.getFilterGradient()},
+            op.getMatrix(), read)
       .distribute(ArrayRef(getShape(op.getInput())).take_front(3));
 }
 

@@ -39,11 +39,12 @@ Value KernelBuilder::allocate(Type elementType, int64_t size) {
 
 Value KernelBuilder::getZeros(Value like, int64_t size) {
   auto type = MemRefType::get(size, getElementType(like));
-  std::string name = (source.getName() + ".zeros").str();
+  std::string name = (source.getName() + ".zeros" + Twine(size)).str();
   OpBuilder outside(function);
-  memref::GlobalOp::create(outside, getLoc(), name, getStringAttr("private"), type,
-                           getZeroAttr(RankedTensorType::get(size, type.getElementType())),
-                           /*constant=*/true, getI64IntegerAttr(bufferAlignment));
+  if (zeroSizes.insert(size).second)
+    memref::GlobalOp::create(outside, getLoc(), name, getStringAttr("private"), type,
+                             getZeroAttr(RankedTensorType::get(size, type.getElementType())),
+                             /*constant=*/true, getI64IntegerAttr(bufferAlignment));
   return memref::CastOp::create(*this, like.getType(),
                                 memref::GetGlobalOp::create(*this, type, name));
 }

@@ -121,6 +121,7 @@ private:
   SmallVector<std::pair<Value, Value>> results;
   llvm::StringMap<Value> variables;
   DenseMap<Operation *, Values> preludes;
+  DenseSet<int64_t> zeroSizes; ///< Of the buffers that `getZeros` has made.
   Dim taskCount = 0;
   bool hasScattered = false;
 };

@@ -90,6 +90,19 @@ LogicalResult expectMatrix(Operation *op, StringRef what, Value operand, ArrayRe
   return expectShape(op, what, operand, getPackedShape(matrix, width));
 }
 
+/// Checks the untransformed filter of the Winograd convolution `op`, whose output transform is
+/// `back`.
+LogicalResult expectTaps(Operation *op, Value image, Value taps, DenseElementsAttr back) {
+  if (failed(expectRank(op, "the taps", getRank(taps), 4)))
+    return failure();
+  int64_t side = back.getType().getDimSize(1) - back.getType().getDimSize(0) + 1;
+  Dim groups = max(floorDiv(getShape(taps)[0], std::max<int64_t>(side * side, 1)), 1);
+  return expectMatrix(op, "the taps", taps,
+                      {side * side * groups, floorDiv(getShape(image)[3], groups),
+                       floorDiv(getShape(op->getResult(0))[3], groups)},
+                      /*packed=*/true);
+}
+
 /// Checks that sliding `window` over `image` gives `windows`, which have these `channels`.
 LogicalResult expectWindowed(Operation *op, Value image, Value windows, WindowAttr window,
                              bool ceil, const Dim &channels) {
@@ -199,7 +212,7 @@ LogicalResult BinaryOp::verify() {
   bool isLogical =
       llvm::is_contained({BinaryKind::And, BinaryKind::Or, BinaryKind::Xor}, getKind());
   bool accepted = isLogical ? !isFloat(getType()) : !isBool(getType());
-  if (getKind() == BinaryKind::Pow || getKind() == BinaryKind::Rem)
+  if (getKind() == BinaryKind::Rem)
     accepted = isFloat(getType());
   if (getKind() == BinaryKind::ShiftLeft || getKind() == BinaryKind::ShiftRight)
     accepted = getElementType(*this).isUnsignedInteger();
@@ -392,7 +405,16 @@ LogicalResult FromTilesOp::verify() {
   Shape tiles = getShape(getInput());
   for (int64_t axis : {1, 2})
     tiles[axis] = ceilDiv(getShape(*this)[axis], getMatrix().getType().getDimSize(0));
-  return expectShape(*this, "the tiles", getInput(), tiles);
+  if (failed(expectShape(*this, "the tiles", getInput(), tiles)) ||
+      failed(expectRank(*this, "the image", getRank(getImage()), 4)))
+    return failure();
+  if (!getFilterGradient())
+    return expectTaps(*this, getImage(), getFactor(), getMatrix());
+  if (failed(expectRank(*this, "the gradient", getRank(getFactor()), 4)))
+    return failure();
+  Shape gradient = getShape(getFactor());
+  return expectShape(*this, "the gradient", getFactor(),
+                     {getShape(getImage())[0], gradient[1], gradient[2], tiles.back()});
 }
 
 LogicalResult TiledConvOp::verify() {
@@ -405,7 +427,8 @@ LogicalResult TiledConvOp::verify() {
     return emitOpError() << "needs a forward matrix of " << points << " by " << points;
   Shape input = getShape(getInput()), result = getShape(*this);
   result[0] = input[0];
-  if (failed(expectResultShape(*this, result)))
+  if (failed(expectResultShape(*this, result)) ||
+      failed(expectTaps(*this, getInput(), getTaps(), getBack())))
     return failure();
   return expectMatrix(*this, "filter", getFilter(), {points * points, input[3], result[3]},
                       /*packed=*/true);

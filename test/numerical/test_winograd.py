@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import TILES, check, compare, normal, parse, run
+from models import TILES, assert_close_by_pixel, check, compare, convolve, normal, parse, run
 
 import dropforge
 
@@ -77,10 +77,66 @@ def test_integer_sums_stay_exact():
     compare(model, {"x": random.integers(200, 256, (1, 96, 30, 30), np.uint8)})
 
 
-def test_a_nan_stays_near_its_pixel_in_its_own_example():
-    x = normal(2, 64, 28, 28)
-    x[0, 0, 13, 13] = np.nan
-    (y,) = run(convolution("2, 64, 28, 28", (64, 64, 3, 3), "pads = [1, 1, 1, 1]"), {"x": x})
-    assert np.isnan(y[0, :, 12:15, 12:15]).all()
-    y[0, :, 9:18, 9:18] = 0
-    assert np.isfinite(y).all()
+PATHS = {
+    "large tiles": ((2, 64, 28, 27), (64, 64, 3, 3), "df.from_tiles"),
+    "small tiles": ((3, 256, 7, 7), (300, 256, 3, 3), "df.from_tiles"),
+    "five taps": ((1, 96, 21, 22), (128, 96, 5, 5), "df.from_tiles"),
+    "groups": ((1, 192, 24, 24), (300, 96, 3, 3), "df.from_tiles"),
+    "one kernel": ((1, 64, 82, 77), (70, 64, 3, 3), "df.tiled_conv"),
+}
+
+
+def compile_path(path, w, **options):
+    """Gives a function that checks the convolution of an image."""
+    image, _, op = PATHS[path]
+    pad, groups = w.shape[2] // 2, image[1] // w.shape[1]
+    nodes = f"c = Conv<pads={[pad] * 4}, group={groups}>(x, w)  y = Mul(c, gain)"
+    model = parse(f"(float{list(image)} x) => (float[] y) {{ {nodes} }}", w=w, gain=np.float32(2))
+    assert is_transformed(model, op)
+    session = dropforge.Session(dropforge.compile(model, **options), threads=2)
+    return lambda x: assert_close_by_pixel(session.run(None, {"x": x})[0], 2 * convolve(x, w))
+
+
+@pytest.mark.parametrize("tiles_for", TILES)
+@pytest.mark.parametrize("path", PATHS)
+def test_an_outlier_spoils_only_its_own_windows(path, tiles_for):
+    image, filter_shape, _ = PATHS[path]
+    check_image = compile_path(path, normal(*filter_shape), tiles_for=tiles_for)
+    for outlier in [np.nan, np.inf, -np.inf, 1e30, 1e9, -1e6, 1e4]:
+        x = normal(*image)
+        x[0, 1, 4, 5] = x[-1, -1, -1, 0] = outlier
+        check_image(x)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_windows_of_zeros_give_zeros(path):
+    image, filter_shape, _ = PATHS[path]
+    x = np.zeros(image, np.float32)
+    x[0, :, 4, 5] = 1e9
+    compile_path(path, normal(*filter_shape))(x)
+
+
+def test_an_outlier_that_a_causal_mask_hides_from_the_whole_tile():
+    image, filter_shape, _ = PATHS["large tiles"]
+    x, w = normal(*image), normal(*filter_shape) * np.float32([[1, 1, 1], [1, 0, 0], [0, 0, 0]])
+    x[0, 0, 7, 7] = 1e9
+    compile_path("large tiles", w)(x)
+
+
+@pytest.mark.parametrize("path", ["large tiles", "one kernel"])
+def test_an_infinite_weight(path):
+    image, filter_shape, _ = PATHS[path]
+    w = normal(*filter_shape)
+    w[3, 2, 0, 1] = np.inf
+    compile_path(path, w)(np.maximum(normal(*image), 0))
+
+
+def test_a_repair_reads_an_input_that_is_also_the_residual():
+    graph = """(float[n, 64, h, w] x) => (float[] y) {
+        r = Abs(x)  c = Conv<pads=[1, 1, 1, 1]>(r, f)  t = Add(c, r)
+        y = MaxPool<kernel_shape=[1, 1]>(t) }"""
+    x, f = normal(2, 64, 9, 14), normal(64, 64, 3, 3) / 24
+    x[1, 5, 3, 3] = 1e9
+    model = parse(graph, f=f)
+    assert is_transformed(model)
+    assert_close_by_pixel(run(model, {"x": x})[0], convolve(abs(x), f) + abs(x))

@@ -106,17 +106,32 @@ def DF_ToTilesOp : DF_TensorOp<"to_tiles", "Anchor", [SameOperandsAndResultEleme
 }
 
 def DF_FromTilesOp : DF_TensorOp<"from_tiles", "Anchor", [SameOperandsAndResultElementType]> {
-  let summary = "Transform tiles, and lay them side by side";
+  let summary = "The output transform of a Winograd convolution";
   let description = [{
-    Takes the layout that `df.to_tiles` gives, and transforms it in the same way. The
-    last tiles may overhang the image.
+    Takes the layout that `df.to_tiles` gives, transforms it in the same way, and lays
+    the tiles side by side. The last tiles may overhang the image.
 
-        %y = df.from_tiles %v by dense<[[0.5, 0.5], [0.5, -0.5]]> : tensor<2x2xf64>
-            : tensor<1x4x4x4x3xf32> -> tensor<1x8x7x3xf32>
+    The result is the convolution of `image` by `factor`, with the padding `low`. Where
+    a tile is not finite, or a pixel is far smaller than the tile's terms, it is computed
+    directly from those two. `factor` is the `df.pack` of
+    `[taps*taps*groups, channels/groups, outputs/groups]`.
+
+        %y = df.from_tiles %v by dense<0.5> : tensor<2x4xf64> or %x, %w low [1, 1]
+            : (tensor<1x4x4x16x8xf32>, tensor<1x8x7x3xf32>, tensor<9x1x3x8xf32>)
+            -> tensor<1x8x7x8xf32>
+
+    With `filter_gradient`, `factor` is the gradient of the convolution's result, and the
+    result is that of its filter, as `[channels/groups, taps, taps, outputs]`.
   }];
-  let arguments = (ins DF_FloatTensor:$input, F64ElementsAttr:$matrix);
+  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$image, DF_FloatTensor:$factor,
+                       F64ElementsAttr:$matrix,
+                       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$low,
+                       UnitAttr:$filter_gradient);
   let results = (outs DF_FloatTensor:$result);
-  let assemblyFormat = "$input `by` $matrix attr-dict `:` type($input) `->` type($result)";
+  let assemblyFormat = [{
+    $input `by` $matrix `or` (`filter_gradient` $filter_gradient^)? $image `,` $factor `low` $low
+    attr-dict `:` functional-type(operands, $result)
+  }];
   let hasVerifier = 1;
 }
 
@@ -125,17 +140,19 @@ def DF_TiledConvOp : DF_TensorOp<"tiled_conv", "Anchor", [SameOperandsAndResultE
   let description = [{
     A `df.to_tiles` by `forward`, a product for each point of a tile, and a
     `df.from_tiles` by `back`. The filter is the `df.pack` of
-    `[points*points, channels, outputs]`.
+    `[points*points, channels, outputs]`. `taps` is the filter before its transform,
+    which `df.from_tiles` takes as its `factor`.
 
-        %y = df.tiled_conv %x, %w by dense<1.0> : tensor<4x4xf64> and dense<1.0> : tensor<2x4xf64>
-            low [1, 1] : (tensor<1x8x8x3xf32>, tensor<16x1x3x8xf32>) -> tensor<1x8x8x8xf32>
+        %y = df.tiled_conv %x, %u by dense<1.0> : tensor<4x4xf64> and dense<1.0> : tensor<2x4xf64>
+            or %w low [1, 1]
+            : (tensor<1x8x8x3xf32>, tensor<16x1x3x8xf32>, tensor<9x1x3x8xf32>) -> tensor<1x8x8x8xf32>
   }];
-  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$filter, F64ElementsAttr:$forward,
-                       F64ElementsAttr:$back,
+  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$filter, DF_FloatTensor:$taps,
+                       F64ElementsAttr:$forward, F64ElementsAttr:$back,
                        ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$low);
   let results = (outs DF_FloatTensor:$result);
   let assemblyFormat = [{
-    $input `,` $filter `by` $forward `and` $back `low` $low attr-dict
+    $input `,` $filter `by` $forward `and` $back `or` $taps `low` $low attr-dict
     `:` functional-type(operands, $result)
   }];
   let hasVerifier = 1;
