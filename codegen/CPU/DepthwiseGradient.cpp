@@ -42,9 +42,19 @@ void scheduleDepthwiseGradient(KernelBuilder &builder, FilterGradientOp op) {
     builder.when(isInside, [&] {
       Dim begin = max(ceilDiv(0 - getShift(last), stride), 0), offset = number * width + lanes.lane;
       Dim end = min(ceilDiv(image[last + 1] - getShift(last), stride), windows[last + 1]);
-      Value sum = builder.reduce(begin, end, windows[last + 1], builder.load(totals, offset, lanes),
-                                 addPixel)[0];
-      builder.store(sum, totals, offset, lanes);
+      // Each chunk starts from zero, since a long running sum would lose its small terms.
+      auto addChunk = [&](const Dim &from, const Dim &to) {
+        Value sum =
+            builder.reduce(from, to, windows[last + 1], math.splat(0, lanes.count), addPixel)[0];
+        builder.store(math.add(sum, builder.load(totals, offset, lanes)), totals, offset, lanes);
+      };
+      constexpr int64_t chunkPixels = 1024;
+      Dim chunks = ceilDiv(windows[last + 1], chunkPixels);
+      if (chunks == 1)
+        return addChunk(begin, end);
+      builder.loop(0, chunks, chunks, [&](const Dim &chunk) {
+        addChunk(max(begin, chunk * chunkPixels), min(end, (chunk + 1) * chunkPixels));
+      });
     });
   };
 

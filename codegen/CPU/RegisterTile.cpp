@@ -12,14 +12,16 @@ void RegisterTile::emit(int64_t rows, const Totals &totals, Value isResumed,
   for (int64_t row : llvm::seq(rows))
     for (int64_t column = 0; column < width; column += lanes.count)
       offsets.push_back(totals.offset + row * totals.rowStride + column + lanes.lane);
-  auto start = [&] { return Values(offsets.size(), math.splat(0, lanes.count)); };
-  auto resume = [&] {
-    return llvm::map_to_vector<6>(
-        offsets, [&](const Dim &offset) { return builder.load(totals.buffer, offset, lanes); });
+  // Each part of the depth starts from zero, since a long running sum would lose its small terms.
+  Values sums = addRuns(Values(offsets.size(), math.splat(0, lanes.count)));
+  auto store = [&](bool adds) {
+    for (auto [sum, offset] : llvm::zip(sums, offsets))
+      builder.store(adds ? math.add(sum, builder.load(totals.buffer, offset, lanes)) : sum,
+                    totals.buffer, offset, lanes);
   };
-  Values sums = addRuns(isResumed ? builder.branch(isResumed, resume, start) : start());
-  for (auto [sum, offset] : llvm::zip(sums, offsets))
-    builder.store(sum, totals.buffer, offset, lanes);
+  if (!isResumed)
+    return store(false);
+  builder.when(isResumed, [&] { store(true); }, [&] { store(false); });
 }
 
 Values RegisterTile::add(const Run &run, Values sums) {

@@ -32,7 +32,7 @@ public:
   /// The most rows that the registers hold.
   int64_t getHeight() const { return builder.target.getTileRows(width / lanes.count); }
 
-  /// Starts from the `totals` if `isResumed`, which may be null, and otherwise from zero.
+  /// Adds the sums to the `totals` if `isResumed`, which may be null, and otherwise stores them.
   void emit(int64_t rows, const Totals &totals, Value isResumed,
             function_ref<Values(Values sums)> addRuns);
   Values add(const Run &run, Values sums);

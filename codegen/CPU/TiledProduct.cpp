@@ -17,6 +17,8 @@ constexpr int64_t mostBlocksInPanel = 3;
 constexpr int64_t multipliesPerTask = 1 << 20;
 /// How often a section is used before the next one replaces it.
 constexpr int64_t tilesPerSectionedStripe = 16;
+/// A product deeper than `longestPlainSum` is summed in chunks, which bounds its rounding error.
+constexpr int64_t longestPlainSum = 4096, chunkDepth = 1024;
 /// The unit of `Prefetch::rate`.
 constexpr int64_t prefetchScale = 1 << 12;
 
@@ -175,8 +177,31 @@ private:
     });
   }
 
-  /// Adds one section to the tile's sums in `totals`.
+  /// Adds one section to the tile's sums in `totals`. Its chunks are numbered from the section's
+  /// number on, so only the very first has 0.
   void emitTile(const Tile &tile, ArrayRef<Dim> rows) {
+    const Section &section = tile.section;
+    if (isKnownLessOrEqual(product.runs * product.runLength, sections * longestPlainSum))
+      return emitChunk(tile, rows, section);
+    Dim runsPerChunk = max(floorDiv(chunkDepth, max(product.runLength, 1)), 1);
+    Dim runChunks =
+            product.runs == 1 ? 1 : builder.let(ceilDiv(section.runs.getSize(), runsPerChunk)),
+        stepChunks = builder.let(max(ceilDiv(section.steps.getSize(), chunkDepth), 1));
+    auto cut = [&](const Range &whole, const Dim &chunks, const Dim &length, const Dim &chunk) {
+      Dim begin = whole.begin + chunk * length;
+      return chunks == 1 ? whole : Range{begin, builder.let(min(begin + length, whole.end))};
+    };
+    builder.loop(0, runChunks, runChunks, [&](const Dim &outer) {
+      builder.loop(0, stepChunks, stepChunks, [&](const Dim &inner) {
+        emitChunk(tile, rows,
+                  {section.number + outer + inner,
+                   cut(section.runs, runChunks, runsPerChunk, outer),
+                   cut(section.steps, stepChunks, chunkDepth, inner)});
+      });
+    });
+  }
+
+  void emitChunk(const Tile &tile, ArrayRef<Dim> rows, const Section &chunk) {
     auto addRun = [&](const Dim &run, ValueRange sums) {
       auto readers = llvm::map_to_vector(
           rows, [&](const Dim &row) { return product.findRun(tile.batch, row, run); });
@@ -185,13 +210,13 @@ private:
         return math.fromStorage(builder.load(rhs, tile.panelOffset + locate(k) + column, lanes));
       };
       auto prefetch = [&](const Dim &k) { emitPrefetch(tile.prefetch, locate(k)); };
-      const Range &steps = tile.section.steps;
+      const Range &steps = chunk.steps;
       return registers.add(
           {readers, readPanel, steps.begin, steps.end, product.runLength, prefetch}, sums);
     };
-    const Range &runs = tile.section.runs;
+    const Range &runs = chunk.runs;
     registers.emit(int64_t(rows.size()), {totals, tile.totalsOffset, width},
-                   builder.isLess(0, tile.section.number), [&](const Values &sums) {
+                   builder.isLess(0, chunk.number), [&](const Values &sums) {
                      return builder.reduce(runs.begin, runs.end, product.runs, sums, addRun);
                    });
   }

@@ -39,26 +39,71 @@ Value Row::keep(Value vector, const Dim &position, const Lanes &lanes) {
   return vector;
 }
 
-Value Row::reduce(BinaryKind kind, RowFunction element) {
+Value Row::reducePart(BinaryKind kind, const Dim &first, const Dim &size, RowFunction element) {
+  auto shifted = [&](const Dim &position, const Lanes &lanes) {
+    return element(first + position, lanes);
+  };
   return builder.combineLanes(
-      math, kind,
-      accumulate(builder, math, kind, shape.back(), math.identity(kind, width), element));
+      math, kind, accumulate(builder, math, kind, size, math.identity(kind, width), shifted));
 }
 
-Value Row::average(RowFunction element) {
-  Value sum = reduce(BinaryKind::Add, element);
-  return math.div(sum, math.fromIndices(builder.emit(shape.back(), Lanes())));
+/// A lane adds 64 terms in a block, which is too few to lose any.
+int64_t Row::getBlockLength() const { return 64 * width * builder.target.getThreadsPerTask(); }
+
+/// The blocks' sums are added in `f64`, so the error does not grow with the row.
+Value Row::sumWidely(RowFunction element) {
+  if (isShort())
+    return reducePart(BinaryKind::Add, 0, shape.back(), element);
+  Arithmetic wide(builder, getSumType());
+  auto add = [&](Value total, const Dim &first, const Dim &size) {
+    return wide.add(total,
+                    math.cast(reducePart(BinaryKind::Add, first, size, element), getSumType()));
+  };
+  int64_t length = getBlockLength();
+  Dim blocks = floorDiv(shape.back(), length);
+  Value total =
+      builder.reduce(0, blocks, blocks, wide.splat(0, 1), [&](const Dim &block, ValueRange sum) {
+        return Values{add(sum[0], block * length, length)};
+      })[0];
+  return add(total, builder.let(blocks) * length, shape.back() - blocks * length);
 }
 
-std::pair<Value, Value> Row::findMoments(RowFunction first, RowFunction again, double epsilon) {
-  Value mean = average(first);
+Value Row::averageWidely(RowFunction element) {
+  Arithmetic wide(builder, getSumType());
+  Value sum = sumWidely(element);
+  return wide.div(sum, wide.fromIndices(builder.emit(shape.back(), Lanes())));
+}
+
+Value Row::reduce(BinaryKind kind, RowFunction element) {
+  return kind == BinaryKind::Add ? narrow(sumWidely(element))
+                                 : reducePart(kind, 0, shape.back(), element);
+}
+
+Value Row::average(RowFunction element) { return narrow(averageWidely(element)); }
+
+Row::Moments Row::findMoments(RowFunction first, RowFunction again, double epsilon) {
+  Value wideMean = averageWidely(first), mean = narrow(wideMean);
   // A second pass, since the mean of the squares would cancel against a large mean.
   Value variance = average([&](const Dim &position, const Lanes &lanes) {
     Value centred = apply(BinaryKind::Sub, again(position, lanes), mean);
     return math.mul(centred, centred);
   });
   Value deviation = math.unary(UnaryKind::Sqrt, math.add(variance, math.splat(epsilon, 1)));
-  return {mean, math.div(math.splat(1, 1), deviation)};
+  Value scale = math.div(math.splat(1, 1), deviation);
+  if (wideMean == mean)
+    return {mean, scale, nullptr};
+  Value lost = Arithmetic(builder, getSumType()).sub(wideMean, math.cast(mean, getSumType()));
+  return {mean, scale, math.mul(narrow(lost), scale)};
+}
+
+Value Row::normalize(Value vector, const Moments &moments) {
+  Value centred = apply(BinaryKind::Sub, vector, moments.mean);
+  if (!moments.error)
+    return apply(BinaryKind::Mul, centred, moments.scale);
+  Value scale = builder.spread(moments.scale, getLaneCount(vector));
+  return math.multiplyAdd(
+      centred, scale,
+      builder.spread(math.unary(UnaryKind::Neg, moments.error), getLaneCount(vector)));
 }
 
 void Row::finish(RowFunction element) {

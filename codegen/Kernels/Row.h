@@ -36,8 +36,16 @@ public:
   /// These give vectors of one.
   Value reduce(BinaryKind kind, RowFunction element);
   Value average(RowFunction element);
-  /// The mean and `1 / sqrt(variance + epsilon)` of what `first` gives, and then `again` gives.
-  std::pair<Value, Value> findMoments(RowFunction first, RowFunction again, double epsilon);
+
+  struct Moments {
+    Value mean;
+    Value scale; ///< `1 / sqrt(variance + epsilon)`
+    /// What the rounding of a long row's mean would add to each result. Null for a short row.
+    Value error;
+  };
+  /// The moments of what `first` gives, and then `again` gives.
+  Moments findMoments(RowFunction first, RowFunction again, double epsilon);
+  Value normalize(Value vector, const Moments &moments);
 
   /// Applies `kind` to a vector and to one number for the whole row.
   Value apply(BinaryKind kind, Value vector, Value single) {
@@ -49,6 +57,17 @@ public:
   Arithmetic math;
 
 private:
+  /// These give an `f64` for a row that may be long.
+  Value sumWidely(RowFunction element);
+  Value averageWidely(RowFunction element);
+  Value reducePart(BinaryKind kind, const Dim &first, const Dim &size, RowFunction element);
+  int64_t getBlockLength() const;
+  bool isShort() const { return isKnownLessOrEqual(shape.back(), 2 * getBlockLength()); }
+  Type getSumType() const { return isShort() ? math.getRegisterType() : builder.getF64Type(); }
+  Value narrow(Value sum) {
+    return Arithmetic(builder, getSumType()).cast(sum, math.getRegisterType());
+  }
+
   Shape getIndex(const Dim &position) const;
   Value load(Value buffer, const Dim &position, const Lanes &lanes) {
     return math.fromStorage(builder.load(buffer, start + position, lanes));

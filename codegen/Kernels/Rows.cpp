@@ -25,12 +25,11 @@ void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op) {
 
 void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op) {
   forEachRow(builder, op, [&](Row &row) {
-    auto [mean, scale] =
+    Row::Moments moments =
         row.findMoments(std::bind_front(&Row::readFirst, &row), std::bind_front(&Row::read, &row),
                         op.getEpsilon().convertToDouble());
     row.finish([&](const Dim &position, const Lanes &lanes) {
-      return row.apply(BinaryKind::Mul, row.apply(BinaryKind::Sub, row.read(position, lanes), mean),
-                       scale);
+      return row.normalize(row.read(position, lanes), moments);
     });
   });
 }

@@ -8,6 +8,13 @@ constexpr int64_t vectorsInFlight = 4;
 /// Larger windows stay loops.
 constexpr int64_t mostUnrolledTaps = 25;
 
+/// A window of more taps is summed in `f64`, since an `f32` sum would lose its small terms.
+constexpr int64_t mostPlainTaps = 1024;
+
+Type chooseSumType(KernelBuilder &builder, Value image, WindowAttr window) {
+  return window.getTapCount() > mostPlainTaps ? builder.getF64Type() : getElementType(image);
+}
+
 /// The taps of one axis that fall in some range of positions.
 struct Taps {
   Dim origin, begin, end;
@@ -39,7 +46,7 @@ public:
     Dim divisor = rule.mean ? countTaps(builder, window, *rule.mean, input, pixel) : 1;
 
     Type type = getElementType(op->getOperand(0));
-    Arithmetic math(builder, type);
+    Arithmetic math(builder, rule.sumType ? rule.sumType : type);
     builder.loopVectors(
         input.back(), chooseChannelWidth(builder, type),
         [&](const Dim &channel, const Lanes &lanes) {
@@ -50,6 +57,8 @@ public:
               isInterior, [&] { return combine(whole); }, [&] { return combine(clipped); })[0];
           if (rule.mean)
             total = math.div(total, math.fromIndices(builder.emit(divisor, lanes)));
+          if (rule.sumType)
+            total = math.cast(total, type);
           Shape index(pixel);
           index.push_back(channel);
           ElementEmitter(builder, lanes).storeResults(op, index, total);
@@ -135,27 +144,29 @@ void emitWindows(KernelBuilder &builder, Operation *op, WindowAttr window, const
 }
 
 void schedulePool(KernelBuilder &builder, PoolOp op) {
-  Arithmetic math(builder, getElementType(op));
   bool isMax = op.getKind() == PoolKind::Max;
+  Type type = isMax ? getElementType(op) : chooseSumType(builder, op, op.getWindow());
+  Arithmetic own(builder, getElementType(op)), math(builder, type);
   BinaryKind combiner = isMax ? BinaryKind::Max : BinaryKind::Add;
   auto start = [&](const Lanes &lanes) { return Values{math.identity(combiner, lanes.count)}; };
   auto update = [&](ValueRange totals, Value input, ArrayRef<Dim>, const Lanes &) {
-    return Values{math.binary(combiner, totals[0], input)};
+    return Values{math.binary(combiner, totals[0], own.cast(input, type))};
   };
   emitWindows(builder, op, op.getWindow(),
-              {start, update, isMax ? std::nullopt : std::optional(op.getKind())});
+              {start, update, isMax ? std::nullopt : std::optional(op.getKind()), type});
 }
 
 void scheduleDepthwise(KernelBuilder &builder, ConvOp op) {
-  Arithmetic math(builder, getElementType(op));
+  Type type = chooseSumType(builder, op, op.getWindow());
+  Arithmetic own(builder, getElementType(op)), math(builder, type);
   auto start = [&](const Lanes &lanes) { return Values{math.splat(0, lanes.count)}; };
   auto update = [&](ValueRange totals, Value input, ArrayRef<Dim> tap, const Lanes &lanes) {
     Shape index(tap);
     index.insert(index.end() - 1, 0);
-    return Values{math.multiplyAdd(
-        input, ElementEmitter(builder, lanes).emit(op.getFilter(), index), totals[0])};
+    Value weight = own.cast(ElementEmitter(builder, lanes).emit(op.getFilter(), index), type);
+    return Values{math.multiplyAdd(own.cast(input, type), weight, totals[0])};
   };
-  emitWindows(builder, op, op.getWindow(), {start, update, std::nullopt});
+  emitWindows(builder, op, op.getWindow(), {start, update, std::nullopt, type});
 }
 
 } // namespace dropforge

@@ -15,6 +15,8 @@ struct WindowRule {
   function_ref<Values(ValueRange totals, Value input, ArrayRef<Dim> tap, const Lanes &)> update;
   /// The kind of pool, if the result is to be divided as its is.
   std::optional<PoolKind> mean;
+  /// The type of the first total, if it is to be converted to the input's.
+  Type sumType = nullptr;
 };
 
 /// Slides `window` over the first operand of `op`.

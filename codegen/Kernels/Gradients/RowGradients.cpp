@@ -27,10 +27,9 @@ void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op) {
   forEachRow(builder, op, [&](Row &row) {
     Arithmetic &math = row.math;
     auto readInput = std::bind_front(&Row::readSecond, &row);
-    auto [mean, scale] = row.findMoments(readInput, readInput, op.getEpsilon().convertToDouble());
+    Row::Moments moments = row.findMoments(readInput, readInput, op.getEpsilon().convertToDouble());
     auto normalize = [&](const Dim &position, const Lanes &lanes) {
-      return row.apply(BinaryKind::Mul,
-                       row.apply(BinaryKind::Sub, readInput(position, lanes), mean), scale);
+      return row.normalize(readInput(position, lanes), moments);
     };
     Value level = row.average(std::bind_front(&Row::readFirst, &row));
     Value slope = row.average([&](const Dim &position, const Lanes &lanes) {
@@ -40,7 +39,7 @@ void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op) {
     row.finish([&](const Dim &position, const Lanes &lanes) {
       Value centred = row.apply(BinaryKind::Sub, row.read(position, lanes), level);
       Value flat = math.sub(centred, row.apply(BinaryKind::Mul, normalize(position, lanes), slope));
-      return row.apply(BinaryKind::Mul, flat, scale);
+      return row.apply(BinaryKind::Mul, flat, moments.scale);
     });
   });
 }
