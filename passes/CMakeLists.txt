@@ -2,7 +2,8 @@ add_compiler_part(DropforgePasses
   AnnotateFusion.cpp CallLibraries.cpp ConstantFolder.cpp Decompose.cpp EliminateDropout.cpp
   FoldBatchNorm.cpp FoldConstants.cpp Fuse.cpp FusionGroups.cpp Lifetimes.cpp OutlineLoops.cpp
   PackOperands.cpp Pipeline.cpp PlanMemory.cpp Prepack.cpp PropagateLayout.cpp RecognizeLayers.cpp
-  Rematerialize.cpp SplitSums.cpp StackRecurrent.cpp Unfuse.cpp VerifyPlan.cpp Winograd.cpp
+  Rematerialize.cpp SplitSums.cpp StackRecurrent.cpp Unfuse.cpp VerifyPlan.cpp WidenHalves.cpp
+  Winograd.cpp
   PRECOMPILED DropforgePrecompiled)
 
 if(DROPFORGE_TRAINING)

@@ -99,6 +99,7 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
     operands.addPass(createCallLibraries({cudnnDropout, options.tf32, options.widenBfloat16}));
   }
   operands.addPass(createDecompose());
+  operands.addPass(createWidenHalves());
   if (!target.isGpu)
     addOptional(operands,
                 createWinograd({target.vectorBytes, target.vectorRegisters, target.cacheBytes}));

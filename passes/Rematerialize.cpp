@@ -7,17 +7,26 @@ namespace dropforge {
 
 namespace {
 
-bool isCheapToRepeat(BinaryOp op) {
-  return op.getKind() == BinaryKind::Sub && op.getRhs().getDefiningOp<BroadcastOp>() &&
-         llvm::any_of(op.getLhs().getUsers(), llvm::IsaPred<ReduceOp>);
+bool isCheapToRepeat(Operation &op) {
+  // The cast of a product stays one op, so that it can be the product's epilogue.
+  if (auto cast = dyn_cast<CastOp>(op))
+    return isHalf(cast.getInput().getType()) && getElementType(cast).isF32() &&
+           !isa_and_nonnull<MatMulOp, ConvOp>(cast.getInput().getDefiningOp());
+  auto binary = dyn_cast<BinaryOp>(op);
+  return binary && binary.getKind() == BinaryKind::Sub &&
+         binary.getRhs().getDefiningOp<BroadcastOp>() &&
+         llvm::any_of(binary.getLhs().getUsers(), llvm::IsaPred<ReduceOp>);
 }
 
 struct Rematerialize : impl::RematerializeBase<Rematerialize> {
   void runOnOperation() override {
-    for (BinaryOp op : llvm::filter_to_vector(getOperation().getOps<BinaryOp>(), isCheapToRepeat)) {
+    auto cheap = llvm::to_vector(llvm::make_pointer_range(
+        llvm::make_filter_range(getOperation().getOps(), isCheapToRepeat)));
+    // A copy is one more reader of its operands, so those come later.
+    for (Operation *op : llvm::reverse(cheap)) {
       SetVector<Operation *> readers(llvm::from_range, op->getUsers());
       for (Operation *reader : llvm::drop_begin(readers))
-        reader->replaceUsesOfWith(op, OpBuilder(reader).clone(*op)->getResult(0));
+        reader->replaceUsesOfWith(op->getResult(0), OpBuilder(reader).clone(*op)->getResult(0));
     }
   }
 };

@@ -20,7 +20,7 @@ Value split(ReduceOp op, GraphBuilder &graph) {
   Shape shape = getShape(input);
   auto axes = llvm::filter_to_vector(op.getAxes(), [&](int64_t axis) { return shape[axis] != 1; });
   if (axes.empty() || product(ArrayRef(shape).take_front(axes[0])) != 1 ||
-      isKnownLess(product(shape), smallReduction) || isHalf(input.getType()))
+      isKnownLess(product(shape), smallReduction))
     return nullptr;
   auto reduceTwice = [&](Value blocks, ArrayRef<int64_t> inner, ArrayRef<int64_t> outer) {
     return graph.reshape(

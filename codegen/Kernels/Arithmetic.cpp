@@ -197,7 +197,7 @@ Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
   case BinaryKind::Div:
     return onFloats ? create<arith::DivFOp>(x, y) : divideIntegers(x, y);
   case BinaryKind::Pow:
-    return create<math::PowFOp>(x, y);
+    return onFloats ? create<math::PowFOp>(x, y) : raiseInteger(x, y);
   case BinaryKind::Rem:
     return create<arith::RemFOp>(x, y);
   case BinaryKind::Min:
@@ -232,6 +232,30 @@ Value Arithmetic::divideIntegers(Value x, Value y) {
   Value negates = compare(Predicate::Eq, y, like(-1, y));
   Value quotient = create<arith::DivSIOp>(x, select(negates, like(1, y), y));
   return select(negates, unary(UnaryKind::Neg, x), quotient);
+}
+
+/// Exponentiation by squaring, until no lane's exponent has a bit left.
+Value Arithmetic::raiseInteger(Value x, Value y) {
+  Value zero = like(0, x), one = like(1, x);
+  auto isOdd = [&](Value n) {
+    return compare(Predicate::Ne, binary(BinaryKind::And, n, one), zero);
+  };
+  auto test = [&](OpBuilder &, Location, ValueRange state) {
+    Value hasBits = create<vector::ReductionOp>(vector::CombiningKind::OR,
+                                                compare(Predicate::Ne, state[2], zero));
+    scf::ConditionOp::create(builder, hasBits, state);
+  };
+  auto step = [&](OpBuilder &, Location, ValueRange state) {
+    Value power = select(isOdd(state[2]), mul(state[0], state[1]), state[0]);
+    Value square = mul(state[1], state[1]);
+    scf::YieldOp::create(builder, ValueRange{power, square, create<arith::ShRUIOp>(state[2], one)});
+  };
+  SmallVector<Value> initial = {one, x, unary(UnaryKind::Abs, y)};
+  Value power = scf::WhileOp::create(builder, ValueRange(initial).getTypes(), initial, test, step)
+                    .getResult(0);
+  // The reciprocal of a power rounds to 0, unless the base is 1 or -1.
+  Value reciprocal = select(compare(Predicate::Eq, unary(UnaryKind::Abs, x), one), power, zero);
+  return select(compare(Predicate::Lt, y, zero), reciprocal, power);
 }
 
 Value Arithmetic::multiplyAdd(Value x, Value y, Value addend) {

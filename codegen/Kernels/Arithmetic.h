@@ -22,7 +22,7 @@ public:
 
   Value fromStorage(Value stored);
   Value toStorage(Value value);
-  /// Drops the precision that the type lacks, so that fusing ops does not change their results.
+  /// Drops the precision that the type lacks, as a cast to it must.
   Value round(Value value);
 
   Value unary(UnaryKind kind, Value x);
@@ -55,6 +55,7 @@ private:
   Value softplus(Value x);
   Value roundToEven(Value x);
   Value divideIntegers(Value x, Value y);
+  Value raiseInteger(Value x, Value y);
   Value castFloatToInteger(Value x, Type resultType);
 
   ImplicitLocOpBuilder &builder;

@@ -26,7 +26,7 @@ void ElementEmitter::storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
 
 void ElementEmitter::storeResults(Operation *leader, ArrayRef<Dim> index, Value vector) {
   leaderResult = leader->getResult(0);
-  leaderVector = on(leaderResult).round(vector);
+  leaderVector = vector;
   storeResults(index, getShape(leaderResult));
 }
 
@@ -61,8 +61,7 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
       .Case([&](DimOp dim) { return computeDim(dim, index); })
       .Case(
           [&](IotaOp iota) { return math.fromIndices(builder.emit(index[iota.getAxis()], lanes)); })
-      .Case(
-          [&](UnaryOp unary) { return math.round(math.unary(unary.getKind(), emitOperands()[0])); })
+      .Case([&](UnaryOp unary) { return math.unary(unary.getKind(), emitOperands()[0]); })
       .Case([&](BinaryOp binary) { return computeBinary(binary, index); })
       .Case([&](CompareOp compare) {
         Values x = emitOperands();
@@ -89,8 +88,8 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
       .Case([&](DropoutOp dropout) {
         if (tensor == dropout.getMask())
           return emitDropoutMask(builder, dropout, index, lanes);
-        Value scaled = math.round(
-            math.mul(emit(dropout.getInput(), index), emitDropoutScale(builder, dropout, lanes)));
+        Value scaled =
+            math.mul(emit(dropout.getInput(), index), emitDropoutScale(builder, dropout, lanes));
         return math.select(emit(dropout.getMask(), index), scaled, math.splat(0, lanes.count));
       })
       .Case([&](ConcatOp concat) {
@@ -130,7 +129,7 @@ Value ElementEmitter::computeBinary(BinaryOp op, ArrayRef<Dim> index) {
   Arithmetic math = on(op);
   Value x = emit(op.getLhs(), index), y = emit(op.getRhs(), index);
   if (op.getKind() != BinaryKind::Div || isFloat(op.getType()))
-    return math.round(math.binary(op.getKind(), x, y));
+    return math.binary(op.getKind(), x, y);
   Value isZero = math.compare(Predicate::Eq, y, math.splat(0, lanes.count));
   return emitChecked(op, isZero, builder.emit(0, lanes), [&](ElementEmitter &) {
     // Lanes that are masked off may still hold zeros.

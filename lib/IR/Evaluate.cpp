@@ -113,6 +113,15 @@ bool isLess(int64_t x, int64_t y, bool isUnsigned) {
   return isUnsigned ? uint64_t(x) < uint64_t(y) : x < y;
 }
 
+int64_t raiseInteger(int64_t x, int64_t y, bool isUnsigned) {
+  if (!isUnsigned && y < 0 && x != 1 && x != -1)
+    return 0;
+  uint64_t power = 1;
+  for (auto square = uint64_t(x), bits = uint64_t(y); bits != 0; bits >>= 1, square *= square)
+    power *= bits & 1 ? square : 1;
+  return int64_t(power);
+}
+
 int64_t applyInteger(BinaryKind kind, int64_t x, int64_t y, bool isUnsigned) {
   switch (kind) {
   case BinaryKind::Add:
@@ -125,6 +134,8 @@ int64_t applyInteger(BinaryKind kind, int64_t x, int64_t y, bool isUnsigned) {
     if (isUnsigned)
       return int64_t(uint64_t(x) / uint64_t(y));
     return y == -1 ? int64_t(-uint64_t(x)) : x / y;
+  case BinaryKind::Pow:
+    return raiseInteger(x, y, isUnsigned);
   case BinaryKind::Min:
     return isLess(y, x, isUnsigned) ? y : x;
   case BinaryKind::Max:
@@ -176,11 +187,11 @@ public:
   }
 
   Result run(UnaryOp op) {
-    return map([&, kind = op.getKind()](ArrayRef<char *> at) {
+    return mapUnlessRounded([&, kind = op.getKind()](ArrayRef<char *> at) {
       if (onIntegers)
         out.writeInteger(at[0], applyInteger(kind, in.readInteger(at[1]), onUnsigned));
       else
-        out.writeFloat(at[0], applyFloat(kind, in.readFloat(at[1])));
+        writeFloat(at[0], applyFloat(kind, in.readFloat(at[1])));
     });
   }
 
@@ -188,7 +199,7 @@ public:
     if (onIntegers && op.getKind() == BinaryKind::Div &&
         llvm::is_contained(operands[1].compact().toIntegers(), 0))
       return std::nullopt;
-    return map(
+    return mapUnlessRounded(
         [&, kind = op.getKind()](ArrayRef<char *> at) { combine(kind, at[0], at[1], at[2]); });
   }
 
@@ -210,11 +221,15 @@ public:
     });
   }
 
-  Result run(CastOp) {
+  Result run(CastOp op) {
+    if (op.getElidable())
+      return mapUnlessRounded([&](ArrayRef<char *> at) { writeFloat(at[0], in.readFloat(at[1])); });
     bool isExact = onIntegers && !(onUnsigned && isFloat(elementType));
     return map([&](ArrayRef<char *> at) {
       if (isExact)
         out.writeInteger(at[0], in.readInteger(at[1]));
+      else if (onIntegers && !elementType.isF64()) // Going through a double would round twice.
+        out.writeFloat(at[0], float(uint64_t(in.readInteger(at[1]))));
       else
         out.writeFloat(at[0], in.readFloat(at[1]));
     });
@@ -341,12 +356,23 @@ public:
   }
 
 private:
-  void combine(BinaryKind kind, char *result, const char *x, const char *y) const {
+  void combine(BinaryKind kind, char *result, const char *x, const char *y) {
     if (onIntegers)
       out.writeInteger(result,
                        applyInteger(kind, in.readInteger(x), in.readInteger(y), onUnsigned));
     else
-      out.writeFloat(result, applyFloat(kind, in.readFloat(x), in.readFloat(y)));
+      writeFloat(result, applyFloat(kind, in.readFloat(x), in.readFloat(y)));
+  }
+
+  void writeFloat(char *result, double value) {
+    out.writeFloat(result, value);
+    hasRoundedHalf |= givesHalves && !std::isnan(value) && out.readFloat(result) != value;
+  }
+
+  /// What half precision would round is left for `--df-widen-halves`, which keeps it in `f32`.
+  Result mapUnlessRounded(function_ref<void(ArrayRef<char *>)> visit) {
+    HostTensor result = map(visit);
+    return hasRoundedHalf ? Result() : result;
   }
 
   /// Computes each distinct element once: axes that all operands repeat along stay broadcast.
@@ -364,7 +390,7 @@ private:
   ArrayRef<HostTensor> operands;
   Type inputType;
   ElementCodec in, out;
-  bool onIntegers, onUnsigned;
+  bool onIntegers, onUnsigned, givesHalves = isHalf(elementType), hasRoundedHalf = false;
 };
 
 } // namespace

@@ -33,7 +33,7 @@ Value GraphBuilder::iota(ArrayRef<Dim> shape, int64_t axis) {
 
 Value GraphBuilder::size(const Dim &value, Type elementType) {
   if (value.isStatic())
-    return scalar(double(value.getConstantTerm()), elementType);
+    return constant(HostTensor::ofIntegers(elementType, {}, value.getConstantTerm()));
   return cast(dims(value, {}, builder.getI64Type()), elementType);
 }
 
@@ -72,6 +72,11 @@ Value GraphBuilder::select(Value condition, Value onTrue, Value onFalse) {
 
 Value GraphBuilder::cast(Value input, Type elementType) {
   return create<CastOp>(getTensorType(getShape(input), elementType), input);
+}
+
+Value GraphBuilder::castBack(Value input, Type elementType) {
+  return create<CastOp>(getTensorType(getShape(input), elementType), input,
+                        /*elidable=*/isHalf(elementType) && getElementType(input).isF32());
 }
 
 Value GraphBuilder::broadcast(Value input, ArrayRef<Dim> shape) {

@@ -1,5 +1,6 @@
 // Arithmetic, logic and comparisons.
 
+#include "dropforge/IR/Evaluate.h"
 #include "lib/Onnx/Node.h"
 
 namespace dropforge {
@@ -80,16 +81,46 @@ Outputs convertWhere(Node &node) {
   return node.graph.select(operands[0], operands[1], operands[2]);
 }
 
+/// An integer to the power of a float is exact if that float is whole and the result fits.
+Value raiseToFloat(GraphBuilder &graph, Value base, Value exponent) {
+  Type type = getElementType(base), f64 = graph.builder.getF64Type();
+  exponent = graph.cast(exponent, f64);
+  Value estimate = graph.binary(BinaryKind::Pow, graph.cast(base, f64), exponent);
+  Value whole = graph.cast(exponent, type);
+  double limit = std::ldexp(1.0, int(type.getIntOrFloatBitWidth()) - 1);
+  Value fits =
+      graph.binary(BinaryKind::Or, graph.compare(Predicate::Eq, exponent, 1),
+                   graph.compare(Predicate::Lt, graph.unary(UnaryKind::Abs, estimate), limit));
+  return graph.select(
+      graph.both(fits, graph.compare(Predicate::Eq, graph.cast(whole, f64), exponent)),
+      graph.binary(BinaryKind::Pow, base, whole), graph.cast(estimate, type));
+}
+
+Type choosePowerType(GraphBuilder &graph, Type base, Value exponent) {
+  Type type = getElementType(exponent);
+  if (type == base)
+    return base;
+  if (!isFloat(base))
+    return graph.builder.getI64Type();
+  // A float32 would make an odd exponent above 2^24 even, which loses the result's sign.
+  bool mayRound = isInteger(type) && getElementBytes(type) >= 4 &&
+                  std::abs(matchSplat(exponent).value_or(HUGE_VAL)) > 0x1p24;
+  return type.isF64() || mayRound ? graph.builder.getF64Type() : widenHalf(base);
+}
+
 Outputs convertPow(Node &node) {
   GraphBuilder &graph = node.graph;
-  Type type = getElementType(node.getInput(0));
-  Type exponentType = getElementType(node.getInput(1));
-  Type working = isFloat(type) && exponentType == type    ? type
-                 : isFloat(type) && !exponentType.isF64() ? widenHalf(type)
-                                                          : graph.builder.getF64Type();
-  SmallVector<Value> operands = broadcastInputs(
-      node, {graph.cast(node.getInput(0), working), graph.cast(node.getInput(1), working)});
-  return graph.cast(graph.binary(BinaryKind::Pow, operands[0], operands[1]), type);
+  Value base = node.getInput(0), exponent = node.getInput(1);
+  Type type = getElementType(base);
+  if (!isFloat(type) && isFloat(exponent.getType())) {
+    SmallVector<Value> operands = broadcastInputs(node, {base, exponent});
+    return raiseToFloat(graph, operands[0], operands[1]);
+  }
+  Type working = choosePowerType(graph, type, exponent);
+  SmallVector<Value> operands =
+      broadcastInputs(node, {graph.cast(base, working), graph.cast(exponent, working)});
+  Value power = graph.binary(BinaryKind::Pow, operands[0], operands[1]);
+  return graph.castBack(working.isF64() ? graph.cast(power, widenHalf(type)) : power, type);
 }
 
 Outputs convertReciprocal(Node &node) { return node.graph.reciprocal(node.getInput(0)); }

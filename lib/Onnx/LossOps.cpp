@@ -32,7 +32,7 @@ Value buildLikelihoodLoss(Node &node, Value scores) {
     loss = graph.reduceAll(ReduceKind::Sum, loss);
   if (reduction == "mean")
     loss = graph.div(loss, graph.reduceAll(ReduceKind::Sum, weights));
-  return graph.cast(loss, type);
+  return graph.castBack(loss, type);
 }
 
 Value getClassesLast(Node &node) {

@@ -46,7 +46,7 @@ Outputs convertRMSNormalization(Node &node) {
   Value meanSquare = graph.reduce(ReduceKind::Mean, graph.square(input),
                                   llvm::to_vector(llvm::seq(axis, getRank(input))));
   Value result = graph.mul(input, buildInverseDeviation(node, meanSquare));
-  return applyAffine(node, graph.cast(result, getElementType(node.getFloatInput(1))));
+  return applyAffine(node, graph.castBack(result, getElementType(node.getFloatInput(1))));
 }
 
 /// Normalises each of the `groups` of channels, and then scales and shifts each of its `parts`.
@@ -99,7 +99,7 @@ Outputs convertLRN(Node &node) {
   Value divisor = node.getFloat("beta") == 0.75
                       ? graph.mul(root, graph.unary(UnaryKind::Sqrt, root))
                       : graph.pow(base, node.getFloat("beta"));
-  return graph.cast(graph.div(x, divisor), getElementType(input));
+  return graph.castBack(graph.div(x, divisor), getElementType(input));
 }
 
 bool usesBatchStatistics(Node &node) {
@@ -167,7 +167,7 @@ Outputs convertBatchNormalization(Node &node) {
     return graph.cast(vector, getElementType(input));
   });
   auto finish = [&](Value result) {
-    return graph.reshape(graph.moveAxis(graph.cast(result, type), last, 1), getShape(given));
+    return graph.reshape(graph.moveAxis(graph.castBack(result, type), last, 1), getShape(given));
   };
   APFloat epsilon(node.getFloat("epsilon"));
   if (!usesBatchStatistics(node))

@@ -78,8 +78,9 @@ Value buildNorm(Node &node, function_ref<Value(Value)> sum) {
   Value total = sum(graph.pow(graph.unary(UnaryKind::Abs, wide), order));
   // A window of zeros gets a gradient of 0, as in PyTorch, and not NaN.
   total = graph.keepWhere(graph.compare(Predicate::Ne, total, 0), total);
-  return graph.cast(order == 2 ? graph.unary(UnaryKind::Sqrt, total) : graph.pow(total, 1 / order),
-                    getElementType(input));
+  return graph.castBack(order == 2 ? graph.unary(UnaryKind::Sqrt, total)
+                                   : graph.pow(total, 1 / order),
+                        getElementType(input));
 }
 
 Outputs convertLpPool(Node &node) {

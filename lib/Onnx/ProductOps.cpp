@@ -34,7 +34,7 @@ Outputs convertGemm(Node &node) {
   Value result = scale(buildMatMul(node, lhs, rhs), "alpha");
   if (node.hasInput(2) && node.getFloat("beta") != 0)
     result = graph.add(result, node.expand(scale(getOperand(2), "beta"), getShape(result)));
-  return graph.cast(result, type);
+  return graph.castBack(result, type);
 }
 
 /// One step of Gaussian elimination on `[batch, n, n]`, with the largest pivot of the `column`.

@@ -75,7 +75,11 @@ Outputs convertQuantizeLinear(Node &node) {
   if (node.getFlag("output_dtype") && node.getType("output_dtype") != type)
     refuse("'output_dtype' must be the zero point's {0}, but is {1}", getElementName(type),
            getElementName(node.getType("output_dtype")));
-  return quantize(graph, graph.div(x, graph.cast(read(1), precision)),
+  // The specification divides in `precision`, so casts round the operands and the quotient to it.
+  auto round = [&](Value value) {
+    return graph.cast(graph.cast(value, widenHalf(precision)), precision);
+  };
+  return quantize(graph, round(graph.div(round(x), round(read(1)))),
                   node.hasInput(2) ? read(2) : nullptr, type,
                   !node.has("saturate") || node.getInt("saturate"));
 }

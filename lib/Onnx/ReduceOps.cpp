@@ -20,6 +20,26 @@ Value reduce(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
   return graph.reduce(Kind, input, axes);
 }
 
+/// The mean of integers is exact, and rounds towards zero. Those of 64 bits are divided before they
+/// are added, since their sum could overflow.
+Value average(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+  Type type = getElementType(input);
+  if (isFloat(type))
+    return graph.reduce(ReduceKind::Mean, input, axes);
+  Value x = getElementBytes(type) < 8 ? graph.toIndices(input) : input;
+  Value count = graph.size(max(product(permute(getShape(x), axes)), 1), getElementType(x));
+  auto sum = [&](Value terms) { return graph.reduce(ReduceKind::Sum, terms, axes); };
+  if (x != input)
+    return graph.cast(graph.div(sum(x), count), type);
+  Value rest = sum(graph.remainder(x, count));
+  Value whole = graph.add(sum(graph.div(x, count)), graph.div(rest, count));
+  // A remainder of the other sign takes the mean one step towards zero.
+  Value sign = graph.unary(UnaryKind::Sign, graph.remainder(rest, count));
+  Value isOpposed =
+      graph.compare(Predicate::Lt, graph.mul(sign, graph.unary(UnaryKind::Sign, whole)), 0);
+  return graph.add(whole, graph.keepWhere(isOpposed, sign));
+}
+
 Value sumMagnitudes(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
   return graph.reduce(ReduceKind::Sum, graph.unary(UnaryKind::Abs, input), axes);
 }
@@ -58,13 +78,13 @@ Outputs convertReduce(Node &node) {
   llvm::sort(axes);
 
   Type type = getElementType(input), working = widenHalf(type);
-  bool needsFloats = llvm::is_contained<Reducer>(
-      {reduce<ReduceKind::Mean>, findLength, logSum, logSumExp}, Reduce);
+  bool needsFloats = llvm::is_contained<Reducer>({findLength, logSum, logSumExp}, Reduce);
   if (isBool(type))
     working = graph.builder.getIntegerType(8, /*isSigned=*/false);
   else if (needsFloats && isInteger(type))
     working = graph.builder.getF64Type();
-  return dropAxes(node, graph.cast(Reduce(graph, graph.cast(input, working), axes), type), axes);
+  return dropAxes(node, graph.castBack(Reduce(graph, graph.cast(input, working), axes), type),
+                  axes);
 }
 
 template <ReduceKind Kind>
@@ -104,7 +124,7 @@ Outputs convertLpNormalization(Node &node) {
     refuse("'p' must be 1 or 2, but is {0}", order);
   Value norm = (order == 1 ? sumMagnitudes : findLength)(graph, wide, axis);
   norm = graph.select(graph.compare(Predicate::Eq, norm, 0), graph.splat(1, norm), norm);
-  return graph.cast(graph.div(wide, norm), getElementType(input));
+  return graph.castBack(graph.div(wide, norm), getElementType(input));
 }
 
 } // namespace
@@ -121,7 +141,7 @@ void addReduceConverters(ConverterTable &table) {
       {"ReduceLogSum", convertReduce<logSum>},
       {"ReduceLogSumExp", convertReduce<logSumExp>},
       {"ReduceMax", convertReduce<reduce<ReduceKind::Max>>},
-      {"ReduceMean", convertReduce<reduce<ReduceKind::Mean>>},
+      {"ReduceMean", convertReduce<average>},
       {"ReduceMin", convertReduce<reduce<ReduceKind::Min>>},
       {"ReduceProd", convertReduce<reduce<ReduceKind::Product>>},
       {"ReduceSum", convertReduce<reduce<ReduceKind::Sum>>},

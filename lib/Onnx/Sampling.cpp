@@ -48,7 +48,7 @@ Value sample(GraphBuilder &graph, Value image, Value examples, ArrayRef<Taps> ax
     for (auto [axis, number] : llvm::enumerate(delinearize(corner, counts))) {
       const Tap &tap = axes[axis][number.getConstantTerm()];
       indices.push_back(spread(graph.clampIndex(graph.toIndices(tap.index), sizes[axis + 1])));
-      weight = graph.mul(spread(tap.weight), weight);
+      weight = graph.mul(spread(graph.cast(tap.weight, getElementType(image))), weight);
       if (tap.isCounted)
         isCounted = graph.both(spread(tap.isCounted), isCounted);
     }

@@ -60,7 +60,8 @@ Outputs convertGridSample(Node &node) {
   Value input = node.getInputOfRank(0, 3), grid = node.getFloatInput(1, getRank(input));
   Type type = getElementType(input);
   Type working = isFloat(type) ? widenHalf(type) : graph.builder.getF64Type();
-  Value image = graph.cast(toChannelsLast(graph, input), working);
+  bool copiesIntegers = isInteger(type) && node.getString("mode") == "nearest";
+  Value image = graph.cast(toChannelsLast(graph, input), copiesIntegers ? type : working);
   Shape sizes = getSpatialSizes(image), shape(ArrayRef(getShape(grid)).take_front(getRank(input)));
   if (sizes.size() > mostAxes)
     refuse("an image may have at most {0} axes, but has {1}", mostAxes, sizes.size());

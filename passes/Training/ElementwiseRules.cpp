@@ -156,7 +156,7 @@ void propagateSelect(SelectOp op, Value dz, Backpropagation &backward) {
 }
 
 void propagateCast(CastOp op, Value dy, Backpropagation &backward) {
-  backward.add(op.getInput(), backward.graph.cast(dy, getElementType(op.getInput())));
+  backward.add(op.getInput(), backward.graph.castBack(dy, getElementType(op.getInput())));
 }
 
 /// Dropout is linear, so its gradient is the same op on `dy`. With the forward's ratio, key, site

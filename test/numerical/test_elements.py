@@ -1,6 +1,7 @@
 """Elementwise arithmetic and casts at the edges of each type, folded and at run time."""
 
 import math
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -73,6 +74,50 @@ def test_integer_division_truncates_and_never_traps(dtype, folded):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     a, b = dtype([7, -7, 7, -7, low, high]), dtype([2, 2, -2, -2, -1, 1])
     assert compute("Div(a, b)", dtype, folded, a=a, b=b).tolist() == [3, -3, -3, 3, low, high]
+
+
+@both_ways
+@pytest.mark.parametrize("exponent_type", [np.int64, np.int32, np.uint64, np.float32, np.float64])
+def test_integer_powers_are_exact(exponent_type, folded):
+    pairs = [(3, 39), (-7, 21), (2**62 + 1, 1), (2**31 + 1, 2), (0, 0), (-1, 1001), (-2, 63)]
+    x, n = np.int64([x for x, _ in pairs]), exponent_type([n for _, n in pairs])
+    assert compute("Pow(x, n)", np.int64, folded, x=x, n=n).tolist() == [x**n for x, n in pairs]
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_powers_wrap_and_truncate(dtype, folded):
+    x, n = dtype([31, -5]), dtype([50, 77])
+    np.testing.assert_array_equal(compute("Pow(x, n)", dtype, folded, x=x, n=n), x**n)
+    x, n = dtype([2, -3, 1, -1, -1]), dtype([-1, -1, -5, -5, np.iinfo(dtype).min])
+    assert compute("Pow(x, n)", dtype, folded, x=x, n=n).tolist() == [0, 0, 1, -1, 1]
+    x, n = dtype([10, 2]), np.float32([0.5, 1.75])
+    assert compute("Pow(x, n)", dtype, folded, x=x, n=n).tolist() == [3, 3]
+
+
+@both_ways
+def test_a_large_odd_exponent_keeps_the_sign(folded):
+    x, n = np.float32([-1, -1]), np.int64([2**24 + 1, 2**24 + 2])
+    assert compute("Pow(x, n)", "f", folded, x=x, n=n).tolist() == [-1, 1]
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint32, np.uint64])
+def test_integer_means_are_exact(dtype, folded):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    rows = [[high, high - 2, high - 3], [low, low + 1, low + 4], [low, high, 7], [1, 1, 0]]
+    rows += [[6, -1, 0], [-6, 1, 0]] if low else []
+    for row in rows:
+        found = compute("ReduceMean<keepdims=0>(x)", dtype, folded, x=dtype(row))
+        assert found.tolist() == math.trunc(Fraction(sum(row), 3))
+
+
+@both_ways
+def test_large_integers_do_not_pass_through_float64(folded):
+    x, grid = np.int64([[[[2**62 + 1]]]]), np.zeros((1, 1, 1, 2), "f")
+    assert compute('GridSample<mode="nearest">(x, grid)', "l", folded, x=x, grid=grid) == x
+    above_a_tie = np.uint64([2**63 + 2**39 + 1])
+    assert compute("Cast<to=1>(x)", "f", folded, x=above_a_tie).tolist() == [2**63 + 2**40]
 
 
 @both_ways

@@ -34,3 +34,19 @@ func.func @centre(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
   %b = df.unary abs %centred : tensor<4xf32>
   return %a, %b : tensor<4xf32>, tensor<4xf32>
 }
+
+// AGAIN-LABEL:   func @stored_halves
+// AGAIN-COUNT-2: df.cast %arg0
+// AGAIN:         df.matmul
+// AGAIN-NEXT:    df.cast
+// AGAIN-NOT:     df.cast
+func.func @stored_halves(%x: tensor<4x4xf16>) -> (tensor<4x4xf32>, tensor<4x4xf32>) {
+  %wide = df.cast %x : tensor<4x4xf16> -> tensor<4x4xf32>
+  %a = df.unary exp %wide : tensor<4x4xf32>
+  %b = df.unary abs %wide : tensor<4x4xf32>
+  %product = df.matmul %x, %x : (tensor<4x4xf16>, tensor<4x4xf16>) -> tensor<4x4xf16>
+  %epilogue = df.cast %product : tensor<4x4xf16> -> tensor<4x4xf32>
+  %c = df.binary add %a, %epilogue : tensor<4x4xf32>
+  %d = df.binary add %b, %epilogue : tensor<4x4xf32>
+  return %c, %d : tensor<4x4xf32>, tensor<4x4xf32>
+}

@@ -69,6 +69,9 @@ public:
   }
   Value select(Value condition, Value onTrue, Value onFalse);
   Value cast(Value input, Type elementType);
+  /// Returns to the model's type after an op that was computed in a wider one. Unlike a `cast`, it
+  /// lets later ops keep what half precision would lose.
+  Value castBack(Value input, Type elementType);
   Value toIndices(Value input) { return cast(input, builder.getI64Type()); }
 
   Value broadcast(Value input, ArrayRef<Dim> shape);

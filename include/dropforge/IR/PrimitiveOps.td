@@ -86,9 +86,10 @@ def DF_BinaryOp : DF_TensorOp<"binary", "Elementwise", [AllTypesMatch<["lhs", "r
   let summary = "Combine two tensors element by element";
   let description = [{
     Integers wrap around. Their `div` rounds towards zero, and a zero divisor
-    fails the run. `rem` is C's `fmod`. `min` and `max` propagate NaN. `pow` and
-    `rem` take floats, and `and`, `or` and `xor` take booleans or integers. The
-    shifts take unsigned integers, and give 0 if they move all bits out.
+    fails the run. `rem` is C's `fmod`. `min` and `max` propagate NaN. `rem`
+    takes floats, and `and`, `or` and `xor` take booleans or integers. The
+    shifts take unsigned integers, and give 0 if they move all bits out. A negative
+    power of an integer is 0, unless that integer is 1 or -1.
 
         %z = df.binary add %x, %y : tensor<8xf32>
   }];
@@ -162,7 +163,11 @@ def DF_CastOp : DF_ConversionOp<"cast", "Elementwise"> {
     becomes an infinity, or NaN in a type without one, or else the largest.
 
         %y = df.cast %x : tensor<8xi64> -> tensor<8xf32>
+
+    An `elidable` cast only restores the model's half precision after an op that was
+    computed in `f32`. Its readers may take the unrounded input instead.
   }];
+  let arguments = (ins DF_Tensor:$input, UnitAttr:$elidable);
 }
 
 //===----------------------------------------------------------------------===//

@@ -28,7 +28,8 @@ def FoldConstants : DF_Pass<"fold-constants"> {
   let description = [{
     Ensures: primitive ops on constants are constants. Repeated elements stay a
     `df.broadcast`, and an op whose result would be much larger than its operands
-    is left to run time. `df.pack` is left to `--df-prepack`. A constant index out
+    is left to run time. `df.pack` is left to `--df-prepack`, and arithmetic that half
+    precision would round waits for `--df-widen-halves`. A constant index out
     of range, divisor of zero or failed `df.check` is an error, unless it is in a
     branch or a loop.
   }];
@@ -106,6 +107,21 @@ def CallLibraries : DF_Pass<"call-libraries"> {
            "Convolve bf16 in f32, for a GPU before sm_80">];
 }
 
+def WidenHalves : DF_Pass<"widen-halves"> {
+  let summary = "Keep float32 between ops on half precision";
+  let description = [{
+    A norm or a softmax that is exported as separate ops would overflow `f16` in its
+    squares, exponentials or sums. Fusion puts the new casts in the kernels around them.
+
+    Requires: the library calls are chosen, since they match ops on half precision.
+
+    Ensures: elementwise ops, reductions, softmaxes and norms of `f16` and `bf16` compute
+    in `f32`, and read each other's results unrounded. No cast is `elidable`. A value is
+    rounded only by the model's own casts, and for any other reader: a product, a
+    comparison, a call, a dropout, a loop's state or an output.
+  }];
+}
+
 def Decompose : DF_Pass<"decompose"> {
   let summary = "Spell out the layers that have no kernel of their own on a CPU";
   let description = [{
@@ -124,6 +140,9 @@ def Winograd : DF_Pass<"winograd"> {
     a quarter of the multiplications. With many tiles and a filter that fits the
     cache, the three are one `df.tiled_conv`. Sums that are then rounded to whole
     numbers stay direct, since those of a quantised model must be exact.
+
+    The last op also gets the untransformed operands. Its kernel computes from them the
+    outputs that a NaN, an infinity or a huge value elsewhere in the tile would spoil.
   }];
   let options = [
     Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
@@ -180,7 +199,8 @@ def Rematerialize : DF_Pass<"rematerialize"> {
     Runs after the last CSE, which would undo it.
 
     Ensures: `x - broadcast(y)` has one reader, if a reduction keeps `x` in memory
-    anyway. Fusion then puts each copy in its reader's kernel.
+    anyway. So has a cast of stored half precision to `f32`. Fusion then puts each
+    copy in its reader's kernel.
   }];
 }
 
