@@ -218,6 +218,10 @@ private:
   SmallVector<Datum> getInputs(const Dim &step, ArrayRef<Datum> carried) {
     SmallVector<Datum> inputs = {graph.dims(step, {}, i64),
                                  graph.scalar(1, graph.builder.getI1Type())};
+    // As in ONNX Runtime, a body that declares an axis for either of these gets the shape [1].
+    for (auto [input, declared] : llvm::zip(inputs, node.getGraph("body").input()))
+      if (declared.type().tensor_type().shape().dim_size() > 0)
+        input = graph.unsqueeze(input.tensor, 0);
     llvm::append_range(inputs, carried.drop_front());
     return inputs;
   }

@@ -59,7 +59,13 @@ Outputs convertSlice(Node &node) {
       refuse("a step must not be 0");
     int64_t sign = step < 0 ? -1 : 1;
     Dim size = sizes[axis], highest = step < 0 ? size - 1 : size;
-    first[axis] = normalizeBound(node.facts, start, size, node.facts.min(0, highest), highest);
+    // `x[1:]` may be of an empty cache. In a loop it may not, so that a carried shape stays
+    // provably the same.
+    bool isTail = start == 1 && step > 0 && isKnownLessOrEqual(INT32_MAX, end) &&
+                  !size.isStatic() && node.state.turns.empty();
+    first[axis] =
+        isTail ? start
+               : normalizeBound(node.facts, start, size, node.facts.min(0, highest), highest);
     Dim last = normalizeBound(node.facts, end, size, step < 0 ? -1 : 0, highest);
     strides[axis] = std::clamp<int64_t>(step, -(int64_t(1) << 40), int64_t(1) << 40);
     sizes[axis] = ceilDiv(node.facts.max((last - first[axis]) * sign, 0), strides[axis] * sign);

@@ -84,11 +84,26 @@ std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, ShapeFacts &fa
       return facts.max(facts.min(x[0], 1), -1);
     return facts.max(x[0], unary.getKind() == UnaryKind::Abs ? 0 - x[0] : 0);
   }
-  // Sizes are taken to fit the signed types that exporters cast them to.
   Type result = getElementType(op->getResult(0));
   if (isa<CastOp>(op) && (result.isSignlessInteger(64) || result.isSignlessInteger(32)))
     return x[0];
   return std::nullopt;
+}
+
+/// A formula does not wrap as an `i32` does. One that overflows for small sizes, as a hash does, is
+/// left to a kernel, and any other gets a guard.
+std::optional<Dim> fitInt32(const Dim &formula, ShapeFacts &facts) {
+  if (formula.isStatic())
+    return int64_t(int32_t(formula.getConstantTerm()));
+  Dim sample = formula.substitute([](const Dim &atom) {
+    return atom.getAsAtom()->isVariable() ? std::optional<Dim>(16) : std::nullopt;
+  });
+  if (!llvm::isInt<32>(sample.getStatic().value_or(0)))
+    return std::nullopt;
+  constexpr StringLiteral rule = "a size must fit in int32";
+  facts.requireLessOrEqual(formula, INT32_MAX, rule);
+  facts.requireLessOrEqual(INT32_MIN, formula, rule);
+  return formula;
 }
 
 Elements computeElements(Operation *op, ShapeFacts &facts, Lookup lookUp) {
@@ -108,9 +123,16 @@ Elements computeElements(Operation *op, ShapeFacts &facts, Lookup lookUp) {
       total = apply(getCombiner(reduce.getKind()), total, element, facts).value_or(0);
     return {total};
   }
-  for (auto [position, element] : llvm::enumerate(result))
+  auto binary = dyn_cast<BinaryOp>(op);
+  bool mayWrap = getElementType(op->getResult(0)).isSignlessInteger(32) &&
+                 (isa<CastOp>(op) || (binary && binary.getKind() == BinaryKind::Mul));
+  for (auto [position, element] : llvm::enumerate(result)) {
     element = computeElement(
         op, llvm::map_to_vector(operands, [&](Shape &dims) { return dims[position]; }), facts);
+    // The size of one axis is taken to fit.
+    if (element && mayWrap && !(element->getAsAtom() && element->getAsAtom()->isVariable()))
+      element = fitInt32(*element, facts);
+  }
   return result;
 }
 

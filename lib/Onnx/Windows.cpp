@@ -99,6 +99,9 @@ Filter::Filter(Node &node, Value image, Value weights)
     refuse("the weights must have {0} static sizes, but have shape {1}", rank,
            toString(getShape(value)));
   outputs = (*sizes)[0];
+  if (std::optional<int64_t> given = getShape(image)[1].getStatic();
+      given && groups > 0 && *given % groups != 0)
+    refuse("'group' must divide the input's {0} channels, but is {1}", *given, groups);
   if (groups < 1 || groups > INT32_MAX || outputs % groups != 0)
     refuse("'group' must divide the weights' first size, {0}, but is {1}", outputs, groups);
   channels = (*sizes)[1] * groups;
@@ -112,7 +115,10 @@ Value readImage(Node &node, Value image, int64_t channels) {
   Value input = toChannelsLast(node.graph, image);
   Shape shape = getShape(input);
   shape.back() = channels;
-  return node.conform(input, shape, "the input's channels must match the weights'");
+  std::string rule = "the input's channels must match the weights'";
+  if (node.has("group") && node.getInt("group") != 1)
+    rule += " for a 'group' of " + std::to_string(node.getInt("group"));
+  return node.conform(input, shape, rule);
 }
 
 Value buildConv(Node &node, Value image, Value weights) {

@@ -162,3 +162,25 @@ def test_external_weights(tmp_path):
     model.graph.initializer[0].external_data[0].value = "sub/../../w.bin"
     path.write_bytes(model.SerializeToString())
     assert_refused(path, "its data must be inside the model's folder")
+
+
+@pytest.mark.parametrize(
+    ("element", "node"),
+    [
+        ("float", "Conv<group=2>(x, w)"),
+        ("float", "ConvTranspose<group=2>(x, w)"),
+        ("float", "DeformConv<group=2>(x, w, x)"),
+        ("uint8", "ConvInteger<group=2>(x, w)"),
+        ("uint8", "QLinearConv<group=2>(x, scale, zero, w, scale, zero, scale, zero)"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("channels", "message"),
+    [
+        (5, "'group' must divide the input's 5 channels, but is 2"),
+        (6, "the input's channels must match the weights' for a 'group' of 2: 6 is not 4"),
+    ],
+)
+def test_a_group_that_does_not_fit_the_channels(element, node, channels, message):
+    inputs = f"{element}[1, {channels}, 4, 4] x, {element}[4, 2, 1, 1] w, float scale, uint8 zero"
+    assert_refused(parse(f"({inputs}) => (float[] y) {{ y = {node} }}"), message)

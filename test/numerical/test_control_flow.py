@@ -243,3 +243,12 @@ def test_unbind_as_pytorch_writes_it(rows):
         one=np.int64(1),
     )
     compare(model, {"x": normal(3, 4)})
+
+
+@pytest.mark.parametrize("steps", ["three", "n"], ids=["unrolled", "looped"])
+def test_a_counter_and_a_condition_of_rank_one(steps):
+    graph = f"""(float[5, 4] x, int64 n) => (float[] y, bool[] flags) {{
+        y, flags = Loop({steps}, yes) <body = b (int64[1] i, bool[1] go)
+            => (bool[1] on, float[] row, bool[] flag) {{
+            on = Identity(go)  row = Gather(x, i)  flag = Identity(go) }}> }}"""
+    compare(parse(graph, three=np.int64(3), yes=[True]), {"x": normal(5, 4), "n": np.array(3)})

@@ -144,3 +144,19 @@ def test_a_sequence_of_static_length(split):
         parts = SplitToSequence<axis=1>{split}
         y = SequenceAt(parts, one)  z = SequenceAt(parts, last) }}"""
     check(parse(nodes, four=4, sizes=[2, 3, 5], one=1, last=-1), {"n": 3})
+
+
+def test_the_tail_of_an_axis_that_may_be_empty():
+    graph = """(float[2, past, 3] cache, float[2, fresh, 3] x) => (float[] tail, float[] y) {
+        tail = Slice(cache, one, end, one)  y = Concat<axis=1>(tail, x) }"""
+    model = parse(graph, one=[1], end=[OPEN_END])
+    check(model, *[{"past": past, "fresh": 2} for past in (0, 1, 5)])
+
+
+def test_sizes_that_overflow_int32():
+    graph = """(float[n] x) => (int64[] y) {
+        s = Shape(x)  p = Mul(s, factor)  c = Cast<to=6>(p)  y = Cast<to=7>(c) }"""
+    check(parse(graph, factor=[2**30 + 1]), {"n": 1}, {"n": 3})
+    module = check(parse(graph, factor=[2**20]), {"n": 2047})
+    with pytest.raises(dropforge.Error, match="a size must fit in int32"):
+        dropforge.Session(module).run(None, {"x": normal(2048)})
