@@ -156,6 +156,7 @@ Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Mac
   if (std::error_code error = fs::createUniqueDirectory("dropforge", folder))
     return llvm::createStringError("cannot create a temporary folder: " + error.message());
   llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
+  std::ignore = fs::setPermissions(folder, fs::owner_all); // It will hold the weights.
 
   auto inputs = writeInputs(folder.str().str(), objects, program, getElfMachine(machine.triple));
   if (!inputs)

@@ -7,6 +7,8 @@
 #include "dropforge/Passes/Passes.h"
 #include "lib/Compiler/Compilation.h"
 #include "lib/Support/PendingFile.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 #include <fstream>
@@ -60,19 +62,24 @@ fs::path findHeaderPath(const fs::path &object) {
   return header;
 }
 
-/// The linker writes only files, so native code passes through a temporary one.
+/// The linker writes only files, so native code passes through a temporary one. Its folder is
+/// private, since the file holds the weights.
 CompileResult compileToBytes(const Source &source, const CompileOptions &options,
                              const Hooks &hooks, function_ref<void(StringRef)> consume) {
-  PendingFile scratch(fs::temp_directory_path() / "dropforge-module");
+  std::string folder = fs::temp_directory_path() / "dropforge-XXXXXX";
+  if (!mkdtemp(folder.data()))
+    throw std::system_error(errno, std::generic_category(), "cannot write " + folder);
+  llvm::scope_exit tidy([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
+  std::string path = folder + "/module";
   std::ostringstream unused;
   CompileResult result = runStages(source, options, hooks, unused,
-                                   {scratch.getPath(), chooseSymbol(options, "model")});
+                                   {path, chooseSymbol(options, "model")});
   if (!result.succeeded())
     return result;
-  auto bytes = llvm::MemoryBuffer::getFile(scratch.getPath().string(), /*IsText=*/false,
+  auto bytes = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
                                            /*RequiresNullTerminator=*/false);
   if (!bytes)
-    throw std::system_error(bytes.getError(), scratch.getPath());
+    throw std::system_error(bytes.getError(), path);
   consume((*bytes)->getBuffer());
   return result;
 }

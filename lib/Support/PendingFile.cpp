@@ -49,7 +49,10 @@ PendingFile::PendingFile(fs::path path) : destination(std::move(path)) {
   removeLeftovers(folder, family);
   fs::path candidate =
       folder / (family + std::to_string(getpid()) + "-" + std::to_string(std::random_device()()));
-  int file = open(candidate.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+  if (fs::is_regular_file(status))
+    keptPermissions = status.permissions() & fs::perms::all;
+  mode_t mode = fs::exists(status) ? 0600 : 0666;
+  int file = open(candidate.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
   if (file < 0)
     fail(errno);
   close(file);
@@ -74,6 +77,8 @@ void PendingFile::finish(bool isComplete) const {
 }
 
 void PendingFile::commit() const {
+  if (std::error_code ignored; keptPermissions) // Some file systems have none.
+    fs::permissions(temporary, *keptPermissions, ignored);
   if (!isStream)
     return finish(std::rename(temporary.c_str(), destination.c_str()) == 0);
   std::ofstream stream(destination, std::ios::binary);

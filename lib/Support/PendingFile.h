@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 
 namespace dropforge {
 
@@ -27,6 +28,8 @@ private:
   [[noreturn]] void fail(int error) const;
 
   std::filesystem::path destination, temporary;
+  /// Those of the file that is replaced, so that a private one stays private.
+  std::optional<std::filesystem::perms> keptPermissions;
   /// A device or a pipe must be written to, and not replaced.
   bool isStream = false;
 };

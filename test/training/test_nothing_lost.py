@@ -168,3 +168,12 @@ def test_no_room_to_write(line, room):
     assert (result.returncode, Path("old").read_text()) == (1, "old")
     assert "File too large" in result.stderr
     assert sorted(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "line", [f"{COMPILE} -o old", f"{TRAIN} --checkpoint old --overwrite", f"{TRAIN} --export old"]
+)
+def test_a_private_file_stays_private(line):
+    Path("old").touch(0o600)
+    assert command(*line.split(), umask=0o022).returncode == 0
+    assert Path("old").stat().st_size > 0 and Path("old").stat().st_mode & 0o777 == 0o600
