@@ -214,10 +214,11 @@ LossReduction addWeighOfOwnLoss(func::FuncOp forward) {
   return loss.reduction;
 }
 
-/// A reduction that the user states fills in for a proof, and must not contradict one.
-LogicalResult applyStatedReduction(TrainingOp training) {
+/// A reduction that the user states fills in for a proof, and must not contradict one. What is
+/// found of a fixed batch is no proof, since nothing marks the examples' axis.
+LogicalResult applyStatedReduction(TrainingOp training, bool isProven) {
   std::optional<LossReduction> stated = training.getStatedReduction();
-  if (stated && training.getReduction() == LossReduction::Unknown)
+  if (stated && (!isProven || training.getReduction() == LossReduction::Unknown))
     training.setReduction(*stated);
   if (!stated || stated == training.getReduction())
     return success();
@@ -250,7 +251,8 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
       training.setReduction(addWeighOfOwnLoss(forward));
     else
       addWeighOfLabels(forward, training.getLoss());
-    if (failed(applyStatedReduction(training)))
+    bool isProven = training.getLoss() != Loss::Output || !BatchUse(forward).isFixed();
+    if (failed(applyStatedReduction(training, isProven)))
       return signalPassFailure();
     forward.setName(lossName);
     eraseDeadOps(forward.front());

@@ -119,7 +119,35 @@ bool BatchUse::mixes(Operation *op, Value result) const {
   });
   bool losesBatch = !hasBatchAxis(result) &&
                     llvm::any_of(op->getOperands(), [&](Value x) { return isPerExample(x); });
-  return pairsExamples || runsAlongBatch || losesBatch;
+  return pairsExamples || runsAlongBatch || losesBatch || mixesFixedBatch(op, result);
+}
+
+std::optional<int64_t> BatchUse::findFixedAxis(Value value) const {
+  if (getFixedSize().value_or(0) < 2 || !isGraphTensor(value.getType()) || !(*this)[value].varies)
+    return std::nullopt;
+  for (auto [axis, size] : llvm::enumerate(getShape(value)))
+    if (size != 0 && mod(size, *getFixedSize()) == 0)
+      return int64_t(axis) - getRank(value);
+  return std::nullopt;
+}
+
+bool BatchUse::mixesFixedBatch(Operation *op, Value result) const {
+  std::optional<int64_t> axis =
+      op->getNumOperands() > 0 ? findFixedAxis(op->getOperand(0)) : std::nullopt;
+  if (!axis)
+    return false;
+  if (isa<BroadcastOp>(op)) // As `x[None]` beside `x[:, None]` does.
+    return findFixedAxis(result) != axis;
+  if (isa<MatMulOp>(op)) // The examples are on the rows, and not on a batch of matrices.
+    return *axis >= -2 && (*this)[op->getOperand(1)].readsExamples;
+  return llvm::is_contained(getCombinedAxes(op), *axis + getRank(op->getOperand(0)));
+}
+
+std::optional<int64_t> BatchUse::getFixedSize() const {
+  if (!isFixed() || !countingInput)
+    return std::nullopt;
+  Dim size = getShape(countingInput).front();
+  return size.isStatic() ? std::optional(size.getConstantTerm()) : std::nullopt;
 }
 
 } // namespace dropforge

@@ -22,6 +22,7 @@ public:
   Facts operator[](Value value) const { return facts.lookup(value); }
 
   bool isFixed() const { return symbols.empty(); }
+  std::optional<int64_t> getFixedSize() const;
   bool isBatch(const Dim &size) const;
   bool hasBatchAxis(Value value) const;
   /// Whether each element belongs to one example, and depends on no other.
@@ -34,6 +35,10 @@ private:
   bool hasSymbol(const Dim &size) const;
   Facts inherit(Operation *op) const;
   bool mixes(Operation *op, Value result) const;
+  /// The axis that most likely holds a fixed batch, counted from the end: the first whose size is a
+  /// multiple of the batch's.
+  std::optional<int64_t> findFixedAxis(Value value) const;
+  bool mixesFixedBatch(Operation *op, Value result) const;
 
   SmallVector<Dim> symbols;
   BlockArgument countingInput;

@@ -97,6 +97,12 @@ private:
     Shape shape = getShape(op.getInput());
     bool spansBatch =
         llvm::any_of(op.getAxes(), [&](int64_t axis) { return batch.isBatch(shape[axis]); });
+    if (batch.isFixed() && input.kind == Form::Mean) {
+      // The mean of a batch of one may have been over its features, and then this adds examples.
+      bool addsExamples = op.getKind() == ReduceKind::Sum && batch.getFixedSize() == 1;
+      bool isLinear = op.getKind() == ReduceKind::Sum || op.getKind() == ReduceKind::Mean;
+      return isLinear && !addsExamples ? input : Form();
+    }
     if (op.getKind() == ReduceKind::Sum || (op.getKind() == ReduceKind::Mean && !spansBatch))
       return input;
     if (op.getKind() == ReduceKind::Mean && input.kind == Form::Sum)

@@ -1,8 +1,11 @@
 """What a batch counts for, so that the losses of its parts give that of the whole."""
 
+import os
+import re
+
 import numpy as np
 import pytest
-from models import normal, parse
+from models import command, normal, parse
 from trainers import compile_for_training, linear
 
 import dropforge
@@ -51,3 +54,41 @@ def test_a_models_own_loss(batch, nodes, terms):
     constants = {"half": np.float32(0.5), "classes": np.array([1, 2, 0.25], "f"), "flat": [-1]}
     model = parse(graph, w=normal(5, 3), **constants)
     assert count(model, "output:loss", x=X, labels=LABELS, mask=MASK) == pytest.approx(terms)
+
+
+MEAN = "ReduceMean<keepdims=0>"
+
+
+def find_reduction(nodes, batch, **options):
+    """The classes are as many as the examples, so sizes alone do not tell the axes apart."""
+    graph = f"(float[{batch}, 5] x) => (float loss) {{ y = MatMul(x, w)  {nodes} }}"
+    model = parse(graph, w=normal(5, 4), examples=[0], features=[1])
+    module = compile_for_training(model, "output:loss", **options)
+    return re.search(
+        r"mean|sum|unknown", command("dropforge-run", os.fspath(module), "--info").stdout
+    )[0]
+
+
+@pytest.mark.parametrize("batch", ["n", 4])
+@pytest.mark.parametrize(
+    ("nodes", "reduction"),
+    [
+        (f"s = LogSoftmax(y)  loss = {MEAN}(s)", "mean"),
+        (f"m = ReduceMean(y, features)  d = Sub(y, m)  a = Abs(d)  loss = {MEAN}(a)", "mean"),
+        (f"m = ReduceMean(y, examples)  loss = {MEAN}(m)", "mean"),
+        (f"m = ReduceMean(y, examples)  d = Sub(y, m)  a = Abs(d)  loss = {MEAN}(a)", "unknown"),
+        (f"m = ReduceMean(y, examples)  r = Sqrt(m)  loss = {MEAN}(r)", "unknown"),
+        (f"t = Transpose(y)  z = MatMul(y, t)  s = LogSoftmax(z)  loss = {MEAN}(s)", "unknown"),
+        ("a = Unsqueeze(y, examples)  b = Unsqueeze(y, features)  d = Sub(a, b)  e = Abs(d)"
+         f"  loss = {MEAN}(e)", "unknown"),
+    ],
+)  # fmt: skip
+def test_a_loss_that_compares_examples_is_no_mean(batch, nodes, reduction):
+    assert find_reduction(nodes, batch) == reduction
+
+
+def test_a_batch_of_one_may_hide_a_sum():
+    nodes = f"r = {MEAN}(y, features)  loss = ReduceSum<keepdims=0>(r)"
+    assert find_reduction(nodes, 1) == "unknown"
+    assert find_reduction(f"loss = {MEAN}(y)", 1) == "mean"
+    assert find_reduction(f"loss = {MEAN}(y)", 1, loss_reduction="sum") == "sum"
