@@ -28,7 +28,7 @@ const ConverterTable &getConverters() {
 /// The ONNX library's function bodies are fast enough for these.
 bool isExpanded(StringRef op) {
   return llvm::is_contained({"AffineGrid", "BlackmanWindow", "CenterCropPad", "HammingWindow",
-                             "HannWindow", "MeanVarianceNormalization", "SequenceMap"},
+                             "HannWindow", "SequenceMap"},
                             op);
 }
 

@@ -81,6 +81,19 @@ Outputs convertGroupNormalization(Node &node) {
   return buildGroupNorm(node, groups, node.getVersion() < 21 ? groups : channels);
 }
 
+/// ONNX's own definition subtracts two mean squares, which cancel for data far from zero.
+Outputs convertMeanVarianceNormalization(Node &node) {
+  constexpr double epsilon = 1e-9;
+  GraphBuilder &graph = node.graph;
+  Value input = node.getFloatInput(0), x = graph.cast(input, widenHalf(getElementType(input)));
+  SmallVector<int64_t> axes = node.getInts("axes");
+  axes = axes.empty() ? llvm::to_vector_of<int64_t>(llvm::seq(getRank(x)))
+                      : normalizeAxes(axes, getRank(x));
+  auto [mean, variance] = graph.moments(x, axes);
+  Value deviation = graph.add(graph.unary(UnaryKind::Sqrt, variance), epsilon);
+  return graph.castBack(graph.div(graph.sub(x, mean), deviation), getElementType(input));
+}
+
 Outputs convertLRN(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getFloatInput(0, 2), x = graph.cast(input, widenHalf(getElementType(input)));
@@ -195,6 +208,7 @@ void addNormalizationConverters(ConverterTable &table) {
       {"InstanceNormalization", convertInstanceNormalization},
       {"LayerNormalization", convertLayerNormalization},
       {"LRN", convertLRN},
+      {"MeanVarianceNormalization", convertMeanVarianceNormalization},
       {"RMSNormalization", convertRMSNormalization},
   });
 }

@@ -26,9 +26,16 @@ Value buildScatter(Node &node, Value updates, ValueRange indices) {
   Value data = node.getInput(0);
   requireSameElementType({data, updates});
   Type type = getElementType(data), working = isBool(type) ? graph.builder.getI8Type() : type;
-  return graph.cast(graph.scatter(readReduction(node, data), graph.cast(updates, working),
-                                  graph.cast(data, working), indices, 0),
-                    type);
+  ScatterKind kind = readReduction(node, data);
+  // Many updates of few elements make long sums, which need an accumulator of float64.
+  constexpr int64_t longestPlainSum = 4096;
+  if (kind == ScatterKind::Add && isFloat(type) &&
+      !isKnownLessOrEqual(getElementCount(indices.front()), longestPlainSum) &&
+      !isKnownLessOrEqual(getElementCount(updates), getElementCount(data)))
+    working = graph.builder.getF64Type();
+  return graph.cast(
+      graph.scatter(kind, graph.cast(updates, working), graph.cast(data, working), indices, 0),
+      type);
 }
 
 Outputs convertScatterElements(Node &node) {

@@ -117,3 +117,22 @@ def test_deep_products(rows, depth, symbolic):
     x = draw(rows, depth)
     found = compute("y = Gemm<transB=1>(x, x)", x, symbolic)
     np.testing.assert_allclose(found, x.astype(np.float64) @ x.astype(np.float64).T, 5e-6)
+
+
+@pytest.mark.cpu_only
+@both_ways
+def test_mean_variance_normalization(symbolic):
+    x = draw(1, 2, 1500, 1400)
+    found = compute("y = MeanVarianceNormalization(x)", x, symbolic)
+    expected = (x - x.mean((0, 2, 3), "d", keepdims=True)) / x.std((0, 2, 3), "d", keepdims=True)
+    np.testing.assert_allclose(found, expected, atol=3e-5)
+
+
+@pytest.mark.cpu_only
+@both_ways
+def test_a_scatter_that_adds(symbolic):
+    nodes = """s = Shape(x)  i = Expand(first, s)
+        y = ScatterElements<reduction="add">(zeros, i, x)"""
+    x = draw(4_000_000)
+    found = compute(nodes, x, symbolic, first=[0], zeros=np.zeros(2, "f"))
+    np.testing.assert_allclose(found, [x.sum(dtype="d"), 0], rtol=1e-6)
