@@ -1,5 +1,5 @@
 add_compiler_part(DropforgeOnnx
-  Converters.cpp ExportedConstants.cpp FormulaLimits.cpp Functions.cpp GraphImporter.cpp Import.cpp
+  Converters.cpp ExporterNotes.cpp FormulaLimits.cpp Functions.cpp GraphImporter.cpp Import.cpp
   InferenceModel.cpp Loops.cpp MaskDropout.cpp ModelFile.cpp Node.cpp Products.cpp Sampling.cpp
   Sequences.cpp ShapeArithmetic.cpp ShapeFacts.cpp Signature.cpp TensorReader.cpp Tidy.cpp
   UseTracer.cpp Variables.cpp Windows.cpp

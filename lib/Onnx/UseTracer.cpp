@@ -137,8 +137,11 @@ Value UseTracer::skipMoves(Value value) const {
 
 void UseTracer::noteLayer(Operation *op) {
   auto binary = dyn_cast<BinaryOp>(op);
-  bool scales = binary && binary.getKind() == BinaryKind::Mul;
-  if (!scales && !(binary && binary.getKind() == BinaryKind::Add) &&
+  auto isEither = [&](BinaryKind first, BinaryKind second) {
+    return binary && (binary.getKind() == first || binary.getKind() == second);
+  };
+  bool scales = isEither(BinaryKind::Mul, BinaryKind::Div);
+  if (!scales && !isEither(BinaryKind::Add, BinaryKind::Sub) &&
       !isa<BatchNormOp, NormalizeBatchOp>(op))
     return;
   auto getName = [&](Value value) { return getOrigin(skipMoves(value)).name; };

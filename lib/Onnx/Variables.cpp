@@ -1,6 +1,6 @@
 #include "lib/Onnx/Variables.h"
 
-#include "lib/Onnx/ExportedConstants.h"
+#include "lib/Onnx/ExporterNotes.h"
 #include "lib/Onnx/ModelFile.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Support/Checkpoint.h"
@@ -78,9 +78,15 @@ public:
       listSubgraphWeights(*node, variables.frozen);
     }
     checkParameters(variables);
-    for (auto [name, kind] : variables.kinds)
-      if (kind == VariableKind::Parameter && getValue(name).getShape().size() == 1)
-        checkSharing(location, name);
+    for (StringRef name : floats) {
+      auto found = variables.kinds.find(name);
+      bool isTrained = found != variables.kinds.end() && found->second == VariableKind::Parameter;
+      // A parameter that has been merged into a buffer has the buffer's name.
+      bool mayHoldOne =
+          exporter.hasLostTensors && exporter.buffers.contains(name) && isChosen(name);
+      if ((isTrained || mayHoldOne) && getValue(name).getShape().size() == 1)
+        checkSharing(location, name, isTrained);
+    }
     return variables;
   }
 
@@ -114,7 +120,7 @@ private:
         std::optional<StringRef> reason = findReasonToFreeze(name, isNamed);
         if (!reason)
           variables.kinds[name] = VariableKind::Parameter;
-        else if (!getValue(name).getShape().empty() || !options.train.empty())
+        else if (!getValue(name).getShape().empty() || isWeight(name) || isNamed)
           variables.frozen.push_back({name.str(), reason->str()});
       }
     }
@@ -122,7 +128,7 @@ private:
   }
 
   bool isWeight(StringRef name) const {
-    return tracer.getUses(name).computed && !constants.contains(name);
+    return tracer.getUses(name).computed && !exporter.constants.contains(name);
   }
 
   /// Completes "it is not trained, since ...". Nothing for a parameter.
@@ -131,17 +137,19 @@ private:
     if (!uses.computed && !uses.setting)
       return uses.inspected  ? "it is only compared, or cast to integers"
              : uses.detached ? "its gradient is stopped"
-                             : "the loss does not depend on it";
+                             : "no gradient of the loss reaches it";
     if (isNamed)
       return std::nullopt;
     if (!uses.computed)
       return "it configures an op, as a quantisation scale does";
-    if (constants.contains(name))
+    if (exporter.constants.contains(name))
       return "it is a buffer, or a constant from the model's code";
-    if (!options.train.empty())
+    // The glob "*" stands for the default choice, so that a name can be added to that.
+    if (exporter.parameters.contains(name) ||
+        llvm::any_of(options.train, [&](auto &glob) { return glob != "*" && matches(glob, name); }))
       return std::nullopt;
     if (getValue(name).getShape().empty())
-      return "it is a scalar";
+      return "it is a scalar, which --train must name";
     if (Contents(getValue(name)).isMask)
       return "it is a mask, with infinite or huge values";
     return std::nullopt;
@@ -234,7 +242,7 @@ private:
   /// Exporters merge equal initializers, such as the zero biases of a fresh model, and training
   /// would keep those tied. A layer that the model applies twice shares its other weights too, and
   /// reads them under one name.
-  void checkSharing(Location location, StringRef name) const {
+  void checkSharing(Location location, StringRef name, bool isTrained) const {
     SmallVector<UseTracer::Layer> layers = tracer.findLayers(name);
     if (layers.size() < 2 || llvm::is_contained(options.train, name))
       return;
@@ -247,12 +255,13 @@ private:
         weights.insert(layer.weight);
     std::string sharing =
         formatv("{0} is the bias or scale of {1} layers", quote(name), layers.size());
-    if ((hasAlias || weights.size() > 1) && Contents(getValue(name)).isUniform)
+    if ((hasAlias || weights.size() > 1 || exporter.hasLostTensors) &&
+        Contents(getValue(name)).isUniform)
       refuse("{0}, and all its values are equal, so the exporter has merged their initializers; "
              "export again without its optimisations, or, if they are meant to be tied, add "
              "--train '*' --train {1}",
              sharing, quote(name));
-    if (llvm::count_if(layers, std::mem_fn(&UseTracer::Layer::addsBias)) > 1)
+    if (isTrained && llvm::count_if(layers, std::mem_fn(&UseTracer::Layer::addsBias)) > 1)
       emitWarning(location) << sharing << ", so training keeps them tied";
   }
 
@@ -262,7 +271,7 @@ private:
   std::vector<const onnx::NodeProto *> nodes;
   llvm::StringMap<SmallVector<Reader>> readers;
   SmallVector<StringRef> initializers, floats;
-  llvm::StringSet<> constants = findExportedConstants(graph);
+  ExporterNotes exporter = ExporterNotes(graph);
   UseTracer tracer;
 };
 

@@ -31,8 +31,9 @@ def test_tables_settings_and_scalars_are_left_out():
     report = compile_for_training(model, "mse").report
     assert re.search(r"Parameters +4 numbers in 1 tensors\n +w \[4\]", report)
     assert "causal: it is only compared" in report
-    assert "unused: the loss does not depend on it" in report
-    assert find_trained(model) == {"w"}
+    assert "unused: no gradient of the loss reaches it" in report
+    assert "temperature: it is a scalar" in report
+    assert find_trained(model) == find_trained(model, train="*") == {"w"}
     assert find_trained(model, train=["t*", "w"], freeze=["w"]) == {"temperature"}
 
 
@@ -75,17 +76,39 @@ FOLDED = "pkg.onnxscript.optimizer.folded_from"
         (KIND, "BUFFER", {"w"}),
         (KIND, "CONSTANT_TENSOR", {"w"}),
         (FOLDED, "['lifted_tensor_0', 'val_1']", {"w"}),
+        (FOLDED, "['class_w']", {"w"}),
         (FOLDED, "['fc.bias', 'val_1']", {"w", "c"}),
     ],
 )
 def test_what_pytorchs_exporter_marks_as_constant_is_frozen(key, value, trained):
     model = build("y = Mul(h, c)", c=normal(3, seed=1))
     model.graph.value_info.add(name="c").metadata_props.add(key=key, value=value)
-    model.graph.metadata_props.add(
-        key="pkg.torch.export.ExportedProgram.graph_signature",
-        value="p_w: PARAMETER target='w'\np_fc_bias: PARAMETER target='fc.bias'\n",
-    )
+    add_signature(model, PARAMETER=["w", "fc.bias"])
     assert find_trained(model) == trained
+
+
+def add_signature(model, **names):
+    lines = [f"v: {kind} target='{name}'\n" for kind in names for name in names[kind]]
+    key = "pkg.torch.export.ExportedProgram.graph_signature"
+    model.graph.metadata_props.add(key=key, value="".join(lines))
+
+
+def test_a_scalar_that_pytorch_lists_as_a_parameter_is_trained():
+    model = build("g = Mul(h, scale)  y = Add(g, eps)", scale=np.float32(2), eps=np.float32(1e-5))
+    add_signature(model, PARAMETER=["w", "scale"])
+    assert find_trained(model) == {"w", "scale"}
+
+
+@pytest.mark.parametrize("kept", ["PARAMETER", "BUFFER"])
+def test_a_bias_that_was_merged_with_a_buffer_is_refused(kept):
+    model = build("c = Sub(h, zeros)  t = Tanh(c)  y = Add(t, zeros)", zeros=np.zeros(3, "f"))
+    model.graph.value_info.add(name="zeros").metadata_props.add(key=KIND, value=kept)
+    names = {"PARAMETER": ["w"], "BUFFER": []}
+    for kind in names:
+        names[kind].append("zeros" if kind == kept else "lost")
+    add_signature(model, **names)
+    with pytest.raises(dropforge.Error, match="the exporter has merged"):
+        find_trained(model)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamw"])
