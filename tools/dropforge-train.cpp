@@ -74,7 +74,7 @@ private:
   void train(const Ranks &ranks) {
     std::optional<OutputGuard> guard;
     if (ranks.isFirst())
-      guard.emplace(outputs, Inputs{modulePath, dataPath, validationPath, resumePath}, overwrites);
+      guard.emplace(outputs, Inputs{modulePath, dataPath, validationPath, resumePath});
     Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
     ranks.agree(std::string(resumePath.empty() ? "starts afresh" : "resumes") +
                 (seed ? "\nhas --seed " + toText(*seed) : "\nhas no --seed") +
@@ -172,7 +172,8 @@ private:
         ->type_name("N");
     app.add_flag("--no-checkpoint", savesNothing, "Save no checkpoint")
         ->excludes("--checkpoint", "--checkpoint-every");
-    app.add_flag("--overwrite", overwrites, "Replace an existing checkpoint or metrics file");
+    app.add_flag("--overwrite", outputs.mayOverwrite,
+                 "Replace an existing checkpoint, metrics file or model");
     app.add_option("--resume", resumePath, "Go on from this checkpoint, or else from --checkpoint")
         ->expected(0, 1)
         ->type_name("[FILE]");
@@ -212,7 +213,7 @@ private:
   std::optional<uint64_t> seed;
   int threads = 0;
   double timeout = DF_DEFAULT_TIMEOUT;
-  bool savesNothing = false, overwrites = false, wantsProfile = false;
+  bool savesNothing = false, wantsProfile = false;
 };
 
 } // namespace

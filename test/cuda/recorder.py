@@ -45,10 +45,11 @@ def record(request, monkeypatch):
     cases = []
 
     class Session(dropforge.Session):
-        def __init__(self, module, threads=None, seed=None, stream=0):
-            super().__init__(module, threads, seed, stream)
+        def __init__(self, module, threads=None, seed=None, stream=0, **weights):
+            super().__init__(module, threads, seed, stream, **weights)
             self.case = Case(module, False, self.seed, stream)
-            cases.append(self.case)
+            if not weights:  # The bundle opens no session on a module that trains.
+                cases.append(self.case)
 
         def _run(self, what, inputs):
             outputs = super()._run(what, inputs)

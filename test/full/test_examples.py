@@ -17,7 +17,7 @@ def test_the_convnet_learns_fashion_mnist_on_one_rank_and_on_two(tmp_path, monke
     alone = find_accuracy("train_convnet", tmp_path)
     assert alone >= 89.5 and (tmp_path / "curves.png").stat().st_size > 0
     monkeypatch.chdir(tmp_path)
-    output, _ = train(2, COMMANDS[1].removeprefix("dropforge-train"))
+    output, _ = train(2, COMMANDS[1].removeprefix("dropforge-train") + " --overwrite")
     assert abs(float(re.findall(r"accuracy ([\d.]+)%", output)[-1]) - alone) < 1
 
 

@@ -75,6 +75,7 @@ def read_folder():
         ("", "", "model.safetensors"),
         ("--checkpoint a", "--checkpoint a", "a"),
         ("--metrics m.csv", "--no-checkpoint --metrics m.csv", "m.csv"),
+        ("--no-checkpoint --export b", "--no-checkpoint --export b --lr 0.1", "b"),
         ("--checkpoint a --export b", "--resume a --checkpoint b", "b"),
         ("--checkpoint a --export b", "--resume a --metrics b", "b"),
     ],
@@ -82,12 +83,20 @@ def read_folder():
 def test_a_run_does_not_replace_anothers_results(first, second, name):
     assert train(first).returncode == 0
     before = read_folder()
-    refused = train(f"{second} --lr 0.5")
+    refused = train(second)
     assert (refused.returncode, refused.stdout) == (1, "")
     assert f"{name} exists" in refused.stderr and "--overwrite" in refused.stderr
     assert read_folder() == before
     assert command(*f"{TRAIN[:-1]}3 {second} --overwrite".split()).returncode == 0
     assert Path(name).read_bytes() != before[Path(name)]
+
+
+def test_a_resumed_run_does_not_cut_anothers_metrics_short():
+    assert train("--checkpoint a --metrics a.csv").returncode == 0
+    assert train("--checkpoint b --lr 0.1").returncode == 0
+    before, refused = read_folder(), train("--resume b --metrics a.csv")
+    assert "a.csv has the metrics of another run" in refused.stderr and read_folder() == before
+    assert train("--resume a --metrics a.csv").returncode == 0
 
 
 def test_a_run_is_saved_beside_its_module_unless_told_not_to():

@@ -40,6 +40,8 @@ Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan 
       metrics(ranks.isFirst() ? outputs.metrics : "", df_trainer_step_count(trainer)),
       progress(/*isSilent=*/!ranks.isFirst()) {
   ranks.agree(plan.describe());
+  if (!outputs.mayOverwrite && !std::isnan(plan.lastLoss))
+    metrics.requireOwn(plan.lastLoss);
   checkReduction();
   checkData();
   plan.examplesInEpoch = batching.countUsable(data);
@@ -152,6 +154,7 @@ void Loop::runEpoch() {
     std::optional<double> loss = takeStep(examples);
     plan.lossSum += loss.value_or(plan.lossSum / double(std::max<uint64_t>(plan.examplesDone, 1))) *
                     double(examples.size());
+    plan.lastLoss = loss.value_or(plan.lastLoss);
     plan.examplesDone += examples.size();
     double meanLoss = plan.lossSum / double(plan.examplesDone);
     progress.update(plan.examplesDone, meanLoss);

@@ -3,7 +3,9 @@
 #include "lib/Support/Numbers.h"
 #include "lib/Support/PendingFile.h"
 
+#include <array>
 #include <cstring>
+#include <sstream>
 
 namespace dropforge {
 
@@ -17,6 +19,24 @@ bool MetricsFile::hasHeader(const std::string &path) {
 
 MetricsFile::MetricsFile(std::string path, uint64_t keptSteps)
     : path(std::move(path)), keptSteps(keptSteps) {}
+
+void MetricsFile::requireOwn(double lastLoss) const {
+  if (!std::filesystem::is_regular_file(path))
+    return;
+  std::ifstream old(path);
+  for (std::string line; std::getline(old, line);) {
+    std::array<std::string, 4> fields; // The step, the epoch, the learning rate and the loss.
+    for (std::istringstream row(line); std::string &field : fields)
+      std::getline(row, field, ',');
+    // A kill may have cut the last line short.
+    if (!old.eof() && fromText<uint64_t>(fields[0]) == keptSteps &&
+        fromText<double>(fields[3]).value_or(lastLoss) != lastLoss)
+      throw std::runtime_error(path + " has the metrics of another run, whose loss in step " +
+                               fields[0] +
+                               " is not the checkpoint's; choose another --metrics, or "
+                               "add --overwrite");
+  }
+}
 
 /// Not before the first row, so that a run which is refused leaves an old file alone.
 void MetricsFile::open() {

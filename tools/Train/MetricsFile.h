@@ -26,6 +26,8 @@ public:
   /// Whether the file at `path` starts with the header of a metrics file.
   static bool hasHeader(const std::string &path);
 
+  /// Fails if the last kept step has another loss, which shows that the file is another run's.
+  void requireOwn(double lastLoss) const;
   void add(const Row &row);
 
 private:

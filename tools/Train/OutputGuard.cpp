@@ -18,6 +18,9 @@ bool hasContents(const std::string &path) {
   return fs::is_regular_file(path, ignored) && !fs::is_empty(path, ignored);
 }
 
+/// A model starts with the tag of its IR version.
+bool isOnnxModel(const std::string &path) { return std::ifstream(path).get() == '\x08'; }
+
 /// A file that cannot be written must not cost an epoch.
 void checkWritable(const Outputs &outputs, const Inputs &inputs) {
   std::vector<std::string> others = {inputs.module, inputs.data, inputs.validation};
@@ -47,15 +50,19 @@ void checkNothingIsLost(const Outputs &outputs, const Inputs &inputs) {
   if (hasContents(outputs.metrics) && !(resumes && MetricsFile::hasHeader(outputs.metrics)))
     throw std::runtime_error(outputs.metrics + " exists, and this run would replace it; choose "
                                                "another --metrics, or add --overwrite");
+  // It may be the source of the module, or all that another run has saved.
+  if (!resumes && hasContents(outputs.exported) && isOnnxModel(outputs.exported))
+    throw std::runtime_error(outputs.exported + " exists, and this run would replace it; choose "
+                                                "another --export, or add --overwrite");
 }
 
 } // namespace
 
-OutputGuard::OutputGuard(const Outputs &outputs, const Inputs &inputs, bool mayOverwrite)
+OutputGuard::OutputGuard(const Outputs &outputs, const Inputs &inputs)
     : checkpoint(outputs.checkpoint),
       metrics(isSameFile(outputs.metrics, outputs.checkpoint) ? "" : outputs.metrics) {
   checkWritable(outputs, inputs);
-  if (!mayOverwrite)
+  if (!outputs.mayOverwrite)
     checkNothingIsLost(outputs, inputs);
 }
 

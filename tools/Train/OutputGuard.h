@@ -17,13 +17,14 @@ struct Outputs {
   std::string checkpoint, metrics, exported, trace;
   /// Beside the end of each epoch. 0 for never.
   uint64_t stepsPerCheckpoint = 0;
+  bool mayOverwrite = false;
 };
 
 /// Fails before any work if an output cannot be written, or would replace one of the run's other
 /// files or the results of another run. While it lives, a second run with the same outputs fails.
 class OutputGuard {
 public:
-  OutputGuard(const Outputs &outputs, const Inputs &inputs, bool mayOverwrite);
+  OutputGuard(const Outputs &outputs, const Inputs &inputs);
 
 private:
   class Reservation {

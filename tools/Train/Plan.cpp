@@ -22,6 +22,7 @@ static void forEachField(Plan &plan, auto visit) {
   visit("examples_in_epoch", plan.examplesInEpoch);
   visit("examples_done", plan.examplesDone);
   visit("loss_sum", plan.lossSum);
+  visit("last_loss", plan.lastLoss);
 }
 
 template <typename Field>

@@ -5,6 +5,7 @@
 
 #include "dropforge/runtime.h"
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 
@@ -25,6 +26,8 @@ struct Plan {
   /// Within the current epoch.
   uint64_t examplesInEpoch = 0, examplesDone = 0;
   double lossSum = 0;
+  /// Of the last update, or NaN. It tells this run's metrics file from another's.
+  double lastLoss = NAN;
 
   /// The learning rate of update number `step`, which counts from 0.
   double getRate(uint64_t step, uint64_t totalSteps) const;
