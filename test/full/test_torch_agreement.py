@@ -177,6 +177,99 @@ def test_a_static_size_in_python_costs_nothing():
     assert graph.count("df.") == compile_graph(lambda _, h: h / 2).count("df.")
 
 
+def describe_shapes(model, h):
+    size = h.shape[0]
+    torch._assert(h.dim() == 2, f"got {h.shape}, {h.size()!r} and {size:3}")
+    for _ in range(20):  # Python specializes the calls in a hot loop.
+        model.text = [str(h.shape), repr(h.shape), "%d %s" % (size, h.shape)]  # noqa: UP031
+        model.text += ["{} {x}".format(h.shape, x=h.mean())]  # noqa: UP032
+    print("shape", h.shape, list(h.shape), sep=": ")
+    return h
+
+
+def log_values(model, h):
+    model.mean = h.detach().mean().item()
+    model.calls += h.sum().item() / 2
+    print(f"{model.mean:.3f}", model.calls)
+    return h
+
+
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+@pytest.mark.parametrize("options", [{}, TRAINING])
+@pytest.mark.parametrize("function", [describe_shapes, log_values])
+def test_messages_and_logs_are_not_guarded(function, options):
+    model, x = Applying(function), torch.randn(7, 4)
+    module = dropforge.compile(model, x[:3], **options)
+    session = dropforge.Session(module, untrained=bool(options))
+    feed = {"x": x, "labels": x} if len(session.get_inputs()) == 2 else {"x": x}
+    assert_close(session.run(["output"], feed), [model(x).detach().numpy()])
+
+
+def read_a_log(model, h):
+    model.largest = h.abs().max().item() * 2
+    return h if model.largest < 99 else -h
+
+
+def read_the_last_log(model, h):
+    y = h if model.calls < 99 else -h
+    model.calls = h.abs().max().item()
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        read_a_log,
+        read_the_last_log,
+        lambda _, h: h if math.isfinite(h.sum().item()) else -h,
+        lambda _, h: h.clamp(max=99 + h.abs().max().item()),
+        lambda _, h: h if len(str(1).zfill(h.shape[0])) < 99 else -h,
+        lambda _, h: h if len(str(list(range(h.shape[0])))) < 99 else -h,
+        lambda _, h: h if h.shape.numel() < 99 else -h,
+    ],
+)
+def test_a_number_that_is_read_is_guarded(function):
+    with pytest.raises(dropforge.Error, match="traced for one value"):
+        dropforge.compile(Applying(function), torch.randn(3, 4))
+
+
+def test_a_vision_transformer_takes_any_batch():
+    model, x = torchvision.models.VisionTransformer(16, 8, 1, 2, 16, 32), torch.randn(5, 3, 16, 16)
+    nn.init.normal_(model.heads.head.weight)
+    session = dropforge.Session(dropforge.compile(model, x[:2]))
+    assert_close(session.run(None, {"x": x}), [model.eval()(x).detach().numpy()])
+
+
+class OfInput(Applying):
+    def forward(self, x):
+        return self.function(self, x)
+
+
+@pytest.mark.parametrize("example", [torch.rand, torch.zeros])
+def test_other_signs_are_compared(example):
+    with pytest.raises(dropforge.Error, match="on values of other signs"):
+        dropforge.compile(OfInput(when_traced(torch.abs, torch.clone)), example(3, 4))
+
+
+@pytest.mark.parametrize("function", [
+    lambda _, x: x.log().long() + x.sqrt().argmax(),
+    lambda _, x: x * 2 if x.min() >= 0 else x,
+])  # fmt: skip
+def test_a_module_for_positive_inputs_is_not_refused(function):
+    model, x = OfInput(function), torch.rand(3, 4)
+    session = dropforge.Session(dropforge.compile(model, x))
+    assert_close(session.run(None, {"x": x}), [model(x).numpy()])
+
+
+def test_the_size_checks_of_layers_give_no_warning():
+    layers = [nn.Embedding(5, 4, 1), nn.InstanceNorm1d(2), nn.BatchNorm1d(2), nn.GroupNorm(1, 2)]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for options in ({}, TRAINING):
+            dropforge.compile(nn.Sequential(*layers), torch.randint(5, (3, 2)), **options)
+    assert not [str(x.message) for x in caught]
+
+
 def test_pytorchs_warnings_reach_the_user():
     with pytest.warns(UserWarning, match="exported without the squeeze node"):
         dropforge.compile(nn.Sequential(Squeeze()), torch.randn(3, 4), dynamic_axes={})

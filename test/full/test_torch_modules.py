@@ -221,6 +221,24 @@ def test_only_what_autograd_reaches_is_trained():
         list_trained(train=["bound", "linear.bias"])
 
 
+def test_lazy_layers_get_the_weights_of_a_first_call():
+    model, x = nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d()), torch.randn(5, 3)
+    session = dropforge.Session(dropforge.compile(model, x))
+    trainer = dropforge.Trainer(dropforge.compile(model, x, mode="training", loss="mse"))
+    assert model[0].has_uninitialized_params()
+    assert_close(session.run(None, {"input": x}), [model.eval()(x).detach().numpy()])
+    assert len(trainer.parameters()) == 6
+    for name, value in trainer.parameters().items():
+        np.testing.assert_array_equal(value, model.state_dict()[name])
+
+
+def test_a_lazy_layer_that_is_never_called_is_refused():
+    model = Applying(lambda _, h: h)
+    model.spare = nn.LazyLinear(2)
+    with pytest.raises(dropforge.Error, match=r"'spare\.weight' is uninitialized"):
+        dropforge.compile(model, torch.randn(3, 4))
+
+
 def test_refusals():
     with pytest.raises(dropforge.Error, match="needs example_inputs"):
         dropforge.compile(nn.ReLU())

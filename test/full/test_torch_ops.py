@@ -71,6 +71,9 @@ AT_KINKS = {
     "logit": lambda x: torch.logit(x / 4, 0.25),
     "xlogy": lambda x: torch.xlogy(SOFT, x.abs() + SOFT + 0.5),
     "atan2": lambda x: torch.atan2(x[1:] - 1, x[1:].flip(1) - 1.5),
+    "remainder": lambda x: x % 0.1 + x % -2 + x.remainder(x.flip(1) + 0.75),
+    "floor_of_quotient": lambda x: x + torch.div(x, x.flip(1) + 0.75, rounding_mode="floor"),
+    "roll": lambda x: x.roll((7, -5), (0, 1)) + x.roll(23),
     "index_add": lambda x: torch.zeros(3, 4).index_add(0, REPEATS, x),
     "index_add_in_place": add_in_place,
     "index_put": lambda x: x[:3].index_put((REPEATS,), x, accumulate=True),
@@ -148,3 +151,80 @@ def test_inference_has_pytorchs_values(name):
     model = Shifted(function, x)
     session = dropforge.Session(dropforge.compile(model, torch.rand_like(x), dynamic_axes={}))
     np.testing.assert_allclose(session.run(None, {"x": x})[1], model(x)[1].detach(), 1e-4, 1e-5)
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def assert_agrees(function, example, *others, **options):
+    session = dropforge.Session(dropforge.compile(Applying(function), example, **options))
+    for x in others:
+        expected = function(x)
+        expected = expected if isinstance(expected, tuple) else [expected]
+        for found, wanted in zip(session.run(None, {"x": x}), expected, strict=True):
+            torch.testing.assert_close(torch.from_numpy(found), wanted, equal_nan=True)
+
+
+def divide(x):
+    y = x.flip(1) * 2 + 1
+    quotient, rest = x.clone(), x.clone()
+    quotient //= 3
+    rest %= 3
+    return (
+        *(x // 2, x // y, 7 // y, x // 0.1, quotient, torch.floor_divide(x, y)),
+        *(x.div(y, rounding_mode="floor"), x.div(y, rounding_mode="trunc")),
+        *(x % 3, x % y, 7 % y, x % 0.1, rest, x.fmod(y), x.fmod(3)),
+        *(x.any(1), x.all(1), x.any(), torch.all(x, dim=0, keepdim=True)),
+    )
+
+
+def shift(x):
+    counts, y = torch.tensor([0, 1, 6, 7], dtype=x.dtype), x.clone()
+    y >>= 2
+    return x >> 1, x >> 7, x >> counts, y, torch.bitwise_right_shift(x, 3), x << 1
+
+
+SIGNED = torch.tensor([[1, -1, 2, -2], [-3, 0, -7, 6], [0, 0, 0, 0], [-128, 127, -6, 5]])
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int8", "uint8", "float32", "float16"])
+def test_divisions_and_truth_with_negative_values(dtype):
+    x = SIGNED.to(getattr(torch, dtype))
+    others = [x, x / 8] if x.is_floating_point() else [x]
+    assert_agrees(divide, torch.ones_like(x), *others)
+    if not x.is_floating_point():
+        assert_agrees(shift, torch.ones_like(x), x)
+
+
+def halve_in_place(x):
+    length = x.shape[1]
+    length //= 2
+    return x[:, :length]
+
+
+SIZES = {
+    "half": lambda x: x[:, : x.shape[1] // 2],
+    "half_in_place": halve_in_place,
+    "shift": lambda x: x[:, : x.shape[1] >> 1],
+    "ceiling": lambda x: x[:, : -(-x.shape[1] // 4)],
+    "negative": lambda x: x * ((x.shape[1] - 6) // 4),
+    "padded": lambda x: functional.pad(x, (0, -x.shape[1] % 4)),
+    "by_a_size": lambda x: x.reshape(-1, x.numel() // x.shape[0]),
+    "roll": lambda x: x + x.roll(5, 1) + x.roll(-4, -1) + x.roll(x.shape[1] // 2, 1),
+}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_arithmetic_on_symbolic_sizes(name):
+    example, *others = (torch.randn(2, length) for length in (8, 2, 3, 5, 10))
+    axes = {"x": {0: "batch", 1: "length"}}
+    assert_agrees(SIZES[name], example, *others, dynamic_axes=axes)
+    # A size that was not folded would be read from a tensor in each run.
+    graph = dropforge.compile(Applying(SIZES[name]), example, dynamic_axes=axes, emit="graph").text
+    assert "df.binary div" not in graph

@@ -1,8 +1,8 @@
 """Compiles a PyTorch module: exports it to ONNX, and refuses it unless the result agrees with it.
 
 `export` traces the module under `tracing`, which respells the ops in the `*_ops` files, adds
-`guards` and watches `aliases`. `verify` then runs the compiled module beside the `reference`, on
-the `samples`, and `agreement` judges the differences.
+`guards`, except for `messages` and `logged` values, and watches `aliases`. `verify` then runs the
+compiled module beside the `reference`, on the `samples`, and `agreement` judges the differences.
 """
 
 from .._runtime import Error

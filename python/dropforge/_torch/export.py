@@ -14,10 +14,13 @@ from torch import Tensor
 from .._runtime import Error
 from . import graph_edits, limits
 from .call import Call
+from .guards import Site
+from .logged import find_logged_items
 from .reference import scratch_state
 from .tracing import Tracing
 
 _NEWEST_TRACED_OPSET = 20
+_Norm = torch.nn.modules.batchnorm._NormBase
 
 _SETTLED_WARNINGS = (
     # These are about the exporter, and about options that the user did not choose.
@@ -70,11 +73,13 @@ class Exported:
 
 
 def _copy_module(model: torch.nn.Module) -> torch.nn.Module:
-    """Pruning and weight norms leave computed weights, which `deepcopy` refuses."""
+    """`deepcopy` refuses lazy buffers, and the computed weights of pruning and weight norms."""
     if isinstance(model, torch.jit.ScriptModule):
         raise Error("give the module as it was before TorchScript, or export it to ONNX yourself")
     values = (value for layer in model.modules() for value in vars(layer).values())
     computed = {id(x): x.detach() for x in values if isinstance(x, Tensor) and not x.is_leaf}
+    buffers = (x for x in model.buffers() if torch.nn.parameter.is_lazy(x))
+    computed |= {id(x): type(x)(dtype=x.dtype) for x in buffers}
     return copy.deepcopy(getattr(model, "_orig_mod", model), computed).cpu()
 
 
@@ -83,14 +88,36 @@ def _set_mode(model: torch.nn.Module, options: Mapping[str, Any]) -> None:
     if not (trains and model.training):  # In a model that trains, layers in eval() stay so.
         model.train(trains or options["dropout_always"])
     for layer in model.modules():
-        is_norm = isinstance(layer, torch.nn.modules.batchnorm._NormBase)
         if isinstance(layer, limits.BatchNorm) and options.get("batch_norm") in (
             "batch",
             "running",
         ):
             layer.train(options["batch_norm"] == "batch")
-        elif is_norm and not trains:
+        elif isinstance(layer, _Norm) and not trains:
             layer.eval()
+
+
+def _initialize_lazy_layers(model: torch.nn.Module, call: Call) -> None:
+    """Gives them the weights that a first call would, but moves no running statistics."""
+
+    def list_lazy() -> list[str]:
+        state = (*model.named_parameters(), *model.named_buffers())
+        return [name for name, x in state if torch.nn.parameter.is_lazy(x)]
+
+    if not list_lazy():
+        return
+    norms = {x: x.training for x in model.modules() if isinstance(x, _Norm)}
+    for norm in norms:
+        norm.eval()
+    with torch.no_grad():
+        call.run_example()
+    for norm, mode in norms.items():
+        norm.train(mode)
+    if left := list_lazy():
+        raise Error(
+            f"{left[0]!r} is uninitialized, since the example does not reach its lazy layer; "
+            "call that layer once, or remove it"
+        )
 
 
 def _choose(what: str, given: Sequence[str] | None, own: list[str]) -> list[str]:
@@ -116,11 +143,11 @@ def _find_loss(options: Mapping[str, Any], outputs: list[str]) -> Loss | None:
     return Loss(kind, outputs.index(name), -1 if axis is None else axis)
 
 
-def _wrap(model: torch.nn.Module, call: Call) -> torch.nn.Module:
+def _wrap(model: torch.nn.Module, call: Call, logged: set[Site]) -> torch.nn.Module:
     """A module with the same state under the same names, which takes and gives only tensors."""
 
     def forward(*given: Tensor) -> tuple[Tensor, ...]:
-        tracing = Tracing()
+        tracing = Tracing(logged)
         with tracing:
             outputs = call(*given)
         return tracing.finish(list(outputs.values()))
@@ -165,10 +192,11 @@ def _export(
     leaves = limits.find_leaves(list(results.values())[loss.position]) if loss else set()
     renamed = dict(zip(results, outputs, strict=True))
     del results  # They hold the activations.
+    logged = find_logged_items(model, call)
 
     with scratch_state(model):
         torch.onnx.export(
-            _wrap(model, call),
+            _wrap(model, call, logged),
             tuple(x.clone() for x in inputs.values()),
             path,
             input_names=input_names,
@@ -196,13 +224,16 @@ def export(
             for message in _SETTLED_WARNINGS:
                 warnings.filterwarnings("ignore", message)
             model = _copy_module(original)
+            call = Call(model, example)
             _set_mode(model, options)
+            _initialize_lazy_layers(model, call)
+            _set_mode(model, options)  # A lazy BatchNorm has only now become a BatchNorm.
             if options.get("loss"):
                 limits.refuse_gradient_hooks(original)
                 limits.refuse_cumulative_averages(model)
             else:
                 model.requires_grad_(False)
-            return _export(model, Call(model, example), names, options, folder / "model.onnx")
+            return _export(model, call, names, options, folder / "model.onnx")
     except Error:
         raise
     except Exception as error:

@@ -4,17 +4,22 @@ A trace holds such a value as a constant, with whatever `if` or `for` it steered
 computes the tensor, and a run fails if that no longer has the traced value.
 """
 
+import inspect
 import os
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._runtime import Error
+from .messages import is_formatting
 from .respelling import needs_gradient
+
+Site = tuple[CodeType, int] | None
 
 GUARD = "dropforge::Guard"
 GUARD_NAME = "traced for one value at"
@@ -33,6 +38,8 @@ _TESTS: dict[Callable[..., Any], Callable[..., Tensor]] = {
     ),
 }
 """For each function that gives a Python value, the same value as a tensor."""
+_NUMBERS = (Tensor.__int__, Tensor.__index__, Tensor.__float__)
+_STRINGS = (Tensor.__repr__, Tensor.__format__)
 _FACTORIES = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _COMPARISONS = (Tensor.__eq__, Tensor.eq, Tensor.ne, Tensor.gt, Tensor.le)
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
@@ -50,18 +57,25 @@ class _Guard(torch.autograd.Function):
         return graph.op(GUARD, table, index, name_s=name).setType(table.type().with_sizes([]))
 
 
-def find_line() -> str:
+def find_site() -> Site:
     """The innermost line of the model's own code."""
-    for frame, line in traceback.walk_stack(None):
-        if not (path := frame.f_code.co_filename).startswith(_LIBRARIES):
-            return f"{os.path.basename(path)}:{line}"
-    return "an unknown line"
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if not frame.f_code.co_filename.startswith(_LIBRARIES):
+            return frame.f_code, line
+    return None
+
+
+def find_line() -> str:
+    site = find_site()
+    return f"{os.path.basename(site[0].co_filename)}:{site[1]}" if site else "an unknown line"
 
 
 class Guards:
     """Collects the guards of one trace."""
 
-    def __init__(self) -> None:
+    def __init__(self, logged: Container[Site]) -> None:
+        """`logged` has the lines whose `.item()` has no effect on the outputs."""
+        self._logged = logged
         self._passed: list[Tensor] = []
         self._sizes: set[Tensor] = set()
         self._unguarded: set[Tensor] = set()
@@ -70,7 +84,10 @@ class Guards:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         """Calls the function, and guards any value that it takes out of the trace."""
-        if function in _CONVERSIONS:
+        taken: list[Tensor] | None
+        if self._is_for_display(function):
+            taken = []
+        elif function in _CONVERSIONS:
             is_test = function in (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
             taken = [args[0].bool() if is_test else args[0]]
         elif function in _TESTS:
@@ -97,6 +114,11 @@ class Guards:
             passed = passed & other
         self._passed = [passed]
         return torch.where(passed, output, output.new_zeros(()))
+
+    def _is_for_display(self, function: Callable[..., Any]) -> bool:
+        if function is Tensor.item:
+            return find_site() in self._logged
+        return function in _STRINGS or (function in _NUMBERS and is_formatting())
 
     def _note_sizes(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
         """A test such as `length > 1` needs no guard, since the samples cover both its sides."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .division_ops import remainder
 from .respelling import gradient_only, gradient_where, needs_gradient, respells, stop_gradient
 
 
@@ -54,6 +55,20 @@ def _get_item(x: Tensor, index: Any) -> Any:
             wrapped.append(item)
         axis += _count_axes(item)
     return x[tuple(wrapped)]
+
+
+@respells("roll")
+def _roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
+    """The exporter does not wrap a shift that is longer than its axis."""
+    shifts, dims = ([*x] if isinstance(x, list | tuple) else [x] for x in (shifts, dims))
+    if dims in ([], [None]):
+        return _roll(input.flatten(), shifts, 0).reshape_as(input)
+    x = input
+    for shift, dim in zip(shifts, dims, strict=True):
+        before = [slice(None)] * (dim % x.ndim)
+        start = remainder(-shift, x.size(dim).clamp_min(1))
+        x = torch.cat([x[(*before, slice(start, None))], x[(*before, slice(start))]], dim)
+    return x.reshape_as(input)  # The compiler cannot prove that the parts add up to the whole.
 
 
 def _add_at(x: Tensor, select: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:

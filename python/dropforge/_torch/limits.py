@@ -97,6 +97,8 @@ def find_leaves(output: Tensor) -> set[Tensor]:
 
 def refuse_gradient_hooks(model: torch.nn.Module) -> None:
     for name, parameter in model.named_parameters():
+        if torch.nn.parameter.is_lazy(parameter):
+            continue
         if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
             raise Error(
                 f"the parameter {name!r} has a hook on its gradient, but a compiled backward pass "

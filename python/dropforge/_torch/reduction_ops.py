@@ -128,6 +128,20 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (normalize(a) * normalize(b)).sum(dim).to(torch.result_type(x1, x2))
 
 
+def _respell_truth_test(name: str) -> None:
+    @respells(name)
+    def test(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """The exporter sums the elements as integers, where 1 and -1 cancel, and 0.5 is 0."""
+        if input.dtype == torch.bool or "out" in kwargs:
+            return NotImplemented
+        result = getattr(input != 0, name)(*args, **kwargs)
+        return result.byte() if input.dtype == torch.uint8 else result
+
+
+for _name in ("any", "all"):
+    _respell_truth_test(_name)
+
+
 def _take_first(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     """Along an axis, the first of equal extremes gets the whole gradient."""
     values = x.gather(dim, indices)

@@ -45,9 +45,9 @@ _STABLE_SORTS: dict[Callable[..., Any], Callable[..., Any]] = {
 class Repeatable(torch.overrides.TorchFunctionMode):
     """Turns dropout off, fixes the usual draws and sorts stably. Notes how precise the run is."""
 
-    def __init__(self, *, fixes_draws: bool = True) -> None:
+    def __init__(self, *, fixes_draws: bool = True, refuses_nan: bool = False) -> None:
         super().__init__()
-        self._fixes_draws = fixes_draws
+        self._fixes_draws, self._refuses_nan = fixes_draws, refuses_nan
         self.epsilon = torch.finfo(torch.float32).eps
         """That of the coarsest type in the run, and at least float32's, as constants have that."""
 
@@ -61,6 +61,8 @@ class Repeatable(torch.overrides.TorchFunctionMode):
         result = self._call(function, list(args), dict(kwargs or {}))
         if isinstance(result, Tensor) and result.is_floating_point():
             self.epsilon = max(self.epsilon, torch.finfo(result.dtype).eps)
+            if self._refuses_nan and result.isnan().any():
+                raise FloatingPointError("an op gives NaN")
         return result
 
     def _call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -39,8 +39,9 @@ def respells(
             if not isinstance(original, str):
                 RESPELLINGS[original] = Respelling(function, False, for_gradient)
                 continue
+            in_place = f"__i{original[2:]}" if original.startswith("__") else f"{original}_"
             for owner in owners:
-                for name in (original, f"{original}_"):
+                for name in (original, in_place):
                     if found := getattr(owner, name, None):
                         RESPELLINGS[found] = Respelling(function, name != original, for_gradient)
         return function

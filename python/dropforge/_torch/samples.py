@@ -13,6 +13,8 @@ class Sample:
     description: str
     """Where a difference was seen, for messages."""
     is_example: bool = False
+    is_speculative: bool = False
+    """Whether it may lie outside the model's domain. A NaN or a failed guard then rules it out."""
 
 
 Samples = list[list[Sample]]
@@ -32,13 +34,23 @@ def _vary(x: Tensor, generator: torch.Generator, *, is_blank: bool) -> Tensor:
     return factors if is_blank else torch.where(x == x.round(), x, x * factors)
 
 
+def _mix_signs(sample: Sample, generator: torch.Generator) -> list[Sample]:
+    """The sample with random signs in each input of fractions that has only one sign, if any."""
+    mixed = {}
+    for name, x in sample.inputs.items():
+        if x.is_floating_point() and (x != x.round()).any() and not x.min() < 0 < x.max():
+            mixed[name] = torch.where(torch.rand(x.shape, generator=generator) < 0.5, -x, x)
+    description = "on values of other signs than the example's"
+    return [Sample(sample.inputs | mixed, description, is_speculative=True)] if mixed else []
+
+
 def make_samples(
     example: dict[str, Tensor],
     axes: Mapping[str, Mapping[int, str]],
     dims: Mapping[str, int],
     shapes: Mapping[str, Sequence[int]],
 ) -> Samples:
-    """The example, other values, and for each symbolic size a nearby one and 1."""
+    """The example, other values and signs, and for each symbolic size a nearby one and 1."""
     places = [(name, *item) for name in example for item in axes.get(name, {}).items()]
     traced = {symbol: example[name].shape[axis] for name, axis, symbol in places}
     fixed = {symbol: shapes[name][axis] for name, axis, symbol in places if name in shapes}
@@ -66,4 +78,5 @@ def make_samples(
             nearby = dict.fromkeys([size + 1, size * 2, size - 1, size // 2])
             samples.append([resize({symbol: other}) for other in nearby if other > 1])
             samples.append([resize({symbol: 1})] if size != 1 else [])
+    samples.append(_mix_signs(resize({}), generator))
     return samples

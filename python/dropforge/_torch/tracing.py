@@ -1,7 +1,8 @@
 """The mode under which a module is traced: it respells ops, and keeps what stops a gradient."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Container, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -11,9 +12,16 @@ from torch.nn import functional
 from torch.utils import _pytree as pytree
 
 from .._runtime import Error
-from . import elementwise_ops, indexing_ops, layer_ops, loss_ops, reduction_ops  # noqa: F401
+from . import (  # noqa: F401
+    division_ops,
+    elementwise_ops,
+    indexing_ops,
+    layer_ops,
+    loss_ops,
+    reduction_ops,
+)
 from .aliases import Aliases
-from .guards import Guards
+from .guards import Guards, Site
 from .respelling import RESPELLINGS, needs_gradient, stop_gradient
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
@@ -25,6 +33,13 @@ _DESCRIPTIONS = (
     *(x.__get__ for x in (Tensor.shape, Tensor.ndim, Tensor.dtype, Tensor.device)),
 )
 """The functions that read none of a tensor's values."""
+_CHECKING = (
+    functional.batch_norm,
+    functional.group_norm,
+    functional.instance_norm,
+    functional.embedding,
+)
+"""The tracer warns of their tests of sizes, which can only raise an error."""
 
 
 def _refuse_untraceable(function: Callable[..., Any], args: Sequence[Any]) -> None:
@@ -80,9 +95,9 @@ _COMPOSITES = {
 class Tracing(torch.overrides.TorchFunctionMode):
     """Makes the trace mean what PyTorch computes, gradients included."""
 
-    def __init__(self) -> None:
+    def __init__(self, logged: Container[Site]) -> None:
         super().__init__()
-        self._guards, self._aliases = Guards(), Aliases()
+        self._guards, self._aliases = Guards(logged), Aliases()
         self._detached_weights: list[Tensor] = []
 
     def finish(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -114,6 +129,10 @@ class Tracing(torch.overrides.TorchFunctionMode):
                 return _COMPOSITES[function](*args, **kwargs)
         if not torch.is_grad_enabled():
             args, kwargs = pytree.tree_map(self._detach, (args, kwargs))
+        if function in _CHECKING:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Converting a tensor to a Python boolean")
+                return self._call(function, args, kwargs)
         return self._call(function, args, kwargs)
 
     def _detach(self, value: Any) -> Any:

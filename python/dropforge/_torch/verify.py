@@ -77,33 +77,36 @@ class _Check:
             )
 
     @contextlib.contextmanager
-    def _reference(self, nudge: Nudge | None) -> Iterator[Repeatable]:
+    def _reference(self, sample: Sample, nudge: Nudge | None) -> Iterator[Repeatable]:
         with warnings.catch_warnings(), scratch_state(self.exported.model, nudge):
             warnings.simplefilter("ignore")  # The export has shown the model's own.
-            with Repeatable(fixes_draws=self.fixes_draws) as mode:
+            with Repeatable(
+                fixes_draws=self.fixes_draws, refuses_nan=sample.is_speculative
+            ) as mode:
                 yield mode
 
-    def _run_pytorch(self, inputs: Values, nudge: Nudge | None = None) -> Expected | None:
+    def _run_pytorch(self, sample: Sample, nudge: Nudge | None = None) -> Expected | None:
         """None if PyTorch cannot run these inputs, which are then not the model's."""
+        inputs = sample.inputs
         blank = is_blank(inputs)
         given = {x: nudge(y, is_blank=blank) if nudge else y.clone() for x, y in inputs.items()}
         try:
-            with self._reference(nudge) as mode:
+            with self._reference(sample, nudge) as mode:
                 values = {what: x.detach().clone() for what, x in self.in_pytorch(given).items()}
         except Exception as error:
             self._failures.append(str(error).partition("\n")[0])
             return None
         return Expected(values, mode.epsilon)
 
-    def _expect(self, inputs: Values) -> Expected | None:
+    def _expect(self, sample: Sample) -> Expected | None:
         """Leaves out the values that depend on draws which the reference does not fix."""
         state = torch.get_rng_state()
-        expected = self._run_pytorch(inputs)
+        expected = self._run_pytorch(sample)
         if expected is None:
             return None
         values = expected.values
         for _ in range(0 if torch.equal(state, torch.get_rng_state()) else _RANDOM_RERUNS):
-            if again := self._run_pytorch(inputs):
+            if again := self._run_pytorch(sample):
                 values = {x: y for x, y in values.items() if y.equal(again.values.get(x, y))}
         gradients = [
             x for what, x in values.items() if what.startswith("the gradient") and x.numel()
@@ -115,12 +118,12 @@ class _Check:
         """False if either side cannot run the sample. A refused run is not a wrong one."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            if (expected := self._expect(sample.inputs)) is None:
+            if (expected := self._expect(sample)) is None:
                 return False
             try:
                 found = self.compiled(sample.inputs)
             except Error as error:
-                if GUARD_NAME in str(error):
+                if GUARD_NAME in str(error) and not sample.is_speculative:
                     raise self._refuse(
                         sample,
                         f"a run fails: {error}",
@@ -132,7 +135,7 @@ class _Check:
                 return False
 
             def rerun(nudge: Nudge) -> Values | None:
-                nudged = self._run_pytorch(sample.inputs, nudge)
+                nudged = self._run_pytorch(sample, nudge)
                 return nudged.values if nudged else None
 
             shared = {what: x for what, x in expected.values.items() if what in found}
@@ -142,7 +145,8 @@ class _Check:
                 "the export holds something of the example constant; if that is a size, leave its "
                 "axis out of dynamic_axes"
             )
-            raise self._refuse(sample, difference, self.advice if sample.is_example else elsewhere)
+            is_of_an_op = sample.is_example or sample.is_speculative
+            raise self._refuse(sample, difference, self.advice if is_of_an_op else elsewhere)
         return True
 
     def _refuse(self, sample: Sample, finding: str, advice: str) -> Error:
