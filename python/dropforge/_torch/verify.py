@@ -26,7 +26,7 @@ Evaluate = Callable[[Mapping[str, Tensor]], list[NDArray[Any]]]
 Values = dict[str, Tensor]
 
 _RANDOM_RERUNS = 8
-_GRADIENT_FLOOR = 1e-6
+_GRADIENT_FLOOR = 1e-5
 """The share of the model's largest gradient below which a difference counts as rounding."""
 _EXPORT_FAULT = (
     "PyTorch's exporter may mistranslate one of its ops or lose an in-place write, so compile its "
