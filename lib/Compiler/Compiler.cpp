@@ -72,8 +72,8 @@ CompileResult compileToBytes(const Source &source, const CompileOptions &options
   llvm::scope_exit tidy([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
   std::string path = folder + "/module";
   std::ostringstream unused;
-  CompileResult result = runStages(source, options, hooks, unused,
-                                   {path, chooseSymbol(options, "model")});
+  CompileResult result =
+      runStages(source, options, hooks, unused, {path, chooseSymbol(options, "model")});
   if (!result.succeeded())
     return result;
   auto bytes = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
