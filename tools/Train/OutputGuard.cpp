@@ -41,19 +41,22 @@ void checkWritable(const Outputs &outputs, const Inputs &inputs) {
   }
 }
 
+[[noreturn]] void refuseToReplace(const std::string &path, const char *option,
+                                  const char *otherAdvice = "") {
+  throw std::runtime_error(path + " exists, and this run would replace it; " + otherAdvice +
+                           "choose another " + option + ", or add --overwrite");
+}
+
 void checkNothingIsLost(const Outputs &outputs, const Inputs &inputs) {
   bool resumes = !inputs.resumed.empty();
   if (hasContents(outputs.checkpoint) && !isSameFile(outputs.checkpoint, inputs.resumed))
-    throw std::runtime_error(outputs.checkpoint + " exists, and this run would replace it; " +
-                             (resumes ? "" : "go on from it with --resume, ") +
-                             "choose another --checkpoint, or add --overwrite");
+    refuseToReplace(outputs.checkpoint, "--checkpoint",
+                    resumes ? "" : "go on from it with --resume, ");
   if (hasContents(outputs.metrics) && !(resumes && MetricsFile::hasHeader(outputs.metrics)))
-    throw std::runtime_error(outputs.metrics + " exists, and this run would replace it; choose "
-                                               "another --metrics, or add --overwrite");
+    refuseToReplace(outputs.metrics, "--metrics");
   // It may be the source of the module, or all that another run has saved.
   if (!resumes && hasContents(outputs.exported) && isOnnxModel(outputs.exported))
-    throw std::runtime_error(outputs.exported + " exists, and this run would replace it; choose "
-                                                "another --export, or add --overwrite");
+    refuseToReplace(outputs.exported, "--export");
 }
 
 } // namespace
