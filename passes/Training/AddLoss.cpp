@@ -216,12 +216,15 @@ LossReduction addWeighOfOwnLoss(func::FuncOp forward) {
 
 /// A reduction that the user states fills in for a proof, and must not contradict one. What is
 /// found of a fixed batch is no proof, since nothing marks the examples' axis.
-LogicalResult applyStatedReduction(TrainingOp training, bool isProven) {
+LogicalResult applyStatedReduction(TrainingOp training, func::FuncOp forward) {
   std::optional<LossReduction> stated = training.getStatedReduction();
-  if (stated && (!isProven || training.getReduction() == LossReduction::Unknown))
-    training.setReduction(*stated);
   if (!stated || stated == training.getReduction())
     return success();
+  if (training.getReduction() == LossReduction::Unknown ||
+      (training.getLoss() == Loss::Output && BatchUse(forward).isFixed())) {
+    training.setReduction(*stated);
+    return success();
+  }
   return emitError(training.getLoc())
          << "--loss-reduction is " << stringifyLossReduction(*stated) << ", but the loss is a "
          << stringifyLossReduction(training.getReduction()) << " over the examples";
@@ -251,8 +254,7 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
       training.setReduction(addWeighOfOwnLoss(forward));
     else
       addWeighOfLabels(forward, training.getLoss());
-    bool isProven = training.getLoss() != Loss::Output || !BatchUse(forward).isFixed();
-    if (failed(applyStatedReduction(training, isProven)))
+    if (failed(applyStatedReduction(training, forward)))
       return signalPassFailure();
     forward.setName(lossName);
     eraseDeadOps(forward.front());
