@@ -1,5 +1,5 @@
-#include "codegen/Common/Kernels.h"
-#include "codegen/Kernels/Schedules.h"
+#include "codegen/KernelInfo.h"
+#include "codegen/Schedules/Schedules.h"
 #include "dropforge/Codegen/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"

@@ -2,7 +2,7 @@
 
 #include "runtime/CApi.h"
 
-#include "lib/Support/Elements.h"
+#include "lib/Support/Arrays/Elements.h"
 
 using namespace dropforge::runtime;
 

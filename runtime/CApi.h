@@ -3,8 +3,8 @@
 #ifndef DROPFORGE_RUNTIME_CAPI_H
 #define DROPFORGE_RUNTIME_CAPI_H
 
+#include "runtime/Execution/Session.h"
 #include "runtime/Failure.h"
-#include "runtime/Session.h"
 
 struct DfModule : std::shared_ptr<const dropforge::runtime::Module> {};
 struct DfSession : dropforge::runtime::Session {

@@ -1,15 +1,15 @@
 add_library(DropforgeRuntimeObjects OBJECT
-  Arguments.cpp Caller.cpp CApi.cpp Compatibility.cpp Cores.cpp Device.cpp Executor.cpp
-  GuardPages.cpp Memory.cpp Module.cpp ModuleFile.cpp Profile.cpp Run.cpp Session.cpp Stack.cpp
-  ThreadPool.cpp)
+  Execution/Arguments.cpp Execution/EntryPoint.cpp CApi.cpp Loader/Compatibility.cpp CPU/Cores.cpp Device.cpp Execution/Executor.cpp
+  CPU/GuardPages.cpp Memory.cpp Loader/Module.cpp Loader/ModuleFile.cpp Execution/Profile.cpp Execution/HostServices.cpp Execution/Session.cpp CPU/Stack.cpp
+  CPU/ThreadPool.cpp)
 target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeHeaders)
 set_target_properties(DropforgeRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 if(DROPFORGE_TRAINING)
   target_sources(DropforgeRuntimeObjects PRIVATE
-    Distributed/CApi.cpp Distributed/Communicator.cpp Distributed/Launcher.cpp
-    Training/CApi.cpp Training/Exchange.cpp Training/Files.cpp Training/Hyperparameters.cpp
-    Training/State.cpp Training/Together.cpp Training/Trainer.cpp)
+    Distributed/CommunicatorApi.cpp Distributed/Communicator.cpp Distributed/Launcher.cpp
+    Training/TrainerApi.cpp Training/GradientAllReduce.cpp Training/Checkpoint.cpp Training/Hyperparameters.cpp
+    Training/State.cpp Training/DataParallel.cpp Training/Trainer.cpp)
   if(TARGET DropforgeMpiHeaders)
     target_sources(DropforgeRuntimeObjects PRIVATE Distributed/Mpi.cpp)
     target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeMpiHeaders)
@@ -28,7 +28,7 @@ target_compile_definitions(DropforgeRuntimeObjects PRIVATE
 if(TARGET DropforgeCudaHeaders)
   target_sources(DropforgeRuntimeObjects PRIVATE
     CUDA/Convolutions.cpp CUDA/Dropout.cpp CUDA/DropoutStates.cpp CUDA/Gpu.cpp CUDA/Libraries.cpp
-    CUDA/Loader.cpp CUDA/Products.cpp CUDA/Recurrent.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
+    CUDA/SharedLibrary.cpp CUDA/MatMul.cpp CUDA/Recurrent.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
   target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeCudaHeaders)
 endif()
 

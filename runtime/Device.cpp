@@ -2,9 +2,9 @@
 
 #include "runtime/Device.h"
 
-#include "runtime/Cores.h"
+#include "runtime/CPU/Cores.h"
+#include "runtime/CPU/ThreadPool.h"
 #include "runtime/Failure.h"
-#include "runtime/ThreadPool.h"
 
 #include <algorithm>
 #include <mutex>

@@ -3,8 +3,8 @@
 #ifndef DROPFORGE_RUNTIME_DEVICE_H
 #define DROPFORGE_RUNTIME_DEVICE_H
 
+#include "runtime/Loader/Module.h"
 #include "runtime/Memory.h"
-#include "runtime/Module.h"
 
 #include <optional>
 

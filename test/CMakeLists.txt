@@ -25,12 +25,12 @@ if(TARGET DropforgeMpiHeaders)
   set_target_properties(own-mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
-add_executable(compiler-api-test compiler/api.cpp)
+add_executable(compiler-api-test Compiler/api.cpp)
 target_link_libraries(compiler-api-test PRIVATE Dropforge::Compiler)
 set_target_properties(compiler-api-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(fuzz EXCLUDE_FROM_ALL
-  fuzz/fuzz.cpp ../runtime/Compatibility.cpp ../runtime/ModuleFile.cpp)
+  fuzz/fuzz.cpp ../runtime/Loader/Compatibility.cpp ../runtime/Loader/ModuleFile.cpp)
 target_link_libraries(fuzz PRIVATE Dropforge::Compiler DropforgeArrays)
 # libFuzzer would put the C++ library before the sanitizer's, which must be loaded first.
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer -nostdlib++)

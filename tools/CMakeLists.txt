@@ -1,4 +1,4 @@
-add_library(DropforgeCommandLine STATIC CommandLine.cpp Terminal.cpp)
+add_library(DropforgeCommandLine STATIC Common/CommandLine.cpp Common/Terminal.cpp)
 target_link_libraries(DropforgeCommandLine PUBLIC DropforgeArrays CLI11::CLI11 Threads::Threads)
 
 # The compiler looks for it here, below its own library.
@@ -7,14 +7,14 @@ target_link_libraries(dropforge-link PRIVATE Dropforge::Compiler)
 set_target_properties(dropforge-link PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/dropforge)
 
-add_executable(dropforge-compile dropforge-compile.cpp StageDisplay.cpp)
+add_executable(dropforge-compile dropforge-compile.cpp Display/StageDisplay.cpp)
 target_link_libraries(dropforge-compile PRIVATE Dropforge::Compiler DropforgeCommandLine)
 add_dependencies(dropforge-compile dropforge-link)
 
 add_executable(dropforge-opt dropforge-opt.cpp)
 target_link_libraries(dropforge-opt PRIVATE Dropforge::Compiler)
 
-add_library(DropforgeDisplay STATIC ProfileDisplay.cpp RunDisplay.cpp)
+add_library(DropforgeDisplay STATIC Display/ProfileDisplay.cpp Display/RunDisplay.cpp)
 target_link_libraries(DropforgeDisplay PUBLIC Dropforge::RuntimeStatic DropforgeCommandLine)
 
 add_executable(dropforge-run dropforge-run.cpp)
@@ -22,7 +22,7 @@ target_link_libraries(dropforge-run PRIVATE DropforgeDisplay)
 
 if(DROPFORGE_TRAINING)
   add_executable(dropforge-train dropforge-train.cpp
-    Train/Batching.cpp Train/Dataset.cpp Train/Loop.cpp Train/MetricsFile.cpp Train/OutputGuard.cpp
-    Train/Plan.cpp Train/Progress.cpp Train/Ranks.cpp Train/Rows.cpp)
+    Train/Batching.cpp Train/Dataset.cpp Train/Loop.cpp Train/MetricsFile.cpp Train/OutputFiles.cpp
+    Train/Plan.cpp Train/Progress.cpp Train/Ranks.cpp Train/ExampleReader.cpp)
   target_link_libraries(dropforge-train PRIVATE DropforgeDisplay ZLIB::ZLIB)
 endif()

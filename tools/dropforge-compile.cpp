@@ -2,9 +2,9 @@
 
 #include "dropforge/Compiler.h"
 #include "lib/Compiler/Drivers.h"
-#include "lib/Support/ArrayFiles.h"
-#include "tools/CommandLine.h"
-#include "tools/StageDisplay.h"
+#include "lib/Support/Arrays/ArrayFiles.h"
+#include "tools/Common/CommandLine.h"
+#include "tools/Display/StageDisplay.h"
 
 #include <iostream>
 

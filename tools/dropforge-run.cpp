@@ -1,14 +1,14 @@
 // dropforge-run: runs a module, through the runtime's C API alone.
 
-#include "lib/Support/ArrayFiles.h"
-#include "lib/Support/Conversion.h"
-#include "lib/Support/NpzArchive.h"
+#include "lib/Support/Arrays/ArrayFiles.h"
+#include "lib/Support/Arrays/Conversion.h"
+#include "lib/Support/Arrays/Npz.h"
 #include "lib/Support/Text.h"
-#include "tools/CommandLine.h"
-#include "tools/ProfileDisplay.h"
-#include "tools/RunDisplay.h"
-#include "tools/Runtime.h"
-#include "tools/Terminal.h"
+#include "tools/Common/CommandLine.h"
+#include "tools/Common/Runtime.h"
+#include "tools/Common/Terminal.h"
+#include "tools/Display/ProfileDisplay.h"
+#include "tools/Display/RunDisplay.h"
 
 #include <chrono>
 #include <optional>

@@ -1,9 +1,9 @@
 // dropforge-train: trains a module, through the runtime's C API alone.
 
-#include "tools/CommandLine.h"
-#include "tools/ProfileDisplay.h"
-#include "tools/RunDisplay.h"
-#include "tools/Runtime.h"
+#include "tools/Common/CommandLine.h"
+#include "tools/Common/Runtime.h"
+#include "tools/Display/ProfileDisplay.h"
+#include "tools/Display/RunDisplay.h"
 #include "tools/Train/Loop.h"
 
 #include <filesystem>

@@ -1,6 +1,6 @@
 // From the kernels of a `gpu.module` to PTX, which the driver compiles when it loads a module.
 
-#include "codegen/Common/Optimize.h"
+#include "codegen/Module/Optimize.h"
 #include "dropforge/Codegen/Backend.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Target/LLVMIR/Export.h"

@@ -1,5 +1,5 @@
 add_compiler_part(DropforgeIR
-  ControlVerifiers.cpp Dialect.cpp Dim.cpp DimReasoning.cpp ElementCodec.cpp Evaluate.cpp
-  GraphBuilder.cpp HostTensor.cpp Labels.cpp Model.cpp Ops.cpp RandomOps.cpp Symbols.cpp Syntax.cpp
-  Target.cpp Types.cpp Verifiers.cpp
+  Ops/ControlOps.cpp Dialect.cpp Dim/Dim.cpp Dim/DimReasoning.cpp Eval/ElementCodec.cpp Eval/Evaluate.cpp
+  GraphBuilder.cpp Eval/HostTensor.cpp Labels.cpp Model.cpp Ops/Ops.cpp Ops/RandomOps.cpp Dim/Symbols.cpp Ops/Syntax.cpp
+  Target.cpp Types.cpp Ops/Verifiers.cpp
   PRECOMPILED DropforgePrecompiled)

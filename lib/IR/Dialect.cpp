@@ -1,7 +1,7 @@
 // The dialect's registration, attributes and types.
 
 #include "dropforge/IR/Model.h"
-#include "lib/IR/Syntax.h"
+#include "lib/IR/Ops/Syntax.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -1,11 +1,11 @@
 #include "lib/Onnx/GraphImporter.h"
 
-#include "lib/Onnx/Converters.h"
-#include "lib/Onnx/Functions.h"
-#include "lib/Onnx/MaskDropout.h"
-#include "lib/Onnx/ModelFile.h"
-#include "lib/Onnx/ShapeArithmetic.h"
-#include "lib/Onnx/Tidy.h"
+#include "lib/Onnx/File/InlineFunctions.h"
+#include "lib/Onnx/File/ModelFile.h"
+#include "lib/Onnx/File/NormalizeGraph.h"
+#include "lib/Onnx/OpRegistry.h"
+#include "lib/Onnx/Shapes/ShapeArithmetic.h"
+#include "lib/Onnx/Training/MaskDropout.h"
 #include "lib/Support/Text.h"
 #include "llvm/Support/SaveAndRestore.h"
 

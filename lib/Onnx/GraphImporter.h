@@ -4,7 +4,7 @@
 #define DROPFORGE_LIB_ONNX_GRAPHIMPORTER_H
 
 #include "dropforge/Onnx/Import.h"
-#include "lib/Onnx/Variables.h"
+#include "lib/Onnx/Training/ChooseParameters.h"
 
 namespace dropforge {
 

@@ -4,8 +4,8 @@
 
 #include "dropforge/IR/GraphBuilder.h"
 #include "lib/Onnx/GraphImporter.h"
-#include "lib/Onnx/InferenceModel.h"
 #include "lib/Onnx/Refusal.h"
+#include "lib/Onnx/Training/ExportOnnx.h"
 
 namespace dropforge {
 namespace {

@@ -1,7 +1,7 @@
 #include "lib/Onnx/Node.h"
 
 #include "dropforge/IR/Evaluate.h"
-#include "lib/Onnx/ShapeArithmetic.h"
+#include "lib/Onnx/Shapes/ShapeArithmetic.h"
 
 #include <onnx/defs/schema.h>
 

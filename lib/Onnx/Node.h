@@ -4,10 +4,10 @@
 #define DROPFORGE_LIB_ONNX_NODE_H
 
 #include "dropforge/IR/Model.h"
-#include "lib/Onnx/Datum.h"
+#include "lib/Onnx/OnnxValue.h"
 #include "lib/Onnx/Refusal.h"
-#include "lib/Onnx/ShapeFacts.h"
-#include "lib/Onnx/Variables.h"
+#include "lib/Onnx/Shapes/ShapeFacts.h"
+#include "lib/Onnx/Training/ChooseParameters.h"
 
 namespace onnx {
 class OpSchema;

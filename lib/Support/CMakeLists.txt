@@ -1,11 +1,11 @@
 add_library(DropforgeSupport OBJECT
-  Conversion.cpp FileKinds.cpp PendingFile.cpp Safetensors.cpp Text.cpp)
+  Arrays/Conversion.cpp FileKinds.cpp PendingFile.cpp Arrays/Safetensors.cpp Text.cpp)
 target_link_libraries(DropforgeSupport PUBLIC DropforgeHeaders)
 set_target_properties(DropforgeSupport PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 if(NOT DROPFORGE_RUNTIME_ONLY)
   add_library(DropforgeArrays STATIC $<TARGET_OBJECTS:DropforgeSupport>
-    ArrayFiles.cpp NpyFormat.cpp NpzArchive.cpp TensorProto.cpp)
+    Arrays/ArrayFiles.cpp Arrays/Npy.cpp Arrays/Npz.cpp Arrays/TensorProto.cpp)
   target_include_directories(DropforgeArrays SYSTEM PRIVATE
     ${PROTOZERO_INCLUDE_DIR} ${ZIP_INCLUDE_DIR})
   target_link_libraries(DropforgeArrays PUBLIC DropforgeHeaders PRIVATE ${ZIP_LIBRARY})

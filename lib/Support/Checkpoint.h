@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_LIB_SUPPORT_CHECKPOINT_H
 #define DROPFORGE_LIB_SUPPORT_CHECKPOINT_H
 
-#include "lib/Support/Safetensors.h"
+#include "lib/Support/Arrays/Safetensors.h"
 
 #include <stdexcept>
 

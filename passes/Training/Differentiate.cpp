@@ -1,5 +1,5 @@
 #include "dropforge/Passes/Training.h"
-#include "passes/Training/Backpropagation.h"
+#include "passes/Training/Gradients/Backpropagation.h"
 #include "passes/Training/Participation.h"
 
 namespace dropforge {

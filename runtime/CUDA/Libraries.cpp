@@ -1,6 +1,6 @@
 #include "runtime/CUDA/Libraries.h"
 
-#include "runtime/CUDA/Loader.h"
+#include "runtime/CUDA/SharedLibrary.h"
 #include "runtime/Failure.h"
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_RUNTIME_CUDA_LIBRARIES_H
 #define DROPFORGE_RUNTIME_CUDA_LIBRARIES_H
 
-#include "runtime/CUDA/Loader.h"
+#include "runtime/CUDA/SharedLibrary.h"
 
 #include <cublasLt.h>
 #include <cuda.h>

@@ -1,6 +1,6 @@
 #include "runtime/Distributed/Communicator.h"
 
-#include "runtime/Cores.h"
+#include "runtime/CPU/Cores.h"
 #include "runtime/Distributed/Launcher.h"
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_RUNTIME_TRAINING_STATE_H
 #define DROPFORGE_RUNTIME_TRAINING_STATE_H
 
-#include "runtime/Executor.h"
+#include "runtime/Execution/Executor.h"
 
 namespace dropforge::runtime {
 

@@ -3,8 +3,8 @@
 #ifndef DROPFORGE_RUNTIME_TRAINING_TRAINER_H
 #define DROPFORGE_RUNTIME_TRAINING_TRAINER_H
 
-#include "runtime/Session.h"
-#include "runtime/Training/Exchange.h"
+#include "runtime/Execution/Session.h"
+#include "runtime/Training/GradientAllReduce.h"
 #include "runtime/Training/Hyperparameters.h"
 #include "runtime/Training/State.h"
 

@@ -2,11 +2,11 @@
 // A reader may refuse any input, but must not crash, hang or touch what it does not own.
 
 #include "dropforge/Compiler.h"
-#include "lib/Support/ArrayFiles.h"
-#include "lib/Support/NpyFormat.h"
-#include "lib/Support/TensorProto.h"
+#include "lib/Support/Arrays/ArrayFiles.h"
+#include "lib/Support/Arrays/Npy.h"
+#include "lib/Support/Arrays/TensorProto.h"
 #include "runtime/Failure.h"
-#include "runtime/ModuleFile.h"
+#include "runtime/Loader/ModuleFile.h"
 
 #include <map>
 

@@ -1,9 +1,9 @@
 #include "tools/Train/Dataset.h"
 
-#include "lib/Support/Conversion.h"
+#include "lib/Support/Arrays/Conversion.h"
 #include "lib/Support/Text.h"
-#include "tools/RunDisplay.h"
-#include "tools/Runtime.h"
+#include "tools/Common/Runtime.h"
+#include "tools/Display/RunDisplay.h"
 
 #include <numeric>
 #include <random>

@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_TOOLS_TRAIN_DATASET_H
 #define DROPFORGE_TOOLS_TRAIN_DATASET_H
 
-#include "tools/Train/Rows.h"
+#include "tools/Train/ExampleReader.h"
 
 namespace dropforge {
 

@@ -1,8 +1,8 @@
 #include "tools/Train/Loop.h"
 
 #include "lib/Support/Text.h"
-#include "tools/Runtime.h"
-#include "tools/Terminal.h"
+#include "tools/Common/Runtime.h"
+#include "tools/Common/Terminal.h"
 
 #include <array>
 #include <cmath>

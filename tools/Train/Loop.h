@@ -5,7 +5,7 @@
 
 #include "tools/Train/Batching.h"
 #include "tools/Train/MetricsFile.h"
-#include "tools/Train/OutputGuard.h"
+#include "tools/Train/OutputFiles.h"
 #include "tools/Train/Plan.h"
 #include "tools/Train/Progress.h"
 

@@ -1,7 +1,7 @@
 #include "tools/Train/Plan.h"
 
 #include "lib/Support/Numbers.h"
-#include "tools/Runtime.h"
+#include "tools/Common/Runtime.h"
 
 #include <cmath>
 #include <numbers>

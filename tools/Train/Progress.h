@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_TOOLS_TRAIN_PROGRESS_H
 #define DROPFORGE_TOOLS_TRAIN_PROGRESS_H
 
-#include "tools/Terminal.h"
+#include "tools/Common/Terminal.h"
 
 #include <chrono>
 #include <string>

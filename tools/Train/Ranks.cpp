@@ -1,6 +1,6 @@
 #include "tools/Train/Ranks.h"
 
-#include "tools/CommandLine.h"
+#include "tools/Common/CommandLine.h"
 
 namespace dropforge {
 

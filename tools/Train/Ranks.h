@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_TOOLS_TRAIN_RANKS_H
 #define DROPFORGE_TOOLS_TRAIN_RANKS_H
 
-#include "tools/Runtime.h"
+#include "tools/Common/Runtime.h"
 
 #include <functional>
 #include <span>

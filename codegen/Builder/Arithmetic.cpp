@@ -1,0 +1,324 @@
+#include "codegen/Builder/Arithmetic.h"
+
+#include "codegen/Builder/Bits.h"
+#include "codegen/Builder/SmallFloats.h"
+
+#include <numbers>
+
+namespace dropforge {
+namespace {
+
+VectorType withElements(Value vector, Type elementType) {
+  return VectorType::get(getLaneCount(vector), elementType);
+}
+
+} // namespace
+
+Type Arithmetic::getRegisterType() const {
+  if (isFloat(type))
+    return isSmallFloat(type) ? builder.getF32Type() : type;
+  return builder.getIntegerType(isNarrow(type) ? 8 : type.getIntOrFloatBitWidth());
+}
+
+Value Arithmetic::splat(double value, int64_t lanes) {
+  if (!isFloat(type))
+    return splatInteger(int64_t(value), lanes);
+  Attribute element = builder.getFloatAttr(getRegisterType(), value);
+  return arith::ConstantOp::create(
+      builder, DenseElementsAttr::get(VectorType::get(lanes, getRegisterType()), element));
+}
+
+Value Arithmetic::splatInteger(int64_t value, int64_t lanes) {
+  APInt element = APInt(64, value).trunc(getRegisterType().getIntOrFloatBitWidth());
+  return arith::ConstantOp::create(
+      builder, DenseElementsAttr::get(VectorType::get(lanes, getRegisterType()), element));
+}
+
+Value Arithmetic::like(double value, Value x) { return splat(value, getLaneCount(x)); }
+
+Value Arithmetic::identity(BinaryKind kind, int64_t lanes) {
+  if (kind != BinaryKind::Min && kind != BinaryKind::Max)
+    return splat(kind == BinaryKind::Mul ? 1 : 0, lanes);
+  if (isFloat(type))
+    return splat(kind == BinaryKind::Min ? HUGE_VAL : -HUGE_VAL, lanes);
+  int64_t highest =
+      isUnsigned(type) ? -1 : llvm::maxIntN(getRegisterType().getIntOrFloatBitWidth());
+  return splatInteger(kind == BinaryKind::Min ? highest : ~highest, lanes);
+}
+
+Value Arithmetic::fromStorage(Value stored) {
+  if (isBool(type))
+    return Arithmetic(builder, builder.getI8Type()).cast(stored, type);
+  if (isSmallFloat(type))
+    return decodeSmallFloat(builder, type, stored);
+  if (!isNarrow(type))
+    return stored;
+  uint64_t unused = 8 - type.getIntOrFloatBitWidth();
+  Words raised = Words(builder, stored) << unused;
+  return isUnsigned(type) ? raised >> unused : raised.apply<arith::ShRSIOp>(unused);
+}
+
+Value Arithmetic::toStorage(Value value) {
+  if (isBool(type))
+    return cast(value, builder.getI8Type());
+  if (isSmallFloat(type))
+    return encodeSmallFloat(builder, type, value);
+  return isNarrow(type) ? Words(builder, value) & llvm::maxUIntN(type.getIntOrFloatBitWidth())
+                        : value;
+}
+
+Value Arithmetic::round(Value value) {
+  return isHalf(type) || isNarrow(type) ? fromStorage(toStorage(value)) : value;
+}
+
+Value Arithmetic::unary(UnaryKind kind, Value x) {
+  switch (kind) {
+  case UnaryKind::Not:
+    return binary(BinaryKind::Xor, x, like(-1, x));
+  case UnaryKind::Neg:
+    return isFloat(type) ? create<arith::NegFOp>(x) : sub(like(0, x), x);
+  case UnaryKind::Abs:
+    if (isFloat(type))
+      return create<math::AbsFOp>(x);
+    return isUnsigned(type) ? x : binary(BinaryKind::Max, x, unary(UnaryKind::Neg, x));
+  case UnaryKind::Relu:
+    return binary(BinaryKind::Max, x, like(0, x));
+  case UnaryKind::Floor:
+    return create<math::FloorOp>(x);
+  case UnaryKind::Ceil:
+    return create<math::CeilOp>(x);
+  case UnaryKind::Sqrt:
+    return create<math::SqrtOp>(x);
+  case UnaryKind::Exp:
+    return create<math::ExpOp>(x);
+  case UnaryKind::Log:
+    return log(x);
+  case UnaryKind::Tanh:
+    return create<math::TanhOp>(x);
+  case UnaryKind::Sin:
+    return create<math::SinOp>(x);
+  case UnaryKind::Cos:
+    return create<math::CosOp>(x);
+  case UnaryKind::Erf:
+    return create<math::ErfOp>(x);
+  case UnaryKind::Sigmoid: {
+    Value one = like(1, x);
+    return div(one, add(one, unary(UnaryKind::Exp, unary(UnaryKind::Neg, x))));
+  }
+  case UnaryKind::Gelu:
+    return gelu(x);
+  case UnaryKind::GeluTanh: {
+    Value cubic = like(geluTanhScale * geluTanhCubic, x), linear = like(geluTanhScale, x);
+    Value curve = unary(UnaryKind::Tanh, mul(x, multiplyAdd(mul(x, x), cubic, linear)));
+    return mul(mul(x, like(0.5, x)), add(curve, like(1, x)));
+  }
+  case UnaryKind::Softplus:
+    return softplus(x);
+  case UnaryKind::Round:
+    return roundToEven(x);
+  case UnaryKind::Sign: {
+    Value zero = like(0, x), otherwise = select(compare(Predicate::Lt, x, zero), like(-1, x), x);
+    return select(compare(Predicate::Lt, zero, x), like(1, x), otherwise);
+  }
+  case UnaryKind::Tan:
+    return create<math::TanOp>(x);
+  case UnaryKind::Asin:
+    return create<math::AsinOp>(x);
+  case UnaryKind::Acos:
+    return create<math::AcosOp>(x);
+  case UnaryKind::Atan:
+    return create<math::AtanOp>(x);
+  case UnaryKind::Sinh:
+    return create<math::SinhOp>(x);
+  case UnaryKind::Cosh:
+    return create<math::CoshOp>(x);
+  case UnaryKind::Asinh:
+    return create<math::AsinhOp>(x);
+  case UnaryKind::Acosh:
+    return create<math::AcoshOp>(x);
+  case UnaryKind::Atanh:
+    return create<math::AtanhOp>(x);
+  }
+  llvm_unreachable("unknown unary kind");
+}
+
+/// `log(1 + e)` is scaled by how much of `e` the sum has kept, so that it is exact for a tiny `e`.
+Value Arithmetic::softplus(Value x) {
+  Value e = unary(UnaryKind::Exp, unary(UnaryKind::Neg, unary(UnaryKind::Abs, x)));
+  Value one = like(1, x), sum = add(e, one), kept = sub(sum, one);
+  Value logarithm = mul(create<math::LogOp>(sum), div(e, kept));
+  return add(select(compare(Predicate::Eq, sum, one), e, logarithm), unary(UnaryKind::Relu, x));
+}
+
+/// Adding a number with no bits for a fraction does the rounding. Older C libraries lack
+/// `roundeven`.
+Value Arithmetic::roundToEven(Value x) {
+  Value whole = like(type.isF64() ? 0x1p52 : 0x1p23, x), magnitude = unary(UnaryKind::Abs, x);
+  Value rounded = create<math::CopySignOp>(sub(add(magnitude, whole), whole), x);
+  return select(compare(Predicate::Lt, magnitude, whole), rounded, x);
+}
+
+/// The polynomial for `log` is wrong on subnormal numbers, so they are scaled up first.
+Value Arithmetic::log(Value x) {
+  if (type.isF64())
+    return create<math::LogOp>(x);
+  Value isTiny = compare(Predicate::Lt, x, like(std::numeric_limits<float>::min(), x));
+  Value result = create<math::LogOp>(select(isTiny, mul(x, like(1 << 24, x)), x));
+  return select(isTiny, sub(result, like(24 * std::numbers::ln2, x)), result);
+}
+
+Value Arithmetic::gelu(Value x) {
+  if (type.isF64()) {
+    Value curve = unary(UnaryKind::Erf, mul(x, like(1 / std::numbers::sqrt2, x)));
+    return mul(mul(x, like(0.5, x)), add(curve, like(1, x)));
+  }
+  // The normal distribution's tail is p(|x|)^-16 / 2 within 1.5e-7 (Abramowitz and Stegun,
+  // 26.2.19). That takes a third of the operations of a general erf.
+  constexpr std::array coefficients = {0.0000053830, 0.0000488906, 0.0000380036, 0.0032776263,
+                                       0.0211410061, 0.0498673470, 1.0};
+  Value magnitude = binary(BinaryKind::Min, unary(UnaryKind::Abs, x), like(16, x));
+  Value power = like(coefficients[0], x);
+  for (double coefficient : llvm::drop_begin(coefficients))
+    power = multiplyAdd(power, magnitude, like(coefficient, x));
+  for (int squarings = 0; squarings < 4; ++squarings)
+    power = mul(power, power);
+  return multiplyAdd(div(magnitude, power), like(-0.5, x), unary(UnaryKind::Relu, x));
+}
+
+Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
+  bool onFloats = isFloat(type);
+  switch (kind) {
+  case BinaryKind::Add:
+    return onFloats ? create<arith::AddFOp>(x, y) : create<arith::AddIOp>(x, y);
+  case BinaryKind::Sub:
+    return onFloats ? create<arith::SubFOp>(x, y) : create<arith::SubIOp>(x, y);
+  case BinaryKind::Mul:
+    return onFloats ? create<arith::MulFOp>(x, y) : create<arith::MulIOp>(x, y);
+  case BinaryKind::Div:
+    return onFloats ? create<arith::DivFOp>(x, y) : divideIntegers(x, y);
+  case BinaryKind::Pow:
+    return onFloats ? create<math::PowFOp>(x, y) : raiseInteger(x, y);
+  case BinaryKind::Rem:
+    return create<arith::RemFOp>(x, y);
+  case BinaryKind::Min:
+  case BinaryKind::Max: {
+    // The first select is one instruction and keeps a NaN in x. The second folds for a constant y.
+    Value takesY =
+        kind == BinaryKind::Min ? compare(Predicate::Lt, y, x) : compare(Predicate::Lt, x, y);
+    Value result = select(takesY, y, x);
+    return onFloats ? select(compare(Predicate::Ne, y, y), y, result) : result;
+  }
+  case BinaryKind::And:
+    return create<arith::AndIOp>(x, y);
+  case BinaryKind::Or:
+    return create<arith::OrIOp>(x, y);
+  case BinaryKind::Xor:
+    return create<arith::XOrIOp>(x, y);
+  case BinaryKind::ShiftLeft:
+  case BinaryKind::ShiftRight: { // LLVM leaves a shift by the whole width undefined.
+    Words bits(builder, x);
+    return Words(builder, y)
+        .choose(type.getIntOrFloatBitWidth(), kind == BinaryKind::ShiftLeft ? bits << y : bits >> y,
+                like(0, x));
+  }
+  }
+  llvm_unreachable("unknown binary kind");
+}
+
+Value Arithmetic::divideIntegers(Value x, Value y) {
+  if (isUnsigned(type))
+    return create<arith::DivUIOp>(x, y);
+  // The lowest value divided by -1 would trap.
+  Value negates = compare(Predicate::Eq, y, like(-1, y));
+  Value quotient = create<arith::DivSIOp>(x, select(negates, like(1, y), y));
+  return select(negates, unary(UnaryKind::Neg, x), quotient);
+}
+
+/// Exponentiation by squaring, until no lane's exponent has a bit left.
+Value Arithmetic::raiseInteger(Value x, Value y) {
+  Value zero = like(0, x), one = like(1, x);
+  auto isOdd = [&](Value n) {
+    return compare(Predicate::Ne, binary(BinaryKind::And, n, one), zero);
+  };
+  auto test = [&](OpBuilder &, Location, ValueRange state) {
+    Value hasBits = create<vector::ReductionOp>(vector::CombiningKind::OR,
+                                                compare(Predicate::Ne, state[2], zero));
+    scf::ConditionOp::create(builder, hasBits, state);
+  };
+  auto step = [&](OpBuilder &, Location, ValueRange state) {
+    Value power = select(isOdd(state[2]), mul(state[0], state[1]), state[0]);
+    Value square = mul(state[1], state[1]);
+    scf::YieldOp::create(builder, ValueRange{power, square, create<arith::ShRUIOp>(state[2], one)});
+  };
+  SmallVector<Value> initial = {one, x, unary(UnaryKind::Abs, y)};
+  Value power = scf::WhileOp::create(builder, ValueRange(initial).getTypes(), initial, test, step)
+                    .getResult(0);
+  // The reciprocal of a power rounds to 0, unless the base is 1 or -1.
+  Value reciprocal = select(compare(Predicate::Eq, unary(UnaryKind::Abs, x), one), power, zero);
+  return select(compare(Predicate::Lt, y, zero), reciprocal, power);
+}
+
+Value Arithmetic::multiplyAdd(Value x, Value y, Value addend) {
+  return isFloat(type) ? create<vector::FMAOp>(x, y, addend) : add(mul(x, y), addend);
+}
+
+Value Arithmetic::compare(Predicate predicate, Value x, Value y) {
+  using Float = arith::CmpFPredicate;
+  using Integer = arith::CmpIPredicate;
+  constexpr std::array floats = {Float::OEQ, Float::UNE, Float::OLT, Float::OLE};
+  constexpr std::array signedIntegers = {Integer::eq, Integer::ne, Integer::slt, Integer::sle};
+  constexpr std::array unsignedIntegers = {Integer::eq, Integer::ne, Integer::ult, Integer::ule};
+  if (isFloat(type))
+    return create<arith::CmpFOp>(floats[size_t(predicate)], x, y);
+  return create<arith::CmpIOp>(
+      (isUnsigned(type) ? unsignedIntegers : signedIntegers)[size_t(predicate)], x, y);
+}
+
+Value Arithmetic::cast(Value x, Type resultType) {
+  Arithmetic result(builder, resultType);
+  VectorType to = withElements(x, result.getRegisterType());
+  if (isBool(resultType))
+    return compare(Predicate::Ne, x, like(0, x));
+  if (isFloat(type) && !isFloat(resultType))
+    return castFloatToInteger(x, resultType);
+  if (!isFloat(type) && isFloat(resultType))
+    return isUnsigned(type) ? create<arith::UIToFPOp>(to, x) : create<arith::SIToFPOp>(to, x);
+  if (to == x.getType())
+    return x;
+  bool narrows = to.getElementTypeBitWidth() < getRegisterType().getIntOrFloatBitWidth();
+  if (isFloat(type))
+    return narrows ? create<arith::TruncFOp>(to, x) : create<arith::ExtFOp>(to, x);
+  if (narrows)
+    return create<arith::TruncIOp>(to, x);
+  return isUnsigned(type) ? create<arith::ExtUIOp>(to, x) : create<arith::ExtSIOp>(to, x);
+}
+
+/// LLVM leaves the result undefined outside the integer's range, so those lanes are replaced.
+Value Arithmetic::castFloatToInteger(Value x, Type resultType) {
+  Arithmetic result(builder, resultType);
+  int64_t lanes = getLaneCount(x);
+  VectorType to = withElements(x, result.getRegisterType());
+  bool isSigned = !isUnsigned(resultType);
+  double limit = std::ldexp(1.0, int(to.getElementTypeBitWidth()) - isSigned);
+  Value value = isSigned ? create<arith::FPToSIOp>(to, x) : create<arith::FPToUIOp>(to, x);
+  value = select(compare(Predicate::Le, like(limit, x), x), result.identity(BinaryKind::Min, lanes),
+                 value);
+  value = select(compare(Predicate::Le, x, like(isSigned ? -limit : 0, x)),
+                 result.identity(BinaryKind::Max, lanes), value);
+  return select(compare(Predicate::Ne, x, x), result.splat(0, lanes), value);
+}
+
+Value Arithmetic::combineLanes(BinaryKind kind, Value x) {
+  assert(llvm::isPowerOf2_64(getLaneCount(x)));
+  for (int64_t half = getLaneCount(x) / 2; half > 0; half /= 2) {
+    auto take = [&](int64_t first) -> Value {
+      return vector::ShuffleOp::create(builder, x, x,
+                                       llvm::to_vector(llvm::seq(first, first + half)));
+    };
+    Value low = take(0), high = take(half);
+    x = binary(kind, low, high);
+  }
+  return x;
+}
+
+} // namespace dropforge

@@ -1,0 +1,282 @@
+#include "codegen/Builder/ElementEmitter.h"
+
+#include "codegen/Builder/IndexMaps.h"
+#include "codegen/Builder/Random.h"
+#include "dropforge/IR/HostTensor.h"
+
+namespace dropforge {
+
+bool ElementEmitter::supports(Operation *op) {
+  if (isa<ConstantOp>(op))
+    return getElementCount(op->getResult(0)) == 1;
+  return isa<DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CheckOp, CastOp, BroadcastOp,
+             ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, PackOp, ConcatOp, GatherOp,
+             DropoutOp, RandomOp>(op);
+}
+
+void ElementEmitter::storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
+  // A result may overwrite an input, so all are computed before any is stored.
+  Values vectors;
+  for (auto [tensor, buffer] : builder.getResults())
+    vectors.push_back(
+        on(tensor).toStorage(emit(tensor, reshapeIndex(index, shape, getShape(tensor)))));
+  for (auto [vector, result] : llvm::zip(vectors, builder.getResults()))
+    builder.store(vector, result.second, linearize(index, shape), lanes);
+}
+
+void ElementEmitter::storeResults(Operation *leader, ArrayRef<Dim> index, Value vector) {
+  leaderResult = leader->getResult(0);
+  leaderVector = vector;
+  storeResults(index, getShape(leaderResult));
+}
+
+Value ElementEmitter::emit(Value tensor, ArrayRef<Dim> index) {
+  // Only elementwise ops follow the leader, so it is never needed at another index.
+  if (tensor == leaderResult)
+    return leaderVector;
+  Shape simplest(index);
+  for (auto [position, size] : llvm::zip(simplest, getShape(tensor)))
+    if (size == 1)
+      position = 0;
+  Value &vector = computed[{tensor.getAsOpaquePointer(), simplest}];
+  if (!vector)
+    vector = compute(tensor, simplest);
+  return vector;
+}
+
+Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
+  Arithmetic math = on(tensor);
+  if (Value buffer = builder.getBuffer(tensor))
+    return math.fromStorage(builder.load(buffer, linearize(index, getShape(tensor)), lanes));
+
+  Operation *op = tensor.getDefiningOp();
+  if (std::optional<Shape> source = getSourceIndex(op, index))
+    return isa<PadOp, PackOp>(op) ? computePadded(op, *source) : emit(op->getOperand(0), *source);
+  auto emitOperands = [&] {
+    return llvm::map_to_vector(op->getOperands(),
+                               [&](Value operand) { return emit(operand, index); });
+  };
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](ConstantOp constant) { return computeConstant(constant); })
+      .Case([&](DimOp dim) { return computeDim(dim, index); })
+      .Case(
+          [&](IotaOp iota) { return math.fromIndices(builder.emit(index[iota.getAxis()], lanes)); })
+      .Case([&](UnaryOp unary) { return math.unary(unary.getKind(), emitOperands()[0]); })
+      .Case([&](BinaryOp binary) { return computeBinary(binary, index); })
+      .Case([&](CompareOp compare) {
+        Values x = emitOperands();
+        return on(compare.getLhs()).compare(compare.getPredicate(), x[0], x[1]);
+      })
+      .Case([&](SelectOp) {
+        Values x = emitOperands();
+        return math.select(x[0], x[1], x[2]);
+      })
+      .Case([&](CheckOp check) {
+        Values x = emitOperands();
+        // A fault reports a float as the bits of a double.
+        Value culprits = math.cast(x[0], isFloat(check.getType()) ? Type(builder.getF64Type())
+                                                                  : builder.getI64Type());
+        culprits = builder.createOrFold<arith::BitcastOp>(
+            cast<VectorType>(culprits.getType()).clone(builder.getI64Type()), culprits);
+        return emitChecked(op, on(check.getCondition()).unary(UnaryKind::Not, x[1]), culprits,
+                           [&](ElementEmitter &) { return x[0]; });
+      })
+      .Case([&](CastOp cast) {
+        return math.round(on(cast.getInput()).cast(emitOperands()[0], getElementType(tensor)));
+      })
+      .Case([&](RandomOp random) { return emitUniform(builder, random, index, lanes); })
+      .Case([&](DropoutOp dropout) {
+        if (tensor == dropout.getMask())
+          return emitDropoutMask(builder, dropout, index, lanes);
+        Value scaled =
+            math.mul(emit(dropout.getInput(), index), emitDropoutScale(builder, dropout, lanes));
+        return math.select(emit(dropout.getMask(), index), scaled, math.splat(0, lanes.count));
+      })
+      .Case([&](ConcatOp concat) {
+        Shape starts = {0};
+        for (Value input : concat.getInputs())
+          starts.push_back(starts.back() + getShape(input)[concat.getAxis()]);
+        return computeConcat(concat, starts, 0, concat.getInputs().size(), index);
+      })
+      .Case([&](GatherOp gather) {
+        int64_t lookupRank = getRank(gather.getIndices().front());
+        Shape source(index.take_front(gather.getAxis()));
+        source.resize(source.size() + gather.getIndices().size());
+        llvm::append_range(source, index.drop_front(gather.getAxis() + lookupRank));
+        return computeGather(gather, source, 0, index.slice(gather.getAxis(), lookupRank));
+      });
+}
+
+Value ElementEmitter::computeConstant(ConstantOp op) {
+  HostTensor value(op.getValue());
+  return isFloat(op.getType()) ? on(op).splat(value.toFloats()[0], lanes.count)
+                               : on(op).splatInteger(value.toIntegers()[0], lanes.count);
+}
+
+Value ElementEmitter::computeDim(DimOp op, ArrayRef<Dim> index) {
+  Arithmetic math(builder, builder.getI64Type());
+  Value position = builder.emit(linearize(index, getShape(op)), lanes),
+        result = math.splat(0, lanes.count);
+  for (auto [own, dim] : llvm::enumerate(op.getDims().getDims())) {
+    Value isOwn =
+        math.compare(Predicate::Eq, position, math.splatInteger(int64_t(own), lanes.count));
+    result = math.select(isOwn, builder.emit(dim, lanes), result);
+  }
+  return math.cast(result, getElementType(op));
+}
+
+Value ElementEmitter::computeBinary(BinaryOp op, ArrayRef<Dim> index) {
+  Arithmetic math = on(op);
+  Value x = emit(op.getLhs(), index), y = emit(op.getRhs(), index);
+  if (op.getKind() != BinaryKind::Div || isFloat(op.getType()))
+    return math.binary(op.getKind(), x, y);
+  Value isZero = math.compare(Predicate::Eq, y, math.splat(0, lanes.count));
+  return emitChecked(op, isZero, builder.emit(0, lanes), [&](ElementEmitter &) {
+    // Lanes that are masked off may still hold zeros.
+    return math.div(x, math.select(isZero, math.splat(1, lanes.count), y));
+  });
+}
+
+Value ElementEmitter::computePadded(Operation *op, ArrayRef<Dim> source) {
+  Value input = op->getOperand(0);
+  Shape inner = getShape(input), outer = getShape(op->getResult(0));
+  Condition isInside;
+  if (auto pad = dyn_cast<PadOp>(op)) {
+    for (auto [position, low, size, padded] :
+         llvm::zip(source, pad.getLow().getDims(), inner, outer)) {
+      if (low != 0)
+        requireLess(isInside, -1, position);
+      if (low + size != padded)
+        requireLess(isInside, position, size);
+    }
+  } else if (mod(inner.back(), outer.back()) != 0) {
+    requireLess(isInside, source.back(), inner.back());
+  }
+  return emitWhere(isInside, input,
+                   [&](ElementEmitter &inside) { return inside.emit(input, source); });
+}
+
+/// Searches inputs [first, end) by halves.
+Value ElementEmitter::computeConcat(ConcatOp op, ArrayRef<Dim> starts, size_t first, size_t end,
+                                    ArrayRef<Dim> index) {
+  Dim position = index[op.getAxis()];
+  if (end - first == 1) {
+    Shape source(index);
+    source[op.getAxis()] = position - starts[first];
+    return emit(op.getInputs()[first], source);
+  }
+  size_t middle = (first + end) / 2;
+  auto left = [&](ElementEmitter &part) {
+    return part.computeConcat(op, starts, first, middle, index);
+  };
+  auto right = [&](ElementEmitter &part) {
+    return part.computeConcat(op, starts, middle, end, index);
+  };
+  Condition isLeft, isRight;
+  requireLess(isLeft, position, starts[middle]);
+  if (!isLeft.perLane)
+    return builder.branch(
+        isLeft.uniform, [&] { return emitNested(left, lanes.mask); },
+        [&] { return emitNested(right, lanes.mask); })[0];
+  requireLess(isRight, starts[middle] - 1, position);
+  Value fromLeft = emitWhere(isLeft, op, left);
+  return on(op).select(isLeft.perLane, fromLeft, emitWhere(isRight, op, right));
+}
+
+/// Fills in `source` from the indices' elements at `lookup`, from number `next` on.
+Value ElementEmitter::computeGather(GatherOp op, Shape source, size_t next, ArrayRef<Dim> lookup) {
+  if (next == op.getIndices().size())
+    return emit(op.getInput(), source);
+  Value indices = op.getIndices()[next];
+  Dim &position = source[op.getAxis() + next], size = getShape(op.getInput())[op.getAxis() + next];
+  if (auto iota = indices.getDefiningOp<IotaOp>();
+      iota && isKnownLessOrEqual(getShape(iota)[iota.getAxis()], size)) {
+    position = lookup[iota.getAxis()];
+    return computeGather(op, source, next + 1, lookup);
+  }
+
+  Type i64 = builder.getI64Type();
+  Arithmetic math(builder, i64), unsignedMath(builder, builder.getIntegerType(64, false));
+  Value given = on(indices).cast(emit(indices, lookup), i64), limit = builder.emit(size, lanes);
+  Value wrapped = given;
+  if (!isUnsigned(indices.getType()))
+    wrapped = math.select(math.compare(Predicate::Lt, given, math.splat(0, lanes.count)),
+                          math.add(given, limit), given);
+  // One index for all lanes keeps the access contiguous.
+  if (llvm::all_of(lookup, [&](const Dim &dim) { return builder.isUniform(dim); })) {
+    Value shared = vector::ExtractOp::create(builder, wrapped, 0);
+    position =
+        builder.bind(arith::IndexCastOp::create(builder, builder.getIndexType(), shared), size);
+  } else {
+    position = builder.bind(wrapped, size);
+  }
+  return emitChecked(
+      op, unsignedMath.compare(Predicate::Le, limit, wrapped), given,
+      [&](ElementEmitter &valid) { return valid.computeGather(op, source, next + 1, lookup); });
+}
+
+void ElementEmitter::requireLess(Condition &condition, const Dim &lhs, const Dim &rhs) {
+  auto conjoin = [&](Value &all, Value one) {
+    all = all ? builder.createOrFold<arith::AndIOp>(all, one) : one;
+  };
+  // A bound that falls between two vectors gives the same answer for all lanes.
+  Dim difference = lhs - rhs;
+  for (const Dim &sign :
+       {difference, floorDiv(difference, lanes.count), -1 - floorDiv(-1 - difference, lanes.count)})
+    if (builder.isUniform(sign))
+      return conjoin(condition.uniform, builder.isLess(sign, 0));
+  Arithmetic math(builder, builder.getI64Type());
+  Value differences = builder.emit(difference, lanes);
+  conjoin(condition.perLane, math.compare(Predicate::Lt, differences, math.splat(0, lanes.count)));
+}
+
+Value ElementEmitter::emitWhere(const Condition &condition, Value tensor, Computation computation) {
+  auto zeros = [&] { return Values{on(tensor).splat(0, lanes.count)}; };
+  auto inAllLanes = [&] { return emitNested(computation, lanes.mask); };
+  auto inSomeLanes = [&] {
+    Value mask = restrict(condition.perLane);
+    auto masked = [&] {
+      Value vector = emitNested(computation, mask)[0];
+      return Values{on(tensor).select(mask, vector, zeros()[0])};
+    };
+    return builder.branch(isAnyLane(mask), masked, zeros);
+  };
+  auto byLane = [&] {
+    if (!condition.perLane || lanes.mask)
+      return condition.perLane ? inSomeLanes() : inAllLanes();
+    // Most vectors lie wholly inside, and need no mask.
+    Value holdsInAll =
+        vector::ReductionOp::create(builder, vector::CombiningKind::AND, condition.perLane);
+    return builder.branch(holdsInAll, inAllLanes, inSomeLanes);
+  };
+  return (condition.uniform ? builder.branch(condition.uniform, byLane, zeros) : byLane())[0];
+}
+
+Value ElementEmitter::emitChecked(Operation *op, Value faulty, Value values,
+                                  Computation computation) {
+  faulty = restrict(faulty);
+  auto report = [&] {
+    Value culprits = arith::SelectOp::create(builder, faulty, values, builder.emit(0, lanes));
+    builder.reportFault(
+        op, vector::ReductionOp::create(builder, vector::CombiningKind::MAXUI, culprits));
+    return Values{on(op->getResult(0)).splat(0, lanes.count)};
+  };
+  return builder.branch(isAnyLane(faulty), report,
+                        [&] { return emitNested(computation, lanes.mask); })[0];
+}
+
+Values ElementEmitter::emitNested(Computation computation, Value mask) {
+  ElementEmitter nested = *this;
+  nested.lanes.mask = mask;
+  return {computation(nested)};
+}
+
+Value ElementEmitter::isAnyLane(Value vector) {
+  return vector::ReductionOp::create(builder, vector::CombiningKind::OR, vector);
+}
+
+Value ElementEmitter::restrict(Value vector) {
+  return lanes.mask ? arith::AndIOp::create(builder, vector, lanes.mask) : vector;
+}
+
+} // namespace dropforge

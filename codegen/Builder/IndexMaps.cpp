@@ -1,0 +1,65 @@
+#include "codegen/Builder/IndexMaps.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace dropforge {
+
+Shape reshapeIndex(ArrayRef<Dim> index, ArrayRef<Dim> from, ArrayRef<Dim> to) {
+  // Mapping the smallest runs of axes with equal products one at a time keeps divisions away from
+  // the axes that the reshape leaves alone.
+  Shape result;
+  size_t fromBegin = 0;
+  for (size_t fromEnd = 1; fromEnd < from.size(); ++fromEnd) {
+    ArrayRef<Dim> run = from.slice(fromBegin, fromEnd - fromBegin),
+                  rest = to.drop_front(result.size());
+    for (size_t count = 0; count <= rest.size(); ++count)
+      if (product(run) == product(rest.take_front(count))) {
+        result.append(delinearize(linearize(index.slice(fromBegin, run.size()), run),
+                                  rest.take_front(count)));
+        fromBegin = fromEnd;
+        break;
+      }
+  }
+  result.append(delinearize(linearize(index.drop_front(fromBegin), from.drop_front(fromBegin)),
+                            to.drop_front(result.size())));
+  return result;
+}
+
+std::optional<Shape> getSourceIndex(Operation *op, ArrayRef<Dim> index) {
+  Shape source(index);
+  return TypeSwitch<Operation *, std::optional<Shape>>(op)
+      .Case([&](RebindOp) { return source; })
+      .Case([&](BroadcastOp broadcast) {
+        Shape shape = getShape(broadcast.getInput());
+        source.assign(index.take_back(shape.size()));
+        for (auto [position, size] : llvm::zip(source, shape))
+          if (size == 1)
+            position = 0;
+        return source;
+      })
+      .Case([&](ReshapeOp reshape) {
+        return reshapeIndex(index, getShape(reshape), getShape(reshape.getInput()));
+      })
+      .Case(
+          [&](TransposeOp transpose) { return permute(index, invert(transpose.getPermutation())); })
+      .Case([&](SliceOp slice) {
+        for (auto [position, start, step] :
+             llvm::zip(source, slice.getStart().getDims(), slice.getStep()))
+          position = start + position * step;
+        return source;
+      })
+      .Case([&](PadOp pad) {
+        for (auto [position, low] : llvm::zip(source, pad.getLow().getDims()))
+          position = position - low;
+        return source;
+      })
+      .Case([&](PackOp pack) {
+        Dim column = source.pop_back_val(), row = source.pop_back_val(),
+            panel = source.pop_back_val();
+        source.append({row, panel * getShape(pack).back() + column});
+        return source;
+      })
+      .Default(std::nullopt);
+}
+
+} // namespace dropforge

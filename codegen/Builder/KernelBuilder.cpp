@@ -1,0 +1,329 @@
+#include "codegen/Builder/KernelBuilder.h"
+
+#include "codegen/Builder/DimEmitter.h"
+#include "codegen/KernelInfo.h"
+#include "dropforge/abi.h"
+
+namespace dropforge {
+
+static VectorType getVectorType(Value buffer, const Lanes &lanes) {
+  return VectorType::get(lanes.count, getElementType(buffer));
+}
+
+Type getStorageType(Type elementType) {
+  if (elementType.isF32() || elementType.isF64())
+    return elementType;
+  return IntegerType::get(elementType.getContext(), 8 * getElementBytes(elementType));
+}
+
+KernelBuilder::KernelBuilder(func::FuncOp source, func::FuncOp function, ArrayRef<Dim> symbols,
+                             Target target)
+    : ImplicitLocOpBuilder(source.getLoc(), source.getContext()), target(target), source(source),
+      function(function) {
+  setInsertionPointToStart(&function.front());
+  auto *argument = function.args_begin() + 2;
+  for (const Dim &symbol : symbols)
+    variables[symbol.getAsAtom()->name] = *argument++;
+  for (Value input : source.getArguments())
+    buffers[input] = *argument++;
+  for (Value result : source.front().getTerminator()->getOperands())
+    results.emplace_back(result, *argument++);
+}
+
+Value KernelBuilder::allocate(Type elementType, int64_t size) {
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(&function.front());
+  return memref::AllocaOp::create(*this, MemRefType::get(size, elementType),
+                                  getI64IntegerAttr(bufferAlignment));
+}
+
+Value KernelBuilder::getZeros(Value like, int64_t size) {
+  auto type = MemRefType::get(size, getElementType(like));
+  std::string name = (source.getName() + ".zeros" + Twine(size)).str();
+  OpBuilder outside(function);
+  if (zeroSizes.insert(size).second)
+    memref::GlobalOp::create(outside, getLoc(), name, getStringAttr("private"), type,
+                             getZeroAttr(RankedTensorType::get(size, type.getElementType())),
+                             /*constant=*/true, getI64IntegerAttr(bufferAlignment));
+  return memref::CastOp::create(*this, like.getType(),
+                                memref::GetGlobalOp::create(*this, type, name));
+}
+
+std::pair<Value, Dim> KernelBuilder::orZeros(Value isInside, Value buffer, const Dim &offset,
+                                             Value zeros) {
+  Value start = emit(offset);
+  start = createOrFold<arith::SelectOp>(isInside, start, emit(0));
+  return {createOrFold<arith::SelectOp>(isInside, buffer, zeros), name(start)};
+}
+
+void KernelBuilder::reportFault(Operation *op, Value value) {
+  auto hasCheck = [](Operation &other) { return getRunTimeCheck(&other).has_value(); };
+  int64_t check = 1 + std::count_if(source.front().begin(), op->getIterator(), hasCheck);
+  Value fault = function.getArgument(1);
+  memref::StoreOp::create(*this, arith::ConstantIntOp::create(*this, check, 64), fault,
+                          emit(offsetof(DfFault, check) / 8));
+  memref::StoreOp::create(*this, value, fault, emit(offsetof(DfFault, value) / 8));
+}
+
+Values KernelBuilder::getPrelude(Operation *op, function_ref<Values()> prelude) {
+  if (!preludes.contains(op)) {
+    InsertionGuard guard(*this);
+    // Stack buffers must stay in the entry block, before any branch.
+    setInsertionPoint(&function.front(),
+                      llvm::find_if_not(function.front(), llvm::IsaPred<memref::AllocaOp>));
+    Values values = prelude();
+    preludes[op] = values;
+  }
+  return preludes[op];
+}
+
+bool KernelBuilder::drawsRandomNumbers() const {
+  return llvm::any_of(func::FuncOp(source).getArgumentTypes(), llvm::IsaPred<KeyType>);
+}
+
+Shape KernelBuilder::distribute(ArrayRef<Dim> grid) {
+  taskCount = product(grid);
+  Shape sizes = llvm::map_to_vector<4>(grid, [&](const Dim &size) { return let(size); });
+  Shape position = delinearize(bind(function.getArgument(0), product(sizes)), sizes);
+  for (auto [coordinate, size] : llvm::zip(position, grid))
+    coordinate = bind(emit(coordinate), size);
+  return position;
+}
+
+void KernelBuilder::distribute(const Dim &count, const Dim &itemsPerTask,
+                               function_ref<void(Dim)> body) {
+  Dim tasks = ceilDiv(count, target.getItemsPerTask(count, itemsPerTask));
+  Dim task = distribute(tasks)[0], divisor = let(max(tasks, 1));
+  loop(floorDiv(task * count, divisor), floorDiv((task + 1) * count, divisor), count, body);
+}
+
+Dim KernelBuilder::bind(Value value, const Dim &extent) {
+  if (extent == 1)
+    return 0;
+  std::string name = makeName();
+  variables[name] = value;
+  return Dim::index(name, extent);
+}
+
+Dim KernelBuilder::let(const Dim &value) {
+  if (value.isStatic() || (value.getAsAtom() && value.getAsAtom()->isVariable()))
+    return value;
+  return name(emit(value));
+}
+
+Dim KernelBuilder::name(Value index) {
+  std::string symbol = makeName();
+  variables[symbol] = index;
+  return Dim::symbol(symbol);
+}
+
+Shape KernelBuilder::unravel(const Dim &position, ArrayRef<Dim> shape) {
+  Shape index = delinearize(position, shape);
+  for (auto [coordinate, size] : llvm::zip(index, shape))
+    coordinate = bind(emit(coordinate), size);
+  return index;
+}
+
+Lanes KernelBuilder::makeLanes(int64_t count) { return {count, bind(nullptr, count)}; }
+
+Value KernelBuilder::spread(Value single, int64_t lanes) {
+  return createOrFold<vector::BroadcastOp>(VectorType::get(lanes, getElementType(single)), single);
+}
+
+Value KernelBuilder::emitLane(const Dim &dim, const Lanes &lanes, int64_t lane) {
+  return emitDim(*this, dim.substitute(lanes.lane, lane), [&](const Atom &variable) -> Value {
+    Value value = variables.at(variable.name);
+    if (!isa<VectorType>(value.getType()))
+      return value;
+    return arith::IndexCastOp::create(*this, getIndexType(),
+                                      vector::ExtractOp::create(*this, value, lane));
+  });
+}
+
+bool KernelBuilder::isUniform(const Dim &dim) const {
+  bool isUniform = true;
+  dim.forEachVariable([&](const Atom &variable) {
+    Value value = variables.at(variable.name);
+    isUniform &= value && !isa<VectorType>(value.getType());
+  });
+  return isUniform;
+}
+
+std::optional<Dim> KernelBuilder::matchStride(const Dim &dim, const Lanes &lanes,
+                                              int64_t stride) const {
+  Dim first = dim - lanes.lane * stride;
+  return isUniform(first) ? std::optional(first) : std::nullopt;
+}
+
+Value KernelBuilder::emit(const Dim &dim, const Lanes &lanes) {
+  auto type = VectorType::get(lanes.count, getI64Type());
+  auto emitInteger = [&](const Dim &value, int64_t lane) {
+    return createOrFold<arith::IndexCastOp>(getI64Type(), emitLane(value, lanes, lane));
+  };
+  int64_t stride =
+      (dim.substitute(lanes.lane, 1) - dim.substitute(lanes.lane, 0)).getStatic().value_or(0);
+  if (std::optional<Dim> first = matchStride(dim, lanes, stride)) {
+    auto steps = llvm::map_to_vector(llvm::seq(lanes.count), [&](int64_t i) { return i * stride; });
+    Value base = vector::BroadcastOp::create(*this, type, emitInteger(*first, 0));
+    return createOrFold<arith::AddIOp>(
+        base, arith::ConstantOp::create(*this, DenseIntElementsAttr::get(type, steps)));
+  }
+  hasScattered = true;
+  return vector::FromElementsOp::create(
+      *this, type, llvm::map_to_vector(llvm::seq(lanes.count), [&](int64_t lane) {
+        return emitInteger(dim, lane);
+      }));
+}
+
+Value KernelBuilder::isLess(const Dim &lhs, const Dim &rhs) {
+  if (isKnownLess(lhs, rhs) || isKnownLessOrEqual(rhs, lhs))
+    return arith::ConstantIntOp::create(*this, isKnownLess(lhs, rhs), 1);
+  Value left = emit(lhs), right = emit(rhs);
+  return arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, left, right);
+}
+
+Value KernelBuilder::isWithin(const Dim &position, const Dim &size) {
+  // As an unsigned number, a negative position is too large as well.
+  Value at = emit(position), limit = emit(size);
+  return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, at, limit);
+}
+
+Values KernelBuilder::reduce(const Dim &begin, const Dim &end, const Dim &extent,
+                             ValueRange initial, function_ref<Values(Dim, ValueRange)> body) {
+  if (isKnownLessOrEqual(end, begin))
+    return initial;
+  if (end - begin == 1)
+    return body(begin, initial);
+  Value lower = emit(begin), upper = emit(end), step = emit(1);
+  auto buildBody = [&](OpBuilder &, Location, Value variable, ValueRange carried) {
+    scf::YieldOp::create(*this, body(bind(variable, extent), carried));
+  };
+  return scf::ForOp::create(*this, lower, upper, step, initial, buildBody).getResults();
+}
+
+void KernelBuilder::loop(const Dim &begin, const Dim &end, const Dim &extent,
+                         function_ref<void(Dim)> body) {
+  reduce(begin, end, extent, {}, [&](const Dim &index, ValueRange) {
+    body(index);
+    return Values();
+  });
+}
+
+void KernelBuilder::advance(const Dim &begin, const Dim &end, function_ref<Value(Dim)> step) {
+  Value first = emit(begin), limit = emit(end);
+  auto test = [&](OpBuilder &, Location, ValueRange at) {
+    scf::ConditionOp::create(
+        *this, arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, at[0], limit), at);
+  };
+  auto buildBody = [&](OpBuilder &, Location, ValueRange at) {
+    scf::YieldOp::create(*this, step(bind(at[0], end)));
+  };
+  scf::WhileOp::create(*this, getIndexType(), first, test, buildBody);
+}
+
+Values KernelBuilder::reduceVectors(const Dim &size, int64_t width, ValueRange initial,
+                                    function_ref<Values(Dim, const Lanes &, ValueRange)> body) {
+  if (target.isGpu) {
+    auto buildBody = [&](OpBuilder &, Location, Value position, ValueRange carried) {
+      scf::YieldOp::create(*this, body(bind(position, size), Lanes(), carried));
+    };
+    Value first = getThread(), end = emit(size);
+    return scf::ForOp::create(*this, first, end, emit(target.getThreadsPerTask()), initial,
+                              buildBody)
+        .getResults();
+  }
+  Dim whole = floorDiv(size, width), rest = size - whole * width;
+  Values carried = reduce(0, whole, whole, initial, [&](const Dim &vector, ValueRange values) {
+    Lanes lanes = makeLanes(width);
+    return body(vector * width + lanes.lane, lanes, values);
+  });
+  if (rest == 0)
+    return carried;
+  Lanes lanes = makeLanes(rest.getStatic().value_or(width));
+  if (rest.isStatic())
+    return body(whole * width + lanes.lane, lanes, carried);
+  auto finish = [&] {
+    lanes.mask =
+        vector::CreateMaskOp::create(*this, VectorType::get(width, getI1Type()), emit(rest));
+    return body(let(whole) * width + lanes.lane, lanes, carried);
+  };
+  return branch(isLess(0, rest), finish, [&] { return carried; });
+}
+
+void KernelBuilder::loopVectors(const Dim &size, int64_t width,
+                                function_ref<void(Dim, const Lanes &)> body) {
+  reduceVectors(size, width, {}, [&](const Dim &position, const Lanes &lanes, ValueRange) {
+    body(position, lanes);
+    return Values();
+  });
+}
+
+Values KernelBuilder::branch(Value condition, function_ref<Values()> onTrue,
+                             function_ref<Values()> onFalse) {
+  if (std::optional<int64_t> known = getConstantIntValue(condition))
+    return *known ? onTrue() : onFalse();
+  auto yielding = [&](function_ref<Values()> body) {
+    return [this, body](OpBuilder &, Location) { scf::YieldOp::create(*this, body()); };
+  };
+  return scf::IfOp::create(*this, condition, yielding(onTrue), yielding(onFalse)).getResults();
+}
+
+void KernelBuilder::when(Value condition, function_ref<void()> onTrue,
+                         function_ref<void()> onFalse) {
+  auto returning = [](function_ref<void()> body) {
+    return [body] {
+      body();
+      return Values();
+    };
+  };
+  branch(condition, returning(onTrue), returning(onFalse));
+}
+
+Value KernelBuilder::load(Value buffer, const Dim &offset, const Lanes &lanes) {
+  VectorType type = getVectorType(buffer, lanes);
+  auto loadLane = [&](int64_t lane) -> Value {
+    return memref::LoadOp::create(*this, buffer, emitLane(offset, lanes, lane));
+  };
+  if (isUniform(offset))
+    return vector::BroadcastOp::create(*this, type, loadLane(0));
+
+  std::optional<Dim> first = matchStride(offset, lanes, 1);
+  hasScattered |= !first;
+  if (!lanes.mask && first)
+    return vector::LoadOp::create(*this, type, buffer, emit(*first));
+  if (!lanes.mask)
+    return vector::FromElementsOp::create(*this, type,
+                                          llvm::map_to_vector(llvm::seq(lanes.count), loadLane));
+  Value zeros = arith::ConstantOp::create(*this, getZeroAttr(type)), base = emit(first.value_or(0));
+  if (first)
+    return vector::MaskedLoadOp::create(*this, type, buffer, base, lanes.mask, zeros);
+  return vector::GatherOp::create(*this, type, buffer, base, emit(offset, lanes), lanes.mask,
+                                  zeros);
+}
+
+void KernelBuilder::store(Value vector, Value buffer, const Dim &offset, const Lanes &lanes) {
+  // Schedules put their lanes along a result's last axis. It may have turned out to be of size 1.
+  std::optional<Dim> first = isUniform(offset) ? offset : matchStride(offset, lanes, 1);
+  assert(first && "stores are contiguous");
+  Value base = emit(first.value_or(0));
+  if (lanes.mask)
+    vector::MaskedStoreOp::create(*this, buffer, base, lanes.mask, vector);
+  else
+    vector::StoreOp::create(*this, vector, buffer, base);
+}
+
+void KernelBuilder::prefetch(Value buffer, const Dim &offset) {
+  memref::PrefetchOp::create(*this, buffer, emit(offset), /*isWrite=*/false, /*localityHint=*/2,
+                             /*isDataCache=*/true);
+}
+
+bool KernelBuilder::wouldScatter(function_ref<void()> body) {
+  InsertionGuard guard(*this);
+  Block scratch;
+  setInsertionPointToStart(&scratch);
+  hasScattered = false;
+  body();
+  return hasScattered;
+}
+
+} // namespace dropforge

@@ -1,0 +1,118 @@
+#include "codegen/Host/HostCode.h"
+
+#include "codegen/Builder/DimEmitter.h"
+#include "dropforge/IR/Model.h"
+#include "dropforge/abi.h"
+
+namespace dropforge {
+
+HostCode::HostCode(ModuleOp module)
+    : ImplicitLocOpBuilder(module.getLoc(), module.getContext()),
+      pointer(getType<LLVM::LLVMPointerType>()), i64(getI64Type()), module(module),
+      symbols(getSymbols(module)) {
+  for (auto [position, symbol] : llvm::enumerate(symbols))
+    symbolOffsets[symbol.getAsAtom()->name] = 8 * position;
+}
+
+ValueRange HostCode::beginFunction(const Twine &name, TypeRange inputs, TypeRange results) {
+  setInsertionPointToEnd(module.getBody());
+  auto function = func::FuncOp::create(*this, name.str(), getFunctionType(inputs, results));
+  setInsertionPointToStart(function.addEntryBlock());
+  return function.getArguments();
+}
+
+void HostCode::useSymbols(Value array) {
+  symbolArray = array;
+  for (const Dim &symbol : symbols)
+    if (StringRef name = symbol.getAsAtom()->name; !symbol.isLate())
+      inputSizes[name] = load(i64, array, symbolOffsets.at(name));
+}
+
+void HostCode::useCall(Value address) {
+  call = address;
+  useSymbols(loadField(offsetof(DfCall, symbols)));
+}
+
+Value HostCode::constant(uint64_t value) {
+  return arith::ConstantIntOp::create(*this, i64, int64_t(value));
+}
+
+Value HostCode::emit(const Dim &dim) {
+  Value index = emitDim(*this, dim, [&](const Atom &symbol) -> Value {
+    Value value = symbol.isLate() ? load(i64, symbolArray, symbolOffsets.at(symbol.name))
+                                  : inputSizes.at(symbol.name);
+    return arith::IndexCastOp::create(*this, getIndexType(), value);
+  });
+  return createOrFold<arith::IndexCastOp>(i64, index);
+}
+
+Value HostCode::estimate(const Dim &dim) {
+  auto number = [&](int64_t value) -> Value {
+    return arith::ConstantOp::create(*this, getF64FloatAttr(double(value)));
+  };
+  auto pick = [&](arith::CmpFPredicate predicate, Value lhs, Value rhs) -> Value {
+    return arith::SelectOp::create(*this, arith::CmpFOp::create(*this, predicate, lhs, rhs), lhs,
+                                   rhs);
+  };
+  auto estimateAtom = [&](const std::shared_ptr<const Atom> &atom) -> Value {
+    if (atom->isVariable())
+      return arith::SIToFPOp::create(*this, getF64Type(), emit(Dim(atom)));
+    Value lhs = estimate(atom->lhs), rhs = estimate(atom->rhs);
+    if (atom->kind == Atom::FloorDiv)
+      return arith::DivFOp::create(*this, lhs, pick(arith::CmpFPredicate::OGT, rhs, number(1)));
+    return pick(atom->kind == Atom::Min ? arith::CmpFPredicate::OLT : arith::CmpFPredicate::OGT,
+                lhs, rhs);
+  };
+  Value sum = number(dim.getConstantTerm());
+  for (const Term &term : dim.getTerms()) {
+    Value product = number(term.coefficient);
+    for (const auto &atom : term.factors)
+      product = arith::MulFOp::create(*this, product, estimateAtom(atom));
+    sum = arith::AddFOp::create(*this, sum, product);
+  }
+  return sum;
+}
+
+Value HostCode::unlessEnormous(Value value, ArrayRef<Dim> amounts) {
+  Value limit = estimate(int64_t(1) << 50);
+  for (const Dim &amount : amounts) {
+    Value fits = arith::CmpFOp::create(*this, arith::CmpFPredicate::OLT, estimate(amount), limit);
+    value = arith::SelectOp::create(*this, fits, value, constant(-1));
+  }
+  return value;
+}
+
+/// `plan` has checked all sizes but the late ones.
+Value HostCode::emitBytes(Value tensor) {
+  Dim bytes = getByteSize(tensor);
+  return bytes.isLate() ? unlessEnormous(emit(bytes), bytes) : emit(bytes);
+}
+
+void HostCode::bind(const Dim &lateSymbol, Value value) {
+  const Atom &symbol = *lateSymbol.getAsAtom();
+  if (symbol.kind == Atom::LateSize)
+    value = arith::MaxSIOp::create(*this, value, constant(0));
+  store(value, symbolArray, symbolOffsets.at(symbol.name));
+}
+
+Value HostCode::advance(Value address, Value bytes) {
+  return createOrFold<LLVM::GEPOp>(pointer, getI8Type(), address, ValueRange(bytes));
+}
+
+Value HostCode::load(Type type, Value address, size_t offset) {
+  return LLVM::LoadOp::create(*this, type, advance(address, constant(offset)));
+}
+
+void HostCode::store(Value value, Value address, size_t offset) {
+  LLVM::StoreOp::create(*this, value, advance(address, constant(offset)));
+}
+
+Value HostCode::callService(size_t field, ValueRange arguments, Type result) {
+  SmallVector<Value> operands = {load(pointer, loadField(offsetof(DfCall, services)), field), call};
+  llvm::append_range(operands, arguments);
+  auto types = llvm::to_vector(ValueRange(operands).drop_front().getTypes());
+  auto type = LLVM::LLVMFunctionType::get(result ? result : getType<LLVM::LLVMVoidType>(), types);
+  return LLVM::CallOp::create(*this, type, operands).getResult();
+}
+
+} // namespace dropforge

@@ -1,0 +1,186 @@
+#include "codegen/Module/Descriptor.h"
+
+#include "codegen/KernelInfo.h"
+#include "dropforge/abi.h"
+#include "llvm/IR/Constants.h"
+#include "llvm/Transforms/Utils/ModuleUtils.h"
+
+namespace dropforge {
+namespace {
+
+using llvm::Constant;
+
+/// Every struct of `abi.h` is a row of 8-byte words, which are given here in the header's order.
+class DescriptorBuilder {
+public:
+  DescriptorBuilder(llvm::Module &module, const Program &program)
+      : module(module), program(program) {}
+
+  /// A shared object has its note where the runtime can read it first.
+  void addToModule(const Machine &machine) {
+    publish(describe(machine), DF_DESCRIPTOR_SYMBOL);
+    addElfNote(machine);
+  }
+
+  void addToObject(const Machine &machine) {
+    llvm::GlobalVariable *linked =
+        record<DfLinkedModule>(global(getNote(machine)), describe(machine));
+    for (llvm::GlobalValue &value : module.global_values())
+      if (value.hasHiddenVisibility())
+        value.setName(qualify(program.symbol, value.getName()));
+    publish(linked, program.symbol + linkedModuleSuffix);
+  }
+
+private:
+  static void publish(llvm::GlobalVariable *variable, const Twine &name) {
+    variable->setName(name);
+    variable->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  }
+
+  llvm::GlobalVariable *describe(const Machine &machine) {
+    auto *weights = new llvm::GlobalVariable(
+        module, llvm::Type::getInt8Ty(module.getContext()),
+        /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage, nullptr, weightsSymbol);
+    weights->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    auto symbols =
+        llvm::map_to_vector(program.symbols, [](const Dim &dim) { return dim.getAsAtom()->name; });
+    return record<DfDescriptor>(
+        word(DF_MAGIC), version(), word(sizeof(DfDescriptor)), text(DROPFORGE_VERSION),
+        text(stringifyMode(program.mode)), text(program.gpuArchitecture.empty() ? "cpu" : "cuda"),
+        text(machine.cpu), word(program.resources.size()), texts(program.resources), weights,
+        word(program.weights.bytes), word(program.entryPoints.size()), records(program.entryPoints),
+        word(symbols.size()), texts(symbols), word(program.launches.size()),
+        records(program.launches), word(program.guards.size()), texts(program.guards),
+        program.training ? describe(*program.training)
+                         : llvm::Constant::getNullValue(weights->getType()),
+        text(program.gpuArchitecture), text(program.ptx), word(program.metadata.size()),
+        texts(llvm::to_vector_of<std::string>(llvm::make_first_range(program.metadata))),
+        texts(llvm::to_vector_of<std::string>(llvm::make_second_range(program.metadata))));
+  }
+
+  Constant *getNote(const Machine &machine) {
+    return fields<DfNote>(word(DF_MAGIC), version(), word(machine.featureBits), word(0), word(0));
+  }
+
+  void addElfNote(const Machine &machine) {
+    llvm::LLVMContext &context = module.getContext();
+    std::array<uint32_t, 3> header = {sizeof(DF_NOTE_NAME), sizeof(DfNote), DF_NOTE_TYPE};
+    std::string name = DF_NOTE_NAME;
+    name.resize(llvm::alignTo(sizeof(DF_NOTE_NAME), 4));
+    llvm::GlobalVariable *note = global(llvm::ConstantStruct::getAnon(
+        {llvm::ConstantDataArray::get(context, header),
+         llvm::ConstantDataArray::getString(context, name, /*AddNull=*/false), getNote(machine)},
+        /*Packed=*/true));
+    note->setSection(".note.dropforge");
+    note->setAlignment(llvm::Align(4));
+    llvm::appendToUsed(module, note);
+  }
+
+  template <typename Item>
+  Constant *records(const std::vector<Item> &items) {
+    return list(llvm::map_to_vector(items, [&](const Item &item) { return describe(item); }));
+  }
+
+  Constant *describe(const Program::EntryPoint &entry) {
+    return record<DfEntryPoint>(text(entry.name), word(entry.inputs.size()), records(entry.inputs),
+                                word(entry.outputs.size()), records(entry.outputs),
+                                module.getFunction(planPrefix.str() + entry.name),
+                                module.getFunction(runPrefix.str() + entry.name));
+  }
+
+  Constant *describe(const Program::Launch &launch) {
+    return record<DfLaunchInfo>(
+        text(launch.kernel), text(launch.nodes), word(launch.checks.size()), texts(launch.checks),
+        word(launch.bufferCount), word(launch.parameters.size()), records(launch.parameters),
+        global(llvm::ConstantDataArray::get(module.getContext(), launch.checkKinds)));
+  }
+
+  Constant *describe(const std::pair<std::string, size_t> &parameter) {
+    return record<DfParameterInfo>(text(parameter.first), word(parameter.second));
+  }
+
+  Constant *describe(const Program::Training &training) {
+    return record<DfTrainingInfo>(
+        text(training.loss), text(training.reduction), text(training.optimizer),
+        word(training.lossOutput), word(training.variables.size()), records(training.variables),
+        word(training.settings.size()), texts(training.settings), word(training.onnxOffset),
+        word(training.onnxBytes), word(training.replaced.size()), records(training.replaced));
+  }
+
+  Constant *describe(const Program::Variable &variable) {
+    return record<DfVariableInfo>(
+        describe(variable.stored),
+        global(llvm::ConstantDataArray::get(module.getContext(), variable.axes)),
+        word(variable.isParameter ? DF_PARAMETER
+             : variable.isWritten ? DF_MOVING_STATISTIC
+                                  : DF_FIXED_STATISTIC),
+        word(variable.onnxOffset), word(variable.readyAt));
+  }
+
+  Constant *describe(const Program::Tensor &tensor) {
+    auto dims = llvm::map_to_vector(getShape(tensor.type), [&](const Dim &dim) -> Constant * {
+      const Dim *symbol = llvm::find(program.symbols, dim);
+      bool isSymbol = symbol != program.symbols.end();
+      return record<DfDimInfo>(word(dim.getStatic().value_or(-1)),
+                               word(isSymbol ? symbol - program.symbols.begin() : -1),
+                               text(isSymbol ? dim.getAsAtom()->name : dim.str()));
+    });
+    return record<DfTensorInfo>(text(tensor.name), word(getOnnxNumber(tensor.type)),
+                                word(dims.size()), list(dims), word(tensor.defaultOffset));
+  }
+
+  template <typename Struct, typename... Words>
+  Constant *fields(Words... words) {
+    static_assert(sizeof(Struct) == 8 * sizeof...(Words), "abi.h has other fields");
+    return llvm::ConstantStruct::getAnon({words...});
+  }
+
+  template <typename Struct, typename... Words>
+  llvm::GlobalVariable *record(Words... words) {
+    return global(fields<Struct>(words...));
+  }
+
+  Constant *word(uint64_t value) {
+    return llvm::ConstantInt::get(llvm::Type::getInt64Ty(module.getContext()), value);
+  }
+
+  Constant *version() { return word(uint64_t(DF_ABI_MINOR) << 32 | DF_ABI_MAJOR); }
+
+  Constant *text(StringRef value) {
+    return global(llvm::ConstantDataArray::getString(module.getContext(), value));
+  }
+
+  Constant *texts(ArrayRef<std::string> values) {
+    return list(llvm::map_to_vector(values, [&](StringRef value) { return text(value); }));
+  }
+
+  Constant *list(ArrayRef<Constant *> pointers) {
+    auto *type =
+        llvm::ArrayType::get(llvm::PointerType::get(module.getContext(), 0), pointers.size());
+    return global(llvm::ConstantArray::get(type, pointers));
+  }
+
+  llvm::GlobalVariable *global(Constant *value) {
+    llvm::GlobalVariable *&variable = globals[value];
+    if (!variable)
+      variable = new llvm::GlobalVariable(module, value->getType(), /*isConstant=*/true,
+                                          llvm::GlobalValue::PrivateLinkage, value);
+    return variable;
+  }
+
+  llvm::Module &module;
+  const Program &program;
+  DenseMap<Constant *, llvm::GlobalVariable *> globals;
+};
+
+} // namespace
+
+void addDescriptor(llvm::Module &module, const Program &program, const Machine &machine) {
+  DescriptorBuilder builder(module, program);
+  if (program.symbol.empty())
+    builder.addToModule(machine);
+  else
+    builder.addToObject(machine);
+}
+
+} // namespace dropforge

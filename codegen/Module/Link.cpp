@@ -1,0 +1,207 @@
+// Linking a module. lld keeps global state and resets LLVM's options, and LLVM's writer of stubs
+// takes over the signal handlers. So both run in a child process.
+
+#include "codegen/Module/WeightsObject.h"
+#include "dropforge/Codegen/Backend.h"
+#include "dropforge/abi.h"
+#include "lld/Common/Driver.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/InterfaceStub/ELFObjHandler.h"
+#include "llvm/InterfaceStub/IFSStub.h"
+#include "llvm/Object/ELF.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Program.h"
+
+#include <deque>
+#include <filesystem>
+
+#include <dlfcn.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+LLD_HAS_DRIVER(elf)
+
+namespace dropforge {
+namespace {
+
+namespace fs = llvm::sys::fs;
+using llvm::Error;
+
+/// All that a module may import. The link fails on any other undefined symbol.
+struct Library {
+  StringLiteral name, functions;
+};
+constexpr std::array<Library, 2> importedFunctions = {{
+    {"libc.so.6", "memcpy memmove memset"},
+    {"libm.so.6",
+     "acos acosf acosh acoshf asin asinf asinh asinhf atan atanf atanh atanhf ceil ceilf "
+     "cos cosf cosh coshf erf exp exp2 exp2f exp10 exp10f floor floorf fmod fmodf log "
+     "pow powf sin sinf sincos sincosf sinh sinhf tan tanf tanh"},
+}};
+
+/// The note comes first, so that the checksum covers all that follows it. The weights come last,
+/// where they can exceed 2 GiB: code reaches them only through a pointer.
+constexpr const char *layoutScript = R"(SECTIONS {{
+  . = SIZEOF_HEADERS;
+  .note.dropforge : {{ *(.note.dropforge) }
+  .rodata : {{ *(.rodata .rodata.*) }
+  .text ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *(.text .text.*) }
+  .data.rel.ro ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *(.data.rel.ro .data.rel.ro.*) }
+  .dynamic : {{ *(.dynamic) }
+  .got : {{ *(.got) }
+  .got.plt : {{ *(.got.plt) }
+  {0} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({0}) }
+})";
+
+/// The linker is installed below the library that holds this code.
+llvm::Expected<std::string> findLinker() {
+  SmallString<128> path;
+  if (Dl_info library; dladdr(&importedFunctions, &library))
+    std::ignore = fs::real_path(library.dli_fname, path);
+  llvm::sys::path::remove_filename(path);
+  llvm::sys::path::append(path, "dropforge", "dropforge-link");
+  if (!fs::can_execute(path))
+    return llvm::createStringError("the installation is incomplete: " + path + " is missing");
+  return path.str().str();
+}
+
+uint16_t getElfMachine(const llvm::Triple &triple) {
+  return triple.isX86() ? llvm::ELF::EM_X86_64 : llvm::ELF::EM_AARCH64;
+}
+
+Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
+  std::error_code error;
+  llvm::raw_fd_ostream os(path, error);
+  if (!error) {
+    write(os);
+    os.close();
+    error = os.error();
+    os.clear_error();
+  }
+  return error ? llvm::createFileError(path, error) : Error::success();
+}
+
+/// A stand-in for a system library, so that linking needs none installed.
+Error writeLibraryStub(StringRef path, Library library, uint16_t architecture) {
+  llvm::ifs::IFSStub stub;
+  stub.SoName = library.name.str();
+  stub.Target.Arch = architecture;
+  stub.Target.BitWidth = llvm::ifs::IFSBitWidthType::IFS64;
+  stub.Target.Endianness = llvm::ifs::IFSEndiannessType::Little;
+  for (StringRef function : llvm::split(library.functions, ' '))
+    stub.Symbols.emplace_back(function.str()).Type = llvm::ifs::IFSSymbolType::Func;
+  return llvm::ifs::writeBinaryStub(path, stub);
+}
+
+/// Returns the linker's arguments for the files.
+llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
+                                                     ArrayRef<ObjectFile> objects,
+                                                     const Program &program,
+                                                     uint16_t architecture) {
+  std::vector<std::string> paths;
+  auto next = [&](const Twine &name) -> StringRef {
+    return paths.emplace_back((folder + "/" + name).str());
+  };
+  if (Error error = writeFile(next("weights.o"), [&](raw_ostream &os) {
+        writeWeightsObject(program, architecture, os);
+      }))
+    return error;
+  for (const ObjectFile &object : objects)
+    if (Error error =
+            writeFile(next(Twine(paths.size()) + ".o"), [&](raw_ostream &os) { os << object; }))
+      return error;
+  if (!program.symbol.empty())
+    return paths;
+  if (Error error = writeFile(next("layout.lds"),
+                              [](raw_ostream &os) { os << formatv(layoutScript, weightsSection); }))
+    return error;
+  return paths;
+}
+
+/// Fills in the note's length and checksum.
+Error seal(StringRef path) {
+  auto file = llvm::WriteThroughMemoryBuffer::getFile(path);
+  if (!file)
+    return llvm::createFileError(path, file.getError());
+  char *bytes = (*file)->getBufferStart();
+  auto elf = llvm::cantFail(llvm::object::ELF64LEFile::create({bytes, (*file)->getBufferSize()}));
+  auto segments = llvm::cantFail(elf.program_headers());
+  uint64_t length = 0, noteEnd = 0;
+  for (const auto &segment : segments) {
+    length = std::max<uint64_t>(length, segment.p_offset + segment.p_filesz);
+    if (segment.p_type == llvm::ELF::PT_NOTE)
+      noteEnd = segment.p_offset + segment.p_filesz;
+  }
+  XXH3_state_t hash;
+  XXH3_64bits_reset(&hash);
+  XXH3_64bits_update(&hash, segments.data(), segments.size() * sizeof segments[0]);
+  XXH3_64bits_update(&hash, bytes + noteEnd, length - noteEnd);
+  char *note = bytes + noteEnd - sizeof(DfNote);
+  llvm::support::endian::write64le(note + offsetof(DfNote, length), length);
+  llvm::support::endian::write64le(note + offsetof(DfNote, checksum), XXH3_64bits_digest(&hash));
+  return Error::success();
+}
+
+} // namespace
+
+Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Machine &machine,
+                 StringRef path) {
+  llvm::Expected<std::string> linker = findLinker();
+  if (!linker)
+    return linker.takeError();
+  SmallString<128> folder;
+  if (std::error_code error = fs::createUniqueDirectory("dropforge", folder))
+    return llvm::createStringError("cannot create a temporary folder: " + error.message());
+  llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
+  std::ignore = fs::setPermissions(folder, fs::owner_all); // It will hold the weights.
+
+  auto inputs = writeInputs(folder.str().str(), objects, program, getElfMachine(machine.triple));
+  if (!inputs)
+    return inputs.takeError();
+  SmallVector<StringRef> arguments = {
+      *linker, folder, machine.triple.getArchName(), "--no-mmap-output-file", "-o", path};
+  if (program.symbol.empty())
+    arguments.append({"--shared", "--no-undefined", "--as-needed", "-z", "now"});
+  else
+    arguments.push_back("--relocatable");
+  llvm::append_range(arguments, *inputs);
+  std::string log = (folder + "/log").str(), failure;
+  if (llvm::sys::ExecuteAndWait(*linker, arguments, std::nullopt, {"", log, log}, 0, 0, &failure)) {
+    // lld maps its output, so a full disk ends it with a bare bus error.
+    constexpr uint64_t littleRoom = 1 << 20;
+    std::error_code ignored;
+    if (std::filesystem::space(std::filesystem::absolute(path.str(), ignored).parent_path(),
+                               ignored)
+            .available < program.weights.bytes + littleRoom)
+      return llvm::createStringError("cannot write the output: No space left on device");
+    if (auto messages = llvm::MemoryBuffer::getFile(log))
+      failure += (*messages)->getBuffer().rtrim();
+    return llvm::createStringError("linking failed: " + failure);
+  }
+  return program.symbol.empty() ? seal(path) : Error::success();
+}
+
+int runLinker(ArrayRef<const char *> given) {
+  auto fail = [](const Twine &message) {
+    llvm::errs() << message << '\n';
+    return 1;
+  };
+  if (given.size() < 3)
+    return fail("this program is only for Dropforge's compiler to run");
+  std::vector<const char *> arguments = {"ld.lld"};
+  llvm::append_range(arguments, given.drop_front(3));
+  std::deque<std::string> stubs;
+  if (llvm::is_contained(given, StringRef("--shared")))
+    for (Library library : importedFunctions) {
+      arguments.push_back(stubs.emplace_back((Twine(given[1]) + "/" + library.name).str()).c_str());
+      if (Error error =
+              writeLibraryStub(stubs.back(), library, getElfMachine(llvm::Triple(given[2]))))
+        return fail(llvm::toString(std::move(error)));
+    }
+  return lld::lldMain(arguments, llvm::outs(), llvm::errs(), {{lld::Gnu, &lld::elf::link}}).retCode;
+}
+
+} // namespace dropforge

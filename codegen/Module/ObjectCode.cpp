@@ -1,0 +1,118 @@
+// Translation to LLVM IR, its optimisation, and machine code.
+
+#include "codegen/KernelInfo.h"
+#include "codegen/Module/Descriptor.h"
+#include "codegen/Module/Optimize.h"
+#include "dropforge/Codegen/Backend.h"
+#include "mlir/IR/Threading.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/Bitcode/BitcodeWriter.h"
+#include "llvm/IR/Instructions.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+#include "llvm/Transforms/Utils/SplitModule.h"
+
+namespace dropforge {
+namespace {
+
+/// The number of parts follows the code and not the machine, so that a model always gives the
+/// same file.
+constexpr size_t functionsPerPart = 12, mostParts = 16;
+
+bool isHostCode(const llvm::GlobalValue *value) {
+  return isa<llvm::Function>(value) && cast<llvm::Function>(value)->hasOptNone();
+}
+
+void setAttributes(llvm::Function &function, const Machine &machine) {
+  function.addFnAttr(llvm::Attribute::NoUnwind);
+  if (!StringRef(machine.cpu).starts_with("x86-64"))
+    function.addFnAttr("tune-cpu", machine.cpu);
+  function.addFnAttr("prefer-vector-width", std::to_string(8 * machine.target.vectorBytes));
+  function.addFnAttr("probe-stack", "inline-asm");
+  if (function.getName().starts_with(runPrefix) || function.getName().starts_with(planPrefix)) {
+    // One long block: optimising it gains nothing, and takes time as the square of its length.
+    function.addFnAttr(llvm::Attribute::OptimizeNone);
+    function.addFnAttr(llvm::Attribute::NoInline);
+  } else if (function.hasOneUse() && isa<llvm::CallInst>(function.user_back()) &&
+             cast<llvm::CallInst>(function.user_back())->getCalledFunction() == &function) {
+    function.addFnAttr(llvm::Attribute::AlwaysInline);
+    function.setLinkage(llvm::GlobalValue::InternalLinkage);
+    return;
+  }
+  function.setVisibility(llvm::GlobalValue::HiddenVisibility);
+}
+
+llvm::Expected<std::unique_ptr<llvm::Module>> translate(ModuleOp source, llvm::LLVMContext &context,
+                                                        const Program &program,
+                                                        const Machine &machine) {
+  std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(source, context, "model");
+  if (!module)
+    return llvm::createStringError("the lowered module is not valid LLVM IR");
+  module->setTargetTriple(machine.triple);
+  module->setDataLayout(machine.createTargetMachine()->createDataLayout());
+  for (llvm::Function &function : *module)
+    if (!function.isDeclaration())
+      setAttributes(function, machine);
+  addDescriptor(*module, program, machine);
+  return module;
+}
+
+/// Threads cannot share an LLVM context, so each part travels as bitcode.
+void compilePart(ObjectFile &bitcodeThenObject, const Machine &machine, bool isOptimized) {
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> module =
+      llvm::cantFail(llvm::parseBitcodeFile({bitcodeThenObject, "model"}, context));
+  std::unique_ptr<llvm::TargetMachine> targetMachine = machine.createTargetMachine();
+  if (isOptimized)
+    optimize(*module, *targetMachine);
+  else
+    targetMachine->setOptLevel(llvm::CodeGenOptLevel::None);
+  bitcodeThenObject.clear();
+  llvm::raw_svector_ostream os(bitcodeThenObject);
+  llvm::legacy::PassManager passes;
+  targetMachine->addPassesToEmitFile(passes, os, nullptr, llvm::CodeGenFileType::ObjectFile);
+  passes.run(*module);
+}
+
+} // namespace
+
+llvm::Error printLLVM(ModuleOp source, const Program &program, const Machine &machine,
+                      raw_ostream &os) {
+  llvm::LLVMContext context;
+  auto module = translate(source, context, program, machine);
+  if (!module)
+    return module.takeError();
+  optimize(**module, *machine.createTargetMachine());
+  os << **module;
+  return llvm::Error::success();
+}
+
+llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp source, const Program &program,
+                                                       const Machine &machine) {
+  llvm::LLVMContext context;
+  auto module = translate(source, context, program, machine);
+  if (!module)
+    return module.takeError();
+  std::vector<ObjectFile> parts;
+  auto addPart = [&](std::unique_ptr<llvm::Module> part) {
+    llvm::raw_svector_ostream os(parts.emplace_back());
+    llvm::WriteBitcodeToFile(*part, os);
+  };
+  llvm::ValueToValueMapTy copies;
+  std::unique_ptr<llvm::Module> host = llvm::CloneModule(**module, copies, isHostCode);
+  for (llvm::GlobalVariable &variable : llvm::make_early_inc_range(host->globals()))
+    variable.eraseFromParent();
+  addPart(std::move(host));
+  for (llvm::Function &function : **module)
+    if (isHostCode(&function))
+      function.deleteBody();
+  size_t count = std::min(llvm::divideCeil((*module)->size(), functionsPerPart), mostParts);
+  llvm::SplitModule(**module, count, addPart, /*PreserveLocals=*/true, /*RoundRobin=*/true);
+  parallelForEach(source.getContext(), parts,
+                  [&](ObjectFile &part) { compilePart(part, machine, &part != &parts.front()); });
+  return parts;
+}
+
+} // namespace dropforge

@@ -1,0 +1,79 @@
+#include "codegen/Module/WeightsObject.h"
+
+#include "codegen/KernelInfo.h"
+#include "llvm/BinaryFormat/ELF.h"
+
+namespace dropforge {
+
+using namespace llvm::ELF;
+
+void writeWeightsObject(const Program &program, uint16_t architecture, raw_ostream &os) {
+  const WeightLayout &weights = program.weights;
+  enum Section : uint8_t { Null, Weights, Symbols, Names, Count };
+  // The names follow this, and then the weights.
+  struct Head {
+    Elf64_Ehdr file;
+    std::array<Elf64_Shdr, Count> sections;
+    std::array<Elf64_Sym, 2> symbols;
+  };
+  Head head;
+  std::memset(static_cast<void *>(&head), 0, sizeof head);
+
+  std::string names(1, '\0');
+  auto addName = [&](StringRef name) {
+    auto start = Elf64_Word(names.size());
+    names += name.str() + '\0';
+    return start;
+  };
+  llvm::copy(StringRef(ElfMagic), head.file.e_ident);
+  head.file.e_ident[EI_CLASS] = ELFCLASS64;
+  head.file.e_ident[EI_DATA] = ELFDATA2LSB;
+  head.file.e_ident[EI_VERSION] = EV_CURRENT;
+  head.file.e_type = ET_REL;
+  head.file.e_machine = architecture;
+  head.file.e_version = EV_CURRENT;
+  head.file.e_ehsize = sizeof(Elf64_Ehdr);
+  head.file.e_shoff = offsetof(Head, sections);
+  head.file.e_shentsize = sizeof(Elf64_Shdr);
+  head.file.e_shnum = Count;
+  head.file.e_shstrndx = Names;
+
+  // Never empty, so that the section always ends the file's last segment.
+  Elf64_Xword bytes = std::max<int64_t>(weights.bytes, 1);
+  head.symbols[1] = {
+      addName(qualify(program.symbol, weightsSymbol)), 0, STV_HIDDEN, Weights, 0, bytes};
+  head.symbols[1].setBindingAndType(STB_GLOBAL, STT_OBJECT);
+  for (auto [section, name] :
+       llvm::zip(llvm::drop_begin(head.sections),
+                 std::array<StringRef, 3>{weightsSection, ".symtab", ".strtab"}))
+    section.sh_name = addName(name);
+  names.resize(llvm::alignTo(sizeof head + names.size(), bufferAlignment) - sizeof head);
+
+  auto place = [&](Section index, Elf64_Word type, size_t offset, size_t size, size_t alignment) {
+    Elf64_Shdr &section = head.sections[index];
+    section.sh_type = type;
+    section.sh_offset = offset;
+    section.sh_size = size;
+    section.sh_addralign = alignment;
+  };
+  place(Symbols, SHT_SYMTAB, offsetof(Head, symbols), sizeof head.symbols, alignof(Elf64_Sym));
+  place(Names, SHT_STRTAB, sizeof head, names.size(), 1);
+  place(Weights, SHT_PROGBITS, sizeof head + names.size(), bytes, bufferAlignment);
+  head.sections[Symbols].sh_link = Names;
+  head.sections[Symbols].sh_info = 1;
+  head.sections[Symbols].sh_entsize = sizeof(Elf64_Sym);
+  head.sections[Weights].sh_flags =
+      SHF_ALLOC | (architecture == EM_X86_64 ? Elf64_Xword(SHF_X86_64_LARGE) : 0);
+  os.write(reinterpret_cast<const char *>(&head), sizeof head) << names;
+
+  int64_t written = 0;
+  for (ElementsAttr value : weights.distinct) {
+    int64_t offset = weights.getOffset(value);
+    HostTensor tensor = HostTensor(value).dense();
+    os.write_zeros(offset - written).write(tensor.getBytes().data(), tensor.getBytes().size());
+    written = offset + int64_t(tensor.getBytes().size());
+  }
+  os.write_zeros(bytes - written);
+}
+
+} // namespace dropforge

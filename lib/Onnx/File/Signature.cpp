@@ -1,0 +1,216 @@
+#include "lib/Onnx/File/Signature.h"
+
+#include "dropforge/IR/Model.h"
+#include "lib/Onnx/Refusal.h"
+#include "lib/Support/Checkpoint.h"
+#include "lib/Support/Text.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/JSON.h"
+
+#include <set>
+
+namespace dropforge {
+namespace {
+
+/// Exporters spell an unnamed size in several ways, and no two such sizes need be equal.
+Dim readDim(const onnx::TensorShapeProto::Dimension &dim, StringRef input, size_t axis) {
+  if (dim.has_dim_value() && dim.dim_value() >= 0)
+    return dim.dim_value();
+  if (llvm::is_contained({"", "?", "*", "none", "null", "-1"}, StringRef(dim.dim_param()).lower()))
+    return Dim::symbol(formatv("{0}_dim{1}", input, axis).str());
+  return Dim::symbol(dim.dim_param());
+}
+
+/// An optional input must be present, and a sequence is passed with its tensors stacked.
+struct InputType {
+  explicit InputType(const onnx::ValueInfoProto &input) : type(&input.type()) {
+    if (type->has_optional_type())
+      type = &type->optional_type().elem_type();
+    isSequence = type->has_sequence_type();
+    if (isSequence)
+      type = &type->sequence_type().elem_type();
+  }
+
+  const onnx::TypeProto *type;
+  bool isSequence;
+};
+
+std::optional<Shape> readDeclaredShape(const onnx::ValueInfoProto &input) {
+  auto [type, isSequence] = InputType(input);
+  if (!type->tensor_type().has_shape())
+    return std::nullopt;
+  Shape shape;
+  if (isSequence)
+    shape.push_back(readDim({}, input.name(), 0));
+  for (const auto &dim : type->tensor_type().shape().dim())
+    shape.push_back(readDim(dim, input.name(), shape.size()));
+  return shape;
+}
+
+bool isEqual(const HostTensor &lhs, const HostTensor &rhs) {
+  return lhs.getElementType() == rhs.getElementType() && lhs.getShape() == rhs.getShape() &&
+         lhs.getBytes() == rhs.getBytes();
+}
+
+void keepFirstOfEachName(google::protobuf::RepeatedPtrField<onnx::TensorProto> &tensors) {
+  llvm::StringSet<> seen;
+  llvm::erase_if(tensors, [&](auto &tensor) { return !seen.insert(tensor.name()).second; });
+}
+
+class SignatureReader {
+public:
+  SignatureReader(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,
+                  const ImportOptions &options)
+      : context(context), model(model), tensors(tensors), options(options), sizes(options.dims) {}
+
+  Signature read() {
+    checkOptionNames();
+    for (const onnx::ValueInfoProto &output : model.graph().output())
+      checkPublicName("output", output.name());
+    for (onnx::TensorProto &tensor : *model.mutable_graph()->mutable_initializer())
+      about("initializer", tensor.name(), [&] {
+        HostTensor value = tensors.take(tensor);
+        auto [first, isNew] = signature.constants.try_emplace(tensor.name(), value);
+        if (!isNew && !isEqual(first->second, value))
+          refuse("it is defined twice, with different values");
+      });
+    keepFirstOfEachName(*model.mutable_graph()->mutable_initializer());
+    if (!options.weights.empty())
+      replaceWeights();
+    for (const onnx::ValueInfoProto &input : model.graph().input())
+      about("input", input.name(), [&] { readInput(input); });
+    for (ModelInput &input : signature.inputs)
+      about("input", input.name, [&] { applySizes(input); });
+    return std::move(signature);
+  }
+
+private:
+  void checkOptionNames() const {
+    std::set<std::string> inputs, symbols;
+    for (const onnx::ValueInfoProto &input : model.graph().input()) {
+      inputs.insert(input.name());
+      for (const Dim &dim : readDeclaredShape(input).value_or(Shape()))
+        dim.forEachVariable([&](const Atom &symbol) { symbols.insert(symbol.name); });
+    }
+    auto check = [](const auto &given, const std::set<std::string> &known, StringRef kind) {
+      for (const auto &[name, _] : given)
+        if (!known.contains(name))
+          refuse("the model has {0}",
+                 text::describeUnknown(kind, name, std::vector(known.begin(), known.end())));
+    };
+    check(options.dims, symbols, "dimension");
+    check(options.shapes, inputs, "input");
+    check(options.constants, inputs, "input");
+  }
+
+  void replaceWeights() {
+    auto file = std::make_shared<SafetensorsFile>(options.weights);
+    bool hasOptimizerState = isCheckpoint(*file);
+    for (const auto &[name, stored] : file->getTensors()) {
+      if (hasOptimizerState && name.starts_with(optimizerStatePrefix))
+        continue;
+      auto found = signature.constants.find(name);
+      if (found == signature.constants.end())
+        refuse("{0} has the tensor {1}, but the model has no such initializer",
+               printable(options.weights), quote(name));
+      HostTensor &value = found->second;
+      auto describe = [](StringRef type, ArrayRef<int64_t> shape) {
+        return type.str() + " " + toString(llvm::to_vector_of<Dim>(shape));
+      };
+      std::string expected = describe(getElementName(value.getElementType()), value.getShape());
+      if (std::string given = describe(stored.elementType, stored.shape); given != expected)
+        refuse("the initializer {0} is {1}, but {2} has it as {3}", quote(name), expected,
+               printable(options.weights), given);
+      signature.replaced.push_back(name);
+      value = TensorReader::view(value.getElementType(), stored.shape,
+                                 {{stored.bytes.data(), stored.bytes.size()}, file});
+    }
+  }
+
+  void readInput(const onnx::ValueInfoProto &proto) {
+    const std::string &name = proto.name();
+    auto initializer = signature.constants.find(name);
+    bool hasDefault = initializer != signature.constants.end();
+    // IR version 3 lists every weight as an input, without meaning that it may be replaced. Nor
+    // does a model that is being trained mean that.
+    if (hasDefault && !options.constants.contains(name) &&
+        (model.ir_version() <= 3 || options.fixDefaults || !options.loss.empty()))
+      return;
+    auto [type, isSequence] = InputType(proto);
+    if (!type->has_tensor_type())
+      refuse("only tensors, and sequences and optionals of them, are supported as inputs");
+    if (isSequence)
+      signature.sequences.insert(name);
+    Type elementType = convertElementType(context, type->tensor_type().elem_type());
+    std::optional<Shape> shape = readDeclaredShape(proto);
+
+    if (auto given = options.constants.find(name); given != options.constants.end()) {
+      HostTensor value = tensors.read(given->second, elementType);
+      fix(shape, value.getShape());
+      signature.constants.insert_or_assign(name, value);
+      return;
+    }
+    if (auto given = options.shapes.find(name); given != options.shapes.end())
+      fix(shape, given->second);
+    std::optional<HostTensor> defaultValue;
+    if (hasDefault) {
+      defaultValue = initializer->second;
+      signature.constants.erase(initializer);
+      elementType = defaultValue->getElementType();
+      shape = llvm::to_vector_of<Dim, 4>(defaultValue->getShape());
+    }
+    checkPublicName("input", name);
+    if (!shape)
+      refuse("the file gives it no shape; give one with --shape");
+    checkShape(*shape, elementType);
+    signature.inputs.push_back({name, getTensorType(*shape, elementType), defaultValue});
+  }
+
+  /// A symbol that gets a size here has it in the other inputs too.
+  void fix(std::optional<Shape> &declared, ArrayRef<int64_t> given) {
+    Shape shape = llvm::to_vector_of<Dim, 4>(given);
+    bool fits = !declared || declared->size() == given.size();
+    for (auto [dim, size] : llvm::zip(declared.value_or(shape), given))
+      fits &= dim.isStatic() ? dim == size
+                             : sizes.try_emplace(dim.getAsAtom()->name, size).first->second == size;
+    if (!fits)
+      refuse("the shape {0} does not match {1}", toString(shape),
+             toString(substituteSizes(declared.value_or(shape))));
+    declared = shape;
+  }
+
+  Shape substituteSizes(Shape shape) const {
+    for (Dim &dim : shape)
+      if (const Atom *symbol = dim.getAsAtom(); symbol && sizes.contains(symbol->name))
+        dim = sizes.at(symbol->name);
+    return shape;
+  }
+
+  void applySizes(ModelInput &input) const {
+    Shape shape = substituteSizes(getShape(input.type));
+    checkShape(shape, input.type.getElementType());
+    input.type = getTensorType(shape, input.type.getElementType());
+  }
+
+  MLIRContext *context;
+  onnx::ModelProto &model;
+  TensorReader &tensors;
+  const ImportOptions &options;
+  std::map<std::string, int64_t> sizes;
+  Signature signature;
+};
+
+} // namespace
+
+void checkPublicName(StringRef kind, StringRef name) {
+  if (name.empty() || name.contains('\0') || !llvm::json::isUTF8(name))
+    refuse("the name of each {0} must be UTF-8 text with no NUL, but one is {1}", kind,
+           quote(name));
+}
+
+Signature readSignature(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,
+                        const ImportOptions &options) {
+  return SignatureReader(context, model, tensors, options).read();
+}
+
+} // namespace dropforge

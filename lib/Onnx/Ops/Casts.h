@@ -1,0 +1,26 @@
+// Conversions as ONNX's Cast makes them.
+
+#ifndef DROPFORGE_LIB_ONNX_OPS_CASTS_H
+#define DROPFORGE_LIB_ONNX_OPS_CASTS_H
+
+#include "dropforge/IR/GraphBuilder.h"
+
+namespace dropforge {
+
+/// Limits floats to the finite range of `type`. NaN stays.
+inline Value saturate(GraphBuilder &graph, Value x, Type type) {
+  unsigned bits = type.getIntOrFloatBitWidth();
+  double highest =
+      isFloat(type)
+          ? APFloat::getLargest(cast<FloatType>(type).getFloatSemantics()).convertToDouble()
+          : std::ldexp(1.0, int(bits) - !isUnsigned(type)) - 1;
+  double lowest = isa<Float8E8M0FNUType>(type) ? 1 / highest
+                  : isFloat(type)              ? -highest
+                  : isUnsigned(type)           ? 0
+                                               : -highest - 1;
+  return graph.min(graph.max(x, graph.splat(lowest, x)), graph.splat(highest, x));
+}
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,92 @@
+// Convolutions and their transposes.
+
+#include "lib/Onnx/Ops/Shared/SlidingWindow.h"
+
+namespace dropforge {
+namespace {
+
+Outputs convertConv(Node &node) {
+  return finishConvolution(node, buildConv(node, node.getInputOfRank(0, 3), node.getInput(1)), 2);
+}
+
+Outputs convertConvTranspose(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Filter filter(node, node.getInputOfRank(0, 3), node.getInput(1));
+  Value input = readImage(node, node.getInput(0), filter.outputs);
+  size_t rank = filter.kernel.size();
+  SmallVector<int64_t> stride = getList(node, "strides", rank, 1),
+                       dilation = getList(node, "dilations", rank, 1);
+  // Each phase of the strides becomes a convolution of its own.
+  constexpr double mostPhases = 4096;
+  if (double phases = llvm::product_of(stride, 1.0); phases > mostPhases)
+    refuse("the product of the strides is {0:f0}, and the limit is {1:f0}", phases, mostPhases);
+  SmallVector<int64_t> pads = getList(node, "pads", 2 * rank, 0),
+                       extra = getList(node, "output_padding", rank, 0);
+  std::string padding = readAutoPad(node);
+
+  // The window's padding crops the result. Where the result must grow instead, zeros are added.
+  Shape shape = getShape(input), low(rank), high(rank), before(rank + 2), after(rank + 2);
+  shape.back() = filter.channels;
+  for (size_t axis : llvm::seq(rank)) {
+    Dim &size = shape[axis + 1];
+    node.facts.requireLessOrEqual(1, size, "the input must not be empty");
+    Dim whole = (size - 1) * stride[axis] + getSpan(filter.kernel[axis], dilation[axis]);
+    Dim first = padding == "VALID" ? 0 : pads[axis];
+    Dim wanted = whole + extra[axis] - first - (padding == "VALID" ? 0 : pads[rank + axis]);
+    if (node.has("output_shape") || StringRef(padding).starts_with("SAME")) {
+      wanted = node.has("output_shape") ? getList(node, "output_shape", rank, 0)[axis]
+                                        : size * stride[axis];
+      Dim total = node.facts.max(whole + extra[axis] - wanted, 0);
+      first = padding == "SAME_UPPER" ? floorDiv(total, 2) : ceilDiv(total, 2);
+    }
+    node.facts.requireLessOrEqual(1, node.facts.min(wanted, whole - first),
+                                  "the padding must leave a result");
+    low[axis] = first;
+    high[axis] = node.facts.max(whole - first - wanted, 0);
+    size = whole - first - high[axis];
+    after[axis + 1] = wanted - size;
+  }
+  auto window =
+      WindowAttr::get(graph.builder.getContext(), filter.kernel, stride, dilation, low, high);
+  Value result = graph.create<ConvTransposeOp>(getTensorType(shape, getElementType(input)), input,
+                                               filter.value, window, filter.groups);
+  return finishConvolution(node, graph.pad(result, before, after), 2);
+}
+
+Outputs convertCol2Im(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Shape sizes = node.getSizesInput(1), shape = getShape(node.getInputOfRank(0, 3));
+  SmallVector<int64_t> block =
+      node.getStaticInts("block_shape", 2).value_or(SmallVector<int64_t>());
+  if (sizes.empty() || block.size() != sizes.size())
+    refuse("the image and the block must have one rank, but have {0} and {1}", sizes.size(),
+           block.size());
+  WindowAttr window = readWindow(node, sizes, block, /*ceil=*/false);
+  Shape grid = window.getOutputSizes(sizes);
+  Dim taps = window.getTapCount(), channels = floorDiv(shape[1], taps);
+  Value columns = node.conform(node.getInput(0), {shape[0], channels * taps, product(grid)},
+                               "the input must have a column for each block of the image");
+  // With the channels last, each update is a row.
+  Value updates = graph.transpose(graph.reshape(columns, {shape[0], channels, taps, product(grid)}),
+                                  {0, 3, 2, 1});
+  Value zeros = graph.filled(0, {shape[0], product(sizes) + 1, channels}, getElementType(columns));
+  Value positions =
+      graph.reshape(findTapPositions(graph, window, sizes, grid), {product(grid), taps});
+  Value image = graph.narrow(graph.scatter(ScatterKind::Add, updates, zeros, positions, 1), 1, 0,
+                             product(sizes));
+  sizes.insert(sizes.begin(), shape[0]);
+  sizes.push_back(channels);
+  return toChannelsFirst(graph, graph.reshape(image, sizes));
+}
+
+} // namespace
+
+void addConvolutionConverters(ConverterTable &table) {
+  table.insert({
+      {"Col2Im", convertCol2Im},
+      {"Conv", convertConv},
+      {"ConvTranspose", convertConvTranspose},
+  });
+}
+
+} // namespace dropforge

@@ -1,0 +1,153 @@
+// Pooling.
+
+#include "lib/Onnx/Ops/Shared/SlidingWindow.h"
+
+namespace dropforge {
+namespace {
+
+WindowAttr readPoolWindow(Node &node) {
+  Shape sizes(ArrayRef(getShape(node.getInputOfRank(0, 3))).drop_front(2));
+  return readWindow(node, sizes, getList(node, "kernel_shape", sizes.size(), 1),
+                    node.getFlag("ceil_mode"));
+}
+
+Value buildPool(Node &node, PoolKind kind, Value image, WindowAttr window) {
+  Value input = toChannelsLast(node.graph, image);
+  Shape sizes = getSpatialSizes(input);
+  bool ceil = node.getFlag("ceil_mode");
+  // Exporters write an adaptive pool that has nothing to do as a window of one.
+  if (window.getTapCount() == 1 && !window.isPadded() &&
+      window.getOutputSizes(sizes, ceil) == sizes && llvm::product_of(window.getStride()) == 1)
+    return image;
+  Shape shape = getShape(input);
+  llvm::copy(window.getOutputSizes(sizes, ceil), shape.begin() + 1);
+  Type type = getTensorType(shape, getElementType(input));
+  return toChannelsFirst(node.graph, node.graph.create<PoolOp>(type, kind, input, window, ceil));
+}
+
+/// The position in the whole input of the first tap of each window that holds its `maxima`.
+Value findWinners(Node &node, WindowAttr window, Value maxima) {
+  GraphBuilder &graph = node.graph;
+  Shape shape = getShape(node.getInput(0)), pooled = getShape(maxima);
+  ArrayRef<Dim> sizes = ArrayRef(shape).drop_front(2);
+  Dim area = product(sizes);
+  int64_t last = getRank(maxima);
+  Value positions = findTapPositions(graph, window, sizes, ArrayRef(pooled).drop_front(2));
+  Value taps =
+      graph.gather(graph.flattenFrom(node.getInput(0), 2), graph.clampIndex(positions, area), 2);
+  Value wins = graph.binary(BinaryKind::Or,
+                            graph.compare(Predicate::Eq, taps, graph.unsqueeze(maxima, last)),
+                            graph.compare(Predicate::Ne, taps, taps));
+  positions = graph.broadcast(positions, getShape(taps));
+  Value winners = graph.squeeze(
+      graph.reduce(ReduceKind::Min, graph.select(wins, positions, graph.splatSize(area, positions)),
+                   last),
+      last);
+  auto number = [&](const Dim &size) { return graph.splatSize(size, winners); };
+  if (node.getFlag("storage_order")) {
+    Value rest = std::exchange(winners, number(0));
+    for (const Dim &size : llvm::reverse(sizes)) {
+      winners = graph.add(graph.mul(winners, number(size)), graph.remainder(rest, number(size)));
+      rest = graph.div(rest, number(size));
+    }
+  }
+  Value planes =
+      graph.add(graph.mul(graph.iota(pooled, 0), number(shape[1])), graph.iota(pooled, 1));
+  return graph.add(graph.mul(planes, number(area)), winners);
+}
+
+Outputs convertMaxPool(Node &node) {
+  WindowAttr window = readPoolWindow(node);
+  Value maxima = buildPool(node, PoolKind::Max, node.getInput(0), window);
+  return {maxima, node.hasOutput(1) ? findWinners(node, window, maxima) : nullptr};
+}
+
+Outputs convertAveragePool(Node &node) {
+  return buildPool(node, node.getFlag("count_include_pad") ? PoolKind::PaddedMean : PoolKind::Mean,
+                   node.getInput(0), readPoolWindow(node));
+}
+
+/// The `p`-th root of what `sum` makes of the `p`-th powers.
+Value buildNorm(Node &node, function_ref<Value(Value)> sum) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getFloatInput(0, 2);
+  double order = node.getVersion() < 2 ? node.getFloat("p") : double(node.getInt("p"));
+  if (!(order > 0))
+    refuse("'p' must be positive, but is {0}", formatNumber(order));
+  Value wide = graph.cast(input, widenHalf(getElementType(input)));
+  Value total = sum(graph.pow(graph.unary(UnaryKind::Abs, wide), order));
+  // A window of zeros gets a gradient of 0, as in PyTorch, and not NaN.
+  total = graph.keepWhere(graph.compare(Predicate::Ne, total, 0), total);
+  return graph.castBack(order == 2 ? graph.unary(UnaryKind::Sqrt, total)
+                                   : graph.pow(total, 1 / order),
+                        getElementType(input));
+}
+
+Outputs convertLpPool(Node &node) {
+  GraphBuilder &graph = node.graph;
+  return buildNorm(node, [&](Value powers) {
+    // Padding the overhang too gives every window all of its taps.
+    WindowAttr window = readPoolWindow(node);
+    Shape sizes(ArrayRef(getShape(powers)).drop_front(2)), high;
+    Shape grid = window.getOutputSizes(sizes, node.getFlag("ceil_mode"));
+    for (auto [axis, size] : llvm::enumerate(sizes))
+      high.push_back(max((grid[axis] - 1) * window.getStride()[axis] + window.getSpan(axis) - size -
+                             window.getLow()[axis],
+                         0));
+    Value means =
+        buildPool(node, PoolKind::PaddedMean, powers,
+                  node.getFlag("ceil_mode") ? window.withPadding(window.getLow(), high) : window);
+    return graph.mul(means, double(window.getTapCount()));
+  });
+}
+
+Value reduceImage(Node &node, ReduceKind kind, Value input) {
+  return node.graph.reduce(kind, input, llvm::to_vector(llvm::seq<int64_t>(2, getRank(input))));
+}
+
+template <ReduceKind Kind>
+Outputs convertGlobalPool(Node &node) {
+  return reduceImage(node, Kind, node.getInputOfRank(0, 2));
+}
+
+Outputs convertGlobalLpPool(Node &node) {
+  return buildNorm(node, [&](Value powers) { return reduceImage(node, ReduceKind::Sum, powers); });
+}
+
+Outputs convertMaxUnpool(Node &node) {
+  GraphBuilder &graph = node.graph;
+  Value input = node.getInputOfRank(0, 3);
+  Shape shape = getShape(input);
+  size_t rank = shape.size() - 2;
+  Value indices = node.conform(node.getIndexInput(1), shape, "each element must have an index");
+  SmallVector<int64_t> kernel = getList(node, "kernel_shape", rank, 1),
+                       stride = getList(node, "strides", rank, 1),
+                       pads = getList(node, "pads", 2 * rank, 0);
+  for (auto [axis, size] : llvm::enumerate(MutableArrayRef(shape).drop_front(2)))
+    size = node.facts.requireSize((size - 1) * stride[axis] + kernel[axis] - pads[axis] -
+                                      pads[rank + axis],
+                                  "the padding must leave a result");
+  // The indices are those that MaxPool gave for an input of the result's shape.
+  if (node.hasInput(2))
+    shape = node.getSizesInput(2);
+  indices = graph.create<CheckOp>(indices, graph.isIndex(indices, product(shape)),
+                                  "index {} is outside a result of shape " + toString(shape));
+  Value zeros = graph.filled(0, product(shape), getElementType(input));
+  return graph.reshape(graph.scatter(ScatterKind::Set, input, zeros, indices, 0), shape);
+}
+
+} // namespace
+
+void addPoolConverters(ConverterTable &table) {
+  table.insert({
+      {"AveragePool", convertAveragePool},
+      {"GlobalAveragePool", convertGlobalPool<ReduceKind::Mean>},
+      {"GlobalLpPool", convertGlobalLpPool},
+      {"GlobalMaxPool", convertGlobalPool<ReduceKind::Max>},
+      {"LpPool", convertLpPool},
+      {"MaxPool", convertMaxPool},
+      {"MaxUnpool", convertMaxUnpool},
+  });
+}
+
+} // namespace dropforge

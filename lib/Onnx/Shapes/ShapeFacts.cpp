@@ -1,0 +1,159 @@
+#include "lib/Onnx/Shapes/ShapeFacts.h"
+
+#include "dropforge/IR/Model.h"
+#include "lib/Onnx/Refusal.h"
+
+namespace dropforge {
+
+bool hasLateValue(const Dim &dim) {
+  bool found = false;
+  dim.forEachVariable([&](const Atom &symbol) { found |= symbol.kind == Atom::LateValue; });
+  return found;
+}
+
+/// Orders spellings from the simplest: a number, a symbol, a polynomial, a function. Any that is
+/// known on entry is simpler than a late one.
+static int getComplexity(const Dim &dim) {
+  const Atom *atom = dim.getAsAtom();
+  if (dim.isLate())
+    return !atom || !atom->isVariable() ? 5 : atom->kind == Atom::LateSize ? 4 : 6;
+  return dim.isStatic() ? 0 : !atom ? 2 : atom->isVariable() ? 1 : 3;
+}
+
+void ShapeFacts::reserveNames(ArrayRef<Dim> inputSizes) {
+  for (const Dim &size : inputSizes)
+    size.forEachVariable([&](const Atom &symbol) { nameCounts[symbol.name] = 1; });
+}
+
+Dim ShapeFacts::makeSymbol(bool isSize) {
+  std::string stem = getNodeName(graph.location).value_or("late").str(), name = stem;
+  while (!nameCounts.try_emplace(name, 1).second)
+    name = stem + "_" + std::to_string(nameCounts[stem]++);
+  return isSize ? Dim::lateSize(name) : Dim::lateValue(name);
+}
+
+/// The binding follows the tensor's definition, so that all who can see the tensor share it.
+Dim ShapeFacts::read(Value tensor, int64_t position, bool isSize) {
+  for (Operation *user : tensor.getUsers())
+    if (auto earlier = dyn_cast<BindOp>(user); earlier && earlier.getSource() == position &&
+                                               isKnownNonNegative(earlier.getSymbol()) == isSize)
+      return resolve(earlier.getSymbol());
+  OpBuilder builder(tensor.getContext());
+  builder.setInsertionPointAfterValue(tensor);
+  Dim symbol = makeSymbol(isSize);
+  BindOp::create(builder, graph.location, builder.getAttr<DimsAttr>(Shape{symbol, position}),
+                 tensor);
+  return symbol;
+}
+
+Dim ShapeFacts::requireSize(const Dim &size, const Twine &rule, bool mustName) {
+  Dim formula = resolve(size);
+  requireLessOrEqual(0, formula, rule);
+  if (mustName ? !formula.isLate() : !hasLateValue(formula))
+    return formula;
+  if (auto found = known.names.find(formula); found != known.names.end())
+    return resolve(found->second);
+  Dim symbol = known.names[formula] = makeSymbol();
+  BindOp::create(graph.builder, graph.location,
+                 graph.builder.getAttr<DimsAttr>(Shape{symbol, formula}), nullptr);
+  if (const Atom *atom = formula.getAsAtom(); atom && atom->isVariable())
+    replace(formula, symbol);
+  return symbol;
+}
+
+void ShapeFacts::replace(const Dim &atom, const Dim &simpler) {
+  for (auto &[_, replacement] : known.replacements)
+    replacement = replacement.substitute(atom, simpler);
+  known.replacements[atom] = simpler;
+}
+
+Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) {
+  Dim simple = resolve(lhs), complex = resolve(rhs);
+  if (simple == complex)
+    return simple;
+  if (isKnownLess(simple, complex) || isKnownLess(complex, simple))
+    refuse("{0}: {1} is not {2}", rule.str(), simple.str(), complex.str());
+  if (getComplexity(complex) < getComplexity(simple))
+    std::swap(simple, complex);
+  if (!known.equalities.insert({simple, complex}).second)
+    return simple;
+
+  // `min(seq, 512) == seq` is how a slice of a table says `seq <= 512`.
+  const Atom *atom = complex.getAsAtom();
+  if (atom && atom->kind == Atom::Min && (atom->lhs == simple || atom->rhs == simple))
+    requireLessOrEqual(simple, atom->lhs == simple ? atom->rhs : atom->lhs, rule);
+  else
+    emitGuard(Predicate::Eq, complex, simple, rule);
+
+  if (atom && simple.substitute(complex, 0) == simple)
+    replace(complex, simple);
+  return simple;
+}
+
+void ShapeFacts::requireUnequal(const Dim &lhs, const Dim &rhs, const Twine &rule) {
+  if (!isLess(lhs, rhs) && !isLess(rhs, lhs))
+    emitGuard(Predicate::Ne, lhs, rhs, rule);
+}
+
+void ShapeFacts::requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) {
+  Dim low = resolve(lhs), high = resolve(rhs);
+  if (isLessOrEqual(low, high))
+    return;
+  if (low == 0 && isKnownLess(high, 0))
+    refuse("{0}: {1} is below 0", rule.str(), high.str());
+  if (isKnownLess(high, low))
+    refuse("{0}: {1} is more than {2}", rule.str(), low.str(), high.str());
+  emitGuard(Predicate::Le, low, high, rule);
+  noteSize(high - low);
+}
+
+void ShapeFacts::noteSize(const Dim &size) {
+  if (!isKnownNonNegative(size))
+    known.nonNegative.insert(size);
+}
+
+Dim ShapeFacts::resolve(const Dim &dim) const {
+  if (known.replacements.empty())
+    return dim;
+  return dim.substitute([&](const Dim &atom) -> std::optional<Dim> {
+    auto found = known.replacements.find(atom);
+    return found == known.replacements.end() ? std::nullopt : std::optional(found->second);
+  });
+}
+
+Value ShapeFacts::resolve(Value value) const {
+  if (known.replacements.empty())
+    return value;
+  return graph.rebind(
+      value, llvm::map_to_vector(getShape(value), [&](const Dim &dim) { return resolve(dim); }));
+}
+
+bool ShapeFacts::isLessOrEqual(const Dim &lhs, const Dim &rhs) const {
+  if (isKnownLessOrEqual(lhs, rhs))
+    return true;
+  return !(lhs.isStatic() && rhs.isStatic()) &&
+         llvm::any_of(known.nonNegative, [&](const Dim &fact) {
+           int64_t unused = 0;
+           return !llvm::SubOverflow(rhs.getConstantTerm(), fact.getConstantTerm(), unused) &&
+                  isKnownLessOrEqual(lhs, rhs - fact);
+         });
+}
+
+bool ShapeFacts::isLess(const Dim &lhs, const Dim &rhs) const {
+  return lhs.getConstantTerm() != INT64_MAX && isLessOrEqual(lhs + 1, rhs);
+}
+
+Dim ShapeFacts::min(const Dim &lhs, const Dim &rhs) const {
+  return isLessOrEqual(lhs, rhs) ? lhs : isLessOrEqual(rhs, lhs) ? rhs : dropforge::min(lhs, rhs);
+}
+
+Dim ShapeFacts::max(const Dim &lhs, const Dim &rhs) const {
+  return isLessOrEqual(rhs, lhs) ? lhs : isLessOrEqual(lhs, rhs) ? rhs : dropforge::max(lhs, rhs);
+}
+
+void ShapeFacts::emitGuard(Predicate predicate, const Dim &lhs, const Dim &rhs, const Twine &rule) {
+  RequireOp::create(graph.builder, graph.location, predicate,
+                    DimsAttr::get(graph.builder.getContext(), {lhs, rhs}), rule.str());
+}
+
+} // namespace dropforge

@@ -1,0 +1,286 @@
+#include "lib/Onnx/Training/ChooseParameters.h"
+
+#include "lib/Onnx/File/ModelFile.h"
+#include "lib/Onnx/Refusal.h"
+#include "lib/Onnx/Training/ExporterNotes.h"
+#include "lib/Support/Checkpoint.h"
+
+#include <fnmatch.h>
+
+namespace dropforge {
+namespace {
+
+constexpr int meanInput = 3, varianceInput = 4;
+
+bool isStatistic(const onnx::NodeProto &node, int input) {
+  return node.op_type() == "BatchNormalization" && input >= meanInput;
+}
+
+/// What an initializer's values say about its role.
+struct Contents {
+  explicit Contents(const HostTensor &tensor) {
+    constexpr double largestWeight = 1e30;
+    ElementCodec codec(tensor.getElementType());
+    std::optional<double> first;
+    HostTensor::forEach(tensor, [&](ArrayRef<char *> at) {
+      double value = codec.readFloat(at[0]);
+      first = first.value_or(value);
+      isUniform &= value == first;
+      isMask |= std::abs(value) > largestWeight;
+    });
+  }
+
+  bool isUniform = true;
+  /// It holds an infinity, or a stand-in such as the lowest float, as a mask on attention's scores
+  /// does.
+  bool isMask = false;
+};
+
+bool matches(const std::string &glob, StringRef name) {
+  return glob == name || fnmatch(glob.c_str(), name.str().c_str(), 0) == 0;
+}
+
+bool matchesAny(ArrayRef<std::string> globs, StringRef name) {
+  return llvm::any_of(globs, [&](const std::string &glob) { return matches(glob, name); });
+}
+
+class Chooser {
+public:
+  Chooser(const onnx::GraphProto &graph, const Signature &signature, const ImportOptions &options)
+      : graph(graph), signature(signature), options(options) {
+    forEachNode(graph, [&](const onnx::NodeProto &node) { nodes.push_back(&node); });
+    for (const onnx::NodeProto *node : nodes)
+      for (auto [position, name] : llvm::enumerate(node->input()))
+        readers[name].push_back({node, int(position)});
+    for (const onnx::TensorProto &initializer : graph.initializer())
+      if (isWideFloat(getValue(initializers.emplace_back(initializer.name())).getElementType()))
+        floats.push_back(initializer.name());
+  }
+
+  Variables choose(Location location, TrialImport tryImport) {
+    // A condition that folds while the weights are constants may hide a branch. So if anything
+    // seems unused, the trial is repeated with the parameters found so far, until none is new.
+    Variables variables;
+    for (size_t known = 0;; known = variables.kinds.size()) {
+      tracer = {};
+      tryImport(variables, tracer);
+      variables = select();
+      auto seemsUnused = [&](StringRef name) { return tracer.getUses(name) == Uses(); };
+      if (variables.kinds.size() <= known || llvm::none_of(floats, seemsUnused))
+        break;
+    }
+    checkTrainGlobs(variables);
+    for (const std::string &glob : options.freeze)
+      requireMatch("--freeze", glob, initializers, "initializer");
+    for (const onnx::NodeProto *node : nodes) {
+      if (node->input_size() > varianceInput && isStatistic(*node, meanInput) && !isFrozen(*node))
+        variables.moving.insert(node->input(meanInput));
+      listSubgraphWeights(*node, variables.frozen);
+    }
+    checkParameters(variables);
+    for (StringRef name : floats) {
+      auto found = variables.kinds.find(name);
+      bool isTrained = found != variables.kinds.end() && found->second == VariableKind::Parameter;
+      // A parameter that has been merged into a buffer has the buffer's name.
+      bool mayHoldOne =
+          exporter.hasLostTensors && exporter.buffers.contains(name) && isChosen(name);
+      if ((isTrained || mayHoldOne) && getValue(name).getShape().size() == 1)
+        checkSharing(location, name, isTrained);
+    }
+    return variables;
+  }
+
+private:
+  struct Reader {
+    const onnx::NodeProto *node;
+    int input;
+  };
+
+  ArrayRef<Reader> getReaders(StringRef name) const {
+    auto found = readers.find(name);
+    return found == readers.end() ? ArrayRef<Reader>() : found->second;
+  }
+
+  const HostTensor &getValue(StringRef name) const { return signature.constants.at(name); }
+
+  Variables select() const {
+    // A glob such as "encoder.*" is meant for the weights there, and one such as "*.scale" for
+    // what it matches even if that is no weight.
+    auto specific = llvm::filter_to_vector(options.train, [&](const std::string &glob) {
+      return llvm::none_of(floats, [&](StringRef name) {
+        return glob != name && matches(glob, name) && isWeight(name);
+      });
+    });
+    Variables variables;
+    for (StringRef name : floats) {
+      if (isOwnStatistic(name)) {
+        variables.kinds[name] = VariableKind::Statistic;
+      } else if (isChosen(name)) {
+        bool isNamed = llvm::is_contained(options.train, name) || matchesAny(specific, name);
+        std::optional<StringRef> reason = findReasonToFreeze(name, isNamed);
+        if (!reason)
+          variables.kinds[name] = VariableKind::Parameter;
+        else if (!getValue(name).getShape().empty() || isWeight(name) || isNamed)
+          variables.frozen.push_back({name.str(), reason->str()});
+      }
+    }
+    return variables;
+  }
+
+  bool isWeight(StringRef name) const {
+    return tracer.getUses(name).computed && !exporter.constants.contains(name);
+  }
+
+  /// Completes "it is not trained, since ...". Nothing for a parameter.
+  std::optional<StringRef> findReasonToFreeze(StringRef name, bool isNamed) const {
+    Uses uses = tracer.getUses(name);
+    if (!uses.computed && !uses.setting)
+      return uses.inspected  ? "it is only compared, or cast to integers"
+             : uses.detached ? "its gradient is stopped"
+                             : "no gradient of the loss reaches it";
+    if (isNamed)
+      return std::nullopt;
+    if (!uses.computed)
+      return "it configures an op, as a quantisation scale does";
+    if (exporter.constants.contains(name))
+      return "it is a buffer, or a constant from the model's code";
+    // The glob "*" stands for the default choice, so that a name can be added to that.
+    if (exporter.parameters.contains(name) ||
+        llvm::any_of(options.train, [&](auto &glob) { return glob != "*" && matches(glob, name); }))
+      return std::nullopt;
+    if (getValue(name).getShape().empty())
+      return "it is a scalar, which --train must name";
+    if (Contents(getValue(name)).isMask)
+      return "it is a mask, with infinite or huge values";
+    return std::nullopt;
+  }
+
+  void listSubgraphWeights(const onnx::NodeProto &node, std::vector<FrozenTensor> &frozen) const {
+    using Proto = onnx::TensorProto;
+    for (const onnx::GraphProto *subgraph : getSubgraphs(node))
+      for (const Proto &tensor : subgraph->initializer())
+        if (tensor.dims_size() > 0 && isChosen(tensor.name()) &&
+            llvm::is_contained({Proto::FLOAT, Proto::DOUBLE}, tensor.data_type()))
+          frozen.push_back({tensor.name(), "it belongs to a subgraph"});
+  }
+
+  bool isChosen(StringRef name) const {
+    return (options.train.empty() || matchesAny(options.train, name)) &&
+           !matchesAny(options.freeze, name);
+  }
+
+  /// Whether one BatchNorm layer alone reads it. A model may apply that layer several times.
+  bool isOwnStatistic(StringRef name) const {
+    ArrayRef<Reader> all = getReaders(name);
+    auto isSameLayer = [&](const Reader &reader) {
+      return isStatistic(*reader.node, reader.input) && reader.input == all[0].input &&
+             llvm::equal(llvm::drop_begin(reader.node->input()),
+                         llvm::drop_begin(all[0].node->input()));
+    };
+    return !all.empty() && llvm::all_of(all, isSameLayer) &&
+           !isHalf(signature.constants.at(name).getElementType());
+  }
+
+  bool isFrozen(const onnx::NodeProto &norm) const {
+    return matchesAny(options.freeze, norm.input(meanInput)) ||
+           matchesAny(options.freeze, norm.input(varianceInput)) ||
+           !(isChosen(norm.input(1)) || isChosen(norm.input(2)) ||
+             matchesAny(options.train, norm.input(meanInput)));
+  }
+
+  static void requireMatch(StringRef option, const std::string &glob, ArrayRef<StringRef> names,
+                           StringRef kind) {
+    constexpr size_t mostListed = 5;
+    if (llvm::none_of(names, [&](StringRef name) { return matches(glob, name); }))
+      refuse("{0} {1} matches no {2}; the model has {3}{4}", option, quote(glob), kind,
+             names.empty() ? "none"
+                           : llvm::join(llvm::map_range(names.take_front(mostListed), quote), ", "),
+             names.size() > mostListed ? " and others" : "");
+  }
+
+  void checkTrainGlobs(const Variables &variables) const {
+    auto trainable = llvm::filter_to_vector(floats, [&](StringRef name) {
+      return !isOwnStatistic(name) && !findReasonToFreeze(name, /*isNamed=*/true);
+    });
+    for (const std::string &glob : options.train) {
+      auto frozen = llvm::find_if(variables.frozen, [&](auto &own) { return own.name == glob; });
+      if (frozen != variables.frozen.end() && tracer.getUses(glob) != Uses())
+        refuse("--train names {0}, which cannot be trained, since {1}", quote(glob),
+               frozen->reason);
+      requireMatch("--train", glob, trainable, "float initializer that the loss depends on");
+    }
+  }
+
+  void checkParameters(const Variables &variables) const {
+    for (auto [name, kind] : variables.kinds) {
+      checkPublicName("trained initializer", name);
+      if (name.starts_with(optimizerStatePrefix))
+        refuse("the initializer {0} cannot be trained, since a checkpoint keeps names that start "
+               "with '{1}' for itself",
+               quote(name), optimizerStatePrefix);
+      bool changes = kind == VariableKind::Parameter || variables.moving.contains(name);
+      if (Type type = getValue(name).getElementType(); changes && isHalf(type))
+        refuse("the trained tensor {0} is {1}, which is too coarse for small updates; export the "
+               "model "
+               "in float32, or --freeze it",
+               quote(name), getElementName(type));
+    }
+    if (llvm::is_contained(variables.kinds.values(), VariableKind::Parameter))
+      return;
+    const auto *used = llvm::find_if(floats, [&](StringRef name) {
+      return tracer.getUses(name) != Uses() && !isOwnStatistic(name);
+    });
+    if (used == floats.end())
+      refuse("there is no parameter to train: the loss depends on no floating-point initializer");
+    refuse("there is no parameter to train: each initializer that the loss depends on is frozen, "
+           "such as {0}, since {1}",
+           quote(*used),
+           isChosen(*used) ? findReasonToFreeze(*used, /*isNamed=*/false).value_or("")
+                           : "--train and --freeze leave it out");
+  }
+
+  /// Exporters merge equal initializers, such as the zero biases of a fresh model, and training
+  /// would keep those tied. A layer that the model applies twice shares its other weights too, and
+  /// reads them under one name.
+  void checkSharing(Location location, StringRef name, bool isTrained) const {
+    SmallVector<UseTracer::Layer> layers = tracer.findLayers(name);
+    if (layers.size() < 2 || llvm::is_contained(options.train, name))
+      return;
+    bool hasAlias = llvm::any_of(getReaders(name), [](const Reader &reader) {
+      return reader.node->op_type() == "Identity";
+    });
+    DenseSet<StringRef> weights;
+    for (const UseTracer::Layer &layer : layers)
+      if (!layer.weight.empty())
+        weights.insert(layer.weight);
+    std::string sharing =
+        formatv("{0} is the bias or scale of {1} layers", quote(name), layers.size());
+    if ((hasAlias || weights.size() > 1 || exporter.hasLostTensors) &&
+        Contents(getValue(name)).isUniform)
+      refuse("{0}, and all its values are equal, so the exporter has merged their initializers; "
+             "export again without its optimisations, or, if they are meant to be tied, add "
+             "--train '*' --train {1}",
+             sharing, quote(name));
+    if (isTrained && llvm::count_if(layers, std::mem_fn(&UseTracer::Layer::addsBias)) > 1)
+      emitWarning(location) << sharing << ", so training keeps them tied";
+  }
+
+  const onnx::GraphProto &graph;
+  const Signature &signature;
+  const ImportOptions &options;
+  std::vector<const onnx::NodeProto *> nodes;
+  llvm::StringMap<SmallVector<Reader>> readers;
+  SmallVector<StringRef> initializers, floats;
+  ExporterNotes exporter = ExporterNotes(graph);
+  UseTracer tracer;
+};
+
+} // namespace
+
+Variables chooseVariables(Location location, const onnx::GraphProto &graph,
+                          const Signature &signature, const ImportOptions &options,
+                          TrialImport tryImport) {
+  return Chooser(graph, signature, options).choose(location, tryImport);
+}
+
+} // namespace dropforge

@@ -1,0 +1,166 @@
+#include "lib/Onnx/Training/UseTracer.h"
+
+namespace dropforge {
+namespace {
+
+/// On an op: the numbers of the operands that are settings.
+constexpr StringLiteral settingsAttrName = "df.settings";
+
+Uses unite(Uses lhs, Uses rhs) {
+  return {lhs.computed || rhs.computed, lhs.inspected || rhs.inspected, lhs.setting || rhs.setting,
+          lhs.detached || rhs.detached};
+}
+
+bool isSetting(OpOperand &use) {
+  constexpr unsigned firstStatistic = 3;
+  Operation *op = use.getOwner();
+  auto marked = op->getAttrOfType<DenseI64ArrayAttr>(settingsAttrName);
+  return (marked && llvm::is_contained(marked.asArrayRef(), use.getOperandNumber())) ||
+         (isa<BatchNormOp>(op) && use.getOperandNumber() >= firstStatistic);
+}
+
+/// Whether each element of the result is a copy of an operand's.
+bool onlyMoves(Operation *op) {
+  auto fusible = dyn_cast<FusibleOpInterface>(op);
+  return isa<CastOp, SelectOp, GatherOp>(op) || isView(op) ||
+         (fusible && llvm::is_contained({FusionPattern::Injective, FusionPattern::Broadcast},
+                                        fusible.getFusionPattern()));
+}
+
+/// The uses of an operand that follow from those of the op's `result`.
+Uses passBack(Uses uses, Value result, OpOperand &operand) {
+  Operation *op = operand.getOwner();
+  if (isa<DetachOp>(op))
+    return {.detached = true};
+  if (!uses.computed && !uses.inspected)
+    return uses;
+  if (isSetting(operand))
+    return {.setting = true, .detached = uses.detached};
+  bool leavesFloats = isFloat(operand.get().getType()) && !isFloat(result.getType());
+  if (leavesFloats || !onlyMoves(op)) {
+    uses.inspected = leavesFloats;
+    uses.computed = !leavesFloats;
+  }
+  return uses;
+}
+
+} // namespace
+
+void UseTracer::mark(Value constant, Origin origin) {
+  if (auto op = constant.getDefiningOp<ConstantOp>()) {
+    op->setAttr(tracedAttrName, Builder(op).getIndexAttr(int64_t(origins.size())));
+    origins.push_back(origin);
+  }
+}
+
+UseTracer::Origin UseTracer::getOrigin(Value value) const {
+  if (auto read = value.getDefiningOp<ReadOp>())
+    return {read.getState().getName().getValue(), nullptr};
+  Operation *op = value.getDefiningOp();
+  auto index = op ? op->getAttrOfType<IntegerAttr>(tracedAttrName) : nullptr;
+  return index ? origins[index.getInt()] : Origin();
+}
+
+void UseTracer::noteSettings(Operation *op, ValueRange settings) {
+  SmallVector<int64_t> numbers;
+  for (OpOperand &use : op->getOpOperands())
+    if (llvm::is_contained(llvm::map_range(settings, getViewedValue), getViewedValue(use.get())))
+      numbers.push_back(use.getOperandNumber());
+  if (!numbers.empty())
+    op->setAttr(settingsAttrName, DenseI64ArrayAttr::get(op->getContext(), numbers));
+}
+
+void UseTracer::trace(ValueRange losses) {
+  for (Value loss : losses)
+    send(loss, {.computed = true});
+  while (!worklist.empty()) {
+    Value value = worklist.pop_back_val();
+    visit(value, uses.at(value));
+  }
+  for (auto [value, own] : uses)
+    if (Operation *op = value.getDefiningOp(); op && own.computed)
+      noteLayer(op);
+}
+
+void UseTracer::send(Value value, Uses more) {
+  Uses &known = uses[value];
+  if (Uses all = unite(known, more); all != known && isGraphTensor(value.getType())) {
+    known = all;
+    worklist.push_back(value);
+  }
+}
+
+void UseTracer::visit(Value value, Uses own) {
+  Operation *op = value.getDefiningOp();
+  if (auto [name, original] = getOrigin(value); original) {
+    send(original, own);
+  } else if (!name.empty()) {
+    usesByName[name] = unite(usesByName[name], own);
+  } else if (!op) {
+    auto argument = cast<BlockArgument>(value);
+    visitLoop(argument.getOwner()->getParentOp(), argument.getArgNumber(), true, own);
+  } else if (op->getNumRegions() > 0) {
+    visitLoop(op, cast<OpResult>(value).getResultNumber(), false, own);
+  } else {
+    for (OpOperand &operand : op->getOpOperands())
+      if (isGraphTensor(operand.get().getType()))
+        send(operand.get(), passBack(own, value, operand));
+  }
+}
+
+/// Passes the uses of a loop's result, or of its body's argument, to the values that it may hold.
+void UseTracer::visitLoop(Operation *loop, unsigned position, bool isArgument, Uses own) {
+  if (isa<func::FuncOp>(loop))
+    return;
+  Block &body = loop->getRegion(0).front();
+  auto scan = dyn_cast<ScanOp>(loop);
+  bool isCarried = position < (scan ? scan.getCarried() : loop->getNumOperands());
+  if (isCarried || isArgument)
+    send(loop->getOperand(position), own);
+  if (isCarried || !isArgument)
+    send(body.getTerminator()->getOperand(position), own);
+  if (!scan) // Everything that a `df.while` gives depends on its condition.
+    send(body.getArgument(0), own);
+}
+
+Value UseTracer::skipMoves(Value value) const {
+  while (Operation *op = value.getDefiningOp()) {
+    if (Value original = getOrigin(value).original)
+      value = original;
+    else if (op->getNumOperands() == 1 && onlyMoves(op))
+      value = op->getOperand(0);
+    else
+      break;
+  }
+  return value;
+}
+
+void UseTracer::noteLayer(Operation *op) {
+  auto binary = dyn_cast<BinaryOp>(op);
+  auto isEither = [&](BinaryKind first, BinaryKind second) {
+    return binary && (binary.getKind() == first || binary.getKind() == second);
+  };
+  bool scales = isEither(BinaryKind::Mul, BinaryKind::Div);
+  if (!scales && !isEither(BinaryKind::Add, BinaryKind::Sub) &&
+      !isa<BatchNormOp, NormalizeBatchOp>(op))
+    return;
+  auto getName = [&](Value value) { return getOrigin(skipMoves(value)).name; };
+  StringRef weight;
+  for (Value operand : op->getOperands())
+    if (Operation *product = skipMoves(operand).getDefiningOp();
+        isa_and_nonnull<MatMulOp, ConvOp, ConvTransposeOp>(product))
+      weight = getName(product->getOperand(1));
+  for (Value operand : op->getOperands())
+    if (StringRef name = getName(operand); !name.empty())
+      layers[name].push_back({op->getLoc(), weight, !scales});
+}
+
+SmallVector<UseTracer::Layer> UseTracer::findLayers(StringRef vector) const {
+  // The steps of an unrolled loop repeat one node.
+  DenseSet<Location> seen;
+  SmallVector<Layer> distinct = layers.lookup(vector);
+  llvm::erase_if(distinct, [&](const Layer &layer) { return !seen.insert(layer.node).second; });
+  return distinct;
+}
+
+} // namespace dropforge

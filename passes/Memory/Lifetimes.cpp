@@ -1,0 +1,64 @@
+#include "passes/Memory/Lifetimes.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace dropforge {
+
+/// Whether element `i` of a kernel's input is read only to compute element `i` of its results.
+static bool isReadInStep(BlockArgument argument) {
+  llvm::SmallSetVector<Operation *, 8> readers;
+  readers.insert_range(argument.getUsers());
+  for (size_t next = 0; next < readers.size(); ++next) {
+    Operation *reader = readers[next];
+    auto fusible = dyn_cast<FusibleOpInterface>(reader);
+    if (!isa<YieldOp, DropoutOp>(reader) &&
+        (!fusible || fusible.getFusionPattern() != FusionPattern::Elementwise))
+      return false;
+    readers.insert_range(reader->getUsers());
+  }
+  return true;
+}
+
+SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
+  SmallVector<Lifetime> lifetimes;
+  DenseMap<Value, size_t> positions;
+  int64_t time = 0;
+  for (Operation &op : function.getOps()) {
+    if (!writesBuffers(&op) && !isa<BindOp, func::ReturnOp>(op))
+      continue;
+    for (OpOperand &use : op.getOpOperands())
+      if (auto found = positions.find(getViewedValue(use.get())); found != positions.end()) {
+        lifetimes[found->second].last = time;
+        if (isa<func::ReturnOp>(op))
+          lifetimes[found->second].output = use.getOperandNumber();
+      }
+    for (OpResult result : op.getResults()) {
+      positions[result] = lifetimes.size();
+      lifetimes.push_back({result, time, time, std::nullopt});
+    }
+    ++time;
+  }
+  return lifetimes;
+}
+
+bool canOverwrite(OpResult result, Value input) {
+  if (auto call = dyn_cast<CallOp>(result.getOwner()))
+    return call.isDropout() && getViewedValue(call.getInputs().front()) == input;
+  auto kernel = dyn_cast<FusedOp>(result.getOwner());
+  // A row kernel writes to its result before it has read its other inputs.
+  if (!kernel || llvm::any_of(llvm::make_pointer_range(*kernel.getBody()), isRowOp) ||
+      getElementCount(input) != getElementCount(result) ||
+      getByteSize(input) != getByteSize(result))
+    return false;
+  for (auto [operand, argument] : llvm::zip(kernel.getInputs(), kernel.getBody()->getArguments()))
+    if (getViewedValue(operand) == input && !isReadInStep(argument))
+      return false;
+  return true;
+}
+
+bool canOverwrite(const Lifetime &result, const Lifetime &input) {
+  return input.last == result.first && input.first != result.first &&
+         result.value.getResultNumber() == 0 && canOverwrite(result.value, input.value);
+}
+
+} // namespace dropforge

@@ -1,0 +1,153 @@
+// The gradients of products, pools and normalisations.
+
+#include "dropforge/IR/Evaluate.h"
+#include "passes/Training/Gradients/Backpropagation.h"
+
+namespace dropforge {
+namespace {
+
+Value buildFilterGradient(GraphBuilder &graph, Value input, Value dy, WindowAttr window,
+                          int64_t groups) {
+  Shape shape = {1};
+  llvm::append_range(shape, window.getSize());
+  shape.append({floorDiv(getShape(input).back(), groups), getShape(dy).back()});
+  return graph.squeeze(graph.create<FilterGradientOp>(getTensorType(shape, getElementType(dy)),
+                                                      input, dy, window, groups),
+                       0);
+}
+
+/// `transpose(x) * y`, summed over all rows of both.
+Value sumOuterProducts(GraphBuilder &graph, Value x, Value y) {
+  Dim rows = product(ArrayRef(getShape(x)).drop_back());
+  Dim height = getShape(x).back(), width = getShape(y).back();
+  if (!height.isStatic() || !width.isStatic())
+    return graph.matmul(graph.transposeMatrix(graph.reshape(x, {rows, height})),
+                        graph.reshape(y, {rows, width}));
+  // A shared matrix is the filter of a pointwise convolution.
+  auto pointwise = WindowAttr::get(x.getContext(), {1}, {1}, {1}, Shape(1), Shape(1));
+  Value image = graph.reshape(x, {1, rows, height}), gradient = graph.reshape(y, {1, rows, width});
+  return graph.squeeze(buildFilterGradient(graph, image, gradient, pointwise, 1), 0);
+}
+
+/// Gives `product(x, y)`, which is the gradient of `operand`. If that is a transpose, the product
+/// is taken the other way round, so that no transpose is left to compute.
+Value orient(GraphBuilder &graph, Value operand, Value x, Value y,
+             function_ref<Value(Value, Value)> product) {
+  return isMatrixTranspose(operand.getDefiningOp()) ? graph.transposeMatrix(product(y, x))
+                                                    : product(x, y);
+}
+
+void propagateMatMul(MatMulOp op, Value dy, Backpropagation &backward) {
+  GraphBuilder &graph = backward.graph;
+  Value lhs = op.getLhs(), rhs = op.getRhs();
+  backward.send(rhs, [&] {
+    if (getRank(rhs) == 2)
+      return buildWeightGradient(graph, lhs, rhs, dy);
+    return orient(graph, rhs, lhs, dy,
+                  [&](Value x, Value y) { return graph.matmul(graph.transposeMatrix(x), y); });
+  });
+  backward.send(lhs, [&] { return graph.matmul(dy, graph.transposeMatrix(rhs)); });
+}
+
+void propagateConv(ConvOp op, Value dy, Backpropagation &backward) {
+  GraphBuilder &graph = backward.graph;
+  auto groups = int64_t(op.getGroups());
+  backward.send(op.getFilter(), [&] {
+    return buildFilterGradient(graph, op.getInput(), dy, op.getWindow(), groups);
+  });
+  backward.send(op.getInput(), [&] {
+    return graph.create<ConvTransposeOp>(op.getInput().getType(), dy, op.getFilter(),
+                                         op.getWindow(), groups);
+  });
+}
+
+void propagateConvTranspose(ConvTransposeOp op, Value dy, Backpropagation &backward) {
+  GraphBuilder &graph = backward.graph;
+  auto groups = int64_t(op.getGroups());
+  backward.send(op.getFilter(), [&] {
+    return buildFilterGradient(graph, dy, op.getInput(), op.getWindow(), groups);
+  });
+  backward.send(op.getInput(),
+                [&] { return graph.conv(dy, op.getFilter(), op.getWindow(), groups); });
+}
+
+void propagatePool(PoolOp op, Value dy, Backpropagation &backward) {
+  GraphBuilder &graph = backward.graph;
+  Value winners;
+  if (op.getKind() == PoolKind::Max)
+    winners = graph.create<PoolWinnersOp>(getTensorType(getShape(op), graph.builder.getI32Type()),
+                                          op.getInput(), op.getWindow(), op.getCeil());
+  backward.add(op.getInput(),
+               graph.create<PoolGradientOp>(op.getInput().getType(), op.getKind(), dy, winners,
+                                            op.getWindow(), op.getCeil()));
+}
+
+/// Two sums over the batch give all three gradients.
+LogicalResult propagateNormalizeBatch(NormalizeBatchOp op, Backpropagation &backward) {
+  if (backward.get(op.getMean()) || backward.get(op.getVariance()))
+    return op.emitError("the loss depends on the running statistics that this BatchNorm gives, "
+                        "which have no gradient");
+  GraphBuilder &graph = backward.graph;
+  Value x = op.getInput(), dy = backward.get(op.getOutput());
+  auto axes = llvm::to_vector(llvm::seq(getRank(x) - 1));
+  auto sum = [&](Value terms) {
+    return graph.reshape(graph.reduce(ReduceKind::Sum, terms, axes), getShape(op.getScale()));
+  };
+  Value inverseDeviation = graph.reciprocal(
+      graph.unary(UnaryKind::Sqrt, graph.add(op.getVariance(), op.getEpsilon().convertToDouble())));
+  Value centred = graph.sub(x, op.getMean()), biasGradient = sum(dy);
+  Value scaleGradient = graph.mul(sum(graph.mul(dy, centred)), inverseDeviation);
+  backward.send(op.getBias(), [&] { return biasGradient; });
+  backward.send(op.getScale(), [&] { return scaleGradient; });
+  backward.send(x, [&] {
+    Value count = graph.size(product(permute(getShape(x), axes)), getElementType(x));
+    Value slope = graph.div(graph.mul(scaleGradient, inverseDeviation), count);
+    Value level = graph.sub(dy, graph.div(biasGradient, count));
+    Value flat = graph.sub(level, graph.mul(centred, slope));
+    return graph.mul(flat, graph.mul(op.getScale(), inverseDeviation));
+  });
+  return success();
+}
+
+void propagateLayerNorm(LayerNormOp op, Value dy, Backpropagation &backward) {
+  backward.add(op.getInput(),
+               backward.graph.create<LayerNormGradientOp>(dy, op.getInput(), op.getEpsilon()));
+}
+
+/// Exporters follow attention's softmax with `Where(IsNaN(p), 0, p)`, for rows that are wholly
+/// masked. Reading that gives those rows a gradient of 0, and not NaN.
+Value findProbabilities(SoftmaxOp op) {
+  if (op.getLog() || op->getResult(0).getNumUses() != 3)
+    return op;
+  for (auto select : llvm::map_range(op->getUsers(), llvm::DynCastTo<SelectOp>))
+    if (auto test = select ? select.getCondition().getDefiningOp<CompareOp>() : nullptr;
+        test && test.getPredicate() == Predicate::Ne && test.getLhs() == op &&
+        test.getRhs() == op && matchSplat(select.getOnTrue()) == 0)
+      return select;
+  return op;
+}
+
+void propagateSoftmax(SoftmaxOp op, Value dy, Backpropagation &backward) {
+  Value output = findProbabilities(op);
+  if (output != op)
+    dy = backward.get(output);
+  backward.add(op.getInput(), backward.graph.create<SoftmaxGradientOp>(dy, output, op.getLog()));
+}
+
+} // namespace
+
+Value buildWeightGradient(GraphBuilder &graph, Value lhs, Value rhs, Value dy) {
+  return orient(graph, rhs, lhs, dy, std::bind_front(sumOuterProducts, std::ref(graph)));
+}
+
+void attachLayerRules(MLIRContext &context) {
+  attachRule<MatMulOp, propagateMatMul>(context);
+  attachRule<ConvOp, propagateConv>(context);
+  attachRule<ConvTransposeOp, propagateConvTranspose>(context);
+  attachRule<PoolOp, propagatePool>(context);
+  attachRule<NormalizeBatchOp, propagateNormalizeBatch>(context);
+  attachRule<LayerNormOp, propagateLayerNorm>(context);
+  attachRule<SoftmaxOp, propagateSoftmax>(context);
+}
+
+} // namespace dropforge

@@ -1,0 +1,92 @@
+// The gradients of the ops that move elements.
+
+#include "passes/Training/Gradients/Backpropagation.h"
+
+namespace dropforge {
+namespace {
+
+/// Broadcasts are explicit, so this is the one place where gradients are summed over axes.
+void propagateBroadcast(BroadcastOp op, Value dy, Backpropagation &backward) {
+  Shape from = getShape(op.getInput()), aligned = from, to = getShape(op);
+  aligned.insert(aligned.begin(), to.size() - from.size(), 1);
+  auto axes = llvm::filter_to_vector(llvm::seq(getRank(op)),
+                                     [&](int64_t axis) { return aligned[axis] != to[axis]; });
+  GraphBuilder &graph = backward.graph;
+  backward.add(op.getInput(), graph.reshape(graph.reduce(ReduceKind::Sum, dy, axes), from));
+}
+
+void propagateReshape(ReshapeOp op, Value dy, Backpropagation &backward) {
+  backward.add(op.getInput(), backward.graph.reshape(dy, getShape(op.getInput())));
+}
+
+void propagateRebind(RebindOp op, Value dy, Backpropagation &backward) {
+  backward.add(op.getInput(), backward.graph.rebind(dy, getShape(op.getInput())));
+}
+
+void propagateTranspose(TransposeOp op, Value dy, Backpropagation &backward) {
+  backward.add(op.getInput(), backward.graph.transpose(dy, invert(op.getPermutation())));
+}
+
+/// Puts the elements of one axis back where a slice took them from, among `size` zeros.
+Value unslice(GraphBuilder &graph, Value dy, int64_t axis, Dim start, int64_t step,
+              const Dim &size) {
+  Shape shape = getShape(dy);
+  Dim count = shape[axis];
+  if (count == 1)
+    step = 1;
+  if (step < 0) {
+    dy = graph.flip(dy, axis);
+    start = start + (count - 1) * step;
+    step = -step;
+  }
+  if (step == 1)
+    return graph.padAxis(dy, axis, start, size - start - count);
+  shape[axis] = count * step;
+  Value spaced =
+      graph.reshape(graph.padAxis(graph.unsqueeze(dy, axis + 1), axis + 1, 0, step - 1), shape);
+  return graph.narrow(graph.padAxis(spaced, axis, start, size), axis, 0, size);
+}
+
+void propagateSlice(SliceOp op, Value dy, Backpropagation &backward) {
+  for (auto [axis, start, step, size] :
+       llvm::enumerate(op.getStart().getDims(), op.getStep(), getShape(op.getInput())))
+    dy = unslice(backward.graph, dy, int64_t(axis), start, step, size);
+  backward.add(op.getInput(), dy);
+}
+
+void propagatePad(PadOp op, Value dy, Backpropagation &backward) {
+  backward.add(op.getInput(),
+               backward.graph.slice(dy, op.getLow().getDims(), SmallVector<int64_t>(getRank(op), 1),
+                                    getShape(op.getInput())));
+}
+
+void propagateConcat(ConcatOp op, Value dy, Backpropagation &backward) {
+  Dim start = 0;
+  for (Value input : op.getInputs()) {
+    Dim size = getShape(input)[op.getAxis()];
+    backward.send(input,
+                  [&] { return backward.graph.narrow(dy, int64_t(op.getAxis()), start, size); });
+    start = start + size;
+  }
+}
+
+void propagateGather(GatherOp op, Value dy, Backpropagation &backward) {
+  GraphBuilder &graph = backward.graph;
+  backward.add(op.getInput(), graph.scatter(ScatterKind::Add, dy, graph.splat(0, op.getInput()),
+                                            op.getIndices(), int64_t(op.getAxis())));
+}
+
+} // namespace
+
+void attachMovementRules(MLIRContext &context) {
+  attachRule<BroadcastOp, propagateBroadcast>(context);
+  attachRule<ReshapeOp, propagateReshape>(context);
+  attachRule<RebindOp, propagateRebind>(context);
+  attachRule<TransposeOp, propagateTranspose>(context);
+  attachRule<SliceOp, propagateSlice>(context);
+  attachRule<PadOp, propagatePad>(context);
+  attachRule<ConcatOp, propagateConcat>(context);
+  attachRule<GatherOp, propagateGather>(context);
+}
+
+} // namespace dropforge

@@ -1,0 +1,28 @@
+// Kernels keep their scratch on the stack, which a host's thread may not have room for.
+
+#ifndef DROPFORGE_RUNTIME_CPU_STACK_H
+#define DROPFORGE_RUNTIME_CPU_STACK_H
+
+#include <functional>
+#include <memory>
+
+#include <pthread.h>
+
+namespace dropforge::runtime {
+
+/// A thread whose stack is large enough for any kernel, whatever the process's limits are.
+class KernelThread {
+public:
+  explicit KernelThread(std::function<void()> work);
+  void join() const { pthread_join(handle, nullptr); }
+
+private:
+  std::unique_ptr<std::function<void()>> work;
+  pthread_t handle = {};
+};
+
+bool hasStackForKernels();
+
+} // namespace dropforge::runtime
+
+#endif

@@ -1,0 +1,116 @@
+#include "runtime/CPU/ThreadPool.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include <unistd.h>
+
+namespace dropforge::runtime {
+namespace {
+
+/// Longer than the gaps between kernels, and between runs in a tight loop.
+constexpr std::chrono::microseconds spinTime(1000);
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+/// Spins until `isDone`, or gives up after `spinTime`. It yields now and then, in case the thread
+/// that it waits for needs this core.
+bool spinUntil(auto isDone) {
+  auto deadline = std::chrono::steady_clock::now() + spinTime;
+  do {
+    for (int spins = 0; spins < 256; ++spins) {
+      if (isDone())
+        return true;
+      relax();
+    }
+    std::this_thread::yield();
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+} // namespace
+
+ThreadPool::ThreadPool(int threads) : shares(threads), creator(getpid()) {
+  workers.reserve(threads);
+  try {
+    for (size_t self = 1; self < shares.size(); ++self)
+      workers.emplace_back([this, self] { serve(self); });
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  isStopping = true;
+  ++generation;
+  generation.notify_all();
+  if (getpid() == creator) // A forked child has the handles, but not the threads.
+    for (const KernelThread &worker : workers)
+      worker.join();
+}
+
+void ThreadPool::run(int64_t taskCount, Work work, void *context) {
+  if (taskCount == 1 || workers.empty()) {
+    for (int64_t task = 0; task < taskCount; ++task)
+      work(context, task);
+    return;
+  }
+  currentWork = work;
+  currentContext = context;
+  for (int64_t first = 0; first < taskCount; first += UINT32_MAX)
+    runBatch(first, uint32_t(std::min<int64_t>(taskCount - first, UINT32_MAX)));
+}
+
+void ThreadPool::runBatch(int64_t first, uint32_t count) {
+  firstTask = first;
+  unfinished.store(count, std::memory_order_relaxed);
+  auto getStart = [&](uint64_t thread) {
+    return uint32_t((thread * count + shares.size() - 1) / shares.size());
+  };
+  for (size_t thread = 0; thread < shares.size(); ++thread)
+    shares[thread].tasks.store({getStart(thread), getStart(thread + 1)}, std::memory_order_release);
+  ++generation;
+  generation.notify_all();
+
+  help(0);
+  while (!spinUntil([&] { return unfinished.load(std::memory_order_acquire) == 0; })) {
+  }
+}
+
+void ThreadPool::help(size_t self) {
+  uint32_t finished = 0;
+  for (size_t distance = 0; distance < shares.size(); ++distance) {
+    std::atomic<Range> &tasks = shares[(self + distance) % shares.size()].tasks;
+    for (Range left = tasks.load(std::memory_order_relaxed); left.begin < left.end;) {
+      Range rest = left;
+      uint32_t task = distance == 0 ? rest.begin++ : --rest.end;
+      if (!tasks.compare_exchange_weak(left, rest, std::memory_order_acquire))
+        continue;
+      currentWork(currentContext, firstTask + task);
+      ++finished;
+      left = rest;
+    }
+  }
+  if (finished > 0)
+    unfinished.fetch_sub(finished, std::memory_order_release);
+}
+
+void ThreadPool::serve(size_t self) {
+  for (uint32_t seen = 0; !isStopping; help(self)) {
+    if (!spinUntil([&] { return generation != seen; }))
+      generation.wait(seen);
+    seen = generation;
+  }
+}
+
+} // namespace dropforge::runtime

@@ -1,0 +1,41 @@
+// Matching a caller's inputs to an entry point's signature.
+
+#ifndef DROPFORGE_RUNTIME_EXECUTION_ARGUMENTS_H
+#define DROPFORGE_RUNTIME_EXECUTION_ARGUMENTS_H
+
+#include "dropforge/abi.h"
+#include "dropforge/runtime.h"
+
+#include <span>
+#include <string>
+#include <vector>
+
+namespace dropforge::runtime {
+
+class Arguments {
+public:
+  Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry);
+
+  /// Checks names, types and shapes, and finds the symbols' values.
+  void bind(std::span<const DfTensor> given);
+
+  /// In the order of the inputs. Null where an input has its default.
+  std::span<const DfTensor *const> getTensors() const { return tensors; }
+  int64_t *getSymbols() { return symbols.data(); }
+  /// Such as " (batch = 1, seq = 600)". Empty if there are no symbols.
+  std::string describeSymbols() const;
+
+private:
+  size_t findInput(const char *name) const;
+  void bindOne(size_t index, const DfTensor &tensor);
+
+  const DfDescriptor &descriptor;
+  const DfEntryPoint &entry;
+  std::vector<const DfTensor *> tensors;
+  std::vector<int64_t> symbols;
+  std::vector<const char *> symbolSources; ///< The input that gave each its value.
+};
+
+} // namespace dropforge::runtime
+
+#endif

@@ -1,0 +1,76 @@
+#include "runtime/Execution/Executor.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace dropforge::runtime {
+
+Executor::Executor(std::shared_ptr<const Module> loaded, const Hardware &hardware)
+    : module(std::move(loaded)), device(Device::open(*module, hardware)),
+      profile(module->getDescriptor()) {
+  for (const DfVariableInfo *variable : module->getStoredVariables())
+    state[DF_VALUE].push_back(
+        const_cast<char *>(device->getWeights() + variable->stored->default_offset));
+}
+
+void Executor::reserve(Block &block, size_t bytes) {
+  if (bytes > block.getSize() || !block.getData()) {
+    block = {}; // Frees the old one first.
+    block = device->allocate(bytes);
+  }
+}
+
+void Executor::stage(const DfEntryPoint &entry, const Arguments &arguments,
+                     std::span<const DfTensor> outputs, const DfKey &key) {
+  constexpr size_t alignment = 256;
+  auto forEachBuffer = [&](auto visit) {
+    for (size_t index = 0; const DfTensor *input : arguments.getTensors()) {
+      int64_t defaultOffset = entry.inputs[index++]->default_offset;
+      visit(input ? input->data : device->getWeights() + defaultOffset,
+            input ? df_tensor_size(input) : 0, true);
+    }
+    for (const DfTensor &output : outputs)
+      visit(df_tensor_size(&output) > 0 ? output.data : nullptr, df_tensor_size(&output), false);
+    visit(&key, sizeof key, true);
+  };
+  auto getRoom = [&](size_t bytes) {
+    return device->isHost() ? 0 : (bytes + alignment - 1) / alignment * alignment;
+  };
+  size_t total = 0;
+  forEachBuffer([&](const void *, size_t bytes, bool) { total += getRoom(bytes); });
+  reserve(staging, total);
+
+  addresses.clear();
+  char *next = static_cast<char *>(staging.getData());
+  forEachBuffer([&](const void *data, size_t bytes, bool isRead) {
+    if (getRoom(bytes) == 0)
+      return addresses.push_back(const_cast<void *>(data));
+    addresses.push_back(std::exchange(next, next + getRoom(bytes)));
+    if (isRead)
+      device->copyIn(addresses.back(), data, bytes);
+  });
+}
+
+void Executor::run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs,
+                   const DfKey &key) {
+  stage(entry, arguments, outputs.getTensors(), key);
+  std::array<void *const *, roleCount> roles = {};
+  std::ranges::transform(state, roles.begin(), [](auto &buffers) { return buffers.data(); });
+  DfCall call = {.services = nullptr,
+                 .context = nullptr,
+                 .symbols = arguments.getSymbols(),
+                 .inputs = addresses.data(),
+                 .outputs = addresses.data() + entry.input_count,
+                 .arena = arena.getData(),
+                 .weights = device->getWeights(),
+                 .key = static_cast<const DfKey *>(addresses.back()),
+                 .state = roles.data()};
+  Run(module->getDescriptor(), *device, lateBlocks, arguments, outputs, profile)
+      .complete(entry, call, key);
+  // An output is staged unless it is empty, or the run has delivered it.
+  for (size_t index = 0; const DfTensor &output : outputs.getTensors())
+    if (void *staged = call.outputs[index++]; staged && staged != output.data)
+      device->copyOut(const_cast<void *>(output.data), staged, df_tensor_size(&output));
+}
+
+} // namespace dropforge::runtime

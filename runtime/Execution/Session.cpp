@@ -1,0 +1,46 @@
+#include "runtime/Execution/Session.h"
+
+#include "runtime/Failure.h"
+
+#include <cstring>
+
+#include <unistd.h>
+
+namespace dropforge::runtime {
+
+Session::Session(std::shared_ptr<const Module> module, const Hardware &hardware)
+    : executor(std::move(module), hardware), main(executor, executor.getModule().getMain()) {
+  drawSeed();
+}
+
+void Session::loadCheckpoint(const std::string &path) {
+  if (!executor.getModule().getInfo().optimizer)
+    fail(DF_INVALID_ARGUMENT, "the module was compiled without a loss, so its weights are fixed; "
+                              "to use a checkpoint's, compile with --weights");
+  if constexpr (DROPFORGE_TRAINING)
+    trainedWeights = loadTrainedWeights(executor, path);
+  else
+    fail(DF_FILE_FAILED, "this inference-only build cannot load a checkpoint; compile the model "
+                         "with --weights");
+}
+
+void Session::drawSeed() {
+  if (getentropy(&key.seed, sizeof key.seed) != 0)
+    fail(DF_OUT_OF_RESOURCES, "the system gives no random seed: ", std::strerror(errno));
+  key.step = 0;
+  seedOwner = getpid();
+}
+
+void Session::setSeed(uint64_t seed, uint32_t stream) {
+  key = {.seed = seed, .step = 0, .stream = stream};
+  seedOwner.reset();
+}
+
+void Session::run(std::span<const DfTensor> inputs) {
+  if (executor.getModule().getInfo().resource_count > 0 && seedOwner && *seedOwner != getpid())
+    drawSeed();
+  main.call(inputs, key);
+  ++key.step;
+}
+
+} // namespace dropforge::runtime

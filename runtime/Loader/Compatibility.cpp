@@ -1,0 +1,56 @@
+#include "runtime/Loader/Compatibility.h"
+
+#include "runtime/Failure.h"
+
+#include <vector>
+
+namespace dropforge::runtime {
+namespace {
+
+struct Feature {
+  const char *name;
+  bool isPresent;
+};
+
+#ifdef __x86_64__
+#define DESCRIBE_FEATURE(name) {name, bool(__builtin_cpu_supports(name))},
+std::vector<Feature> listFeatures() { return {DF_X86_FEATURES(DESCRIBE_FEATURE)}; }
+#else
+std::vector<Feature> listFeatures() { return {}; }
+#endif
+
+} // namespace
+
+void checkFormat(const DfNote &note) {
+  if (note.abi_major != DF_ABI_MAJOR || note.abi_minor > DF_ABI_MINOR)
+    fail(DF_INVALID_MODULE, "the module has format ", note.abi_major, ".", note.abi_minor,
+         ", but this runtime reads up to ", DF_ABI_MAJOR, ".", DF_ABI_MINOR, "; upgrade Dropforge");
+}
+
+void checkCpu(const DfNote &note) {
+  std::string missing;
+  uint64_t bits = note.cpu_features;
+  for (Feature feature : listFeatures()) {
+    if ((bits & 1) && !feature.isPresent)
+      missing += std::string(" ") + feature.name;
+    bits >>= 1;
+  }
+  if (bits != 0)
+    fail(DF_INVALID_MODULE, "the module is damaged: it names CPU features that do not exist");
+  if (!missing.empty())
+    fail(DF_INVALID_MODULE, "the module needs CPU features that this machine lacks:", missing,
+         "; compile it here, or with an older --cpu");
+}
+
+std::string listCpuFeatures(const DfNote &note) {
+  std::string names;
+  uint64_t bits = note.cpu_features;
+  for (Feature feature : listFeatures()) {
+    if (bits & 1)
+      names += (names.empty() ? "" : " ") + std::string(feature.name);
+    bits >>= 1;
+  }
+  return names;
+}
+
+} // namespace dropforge::runtime

@@ -1,0 +1,119 @@
+#include "runtime/Loader/Module.h"
+
+#include "runtime/Failure.h"
+#include "runtime/Loader/Compatibility.h"
+#include "runtime/Loader/ModuleFile.h"
+
+#include <dlfcn.h>
+
+namespace dropforge::runtime {
+
+Module::Module(const char *path) {
+  try {
+    load(ModuleFile(path));
+  } catch (const Failure &failure) {
+    fail(failure.status, printable(path), ": ", failure.what());
+  }
+}
+
+Module::Module(std::span<const char> bytes) { load(ModuleFile(bytes)); }
+
+Module::Module(const DfLinkedModule &linked) : descriptor(linked.descriptor) {
+  checkFormat(*linked.note);
+  checkCpu(*linked.note);
+  describe(*linked.note);
+}
+
+void Module::load(const ModuleFile &file) {
+  if (void *handle = dlopen(file.getLoaderName().c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    library.reset(handle, dlclose);
+    descriptor = static_cast<const DfDescriptor *>(dlsym(handle, DF_DESCRIPTOR_SYMBOL));
+  }
+  if (!descriptor) {
+    std::string_view reason = dlerror();
+    fail(DF_INVALID_MODULE, "the system cannot load it: ", reason.substr(reason.find(": ") + 2));
+  }
+  describe(file.getNote());
+}
+
+void Module::describe(const DfNote &note) {
+  cpuFeatures = listCpuFeatures(note);
+  checksum = note.checksum;
+  for (int64_t index = 0; index < descriptor->metadata_count; ++index)
+    metadata.push_back({descriptor->metadata_keys[index], descriptor->metadata_values[index]});
+  inputs = describe(getMain().inputs, getMain().input_count);
+  outputs = describe(getMain().outputs, getMain().output_count);
+  const DfTrainingInfo *training = descriptor->training;
+  if (training)
+    batchInputs = describe(getEntryPoint("backward").inputs, getEntryPoint("backward").input_count);
+  for (const DfVariableInfo *variable : getStoredVariables())
+    variables.push_back(describe(*variable));
+  info = {.compiler_version = descriptor->compiler_version,
+          .mode = descriptor->mode,
+          .target = descriptor->target,
+          .cpu = descriptor->cpu,
+          .cpu_features = cpuFeatures.c_str(),
+          .format_major = int(descriptor->abi_major),
+          .format_minor = int(descriptor->abi_minor),
+          .weight_bytes = descriptor->weight_bytes,
+          .input_count = inputs.size(),
+          .output_count = outputs.size(),
+          .kernel_count = size_t(descriptor->launch_count),
+          .resource_count = size_t(descriptor->resource_count),
+          .resources = descriptor->resources,
+          .loss = training ? training->loss : nullptr,
+          .optimizer = training ? training->optimizer : nullptr,
+          .gpu_architecture = descriptor->gpu_architecture,
+          .loss_reduction = training ? training->reduction : nullptr};
+}
+
+/// A linked module has none of its own, and its code is mixed with the program's.
+uint64_t Module::findChecksum() const {
+  if (checksum != 0)
+    return checksum;
+  std::hash<std::string_view> hash;
+  uint64_t sum = hash({getWeights(0), size_t(descriptor->weight_bytes)});
+  for (const DfLaunchInfo *launch : std::span(descriptor->launches, descriptor->launch_count))
+    sum = sum * 31 + hash(launch->kernel) + hash(launch->nodes);
+  return sum;
+}
+
+const DfEntryPoint &Module::getEntryPoint(std::string_view name) const {
+  for (const DfEntryPoint *entry :
+       std::span(descriptor->entry_points, descriptor->entry_point_count))
+    if (entry->name == name)
+      return *entry;
+  fail(DF_INVALID_MODULE, "the module has no entry point ", quote(name));
+}
+
+std::span<const DfVariableInfo *const> Module::getStoredVariables() const {
+  if (!descriptor->training)
+    return {};
+  return {descriptor->training->variables, size_t(descriptor->training->variable_count)};
+}
+
+std::vector<DfTensorSpec> Module::describe(const DfTensorInfo *const *tensors, int64_t count) {
+  std::vector<DfTensorSpec> specs;
+  for (const DfTensorInfo *tensor : std::span(tensors, count)) {
+    std::vector<int64_t> &shape = shapes.emplace_back();
+    std::vector<const char *> &names = dimNames.emplace_back();
+    for (const DfDimInfo *dim : std::span(tensor->dims, tensor->rank)) {
+      shape.push_back(dim->size);
+      names.push_back(dim->text);
+    }
+    specs.push_back({tensor->name, DfElementType(tensor->element_type), shape.size(), shape.data(),
+                     names.data(), tensor->default_offset >= 0});
+  }
+  return specs;
+}
+
+DfVariableSpec Module::describe(const DfVariableInfo &variable) {
+  const DfTensorInfo &stored = *variable.stored;
+  std::vector<int64_t> &shape = shapes.emplace_back(stored.rank);
+  for (int64_t axis = 0; axis < stored.rank; ++axis)
+    shape[variable.axes[axis]] = stored.dims[axis]->size;
+  return {{stored.name, DfElementType(stored.element_type), shape.size(), shape.data(), nullptr},
+          variable.kind == DF_PARAMETER};
+}
+
+} // namespace dropforge::runtime

@@ -1,0 +1,143 @@
+// The functions of runtime.h for trainers.
+
+#include "runtime/CApi.h"
+
+#include "lib/Support/Numbers.h"
+#include "runtime/Distributed/CommunicatorApi.h"
+#include "runtime/Training/Checkpoint.h"
+
+using namespace dropforge::runtime;
+
+struct DfTrainer {
+  DfTrainer(const DfModule &module, const Hardware &hardware)
+      : session(module, hardware), core(session) {}
+
+  DfSession session;
+  Trainer core;
+};
+
+static Communicator *getRanks(DfTrainer *trainer) {
+  return trainer ? trainer->core.getCommunicator() : nullptr;
+}
+
+static void give(double *destination, double value) {
+  if (destination)
+    *destination = value;
+}
+
+DfStatus df_trainer_create(const DfModule *module, int threads, DfTrainer **trainer,
+                           DfError *error) {
+  return guard(error, module && trainer,
+               [&] { *trainer = new DfTrainer(*module, {.threads = threads}); });
+}
+
+DfStatus df_trainer_join(const DfModule *module, int threads, DfCommunicator *communicator,
+                         DfTrainer **trainer, DfError *error) {
+  return guardTogether(getRanks(communicator), error, module && communicator && trainer, [&] {
+    Communicator &ranks = **communicator;
+    std::unique_ptr<DfTrainer> made;
+    ranks.meet("is making a trainer\nhas a module with the checksum " +
+                   dropforge::toText((*module)->findChecksum()),
+               [&] {
+                 made = std::make_unique<DfTrainer>(
+                     *module, Hardware{.threads = threads == 0 ? ranks.countOwnCores() : threads,
+                                       .gpu = ranks.getLocalRank()});
+               });
+    made->core.join(*communicator);
+    *trainer = made.release();
+  });
+}
+
+void df_trainer_release(DfTrainer *trainer) { delete trainer; }
+
+void df_trainer_set_seed(DfTrainer *trainer, uint64_t seed, uint32_t stream) {
+  trainer->core.setSeed(seed, stream);
+}
+
+uint64_t df_trainer_seed(const DfTrainer *trainer) { return trainer->core.key.seed; }
+
+DfStatus df_trainer_set_hyperparameter(DfTrainer *trainer, const char *name, double value,
+                                       DfError *error) {
+  return guard(error, trainer && name, [&] { trainer->core.hyperparameters.set(name, value); });
+}
+
+DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, double *value,
+                                   DfError *error) {
+  return guard(error, trainer && name && value,
+               [&] { *value = trainer->core.hyperparameters.get(name); });
+}
+
+DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count, double *loss,
+                         DfError *error) {
+  return guardTogether(getRanks(trainer), error, trainer && (batch || count == 0),
+                       [&] { give(loss, trainer->core.step({batch, count})); });
+}
+
+DfStatus df_trainer_backward(DfTrainer *trainer, const DfTensor *batch, size_t count, double scale,
+                             double *loss, DfError *error) {
+  return guardTogether(getRanks(trainer), error, trainer && (batch || count == 0),
+                       [&] { give(loss, trainer->core.backward({batch, count}, scale)); });
+}
+
+DfStatus df_trainer_apply(DfTrainer *trainer, DfError *error) {
+  return guard(error, trainer, [&] { trainer->core.apply(); });
+}
+
+uint64_t df_trainer_step_count(const DfTrainer *trainer) { return trainer->core.stepCount; }
+
+DfStatus df_trainer_count_terms(DfTrainer *trainer, const DfTensor *batch, size_t count,
+                                double *terms, DfError *error) {
+  return guard(error, trainer && terms && (batch || count == 0),
+               [&] { *terms = trainer->core.weigh({batch, count}); });
+}
+
+const DfTraffic *df_trainer_traffic(const DfTrainer *trainer) { return &trainer->core.traffic; }
+
+DfSession *df_trainer_session(DfTrainer *trainer) { return &trainer->session; }
+
+DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t count,
+                            DfMetrics *metrics, DfError *error) {
+  return guardTogether(getRanks(trainer), error, trainer && metrics && (batch || count == 0),
+                       [&] { *metrics = trainer->core.measure({batch, count}); });
+}
+
+DfStatus df_trainer_read_variable(const DfTrainer *trainer, const char *name, void *data,
+                                  size_t size, DfError *error) {
+  return guard(error, trainer && name && (data || size == 0),
+               [&] { trainer->core.read(DF_VALUE, name, data, size); });
+}
+
+DfStatus df_trainer_read_gradient(const DfTrainer *trainer, const char *name, void *data,
+                                  size_t size, DfError *error) {
+  return guard(error, trainer && name && (data || size == 0),
+               [&] { trainer->core.read(DF_GRADIENT, name, data, size); });
+}
+
+DfStatus df_trainer_write_variables(DfTrainer *trainer, const DfTensor *values, size_t count,
+                                    DfError *error) {
+  return guardTogether(getRanks(trainer), error, trainer && (values || count == 0),
+                       [&] { trainer->core.write({values, count}); });
+}
+
+DfStatus df_trainer_save(const DfTrainer *trainer, const char *path, DfError *error) {
+  return guard(error, trainer && path, [&] { saveCheckpoint(trainer->core, path); });
+}
+
+DfStatus df_trainer_load(DfTrainer *trainer, const char *path, DfError *error) {
+  return guardTogether(getRanks(trainer), error, trainer && path,
+                       [&] { loadCheckpoint(trainer->core, path); });
+}
+
+DfStatus df_trainer_set_note(DfTrainer *trainer, const char *key, const char *text,
+                             DfError *error) {
+  return guard(error, trainer && key && text, [&] { trainer->core.notes[key] = text; });
+}
+
+const char *df_trainer_note(const DfTrainer *trainer, const char *key) {
+  auto found = trainer->core.notes.find(std::string_view(key));
+  return found == trainer->core.notes.end() ? nullptr : found->second.c_str();
+}
+
+DfStatus df_trainer_export_onnx(const DfTrainer *trainer, const char *path, DfError *error) {
+  return guard(error, trainer && path, [&] { exportOnnx(trainer->core, path); });
+}

@@ -1,0 +1,148 @@
+"""Small models from ONNX's text syntax, and comparisons with references."""
+
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+import dropforge
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("DROPFORGE_BUILD_DIR", ROOT / "build"))
+STAND_IN = BUILD / "test" / "stand-in.so"
+
+# The widest and the narrowest vectors have other tiles, which any x86 machine can run.
+TILES = [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [None]
+
+
+def parse(graph, opset=21, **weights):
+    """`graph` is `(inputs) => (outputs) { nodes }`, and the keywords are its initializers."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {graph}')
+    for name, value in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def make_inputs(model, **sizes):
+    """Random values for each input: normal floats, small integers and even booleans."""
+    inputs = {}
+    for seed, value in enumerate(model.graph.input):
+        tensor = value.type.tensor_type
+        shape = [
+            sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in tensor.shape.dim
+        ]
+        dtype, values = (
+            helper.tensor_dtype_to_np_dtype(tensor.elem_type),
+            normal(*shape, seed=seed + 1),
+        )
+        scaled = {"b": values > 0, "i": values * 8, "u": abs(values) * 8}.get(dtype.kind, values)
+        inputs[value.name] = np.asarray(scaled).astype(dtype)
+    return inputs
+
+
+def run(model, inputs, threads=2, seed=None, **options):
+    session = dropforge.Session(dropforge.compile(model, **options), threads=threads, seed=seed)
+    return session.run(None, inputs)
+
+
+def run_onnxruntime(model, inputs):
+    """With its rewrites off, since they are what makes it wrong on odd graphs."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return onnxruntime.InferenceSession(source, options).run(None, inputs)
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    """Integers are exact. For floats, the tolerance is relative to the largest value."""
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if theirs.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        theirs = theirs.astype(np.float64)
+        largest = abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        np.testing.assert_allclose(ours.astype(np.float64), theirs, 0, tolerance * largest)
+
+
+def assert_close_by_pixel(found, expected, tolerance=2e-4):
+    """The tolerance is relative to the largest finite value along axis 1."""
+    is_finite = np.isfinite(expected)
+    np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
+    found, expected = np.where(is_finite, found, 0), np.where(is_finite, expected, 0)
+    excess = abs(found - expected) - tolerance * abs(expected).max(1, keepdims=True)
+    assert excess.max() <= 0
+
+
+def convolve(x, w):
+    """A 2-D convolution in float64, whose padding keeps the image's size."""
+    taps, groups = w.shape[2], x.shape[1] // w.shape[1]
+    padded = np.pad(x.astype(np.float64), [(0, 0)] * 2 + [(taps // 2, taps // 2)] * 2)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (taps, taps), (2, 3))
+    with np.errstate(all="ignore"):
+        parts = [
+            np.tensordot(part, filters.astype(np.float64), ([1, 4, 5], [1, 2, 3]))
+            for part, filters in zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
+        ]
+    return np.concatenate(parts, -1).transpose(0, 3, 1, 2)
+
+
+def check(model, *sizes, tolerance=1e-5, **options):
+    """One module must match ONNX Runtime at each set of sizes for the symbolic dimensions."""
+    module = dropforge.compile(model, **options)
+    session = dropforge.Session(module, threads=2)
+    for values in sizes or [{}]:
+        inputs = make_inputs(model, **values)
+        assert_close(session.run(None, inputs), run_onnxruntime(model, inputs), tolerance)
+    return module
+
+
+def compare(model, *feeds, tolerance=1e-5, reference=run_onnxruntime, **options):
+    """One module must match the reference on each feed, with the rewrites and without them."""
+    expected = [reference(model, feed) for feed in feeds]
+    for optimize in (True, False):
+        session = dropforge.Session(dropforge.compile(model, optimize=optimize, **options), 2)
+        for feed, outputs in zip(feeds, expected, strict=True):
+            assert_close(session.run(None, feed), outputs, tolerance)
+
+
+def run_reference(model, inputs):
+    """ONNX's own implementation in NumPy, for what ONNX Runtime lacks."""
+    return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, inputs)]
+
+
+def node_test_models():
+    """The name and the model of each of ONNX's node tests that is small."""
+    for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx")):
+        if path.stat().st_size < 4096:
+            yield path.parent.name, onnx.load(path)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def assemble(model, **options):
+    """NVIDIA's assembler must take the model's PTX."""
+    ptx = dropforge.compile(model, target="cuda", gpu_arch="sm_90", emit="ptx", **options)
+    ptxas = shutil.which("ptxas") or "/usr/local/cuda/bin/ptxas"
+    subprocess.run([ptxas, "-arch=sm_90", "-o", os.devnull, ptx], check=True)
+
+
+def command(name, *arguments, **options):
+    """Runs one of the programs, and captures its output."""
+    line = [BUILD / "bin" / name, *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False, **options)

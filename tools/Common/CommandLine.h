@@ -1,0 +1,79 @@
+// What the commands share: kinds of options, usage errors and exit statuses.
+
+#ifndef DROPFORGE_TOOLS_COMMON_COMMANDLINE_H
+#define DROPFORGE_TOOLS_COMMON_COMMANDLINE_H
+
+#include "lib/Support/Numbers.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+namespace dropforge {
+
+/// Accepts decimal digits alone, where the library would also take signs and other bases.
+template <typename Integer>
+Integer parseNumber(const std::string &option, const std::string &text) {
+  std::optional<Integer> number = fromText<Integer>(text);
+  if (!number || text.starts_with('-'))
+    throw CLI::ValidationError(option, "expected a number from 0 to " +
+                                           std::to_string(std::numeric_limits<Integer>::max()) +
+                                           ", but found '" + text + "'");
+  return *number;
+}
+
+/// Adds a repeatable option, and calls `assign` with the name and the value of each use.
+void addAssignments(CLI::App &app, const std::string &option, const std::string &form,
+                    const std::string &help,
+                    const std::function<void(const std::string &, const std::string &)> &assign);
+
+/// Adds `--threads` and `--seed`.
+void addSessionOptions(CLI::App &app, int &threads, std::optional<uint64_t> &seed);
+
+/// Throws the usage error for a value that is none of the `choices`.
+[[noreturn]] void refuseChoice(const std::string &option, const std::string &found,
+                               const std::vector<std::string> &choices);
+
+/// Whether writing one path would replace the other, which need not exist yet.
+bool isSameFile(const std::string &path, const std::string &other);
+
+/// Adds an option whose values are the names in `choices`.
+template <typename Value>
+void addChoice(CLI::App &app, const std::string &option, Value &value,
+               const std::vector<std::pair<std::string, Value>> &choices, const std::string &help) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto &[name, _] : choices)
+    names.push_back(name);
+  auto choose = [=, &value](const std::string &text) {
+    auto found = std::ranges::find(choices, text, &std::pair<std::string, Value>::first);
+    if (found == choices.end())
+      refuseChoice(option, text, names);
+    value = found->second;
+  };
+  app.add_option_function<std::string>(option, choose, help)
+      ->type_name(CLI::detail::join(names, "|"));
+}
+
+/// Fails a command without a word, since another process gives the reason.
+struct ReportedElsewhere : std::exception {};
+
+/// What a user is told of a failure.
+std::string describe(const std::exception &error);
+
+/// `declare` adds the options, and gives what to run once they are parsed. Returns 0 for success, 1
+/// for a refusal, and 2 for wrong usage.
+int runCommand(const char *name, int argc, char **argv,
+               const std::function<std::function<void()>(CLI::App &)> &declare);
+
+/// The same for a `Command` whose constructor declares its options.
+template <typename Command>
+int runCommand(const char *name, int argc, char **argv) {
+  return runCommand(name, argc, argv, [](CLI::App &app) {
+    return [command = std::make_shared<Command>(app)] { command->run(); };
+  });
+}
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,160 @@
+#include "tools/Train/ExampleReader.h"
+
+#include "lib/Support/Arrays/Conversion.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+namespace dropforge {
+namespace {
+
+/// Touching a row can map megabytes around it, so a large array's pages are given back after every
+/// few rows. They stay in the system's cache, and do not count as this process's memory.
+constexpr size_t rowsBetweenReleases = 16, smallMapping = size_t(64) << 20;
+
+File makeTemporaryFile() {
+  std::string path = std::filesystem::temp_directory_path() / "dropforge-data-XXXXXX";
+  File file(fdopen(mkstemp(path.data()), "w+b"), std::fclose);
+  if (!file)
+    throw std::runtime_error("cannot unpack it to " + path + ": " + std::strerror(errno));
+  unlink(path.c_str());
+  return file;
+}
+
+void append(FILE *file, std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file) != bytes.size() || std::fflush(file) != 0)
+    throw std::runtime_error(std::string("cannot unpack it to a temporary file: ") +
+                             std::strerror(errno));
+}
+
+/// Calls `visit` on a part of `bytes`, whose ends are in `unit`s.
+void forEachPiece(std::string_view bytes, std::pair<size_t, size_t> part, size_t unit, auto visit) {
+  constexpr size_t pieceBytes = size_t(1) << 20;
+  auto [first, end] = part;
+  for (bytes = bytes.substr(first * unit, (end - first) * unit); !bytes.empty();) {
+    std::string_view piece = bytes.substr(0, pieceBytes);
+    visit(piece);
+    bytes.remove_prefix(piece.size());
+  }
+}
+
+/// The ranks that read the very file that this one does, and not a copy. A shared file system gives
+/// all machines the same inode and times, but not the same device.
+std::vector<size_t> findFellowReaders(FILE *file, const Ranks &ranks) {
+  struct stat status = {};
+  fstat(fileno(file), &status);
+  std::vector<double> identities(2 * ranks.getCount());
+  auto getIdentity = [&](size_t rank) { return std::span(identities).subspan(2 * rank, 2); };
+  std::span own = getIdentity(ranks.getOwn());
+  own[0] = double(uint32_t(status.st_ino));
+  own[1] = double(status.st_ctim.tv_sec) * 1e6 + double(status.st_ctim.tv_nsec) / 1e3;
+  ranks.sum(identities);
+  std::vector<size_t> fellows;
+  for (size_t rank = 0; rank < ranks.getCount(); ++rank)
+    if (std::ranges::equal(getIdentity(rank), own))
+      fellows.push_back(rank);
+  return fellows;
+}
+
+} // namespace
+
+Rows::Rows(const NpzArchive &archive, const NpzArchive::Member &member, const Ranks &ranks)
+    : name(member.name) {
+  File unpacked = member.offset ? File(nullptr, std::fclose) : makeTemporaryFile();
+  if (unpacked)
+    archive.stream(member, [&](std::string_view piece) { append(unpacked.get(), piece); });
+  map(unpacked ? unpacked.get() : archive.getFile(), member.offset.value_or(0), member.size);
+
+  if (findChecksum(findFellowReaders(archive.getFile(), ranks), ranks) != member.checksum)
+    throw std::runtime_error("it is damaged: its checksum does not match");
+
+  NpyHeader header = decodeNpyHeader(bytes, bytes.size());
+  if (header.shape.empty())
+    throw std::runtime_error("it has no axis for the examples");
+  elementType = header.elementType;
+  shape = batchShape = header.shape;
+  if (header.isBigEndian || header.isColumnMajor) {
+    unpacked = makeTemporaryFile();
+    append(unpacked.get(), decodeNpy(std::string(bytes)).bytes);
+    map(unpacked.get(), 0, bytes.size() - header.dataOffset);
+  } else {
+    bytes.remove_prefix(header.dataOffset);
+  }
+}
+
+uint32_t Rows::findChecksum(const std::vector<size_t> &readers, const Ranks &ranks) const {
+  auto findPart = [&](size_t reader) {
+    size_t place = std::ranges::find(readers, reader) - readers.begin();
+    return std::pair(bytes.size() * place / readers.size(),
+                     bytes.size() * (place + 1) / readers.size());
+  };
+  uLong own = 0, whole = 0;
+  forEachPiece(bytes, findPart(ranks.getOwn()), 1, [&](std::string_view piece) {
+    own = crc32_z(own, reinterpret_cast<const Bytef *>(piece.data()), piece.size());
+    release();
+  });
+  std::vector<double> checksums(ranks.getCount());
+  checksums[ranks.getOwn()] = double(own);
+  ranks.sum(checksums);
+  for (size_t reader : readers) {
+    auto [first, end] = findPart(reader);
+    whole = crc32_combine(whole, uLong(checksums[reader]), z_off_t(end - first));
+  }
+  return whole;
+}
+
+void Rows::map(FILE *file, size_t offset, size_t size) {
+  if (struct stat status = {}; fstat(fileno(file), &status) != 0 || size > size_t(status.st_size) ||
+                               offset > status.st_size - size)
+    throw std::runtime_error("it is damaged: the file ends before it does");
+  size_t skipped = offset % getpagesize();
+  mappedBytes = std::max<size_t>(skipped + size, 1);
+  void *address =
+      mmap(nullptr, mappedBytes, PROT_READ, MAP_SHARED, fileno(file), off_t(offset - skipped));
+  if (address == MAP_FAILED)
+    throw std::runtime_error(std::string("cannot map it: ") + std::strerror(errno));
+  mapping = {address, [length = mappedBytes](void *mapped) { munmap(mapped, length); }};
+  bytes = {static_cast<const char *>(address) + skipped, size};
+}
+
+void Rows::release() const { madvise(mapping.get(), mappedBytes, MADV_DONTNEED); }
+
+void Rows::convertTo(DfElementType type, const Ranks &ranks) {
+  DfElementType from = findElementType(elementType);
+  if (from == type)
+    return;
+  converted = type;
+  size_t unit = df_element_size(from);
+  forEachPiece(bytes, ranks.share(bytes.size() / unit), unit, [&](std::string_view piece) {
+    batch.resize(piece.size() / unit * df_element_size(type));
+    convertElements(piece, from, batch.data(), type);
+    release();
+  });
+}
+
+DfTensor Rows::read(std::span<const size_t> examples) {
+  DfElementType from = findElementType(elementType), to = converted.value_or(from);
+  size_t rowBytes = bytes.size() / shape.front();
+  size_t givenBytes = rowBytes / df_element_size(from) * df_element_size(to);
+  batch.resize(examples.size() * givenBytes);
+  for (char *next = batch.data(); size_t example : examples) {
+    std::string_view row = bytes.substr(example * rowBytes, rowBytes);
+    if (converted)
+      convertElements(row, from, next, to);
+    else
+      row.copy(next, rowBytes);
+    next += givenBytes;
+    if (mappedBytes > smallMapping && ++rowsRead % rowsBetweenReleases == 0)
+      release();
+  }
+  batchShape.front() = int64_t(examples.size());
+  return {name.c_str(), to, batchShape.size(), batchShape.data(), batch.data()};
+}
+
+} // namespace dropforge
