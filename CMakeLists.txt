@@ -3,7 +3,7 @@ list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_SOURCE_DIR}/cmake)
 include(PreferClang)
 project(Dropforge VERSION 0.1.0 LANGUAGES C CXX)
 
-option(DROPFORGE_TRAINING "Build what only training needs. Live dropout works without it." ON)
+option(DROPFORGE_TRAINING "Give the runtime its trainers. Live dropout works without them." ON)
 option(DROPFORGE_CUDA "Let the runtime use a GPU, if the headers of CUDA and cuDNN are found." ON)
 option(DROPFORGE_MPI "Let trainers work together, if the headers of Open MPI are found." ON)
 option(DROPFORGE_RUNTIME_ONLY "Build only the runtime library, which needs no LLVM or Python." OFF)

@@ -39,11 +39,12 @@ function(dropforge_precompile name header)
   add_dependencies(${name} DropforgeTableGen)
 endfunction()
 
-# add_compiler_part(NAME sources... [PRECOMPILED target] [LINKS libraries...]): objects of the
-# compiler's library.
+# add_compiler_part(NAME [PRECOMPILED target] [LINKS libraries...]): compiles every source file below
+# the current folder into the compiler's library.
 function(add_compiler_part name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" PRECOMPILED LINKS)
-  add_library(${name} OBJECT ${arg_UNPARSED_ARGUMENTS})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PRIVATE DropforgeMlirHeaders ${arg_LINKS})
   add_dependencies(${name} DropforgeTableGen)
   if(arg_PRECOMPILED)

@@ -11,14 +11,10 @@ namespace dropforge {
 
 namespace {
 
-bool isGradient(Operation *op) {
-  return isa_and_nonnull<FilterGradientOp, LayerNormGradientOp, PoolGradientOp, PoolWinnersOp,
-                         SoftmaxGradientOp>(op);
-}
-
 LogicalResult verifyGeneratable(Block &body, Operation *leader, Target target) {
   bool isOnImages =
-      isa_and_nonnull<ConvOp, FilterGradientOp, ToTilesOp, FromTilesOp, TiledConvOp>(leader);
+      isa_and_nonnull<ConvOp, FilterGradientOp, WinogradInputOp, WinogradOutputOp, WinogradConvOp>(
+          leader);
   if (target.isGpu && (isOnImages || isa_and_nonnull<MatMulOp>(leader)))
     return leader->emitOpError("has no kernel on a GPU; run --df-call-libraries first");
   for (Operation &op : body.without_terminator())
@@ -27,8 +23,6 @@ LogicalResult verifyGeneratable(Block &body, Operation *leader, Target target) {
   if (isOnImages && !(getShape(leader->getOperand(0)).back().isStatic() &&
                       getShape(leader->getResult(0)).back().isStatic()))
     return leader->emitOpError("needs a static number of channels");
-  if (!DROPFORGE_TRAINING && isGradient(leader))
-    return leader->emitOpError("is a gradient, which this inference-only build leaves out");
   auto conv = dyn_cast_or_null<ConvOp>(leader);
   bool needsPacking = conv ? conv.isProduct() : isa_and_nonnull<MatMulOp>(leader);
   if (needsPacking && !(leader->hasAttr("packed") && isa<BlockArgument>(leader->getOperand(1))))
@@ -40,7 +34,7 @@ LogicalResult verifyGeneratable(Block &body, Operation *leader, Target target) {
 
 void schedule(KernelBuilder &builder, Operation *leader) {
   if (!leader)
-    return scheduleSweep(builder);
+    return scheduleElementwise(builder);
   TypeSwitch<Operation *>(leader)
       .Case([&](MatMulOp op) { scheduleMatMul(builder, op); })
       .Case([&](ConvOp op) {
@@ -48,9 +42,9 @@ void schedule(KernelBuilder &builder, Operation *leader) {
          : op.isDepthwise()   ? scheduleDepthwise
                               : scheduleConv)(builder, op);
       })
-      .Case([&](TiledConvOp op) { scheduleTiledConv(builder, op); })
-      .Case([&](ToTilesOp op) { scheduleToTiles(builder, op); })
-      .Case([&](FromTilesOp op) { scheduleFromTiles(builder, op); })
+      .Case([&](WinogradConvOp op) { scheduleWinogradConv(builder, op); })
+      .Case([&](WinogradInputOp op) { scheduleWinogradInput(builder, op); })
+      .Case([&](WinogradOutputOp op) { scheduleWinogradOutput(builder, op); })
       .Case([&](PoolOp op) { schedulePool(builder, op); })
       .Case([&](SoftmaxOp op) { scheduleSoftmax(builder, op); })
       .Case([&](LayerNormOp op) { scheduleLayerNorm(builder, op); })
@@ -58,15 +52,13 @@ void schedule(KernelBuilder &builder, Operation *leader) {
       .Case([&](CumulateOp op) { scheduleCumulate(builder, op); })
       .Case([&](ScatterOp op) { scheduleScatter(builder, op); })
       .Case([&](SortOp op) { scheduleSort(builder, op); })
-#if DROPFORGE_TRAINING
       .Case([&](FilterGradientOp op) {
         (op.isDepthwise() ? scheduleDepthwiseGradient : scheduleFilterGradient)(builder, op);
       })
       .Case([&](LayerNormGradientOp op) { scheduleLayerNormGradient(builder, op); })
       .Case([&](PoolGradientOp op) { schedulePoolGradient(builder, op); })
-      .Case([&](PoolWinnersOp op) { schedulePoolWinners(builder, op); })
+      .Case([&](PoolArgmaxOp op) { schedulePoolArgmax(builder, op); })
       .Case([&](SoftmaxGradientOp op) { scheduleSoftmaxGradient(builder, op); })
-#endif
       .DefaultUnreachable("a leader without a schedule");
 }
 

@@ -35,7 +35,7 @@ Shape countWork(Block &body) {
     return {bytes, product(getShape(conv)), countTerms(conv)};
   if (auto gradient = dyn_cast_or_null<FilterGradientOp>(leader))
     return {bytes, product(getShape(gradient.getGradient())), countTerms(gradient)};
-  if (auto tiled = dyn_cast_or_null<TiledConvOp>(leader)) {
+  if (auto tiled = dyn_cast_or_null<WinogradConvOp>(leader)) {
     Shape shape = getShape(tiled), filter = getShape(tiled.getFilter());
     for (int64_t axis : {1, 2})
       shape[axis] = ceilDiv(shape[axis], tiled.getBack().getType().getDimSize(0));
@@ -47,7 +47,7 @@ Shape countWork(Block &body) {
 SmallVector<Operation *> getLaunches(ModuleOp module) {
   SmallVector<Operation *> launches;
   module.walk([&](Operation *op) {
-    if (isa<LaunchOp, CallOp>(op))
+    if (isa<LaunchOp, LibraryCallOp>(op))
       launches.push_back(op);
   });
   return launches;

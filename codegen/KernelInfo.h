@@ -29,7 +29,7 @@ Shape countWork(Block &body);
 /// The op that decides the loops of a kernel with this body, if any.
 Operation *findLeader(Block &body);
 
-/// The `df.launch`es and `df.call`s, in the order that numbers them.
+/// The `df.launch`es and `df.library_call`s, in the order that numbers them.
 SmallVector<Operation *> getLaunches(ModuleOp module);
 
 /// The rule that `op` can break at run time, as `DfLaunchInfo` words it. A kernel's checks are

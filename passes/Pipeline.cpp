@@ -72,8 +72,7 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   manager.addNestedPass<func::FuncOp>(createUnfuse());
   reach(PipelinePoint::Imported);
   manager.addPass(createEliminateDropout());
-  if constexpr (DROPFORGE_TRAINING)
-    manager.addPass(createAddLoss());
+  manager.addPass(createAddLoss());
 
   OpPassManager &layers = manager.nest<func::FuncOp>();
   addSimplification(layers);
@@ -86,11 +85,9 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   if (target.isGpu)
     layouts.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
   addOptional(layouts, createPropagateLayout());
-  if constexpr (DROPFORGE_TRAINING) {
-    manager.addPass(createChooseStateLayout());
-    manager.addPass(createDifferentiate());
-    manager.addPass(createAddOptimizer());
-  }
+  manager.addPass(createChooseStateLayout());
+  manager.addPass(createDifferentiate());
+  manager.addPass(createAddOptimizer());
   reach(PipelinePoint::Differentiated);
 
   OpPassManager &operands = manager.nest<func::FuncOp>();
@@ -109,12 +106,11 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   addSimplification(operands);
   if (options.prepack)
     addOptional(operands, createPrepack());
-  if constexpr (DROPFORGE_TRAINING)
-    manager.addPass(createCheckGradients());
+  manager.addPass(createCheckGradients());
   manager.addPass(createOutlineLoops());
 
   OpPassManager &kernels = manager.nest<func::FuncOp>();
-  addOptional(kernels, createRematerialize());
+  addOptional(kernels, createDuplicateCentering());
   addOptional(kernels, createAnnotateFusion({options.fuseDropout}));
   kernels.addPass(createFuse());
   kernels.addPass(createPlanMemory({options.reuseBuffers && options.optimize}));
@@ -123,8 +119,7 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
 
 void registerGraphPassesAndPipelines() {
   registerGraphPasses();
-  if constexpr (DROPFORGE_TRAINING)
-    registerTrainingPasses();
+  registerTrainingPasses();
   registerPipeline(Mode::Inference);
   registerPipeline(Mode::Training);
 }

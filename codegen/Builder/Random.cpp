@@ -26,7 +26,8 @@ public:
     auto words = emitPhilox({step, load(offsetof(DfKey, step) + 4), step.filled(op.getSite()),
                              load(offsetof(DfKey, stream))},
                             {load(offsetof(DfKey, seed)), load(offsetof(DfKey, seed) + 4)});
-    for (const Dim &turn : op.getTurnsAttr() ? op.getTurnsAttr().getDims() : ArrayRef<Dim>()) {
+    for (const Dim &turn :
+         op.getIterationsAttr() ? op.getIterationsAttr().getDims() : ArrayRef<Dim>()) {
       Words number(builder, builder.emit(turn, Lanes()));
       words = emitPhilox({number, number >> 32, words[2], words[3]}, {words[0], words[1]});
     }

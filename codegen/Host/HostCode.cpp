@@ -24,7 +24,7 @@ ValueRange HostCode::beginFunction(const Twine &name, TypeRange inputs, TypeRang
 void HostCode::useSymbols(Value array) {
   symbolArray = array;
   for (const Dim &symbol : symbols)
-    if (StringRef name = symbol.getAsAtom()->name; !symbol.isLate())
+    if (StringRef name = symbol.getAsAtom()->name; !symbol.isDataDependent())
       inputSizes[name] = load(i64, array, symbolOffsets.at(name));
 }
 
@@ -39,8 +39,8 @@ Value HostCode::constant(uint64_t value) {
 
 Value HostCode::emit(const Dim &dim) {
   Value index = emitDim(*this, dim, [&](const Atom &symbol) -> Value {
-    Value value = symbol.isLate() ? load(i64, symbolArray, symbolOffsets.at(symbol.name))
-                                  : inputSizes.at(symbol.name);
+    Value value = symbol.isDataDependent() ? load(i64, symbolArray, symbolOffsets.at(symbol.name))
+                                           : inputSizes.at(symbol.name);
     return arith::IndexCastOp::create(*this, getIndexType(), value);
   });
   return createOrFold<arith::IndexCastOp>(i64, index);
@@ -85,12 +85,12 @@ Value HostCode::unlessEnormous(Value value, ArrayRef<Dim> amounts) {
 /// `plan` has checked all sizes but the late ones.
 Value HostCode::emitBytes(Value tensor) {
   Dim bytes = getByteSize(tensor);
-  return bytes.isLate() ? unlessEnormous(emit(bytes), bytes) : emit(bytes);
+  return bytes.isDataDependent() ? unlessEnormous(emit(bytes), bytes) : emit(bytes);
 }
 
-void HostCode::bind(const Dim &lateSymbol, Value value) {
-  const Atom &symbol = *lateSymbol.getAsAtom();
-  if (symbol.kind == Atom::LateSize)
+void HostCode::bind(const Dim &dataDependentSymbol, Value value) {
+  const Atom &symbol = *dataDependentSymbol.getAsAtom();
+  if (symbol.kind == Atom::DataDependentSize)
     value = arith::MaxSIOp::create(*this, value, constant(0));
   store(value, symbolArray, symbolOffsets.at(symbol.name));
 }

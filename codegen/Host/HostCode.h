@@ -25,7 +25,7 @@ public:
   Value emitBytes(Value tensor);
   /// `value`, or -1 if one of the `amounts` is beyond any machine, and may have overflowed.
   Value unlessEnormous(Value value, ArrayRef<Dim> amounts);
-  void bind(const Dim &lateSymbol, Value value);
+  void bind(const Dim &dataDependentSymbol, Value value);
 
   Value advance(Value address, Value bytes);
   Value load(Type type, Value address, size_t offset);

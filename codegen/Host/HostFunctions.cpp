@@ -11,16 +11,17 @@ namespace {
 
 using Values = SmallVector<Value>;
 
-Shape encodeParameters(CallOp op) {
+Shape encodeParameters(LibraryCallOp op) {
   Shape values;
   for (NamedAttribute parameter : op.getParameters())
-    values.append(CallOp::encode(parameter.getValue()));
+    values.append(LibraryCallOp::encode(parameter.getValue()));
   return values;
 }
 
 /// Whether `plan` checks it, before any kernel runs.
 bool isCheckedOnEntry(RequireOp guard) {
-  return cast<func::FuncOp>(guard->getParentOp()).isPublic() && !isLate(guard.getSides().getDims());
+  return cast<func::FuncOp>(guard->getParentOp()).isPublic() &&
+         !isDataDependent(guard.getSides().getDims());
 }
 
 ValueRange getReturned(func::FuncOp function) {
@@ -35,7 +36,7 @@ public:
     for (Operation *launch : getLaunches(module)) {
       launchNumbers.try_emplace(launch, launchNumbers.size());
       size_t count = launch->getNumOperands() + launch->getNumResults();
-      if (auto routine = dyn_cast<CallOp>(launch))
+      if (auto routine = dyn_cast<LibraryCallOp>(launch))
         count += encodeParameters(routine).size();
       else if (options.guardPages)
         count *= 2;
@@ -50,7 +51,7 @@ public:
     size_t position = 0;
     for (const Result &result : getResults(entry))
       for (const Dim &size : result.getState() ? Shape() : getShape(result.value))
-        code.store(code.emit(size.isLate() ? 0 : size), plan[1], 8 * position++);
+        code.store(code.emit(size.isDataDependent() ? 0 : size), plan[1], 8 * position++);
     std::set<Dim> amounts;
     collectAmounts(entry, amounts);
     code.store(code.unlessEnormous(emitArenaSize(entry), llvm::to_vector(amounts)), plan[2], 0);
@@ -85,14 +86,14 @@ public:
       outputNumbers.push_back(outputNumbers.back() + !result.getState());
     auto placeOutput = [&](size_t position, Value buffer) {
       const Result &result = results[position];
-      if (isLate(getShape(result.value)))
+      if (isDataDependent(getShape(result.value)))
         return reserve(code.constant(blockCount++), code.emitBytes(buffer));
       return result.getState() ? getAddress(result.getState())
                                : loadFromList(offsetof(DfCall, outputs), outputNumbers[position]);
     };
     Values outputs = emitBody(entry, inputs, code.loadField(offsetof(DfCall, arena)), placeOutput);
     for (auto [position, result, address] : llvm::enumerate(results, outputs))
-      if (Shape shape = getShape(result.value); isLate(shape)) {
+      if (Shape shape = getShape(result.value); isDataDependent(shape)) {
         storeDims(shape, words);
         code.callService(offsetof(DfServices, deliver),
                          {code.constant(outputNumbers[position]), address, words});
@@ -122,7 +123,7 @@ private:
       frame.slots.push_back(code.advance(arena, offset));
     for (Operation &op : function.getOps())
       TypeSwitch<Operation *>(&op)
-          .Case<LaunchOp, CallOp, BindOp, RequireOp, RepeatOp, RepeatWhileOp>(
+          .Case<LaunchOp, LibraryCallOp, BindOp, RequireOp, OutlinedScanOp, OutlinedWhileOp>(
               [&](auto known) { emit(known, frame); });
     return getAddresses(getReturned(function), frame);
   }
@@ -150,7 +151,7 @@ private:
                       code.emit(work[0]), multiplies});
   }
 
-  void emit(CallOp op, Frame &frame) {
+  void emit(LibraryCallOp op, Frame &frame) {
     Value values = listBuffers(op, frame);
     storeDims(encodeParameters(op), values);
     code.callService(offsetof(DfServices, call),
@@ -185,7 +186,7 @@ private:
   }
 
   /// A step writes into the stacks, and finds its carried values where the last one wrote them.
-  void emit(RepeatOp repeat, Frame &frame) {
+  void emit(OutlinedScanOp repeat, Frame &frame) {
     auto step = functions.lookup<func::FuncOp>(repeat.getStep());
     Values inputs = getAddresses(repeat.getInputs(), frame), stacks = placeResults(repeat, frame);
     Dim steps = getShape(repeat.getResult(0)).front();
@@ -212,7 +213,7 @@ private:
   }
 
   /// Each carried value alternates between two blocks, and each stack grows in one.
-  void emit(RepeatWhileOp loop, Frame &frame) {
+  void emit(OutlinedWhileOp loop, Frame &frame) {
     auto step = functions.lookup<func::FuncOp>(loop.getStep());
     Values inputs = getAddresses(loop.getInputs(), frame);
     size_t carried = inputs.size() - loop.getShared();
@@ -323,7 +324,7 @@ private:
   }
 
   Value getAddress(StateAttr buffer) {
-    static_assert(size_t(Role::Fresh) == DF_FRESH && size_t(Role::Setting) == DF_SETTING);
+    static_assert(size_t(Role::Pending) == DF_PENDING && size_t(Role::Setting) == DF_SETTING);
     Value list = code.load(code.pointer, code.loadField(offsetof(DfCall, state)),
                            8 * size_t(buffer.getRole()));
     return code.load(code.pointer, list, 8 * state.getIndex(buffer));
@@ -357,7 +358,7 @@ private:
   /// The sizes and the counts of steps that are known on entry, and must not overflow.
   void collectAmounts(func::FuncOp function, std::set<Dim> &amounts) {
     auto add = [&](const Dim &amount) {
-      if (!amount.isStatic() && !amount.isLate())
+      if (!amount.isStatic() && !amount.isDataDependent())
         amounts.insert(amount);
     };
     for (Operation &op : function.getOps()) {

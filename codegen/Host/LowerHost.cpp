@@ -19,8 +19,8 @@ LogicalResult verifyReady(func::FuncOp function, SymbolTable &functions) {
   for (Operation &op : function.getOps()) {
     auto launch = dyn_cast<LaunchOp>(op);
     if (launch ? !isKernel(functions.lookup(launch.getKernel()))
-               : !isa<BindOp, CallOp, ConstantOp, ReadOp, RepeatOp, RepeatWhileOp, RequireOp,
-                      func::ReturnOp>(op) &&
+               : !isa<BindOp, LibraryCallOp, ConstantOp, ReadOp, OutlinedScanOp, OutlinedWhileOp,
+                      RequireOp, func::ReturnOp>(op) &&
                      !isView(&op))
       return op.emitOpError("is not a launch of a generated kernel");
   }

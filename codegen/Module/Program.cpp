@@ -90,7 +90,7 @@ static Program::Launch describeLaunch(Operation *op) {
             kinds,
             {}};
   }
-  auto call = cast<CallOp>(op);
+  auto call = cast<LibraryCallOp>(op);
   Program::Launch launch = {stringifyRoutine(call.getRoutine()).str(),
                             printable(getNodeName(op->getLoc()).value_or("")),
                             bufferCount,
@@ -99,7 +99,7 @@ static Program::Launch describeLaunch(Operation *op) {
                             {}};
   for (NamedAttribute parameter : call.getParameters())
     launch.parameters.emplace_back(parameter.getName().str(),
-                                   CallOp::encode(parameter.getValue()).size());
+                                   LibraryCallOp::encode(parameter.getValue()).size());
   return launch;
 }
 
@@ -155,9 +155,9 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
         {{variable.getName().str(), variable.getType(), weights.getOffset(variable.getInitial())},
          axes,
          variable.getKind() == VariableKind::Parameter,
-         ready.contains(variable.getState(Role::Fresh)),
+         ready.contains(variable.getState(Role::Pending)),
          int64_t(variable.getOnnxOffset()),
-         ready.lookup(variable.getState(Role::Fresh))});
+         ready.lookup(variable.getState(Role::Pending))});
   }
   for (StateLayout state(module); StringAttr name : state.settings.keys())
     training.settings.push_back(name.str());

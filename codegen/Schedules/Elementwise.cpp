@@ -113,7 +113,7 @@ bool trySweepingPanels(KernelBuilder &builder) {
 
 } // namespace
 
-void scheduleSweep(KernelBuilder &builder) {
+void scheduleElementwise(KernelBuilder &builder) {
   if (!trySweepingPanels(builder))
     Sweep(builder).emit();
 }

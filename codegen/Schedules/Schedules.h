@@ -8,7 +8,7 @@
 namespace dropforge {
 
 /// For a kernel with no leading op.
-void scheduleSweep(KernelBuilder &builder);
+void scheduleElementwise(KernelBuilder &builder);
 
 void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op);
 void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op);
@@ -21,21 +21,20 @@ void schedulePool(KernelBuilder &builder, PoolOp op);
 void scheduleDepthwise(KernelBuilder &builder, ConvOp op);
 
 /// These are for a CPU.
-void scheduleToTiles(KernelBuilder &builder, ToTilesOp op);
-void scheduleFromTiles(KernelBuilder &builder, FromTilesOp op);
-void scheduleTiledConv(KernelBuilder &builder, TiledConvOp op);
+void scheduleWinogradInput(KernelBuilder &builder, WinogradInputOp op);
+void scheduleWinogradOutput(KernelBuilder &builder, WinogradOutputOp op);
+void scheduleWinogradConv(KernelBuilder &builder, WinogradConvOp op);
 void scheduleNarrowGroups(KernelBuilder &builder, ConvOp op);
 
 /// These need packed operands.
 void scheduleMatMul(KernelBuilder &builder, MatMulOp op);
 void scheduleConv(KernelBuilder &builder, ConvOp op);
 
-// Only the training build has these.
 void scheduleFilterGradient(KernelBuilder &builder, FilterGradientOp op);
 void scheduleDepthwiseGradient(KernelBuilder &builder, FilterGradientOp op);
 void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op);
 void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op);
-void schedulePoolWinners(KernelBuilder &builder, PoolWinnersOp op);
+void schedulePoolArgmax(KernelBuilder &builder, PoolArgmaxOp op);
 void schedulePoolGradient(KernelBuilder &builder, PoolGradientOp op);
 
 } // namespace dropforge

@@ -61,7 +61,8 @@ typedef struct DfKey {
 /* The buffers that each variable may have, and the settings, of which each is one double. */
 typedef enum DfRole {
   DF_VALUE,
-  DF_FRESH, /* What one backward pass found: a parameter's gradient, or a statistic's next value. */
+  DF_PENDING, /* What one backward pass found: a parameter's gradient, or a statistic's next value.
+               */
   DF_GRADIENT,
   DF_FIRST_MOMENT,
   DF_SECOND_MOMENT,
@@ -163,7 +164,7 @@ typedef struct DfEntryPoint {
   void (*run)(const DfCall *call);
 } DfEntryPoint;
 
-/* A backward pass writes DF_FRESH for all but a fixed statistic. */
+/* A backward pass writes DF_PENDING for all but a fixed statistic. */
 typedef enum DfVariableKind {
   DF_PARAMETER,
   DF_MOVING_STATISTIC,
@@ -176,24 +177,24 @@ typedef struct DfVariableInfo {
   const int64_t *axes;
   int64_t kind;        /* A DfVariableKind. */
   int64_t onnx_offset; /* Where its bytes are inserted in the ONNX file. These ascend. */
-  /* Once `backward` reaches this launch, it is done with the variable's DF_FRESH. It is
+  /* Once `backward` reaches this launch, it is done with the variable's DF_PENDING. It is
    * DfDescriptor.launch_count if only the end of the pass says so. */
   int64_t ready_at;
 } DfVariableInfo;
 
 /* A module that trains also has these entry points:
- *   backward     from a batch to its loss, and to DF_FRESH
+ *   backward     from a batch to its loss, and to DF_PENDING
  *   weigh        from some of a batch's inputs to the number of terms in its loss
  *   measure      from the output that the loss reads, and any labels, to a DfMetrics' fields
- *   accumulate   adds DF_FRESH to DF_GRADIENT
+ *   accumulate   adds DF_PENDING to DF_GRADIENT
  *   norm         gives the length of DF_GRADIENT
  *   update       applies DF_GRADIENT. SGD also has update_without_momentum.
  *
- * Since 1.1, `backward` fails a DF_CHECK_FINITE unless the loss and all of DF_FRESH are finite, and
- * each gradient is within the setting "gradient_limit.float32" or "gradient_limit.float64". After
- * the loss it gives one number for each parameter that only a branch or a loop reads, under that
- * parameter's name: 0 if none of those ran. `update` takes such a parameter's number of steps from
- * the setting "step.NAME", and leaves it alone if that is 0. */
+ * Since 1.1, `backward` fails a DF_CHECK_FINITE unless the loss and all of DF_PENDING are finite,
+ * and each gradient is within the setting "gradient_limit.float32" or "gradient_limit.float64".
+ * After the loss it gives one number for each parameter that only a branch or a loop reads, under
+ * that parameter's name: 0 if none of those ran. `update` takes such a parameter's number of steps
+ * from the setting "step.NAME", and leaves it alone if that is 0. */
 typedef struct DfTrainingInfo {
   const char *loss, *reduction, *optimizer;
   int64_t loss_output; /* Which of the model's outputs the loss reads. */

@@ -1,6 +1,4 @@
-add_compiler_part(DropforgeStages
-  Compilation.cpp Compiler.cpp Drawing.cpp Drivers.cpp Frontend.cpp Report.cpp VerifyModel.cpp
-  PRECOMPILED DropforgePrecompiled)
+add_compiler_part(DropforgeStages PRECOMPILED DropforgePrecompiled)
 
 add_library(DropforgeCompiler SHARED)
 target_link_libraries(DropforgeCompiler

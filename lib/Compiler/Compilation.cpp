@@ -42,7 +42,7 @@ llvm::Expected<Machine> findMachine(const CompileOptions &options) {
 
 LogicalResult refuseGpuOps(ModuleOp module) {
   auto visit = [](Operation *op) -> WalkResult {
-    if (isa<CallOp, RecurrentOp>(op))
+    if (isa<LibraryCallOp, RecurrentOp>(op))
       return op->emitOpError("is for a GPU's library, so it needs --target=cuda");
     return success();
   };

@@ -42,7 +42,7 @@ std::string describeOp(Operation *op) {
   return llvm::TypeSwitch<Operation *, std::string>(op)
       .Case<UnaryOp, BinaryOp>([](auto own) { return stringifyEnum(own.getKind()).str(); })
       .Case([&](ReduceOp own) { return name + " " + stringifyEnum(own.getKind()).str(); })
-      .Case([](CallOp own) { return stringifyRoutine(own.getRoutine()).str(); })
+      .Case([](LibraryCallOp own) { return stringifyRoutine(own.getRoutine()).str(); })
       .Default(name);
 }
 

@@ -9,15 +9,9 @@
 namespace dropforge {
 namespace {
 
-constexpr const char *noGradients =
-    "training needs gradients, which this inference-only build leaves "
-    "out; build Dropforge with -DDROPFORGE_TRAINING=ON";
-
 LogicalResult checkTrainingOptions(Location nowhere, const ImportOptions &options) {
   bool hasDetails = !options.optimizer.empty() || options.classAxis || !options.train.empty() ||
                     !options.freeze.empty() || !options.lossReduction.empty();
-  if (!DROPFORGE_TRAINING && (hasDetails || !options.loss.empty()))
-    return emitError(nowhere, noGradients);
   if (hasDetails && options.loss.empty())
     return emitError(
         nowhere, "--optimizer, --class-axis, --loss-reduction, --train and --freeze need a --loss");
@@ -41,8 +35,6 @@ LogicalResult applyOptions(ModuleOp module, const ImportOptions &options) {
       !options.weights.empty() || !options.loss.empty())
     return emitError(nowhere, "--dim, --shape, --constant, --fix-defaults, --batch-norm, --weights "
                               "and --loss apply only to ONNX files");
-  if (!DROPFORGE_TRAINING && findTraining(module))
-    return emitError(nowhere, noGradients);
   Mode mode = getMode(module).value_or(Mode::Inference);
   if (options.mode != ModeOption::Auto &&
       (options.mode == ModeOption::Training) != (mode == Mode::Training))

@@ -100,7 +100,7 @@ void Report::addGraph(ModuleOp module, Mode mode) {
   main.walk([&](DropoutOp dropout) { sites.insert(dropout.getSite()); });
   std::map<Routine, int64_t> calls;
   size_t live = sites.size();
-  main.walk([&](CallOp call) {
+  main.walk([&](LibraryCallOp call) {
     ++calls[call.getRoutine()];
     if (call.getRoutine() == Routine::Dropout)
       ++live;
@@ -152,7 +152,7 @@ void Report::addProgram(const Program &program) {
   addLine("Weights", formatBytes(program.weights.bytes));
   if (!program.guards.empty())
     addLine("Guards", Twine(program.guards.size()) + " checked in each run");
-  if (auto late = llvm::count_if(program.symbols, std::mem_fn(&Dim::isLate)))
+  if (auto late = llvm::count_if(program.symbols, std::mem_fn(&Dim::isDataDependent)))
     addLine("Late sizes", Twine(late) + " found in each run");
 }
 

@@ -50,7 +50,7 @@ LogicalResult verifyOps(Block &block, std::set<Dim> bound) {
     if (unbound)
       return op.emitOpError() << "uses the symbol " << quote(unbound->getAsAtom()->name)
                               << ", which "
-                              << (unbound->isLate() ? "is not bound" : "no input has");
+                              << (unbound->isDataDependent() ? "is not bound" : "no input has");
   }
   return success();
 }
@@ -91,7 +91,7 @@ LogicalResult verifyModel(ModuleOp module) {
   DenseSet<Operation *> steps;
   module.walk([&](Operation *op) { steps.insert(getStep(op)); });
   SmallVector<Dim> symbols = getSymbols(module);
-  llvm::erase_if(symbols, std::mem_fn(&Dim::isLate));
+  llvm::erase_if(symbols, std::mem_fn(&Dim::isDataDependent));
   for (Operation &op : *module.getBody()) {
     if (isa<TrainingOp, VariableOp>(op))
       continue;

@@ -44,7 +44,7 @@ SmallVector<Dim> getSymbols(ModuleOp module) {
 }
 
 func::FuncOp getStep(Operation *op) {
-  if (!isa<RepeatOp, RepeatWhileOp>(op))
+  if (!isa<OutlinedScanOp, OutlinedWhileOp>(op))
     return nullptr;
   return SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
       op, op->getAttrOfType<FlatSymbolRefAttr>("step"));

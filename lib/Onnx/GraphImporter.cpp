@@ -18,9 +18,9 @@ namespace {
 /// Real files break many of a schema's rules for types harmlessly. But nothing computes in a narrow
 /// type, so here the rules hold.
 void checkNarrowInputs(const onnx::NodeProto &proto, const onnx::OpSchema &schema,
-                       ArrayRef<Datum> inputs) {
+                       ArrayRef<OnnxValue> inputs) {
   for (auto [position, input] : llvm::enumerate(inputs)) {
-    if (input.kind != Datum::Tensor || !isNarrow(input.tensor.getType()))
+    if (input.kind != OnnxValue::Tensor || !isNarrow(input.tensor.getType()))
       continue;
     std::string name = onnx::TensorProto_DataType_Name(int(getOnnxNumber(input.tensor.getType())));
     const auto &formal = schema.inputs()[std::min(position, schema.inputs().size() - 1)];
@@ -51,7 +51,7 @@ void checkAttributes(const onnx::NodeProto &proto, const onnx::OpSchema &schema)
 }
 
 onnx::FunctionProto getFunctionBody(const onnx::NodeProto &proto, const onnx::OpSchema &schema,
-                                    ArrayRef<Datum> inputs, int opset) {
+                                    ArrayRef<OnnxValue> inputs, int opset) {
   std::vector<onnx::TypeProto> types(inputs.size());
   for (auto [type, input] : llvm::zip(types, inputs))
     if (input.isSequence())
@@ -112,7 +112,7 @@ private:
     graph.location = function.getLoc();
   }
 
-  Outputs importSubgraph(const onnx::GraphProto &subgraph, ArrayRef<Datum> inputs) override {
+  Outputs importSubgraph(const onnx::GraphProto &subgraph, ArrayRef<OnnxValue> inputs) override {
     if (subgraph.input_size() < int(inputs.size()))
       refuse("its graph must have {0} inputs, but has {1}", inputs.size(), subgraph.input_size());
     scopes.emplace_back();
@@ -150,24 +150,24 @@ private:
     return names;
   }
 
-  Datum asDeclared(StringRef name, Value input) const {
+  OnnxValue asDeclared(StringRef name, Value input) const {
     if (!model.signature.sequences.contains(name))
       return input;
     if (getRank(input) == 0)
       refuse("the sequence {0} needs a first axis for its length", quote(name));
-    return Datum::stack(input);
+    return OnnxValue::stack(input);
   }
 
-  void define(StringRef name, Datum datum) {
+  void define(StringRef name, OnnxValue datum) {
     if ((scopes.size() == 1 && model.signature.constants.contains(name)) ||
         !scopes.back().try_emplace(name, std::move(datum)).second)
       refuse("the tensor {0} is defined twice", quote(name));
   }
 
-  Datum lookUp(StringRef name) {
+  OnnxValue lookUp(StringRef name) {
     auto scope =
         llvm::find_if(llvm::reverse(scopes), [&](auto &own) { return own.contains(name); });
-    Datum datum =
+    OnnxValue datum =
         scope == scopes.rend() ? scopes.front()[name] = readInitializer(name) : scope->at(name);
     if (datum.tensor)
       datum.tensor = facts.resolve(datum.tensor);
@@ -177,7 +177,7 @@ private:
   }
 
   /// Initializers appear where they are first used, which keeps the IR readable.
-  Datum readInitializer(StringRef name) {
+  OnnxValue readInitializer(StringRef name) {
     auto found = model.signature.constants.find(name);
     if (found == model.signature.constants.end())
       refuse("the tensor {0} is not an input, an initializer or any node's output", quote(name));
@@ -219,7 +219,7 @@ private:
     checkAttributes(proto, *schema);
     schema->Verify(proto);
     auto inputs = llvm::map_to_vector(proto.input(), [&](const std::string &name) {
-      return name.empty() ? Datum() : lookUp(name);
+      return name.empty() ? OnnxValue() : lookUp(name);
     });
     checkNarrowInputs(proto, *schema, inputs);
     Converter convert = getConverter(proto);
@@ -234,8 +234,8 @@ private:
     Operation *previous = block.empty() ? nullptr : &block.back();
     Node node(proto, *schema, inputs, state);
     Outputs outputs = convert(node);
-    if (isStopGradient(proto) && !state.options.loss.empty() && outputs[0].kind == Datum::Tensor &&
-        isWideFloat(outputs[0].tensor.getType()))
+    if (isStopGradient(proto) && !state.options.loss.empty() &&
+        outputs[0].kind == OnnxValue::Tensor && isWideFloat(outputs[0].tensor.getType()))
       outputs[0].tensor = graph.create<DetachOp>(outputs[0].tensor);
     OpBuilder::InsertionGuard guard(builder);
     for (Operation &op :
@@ -275,14 +275,14 @@ private:
       if (tracer)
         tracer->noteFold(folded, op.getResult(0));
       op.getResult(0).replaceAllUsesWith(folded);
-      for (Datum &output : outputs)
+      for (OnnxValue &output : outputs)
         llvm::replace(output.getValues(), Value(op.getResult(0)), folded);
     }
   }
 
   /// A module gives only tensors, so each of a list is an output, as in `boxes[0]`.
   void addResults(StringRef name, SmallVector<Result> &results) {
-    Datum datum = lookUp(name);
+    OnnxValue datum = lookUp(name);
     if (datum.tensor)
       results.push_back(Result::named(datum.tensor, name));
     else if (datum.items.empty())
@@ -296,9 +296,9 @@ private:
     SmallVector<Result> results;
     for (const onnx::ValueInfoProto &output : model.proto.graph().output())
       addResults(output.name(), results);
-    for (auto [name, value] : state.freshStatistics)
+    for (auto [name, value] : state.pendingStatistics)
       results.push_back(
-          Result::written(value, StateAttr::get(Role::Fresh, builder.getStringAttr(name))));
+          Result::written(value, StateAttr::get(Role::Pending, builder.getStringAttr(name))));
     setResults(function, results);
     eraseDeadOps(body);
 
@@ -330,7 +330,7 @@ private:
   GraphBuilder graph;
   ShapeFacts facts;
   ImportState state;
-  std::deque<llvm::StringMap<Datum>> scopes; ///< The model's graph, and then each subgraph.
+  std::deque<llvm::StringMap<OnnxValue>> scopes; ///< The model's graph, and then each subgraph.
   DenseMap<const onnx::TensorProto *, ElementsAttr> subgraphInitializers;
   std::deque<onnx::GraphProto> expansions;
   UseTracer *tracer = nullptr; ///< Null unless this is a trial import.

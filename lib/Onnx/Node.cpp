@@ -187,9 +187,9 @@ Shape Node::unify(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const {
       return left == 1 ? right : left;
     std::string rule =
         "the shapes " + toString(lhs) + " and " + toString(rhs) + " must match to broadcast";
-    if (left.isLate() == right.isLate())
+    if (left.isDataDependent() == right.isDataDependent())
       return facts.requireEqual(left, right, rule);
-    auto [late, size] = left.isLate() ? std::pair(left, right) : std::pair(right, left);
+    auto [late, size] = left.isDataDependent() ? std::pair(left, right) : std::pair(right, left);
     requireBroadcast(late, size, rule);
     return size;
   };
@@ -206,7 +206,7 @@ Value Node::expand(Value value, ArrayRef<Dim> shape) const {
   if (own.size() > shape.size())
     refuse("{0}", rule);
   for (auto [axis, size, target] : llvm::enumerate(own, shape.take_back(own.size()))) {
-    if (size.isLate() && !target.isLate() && target != 1) {
+    if (size.isDataDependent() && !target.isDataDependent() && target != 1) {
       requireBroadcast(size, target, rule);
       value = graph.gather(value, graph.clampIndex(graph.iota(target, 0), size), int64_t(axis));
     }

@@ -20,7 +20,7 @@ class NodeImporter {
 public:
   virtual ~NodeImporter() = default;
   /// It may read any name that the current node could.
-  virtual Outputs importSubgraph(const onnx::GraphProto &graph, ArrayRef<Datum> inputs) = 0;
+  virtual Outputs importSubgraph(const onnx::GraphProto &graph, ArrayRef<OnnxValue> inputs) = 0;
   /// The inputs of the model on whose values `value` depends.
   virtual SmallVector<StringRef> findSources(Value value) const = 0;
 };
@@ -38,14 +38,14 @@ struct ImportState {
   /// The nodes that stay in training mode only because the file says so, by kind.
   std::map<StringRef, SmallVector<Location>> leftInTraining = {};
   /// The next value of each running statistic that has moved.
-  llvm::MapVector<StringRef, Value> freshStatistics = {};
+  llvm::MapVector<StringRef, Value> pendingStatistics = {};
   /// The step of each loop around the current node.
   Shape turns = {};
   /// For messages: the options that would let the loops around the current node be unrolled.
   std::string unrollingOptions = {};
 
   /// Null outside loops.
-  DimsAttr getTurns() const {
+  DimsAttr getIterations() const {
     return turns.empty() ? nullptr : graph.builder.getAttr<DimsAttr>(turns);
   }
   bool isInLoopOrBranch() const { return graph.builder.getBlock() != &body; }
@@ -65,7 +65,7 @@ struct ImportState {
 /// Each accessor refuses the model if it cannot give what is asked for.
 class Node {
 public:
-  Node(const onnx::NodeProto &proto, const onnx::OpSchema &schema, SmallVector<Datum> inputs,
+  Node(const onnx::NodeProto &proto, const onnx::OpSchema &schema, SmallVector<OnnxValue> inputs,
        ImportState &state)
       : state(state), graph(state.graph), facts(state.facts), proto(proto), schema(schema),
         inputs(std::move(inputs)) {}
@@ -78,10 +78,10 @@ public:
   bool hasMetadata(StringRef key) const;
 
   bool hasInput(size_t position) const {
-    return position < inputs.size() && inputs[position].kind != Datum::Absent;
+    return position < inputs.size() && inputs[position].kind != OnnxValue::Absent;
   }
   /// Each input, whatever its kind.
-  ArrayRef<Datum> getData() const { return inputs; }
+  ArrayRef<OnnxValue> getData() const { return inputs; }
   Value getInput(size_t position) const;
   SmallVector<Value> getInputs() const;
   StringRef getInputName(size_t position) const { return proto.input(int(position)); }
@@ -112,7 +112,7 @@ public:
   /// Declares that the inputs from `first` on configure the op, and are no weights even if they
   /// are floats. An initializer that is used only so is trained only if `--train` names it.
   void declareSettings(size_t first) {
-    for (Datum &input : llvm::drop_begin(inputs, std::min(first, inputs.size())))
+    for (OnnxValue &input : llvm::drop_begin(inputs, std::min(first, inputs.size())))
       llvm::append_range(settings, input.getValues());
   }
   ArrayRef<Value> getSettings() const { return settings; }
@@ -162,7 +162,7 @@ private:
 
   const onnx::NodeProto &proto;
   const onnx::OpSchema &schema;
-  SmallVector<Datum> inputs;
+  SmallVector<OnnxValue> inputs;
   SmallVector<Value> settings;
 };
 

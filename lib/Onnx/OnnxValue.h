@@ -10,7 +10,7 @@ namespace dropforge {
 
 /// The dialect has only tensors, so sequences and optionals are resolved at import. An optional is
 /// its content, or is absent, as an omitted input is.
-struct Datum {
+struct OnnxValue {
   enum Kind : uint8_t {
     Absent,
     Tensor,
@@ -18,9 +18,9 @@ struct Datum {
     Stack, ///< Any other sequence. Its tensors have one shape, and lie along a new first axis.
   };
 
-  Datum(Value tensor = nullptr) : kind(tensor ? Tensor : Absent), tensor(tensor) {}
-  static Datum list(ArrayRef<Value> items) { return {List, nullptr, items}; }
-  static Datum stack(Value tensor) { return {Stack, tensor, {}}; }
+  OnnxValue(Value tensor = nullptr) : kind(tensor ? Tensor : Absent), tensor(tensor) {}
+  static OnnxValue list(ArrayRef<Value> items) { return {List, nullptr, items}; }
+  static OnnxValue stack(Value tensor) { return {Stack, tensor, {}}; }
 
   bool isSequence() const { return kind == List || kind == Stack; }
   const char *describe() const {
@@ -36,15 +36,15 @@ struct Datum {
   SmallVector<Value, 0> items;
 
 private:
-  Datum(Kind kind, Value tensor, ArrayRef<Value> items)
+  OnnxValue(Kind kind, Value tensor, ArrayRef<Value> items)
       : kind(kind), tensor(tensor), items(items) {}
 };
 
 /// A converter returns one datum for each output. A single one converts to this implicitly.
-struct Outputs : SmallVector<Datum, 2> {
+struct Outputs : SmallVector<OnnxValue, 2> {
   using SmallVector::SmallVector;
-  Outputs(Datum datum) : SmallVector({std::move(datum)}) {}
-  Outputs(Value value) : Outputs(Datum(value)) {}
+  Outputs(OnnxValue datum) : SmallVector({std::move(datum)}) {}
+  Outputs(Value value) : Outputs(OnnxValue(value)) {}
 };
 
 } // namespace dropforge

@@ -85,9 +85,9 @@ public:
     Value taps = packFilter(conv.getFilter());
     DenseFPElementsAttr back = toAttribute(transpose(algorithm.getPowers(algorithm.getOutputs())));
     if (staysInCache()) {
-      rewriter.replaceOpWithNewOp<TiledConvOp>(op, conv.getType(), input, transformFilter(taps),
-                                               taps, toAttribute(algorithm.getInputMatrix()), back,
-                                               getLow());
+      rewriter.replaceOpWithNewOp<WinogradConvOp>(op, conv.getType(), input, transformFilter(taps),
+                                                  taps, toAttribute(algorithm.getInputMatrix()),
+                                                  back, getLow());
       return;
     }
     Value tiles = transformInput();
@@ -96,9 +96,9 @@ public:
         transformFilter(taps), getPointwise(), getArea() * groups, /*packed=*/true);
     Shape shape = withChannels(tiles, getArea());
     shape.push_back(output.back());
-    rewriter.replaceOpWithNewOp<FromTilesOp>(op, conv.getType(), graph.reshape(products, shape),
-                                             input, taps, back, getLow(),
-                                             /*filter_gradient=*/false);
+    rewriter.replaceOpWithNewOp<WinogradOutputOp>(
+        op, conv.getType(), graph.reshape(products, shape), input, taps, back, getLow(),
+        /*filter_gradient=*/false);
   }
 
   /// The same three factors, with the filter's as the unknown.
@@ -115,7 +115,7 @@ public:
     Value sums = graph.create<FilterGradientOp>(
         getTensorType({1, 1, 1, channels, getShape(outputs).back()}, getElementType(gradient)),
         tiles, outputs, getPointwise(), getArea() * groups);
-    Value byChannel = graph.create<FromTilesOp>(
+    Value byChannel = graph.create<WinogradOutputOp>(
         getTensorType({channels, algorithm.taps, algorithm.taps, output.back()},
                       getElementType(gradient)),
         graph.reshape(sums, {channels, 1, 1, getArea(), output.back()}), input,
@@ -205,8 +205,8 @@ private:
 
   Value toTiles(Value image, const Matrix &matrix, ArrayRef<int64_t> low, ArrayRef<Dim> counts) {
     Shape shape = {getShape(image)[0], counts[0], counts[1], getArea(), getShape(image)[3]};
-    return graph.create<ToTilesOp>(getTensorType(shape, getElementType(image)), image,
-                                   toAttribute(matrix), algorithm.getOutputs(), low);
+    return graph.create<WinogradInputOp>(getTensorType(shape, getElementType(image)), image,
+                                         toAttribute(matrix), algorithm.getOutputs(), low);
   }
 
   DenseFPElementsAttr toAttribute(const Matrix &matrix) {

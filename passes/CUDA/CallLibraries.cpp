@@ -243,10 +243,10 @@ void lowerDropouts(ArrayRef<DropoutOp> site) {
 /// Whichever call draws first seeds the states that all share, so each must know all the seeds.
 void combineSeeds(func::FuncOp function) {
   uint32_t digest = 0;
-  for (CallOp call : function.getOps<CallOp>())
+  for (LibraryCallOp call : function.getOps<LibraryCallOp>())
     if (auto own = call.getParameters().getAs<DimsAttr>("own_seed"))
       digest = mixSeed(digest, own.getDims().front().getConstantTerm());
-  for (CallOp call : function.getOps<CallOp>())
+  for (LibraryCallOp call : function.getOps<LibraryCallOp>())
     if (digest != 0 && call.has("ratio")) {
       NamedAttrList parameters(call.getParameters());
       parameters.set("seed", DimsAttr::get(call.getContext(), Shape{int64_t(digest)}));

@@ -9,7 +9,7 @@
 
 namespace dropforge {
 
-/// Builds one `df.call`, before an op.
+/// Builds one `df.library_call`, before an op.
 class CallBuilder {
 public:
   CallBuilder(Operation *before, Operation *replaced)
@@ -32,8 +32,8 @@ public:
   }
 
   ValueRange call(Routine routine, ValueRange inputs, TypeRange results) {
-    return CallOp::create(builder, graph.location, results, routine, inputs,
-                          parameters.getDictionary(builder.getContext()), nullptr)
+    return LibraryCallOp::create(builder, graph.location, results, routine, inputs,
+                                 parameters.getDictionary(builder.getContext()), nullptr)
         .getResults();
   }
 

@@ -2,7 +2,7 @@
 
 namespace dropforge {
 
-#define GEN_PASS_DEF_REMATERIALIZE
+#define GEN_PASS_DEF_DUPLICATECENTERING
 #include "dropforge/Passes/Passes.h.inc"
 
 namespace {
@@ -18,7 +18,7 @@ bool isCheapToRepeat(Operation &op) {
          llvm::any_of(binary.getLhs().getUsers(), llvm::IsaPred<ReduceOp>);
 }
 
-struct Rematerialize : impl::RematerializeBase<Rematerialize> {
+struct DuplicateCentering : impl::DuplicateCenteringBase<DuplicateCentering> {
   void runOnOperation() override {
     auto cheap = llvm::to_vector(llvm::make_pointer_range(
         llvm::make_filter_range(getOperation().getOps(), isCheapToRepeat)));

@@ -87,9 +87,9 @@ void copyUnwrittenOutputs(Operation *terminator) {
     if (!isGraphTensor(buffer.getType()))
       continue;
     // The guard that makes two sizes equal may be checked only after the buffer is written.
-    bool mayNotFit =
-        getByteSize(buffer) != getByteSize(output.get()) &&
-        (getByteSize(buffer).isLate() || cast<func::FuncOp>(terminator->getParentOp()).isPrivate());
+    bool mayNotFit = getByteSize(buffer) != getByteSize(output.get()) &&
+                     (getByteSize(buffer).isDataDependent() ||
+                      cast<func::FuncOp>(terminator->getParentOp()).isPrivate());
     if (mayNotFit || !writesBuffers(buffer.getDefiningOp()) || !written.insert(buffer).second)
       output.set(KernelBuilder(terminator).finish(output.get(), buffer.getLoc()).getResult(0));
   }

@@ -42,7 +42,7 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
 }
 
 bool canOverwrite(OpResult result, Value input) {
-  if (auto call = dyn_cast<CallOp>(result.getOwner()))
+  if (auto call = dyn_cast<LibraryCallOp>(result.getOwner()))
     return call.isDropout() && getViewedValue(call.getInputs().front()) == input;
   auto kernel = dyn_cast<FusedOp>(result.getOwner());
   // A row kernel writes to its result before it has read its other inputs.

@@ -10,7 +10,7 @@ namespace {
 
 /// An op after a guard or a binding may depend on it, and stays.
 void hoistInvariants(ScanOp scan) {
-  if (getShape(scan.getResult(0)).front().isLate())
+  if (getShape(scan.getResult(0)).front().isDataDependent())
     return;
   auto isOutside = [&](Value value) { return value.getParentBlock() != scan.getBody(); };
   for (Operation &op : llvm::make_early_inc_range(scan.getBody()->without_terminator())) {
@@ -45,13 +45,13 @@ void outline(Operation *loop, SymbolTable &functions) {
   inputs.append(shared);
   rewriter.setInsertionPoint(loop);
   if (auto scan = dyn_cast<ScanOp>(loop))
-    rewriter.replaceOpWithNewOp<RepeatOp>(scan, scan.getResultTypes(), step.getName(), inputs,
-                                          scan.getCarried(), shared.size(), scan.getReverse(),
-                                          nullptr);
+    rewriter.replaceOpWithNewOp<OutlinedScanOp>(scan, scan.getResultTypes(), step.getName(), inputs,
+                                                scan.getCarried(), shared.size(), scan.getReverse(),
+                                                nullptr);
   else
-    rewriter.replaceOpWithNewOp<RepeatWhileOp>(loop, loop->getResultTypes(), step.getName(), inputs,
-                                               shared.size(), cast<WhileOp>(loop).getSizes(),
-                                               cast<WhileOp>(loop).getFinals(), nullptr);
+    rewriter.replaceOpWithNewOp<OutlinedWhileOp>(
+        loop, loop->getResultTypes(), step.getName(), inputs, shared.size(),
+        cast<WhileOp>(loop).getSizes(), cast<WhileOp>(loop).getFinals(), nullptr);
 }
 
 struct OutlineLoops : impl::OutlineLoopsBase<OutlineLoops> {

@@ -52,8 +52,8 @@ Shape placeInSlots(ArrayRef<Allocation *> allocations, int64_t first) {
       sizes.push_back(allocation->bytes);
     }
     // A block has the size of its last buffer.
-    sizes[slot] =
-        allocation->bytes.isLate() ? allocation->bytes : max(sizes[slot], allocation->bytes);
+    sizes[slot] = allocation->bytes.isDataDependent() ? allocation->bytes
+                                                      : max(sizes[slot], allocation->bytes);
     busyUntil.emplace(allocation->last, slot);
     allocation->slot = int64_t(slot) + first;
   }
@@ -125,9 +125,9 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
 
     SmallVector<Allocation *> fixed, symbolic, late;
     for (Allocation &allocation : allocations)
-      (allocation.bytes.isStatic() ? fixed
-       : allocation.bytes.isLate() ? late
-                                   : symbolic)
+      (allocation.bytes.isStatic()          ? fixed
+       : allocation.bytes.isDataDependent() ? late
+                                            : symbolic)
           .push_back(&allocation);
     Shape slots = {placeStatic(fixed)};
     slots.append(placeInSlots(symbolic, 1));
@@ -137,7 +137,7 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
     auto getPlace = [&](Value result) -> Attribute {
       if (const Allocation *allocation = allocationOf.lookup(result))
         return PlaceAttr::get(&getContext(),
-                              allocation->bytes.isLate() ? Storage::Block : Storage::Slot,
+                              allocation->bytes.isDataDependent() ? Storage::Block : Storage::Slot,
                               allocation->slot, allocation->offset);
       return PlaceAttr::get(&getContext(), Storage::Output, lifetimeOf[result]->output.value_or(0),
                             0);

@@ -77,7 +77,7 @@ private:
       operands.push_back(found->second.tensor);
       stored += operands.back().compact().getElementCount();
     }
-    bool isWorthwhile = isa<PackOp, ToTilesOp>(op)
+    bool isWorthwhile = isa<PackOp, WinogradInputOp>(op)
                             ? foldPacks == FoldPacks::Yes &&
                                   operands[0].getElementCount() <= stored + mostPackedRepeats
                             : countNewElements(op, operands) <= stored + freeGrowth;

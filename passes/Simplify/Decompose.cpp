@@ -8,7 +8,7 @@ namespace dropforge {
 
 namespace {
 
-void decompose(NormalizeBatchOp op, RewriterBase &rewriter, GraphBuilder &graph) {
+void decompose(BatchNormTrainingOp op, RewriterBase &rewriter, GraphBuilder &graph) {
   Value x = op.getInput();
   auto [mean, variance] = graph.moments(x, llvm::to_vector(llvm::seq(getRank(x) - 1)));
   mean = graph.reshape(mean, getShape(op.getScale()));
@@ -116,7 +116,7 @@ struct Decompose : impl::DecomposeBase<Decompose> {
     getOperation().walk([](Operation *op) {
       IRRewriter rewriter(op);
       GraphBuilder graph(rewriter, op->getLoc());
-      if (auto norm = dyn_cast<NormalizeBatchOp>(op))
+      if (auto norm = dyn_cast<BatchNormTrainingOp>(op))
         decompose(norm, rewriter, graph);
       else if (auto transposed = dyn_cast<ConvTransposeOp>(op))
         rewriter.replaceOp(op, Phases(transposed, graph).build());

@@ -99,7 +99,7 @@ void addAccumulate(ModuleOp module) {
   StateFunction function(module, "accumulate");
   function.forEachParameter([&] {
     Value kept = function.read(Role::Gradient);
-    function.write(Role::Gradient, function.graph.add(kept, function.read(Role::Fresh)));
+    function.write(Role::Gradient, function.graph.add(kept, function.read(Role::Pending)));
   });
 }
 

@@ -45,7 +45,7 @@ BatchUse::BatchUse(func::FuncOp function) {
       if (!isGraphTensor(result.getType()))
         continue;
       own.varies |= !isFixed() && hasBatchAxis(result);
-      own.readsExamples |= isLate(getShape(result));
+      own.readsExamples |= isDataDependent(getShape(result));
       own.varies |= own.readsExamples;
       own.mixesExamples |= mixes(&op, result);
     }
@@ -77,7 +77,7 @@ bool BatchUse::hasSymbol(const Dim &size) const {
 }
 
 bool BatchUse::isBatch(const Dim &size) const {
-  return isFixed() ? size != 1 : hasSymbol(size) || size.isLate();
+  return isFixed() ? size != 1 : hasSymbol(size) || size.isDataDependent();
 }
 
 bool BatchUse::hasBatchAxis(Value value) const {
@@ -93,8 +93,8 @@ BatchUse::Facts BatchUse::inherit(Operation *op) const {
   if (auto sizes = dyn_cast<DimOp>(op)) {
     ArrayRef<Dim> dims = sizes.getDims().getDims();
     bool counts =
-        llvm::any_of(dims, [&](const Dim &dim) { return hasSymbol(dim) || dim.isLate(); });
-    return {.varies = counts, .readsExamples = isLate(dims), .mixesExamples = counts};
+        llvm::any_of(dims, [&](const Dim &dim) { return hasSymbol(dim) || dim.isDataDependent(); });
+    return {.varies = counts, .readsExamples = isDataDependent(dims), .mixesExamples = counts};
   }
   Facts found;
   op->walk([&](Operation *nested) {

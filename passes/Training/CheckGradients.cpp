@@ -34,7 +34,7 @@ public:
       use = &skipViews(scatter.getUpdatesMutable());
       builder.setInsertionPoint(scatter);
       Dim rows = getElementCount(scatter.getIndices().front());
-      if (rows.isLate())
+      if (rows.isDataDependent())
         use = &scatter.getUpdatesMutable();
       else
         builder.setInsertionPointAfterValue(limit);

@@ -65,7 +65,7 @@ LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
     if (!sum)
       sum = graph.broadcast(graph.scalar(0, getElementTypeOrSelf(parameter.getType())),
                             getShape(parameter.getType()));
-    results.push_back(Result::written(sum, parameter.getState(Role::Fresh)));
+    results.push_back(Result::written(sum, parameter.getState(Role::Pending)));
   }
   setResults(function, results);
   function.setName(backwardName);

@@ -162,7 +162,7 @@ private:
   /// Counts that follow from the shapes alone are all proportional to the number of examples.
   bool areAlike(const LossTerms &lhs, const LossTerms &rhs) const {
     auto followsShapes = [&](const LossTerms &terms) {
-      return !terms.size.isLate() && !batch[terms.tally].readsExamples;
+      return !terms.size.isDataDependent() && !batch[terms.tally].readsExamples;
     };
     return (followsShapes(lhs) && followsShapes(rhs)) ||
            (lhs.tally == rhs.tally && lhs.size == rhs.size);

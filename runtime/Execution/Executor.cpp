@@ -65,7 +65,7 @@ void Executor::run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &
                  .weights = device->getWeights(),
                  .key = static_cast<const DfKey *>(addresses.back()),
                  .state = roles.data()};
-  Run(module->getDescriptor(), *device, lateBlocks, arguments, outputs, profile)
+  Run(module->getDescriptor(), *device, dataDependentBlocks, arguments, outputs, profile)
       .complete(entry, call, key);
   // An output is staged unless it is empty, or the run has delivered it.
   for (size_t index = 0; const DfTensor &output : outputs.getTensors())

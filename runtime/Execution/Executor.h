@@ -38,7 +38,7 @@ private:
   std::shared_ptr<const Module> module;
   std::unique_ptr<Device> device;
   Block arena, staging;
-  std::vector<Block> lateBlocks;
+  std::vector<Block> dataDependentBlocks;
   std::vector<void *> addresses;
   std::array<std::vector<void *>, roleCount> state;
   Profile profile;

@@ -120,7 +120,7 @@ void Exchange::blendStatistics(double share) {
   if (statistics.empty())
     return;
   communicator.communicate([&] {
-    device.copyOut(statisticBytes.data(), state.getFreshStatistics(), statisticBytes.size());
+    device.copyOut(statisticBytes.data(), state.getPendingStatistics(), statisticBytes.size());
   });
   // A rank that ran no pass has no statistics of its own, and 0 times those could be NaN.
   double *next = statistics.data();
@@ -131,7 +131,7 @@ void Exchange::blendStatistics(double share) {
   forEachStatistic(state, statisticBytes.data(),
                    [&]<typename Float>(Float &value) { value = Float(*next++); });
   communicator.communicate([&] {
-    device.copyIn(state.getFreshStatistics(), statisticBytes.data(), statisticBytes.size());
+    device.copyIn(state.getPendingStatistics(), statisticBytes.data(), statisticBytes.size());
   });
   traffic.bytes += statistics.size() * sizeof(double);
 }

@@ -64,7 +64,7 @@ State::State(Executor &executor) : executor(executor) {
   layOut();
   blocks[DF_VALUE] = place(DF_VALUE, DF_PARAMETER);
   movingStatistics = place(DF_VALUE, DF_MOVING_STATISTIC);
-  freshStatistics = place(DF_FRESH, DF_MOVING_STATISTIC);
+  pendingStatistics = place(DF_PENDING, DF_MOVING_STATISTIC);
   fixedStatistics = place(DF_VALUE, DF_FIXED_STATISTIC);
   std::vector<void *> &values = executor.getState(DF_VALUE);
   for (size_t variable = 0; variable < values.size(); ++variable) {
@@ -141,10 +141,10 @@ const Block &State::receiveGradientsIn(DfRole role) {
   return *blocks[role];
 }
 
-void State::keepFreshStatistics() {
-  std::swap(movingStatistics, freshStatistics);
+void State::keepPendingStatistics() {
+  std::swap(movingStatistics, pendingStatistics);
   point(DF_VALUE, DF_MOVING_STATISTIC, movingStatistics.getData());
-  point(DF_FRESH, DF_MOVING_STATISTIC, freshStatistics.getData());
+  point(DF_PENDING, DF_MOVING_STATISTIC, pendingStatistics.getData());
 }
 
 const char *State::view(DfRole role, size_t variable, Block &copy) const {

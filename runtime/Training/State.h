@@ -39,11 +39,11 @@ public:
 
   /// Sends the next backward pass's gradients to the buffers of `role`, and gives those.
   const Block &receiveGradientsIn(DfRole role);
-  void receiveGradientsAt(void *start) { point(DF_FRESH, DF_PARAMETER, start); }
+  void receiveGradientsAt(void *start) { point(DF_PENDING, DF_PARAMETER, start); }
   /// The start of the moving statistics that the last backward pass found.
-  void *getFreshStatistics() const { return freshStatistics.getData(); }
+  void *getPendingStatistics() const { return pendingStatistics.getData(); }
   /// Makes the statistics that the last backward pass found the current ones.
-  void keepFreshStatistics();
+  void keepPendingStatistics();
 
   /// The bytes need not be aligned.
   void read(DfRole role, size_t variable, void *destination) const;
@@ -66,7 +66,7 @@ private:
   Executor &executor;
   std::array<std::vector<Extent>, DF_FIXED_STATISTIC + 1> layouts;
   std::array<std::optional<Block>, DF_SETTING> blocks; ///< Of the parameters.
-  Block movingStatistics, freshStatistics, fixedStatistics;
+  Block movingStatistics, pendingStatistics, fixedStatistics;
 };
 
 } // namespace dropforge::runtime

@@ -176,7 +176,7 @@ double Trainer::weighWhole(std::span<const DfTensor> batch) {
 }
 
 void Trainer::finishPass() {
-  state.keepFreshStatistics();
+  state.keepPendingStatistics();
   ++key.step;
 }
 

@@ -64,7 +64,7 @@ public:
 
 private:
   double findGradients(std::span<const DfTensor> batch, double scale);
-  DfRole getGradientTarget() const { return hasGradients ? DF_FRESH : DF_GRADIENT; }
+  DfRole getGradientTarget() const { return hasGradients ? DF_PENDING : DF_GRADIENT; }
   double runPass(std::span<const DfTensor> batch, double scale);
   void provideGradientLimits();
   [[noreturn]] void refuseStep(std::string_view cause) const;

@@ -69,7 +69,7 @@ def test_a_convolutional_network(emulate):
     }
     model, x = parse(graph, **weights), normal(1, 3, 160, 160)
     optimized = dropforge.compile(model, triple=TRIPLE, emit="graph").text
-    assert "df.tiled_conv" in optimized and "df.from_tiles" in optimized
+    assert "df.winograd_conv" in optimized and "df.winograd_output" in optimized
     assert_close([emulate(model, x)], [run_onnxruntime(model, {"x": x})[0].ravel()], 2e-5)
 
 

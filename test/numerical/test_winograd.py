@@ -15,7 +15,7 @@ def convolution(image, filter_shape, attributes, tail="y = Identity(c)"):
     )
 
 
-def is_transformed(model, op="df.from_tiles"):
+def is_transformed(model, op="df.winograd_output"):
     return op in dropforge.compile(model, emit="graph").text
 
 
@@ -45,13 +45,13 @@ def test_shapes(image, filter_shape, attributes, tiles_for):
 )
 def test_many_tiles_with_a_small_filter(image, filter_shape, tiles_for):
     model = convolution(image, filter_shape, "pads = [1, 2, 1, 0]", "y = Relu(c)")
-    assert is_transformed(model, "df.tiled_conv")
+    assert is_transformed(model, "df.winograd_conv")
     check(model, tolerance=2e-5, tiles_for=tiles_for)
 
 
 def test_many_tiles_of_a_symbolic_batch():
     model = convolution("n, 64, 80, 80", (64, 64, 3, 3), "pads = [1, 1, 1, 1]", "y = Add(c, x)")
-    assert is_transformed(model, "df.tiled_conv")
+    assert is_transformed(model, "df.winograd_conv")
     check(model, {"n": 0}, {"n": 1}, {"n": 2}, tolerance=2e-5)
 
 
@@ -78,11 +78,11 @@ def test_integer_sums_stay_exact():
 
 
 PATHS = {
-    "large tiles": ((2, 64, 28, 27), (64, 64, 3, 3), "df.from_tiles"),
-    "small tiles": ((3, 256, 7, 7), (300, 256, 3, 3), "df.from_tiles"),
-    "five taps": ((1, 96, 21, 22), (128, 96, 5, 5), "df.from_tiles"),
-    "groups": ((1, 192, 24, 24), (300, 96, 3, 3), "df.from_tiles"),
-    "one kernel": ((1, 64, 82, 77), (70, 64, 3, 3), "df.tiled_conv"),
+    "large tiles": ((2, 64, 28, 27), (64, 64, 3, 3), "df.winograd_output"),
+    "small tiles": ((3, 256, 7, 7), (300, 256, 3, 3), "df.winograd_output"),
+    "five taps": ((1, 96, 21, 22), (128, 96, 5, 5), "df.winograd_output"),
+    "groups": ((1, 192, 24, 24), (300, 96, 3, 3), "df.winograd_output"),
+    "one kernel": ((1, 64, 82, 77), (70, 64, 3, 3), "df.winograd_conv"),
 }
 
 

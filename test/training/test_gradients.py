@@ -336,7 +336,7 @@ def test_casts_between_floats():
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(
-    ("image", "op"), [("2, 64, 23, 18", "to_tiles"), ("n, 64, 20, 20", "tiled_conv")]
+    ("image", "op"), [("2, 64, 23, 18", "winograd_input"), ("n, 64, 20, 20", "winograd_conv")]
 )
 def test_convolution_over_transformed_tiles(image, op):
     nodes = "a = Mul(x, gain)  y = Conv<pads=[1, 0, 1, 2]>(a, w)"

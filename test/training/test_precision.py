@@ -43,7 +43,7 @@ def test_an_outlier_stays_in_its_windows_of_a_winograd_input_gradient():
     x, dy, w = normal(1, 64, 20, 19), normal(1, 72, 20, 19), normal(72, 64, 3, 3)
     dy[0, 5, 9, 9] = 1e9
     nodes = "a = Add(x, shift)  y = Conv<pads=[1, 1, 1, 1]>(a, w)"
-    found = find_gradients(nodes, x, dy, "df.tiled_conv", w=w, shift=0 * x)["shift"]
+    found = find_gradients(nodes, x, dy, "df.winograd_conv", w=w, shift=0 * x)["shift"]
     assert_close_by_pixel(found, convolve(dy, w.transpose(1, 0, 2, 3)[..., ::-1, ::-1]))
 
 

@@ -7,7 +7,7 @@
 
 namespace dropforge {
 
-/// The untransformed operands of `op`, as `df.from_tiles` describes them.
+/// The untransformed operands of `op`, as `df.winograd_output` describes them.
 struct DirectForm {
   Operation *op;
   Value image, factor;

@@ -156,9 +156,9 @@ Source readImage(KernelBuilder &builder, Value image, int64_t stride, ArrayRef<i
 }
 
 /// A task takes a block of tiles through all three steps, on its stack.
-class TiledConv {
+class WinogradConv {
 public:
-  TiledConv(KernelBuilder &builder, TiledConvOp op)
+  WinogradConv(KernelBuilder &builder, WinogradConvOp op)
       : builder(builder), op(op), math(builder, getElementType(op)),
         packed(*getStatic(getShape(op.getFilter()))), side(op.getBack().getType().getDimSize(0)),
         points(op.getBack().getType().getDimSize(1)),
@@ -244,7 +244,7 @@ private:
   int64_t getBlock() const { return tilesInBlock * height; }
 
   KernelBuilder &builder;
-  TiledConvOp op;
+  WinogradConvOp op;
   Arithmetic math;
   SmallVector<int64_t> packed;
   int64_t side, points;
@@ -255,7 +255,7 @@ private:
 
 } // namespace
 
-void scheduleToTiles(KernelBuilder &builder, ToTilesOp op) {
+void scheduleWinogradInput(KernelBuilder &builder, WinogradInputOp op) {
   auto write = [&](ArrayRef<Dim> tile, const Dim &row, const Dim &column, const Dim &channel,
                    const Lanes &lanes, Value vector) {
     Dim point = row * op.getMatrix().getType().getDimSize(0) + column;
@@ -267,7 +267,7 @@ void scheduleToTiles(KernelBuilder &builder, ToTilesOp op) {
       .distribute(ArrayRef(getShape(op)).take_front(3));
 }
 
-void scheduleFromTiles(KernelBuilder &builder, FromTilesOp op) {
+void scheduleWinogradOutput(KernelBuilder &builder, WinogradOutputOp op) {
   auto read = [&](ArrayRef<Dim> tile, const Dim &row, const Dim &column, const Dim &firstChannel) {
     Dim point = row * op.getMatrix().getType().getDimSize(1) + column;
     return [&, tile, point, firstChannel](const Dim &channel, const Lanes &lanes) {
@@ -284,6 +284,8 @@ void scheduleFromTiles(KernelBuilder &builder, FromTilesOp op) {
       .distribute(ArrayRef(getShape(op.getInput())).take_front(3));
 }
 
-void scheduleTiledConv(KernelBuilder &builder, TiledConvOp op) { TiledConv(builder, op).emit(); }
+void scheduleWinogradConv(KernelBuilder &builder, WinogradConvOp op) {
+  WinogradConv(builder, op).emit();
+}
 
 } // namespace dropforge

@@ -53,13 +53,13 @@ private:
     Shape index = source;
     index.push_back(channel);
     Value dy = elements.emit(op.getGradient(), index);
-    if (!op.getWinners()) {
+    if (!op.getArgmax()) {
       Value count = builder.emit(countTaps(builder, window, op.getKind(), image, source), Lanes());
       return math.div(dy, builder.spread(math.fromIndices(count), lanes.count));
     }
-    Arithmetic numbers(builder, getElementType(op.getWinners()));
+    Arithmetic numbers(builder, getElementType(op.getArgmax()));
     Value own = numbers.fromIndices(builder.emit(linearize(tap, Shape(window.getSize())), Lanes()));
-    Value hasWon = numbers.compare(Predicate::Eq, elements.emit(op.getWinners(), index),
+    Value hasWon = numbers.compare(Predicate::Eq, elements.emit(op.getArgmax(), index),
                                    builder.spread(own, lanes.count));
     return math.select(hasWon, dy, math.splat(0, lanes.count));
   }
@@ -80,7 +80,7 @@ void schedulePoolGradient(KernelBuilder &builder, PoolGradientOp op) {
                std::bind_front(&PoolGradient::emitPixel, &gradient));
 }
 
-void schedulePoolWinners(KernelBuilder &builder, PoolWinnersOp op) {
+void schedulePoolArgmax(KernelBuilder &builder, PoolArgmaxOp op) {
   Arithmetic math(builder, getElementType(op.getInput())), numbers(builder, getElementType(op));
   // NaN loses to every number, so the first tap inside the image always takes over.
   auto start = [&](const Lanes &lanes) {

@@ -47,7 +47,7 @@ def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
 
     Ensures: `@plan.main` checks the guards of `@main`, and computes the sizes of
     its outputs and its arena. `@run.main` finds each buffer and launches each
-    kernel, in a loop for a `df.repeat`. No `df` op or tensor remains. With `gpu`
+    kernel, in a loop for a `df.outlined_scan`. No `df` op or tensor remains. With `gpu`
     the kernels move to a `gpu.module`, each under a `gpu.func` that gives a warp
     its task.
   }];

@@ -144,7 +144,7 @@ def DF_FusionPattern : DF_Enum<"FusionPattern", "how an op may share a kernel",
 def DF_FusionPatternAttr : DF_EnumAttr<DF_FusionPattern, "fusion">;
 
 def DF_Role : DF_Enum<"Role", "which of a variable's buffers",
-    [["Value", "value"], ["Fresh", "fresh"], ["Gradient", "gradient"],
+    [["Value", "value"], ["Pending", "pending"], ["Gradient", "gradient"],
      ["FirstMoment", "first_moment"], ["SecondMoment", "second_moment"], ["Setting", "setting"]]>;
 
 def DF_StateAttr : DF_Attr<"State", "state"> {

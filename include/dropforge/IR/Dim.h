@@ -27,8 +27,8 @@ public:
   static Dim symbol(StringRef name);
   /// Late symbols get their values in the middle of a run, from the op that binds them. A size is
   /// never negative, and a value may be.
-  static Dim lateSize(StringRef name);
-  static Dim lateValue(StringRef name);
+  static Dim dataDependentSize(StringRef name);
+  static Dim dataDependentValue(StringRef name);
   /// A loop variable in [0, extent). Its bound lets divisions in index expressions cancel.
   static Dim index(StringRef name, const Dim &extent);
   /// Sorts and merges `terms`.
@@ -47,7 +47,7 @@ public:
   void forEachVariable(function_ref<void(const Atom &)> visit) const;
   bool dependsOn(const Dim &variable) const;
   /// Whether it depends on a late symbol.
-  bool isLate() const;
+  bool isDataDependent() const;
   /// Replaces each atom for which `replace` returns a value, and simplifies.
   Dim substitute(function_ref<std::optional<Dim>(const Dim &atom)> replace) const;
   Dim substitute(const Dim &atom, const Dim &value) const;
@@ -64,14 +64,14 @@ private:
 
 /// What a polynomial cannot look into.
 struct Atom {
-  enum Kind : uint8_t { Symbol, Index, LateSize, LateValue, FloorDiv, Min, Max };
+  enum Kind : uint8_t { Symbol, Index, DataDependentSize, DataDependentValue, FloorDiv, Min, Max };
 
   Kind kind;
   std::string name; ///< Of a symbol or an index.
   Dim lhs, rhs;     ///< The operands. An index keeps its extent in `lhs`.
 
-  bool isLate() const { return kind == LateSize || kind == LateValue; }
-  bool isVariable() const { return kind == Symbol || kind == Index || isLate(); }
+  bool isDataDependent() const { return kind == DataDependentSize || kind == DataDependentValue; }
+  bool isVariable() const { return kind == Symbol || kind == Index || isDataDependent(); }
   friend std::strong_ordering operator<=>(const Atom &, const Atom &) = default;
 };
 
@@ -103,7 +103,9 @@ inline llvm::hash_code hash_value(const Shape &shape) { return llvm::hash_combin
 raw_ostream &operator<<(raw_ostream &os, const Dim &dim);
 
 Dim product(ArrayRef<Dim> dims);
-inline bool isLate(ArrayRef<Dim> dims) { return llvm::any_of(dims, std::mem_fn(&Dim::isLate)); }
+inline bool isDataDependent(ArrayRef<Dim> dims) {
+  return llvm::any_of(dims, std::mem_fn(&Dim::isDataDependent));
+}
 /// Prints as `[batch, 3, 224, 224]`.
 std::string toString(ArrayRef<Dim> dims);
 std::optional<SmallVector<int64_t>> getStatic(ArrayRef<Dim> dims);

@@ -26,12 +26,12 @@ def DF_FilterGradientOp : DF_TensorOp<"filter_gradient", "Anchor",
   let extraClassDeclaration = "bool isDepthwise();";
 }
 
-def DF_PoolWinnersOp : DF_TensorOp<"pool_winners", "Anchor"> {
+def DF_PoolArgmaxOp : DF_TensorOp<"pool_argmax", "Anchor"> {
   let summary = "Which tap of each window is the first to hold its maximum";
   let description = [{
     Taps are numbered in row-major order.
 
-        %taps = df.pool_winners %x <size [2] stride [2] dilation [1] low [0] high [0]>
+        %taps = df.pool_argmax %x <size [2] stride [2] dilation [1] low [0] high [0]>
             : tensor<1x32x8xf32> -> tensor<1x16x8xi32>
   }];
   let arguments = (ins DF_FloatTensor:$input, DF_WindowAttr:$window, UnitAttr:$ceil);
@@ -46,16 +46,16 @@ def DF_PoolGradientOp : DF_TensorOp<"pool_gradient", "Anchor",
     [AllElementTypesMatch<["gradient", "result"]>]> {
   let summary = "The gradient of a pool's input";
   let description = [{
-    `max` also takes the `df.pool_winners` of that input.
+    `max` also takes the `df.pool_argmax` of that input.
 
         %dx = df.pool_gradient max %dy, %taps <size [2] stride [2] dilation [1] low [0] high [0]>
             : (tensor<1x16x8xf32>, tensor<1x16x8xi32>) -> tensor<1x32x8xf32>
   }];
   let arguments = (ins DF_PoolKindAttr:$kind, DF_FloatTensor:$gradient,
-                       Optional<DF_IntegerTensor>:$winners, DF_WindowAttr:$window, UnitAttr:$ceil);
+                       Optional<DF_IntegerTensor>:$argmax, DF_WindowAttr:$window, UnitAttr:$ceil);
   let results = (outs DF_FloatTensor:$result);
   let assemblyFormat = [{
-    `` $kind $gradient (`,` $winners^)? $window (`ceil` $ceil^)? attr-dict
+    `` $kind $gradient (`,` $argmax^)? $window (`ceil` $ceil^)? attr-dict
     `:` functional-type(operands, $result)
   }];
   let hasVerifier = 1;

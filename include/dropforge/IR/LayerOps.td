@@ -85,14 +85,14 @@ def DF_PackOp : DF_TensorOp<"pack", "Injective", [SameOperandsAndResultElementTy
   let hasVerifier = 1;
 }
 
-def DF_ToTilesOp : DF_TensorOp<"to_tiles", "Anchor", [SameOperandsAndResultElementType]> {
+def DF_WinogradInputOp : DF_TensorOp<"winograd_input", "Anchor", [SameOperandsAndResultElementType]> {
   let summary = "Transform each square tile of an image";
   let description = [{
     Turns `[batch, height, width, channels]` into `[batch, down, across, points*points,
     channels]`. A tile starts every `stride` pixels, the first at `-low`, and is zero
     outside the image. Each channel of it becomes `matrix * tile * transpose(matrix)`.
 
-        %v = df.to_tiles %x by dense<[[1.0, 1.0], [1.0, -1.0]]> : tensor<2x2xf64> stride 2
+        %v = df.winograd_input %x by dense<[[1.0, 1.0], [1.0, -1.0]]> : tensor<2x2xf64> stride 2
             low [0, 0] : tensor<1x8x8x3xf32> -> tensor<1x4x4x4x3xf32>
   }];
   let arguments = (ins DF_FloatTensor:$input, F64ElementsAttr:$matrix,
@@ -105,10 +105,10 @@ def DF_ToTilesOp : DF_TensorOp<"to_tiles", "Anchor", [SameOperandsAndResultEleme
   let hasVerifier = 1;
 }
 
-def DF_FromTilesOp : DF_TensorOp<"from_tiles", "Anchor", [SameOperandsAndResultElementType]> {
+def DF_WinogradOutputOp : DF_TensorOp<"winograd_output", "Anchor", [SameOperandsAndResultElementType]> {
   let summary = "The output transform of a Winograd convolution";
   let description = [{
-    Takes the layout that `df.to_tiles` gives, transforms it in the same way, and lays
+    Takes the layout that `df.winograd_input` gives, transforms it in the same way, and lays
     the tiles side by side. The last tiles may overhang the image.
 
     The result is the convolution of `image` by `factor`, with the padding `low`. Where
@@ -116,7 +116,7 @@ def DF_FromTilesOp : DF_TensorOp<"from_tiles", "Anchor", [SameOperandsAndResultE
     directly from those two. `factor` is the `df.pack` of
     `[taps*taps*groups, channels/groups, outputs/groups]`.
 
-        %y = df.from_tiles %v by dense<0.5> : tensor<2x4xf64> or %x, %w low [1, 1]
+        %y = df.winograd_output %v by dense<0.5> : tensor<2x4xf64> or %x, %w low [1, 1]
             : (tensor<1x4x4x16x8xf32>, tensor<1x8x7x3xf32>, tensor<9x1x3x8xf32>)
             -> tensor<1x8x7x8xf32>
 
@@ -135,15 +135,15 @@ def DF_FromTilesOp : DF_TensorOp<"from_tiles", "Anchor", [SameOperandsAndResultE
   let hasVerifier = 1;
 }
 
-def DF_TiledConvOp : DF_TensorOp<"tiled_conv", "Anchor", [SameOperandsAndResultElementType]> {
+def DF_WinogradConvOp : DF_TensorOp<"winograd_conv", "Anchor", [SameOperandsAndResultElementType]> {
   let summary = "A convolution over transformed tiles that never reach memory";
   let description = [{
-    A `df.to_tiles` by `forward`, a product for each point of a tile, and a
-    `df.from_tiles` by `back`. The filter is the `df.pack` of
+    A `df.winograd_input` by `forward`, a product for each point of a tile, and a
+    `df.winograd_output` by `back`. The filter is the `df.pack` of
     `[points*points, channels, outputs]`. `taps` is the filter before its transform,
-    which `df.from_tiles` takes as its `factor`.
+    which `df.winograd_output` takes as its `factor`.
 
-        %y = df.tiled_conv %x, %u by dense<1.0> : tensor<4x4xf64> and dense<1.0> : tensor<2x4xf64>
+        %y = df.winograd_conv %x, %u by dense<1.0> : tensor<4x4xf64> and dense<1.0> : tensor<2x4xf64>
             or %w low [1, 1]
             : (tensor<1x8x8x3xf32>, tensor<16x1x3x8xf32>, tensor<9x1x3x8xf32>) -> tensor<1x8x8x8xf32>
   }];
@@ -202,7 +202,7 @@ def DF_BatchNormOp : DF_TensorOp<"batch_norm", "Opaque", [
   let hasVerifier = 1;
 }
 
-def DF_NormalizeBatchOp : DF_TensorOp<"normalize_batch", "Opaque", [
+def DF_BatchNormTrainingOp : DF_TensorOp<"batch_norm_training", "Opaque", [
     AllTypesMatch<["input", "output"]>, AllTypesMatch<["scale", "bias", "mean", "variance"]>,
     SameOperandsAndResultElementType]> {
   let summary = "Normalise each channel with its own statistics";
@@ -210,7 +210,7 @@ def DF_NormalizeBatchOp : DF_TensorOp<"normalize_batch", "Opaque", [
     A `df.batch_norm` with the mean and the biased variance of `input`, which it
     also gives. `--df-decompose` removes it.
 
-        %y, %mean, %variance = df.normalize_batch %x, %scale, %bias epsilon 1.0e-5
+        %y, %mean, %variance = df.batch_norm_training %x, %scale, %bias epsilon 1.0e-5
             : tensor<4x32x8xf32>, tensor<8xf32>
   }];
   let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$scale, DF_FloatTensor:$bias,

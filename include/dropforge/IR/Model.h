@@ -34,7 +34,7 @@ FailureOr<func::FuncOp> getMain(ModuleOp module);
 SmallVector<func::FuncOp> getEntryPoints(ModuleOp module);
 /// The symbols of their arguments, in order of appearance, and then all late ones.
 SmallVector<Dim> getSymbols(ModuleOp module);
-/// The function that a `df.repeat` or a `df.repeat_while` calls. Null for any other op.
+/// The function that a `df.outlined_scan` or a `df.outlined_while` calls. Null for any other op.
 func::FuncOp getStep(Operation *op);
 
 /// Null in a module that does not train.

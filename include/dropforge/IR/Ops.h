@@ -53,7 +53,7 @@ inline bool isRowOp(Operation *op) {
 bool isMatrixTranspose(Operation *op);
 /// Whether `op` is a unit of the program, whose results are buffers in the memory plan.
 inline bool writesBuffers(Operation *op) {
-  return isa_and_nonnull<FusedOp, CallOp, RepeatOp, RepeatWhileOp>(op);
+  return isa_and_nonnull<FusedOp, LibraryCallOp, OutlinedScanOp, OutlinedWhileOp>(op);
 }
 /// What the regions of `op` read from outside. Unlike MLIR's function, this also works in a body
 /// that is not yet part of its loop.

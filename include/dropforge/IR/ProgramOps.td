@@ -37,13 +37,13 @@ def DF_YieldOp : DF_Op<"yield", [Pure, Terminator, ParentOneOf<["FusedOp", "Scan
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
-def DF_RepeatOp : DF_Op<"repeat", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def DF_OutlinedScanOp : DF_Op<"outlined_scan", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Call a function once for each step of a sequence";
   let description = [{
     What a `df.scan` becomes once its body is a function, with kernels and a memory
     plan of its own. Every step takes the last `shared` inputs whole.
 
-        %sums = df.repeat @step(%zero, %xs) carried 1 shared 0
+        %sums = df.outlined_scan @step(%zero, %xs) carried 1 shared 0
             : (tensor<4xf32>, tensor<9x4xf32>) -> tensor<9x4xf32>
   }];
   let arguments = (ins FlatSymbolRefAttr:$step, Variadic<DF_Value>:$inputs,
@@ -57,13 +57,13 @@ def DF_RepeatOp : DF_Op<"repeat", [DeclareOpInterfaceMethods<SymbolUserOpInterfa
   }];
 }
 
-def DF_RepeatWhileOp : DF_Op<"repeat_while", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def DF_OutlinedWhileOp : DF_Op<"outlined_while", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Call a function for as long as a condition holds";
   let description = [{
     What a `df.while` becomes once its body is a function. Every step takes the last
     `shared` inputs unchanged.
 
-        %go_on, %y = df.repeat_while @step(%start, %x) shared 0 sizes [size(i)] to [size(steps)]
+        %go_on, %y = df.outlined_while @step(%start, %x) shared 0 sizes [size(i)] to [size(steps)]
             : (tensor<i1>, tensor<4xf32>) -> (tensor<i1>, tensor<4xf32>)
   }];
   let arguments = (ins FlatSymbolRefAttr:$step, Variadic<DF_Value>:$inputs,
@@ -84,7 +84,7 @@ def DF_Routine : DF_Enum<"Routine", "what a GPU's libraries compute",
      ["RnnGradient", "cudnn_rnn_gradient"], ["MatMul", "cublaslt_matmul"]]>;
 def DF_RoutineAttr : DF_KeywordAttr<DF_Routine, "routine">;
 
-def DF_CallOp : DF_Op<"call", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+def DF_LibraryCallOp : DF_Op<"library_call", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
                                DeclareOpInterfaceMethods<DF_ResourceOpInterface>]> {
   let summary = "Call cuDNN or cuBLASLt";
   let description = [{
@@ -94,7 +94,7 @@ def DF_CallOp : DF_Op<"call", [DeclareOpInterfaceMethods<MemoryEffectsOpInterfac
     `cudnn_dropout_gradient` reads. Only cuDNN knows the size of a `cudnn_rnn`'s, so
     the runtime keeps one for each `site`.
 
-        %y = df.call cudnn_softmax(%x) with {rows = #df.dims<8, 64>, log = #df.dims<0>,
+        %y = df.library_call cudnn_softmax(%x) with {rows = #df.dims<8, 64>, log = #df.dims<0>,
             type = #df.dims<1>} : (tensor<8x64xf32>) -> tensor<8x64xf32>
   }];
   let arguments = (ins DF_RoutineAttr:$routine, Variadic<DF_Tensor>:$inputs,

@@ -8,7 +8,7 @@ include "dropforge/IR/Dialect.td"
 
 class DF_DrawingOp<string mnemonic, list<Trait> traits = []>
     : DF_TensorOp<mnemonic, "Opaque", traits # [DeclareOpInterfaceMethods<DF_ResourceOpInterface>]> {
-  dag drawArguments = (ins DF_KeyType:$key, I32Attr:$site, OptionalAttr<DF_DimsAttr>:$turns,
+  dag drawArguments = (ins DF_KeyType:$key, I32Attr:$site, OptionalAttr<DF_DimsAttr>:$iterations,
                            DefaultValuedAttr<I64Attr, "0">:$seed);
 }
 
@@ -24,8 +24,8 @@ def DF_DropoutOp : DF_DrawingOp<"dropout",
     `1 - ratio`, and `mask` is true for them. A ratio outside [0, 1) fails the
     run. It is an `f32` scalar, unless a second type follows.
 
-    The draw depends on `key`, `site`, `turns`, `seed` and the element's index alone.
-    Each source node has its own `site`, `turns` has the step of each loop around it,
+    The draw depends on `key`, `site`, `iterations`, `seed` and the element's index alone.
+    Each source node has its own `site`, `iterations` has the step of each loop around it,
     and `seed` is the one in the ONNX file.
     Elements whose indices differ only along `axes` share one draw.
 
@@ -43,7 +43,7 @@ def DF_DropoutOp : DF_DrawingOp<"dropout",
   let results = (outs DF_FloatTensor:$output, DF_BoolTensor:$mask);
   let assemblyFormat = [{
     $input `,` $ratio `,` $key `site` $site
-    (`turns` custom<DimList>($turns)^)?
+    (`iterations` custom<DimList>($iterations)^)?
     oilist(`seed` $seed | `mode` `` $mode | `axes` $axes | `cudnn_off` $cudnn_off)
     attr-dict `:` type($input) `` custom<RatioType>(type($ratio))
   }];
@@ -68,7 +68,7 @@ def DF_RandomOp : DF_DrawingOp<"random"> {
   let arguments = drawArguments;
   let results = (outs DF_FloatTensor:$result);
   let assemblyFormat = [{
-    $key `site` $site (`turns` custom<DimList>($turns)^)? oilist(`seed` $seed) attr-dict
+    $key `site` $site (`iterations` custom<DimList>($iterations)^)? oilist(`seed` $seed) attr-dict
     `:` type($result)
   }];
 }

@@ -96,7 +96,7 @@ def CallLibraries : DF_Pass<"call-libraries"> {
 
     Requires: constants are folded, and the backward pass exists.
 
-    Ensures: each product, convolution and gradient of one is a `df.call`, as is each
+    Ensures: each product, convolution and gradient of one is a `df.library_call`, as is each
     softmax that is not of `bf16`. A product of integers becomes a sum of elementwise
     products. A convolution that cuDNN lacks is an error.
   }];
@@ -125,7 +125,7 @@ def WidenHalves : DF_Pass<"widen-halves"> {
 def Decompose : DF_Pass<"decompose"> {
   let summary = "Spell out the layers that have no kernel of their own on a CPU";
   let description = [{
-    Ensures: no `df.detach` or `df.normalize_batch` remains, and no
+    Ensures: no `df.detach` or `df.batch_norm_training` remains, and no
     `df.conv_transpose`. That becomes one convolution for each phase of its stride,
     so it never multiplies by inserted zeros.
   }];
@@ -136,9 +136,9 @@ def Winograd : DF_Pass<"winograd"> {
   let description = [{
     Ensures: where the target's model says that it pays, a square `df.conv` or
     `df.filter_gradient` of stride 1 is a pointwise one with a group for each point
-    of a tile, between `df.to_tiles` and `df.from_tiles`. A 3×3 filter then takes
+    of a tile, between `df.winograd_input` and `df.winograd_output`. A 3×3 filter then takes
     a quarter of the multiplications. With many tiles and a filter that fits the
-    cache, the three are one `df.tiled_conv`. Sums that are then rounded to whole
+    cache, the three are one `df.winograd_conv`. Sums that are then rounded to whole
     numbers stay direct, since those of a quantised model must be exact.
 
     The last op also gets the untransformed operands. Its kernel computes from them the
@@ -187,13 +187,13 @@ def Prepack : DF_Pass<"prepack"> {
 def OutlineLoops : DF_Pass<"outline-loops", "::mlir::ModuleOp"> {
   let summary = "Make a function of each loop's body";
   let description = [{
-    Ensures: each `df.scan` is a `df.repeat`, and each `df.while` a
-    `df.repeat_while`. What no step of a scan changes, such as a packed weight, is
+    Ensures: each `df.scan` is a `df.outlined_scan`, and each `df.while` a
+    `df.outlined_while`. What no step of a scan changes, such as a packed weight, is
     computed once, before it, unless the number of steps is late.
   }];
 }
 
-def Rematerialize : DF_Pass<"rematerialize"> {
+def DuplicateCentering : DF_Pass<"duplicate-centering"> {
   let summary = "Centre a tensor again for each reader, and never store the result";
   let description = [{
     Runs after the last CSE, which would undo it.

@@ -43,8 +43,8 @@ void printName(raw_ostream &os, StringRef name) {
 }
 
 void printAtom(raw_ostream &os, const Atom &atom) {
-  if (atom.isLate()) {
-    printName(os << (atom.kind == Atom::LateSize ? "size(" : "value("), atom.name);
+  if (atom.isDataDependent()) {
+    printName(os << (atom.kind == Atom::DataDependentSize ? "size(" : "value("), atom.name);
     os << ')';
     return;
   }
@@ -67,12 +67,12 @@ Dim Dim::symbol(StringRef name) {
   return Dim(std::make_shared<Atom>(Atom{Atom::Symbol, name.str(), 0, 0}));
 }
 
-Dim Dim::lateSize(StringRef name) {
-  return Dim(std::make_shared<Atom>(Atom{Atom::LateSize, name.str(), 0, 0}));
+Dim Dim::dataDependentSize(StringRef name) {
+  return Dim(std::make_shared<Atom>(Atom{Atom::DataDependentSize, name.str(), 0, 0}));
 }
 
-Dim Dim::lateValue(StringRef name) {
-  return Dim(std::make_shared<Atom>(Atom{Atom::LateValue, name.str(), 0, 0}));
+Dim Dim::dataDependentValue(StringRef name) {
+  return Dim(std::make_shared<Atom>(Atom{Atom::DataDependentValue, name.str(), 0, 0}));
 }
 
 Dim Dim::index(StringRef name, const Dim &extent) {
@@ -127,9 +127,9 @@ bool Dim::dependsOn(const Dim &variable) const {
   return found;
 }
 
-bool Dim::isLate() const {
+bool Dim::isDataDependent() const {
   bool found = false;
-  forEachVariable([&](const Atom &atom) { found |= atom.isLate(); });
+  forEachVariable([&](const Atom &atom) { found |= atom.isDataDependent(); });
   return found;
 }
 

@@ -64,7 +64,7 @@ private:
   bool proveFactors(const Term &term) {
     return llvm::all_of(term.factors, [&](const auto &atom) {
       if (atom->isVariable())
-        return atom->kind != Atom::LateValue;
+        return atom->kind != Atom::DataDependentValue;
       if (atom->kind == Atom::FloorDiv)
         return prove(atom->lhs);
       return atom->kind == Atom::Min ? prove(atom->lhs) && prove(atom->rhs)

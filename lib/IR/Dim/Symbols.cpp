@@ -13,7 +13,7 @@ void forEachSymbolIn(ArrayRef<Dim> dims, function_ref<void(const Dim &)> visit) 
 /// Readers go first, so one sweep finds all.
 class Sweeper {
 public:
-  explicit Sweeper(bool hasLateSymbols) : tracksSymbols(hasLateSymbols) {}
+  explicit Sweeper(bool hasDataDependentSymbols) : tracksSymbols(hasDataDependentSymbols) {}
 
   void sweep(Block &block) {
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
@@ -37,7 +37,7 @@ private:
   }
 
   void noteSymbols(Operation *op) {
-    mayUseAny |= isa<RepeatOp, RepeatWhileOp>(op); // Its step is in another function.
+    mayUseAny |= isa<OutlinedScanOp, OutlinedWhileOp>(op); // Its step is in another function.
     forEachSymbol(op, [&](const Dim &symbol) { used.insert(symbol); });
   }
 
@@ -50,13 +50,13 @@ private:
 Shape getSymbolsBoundAfter(Operation *op) {
   return TypeSwitch<Operation *, Shape>(op)
       .Case([](BindOp bind) { return Shape{bind.getSymbol()}; })
-      .Case<WhileOp, RepeatWhileOp>([](auto loop) { return Shape(loop.getFinals().getDims()); })
+      .Case<WhileOp, OutlinedWhileOp>([](auto loop) { return Shape(loop.getFinals().getDims()); })
       .Default(Shape());
 }
 
 Shape getSymbolsBoundForBody(Operation *op) {
   return TypeSwitch<Operation *, Shape>(op)
-      .Case<WhileOp, RepeatWhileOp>([](auto loop) { return Shape(loop.getSizes().getDims()); })
+      .Case<WhileOp, OutlinedWhileOp>([](auto loop) { return Shape(loop.getSizes().getDims()); })
       .Default(Shape());
 }
 

@@ -310,7 +310,7 @@ public:
   }
 
   /// Only for an image that is one tile, as a filter is.
-  Result run(ToTilesOp op) {
+  Result run(WinogradInputOp op) {
     auto matrix = llvm::to_vector(op.getMatrix().getValues<double>());
     int64_t points = op.getMatrix().getType().getDimSize(0),
             side = op.getMatrix().getType().getDimSize(1), channels = shape.back();
@@ -403,7 +403,8 @@ std::optional<HostTensor> evaluate(Operation *op, ArrayRef<HostTensor> operands)
   return TypeSwitch<Operation *, std::optional<HostTensor>>(op)
       .Case<ConstantOp, DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, BroadcastOp,
             ReshapeOp, RebindOp, BitcastOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, PackOp,
-            ToTilesOp, ReduceOp>([&](auto known) { return Evaluator(type, operands).run(known); })
+            WinogradInputOp, ReduceOp>(
+          [&](auto known) { return Evaluator(type, operands).run(known); })
       .Default(std::nullopt);
 }
 

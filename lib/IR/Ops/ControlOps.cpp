@@ -37,11 +37,11 @@ template <typename Op>
 LogicalResult expectIterations(Op op, size_t shared, TypeRange arguments, TypeRange yielded) {
   TypeRange inputs = op->getOperandTypes(), results = op->getResultTypes();
   ArrayRef<Dim> sizes = op.getSizes().getDims(), finals = op.getFinals().getDims();
-  auto isLateSize = [](const Dim &dim) {
-    return dim.getAsAtom() && dim.getAsAtom()->kind == Atom::LateSize;
+  auto isDataDependentSize = [](const Dim &dim) {
+    return dim.getAsAtom() && dim.getAsAtom()->kind == Atom::DataDependentSize;
   };
-  if (sizes.empty() || sizes.size() != finals.size() || !llvm::all_of(sizes, isLateSize) ||
-      !llvm::all_of(finals, isLateSize))
+  if (sizes.empty() || sizes.size() != finals.size() || !llvm::all_of(sizes, isDataDependentSize) ||
+      !llvm::all_of(finals, isDataDependentSize))
     return op.emitOpError("needs a late size for the steps, and a final one for each of its sizes");
   size_t carried = inputs.size() - shared;
   if (shared >= inputs.size() || carried > results.size() || arguments.size() != inputs.size() ||
@@ -109,7 +109,7 @@ LogicalResult RequireOp::verify() {
 
 LogicalResult BindOp::verify() {
   if (getSides().getDims().size() != 2 || !getSymbol().getAsAtom() ||
-      !getSymbol().getAsAtom()->isLate())
+      !getSymbol().getAsAtom()->isDataDependent())
     return emitOpError("binds exactly one late symbol");
   if (Value input = getInput())
     if (isFloat(input.getType()) || isNarrow(input.getType()) || !isKnownNonNegative(getSource()) ||
@@ -134,14 +134,14 @@ LogicalResult WhileOp::verifyRegions() {
                          : expectIterations(*this, 0, getBody()->getArgumentTypes(), *yielded);
 }
 
-LogicalResult RepeatOp::verifySymbolUses(SymbolTableCollection &symbols) {
+LogicalResult OutlinedScanOp::verifySymbolUses(SymbolTableCollection &symbols) {
   FailureOr<FunctionType> step = getStepType(*this, symbols);
   return failed(step)
              ? failure()
              : expectSteps(*this, getCarried(), getShared(), step->getInputs(), step->getResults());
 }
 
-LogicalResult RepeatWhileOp::verifySymbolUses(SymbolTableCollection &symbols) {
+LogicalResult OutlinedWhileOp::verifySymbolUses(SymbolTableCollection &symbols) {
   FailureOr<FunctionType> step = getStepType(*this, symbols);
   return failed(step) ? failure()
                       : expectIterations(*this, getShared(), step->getInputs(), step->getResults());

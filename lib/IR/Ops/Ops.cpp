@@ -81,7 +81,7 @@ PlaceAttr getPlace(OpResult result) {
   return places ? cast<PlaceAttr>(places[result.getResultNumber()]) : nullptr;
 }
 
-Shape CallOp::encode(Attribute parameter) {
+Shape LibraryCallOp::encode(Attribute parameter) {
   if (auto number = dyn_cast<FloatAttr>(parameter))
     return {llvm::bit_cast<int64_t>(number.getValueAsDouble())};
   return Shape(cast<DimsAttr>(parameter).getDims());

@@ -31,11 +31,11 @@ std::optional<Resource> DropoutOp::getResource(Mode mode) {
 
 std::optional<Resource> RandomOp::getResource(Mode) { return Resource::Generator; }
 
-std::optional<Resource> CallOp::getResource(Mode) {
+std::optional<Resource> LibraryCallOp::getResource(Mode) {
   return has("ratio") ? std::optional(Resource::CudnnDropout) : std::nullopt;
 }
 
-void CallOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+void LibraryCallOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   if (getRoutine() == Routine::Dropout || (getRoutine() == Routine::Rnn && has("ratio")))
     effects.emplace_back(MemoryEffects::Write::get());
 }

@@ -27,7 +27,7 @@ OptionalParseResult parseOptionalFactor(AsmParser &parser, Dim &factor) {
     std::string name;
     if (parser.parseLParen() || parser.parseKeywordOrString(&name))
       return failure();
-    factor = kind == "size" ? Dim::lateSize(name) : Dim::lateValue(name);
+    factor = kind == "size" ? Dim::dataDependentSize(name) : Dim::dataDependentValue(name);
     return parser.parseRParen();
   }
   if (std::string name; succeeded(parser.parseOptionalKeywordOrString(&name))) {

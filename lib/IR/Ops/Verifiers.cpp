@@ -392,13 +392,13 @@ LogicalResult PackOp::verify() {
   return expectMatrix(*this, "result", *this, getShape(getInput()), /*packed=*/true);
 }
 
-LogicalResult ToTilesOp::verify() {
+LogicalResult WinogradInputOp::verify() {
   if (failed(expectTransform(*this, getMatrix())))
     return failure();
   return expectTiles(*this, getInput(), getResult(), getMatrix().getType().getDimSize(0));
 }
 
-LogicalResult FromTilesOp::verify() {
+LogicalResult WinogradOutputOp::verify() {
   if (failed(expectTransform(*this, getMatrix())) ||
       failed(expectTiles(*this, getResult(), getInput(), getMatrix().getType().getDimSize(1))))
     return failure();
@@ -417,7 +417,7 @@ LogicalResult FromTilesOp::verify() {
                      {getShape(getImage())[0], gradient[1], gradient[2], tiles.back()});
 }
 
-LogicalResult TiledConvOp::verify() {
+LogicalResult WinogradConvOp::verify() {
   if (failed(expectTransform(*this, getForward())) || failed(expectTransform(*this, getBack())) ||
       failed(expectRank(*this, "input", getRank(getInput()), 4)) ||
       failed(expectRank(*this, "result", getRank(*this), 4)))
@@ -440,19 +440,19 @@ LogicalResult PoolOp::verify() {
   return expectPooled(*this, getInput(), getResult());
 }
 
-LogicalResult PoolWinnersOp::verify() { return expectPooled(*this, getInput(), getResult()); }
+LogicalResult PoolArgmaxOp::verify() { return expectPooled(*this, getInput(), getResult()); }
 
 LogicalResult PoolGradientOp::verify() {
-  if (bool(getWinners()) != (getKind() == PoolKind::Max))
+  if (bool(getArgmax()) != (getKind() == PoolKind::Max))
     return emitOpError("takes winners for 'max', and for no other kind");
-  if (getWinners() && failed(expectShape(*this, "winners", getWinners(), getShape(getGradient()))))
+  if (getArgmax() && failed(expectShape(*this, "winners", getArgmax(), getShape(getGradient()))))
     return failure();
   return expectPooled(*this, getResult(), getGradient());
 }
 
 LogicalResult BatchNormOp::verify() { return expectChannels(*this); }
 
-LogicalResult NormalizeBatchOp::verify() { return expectChannels(*this); }
+LogicalResult BatchNormTrainingOp::verify() { return expectChannels(*this); }
 
 LogicalResult LayerNormGradientOp::verify() { return expectMinimumRank(*this, getInput(), 1); }
 
@@ -502,7 +502,7 @@ LogicalResult RecurrentOp::verify() {
   return success();
 }
 
-LogicalResult CallOp::verify() {
+LogicalResult LibraryCallOp::verify() {
   for (NamedAttribute parameter : getParameters())
     if (!isa<DimsAttr, FloatAttr>(parameter.getValue()))
       return emitOpError() << "parameter " << parameter.getName()

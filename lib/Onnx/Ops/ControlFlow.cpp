@@ -18,7 +18,7 @@ int countNestedLoops(const onnx::GraphProto &graph) {
   return depth;
 }
 
-Outputs importBody(Node &node, StringRef name, ArrayRef<Datum> inputs, size_t outputCount) {
+Outputs importBody(Node &node, StringRef name, ArrayRef<OnnxValue> inputs, size_t outputCount) {
   Outputs outputs = node.state.importer.importSubgraph(node.getGraph(name), inputs);
   if (outputs.size() != outputCount)
     refuse("its '{0}' must have {1} outputs, but has {2}", name, outputCount, outputs.size());
@@ -26,16 +26,17 @@ Outputs importBody(Node &node, StringRef name, ArrayRef<Datum> inputs, size_t ou
 }
 
 /// Imports one step of a loop, whose random ops then draw anew in each.
-Outputs importStep(Node &node, const Dim &step, ArrayRef<Datum> inputs, size_t outputCount) {
+Outputs importStep(Node &node, const Dim &step, ArrayRef<OnnxValue> inputs, size_t outputCount) {
   llvm::SaveAndRestore turns(node.state.turns);
   node.state.turns.push_back(step);
   return importBody(node, "body", inputs, outputCount);
 }
 
-Value toCondition(Node &node, const Datum &datum) {
-  if (datum.kind != Datum::Tensor || !isBool(datum.tensor.getType()))
-    refuse("a condition must be a boolean, but is {0}",
-           datum.kind == Datum::Tensor ? getElementName(datum.tensor.getType()) : datum.describe());
+Value toCondition(Node &node, const OnnxValue &datum) {
+  if (datum.kind != OnnxValue::Tensor || !isBool(datum.tensor.getType()))
+    refuse("a condition must be a boolean, but is {0}", datum.kind == OnnxValue::Tensor
+                                                            ? getElementName(datum.tensor.getType())
+                                                            : datum.describe());
   return node.asScalar(datum.tensor, "a condition");
 }
 
@@ -74,7 +75,7 @@ public:
     for (auto [body, values, result] : llvm::zip(bodies, yielded, results)) {
       body.addArgument(condition.getType(), {});
       body.fill([&] { values.push_back(graph.splat(0, condition)); });
-      for (Datum &datum : result)
+      for (OnnxValue &datum : result)
         llvm::append_range(values, datum.getValues());
     }
     SmallVector<Value> values = {condition};
@@ -93,20 +94,20 @@ public:
     values = bodies[0].finish(values, yielded[0]);
     values[0] = graph.unary(UnaryKind::Not, condition);
     auto next = bodies[1].finish(values, yielded[1]).begin();
-    for (Datum &datum : results[1])
+    for (OnnxValue &datum : results[1])
       for (Value &value : datum.getValues())
         value = *++next;
     return results[1];
   }
 
 private:
-  void fillIfEmpty(Datum &sequence, const Datum &other) {
+  void fillIfEmpty(OnnxValue &sequence, const OnnxValue &other) {
     if (sequence.tensor)
       return;
     Shape shape = llvm::map_to_vector<4>(
         getShape(other.tensor), [](const Dim &size) { return size.isStatic() ? size : 0; });
     shape.front() = 0;
-    sequence = Datum::stack(graph.filled(0, shape, getElementType(other.tensor)));
+    sequence = OnnxValue::stack(graph.filled(0, shape, getElementType(other.tensor)));
   }
 
   Node &node;
@@ -158,7 +159,7 @@ public:
     for (ArrayRef<Value> parts : pieces) {
       // A loop of no steps knows nothing of its tensors' late sizes.
       Value rest = parts.back();
-      if (done > 0 && getShape(rest).front().isLate())
+      if (done > 0 && getShape(rest).front().isDataDependent())
         outputs.push_back(joinUnrolled(parts.drop_back(), rest));
       else
         outputs.push_back(buildConcat(node, parts, 0));
@@ -172,7 +173,7 @@ private:
   bool unroll() {
     constexpr int64_t fewSteps = 16, mostSteps = 1 << 14;
     bool hasSequences =
-        llvm::any_of(state, [](const Datum &own) { return own.kind != Datum::Tensor; });
+        llvm::any_of(state, [](const OnnxValue &own) { return own.kind != OnnxValue::Tensor; });
     std::optional<int64_t> steps = count ? count->getStatic() : std::nullopt;
     // Unrolling each level of a deep nest would multiply its nodes without end.
     bool isDeep = countNestedLoops(node.getGraph("body")) > 1;
@@ -182,7 +183,7 @@ private:
       Outputs next = finishStep(importBody(node, "body", getInputs(done, state), outputCount));
       state.assign(next.begin(), next.begin() + state.size());
       for (auto [parts, item] : llvm::zip(pieces, llvm::drop_begin(next, state.size()))) {
-        if (item.kind != Datum::Tensor)
+        if (item.kind != OnnxValue::Tensor)
           refuse("a scan output must be a tensor, but is {0}", item.describe());
         parts.push_back(graph.unsqueeze(item.tensor, 0));
       }
@@ -196,8 +197,8 @@ private:
     if (limit)
       node.state.unrollingOptions += node.listConstantOptions(state[0].tensor);
     Outputs last =
-        buildLoop(node, state, pieces.size(), [&](const Dim &step, ArrayRef<Datum> carried) {
-          if (count && !hasLateValue(*count))
+        buildLoop(node, state, pieces.size(), [&](const Dim &step, ArrayRef<OnnxValue> carried) {
+          if (count && !hasDataDependentValue(*count))
             node.facts.noteSize(*count - done - step - 1);
           Outputs next =
               finishStep(importStep(node, step, getInputs(done + step, carried), outputCount));
@@ -215,9 +216,9 @@ private:
     return stack;
   }
 
-  SmallVector<Datum> getInputs(const Dim &step, ArrayRef<Datum> carried) {
-    SmallVector<Datum> inputs = {graph.dims(step, {}, i64),
-                                 graph.scalar(1, graph.builder.getI1Type())};
+  SmallVector<OnnxValue> getInputs(const Dim &step, ArrayRef<OnnxValue> carried) {
+    SmallVector<OnnxValue> inputs = {graph.dims(step, {}, i64),
+                                     graph.scalar(1, graph.builder.getI1Type())};
     // As in ONNX Runtime, a body that declares an axis for either of these gets the shape [1].
     for (auto [input, declared] : llvm::zip(inputs, node.getGraph("body").input()))
       if (declared.type().tensor_type().shape().dim_size() > 0)
@@ -243,8 +244,8 @@ private:
   GraphBuilder &graph;
   Type i64;
   Value limit;
-  std::optional<Dim> count; ///< The limit, if it follows from shapes.
-  SmallVector<Datum> state; ///< The condition, and then the carried data.
+  std::optional<Dim> count;     ///< The limit, if it follows from shapes.
+  SmallVector<OnnxValue> state; ///< The condition, and then the carried data.
   size_t outputCount;
   SmallVector<SmallVector<Value>> pieces; ///< Of each scan output.
   int64_t done = 0;
@@ -311,10 +312,10 @@ SmallVector<Value> buildScan(Node &node, ValueRange inputs) {
   }
   auto buildStep = [&](const Dim &step, ValueRange states, ValueRange items) {
     SmallVector<Value> next;
-    for (const Datum &datum :
-         importStep(node, step, llvm::to_vector_of<Datum>(llvm::concat<Value>(states, items)),
+    for (const OnnxValue &datum :
+         importStep(node, step, llvm::to_vector_of<OnnxValue>(llvm::concat<Value>(states, items)),
                     outputCount)) {
-      if (datum.kind != Datum::Tensor)
+      if (datum.kind != OnnxValue::Tensor)
         refuse("its 'body' must give tensors, but gives {0}", datum.describe());
       next.push_back(datum.tensor);
     }

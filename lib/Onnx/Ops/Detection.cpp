@@ -36,7 +36,7 @@ public:
                         graph.compare(Predicate::Lt, graph.splatSize(step, limit), limit));
     };
     Outputs loop = buildLoop(node, {goesOn(0, alive), alive}, 1,
-                             [&](const Dim &step, ArrayRef<Datum> carried) -> Outputs {
+                             [&](const Dim &step, ArrayRef<OnnxValue> carried) -> Outputs {
                                auto [left, kept] = keepBest(carried[1].tensor);
                                return {goesOn(step + 1, left), left, kept};
                              });

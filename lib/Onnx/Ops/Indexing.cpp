@@ -26,7 +26,7 @@ Dim normalizeBound(ShapeFacts &facts, const Dim &bound, const Dim &size, const D
     if (bound == 1 || bound == -1)
       facts.requireLessOrEqual(1, size, "a sliced axis must not be empty");
   }
-  if (hasLateValue(bound)) {
+  if (hasDataDependentValue(bound)) {
     Dim near = facts.max(facts.min(bound, size), -1 - size);
     Dim isNegative = facts.min(facts.max(0 - near, 0), 1);
     Dim clamped = min(max(near + isNegative * size, lowest), highest);
@@ -125,7 +125,7 @@ Outputs convertSplitToSequence(Node &node) {
     input = node.conform(input, shape, equalParts);
     shape[axis] = each;
     shape.insert(shape.begin() + axis, count);
-    return Datum::stack(finish(graph.moveAxis(graph.reshape(input, shape), axis, 0), axis + 1));
+    return OnnxValue::stack(finish(graph.moveAxis(graph.reshape(input, shape), axis, 0), axis + 1));
   };
   if (Dim count = node.hasInput(1) ? getElementCount(node.getInput(1)) : 0; !count.isStatic()) {
     Dim each = floorDiv(size, count);
@@ -144,8 +144,8 @@ Outputs convertSplitToSequence(Node &node) {
     if (*count > 0)
       sizes.back() = size - each * (*count - 1);
   }
-  return Datum::list(llvm::map_to_vector(buildSplit(node, axis, sizes),
-                                         [&](Value part) { return finish(part, axis); }));
+  return OnnxValue::list(llvm::map_to_vector(buildSplit(node, axis, sizes),
+                                             [&](Value part) { return finish(part, axis); }));
 }
 
 /// Pads one axis with elements of its own.

@@ -136,7 +136,7 @@ Value moveStatistic(Node &node, Value stored, Value batch) {
 
 /// The variance that the running variance moves towards. ONNX uses the biased estimate. The export
 /// of a PyTorch module marks its nodes, since PyTorch uses the unbiased one.
-Value estimateVariance(Node &node, NormalizeBatchOp norm) {
+Value estimateVariance(Node &node, BatchNormTrainingOp norm) {
   if (!node.hasMetadata("dropforge.unbiased_variance"))
     return norm.getVariance();
   GraphBuilder &graph = node.graph;
@@ -160,7 +160,7 @@ void updateStatistic(Node &node, size_t position, Value batch) {
            "initializer of this layer alone; export the model without optimisations, or compile "
            "with --batch-norm=running",
            quote(name));
-  Value &fresh = node.state.freshStatistics[name];
+  Value &fresh = node.state.pendingStatistics[name];
   fresh = moveStatistic(node, fresh ? fresh : node.getInput(position), batch);
 }
 
@@ -188,8 +188,8 @@ Outputs convertBatchNormalization(Node &node) {
                                              perChannel[3], epsilon)),
             node.getInput(3), node.getInput(4)};
 
-  auto norm = NormalizeBatchOp::create(graph.builder, graph.location, input, perChannel[0],
-                                       perChannel[1], epsilon);
+  auto norm = BatchNormTrainingOp::create(graph.builder, graph.location, input, perChannel[0],
+                                          perChannel[1], epsilon);
   Value variance = estimateVariance(node, norm);
   if (node.state.variables.moving.contains(node.getInputName(3))) {
     updateStatistic(node, 3, norm.getMean());

@@ -26,7 +26,7 @@ Value buildPool(Node &node, PoolKind kind, Value image, WindowAttr window) {
 }
 
 /// The position in the whole input of the first tap of each window that holds its `maxima`.
-Value findWinners(Node &node, WindowAttr window, Value maxima) {
+Value findArgmax(Node &node, WindowAttr window, Value maxima) {
   GraphBuilder &graph = node.graph;
   Shape shape = getShape(node.getInput(0)), pooled = getShape(maxima);
   ArrayRef<Dim> sizes = ArrayRef(shape).drop_front(2);
@@ -59,7 +59,7 @@ Value findWinners(Node &node, WindowAttr window, Value maxima) {
 Outputs convertMaxPool(Node &node) {
   WindowAttr window = readPoolWindow(node);
   Value maxima = buildPool(node, PoolKind::Max, node.getInput(0), window);
-  return {maxima, node.hasOutput(1) ? findWinners(node, window, maxima) : nullptr};
+  return {maxima, node.hasOutput(1) ? findArgmax(node, window, maxima) : nullptr};
 }
 
 Outputs convertAveragePool(Node &node) {

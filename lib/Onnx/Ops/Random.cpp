@@ -55,7 +55,7 @@ Outputs convertDropout(Node &node) {
   }
 
   auto dropout = DropoutOp::create(graph.builder, graph.location, input, ratio, state.getKey(),
-                                   state.randomSites++, state.getTurns(),
+                                   state.randomSites++, state.getIterations(),
                                    node.has("seed") ? node.getInt("seed") : 0,
                                    state.getDropoutMode(isOn != 0));
   if (isOn)
@@ -72,7 +72,7 @@ Value drawUniform(Node &node, ArrayRef<Dim> shape, Type type) {
   checkShape(shape, type);
   uint64_t seed = node.has("seed") ? std::bit_cast<uint32_t>(float(node.getFloat("seed"))) : 0;
   return node.graph.create<RandomOp>(getTensorType(shape, type), node.state.getKey(),
-                                     node.state.randomSites++, node.state.getTurns(), seed);
+                                     node.state.randomSites++, node.state.getIterations(), seed);
 }
 
 /// The result's type is the `dtype` attribute's, or else the input's.

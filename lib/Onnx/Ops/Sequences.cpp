@@ -5,14 +5,14 @@
 namespace dropforge {
 namespace {
 
-const Datum &getSequence(Node &node) {
-  const Datum &datum = node.getData().front();
+const OnnxValue &getSequence(Node &node) {
+  const OnnxValue &datum = node.getData().front();
   if (!datum.isSequence())
     refuse("{0} must be a sequence, but is {1}", quote(node.getInputName(0)), datum.describe());
   return datum;
 }
 
-Dim getLength(const Datum &sequence) {
+Dim getLength(const OnnxValue &sequence) {
   return sequence.tensor ? getShape(sequence.tensor).front() : int64_t(sequence.items.size());
 }
 
@@ -34,11 +34,11 @@ Value getStack(Node &node) {
   return stack;
 }
 
-Outputs convertSequenceEmpty(Node &) { return Datum::list({}); }
+Outputs convertSequenceEmpty(Node &) { return OnnxValue::list({}); }
 
 Outputs convertSequenceConstruct(Node &node) {
   requireSameElementType(node.getInputs());
-  return Datum::list(node.getInputs());
+  return OnnxValue::list(node.getInputs());
 }
 
 Outputs convertSequenceLength(Node &node) {
@@ -46,18 +46,18 @@ Outputs convertSequenceLength(Node &node) {
 }
 
 Outputs convertSequenceAt(Node &node) {
-  const Datum &sequence = getSequence(node);
+  const OnnxValue &sequence = getSequence(node);
   Dim position = readPosition(node, 1, getLength(sequence) - 1);
-  if (sequence.kind == Datum::List && position.isStatic())
+  if (sequence.kind == OnnxValue::List && position.isStatic())
     return node.facts.resolve(sequence.items[position.getConstantTerm()]);
   return node.graph.pick(getStack(node), 0, position);
 }
 
 Outputs convertSequenceInsert(Node &node) {
-  Datum sequence = getSequence(node);
+  OnnxValue sequence = getSequence(node);
   Dim position = readPosition(node, 2, getLength(sequence));
-  if (sequence.kind == Datum::Stack || (!position.isStatic() && !sequence.items.empty()))
-    return Datum::stack(insertIntoStack(node, getStack(node), node.getInput(1), position));
+  if (sequence.kind == OnnxValue::Stack || (!position.isStatic() && !sequence.items.empty()))
+    return OnnxValue::stack(insertIntoStack(node, getStack(node), node.getInput(1), position));
   sequence.items.insert(sequence.items.begin() + position.getStatic().value_or(0),
                         node.getInput(1));
   requireSameElementType(sequence.items);
@@ -66,15 +66,16 @@ Outputs convertSequenceInsert(Node &node) {
 
 Outputs convertSequenceErase(Node &node) {
   GraphBuilder &graph = node.graph;
-  Datum sequence = getSequence(node);
+  OnnxValue sequence = getSequence(node);
   Dim last = getLength(sequence) - 1, position = readPosition(node, 1, last);
-  if (sequence.kind == Datum::List && position.isStatic()) {
+  if (sequence.kind == OnnxValue::List && position.isStatic()) {
     sequence.items.erase(sequence.items.begin() + position.getConstantTerm());
     return sequence;
   }
   Value kept = graph.iota(last, 0);
   Value isAfter = graph.compare(Predicate::Le, graph.splatSize(position, kept), kept);
-  return Datum::stack(graph.gather(getStack(node), graph.add(kept, graph.toIndices(isAfter)), 0));
+  return OnnxValue::stack(
+      graph.gather(getStack(node), graph.add(kept, graph.toIndices(isAfter)), 0));
 }
 
 Outputs convertConcatFromSequence(Node &node) {
@@ -93,7 +94,9 @@ Outputs convertConcatFromSequence(Node &node) {
   return graph.reshape(stack, shape);
 }
 
-Outputs convertOptional(Node &node) { return node.hasInput(0) ? node.getData().front() : Datum(); }
+Outputs convertOptional(Node &node) {
+  return node.hasInput(0) ? node.getData().front() : OnnxValue();
+}
 
 Outputs convertOptionalHasElement(Node &node) {
   return node.graph.scalar(node.hasInput(0), node.graph.builder.getI1Type());

@@ -102,13 +102,14 @@ Outputs convertRange(Node &node) {
 }
 
 /// Resolves the sizes that only the run can tell, each of which may turn out to be 0 or -1.
-void resolveLateSizes(Node &node, ArrayRef<Dim> from, Shape &shape, const std::string &rule) {
+void resolveDataDependentSizes(Node &node, ArrayRef<Dim> from, Shape &shape,
+                               const std::string &rule) {
   ShapeFacts &facts = node.facts;
   bool mayInfer = !llvm::is_contained(shape, -1);
   Shape isInferred(shape.size());
   Dim count = 0;
   for (auto [axis, size] : llvm::enumerate(shape)) {
-    if (!hasLateValue(size))
+    if (!hasDataDependentValue(size))
       continue;
     if (mayInfer) {
       isInferred[axis] = facts.requireSize(max(0 - size, 0), rule);
@@ -136,7 +137,7 @@ Outputs convertReshape(Node &node) {
   Value input = node.getInput(0);
   Shape from = getShape(input), shape = node.getDims("shape", 1).value_or(Shape());
   std::string rule = "cannot reshape " + toString(from) + " to " + toString(shape);
-  resolveLateSizes(node, from, shape, rule);
+  resolveDataDependentSizes(node, from, shape, rule);
   Dim *inferred = nullptr;
   for (auto [axis, size] : llvm::enumerate(shape)) {
     if (size == -1 && !inferred) {

@@ -5,9 +5,10 @@
 
 namespace dropforge {
 
-bool hasLateValue(const Dim &dim) {
+bool hasDataDependentValue(const Dim &dim) {
   bool found = false;
-  dim.forEachVariable([&](const Atom &symbol) { found |= symbol.kind == Atom::LateValue; });
+  dim.forEachVariable(
+      [&](const Atom &symbol) { found |= symbol.kind == Atom::DataDependentValue; });
   return found;
 }
 
@@ -15,8 +16,8 @@ bool hasLateValue(const Dim &dim) {
 /// known on entry is simpler than a late one.
 static int getComplexity(const Dim &dim) {
   const Atom *atom = dim.getAsAtom();
-  if (dim.isLate())
-    return !atom || !atom->isVariable() ? 5 : atom->kind == Atom::LateSize ? 4 : 6;
+  if (dim.isDataDependent())
+    return !atom || !atom->isVariable() ? 5 : atom->kind == Atom::DataDependentSize ? 4 : 6;
   return dim.isStatic() ? 0 : !atom ? 2 : atom->isVariable() ? 1 : 3;
 }
 
@@ -29,7 +30,7 @@ Dim ShapeFacts::makeSymbol(bool isSize) {
   std::string stem = getNodeName(graph.location).value_or("late").str(), name = stem;
   while (!nameCounts.try_emplace(name, 1).second)
     name = stem + "_" + std::to_string(nameCounts[stem]++);
-  return isSize ? Dim::lateSize(name) : Dim::lateValue(name);
+  return isSize ? Dim::dataDependentSize(name) : Dim::dataDependentValue(name);
 }
 
 /// The binding follows the tensor's definition, so that all who can see the tensor share it.
@@ -49,7 +50,7 @@ Dim ShapeFacts::read(Value tensor, int64_t position, bool isSize) {
 Dim ShapeFacts::requireSize(const Dim &size, const Twine &rule, bool mustName) {
   Dim formula = resolve(size);
   requireLessOrEqual(0, formula, rule);
-  if (mustName ? !formula.isLate() : !hasLateValue(formula))
+  if (mustName ? !formula.isDataDependent() : !hasDataDependentValue(formula))
     return formula;
   if (auto found = known.names.find(formula); found != known.names.end())
     return resolve(found->second);

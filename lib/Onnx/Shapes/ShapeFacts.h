@@ -12,7 +12,7 @@
 namespace dropforge {
 
 /// Whether it depends on a number from a tensor, whose sign is not known.
-bool hasLateValue(const Dim &dim);
+bool hasDataDependentValue(const Dim &dim);
 
 /// A requirement that is false refuses the model with `rule`. One that cannot be proved becomes a
 /// `df.require`, and is a fact from then on.

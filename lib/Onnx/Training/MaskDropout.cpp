@@ -107,7 +107,7 @@ void recognize(RandomOp random, ImportState &state, MaskDropoutCallback onFound)
         graph.scalar(1 - mask->keep, getElementType(random).isF64() ? builder.getF64Type()
                                                                     : Type(builder.getF32Type()));
     auto dropout = DropoutOp::create(builder, graph.location, input->get(), ratio, random.getKey(),
-                                     random.getSite(), random.getTurnsAttr(), random.getSeed(),
+                                     random.getSite(), random.getIterationsAttr(), random.getSeed(),
                                      state.getDropoutMode(/*isOnInFile=*/true), axes);
     onFound(result.getDefiningOp(), *input);
     result.replaceAllUsesWith(dropout.getOutput());

@@ -142,7 +142,7 @@ void UseTracer::noteLayer(Operation *op) {
   };
   bool scales = isEither(BinaryKind::Mul, BinaryKind::Div);
   if (!scales && !isEither(BinaryKind::Add, BinaryKind::Sub) &&
-      !isa<BatchNormOp, NormalizeBatchOp>(op))
+      !isa<BatchNormOp, BatchNormTrainingOp>(op))
     return;
   auto getName = [&](Value value) { return getOrigin(skipMoves(value)).name; };
   StringRef weight;

@@ -75,15 +75,15 @@ void propagatePool(PoolOp op, Value dy, Backpropagation &backward) {
   GraphBuilder &graph = backward.graph;
   Value winners;
   if (op.getKind() == PoolKind::Max)
-    winners = graph.create<PoolWinnersOp>(getTensorType(getShape(op), graph.builder.getI32Type()),
-                                          op.getInput(), op.getWindow(), op.getCeil());
+    winners = graph.create<PoolArgmaxOp>(getTensorType(getShape(op), graph.builder.getI32Type()),
+                                         op.getInput(), op.getWindow(), op.getCeil());
   backward.add(op.getInput(),
                graph.create<PoolGradientOp>(op.getInput().getType(), op.getKind(), dy, winners,
                                             op.getWindow(), op.getCeil()));
 }
 
 /// Two sums over the batch give all three gradients.
-LogicalResult propagateNormalizeBatch(NormalizeBatchOp op, Backpropagation &backward) {
+LogicalResult propagateBatchNormTraining(BatchNormTrainingOp op, Backpropagation &backward) {
   if (backward.get(op.getMean()) || backward.get(op.getVariance()))
     return op.emitError("the loss depends on the running statistics that this BatchNorm gives, "
                         "which have no gradient");
@@ -145,7 +145,7 @@ void attachLayerRules(MLIRContext &context) {
   attachRule<ConvOp, propagateConv>(context);
   attachRule<ConvTransposeOp, propagateConvTranspose>(context);
   attachRule<PoolOp, propagatePool>(context);
-  attachRule<NormalizeBatchOp, propagateNormalizeBatch>(context);
+  attachRule<BatchNormTrainingOp, propagateBatchNormTraining>(context);
   attachRule<LayerNormOp, propagateLayerNorm>(context);
   attachRule<SoftmaxOp, propagateSoftmax>(context);
 }

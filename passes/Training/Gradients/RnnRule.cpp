@@ -5,7 +5,7 @@
 namespace dropforge {
 namespace {
 
-LogicalResult propagateCall(CallOp op, Backpropagation &backward) {
+LogicalResult propagateCall(LibraryCallOp op, Backpropagation &backward) {
   if (op.getRoutine() != Routine::Rnn)
     return op.emitOpError("lies between a parameter and the loss, but has no gradient");
   GraphBuilder &graph = backward.graph;
@@ -18,8 +18,8 @@ LogicalResult propagateCall(CallOp op, Backpropagation &backward) {
   inputs.push_back(op.getResult(0));
   for (Value result : op.getResults())
     inputs.push_back(backward.getOrZeros(result));
-  auto gradients = CallOp::create(graph.builder, graph.location, op.getInputs().getTypes(),
-                                  Routine::RnnGradient, inputs, op.getParameters(), nullptr);
+  auto gradients = LibraryCallOp::create(graph.builder, graph.location, op.getInputs().getTypes(),
+                                         Routine::RnnGradient, inputs, op.getParameters(), nullptr);
   for (auto [input, gradient] : llvm::zip_equal(op.getInputs(), gradients.getResults()))
     if (backward.needs(input))
       backward.add(input, gradient);
@@ -28,6 +28,6 @@ LogicalResult propagateCall(CallOp op, Backpropagation &backward) {
 
 } // namespace
 
-void attachRnnRule(MLIRContext &context) { attachRule<CallOp, propagateCall>(context); }
+void attachRnnRule(MLIRContext &context) { attachRule<LibraryCallOp, propagateCall>(context); }
 
 } // namespace dropforge

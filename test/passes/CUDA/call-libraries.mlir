@@ -3,7 +3,7 @@
 // RUN:   --verify-diagnostics | FileCheck %s --check-prefix=OPTIONS --implicit-check-not=cudnn_dropout
 
 // CHECK-LABEL: func @dense
-// CHECK-NEXT:  %[[Y:.*]] = df.call cublaslt_matmul(%arg0, %arg1, %arg2)
+// CHECK-NEXT:  %[[Y:.*]] = df.library_call cublaslt_matmul(%arg0, %arg1, %arg2)
 // CHECK-SAME:    {sizes = #df.dims<1, 8, 5, 3>, transposed = #df.dims<0, 1>
 // CHECK-NEXT:  df.unary relu %[[Y]]
 // OPTIONS:     tf32 = #df.dims<1>
@@ -32,7 +32,7 @@ func.func @activations(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
 
 // A column is no bias.
 // CHECK-LABEL: func @column
-// CHECK:       df.call cublaslt_matmul(%arg0, %arg0)
+// CHECK:       df.library_call cublaslt_matmul(%arg0, %arg0)
 // CHECK:       df.binary add
 func.func @column(%x: tensor<4x4xf32>, %b: tensor<4x1xf32>) -> tensor<4x4xf32> {
   %p = df.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
@@ -43,8 +43,8 @@ func.func @column(%x: tensor<4x4xf32>, %b: tensor<4x1xf32>) -> tensor<4x4xf32> {
 
 // CHECK-LABEL: func @layers
 // CHECK:       %[[F:.*]] = df.transpose %arg1 [2, 0, 1]
-// CHECK:       %[[C:.*]] = df.call cudnn_conv(%arg0, %[[F]]) with {{.*}}filter = #df.dims<6, 3, 4>
-// CHECK:       df.call cudnn_softmax(%[[C]]) with {rows = #df.dims<14, 6>
+// CHECK:       %[[C:.*]] = df.library_call cudnn_conv(%arg0, %[[F]]) with {{.*}}filter = #df.dims<6, 3, 4>
+// CHECK:       df.library_call cudnn_softmax(%[[C]]) with {rows = #df.dims<14, 6>
 func.func @layers(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>) -> tensor<2x7x6xf32> {
   %c = df.conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
       : (tensor<2x9x4xf32>, tensor<3x4x6xf32>) -> tensor<2x7x6xf32>
@@ -54,8 +54,8 @@ func.func @layers(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>) -> tensor<2x7x6x
 
 // Only the first has a row of the input for each row of the result.
 // CHECK-LABEL: func @pointwise
-// CHECK-NEXT:  df.call cublaslt_matmul(%arg0, %arg1) with {sizes = #df.dims<1, 18, 4, 4>
-// CHECK:       df.call cudnn_conv
+// CHECK-NEXT:  df.library_call cublaslt_matmul(%arg0, %arg1) with {sizes = #df.dims<1, 18, 4, 4>
+// CHECK:       df.library_call cudnn_conv
 func.func @pointwise(%x: tensor<2x9x4xf32>, %f: tensor<1x4x4xf32>) -> tensor<2x5x4xf32> {
   %c = df.conv %x, %f <size [1] stride [1] dilation [1] low [0] high [0]> groups 1
       : (tensor<2x9x4xf32>, tensor<1x4x4xf32>) -> tensor<2x9x4xf32>
@@ -65,9 +65,9 @@ func.func @pointwise(%x: tensor<2x9x4xf32>, %f: tensor<1x4x4xf32>) -> tensor<2x5
 }
 
 // CHECK-LABEL:   func @bfloat16
-// CHECK:         df.call cudnn_conv{{.*}} -> tensor<2x7x6xbf16>
+// CHECK:         df.library_call cudnn_conv{{.*}} -> tensor<2x7x6xbf16>
 // OPTIONS-LABEL: func @bfloat16
-// OPTIONS:       df.call cudnn_conv{{.*}} type = #df.dims<1>{{.*}} -> tensor<2x7x6xf32>
+// OPTIONS:       df.library_call cudnn_conv{{.*}} type = #df.dims<1>{{.*}} -> tensor<2x7x6xf32>
 // OPTIONS-NEXT:  df.cast
 func.func @bfloat16(%x: tensor<2x9x4xbf16>, %f: tensor<3x4x6xbf16>) -> tensor<2x7x6xbf16> {
   %y = df.conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
@@ -77,8 +77,8 @@ func.func @bfloat16(%x: tensor<2x9x4xbf16>, %f: tensor<3x4x6xbf16>) -> tensor<2x
 
 // The first call seeds the states, so it must know the second's seed.
 // CHECK-LABEL: func @seeds
-// CHECK:       df.call cudnn_dropout{{.*}}, seed = #df.dims<[[SEED:[0-9]+]]>
-// CHECK-NEXT:  df.call cudnn_dropout{{.*}} own_seed = {{.*}}, seed = #df.dims<[[SEED]]>
+// CHECK:       df.library_call cudnn_dropout{{.*}}, seed = #df.dims<[[SEED:[0-9]+]]>
+// CHECK-NEXT:  df.library_call cudnn_dropout{{.*}} own_seed = {{.*}}, seed = #df.dims<[[SEED]]>
 func.func @seeds(%x: tensor<8xf32>, %key: !df.key) -> tensor<8xf32> {
   %ratio = df.constant dense<0.5> : tensor<f32>
   %a:2 = df.dropout %x, %ratio, %key site 0 : tensor<8xf32>
@@ -88,8 +88,8 @@ func.func @seeds(%x: tensor<8xf32>, %key: !df.key) -> tensor<8xf32> {
 
 // The second dropout of a site is its gradient.
 // CHECK-LABEL: func @dropouts
-// CHECK:       %[[D:.*]]:2 = df.call cudnn_dropout(%arg0) {{.*}} -> (tensor<8x9xf32>, tensor<3xi32>)
-// CHECK-NEXT:  df.call cudnn_dropout_gradient(%[[D]]#0, %[[D]]#1)
+// CHECK:       %[[D:.*]]:2 = df.library_call cudnn_dropout(%arg0) {{.*}} -> (tensor<8x9xf32>, tensor<3xi32>)
+// CHECK-NEXT:  df.library_call cudnn_dropout_gradient(%[[D]]#0, %[[D]]#1)
 // CHECK-NEXT:  df.dropout {{.*}} axes [1]
 // CHECK-NEXT:  df.dropout {{.*}} cudnn_off
 // CHECK-NEXT:  df.dropout %{{.*}}, %arg1

@@ -7,7 +7,7 @@
 
 // CHECK-LABEL: func @stack
 // CHECK-NOT:   df.dropout
-// CHECK:       %[[R:.*]]:2 = df.call cudnn_rnn({{.*}} ratio = 5.0{{.*}} stack = #df.dims<2, 1, 8>
+// CHECK:       %[[R:.*]]:2 = df.library_call cudnn_rnn({{.*}} ratio = 5.0{{.*}} stack = #df.dims<2, 1, 8>
 // CHECK:       %[[H:.*]] = df.slice %[[R]]#1
 // CHECK:       return %[[R]]#0, %[[H]]
 func.func @stack(%x: !x, %w: !w, %b: !b, %h: !h, %key: !df.key) -> (!x, !h) {

@@ -7,7 +7,7 @@
 // CHECK-NOT:   df.pack
 // CHECK-LABEL: func @main
 // CHECK:       df.pack
-// CHECK:       df.repeat @step({{.*}}) carried 1 shared 2 reverse
+// CHECK:       df.outlined_scan @step({{.*}}) carried 1 shared 2 reverse
 !state = tensor<2x8xf32>
 func.func @main(%start: !state, %xs: tensor<5x2x8xf32>, %w: tensor<8x8xf32>, %b: tensor<8xf32>)
     -> tensor<5x2x8xf32> {

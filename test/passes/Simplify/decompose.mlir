@@ -1,5 +1,5 @@
 // RUN: dropforge-opt %s --df-decompose | FileCheck %s
-// RUN: dropforge-opt %s --df-decompose --cse --df-rematerialize | FileCheck %s --check-prefix=AGAIN
+// RUN: dropforge-opt %s --df-decompose --cse --df-duplicate-centering | FileCheck %s --check-prefix=AGAIN
 
 // Even positions read one tap of three, and odd ones the other two.
 // CHECK-LABEL: func @phases
@@ -15,9 +15,9 @@ func.func @phases(%y: tensor<1x4x5xf32>, %w: tensor<3x2x5xf32>) -> tensor<1x8x2x
 
 // CHECK-LABEL:   func @batch
 // CHECK-COUNT-2: df.reduce mean {{.*}} axes [0]
-// CHECK-NOT:     df.normalize_batch
+// CHECK-NOT:     df.batch_norm_training
 func.func @batch(%x: tensor<4x8xf32>, %s: tensor<8xf32>) -> tensor<4x8xf32> {
-  %y, %mean, %variance = df.normalize_batch %x, %s, %s epsilon 1.0e-5 : tensor<4x8xf32>, tensor<8xf32>
+  %y, %mean, %variance = df.batch_norm_training %x, %s, %s epsilon 1.0e-5 : tensor<4x8xf32>, tensor<8xf32>
   return %y : tensor<4x8xf32>
 }
 

@@ -1,4 +1,3 @@
-// REQUIRES: training
 // RUN: dropforge-opt %s --split-input-file --df-add-loss --df-differentiate --canonicalize --df-check-gradients | FileCheck %s
 // RUN: dropforge-opt %s --split-input-file --df-training-pipeline | FileCheck %s --check-prefix=FUSED
 

@@ -1,4 +1,3 @@
-// REQUIRES: training
 // RUN: dropforge-opt %s --split-input-file --verify-diagnostics --df-differentiate | FileCheck %s
 
 // A frozen weight passes gradients on and gets none. A tied one gets the sum of its uses'.
@@ -32,7 +31,7 @@ module {
 
 // Dropout's gradient draws the forward's mask again.
 // CHECK-LABEL: func @backward
-// CHECK-SAME:  df.writes = #df.state<fresh "w">
+// CHECK-SAME:  df.writes = #df.state<pending "w">
 // CHECK:       df.dropout %{{.*}}, %[[DRAW:.*, %arg0 site 7 seed 3]] :
 // CHECK:       %[[DW:[^,]*]], %{{.*}} = df.dropout %{{.*}}, %[[DRAW]] :
 // CHECK-NEXT:  return %{{.*}}, %[[DW]]

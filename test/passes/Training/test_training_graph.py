@@ -47,6 +47,6 @@ def test_dropout_comes_through(graph, name):
     assert result.returncode == 0, result.stderr
     assert len(list_dropouts(graph)) == 3
     if name == "df-call-libraries":
-        assert result.stdout.count("df.call cudnn_dropout(") == 3
+        assert result.stdout.count("df.library_call cudnn_dropout(") == 3
         return
     assert list_dropouts(result.stdout) == list_dropouts(graph)

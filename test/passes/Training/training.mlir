@@ -1,4 +1,3 @@
-// REQUIRES: training
 // RUN: dropforge-opt %s --df-add-loss | FileCheck %s --check-prefix=LOSS
 // RUN: dropforge-opt %s --df-add-loss --df-choose-state-layout | FileCheck %s --check-prefix=LAYOUT
 // RUN: dropforge-opt %s --df-add-optimizer | FileCheck %s --check-prefix=OPTIMIZER

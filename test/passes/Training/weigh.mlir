@@ -1,4 +1,3 @@
-// REQUIRES: training
 // RUN: dropforge-opt %s --split-input-file --verify-diagnostics --df-add-loss | FileCheck %s
 
 // A built-in loss needs only the labels.

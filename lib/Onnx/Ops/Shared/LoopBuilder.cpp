@@ -19,7 +19,7 @@ Value Body::addArgument(Type type, const std::set<size_t> &varying) {
 }
 
 bool Body::owns(const Dim &size) const {
-  if (!size.isLate())
+  if (!size.isDataDependent())
     return false;
   std::set<Dim> own = getSymbolsBoundWithin(*block);
   own.insert(sizes.begin(), sizes.end());
@@ -53,7 +53,7 @@ namespace {
 struct Slot {
   /// Only a stack whose tensors keep one shape is not carried, since the op builds that itself.
   bool isCarried;
-  Datum initial;
+  OnnxValue initial;
   /// Of the stack that stands for an empty list, once a step has shown what goes into it.
   Type emptyStack = nullptr;
   std::set<size_t> varying = {};
@@ -61,22 +61,23 @@ struct Slot {
 
 class LoopBuilder {
 public:
-  LoopBuilder(Node &node, ArrayRef<Datum> initial, size_t stackCount)
+  LoopBuilder(Node &node, ArrayRef<OnnxValue> initial, size_t stackCount)
       : node(node), graph(node.graph), given(initial.size()) {
-    for (const Datum &datum : initial)
+    for (const OnnxValue &datum : initial)
       slots.push_back({true, toStack(node, datum)});
-    slots.append(stackCount, {false, Datum::list({})});
+    slots.append(stackCount, {false, OnnxValue::list({})});
   }
 
   /// Nothing if a slot turned out to be more general than the body was built for.
   std::optional<Outputs> tryBuilding(StepBuilder buildStep) {
     Body body(node);
     SmallVector<Value> initial;
-    SmallVector<Datum> current;
+    SmallVector<OnnxValue> current;
     for (Slot &slot : slots) {
       if (Type type = std::exchange(slot.emptyStack, nullptr))
-        slot.initial = Datum::stack(graph.filled(0, getShape(type), getElementTypeOrSelf(type)));
-      Datum &argument = current.emplace_back(slot.initial);
+        slot.initial =
+            OnnxValue::stack(graph.filled(0, getShape(type), getElementTypeOrSelf(type)));
+      OnnxValue &argument = current.emplace_back(slot.initial);
       if (argument.tensor)
         argument.tensor =
             body.addArgument(initial.emplace_back(argument.tensor).getType(), slot.varying);
@@ -88,7 +89,7 @@ public:
       Outputs next = buildStep(body.step, ArrayRef(current).take_front(given));
       for (auto [position, slot, before, after] : llvm::enumerate(slots, current, next)) {
         if (position >= given) {
-          if (after.kind != Datum::Tensor)
+          if (after.kind != OnnxValue::Tensor)
             refuse("a scan output must be a tensor, but is {0}", after.describe());
           slot.isCarried |=
               llvm::any_of(getShape(after.tensor), std::bind_front(&Body::owns, &body));
@@ -112,9 +113,9 @@ public:
     auto nextCarried = results.begin(), nextStack = results.begin() + ptrdiff_t(carried.size());
     Outputs outputs;
     for (const Slot &slot : slots) {
-      Datum &output = outputs.emplace_back(slot.initial);
+      OnnxValue &output = outputs.emplace_back(slot.initial);
       if (outputs.size() > given)
-        output = Datum(slot.isCarried ? *nextCarried++ : *nextStack++);
+        output = OnnxValue(slot.isCarried ? *nextCarried++ : *nextStack++);
       else if (output.tensor)
         output.tensor = *nextCarried++;
     }
@@ -123,8 +124,8 @@ public:
 
 private:
   /// Makes the slot more general if it does not.
-  bool fits(Slot &slot, const Body &body, const Datum &before, const Datum &after) {
-    if (before.kind == Datum::List && after.kind == Datum::Stack) {
+  bool fits(Slot &slot, const Body &body, const OnnxValue &before, const OnnxValue &after) {
+    if (before.kind == OnnxValue::List && after.kind == OnnxValue::Stack) {
       Shape shape = getShape(after.tensor);
       for (auto [axis, size] : llvm::enumerate(shape))
         if (axis == 0 || body.owns(size)) {
@@ -167,7 +168,8 @@ private:
 
 } // namespace
 
-Outputs buildLoop(Node &node, ArrayRef<Datum> initial, size_t stackCount, StepBuilder buildStep) {
+Outputs buildLoop(Node &node, ArrayRef<OnnxValue> initial, size_t stackCount,
+                  StepBuilder buildStep) {
   LoopBuilder loop(node, initial, stackCount);
   for (int32_t firstSite = node.state.randomSites;; node.state.randomSites = firstSite)
     if (std::optional<Outputs> outputs = loop.tryBuilding(buildStep))

@@ -33,11 +33,12 @@ private:
 
 /// From a step's number and the carried data to their next values, and then a tensor for each
 /// stack.
-using StepBuilder = function_ref<Outputs(const Dim &step, ArrayRef<Datum> carried)>;
+using StepBuilder = function_ref<Outputs(const Dim &step, ArrayRef<OnnxValue> carried)>;
 
 /// The first of the carried data is the condition. Gives their last values, and then the stacks.
 /// It calls `buildStep` again whenever it finds that another size changes from step to step.
-Outputs buildLoop(Node &node, ArrayRef<Datum> initial, size_t stackCount, StepBuilder buildStep);
+Outputs buildLoop(Node &node, ArrayRef<OnnxValue> initial, size_t stackCount,
+                  StepBuilder buildStep);
 
 } // namespace dropforge
 

@@ -4,8 +4,8 @@ namespace dropforge {
 
 static std::string describeRule(Node &node) {
   std::string options = node.state.unrollingOptions;
-  for (const Datum &input : node.getData())
-    if (input.kind == Datum::Tensor && isInteger(input.tensor.getType()) &&
+  for (const OnnxValue &input : node.getData())
+    if (input.kind == OnnxValue::Tensor && isInteger(input.tensor.getType()) &&
         getElementCount(input.tensor) == 1)
       options += node.listConstantOptions(input.tensor);
   return "the tensors of a sequence whose length or position depends on the run must have one "
@@ -13,7 +13,7 @@ static std::string describeRule(Node &node) {
          (options.empty() ? "" : ", unless that is fixed with" + options);
 }
 
-Datum toStack(Node &node, const Datum &datum) {
+OnnxValue toStack(Node &node, const OnnxValue &datum) {
   if (datum.items.empty())
     return datum;
   requireSameElementType(datum.items);
@@ -21,7 +21,7 @@ Datum toStack(Node &node, const Datum &datum) {
   auto rows = llvm::map_to_vector(datum.items, [&](Value item) {
     return node.graph.unsqueeze(node.conform(item, getShape(datum.items.front()), rule), 0);
   });
-  return Datum::stack(node.graph.concat(rows, 0));
+  return OnnxValue::stack(node.graph.concat(rows, 0));
 }
 
 Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position) {
@@ -49,9 +49,9 @@ Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position) 
   return graph.concat(parts, 0);
 }
 
-Datum append(Node &node, Datum sequence, Value item) {
+OnnxValue append(Node &node, OnnxValue sequence, Value item) {
   if (Value stack = sequence.tensor)
-    return Datum::stack(insertIntoStack(node, stack, item, getShape(stack).front()));
+    return OnnxValue::stack(insertIntoStack(node, stack, item, getShape(stack).front()));
   sequence.items.push_back(item);
   return sequence;
 }

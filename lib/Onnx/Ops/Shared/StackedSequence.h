@@ -8,13 +8,13 @@
 namespace dropforge {
 
 /// A list of one or more tensors as a stack. Anything else stays as it is.
-Datum toStack(Node &node, const Datum &datum);
+OnnxValue toStack(Node &node, const OnnxValue &datum);
 
 /// A stack that has `item` at `position`.
 Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position);
 
 /// A stack or a list with one more tensor at its end.
-Datum append(Node &node, Datum sequence, Value item);
+OnnxValue append(Node &node, OnnxValue sequence, Value item);
 
 /// Concat's result.
 Value buildConcat(Node &node, ValueRange inputs, int64_t axis);

@@ -5,7 +5,7 @@
 // CHECK:       df.dim [value(inside)]
 // CHECK-LABEL: func @main
 // CHECK:       df.bind value(inside)
-// CHECK:       df.repeat_while @step({{.*}}) shared 0 sizes [size(i)] to [size(steps)]
+// CHECK:       df.outlined_while @step({{.*}}) shared 0 sizes [size(i)] to [size(steps)]
 // CHECK-NOT:   unused
 // CHECK:       df.bind value(kernel) = %arg1[1] : tensor<2xi64>
 // CHECK-NEXT:  df.bind size(n) = 2*value(kernel)
