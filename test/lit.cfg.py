@@ -15,5 +15,3 @@ config.test_exec_root = str(build / "test")
 folders = [build / "bin", build / "test", build / "test" / "llvm-tools", config.environment["PATH"]]
 config.environment["PATH"] = os.pathsep.join(map(str, folders))
 config.available_features.add(os.uname().machine)
-if "DROPFORGE_TRAINING:BOOL=ON" in (build / "CMakeCache.txt").read_text():
-    config.available_features.add("training")

@@ -11,7 +11,6 @@ from networks import compile_for_cuda, dropout, sequences, stacked
 import dropforge
 
 pytestmark = pytest.mark.usefixtures("stand_in")
-needs_training = pytest.mark.skipif(not dropforge._runtime.CAN_TRAIN, reason="inference-only")
 
 
 def compile_trainer(model, **options):
@@ -52,7 +51,6 @@ def test_a_failed_run_does_not_advance_the_masks(calls):
     assert calls("seeding") == 3  # Only a first run that fails has to seed again.
 
 
-@needs_training
 def test_a_refused_step_does_not_advance_the_masks_or_reach_a_checkpoint(tmp_path):
     module = compile_trainer(stacked())
     troubled, untroubled, resumed = (dropforge.Trainer(module, seed=1) for _ in range(3))
@@ -81,7 +79,6 @@ def test_each_nodes_seed_counts(node):
     assert draw(5) == draw(5) != draw(6)
 
 
-@needs_training
 def test_states_are_seeded_once_for_each_stream_and_seed(calls):
     module = compile_trainer(stacked())
     trainer = dropforge.Trainer(module, seed=1)
@@ -117,7 +114,6 @@ def test_a_stack_draws_masks_without_a_backward_pass():
     assert (first != second).any()
 
 
-@needs_training
 def test_each_gradient_reads_its_own_reserve():
     nodes = """() => (float[400] y) { a = Dropout(w)  b = Dropout(a)  y = Identity(b) }"""
     module = compile_trainer(parse(nodes, w=np.ones(400, "f")))
@@ -129,7 +125,6 @@ def test_each_gradient_reads_its_own_reserve():
     assert loss == pytest.approx(16 * np.count_nonzero(gradient) / 400)
 
 
-@needs_training
 @pytest.mark.parametrize("op", ["RNN", "GRU", "LSTM"])
 def test_a_stack_with_dropout_has_the_gradient_of_its_loss(op):
     module = compile_trainer(stacked(op, directions=2, dtype=np.float64))
@@ -146,7 +141,6 @@ def test_a_stack_with_dropout_has_the_gradient_of_its_loss(op):
         assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-5, abs=1e-9), name
 
 
-@needs_training
 def test_a_checkpoint_holds_the_states(tmp_path, calls):
     module = compile_trainer(stacked())
     whole, resumed = dropforge.Trainer(module, seed=1), dropforge.Trainer(module)
@@ -162,7 +156,6 @@ def test_a_checkpoint_holds_the_states(tmp_path, calls):
     assert calls("seeding") == 1
 
 
-@needs_training
 def test_checkpoints_pass_between_the_targets(tmp_path):
     on_gpu = dropforge.Trainer(compile_trainer(stacked()))
     on_cpu = dropforge.Trainer(dropforge.compile(stacked(), mode="training", loss="mse"))

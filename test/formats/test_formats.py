@@ -13,7 +13,6 @@ from models import assert_close
 from philox import dropout_mask
 
 import dropforge
-from dropforge import _runtime
 
 HERE = Path(__file__).parent
 W = np.array([[1, 2], [3, 4]], "f")
@@ -21,7 +20,6 @@ X, LABELS = np.arange(1, 17, dtype="f").reshape(8, 2), np.zeros((8, 2), "f")
 MODULES = [HERE / f"module-{version}.x86_64" for version in ("1.0", "1.1")]
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the module is for x86-64")
-with_training = pytest.mark.skipif(not _runtime.CAN_TRAIN, reason="this build has no gradients")
 
 
 def train_in_numpy(steps):
@@ -44,7 +42,6 @@ def test_the_module_runs(module):
     assert_close(session.run(None, {"x": X}), [X @ W])
 
 
-@with_training
 @pytest.mark.parametrize("module", [*(pytest.param(path, marks=on_x86) for path in MODULES), None])
 def test_the_checkpoint_resumes(module, tmp_path):
     fresh = dropforge.compile(HERE / "model.onnxtxt", mode="training", loss="mse")
@@ -65,7 +62,6 @@ def test_the_checkpoint_deploys():
 
 
 @on_x86
-@with_training
 @pytest.mark.parametrize("module", MODULES)
 def test_the_module_runs_with_the_checkpoint(module):
     session = dropforge.Session(module, checkpoint=HERE / "checkpoint-1.safetensors")
@@ -73,7 +69,6 @@ def test_the_module_runs_with_the_checkpoint(module):
 
 
 @on_x86
-@with_training
 @pytest.mark.parametrize("module", MODULES)
 def test_the_module_refuses_a_gradient_that_is_not_finite(module):
     """The outputs are 0 and the loss is 1e36, but the gradient overflows."""

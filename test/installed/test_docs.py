@@ -83,7 +83,6 @@ def run_page(page, has_torch):
         subprocess.run([sys.executable, "-c", python], check=True)
 
 
-@pytest.mark.skipif(not _runtime.CAN_TRAIN, reason="the pages train")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_blocks(page, prefix, tmp_path, monkeypatch):
     """Those that use PyTorch run where it is installed, as it is for the full tests."""

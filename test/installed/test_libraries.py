@@ -10,7 +10,6 @@ import pytest
 from models import command, normal, parse
 
 import dropforge
-from dropforge import _runtime
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +26,6 @@ def shell(line):
 def test_the_runtime_exports_only_its_header(prefix):
     header = (prefix / "include/dropforge/runtime.h").read_text()
     declared = set(re.findall(r"^DF_API .*?(df_\w+)\(", header, re.MULTILINE))
-    if not _runtime.CAN_TRAIN:
-        declared = {name for name in declared if not name.startswith("df_trainer")}
     listing = shell(f"nm -D --defined-only -j {prefix}/lib/libdropforge-runtime.so")
     assert set(listing.split()) == declared
 

@@ -4,10 +4,7 @@ import re
 import subprocess
 import sys
 
-import pytest
 from models import ROOT
-
-from dropforge import _runtime
 
 # What each part may include, beside itself.
 MAY_USE = {
@@ -55,7 +52,6 @@ def test_folders_depend_one_way():
         assert used - {own, None} <= MAY_USE[own], path
 
 
-@pytest.mark.skipif(not _runtime.CAN_TRAIN, reason="this build has no gradients")
 def test_the_table_of_ops_is_current():
     written = subprocess.check_output([sys.executable, ROOT / "docs" / "write_ops.py"], text=True)
     assert written == (ROOT / "docs" / "ops.md").read_text(), "run scripts/lint --fix"

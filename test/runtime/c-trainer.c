@@ -1,6 +1,5 @@
 // Training from plain C.
 //
-// REQUIRES: training
 // RUN: echo '<ir_version: 10, opset_import: ["": 21]>' > %t.onnxtxt
 // RUN: echo 'g (float[n] x) => (float[n] y) <float[1] w = {1}> { y = Mul(x, w) }' >> %t.onnxtxt
 // RUN: dropforge-compile %t.onnxtxt -o %t.so --mode=training --loss=mse --optimizer=sgd

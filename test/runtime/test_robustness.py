@@ -125,8 +125,6 @@ print(resident() - before)
 @pytest.mark.limits_memory
 @pytest.mark.parametrize(("call", "count"), [("run", 100_000), ("step", 10_000)])
 def test_memory_is_flat(call, count):
-    if call == "step" and not dropforge._runtime.CAN_TRAIN:
-        pytest.skip("this build has no gradients")
     model = parse("(float[n,64] x) => (float[] y) { d = Dropout(x)  y = MatMul(d, w) }", w=W)
     module = dropforge.compile(model, mode="training", loss="mse" if call == "step" else None)
     line = [sys.executable, "-c", LONG_LIFE, Path(module), call, str(count)]

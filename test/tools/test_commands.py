@@ -170,14 +170,6 @@ def test_wrong_usage(line):
     refuse(line, "--help", status=2)
 
 
-def test_only_an_inference_only_build_refuses_a_loss():
-    line = "dropforge-compile model.onnx -o m.so --mode=training --loss=mse"
-    if "DROPFORGE_TRAINING:BOOL=OFF" in (BUILD / "CMakeCache.txt").read_text():
-        refuse(line, "inference-only build")
-    else:
-        succeed(line)
-
-
 def test_a_model_always_gives_the_same_module(folder):
     succeed("dropforge-compile model.onnx -o again.so")
     assert (folder / "again.so").read_bytes() == (folder / "model.so").read_bytes()

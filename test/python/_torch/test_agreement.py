@@ -106,13 +106,13 @@ def drop_a_gradient(model, h):
         (when_traced(lambda h: h / 3, lambda h: h / len(h)), {}, "with batch = 4, output"),
         (when_traced(lambda h: h / 3, lambda h: h / len(h)), {"dims": {"batch": 8}}, "batch = 8"),
         (lambda _, h: h * 2 if h.shape[0] == 1 else h, {}, "with batch = 1, output"),
-        (lambda _, h: h / len(h), {}, r"with batch = 4, .*test_torch_agreement.py:\d+"),
+        (lambda _, h: h / len(h), {}, r"with batch = 4, .*test_agreement.py:\d+"),
         (lambda _, h: sum(h[i] for i in range(h.size(0))), {}, "with batch = 4, a run fails"),
         (lambda _, h: h / h.max().item(), {"dynamic_axes": {}}, "on other values"),
         (lambda _, h: torch.from_numpy(np.sin(h.detach().numpy())) + h, {}, "on other values"),
         (lambda model, h: h * (1 + model.training), TRAINING, "one side of `if self.training`"),
         (drop_a_gradient, TRAINING, "the gradient of 'linear.weight' is"),
-        (write_through_a_view, {}, r"at test_torch_agreement.py:\d+, forward writes to a tensor"),
+        (write_through_a_view, {}, r"at test_agreement.py:\d+, forward writes to a tensor"),
         (write_through_a_slice, {}, "through a view"),
         (write_without_gradient, TRAINING, "through a view"),
         (lambda _, h: (h * 0).sqrt(), TRAINING, "cannot be compared .* a gradient is not finite"),
@@ -153,7 +153,7 @@ def test_a_run_that_would_take_another_path_fails(function, tmp_path):
     model, x, other = Applying(function), torch.randn(5, 4), 100 * torch.randn(60, 4)
     trainer = dropforge.Trainer(dropforge.compile(model, x[:3], **TRAINING))
     assert_close(trainer.evaluate({"x": x}), [model(x).detach().numpy()])
-    place = r"traced for one value at test_torch_agreement.py:\d+"
+    place = r"traced for one value at test_agreement.py:\d+"
     with pytest.raises(dropforge.Error, match=place):
         trainer.evaluate({"x": other})
     with pytest.raises(dropforge.Error, match=place):
