@@ -54,13 +54,14 @@ endfunction()
 
 # dropforge_tablegen(input output flags...): runs mlir-tblgen, and rewrites only what changed.
 function(dropforge_tablegen input output)
+  cmake_path(ABSOLUTE_PATH input)
   set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
   cmake_path(GET path PARENT_PATH folder)
   file(MAKE_DIRECTORY ${folder})
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
   add_custom_command(OUTPUT ${path}
     COMMAND ${MLIR_TABLEGEN} ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR}/include
-      ${CMAKE_CURRENT_SOURCE_DIR}/${input} --write-if-changed -o ${path} -d ${path}.d
+      ${input} --write-if-changed -o ${path} -d ${path}.d
     DEPENDS ${input} DEPFILE ${path}.d)
   set(tablegen_outputs ${tablegen_outputs} ${path} PARENT_SCOPE)
 endfunction()

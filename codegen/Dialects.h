@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_DIALECTS_H
 #define DROPFORGE_CODEGEN_DIALECTS_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"

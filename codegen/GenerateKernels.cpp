@@ -1,6 +1,8 @@
 #include "codegen/KernelInfo.h"
-#include "codegen/Schedules/Schedules.h"
+#include "codegen/Schedules/Schedule.h"
 #include "dropforge/Codegen/Passes.h"
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/Layout.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -11,55 +13,28 @@ namespace dropforge {
 
 namespace {
 
-LogicalResult verifyGeneratable(Block &body, Operation *leader, Target target) {
-  bool isOnImages =
-      isa_and_nonnull<ConvOp, FilterGradientOp, WinogradInputOp, WinogradOutputOp, WinogradConvOp>(
-          leader);
-  if (target.isGpu && (isOnImages || isa_and_nonnull<MatMulOp>(leader)))
-    return leader->emitOpError("has no kernel on a GPU; run --df-call-libraries first");
-  for (Operation &op : body.without_terminator())
-    if (&op != leader && !ElementEmitter::supports(&op))
-      return op.emitOpError("cannot be computed in this kernel");
-  if (isOnImages && !(getShape(leader->getOperand(0)).back().isStatic() &&
-                      getShape(leader->getResult(0)).back().isStatic()))
-    return leader->emitOpError("needs a static number of channels");
-  auto conv = dyn_cast_or_null<ConvOp>(leader);
-  bool needsPacking = conv ? conv.isProduct() : isa_and_nonnull<MatMulOp>(leader);
-  if (needsPacking && !(leader->hasAttr("packed") && isa<BlockArgument>(leader->getOperand(1))))
-    return leader->emitOpError("needs packed operands in memory; run --df-pack-operands first");
-  if (isOnImages && !llvm::all_of(leader->getOperands(), llvm::IsaPred<BlockArgument>))
-    return leader->emitOpError("needs its operands in memory");
-  return success();
+/// Whether the kernel computes nothing for `operand` that its leading op's schedule cannot fuse.
+bool fitsPrologue(Value operand, Prologue prologue) {
+  if (auto transpose = operand.getDefiningOp<TransposeOp>();
+      transpose && prologue == Prologue::Transpose)
+    return isa<BlockArgument>(transpose.getInput());
+  return isa<BlockArgument>(operand) || prologue == Prologue::Any ||
+         prologue == Prologue::Broadcasts;
 }
 
-void schedule(KernelBuilder &builder, Operation *leader) {
-  if (!leader)
-    return scheduleElementwise(builder);
-  TypeSwitch<Operation *>(leader)
-      .Case([&](MatMulOp op) { scheduleMatMul(builder, op); })
-      .Case([&](ConvOp op) {
-        (op.hasNarrowGroups() ? scheduleNarrowGroups
-         : op.isDepthwise()   ? scheduleDepthwise
-                              : scheduleConv)(builder, op);
-      })
-      .Case([&](WinogradConvOp op) { scheduleWinogradConv(builder, op); })
-      .Case([&](WinogradInputOp op) { scheduleWinogradInput(builder, op); })
-      .Case([&](WinogradOutputOp op) { scheduleWinogradOutput(builder, op); })
-      .Case([&](PoolOp op) { schedulePool(builder, op); })
-      .Case([&](SoftmaxOp op) { scheduleSoftmax(builder, op); })
-      .Case([&](LayerNormOp op) { scheduleLayerNorm(builder, op); })
-      .Case([&](ReduceOp op) { scheduleReduce(builder, op); })
-      .Case([&](CumulateOp op) { scheduleCumulate(builder, op); })
-      .Case([&](ScatterOp op) { scheduleScatter(builder, op); })
-      .Case([&](SortOp op) { scheduleSort(builder, op); })
-      .Case([&](FilterGradientOp op) {
-        (op.isDepthwise() ? scheduleDepthwiseGradient : scheduleFilterGradient)(builder, op);
-      })
-      .Case([&](LayerNormGradientOp op) { scheduleLayerNormGradient(builder, op); })
-      .Case([&](PoolGradientOp op) { schedulePoolGradient(builder, op); })
-      .Case([&](PoolArgmaxOp op) { schedulePoolArgmax(builder, op); })
-      .Case([&](SoftmaxGradientOp op) { scheduleSoftmaxGradient(builder, op); })
-      .DefaultUnreachable("a leader without a schedule");
+/// The earlier passes ensure all this, but a file of IR may not have been through them.
+LogicalResult verifyGeneratable(Block &body, LeadingOpInterface leading, const Target &target) {
+  for (Operation &op : body.without_terminator())
+    if (&op != leading && !ElementEmitter::supports(&op))
+      return op.emitOpError("cannot be computed in this kernel");
+  if (!leading)
+    return success();
+  if (failed(leading.verifySchedulable(target)))
+    return failure();
+  for (OpOperand &operand : leading->getOpOperands())
+    if (!fitsPrologue(operand.get(), leading.getPrologue(operand.getOperandNumber())))
+      return leading.emitOpError("needs its operands in memory");
+  return success();
 }
 
 FunctionType getTaskType(func::FuncOp kernel, size_t symbolCount) {
@@ -73,9 +48,9 @@ FunctionType getTaskType(func::FuncOp kernel, size_t symbolCount) {
   return builder.getFunctionType(types, {});
 }
 
-LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, Target target) {
-  Operation *leader = findLeader(kernel.front());
-  if (failed(verifyGeneratable(kernel.front(), leader, target)))
+LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, const Target &target) {
+  LeadingOpInterface leading = findLeadingOp(kernel.front());
+  if (failed(verifyGeneratable(kernel.front(), leading, target)))
     return failure();
   OpBuilder outside(kernel);
   auto function = func::FuncOp::create(outside, kernel.getLoc(), kernel.getName(),
@@ -84,7 +59,7 @@ LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, Target target
   function.addEntryBlock();
   KernelBuilder builder(kernel, function, symbols, target);
   if (product(getShape(kernel.getResultTypes()[0])) != 0)
-    schedule(builder, leader);
+    leading ? leading.emitLoops(builder) : scheduleElementwise(builder);
   func::ReturnOp::create(builder);
   function->setAttr(tasksAttrName, DimsAttr::get(kernel.getContext(), builder.getTaskCount()));
   function->setAttr(workAttrName, DimsAttr::get(kernel.getContext(), countWork(kernel.front())));
@@ -93,11 +68,9 @@ LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, Target target
 }
 
 struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
-  using Base::Base;
-
   void runOnOperation() override {
-    Target target = {vectorBytes, vectorRegisters, cacheBytes, isGpu};
-    if (failed(getMain(getOperation())) || failed(target.verify(getOperation().getLoc())))
+    Target target = getTarget(getOperation());
+    if (failed(getMain(getOperation())))
       return signalPassFailure();
     SymbolTable functions(getOperation());
     llvm::SetVector<func::FuncOp> kernels;

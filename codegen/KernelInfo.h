@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_KERNELINFO_H
 #define DROPFORGE_CODEGEN_KERNELINFO_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 
 namespace dropforge {
 
@@ -26,15 +26,8 @@ constexpr StringLiteral workAttrName = "df.work";
 /// the terms of each. The product of the last two might overflow a `Dim`.
 Shape countWork(Block &body);
 
-/// The op that decides the loops of a kernel with this body, if any.
-Operation *findLeader(Block &body);
-
 /// The `df.launch`es and `df.library_call`s, in the order that numbers them.
 SmallVector<Operation *> getLaunches(ModuleOp module);
-
-/// The rule that `op` can break at run time, as `DfLaunchInfo` words it. A kernel's checks are
-/// numbered in the order of its ops.
-std::optional<std::string> getRunTimeCheck(Operation *op);
 
 } // namespace dropforge
 

@@ -1,12 +1,15 @@
 #include "dropforge/Codegen/Machine.h"
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/Codegen/Backend.h"
+#include "dropforge/IR/Conventions.h"
 #include "dropforge/abi.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
+
+#include <unistd.h>
 
 namespace dropforge {
 namespace {
@@ -33,54 +36,106 @@ std::unique_ptr<llvm::MCSubtargetInfo> getSubtarget(const llvm::Triple &triple, 
       getLLVMTarget(triple).createMCSubtargetInfo(triple, cpu, ""));
 }
 
-} // namespace
-
-llvm::Expected<Machine> Machine::find(StringRef triple, StringRef cpu) {
-  Machine machine;
-  llvm::Triple host(llvm::sys::getProcessTriple());
-  machine.triple = triple.empty() ? host : llvm::Triple(llvm::Triple::normalize(triple));
-  if (!llvm::is_contained({llvm::Triple::x86_64, llvm::Triple::aarch64},
-                          machine.triple.getArch()) ||
-      !machine.triple.isOSLinux() || machine.triple.getEnvironment() != llvm::Triple::GNU)
-    return llvm::createStringError(
-        "the platform must be x86_64-linux-gnu or aarch64-linux-gnu, but is " +
-        quote(triple.empty() ? host.str() : triple));
-  bool isHost = (cpu.empty() && machine.triple.getArch() == host.getArch()) || cpu == "native";
-  if (isHost && machine.triple.getArch() != host.getArch())
-    return llvm::createStringError("this machine's CPU is not one for " + quote(triple));
-  machine.cpu = isHost                             ? llvm::sys::getHostCPUName()
-                : !cpu.empty() && cpu != "generic" ? cpu
-                : machine.triple.isX86()           ? "x86-64"
-                                                   : "generic";
-  if (!getSubtarget(machine.triple, "")->isCPUStringValid(machine.cpu))
-    return llvm::createStringError("the CPU " + quote(cpu) + " is not one that LLVM knows for " +
-                                   machine.triple.getArchName());
-  if (machine.triple.isAArch64()) {
-    machine.target = {16, 32};
-    return machine;
-  }
-
-  // A virtual machine may hide features that its CPU's name implies.
+/// A virtual machine may hide instruction sets that its CPU's name implies, so the host is asked.
+std::string findX86Features(const llvm::Triple &triple, StringRef cpu, bool isHost) {
   llvm::StringMap<bool> hostFeatures = llvm::sys::getHostCPUFeatures();
-  std::unique_ptr<llvm::MCSubtargetInfo> subtarget = getSubtarget(machine.triple, machine.cpu);
+  std::unique_ptr<llvm::MCSubtargetInfo> subtarget = getSubtarget(triple, cpu);
   SmallVector<std::string> features;
-  for (auto [bit, name] : llvm::enumerate(x86Features))
+  for (const char *name : x86Features)
     if (std::string feature = std::string("+") + name;
-        isHost ? hostFeatures.lookup(name) : subtarget->checkFeatures(feature)) {
+        isHost ? hostFeatures.lookup(name) : subtarget->checkFeatures(feature))
       features.push_back(feature);
-      machine.featureBits |= uint64_t(1) << bit;
-    }
-  machine.features = llvm::join(features, ",");
-  // Servers with AVX-512 have a second-level cache of a mebibyte or more.
-  machine.target = llvm::is_contained(features, "+avx512vl") ? Target{64, 32, 1 << 20}
-                   : llvm::is_contained(features, "+avx")    ? Target{32, 16}
-                                                             : Target{16, 16};
-  return machine;
+  return llvm::join(features, ",");
 }
 
-std::unique_ptr<llvm::TargetMachine> Machine::createTargetMachine() const {
+bool hasFeature(const Target &target, StringRef name) {
+  return llvm::is_contained(llvm::split(target.features, ','), "+" + name.str());
+}
+
+/// Sets the vector registers of the target's instruction sets, and the caches that most CPUs with
+/// those have.
+void describeTypicalCore(Target &target, const llvm::Triple &triple) {
+  bool hasAvx512 = hasFeature(target, "avx512vl");
+  target.vectorBytes = hasAvx512 ? 64 : hasFeature(target, "avx") ? 32 : 16;
+  target.vectorRegisters = hasAvx512 || triple.isAArch64() ? 32 : 16;
+  target.l2Bytes = hasAvx512 ? 1 << 20 : 512 << 10;
+}
+
+/// Replaces the typical cache sizes with this machine's, where the C library knows them.
+void readHostCaches(Target &target) {
+  auto read = [](int name, int64_t typical) {
+    int64_t bytes = sysconf(name);
+    return bytes >= 4096 ? bytes : typical;
+  };
+  // An L2 cache of more than this is shared by a cluster of cores, or misreported by a hypervisor.
+  constexpr int64_t largestPrivateL2 = 2 << 20;
+  target.l1Bytes = read(_SC_LEVEL1_DCACHE_SIZE, target.l1Bytes);
+  target.l2Bytes = std::min(read(_SC_LEVEL2_CACHE_SIZE, target.l2Bytes), largestPrivateL2);
+  target.l3Bytes = read(_SC_LEVEL3_CACHE_SIZE, target.l3Bytes);
+}
+
+} // namespace
+
+llvm::Expected<Target> findCpuTarget(StringRef tripleName, StringRef cpu) {
+  llvm::Triple host(llvm::sys::getProcessTriple());
+  llvm::Triple triple =
+      tripleName.empty() ? host : llvm::Triple(llvm::Triple::normalize(tripleName));
+  if (!llvm::is_contained({llvm::Triple::x86_64, llvm::Triple::aarch64}, triple.getArch()) ||
+      !triple.isOSLinux() || triple.getEnvironment() != llvm::Triple::GNU)
+    return llvm::createStringError(
+        "the platform must be x86_64-linux-gnu or aarch64-linux-gnu, but is " +
+        quote(tripleName.empty() ? host.str() : tripleName));
+  bool isHost = (cpu.empty() && triple.getArch() == host.getArch()) || cpu == "native";
+  if (isHost && triple.getArch() != host.getArch())
+    return llvm::createStringError("this machine's CPU is not one for " + quote(tripleName));
+
+  Target target;
+  target.triple = triple.str();
+  target.cpu = isHost                             ? llvm::sys::getHostCPUName()
+               : !cpu.empty() && cpu != "generic" ? cpu
+               : triple.isX86()                   ? "x86-64"
+                                                  : "generic";
+  if (!getSubtarget(triple, "")->isCPUStringValid(target.cpu))
+    return llvm::createStringError("the CPU " + quote(cpu) + " is not one that LLVM knows for " +
+                                   triple.getArchName());
+  if (triple.isX86())
+    target.features = findX86Features(triple, target.cpu, isHost);
+  describeTypicalCore(target, triple);
+  if (isHost)
+    readHostCaches(target);
+  return target;
+}
+
+llvm::Expected<Target> findGpuTarget(StringRef architecture, StringRef triple, StringRef cpu) {
+  Target oldest, gpu;
+  oldest.gpuArchitecture = Target::oldestGpu;
+  gpu.gpuArchitecture = architecture.empty() ? StringRef(Target::oldestGpu) : architecture;
+  if (gpu.getComputeCapability() < oldest.getComputeCapability() ||
+      !isKnownGpu(gpu.gpuArchitecture))
+    return llvm::createStringError(
+        formatv("the GPU architecture must be one that LLVM knows, from {0} on, but is {1}",
+                Target::oldestGpu, quote(gpu.gpuArchitecture))
+            .str());
+  llvm::Expected<Target> host = findCpuTarget(triple, cpu.empty() ? "generic" : cpu);
+  if (!host)
+    return host;
+  gpu.triple = host->triple;
+  gpu.cpu = host->cpu;
+  gpu.features = host->features;
+  return gpu;
+}
+
+uint64_t getFeatureBits(const Target &target) {
+  uint64_t bits = 0;
+  for (auto [bit, name] : llvm::enumerate(x86Features))
+    bits |= uint64_t(hasFeature(target, name)) << bit;
+  return bits;
+}
+
+std::unique_ptr<llvm::TargetMachine> createTargetMachine(const Target &target) {
+  llvm::Triple triple(target.triple);
   return std::unique_ptr<llvm::TargetMachine>(getLLVMTarget(triple).createTargetMachine(
-      triple, triple.isX86() ? "x86-64" : "generic", features, llvm::TargetOptions(),
+      triple, triple.isX86() ? "x86-64" : "generic", target.features, llvm::TargetOptions(),
       llvm::Reloc::PIC_));
 }
 

@@ -1,5 +1,10 @@
 #include "codegen/KernelInfo.h"
 #include "dropforge/Codegen/Passes.h"
+#include "dropforge/IR/ElementChecks.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace dropforge {
@@ -29,7 +34,7 @@ bool isEquivalent(Region &lhs, Region &rhs) {
 std::string nameKernel(Block &body) {
   constexpr size_t mostWords = 4;
   llvm::SmallSetVector<StringRef, 8> words;
-  if (Operation *leader = findLeader(body))
+  if (Operation *leader = findLeadingOp(body))
     words.insert(leader->getName().stripDialect());
   for (Operation &op : body.without_terminator()) {
     if (auto unary = dyn_cast<UnaryOp>(op))
@@ -53,7 +58,7 @@ public:
     for (Operation &op : *fused.getBody()) {
       if (std::optional<StringRef> node = getNodeName(op.getLoc()); node && !isa<ConstantOp>(op))
         nodes.insert(*node);
-      if (std::optional<std::string> check = getRunTimeCheck(&op))
+      if (std::optional<std::string> check = getElementCheck(&op))
         checks.push_back(rewriter.getStringAttr(withLocation(op.getLoc(), *check)));
       if (auto check = dyn_cast<CheckOp>(op)) {
         if (isFloat(check.getType()))

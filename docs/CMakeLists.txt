@@ -1,6 +1,6 @@
 # The reference pages come from ODS. scripts/lint checks that the copies in this folder are current.
 set(definitions ../include/dropforge)
-dropforge_tablegen(${definitions}/IR/Ops.td parts/dialect.md -gen-dialect-doc -dialect=df)
+dropforge_tablegen(${PROJECT_BINARY_DIR}/include/dropforge/IR/Ops.td parts/dialect.md -gen-dialect-doc -dialect=df)
 dropforge_tablegen(${definitions}/Passes/Passes.td parts/graph.md -gen-pass-doc)
 dropforge_tablegen(${definitions}/Passes/Training.td parts/training.md -gen-pass-doc)
 dropforge_tablegen(${definitions}/Codegen/Passes.td parts/codegen.md -gen-pass-doc)

@@ -14,22 +14,36 @@ namespace dropforge {
 
 namespace {
 
-/// A named pipeline must not pass for another: that could remove dropout from training.
-struct RequireMode : PassWrapper<RequireMode, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(RequireMode)
-  explicit RequireMode(Mode expected) : expected(expected) {}
+/// Checks that a named pipeline suits the module: the inference pipeline would remove dropout from
+/// training. A module with no target gets the pipeline's.
+struct CheckModule : PassWrapper<CheckModule, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckModule)
+  CheckModule(Mode expected, Target target) : expected(expected), target(std::move(target)) {}
 
   void runOnOperation() override {
-    FailureOr<Mode> mode = getMode(getOperation());
-    if (mode == expected)
-      return markAllAnalysesPreserved();
-    if (succeeded(mode))
-      emitError(getOperation().getLoc()) << "the module's mode is " << stringifyMode(*mode)
-                                         << "; use --df-" << stringifyMode(*mode) << "-pipeline";
-    signalPassFailure();
+    if (failed(check(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult check(ModuleOp module) const {
+    FailureOr<Mode> mode = getMode(module);
+    if (failed(mode))
+      return failure();
+    if (mode != expected)
+      return emitError(module.getLoc()) << "the module's mode is " << stringifyMode(*mode)
+                                        << "; use --df-" << stringifyMode(*mode) << "-pipeline";
+    if (target.isGpu() && !module->hasAttr(targetAttrName))
+      setTarget(module, target);
+    if (getTarget(module).isGpu() != target.isGpu())
+      return emitError(module.getLoc())
+             << "the module's target is a "
+             << (target.isGpu() ? "CPU, so the pipeline cannot take" : "GPU, so the pipeline needs")
+             << " the option 'cuda'";
+    return success();
   }
 
   Mode expected;
+  Target target;
 };
 
 struct PipelineFlags : PassPipelineOptions<PipelineFlags> {
@@ -44,17 +58,19 @@ void registerPipeline(Mode mode) {
   PassPipelineRegistration<PipelineFlags>(
       "df-" + name + "-pipeline", "Run the graph passes on a module for " + name,
       [mode](OpPassManager &manager, const PipelineFlags &flags) {
-        manager.addPass(std::make_unique<RequireMode>(mode));
-        buildGraphPipeline(manager, {.target = {.isGpu = flags.cuda},
-                                     .prepack = flags.prepack,
-                                     .fuseDropout = flags.fuseDropout});
+        Target target;
+        if (flags.cuda)
+          target.gpuArchitecture = Target::oldestGpu;
+        manager.addPass(std::make_unique<CheckModule>(mode, target));
+        buildGraphPipeline(manager, target,
+                           {.prepack = flags.prepack, .fuseDropout = flags.fuseDropout});
       });
 }
 
 } // namespace
 
-void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &options) {
-  const Target &target = options.target;
+void buildGraphPipeline(OpPassManager &manager, const Target &target,
+                        const GraphPipelineOptions &options) {
   bool cudnnDropout = options.cudnnDropout && !options.fuseDropout;
   auto addOptional = [&](OpPassManager &function, std::unique_ptr<Pass> pass) {
     if (options.optimize)
@@ -82,7 +98,7 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   reach(PipelinePoint::Simplified);
 
   OpPassManager &layouts = manager.nest<func::FuncOp>();
-  if (target.isGpu)
+  if (target.isGpu())
     layouts.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
   addOptional(layouts, createPropagateLayout());
   manager.addPass(createChooseStateLayout());
@@ -91,18 +107,17 @@ void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &opti
   reach(PipelinePoint::Differentiated);
 
   OpPassManager &operands = manager.nest<func::FuncOp>();
-  if (target.isGpu) {
+  if (target.isGpu()) {
     addSimplification(operands);
-    operands.addPass(createCallLibraries({cudnnDropout, options.tf32, options.widenBfloat16}));
+    operands.addPass(createCallLibraries({cudnnDropout, options.tf32}));
   }
   operands.addPass(createDecompose());
   operands.addPass(createWidenHalves());
-  if (!target.isGpu)
-    addOptional(operands,
-                createWinograd({target.vectorBytes, target.vectorRegisters, target.cacheBytes}));
+  if (!target.isGpu())
+    addOptional(operands, createWinograd());
   addOptional(operands, createSplitSums());
-  if (!target.isGpu)
-    operands.addPass(createPackOperands({target.vectorBytes, target.vectorRegisters}));
+  if (!target.isGpu())
+    operands.addPass(createPackOperands());
   addSimplification(operands);
   if (options.prepack)
     addOptional(operands, createPrepack());

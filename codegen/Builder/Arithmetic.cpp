@@ -2,6 +2,7 @@
 
 #include "codegen/Builder/Bits.h"
 #include "codegen/Builder/SmallFloats.h"
+#include "dropforge/IR/Ops/Elementwise.h"
 
 #include <numbers>
 

@@ -4,6 +4,7 @@
 #define DROPFORGE_CODEGEN_BUILDER_ARITHMETIC_H
 
 #include "codegen/Dialects.h"
+#include "dropforge/IR/Ops/ElementwiseEnums.h"
 
 namespace dropforge {
 

@@ -3,6 +3,11 @@
 #include "codegen/Builder/IndexMaps.h"
 #include "codegen/Builder/Random.h"
 #include "dropforge/IR/HostTensor.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Sources.h"
 
 namespace dropforge {
 

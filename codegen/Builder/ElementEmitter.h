@@ -10,6 +10,12 @@
 
 namespace dropforge {
 
+class BinaryOp;
+class ConcatOp;
+class ConstantOp;
+class DimOp;
+class GatherOp;
+
 /// Computes one vector of any value in a kernel, by following its definition back to the inputs.
 /// This is what makes fusion work for every schedule: a prologue is `emit` on the leader's operand,
 /// and an epilogue is `storeResults` with the leader's value given.

@@ -1,5 +1,8 @@
 #include "codegen/Builder/IndexMaps.h"
 
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace dropforge {

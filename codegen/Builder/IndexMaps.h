@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_BUILDER_INDEXMAPS_H
 #define DROPFORGE_CODEGEN_BUILDER_INDEXMAPS_H
 
-#include "dropforge/IR/Ops.h"
+#include "dropforge/IR/Conventions.h"
 
 namespace dropforge {
 

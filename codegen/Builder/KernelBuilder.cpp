@@ -2,6 +2,7 @@
 
 #include "codegen/Builder/DimEmitter.h"
 #include "codegen/KernelInfo.h"
+#include "dropforge/IR/ElementChecks.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {
@@ -57,7 +58,7 @@ std::pair<Value, Dim> KernelBuilder::orZeros(Value isInside, Value buffer, const
 }
 
 void KernelBuilder::reportFault(Operation *op, Value value) {
-  auto hasCheck = [](Operation &other) { return getRunTimeCheck(&other).has_value(); };
+  auto hasCheck = [](Operation &other) { return getElementCheck(&other).has_value(); };
   int64_t check = 1 + std::count_if(source.front().begin(), op->getIterator(), hasCheck);
   Value fault = function.getArgument(1);
   memref::StoreOp::create(*this, arith::ConstantIntOp::create(*this, check, 64), fault,
@@ -223,7 +224,7 @@ void KernelBuilder::advance(const Dim &begin, const Dim &end, function_ref<Value
 
 Values KernelBuilder::reduceVectors(const Dim &size, int64_t width, ValueRange initial,
                                     function_ref<Values(Dim, const Lanes &, ValueRange)> body) {
-  if (target.isGpu) {
+  if (target.isGpu()) {
     auto buildBody = [&](OpBuilder &, Location, Value position, ValueRange carried) {
       scf::YieldOp::create(*this, body(bind(position, size), Lanes(), carried));
     };

@@ -3,6 +3,7 @@
 #include "codegen/Builder/ElementEmitter.h"
 #include "codegen/Builder/Philox.h"
 #include "codegen/KernelInfo.h"
+#include "dropforge/IR/ElementChecks.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {
@@ -99,7 +100,7 @@ Values prepare(KernelBuilder &builder, DropoutOp op) {
     Value ratio = Arithmetic(builder, getElementType(op.getRatio()))
                       .cast(ElementEmitter(builder, Lanes()).emit(op.getRatio(), {}), f64);
     Value zero = math.splat(0, 1), one = math.splat(1, 1);
-    if (getRunTimeCheck(op)) {
+    if (getElementCheck(op)) {
       Value isValid = math.binary(BinaryKind::And, math.compare(Predicate::Le, zero, ratio),
                                   math.compare(Predicate::Lt, ratio, one));
       auto report = [&] {
@@ -153,7 +154,7 @@ Value emitDropoutMask(KernelBuilder &builder, DropoutOp op, ArrayRef<Dim> index,
   };
   // A dropout that is switched off at run time skips the generator.
   Value isOn = builder.isLess(0, 1);
-  if (getRunTimeCheck(op))
+  if (getElementCheck(op))
     isOn = vector::ExtractOp::create(builder,
                                      math.compare(Predicate::Ne, threshold, math.splat(0, 1)), 0);
   Value draws = builder.branch(isOn, draw, [&] { return Values{math.splat(0, lanes.count)}; })[0];

@@ -4,6 +4,7 @@
 #define DROPFORGE_CODEGEN_BUILDER_RANDOM_H
 
 #include "codegen/Builder/KernelBuilder.h"
+#include "dropforge/IR/Ops/Random.h"
 
 namespace dropforge {
 

@@ -43,13 +43,13 @@ Value KernelBuilder::combineLanes(Arithmetic math, BinaryKind kind, Value vector
 }
 
 void KernelBuilder::once(function_ref<void()> body) {
-  if (!target.isGpu)
+  if (!target.isGpu())
     return body();
   when(arith::CmpIOp::create(*this, arith::CmpIPredicate::eq, getThread(), emit(0)), body);
 }
 
 void KernelBuilder::synchronize() {
-  if (target.isGpu)
+  if (target.isGpu())
     NVVM::SyncWarpOp::create(*this, arith::ConstantIntOp::create(*this, -1, 32));
 }
 

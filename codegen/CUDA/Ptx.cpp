@@ -18,9 +18,6 @@
 namespace dropforge {
 namespace {
 
-/// CUDA 13 has dropped older GPUs.
-constexpr int oldestArchitecture = 75;
-
 llvm::Triple getTriple() { return llvm::Triple("nvptx64-nvidia-cuda"); }
 
 const llvm::Target &getNvptx() {
@@ -58,7 +55,7 @@ llvm::Error linkLibdevice(llvm::Module &module) {
 
 /// A kernel takes eight bytes for each symbol and buffer. PTX 8.1, which needs CUDA 12.1's driver,
 /// raised the limit on their total, so a module asks for it only if it must.
-llvm::Expected<std::string> chooseFeatures(const llvm::Module &module, StringRef architecture) {
+llvm::Expected<std::string> chooseFeatures(const llvm::Module &module, const Target &target) {
   constexpr size_t mostBefore81 = 4096 / 8, most = 32764 / 8;
   size_t count = 0;
   for (const llvm::Function &function : module)
@@ -70,49 +67,32 @@ llvm::Expected<std::string> chooseFeatures(const llvm::Module &module, StringRef
                 most, count)
             .str());
   // The architectures from sm_100 on have a later version anyway.
-  int number = 0;
-  architecture.drop_front(StringRef("sm_").size()).consumeInteger(10, number);
-  return count > mostBefore81 && number < 100 ? "+ptx81" : "";
+  return count > mostBefore81 && target.getComputeCapability() < 100 ? "+ptx81" : "";
 }
 
 } // namespace
 
-llvm::Expected<Machine> Machine::findForGpu(StringRef architecture, StringRef triple,
-                                            StringRef cpu) {
-  std::string name =
-      architecture.empty() ? "sm_" + std::to_string(oldestArchitecture) : architecture.str();
+bool isKnownGpu(StringRef architecture) {
   std::unique_ptr<llvm::MCSubtargetInfo> subtarget(
       getNvptx().createMCSubtargetInfo(getTriple(), "", ""));
-  int number = 0;
-  if (StringRef rest = name; !rest.consume_front("sm_") || rest.consumeInteger(10, number) ||
-                             number < oldestArchitecture || !subtarget->isCPUStringValid(name))
-    return llvm::createStringError(
-        formatv("the GPU architecture must be one that LLVM knows, from sm_{0} on, but is {1}",
-                oldestArchitecture, quote(name))
-            .str());
-  llvm::Expected<Machine> machine = find(triple, cpu.empty() ? "generic" : cpu);
-  if (machine) {
-    machine->gpu = name;
-    machine->target = {.isGpu = true};
-  }
-  return machine;
+  return subtarget->isCPUStringValid(architecture);
 }
 
-llvm::Expected<std::string> extractPtx(ModuleOp source, StringRef architecture) {
+llvm::Expected<std::string> extractPtx(ModuleOp source, const Target &target) {
   gpu::GPUModuleOp kernels = *source.getOps<gpu::GPUModuleOp>().begin();
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(kernels, context, "kernels");
   kernels.erase();
   if (!module)
     return llvm::createStringError("the lowered kernels are not valid LLVM IR");
-  llvm::Expected<std::string> features = chooseFeatures(*module, architecture);
+  llvm::Expected<std::string> features = chooseFeatures(*module, target);
   if (!features)
     return features.takeError();
   // Contracting a product and a sum would make results depend on how ops are fused.
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
-  std::unique_ptr<llvm::TargetMachine> machine(
-      getNvptx().createTargetMachine(getTriple(), architecture, *features, options, std::nullopt));
+  std::unique_ptr<llvm::TargetMachine> machine(getNvptx().createTargetMachine(
+      getTriple(), target.gpuArchitecture, *features, options, std::nullopt));
   module->setTargetTriple(getTriple());
   module->setDataLayout(machine->createDataLayout());
   if (llvm::Error error = linkLibdevice(*module))

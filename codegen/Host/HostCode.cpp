@@ -1,7 +1,7 @@
 #include "codegen/Host/HostCode.h"
 
 #include "codegen/Builder/DimEmitter.h"
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {

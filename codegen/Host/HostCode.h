@@ -4,7 +4,7 @@
 #define DROPFORGE_CODEGEN_HOST_HOSTCODE_H
 
 #include "codegen/Dialects.h"
-#include "dropforge/IR/Ops.h"
+#include "dropforge/IR/Conventions.h"
 
 namespace dropforge {
 

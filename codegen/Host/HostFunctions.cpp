@@ -4,6 +4,12 @@
 #include "codegen/Host/Tasks.h"
 #include "codegen/KernelInfo.h"
 #include "dropforge/Codegen/Program.h"
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Shapes.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {
@@ -31,7 +37,8 @@ ValueRange getReturned(func::FuncOp function) {
 class HostBuilder {
 public:
   HostBuilder(ModuleOp module, const LowerHostOptions &options)
-      : code(module), functions(module), weights(module), state(module), options(options) {
+      : code(module), functions(module), weights(module), state(module), options(options),
+        isGpu(getTarget(module).isGpu()) {
     module.walk([&](RequireOp guard) { guardNumbers.try_emplace(guard, guardNumbers.size()); });
     for (Operation *launch : getLaunches(module)) {
       launchNumbers.try_emplace(launch, launchNumbers.size());
@@ -144,8 +151,8 @@ private:
     ArrayRef<Dim> work = kernel->getAttrOfType<DimsAttr>(workAttrName).getDims();
     Value sums = code.emit(work[1]);
     Value multiplies = code.createOrFold<arith::MulIOp>(sums, code.emit(work[2]));
-    Value task = options.isGpu ? LLVM::ZeroOp::create(code, code.pointer)
-                               : getTaskAddress(launch.getKernel());
+    Value task =
+        isGpu ? LLVM::ZeroOp::create(code, code.pointer) : getTaskAddress(launch.getKernel());
     code.callService(offsetof(DfServices, launch),
                      {code.constant(launchNumbers.at(launch)), task, words, code.emit(tasks),
                       code.emit(work[0]), multiplies});
@@ -387,6 +394,7 @@ private:
   WeightLayout weights;
   StateLayout state;
   LowerHostOptions options;
+  bool isGpu;
   DenseMap<Operation *, size_t> launchNumbers, guardNumbers;
   size_t mostWords = 0;
   // Of the function being built.

@@ -2,6 +2,12 @@
 #include "codegen/Host/Tasks.h"
 #include "codegen/KernelInfo.h"
 #include "dropforge/Codegen/Passes.h"
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Shapes.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
 namespace dropforge {
@@ -47,10 +53,11 @@ struct LowerHost : impl::LowerHostBase<LowerHost> {
         lowered.push_back(&op);
     }
 
+    bool isGpu = getTarget(module).isGpu();
     size_t symbolCount = getSymbols(module).size();
     if (!isGpu)
       buildCpuTasks(kernels, symbolCount);
-    buildHostFunctions(module, {isGpu, guardPages}, entries);
+    buildHostFunctions(module, {guardPages}, entries);
     for (func::FuncOp kernel : kernels)
       kernel->removeAttr(tasksAttrName);
     for (Operation *op : lowered)

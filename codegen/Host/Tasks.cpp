@@ -75,7 +75,7 @@ void buildGpuTasks(ModuleOp module, ArrayRef<func::FuncOp> kernels, size_t symbo
         arith::AddIOp::create(builder, first, gpu::ThreadIdOp::create(builder, gpu::Dimension::x));
     Value warp = arith::DivUIOp::create(
         builder, thread,
-        arith::ConstantIndexOp::create(builder, Target{.isGpu = true}.getThreadsPerTask()));
+        arith::ConstantIndexOp::create(builder, getTarget(module).getThreadsPerTask()));
     SmallVector<Value> arguments(entry.getArguments());
     arguments[0] = arith::IndexCastOp::create(builder, i64, warp);
     Value hasTask = arith::CmpIOp::create(builder, arith::CmpIPredicate::slt, arguments[0],

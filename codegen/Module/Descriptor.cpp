@@ -17,14 +17,14 @@ public:
       : module(module), program(program) {}
 
   /// A shared object has its note where the runtime can read it first.
-  void addToModule(const Machine &machine) {
-    publish(describe(machine), DF_DESCRIPTOR_SYMBOL);
-    addElfNote(machine);
+  void addToModule(const Target &target) {
+    publish(describe(target), DF_DESCRIPTOR_SYMBOL);
+    addElfNote(target);
   }
 
-  void addToObject(const Machine &machine) {
+  void addToObject(const Target &target) {
     llvm::GlobalVariable *linked =
-        record<DfLinkedModule>(global(getNote(machine)), describe(machine));
+        record<DfLinkedModule>(global(getNote(target)), describe(target));
     for (llvm::GlobalValue &value : module.global_values())
       if (value.hasHiddenVisibility())
         value.setName(qualify(program.symbol, value.getName()));
@@ -37,7 +37,7 @@ private:
     variable->setLinkage(llvm::GlobalValue::ExternalLinkage);
   }
 
-  llvm::GlobalVariable *describe(const Machine &machine) {
+  llvm::GlobalVariable *describe(const Target &target) {
     auto *weights = new llvm::GlobalVariable(
         module, llvm::Type::getInt8Ty(module.getContext()),
         /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage, nullptr, weightsSymbol);
@@ -47,7 +47,7 @@ private:
     return record<DfDescriptor>(
         word(DF_MAGIC), version(), word(sizeof(DfDescriptor)), text(DROPFORGE_VERSION),
         text(stringifyMode(program.mode)), text(program.gpuArchitecture.empty() ? "cpu" : "cuda"),
-        text(machine.cpu), word(program.resources.size()), texts(program.resources), weights,
+        text(target.cpu), word(program.resources.size()), texts(program.resources), weights,
         word(program.weights.bytes), word(program.entryPoints.size()), records(program.entryPoints),
         word(symbols.size()), texts(symbols), word(program.launches.size()),
         records(program.launches), word(program.guards.size()), texts(program.guards),
@@ -58,18 +58,19 @@ private:
         texts(llvm::to_vector_of<std::string>(llvm::make_second_range(program.metadata))));
   }
 
-  Constant *getNote(const Machine &machine) {
-    return fields<DfNote>(word(DF_MAGIC), version(), word(machine.featureBits), word(0), word(0));
+  Constant *getNote(const Target &target) {
+    return fields<DfNote>(word(DF_MAGIC), version(), word(getFeatureBits(target)), word(0),
+                          word(0));
   }
 
-  void addElfNote(const Machine &machine) {
+  void addElfNote(const Target &target) {
     llvm::LLVMContext &context = module.getContext();
     std::array<uint32_t, 3> header = {sizeof(DF_NOTE_NAME), sizeof(DfNote), DF_NOTE_TYPE};
     std::string name = DF_NOTE_NAME;
     name.resize(llvm::alignTo(sizeof(DF_NOTE_NAME), 4));
     llvm::GlobalVariable *note = global(llvm::ConstantStruct::getAnon(
         {llvm::ConstantDataArray::get(context, header),
-         llvm::ConstantDataArray::getString(context, name, /*AddNull=*/false), getNote(machine)},
+         llvm::ConstantDataArray::getString(context, name, /*AddNull=*/false), getNote(target)},
         /*Packed=*/true));
     note->setSection(".note.dropforge");
     note->setAlignment(llvm::Align(4));
@@ -175,12 +176,12 @@ private:
 
 } // namespace
 
-void addDescriptor(llvm::Module &module, const Program &program, const Machine &machine) {
+void addDescriptor(llvm::Module &module, const Program &program, const Target &target) {
   DescriptorBuilder builder(module, program);
   if (program.symbol.empty())
-    builder.addToModule(machine);
+    builder.addToModule(target);
   else
-    builder.addToObject(machine);
+    builder.addToObject(target);
 }
 
 } // namespace dropforge

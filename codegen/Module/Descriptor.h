@@ -11,7 +11,7 @@ namespace dropforge {
 
 /// Adds the `DfDescriptor`, and the `DfNote` without its length and checksum. For an object file it
 /// also gives each hidden symbol the program's prefix.
-void addDescriptor(llvm::Module &module, const Program &program, const Machine &machine);
+void addDescriptor(llvm::Module &module, const Program &program, const Target &target);
 
 } // namespace dropforge
 

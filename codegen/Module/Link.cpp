@@ -147,7 +147,7 @@ Error seal(StringRef path) {
 
 } // namespace
 
-Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Machine &machine,
+Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Target &target,
                  StringRef path) {
   llvm::Expected<std::string> linker = findLinker();
   if (!linker)
@@ -158,11 +158,11 @@ Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Mac
   llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
   std::ignore = fs::setPermissions(folder, fs::owner_all); // It will hold the weights.
 
-  auto inputs = writeInputs(folder.str().str(), objects, program, getElfMachine(machine.triple));
+  auto inputs = writeInputs(folder.str().str(), objects, program, getElfMachine(triple));
   if (!inputs)
     return inputs.takeError();
   SmallVector<StringRef> arguments = {
-      *linker, folder, machine.triple.getArchName(), "--no-mmap-output-file", "-o", path};
+      *linker, folder, triple.getArchName(), "--no-mmap-output-file", "-o", path};
   if (program.symbol.empty())
     arguments.append({"--shared", "--no-undefined", "--as-needed", "-z", "now"});
   else

@@ -17,7 +17,7 @@
 namespace dropforge {
 namespace {
 
-/// The number of parts follows the code and not the machine, so that a model always gives the
+/// The number of parts follows the code and not the target, so that a model always gives the
 /// same file.
 constexpr size_t functionsPerPart = 12, mostParts = 16;
 
@@ -25,11 +25,11 @@ bool isHostCode(const llvm::GlobalValue *value) {
   return isa<llvm::Function>(value) && cast<llvm::Function>(value)->hasOptNone();
 }
 
-void setAttributes(llvm::Function &function, const Machine &machine) {
+void setAttributes(llvm::Function &function, const Target &target) {
   function.addFnAttr(llvm::Attribute::NoUnwind);
-  if (!StringRef(machine.cpu).starts_with("x86-64"))
-    function.addFnAttr("tune-cpu", machine.cpu);
-  function.addFnAttr("prefer-vector-width", std::to_string(8 * machine.target.vectorBytes));
+  if (!StringRef(target.cpu).starts_with("x86-64"))
+    function.addFnAttr("tune-cpu", target.cpu);
+  function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
   function.addFnAttr("probe-stack", "inline-asm");
   if (function.getName().starts_with(runPrefix) || function.getName().starts_with(planPrefix)) {
     // One long block: optimising it gains nothing, and takes time as the square of its length.
@@ -46,25 +46,25 @@ void setAttributes(llvm::Function &function, const Machine &machine) {
 
 llvm::Expected<std::unique_ptr<llvm::Module>> translate(ModuleOp source, llvm::LLVMContext &context,
                                                         const Program &program,
-                                                        const Machine &machine) {
+                                                        const Target &target) {
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(source, context, "model");
   if (!module)
     return llvm::createStringError("the lowered module is not valid LLVM IR");
-  module->setTargetTriple(machine.triple);
-  module->setDataLayout(machine.createTargetMachine()->createDataLayout());
+  module->setTargetTriple(llvm::Triple(target.triple));
+  module->setDataLayout(createTargetMachine(target)->createDataLayout());
   for (llvm::Function &function : *module)
     if (!function.isDeclaration())
-      setAttributes(function, machine);
-  addDescriptor(*module, program, machine);
+      setAttributes(function, target);
+  addDescriptor(*module, program, target);
   return module;
 }
 
 /// Threads cannot share an LLVM context, so each part travels as bitcode.
-void compilePart(ObjectFile &bitcodeThenObject, const Machine &machine, bool isOptimized) {
+void compilePart(ObjectFile &bitcodeThenObject, const Target &target, bool isOptimized) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module =
       llvm::cantFail(llvm::parseBitcodeFile({bitcodeThenObject, "model"}, context));
-  std::unique_ptr<llvm::TargetMachine> targetMachine = machine.createTargetMachine();
+  std::unique_ptr<llvm::TargetMachine> targetMachine = createTargetMachine(target);
   if (isOptimized)
     optimize(*module, *targetMachine);
   else
@@ -78,21 +78,21 @@ void compilePart(ObjectFile &bitcodeThenObject, const Machine &machine, bool isO
 
 } // namespace
 
-llvm::Error printLLVM(ModuleOp source, const Program &program, const Machine &machine,
+llvm::Error printLLVM(ModuleOp source, const Program &program, const Target &target,
                       raw_ostream &os) {
   llvm::LLVMContext context;
-  auto module = translate(source, context, program, machine);
+  auto module = translate(source, context, program, target);
   if (!module)
     return module.takeError();
-  optimize(**module, *machine.createTargetMachine());
+  optimize(**module, *createTargetMachine(target));
   os << **module;
   return llvm::Error::success();
 }
 
 llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp source, const Program &program,
-                                                       const Machine &machine) {
+                                                       const Target &target) {
   llvm::LLVMContext context;
-  auto module = translate(source, context, program, machine);
+  auto module = translate(source, context, program, target);
   if (!module)
     return module.takeError();
   std::vector<ObjectFile> parts;
@@ -111,7 +111,7 @@ llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp source, const Pr
   size_t count = std::min(llvm::divideCeil((*module)->size(), functionsPerPart), mostParts);
   llvm::SplitModule(**module, count, addPart, /*PreserveLocals=*/true, /*RoundRobin=*/true);
   parallelForEach(source.getContext(), parts,
-                  [&](ObjectFile &part) { compilePart(part, machine, &part != &parts.front()); });
+                  [&](ObjectFile &part) { compilePart(part, target, &part != &parts.front()); });
   return parts;
 }
 

@@ -1,6 +1,11 @@
 #include "dropforge/Codegen/Program.h"
 
 #include "codegen/KernelInfo.h"
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/Shapes.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {

@@ -1,6 +1,7 @@
 // The schedule for kernels of elementwise and data-movement ops: rows of vectors.
 
-#include "codegen/Schedules/Schedules.h"
+#include "codegen/Schedules/Schedule.h"
+#include "dropforge/IR/Ops/MatMul.h"
 
 namespace dropforge {
 namespace {

@@ -1,10 +1,12 @@
 // The schedules for layers that reduce a row and then rescale it.
 
 #include "codegen/Schedules/RowPasses.h"
+#include "dropforge/IR/Ops/LayerNorm.h"
+#include "dropforge/IR/Ops/Softmax.h"
 
 namespace dropforge {
 
-void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op) {
+static void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op) {
   forEachRow(builder, op, [&](Row &row) {
     Arithmetic &math = row.math;
     Value highest = row.reduce(BinaryKind::Max, std::bind_front(&Row::readFirst, &row));
@@ -23,7 +25,7 @@ void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op) {
   });
 }
 
-void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op) {
+static void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op) {
   forEachRow(builder, op, [&](Row &row) {
     Row::Moments moments =
         row.findMoments(std::bind_front(&Row::readFirst, &row), std::bind_front(&Row::read, &row),
@@ -33,5 +35,9 @@ void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op) {
     });
   });
 }
+
+static const RegisterSchedule<SoftmaxOp> softmaxSchedule(describeRowSchedule(scheduleSoftmax));
+static const RegisterSchedule<LayerNormOp>
+    layerNormSchedule(describeRowSchedule(scheduleLayerNorm));
 
 } // namespace dropforge

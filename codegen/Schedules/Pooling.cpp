@@ -1,5 +1,8 @@
 #include "codegen/Schedules/Pooling.h"
 
+#include "codegen/CPU/Convolution.h"
+#include "dropforge/IR/Ops/Pool.h"
+
 namespace dropforge {
 namespace {
 
@@ -108,7 +111,7 @@ int64_t chooseChannelWidth(KernelBuilder &builder, Type elementType) {
 void forEachPixel(KernelBuilder &builder, ArrayRef<Dim> image, int64_t workPerElement,
                   function_ref<void(ArrayRef<Dim>)> body) {
   // A GPU needs more tasks than an image has lines.
-  if (ArrayRef<Dim> pixels = image.drop_back(); builder.target.isGpu)
+  if (ArrayRef<Dim> pixels = image.drop_back(); builder.target.isGpu())
     return builder.distribute(product(pixels), 1,
                               [&](const Dim &pixel) { body(builder.unravel(pixel, pixels)); });
   ArrayRef<Dim> rows = image.drop_back(2);
@@ -143,7 +146,7 @@ void emitWindows(KernelBuilder &builder, Operation *op, WindowAttr window, const
                std::bind_front(&Windows::emitPixel, &windows));
 }
 
-void schedulePool(KernelBuilder &builder, PoolOp op) {
+static void schedulePool(KernelBuilder &builder, PoolOp op) {
   bool isMax = op.getKind() == PoolKind::Max;
   Type type = isMax ? getElementType(op) : chooseSumType(builder, op, op.getWindow());
   Arithmetic own(builder, getElementType(op)), math(builder, type);
@@ -168,5 +171,7 @@ void scheduleDepthwise(KernelBuilder &builder, ConvOp op) {
   };
   emitWindows(builder, op, op.getWindow(), {start, update, std::nullopt, type});
 }
+
+static const RegisterSchedule<PoolOp> poolSchedule({.emit = schedulePool});
 
 } // namespace dropforge

@@ -3,7 +3,8 @@
 #ifndef DROPFORGE_CODEGEN_SCHEDULES_POOLING_H
 #define DROPFORGE_CODEGEN_SCHEDULES_POOLING_H
 
-#include "codegen/Schedules/Schedules.h"
+#include "codegen/Schedules/Schedule.h"
+#include "dropforge/IR/Ops/PoolEnums.h"
 
 namespace dropforge {
 

@@ -1,6 +1,7 @@
 // The schedules for `df.reduce` and `df.cumulate`.
 
 #include "codegen/Schedules/RowPasses.h"
+#include "dropforge/IR/Ops/Reduce.h"
 
 namespace dropforge {
 namespace {
@@ -80,9 +81,9 @@ private:
 
 } // namespace
 
-void scheduleReduce(KernelBuilder &builder, ReduceOp op) { Reduction(builder, op).emit(); }
+static void scheduleReduce(KernelBuilder &builder, ReduceOp op) { Reduction(builder, op).emit(); }
 
-void scheduleCumulate(KernelBuilder &builder, CumulateOp op) {
+static void scheduleCumulate(KernelBuilder &builder, CumulateOp op) {
   Shape shape = getShape(op);
   ArrayRef<Dim> outer = ArrayRef(shape).take_front(op.getAxis()),
                 inner = ArrayRef(shape).drop_front(op.getAxis() + 1);
@@ -110,5 +111,10 @@ void scheduleCumulate(KernelBuilder &builder, CumulateOp op) {
                         std::bind_front(emitLine, table));
   });
 }
+
+static const RegisterSchedule<ReduceOp> reduceSchedule({.emit = scheduleReduce,
+                                                        .firstOperand = Prologue::Any});
+static const RegisterSchedule<CumulateOp> cumulateSchedule({.emit = scheduleCumulate,
+                                                            .epilogue = Epilogue::None});
 
 } // namespace dropforge

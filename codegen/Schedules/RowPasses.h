@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_SCHEDULES_ROWPASSES_H
 #define DROPFORGE_CODEGEN_SCHEDULES_ROWPASSES_H
 
-#include "codegen/Schedules/Schedules.h"
+#include "codegen/Schedules/Schedule.h"
 
 namespace dropforge {
 
@@ -81,6 +81,17 @@ private:
 };
 
 void forEachRow(KernelBuilder &builder, Operation *op, function_ref<void(Row &)> body);
+
+/// Describes a schedule that makes several passes over each row. It keeps its first operand in the
+/// result's row between the passes, so it writes there before it has read its other inputs.
+template <typename Op>
+constexpr Schedule<Op> describeRowSchedule(void (*emit)(KernelBuilder &, Op)) noexcept {
+  return {.emit = emit,
+          .firstOperand = Prologue::Any,
+          .otherOperands = Prologue::Broadcasts,
+          .epilogue = Epilogue::SameType,
+          .overwrites = Overwrites::Nothing};
+}
 
 } // namespace dropforge
 

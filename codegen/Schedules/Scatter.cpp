@@ -2,7 +2,8 @@
 // then goes through all indices in order for those that are its own, so updates need no locks and
 // never depend on timing.
 
-#include "codegen/Schedules/Schedules.h"
+#include "dropforge/IR/Ops/Scatter.h"
+#include "codegen/Schedules/Schedule.h"
 
 namespace dropforge {
 namespace {
@@ -20,10 +21,10 @@ public:
 
   void emit() {
     // Every part reads every index, which pays only if an index stands for many elements.
-    int64_t mostParts = builder.target.isGpu ? 1024 : 16;
+    int64_t mostParts = builder.target.isGpu() ? 1024 : 16;
     Dim size = max(rows * rowLength, 1);
     Dim parts = max(min(min(floorDiv(size, builder.elementsPerTask),
-                            builder.target.isGpu ? mostParts : floorDiv(rowLength, 2 * width)),
+                            builder.target.isGpu() ? mostParts : floorDiv(rowLength, 2 * width)),
                         mostParts),
                     1);
     builder.distribute(
@@ -106,6 +107,11 @@ private:
 
 } // namespace
 
-void scheduleScatter(KernelBuilder &builder, ScatterOp op) { Scatter(builder, op).emit(); }
+static void scheduleScatter(KernelBuilder &builder, ScatterOp op) { Scatter(builder, op).emit(); }
+
+static const RegisterSchedule<ScatterOp> scatterSchedule({.emit = scheduleScatter,
+                                                          .firstOperand = Prologue::Broadcasts,
+                                                          .otherOperands = Prologue::Broadcasts,
+                                                          .epilogue = Epilogue::None});
 
 } // namespace dropforge

@@ -2,7 +2,8 @@
 // It takes in each element that sorts before that one, and is then put in order. So the first k of
 // n take n log k steps at worst, and no other memory.
 
-#include "codegen/Schedules/Schedules.h"
+#include "dropforge/IR/Ops/Sort.h"
+#include "codegen/Schedules/Schedule.h"
 
 namespace dropforge {
 namespace {
@@ -94,7 +95,7 @@ private:
 
 } // namespace
 
-void scheduleSort(KernelBuilder &builder, SortOp op) {
+static void scheduleSort(KernelBuilder &builder, SortOp op) {
   constexpr int64_t stepsPerElement = 16;
   Shape shape = getShape(op.getInput());
   Dim length = shape.pop_back_val();
@@ -104,5 +105,8 @@ void scheduleSort(KernelBuilder &builder, SortOp op) {
       floorDiv(builder.elementsPerTask / stepsPerElement, max(length, 1)),
       [&](const Dim &row) { builder.once([&] { RowSorter(builder, op, row).emit(); }); });
 }
+
+static const RegisterSchedule<SortOp> sortSchedule({.emit = scheduleSort,
+                                                    .epilogue = Epilogue::None});
 
 } // namespace dropforge

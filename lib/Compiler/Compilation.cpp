@@ -2,6 +2,9 @@
 
 #include "dropforge/Codegen/Backend.h"
 #include "dropforge/Codegen/Passes.h"
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/Recurrent.h"
 #include "dropforge/Passes/Passes.h"
 #include "lib/Compiler/Drawing.h"
 #include "lib/Compiler/Frontend.h"
@@ -22,22 +25,24 @@ bool convolvesBfloat16(ModuleOp module) {
   return module.walk(visit).wasInterrupted();
 }
 
-llvm::Expected<Machine> findMachine(const CompileOptions &options) {
+llvm::Expected<Target> findTarget(const CompileOptions &options) {
   if (options.target == TargetOption::Cuda) {
     if (!options.tilesFor.empty() || options.guardPages)
       return llvm::createStringError("--tiles-for and --guard-pages apply only to --target=cpu");
-    return Machine::findForGpu(options.gpuArchitecture, options.triple, options.cpu);
+    return findGpuTarget(options.gpuArchitecture, options.triple, options.cpu);
   }
   if (!options.gpuArchitecture.empty() || options.tf32 || options.emit == Emit::Ptx)
     return llvm::createStringError("--gpu-arch, --tf32 and --emit=ptx need --target=cuda");
-  llvm::Expected<Machine> machine = Machine::find(options.triple, options.cpu);
-  if (!machine || options.tilesFor.empty())
-    return machine;
-  llvm::Expected<Machine> other = Machine::find(options.triple, options.tilesFor);
+  llvm::Expected<Target> target = findCpuTarget(options.triple, options.cpu);
+  if (!target || options.tilesFor.empty())
+    return target;
+  llvm::Expected<Target> other = findCpuTarget(options.triple, options.tilesFor);
   if (!other)
     return other;
-  machine->target = other->target;
-  return machine;
+  // The instruction sets stay this CPU's, so that the code runs here.
+  other->cpu = target->cpu;
+  other->features = target->features;
+  return other;
 }
 
 LogicalResult refuseGpuOps(ModuleOp module) {
@@ -93,25 +98,26 @@ private:
     beginStage("import");
     if (options.emit == Emit::Onnx)
       return writeOnnx(context, source, options, notes, text);
-    llvm::Expected<Machine> machine = findMachine(options);
-    if (!machine)
-      return check(machine.takeError());
+    llvm::Expected<Target> target = findTarget(options);
+    if (!target)
+      return check(target.takeError());
     OwningOpRef<ModuleOp> module = readModel(context, source, options, notes);
     if (!module)
       return failure();
     // cuDNN has bfloat16 convolutions from sm_80 on. For sm_75 they are widened, which is slower.
-    if (machine->target.isGpu && options.gpuArchitecture.empty() && convolvesBfloat16(*module))
-      machine->gpu = "sm_80";
+    if (target->isGpu() && options.gpuArchitecture.empty() && convolvesBfloat16(*module))
+      target->gpuArchitecture = "sm_80";
     Mode mode = getMode(*module).value_or(Mode::Inference);
-    report.addImport(*module, mode, *machine);
+    report.addImport(*module, mode, *target);
     report.addFrozen(notes.frozen);
     if (options.emit == Emit::Import)
       return print(*module, text);
 
     beginStage("graph");
-    if (!machine->target.isGpu && failed(refuseGpuOps(*module)))
+    setTarget(*module, *target);
+    if (!target->isGpu() && failed(refuseGpuOps(*module)))
       return failure();
-    if (failed(runGraphPasses(*module, mode, machine->target)))
+    if (failed(runGraphPasses(*module, mode)))
       return failure();
     if (options.emit == Emit::Graph)
       return print(*module, text);
@@ -121,18 +127,18 @@ private:
     }
 
     beginStage("kernels");
-    std::optional<Program> program = lower(*module, mode, machine->target);
-    return program ? generateCode(*module, *program, *machine, text, native) : failure();
+    std::optional<Program> program = lower(*module, mode);
+    return program ? generateCode(*module, *program, *target, text, native) : failure();
   }
 
-  LogicalResult generateCode(ModuleOp module, Program &program, const Machine &machine,
+  LogicalResult generateCode(ModuleOp module, Program &program, const Target &target,
                              raw_ostream &text, const NativeOutput &native) {
     program.metadata = notes.metadata;
     program.symbol = native.symbol;
-    if (machine.target.isGpu) {
+    if (target.isGpu()) {
       beginStage("PTX");
-      program.gpuArchitecture = machine.gpu;
-      if (failed(check(extractPtx(module, machine.gpu).moveInto(program.ptx))))
+      program.gpuArchitecture = target.gpuArchitecture;
+      if (failed(check(extractPtx(module, target).moveInto(program.ptx))))
         return failure();
     }
     if (options.emit == Emit::Ptx) {
@@ -142,18 +148,18 @@ private:
 
     beginStage("LLVM");
     if (options.emit == Emit::LLVM)
-      return check(printLLVM(module, program, machine, text));
-    llvm::Expected<std::vector<ObjectFile>> objects = compileObjects(module, program, machine);
+      return check(printLLVM(module, program, target, text));
+    llvm::Expected<std::vector<ObjectFile>> objects = compileObjects(module, program, target);
     if (!objects)
       return check(objects.takeError());
 
     beginStage("link");
     if (options.emit == Emit::Object)
       result.header = generateHeader(program);
-    return check(linkModule(*objects, program, machine, native.path));
+    return check(linkModule(*objects, program, target, native.path));
   }
 
-  LogicalResult runGraphPasses(ModuleOp module, Mode mode, Target target) {
+  LogicalResult runGraphPasses(ModuleOp module, Mode mode) {
     auto extend = [&](PipelinePoint point, OpPassManager &manager) {
       size_t before = manager.size();
       if (hooks.addPasses)
@@ -164,9 +170,9 @@ private:
     PassManager passes(&context, ModuleOp::getOperationName(), OpPassManager::Nesting::Implicit);
     passes.addInstrumentation(report.watchPasses());
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
-    buildGraphPipeline(passes, {target, options.prepack, options.reuseBuffers, options.fuseDropout,
-                                options.cudnnDropout, options.tf32, options.optimize, extend,
-                                /*widenBfloat16=*/options.gpuArchitecture == "sm_75"});
+    buildGraphPipeline(passes, getTarget(module),
+                       {options.prepack, options.reuseBuffers, options.fuseDropout,
+                        options.cudnnDropout, options.tf32, options.optimize, extend});
     // The instrumentation looks at all functions, so they must take turns.
     context.disableMultithreading();
     LogicalResult outcome = passes.run(module);
@@ -177,18 +183,17 @@ private:
     return success();
   }
 
-  std::optional<Program> lower(ModuleOp module, Mode mode, Target target) {
+  std::optional<Program> lower(ModuleOp module, Mode mode) {
     std::vector<std::string> resources = listResources(module, mode);
     PassManager generation(&context), lowering(&context);
     generation.addPass(createOutlineKernels());
-    generation.addPass(createGenerateKernels(
-        {target.vectorBytes, target.vectorRegisters, target.cacheBytes, target.isGpu}));
+    generation.addPass(createGenerateKernels());
     if (failed(generation.run(module)))
       return std::nullopt;
     Program program(mode, resources, module);
     report.addProgram(program);
 
-    lowering.addPass(createLowerHost({target.isGpu, options.guardPages}));
+    lowering.addPass(createLowerHost({options.guardPages}));
     buildLowerToLLVMPipeline(lowering);
     // These are MLIR's own conversions, and verifying after each would double their time.
     lowering.enableVerifier(false);

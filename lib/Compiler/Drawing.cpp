@@ -1,5 +1,13 @@
 #include "lib/Compiler/Drawing.h"
 
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace dropforge {

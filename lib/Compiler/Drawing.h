@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_LIB_COMPILER_DRAWING_H
 #define DROPFORGE_LIB_COMPILER_DRAWING_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 
 namespace dropforge {
 

@@ -1,5 +1,6 @@
 #include "lib/Compiler/Frontend.h"
 
+#include "dropforge/IR/Ops/Random.h"
 #include "lib/Compiler/VerifyModel.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"

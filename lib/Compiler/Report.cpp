@@ -1,5 +1,13 @@
 #include "lib/Compiler/Report.h"
 
+#include "dropforge/IR/Ops/BatchNorm.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Random.h"
+#include "dropforge/IR/Ops/Shapes.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 #include "dropforge/Passes/Training.h"
 #include "llvm/ADT/StringSet.h"
@@ -52,13 +60,12 @@ std::unique_ptr<PassInstrumentation> Report::watchPasses() {
   return std::make_unique<Watcher>(*this);
 }
 
-void Report::addImport(ModuleOp module, Mode mode, const Machine &machine) {
+void Report::addImport(ModuleOp module, Mode mode, const Target &target) {
   addLine("Mode", stringifyMode(mode));
-  if (machine.target.isGpu)
-    addLine("Target", "cuda (" + machine.gpu + ")");
+  if (target.isGpu())
+    addLine("Target", "cuda (" + target.gpuArchitecture + ")");
   else
-    addLine("Target",
-            formatv("cpu ({0}, {1}-bit vectors)", machine.cpu, 8 * machine.target.vectorBytes));
+    addLine("Target", formatv("cpu ({0}, {1}-bit vectors)", target.cpu, 8 * target.vectorBytes));
   addLine("Imported", Twine(countComputingOps(getMain(module)->front())) + " ops");
   if (TrainingOp training = findTraining(module))
     addTraining(training);

@@ -5,6 +5,7 @@
 
 #include "dropforge/Codegen/Machine.h"
 #include "dropforge/Codegen/Program.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/Onnx/Import.h"
 #include "mlir/Pass/PassInstrumentation.h"
 
@@ -17,7 +18,7 @@ public:
   /// Records what each graph pass adds and removes.
   std::unique_ptr<PassInstrumentation> watchPasses();
 
-  void addImport(ModuleOp module, Mode mode, const Machine &machine);
+  void addImport(ModuleOp module, Mode mode, const Target &target);
   void addFrozen(ArrayRef<FrozenTensor> frozen);
   void addGraph(ModuleOp module, Mode mode);
   void addProgram(const Program &program);

@@ -1,5 +1,8 @@
 #include "lib/Compiler/VerifyModel.h"
 
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/Symbols.h"
 
 namespace dropforge {

@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_LIB_COMPILER_VERIFYMODEL_H
 #define DROPFORGE_LIB_COMPILER_VERIFYMODEL_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 
 namespace dropforge {
 

@@ -1,7 +1,8 @@
-// The dialect's registration, attributes and types.
+// The dialect's registration, and the rules of the attributes that it puts on other dialects' ops.
 
-#include "dropforge/IR/Model.h"
-#include "lib/IR/Ops/Syntax.h"
+#include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/Registration.h"
+#include "lib/IR/Dim/DimSyntax.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -9,14 +10,11 @@ using namespace dropforge;
 
 #include "dropforge/IR/Dialect.cpp.inc"
 #include "dropforge/IR/Enums.cpp.inc"
-#include "dropforge/IR/Interfaces.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "dropforge/IR/Attributes.cpp.inc"
 #define GET_TYPEDEF_CLASSES
 #include "dropforge/IR/Types.cpp.inc"
-#define GET_OP_CLASSES
-#include "dropforge/IR/Ops.cpp.inc"
 
 void DropforgeDialect::initialize() {
   addAttributes<
@@ -27,10 +25,7 @@ void DropforgeDialect::initialize() {
 #define GET_TYPEDEF_LIST
 #include "dropforge/IR/Types.cpp.inc"
       >();
-  addOperations<
-#define GET_OP_LIST
-#include "dropforge/IR/Ops.cpp.inc"
-      >();
+  Registration::applyAll(*this);
 }
 
 LogicalResult DropforgeDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
@@ -42,6 +37,8 @@ LogicalResult DropforgeDialect::verifyOperationAttribute(Operation *op, NamedAtt
   };
   if (attribute.getName() == modeAttrName)
     return expect(isa<ModeAttr>(attribute.getValue()), "#df.mode");
+  if (attribute.getName() == targetAttrName)
+    return expect(isa<TargetAttr>(attribute.getValue()), "#df.target");
   if (attribute.getName() == fusionAttrName)
     return expect(isa<FusionPatternAttr>(attribute.getValue()), "#df.fusion");
   if (attribute.getName() == slotsAttrName)
@@ -61,58 +58,4 @@ LogicalResult DropforgeDialect::verifyRegionArgAttribute(Operation *op, unsigned
     return op->emitError() << "the default of argument " << argumentIndex << " must be a constant "
                            << argumentType;
   return success();
-}
-
-LogicalResult DimsAttr::verifyEncoding(ArrayRef<int64_t> shape, Type,
-                                       function_ref<InFlightDiagnostic()> emitError) const {
-  auto matches = [](int64_t size, const Dim &dim) {
-    return dim.isStatic() ? size >= 0 && dim == size : ShapedType::isDynamic(size);
-  };
-  if (!llvm::equal(shape, getDims(), matches))
-    return emitError() << "dimensions " << toString(getDims())
-                       << " do not match the tensor's shape";
-  if (getStatic(getDims()))
-    return emitError() << "a static shape takes no encoding";
-  return success();
-}
-
-LogicalResult WindowAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                 ArrayRef<int64_t> size, ArrayRef<int64_t> stride,
-                                 ArrayRef<int64_t> dilation, Shape low, Shape high) {
-  if (!llvm::all_equal({size.size(), stride.size(), dilation.size(), low.size(), high.size()}))
-    return emitError() << "a window needs one size, stride, dilation and padding for each axis";
-  for (int64_t value : llvm::concat<const int64_t>(size, stride, dilation))
-    if (value < 1 || value > INT32_MAX)
-      return emitError() << "a window's sizes, strides and dilations must be positive 32-bit "
-                         << "integers, but one is " << value;
-  for (const Dim &padding : llvm::concat<const Dim>(low, high))
-    if (isKnownLess(padding, 0))
-      return emitError() << "a window's padding must not be negative, but is " << padding.str();
-  return success();
-}
-
-int64_t WindowAttr::getTapCount() const { return llvm::product_of(getSize()); }
-
-int64_t WindowAttr::getSpan(size_t axis) const {
-  return (getSize()[axis] - 1) * getDilation()[axis] + 1;
-}
-
-bool WindowAttr::isPadded() const {
-  return llvm::any_of(llvm::concat<const Dim>(getLow(), getHigh()),
-                      [](const Dim &padding) { return padding != 0; });
-}
-
-WindowAttr WindowAttr::withPadding(ArrayRef<Dim> low, ArrayRef<Dim> high) const {
-  return get(getContext(), getSize(), getStride(), getDilation(), Shape(low), Shape(high));
-}
-
-Shape WindowAttr::getOutputSizes(ArrayRef<Dim> inputSizes, bool ceil) const {
-  Shape sizes;
-  for (auto [axis, size] : llvm::enumerate(inputSizes)) {
-    Dim slack = size + getLow()[axis] + getHigh()[axis] - getSpan(axis);
-    int64_t stride = getStride()[axis];
-    sizes.push_back(ceil ? min(ceilDiv(slack, stride) + 1, ceilDiv(size + getLow()[axis], stride))
-                         : floorDiv(slack, stride) + 1);
-  }
-  return sizes;
 }

@@ -1,5 +1,17 @@
 #include "dropforge/IR/GraphBuilder.h"
 
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Scatter.h"
+#include "dropforge/IR/Ops/Sort.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
+
 namespace dropforge {
 
 static Type withShape(Value value, ArrayRef<Dim> shape) {
@@ -36,6 +48,8 @@ Value GraphBuilder::size(const Dim &value, Type elementType) {
     return constant(HostTensor::ofIntegers(elementType, {}, value.getConstantTerm()));
   return cast(dims(value, {}, builder.getI64Type()), elementType);
 }
+
+Value GraphBuilder::read(StateAttr state, Type type) { return create<ReadOp>(type, state); }
 
 Value GraphBuilder::setting(StringRef name) {
   return read(StateAttr::get(Role::Setting, builder.getStringAttr(name)),
@@ -176,6 +190,11 @@ Value GraphBuilder::gatherAlong(Value input, Value index, int64_t axis) {
   return gather(input, indices, 0);
 }
 
+Value GraphBuilder::scatter(ScatterKind kind, Value updates, Value base, ValueRange indices,
+                            int64_t axis) {
+  return create<ScatterOp>(kind, updates, base, indices, axis);
+}
+
 Value GraphBuilder::reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes) {
   if (axes.empty())
     return input;
@@ -203,6 +222,10 @@ Value GraphBuilder::argExtreme(ReduceKind kind, Value input, int64_t axis, bool 
                            compare(Predicate::Ne, input, input));
   Value candidates = select(isExtreme, positions, splat(last ? 0 : HUGE_VAL, positions));
   return reduce(last ? ReduceKind::Max : ReduceKind::Min, candidates, axis);
+}
+
+Value GraphBuilder::cumulate(ReduceKind kind, Value input, int64_t axis) {
+  return create<CumulateOp>(kind, input, axis);
 }
 
 Value GraphBuilder::sort(Value input, const Dim &count, bool descending) {

@@ -1,5 +1,7 @@
 #include "dropforge/IR/Labels.h"
 
+#include "dropforge/IR/Ops/Elementwise.h"
+
 namespace dropforge {
 
 Labels::Labels(GraphBuilder &graph, Value labels, const Dim &classes,
@@ -18,7 +20,8 @@ Labels::Labels(GraphBuilder &graph, Value labels, const Dim &classes,
   indices = graph.select(counted, checked, fill(-1));
 }
 
-/// Comparing, and not gathering, gives a gradient that the kernel of softmax's computes as it goes.
+/// This multiplies by a one-hot mask rather than gathering. The gradient is then elementwise, and
+/// fuses into the kernel of the softmax's gradient, where a gather's would be a separate scatter.
 Value Labels::pick(Value scores) const {
   int64_t last = getRank(scores) - 1;
   Shape shape = getShape(scores);

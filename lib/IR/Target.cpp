@@ -1,16 +1,38 @@
 #include "dropforge/IR/Target.h"
 
+#include "dropforge/IR/Conventions.h"
+
 namespace dropforge {
 
-LogicalResult Target::verify(Location location) const {
-  if (vectorBytes < 8 || !llvm::isPowerOf2_64(vectorBytes) || vectorRegisters < 8)
-    return emitError(location) << "a target needs at least 8 vector registers, of a power of two "
-                               << "of at least 8 bytes, but has " << vectorRegisters << " of "
-                               << vectorBytes;
-  if (cacheBytes < 4096)
-    return emitError(location) << "a target needs a cache of at least 4096 bytes, but has "
-                               << cacheBytes;
-  return success();
+Target getTarget(Operation *op) {
+  auto module = isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
+  auto target = module->getAttrOfType<TargetAttr>(targetAttrName);
+  if (!target)
+    return {};
+  return {.triple = target.getTriple().str(),
+          .cpu = target.getCpu().str(),
+          .features = target.getFeatures().str(),
+          .vectorBytes = target.getVectorBytes(),
+          .vectorRegisters = target.getVectorRegisters(),
+          .l1Bytes = target.getL1Bytes(),
+          .l2Bytes = target.getL2Bytes(),
+          .l3Bytes = target.getL3Bytes(),
+          .gpuArchitecture = target.getGpu() ? target.getGpu().getArchitecture().str() : ""};
+}
+
+void setTarget(ModuleOp module, const Target &target) {
+  MLIRContext *context = module.getContext();
+  GpuAttr gpu = target.isGpu() ? GpuAttr::get(context, target.gpuArchitecture) : nullptr;
+  module->setAttr(targetAttrName,
+                  TargetAttr::get(context, target.triple, target.cpu, target.features,
+                                  target.vectorBytes, target.vectorRegisters, target.l1Bytes,
+                                  target.l2Bytes, target.l3Bytes, gpu));
+}
+
+int64_t Target::getComputeCapability() const {
+  StringRef name = gpuArchitecture;
+  int64_t number = 0;
+  return name.consume_front("sm_") && !name.consumeInteger(10, number) ? number : 0;
 }
 
 int64_t Target::getLanes(Type elementType) const {
@@ -18,13 +40,15 @@ int64_t Target::getLanes(Type elementType) const {
 }
 
 Dim Target::getItemsPerTask(const Dim &count, const Dim &usual) const {
-  return max(isGpu ? usual : min(usual, max(floorDiv(count, wantedTasks), floorDiv(usual, 8))), 1);
+  return max(isGpu() ? usual : min(usual, max(floorDiv(count, wantedTasks), floorDiv(usual, 8))),
+             1);
 }
 
 int64_t Target::getTileRows(int64_t vectors) const {
   // Each row needs a general register for its address.
   constexpr int64_t mostRows = 8;
-  // Beside the accumulators live one row of the panel and one broadcast element.
+  // Beside the accumulators, the registers hold one row of the micro-panel and one broadcast
+  // element of the left operand.
   return std::clamp<int64_t>((vectorRegisters - vectors - 1) / vectors, 1, mostRows);
 }
 
@@ -36,6 +60,8 @@ int64_t Target::choosePanelWidth(const Dim &columns, Type elementType) const {
   if (!columns.isStatic())
     return natural * lanes;
 
+  // The time for one row of the result: the number of micro-panels, times the time that the
+  // microkernel takes for one index of K, divided by the rows that share it.
   auto estimateTime = [&](int64_t vectors) {
     auto rows = double(getTileRows(vectors)), width = double(vectors);
     double step = std::max({rows * width, loadCost * (rows + width), accumulatorsInFlight});

@@ -1,4 +1,4 @@
-#include "dropforge/IR/Ops.h"
+#include "dropforge/IR/Conventions.h"
 
 namespace dropforge {
 
@@ -20,7 +20,7 @@ Type getInteger(MLIRContext *context) {
   return IntegerType::get(context, Bits, Sign);
 }
 
-/// The commonest come first.
+/// Lookups search this table in order, so the commonest types come first.
 constexpr auto elements = std::to_array<ElementInfo>({
     {1, "float32", getFloat<Float32Type>},
     {7, "int64", getInteger<64>},

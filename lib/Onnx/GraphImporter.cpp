@@ -1,5 +1,8 @@
 #include "lib/Onnx/GraphImporter.h"
 
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "lib/Onnx/File/InlineFunctions.h"
 #include "lib/Onnx/File/ModelFile.h"
 #include "lib/Onnx/File/NormalizeGraph.h"

@@ -3,6 +3,8 @@
 #include "dropforge/Onnx/Import.h"
 
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Random.h"
+#include "dropforge/IR/Ops/State.h"
 #include "lib/Onnx/GraphImporter.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Training/ExportOnnx.h"

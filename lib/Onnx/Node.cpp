@@ -1,6 +1,7 @@
 #include "lib/Onnx/Node.h"
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Random.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
 
 #include <onnx/defs/schema.h>

@@ -3,7 +3,8 @@
 #ifndef DROPFORGE_LIB_ONNX_NODE_H
 #define DROPFORGE_LIB_ONNX_NODE_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/Ops/RandomEnums.h"
 #include "lib/Onnx/OnnxValue.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Shapes/ShapeFacts.h"
@@ -14,6 +15,8 @@ class OpSchema;
 } // namespace onnx
 
 namespace dropforge {
+
+class DropoutOp;
 
 /// How a converter has more nodes imported, at the builder's position.
 class NodeImporter {

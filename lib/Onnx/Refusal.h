@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_LIB_ONNX_REFUSAL_H
 #define DROPFORGE_LIB_ONNX_REFUSAL_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 
 #include <stdexcept>
 

@@ -1,4 +1,6 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {
@@ -13,7 +15,7 @@ constexpr int64_t fewChannels = 16;
 
 class Packer {
 public:
-  Packer(Operation *op, Target target)
+  Packer(Operation *op, const Target &target)
       : rewriter(op), graph(rewriter, op->getLoc()), target(target) {}
 
   void pack(MatMulOp op) { replaceWithProduct(op, op.getLhs(), op.getRhs()); }
@@ -60,20 +62,16 @@ private:
 
   IRRewriter rewriter;
   GraphBuilder graph;
-  Target target;
+  const Target &target;
 };
 
 struct PackOperands : impl::PackOperandsBase<PackOperands> {
-  using Base::Base;
-
   void runOnOperation() override {
-    Target target = {vectorBytes, vectorRegisters};
-    if (failed(target.verify(getOperation().getLoc())))
-      return signalPassFailure();
+    Target target = getTarget(getOperation());
     getOperation().walk([&](Operation *op) {
       if (auto product = dyn_cast<MatMulOp>(op); product && !product.getPacked())
         Packer(op, target).pack(product);
-      else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && conv.isProduct())
+      else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && conv.isGemm())
         Packer(op, target).pack(conv);
       else if (auto gradient = dyn_cast<FilterGradientOp>(op))
         Packer(op, target).padFewChannels(gradient);

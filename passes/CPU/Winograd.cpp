@@ -2,7 +2,12 @@
 // each point that both are evaluated at. In Lavin and Gray's letters ("Fast Algorithms for
 // Convolutional Neural Networks", 2016), a tile of the output is Aᵀ(G filter ⊙ Bᵀ input).
 
+#include "dropforge/IR/Ops/Winograd.h"
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {
@@ -71,16 +76,13 @@ struct Algorithm {
 
 class Rewriter {
 public:
-  Rewriter(Operation *op, WindowAttr window, uint64_t groups, Value output, Target target)
+  Rewriter(Operation *op, WindowAttr window, uint64_t groups, Value output, const Target &target)
       : rewriter(op), graph(rewriter, op->getLoc()), op(op), window(window),
         groups(int64_t(groups)), input(op->getOperand(0)), output(getShape(output)),
         target(target) {}
 
   void rewrite(ConvOp conv) {
-    bool isRounded = llvm::any_of(conv->getUsers(), [](Operation *user) {
-      return isa<UnaryOp>(user) && cast<UnaryOp>(user).getKind() == UnaryKind::Round;
-    });
-    if (conv.getPacked() || isRounded || !choose(isFixed(conv.getFilter())))
+    if (conv.getPacked() || conv.getExact() || !choose(isFixed(conv.getFilter())))
       return;
     Value taps = packFilter(conv.getFilter());
     DenseFPElementsAttr back = toAttribute(transpose(algorithm.getPowers(algorithm.getOutputs())));
@@ -178,7 +180,7 @@ private:
     return groups == 1 && inputs + outputs <= mostChannels &&
            estimateTiles(algorithm.getOutputs()) >= fewestTiles &&
            getArea() * inputs * outputs * getElementBytes(input.getType()) <=
-               filterCaches * target.cacheBytes;
+               filterCaches * target.l2Bytes;
   }
 
   Value transformInput() {
@@ -240,18 +242,14 @@ private:
   int64_t groups;
   Value input;
   Shape output;
-  Target target;
+  const Target &target;
   Algorithm algorithm = {};
   double images = 1;
 };
 
 struct Winograd : impl::WinogradBase<Winograd> {
-  using Base::Base;
-
   void runOnOperation() override {
-    Target target = {vectorBytes, vectorRegisters, cacheBytes};
-    if (failed(target.verify(getOperation().getLoc())))
-      return signalPassFailure();
+    Target target = getTarget(getOperation());
     getOperation().walk([&](Operation *op) {
       if (auto conv = dyn_cast<ConvOp>(op))
         Rewriter(op, conv.getWindow(), conv.getGroups(), conv, target).rewrite(conv);

@@ -1,3 +1,8 @@
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Softmax.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/CUDA/LibraryCalls.h"
 #include "llvm/ADT/MapVector.h"
@@ -258,7 +263,9 @@ struct CallLibraries : impl::CallLibrariesBase<CallLibraries> {
   using Base::Base;
 
   void runOnOperation() override {
-    Lowering lowering(tf32, widenBfloat16);
+    // cuDNN has bfloat16 convolutions from sm_80 on.
+    Lowering lowering(tf32,
+                      /*widenBfloat16=*/getTarget(getOperation()).getComputeCapability() < 80);
     llvm::MapVector<std::pair<uint32_t, uint64_t>, SmallVector<DropoutOp>> sites;
     auto visit = [&](Operation *op) -> WalkResult {
       if (auto dropout = dyn_cast<DropoutOp>(op); dropout && cudnnDropout)

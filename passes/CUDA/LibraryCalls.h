@@ -5,6 +5,8 @@
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/Random.h"
 #include "llvm/ADT/StableHashing.h"
 
 namespace dropforge {

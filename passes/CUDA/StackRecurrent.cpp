@@ -1,3 +1,4 @@
+#include "dropforge/IR/Ops/Recurrent.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/CUDA/LibraryCalls.h"
 

@@ -1,3 +1,8 @@
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {

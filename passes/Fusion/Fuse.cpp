@@ -1,4 +1,6 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/Passes/Passes.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/Fusion/FusionGroups.h"

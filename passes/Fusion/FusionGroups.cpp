@@ -1,5 +1,11 @@
 #include "passes/Fusion/FusionGroups.h"
 
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Random.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
+
 namespace dropforge {
 namespace {
 
@@ -11,9 +17,10 @@ FusionPattern getPattern(Operation *op) {
   return pattern ? pattern.getValue() : FusionPattern::Opaque;
 }
 
-/// An op that decides its kernel's loops. A group has at most one.
-bool isLeader(Operation *op) {
-  return getPattern(op) == FusionPattern::Anchor || getPattern(op) == FusionPattern::Reduction;
+/// What the reader's schedule can fuse into this operand, if the reader is a leading op.
+std::optional<Prologue> getPrologue(OpOperand &use) {
+  auto leading = dyn_cast<LeadingOpInterface>(use.getOwner());
+  return leading ? std::optional(leading.getPrologue(use.getOperandNumber())) : std::nullopt;
 }
 
 bool isElementwise(Operation *op) { return getPattern(op) == FusionPattern::Elementwise; }
@@ -120,34 +127,25 @@ private:
           getTurn(reader) == first && !(isElementwise(reader) && positions.at(reader) == position &&
                                         acceptsProducer(use, position)))
         return std::nullopt;
-    if (llvm::any_of(groups[position.group].ops, isLeader))
+    if (llvm::any_of(groups[position.group].ops, llvm::IsaPred<LeadingOpInterface>))
       return std::nullopt;
     return position;
   }
 
   static bool acceptsProducer(OpOperand &use, const Position &reader) {
-    // An anchor reads its operands many times over, so they must be in memory. A matrix product
-    // can follow a transposed one by its strides.
-    if (reader.indexedBy && getPattern(reader.indexedBy->getOwner()) == FusionPattern::Anchor)
+    // A leading op that follows a transpose by its strides needs the transpose's input in memory.
+    if (reader.indexedBy && getPrologue(*reader.indexedBy) == Prologue::Transpose)
       return false;
     Operation *owner = use.getOwner();
-    switch (getPattern(owner)) {
-    case FusionPattern::Anchor:
-      return isa<MatMulOp>(owner) && use.getOperandNumber() == 0 &&
-             use.get().getDefiningOp<TransposeOp>();
-    case FusionPattern::Elementwise:
-      // A dropout reads its ratio once, before any element.
-      return !isa<DropoutOp>(owner) || use.getOperandNumber() == 0;
-    case FusionPattern::Injective:
-      return true;
-    case FusionPattern::Reduction:
-      // A row kernel has room to keep only its first operand between passes.
-      return use.getOperandNumber() == 0;
-    case FusionPattern::Broadcast:
-    case FusionPattern::Opaque:
+    if (getPattern(owner) == FusionPattern::Opaque)
       return false;
-    }
-    llvm_unreachable("unknown fusion pattern");
+    if (std::optional<Prologue> prologue = getPrologue(use))
+      return prologue == Prologue::Any ||
+             (prologue == Prologue::Transpose && use.get().getDefiningOp<TransposeOp>());
+    // A dropout reads its ratio once, before any element.
+    if (isa<DropoutOp>(owner))
+      return use.getOperandNumber() == 0;
+    return getPattern(owner) != FusionPattern::Broadcast;
   }
 
   bool canJoin(Operation *op, const Position &position) const {
@@ -157,14 +155,14 @@ private:
     // Nested concatenations would multiply the kernel's branches.
     if (isa<ConcatOp>(op) && llvm::any_of(group, llvm::IsaPred<ConcatOp>))
       return false;
-    if (!isLeader(op))
+    auto leading = dyn_cast<LeadingOpInterface>(op);
+    if (!leading)
       return !position.indexedBy || !epilogues.contains(op) || isView(op);
-    // A row kernel keeps its intermediate values in its result's row.
-    if (isRowOp(op) &&
+    if (leading.getEpilogue() == Epilogue::SameType &&
         (group.front()->getNumResults() > 1 ||
          getElementType(group.front()->getResult(0)) != getElementType(op->getResult(0))))
       return false;
-    return !position.indexedBy && llvm::none_of(group, isLeader);
+    return !position.indexedBy && llvm::none_of(group, llvm::IsaPred<LeadingOpInterface>);
   }
 
   SmallVector<FusionGroup> groups; ///< Each in reverse, until the end.
@@ -178,12 +176,13 @@ SmallVector<FusionGroup> findFusionGroups(Block &block) { return Grouper().run(b
 
 bool isRecomputed(OpOperand &use) {
   Operation *producer = use.get().getDefiningOp(), *reader = use.getOwner();
-  if (!producer || getPattern(reader) == FusionPattern::Anchor)
+  std::optional<Prologue> prologue = getPrologue(use);
+  if (!producer || prologue == Prologue::None || prologue == Prologue::Transpose)
     return false;
   if (isa<ConstantOp>(producer))
     return getElementCount(use.get()) == 1 && isa<FusibleOpInterface>(reader);
   return getPattern(producer) == FusionPattern::Broadcast &&
-         (getPattern(reader) != FusionPattern::Opaque || isa<ScatterOp>(reader));
+         (prologue || getPattern(reader) != FusionPattern::Opaque);
 }
 
 } // namespace dropforge

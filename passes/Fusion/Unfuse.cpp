@@ -1,3 +1,4 @@
+#include "dropforge/IR/Ops/Kernels.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {

@@ -1,5 +1,10 @@
 #include "passes/Memory/Lifetimes.h"
 
+#include "dropforge/IR/Ops/Kernels.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Random.h"
+#include "dropforge/IR/Ops/Shapes.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace dropforge {
@@ -45,10 +50,11 @@ bool canOverwrite(OpResult result, Value input) {
   if (auto call = dyn_cast<LibraryCallOp>(result.getOwner()))
     return call.isDropout() && getViewedValue(call.getInputs().front()) == input;
   auto kernel = dyn_cast<FusedOp>(result.getOwner());
-  // A row kernel writes to its result before it has read its other inputs.
-  if (!kernel || llvm::any_of(llvm::make_pointer_range(*kernel.getBody()), isRowOp) ||
-      getElementCount(input) != getElementCount(result) ||
+  if (!kernel || getElementCount(input) != getElementCount(result) ||
       getByteSize(input) != getByteSize(result))
+    return false;
+  if (LeadingOpInterface leading = findLeadingOp(*kernel.getBody());
+      leading && leading.getOverwrites() == Overwrites::Nothing)
     return false;
   for (auto [operand, argument] : llvm::zip(kernel.getInputs(), kernel.getBody()->getArguments()))
     if (getViewedValue(operand) == input && !isReadInStep(argument))

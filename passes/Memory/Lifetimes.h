@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_PASSES_MEMORY_LIFETIMES_H
 #define DROPFORGE_PASSES_MEMORY_LIFETIMES_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 
 namespace dropforge {
 

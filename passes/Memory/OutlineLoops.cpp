@@ -1,3 +1,6 @@
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 #include "mlir/Transforms/RegionUtils.h"
 

@@ -1,3 +1,4 @@
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/Memory/Lifetimes.h"
 

@@ -2,6 +2,12 @@
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/Winograd.h"
 
 namespace dropforge {
 namespace {

@@ -1,4 +1,7 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/BatchNorm.h"
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {

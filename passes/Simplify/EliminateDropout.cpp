@@ -1,4 +1,5 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Random.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {

@@ -1,4 +1,6 @@
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/Simplify/ConstantFolder.h"
 #include "llvm/ADT/TypeSwitch.h"

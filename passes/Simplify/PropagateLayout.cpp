@@ -1,4 +1,9 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {

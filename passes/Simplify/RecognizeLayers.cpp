@@ -1,5 +1,10 @@
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/LayerNorm.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Softmax.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {

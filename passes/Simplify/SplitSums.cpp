@@ -1,4 +1,6 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -1,4 +1,10 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Pool.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Scatter.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {
@@ -11,7 +17,10 @@ namespace {
 bool isArithmetic(Operation *op) {
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return scatter.getKind() == ScatterKind::Add || scatter.getKind() == ScatterKind::Mul;
-  return isa<UnaryOp, BinaryOp, ReduceOp, CumulateOp>(op) || isRowOp(op);
+  // Such a schedule keeps intermediate values in its result, where half precision would round them.
+  auto leading = dyn_cast<LeadingOpInterface>(op);
+  return isa<UnaryOp, BinaryOp, ReduceOp, CumulateOp>(op) ||
+         (leading && leading.getEpilogue() == Epilogue::SameType);
 }
 
 /// Whether `op` loses nothing on half precision, but can pass unrounded values on.

@@ -1,4 +1,7 @@
 #include "dropforge/IR/Labels.h"
+#include "dropforge/IR/Ops/Shapes.h"
+#include "dropforge/IR/Ops/Softmax.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/PatternMatch.h"

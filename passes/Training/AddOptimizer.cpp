@@ -1,4 +1,5 @@
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
 #include "passes/Training/Participation.h"
 

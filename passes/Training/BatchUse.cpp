@@ -1,5 +1,16 @@
 #include "passes/Training/BatchUse.h"
 
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Scatter.h"
+#include "dropforge/IR/Ops/Softmax.h"
+#include "dropforge/IR/Ops/Sort.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
+
 namespace dropforge {
 
 static SmallVector<BlockArgument> getBatchedInputs(func::FuncOp function) {

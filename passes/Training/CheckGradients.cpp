@@ -1,5 +1,9 @@
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Scatter.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
 
 namespace dropforge {

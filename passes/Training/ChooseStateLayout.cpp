@@ -1,4 +1,6 @@
 #include "dropforge/IR/HostTensor.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
 
 namespace dropforge {

@@ -1,3 +1,5 @@
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
 #include "passes/Training/Gradients/Backpropagation.h"
 #include "passes/Training/Participation.h"
@@ -74,15 +76,6 @@ LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
 }
 
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
-  void getDependentDialects(DialectRegistry &registry) const override {
-    Base::getDependentDialects(registry);
-    registry.addExtension(+[](MLIRContext *context, DropforgeDialect *) {
-      for (auto *attach : {attachElementwiseRules, attachMovementRules, attachCombiningRules,
-                           attachLayerRules, attachLoopRules, attachRnnRule})
-        attach(*context);
-    });
-  }
-
   void runOnOperation() override {
     if (func::FuncOp function = findTrainingFunction(getOperation(), lossName);
         function && failed(differentiate(getOperation(), function)))

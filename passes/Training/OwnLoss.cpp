@@ -1,6 +1,10 @@
 #include "passes/Training/OwnLoss.h"
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Sources.h"
 
 namespace dropforge {
 namespace {

@@ -3,6 +3,7 @@
 #ifndef DROPFORGE_PASSES_TRAINING_OWNLOSS_H
 #define DROPFORGE_PASSES_TRAINING_OWNLOSS_H
 
+#include "dropforge/IR/Ops/StateEnums.h"
 #include "passes/Training/BatchUse.h"
 
 namespace dropforge {

@@ -1,6 +1,9 @@
 #include "passes/Training/Participation.h"
 
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/State.h"
 
 namespace dropforge {
 namespace {

@@ -4,7 +4,7 @@
 #ifndef DROPFORGE_PASSES_TRAINING_PARTICIPATION_H
 #define DROPFORGE_PASSES_TRAINING_PARTICIPATION_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 
 namespace dropforge {
 

@@ -1,7 +1,7 @@
 // RUN: dropforge-opt %s --split-input-file --verify-diagnostics
 
 func.func @symbol() {
-  // expected-error @+1 {{binds exactly one late symbol}}
+  // expected-error @+1 {{binds exactly one data-dependent symbol}}
   df.bind batch = 3
   return
 }
@@ -17,7 +17,7 @@ func.func @element(%x: tensor<2xi64>) {
 // -----
 
 func.func @counter(%c: tensor<i1>, %x: tensor<2xf32>, %other: tensor<3xf32>) {
-  // expected-error @+1 {{needs a late size for the steps}}
+  // expected-error @+1 {{needs a data-dependent size for the iteration count}}
   %r:2 = df.while(%c, %x) sizes [i] to [size(steps)] : (tensor<i1>, tensor<2xf32>) -> (tensor<i1>, tensor<2xf32>) {
   ^bb0(%on: tensor<i1>, %a: tensor<2xf32>):
     df.yield %on, %a : tensor<i1>, tensor<2xf32>

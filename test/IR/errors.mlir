@@ -309,7 +309,7 @@ func.func @scan_that_changes_its_carried_type(%start: tensor<f32>, %xs: tensor<3
 // -----
 
 func.func @recursion(%xs: tensor<3xf32>) {
-  // expected-error @+1 {{repeats @recursion, which is not defined before it}}
+  // expected-error @+1 {{calls @recursion, which is not defined before it}}
   %ys = df.outlined_scan @recursion(%xs) carried 0 shared 0 : (tensor<3xf32>) -> tensor<3xf32>
   return
 }
@@ -326,7 +326,7 @@ func.func @scatter(%rows: tensor<8x4xf32>, %ids: tensor<7xi64>, %base: tensor<9x
 // -----
 
 func.func @pool_gradient(%dy: tensor<1x2x3xf32>) {
-  // expected-error @+1 {{takes winners for 'max'}}
+  // expected-error @+1 {{takes an argmax for 'max'}}
   %dx = df.pool_gradient max %dy <size [2] stride [2] dilation [1] low [0] high [0]>
       : (tensor<1x2x3xf32>) -> tensor<1x4x3xf32>
   return

@@ -1,7 +1,7 @@
 // DEFINE: %{outline} = --df-annotate-fusion --df-fuse --df-plan-memory --df-outline-kernels
 // RUN: dropforge-opt %s --split-input-file --df-pack-operands %{outline} --df-generate-kernels --cse | FileCheck %s
-// RUN: dropforge-opt %s --split-input-file --df-pack-operands='vector-bytes=64 vector-registers=32' %{outline} \
-// RUN:   --df-generate-kernels='vector-bytes=64 vector-registers=32' | FileCheck %s --check-prefix=WIDE
+// RUN: dropforge-opt %s --split-input-file --df-set-target=cpu=x86-64-v4 --df-pack-operands %{outline} \
+// RUN:   --df-generate-kernels | FileCheck %s --check-prefix=WIDE
 // RUN: not dropforge-opt %s --split-input-file %{outline} --df-generate-kernels 2>&1 | FileCheck %s --check-prefix=UNPACKED
 
 // UNPACKED: 'df.matmul' op needs packed operands in memory; run --df-pack-operands first

@@ -1,4 +1,4 @@
-// DEFINE: %{host} = --df-inference-pipeline=cuda --df-outline-kernels --df-generate-kernels=gpu --df-lower-host=gpu
+// DEFINE: %{host} = --df-inference-pipeline=cuda --df-outline-kernels --df-generate-kernels --df-lower-host
 // RUN: dropforge-opt %s %{host} | FileCheck %s --check-prefix=GPU
 // RUN: dropforge-opt %s %{host} --df-lower-to-llvm | FileCheck %s --check-prefix=NVVM
 // RUN: dropforge-compile %s --target=cuda --gpu-arch=sm_90 --emit=ptx | FileCheck %s --check-prefix=PTX

@@ -6,8 +6,8 @@
 // The copy spreads each channel of a group over that group's lanes, as a *member* of its own. So a
 // group of several channels is just a depthwise one with more taps.
 
+#include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/EvenSplit.h"
-#include "codegen/Schedules/Schedules.h"
 
 namespace dropforge {
 namespace {

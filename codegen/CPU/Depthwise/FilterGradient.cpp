@@ -2,6 +2,7 @@
 // share of the image's lines, and sums each tap along one line at a time, while that line is in
 // cache.
 
+#include "codegen/CPU/Convolution.h"
 #include "codegen/Schedules/Pooling.h"
 
 namespace dropforge {

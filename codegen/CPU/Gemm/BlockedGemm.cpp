@@ -50,7 +50,7 @@ public:
       : builder(builder), product(product), type(getElementType(product.op->getResult(0))),
         math(builder, type), rhs(builder.getBuffer(product.op->getOperand(1))),
         width(getShape(product.op->getOperand(1)).back().getConstantTerm()),
-        blockSize(builder.target.cacheBytes / blocksInCache / getElementBytes(type)),
+        blockSize(builder.target.l2Bytes / blocksInCache / getElementBytes(type)),
         registers(builder, type, width), panels(ceilDiv(product.columns, width)),
         panelSize(product.runs * product.runLength * width) {
     // Rows are shared out among tiles of two heights, since one short last tile would leave the

@@ -3,10 +3,10 @@
 // would touch a new cache line in each step, and a few cache sets. A task therefore owns a block of
 // the result, and copies a chunk of pixels at a time to the stack, where the tiles then run.
 
+#include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/EvenSplit.h"
 #include "codegen/CPU/Gemm/ImplicitIm2col.h"
 #include "codegen/CPU/Gemm/MicroKernel.h"
-#include "codegen/Schedules/Schedules.h"
 
 namespace dropforge {
 namespace {

@@ -1,12 +1,13 @@
 // Matrix multiplication and convolution, as tiled products.
 
+#include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/Gemm/BlockedGemm.h"
 #include "codegen/CPU/Gemm/ImplicitIm2col.h"
-#include "codegen/Schedules/Schedules.h"
+#include "dropforge/IR/Ops/MatMul.h"
 
 namespace dropforge {
 
-void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
+static void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
   Shape shape = getShape(op);
   // Batches that share their right side are just more rows.
   size_t batchRank = getRank(op.getRhs()) - 3;
@@ -59,5 +60,17 @@ void scheduleConv(KernelBuilder &builder, ConvOp op) {
   emitTiledProduct(builder, {op, groups, product(pixels), columns, product(patches.taps),
                              patches.runLength, findRun, getResultIndex});
 }
+
+static const RegisterSchedule<MatMulOp> matMulSchedule({
+    .emit = scheduleMatMul,
+    .verify =
+        [](MatMulOp op, const Target &target) {
+          return failed(verifyOnCpu(op, target)) ? failure() : verifyPacked(op, op.getPacked());
+        },
+    .countMultiplyAdds = [](MatMulOp op) -> MultiplyAdds {
+      return {getElementCount(op), getShape(op.getLhs()).back()};
+    },
+    .firstOperand = Prologue::Transpose,
+});
 
 } // namespace dropforge

@@ -2,10 +2,12 @@
 // channels in the lanes: down each column of the tile onto the stack, and from there along each
 // row.
 
+#include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/EvenSplit.h"
 #include "codegen/CPU/Gemm/MicroKernel.h"
 #include "codegen/CPU/Winograd/OutputTile.h"
 #include "codegen/Schedules/RowPasses.h"
+#include "dropforge/IR/Ops/Winograd.h"
 
 namespace dropforge {
 namespace {
@@ -255,7 +257,7 @@ private:
 
 } // namespace
 
-void scheduleWinogradInput(KernelBuilder &builder, WinogradInputOp op) {
+static void scheduleWinogradInput(KernelBuilder &builder, WinogradInputOp op) {
   auto write = [&](ArrayRef<Dim> tile, const Dim &row, const Dim &column, const Dim &channel,
                    const Lanes &lanes, Value vector) {
     Dim point = row * op.getMatrix().getType().getDimSize(0) + column;
@@ -267,7 +269,7 @@ void scheduleWinogradInput(KernelBuilder &builder, WinogradInputOp op) {
       .distribute(ArrayRef(getShape(op)).take_front(3));
 }
 
-void scheduleWinogradOutput(KernelBuilder &builder, WinogradOutputOp op) {
+static void scheduleWinogradOutput(KernelBuilder &builder, WinogradOutputOp op) {
   auto read = [&](ArrayRef<Dim> tile, const Dim &row, const Dim &column, const Dim &firstChannel) {
     Dim point = row * op.getMatrix().getType().getDimSize(1) + column;
     return [&, tile, point, firstChannel](const Dim &channel, const Lanes &lanes) {
@@ -284,8 +286,29 @@ void scheduleWinogradOutput(KernelBuilder &builder, WinogradOutputOp op) {
       .distribute(ArrayRef(getShape(op.getInput())).take_front(3));
 }
 
-void scheduleWinogradConv(KernelBuilder &builder, WinogradConvOp op) {
+static void scheduleWinogradConv(KernelBuilder &builder, WinogradConvOp op) {
   WinogradConv(builder, op).emit();
 }
+
+/// Each point of each tile is a dot product over the input channels, for each output channel.
+static MultiplyAdds countWinogradConv(WinogradConvOp op) {
+  Shape tiles = getShape(op), filter = getShape(op.getFilter());
+  for (int64_t axis : {1, 2})
+    tiles[axis] = ceilDiv(tiles[axis], op.getBack().getType().getDimSize(0));
+  return {product(tiles), filter[0] * filter[2]};
+}
+
+constexpr auto verifyWinograd = [](auto op, const Target &target) {
+  return verifyImagesOnCpu(op, target);
+};
+
+static const RegisterSchedule<WinogradInputOp> inputSchedule({.emit = scheduleWinogradInput,
+                                                              .verify = verifyWinograd});
+static const RegisterSchedule<WinogradOutputOp> outputSchedule({.emit = scheduleWinogradOutput,
+                                                                .verify = verifyWinograd});
+static const RegisterSchedule<WinogradConvOp>
+    convSchedule({.emit = scheduleWinogradConv,
+                  .verify = verifyWinograd,
+                  .countMultiplyAdds = countWinogradConv});
 
 } // namespace dropforge

@@ -1,11 +1,13 @@
 // The schedules for the gradients of softmax and LayerNorm.
 
 #include "codegen/Schedules/RowPasses.h"
+#include "dropforge/IR/Ops/LayerNorm.h"
+#include "dropforge/IR/Ops/Softmax.h"
 
 namespace dropforge {
 
 /// `y * (dy - sum(y * dy))`, or for the logarithm, `dy - exp(y) * sum(dy)`.
-void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op) {
+static void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op) {
   forEachRow(builder, op, [&](Row &row) {
     Arithmetic &math = row.math;
     Value sum = row.reduce(BinaryKind::Add, [&](const Dim &position, const Lanes &lanes) {
@@ -23,7 +25,7 @@ void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op) {
 
 /// `(dy - mean(dy) - y * mean(y * dy)) / deviation`. The moments are found again, while the row is
 /// in cache.
-void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op) {
+static void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op) {
   forEachRow(builder, op, [&](Row &row) {
     Arithmetic &math = row.math;
     auto readInput = std::bind_front(&Row::readSecond, &row);
@@ -43,5 +45,10 @@ void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op) {
     });
   });
 }
+
+static const RegisterSchedule<SoftmaxGradientOp>
+    softmaxGradientSchedule(describeRowSchedule(scheduleSoftmaxGradient));
+static const RegisterSchedule<LayerNormGradientOp>
+    layerNormGradientSchedule(describeRowSchedule(scheduleLayerNormGradient));
 
 } // namespace dropforge

@@ -2,6 +2,8 @@
 
 #include "codegen/Schedules/Pooling.h"
 
+#include "dropforge/IR/Ops/Pool.h"
+
 namespace dropforge {
 namespace {
 
@@ -73,14 +75,14 @@ private:
 
 } // namespace
 
-void schedulePoolGradient(KernelBuilder &builder, PoolGradientOp op) {
+static void schedulePoolGradient(KernelBuilder &builder, PoolGradientOp op) {
   constexpr int64_t workPerElement = 4;
   PoolGradient gradient(builder, op);
   forEachPixel(builder, getShape(op), workPerElement,
                std::bind_front(&PoolGradient::emitPixel, &gradient));
 }
 
-void schedulePoolArgmax(KernelBuilder &builder, PoolArgmaxOp op) {
+static void schedulePoolArgmax(KernelBuilder &builder, PoolArgmaxOp op) {
   Arithmetic math(builder, getElementType(op.getInput())), numbers(builder, getElementType(op));
   // NaN loses to every number, so the first tap inside the image always takes over.
   auto start = [&](const Lanes &lanes) {
@@ -94,5 +96,8 @@ void schedulePoolArgmax(KernelBuilder &builder, PoolArgmaxOp op) {
   };
   emitWindows(builder, op, op.getWindow(), {start, update, std::nullopt});
 }
+
+static const RegisterSchedule<PoolGradientOp> poolGradientSchedule({.emit = schedulePoolGradient});
+static const RegisterSchedule<PoolArgmaxOp> poolArgmaxSchedule({.emit = schedulePoolArgmax});
 
 } // namespace dropforge

@@ -11,20 +11,22 @@ namespace dropforge {
 
 using ObjectFile = llvm::SmallString<0>;
 
+/// Whether LLVM can generate PTX for a GPU of this name.
+bool isKnownGpu(StringRef architecture);
 /// Compiles the lowered `gpu.module` of `module`, and takes it out.
-llvm::Expected<std::string> extractPtx(ModuleOp module, StringRef architecture);
+llvm::Expected<std::string> extractPtx(ModuleOp module, const Target &target);
 
 /// Prints the optimised LLVM IR of `module` with its descriptor, and without its weights.
-llvm::Error printLLVM(ModuleOp module, const Program &program, const Machine &machine,
+llvm::Error printLLVM(ModuleOp module, const Program &program, const Target &target,
                       raw_ostream &os);
 
 /// Optimises and compiles parts of the same IR in parallel.
 llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp module, const Program &program,
-                                                       const Machine &machine);
+                                                       const Target &target);
 
 /// Links the objects and the weights into a shared object at `path`, or into one object file if
 /// the program has a symbol.
-llvm::Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Machine &machine,
+llvm::Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Target &target,
                        StringRef path);
 
 /// The child process of `linkModule`. After its own name it takes a scratch folder, an

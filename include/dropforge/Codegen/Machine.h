@@ -1,4 +1,4 @@
-// The CPU, and any GPU, that code is generated for.
+// From the names of a CPU and a GPU to a `Target`, and from that to LLVM's code generator.
 
 #ifndef DROPFORGE_CODEGEN_MACHINE_H
 #define DROPFORGE_CODEGEN_MACHINE_H
@@ -13,23 +13,17 @@ class TargetMachine;
 
 namespace dropforge {
 
-/// Code uses only features that the runtime can check for, and is tuned for the CPU.
-struct Machine {
-  /// The names are LLVM's. Empty ones mean this machine's, or any CPU of another platform.
-  static llvm::Expected<Machine> find(StringRef triple, StringRef cpu);
-  /// The CPU then only queues work, so by default its code runs on any.
-  static llvm::Expected<Machine> findForGpu(StringRef architecture, StringRef triple,
-                                            StringRef cpu);
+/// The target for the CPU that LLVM knows by these names. Empty names mean this machine's, with its
+/// real caches, or any CPU of another platform. The target has only those instruction sets that the
+/// runtime can check for.
+llvm::Expected<Target> findCpuTarget(StringRef triple, StringRef cpu);
+/// The target for a GPU. The CPU then only launches kernels, so by default its code runs on any.
+llvm::Expected<Target> findGpuTarget(StringRef architecture, StringRef triple, StringRef cpu);
 
-  /// Each thread that generates code needs its own.
-  std::unique_ptr<llvm::TargetMachine> createTargetMachine() const;
-
-  llvm::Triple triple;
-  std::string cpu, gpu;
-  std::string features;     ///< For LLVM.
-  uint64_t featureBits = 0; ///< For the module's note.
-  Target target;
-};
+/// The target's instruction sets, as `DfNote` records them.
+uint64_t getFeatureBits(const Target &target);
+/// LLVM's code generator for the target's CPU. Each thread that generates code needs its own.
+std::unique_ptr<llvm::TargetMachine> createTargetMachine(const Target &target);
 
 } // namespace dropforge
 

@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_PASSES_H
 #define DROPFORGE_CODEGEN_PASSES_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "dropforge/IR/Target.h"
 #include "mlir/Pass/Pass.h"
 

@@ -2,6 +2,21 @@
 
 include "mlir/Pass/PassBase.td"
 
+def SetTarget : Pass<"df-set-target", "::mlir::ModuleOp"> {
+  let summary = "Record the machine that a module is compiled for";
+  let description = [{
+    The compiler does this itself, between the import and the graph passes. This
+    pass is for running the others by hand. With no options it describes this machine.
+
+    Ensures: the module has a `df.target`, in place of any other.
+  }];
+  let options = [
+    Option<"triple", "triple", "std::string", "", "LLVM's name for the platform">,
+    Option<"cpu", "cpu", "std::string", "", "LLVM's name for the CPU">,
+    Option<"gpu", "gpu", "std::string", "", "LLVM's name for the oldest GPU, to run kernels there">];
+  let dependentDialects = ["::dropforge::DropforgeDialect"];
+}
+
 def OutlineKernels : Pass<"df-outline-kernels", "::mlir::ModuleOp"> {
   let summary = "Make a function of each fused group";
   let description = [{
@@ -19,7 +34,7 @@ def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
     A kernel's leading op picks its schedule: register tiles for products and
     convolutions, windows for pools and depthwise convolutions, rows for softmax,
     LayerNorm and reductions, and otherwise a plain sweep. All other ops are
-    computed in registers, where their values are needed. With `gpu` a task is a
+    computed in registers, where their values are needed. On a GPU a task is a
     warp, and the same schedules give each of its threads one lane.
 
     Requires: kernels are outlined, and their operands packed.
@@ -33,11 +48,6 @@ def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect", "::mlir::gpu::GPUDialect",
     "::mlir::NVVM::NVVMDialect"];
-  let options = [
-    Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
-    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">,
-    Option<"cacheBytes", "cache-bytes", "int64_t", "524288", "One core's second-level cache">,
-    Option<"isGpu", "gpu", "bool", "false", "Generate for the threads of a GPU">];
 }
 
 def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
@@ -47,12 +57,11 @@ def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
 
     Ensures: `@plan.main` checks the guards of `@main`, and computes the sizes of
     its outputs and its arena. `@run.main` finds each buffer and launches each
-    kernel, in a loop for a `df.outlined_scan`. No `df` op or tensor remains. With `gpu`
+    kernel, in a loop for a `df.outlined_scan`. No `df` op or tensor remains. For a GPU
     the kernels move to a `gpu.module`, each under a `gpu.func` that gives a warp
     its task.
   }];
   let options = [
-    Option<"isGpu", "gpu", "bool", "false", "Launch the kernels on a GPU">,
     Option<"guardPages", "guard-pages", "bool", "false", "Tell the runtime each buffer's size">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect",

@@ -3,8 +3,8 @@
 #ifndef DROPFORGE_CODEGEN_PROGRAM_H
 #define DROPFORGE_CODEGEN_PROGRAM_H
 
+#include "dropforge/IR/Conventions.h"
 #include "dropforge/IR/HostTensor.h"
-#include "dropforge/IR/Model.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <map>

@@ -1,4 +1,13 @@
 // Symbolic integers: tensor dimensions, and the index expressions built from them.
+//
+// A `Dim` is a constant plus a sum of terms, and a term is a coefficient times a product of atoms.
+// An atom is a symbol, a loop variable, or a `floordiv`, `min` or `max` that did not simplify:
+//
+//     2*batch*seq + floordiv(height + 1, 2) + 3
+//     ^^^^^^^^^^^   ^^^^^^^^^^^^^^^^^^^^^^^   ^
+//     two atoms     one atom                  the constant
+//
+// MLIR's affine expressions cannot multiply or divide by a symbol, which a Reshape needs.
 
 #ifndef DROPFORGE_IR_DIM_H
 #define DROPFORGE_IR_DIM_H
@@ -25,13 +34,14 @@ public:
 
   /// A size that is only known at run time. It is never negative.
   static Dim symbol(StringRef name);
-  /// Late symbols get their values in the middle of a run, from the op that binds them. A size is
-  /// never negative, and a value may be.
+  /// A size that depends on a tensor's contents, such as the number of nonzero elements. The op
+  /// that binds it gives it its value in the middle of a run. It is never negative.
   static Dim dataDependentSize(StringRef name);
+  /// An integer that is bound in the same way, but may be negative.
   static Dim dataDependentValue(StringRef name);
   /// A loop variable in [0, extent). Its bound lets divisions in index expressions cancel.
   static Dim index(StringRef name, const Dim &extent);
-  /// Sorts and merges `terms`.
+  /// The canonical form of a sum, with its `terms` sorted and merged.
   static Dim sum(int64_t constant, std::vector<Term> terms);
 
   bool isStatic() const { return !terms; }
@@ -46,7 +56,7 @@ public:
   /// Calls `visit` on each symbol and loop variable, however deeply it is nested.
   void forEachVariable(function_ref<void(const Atom &)> visit) const;
   bool dependsOn(const Dim &variable) const;
-  /// Whether it depends on a late symbol.
+  /// Whether it depends on a data-dependent symbol.
   bool isDataDependent() const;
   /// Replaces each atom for which `replace` returns a value, and simplifies.
   Dim substitute(function_ref<std::optional<Dim>(const Dim &atom)> replace) const;
@@ -62,7 +72,7 @@ private:
   std::shared_ptr<const std::vector<Term>> terms;
 };
 
-/// What a polynomial cannot look into.
+/// A variable of the polynomial: a symbol, a loop variable, or a function that does not simplify.
 struct Atom {
   enum Kind : uint8_t { Symbol, Index, DataDependentSize, DataDependentValue, FloorDiv, Min, Max };
 
@@ -85,13 +95,14 @@ Dim operator+(const Dim &lhs, const Dim &rhs);
 Dim operator-(const Dim &lhs, const Dim &rhs);
 Dim operator*(const Dim &lhs, const Dim &rhs);
 
-/// Divisors are taken to be positive, and a static one must be.
+/// Division assumes that a symbolic divisor is positive, and requires a static one to be.
 Dim floorDiv(const Dim &numerator, const Dim &divisor);
 Dim ceilDiv(const Dim &numerator, const Dim &divisor);
 Dim mod(const Dim &numerator, const Dim &divisor);
 Dim min(const Dim &lhs, const Dim &rhs);
 Dim max(const Dim &lhs, const Dim &rhs);
 
+/// True only if the comparison can be proved for all values of the symbols.
 bool isKnownNonNegative(const Dim &dim);
 bool isKnownLessOrEqual(const Dim &lhs, const Dim &rhs);
 bool isKnownLess(const Dim &lhs, const Dim &rhs);
@@ -108,10 +119,12 @@ inline bool isDataDependent(ArrayRef<Dim> dims) {
 }
 /// Prints as `[batch, 3, 224, 224]`.
 std::string toString(ArrayRef<Dim> dims);
+/// The values of `dims`, if all are static.
 std::optional<SmallVector<int64_t>> getStatic(ArrayRef<Dim> dims);
 
-/// The row-major position of `index` in `shape`, and its inverse.
+/// The row-major position of `index` in `shape`.
 Dim linearize(ArrayRef<Dim> index, ArrayRef<Dim> shape);
+/// The index in `shape` of the element at a row-major `position`.
 Shape delinearize(const Dim &position, ArrayRef<Dim> shape);
 
 } // namespace dropforge

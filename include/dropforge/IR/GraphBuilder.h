@@ -1,12 +1,17 @@
-// Building df ops from values alone.
+// The builder through which the importer and the passes make df ops.
 
 #ifndef DROPFORGE_IR_GRAPHBUILDER_H
 #define DROPFORGE_IR_GRAPHBUILDER_H
 
 #include "dropforge/IR/HostTensor.h"
+#include "dropforge/IR/Ops/ElementwiseEnums.h"
+#include "dropforge/IR/Ops/ReduceEnums.h"
+#include "dropforge/IR/Ops/ScatterEnums.h"
 #include "dropforge/IR/Symbols.h"
 
 namespace dropforge {
+
+class ScanOp;
 
 /// Infers result types, and leaves out ops that would do nothing. Callers check the operands.
 class GraphBuilder {
@@ -22,6 +27,7 @@ public:
   }
   /// The `values` as an integer tensor of a static `shape`.
   Value dims(ArrayRef<Dim> values, ArrayRef<Dim> shape, Type elementType);
+  /// An `i64` tensor that holds each element's index along `axis`.
   Value iota(ArrayRef<Dim> shape, int64_t axis);
   /// A symbolic size as a scalar of any type.
   Value size(const Dim &value, Type elementType);
@@ -29,7 +35,7 @@ public:
   Value splatSize(const Dim &value, Value like) {
     return broadcast(size(value, getElementType(like)), getShape(like));
   }
-  Value read(StateAttr state, Type type) { return create<ReadOp>(type, state); }
+  Value read(StateAttr state, Type type);
   /// A run-time `f64` scalar, such as a hyperparameter.
   Value setting(StringRef name);
 
@@ -42,14 +48,15 @@ public:
   Value div(Value lhs, Value rhs) { return binary(BinaryKind::Div, lhs, rhs); }
   Value min(Value lhs, Value rhs) { return binary(BinaryKind::Min, lhs, rhs); }
   Value max(Value lhs, Value rhs) { return binary(BinaryKind::Max, lhs, rhs); }
+  /// Logical and.
   Value both(Value lhs, Value rhs) { return binary(BinaryKind::And, lhs, rhs); }
-  /// It has the sign of `lhs`.
+  /// The remainder of a truncating division, which has the sign of `lhs`.
   Value remainder(Value lhs, Value rhs);
-  /// The nearest index into an axis of `size`.
+  /// Clamps `index` to [0, size).
   Value clampIndex(Value index, const Dim &size);
-  /// Whether `index` is one into such an axis.
+  /// Whether `index` lies in [0, size).
   Value isIndex(Value index, const Dim &size);
-  /// The same, with a number as `rhs`.
+  // Arithmetic with a number as `rhs`.
   Value add(Value lhs, double rhs) { return add(lhs, splat(rhs, lhs)); }
   Value mul(Value lhs, double rhs) { return mul(lhs, splat(rhs, lhs)); }
   Value pow(Value lhs, double rhs) { return binary(BinaryKind::Pow, lhs, splat(rhs, lhs)); }
@@ -63,15 +70,20 @@ public:
   Value compare(Predicate predicate, Value lhs, double rhs) {
     return compare(predicate, lhs, splat(rhs, lhs));
   }
+  /// Whether each element is neither NaN nor infinite.
+  Value isFinite(Value input) {
+    return compare(Predicate::Lt, unary(UnaryKind::Abs, input), INFINITY);
+  }
   /// `input` where `condition` holds, and zeros elsewhere.
   Value keepWhere(Value condition, Value input) {
     return select(condition, input, splat(0, input));
   }
   Value select(Value condition, Value onTrue, Value onFalse);
   Value cast(Value input, Type elementType);
-  /// Returns to the model's type after an op that was computed in a wider one. Unlike a `cast`, it
-  /// lets later ops keep what half precision would lose.
+  /// Returns to the model's type after an op that was computed in a wider one. The cast is
+  /// `elidable`, so later ops may read the unrounded value instead.
   Value castBack(Value input, Type elementType);
+  /// Casts to `i64`.
   Value toIndices(Value input) { return cast(input, builder.getI64Type()); }
 
   Value broadcast(Value input, ArrayRef<Dim> shape);
@@ -86,8 +98,9 @@ public:
   Value transposeMatrix(Value input) {
     return moveAxis(input, getRank(input) - 1, getRank(input) - 2);
   }
-  /// These add and remove an axis of size 1.
+  /// Adds an axis of size 1.
   Value unsqueeze(Value input, int64_t axis);
+  /// Removes an axis of size 1.
   Value squeeze(Value input, int64_t axis);
   Value slice(Value input, ArrayRef<Dim> start, ArrayRef<int64_t> step, ArrayRef<Dim> sizes);
   /// The part with `size` indices of `axis`, from `start` on.
@@ -101,13 +114,11 @@ public:
   Value padAxis(Value input, int64_t axis, const Dim &before, const Dim &after);
   Value concat(ValueRange inputs, int64_t axis);
   Value gather(Value input, ValueRange indices, int64_t axis);
-  /// For each element of `index`, the one of `input` at the same place, but for `axis`.
+  /// NumPy's `take_along_axis`.
   Value gatherAlong(Value input, Value index, int64_t axis);
-  Value scatter(ScatterKind kind, Value updates, Value base, ValueRange indices, int64_t axis) {
-    return create<ScatterOp>(kind, updates, base, indices, axis);
-  }
+  Value scatter(ScatterKind kind, Value updates, Value base, ValueRange indices, int64_t axis);
   Value reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes);
-  /// Over all axes, to a scalar.
+  /// Reduces all axes, and gives a scalar.
   Value reduceAll(ReduceKind kind, Value input);
   /// The mean and the biased variance over `axes`, which keep a size of 1.
   std::pair<Value, Value> moments(Value input, ArrayRef<int64_t> axes);
@@ -115,9 +126,7 @@ public:
   /// counts as the extreme.
   Value argExtreme(ReduceKind kind, Value input, int64_t axis, bool last = false);
 
-  Value cumulate(ReduceKind kind, Value input, int64_t axis) {
-    return create<CumulateOp>(kind, input, axis);
-  }
+  Value cumulate(ReduceKind kind, Value input, int64_t axis);
   /// The first `count` of the indices that sort each row.
   Value sort(Value input, const Dim &count, bool descending);
 
@@ -126,11 +135,13 @@ public:
   /// `step` takes the carried values and one index of each sequence, and gives what to stack.
   ScanOp scan(ValueRange initial, ValueRange sequences, bool reverse,
               function_ref<SmallVector<Value>(ValueRange carried, ValueRange items)> step);
-  /// What a scan carries in the end, which is `initial` if it takes no step.
+  /// The final value that a scan carries, given the `stack` of all of them. It is `initial` if the
+  /// scan takes no step.
   Value lastStep(Value initial, Value stack, bool reverse);
+  /// Packs `matrix` into micro-panels of `width` columns.
   Value pack(Value matrix, int64_t width);
 
-  /// Any other op with one result.
+  /// Builds any op that has one result, and folds it if it can.
   template <typename Op, typename... Arguments>
   Value create(Arguments &&...arguments) {
     return builder.createOrFold<Op>(location, std::forward<Arguments>(arguments)...);

@@ -14,7 +14,7 @@ public:
   explicit ElementCodec(Type elementType);
 
   double readFloat(const char *element) const;
-  /// A `ui64` keeps its bits. Floats must use `readFloat`.
+  /// Reads an integer or a boolean. A `ui64` above `INT64_MAX` keeps its bits.
   int64_t readInteger(const char *element) const;
   /// Converts as `df.cast` does.
   void writeFloat(char *element, double value) const;
@@ -45,7 +45,7 @@ public:
   int64_t getElementCount() const;
   /// The bytes of a dense tensor.
   ArrayRef<char> getBytes() const;
-  /// For filling a tensor that the first constructor made.
+  /// The bytes to fill, of a tensor that was made with zeros and so owns them.
   char *getMutableData() const { return const_cast<char *>(data); }
 
   SmallVector<int64_t> toIntegers() const;
@@ -60,6 +60,7 @@ public:
   HostTensor reshape(ArrayRef<int64_t> newShape) const;
   /// Undoes broadcasting: axes along which elements repeat get a size of 1.
   HostTensor compact() const;
+  /// A contiguous, row-major tensor with the same elements. It copies only if this one is not.
   HostTensor dense() const;
 
   /// Copies into a view of the same shape.

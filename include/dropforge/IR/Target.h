@@ -1,48 +1,64 @@
-// What passes and kernel generators know about the machine.
+// The machine that a module is compiled for, and what passes and schedules derive from it.
 
 #ifndef DROPFORGE_IR_TARGET_H
 #define DROPFORGE_IR_TARGET_H
 
-#include "dropforge/IR/Types.h"
+#include "dropforge/IR/Dialect.h"
 
 namespace dropforge {
 
-/// The defaults describe AVX2.
+/// The contents of a `#df.target`, whose description explains the fields.
 struct Target {
+  std::string triple, cpu, features;
   int64_t vectorBytes = 32;
   int64_t vectorRegisters = 16;
-  int64_t cacheBytes = 512 << 10; ///< One core's second-level cache.
-  /// On a GPU a task is a warp, whose threads stand for a vector's lanes. Those above are unused.
-  bool isGpu = false;
+  int64_t l1Bytes = 32 << 10, l2Bytes = 512 << 10, l3Bytes = 8 << 20;
+  /// LLVM's name for the oldest GPU to run on, such as "sm_90". Empty if kernels run on the CPU.
+  std::string gpuArchitecture;
 
-  /// A kernel has at least this many tasks, if they are worth handing out.
+  /// A kernel has at least this many tasks, if each is still worth handing to a thread.
   static constexpr int64_t wantedTasks = 64;
+  /// CUDA 13 has dropped the GPUs before this one.
+  static constexpr StringLiteral oldestGpu = "sm_75";
 
-  /// Emits an error for values that no machine has.
-  LogicalResult verify(Location location) const;
-  /// How many elements a vector holds. Narrow types are computed in 32 bits or less, and take
-  /// the lanes of that size.
+  /// On a GPU a task is a warp, whose threads stand for the lanes of a vector. The CPU's registers
+  /// and caches then play no part.
+  bool isGpu() const { return !gpuArchitecture.empty(); }
+  /// The number in the GPU's name, such as 90 for "sm_90a". It is 0 for a CPU.
+  int64_t getComputeCapability() const;
+
+  /// How many elements a vector holds. Types of under 32 bits get the lanes of 32 bits, in which
+  /// they are computed.
   int64_t getLanes(Type elementType) const;
-  /// How many lanes a loop has that wants several `vectors` in flight. A GPU has warps for that.
+  /// How many elements one iteration takes, in a loop that wants several `vectors` in flight to
+  /// hide latency. A GPU's thread takes one, since other warps hide its latency.
   int64_t getWidth(Type elementType, int64_t vectors) const {
-    return isGpu ? 1 : vectors * getLanes(elementType);
+    return isGpu() ? 1 : vectors * getLanes(elementType);
   }
-  int64_t getThreadsPerTask() const { return isGpu ? 32 : 1; }
+  int64_t getThreadsPerTask() const { return isGpu() ? 32 : 1; }
   /// A task that is bound by memory touches about this many elements. On a CPU that takes some
   /// microseconds: long against handing the task out, and short against the wait for the last one.
-  int64_t getElementsPerTask() const { return isGpu ? 256 : 16384; }
+  int64_t getElementsPerTask() const { return isGpu() ? 256 : 16384; }
   /// How many of `count` items a task takes, where it would like `usual`. A small kernel's tasks
-  /// shrink, as far as an eighth, so that many cores all have some.
+  /// shrink, as far as an eighth, so that each of many cores gets some.
   Dim getItemsPerTask(const Dim &count, const Dim &usual) const;
-  /// How many multiply-adds a core does in the time that one element takes to arrive from main
-  /// memory, or from the cache that the cores share. It does two vectors of them in a cycle.
+
+  /// How many multiply-adds a core does while one element arrives from main memory. A core does two
+  /// vectors of multiply-adds in a cycle.
   double getMemoryCost() const { return double(vectorBytes) * 0.55; }
+  /// How many multiply-adds a core does while one element arrives from the L3 cache.
   double getSharedCacheCost() const { return double(vectorBytes) * 0.25; }
-  /// The most rows that a register tile of `vectors` columns can have.
+
+  /// MR: the most rows that a GEMM's register tile can have, if it is `vectors` wide.
   int64_t getTileRows(int64_t vectors) const;
-  /// The tile width, in elements, that multiplies by a matrix of `columns` fastest.
+  /// NR: the width, in elements, of the register tile and the micro-panels that multiply fastest
+  /// by a matrix with this many `columns`.
   int64_t choosePanelWidth(const Dim &columns, Type elementType) const;
 };
+
+/// The target of the module that `op` is, or lies in.
+Target getTarget(Operation *op);
+void setTarget(ModuleOp module, const Target &target);
 
 } // namespace dropforge
 

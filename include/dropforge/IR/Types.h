@@ -25,7 +25,8 @@ inline Type getElementType(Value value) { return getElementTypeOrSelf(value); }
 inline Dim getElementCount(Value value) { return product(getShape(value)); }
 Dim getByteSize(Value value);
 
-// These take an element type, or a tensor of it. Signless integers are signed.
+// The queries on element types take either an element type or a tensor of it. The dialect treats
+// signless integers as signed.
 inline bool isFloat(Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); }
 inline bool isBool(Type type) { return getElementTypeOrSelf(type).isInteger(1); }
 inline bool isInteger(Type type) { return !isFloat(type) && !isBool(type); }
@@ -42,15 +43,17 @@ inline bool isSmallFloat(Type type) { return isHalf(type) || (isFloat(type) && i
 inline bool isUnsigned(Type type) {
   return getElementTypeOrSelf(type).isUnsignedInteger() || isBool(type);
 }
-/// A boolean or a narrow type takes a whole byte, and has its bits at the low end.
+/// The bytes of one element. A boolean or a narrow type takes a whole byte, and has its bits at the
+/// low end.
 int64_t getElementBytes(Type type);
-/// For the steps inside one op, which must not overflow or round as half precision would.
+/// `f32` for a half-precision type, and otherwise the type itself. The steps inside one op use it,
+/// so that they do not overflow or round as half precision would.
 inline Type widenHalf(Type elementType) {
   return isHalf(elementType) ? Float32Type::get(elementType.getContext()) : elementType;
 }
 /// The name that NumPy users know, such as `float32`.
 std::string getElementName(Type type);
-/// The number that ONNX and the runtime know.
+/// The element type's number in ONNX's `TensorProto.DataType`, which the runtime uses too.
 int64_t getOnnxNumber(Type type);
 /// Null if no supported type has that number.
 Type findElementType(MLIRContext *context, int64_t onnxNumber);
@@ -60,6 +63,7 @@ template <typename Range>
 auto permute(const Range &values, ArrayRef<int64_t> permutation) {
   return llvm::map_to_vector<4>(permutation, [&](int64_t axis) { return values[axis]; });
 }
+/// The permutation that undoes `permutation`.
 SmallVector<int64_t> invert(ArrayRef<int64_t> permutation);
 /// Whether transposing a tensor of `shape` moves only axes of size 1.
 bool keepsElementOrder(ArrayRef<Dim> shape, ArrayRef<int64_t> permutation);

@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_ONNX_IMPORT_H
 #define DROPFORGE_ONNX_IMPORT_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "dropforge/Options.h"
 
 namespace dropforge {

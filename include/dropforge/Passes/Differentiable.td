@@ -1,5 +1,5 @@
-// The interface of reverse-mode differentiation. Its models are attached from outside the dialect,
-// so that an inference-only build has none.
+// The interface of reverse-mode differentiation. The rules in passes/Training/Gradients
+// attach its models.
 
 include "mlir/IR/Interfaces.td"
 

@@ -3,12 +3,14 @@
 #ifndef DROPFORGE_PASSES_PASSES_H
 #define DROPFORGE_PASSES_PASSES_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/Options.h"
 #include "mlir/Pass/Pass.h"
 
 namespace dropforge {
+
+class BatchNormOp;
 
 #define GEN_PASS_DECL
 #include "dropforge/Passes/Passes.h.inc"
@@ -17,7 +19,6 @@ namespace dropforge {
 bool foldsIntoWeights(BatchNormOp norm);
 
 struct GraphPipelineOptions {
-  Target target;
   bool prepack = true;
   bool reuseBuffers = true;
   bool fuseDropout = false;
@@ -26,12 +27,12 @@ struct GraphPipelineOptions {
   bool optimize = true;
   /// Called at each point, to add passes on the module.
   std::function<void(PipelinePoint, OpPassManager &)> extend = nullptr;
-  /// The oldest GPU to run on has no bfloat16 convolutions.
-  bool widenBfloat16 = false;
 };
 
 /// From an imported module to fused kernels with a memory plan, in the mode that it records.
-void buildGraphPipeline(OpPassManager &manager, const GraphPipelineOptions &options);
+/// `target` is the module's, and only decides which passes run.
+void buildGraphPipeline(OpPassManager &manager, const Target &target,
+                        const GraphPipelineOptions &options);
 
 /// Makes the passes and pipelines available by name, as `dropforge-opt` needs.
 void registerGraphPassesAndPipelines();

@@ -102,9 +102,7 @@ def CallLibraries : DF_Pass<"call-libraries"> {
   }];
   let options = [
     Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">,
-    Option<"tf32", "tf32", "bool", "false", "Let products of f32 round their inputs to TF32">,
-    Option<"widenBfloat16", "widen-bf16", "bool", "false",
-           "Convolve bf16 in f32, for a GPU before sm_80">];
+    Option<"tf32", "tf32", "bool", "false", "Let products of f32 round their inputs to TF32">];
 }
 
 def WidenHalves : DF_Pass<"widen-halves"> {
@@ -138,16 +136,12 @@ def Winograd : DF_Pass<"winograd"> {
     `df.filter_gradient` of stride 1 is a pointwise one with a group for each point
     of a tile, between `df.winograd_input` and `df.winograd_output`. A 3×3 filter then takes
     a quarter of the multiplications. With many tiles and a filter that fits the
-    cache, the three are one `df.winograd_conv`. Sums that are then rounded to whole
-    numbers stay direct, since those of a quantised model must be exact.
+    cache, the three are one `df.winograd_conv`. An `exact` convolution
+    stays direct.
 
     The last op also gets the untransformed operands. Its kernel computes from them the
     outputs that a NaN, an infinity or a huge value elsewhere in the tile would spoil.
   }];
-  let options = [
-    Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
-    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">,
-    Option<"cacheBytes", "cache-bytes", "int64_t", "524288", "One core's second-level cache">];
 }
 
 def SplitSums : DF_Pass<"split-sums"> {
@@ -170,9 +164,6 @@ def PackOperands : DF_Pass<"pack-operands"> {
     very few channels has its last axis padded beforehand, so that each row of its
     window is contiguous.
   }];
-  let options = [
-    Option<"vectorBytes", "vector-bytes", "int64_t", "32", "The size of a vector register">,
-    Option<"vectorRegisters", "vector-registers", "int64_t", "16", "How many there are">];
 }
 
 def Prepack : DF_Pass<"prepack"> {

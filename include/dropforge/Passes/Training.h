@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_PASSES_TRAINING_H
 #define DROPFORGE_PASSES_TRAINING_H
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "mlir/Pass/Pass.h"
 
 namespace dropforge {

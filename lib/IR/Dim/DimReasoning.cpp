@@ -14,7 +14,7 @@ Dim makeAtom(Atom::Kind kind, const Dim &lhs, const Dim &rhs) {
 
 Dim toDim(const Term &term) { return Dim::sum(0, {term}); }
 
-/// Bounds every number in a polynomial.
+/// An upper bound on the absolute value of the constant and of each coefficient.
 double getMagnitude(const Dim &dim) {
   double magnitude = std::abs(double(dim.getConstantTerm()));
   for (const Term &term : dim.getTerms())
@@ -38,10 +38,12 @@ public:
   }
 
 private:
+  /// Whether an atom can be replaced by a bound. A loop variable's lower bound, 0, needs no search.
   static bool hasBound(const Atom &atom, bool upper) {
     return atom.kind == Atom::Min || atom.kind == Atom::Max || (upper && atom.kind == Atom::Index);
   }
 
+  /// Proves `dim` non-negative with one `factor` of `term` replaced by its least favourable bound.
   bool proveByBound(const Dim &dim, const Term &term, size_t factor) {
     const Atom &atom = *term.factors[factor];
     Term others = term;
@@ -61,6 +63,7 @@ private:
     return proveWith(atom.lhs) && proveWith(atom.rhs);
   }
 
+  /// Whether each atom of `term` is non-negative.
   bool proveFactors(const Term &term) {
     return llvm::all_of(term.factors, [&](const auto &atom) {
       if (atom->isVariable())
@@ -79,6 +82,7 @@ Term getLeadingTerm(const Dim &dim) {
   return dim.isStatic() ? Term{dim.getConstantTerm(), {}} : dim.getTerms().front();
 }
 
+/// The quotient of two terms, if the division is exact.
 std::optional<Dim> divideTerm(Term term, const Term &divisor) {
   if (divisor.coefficient <= 0 || term.coefficient % divisor.coefficient != 0)
     return std::nullopt;
@@ -112,6 +116,7 @@ std::pair<Dim, Dim> divide(Dim numerator, const Dim &divisor) {
   return {quotient, remainder};
 }
 
+/// Whether `dim` is known to lie in [0, bound).
 bool isKnownBelow(const Dim &dim, const Dim &bound) {
   return isKnownNonNegative(dim) && isKnownLess(dim, bound);
 }

@@ -1,5 +1,7 @@
 #include "dropforge/IR/Symbols.h"
 
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Shapes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace dropforge {
@@ -10,10 +12,11 @@ void forEachSymbolIn(ArrayRef<Dim> dims, function_ref<void(const Dim &)> visit) 
     dim.forEachVariable([&](const Atom &symbol) { visit(Dim(std::make_shared<Atom>(symbol))); });
 }
 
-/// Readers go first, so one sweep finds all.
-class Sweeper {
+/// Visits ops from last to first, so that an op whose only users are dead is found in the same
+/// sweep. An op that binds a symbol is live if any later op mentions that symbol.
+class DeadOpEraser {
 public:
-  explicit Sweeper(bool hasDataDependentSymbols) : tracksSymbols(hasDataDependentSymbols) {}
+  explicit DeadOpEraser(bool hasDataDependentSymbols) : tracksSymbols(hasDataDependentSymbols) {}
 
   void sweep(Block &block) {
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
@@ -37,7 +40,7 @@ private:
   }
 
   void noteSymbols(Operation *op) {
-    mayUseAny |= isa<OutlinedScanOp, OutlinedWhileOp>(op); // Its step is in another function.
+    mayUseAny |= isa<OutlinedScanOp, OutlinedWhileOp>(op); // Its body is out of sight.
     forEachSymbol(op, [&](const Dim &symbol) { used.insert(symbol); });
   }
 
@@ -101,6 +104,8 @@ bool dependsOnAny(ArrayRef<Dim> dims, const std::set<Dim> &symbols) {
   return found;
 }
 
-void eraseDeadOps(Block &block) { Sweeper(!getSymbolsBoundWithin(block).empty()).sweep(block); }
+void eraseDeadOps(Block &block) {
+  DeadOpEraser(!getSymbolsBoundWithin(block).empty()).sweep(block);
+}
 
 } // namespace dropforge

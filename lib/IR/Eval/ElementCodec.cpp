@@ -20,7 +20,7 @@ void write(char *element, T value, size_t bytes = sizeof(T)) {
 }
 
 uint64_t encodeSmallFloat(float value, const llvm::fltSemantics &semantics) {
-  // Only an exponent. It has no sign, and its ties go up.
+  // E8M0 is only an exponent: it has no sign, and ONNX rounds its ties up.
   if (&semantics == &APFloat::Float8E8M0FNU()) {
     auto magnitude = std::bit_cast<uint32_t>(std::abs(value));
     return value == 0 || !std::isfinite(value) ? 0xff

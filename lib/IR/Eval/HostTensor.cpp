@@ -213,7 +213,7 @@ void HostTensor::copyTo(const HostTensor &destination) const {
       axes.push_back({size, source, target});
   while (axes.size() < 2)
     axes.insert(axes.begin(), {1, 0, 0});
-  // Pair the destination's fastest axis with the source's.
+  // The innermost matrix gets the destination's most contiguous axis and the source's.
   auto *fastest = std::min_element(axes.begin(), axes.end() - 1, [](auto &lhs, auto &rhs) {
     return std::abs(lhs.sourceStride) < std::abs(rhs.sourceStride);
   });

@@ -1,6 +1,6 @@
 #include "lib/Onnx/File/InlineFunctions.h"
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "lib/Onnx/File/ModelFile.h"
 #include "lib/Onnx/Refusal.h"
 

@@ -1,6 +1,6 @@
 #include "lib/Onnx/File/Signature.h"
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Support/Checkpoint.h"
 #include "lib/Support/Text.h"

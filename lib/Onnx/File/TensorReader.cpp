@@ -1,6 +1,6 @@
 #include "lib/Onnx/File/TensorReader.h"
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Shapes/DimLimits.h"
 #include "lib/Support/Arrays/Conversion.h"

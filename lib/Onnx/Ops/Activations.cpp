@@ -1,6 +1,7 @@
 // Activations that are more than one `df.unary`, and softmax.
 
 #include "lib/Onnx/Ops/Activations.h"
+#include "dropforge/IR/Ops/Softmax.h"
 #include "lib/Onnx/Node.h"
 
 namespace dropforge {

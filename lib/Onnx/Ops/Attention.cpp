@@ -1,5 +1,6 @@
 // Attention and rotary embeddings, as the ordinary ops that exporters also write.
 
+#include "dropforge/IR/Ops/Softmax.h"
 #include "lib/Onnx/Node.h"
 
 namespace dropforge {

@@ -1,6 +1,7 @@
 // Conversions between element types.
 
 #include "lib/Onnx/Ops/Casts.h"
+#include "dropforge/IR/Ops/Layout.h"
 #include "lib/Onnx/Node.h"
 
 namespace dropforge {

@@ -1,6 +1,8 @@
 // If, Loop and Scan. What can be decided at import is, and leaves no loop behind.
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Loops.h"
 #include "lib/Onnx/File/ModelFile.h"
 #include "lib/Onnx/Ops/Shared/LoopBuilder.h"
 #include "lib/Onnx/Ops/Shared/StackedSequence.h"

@@ -1,5 +1,6 @@
 // Convolutions and their transposes.
 
+#include "dropforge/IR/Ops/Conv.h"
 #include "lib/Onnx/Ops/Shared/SlidingWindow.h"
 
 namespace dropforge {

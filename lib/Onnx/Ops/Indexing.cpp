@@ -1,6 +1,7 @@
 // Ops that cut, join, pad and look up.
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
 #include "lib/Onnx/Ops/Shared/StackedSequence.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
 

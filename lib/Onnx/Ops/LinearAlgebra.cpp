@@ -1,5 +1,6 @@
 // Matrix products and determinants.
 
+#include "dropforge/IR/Ops/Loops.h"
 #include "lib/Onnx/Ops/Shared/BroadcastMatMul.h"
 
 namespace dropforge {

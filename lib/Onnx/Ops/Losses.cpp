@@ -1,6 +1,7 @@
 // Losses that are part of the model.
 
 #include "dropforge/IR/Labels.h"
+#include "dropforge/IR/Ops/Softmax.h"
 #include "lib/Onnx/Node.h"
 
 namespace dropforge {

@@ -1,5 +1,7 @@
 // Normalisations.
 
+#include "dropforge/IR/Ops/BatchNorm.h"
+#include "dropforge/IR/Ops/LayerNorm.h"
 #include "lib/Onnx/Node.h"
 
 namespace dropforge {

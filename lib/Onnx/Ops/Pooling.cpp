@@ -1,5 +1,7 @@
 // Pooling.
 
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Pool.h"
 #include "lib/Onnx/Ops/Shared/SlidingWindow.h"
 
 namespace dropforge {

@@ -2,6 +2,7 @@
 // that are short enough to be exact.
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Conv.h"
 #include "lib/Onnx/Ops/Casts.h"
 #include "lib/Onnx/Ops/Shared/BroadcastMatMul.h"
 #include "lib/Onnx/Ops/Shared/SlidingWindow.h"
@@ -181,7 +182,9 @@ Value convolveIntegers(Node &node, Operands at) {
       Value whole = centre(node, position, zeroPosition, axis, type);
       return isSplit ? graph.narrow(whole, 1, start, size) : whole;
     };
-    return buildConv(node, read(at.lhs, at.lhsZero, 1), read(at.rhs, at.rhsZero, 0));
+    Value sums = buildConv(node, read(at.lhs, at.lhsZero, 1), read(at.rhs, at.rhsZero, 0));
+    sums.getDefiningOp<ConvOp>().setExact(true);
+    return sums;
   };
   return sumExactly(node, at, isSplit ? filter[1] : 1,
                     product(ArrayRef(filter).drop_front(1 + isSplit)), buildPart);

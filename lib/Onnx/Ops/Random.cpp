@@ -1,5 +1,6 @@
 // Dropout and the random ops.
 
+#include "dropforge/IR/Ops/Random.h"
 #include "dropforge/IR/Evaluate.h"
 #include "lib/Onnx/Node.h"
 

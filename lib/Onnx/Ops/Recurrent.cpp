@@ -1,6 +1,9 @@
 // RNN, GRU and LSTM. The inputs of all steps are multiplied at once, and a `df.scan` of ordinary
 // ops does the rest, so every variant has its gradient. For a GPU, the plain ones stay whole.
 
+#include "dropforge/IR/Ops/Recurrent.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Loops.h"
 #include "lib/Onnx/Node.h"
 #include "lib/Onnx/Ops/Activations.h"
 

@@ -1,6 +1,8 @@
 // Resize and Upsample: one axis at a time, as weighted sums of gathers.
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
 #include "lib/Onnx/Node.h"
 #include "lib/Onnx/Ops/Shared/Interpolation.h"
 

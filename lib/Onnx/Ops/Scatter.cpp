@@ -1,5 +1,6 @@
 // Ops that update a tensor by index.
 
+#include "dropforge/IR/Ops/Elementwise.h"
 #include "lib/Onnx/Node.h"
 
 namespace dropforge {

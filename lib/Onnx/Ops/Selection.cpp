@@ -2,6 +2,7 @@
 
 #include "lib/Onnx/Ops/Selection.h"
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Loops.h"
 
 namespace dropforge {
 namespace {

@@ -3,6 +3,7 @@
 #include "lib/Onnx/Node.h"
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
 
 #include <cmath>
 

@@ -1,6 +1,12 @@
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Random.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "lib/Onnx/Shapes/DimLimits.h"
 
 namespace dropforge {

@@ -1,6 +1,7 @@
 #include "lib/Onnx/Shapes/ShapeFacts.h"
 
-#include "dropforge/IR/Model.h"
+#include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/Ops/Shapes.h"
 #include "lib/Onnx/Refusal.h"
 
 namespace dropforge {

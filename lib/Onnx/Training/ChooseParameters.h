@@ -3,6 +3,7 @@
 #ifndef DROPFORGE_LIB_ONNX_TRAINING_CHOOSEPARAMETERS_H
 #define DROPFORGE_LIB_ONNX_TRAINING_CHOOSEPARAMETERS_H
 
+#include "dropforge/IR/Ops/StateEnums.h"
 #include "dropforge/Onnx/Import.h"
 #include "lib/Onnx/File/Signature.h"
 #include "lib/Onnx/Training/UseTracer.h"

@@ -1,6 +1,9 @@
 #include "lib/Onnx/Training/MaskDropout.h"
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Random.h"
 
 namespace dropforge {
 namespace {

@@ -1,5 +1,14 @@
 #include "lib/Onnx/Training/UseTracer.h"
 
+#include "dropforge/IR/Ops/BatchNorm.h"
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
+
 namespace dropforge {
 namespace {
 

@@ -1,5 +1,8 @@
 #include "passes/Training/Gradients/Backpropagation.h"
 
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Loops.h"
+
 #include "dropforge/Passes/Differentiable.cpp.inc"
 
 namespace dropforge {

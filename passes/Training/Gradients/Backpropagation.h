@@ -4,6 +4,7 @@
 #define DROPFORGE_PASSES_TRAINING_GRADIENTS_BACKPROPAGATION_H
 
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Registration.h"
 
 namespace dropforge {
 
@@ -44,9 +45,22 @@ private:
   DenseMap<Value, Value> gradients;
 };
 
-/// Makes `Rule` the gradient of `Op`. One that takes a `Value` is for an op with one result.
+/// Makes `Rule` the gradient of `Op`, in every context that loads the dialect. A rule is either
+///
+///     void rule(Op op, Value dy, Backpropagation &backward)
+///
+/// for an op with one result, whose gradient is `dy`, or else
+///
+///     LogicalResult rule(Op op, Backpropagation &backward)
 template <typename Op, auto Rule>
-void attachRule(MLIRContext &context) {
+class RegisterGradient : Registration {
+public:
+  RegisterGradient() noexcept
+      : Registration(AttachInterfaces, [](DropforgeDialect &dialect) {
+          Op::template attachInterface<Model>(*dialect.getContext());
+        }) {}
+
+private:
   struct Model : DifferentiableOpInterface::ExternalModel<Model, Op> {
     LogicalResult propagate(Operation *op, Backpropagation &backward) const {
       if constexpr (std::is_invocable_v<decltype(Rule), Op, Backpropagation &>) {
@@ -57,16 +71,7 @@ void attachRule(MLIRContext &context) {
       }
     }
   };
-  Op::template attachInterface<Model>(context);
-}
-
-// Each family of ops attaches its rules.
-void attachElementwiseRules(MLIRContext &context);
-void attachMovementRules(MLIRContext &context);
-void attachCombiningRules(MLIRContext &context);
-void attachLayerRules(MLIRContext &context);
-void attachLoopRules(MLIRContext &context);
-void attachRnnRule(MLIRContext &context);
+};
 
 /// The gradient of the matrix `rhs`, which all rows of `lhs` share in a product whose own gradient
 /// is `dy`.

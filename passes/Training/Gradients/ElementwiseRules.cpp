@@ -1,5 +1,7 @@
 // The gradients of elementwise ops. At a kink they are PyTorch's.
 
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Random.h"
 #include "passes/Training/Gradients/Backpropagation.h"
 
 #include <numbers>
@@ -172,12 +174,10 @@ LogicalResult propagateDropout(DropoutOp op, Backpropagation &backward) {
 
 } // namespace
 
-void attachElementwiseRules(MLIRContext &context) {
-  attachRule<UnaryOp, propagateUnary>(context);
-  attachRule<BinaryOp, propagateBinary>(context);
-  attachRule<SelectOp, propagateSelect>(context);
-  attachRule<CastOp, propagateCast>(context);
-  attachRule<DropoutOp, propagateDropout>(context);
-}
+static const RegisterGradient<UnaryOp, propagateUnary> unaryGradient;
+static const RegisterGradient<BinaryOp, propagateBinary> binaryGradient;
+static const RegisterGradient<SelectOp, propagateSelect> selectGradient;
+static const RegisterGradient<CastOp, propagateCast> castGradient;
+static const RegisterGradient<DropoutOp, propagateDropout> dropoutGradient;
 
 } // namespace dropforge

@@ -1,6 +1,14 @@
 // The gradients of products, pools and normalisations.
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/BatchNorm.h"
+#include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/LayerNorm.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Pool.h"
+#include "dropforge/IR/Ops/Softmax.h"
 #include "passes/Training/Gradients/Backpropagation.h"
 
 namespace dropforge {
@@ -140,14 +148,13 @@ Value buildWeightGradient(GraphBuilder &graph, Value lhs, Value rhs, Value dy) {
   return orient(graph, rhs, lhs, dy, std::bind_front(sumOuterProducts, std::ref(graph)));
 }
 
-void attachLayerRules(MLIRContext &context) {
-  attachRule<MatMulOp, propagateMatMul>(context);
-  attachRule<ConvOp, propagateConv>(context);
-  attachRule<ConvTransposeOp, propagateConvTranspose>(context);
-  attachRule<PoolOp, propagatePool>(context);
-  attachRule<BatchNormTrainingOp, propagateBatchNormTraining>(context);
-  attachRule<LayerNormOp, propagateLayerNorm>(context);
-  attachRule<SoftmaxOp, propagateSoftmax>(context);
-}
+static const RegisterGradient<MatMulOp, propagateMatMul> matMulGradient;
+static const RegisterGradient<ConvOp, propagateConv> convGradient;
+static const RegisterGradient<ConvTransposeOp, propagateConvTranspose> convTransposeGradient;
+static const RegisterGradient<PoolOp, propagatePool> poolGradient;
+static const RegisterGradient<BatchNormTrainingOp, propagateBatchNormTraining>
+    batchNormTrainingGradient;
+static const RegisterGradient<LayerNormOp, propagateLayerNorm> layerNormGradient;
+static const RegisterGradient<SoftmaxOp, propagateSoftmax> softmaxGradient;
 
 } // namespace dropforge

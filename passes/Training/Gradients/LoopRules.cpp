@@ -1,6 +1,9 @@
 // Backpropagation through time: a scan in the other direction, whose step redoes the forward step's
 // cheap ops and then differentiates them.
 
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Shapes.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/Training/Gradients/Backpropagation.h"
 
@@ -201,9 +204,7 @@ LogicalResult propagateWhile(WhileOp op, Backpropagation &backward) {
 
 } // namespace
 
-void attachLoopRules(MLIRContext &context) {
-  attachRule<ScanOp, propagateScan>(context);
-  attachRule<WhileOp, propagateWhile>(context);
-}
+static const RegisterGradient<ScanOp, propagateScan> scanGradient;
+static const RegisterGradient<WhileOp, propagateWhile> whileGradient;
 
 } // namespace dropforge

@@ -1,5 +1,7 @@
 // The gradients of the ops that move elements.
 
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
 #include "passes/Training/Gradients/Backpropagation.h"
 
 namespace dropforge {
@@ -78,15 +80,13 @@ void propagateGather(GatherOp op, Value dy, Backpropagation &backward) {
 
 } // namespace
 
-void attachMovementRules(MLIRContext &context) {
-  attachRule<BroadcastOp, propagateBroadcast>(context);
-  attachRule<ReshapeOp, propagateReshape>(context);
-  attachRule<RebindOp, propagateRebind>(context);
-  attachRule<TransposeOp, propagateTranspose>(context);
-  attachRule<SliceOp, propagateSlice>(context);
-  attachRule<PadOp, propagatePad>(context);
-  attachRule<ConcatOp, propagateConcat>(context);
-  attachRule<GatherOp, propagateGather>(context);
-}
+static const RegisterGradient<BroadcastOp, propagateBroadcast> broadcastGradient;
+static const RegisterGradient<ReshapeOp, propagateReshape> reshapeGradient;
+static const RegisterGradient<RebindOp, propagateRebind> rebindGradient;
+static const RegisterGradient<TransposeOp, propagateTranspose> transposeGradient;
+static const RegisterGradient<SliceOp, propagateSlice> sliceGradient;
+static const RegisterGradient<PadOp, propagatePad> padGradient;
+static const RegisterGradient<ConcatOp, propagateConcat> concatGradient;
+static const RegisterGradient<GatherOp, propagateGather> gatherGradient;
 
 } // namespace dropforge

@@ -1,5 +1,8 @@
 // The gradients of the ops that combine many elements into one.
 
+#include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Scatter.h"
 #include "passes/Training/Gradients/Backpropagation.h"
 
 namespace dropforge {
@@ -99,10 +102,8 @@ void propagateScatter(ScatterOp op, Value dy, Backpropagation &backward) {
 
 } // namespace
 
-void attachCombiningRules(MLIRContext &context) {
-  attachRule<ReduceOp, propagateReduce>(context);
-  attachRule<CumulateOp, propagateCumulate>(context);
-  attachRule<ScatterOp, propagateScatter>(context);
-}
+static const RegisterGradient<ReduceOp, propagateReduce> reduceGradient;
+static const RegisterGradient<CumulateOp, propagateCumulate> cumulateGradient;
+static const RegisterGradient<ScatterOp, propagateScatter> scatterGradient;
 
 } // namespace dropforge

@@ -1,5 +1,6 @@
 // The gradient of cuDNN's recurrent layers. The other calls are made after the backward pass.
 
+#include "dropforge/IR/Ops/LibraryCall.h"
 #include "passes/Training/Gradients/Backpropagation.h"
 
 namespace dropforge {
@@ -28,6 +29,6 @@ LogicalResult propagateCall(LibraryCallOp op, Backpropagation &backward) {
 
 } // namespace
 
-void attachRnnRule(MLIRContext &context) { attachRule<LibraryCallOp, propagateCall>(context); }
+static const RegisterGradient<LibraryCallOp, propagateCall> libraryCallGradient;
 
 } // namespace dropforge

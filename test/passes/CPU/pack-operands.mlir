@@ -1,8 +1,5 @@
 // RUN: dropforge-opt %s --df-pack-operands | FileCheck %s
-// RUN: dropforge-opt %s --df-pack-operands='vector-bytes=64 vector-registers=32' | FileCheck %s --check-prefix=WIDE
-// RUN: not dropforge-opt %s --df-pack-operands='vector-bytes=3' 2>&1 | FileCheck %s --check-prefix=BAD
-
-// BAD: a target needs at least 8 vector registers, of a power of two of at least 8 bytes
+// RUN: dropforge-opt %s --df-set-target=cpu=x86-64-v4 --df-pack-operands | FileCheck %s --check-prefix=WIDE
 
 // CHECK-LABEL: func @panels_follow_the_target
 // CHECK-NEXT:    %[[P:.+]] = df.pack %arg1 : tensor<7x256xf32> -> tensor<16x7x16xf32>

@@ -1,5 +1,5 @@
-// RUN: dropforge-opt %s --df-call-libraries --split-input-file --verify-diagnostics | FileCheck %s
-// RUN: dropforge-opt %s --df-call-libraries='cudnn-dropout=false tf32 widen-bf16' --split-input-file \
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_80 --df-call-libraries --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_75 --df-call-libraries='cudnn-dropout=false tf32' --split-input-file \
 // RUN:   --verify-diagnostics | FileCheck %s --check-prefix=OPTIONS --implicit-check-not=cudnn_dropout
 
 // CHECK-LABEL: func @dense

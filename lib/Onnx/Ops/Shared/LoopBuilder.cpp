@@ -1,5 +1,6 @@
 #include "lib/Onnx/Ops/Shared/LoopBuilder.h"
 
+#include "dropforge/IR/Ops/Loops.h"
 #include "lib/Onnx/Ops/Shared/StackedSequence.h"
 
 namespace dropforge {

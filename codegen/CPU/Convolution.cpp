@@ -1,0 +1,63 @@
+#include "codegen/CPU/Convolution.h"
+
+namespace dropforge {
+
+LogicalResult verifyOnCpu(Operation *op, const Target &target) {
+  if (target.isGpu())
+    return op->emitOpError("has no kernel on a GPU; run --df-call-libraries first");
+  return success();
+}
+
+LogicalResult verifyImagesOnCpu(Operation *op, const Target &target) {
+  if (failed(verifyOnCpu(op, target)))
+    return failure();
+  if (!getShape(op->getOperand(0)).back().isStatic() ||
+      !getShape(op->getResult(0)).back().isStatic())
+    return op->emitOpError("needs a static number of channels");
+  return success();
+}
+
+LogicalResult verifyPacked(Operation *op, bool isPacked) {
+  if (!isPacked)
+    return op->emitOpError("needs packed operands in memory; run --df-pack-operands first");
+  return success();
+}
+
+/// How many products each output of the convolution sums.
+static Dim getDepth(auto op) {
+  return floorDiv(getShape(op.getInput()).back(), int64_t(op.getGroups())) *
+         op.getWindow().getTapCount();
+}
+
+static const RegisterSchedule<ConvOp> convSchedule({
+    .emit =
+        [](KernelBuilder &builder, ConvOp op) {
+          if (op.hasNarrowGroups())
+            return scheduleNarrowGroups(builder, op);
+          return op.isDepthwise() ? scheduleDepthwise(builder, op) : scheduleConv(builder, op);
+        },
+    .verify =
+        [](ConvOp op, const Target &target) {
+          if (failed(verifyImagesOnCpu(op, target)))
+            return failure();
+          return op.isGemm() ? verifyPacked(op, op.getPacked()) : success();
+        },
+    .countMultiplyAdds = [](ConvOp op) -> MultiplyAdds {
+      return {getElementCount(op), getDepth(op)};
+    },
+});
+
+static const RegisterSchedule<FilterGradientOp> filterGradientSchedule({
+    .emit =
+        [](KernelBuilder &builder, FilterGradientOp op) {
+          return op.isDepthwise() ? scheduleDepthwiseGradient(builder, op)
+                                  : scheduleFilterGradient(builder, op);
+        },
+    .verify = [](FilterGradientOp op,
+                 const Target &target) { return verifyImagesOnCpu(op, target); },
+    .countMultiplyAdds = [](FilterGradientOp op) -> MultiplyAdds {
+      return {getElementCount(op.getGradient()), getDepth(op)};
+    },
+});
+
+} // namespace dropforge

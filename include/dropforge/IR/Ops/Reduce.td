@@ -1,0 +1,30 @@
+// Reductions and prefix sums.
+
+include "dropforge/IR/Base.td"
+include "dropforge/IR/Ops/ReduceEnums.td"
+
+def DF_ReduceOp : DF_LeadingOp<"reduce", [SameOperandsAndResultElementType]> {
+  let summary = "Combine the elements along some axes";
+  let description = [{
+    The `axes` ascend, and keep a size of 1 in the result. `mean` takes floats.
+
+        %y = df.reduce mean %x axes [1] : tensor<8x64xf32> -> tensor<8x1xf32>
+  }];
+  let arguments = (ins DF_ReduceKind:$kind, DF_NumberTensor:$input, DenseI64ArrayAttr:$axes);
+  let results = (outs DF_NumberTensor:$result);
+  let assemblyFormat = "$kind $input `axes` $axes attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def DF_CumulateOp : DF_LeadingOp<"cumulate", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Running sums or products along one axis";
+  let description = [{
+    Each element is combined with all before it. The kind is `sum` or `product`.
+
+        %y = df.cumulate sum %x axis 1 : tensor<8x64xf32>
+  }];
+  let arguments = (ins DF_ReduceKind:$kind, DF_NumberTensor:$input, I64Attr:$axis);
+  let results = (outs DF_NumberTensor:$result);
+  let assemblyFormat = "$kind $input `axis` $axis attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}

@@ -1,0 +1,27 @@
+// What a module trains, and how its functions reach that state.
+
+#ifndef DROPFORGE_IR_OPS_STATE_H
+#define DROPFORGE_IR_OPS_STATE_H
+
+#include "dropforge/IR/Dialect.h"
+#include "dropforge/IR/Ops/StateEnums.h"
+
+#define GET_OP_CLASSES
+#include "dropforge/IR/Ops/State.h.inc"
+
+namespace dropforge {
+
+/// The module's `df.training`. Null in a module that does not train.
+TrainingOp findTraining(ModuleOp module);
+/// The function of that name, if the module trains and has one.
+func::FuncOp findTrainingFunction(ModuleOp module, StringRef name);
+/// The variables that the optimizer changes.
+SmallVector<VariableOp> getParameters(ModuleOp module);
+/// The loss as users spell it.
+inline StringRef getOptionName(Loss loss) {
+  return loss == Loss::CrossEntropy ? "cross-entropy" : stringifyLoss(loss);
+}
+
+} // namespace dropforge
+
+#endif

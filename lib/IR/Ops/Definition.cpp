@@ -1,0 +1,116 @@
+#include "lib/IR/Ops/Definition.h"
+
+#include "dropforge/IR/Ops/MatMul.h"
+
+namespace dropforge {
+
+OpFoldResult foldIfSameType(Operation *op) {
+  Value input = op->getOperand(0);
+  return input.getType() == op->getResult(0).getType() ? input : OpFoldResult();
+}
+
+LogicalResult expectShape(Operation *op, StringRef what, Value value, ArrayRef<Dim> expected) {
+  if (ArrayRef(getShape(value)) == expected)
+    return success();
+  return op->emitOpError() << what << " must have shape " << toString(expected) << ", but has "
+                           << toString(getShape(value));
+}
+
+LogicalResult expectResultShape(Operation *op, ArrayRef<Dim> expected) {
+  return expectShape(op, "result", op->getResult(0), expected);
+}
+
+LogicalResult expectRank(Operation *op, StringRef what, size_t found, int64_t expected) {
+  if (int64_t(found) == expected)
+    return success();
+  return op->emitOpError() << what << " must have rank " << expected << ", but has " << found;
+}
+
+LogicalResult expectMinimumRank(Operation *op, Value operand, int64_t minimum) {
+  if (getRank(operand) >= minimum)
+    return success();
+  return op->emitOpError() << "needs a rank of at least " << minimum << ", but an operand has "
+                           << getRank(operand);
+}
+
+LogicalResult expectAxis(Operation *op, int64_t axis, int64_t rank) {
+  if (0 <= axis && axis < rank)
+    return success();
+  return op->emitOpError() << "axis " << axis << " is outside a tensor of rank " << rank;
+}
+
+LogicalResult expectAxes(Operation *op, ArrayRef<int64_t> axes, int64_t rank) {
+  if (std::ranges::adjacent_find(axes, std::greater_equal<>()) != axes.end())
+    return op->emitOpError() << "needs ascending axes, but has [" << axes << "]";
+  return success(
+      llvm::all_of(axes, [&](int64_t axis) { return succeeded(expectAxis(op, axis, rank)); }));
+}
+
+LogicalResult expectElements(Operation *op, bool accepted, StringRef kind) {
+  if (accepted && !isNarrow(op->getOperand(0).getType()))
+    return success();
+  return op->emitOpError() << "'" << kind << "' does not take "
+                           << getElementName(op->getOperand(0).getType());
+}
+
+LogicalResult expectBytes(Operation *op, ElementsAttr value) {
+  if (isa<DenseIntOrFPElementsAttr>(value))
+    return success();
+  auto resource = dyn_cast<DenseResourceElementsAttr>(value);
+  if (!resource)
+    return op->emitOpError("value must be 'dense' or 'dense_resource'");
+  if (int64_t bytes = value.getNumElements() * getElementBytes(value.getType());
+      bytes != int64_t(resource.getData().size()))
+    return op->emitOpError() << "needs " << bytes << " bytes, but its resource has "
+                             << resource.getData().size();
+  return success();
+}
+
+LogicalResult expectPlaces(Operation *op, ArrayAttr places) {
+  if (places && places.size() != op->getNumResults())
+    return op->emitOpError("needs one place for each result");
+  return success();
+}
+
+LogicalResult expectMatrix(Operation *op, StringRef what, Value operand, ArrayRef<Dim> matrix,
+                           bool packed) {
+  if (!packed)
+    return expectShape(op, what, operand, matrix);
+  int64_t width = getRank(operand) > 0 ? getShape(operand).back().getStatic().value_or(0) : 0;
+  if (width < 1)
+    return op->emitOpError() << "micro-panels must have a static, positive width";
+  return expectShape(op, what, operand, getPackedShape(matrix, width));
+}
+
+LogicalResult expectWindowed(Operation *op, Value image, Value windows, WindowAttr window,
+                             bool ceil, const Dim &channels) {
+  Shape input = getShape(image), result = {input.front()};
+  result.append(window.getOutputSizes(ArrayRef(input).drop_front().drop_back(), ceil));
+  result.push_back(channels);
+  return expectShape(op, windows.getDefiningOp() == op ? "result" : "operand", windows, result);
+}
+
+LogicalResult expectImageRanks(Operation *op, WindowAttr window, Value other) {
+  int64_t rank = int64_t(window.getRank()) + 2;
+  return failure(failed(expectRank(op, "input", getRank(op->getOperand(0)), rank)) ||
+                 failed(expectRank(op, "result", getRank(other), rank)));
+}
+
+LogicalResult expectLookup(Operation *op, Value table, ValueRange indices, int64_t axis,
+                           Value found) {
+  if (indices.empty())
+    return op->emitOpError("needs at least one index");
+  int64_t end = axis + int64_t(indices.size());
+  if (failed(expectAxis(op, axis, getRank(table))) ||
+      failed(expectAxis(op, end - 1, getRank(table))))
+    return failure();
+  Shape indexShape = getShape(indices.front()), shape = getShape(table);
+  for (Value index : indices)
+    if (failed(expectShape(op, "each index", index, indexShape)))
+      return failure();
+  shape.insert(shape.erase(shape.begin() + axis, shape.begin() + end), indexShape.begin(),
+               indexShape.end());
+  return expectShape(op, found == op->getResult(0) ? "result" : "updates", found, shape);
+}
+
+} // namespace dropforge
