@@ -158,6 +158,7 @@ Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Tar
   llvm::scope_exit removeFolder([&] { std::ignore = fs::remove_directories(folder); });
   std::ignore = fs::setPermissions(folder, fs::owner_all); // It will hold the weights.
 
+  llvm::Triple triple(target.triple);
   auto inputs = writeInputs(folder.str().str(), objects, program, getElfMachine(triple));
   if (!inputs)
     return inputs.takeError();
