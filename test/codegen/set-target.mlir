@@ -1,0 +1,17 @@
+// DEFINE: %{x86} = triple=x86_64-linux-gnu
+// RUN: dropforge-opt %s --df-set-target='%{x86} cpu=x86-64-v4' | FileCheck %s --check-prefix=AVX512
+// RUN: dropforge-opt %s --df-set-target='%{x86} cpu=haswell' | FileCheck %s --check-prefix=AVX2
+// RUN: dropforge-opt %s --df-set-target='triple=aarch64-linux-gnu cpu=generic' | FileCheck %s --check-prefix=NEON
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_90 | FileCheck %s --check-prefix=GPU
+// RUN: not dropforge-opt %s --df-set-target=cpu=pentium9 2>&1 | FileCheck %s --check-prefix=BAD-CPU
+// RUN: not dropforge-opt %s --df-set-target=gpu=sm_70 2>&1 | FileCheck %s --check-prefix=BAD-GPU
+// RUN: not dropforge-opt %s --df-set-target=triple=riscv64-linux-gnu 2>&1 | FileCheck %s --check-prefix=BAD-TRIPLE
+
+// AVX512:     cpu = "x86-64-v4", features = "{{.*}}+avx512vl{{.*}}", vector_bytes = 64, vector_registers = 32, l2_bytes = 1048576>
+// AVX2:       cpu = "haswell", features = "{{.*}}+avx2,+fma,+f16c,+bmi,+bmi2">
+// NEON:       triple = "aarch64-unknown-linux-gnu", cpu = "generic", vector_bytes = 16, vector_registers = 32>
+// GPU:        gpu = <architecture = "sm_90">>
+// BAD-CPU:    the CPU 'pentium9' is not one that LLVM knows
+// BAD-GPU:    the GPU architecture must be one that LLVM knows, from sm_75 on, but is 'sm_70'
+// BAD-TRIPLE: the platform must be x86_64-linux-gnu or aarch64-linux-gnu, but is 'riscv64-linux-gnu'
+module attributes {df.target = #df.target<cpu = "replaced", vector_bytes = 8>} {}
