@@ -3,6 +3,7 @@
 #include "dropforge/Codegen/Backend.h"
 #include "dropforge/IR/Conventions.h"
 #include "dropforge/abi.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
@@ -52,13 +53,24 @@ bool hasFeature(const Target &target, StringRef name) {
   return llvm::is_contained(llvm::split(target.features, ','), "+" + name.str());
 }
 
-/// Sets the vector registers of the target's instruction sets, and the caches that most CPUs with
-/// those have.
+/// One core's L2 cache, for a CPU that is not this machine's. LLVM has no such table.
+int64_t getTypicalL2Bytes(StringRef cpu, bool hasAvx512) {
+  constexpr int64_t kib = 1024;
+  return llvm::StringSwitch<int64_t>(cpu)
+      .Cases({"sandybridge", "ivybridge", "haswell", "broadwell", "skylake"}, 256 * kib)
+      .Cases({"icelake-client", "rocketlake"}, 512 * kib)
+      .Cases({"neoverse-n1", "neoverse-v1"}, 1024 * kib)
+      .Cases({"icelake-server", "tigerlake", "alderlake"}, 1280 * kib)
+      .Cases({"sapphirerapids", "emeraldrapids", "graniterapids"}, 2048 * kib)
+      .Default(hasAvx512 ? 1024 * kib : 512 * kib);
+}
+
+/// Sets the vector registers that the target's instruction sets have, and its CPU's usual caches.
 void describeTypicalCore(Target &target, const llvm::Triple &triple) {
   bool hasAvx512 = hasFeature(target, "avx512vl");
   target.vectorBytes = hasAvx512 ? 64 : hasFeature(target, "avx") ? 32 : 16;
   target.vectorRegisters = hasAvx512 || triple.isAArch64() ? 32 : 16;
-  target.l2Bytes = hasAvx512 ? 1 << 20 : 512 << 10;
+  target.l2Bytes = getTypicalL2Bytes(target.cpu, hasAvx512);
 }
 
 /// Replaces the typical cache sizes with this machine's, where the C library knows them.

@@ -44,17 +44,17 @@ func.func @f(%x: tensor<?xf32>) {
 
 // -----
 
-// expected-error @below {{must be positive 32-bit integers, but one is 0}}
+// expected-error @below {{a window's sizes, strides and dilations must be positive 32-bit integers, but one is 0}}
 module attributes {test.w = #df.window<size [0] stride [1] dilation [1] low [0] high [0]>} {}
 
 // -----
 
-// expected-error @below {{padding must not be negative, but is -1}}
+// expected-error @below {{a window's padding must not be negative, but is -1}}
 module attributes {test.w = #df.window<size [1] stride [1] dilation [1] low [-1] high [0]>} {}
 
 // -----
 
-// expected-error @below {{needs one size, stride, dilation and padding for each axis}}
+// expected-error @below {{a window needs one size, stride, dilation and padding for each axis}}
 module attributes {test.w = #df.window<size [1, 1] stride [1] dilation [1] low [0] high [0]>} {}
 
 // -----

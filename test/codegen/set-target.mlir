@@ -8,7 +8,7 @@
 // RUN: not dropforge-opt %s --df-set-target=triple=riscv64-linux-gnu 2>&1 | FileCheck %s --check-prefix=BAD-TRIPLE
 
 // AVX512:     cpu = "x86-64-v4", features = "{{.*}}+avx512vl{{.*}}", vector_bytes = 64, vector_registers = 32, l2_bytes = 1048576>
-// AVX2:       cpu = "haswell", features = "{{.*}}+avx2,+fma,+f16c,+bmi,+bmi2">
+// AVX2:       cpu = "haswell", features = "{{.*}}+avx2,+fma,+f16c,+bmi,+bmi2", l2_bytes = 262144>
 // NEON:       triple = "aarch64-unknown-linux-gnu", cpu = "generic", vector_bytes = 16, vector_registers = 32>
 // GPU:        gpu = <architecture = "sm_90">>
 // BAD-CPU:    the CPU 'pentium9' is not one that LLVM knows

@@ -65,3 +65,11 @@ def test_uncertainty_grows_away_from_the_data():
     rows = {int(x): list(map(float, sine_mean_spread)) for x, *sine_mean_spread in table}
     assert abs(rows[2][0] - rows[2][1]) < 0.1
     assert min(rows[-8][2], rows[8][2]) > 2 * max(rows[x][2] for x in (-2, 0, 2))
+
+
+def test_no_source_includes_every_op():
+    """A file that did would be rebuilt by a change to any op."""
+    folders = [ROOT / name for name in ("include", "lib", "passes", "codegen")]
+    umbrella = re.compile(r'#include "dropforge/IR/(Model|Ops)\.h"')
+    sources = [path for folder in folders for path in folder.rglob("*.[hc]*")]
+    assert [path.name for path in sources if umbrella.search(path.read_text())] == ["Model.h"]

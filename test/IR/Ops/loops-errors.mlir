@@ -1,7 +1,7 @@
 // RUN: dropforge-opt %s --split-input-file --verify-diagnostics
 
 func.func @scan_that_changes_its_carried_type(%start: tensor<f32>, %xs: tensor<3x2xf32>) {
-  // expected-error @below {{with the carried values first}}
+  // expected-error @below {{must stack what its steps yield, with the carried values first}}
   %ys = df.scan(%start, %xs) carried 1 : (tensor<f32>, tensor<3x2xf32>) -> tensor<3x2xf32> {
   ^bb0(%h: tensor<f32>, %x: tensor<2xf32>):
     df.yield %x : tensor<2xf32>
@@ -20,7 +20,7 @@ func.func @recursion(%xs: tensor<3xf32>) {
 // -----
 
 func.func @counter(%c: tensor<i1>, %x: tensor<2xf32>, %other: tensor<3xf32>) {
-  // expected-error @below {{needs a data-dependent size for the iteration count}}
+  // expected-error @below {{needs a data-dependent size for the iteration count, and a final one for each of its sizes}}
   %r:2 = df.while(%c, %x) sizes [i] to [size(steps)] : (tensor<i1>, tensor<2xf32>) -> (tensor<i1>, tensor<2xf32>) {
   ^bb0(%on: tensor<i1>, %a: tensor<2xf32>):
     df.yield %on, %a : tensor<i1>, tensor<2xf32>
@@ -54,7 +54,7 @@ func.func @unlisted(%c: tensor<i1>, %x: tensor<2xf32>, %other: tensor<3xf32>) {
 // -----
 
 func.func @condition(%x: tensor<2xf32>) {
-  // expected-error @below {{needs a condition}}
+  // expected-error @below {{needs a condition, an argument for each input, and a result for each yielded value}}
   %r = df.while(%x) sizes [size(i)] to [size(steps)] : (tensor<2xf32>) -> tensor<2xf32> {
   ^bb0(%a: tensor<2xf32>):
     df.yield %a : tensor<2xf32>

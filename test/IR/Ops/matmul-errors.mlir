@@ -17,7 +17,7 @@ func.func @f(%x: tensor<4x20xf32>) {
 // -----
 
 func.func @f(%x: tensor<4x20xf32>) {
-  // expected-error @below {{panels must have a static, positive width}}
+  // expected-error @below {{micro-panels must have a static, positive width}}
   %y = df.pack %x : tensor<4x20xf32> -> tensor<1x4x0xf32>
   return
 }
