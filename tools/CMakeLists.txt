@@ -3,7 +3,13 @@ target_link_libraries(DropforgeCommandLine PUBLIC DropforgeArrays CLI11::CLI11 T
 
 # The compiler looks for it here, below its own library.
 add_executable(dropforge-link dropforge-link.cpp)
-target_link_libraries(dropforge-link PRIVATE Dropforge::Compiler)
+if(DROPFORGE_WHEEL)
+  # A wheel holds LLVM once, in the compiler's library, so the linker's code is there too.
+  target_link_libraries(dropforge-link PRIVATE Dropforge::Compiler)
+else()
+  # It starts once for each module, and loading MLIR would take twice as long as a small link.
+  target_link_libraries(dropforge-link PRIVATE DropforgeHeaders DropforgeLinker LLVM)
+endif()
 set_target_properties(dropforge-link PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/dropforge)
 

@@ -1,20 +1,16 @@
-// Linking a module. lld keeps global state and resets LLVM's options, and LLVM's writer of stubs
-// takes over the signal handlers. So both run in a child process.
+// Linking a module: writes the linker's inputs, runs dropforge-link (see lib/Linker) on them as a
+// child process, and seals the result with its checksum.
 
 #include "codegen/Module/WeightsObject.h"
 #include "dropforge/Codegen/Backend.h"
 #include "dropforge/abi.h"
-#include "lld/Common/Driver.h"
 #include "llvm/ADT/ScopeExit.h"
-#include "llvm/InterfaceStub/ELFObjHandler.h"
-#include "llvm/InterfaceStub/IFSStub.h"
 #include "llvm/Object/ELF.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
 
-#include <deque>
 #include <filesystem>
 
 #include <dlfcn.h>
@@ -22,25 +18,11 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-LLD_HAS_DRIVER(elf)
-
 namespace dropforge {
 namespace {
 
 namespace fs = llvm::sys::fs;
 using llvm::Error;
-
-/// All that a module may import. The link fails on any other undefined symbol.
-struct Library {
-  StringLiteral name, functions;
-};
-constexpr std::array<Library, 2> importedFunctions = {{
-    {"libc.so.6", "memcpy memmove memset"},
-    {"libm.so.6",
-     "acos acosf acosh acoshf asin asinf asinh asinhf atan atanf atanh atanhf ceil ceilf "
-     "cos cosf cosh coshf erf exp exp2 exp2f exp10 exp10f floor floorf fmod fmodf log "
-     "pow powf sin sinf sincos sincosf sinh sinhf tan tanf tanh"},
-}};
 
 /// The note comes first, so that the checksum covers all that follows it. The weights come last,
 /// where they can exceed 2 GiB: code reaches them only through a pointer.
@@ -59,7 +41,7 @@ constexpr const char *layoutScript = R"(SECTIONS {{
 /// The linker is installed below the library that holds this code.
 llvm::Expected<std::string> findLinker() {
   SmallString<128> path;
-  if (Dl_info library; dladdr(&importedFunctions, &library))
+  if (Dl_info library; dladdr(layoutScript, &library))
     std::ignore = fs::real_path(library.dli_fname, path);
   llvm::sys::path::remove_filename(path);
   llvm::sys::path::append(path, "dropforge", "dropforge-link");
@@ -82,18 +64,6 @@ Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
     os.clear_error();
   }
   return error ? llvm::createFileError(path, error) : Error::success();
-}
-
-/// A stand-in for a system library, so that linking needs none installed.
-Error writeLibraryStub(StringRef path, Library library, uint16_t architecture) {
-  llvm::ifs::IFSStub stub;
-  stub.SoName = library.name.str();
-  stub.Target.Arch = architecture;
-  stub.Target.BitWidth = llvm::ifs::IFSBitWidthType::IFS64;
-  stub.Target.Endianness = llvm::ifs::IFSEndiannessType::Little;
-  for (StringRef function : llvm::split(library.functions, ' '))
-    stub.Symbols.emplace_back(function.str()).Type = llvm::ifs::IFSSymbolType::Func;
-  return llvm::ifs::writeBinaryStub(path, stub);
 }
 
 /// Returns the linker's arguments for the files.
@@ -183,26 +153,6 @@ Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Tar
     return llvm::createStringError("linking failed: " + failure);
   }
   return program.symbol.empty() ? seal(path) : Error::success();
-}
-
-int runLinker(ArrayRef<const char *> given) {
-  auto fail = [](const Twine &message) {
-    llvm::errs() << message << '\n';
-    return 1;
-  };
-  if (given.size() < 3)
-    return fail("this program is only for Dropforge's compiler to run");
-  std::vector<const char *> arguments = {"ld.lld"};
-  llvm::append_range(arguments, given.drop_front(3));
-  std::deque<std::string> stubs;
-  if (llvm::is_contained(given, StringRef("--shared")))
-    for (Library library : importedFunctions) {
-      arguments.push_back(stubs.emplace_back((Twine(given[1]) + "/" + library.name).str()).c_str());
-      if (Error error =
-              writeLibraryStub(stubs.back(), library, getElfMachine(llvm::Triple(given[2]))))
-        return fail(llvm::toString(std::move(error)));
-    }
-  return lld::lldMain(arguments, llvm::outs(), llvm::errs(), {{lld::Gnu, &lld::elf::link}}).retCode;
 }
 
 } // namespace dropforge

@@ -4,13 +4,14 @@ add_library(DropforgeCompiler SHARED)
 target_link_libraries(DropforgeCompiler
   PUBLIC DropforgeRuntime
   PRIVATE DropforgeStages DropforgeCodegen DropforgePasses DropforgeOnnx DropforgeIR DropforgeSupport
-    ${LLD_ELF_LIBRARY} ${LLD_COMMON_LIBRARY} ZLIB::ZLIB ${ZSTD_LIBRARY} ${CMAKE_DL_LIBS})
+    ${CMAKE_DL_LIBS})
 target_compile_features(DropforgeCompiler INTERFACE cxx_std_20)
 target_link_options(DropforgeCompiler PRIVATE LINKER:--exclude-libs,ALL)
 
 if(DROPFORGE_WHEEL)
   # Python may load other copies of LLVM, so this one is private, and no pass can be added to it.
   publish_library(DropforgeCompiler Compiler dropforge-compiler wheel-exports.map)
+  target_link_libraries(DropforgeCompiler PRIVATE DropforgeLinker)
   # lld initialises every target and every assembler, which would link them all in.
   set(unused ${LLVM_TARGETS_TO_BUILD})
   list(REMOVE_ITEM unused AArch64 NVPTX X86)

@@ -1,6 +1,5 @@
 #include "lib/Compiler/Drivers.h"
 
-#include "dropforge/Codegen/Backend.h"
 #include "dropforge/Compiler.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
@@ -40,10 +39,6 @@ void exitOnFatalErrors() {
   std::set_new_handler([] { quit("out of memory"); });
   llvm::install_bad_alloc_error_handler([](void *, const char *, bool) { quit("out of memory"); });
   llvm::install_fatal_error_handler([](void *, const char *reason, bool) { quit(reason); });
-}
-
-int runLinkDriver(int argc, char **argv) {
-  return runLinker(std::vector<const char *>(argv, argv + argc));
 }
 
 } // namespace dropforge

@@ -6,8 +6,6 @@
 namespace dropforge {
 
 int runOptDriver(int argc, char **argv);
-/// lld keeps global state, so only a process of its own may call this.
-int runLinkDriver(int argc, char **argv);
 
 /// LLVM cannot go on once memory or threads run out, and would abort. This makes it an error with
 /// status 1, for the whole process.

@@ -17,7 +17,8 @@ MAY_USE = {
     "runtime": {"c-headers", "Support"},
     "Support": {"c-headers", "options"},
     "Compiler": {"IR", "Onnx", "passes", "codegen", "Support", "options", "c-headers", "mlir"},
-    "tools": {"Compiler", "Support", "options", "c-headers"},
+    "Linker": {"mlir"},
+    "tools": {"Compiler", "Linker", "Support", "options", "c-headers"},
     "python": {"Compiler", "Support", "c-headers"},
 }
 PARTS = {
@@ -27,7 +28,7 @@ PARTS = {
     "dropforge/Onnx/": "Onnx", "lib/Onnx/": "Onnx",
     "dropforge/Passes/": "passes", "passes/": "passes",
     "dropforge/Codegen/": "codegen", "codegen/": "codegen",
-    "dropforge/Compiler.h": "Compiler", "lib/Compiler/": "Compiler",
+    "dropforge/Compiler.h": "Compiler", "lib/Compiler/": "Compiler", "lib/Linker/": "Linker",
     "runtime/": "runtime", "lib/Support/": "Support", "tools/": "tools", "python/": "python",
     "mlir/": "mlir", "llvm/": "mlir", "lld/": "mlir", "onnx/": "onnx",
 }  # fmt: skip

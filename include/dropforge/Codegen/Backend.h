@@ -29,10 +29,6 @@ llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp module, const Pr
 llvm::Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Target &target,
                        StringRef path);
 
-/// The child process of `linkModule`. After its own name it takes a scratch folder, an
-/// architecture, and then lld's arguments.
-int runLinker(ArrayRef<const char *> given);
-
 /// The C header for that object file.
 std::string generateHeader(const Program &program);
 /// Whether `contents` is such a header, which may be replaced.
