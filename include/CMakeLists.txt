@@ -29,7 +29,17 @@ endforeach()
 file(CONFIGURE OUTPUT dropforge/IR/Ops.h CONTENT "// Every op of the df dialect.\n\n${all_headers}")
 file(CONFIGURE OUTPUT dropforge/IR/Ops.td CONTENT "// Every op of the df dialect.\n\n${all_definitions}")
 
-dropforge_tablegen(dropforge/Passes/Training.td dropforge/Passes/Training.h.inc -gen-pass-decls -name Training)
-dropforge_tablegen(dropforge/Passes/Passes.td dropforge/Passes/Passes.h.inc -gen-pass-decls -name Graph)
-dropforge_tablegen(dropforge/Codegen/Passes.td dropforge/Codegen/Passes.h.inc -gen-pass-decls -name Codegen)
+# generate_passes(input group): the declarations of the passes in dropforge/input.td. Their statistics
+# become those of IR/PassStatistics.h, which says why MLIR's own cannot be used.
+macro(generate_passes input group)
+  dropforge_tablegen(dropforge/${input}.td dropforge/${input}.mlir.inc -gen-pass-decls -name ${group})
+  set(stem ${CMAKE_CURRENT_BINARY_DIR}/dropforge/${input})
+  add_custom_command(OUTPUT ${stem}.h.inc DEPENDS ${stem}.mlir.inc VERBATIM
+    COMMAND sed s/::mlir::Pass::Statistic/::dropforge::PassStatistic/ ${stem}.mlir.inc > ${stem}.h.inc)
+  list(APPEND tablegen_outputs ${stem}.h.inc)
+endmacro()
+
+generate_passes(Passes/Passes Graph)
+generate_passes(Passes/Training Training)
+generate_passes(Codegen/Passes Codegen)
 add_custom_target(DropforgeTableGen DEPENDS ${tablegen_outputs})

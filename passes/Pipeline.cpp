@@ -1,4 +1,5 @@
-// The order of the graph passes.
+// The order of the graph passes, and the named pipelines that run them all. docs/architecture.md
+// gives the reason for each pass's place.
 
 #include "dropforge/Passes/Passes.h"
 #include "dropforge/Passes/Training.h"
@@ -46,6 +47,7 @@ struct CheckModule : PassWrapper<CheckModule, OperationPass<ModuleOp>> {
   Target target;
 };
 
+/// The options of a named pipeline, as in `--df-inference-pipeline=cuda`.
 struct PipelineFlags : PassPipelineOptions<PipelineFlags> {
   Option<bool> prepack{*this, "prepack", llvm::cl::desc("Pack constant weights"),
                        llvm::cl::init(true)};
@@ -72,21 +74,25 @@ void registerPipeline(Mode mode) {
 void buildGraphPipeline(OpPassManager &manager, const Target &target,
                         const GraphPipelineOptions &options) {
   bool cudnnDropout = options.cudnnDropout && !options.fuseDropout;
+  // An optional pass only makes the model faster, so a module is correct without it.
   auto addOptional = [&](OpPassManager &function, std::unique_ptr<Pass> pass) {
     if (options.optimize)
       function.addPass(std::move(pass));
   };
-  auto addSimplification = [&](OpPassManager &function) {
-    addOptional(function, createFoldConstants());
+  auto addSimplification = [&](OpPassManager &function, bool isLast = false) {
+    // Only the last folding knows what stays unfolded, so only it emits remarks.
+    addOptional(function, createFoldConstants({.explain = isLast}));
     addOptional(function, createCanonicalizerPass());
     addOptional(function, createCSEPass());
   };
-  auto reach = [&](PipelinePoint point) {
+  auto addCallerPasses = [&](PipelinePoint point) {
     if (options.extend)
       options.extend(point, manager);
   };
+
+  // Simplify the model as it was exported, together with its loss.
   manager.addNestedPass<func::FuncOp>(createUnfuse());
-  reach(PipelinePoint::Imported);
+  addCallerPasses(PipelinePoint::Imported);
   manager.addPass(createEliminateDropout());
   manager.addPass(createAddLoss());
 
@@ -95,8 +101,9 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   layers.addPass(createFoldBatchNorm({options.optimize}));
   addOptional(layers, createRecognizeLayers());
   addSimplification(layers);
-  reach(PipelinePoint::Simplified);
+  addCallerPasses(PipelinePoint::Simplified);
 
+  // Settle the layouts, so that the backward pass inherits them, and differentiate.
   OpPassManager &layouts = manager.nest<func::FuncOp>();
   if (target.isGpu())
     layouts.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
@@ -104,8 +111,9 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   manager.addPass(createChooseStateLayout());
   manager.addPass(createDifferentiate());
   manager.addPass(createAddOptimizer());
-  reach(PipelinePoint::Differentiated);
+  addCallerPasses(PipelinePoint::Differentiated);
 
+  // Choose each op's algorithm for the target, in the forward and the backward pass alike.
   OpPassManager &operands = manager.nest<func::FuncOp>();
   if (target.isGpu()) {
     addSimplification(operands);
@@ -118,12 +126,13 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   addOptional(operands, createSplitSums());
   if (!target.isGpu())
     operands.addPass(createPackOperands());
-  addSimplification(operands);
+  addSimplification(operands, /*isLast=*/true);
   if (options.prepack)
     addOptional(operands, createPrepack());
   manager.addPass(createCheckGradients());
   manager.addPass(createOutlineLoops());
 
+  // Form the kernels, and place their buffers.
   OpPassManager &kernels = manager.nest<func::FuncOp>();
   addOptional(kernels, createDuplicateCentering());
   addOptional(kernels, createAnnotateFusion({options.fuseDropout}));

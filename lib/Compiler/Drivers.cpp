@@ -1,14 +1,43 @@
 #include "lib/Compiler/Drivers.h"
 
 #include "dropforge/Compiler.h"
+#include "dropforge/IR/PassStatistics.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/ToolOutputFile.h"
 
 #include <mutex>
 
 #include <unistd.h>
 
 namespace dropforge {
+
+/// Runs `MlirOptMain`, and prints the passes' statistics, which a release build of MLIR leaves out.
+static LogicalResult runOptWithStatistics(StringRef inputPath, StringRef outputPath,
+                                          DialectRegistry &registry) {
+  std::string error;
+  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &error);
+  std::unique_ptr<llvm::ToolOutputFile> output =
+      input ? openOutputFile(outputPath, &error) : nullptr;
+  if (!output) {
+    llvm::errs() << error << '\n';
+    return failure();
+  }
+  PassStatistics statistics;
+  MlirOptMainConfig flags = MlirOptMainConfig::createFromCLOptions(), config = flags;
+  config.setPassPipelineSetupFn([&](PassManager &manager) {
+    manager.addInstrumentation(statistics.createCollector());
+    return flags.setupPassPipeline(manager);
+  });
+  if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
+    return failure();
+  output->keep();
+  statistics.print(llvm::errs());
+  return success();
+}
 
 int runOptDriver(int argc, char **argv) {
   constexpr const char *overview = R"(Run Dropforge's passes on MLIR text.
@@ -25,7 +54,10 @@ Examples:
   registerPasses();
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, overview, registry));
+  auto [input, output] = registerAndParseCLIOptions(argc, argv, overview, registry);
+  if (llvm::cl::getRegisteredOptions().lookup("mlir-pass-statistics")->getNumOccurrences() > 0)
+    return asMainReturnCode(runOptWithStatistics(input, output, registry));
+  return asMainReturnCode(MlirOptMain(argc, argv, input, output, registry));
 }
 
 void exitOnFatalErrors() {

@@ -1,3 +1,7 @@
+// Makes the packing of each GEMM's right operand an explicit `df.pack`. A BLAS library packs inside
+// each call. As an op, packing can be folded on a constant, hoisted out of a loop, or fused with
+// the transpose before it.
+
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/MatMul.h"
@@ -10,16 +14,19 @@ namespace dropforge {
 
 namespace {
 
-/// With fewer channels than this, one tap is too short a run to pay for finding its address.
+/// With fewer channels than this, one tap's stretch of the reduction depth K is too short to pay
+/// for computing its address.
 constexpr int64_t fewChannels = 16;
 
+/// Rewrites one op to read a packed operand.
 class Packer {
 public:
   Packer(Operation *op, const Target &target)
       : rewriter(op), graph(rewriter, op->getLoc()), target(target) {}
 
-  void pack(MatMulOp op) { replaceWithProduct(op, op.getLhs(), op.getRhs()); }
+  void pack(MatMulOp op) { replaceWithMatMul(op, op.getLhs(), op.getRhs()); }
 
+  /// For the GEMM, each group's filter is a matrix with a row for each tap and input channel.
   void pack(ConvOp op) {
     WindowAttr window = op.getWindow();
     auto groups = int64_t(op.getGroups());
@@ -27,7 +34,7 @@ public:
     Dim depth = product(ArrayRef(filter).drop_back()), outputs = filter.back();
     if (groups == 1 && window.getTapCount() == 1 && !window.isPadded() &&
         llvm::product_of(window.getStride()) == 1)
-      return replaceWithProduct(op, op.getInput(), graph.reshape(op.getFilter(), {depth, outputs}));
+      return replaceWithMatMul(op, op.getInput(), graph.reshape(op.getFilter(), {depth, outputs}));
 
     padFewChannels(op);
     Value byGroup = graph.reshape(op.getFilter(), {depth, groups, floorDiv(outputs, groups)});
@@ -35,7 +42,8 @@ public:
     op.setPacked(true);
   }
 
-  /// Pads the last axis beforehand, so that each row of the window is contiguous.
+  /// With few channels, moves the padding of the last spatial axis into an explicit `df.pad`. All
+  /// the taps in a row of the window are then contiguous, and the GEMM reads them as one stretch.
   template <typename Op>
   void padFewChannels(Op op) {
     if (op.getGroups() != 1 || !isKnownLess(getShape(op.getInput()).back(), fewChannels))
@@ -55,7 +63,7 @@ private:
                       target.choosePanelWidth(getShape(matrix).back(), getElementType(matrix)));
   }
 
-  void replaceWithProduct(Operation *op, Value lhs, Value rhs) {
+  void replaceWithMatMul(Operation *op, Value lhs, Value rhs) {
     rewriter.replaceOpWithNewOp<MatMulOp>(op, op->getResultTypes()[0], lhs, packMatrix(rhs),
                                           /*packed=*/true);
   }
@@ -69,12 +77,15 @@ struct PackOperands : impl::PackOperandsBase<PackOperands> {
   void runOnOperation() override {
     Target target = getTarget(getOperation());
     getOperation().walk([&](Operation *op) {
-      if (auto product = dyn_cast<MatMulOp>(op); product && !product.getPacked())
-        Packer(op, target).pack(product);
-      else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && conv.isGemm())
+      if (auto matmul = dyn_cast<MatMulOp>(op); matmul && !matmul.getPacked()) {
+        Packer(op, target).pack(matmul);
+        ++numMatMuls;
+      } else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && conv.isGemm()) {
         Packer(op, target).pack(conv);
-      else if (auto gradient = dyn_cast<FilterGradientOp>(op))
+        ++numConvs;
+      } else if (auto gradient = dyn_cast<FilterGradientOp>(op)) {
         Packer(op, target).padFewChannels(gradient);
+      }
     });
   }
 };

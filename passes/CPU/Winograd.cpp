@@ -1,6 +1,16 @@
-// A correlation is the transpose of a product of polynomials, which takes one multiplication for
-// each point that both are evaluated at. In Lavin and Gray's letters ("Fast Algorithms for
-// Convolutional Neural Networks", 2016), a tile of the output is Aᵀ(G filter ⊙ Bᵀ input).
+// Rewrites convolutions and their filter gradients to use Winograd's algorithm. WinogradAlgorithm.h
+// derives the matrices, and WinogradCost.h decides where the algorithm pays.
+//
+// A convolution sums over its input channels. That sum can be taken before the output transform, so
+// the multiplications become one GEMM for each of the n*n points of a tile:
+//
+//   image  [N, H, W, C]  --Bᵀ-->  [tiles, n*n, C] --+
+//                                                   +--GEMMs-->  [tiles, n*n, K]  --Aᵀ-->  result
+//   filter [r, r, C, K]  --G--->  [n*n, C, K] ------+
+//
+// Those GEMMs are a pointwise `df.conv` with a group for each point, so they need no kernel of
+// their own. The filter's transform is an op too, which `--df-prepack` folds if the filter is
+// constant.
 
 #include "dropforge/IR/Ops/Winograd.h"
 #include "dropforge/IR/GraphBuilder.h"
@@ -9,6 +19,8 @@
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/CPU/WinogradCost.h"
+#include "passes/Remarks.h"
 
 namespace dropforge {
 
@@ -17,198 +29,168 @@ namespace dropforge {
 
 namespace {
 
-/// Infinity is one more. These round less than 0, ±1 and ±2 do, and their powers are exact in
-/// binary.
-constexpr std::array<double, 3> fewPoints = {0, 1, -1};
-constexpr std::array<double, 5> manyPoints = {0, 0.625, -0.625, 1.5, -1.5};
+using Matrix = WinogradAlgorithm::Matrix;
 
-using Matrix = SmallVector<SmallVector<double>>;
+/// What a `df.conv` and a `df.filter_gradient` have in common: the convolution that they belong to.
+struct Convolution {
+  explicit Convolution(ConvOp op)
+      : op(op), window(op.getWindow()), groups(int64_t(op.getGroups())), input(op.getInput()),
+        output(getShape(op)) {}
+  explicit Convolution(FilterGradientOp op)
+      : op(op), window(op.getWindow()), groups(int64_t(op.getGroups())), input(op.getInput()),
+        output(getShape(op.getGradient())) {}
 
-Matrix transpose(const Matrix &matrix) {
-  Matrix transposed(matrix[0].size());
-  for (ArrayRef<double> row : matrix)
-    for (auto [column, value] : llvm::zip(transposed, row))
-      column.push_back(value);
-  return transposed;
-}
-
-/// The algorithm for one axis. Each matrix has a row for each point.
-struct Algorithm {
-  ArrayRef<double> finite;
-  int64_t taps;
-
-  int64_t getPoints() const { return int64_t(finite.size()) + 1; }
-  int64_t getOutputs() const { return getPoints() - taps + 1; }
-
-  /// A: evaluates a polynomial with that many coefficients.
-  Matrix getPowers(int64_t count) const {
-    Matrix matrix(getPoints(), SmallVector<double>(count));
-    for (auto [row, point] : llvm::zip(matrix, finite))
-      for (auto [exponent, power] : llvm::enumerate(row))
-        power = std::pow(point, exponent);
-    matrix.back().back() = 1;
-    return matrix;
-  }
-
-  /// G: it takes the denominators of Lagrange's formula, since a filter is transformed least often.
-  Matrix getFilterMatrix() const {
-    Matrix matrix = getPowers(taps);
-    for (auto [row, point] : llvm::zip(matrix, finite))
-      for (double other : finite)
-        for (double &power : row)
-          power /= other == point ? 1 : point - other;
-    return matrix;
-  }
-
-  /// Bᵀ: the coefficients of the polynomial whose roots are all the other points.
-  Matrix getInputMatrix() const {
-    Matrix matrix(getPoints(), SmallVector<double>(getPoints()));
-    for (auto [own, row] : llvm::enumerate(matrix)) {
-      row[0] = 1;
-      for (auto [other, root] : llvm::enumerate(finite))
-        if (double lower = 0; other != own)
-          for (double &coefficient : row)
-            lower = std::exchange(coefficient, lower - root * coefficient);
-    }
-    return matrix;
-  }
+  Operation *op;
+  WindowAttr window;
+  int64_t groups;
+  Value input;
+  Shape output;
 };
 
-class Rewriter {
-public:
-  Rewriter(Operation *op, WindowAttr window, uint64_t groups, Value output, const Target &target)
-      : rewriter(op), graph(rewriter, op->getLoc()), op(op), window(window),
-        groups(int64_t(groups)), input(op->getOperand(0)), output(getShape(output)),
-        target(target) {}
+//===----------------------------------------------------------------------===//
+// The decision
+//===----------------------------------------------------------------------===//
 
-  void rewrite(ConvOp conv) {
-    if (conv.getPacked() || conv.getExact() || !choose(isFixed(conv.getFilter())))
-      return;
-    Value taps = packFilter(conv.getFilter());
-    DenseFPElementsAttr back = toAttribute(transpose(algorithm.getPowers(algorithm.getOutputs())));
-    if (staysInCache()) {
-      rewriter.replaceOpWithNewOp<WinogradConvOp>(op, conv.getType(), input, transformFilter(taps),
-                                                  taps, toAttribute(algorithm.getInputMatrix()),
-                                                  back, getLow());
+/// Says why the algorithm cannot compute `conv` at all, or gives nothing if it can.
+std::optional<StringRef> findObstacle(const Convolution &conv) {
+  WindowAttr window = conv.window;
+  using Pair = ArrayRef<int64_t>;
+  if (window.getRank() != 2)
+    return "that needs two spatial axes";
+  if (!llvm::all_equal(window.getSize()) ||
+      WinogradAlgorithm::getCandidates(window.getSize()[0]).empty())
+    return "that needs a square filter of 2x2 to 5x5";
+  if (window.getStride() != Pair{1, 1} || window.getDilation() != Pair{1, 1})
+    return "that needs a stride and a dilation of 1";
+  if (!getStatic(window.getLow()) || !getShape(conv.input).back().isStatic() ||
+      !conv.output.back().isStatic())
+    return "that needs static padding and static numbers of channels";
+  if (getElementBytes(conv.input.getType()) < 4)
+    return "half precision is too coarse for its transforms";
+  if (auto op = dyn_cast<ConvOp>(conv.op); op && op.getExact())
+    return "it is quantised, and its integer sums must be exact";
+  if (auto op = dyn_cast<ConvOp>(conv.op); op && op.getPacked())
+    return "its filter is already packed";
+  if (isa<FilterGradientOp>(conv.op) && getShape(conv.op->getResult(0))[0] != 1)
+    return "its sum is already split into shares";
+  return std::nullopt;
+}
+
+/// Whether the filter will be transformed once, at compile time.
+bool hasConstantFilter(const Convolution &conv) {
+  if (!isa<ConvOp>(conv.op))
+    return false;
+  Value filter = cast<ConvOp>(conv.op).getFilter();
+  while (isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(filter.getDefiningOp()))
+    filter = filter.getDefiningOp()->getOperand(0);
+  return filter.getDefiningOp<ConstantOp>() != nullptr;
+}
+
+/// As in "the 3x3 convolution of stride 2x2 from 64 to 128 channels".
+std::string describe(const Convolution &conv) {
+  auto join = [](ArrayRef<int64_t> sizes) {
+    return llvm::join(llvm::map_range(sizes, llvm::itostr), "x");
+  };
+  std::string text = isa<ConvOp>(conv.op) ? "the " : "the weight gradient of the ";
+  text += join(conv.window.getSize()) + " convolution";
+  if (llvm::product_of(conv.window.getStride()) != 1)
+    text += " of stride " + join(conv.window.getStride());
+  if (llvm::product_of(conv.window.getDilation()) != 1)
+    text += " with dilation " + join(conv.window.getDilation());
+  text += printable(" from " + getShape(conv.input).back().str() + " to " +
+                    conv.output.back().str() + " channels");
+  return conv.groups == 1 ? text : formatv("{0} in {1} groups", text, conv.groups).str();
+}
+
+//===----------------------------------------------------------------------===//
+// The rewrite
+//===----------------------------------------------------------------------===//
+
+class WinogradRewriter {
+public:
+  WinogradRewriter(const Convolution &conv, const WinogradAlgorithm &algorithm,
+                   const Target &target)
+      : rewriter(conv.op), graph(rewriter, conv.op->getLoc()), conv(conv), algorithm(algorithm),
+        target(target), area(algorithm.getArea()), low(*getStatic(conv.window.getLow())) {}
+
+  /// Computes `Aᵀ (G filter ⊙ Bᵀ input)`, with one op or with one for each step.
+  void rewrite(ConvOp op, bool asOneKernel) {
+    Value taps = packFilter(op.getFilter());
+    DenseFPElementsAttr back =
+        toAttribute(WinogradAlgorithm::transpose(algorithm.getOutputMatrix()));
+    if (asOneKernel) {
+      rewriter.replaceOpWithNewOp<WinogradConvOp>(
+          op, op.getType(), conv.input, transformFilter(taps), taps,
+          toAttribute(algorithm.getInputMatrix()), back, low);
       return;
     }
     Value tiles = transformInput();
     Value products = graph.create<ConvOp>(
-        getTensorType(withChannels(tiles, output.back() * getArea()), getElementType(conv)), tiles,
-        transformFilter(taps), getPointwise(), getArea() * groups, /*packed=*/true);
-    Shape shape = withChannels(tiles, getArea());
-    shape.push_back(output.back());
-    rewriter.replaceOpWithNewOp<WinogradOutputOp>(
-        op, conv.getType(), graph.reshape(products, shape), input, taps, back, getLow(),
-        /*filter_gradient=*/false);
+        getTensorType(withChannels(tiles, conv.output.back() * area), getElementType(op)), tiles,
+        transformFilter(taps), getPointwise(), area * conv.groups, /*packed=*/true);
+    Shape shape = withChannels(tiles, area);
+    shape.push_back(conv.output.back());
+    rewriter.replaceOpWithNewOp<WinogradOutputOp>(op, op.getType(), graph.reshape(products, shape),
+                                                  conv.input, taps, back, low,
+                                                  /*filter_gradient=*/false);
   }
 
-  /// The same three factors, with the filter's as the unknown.
-  void rewrite(FilterGradientOp gradient) {
-    Shape filter = getShape(gradient);
-    if (filter[0] != 1 || !choose(/*hasFixedFilter=*/false))
-      return;
+  /// Computes `Gᵀ (A dy ⊙ Bᵀ input)`, summed over all tiles, which is the derivative of the
+  /// convolution's formula with respect to the filter.
+  void rewrite(FilterGradientOp op) {
     Value tiles = transformInput();
-    Value outputs = graph.flattenFrom(toTiles(gradient.getGradient(),
-                                              algorithm.getPowers(algorithm.getOutputs()), {0, 0},
-                                              countTiles()),
-                                      3);
-    Dim channels = filter[3];
+    Value gradients = graph.flattenFrom(
+        transformTiles(op.getGradient(), algorithm.getOutputMatrix(), {0, 0}, countTiles()), 3);
+    Dim channels = getShape(op)[3], outputs = conv.output.back();
     Value sums = graph.create<FilterGradientOp>(
-        getTensorType({1, 1, 1, channels, getShape(outputs).back()}, getElementType(gradient)),
-        tiles, outputs, getPointwise(), getArea() * groups);
+        getTensorType({1, 1, 1, channels, getShape(gradients).back()}, getElementType(op)), tiles,
+        gradients, getPointwise(), area * conv.groups);
+    // For the output transform, each input channel is an "image" that consists of one tile.
     Value byChannel = graph.create<WinogradOutputOp>(
-        getTensorType({channels, algorithm.taps, algorithm.taps, output.back()},
-                      getElementType(gradient)),
-        graph.reshape(sums, {channels, 1, 1, getArea(), output.back()}), input,
-        gradient.getGradient(), toAttribute(transpose(algorithm.getFilterMatrix())), getLow(),
+        getTensorType({channels, algorithm.getTaps(), algorithm.getTaps(), outputs},
+                      getElementType(op)),
+        graph.reshape(sums, {channels, 1, 1, area, outputs}), conv.input, op.getGradient(),
+        toAttribute(WinogradAlgorithm::transpose(algorithm.getFilterMatrix())), low,
         /*filter_gradient=*/true);
     rewriter.replaceOp(op, graph.unsqueeze(graph.moveAxis(byChannel, 0, 2), 0));
   }
 
 private:
-  /// Whether it will be transformed once, at compile time.
-  static bool isFixed(Value filter) {
-    while (isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(filter.getDefiningOp()))
-      filter = filter.getDefiningOp()->getOperand(0);
-    return filter.getDefiningOp<ConstantOp>() != nullptr;
-  }
-
-  /// Picks the algorithm with the least estimated time, if that is clearly below the direct one's.
-  bool choose(bool hasFixedFilter) {
-    using Pair = ArrayRef<int64_t>;
-    if (window.getStride() != Pair{1, 1} || window.getDilation() != Pair{1, 1} ||
-        !llvm::all_equal(window.getSize()) || !getStatic(window.getLow()) ||
-        !getShape(input).back().isStatic() || !output.back().isStatic() ||
-        getElementBytes(input.getType()) < 4)
-      return false;
-    images = double(output[0].getStatic().value_or(hasFixedFilter ? 1 : 16));
-    auto inputs = double(getShape(input).back().getConstantTerm()),
-         outputs = double(output.back().getConstantTerm());
-    auto multiply = [&](double rows, double area) {
-      return area * inputs * outputs / double(groups) * std::max(rows, target.getMemoryCost());
-    };
-    int64_t taps = window.getSize()[0];
-    double least = 0.8 * multiply(estimateTiles(1), double(taps * taps));
-    for (Algorithm candidate : {Algorithm{fewPoints, taps}, Algorithm{manyPoints, taps}}) {
-      if (taps < 2 || candidate.getOutputs() < 2)
-        continue;
-      double tiles = estimateTiles(candidate.getOutputs()),
-             area = std::pow(candidate.getPoints(), 2);
-      double time = multiply(tiles, area) + (hasFixedFilter ? 0 : multiply(0, area)) +
-                    2 * tiles * area * (inputs + outputs) * target.getSharedCacheCost();
-      if (time < least)
-        std::tie(least, algorithm) = std::pair(time, candidate);
-    }
-    return !algorithm.finite.empty();
-  }
-
-  /// Symbolic sizes are taken to be those of a middling image, or of a batch of them in training.
-  double estimateTiles(int64_t side) const {
-    auto along = [&](size_t axis) {
-      return double(llvm::divideCeil(output[axis].getStatic().value_or(28), side));
-    };
-    return images * along(1) * along(2);
-  }
-
-  /// Whether a task can do all three steps on a few tiles. It then reads the whole filter, and
-  /// there must be enough such tasks to share out.
-  bool staysInCache() const {
-    constexpr int64_t filterCaches = 5, mostChannels = 512, fewestTiles = 384;
-    int64_t inputs = getShape(input).back().getConstantTerm(),
-            outputs = output.back().getConstantTerm();
-    return groups == 1 && inputs + outputs <= mostChannels &&
-           estimateTiles(algorithm.getOutputs()) >= fewestTiles &&
-           getArea() * inputs * outputs * getElementBytes(input.getType()) <=
-               filterCaches * target.l2Bytes;
-  }
-
+  /// Gives `[batch, tiles down, tiles across, area * channels]`.
   Value transformInput() {
-    return graph.flattenFrom(toTiles(input, algorithm.getInputMatrix(), getLow(), countTiles()), 3);
+    return graph.flattenFrom(
+        transformTiles(conv.input, algorithm.getInputMatrix(), low, countTiles()), 3);
   }
 
+  /// Packs the untransformed filter as one matrix for each tap and group.
   Value packFilter(Value filter) {
-    int64_t taps = algorithm.taps;
-    Dim channels = getShape(filter)[2], columns = floorDiv(output.back(), groups);
+    int64_t taps = algorithm.getTaps(), groups = conv.groups;
+    Dim channels = getShape(filter)[2], columns = floorDiv(conv.output.back(), groups);
     Value byGroup =
         graph.moveAxis(graph.reshape(filter, {taps * taps, channels, groups, columns}), 2, 1);
     return graph.pack(graph.reshape(byGroup, {taps * taps * groups, channels, columns}),
                       target.choosePanelWidth(columns, getElementType(filter)));
   }
 
-  /// Each element is transformed on its own, so the filter is packed first, while it is smaller.
+  /// Transforms the packed filter, as an image of one tile whose "channels" are all the elements of
+  /// one tap. The transform treats each of those alike, so it keeps their packed order. Packing
+  /// comes first because the filter is smaller before its transform.
   Value transformFilter(Value packed) {
     Shape shape = getShape(packed);
-    shape[0] = groups;
-    Value image = graph.reshape(packed, {1, algorithm.taps, algorithm.taps, product(shape)});
-    shape[0] = getArea() * groups;
-    return graph.reshape(toTiles(image, algorithm.getFilterMatrix(), {0, 0}, {1, 1}), shape);
+    shape[0] = conv.groups;
+    Value image =
+        graph.reshape(packed, {1, algorithm.getTaps(), algorithm.getTaps(), product(shape)});
+    shape[0] = area * conv.groups;
+    return graph.reshape(transformTiles(image, algorithm.getFilterMatrix(), {0, 0}, {1, 1}), shape);
   }
 
-  Value toTiles(Value image, const Matrix &matrix, ArrayRef<int64_t> low, ArrayRef<Dim> counts) {
-    Shape shape = {getShape(image)[0], counts[0], counts[1], getArea(), getShape(image)[3]};
+  /// Cuts `image` into `counts` tiles down and across, and applies `matrix` along both axes of
+  /// each.
+  Value transformTiles(Value image, const Matrix &matrix, ArrayRef<int64_t> padding,
+                       ArrayRef<Dim> counts) {
+    Shape shape = {getShape(image)[0], counts[0], counts[1], area, getShape(image)[3]};
     return graph.create<WinogradInputOp>(getTensorType(shape, getElementType(image)), image,
-                                         toAttribute(matrix), algorithm.getOutputs(), low);
+                                         toAttribute(matrix), algorithm.getOutputs(), padding);
   }
 
   DenseFPElementsAttr toAttribute(const Matrix &matrix) {
@@ -227,35 +209,66 @@ private:
     return shape;
   }
   Shape countTiles() const {
-    return {ceilDiv(output[1], algorithm.getOutputs()), ceilDiv(output[2], algorithm.getOutputs())};
+    return {ceilDiv(conv.output[1], algorithm.getOutputs()),
+            ceilDiv(conv.output[2], algorithm.getOutputs())};
   }
-  SmallVector<int64_t> getLow() const { return *getStatic(window.getLow()); }
-  int64_t getArea() const { return algorithm.getPoints() * algorithm.getPoints(); }
   WindowAttr getPointwise() const {
-    return WindowAttr::get(op->getContext(), {1, 1}, {1, 1}, {1, 1}, Shape(2), Shape(2));
+    return WindowAttr::get(conv.op->getContext(), {1, 1}, {1, 1}, {1, 1}, Shape(2), Shape(2));
   }
 
   IRRewriter rewriter;
   GraphBuilder graph;
-  Operation *op;
-  WindowAttr window;
-  int64_t groups;
-  Value input;
-  Shape output;
+  const Convolution &conv;
+  const WinogradAlgorithm &algorithm;
   const Target &target;
-  Algorithm algorithm = {};
-  double images = 1;
+  int64_t area;             ///< The number of points in a tile.
+  SmallVector<int64_t> low; ///< The padding before each spatial axis.
 };
+
+/// Rewrites `conv` if the algorithm applies and pays, and returns whether it did.
+bool tryWinograd(const Convolution &conv, const Target &target) {
+  if (std::optional<StringRef> obstacle = findObstacle(conv)) {
+    remark(conv.op, [&] { return describe(conv) + " does not use Winograd: " + obstacle->str(); });
+    return false;
+  }
+  WinogradCost cost({.output = conv.output,
+                     .inputChannels = getShape(conv.input).back().getConstantTerm(),
+                     .groups = conv.groups,
+                     .taps = conv.window.getSize()[0],
+                     .elementBytes = getElementBytes(conv.input.getType()),
+                     .hasConstantFilter = hasConstantFilter(conv)},
+                    target);
+  std::optional<WinogradAlgorithm> algorithm = cost.choose();
+  remark(conv.op, [&] {
+    std::string choice =
+        algorithm ? formatv("uses Winograd with {0}x{0} tiles", algorithm->getOutputs()).str()
+                  : "does not use Winograd";
+    return describe(conv) + " " + choice + ": " + cost.describe();
+  });
+  if (!algorithm)
+    return false;
+
+  WinogradRewriter rewriter(conv, *algorithm, target);
+  if (auto op = dyn_cast<ConvOp>(conv.op))
+    rewriter.rewrite(op, cost.fitsOneKernel(*algorithm));
+  else
+    rewriter.rewrite(cast<FilterGradientOp>(conv.op));
+  return true;
+}
 
 struct Winograd : impl::WinogradBase<Winograd> {
   void runOnOperation() override {
     Target target = getTarget(getOperation());
     getOperation().walk([&](Operation *op) {
-      if (auto conv = dyn_cast<ConvOp>(op))
-        Rewriter(op, conv.getWindow(), conv.getGroups(), conv, target).rewrite(conv);
-      else if (auto gradient = dyn_cast<FilterGradientOp>(op))
-        Rewriter(op, gradient.getWindow(), gradient.getGroups(), gradient.getGradient(), target)
-            .rewrite(gradient);
+      std::optional<Convolution> conv;
+      if (auto forward = dyn_cast<ConvOp>(op))
+        conv.emplace(forward);
+      // A pointwise filter gradient may belong to a matmul, of which no one expects Winograd.
+      else if (auto gradient = dyn_cast<FilterGradientOp>(op);
+               gradient && gradient.getWindow().getTapCount() > 1)
+        conv.emplace(gradient);
+      if (conv)
+        ++(tryWinograd(*conv, target) ? numWinograd : numDirect);
     });
   }
 };

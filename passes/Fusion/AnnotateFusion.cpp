@@ -1,3 +1,6 @@
+// Copies each op's fusion pattern into an attribute, which is all that `--df-fuse` reads of it. The
+// choice then shows in the IR, and an option can override it.
+
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/Passes/Passes.h"
 
@@ -16,6 +19,7 @@ struct AnnotateFusion : impl::AnnotateFusionBase<AnnotateFusion> {
       FusionPattern pattern =
           fuseDropout && isa<DropoutOp>(*op) ? FusionPattern::Elementwise : op.getFusionPattern();
       op->setAttr(fusionAttrName, FusionPatternAttr::get(&getContext(), pattern));
+      ++(pattern == FusionPattern::Opaque ? numOpaque : numFusible);
     });
   }
 };

@@ -1,3 +1,6 @@
+// Gives each reader of a centred tensor, `x - mean`, or of a cast from half precision its own copy.
+// Fusion never duplicates arithmetic, so a value that two kernels read would go through memory.
+
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Layout.h"
@@ -12,8 +15,9 @@ namespace dropforge {
 
 namespace {
 
+/// Whether `op` costs less to recompute than to store, given that its input is in memory anyway.
 bool isCheapToRepeat(Operation &op) {
-  // The cast of a product stays one op, so that it can be the product's epilogue.
+  // The cast of a GEMM's result stays one op, so that it can be the GEMM's epilogue.
   if (auto cast = dyn_cast<CastOp>(op))
     return isHalf(cast.getInput().getType()) && getElementType(cast).isF32() &&
            !isa_and_nonnull<MatMulOp, ConvOp>(cast.getInput().getDefiningOp());
@@ -27,11 +31,13 @@ struct DuplicateCentering : impl::DuplicateCenteringBase<DuplicateCentering> {
   void runOnOperation() override {
     auto cheap = llvm::to_vector(llvm::make_pointer_range(
         llvm::make_filter_range(getOperation().getOps(), isCheapToRepeat)));
-    // A copy is one more reader of its operands, so those come later.
+    // Each copy is a new reader of its operands, so readers are duplicated before their producers.
     for (Operation *op : llvm::reverse(cheap)) {
       SetVector<Operation *> readers(llvm::from_range, op->getUsers());
-      for (Operation *reader : llvm::drop_begin(readers))
+      for (Operation *reader : llvm::drop_begin(readers)) {
         reader->replaceUsesOfWith(op->getResult(0), OpBuilder(reader).clone(*op)->getResult(0));
+        ++numCopies;
+      }
     }
   }
 };

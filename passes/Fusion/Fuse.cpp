@@ -1,3 +1,5 @@
+// Wraps each group that FusionGroups.h finds in a `df.fused`, which becomes one kernel.
+
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Kernels.h"
 #include "dropforge/IR/Ops/Loops.h"
@@ -12,17 +14,17 @@ namespace dropforge {
 
 namespace {
 
-/// Builds one `df.fused`.
-class KernelBuilder {
+/// Builds one `df.fused`. Each value from outside that its body reads becomes an input.
+class FusedOpBuilder {
 public:
-  explicit KernelBuilder(Operation *before) : outside(before), inside(before->getContext()) {
+  explicit FusedOpBuilder(Operation *before) : outside(before), inside(before->getContext()) {
     inside.setInsertionPointToEnd(body.get());
   }
 
   /// Copies a member of the group into the body.
   void addMember(Operation *op) { members.map(op->getResults(), copy(op)->getResults()); }
 
-  /// Yields `values`, each of which is an input unless a member defines it.
+  /// Creates the op, with `values` as its results. It copies any that no member defines.
   FusedOp finish(ValueRange values, Location location) {
     YieldOp::create(inside, location, llvm::map_to_vector(values, [&](Value value) {
                       return members.contains(value) ? members.lookup(value) : getArgument(value);
@@ -40,6 +42,8 @@ private:
     return inside.clone(*op, operands);
   }
 
+  /// The value inside the body that stands for `use`: a member's result, a recomputed copy of a
+  /// cheap producer, or an argument.
   Value getOperand(OpOperand &use) {
     Value value = use.get();
     if (members.contains(value))
@@ -62,42 +66,51 @@ private:
   OpBuilder outside, inside;
   std::unique_ptr<Block> body = std::make_unique<Block>();
   SmallVector<Value> inputs;
-  IRMapping members, recomputed, arguments;
+  IRMapping members, recomputed, arguments; ///< From values outside to values in the body.
 };
 
+/// Builds the group's `df.fused`, and makes the readers outside use its results. The original ops
+/// are left dead.
 void fuse(const FusionGroup &group) {
   Operation *last = group.ops.back();
-  KernelBuilder kernel(last);
+  FusedOpBuilder kernel(last);
   for (Operation *op : group.ops)
     kernel.addMember(op);
   auto results = llvm::filter_to_vector(ValueRange(last->getResults()),
                                         [](Value result) { return !result.use_empty(); });
   if (results.empty())
     return;
-  results.append(group.shared);
+  results.append(group.extraResults);
   FusedOp fused = kernel.finish(results, last->getLoc());
   for (auto [result, replacement] : llvm::zip(results, fused.getResults()))
     result.replaceAllUsesWith(replacement);
 }
 
-/// A kernel writes each output, so an output that is an input, a constant or another output
-/// needs a kernel that copies it.
-void copyUnwrittenOutputs(Operation *terminator) {
+/// Each output must be written by a kernel. So this adds a kernel that copies each output that is
+/// an input, a constant or a repeat of another output. Returns the number of copies.
+int64_t copyUnwrittenOutputs(Operation *terminator) {
+  int64_t count = 0;
   DenseSet<Value> written;
   for (OpOperand &output : terminator->getOpOperands()) {
     Value buffer = getViewedValue(output.get());
     if (!isGraphTensor(buffer.getType()))
       continue;
-    // The guard that makes two sizes equal may be checked only after the buffer is written.
+    // A view may rely on a shape check to make two sizes equal. With a data-dependent size, or in a
+    // loop's body, that check may run after the kernel, which could by then have overrun the
+    // output.
     bool mayNotFit = getByteSize(buffer) != getByteSize(output.get()) &&
                      (getByteSize(buffer).isDataDependent() ||
                       cast<func::FuncOp>(terminator->getParentOp()).isPrivate());
-    if (mayNotFit || !writesBuffers(buffer.getDefiningOp()) || !written.insert(buffer).second)
-      output.set(KernelBuilder(terminator).finish(output.get(), buffer.getLoc()).getResult(0));
+    if (mayNotFit || !writesBuffers(buffer.getDefiningOp()) || !written.insert(buffer).second) {
+      output.set(FusedOpBuilder(terminator).finish(output.get(), buffer.getLoc()).getResult(0));
+      ++count;
+    }
   }
+  return count;
 }
 
-/// A view outside any kernel counts as a reader where it stands, so it should stand late.
+/// Moves each view down to its first reader. A view that joins no group counts as a reader at its
+/// own position, and an early one would keep its operand from joining the group of a later reader.
 void sinkViews(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if (isView(&op)) {
@@ -112,11 +125,15 @@ struct Fuse : impl::FuseBase<Fuse> {
     for (Block &block : getOperation().getBody()) {
       eraseDeadOps(block);
       sinkViews(block);
-      // Readers go first, so that they copy a broadcast before it can become a kernel.
-      for (const FusionGroup &group : findFusionGroups(block))
+      // Readers are fused before their producers, so they take their own copies of a broadcast
+      // before its uses could be redirected to a kernel.
+      for (const FusionGroup &group : findFusionGroups(block)) {
         fuse(group);
+        numFused += group.ops.size() - 1;
+      }
       eraseDeadOps(block);
-      copyUnwrittenOutputs(block.getTerminator());
+      numCopies += copyUnwrittenOutputs(block.getTerminator());
+      numKernels += llvm::range_size(block.getOps<FusedOp>());
     }
   }
 };

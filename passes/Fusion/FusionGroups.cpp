@@ -5,12 +5,13 @@
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
+#include "passes/Remarks.h"
 
 namespace dropforge {
 namespace {
 
-/// Bounds a kernel's code, and the depth to which its generator recurses.
-constexpr size_t largestGroup = 64;
+/// Bounds the size of a kernel's code, and the depth to which its generator recurses.
+constexpr size_t maxGroupSize = 64;
 
 FusionPattern getPattern(Operation *op) {
   auto pattern = op->getAttrOfType<FusionPatternAttr>(fusionAttrName);
@@ -25,13 +26,70 @@ std::optional<Prologue> getPrologue(OpOperand &use) {
 
 bool isElementwise(Operation *op) { return getPattern(op) == FusionPattern::Elementwise; }
 
+/// Whether `op` must start a group if it joins none. Other ops can stay outside all kernels.
 bool needsKernel(Operation *op) {
   return !isa<ConstantOp, ReadOp>(op) && !writesBuffers(op) && !isView(op) &&
          op->getNumResults() > 0 && isPure(op) && llvm::all_of(op->getResultTypes(), isGraphTensor);
 }
 
-/// Visits readers before producers. An op can join a group once all of its readers are in it,
-/// which makes the group's last op its post-dominator, so fusing never creates a cycle.
+/// Where in a kernel a value is computed. Two readers at the same position ask for the same element
+/// of their operands at the same time.
+struct Position {
+  size_t group;
+  /// The nearest use on the way to the group's result whose op is not elementwise, and so decides
+  /// the index. Null if the value's elements map one to one onto the result's.
+  OpOperand *indexedBy;
+  bool operator==(const Position &) const = default;
+};
+
+/// Why an op does not join the group of a reader.
+struct Obstacle {
+  Operation *reader;
+  /// For the user. It calls the op "this node", and the reader "that node".
+  StringRef reason;
+};
+
+/// A rule's reason to keep two ops apart, or nothing if it lets them fuse.
+using Objection = std::optional<StringRef>;
+
+constexpr StringRef dropoutReason =
+                        "a dropout has a kernel of its own, unless dropout fusion is on",
+                    broadcastReason =
+                        "that node broadcasts it, so each element would be computed many times";
+
+/// The rules on the reader's side: whether the op at `reader` can compute the operand `use` itself.
+Objection checkReader(OpOperand &use, const Position &reader) {
+  // A leading op that follows a transpose by its strides needs the transpose's input in memory.
+  if (reader.indexedBy && getPrologue(*reader.indexedBy) == Prologue::Transpose)
+    return "that node is fused into a matmul, which needs its operands in memory";
+  Operation *owner = use.getOwner();
+  if (getPattern(owner) == FusionPattern::Opaque)
+    return isa<DropoutOp>(owner) ? dropoutReason : "that node has a kernel of its own";
+  if (std::optional<Prologue> prologue = getPrologue(use)) {
+    if (prologue == Prologue::Any ||
+        (prologue == Prologue::Transpose && use.get().getDefiningOp<TransposeOp>()))
+      return std::nullopt;
+    return "that node needs this operand in memory, as matmuls, convolutions and pools do";
+  }
+  if (isa<DropoutOp>(owner) && use.getOperandNumber() != 0)
+    return "a dropout reads its ratio before any element";
+  if (getPattern(owner) == FusionPattern::Broadcast)
+    return broadcastReason;
+  return std::nullopt;
+}
+
+/// Emits the remark for `op`, which ends a kernel because of `obstacle`.
+void explain(Operation *op, Obstacle obstacle) {
+  // A user would not ask why a node is not fused with itself, or with the model's outputs.
+  if (obstacle.reader->hasTrait<OpTrait::IsTerminator>() || isSameNode(op, obstacle.reader))
+    return;
+  remark(op, [&] {
+    return formatv("not fused with {0}, so {1} goes through memory: {2}",
+                   describeNode(obstacle.reader), describeTensor(op->getResult(0)), obstacle.reason)
+        .str();
+  });
+}
+
 class Grouper {
 public:
   SmallVector<FusionGroup> run(Block &block) {
@@ -45,17 +103,9 @@ public:
   }
 
 private:
-  /// Where in a kernel a value is computed.
-  struct Position {
-    size_t group;
-    /// The nearest use on the way to the group's result that changes the index. Null if elements
-    /// map one to one onto the result.
-    OpOperand *indexedBy;
-    bool operator==(const Position &) const = default;
-  };
-
-  /// Elementwise ops after an anchor are cheapest in its kernel, so they must not leave it to
-  /// join their readers.
+  /// Finds the elementwise ops that follow an anchor. They cost least in its epilogue, where their
+  /// operand is still in a register. But they are visited before the anchor, and must be kept from
+  /// joining the prologue of a reader.
   void markEpilogue(Operation *op) {
     auto continuesEpilogue = [&](Value operand) {
       Operation *producer = operand.getDefiningOp();
@@ -74,100 +124,132 @@ private:
     });
     if (isCopiedEverywhere)
       return;
-    std::optional<Position> position = findCommonPosition(op);
-    if (!position || !canJoin(op, *position)) {
-      if (!needsKernel(op))
-        return;
-      position = findFirstReaders(op);
-      if (position && canJoin(op, *position)) {
-        groups[position->group].shared.push_back(op->getResult(0));
-      } else {
-        position = {groups.size(), nullptr};
-        groups.emplace_back();
-      }
+    std::optional<Obstacle> obstacle = joinAllReaders(op);
+    if (!obstacle)
+      return;
+    if (!needsKernel(op)) {
+      if (isView(op))
+        viewObstacles[op] = *obstacle;
+    } else if (!joinFirstReaders(op)) {
+      groups.emplace_back();
+      join(op, {groups.size() - 1, nullptr});
+      explain(op, *obstacle);
     }
-    groups[position->group].ops.push_back(op);
-    positions[op] = *position;
   }
 
-  /// Readers at different positions would each compute the value again.
-  std::optional<Position> findCommonPosition(Operation *op) const {
+  void join(Operation *op, Position position) {
+    groups[position.group].ops.push_back(op);
+    positions[op] = position;
+  }
+
+  /// Adds `op` to the group that holds all its readers, or else says what prevents that.
+  std::optional<Obstacle> joinAllReaders(Operation *op) {
     std::optional<Position> common;
     for (OpOperand &use : op->getUses()) {
-      auto reader = positions.find(use.getOwner());
-      if (reader == positions.end() || !acceptsProducer(use, reader->second))
-        return std::nullopt;
-      Position position = reader->second;
-      if (!isElementwise(use.getOwner()))
+      Operation *reader = use.getOwner();
+      if (!positions.contains(reader))
+        return explainOutsideReader(op, reader);
+      Position position = positions.at(reader);
+      if (Objection reason = checkReader(use, position))
+        return Obstacle{reader, *reason};
+      if (!isElementwise(reader))
         position.indexedBy = &use;
+      if (common && common->group != position.group)
+        return Obstacle{reader, "another kernel reads it too"};
       if (common && common != position)
-        return std::nullopt;
+        return Obstacle{reader, "that node's kernel reads it at two different indices, and would "
+                                "compute each element twice"};
       common = position;
     }
-    return common;
+    if (Objection reason = checkProducer(op, *common))
+      return Obstacle{*op->user_begin(), *reason};
+    join(op, *common);
+    return std::nullopt;
   }
 
-  /// A value with readers in several places goes to memory in any case. The kernel that reads it
-  /// first can store it on the way, if that kernel visits each element once. The backward pass
-  /// makes this common: it reads a GELU's input long after the GELU does.
-  std::optional<Position> findFirstReaders(Operation *op) const {
-    if (op->getNumResults() != 1 || op->use_empty())
-      return std::nullopt;
-    auto getTurn = [&](Operation *reader) {
+  /// The obstacle that `reader`, which is in no group, is to its producer `op`.
+  Obstacle explainOutsideReader(Operation *op, Operation *reader) const {
+    if (auto found = viewObstacles.find(reader); found != viewObstacles.end())
+      return found->second;
+    if (getPattern(reader) == FusionPattern::Broadcast)
+      return {reader, broadcastReason};
+    if (!reader->hasTrait<OpTrait::IsTerminator>())
+      return {reader, "that node is a loop, a library call or a computation of a size, and reads "
+                      "it from memory"};
+    auto other = llvm::find_if(op->getUsers(), [&](Operation *user) { return user != reader; });
+    return {other == op->user_end() ? reader : *other, "it is also an output"};
+  }
+
+  /// Adds `op`, whose value goes to memory in any case, to the kernel that reads it first. That
+  /// kernel stores it on the way, which it can if it visits each element exactly once. The backward
+  /// pass makes this common: it reads a GELU's input again, long after the GELU has.
+  bool joinFirstReaders(Operation *op) {
+    if (op->getNumResults() != 1)
+      return false;
+    // A reader in a group runs where the group's last op stands.
+    auto getRunPoint = [&](Operation *reader) {
       auto found = positions.find(reader);
       return found == positions.end() ? reader : groups[found->second.group].ops.front();
     };
-    Operation *first = *llvm::min_element(llvm::map_range(op->getUsers(), getTurn),
+    Operation *first = *llvm::min_element(llvm::map_range(op->getUsers(), getRunPoint),
                                           std::mem_fn(&Operation::isBeforeInBlock));
     if (!positions.contains(first))
-      return std::nullopt;
+      return false;
     Position position = positions.at(first);
     for (OpOperand &use : op->getUses())
       if (Operation *reader = use.getOwner();
-          getTurn(reader) == first && !(isElementwise(reader) && positions.at(reader) == position &&
-                                        acceptsProducer(use, position)))
-        return std::nullopt;
-    if (llvm::any_of(groups[position.group].ops, llvm::IsaPred<LeadingOpInterface>))
-      return std::nullopt;
-    return position;
+          getRunPoint(reader) == first &&
+          (!isElementwise(reader) || positions.at(reader) != position ||
+           checkReader(use, position)))
+        return false;
+    if (hasLeadingOp(position) || checkProducer(op, position))
+      return false;
+    groups[position.group].extraResults.push_back(op->getResult(0));
+    join(op, position);
+    return true;
   }
 
-  static bool acceptsProducer(OpOperand &use, const Position &reader) {
-    // A leading op that follows a transpose by its strides needs the transpose's input in memory.
-    if (reader.indexedBy && getPrologue(*reader.indexedBy) == Prologue::Transpose)
-      return false;
-    Operation *owner = use.getOwner();
-    if (getPattern(owner) == FusionPattern::Opaque)
-      return false;
-    if (std::optional<Prologue> prologue = getPrologue(use))
-      return prologue == Prologue::Any ||
-             (prologue == Prologue::Transpose && use.get().getDefiningOp<TransposeOp>());
-    // A dropout reads its ratio once, before any element.
-    if (isa<DropoutOp>(owner))
-      return use.getOperandNumber() == 0;
-    return getPattern(owner) != FusionPattern::Broadcast;
-  }
-
-  bool canJoin(Operation *op, const Position &position) const {
+  /// The rules on the producer's side: whether `op` can be computed at `position`.
+  Objection checkProducer(Operation *op, const Position &position) const {
     ArrayRef<Operation *> group = groups[position.group].ops;
-    if (group.size() >= largestGroup || getPattern(op) == FusionPattern::Opaque)
-      return false;
-    // Nested concatenations would multiply the kernel's branches.
+    if (getPattern(op) == FusionPattern::Opaque)
+      return isa<DropoutOp>(op) ? dropoutReason : "this node has a kernel of its own";
+    static_assert(maxGroupSize == 64, "the remark states it");
+    if (group.size() >= maxGroupSize)
+      return "that node's kernel has reached the limit of 64 ops";
     if (isa<ConcatOp>(op) && llvm::any_of(group, llvm::IsaPred<ConcatOp>))
-      return false;
+      return "that node's kernel has a concatenation already, and a second would multiply its "
+             "branches";
+
     auto leading = dyn_cast<LeadingOpInterface>(op);
-    if (!leading)
-      return !position.indexedBy || !epilogues.contains(op) || isView(op);
+    if (!leading) {
+      if (position.indexedBy && epilogues.contains(op) && !isView(op))
+        return "this node is cheaper at the end of the matmul, convolution or pool before it";
+      return std::nullopt;
+    }
+    if (hasLeadingOp(position))
+      return "that node's kernel already has a matmul, convolution, pool, normalisation or "
+             "reduction, and a kernel has at most one";
+    if (position.indexedBy)
+      return "only elementwise ops can follow this node in its kernel, and that node's kernel "
+             "rearranges the elements";
     if (leading.getEpilogue() == Epilogue::SameType &&
         (group.front()->getNumResults() > 1 ||
          getElementType(group.front()->getResult(0)) != getElementType(op->getResult(0))))
-      return false;
-    return !position.indexedBy && llvm::none_of(group, llvm::IsaPred<LeadingOpInterface>);
+      return "this node keeps intermediate values in its kernel's result, which must therefore be "
+             "one tensor of the same element type";
+    return std::nullopt;
   }
 
-  SmallVector<FusionGroup> groups; ///< Each in reverse, until the end.
-  DenseMap<Operation *, Position> positions;
-  DenseSet<Operation *> epilogues;
+  bool hasLeadingOp(const Position &position) const {
+    return llvm::any_of(groups[position.group].ops, llvm::IsaPred<LeadingOpInterface>);
+  }
+
+  SmallVector<FusionGroup> groups; ///< Their ops are last to first, until `run` reverses them.
+  DenseMap<Operation *, Position> positions; ///< Of each op that is in a group.
+  DenseSet<Operation *> epilogues;           ///< What `markEpilogue` has found.
+  /// Why each view outside all groups joined none, which is also why its producer cannot.
+  DenseMap<Operation *, Obstacle> viewObstacles;
 };
 
 } // namespace

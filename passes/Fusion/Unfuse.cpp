@@ -1,3 +1,5 @@
+// Undoes fusion and the memory plan, so that the pipeline can run again on its own result.
+
 #include "dropforge/IR/Ops/Kernels.h"
 #include "dropforge/Passes/Passes.h"
 
@@ -23,6 +25,7 @@ struct Unfuse : impl::UnfuseBase<Unfuse> {
       rewriter.inlineBlockBefore(fused.getBody(), fused, fused.getInputs());
       rewriter.replaceOp(fused, yield->getOperands());
       rewriter.eraseOp(yield);
+      ++numInlined;
     });
   }
 };

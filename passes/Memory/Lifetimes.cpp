@@ -9,8 +9,10 @@
 
 namespace dropforge {
 
-/// Whether element `i` of a kernel's input is read only to compute element `i` of its results.
-static bool isReadInStep(BlockArgument argument) {
+/// Whether element `i` of a kernel's input is read only to compute element `i` of its results,
+/// which holds if only elementwise ops lie between them. A dropout is one, whatever its fusion
+/// pattern.
+static bool isReadElementwise(BlockArgument argument) {
   llvm::SmallSetVector<Operation *, 8> readers;
   readers.insert_range(argument.getUsers());
   for (size_t next = 0; next < readers.size(); ++next) {
@@ -47,6 +49,7 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
 }
 
 bool canOverwrite(OpResult result, Value input) {
+  // Of the library calls, only a dropout runs in place.
   if (auto call = dyn_cast<LibraryCallOp>(result.getOwner()))
     return call.isDropout() && getViewedValue(call.getInputs().front()) == input;
   auto kernel = dyn_cast<FusedOp>(result.getOwner());
@@ -57,7 +60,7 @@ bool canOverwrite(OpResult result, Value input) {
       leading && leading.getOverwrites() == Overwrites::Nothing)
     return false;
   for (auto [operand, argument] : llvm::zip(kernel.getInputs(), kernel.getBody()->getArguments()))
-    if (getViewedValue(operand) == input && !isReadInStep(argument))
+    if (getViewedValue(operand) == input && !isReadElementwise(argument))
       return false;
   return true;
 }

@@ -1,3 +1,6 @@
+// Turns each loop's body into a function, so that fusion and the memory plan need not know of
+// loops.
+
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/Sources.h"
@@ -11,25 +14,35 @@ namespace dropforge {
 
 namespace {
 
-/// An op after a guard or a binding may depend on it, and stays.
-void hoistInvariants(ScanOp scan) {
+/// Moves the loop-invariant ops of `scan` before it, and returns their number. It stops at the
+/// first shape check or binding, since only their order says that later ops depend on them.
+int64_t hoistInvariants(ScanOp scan) {
+  // A scan of data-dependent length may stand for a branch that is not taken, whose ops must not
+  // run.
   if (getShape(scan.getResult(0)).front().isDataDependent())
-    return;
+    return 0;
   auto isOutside = [&](Value value) { return value.getParentBlock() != scan.getBody(); };
+  int64_t count = 0;
   for (Operation &op : llvm::make_early_inc_range(scan.getBody()->without_terminator())) {
     if (!isPure(&op))
-      return;
-    if (llvm::all_of(op.getOperands(), isOutside))
+      break;
+    if (llvm::all_of(op.getOperands(), isOutside)) {
       op.moveBefore(scan);
+      ++count;
+    }
   }
+  return count;
 }
 
-/// What a kernel computes more cheaply than it reads.
+/// Whether a kernel computes `op` more cheaply than it would read its result. Such an op is copied
+/// into the loop's function, where it can fuse.
 bool isCheap(Operation *op) {
   return isa<BroadcastOp, DimOp, IotaOp>(op) ||
          (isa<ConstantOp>(op) && getElementCount(op->getResult(0)) == 1);
 }
 
+/// Moves the body of `loop` into a new private function. The values that the body reads from
+/// outside become the last arguments of that function, and the loop's `shared` inputs.
 void outline(Operation *loop, SymbolTable &functions) {
   IRRewriter rewriter(loop);
   Region &body = loop->getRegion(0);
@@ -62,9 +75,11 @@ struct OutlineLoops : impl::OutlineLoopsBase<OutlineLoops> {
     SymbolTable functions(getOperation());
     getOperation().walk([&](Operation *op) {
       if (auto scan = dyn_cast<ScanOp>(op))
-        hoistInvariants(scan);
-      if (isa<ScanOp, WhileOp>(op))
+        numHoisted += hoistInvariants(scan);
+      if (isa<ScanOp, WhileOp>(op)) {
         outline(op, functions);
+        ++numOutlined;
+      }
     });
   }
 };

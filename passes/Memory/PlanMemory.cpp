@@ -1,9 +1,37 @@
+// The memory plan: gives every intermediate buffer a place at compile time, so that a run allocates
+// nothing.
+//
+// Lifetimes. Kernels run in program order, so a buffer is live from the kernel that writes it to
+// the last one that reads it. Buffers with disjoint lifetimes can share bytes.
+//
+// In-place reuse. A kernel that reads an input element by element, and is its last reader, writes
+// its result over that input. The two buffers then form one *allocation*. Below, `c` overwrites
+// `b`, and `d` reuses the bytes of `a`, which is dead by then:
+//
+//   kernel              0    1    2    3    4       place
+//   a = conv(x)         a----a                      slot 0 at 0
+//   b = pool(a)              b----b                 slot 0 at 4096
+//   c = dropout(b)                c----c            slot 0 at 4096
+//   d = conv(c)                        d----d       slot 0 at 0
+//   y = softmax(d)                          y       output 0
+//
+// Sizes. Where an allocation goes depends on when its size is known:
+// - A static size gets a byte offset in slot 0 of the arena.
+// - A symbolic size, such as `256*batch*seq`, is known when a run starts. Two such sizes cannot be
+//   ordered in general, so they cannot be packed at offsets. Each allocation takes a whole *slot*,
+//   whose size is the symbolic maximum of all that use it in turn. A run evaluates the slots' sizes
+//   on entry, and lays the slots end to end in the arena.
+// - A data-dependent size is known only in the middle of a run. It gets a *block*, which is like a
+//   slot but lies outside the arena, so that the runtime can grow it.
+//
+// The function's results need no allocation, since their kernels write them straight to the
+// outputs. VerifyPlan.cpp checks the finished plan.
+
 #include "dropforge/Passes/Passes.h"
 #include "passes/Memory/Lifetimes.h"
+#include "passes/Memory/Placement.h"
 
 #include <deque>
-#include <map>
-#include <set>
 
 namespace dropforge {
 
@@ -12,99 +40,11 @@ namespace dropforge {
 
 namespace {
 
-/// A stretch of memory: one buffer, and those that overwrite it in place.
-struct Allocation {
-  Dim bytes;
-  int64_t first, last;
-  int64_t slot = 0, offset = 0;
-
-  bool isLiveWith(const Allocation &other) const {
-    return first <= other.last && other.first <= last;
-  }
-  int64_t getEnd() const {
-    return offset + int64_t(llvm::alignTo(bytes.getConstantTerm(), bufferAlignment));
-  }
-};
-
-/// Gives each the free slot whose size suits it best. Returns the sizes of slots `first` and up.
-Shape placeInSlots(ArrayRef<Allocation *> allocations, int64_t first) {
-  Shape sizes;
-  std::multimap<int64_t, size_t> busyUntil;
-  std::map<Dim, std::set<size_t>> freeBySize;
-  for (Allocation *allocation : allocations) {
-    for (; !busyUntil.empty() && busyUntil.begin()->first < allocation->first;
-         busyUntil.erase(busyUntil.begin()))
-      freeBySize[sizes[busyUntil.begin()->second]].insert(busyUntil.begin()->second);
-    auto rank = [&](const auto &candidates) {
-      const auto &[size, slots] = candidates;
-      return std::pair(size == allocation->bytes                     ? 0
-                       : isKnownLessOrEqual(allocation->bytes, size) ? 1
-                       : isKnownLessOrEqual(size, allocation->bytes) ? 2
-                                                                     : 3,
-                       *slots.begin());
-    };
-    size_t slot = sizes.size();
-    if (auto best = std::ranges::min_element(freeBySize, {}, rank); best != freeBySize.end()) {
-      slot = best->second.extract(best->second.begin()).value();
-      if (best->second.empty())
-        freeBySize.erase(best);
-    } else {
-      sizes.push_back(allocation->bytes);
-    }
-    // A block has the size of its last buffer.
-    sizes[slot] = allocation->bytes.isDataDependent() ? allocation->bytes
-                                                      : max(sizes[slot], allocation->bytes);
-    busyUntil.emplace(allocation->last, slot);
-    allocation->slot = int64_t(slot) + first;
-  }
-  return sizes;
-}
-
-/// Takes the largest first, and puts each in the tightest gap between those live with it.
-int64_t placeInGaps(MutableArrayRef<Allocation *> allocations) {
-  llvm::sort(allocations, [](auto *lhs, auto *rhs) {
-    return std::tie(rhs->bytes, lhs->first) < std::tie(lhs->bytes, rhs->first);
-  });
-  int64_t size = 0;
-  SmallVector<Allocation *> placed; // By offset.
-  for (Allocation *allocation : allocations) {
-    int64_t needed = allocation->getEnd(), end = 0, tightest = INT64_MAX;
-    for (Allocation *other : placed) {
-      if (!other->isLiveWith(*allocation))
-        continue;
-      if (int64_t gap = other->offset - end; gap >= needed && gap < tightest) {
-        tightest = gap;
-        allocation->offset = end;
-      }
-      end = std::max(end, other->getEnd());
-    }
-    if (tightest == INT64_MAX)
-      allocation->offset = end;
-    size = std::max(size, allocation->getEnd());
-    placed.insert(std::ranges::upper_bound(placed, allocation->offset, {}, &Allocation::offset),
-                  allocation);
-  }
-  return size;
-}
-
-/// Searching for gaps takes time as the square of their number, so very many get slots, end to end.
-int64_t placeStatic(MutableArrayRef<Allocation *> allocations) {
-  constexpr size_t mostSearched = 8192;
-  if (allocations.size() <= mostSearched)
-    return placeInGaps(allocations);
-  SmallVector<int64_t> starts = {0};
-  for (const Dim &size : placeInSlots(allocations, 0))
-    starts.push_back(starts.back() +
-                     int64_t(llvm::alignTo(size.getConstantTerm(), bufferAlignment)));
-  for (Allocation *allocation : allocations)
-    allocation->offset = starts[std::exchange(allocation->slot, 0)];
-  return starts.back();
-}
-
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   using Base::Base;
 
   void runOnOperation() override {
+    // Give each buffer an allocation: that of an input which it can overwrite, or a new one.
     SmallVector<Lifetime> lifetimes = findLifetimes(getOperation());
     DenseMap<Value, const Lifetime *> lifetimeOf;
     DenseMap<Value, Allocation *> allocationOf;
@@ -117,23 +57,30 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
       for (Value input : llvm::map_range(lifetime.value.getOwner()->getOperands(), getViewedValue))
         if (reuse && allocationOf.contains(input) && canOverwrite(lifetime, *lifetimeOf[input]))
           allocation = allocationOf[input];
-      if (!allocation)
+      ++numBuffers;
+      if (allocation)
+        ++numInPlace;
+      else
         allocation = &allocations.emplace_back(getByteSize(lifetime.value), lifetime.first, 0);
       allocation->last = reuse ? lifetime.last : INT64_MAX;
       allocationOf[lifetime.value] = allocation;
     }
 
-    SmallVector<Allocation *> fixed, symbolic, late;
+    // Place the allocations, by how early their sizes are known.
+    SmallVector<Allocation *> fixed, symbolic, dataDependent;
     for (Allocation &allocation : allocations)
       (allocation.bytes.isStatic()          ? fixed
-       : allocation.bytes.isDataDependent() ? late
+       : allocation.bytes.isDataDependent() ? dataDependent
                                             : symbolic)
           .push_back(&allocation);
-    Shape slots = {placeStatic(fixed)};
+    Shape slots = {placeAtOffsets(fixed)};
     slots.append(placeInSlots(symbolic, 1));
-    placeInSlots(late, 0);
+    numBlocks += placeInSlots(dataDependent, 0).size();
+    numStaticBytes += slots.front().getConstantTerm();
+    numSlots += slots.size() - 1;
     getOperation()->setAttr(slotsAttrName, DimsAttr::get(&getContext(), slots));
 
+    // Record each buffer's place on the op that writes it.
     auto getPlace = [&](Value result) -> Attribute {
       if (const Allocation *allocation = allocationOf.lookup(result))
         return PlaceAttr::get(&getContext(),

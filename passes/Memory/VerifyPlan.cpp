@@ -1,3 +1,14 @@
+// Checks a memory plan by replaying its writes in program order. A fault in a plan would corrupt
+// results silently, so this runs in every compilation.
+//
+// It proves three things, for all values of the symbolic sizes:
+// 1. Each buffer ends inside its slot, and each result of the function is written to its output.
+// 2. No kernel writes over a buffer that is still live, except in place over its own input.
+// 3. No kernel reads the old value of a variable that has been overwritten.
+//
+// It shares Lifetimes.h with the planner, but none of the placement: it reads only the `places` and
+// `df.slots` in the IR, as code generation does.
+
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/Memory/Lifetimes.h"
@@ -17,6 +28,7 @@ Dim getEnd(const Lifetime &buffer) {
   return getPlace(buffer).getOffset() + getByteSize(buffer.value);
 }
 
+/// Proves that `buffer` lies inside its slot, or is the output that it should be.
 LogicalResult verifyFits(const Lifetime &buffer, DimsAttr slots) {
   Operation *kernel = buffer.value.getOwner();
   PlaceAttr place = getPlace(buffer);
@@ -30,7 +42,8 @@ LogicalResult verifyFits(const Lifetime &buffer, DimsAttr slots) {
   }
   if (place.getStorage() == Storage::Block && place.getOffset() == 0)
     return success();
-  // A slot's size is a chain of maxima that may be too long for the general prover.
+  // A slot's size is a chain of `max`, which may be too deep for `isKnownLessOrEqual`. So each
+  // operand of the chain is tried as a bound on its own.
   Dim size =
       size_t(place.getIndex()) < slots.getDims().size() ? slots.getDims()[place.getIndex()] : -1;
   SmallVector<Dim> bounds = {size};
@@ -45,25 +58,29 @@ LogicalResult verifyFits(const Lifetime &buffer, DimsAttr slots) {
                                << place << ", outside the slot";
 }
 
-bool overlap(const Lifetime &lhs, const Lifetime &rhs) {
+/// Whether two buffers may share a byte, for some values of the symbols.
+bool mayOverlap(const Lifetime &lhs, const Lifetime &rhs) {
   PlaceAttr left = getPlace(lhs), right = getPlace(rhs);
   return left.getStorage() == right.getStorage() && left.getIndex() == right.getIndex() &&
          !isKnownLessOrEqual(getEnd(lhs), right.getOffset()) &&
          !isKnownLessOrEqual(getEnd(rhs), left.getOffset());
 }
 
-/// The last buffer at each place, in order. They never overlap, so a new one meets only neighbours.
+/// The buffer that was last written at each place, sorted by place. The entries never overlap each
+/// other, so those that a new buffer overlaps are consecutive.
 using Occupants = std::map<std::tuple<Storage, int64_t, int64_t>, Lifetime>;
 
+/// Records that `buffer` is written, and evicts the occupants that it overlaps. Each of those must
+/// be dead, or start at the same byte and be an input that the kernel may overwrite in place.
 LogicalResult occupy(Occupants &occupants, const Lifetime &buffer) {
   if (getByteSize(buffer.value) == 0)
     return success();
   PlaceAttr place = getPlace(buffer);
   Occupants::key_type key = {place.getStorage(), place.getIndex(), place.getOffset()};
   auto next = occupants.lower_bound(key);
-  if (next != occupants.begin() && overlap(buffer, std::prev(next)->second))
+  if (next != occupants.begin() && mayOverlap(buffer, std::prev(next)->second))
     --next;
-  for (; next != occupants.end() && (next->first == key || overlap(buffer, next->second));
+  for (; next != occupants.end() && (next->first == key || mayOverlap(buffer, next->second));
        next = occupants.erase(next)) {
     const Lifetime &other = next->second;
     if (other.last < buffer.first || (next->first == key && canOverwrite(buffer, other)))
@@ -77,7 +94,8 @@ LogicalResult occupy(Occupants &occupants, const Lifetime &buffer) {
   return success();
 }
 
-/// State is updated where it lies, so no kernel may read the old value after that.
+/// A result that updates a variable is written over the variable's old value. So no later kernel
+/// may read that value, and the writing kernel itself may read it only element by element.
 LogicalResult verifyStateWrites(func::FuncOp function) {
   DenseMap<StateAttr, OpResult> writes;
   for (const Result &result : getResults(function))
@@ -101,9 +119,11 @@ struct VerifyPlan : impl::VerifyPlanBase<VerifyPlan> {
   void runOnOperation() override {
     auto slots = getOperation()->getAttrOfType<DimsAttr>(slotsAttrName);
     Occupants occupants;
-    for (const Lifetime &buffer : findLifetimes(getOperation()))
+    for (const Lifetime &buffer : findLifetimes(getOperation())) {
       if (failed(verifyFits(buffer, slots)) || failed(occupy(occupants, buffer)))
         return signalPassFailure();
+      ++numVerified;
+    }
     if (!getOperation().isExternal() && failed(verifyStateWrites(getOperation())))
       return signalPassFailure();
     markAllAnalysesPreserved();

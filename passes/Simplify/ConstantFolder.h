@@ -1,4 +1,4 @@
-// The engine of constant folding and prepacking.
+// The constant folder that `--df-fold-constants` and `--df-prepack` share.
 
 #ifndef DROPFORGE_PASSES_SIMPLIFY_CONSTANTFOLDER_H
 #define DROPFORGE_PASSES_SIMPLIFY_CONSTANTFOLDER_H
@@ -7,10 +7,16 @@
 
 namespace dropforge {
 
-enum class FoldPacks : bool { No, Yes };
+struct FoldingOptions {
+  /// Also fold `df.pack` and `df.winograd_input`, which lay weights out for a kernel.
+  bool prepack = false;
+  /// Emit a remark for each other op that reads only constants, but is left to run time.
+  bool explain = false;
+};
 
-/// Replaces what depends only on constants.
-void foldConstants(func::FuncOp function, FoldPacks foldPacks);
+/// Replaces the values that depend only on constants with constants, and erases the dead ops.
+/// Returns the number of ops that it has folded away.
+int64_t foldConstants(func::FuncOp function, FoldingOptions options);
 
 } // namespace dropforge
 

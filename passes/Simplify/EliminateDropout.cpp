@@ -1,3 +1,5 @@
+// Removes the dropouts that can drop nothing in the module's mode.
+
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/Passes/Passes.h"
@@ -9,11 +11,12 @@ namespace dropforge {
 
 namespace {
 
-LogicalResult eraseUnusedKeys(func::FuncOp main) {
+/// Removes the random generator's key from the arguments of `function`, if no op reads it.
+LogicalResult eraseUnusedKeys(func::FuncOp function) {
   BitVector unused;
-  for (BlockArgument argument : main.getArguments())
+  for (BlockArgument argument : function.getArguments())
     unused.push_back(isa<KeyType>(argument.getType()) && argument.use_empty());
-  return main.eraseArguments(unused);
+  return function.eraseArguments(unused);
 }
 
 struct EliminateDropout : impl::EliminateDropoutBase<EliminateDropout> {
@@ -23,8 +26,12 @@ struct EliminateDropout : impl::EliminateDropoutBase<EliminateDropout> {
       return signalPassFailure();
     IRRewriter rewriter(&getContext());
     getOperation().walk([&](DropoutOp dropout) {
-      if (!dropout.isActive(*mode))
+      if (dropout.isActive(*mode)) {
+        ++numKept;
+      } else {
         dropout.eliminate(rewriter);
+        ++numEliminated;
+      }
     });
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       llvm::for_each(function.getBody(), eraseDeadOps);

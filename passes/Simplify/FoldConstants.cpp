@@ -1,3 +1,6 @@
+// Folds constants, and refuses a model whose constants would make every run fail an element check.
+
+#include "dropforge/IR/ElementChecks.h"
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
@@ -12,58 +15,69 @@ namespace dropforge {
 
 namespace {
 
-/// Empty unless it is a constant.
+/// The distinct elements of a constant tensor of integers. Empty if it is not constant.
 SmallVector<int64_t> listDistinct(Value integers) {
   std::optional<HostTensor> constant = matchConstant(integers);
   return constant && constant->getElementCount() > 0 ? constant->compact().toIntegers()
                                                      : SmallVector<int64_t>();
 }
 
-std::optional<std::string> findFault(GatherOp op) {
+/// A constant index that is outside its axis, if there is one.
+std::optional<int64_t> findBadElement(GatherOp op) {
   Shape shape = getShape(op.getInput());
   for (auto [index, size] : llvm::zip(op.getIndices(), llvm::drop_begin(shape, op.getAxis())))
     if (SmallVector<int64_t> values = listDistinct(index); !values.empty())
       for (auto [lowest, highest] = std::ranges::minmax(values); int64_t value : {lowest, highest})
+        // A negative index counts from the end, so -1 is in range wherever 0 is.
         if (isKnownLessOrEqual(size, value < 0 ? ~value : value))
-          return formatv("index {0} is outside an axis of size {1}", value, size.str());
+          return value;
   return std::nullopt;
 }
 
-std::optional<std::string> findFault(BinaryOp op) {
+/// The zero in a constant divisor of integers, if there is one.
+std::optional<int64_t> findBadElement(BinaryOp op) {
   if (op.getKind() == BinaryKind::Div && isInteger(op.getType()) &&
       llvm::is_contained(listDistinct(op.getRhs()), 0))
-    return "an integer division by zero";
+    return 0;
   return std::nullopt;
 }
 
-std::optional<std::string> findFault(CheckOp op) {
+/// The first constant integer whose constant condition is false, if there is one.
+std::optional<int64_t> findBadElement(CheckOp op) {
   std::optional<HostTensor> input = matchConstant(op.getInput()),
                             holds = matchConstant(op.getCondition());
   if (!input || !holds || isFloat(op.getType()) ||
       !llvm::is_contained(listDistinct(op.getCondition()), 0))
     return std::nullopt;
   SmallVector<int64_t> flags = holds->toIntegers();
-  int64_t value = input->toIntegers()[llvm::find(flags, 0) - flags.begin()];
-  std::string message = op.getMessage().str();
+  return input->toIntegers()[llvm::find(flags, 0) - flags.begin()];
+}
+
+/// If constants make the element check of `op` fail in every run, emits that run's error now.
+LogicalResult checkElements(Operation *op) {
+  auto element =
+      TypeSwitch<Operation *, std::optional<int64_t>>(op)
+          .Case<GatherOp, BinaryOp, CheckOp>([](auto checked) { return findBadElement(checked); })
+          .Default(std::nullopt);
+  if (!element)
+    return success();
+  std::string message = *getElementCheck(op);
   if (size_t place = message.rfind("{}"); place != std::string::npos)
-    message.replace(place, 2, std::to_string(value));
-  return message;
+    message.replace(place, 2, std::to_string(*element));
+  return emitError(op->getLoc(), message);
 }
 
 struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
+  using Base::Base;
+
   void runOnOperation() override {
-    foldConstants(getOperation(), FoldPacks::No);
-    // What is in a branch or a loop may never run.
+    numFolded += foldConstants(getOperation(), {.explain = explain});
+    // The body of a branch or a loop may never run, whether it is a region or a private function.
     if (getOperation().isPrivate())
       return;
     for (Operation &op : getOperation().getOps())
-      if (auto fault =
-              TypeSwitch<Operation *, std::optional<std::string>>(&op)
-                  .Case<GatherOp, BinaryOp, CheckOp>([](auto own) { return findFault(own); })
-                  .Default(std::nullopt)) {
-        emitError(op.getLoc(), *fault);
+      if (failed(checkElements(&op)))
         return signalPassFailure();
-      }
   }
 };
 

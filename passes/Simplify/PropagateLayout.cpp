@@ -1,10 +1,28 @@
+// Layout propagation: sinks transposes towards the outputs, until they cancel.
+//
+// ONNX keeps images channels first (NCHW), and the kernels want them channels last (NHWC). The
+// importer converts each layer on its own, so it wraps each in a pair of transposes. Most ops
+// between two layers work in any layout, so the transpose after one layer can move below them, and
+// then meets its inverse before the next layer:
+//
+//   imported:   conv -> [to NCHW] -> add -> relu -> [to NHWC] -> conv
+//   sunk:       conv -> add -> relu -> [to NCHW] -> [to NHWC] -> conv
+//   cancelled:  conv -> add -> relu -> conv
+//
+// The other operands of such an op must change their layout too. That is free for a bias, which is
+// a constant, and for a residual branch, which ends in the same transpose. If it is not free for
+// some operand, the transpose stays where it is.
+
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/Remarks.h"
 
 namespace dropforge {
 
@@ -13,15 +31,22 @@ namespace dropforge {
 
 namespace {
 
-/// Whether undoing `permutation` on `value` costs nothing at run time.
-bool canUndo(Value value, ArrayRef<int64_t> permutation) {
+/// Whether `op` can compute its result in any order of axes, given operands in that order.
+bool acceptsAnyLayout(Operation *op) {
+  return isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, RebindOp, SliceOp, PadOp, ConcatOp,
+             ReduceOp>(op);
+}
+
+/// Whether applying the inverse of `permutation` to `value` costs nothing at run time: it cancels a
+/// transpose, folds into a constant or a broadcast, or moves only axes of size 1.
+bool isFreeToUntranspose(Value value, ArrayRef<int64_t> permutation) {
   if (auto transpose = value.getDefiningOp<TransposeOp>())
     return transpose.getPermutation() == permutation;
   return isa_and_nonnull<ConstantOp, BroadcastOp>(value.getDefiningOp()) ||
          keepsElementOrder(getShape(value), invert(permutation));
 }
 
-/// Transposes the input of a broadcast, and not its result.
+/// Transposes `value`. If that is a broadcast, its small input is transposed and broadcast again.
 Value transposeCheaply(GraphBuilder &graph, Value value, ArrayRef<int64_t> permutation) {
   auto broadcast = value.getDefiningOp<BroadcastOp>();
   if (!broadcast)
@@ -51,8 +76,9 @@ Value rebuild(GraphBuilder &graph, Operation *op, ValueRange operands, ArrayRef<
   return copy->getResult(0);
 }
 
-/// A gather by one vector keeps its axes. It takes the layout before a transpose if it then
-/// copies whole rows, as a Resize between two convolutions does.
+/// Sinks a transpose below a gather by one vector of indices, such as a Resize between two
+/// convolutions. Returns null if the gathered axis would become the last one, since the kernel
+/// would then fetch single elements and not whole rows.
 Value sinkThroughGather(GraphBuilder &graph, GatherOp op) {
   auto transpose = op.getInput().getDefiningOp<TransposeOp>();
   if (!transpose || op.getIndices().size() != 1 || getRank(op.getIndices()[0]) != 1)
@@ -64,21 +90,22 @@ Value sinkThroughGather(GraphBuilder &graph, GatherOp op) {
   return graph.transpose(graph.gather(transpose.getInput(), op.getIndices(), axis), permutation);
 }
 
-/// Gives the result of `op` as a transpose, if its operands' transposes can move below it.
+/// Rewrites `op(transpose(x), ...)` as `transpose(op(x, ...))`, and a transpose of a transpose as
+/// one or none. Returns null if `op` stays as it is.
 Value sinkTransposes(GraphBuilder &graph, Operation *op) {
   if (auto transpose = dyn_cast<TransposeOp>(op))
     return transposeCheaply(graph, transpose.getInput(), transpose.getPermutation());
   if (auto gather = dyn_cast<GatherOp>(op))
     return sinkThroughGather(graph, gather);
-  if (!isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, RebindOp, SliceOp, PadOp, ConcatOp,
-           ReduceOp>(op))
+  if (!acceptsAnyLayout(op))
     return nullptr;
   for (Value candidate : op->getOperands()) {
     auto transpose = candidate.getDefiningOp<TransposeOp>();
     if (!transpose)
       continue;
     ArrayRef<int64_t> permutation = transpose.getPermutation();
-    if (!llvm::all_of(op->getOperands(), [&](Value value) { return canUndo(value, permutation); }))
+    if (!llvm::all_of(op->getOperands(),
+                      [&](Value value) { return isFreeToUntranspose(value, permutation); }))
       return nullptr;
     SmallVector<int64_t> inverse = invert(permutation);
     auto operands = llvm::map_to_vector(
@@ -88,16 +115,48 @@ Value sinkTransposes(GraphBuilder &graph, Operation *op) {
   return nullptr;
 }
 
+/// Says why `transpose` could not sink below `reader`.
+std::string explainObstacle(TransposeOp transpose, Operation *reader) {
+  if (isa<func::ReturnOp>(reader))
+    return "the model's output must have this order of axes";
+  if (isa<YieldOp>(reader))
+    return "the result of a loop's body must have this order of axes";
+  std::string name = isSameNode(transpose, reader) ? "this node" : describeNode(reader);
+  if (acceptsAnyLayout(reader))
+    return name + " has another operand, which would then need a transpose of its own";
+  return name + " needs this order of axes";
+}
+
+/// Constant folding removes the transpose of a constant, `--df-choose-state-layout` that of a
+/// parameter, and canonicalisation one that moves only axes of size 1.
+bool movesDataInEachRun(TransposeOp op) {
+  return !isa_and_nonnull<ConstantOp, ReadOp>(op.getInput().getDefiningOp()) &&
+         !keepsElementOrder(getShape(op.getInput()), op.getPermutation());
+}
+
 struct PropagateLayout : impl::PropagateLayoutBase<PropagateLayout> {
   void runOnOperation() override {
     // One sweep suffices, since each op sees the transposes that were moved down to it.
-    getOperation().walk([](Operation *op) {
+    getOperation().walk([&](Operation *op) {
       IRRewriter rewriter(op);
       GraphBuilder graph(rewriter, op->getLoc());
-      if (Value replacement = sinkTransposes(graph, op))
+      if (Value replacement = sinkTransposes(graph, op)) {
+        numSunk += !isa<TransposeOp>(op);
         rewriter.replaceOp(op, replacement);
+      }
     });
     llvm::for_each(getOperation().getBody(), eraseDeadOps);
+
+    getOperation().walk([&](TransposeOp op) {
+      if (op->use_empty() || !movesDataInEachRun(op))
+        return;
+      ++numLeft;
+      remark(op, [&] {
+        return formatv("a transpose of {0} to {1} stays: {2}", describeTensor(op.getInput()),
+                       printable(toString(getShape(op))), explainObstacle(op, *op->user_begin()))
+            .str();
+      });
+    });
   }
 };
 

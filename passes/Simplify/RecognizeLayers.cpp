@@ -1,3 +1,6 @@
+// Pattern matching for GELU, LayerNorm and softmax, which exporters write as several ops. Each
+// pattern is matched backwards from its last op, which is a multiplication or a division.
+
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Elementwise.h"
@@ -14,7 +17,8 @@ namespace dropforge {
 
 namespace {
 
-// Each matcher gives null, or nothing, for a value that does not match or is itself null.
+// A matcher returns null for a value that does not match. It also accepts null, so that matchers
+// can be nested without a test at each level.
 
 BinaryOp matchBinary(Value value, BinaryKind kind) {
   auto op = value ? value.getDefiningOp<BinaryOp>() : nullptr;
@@ -32,16 +36,17 @@ ReduceOp matchReduce(Value value, ReduceKind kind) {
 }
 
 Value matchBroadcast(Value value) {
-  auto op = value.getDefiningOp<BroadcastOp>();
+  auto op = value ? value.getDefiningOp<BroadcastOp>() : nullptr;
   return op ? op.getInput() : nullptr;
 }
 
+/// The two operands of a binary op, one of which is filled with one number.
 struct WithConstant {
   Value value;
   double constant = 0;
 };
 
-/// `value + constant` or `value * constant`, in either order.
+/// Matches `value + constant` or `value * constant`, as `kind` says, in either order.
 WithConstant matchWithConstant(Value result, BinaryKind kind) {
   if (BinaryOp op = matchBinary(result, kind))
     for (int side : {0, 1})
@@ -50,6 +55,7 @@ WithConstant matchWithConstant(Value result, BinaryKind kind) {
   return {};
 }
 
+/// Matches `value * constant`, or a division by the constant's reciprocal.
 WithConstant matchScaled(Value result) {
   if (BinaryOp quotient = matchBinary(result, BinaryKind::Div))
     if (std::optional<double> divisor = matchSplat(quotient.getRhs()))
@@ -60,7 +66,8 @@ WithConstant matchScaled(Value result) {
 /// Allows for constants that were written with fewer digits than a float has.
 bool isClose(double found, double expected) { return std::abs(found / expected - 1) < 1e-5; }
 
-/// A product, whatever the order in which it was multiplied out.
+/// A tree of multiplications, flattened to a constant coefficient and the other factors. Exporters
+/// multiply in different orders, and this makes them all compare equal.
 struct Product {
   /// `leaf` counts as one factor, even if it is a product itself.
   Product(Value root, Value leaf) { collect(root, leaf, /*depth=*/3); }
@@ -79,6 +86,7 @@ struct Product {
     factors.push_back(value);
   }
 
+  /// Whether this is `constant` times the `values`, in any order.
   bool is(double constant, ArrayRef<Value> values) const {
     return isClose(coefficient, constant) && std::ranges::is_permutation(factors, values);
   }
@@ -87,7 +95,7 @@ struct Product {
   SmallVector<Value> factors;
 };
 
-/// For `1 + erf(x/sqrt(2))` and its approximation by tanh, gives `x` and the kind of GELU.
+/// Matches `1 + erf(x/sqrt(2))` or its approximation by tanh. Gives `x` and the kind of GELU.
 std::pair<Value, UnaryKind> matchGeluGate(Value gate) {
   auto [curve, offset] = matchWithConstant(gate, BinaryKind::Add);
   if (offset != 1)
@@ -103,6 +111,7 @@ std::pair<Value, UnaryKind> matchGeluGate(Value gate) {
   return {};
 }
 
+/// Recognises `0.5 * x * gate`.
 Value recognizeGelu(Value result, GraphBuilder &graph) {
   for (Value gate : Product(result, nullptr).factors)
     if (auto [x, kind] = matchGeluGate(gate); x && Product(result, x).is(0.5, {x, gate}))
@@ -110,7 +119,7 @@ Value recognizeGelu(Value result, GraphBuilder &graph) {
   return nullptr;
 }
 
-/// For `x / broadcast(y)` and `x * broadcast(1 / y)`, gives `x` and `y`.
+/// Matches `x / broadcast(y)` or `x * broadcast(1 / y)`. Gives `x` and `y`.
 std::pair<Value, Value> matchRowQuotient(Value result) {
   if (BinaryOp quotient = matchBinary(result, BinaryKind::Div))
     return {quotient.getLhs(), matchBroadcast(quotient.getRhs())};
@@ -123,7 +132,7 @@ std::pair<Value, Value> matchRowQuotient(Value result) {
   return {};
 }
 
-/// For `x - broadcast(reduce(x))` over the same axes as `like`, gives `x`.
+/// Matches `x - broadcast(reduce(x))`, with a reduction over the same axes as `like`. Gives `x`.
 Value matchShifted(Value shifted, ReduceKind kind, ReduceOp like) {
   BinaryOp difference = matchBinary(shifted, BinaryKind::Sub);
   ReduceOp reduce = difference ? matchReduce(matchBroadcast(difference.getRhs()), kind) : nullptr;
@@ -132,7 +141,8 @@ Value matchShifted(Value shifted, ReduceKind kind, ReduceOp like) {
   return matches ? difference.getLhs() : nullptr;
 }
 
-/// Applies a row op to `x`, if the `axes` are its last ones.
+/// Applies `Op`, which works along the last axis, to the `axes` of `x` merged into one. Returns
+/// null unless they are the last axes of `x`.
 template <typename Op, typename... Attributes>
 Value buildOnRows(GraphBuilder &graph, Value x, ArrayRef<int64_t> axes,
                   const Attributes &...attributes) {
@@ -142,6 +152,7 @@ Value buildOnRows(GraphBuilder &graph, Value x, ArrayRef<int64_t> axes,
   return graph.reshape(graph.create<Op>(rows, attributes...), getShape(x));
 }
 
+/// Recognises `c / sqrt(mean(c * c) + epsilon)`, where `c = x - mean(x)`.
 Value recognizeLayerNorm(Value result, GraphBuilder &graph) {
   auto [centred, deviation] = matchRowQuotient(result);
   auto [variance, epsilon] =
@@ -153,6 +164,7 @@ Value recognizeLayerNorm(Value result, GraphBuilder &graph) {
                                   mean.getAxes(), APFloat(epsilon));
 }
 
+/// Recognises `e / sum(e)`, where `e = exp(x - max(x))`.
 Value recognizeSoftmax(Value result, GraphBuilder &graph) {
   auto [exponentials, total] = matchRowQuotient(result);
   ReduceOp sum = matchReduce(total, ReduceKind::Sum);
@@ -164,12 +176,16 @@ Value recognizeSoftmax(Value result, GraphBuilder &graph) {
 
 struct RecognizeLayers : impl::RecognizeLayersBase<RecognizeLayers> {
   void runOnOperation() override {
-    getOperation().walk([](BinaryOp op) {
+    getOperation().walk([&](BinaryOp op) {
       IRRewriter rewriter(op);
       GraphBuilder graph(rewriter, op.getLoc());
-      for (auto *recognize : {recognizeGelu, recognizeLayerNorm, recognizeSoftmax})
-        if (Value layer = recognize(op, graph))
+      for (auto [recognize, counter] :
+           {std::pair(&recognizeGelu, &numGelus), std::pair(&recognizeLayerNorm, &numLayerNorms),
+            std::pair(&recognizeSoftmax, &numSoftmaxes)})
+        if (Value layer = recognize(op, graph)) {
+          ++*counter;
           return rewriter.replaceOp(op, layer);
+        }
     });
     llvm::for_each(getOperation().getBody(), eraseDeadOps);
   }

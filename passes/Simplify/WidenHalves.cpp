@@ -1,3 +1,5 @@
+// Moves chains of arithmetic on `f16` and `bf16` to `f32`, so that they round only at their ends.
+
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
@@ -14,24 +16,31 @@ namespace dropforge {
 
 namespace {
 
+/// Whether `op` computes new values, which half precision could round or overflow.
 bool isArithmetic(Operation *op) {
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return scatter.getKind() == ScatterKind::Add || scatter.getKind() == ScatterKind::Mul;
-  // Such a schedule keeps intermediate values in its result, where half precision would round them.
+  // A softmax or a norm keeps intermediate values in its result, where half precision would round
+  // them. That is what an epilogue of `SameType` says.
   auto leading = dyn_cast<LeadingOpInterface>(op);
   return isa<UnaryOp, BinaryOp, ReduceOp, CumulateOp>(op) ||
          (leading && leading.getEpilogue() == Epilogue::SameType);
 }
 
-/// Whether `op` loses nothing on half precision, but can pass unrounded values on.
-bool isTransparent(Operation *op) {
+/// Whether `op` gains nothing from `f32` itself, but can pass an unrounded operand on to arithmetic
+/// that follows it.
+bool passesValuesOn(Operation *op) {
   return isa<BroadcastOp, ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp,
              ScatterOp, SelectOp, PoolOp>(op);
 }
 
-/// Gives values in half precision an `f32` twin. Whichever of the two has no reader is dead code.
+/// Visits ops in order, and builds an `f32` copy beside each one of half precision that needs it.
+/// Later copies read the `f32` value, and all other ops read the rounded one. Whichever of the two
+/// ends up with no reader is erased as dead code.
 class Widener {
 public:
+  explicit Widener(PassStatistic &numWidened) : numWidened(numWidened) {}
+
   void visit(Operation *op) {
     if (auto cast = dyn_cast<CastOp>(op))
       return visit(cast);
@@ -41,18 +50,21 @@ public:
     GraphBuilder graph(builder, op->getLoc());
     Value result = op->getResult(0);
     if (isArithmetic(op)) {
-      Value wide = buildTwin(graph, op), rounded = graph.cast(wide, getElementType(result));
+      Value wide = buildWideCopy(graph, op), rounded = graph.cast(wide, getElementType(result));
       result.replaceAllUsesWith(rounded);
       unrounded[rounded] = wide;
-    } else if (isTransparent(op) && llvm::any_of(op->getOperands(), [&](Value operand) {
+      ++numWidened;
+    } else if (passesValuesOn(op) && llvm::any_of(op->getOperands(), [&](Value operand) {
                  return unrounded.contains(operand);
                })) {
-      Value wide = buildTwin(graph, op);
+      Value wide = buildWideCopy(graph, op);
       unrounded[result] = wide;
     }
   }
 
 private:
+  /// An elidable cast makes its input available unrounded. A cast of a widened value to another
+  /// float type skips the rounding in between.
   void visit(CastOp op) {
     Type type = getElementType(op);
     if (op.getElidable()) {
@@ -65,25 +77,26 @@ private:
     }
   }
 
-  Value buildTwin(GraphBuilder &graph, Operation *op) {
+  Value buildWideCopy(GraphBuilder &graph, Operation *op) {
     Type f32 = graph.builder.getF32Type();
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
       if (Value wide = unrounded.lookup(operand))
         return wide;
       return isHalf(operand.getType()) ? graph.cast(operand, f32) : operand;
     });
-    Operation *twin = graph.builder.clone(*op);
-    twin->setOperands(operands);
-    twin->getResult(0).setType(getTensorType(getShape(op->getResult(0)), f32));
-    return twin->getResult(0);
+    Operation *copy = graph.builder.clone(*op);
+    copy->setOperands(operands);
+    copy->getResult(0).setType(getTensorType(getShape(op->getResult(0)), f32));
+    return copy->getResult(0);
   }
 
-  DenseMap<Value, Value> unrounded;
+  DenseMap<Value, Value> unrounded; ///< The `f32` counterpart of a value of half precision.
+  PassStatistic &numWidened;
 };
 
 struct WidenHalves : impl::WidenHalvesBase<WidenHalves> {
   void runOnOperation() override {
-    Widener widener;
+    Widener widener(numWidened);
     getOperation().walk([&](Operation *op) { widener.visit(op); });
     llvm::for_each(getOperation().getBody(), eraseDeadOps);
   }

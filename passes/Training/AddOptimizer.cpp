@@ -1,7 +1,9 @@
+// Builds the optimizer as ordinary graphs, so that each parameter's update fuses into one kernel.
+
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
-#include "passes/Training/Participation.h"
+#include "passes/Training/ConditionalParameters.h"
 
 #include <cfloat>
 
@@ -12,10 +14,10 @@ namespace dropforge {
 
 namespace {
 
-/// Builds one function over all parameters.
-class StateFunction {
+/// Builds a function that does the same to each parameter's buffers. The destructor ends its body.
+class OptimizerFunction {
 public:
-  StateFunction(ModuleOp module, StringRef name)
+  OptimizerFunction(ModuleOp module, StringRef name)
       : builder(OpBuilder::atBlockEnd(module.getBody())), graph(builder, module.getLoc()),
         function(
             func::FuncOp::create(builder, module.getLoc(), name, builder.getFunctionType({}, {}))) {
@@ -23,8 +25,9 @@ public:
     if (func::FuncOp backward = findTrainingFunction(module, backwardName))
       conditional = findConditionalParameters(backward);
   }
-  ~StateFunction() { setResults(function, results); }
+  ~OptimizerFunction() { setResults(function, results); }
 
+  /// Calls `body` once for each parameter. The methods below then refer to that parameter.
   void forEachParameter(function_ref<void()> body) {
     for (VariableOp parameter : getParameters(function->getParentOfType<ModuleOp>())) {
       current = parameter;
@@ -34,20 +37,22 @@ public:
     }
   }
 
-  /// As a vector, so that parameters of one size share a kernel.
+  /// Reads one of the parameter's buffers, flattened so that parameters with equally many elements
+  /// share a kernel.
   Value read(Role role) {
     Value tensor = graph.read(current.getState(role), current.getType());
     return graph.reshape(tensor, getElementCount(tensor));
   }
 
+  /// Makes `vector` the next value of one of the parameter's buffers, and returns it.
   Value write(Role role, Value vector) {
     results.push_back(Result::written(graph.reshape(vector, getShape(current.getType())),
                                       current.getState(role)));
     return vector;
   }
 
-  /// The parameter's own number of steps, if a pass may leave it out. It is 0 in an update that
-  /// has no gradient for it. Null for other parameters.
+  /// The step count of a conditional parameter, or null for any other. The runtime sets it to 0 for
+  /// an update in which the parameter has no gradient.
   Value findOwnStep() {
     return conditional.contains(current.getName())
                ? graph.setting(("step." + current.getName()).str())
@@ -57,29 +62,31 @@ public:
   /// Writes the next value of a parameter or a moment, unless this update has no gradient for it.
   Value update(Role role, Value vector) {
     if (Value step = findOwnStep()) {
-      Value isLeftOut = graph.broadcast(graph.compare(Predicate::Eq, step, 0), getShape(vector));
-      vector = graph.select(isLeftOut, read(role), vector);
+      Value hasNoGradient =
+          graph.broadcast(graph.compare(Predicate::Eq, step, 0), getShape(vector));
+      vector = graph.select(hasNoGradient, read(role), vector);
     }
     return write(role, vector);
   }
 
-  /// The gradient of the L2 penalty. An infinite element, as a mask has, gets none: it would be
-  /// NaN even with a `decay` of 0.
+  /// The gradient of the L2 penalty, `decay * vector`. An infinite element, as in an attention
+  /// mask, gets 0, since multiplying it would give NaN even with a `decay` of 0.
   Value penalize(Value vector, Value decay) {
-    Value isFinite = graph.compare(Predicate::Lt, graph.unary(UnaryKind::Abs, vector), INFINITY);
-    return scale(graph.keepWhere(isFinite, vector), decay);
+    return scale(graph.keepWhere(graph.isFinite(vector), vector), decay);
   }
 
-  /// `factor` is an `f64` scalar.
+  /// Multiplies `vector` by the `f64` scalar `factor`.
   Value scale(Value vector, Value factor) {
     return graph.mul(vector, graph.cast(factor, getElementType(vector)));
   }
+  /// `x * xFactor + y * yFactor`, with `f64` scalars as the factors.
   Value combine(Value x, Value xFactor, Value y, Value yFactor) {
     Value first = scale(x, xFactor);
     return graph.add(first, scale(y, yFactor));
   }
 
-  /// The momentum of a dead unit decays to a subnormal number and stays there, which is slow.
+  /// Replaces subnormal numbers with 0. Where a gradient stays 0, the momentum would otherwise
+  /// decay to a subnormal number and remain one, and CPUs are very slow at arithmetic on those.
   Value flushSubnormal(Value vector) {
     double smallest = getElementType(vector).isF64() ? DBL_MIN : FLT_MIN;
     Value isTiny = graph.compare(Predicate::Lt, graph.unary(UnaryKind::Abs, vector), smallest);
@@ -96,16 +103,18 @@ private:
   DenseSet<StringRef> conditional;
 };
 
+/// Adds `@accumulate`: `gradient += pending`.
 void addAccumulate(ModuleOp module) {
-  StateFunction function(module, "accumulate");
+  OptimizerFunction function(module, "accumulate");
   function.forEachParameter([&] {
-    Value kept = function.read(Role::Gradient);
-    function.write(Role::Gradient, function.graph.add(kept, function.read(Role::Pending)));
+    Value accumulated = function.read(Role::Gradient);
+    function.write(Role::Gradient, function.graph.add(accumulated, function.read(Role::Pending)));
   });
 }
 
+/// Adds `@norm`, the L2 norm of all gradients together. It sums in `f64`, where no `f32` overflows.
 void addNorm(ModuleOp module) {
-  StateFunction function(module, "norm");
+  OptimizerFunction function(module, "norm");
   GraphBuilder &graph = function.graph;
   Value total = graph.scalar(0, function.builder.getF64Type());
   function.forEachParameter([&] {
@@ -115,17 +124,22 @@ void addNorm(ModuleOp module) {
   function.results.push_back(Result::named(graph.unary(UnaryKind::Sqrt, total), "norm"));
 }
 
+/// Adds the update of `torch.optim.SGD`:
+///
+///   g = gradient * gradient_scale + weight_decay * value
+///   velocity = momentum * velocity + g
+///   value -= lr * (nesterov ? g + momentum * velocity : velocity)
 void addSgd(ModuleOp module, bool hasMomentum) {
-  StateFunction function(module, hasMomentum ? "update" : "update_without_momentum");
+  OptimizerFunction function(module, hasMomentum ? "update" : "update_without_momentum");
   GraphBuilder &graph = function.graph;
-  Value rate = graph.setting("lr"), decay = graph.setting("weight_decay");
-  Value clipping = graph.setting("gradient_scale"), momentum = graph.setting("momentum");
-  // Nesterov's step is the gradient plus the scaled velocity, and the plain one is the velocity.
-  Value ofGradient = graph.setting("nesterov"), one = graph.splat(1, rate);
+  Value learningRate = graph.setting("lr"), decay = graph.setting("weight_decay");
+  Value gradientScale = graph.setting("gradient_scale"), momentum = graph.setting("momentum");
+  // Both forms of the step are `ofGradient * g + ofVelocity * velocity`, so one kernel serves both.
+  Value ofGradient = graph.setting("nesterov"), one = graph.splat(1, learningRate);
   Value ofVelocity = graph.select(graph.compare(Predicate::Eq, ofGradient, 0), one, momentum);
   function.forEachParameter([&] {
     Value value = function.read(Role::Value);
-    Value step = function.scale(function.read(Role::Gradient), clipping);
+    Value step = function.scale(function.read(Role::Gradient), gradientScale);
     step = graph.add(step, function.penalize(value, decay));
     if (hasMomentum) {
       Value velocity = function.flushSubnormal(
@@ -133,24 +147,31 @@ void addSgd(ModuleOp module, bool hasMomentum) {
       step = function.combine(step, ofGradient, function.update(Role::FirstMoment, velocity),
                               ofVelocity);
     }
-    function.update(Role::Value, graph.sub(value, function.scale(step, rate)));
+    function.update(Role::Value, graph.sub(value, function.scale(step, learningRate)));
   });
 }
 
+/// Adds the update of `torch.optim.Adam`, or of `AdamW` if it `decouplesDecay`:
+///
+///   g = gradient * gradient_scale
+///   Adam: g += weight_decay * value        AdamW: value *= 1 - lr * weight_decay
+///   m = beta1 * m + (1 - beta1) * g
+///   v = beta2 * v + (1 - beta2) * g^2
+///   value -= lr / (1 - beta1^step) * m / (sqrt(v) / sqrt(1 - beta2^step) + eps)
 void addAdam(ModuleOp module, bool decouplesDecay) {
-  StateFunction function(module, "update");
+  OptimizerFunction function(module, "update");
   GraphBuilder &graph = function.graph;
-  Value rate = graph.setting("lr"), decay = graph.setting("weight_decay");
+  Value learningRate = graph.setting("lr"), decay = graph.setting("weight_decay");
   Value beta1 = graph.setting("beta1"), beta2 = graph.setting("beta2");
-  Value clipping = graph.setting("gradient_scale"), epsilon = graph.setting("eps");
-  Value rest1 = graph.complement(beta1), rest2 = graph.complement(beta2);
-  Value kept = graph.complement(graph.mul(rate, decay));
-  // Gives the step size, and the factor on the root of the second moment.
+  Value gradientScale = graph.setting("gradient_scale"), epsilon = graph.setting("eps");
+  Value oneMinusBeta1 = graph.complement(beta1), oneMinusBeta2 = graph.complement(beta2);
+  Value decayFactor = graph.complement(graph.mul(learningRate, decay));
+  // Gives the bias-corrected step size, and the factor that corrects `sqrt(v)`.
   auto correctBias = [&](Value step) {
     auto findBias = [&](Value beta) {
       return graph.complement(graph.binary(BinaryKind::Pow, beta, step));
     };
-    Value stepSize = graph.div(rate, findBias(beta1));
+    Value stepSize = graph.div(learningRate, findBias(beta1));
     return std::pair(stepSize, graph.reciprocal(graph.unary(UnaryKind::Sqrt, findBias(beta2))));
   };
   std::pair common = correctBias(graph.setting("step"));
@@ -159,16 +180,16 @@ void addAdam(ModuleOp module, bool decouplesDecay) {
     Value ownStep = function.findOwnStep();
     auto [stepSize, correction] = ownStep ? correctBias(ownStep) : common;
     Value value = function.read(Role::Value),
-          gradient = function.scale(function.read(Role::Gradient), clipping);
+          gradient = function.scale(function.read(Role::Gradient), gradientScale);
     if (decouplesDecay)
-      value = function.scale(value, kept);
+      value = function.scale(value, decayFactor);
     else
       gradient = graph.add(gradient, function.penalize(value, decay));
-    Value mean = function.combine(function.read(Role::FirstMoment), beta1, gradient, rest1);
+    Value mean = function.combine(function.read(Role::FirstMoment), beta1, gradient, oneMinusBeta1);
     mean = function.update(Role::FirstMoment, function.flushSubnormal(mean));
     Value square = graph.square(gradient);
     square = function.update(Role::SecondMoment, function.combine(function.read(Role::SecondMoment),
-                                                                  beta2, square, rest2));
+                                                                  beta2, square, oneMinusBeta2));
     Value root = function.scale(graph.unary(UnaryKind::Sqrt, square), correction);
     Value direction = graph.div(mean, graph.add(root, graph.cast(epsilon, getElementType(root))));
     function.update(Role::Value, graph.sub(value, function.scale(direction, stepSize)));
@@ -181,6 +202,7 @@ struct AddOptimizer : impl::AddOptimizerBase<AddOptimizer> {
     TrainingOp training = findTraining(module);
     if (!training || module.lookupSymbol("update"))
       return;
+    numParameters += getParameters(module).size();
     addAccumulate(module);
     addNorm(module);
     if (training.getOptimizer() != Optimizer::Sgd)

@@ -1,3 +1,6 @@
+// Adds the element checks that keep a NaN or an infinity out of the training state. A backward pass
+// writes only pending buffers, and the runtime discards those if any check fails.
+
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Elementwise.h"
@@ -13,26 +16,27 @@ namespace dropforge {
 
 namespace {
 
+/// Puts a `df.check` between a value and the function's result that returns it.
 class Checker {
 public:
   explicit Checker(func::FuncOp function)
       : body(function.front()), builder(function.getContext()),
         graph(builder, builder.getUnknownLoc()) {}
 
-  /// The check follows `earlier`, if there is one.
+  /// Checks that `result` is finite. If `earlier` is given, the check is placed after it too.
   void checkFinite(OpOperand &result, const Twine &what, Value earlier = nullptr) {
     OpOperand &use = skipViews(result);
-    moveAfter(use.get(), earlier);
-    Value magnitude = graph.unary(UnaryKind::Abs, use.get());
-    insertCheck(use, graph.compare(Predicate::Lt, magnitude, INFINITY),
-                what + " is not finite, but {f}");
+    insertAfter(use.get(), earlier);
+    insertCheck(use, graph.isFinite(use.get()), what + " is not finite, but {f}");
   }
 
+  /// Checks that the gradient of the parameter `name` is within the limit, which NaN is not.
   void checkGradient(OpOperand &result, StringRef name) {
     OpOperand *use = &skipViews(result);
     Value limit = getLimit(getElementType(use->get()));
-    // Nothing fuses after a scatter, and an embedding's table is far larger than the rows that one
-    // batch adds to it. So those rows are checked, against a limit that bounds their sum.
+    // An embedding's gradient is a scatter of a few rows into a large table of zeros. Nothing fuses
+    // after a scatter, so a check of its result would read the whole table. The rows are checked
+    // instead, against the limit divided by their number, which bounds any sum of them.
     if (auto scatter = use->get().getDefiningOp<ScatterOp>();
         scatter && scatter.getKind() == ScatterKind::Add && matchSplat(scatter.getBase()) == 0) {
       use = &skipViews(scatter.getUpdatesMutable());
@@ -44,7 +48,7 @@ public:
         builder.setInsertionPointAfterValue(limit);
       limit = graph.div(limit, graph.size(rows, getElementType(limit)));
     }
-    moveAfter(use->get(), limit);
+    insertAfter(use->get(), limit);
     Value magnitude = graph.unary(UnaryKind::Abs, use->get());
     insertCheck(*use, graph.compare(Predicate::Le, magnitude, limit),
                 "the gradient of " + quote(name) +
@@ -52,16 +56,18 @@ public:
   }
 
 private:
-  /// A check can join the kernel that computes a value only if no view lies between them.
+  /// Follows `use` back through views, so that the check directly reads the op that computes the
+  /// value, and joins that op's kernel.
   static OpOperand &skipViews(OpOperand &use) {
     Operation *producer = use.get().getDefiningOp();
     return isa_and_nonnull<ReshapeOp, RebindOp>(producer) ? skipViews(producer->getOpOperand(0))
                                                           : use;
   }
 
-  /// A kernel runs where its last op stands, so a check must follow its value closely. Otherwise
-  /// the kernel's operands would live longer, and ranks would start to add up the gradient later.
-  void moveAfter(Value value, Value other) {
+  /// Sets the insertion point directly after the later of two values. A kernel runs where its last
+  /// op stands, so a check at the end of the function would delay the kernel that it fuses into.
+  /// That would keep the kernel's operands live for longer, and delay the gradient's allreduce.
+  void insertAfter(Value value, Value other) {
     Operation *first = value.getDefiningOp(), *second = other ? other.getDefiningOp() : nullptr;
     builder.setInsertionPointAfterValue(
         second && (!first || first->isBeforeInBlock(second)) ? other : value);
@@ -71,6 +77,7 @@ private:
     use.set(graph.create<CheckOp>(use.get(), condition, builder.getStringAttr(message)));
   }
 
+  /// The setting that bounds a gradient of `type`, which is read once, at the function's start.
   Value getLimit(Type type) {
     Value &limit = limits[type];
     if (!limit) {
@@ -87,6 +94,7 @@ private:
   DenseMap<Type, Value> limits;
 };
 
+/// Whether this pass has run before. No other pass checks floats.
 bool hasChecks(func::FuncOp function) {
   return llvm::any_of(function.getOps<CheckOp>(),
                       [](CheckOp check) { return isFloat(check.getType()); });
@@ -104,11 +112,16 @@ struct CheckGradients : impl::CheckGradientsBase<CheckGradients> {
     Checker checker(function);
     MutableArrayRef<OpOperand> results = function.front().getTerminator()->getOpOperands();
     checker.checkFinite(results.front(), "the loss");
+    ++numChecks;
     for (OpOperand &result : results) {
       StateAttr state = getWrittenState(function, result.getOperandNumber());
-      if (state && parameters.contains(state.getName()))
+      if (!state)
+        continue;
+      ++numChecks;
+      // A statistic is checked after the loss, so that the error names the loss if both are bad.
+      if (parameters.contains(state.getName()))
         checker.checkGradient(result, state.getName());
-      else if (state) // A batch that spoils the loss too is reported for that.
+      else
         checker.checkFinite(result, "the running statistic " + quote(state.getName()),
                             results.front().get());
     }

@@ -1,7 +1,10 @@
+// Moves the transpose that all readers of a parameter apply into the parameter's stored layout.
+
 #include "dropforge/IR/HostTensor.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
+#include "passes/Remarks.h"
 
 namespace dropforge {
 
@@ -10,7 +13,7 @@ namespace dropforge {
 
 namespace {
 
-/// The permutation that every reader applies, or else nothing.
+/// The permutation that every reader applies. It is empty if some reader is no such transpose.
 ArrayRef<int64_t> findCommonPermutation(ArrayRef<ReadOp> reads) {
   ArrayRef<int64_t> common;
   for (ReadOp read : reads)
@@ -23,6 +26,16 @@ ArrayRef<int64_t> findCommonPermutation(ArrayRef<ReadOp> reads) {
   return common;
 }
 
+/// Emits a remark at each transpose of a parameter whose readers disagree about its layout.
+void explainTransposes(ArrayRef<ReadOp> reads) {
+  for (ReadOp read : reads)
+    for (Operation *user : llvm::make_filter_range(read->getUsers(), llvm::IsaPred<TransposeOp>))
+      remark(user, [&] {
+        return "the parameter " + quote(read.getState().getName()) +
+               " is transposed in each run, since another node reads it in another order of axes";
+      });
+}
+
 struct ChooseStateLayout : impl::ChooseStateLayoutBase<ChooseStateLayout> {
   void runOnOperation() override {
     if (!findTrainingFunction(getOperation(), lossName))
@@ -32,8 +45,11 @@ struct ChooseStateLayout : impl::ChooseStateLayoutBase<ChooseStateLayout> {
     for (VariableOp parameter : getParameters(getOperation())) {
       ArrayRef<ReadOp> own = reads[parameter.getNameAttr()];
       ArrayRef<int64_t> permutation = findCommonPermutation(own);
+      if (permutation.empty())
+        explainTransposes(own);
       if (permutation.empty() || !parameter.getAxes().empty())
         continue;
+      ++numTransposed;
       parameter.setAxes(permutation);
       parameter.setInitialAttr(
           HostTensor(parameter.getInitial()).transpose(permutation).toAttribute());

@@ -1,8 +1,10 @@
+// Turns `@loss` into `@backward`, by backpropagating from the loss to each parameter.
+
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
+#include "passes/Training/ConditionalParameters.h"
 #include "passes/Training/Gradients/Backpropagation.h"
-#include "passes/Training/Participation.h"
 
 namespace dropforge {
 
@@ -11,18 +13,19 @@ namespace dropforge {
 
 namespace {
 
-/// The nearest op after a parameter that passes no gradient back.
-Operation *findCut(ValueRange reads) {
+/// Finds the op to blame for a parameter without a gradient: the one nearest to its `reads` that
+/// passes no gradient back. Returns null if there is none, as when the loss ignores the parameter.
+Operation *findGradientBlocker(ValueRange reads) {
   SetVector<Operation *> dependents;
   for (Value read : reads)
     dependents.insert_range(read.getUsers());
   for (size_t next = 0; next < dependents.size(); ++next) {
     Operation *op = dependents[next];
     auto unary = dyn_cast<UnaryOp>(op);
-    bool isStep = unary && llvm::is_contained({UnaryKind::Floor, UnaryKind::Ceil, UnaryKind::Round,
-                                               UnaryKind::Sign},
-                                              unary.getKind());
-    if (isStep || isa<DetachOp>(op) ||
+    bool isStepFunction = unary && llvm::is_contained({UnaryKind::Floor, UnaryKind::Ceil,
+                                                       UnaryKind::Round, UnaryKind::Sign},
+                                                      unary.getKind());
+    if (isStepFunction || isa<DetachOp>(op) ||
         (op->getNumResults() > 0 && llvm::none_of(op->getResultTypes(), isWideFloat)))
       return op;
     dependents.insert_range(op->getUsers());
@@ -30,11 +33,12 @@ Operation *findCut(ValueRange reads) {
   return nullptr;
 }
 
+/// Appends the backward pass to `function`, with a result for each parameter's pending gradient.
 LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
   if (function.getNumResults() == 0 || !isGraphTensor(function.getResultTypes()[0]) ||
       !getShape(function.getResultTypes()[0]).empty() || !isFloat(function.getResultTypes()[0]))
     return function.emitOpError("must return a floating-point scalar first");
-  reportParticipation(function);
+  addConditionalResults(function);
   Block &body = function.front();
   auto ops = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
   auto builder = OpBuilder::atBlockTerminator(&body);
@@ -49,6 +53,7 @@ LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
     for (Value read : reads[parameter.getState(Role::Value)])
       backward.addSource(read);
   Value loss = body.getTerminator()->getOperand(0);
+  // The seed is a setting and not 1, so that the runtime can weight a micro-batch by its share.
   backward.add(loss, graph.cast(graph.setting("loss_scale"), getElementType(loss)));
   if (failed(backward.run(ops)))
     return failure();
@@ -60,8 +65,8 @@ LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
     for (Value read : own)
       if (Value gradient = backward.get(read))
         sum = sum ? graph.add(sum, gradient) : gradient;
-    if (Operation *cut = sum ? nullptr : findCut(own))
-      return emitError(cut->getLoc())
+    if (Operation *blocker = sum ? nullptr : findGradientBlocker(own))
+      return emitError(blocker->getLoc())
              << "this op has no gradient, and the parameter " << quote(parameter.getName())
              << " reaches the loss only through such ops; --freeze that parameter";
     if (!sum)
@@ -77,9 +82,13 @@ LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
 
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
   void runOnOperation() override {
-    if (func::FuncOp function = findTrainingFunction(getOperation(), lossName);
-        function && failed(differentiate(getOperation(), function)))
-      signalPassFailure();
+    func::FuncOp function = findTrainingFunction(getOperation(), lossName);
+    if (!function)
+      return;
+    if (failed(differentiate(getOperation(), function)))
+      return signalPassFailure();
+    numGradients += getParameters(getOperation()).size();
+    numConditional += findConditionalParameters(function).size();
   }
 };
 

@@ -1,7 +1,9 @@
-// What the graph passes' definitions share.
+// The base class of the graph passes' definitions.
 
 include "mlir/Pass/PassBase.td"
 
-class DF_Pass<string name, string anchor = "::mlir::func::FuncOp"> : Pass<"df-" # name, anchor> {
-  let dependentDialects = ["::dropforge::DropforgeDialect"];
+// A pass with the flag `--df-NAME`, which runs on each `anchor` op.
+class DF_Pass<string name, string anchor = "::mlir::func::FuncOp">
+    : PassBase<"df-" # name, "::dropforge::PassWithStatistics<" # anchor # ">"> {
+  let dependentDialects = ["::dropforge::DropforgeDialect", "::mlir::func::FuncDialect"];
 }

@@ -1,36 +1,39 @@
-// The passes from graph to graph, and the pipeline that they form.
+// The graph passes, which rewrite a module of the `df` dialect into another, and their pipeline.
 
 #ifndef DROPFORGE_PASSES_PASSES_H
 #define DROPFORGE_PASSES_PASSES_H
 
 #include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/PassStatistics.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/Options.h"
-#include "mlir/Pass/Pass.h"
 
 namespace dropforge {
 
 class BatchNormOp;
 
+/// A unit attribute on the module, which makes the passes explain their decisions in remarks.
+constexpr StringLiteral remarksAttrName = "df.remarks";
+
 #define GEN_PASS_DECL
 #include "dropforge/Passes/Passes.h.inc"
 
-/// Whether `--df-fold-batch-norm` leaves nothing of `norm` but a bias.
+/// Whether `--df-fold-batch-norm` can fold `norm` into the weights of the layer before it.
 bool foldsIntoWeights(BatchNormOp norm);
 
 struct GraphPipelineOptions {
-  bool prepack = true;
-  bool reuseBuffers = true;
-  bool fuseDropout = false;
-  bool cudnnDropout = true;
-  bool tf32 = false;
-  bool optimize = true;
-  /// Called at each point, to add passes on the module.
+  bool prepack = true;      ///< Pack constant weights at compile time.
+  bool reuseBuffers = true; ///< Let buffers with disjoint lifetimes share memory.
+  bool fuseDropout = false; ///< Let a dropout share a kernel with other ops.
+  bool cudnnDropout = true; ///< On a GPU, let cuDNN draw the masks of dropouts that are not fused.
+  bool tf32 = false;        ///< On a GPU, let GEMMs of `f32` round their inputs to TF32.
+  bool optimize = true;     ///< Run the passes that only make the model faster.
+  /// Called at each extension point, so that the caller can add its own passes on the module.
   std::function<void(PipelinePoint, OpPassManager &)> extend = nullptr;
 };
 
-/// From an imported module to fused kernels with a memory plan, in the mode that it records.
-/// `target` is the module's, and only decides which passes run.
+/// Adds the passes that turn an imported module into fused kernels with a memory plan. `target`
+/// must be the module's own, and only decides which passes run.
 void buildGraphPipeline(OpPassManager &manager, const Target &target,
                         const GraphPipelineOptions &options);
 

@@ -1,71 +1,107 @@
-// The passes from graph to graph.
+// The graph passes, which rewrite a module of the `df` dialect into another.
 
 include "dropforge/Passes/Base.td"
 
 def Unfuse : DF_Pass<"unfuse"> {
-  let summary = "Dissolve fused groups";
+  let summary = "Inline the bodies of fused groups";
   let description = [{
-    Lets the pipeline start from IR that has been through any of its passes.
+    Undoes `--df-annotate-fusion`, `--df-fuse` and `--df-plan-memory`, so that the
+    pipeline accepts IR that has been through any of its passes.
 
-    Ensures: no `df.fused`, `df.fusion` or memory plan remains.
+    Ensures: no `df.fused`, `df.fusion` attribute or memory plan remains.
   }];
+  let statistics = [Statistic<"numInlined", "inlined", "Fused groups inlined">];
 }
 
 def EliminateDropout : DF_Pass<"eliminate-dropout", "::mlir::ModuleOp"> {
   let summary = "Remove inactive dropout";
   let description = [{
+    A dropout is inactive if its ratio is 0, or if it has the mode `training` in an
+    inference module. Its output becomes its input, and its mask becomes all true.
+
     Requires: the module has a `df.mode`.
 
-    Ensures: in an inference module only dropouts of mode `always` remain, and in
-    no module one whose ratio is 0. The output of each other one becomes its
-    input, and its mask becomes all true. What only it used is gone: its ratio,
-    and the key argument.
+    Ensures: no inactive dropout remains. The ops that computed only its ratio are
+    gone, and so is the key argument of an entry point that no longer draws
+    random numbers.
   }];
+  let statistics = [
+    Statistic<"numEliminated", "eliminated", "Inactive dropouts removed">,
+    Statistic<"numKept", "kept", "Active dropouts kept">];
 }
 
 def FoldConstants : DF_Pass<"fold-constants"> {
   let summary = "Compute at compile time what depends on no input";
   let description = [{
-    Ensures: primitive ops on constants are constants. Repeated elements stay a
-    `df.broadcast`, and an op whose result would be much larger than its operands
-    is left to run time. `df.pack` is left to `--df-prepack`, and arithmetic that half
-    precision would round waits for `--df-widen-halves`. A constant index out
-    of range, divisor of zero or failed `df.check` is an error, unless it is in a
-    branch or a loop.
+    Ensures: elementwise ops, data movement and integer reductions whose operands are
+    constants have become constants, with these exceptions:
+
+    - Repeated elements stay a `df.broadcast` of the distinct ones.
+    - An op whose result would be much larger than its operands is left to run time.
+    - `df.pack` and `df.winograd_input` are left to `--df-prepack`.
+    - Arithmetic that half precision would round waits until `--df-widen-halves` has
+      moved it to `f32`.
+
+    An element check that constants make fail is an error: an index out of range, an
+    integer division by zero, or a `df.check`. In a branch or a loop, which may never
+    run, it is left to run time.
   }];
+  let options = [
+    Option<"explain", "explain", "bool", "true", "Emit remarks on what is left to run time">];
+  let statistics = [Statistic<"numFolded", "folded", "Ops computed at compile time">];
 }
 
 def FoldBatchNorm : DF_Pass<"fold-batch-norm"> {
   let summary = "Fold BatchNorm into the weights before it";
   let description = [{
+    A `df.batch_norm` is a gain and a shift for each channel. If its statistics are
+    constant, and it is the only reader of a convolution or a matmul with constant
+    weights, the gain moves into a copy of those weights, and the shift becomes a bias.
+
     Requires: constants are folded.
 
-    Ensures: no `df.batch_norm` remains. One with constant statistics, which is the
-    only reader of a convolution or matrix product with constant weights, scales a
-    copy of those weights. Any other becomes elementwise ops.
+    Ensures: no `df.batch_norm` remains. One that cannot be folded has become
+    elementwise ops.
   }];
-  let options = [Option<"intoWeights", "into-weights", "bool", "true", "Scale weights at all">];
+  let options = [Option<"intoWeights", "into-weights", "bool", "true",
+                        "Fold into weights where possible; if false, always expand">];
+  let statistics = [
+    Statistic<"numFolded", "folded", "BatchNorms folded into weights">,
+    Statistic<"numExpanded", "expanded", "BatchNorms expanded into elementwise ops">];
 }
 
 def RecognizeLayers : DF_Pass<"recognize-layers"> {
-  let summary = "Find LayerNorm, GELU and softmax in the pieces that exporters write";
+  let summary = "Recognise LayerNorm, GELU and softmax in their decomposed forms";
   let description = [{
+    Exporters write these layers as several ops for opsets that lack them. As one op,
+    each has a kernel and a gradient of its own.
+
     Requires: the IR is canonical, with common subexpressions merged.
 
-    Ensures: each such group is one op. Groups with other constants or axes are
-    unchanged, and so are intermediate values that have other readers.
+    Ensures: each such pattern is one op. A pattern with other constants, or over axes
+    that are not the last, is unchanged. An intermediate value that has other readers
+    is still computed for them.
   }];
+  let statistics = [
+    Statistic<"numGelus", "gelus", "GELUs recognised">,
+    Statistic<"numLayerNorms", "layer-norms", "LayerNorms recognised">,
+    Statistic<"numSoftmaxes", "softmaxes", "Softmaxes recognised">];
 }
 
 def PropagateLayout : DF_Pass<"propagate-layout"> {
   let summary = "Keep channels last from one layer to the next";
   let description = [{
-    Moves transposes down through elementwise ops, slices, pads, gathers,
-    concatenations and reductions, where that needs no new copy of another operand.
+    ONNX has channels first (NCHW) and the layers of `df` have them last (NHWC), so the
+    importer puts a transpose before and after each convolution and pool. This pass
+    sinks transposes through elementwise ops, slices, pads, gathers, concatenations and
+    reductions, as long as no other operand then needs a transpose at run time.
 
-    Ensures: the transposes around consecutive convolutions and pools have met
-    and cancelled.
+    Ensures: where only such ops lie between two layers, the transposes between them
+    have cancelled.
   }];
+  let statistics = [
+    Statistic<"numSunk", "sunk", "Ops below which a transpose was sunk">,
+    Statistic<"numLeft", "transposes-left", "Transposes left to run time">];
 }
 
 def StackRecurrent : DF_Pass<"stack-recurrent"> {
@@ -106,152 +142,235 @@ def CallLibraries : DF_Pass<"call-libraries"> {
 }
 
 def WidenHalves : DF_Pass<"widen-halves"> {
-  let summary = "Keep float32 between ops on half precision";
+  let summary = "Keep intermediate values of half precision in float32";
   let description = [{
     A norm or a softmax that is exported as separate ops would overflow `f16` in its
-    squares, exponentials or sums. Fusion puts the new casts in the kernels around them.
+    squares, exponentials or sums. The new casts cost no memory traffic, since fusion
+    puts them in the kernels around them.
 
-    Requires: the library calls are chosen, since they match ops on half precision.
+    Requires: `--df-call-libraries` has run, if it runs at all, since it matches ops on
+    half precision.
 
     Ensures: elementwise ops, reductions, softmaxes and norms of `f16` and `bf16` compute
     in `f32`, and read each other's results unrounded. No cast is `elidable`. A value is
-    rounded only by the model's own casts, and for any other reader: a product, a
-    comparison, a call, a dropout, a loop's state or an output.
+    rounded only by the model's own casts, and for any other reader: a matmul, a
+    convolution, a comparison, a library call, a dropout, a loop's state or an output.
   }];
+  let statistics = [Statistic<"numWidened", "widened", "Arithmetic ops moved to float32">];
 }
 
 def Decompose : DF_Pass<"decompose"> {
-  let summary = "Spell out the layers that have no kernel of their own on a CPU";
+  let summary = "Rewrite the ops that have no kernel in terms of ops that have one";
   let description = [{
-    Ensures: no `df.detach` or `df.batch_norm_training` remains, and no
-    `df.conv_transpose`. That becomes one convolution for each phase of its stride,
-    so it never multiplies by inserted zeros.
+    | Op | Becomes |
+    |---|---|
+    | `df.batch_norm_training` | Two reductions and elementwise ops |
+    | `df.conv_transpose` | One convolution for each phase of its stride, so that no inserted zero is multiplied |
+    | `df.detach` | Its input |
+
+    Requires: the backward pass exists, if there is to be one, since these ops have
+    gradient rules of their own.
+
+    Ensures: none of these ops remains.
   }];
+  let statistics = [
+    Statistic<"numBatchNorms", "batch-norms", "Training BatchNorms decomposed">,
+    Statistic<"numConvTransposes", "conv-transposes", "Transposed convolutions decomposed">,
+    Statistic<"numDetaches", "detaches", "Detach ops removed">];
 }
 
 def Winograd : DF_Pass<"winograd"> {
-  let summary = "Convolve with fewer multiplications";
+  let summary = "Convolve with fewer multiplications, by Winograd's algorithm";
   let description = [{
-    Ensures: where the target's model says that it pays, a square `df.conv` or
-    `df.filter_gradient` of stride 1 is a pointwise one with a group for each point
-    of a tile, between `df.winograd_input` and `df.winograd_output`. A 3×3 filter then takes
-    a quarter of the multiplications. With many tiles and a filter that fits the
-    cache, the three are one `df.winograd_conv`. An `exact` convolution
-    stays direct.
+    The algorithm cuts the image into overlapping tiles, transforms the tiles and the
+    filter, multiplies them point by point, and transforms the result back. With 4×4
+    output tiles, a 3×3 filter takes a quarter of the direct method's multiplications.
+    It applies to a 2-D `df.conv` or `df.filter_gradient` of `f32` or `f64`, with a square
+    filter of 2×2 to 5×5, stride 1 and dilation 1. A convolution that is `exact`, as
+    those of a quantised model are, stays direct.
 
-    The last op also gets the untransformed operands. Its kernel computes from them the
-    outputs that a NaN, an infinity or a huge value elsewhere in the tile would spoil.
+    Requires: `--df-pack-operands` has not run.
+
+    Ensures: each such op for which the cost model predicts a clear gain is a pointwise
+    op of the same kind, with a group for each point of a tile, between a
+    `df.winograd_input` and a `df.winograd_output`. With many tiles and a filter that fits the
+    cache, the three are one `df.winograd_conv`. The last op also gets the untransformed
+    operands, from which its kernel computes the outputs that a NaN, an infinity or a
+    huge value elsewhere in the tile would spoil.
   }];
+  let statistics = [
+    Statistic<"numWinograd", "winograd", "Convolutions and filter gradients rewritten">,
+    Statistic<"numDirect", "direct", "Convolutions and filter gradients left direct">];
 }
 
 def SplitSums : DF_Pass<"split-sums"> {
-  let summary = "Take long sums in two stages, so that the first runs in parallel";
+  let summary = "Split long reductions into two stages, so that the first runs in parallel";
   let description = [{
-    The split follows from shapes alone, so results do not depend on the number
-    of threads.
+    A kernel's tasks divide its result among them, so a long reduction with a small result
+    would keep few cores busy. The split follows from shapes alone, so results do not
+    depend on the number of threads.
 
-    Ensures: a large `df.reduce` over its outermost axis reduces inner blocks
-    first, and a `df.filter_gradient` with a small result has several shares.
+    Ensures: a large `df.reduce` over its outermost axis first reduces blocks, and then
+    their partial results. A `df.filter_gradient` with a small result computes partial
+    sums over shares of the pixels, which a `df.reduce` adds up.
   }];
+  let statistics = [
+    Statistic<"numReductions", "reductions", "Reductions split">,
+    Statistic<"numFilterGradients", "filter-gradients", "Filter gradients split">];
 }
 
 def PackOperands : DF_Pass<"pack-operands"> {
-  let summary = "Give each matrix product and convolution the operands that its tile reads";
+  let summary = "Pack the right operand of each GEMM into micro-panels";
   let description = [{
-    Ensures: the right-hand side of each `df.matmul`, and the filter of each
-    `df.conv` but those with very narrow groups, is a `df.pack` with the target's
-    best panel width. A pointwise convolution is a `df.matmul`. A convolution over
-    very few channels has its last axis padded beforehand, so that each row of its
-    window is contiguous.
+    The GEMM's microkernel reads its right operand as micro-panels of NR columns, each
+    contiguous in memory. This pass makes that layout explicit, as a `df.pack`, and
+    chooses NR for the target and the number of columns.
+
+    Requires: the backward pass exists, if there is to be one.
+
+    Ensures: the right operand of each `df.matmul` is a `df.pack`, as is the filter of each
+    `df.conv` that is not depthwise and has no narrow groups. A pointwise convolution is
+    a `df.matmul`. The input of a convolution over very few channels is padded along
+    its last spatial axis beforehand, so that each row of a window is contiguous.
   }];
+  let statistics = [
+    Statistic<"numMatMuls", "matmuls", "Matmuls given a packed operand">,
+    Statistic<"numConvs", "convolutions", "Convolutions given a packed filter">];
 }
 
 def Prepack : DF_Pass<"prepack"> {
   let summary = "Pack constant weights at compile time";
   let description = [{
-    Ensures: no `df.pack` of a constant remains, and frozen weights are constants.
-    Any other operand, such as a trained weight, is packed in each run: the update
-    would miss a copy that was packed ahead of time.
+    This is constant folding that includes `df.pack`, and the `df.winograd_input` of a filter.
+
+    Requires: `--df-pack-operands` has run.
+
+    Ensures: no `df.pack` of a constant remains, unless it would write out a huge broadcast.
+    Frozen weights are constants. Any other operand, such as a trained weight, is
+    packed in each run, since an update would miss a prepacked copy.
   }];
+  let statistics = [
+    Statistic<"numPrepacked", "prepacked", "Operands packed at compile time">,
+    Statistic<"numLeft", "packed-in-each-run", "Operands left to be packed in each run">];
 }
 
 def OutlineLoops : DF_Pass<"outline-loops", "::mlir::ModuleOp"> {
-  let summary = "Make a function of each loop's body";
+  let summary = "Outline each loop's body into a function";
   let description = [{
+    The body then gets kernels and a memory plan like any other function, and the host
+    code calls it once for each iteration.
+
     Ensures: each `df.scan` is a `df.outlined_scan`, and each `df.while` a
-    `df.outlined_while`. What no step of a scan changes, such as a packed weight, is
-    computed once, before it, unless the number of steps is late.
+    `df.outlined_while`. The loop-invariant ops of a scan, such as the packing of a weight,
+    are hoisted out of it, unless its number of iterations is data-dependent.
   }];
+  let statistics = [
+    Statistic<"numOutlined", "outlined", "Loops outlined">,
+    Statistic<"numHoisted", "hoisted", "Loop-invariant ops hoisted">];
 }
 
 def DuplicateCentering : DF_Pass<"duplicate-centering"> {
-  let summary = "Centre a tensor again for each reader, and never store the result";
+  let summary = "Recompute a centred tensor for each reader, instead of storing it";
   let description = [{
-    Runs after the last CSE, which would undo it.
+    A normalisation reads `x - mean` twice: for the variance, and for the result. With a
+    copy of the subtraction for each reader, fusion puts each copy in its reader's kernel,
+    and the difference never goes to memory.
 
-    Ensures: `x - broadcast(y)` has one reader, if a reduction keeps `x` in memory
-    anyway. So has a cast of stored half precision to `f32`. Fusion then puts each
-    copy in its reader's kernel.
+    Requires: no CSE follows, since it would merge the copies.
+
+    Ensures: `x - broadcast(y)` has one reader, if a reduction keeps `x` in memory anyway.
+    A cast from half precision to `f32` also has one reader, unless its input is a matmul
+    or a convolution.
   }];
+  let statistics = [Statistic<"numCopies", "copies", "Copies of ops made">];
 }
 
 def AnnotateFusion : DF_Pass<"annotate-fusion"> {
-  let summary = "Record each op's fusion pattern";
+  let summary = "Record each op's fusion pattern as an attribute";
   let description = [{
-    Runs just before `--df-fuse`, since rewrites drop the attribute.
+    `--df-fuse` reads only this attribute, so without this pass each op gets a kernel of
+    its own.
 
-    Ensures: each op that implements `FusibleOpInterface` has a `df.fusion`.
-    Dropout is `opaque`. It is a pure function of its indices, so `fuse-dropout`
-    may call it `elementwise`, and its masks stay the same.
+    Requires: no rewrite runs between this pass and `--df-fuse`, since new ops would lack
+    the attribute.
+
+    Ensures: each op that implements `FusibleOpInterface` has a `df.fusion`. A dropout is
+    `opaque`, or `elementwise` with `fuse-dropout`. Its mask is a pure function of the
+    element's index, and so is the same either way.
   }];
   let options = [
     Option<"fuseDropout", "fuse-dropout", "bool", "false", "Let dropout share a kernel">];
+  let statistics = [
+    Statistic<"numFusible", "fusible", "Ops that may share a kernel">,
+    Statistic<"numOpaque", "opaque", "Ops that need a kernel of their own">];
 }
 
 def Fuse : DF_Pass<"fuse"> {
   let summary = "Group ops into kernels";
   let description = [{
-    An op joins the group that holds all of its readers, if its pattern allows:
+    An op joins the group that holds all of its readers, if its fusion pattern allows:
 
     | Pattern | Joins |
     |---|---|
-    | `elementwise`, `injective` | any group, unless that would compute it twice |
-    | `broadcast` | every group that reads it, as a copy |
-    | `reduction` | a group with no other reduction or anchor, through elementwise ops |
-    | `anchor` | the same; of its own operands, only a matrix's transpose joins |
-    | `opaque`, or no `df.fusion` | none, and nothing joins it |
+    | `elementwise`, `injective` | Any group, unless the kernel would then compute an element twice. |
+    | `broadcast` | Every group that reads it, as a copy. |
+    | `reduction` | A group that has no leading op yet, if only elementwise ops follow it there. It becomes the leading op, and its first operand's producers can join as a prologue. |
+    | `anchor` | As a reduction does, but it takes no prologue, except for the transpose of a matmul's left operand. |
+    | `opaque`, or no `df.fusion` | No group, and no op joins it. |
 
-    An op whose readers are in several groups joins the first to run, as one more
-    result of it, if that group is elementwise.
+    An op whose readers are in several groups joins the first of those to run, as one
+    more result, if that group reads it element by element and has no leading op.
 
-    Ensures: each op that computes something is in a `df.fused` or is a
-    call or a loop. Only constants, reads, views, guards and bindings remain outside,
-    and each result of the function comes from a result of its own.
+    Requires: `--df-outline-loops` has run.
+
+    Ensures: each op that computes something is in a `df.fused`, or is a library call or a
+    loop. Only constants, reads, views, shape checks and bindings remain outside. Each
+    result of the function is a buffer of its own, which one of these writes.
   }];
+  let statistics = [
+    Statistic<"numKernels", "kernels", "Fused groups made, one for each kernel">,
+    Statistic<"numFused", "fused", "Ops that joined the group of a reader">,
+    Statistic<"numCopies", "output-copies", "Kernels that only copy an output">];
 }
 
 def PlanMemory : DF_Pass<"plan-memory"> {
-  let summary = "Give each kernel's result a place";
+  let summary = "Assign each kernel's result a place in memory";
   let description = [{
-    Buffers whose lifetimes are disjoint share memory, and a result overwrites an
-    input that dies, if the kernel reads it element by element. Buffers of static
-    size get offsets in slot 0 of the arena. Those of symbolic size share further
-    slots, which are sized on entry. Those of late size share blocks.
+    Buffers whose lifetimes are disjoint share memory. A kernel writes its result in place
+    over an input that it reads element by element, if no later kernel reads that input.
+
+    | Size of the buffer | Place |
+    |---|---|
+    | Static | An offset in slot 0 of the arena |
+    | Symbolic | A further slot, whose size is computed when a run starts |
+    | Data-dependent | A block, which the runtime grows on demand |
+
+    A result of the function is written straight to its output.
 
     Requires: `--df-fuse` has run.
 
-    Ensures: each `df.fused` has `places`, and the function has `df.slots`.
+    Ensures: each `df.fused`, library call and loop has `places`, and the function has
+    `df.slots`.
   }];
   let options = [Option<"reuse", "reuse", "bool", "true", "Let buffers share memory">];
+  let statistics = [
+    Statistic<"numBuffers", "buffers", "Intermediate buffers placed">,
+    Statistic<"numInPlace", "in-place", "Buffers that overwrite an input in place">,
+    Statistic<"numStaticBytes", "static-bytes", "Bytes in slot 0, added over all functions">,
+    Statistic<"numSlots", "symbolic-slots", "Slots of symbolic size">,
+    Statistic<"numBlocks", "blocks", "Blocks of data-dependent size">];
 }
 
 def VerifyPlan : DF_Pass<"verify-plan"> {
-  let summary = "Check that no live buffer is overwritten";
+  let summary = "Prove that the memory plan overwrites no live buffer";
   let description = [{
+    It changes nothing. The proof holds for all values of the symbolic sizes.
+
     Requires: `--df-plan-memory` has run.
 
-    Ensures: each buffer fits its slot, and shares no byte with another that is
-    live, other than one that it may overwrite in place. State is written only
-    after its last read.
+    Ensures: each buffer fits its slot. It shares no byte with another live buffer, except
+    with an input that its kernel may overwrite in place. A variable's state is written
+    only after its last read.
   }];
+  let statistics = [Statistic<"numVerified", "verified", "Buffers verified">];
 }

@@ -1,4 +1,10 @@
-// One reverse sweep over a list of ops.
+// Reverse-mode automatic differentiation of a list of ops.
+//
+// A forward sweep marks the *active* values, which are those that depend on a source such as a
+// parameter. A reverse sweep then calls the gradient rule of each active op that some gradient has
+// reached. The rule builds its operands' gradients from its results', as ordinary `df` ops that may
+// read any value of the forward pass. So there is no tape: the memory plan keeps alive what the
+// backward pass reads. In the rules, `dy` is the gradient of the loss with respect to `y`.
 
 #ifndef DROPFORGE_PASSES_TRAINING_GRADIENTS_BACKPROPAGATION_H
 #define DROPFORGE_PASSES_TRAINING_GRADIENTS_BACKPROPAGATION_H
@@ -18,21 +24,23 @@ namespace dropforge {
 
 class Backpropagation {
 public:
-  /// New ops go where `builder` points, which is after all that they differentiate.
+  /// New ops go at the insertion point of `builder`, which must follow the ops to differentiate.
   explicit Backpropagation(OpBuilder &builder) : graph(builder, builder.getUnknownLoc()) {}
 
-  /// Asks for the gradient of `value`.
+  /// Asks for the gradient of `value`. Values whose type has no gradient are ignored.
   void addSource(Value value);
-  /// Sends the gradients that `add` has seeded back through `ops`.
+  /// Propagates the gradients that `add` has seeded backwards through `ops`, which are in program
+  /// order. Emits an error if a gradient reaches an op without a rule.
   LogicalResult run(ArrayRef<Operation *> ops);
 
-  /// Whether `value` depends on a source.
+  /// Whether `value` is active, and so needs a gradient.
   bool needs(Value value) const { return active.contains(value); }
-  /// The sum of what `value` has been sent, or null.
+  /// The gradient of `value` so far, or null if none has reached it.
   Value get(Value value) const { return gradients.lookup(value); }
   Value getOrZeros(Value value) { return get(value) ? get(value) : graph.splat(0, value); }
+  /// Adds the contribution of one use to the gradient of `value`.
   void add(Value value, Value gradient);
-  /// Builds the gradient only if `value` needs one.
+  /// Adds the contribution that `build` returns, and does not call it unless `value` is active.
   void send(Value value, function_ref<Value()> build) {
     if (needs(value))
       add(value, build());
@@ -73,8 +81,8 @@ private:
   };
 };
 
-/// The gradient of the matrix `rhs`, which all rows of `lhs` share in a product whose own gradient
-/// is `dy`.
+/// Builds the gradient of the matrix `rhs` in `y = matmul(lhs, rhs)`. That is the matmul of
+/// `transpose(lhs)` and `dy`, summed over any batch axes of `lhs`.
 Value buildWeightGradient(GraphBuilder &graph, Value lhs, Value rhs, Value dy);
 
 } // namespace dropforge

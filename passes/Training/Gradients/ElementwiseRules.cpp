@@ -1,4 +1,5 @@
-// The gradients of elementwise ops. At a kink they are PyTorch's.
+// The gradient rules of elementwise ops. Where a function has no derivative, as ReLU has none at 0,
+// the rule picks the value that PyTorch does.
 
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Random.h"
@@ -9,28 +10,31 @@
 namespace dropforge {
 namespace {
 
-Value findGeluSlope(GraphBuilder &graph, Value x) {
+/// The derivative of GELU: `cdf(x) + x * pdf(x)`, for the standard normal distribution.
+Value buildGeluDerivative(GraphBuilder &graph, Value x) {
   Value curve = graph.unary(UnaryKind::Erf, graph.mul(x, 1 / std::numbers::sqrt2));
-  Value below = graph.add(graph.mul(curve, 0.5), 0.5);
-  Value bell = graph.unary(UnaryKind::Exp, graph.mul(graph.square(x), -0.5));
-  return graph.add(graph.mul(graph.mul(bell, x), std::numbers::inv_sqrtpi / std::numbers::sqrt2),
-                   below);
+  Value cdf = graph.add(graph.mul(curve, 0.5), 0.5);
+  Value gaussian = graph.unary(UnaryKind::Exp, graph.mul(graph.square(x), -0.5));
+  return graph.add(
+      graph.mul(graph.mul(gaussian, x), std::numbers::inv_sqrtpi / std::numbers::sqrt2), cdf);
 }
 
-Value findGeluTanhSlope(GraphBuilder &graph, Value x) {
+/// The derivative of `x/2 * (1 + t)`, where `t = tanh(u)`, is `(1 + t + (1 - t^2) * x * u') / 2`.
+/// `x * u'` is the same polynomial as `u`, with three times its cubic coefficient.
+Value buildGeluTanhDerivative(GraphBuilder &graph, Value x) {
   Value square = graph.square(x);
   auto scale = [&](double cubic) {
     return graph.mul(graph.add(graph.mul(square, geluTanhScale * cubic), geluTanhScale), x);
   };
   Value curve = graph.unary(UnaryKind::Tanh, scale(geluTanhCubic)), gate = graph.add(curve, 1);
-  Value bend = graph.complement(graph.square(curve));
-  return graph.mul(graph.add(gate, graph.mul(bend, scale(3 * geluTanhCubic))), 0.5);
+  Value tanhDerivative = graph.complement(graph.square(curve));
+  return graph.mul(graph.add(gate, graph.mul(tanhDerivative, scale(3 * geluTanhCubic))), 0.5);
 }
 
-/// Null for a step function.
+/// Builds `dx` for `y = kind(x)`. Returns null for a step function, which passes no gradient on.
 Value differentiate(GraphBuilder &graph, UnaryKind kind, Value x, Value y, Value dy) {
   using enum UnaryKind;
-  auto overRoot = [&](Value square) { return graph.div(dy, graph.unary(Sqrt, square)); };
+  auto divideByRoot = [&](Value square) { return graph.div(dy, graph.unary(Sqrt, square)); };
   switch (kind) {
   case Not:
   case Floor:
@@ -42,7 +46,7 @@ Value differentiate(GraphBuilder &graph, UnaryKind kind, Value x, Value y, Value
     return graph.neg(dy);
   case Abs:
     return graph.mul(dy, graph.unary(Sign, x));
-  case Relu: // The output is what the next layer keeps anyway.
+  case Relu: // Testing `y` lets `x` die: the next layer's gradient keeps `y` alive anyway.
     return graph.keepWhere(graph.compare(Predicate::Ne, y, 0), dy);
   case Sqrt:
     return graph.div(graph.mul(dy, 0.5), y);
@@ -60,9 +64,9 @@ Value differentiate(GraphBuilder &graph, UnaryKind kind, Value x, Value y, Value
     return graph.mul(
         dy, graph.mul(graph.unary(Exp, graph.neg(graph.square(x))), 2 * std::numbers::inv_sqrtpi));
   case Gelu:
-    return graph.mul(dy, findGeluSlope(graph, x));
+    return graph.mul(dy, buildGeluDerivative(graph, x));
   case GeluTanh:
-    return graph.mul(dy, findGeluTanhSlope(graph, x));
+    return graph.mul(dy, buildGeluTanhDerivative(graph, x));
   case Sin:
     return graph.mul(dy, graph.unary(Cos, x));
   case Cos:
@@ -70,9 +74,9 @@ Value differentiate(GraphBuilder &graph, UnaryKind kind, Value x, Value y, Value
   case Tan:
     return graph.mul(dy, graph.add(graph.square(y), 1));
   case Asin:
-    return overRoot(graph.complement(graph.square(x)));
+    return divideByRoot(graph.complement(graph.square(x)));
   case Acos:
-    return graph.neg(overRoot(graph.complement(graph.square(x))));
+    return graph.neg(divideByRoot(graph.complement(graph.square(x))));
   case Atan:
     return graph.div(dy, graph.add(graph.square(x), 1));
   case Sinh:
@@ -80,9 +84,9 @@ Value differentiate(GraphBuilder &graph, UnaryKind kind, Value x, Value y, Value
   case Cosh:
     return graph.mul(dy, graph.unary(Sinh, x));
   case Asinh:
-    return overRoot(graph.add(graph.square(x), 1));
+    return divideByRoot(graph.add(graph.square(x), 1));
   case Acosh:
-    return overRoot(graph.add(graph.square(x), -1));
+    return divideByRoot(graph.add(graph.square(x), -1));
   case Atanh:
     return graph.div(dy, graph.complement(graph.square(x)));
   }
@@ -94,8 +98,9 @@ void propagateUnary(UnaryOp op, Value dy, Backpropagation &backward) {
     backward.add(op.getInput(), dx);
 }
 
-/// Two operands that tie share the gradient. Against a fixed bound, as in a clamp, one takes all.
-void propagateExtreme(BinaryOp op, Value dz, Backpropagation &backward) {
+/// The rule of `min` and `max`. If two active operands tie, each gets half of the gradient. An
+/// operand that ties with an inactive bound, as in a clamp, gets all of it.
+void propagateMinMax(BinaryOp op, Value dz, Backpropagation &backward) {
   GraphBuilder &graph = backward.graph;
   Value x = op.getLhs(), y = op.getRhs();
   if (backward.needs(x) && backward.needs(y))
@@ -130,7 +135,7 @@ void propagateBinary(BinaryOp op, Value dz, Backpropagation &backward) {
   case BinaryKind::Rem:
     backward.send(x, [&] { return dz; });
     return backward.send(y, [&] { return graph.mul(dz, graph.div(graph.sub(z, x), y)); });
-  case BinaryKind::Pow:
+  case BinaryKind::Pow: // At `y = 0` and `x = 0`, the formulas would multiply 0 by an infinity.
     backward.send(x, [&] {
       Value slope = graph.mul(graph.binary(BinaryKind::Pow, x, graph.add(y, -1)), y);
       return unlessZero(y, graph.mul(dz, slope));
@@ -140,7 +145,7 @@ void propagateBinary(BinaryOp op, Value dz, Backpropagation &backward) {
     });
   case BinaryKind::Min:
   case BinaryKind::Max:
-    return propagateExtreme(op, dz, backward);
+    return propagateMinMax(op, dz, backward);
   case BinaryKind::And:
   case BinaryKind::Or:
   case BinaryKind::Xor:
@@ -161,8 +166,8 @@ void propagateCast(CastOp op, Value dy, Backpropagation &backward) {
   backward.add(op.getInput(), backward.graph.castBack(dy, getElementType(op.getInput())));
 }
 
-/// Dropout is linear, so its gradient is the same op on `dy`. With the forward's ratio, key, site
-/// and mode it draws the forward's mask again, which is faster than reading a stored one.
+/// Dropout is linear, so its gradient is the same op applied to `dy`. The copy has the same ratio,
+/// key, site and mode, so it draws the same mask again. That is faster than reading a stored mask.
 LogicalResult propagateDropout(DropoutOp op, Backpropagation &backward) {
   if (backward.needs(op.getRatio()))
     return op.emitError("a dropout has no gradient for its ratio, which depends on a parameter");

@@ -1,4 +1,4 @@
-// The gradients of products, pools and normalisations.
+// The gradient rules of matmuls, convolutions, pools and normalisations.
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/BatchNorm.h"
@@ -14,6 +14,8 @@
 namespace dropforge {
 namespace {
 
+/// Builds the gradient of the filter of `y = conv(input, filter)`, as one share. `--df-split-sums`
+/// may divide it later.
 Value buildFilterGradient(GraphBuilder &graph, Value input, Value dy, WindowAttr window,
                           int64_t groups) {
   Shape shape = {1};
@@ -31,18 +33,20 @@ Value sumOuterProducts(GraphBuilder &graph, Value x, Value y) {
   if (!height.isStatic() || !width.isStatic())
     return graph.matmul(graph.transposeMatrix(graph.reshape(x, {rows, height})),
                         graph.reshape(y, {rows, width}));
-  // A shared matrix is the filter of a pointwise convolution.
+  // A matrix that all rows share is the filter of a pointwise convolution. The filter gradient's
+  // schedule suits this shape, with its small result and its long reduction depth K.
   auto pointwise = WindowAttr::get(x.getContext(), {1}, {1}, {1}, Shape(1), Shape(1));
   Value image = graph.reshape(x, {1, rows, height}), gradient = graph.reshape(y, {1, rows, width});
   return graph.squeeze(buildFilterGradient(graph, image, gradient, pointwise, 1), 0);
 }
 
-/// Gives `product(x, y)`, which is the gradient of `operand`. If that is a transpose, the product
-/// is taken the other way round, so that no transpose is left to compute.
-Value orient(GraphBuilder &graph, Value operand, Value x, Value y,
-             function_ref<Value(Value, Value)> product) {
-  return isMatrixTranspose(operand.getDefiningOp()) ? graph.transposeMatrix(product(y, x))
-                                                    : product(x, y);
+/// Builds the gradient of `operand` as `multiply(x, y)`, which computes `transpose(x) * y`. If
+/// `operand` is a transpose, the equal `transpose(multiply(y, x))` is built instead, whose
+/// transpose cancels against the one that the operand's own rule adds.
+Value multiplyInOperandLayout(GraphBuilder &graph, Value operand, Value x, Value y,
+                              function_ref<Value(Value, Value)> multiply) {
+  return isMatrixTranspose(operand.getDefiningOp()) ? graph.transposeMatrix(multiply(y, x))
+                                                    : multiply(x, y);
 }
 
 void propagateMatMul(MatMulOp op, Value dy, Backpropagation &backward) {
@@ -51,8 +55,9 @@ void propagateMatMul(MatMulOp op, Value dy, Backpropagation &backward) {
   backward.send(rhs, [&] {
     if (getRank(rhs) == 2)
       return buildWeightGradient(graph, lhs, rhs, dy);
-    return orient(graph, rhs, lhs, dy,
-                  [&](Value x, Value y) { return graph.matmul(graph.transposeMatrix(x), y); });
+    return multiplyInOperandLayout(graph, rhs, lhs, dy, [&](Value x, Value y) {
+      return graph.matmul(graph.transposeMatrix(x), y);
+    });
   });
   backward.send(lhs, [&] { return graph.matmul(dy, graph.transposeMatrix(rhs)); });
 }
@@ -81,16 +86,21 @@ void propagateConvTranspose(ConvTransposeOp op, Value dy, Backpropagation &backw
 
 void propagatePool(PoolOp op, Value dy, Backpropagation &backward) {
   GraphBuilder &graph = backward.graph;
-  Value winners;
+  Value argmax;
   if (op.getKind() == PoolKind::Max)
-    winners = graph.create<PoolArgmaxOp>(getTensorType(getShape(op), graph.builder.getI32Type()),
-                                         op.getInput(), op.getWindow(), op.getCeil());
+    argmax = graph.create<PoolArgmaxOp>(getTensorType(getShape(op), graph.builder.getI32Type()),
+                                        op.getInput(), op.getWindow(), op.getCeil());
   backward.add(op.getInput(),
-               graph.create<PoolGradientOp>(op.getInput().getType(), op.getKind(), dy, winners,
+               graph.create<PoolGradientOp>(op.getInput().getType(), op.getKind(), dy, argmax,
                                             op.getWindow(), op.getCeil()));
 }
 
-/// Two sums over the batch give all three gradients.
+/// Two sums over the batch give all three gradients. With `xhat = (x - mean) / deviation`, and `n`
+/// elements in each channel:
+///
+///   dbias = sum(dy)
+///   dscale = sum(dy * xhat)
+///   dx = (dy - dbias / n - xhat * dscale / n) * scale / deviation
 LogicalResult propagateBatchNormTraining(BatchNormTrainingOp op, Backpropagation &backward) {
   if (backward.get(op.getMean()) || backward.get(op.getVariance()))
     return op.emitError("the loss depends on the running statistics that this BatchNorm gives, "
@@ -110,9 +120,9 @@ LogicalResult propagateBatchNormTraining(BatchNormTrainingOp op, Backpropagation
   backward.send(x, [&] {
     Value count = graph.size(product(permute(getShape(x), axes)), getElementType(x));
     Value slope = graph.div(graph.mul(scaleGradient, inverseDeviation), count);
-    Value level = graph.sub(dy, graph.div(biasGradient, count));
-    Value flat = graph.sub(level, graph.mul(centred, slope));
-    return graph.mul(flat, graph.mul(op.getScale(), inverseDeviation));
+    Value centredGradient = graph.sub(dy, graph.div(biasGradient, count));
+    Value projected = graph.sub(centredGradient, graph.mul(centred, slope));
+    return graph.mul(projected, graph.mul(op.getScale(), inverseDeviation));
   });
   return success();
 }
@@ -122,9 +132,11 @@ void propagateLayerNorm(LayerNormOp op, Value dy, Backpropagation &backward) {
                backward.graph.create<LayerNormGradientOp>(dy, op.getInput(), op.getEpsilon()));
 }
 
-/// Exporters follow attention's softmax with `Where(IsNaN(p), 0, p)`, for rows that are wholly
-/// masked. Reading that gives those rows a gradient of 0, and not NaN.
+/// The probabilities from which to compute a softmax's gradient. Exporters follow attention's
+/// softmax with `Where(IsNaN(p), 0, p)`, since a row that is wholly masked gives NaN. Using the
+/// result of that `Where`, if there is one, gives such a row a gradient of 0 and not NaN.
 Value findProbabilities(SoftmaxOp op) {
+  // The pattern reads `p` three times: twice in `p != p`, and once in the select.
   if (op.getLog() || op->getResult(0).getNumUses() != 3)
     return op;
   for (auto select : llvm::map_range(op->getUsers(), llvm::DynCastTo<SelectOp>))
@@ -145,7 +157,8 @@ void propagateSoftmax(SoftmaxOp op, Value dy, Backpropagation &backward) {
 } // namespace
 
 Value buildWeightGradient(GraphBuilder &graph, Value lhs, Value rhs, Value dy) {
-  return orient(graph, rhs, lhs, dy, std::bind_front(sumOuterProducts, std::ref(graph)));
+  return multiplyInOperandLayout(graph, rhs, lhs, dy,
+                                 std::bind_front(sumOuterProducts, std::ref(graph)));
 }
 
 static const RegisterGradient<MatMulOp, propagateMatMul> matMulGradient;

@@ -1,5 +1,25 @@
-// Backpropagation through time: a scan in the other direction, whose step redoes the forward step's
-// cheap ops and then differentiates them.
+// The gradient rules of loops: backpropagation through time.
+//
+// The gradient of a `df.scan` is a second scan in the opposite direction, which carries the
+// gradients of the carried values. For the recurrence `h[t] = tanh(h[t-1] * W + x[t])`:
+//
+//   forward scan, t = 1..T           backward scan, t = T..1, carrying dh
+//     p[t] = h[t-1] * W    stacked     h = tanh(p[t] + x[t])             recomputed
+//     h[t] = tanh(p[t] + x[t])         dp[t] = (dh + dy[t]) * (1 - h^2)  stacked
+//                          stacked     dh = dp[t] * transpose(W)
+//
+//   after both:  dx = dp,  dW = sum over t of transpose(h[t-1]) * dp[t],  as one GEMM
+//
+// - A scan already stacks its carried values, so the state at the start of each iteration is known.
+//   The backward body recomputes the forward body from it, and then differentiates that copy.
+// - Matmuls are too expensive to recompute, so the forward scan is rebuilt to stack their results.
+// - A matrix from outside that is only multiplied by is a *weight*. Its gradient is one large GEMM
+//   after the loop, in place of a small one in each iteration.
+// - Any other active value from outside gets a gradient in each iteration. Those are stacked, and
+//   summed after the loop.
+//
+// A `df.while` stacks nothing that it carries, and its number of iterations is unknown until it
+// ends. So its rule runs the loop again as a scan of that length, and differentiates the scan.
 
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/MatMul.h"
@@ -12,65 +32,68 @@ namespace {
 
 using Values = SmallVector<Value>;
 
+/// Builds the gradient of one scan. `outer` is the backpropagation of the block that holds it.
 class ScanGradient {
 public:
   ScanGradient(ScanOp op, Backpropagation &outer)
       : op(op), outer(outer), graph(outer.graph), body(*op.getBody()), carried(op.getCarried()),
-        steps(getShape(op.getResult(0)).front()), captured(getCapturedValues(op)) {
-    // A value whose size may differ from step to step cannot be stacked.
+        iterations(getShape(op.getResult(0)).front()), captured(getCapturedValues(op)) {
+    // A matmul whose sizes may differ between iterations cannot be stacked, so it is recomputed.
     std::set<Dim> inner = getSymbolsBoundWithin(body);
-    for (MatMulOp product : body.getOps<MatMulOp>())
-      if (!dependsOnAny(getShape(product), inner) &&
-          !dependsOnAny(getShape(product.getLhs()), inner))
-        products.push_back(product);
+    for (MatMulOp matmul : body.getOps<MatMulOp>())
+      if (!dependsOnAny(getShape(matmul), inner) && !dependsOnAny(getShape(matmul.getLhs()), inner))
+        stackedMatMuls.push_back(matmul);
     llvm::append_range(shared, llvm::make_filter_range(captured, [&](Value value) {
-                         return outer.needs(value) && !isOnlyWeight(value);
+                         return outer.needs(value) && !isWeight(value);
                        }));
-    for (MatMulOp product : products)
-      if (outer.needs(product.getRhs()) && isOnlyWeight(product.getRhs()))
-        weighted.push_back(product);
+    for (MatMulOp matmul : stackedMatMuls)
+      if (outer.needs(matmul.getRhs()) && isWeight(matmul.getRhs()))
+        weightMatMuls.push_back(matmul);
   }
 
   LogicalResult build() {
+    // The backward scan's sequences are, in order: the carried values at the start of each
+    // iteration, the forward sequences, the stacked matmuls, and the gradients of the results.
     Values sequences, initial;
-    ScanOp forward = keepProducts();
+    ScanOp forward = buildForwardScan();
     for (auto [argument, start, stack] :
          llvm::zip(body.getArguments(), op.getInitial(), forward.getResults())) {
       replayed.push_back(argument);
-      sequences.push_back(shiftByOneStep(start, stack));
+      sequences.push_back(shiftByOneIteration(start, stack));
       initial.push_back(graph.splat(0, start));
     }
     llvm::append_range(replayed, body.getArguments().drop_front(carried));
     llvm::append_range(sequences, op.getSequences());
-    llvm::append_range(replayed, products);
+    llvm::append_range(replayed, stackedMatMuls);
     llvm::append_range(sequences, forward.getResults().drop_front(op.getNumResults()));
     for (Value result : op.getResults())
       if (Value gradient = outer.get(result))
         sequences.push_back(gradient);
 
     ScanOp backward = graph.scan(initial, sequences, !op.getReverse(),
-                                 std::bind_front(&ScanGradient::buildStep, this));
+                                 std::bind_front(&ScanGradient::buildBackwardBody, this));
     if (hasFailed)
       return failure();
-    sendOn(backward.getResults());
+    distributeGradients(backward.getResults());
     op->replaceAllUsesWith(forward.getResults().take_front(op.getNumResults()));
     return success();
   }
 
 private:
-  /// A matrix that the steps only multiply by gets its gradient from one product, after them all.
-  bool isOnlyWeight(Value value) const {
+  /// Whether `value` is a matrix from outside, which the body uses only as the right operand of
+  /// stacked matmuls.
+  bool isWeight(Value value) const {
     return getRank(value) == 2 && llvm::is_contained(captured, value) &&
            llvm::all_of(value.getUses(), [&](OpOperand &use) {
              Operation *user = use.getOwner();
              return !op->isProperAncestor(user) ||
-                    (llvm::is_contained(products, dyn_cast<MatMulOp>(user)) &&
+                    (llvm::is_contained(stackedMatMuls, dyn_cast<MatMulOp>(user)) &&
                      use.getOperandNumber() == 1);
            });
   }
 
-  /// A copy of the scan that also stacks its products, which are too dear to compute again.
-  ScanOp keepProducts() {
+  /// Builds a copy of the forward scan that has a further result for each of `stackedMatMuls`.
+  ScanOp buildForwardScan() {
     OpBuilder::InsertionGuard guard(graph.builder);
     graph.builder.setInsertionPoint(op);
     return graph.scan(op.getInitial(), op.getSequences(), op.getReverse(),
@@ -80,22 +103,23 @@ private:
                         for (Operation &member : body.without_terminator())
                           graph.builder.clone(member, copies);
                         Values kept = body.getTerminator()->getOperands();
-                        llvm::append_range(kept, products);
+                        llvm::append_range(kept, stackedMatMuls);
                         return llvm::map_to_vector(
                             kept, [&](Value value) { return copies.lookupOrDefault(value); });
                       });
   }
 
-  /// What each step started from.
-  Value shiftByOneStep(Value start, Value stack) {
+  /// Turns the `stack` of a carried value after each iteration into its value before each.
+  Value shiftByOneIteration(Value start, Value stack) {
     Value first = graph.unsqueeze(start, 0);
-    return op.getReverse() ? graph.narrow(graph.concat({stack, first}, 0), 0, 1, steps)
-                           : graph.narrow(graph.concat({first, stack}, 0), 0, 0, steps);
+    return op.getReverse() ? graph.narrow(graph.concat({stack, first}, 0), 0, 1, iterations)
+                           : graph.narrow(graph.concat({first, stack}, 0), 0, 0, iterations);
   }
 
-  /// Yields the gradients of the carried values, the sequences and the shared values, and then both
-  /// factors of each weight's.
-  Values buildStep(ValueRange gradients, ValueRange items) {
+  /// Builds the backward scan's body. It yields the gradients of the carried values, of the active
+  /// sequences and of `shared`. Then, for each of `weightMatMuls`, it yields the left operand and
+  /// the result's gradient, from which `distributeGradients` computes the weight's gradient.
+  Values buildBackwardBody(ValueRange gradients, ValueRange items) {
     IRMapping copies;
     copies.map(body.getArguments(), items);
     auto replay = llvm::map_to_vector(body.without_terminator(), [&](Operation &member) {
@@ -104,9 +128,11 @@ private:
     Backpropagation inner(graph.builder);
     Values wanted = getWantedArguments();
     wanted.append(shared);
-    for (Value value : llvm::concat<Value>(wanted, llvm::to_vector_of<Value>(weighted)))
+    for (Value value : llvm::concat<Value>(wanted, llvm::to_vector_of<Value>(weightMatMuls)))
       inner.addSource(copies.lookupOrDefault(value));
 
+    // A yielded value gets a gradient from the next iteration if it is carried, and from outside
+    // the loop if its stack is used there.
     ValueRange seeds = items.drop_front(replayed.size());
     for (auto [position, value, result] :
          llvm::enumerate(body.getTerminator()->getOperands(), op.getResults())) {
@@ -121,9 +147,11 @@ private:
 
     Values yielded = llvm::map_to_vector(
         wanted, [&](Value value) { return inner.getOrZeros(copies.lookupOrDefault(value)); });
-    for (MatMulOp product : weighted)
-      yielded.append({copies.lookupOrDefault(product.getLhs()),
-                      inner.getOrZeros(copies.lookup(product.getResult()))});
+    for (MatMulOp matmul : weightMatMuls)
+      yielded.append({copies.lookupOrDefault(matmul.getLhs()),
+                      inner.getOrZeros(copies.lookup(matmul.getResult()))});
+    // The copies of the matmuls were only needed to find their gradients. Their readers now take
+    // the stacked results, which leaves the copies dead.
     for (auto [value, item] :
          llvm::drop_begin(llvm::zip(replayed, items), body.getNumArguments())) {
       copies.lookup(value).replaceAllUsesWith(item);
@@ -132,6 +160,7 @@ private:
     return yielded;
   }
 
+  /// The body's arguments that need a gradient: all carried values, and the active sequences.
   Values getWantedArguments() {
     return llvm::filter_to_vector(ValueRange(body.getArguments()), [&](Value argument) {
       size_t position = cast<BlockArgument>(argument).getArgNumber();
@@ -139,7 +168,8 @@ private:
     });
   }
 
-  void sendOn(ValueRange stacks) {
+  /// Turns the backward scan's results into the gradients of what the forward scan reads.
+  void distributeGradients(ValueRange stacks) {
     auto next = stacks.begin();
     for (Value argument : getWantedArguments()) {
       size_t position = cast<BlockArgument>(argument).getArgNumber();
@@ -150,9 +180,9 @@ private:
     }
     for (Value value : shared)
       outer.add(value, graph.squeeze(graph.reduce(ReduceKind::Sum, *next++, 0), 0));
-    for (MatMulOp product : weighted) {
+    for (MatMulOp matmul : weightMatMuls) {
       Value lhs = *next++, dy = *next++;
-      outer.add(product.getRhs(), buildWeightGradient(graph, lhs, product.getRhs(), dy));
+      outer.add(matmul.getRhs(), buildWeightGradient(graph, lhs, matmul.getRhs(), dy));
     }
   }
 
@@ -160,12 +190,14 @@ private:
   Backpropagation &outer;
   GraphBuilder &graph;
   Block &body;
-  size_t carried;
-  Dim steps;
-  Values captured;
-  Values shared;   ///< What the body reads from outside and needs a gradient, less the weights.
-  Values replayed; ///< The forward step's values that the backward step reads from sequences.
-  SmallVector<MatMulOp> products, weighted;
+  size_t carried;  ///< How many of the body's arguments are carried values.
+  Dim iterations;  ///< The number of iterations.
+  Values captured; ///< The values from outside that the body reads.
+  Values shared;   ///< The active ones among `captured`, except for the weights.
+  Values replayed; ///< The forward body's values that the backward body reads from its sequences.
+  SmallVector<MatMulOp> stackedMatMuls; ///< The matmuls whose results the forward scan stacks.
+  SmallVector<MatMulOp>
+      weightMatMuls; ///< The stacked matmuls whose right operand is an active weight.
   bool hasFailed = false;
 };
 
@@ -173,8 +205,8 @@ LogicalResult propagateScan(ScanOp op, Backpropagation &backward) {
   return ScanGradient(op, backward).build();
 }
 
-/// Once a loop has ended, its number of steps is known. So it runs again as a scan, which keeps
-/// what each step started from.
+/// Builds a scan that repeats the loop's iterations, and backpropagates through that. The carried
+/// values must keep their shapes, since the scan stacks them.
 LogicalResult propagateWhile(WhileOp op, Backpropagation &backward) {
   if (op.getSizes().getDims().size() > 1)
     return op.emitError("it has no gradient, since the shape of a value that it carries or gives "
@@ -183,6 +215,7 @@ LogicalResult propagateWhile(WhileOp op, Backpropagation &backward) {
   Value numbers = graph.iota(op.getFinals().getDims().front(), 0);
   ScanOp scan = graph.scan(
       op.getInputs(), numbers, /*reverse=*/false, [&](ValueRange states, ValueRange number) {
+        // The body may use the symbol that counts the iterations, which a scan does not bind.
         auto sides = DimsAttr::get(op.getContext(), {op.getSizes().getDims().front(), 0});
         BindOp::create(graph.builder, graph.location, sides, number.front());
         IRMapping copies;
@@ -195,9 +228,9 @@ LogicalResult propagateWhile(WhileOp op, Backpropagation &backward) {
   Values results = scan.getResults();
   for (auto [result, initial] : llvm::zip(results, op.getInputs()))
     result = graph.lastStep(initial, result, /*reverse=*/false);
-  for (auto [again, result] : llvm::zip(results, op.getResults()))
+  for (auto [repeated, result] : llvm::zip(results, op.getResults()))
     if (Value gradient = backward.get(result))
-      backward.add(again, gradient);
+      backward.add(repeated, gradient);
   return backward.run(llvm::to_vector(llvm::make_pointer_range(
       llvm::make_range(scan->getIterator(), graph.builder.getInsertionPoint()))));
 }

@@ -1,4 +1,5 @@
-// The gradients of the ops that move elements.
+// The gradient rules of the ops that only move elements. Each moves the gradient back the same way,
+// and adds where an element was used more than once.
 
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
@@ -7,7 +8,8 @@
 namespace dropforge {
 namespace {
 
-/// Broadcasts are explicit, so this is the one place where gradients are summed over axes.
+/// Sums the gradient over the repeated axes. All broadcasts are explicit ops, so the elementwise
+/// rules need no such sum.
 void propagateBroadcast(BroadcastOp op, Value dy, Backpropagation &backward) {
   Shape from = getShape(op.getInput()), aligned = from, to = getShape(op);
   aligned.insert(aligned.begin(), to.size() - from.size(), 1);
@@ -29,7 +31,8 @@ void propagateTranspose(TransposeOp op, Value dy, Backpropagation &backward) {
   backward.add(op.getInput(), backward.graph.transpose(dy, invert(op.getPermutation())));
 }
 
-/// Puts the elements of one axis back where a slice took them from, among `size` zeros.
+/// Undoes a slice along one axis: puts the elements of `dy` back at `start + i*step`, in an axis of
+/// `size` that is zero elsewhere.
 Value unslice(GraphBuilder &graph, Value dy, int64_t axis, Dim start, int64_t step,
               const Dim &size) {
   Shape shape = getShape(dy);
@@ -43,6 +46,7 @@ Value unslice(GraphBuilder &graph, Value dy, int64_t axis, Dim start, int64_t st
   }
   if (step == 1)
     return graph.padAxis(dy, axis, start, size - start - count);
+  // Put `step - 1` zeros after each element, and then cut the padded axis to its size.
   shape[axis] = count * step;
   Value spaced =
       graph.reshape(graph.padAxis(graph.unsqueeze(dy, axis + 1), axis + 1, 0, step - 1), shape);

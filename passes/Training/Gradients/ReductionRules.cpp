@@ -1,4 +1,5 @@
-// The gradients of the ops that combine many elements into one.
+// The gradient rules of the ops that combine many elements into one: reductions, cumulative sums
+// and products, and scatters.
 
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/Reduce.h"
@@ -28,7 +29,9 @@ void propagateReduce(ReduceOp op, Value dy, Backpropagation &backward) {
     Value wins = graph.compare(Predicate::Eq, x, spread(op));
     return backward.add(x, graph.keepWhere(wins, spread(graph.div(dy, count(wins)))));
   }
-  case ReduceKind::Product: { // The product of the others, also where some are zero.
+  case ReduceKind::Product: {
+    // An element's derivative is the product of the others. Dividing the result by the element
+    // would fail at a zero, so the zeros are left out of the product and counted instead.
     Value isZero = graph.compare(Predicate::Eq, x, 0),
           nonzero = graph.select(isZero, graph.splat(1, x), x);
     Value scaled = graph.mul(dy, graph.reduce(ReduceKind::Product, nonzero, op.getAxes()));
@@ -45,7 +48,8 @@ void propagateCumulate(CumulateOp op, Value dy, Backpropagation &backward) {
   if (op.getKind() == ReduceKind::Sum)
     return backward.add(op.getInput(),
                         graph.flip(graph.cumulate(op.getKind(), graph.flip(dy, axis), axis), axis));
-  // No division, since a factor may be zero.
+  // A cumulative product has `dx[i] = y[i-1] * t[i]`, where `t[i] = dy[i] + x[i+1] * t[i+1]`.
+  // A reverse scan computes `t`. This avoids dividing by `x`, which may be zero.
   Value x = graph.moveAxis(op.getInput(), axis, 0);
   Shape shape = getShape(x);
   Value zeros = graph.filled(0, ArrayRef(shape).drop_front(), getElementType(x));
@@ -59,7 +63,8 @@ void propagateCumulate(CumulateOp op, Value dy, Backpropagation &backward) {
   backward.add(op.getInput(), graph.moveAxis(graph.mul(scan.getResult(1), before), 0, axis));
 }
 
-/// Each kind is a reduction over an element of the base and its updates, and follows that rule.
+/// Each element of a scatter's result is a reduction over one element of the base and the updates
+/// that land on it. So each kind of scatter follows the rule of the matching reduction.
 void propagateScatter(ScatterOp op, Value dy, Backpropagation &backward) {
   GraphBuilder &graph = backward.graph;
   Value base = op.getBase(), updates = op.getUpdates();
@@ -71,7 +76,8 @@ void propagateScatter(ScatterOp op, Value dy, Backpropagation &backward) {
   };
   auto toNumber = [&](Value mask) { return graph.cast(mask, getElementType(dy)); };
   Value ofBase = dy, ofUpdates = gather(dy);
-  if (op.getKind() == ScatterKind::Set) { // The last update of an element wins.
+  if (op.getKind() == ScatterKind::Set) {
+    // Only the last update of an element counts. Scattering the updates' numbers shows which it is.
     Value numbers = graph.reshape(graph.iota(getElementCount(updates), 0), getShape(updates));
     Value last = scatter(ScatterKind::Set, numbers,
                          graph.filled(-1, getShape(base), getElementType(numbers)));
@@ -89,6 +95,7 @@ void propagateScatter(ScatterOp op, Value dy, Backpropagation &backward) {
     ofBase = ofOthers(base, zeros, scaled);
     ofUpdates = ofOthers(updates, gather(zeros), gather(scaled));
   } else if (op.getKind() != ScatterKind::Add) {
+    // For `min` and `max`, the values that tie share the gradient.
     Value baseWins = graph.compare(Predicate::Eq, base, op),
           updateWins = graph.compare(Predicate::Eq, updates, gather(op));
     Value share =

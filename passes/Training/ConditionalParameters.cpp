@@ -1,4 +1,4 @@
-#include "passes/Training/Participation.h"
+#include "passes/Training/ConditionalParameters.h"
 
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Elementwise.h"
@@ -8,20 +8,21 @@
 namespace dropforge {
 namespace {
 
-/// The number of steps that each `df.while` has taken in all, by its body.
-using StepCounts = llvm::MapVector<Block *, Value>;
+/// For the body of each `df.while`, how many times it has run in all.
+using IterationCounts = llvm::MapVector<Block *, Value>;
 
-/// Makes `loop` also stack `values`, which its body computes, and gives the new loop.
+/// Replaces `loop` with one that has a further result for each of the scalar `values` of its body,
+/// stacked over the iterations. Returns the new loop.
 Operation *addStackedResults(Operation *loop, ValueRange values) {
   auto whileOp = dyn_cast<WhileOp>(loop);
-  Dim steps =
+  Dim iterations =
       whileOp ? whileOp.getFinals().getDims().front() : getShape(loop->getResult(0)).front();
   Operation *yield = loop->getRegion(0).front().getTerminator();
   yield->insertOperands(yield->getNumOperands(), values);
   OperationState state(loop->getLoc(), loop->getName(), loop->getOperands(), loop->getResultTypes(),
                        loop->getAttrs());
   for (Value value : values)
-    state.addTypes(getTensorType(steps, getElementType(value)));
+    state.addTypes(getTensorType(iterations, getElementType(value)));
   state.addRegion()->takeBody(loop->getRegion(0));
   Operation *wider = OpBuilder(loop).create(state);
   loop->replaceAllUsesWith(wider->getResults().drop_back(values.size()));
@@ -29,18 +30,18 @@ Operation *addStackedResults(Operation *loop, ValueRange values) {
   return wider;
 }
 
-/// Gives the counts as `i64` scalars at the end of `block`. Those of nested loops become further
-/// results of the loops around them.
-StepCounts countSteps(Block &block) {
+/// Counts the iterations of each `df.while` in `block`, as `i64` scalars at the block's end. The
+/// count of a nested loop leaves the loop around it as a stacked result, which is then summed.
+IterationCounts countIterations(Block &block) {
   auto builder = OpBuilder::atBlockTerminator(&block);
-  StepCounts counts;
+  IterationCounts counts;
   for (Operation &op : llvm::make_early_inc_range(block)) {
     if (!isa<WhileOp, ScanOp>(op))
       continue;
     GraphBuilder graph(builder, op.getLoc());
     if (auto loop = dyn_cast<WhileOp>(op))
       counts[loop.getBody()] = graph.size(loop.getFinals().getDims().front(), builder.getI64Type());
-    StepCounts nested = countSteps(op.getRegion(0).front());
+    IterationCounts nested = countIterations(op.getRegion(0).front());
     if (nested.empty())
       continue;
     Operation *wider = addStackedResults(&op, llvm::to_vector(nested.values()));
@@ -60,11 +61,12 @@ Block *findEnteredBody(OpOperand &use) {
   return nullptr;
 }
 
-/// Finds the condition under which a gradient reaches each op, from the loss backwards.
+/// A backward dataflow analysis that gives each value the condition under which a gradient from the
+/// loss reaches it. A null condition stands for never.
 class Reachability {
 public:
-  /// Null stands for never, and `always` for always. Others come from `whenEntered`, which adds to
-  /// a condition that a body has run, and from `either`.
+  /// The caller chooses how conditions are represented. `always` is the one that always holds.
+  /// `whenEntered(c, body)` builds "c, and the body has run", and `either` builds a disjunction.
   Reachability(Block &body, Value always, function_ref<Value(Value, Block *)> whenEntered,
                function_ref<Value(Value, Value)> either)
       : always(always), whenEntered(whenEntered), either(either) {
@@ -72,6 +74,7 @@ public:
     visit(body);
   }
 
+  /// The condition under which a gradient reaches any of the `values`.
   Value get(ValueRange values) const {
     Value any;
     for (Value value : values)
@@ -117,7 +120,7 @@ private:
 
 } // namespace
 
-void reportParticipation(func::FuncOp function) {
+void addConditionalResults(func::FuncOp function) {
   Block &body = function.front();
   DenseMap<StateAttr, SmallVector<Value>> reads;
   for (ReadOp read : body.getOps<ReadOp>())
@@ -125,7 +128,8 @@ void reportParticipation(func::FuncOp function) {
   auto builder = OpBuilder::atBlockTerminator(&body);
   GraphBuilder graph(builder, getNodeLocation(function.getContext(), "loss", "participation"));
 
-  // The first sweep only finds the conditional parameters, so that other models keep their loops.
+  // Counting iterations changes the loops. So a first sweep, in which one placeholder stands for
+  // all conditions, finds out whether the model has any conditional parameter.
   Value always = graph.scalar(1, builder.getI1Type()),
         sometimes = graph.scalar(0, builder.getI1Type());
   auto giveSometimes = [&](auto...) { return sometimes; };
@@ -137,18 +141,19 @@ void reportParticipation(func::FuncOp function) {
   if (conditional.empty())
     return;
 
-  StepCounts counts = countSteps(body);
+  IterationCounts counts = countIterations(body);
   auto whenEntered = [&](Value condition, Block *entered) {
     return graph.both(graph.compare(Predicate::Ne, counts.lookup(entered), 0), condition);
   };
   auto either = [&](Value lhs, Value rhs) { return graph.binary(BinaryKind::Or, lhs, rhs); };
   Reachability exact(body, always, whenEntered, either);
   SmallVector<Result> results = getResults(function);
-  // The results that are state come last.
+  // The new results go directly after the loss, since those that write state must come last.
   for (size_t position = 1; VariableOp parameter : conditional) {
-    Value tookPart = exact.get(reads[parameter.getState(Role::Value)]);
-    results.insert(results.begin() + position++,
-                   Result::named(graph.cast(tookPart, builder.getF64Type()), parameter.getName()));
+    Value hasGradient = exact.get(reads[parameter.getState(Role::Value)]);
+    results.insert(
+        results.begin() + position++,
+        Result::named(graph.cast(hasGradient, builder.getF64Type()), parameter.getName()));
   }
   setResults(function, results);
 }

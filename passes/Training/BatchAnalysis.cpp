@@ -1,4 +1,4 @@
-#include "passes/Training/BatchUse.h"
+#include "passes/Training/BatchAnalysis.h"
 
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
@@ -13,6 +13,7 @@
 
 namespace dropforge {
 
+/// The inputs that may hold examples: neither scalars, nor weights with a default.
 static SmallVector<BlockArgument> getBatchedInputs(func::FuncOp function) {
   return llvm::filter_to_vector(function.getArguments(), [&](BlockArgument input) {
     return isGraphTensor(input.getType()) && getRank(input) > 0 &&
@@ -31,8 +32,9 @@ static SmallVector<int64_t> getCombinedAxes(Operation *op) {
   return {};
 }
 
-/// Indices and conditions are left out, since picking examples by a mask computes them from the
-/// whole batch, and still leaves the examples apart.
+/// The operands whose values end up in the result of `op`. Indices and conditions are left out.
+/// Picking examples by a mask computes the indices from the whole batch, but each element that is
+/// picked still belongs to one example.
 static ValueRange getDataOperands(Operation *op) {
   if (isa<GatherOp, CheckOp>(op))
     return op->getOperands().take_front();
@@ -41,8 +43,8 @@ static ValueRange getDataOperands(Operation *op) {
   return op->getOperands().drop_front(isa<SelectOp>(op) ? 1 : 0);
 }
 
-BatchUse::BatchUse(func::FuncOp function) {
-  findSymbols(function);
+BatchAnalysis::BatchAnalysis(func::FuncOp function) {
+  findBatchSymbols(function);
   for (BlockArgument input : getBatchedInputs(function))
     if (isFixed() || hasBatchAxis(input))
       facts[input] = {.varies = true, .readsExamples = true};
@@ -63,49 +65,52 @@ BatchUse::BatchUse(func::FuncOp function) {
   }
 }
 
-void BatchUse::findSymbols(func::FuncOp function) {
+void BatchAnalysis::findBatchSymbols(func::FuncOp function) {
   SmallVector<BlockArgument> inputs = getBatchedInputs(function);
-  auto leadsAnother = [&](const Dim &size) {
+  auto startsAnInput = [&](const Dim &size) {
     return !size.isStatic() &&
            llvm::any_of(inputs, [&](Value input) { return getShape(input).front() == size; });
   };
-  // Beside labels of [batch], an input of [time, batch] does not make `time` a batch too.
+  // An input's first size is no batch symbol if a later one of its sizes starts another input. With
+  // inputs of [time, batch] and [batch], only `batch` is one.
   for (BlockArgument input : inputs) {
     Shape shape = getShape(input);
     if (shape.front().isStatic() || llvm::any_of(llvm::drop_begin(shape), [&](const Dim &size) {
-          return size != shape.front() && leadsAnother(size);
+          return size != shape.front() && startsAnInput(size);
         }))
       continue;
-    symbols.push_back(shape.front());
+    batchSymbols.push_back(shape.front());
     countingInput = countingInput ? countingInput : input;
   }
   if (!countingInput && !inputs.empty())
     countingInput = inputs.front();
 }
 
-bool BatchUse::hasSymbol(const Dim &size) const {
-  return llvm::any_of(symbols, [&](const Dim &symbol) { return size.dependsOn(symbol); });
+bool BatchAnalysis::hasBatchSymbol(const Dim &size) const {
+  return llvm::any_of(batchSymbols, [&](const Dim &symbol) { return size.dependsOn(symbol); });
 }
 
-bool BatchUse::isBatch(const Dim &size) const {
-  return isFixed() ? size != 1 : hasSymbol(size) || size.isDataDependent();
+bool BatchAnalysis::isBatch(const Dim &size) const {
+  return isFixed() ? size != 1 : hasBatchSymbol(size) || size.isDataDependent();
 }
 
-bool BatchUse::hasBatchAxis(Value value) const {
+bool BatchAnalysis::hasBatchAxis(Value value) const {
   return isGraphTensor(value.getType()) &&
          llvm::any_of(getShape(value), [&](const Dim &size) { return isBatch(size); });
 }
 
-bool BatchUse::isPerExample(Value value) const {
+bool BatchAnalysis::isPerExample(Value value) const {
   return hasBatchAxis(value) && (*this)[value].varies && !(*this)[value].mixesExamples;
 }
 
-BatchUse::Facts BatchUse::inherit(Operation *op) const {
+BatchAnalysis::Facts BatchAnalysis::inherit(Operation *op) const {
   if (auto sizes = dyn_cast<DimOp>(op)) {
     ArrayRef<Dim> dims = sizes.getDims().getDims();
-    bool counts =
-        llvm::any_of(dims, [&](const Dim &dim) { return hasSymbol(dim) || dim.isDataDependent(); });
-    return {.varies = counts, .readsExamples = isDataDependent(dims), .mixesExamples = counts};
+    bool countsExamples = llvm::any_of(
+        dims, [&](const Dim &dim) { return hasBatchSymbol(dim) || dim.isDataDependent(); });
+    return {.varies = countsExamples,
+            .readsExamples = isDataDependent(dims),
+            .mixesExamples = countsExamples};
   }
   Facts found;
   op->walk([&](Operation *nested) {
@@ -122,18 +127,19 @@ BatchUse::Facts BatchUse::inherit(Operation *op) const {
   return found;
 }
 
-bool BatchUse::mixes(Operation *op, Value result) const {
-  auto isSymbolic = [&](const Dim &size) { return hasSymbol(size); };
+bool BatchAnalysis::mixes(Operation *op, Value result) const {
+  auto isSymbolic = [&](const Dim &size) { return hasBatchSymbol(size); };
+  // A result of [batch, batch], as a contrastive loss has, pairs each example with each other.
   bool pairsExamples = llvm::count_if(getShape(result), isSymbolic) > 1;
   bool runsAlongBatch = llvm::any_of(getCombinedAxes(op), [&](int64_t axis) {
-    return hasSymbol(getShape(op->getOperand(0))[axis]);
+    return hasBatchSymbol(getShape(op->getOperand(0))[axis]);
   });
   bool losesBatch = !hasBatchAxis(result) &&
                     llvm::any_of(op->getOperands(), [&](Value x) { return isPerExample(x); });
   return pairsExamples || runsAlongBatch || losesBatch || mixesFixedBatch(op, result);
 }
 
-std::optional<int64_t> BatchUse::findFixedAxis(Value value) const {
+std::optional<int64_t> BatchAnalysis::findFixedAxis(Value value) const {
   if (getFixedSize().value_or(0) < 2 || !isGraphTensor(value.getType()) || !(*this)[value].varies)
     return std::nullopt;
   for (auto [axis, size] : llvm::enumerate(getShape(value)))
@@ -142,19 +148,21 @@ std::optional<int64_t> BatchUse::findFixedAxis(Value value) const {
   return std::nullopt;
 }
 
-bool BatchUse::mixesFixedBatch(Operation *op, Value result) const {
+bool BatchAnalysis::mixesFixedBatch(Operation *op, Value result) const {
   std::optional<int64_t> axis =
       op->getNumOperands() > 0 ? findFixedAxis(op->getOperand(0)) : std::nullopt;
   if (!axis)
     return false;
-  if (isa<BroadcastOp>(op)) // As `x[None]` beside `x[:, None]` does.
+  // A broadcast that moves the batch's axis prepares all pairs, as in `x[None] - x[:, None]`.
+  if (isa<BroadcastOp>(op))
     return findFixedAxis(result) != axis;
-  if (isa<MatMulOp>(op)) // The examples are on the rows, and not on a batch of matrices.
+  // A matmul of two tensors of examples mixes them, unless each example is a matrix of its own.
+  if (isa<MatMulOp>(op))
     return *axis >= -2 && (*this)[op->getOperand(1)].readsExamples;
   return llvm::is_contained(getCombinedAxes(op), *axis + getRank(op->getOperand(0)));
 }
 
-std::optional<int64_t> BatchUse::getFixedSize() const {
+std::optional<int64_t> BatchAnalysis::getFixedSize() const {
   if (!isFixed() || !countingInput)
     return std::nullopt;
   Dim size = getShape(countingInput).front();

@@ -1,0 +1,29 @@
+// The formulas of the built-in losses, which are those of `torch.nn.functional`.
+
+#ifndef DROPFORGE_PASSES_TRAINING_LOSSES_H
+#define DROPFORGE_PASSES_TRAINING_LOSSES_H
+
+#include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/Ops/State.h"
+
+namespace dropforge {
+
+/// The name of the input that a built-in loss adds.
+constexpr StringLiteral labelsName = "labels";
+/// The class label that cross-entropy leaves out, as PyTorch's `ignore_index` does by default.
+constexpr int64_t ignoredLabel = -100;
+
+/// Appends the loss of `output` to the body of `function`, and gives it as an `f64` scalar. Unless
+/// `output` is the loss itself, the function gets the labels as its last tensor argument.
+Value appendLoss(TrainingOp training, func::FuncOp function, Value output);
+
+/// Adds `@measure` before `forward`. It takes a tensor like `output` and the labels, and gives the
+/// loss, the number of loss terms and the number of correct predictions.
+void addMeasure(TrainingOp training, func::FuncOp forward, Value output);
+
+/// Adds a function with an empty body, no arguments and no results.
+func::FuncOp addEmptyFunction(func::FuncOp before, StringRef name);
+
+} // namespace dropforge
+
+#endif
