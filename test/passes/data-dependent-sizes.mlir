@@ -1,6 +1,6 @@
 // RUN: dropforge-opt %s --df-inference-pipeline | dropforge-opt | FileCheck %s
 
-// A binding stays if only a kernel's body or a step uses it, and goes if nothing does.
+// A binding stays if only a kernel's body or a loop's body uses it, and goes if nothing does.
 // CHECK-LABEL: func private @step
 // CHECK:       df.dim [value(inside)]
 // CHECK-LABEL: func @main
@@ -10,14 +10,14 @@
 // CHECK:       df.bind value(kernel) = %arg1[1] : tensor<2xi64>
 // CHECK-NEXT:  df.bind size(n) = 2*value(kernel)
 
-// A buffer of late size has a block.
+// A buffer of data-dependent size has a block.
 // CHECK:       df.fused() into [#df.place<block 0 at 0>]
 
-// An output is written only after the guard that makes it fit.
+// An output is written only after the shape check that makes it fit.
 // CHECK:       df.sort
 // CHECK:       df.require size(n) eq 4
 // CHECK:       df.fused({{.*}}) into [#df.place<output 1 at 0>]
-!late = tensor<?xi64, #df.dims<size(n)>>
+!found = tensor<?xi64, #df.dims<size(n)>>
 module attributes {df.mode = #df.mode<inference>} {
   func.func @main(%go: tensor<i1>, %numbers: tensor<2xi64>, %x: tensor<i64>)
       -> (tensor<i64>, tensor<4xi64>) {
@@ -33,10 +33,10 @@ module attributes {df.mode = #df.mode<inference>} {
     df.bind size(unused) = %x[0] : tensor<i64>
     df.bind value(kernel) = %numbers[1] : tensor<2xi64>
     df.bind size(n) = 2*value(kernel)
-    %range = df.iota axis 0 : !late
-    %order = df.sort descending %range : !late -> !late
+    %range = df.iota axis 0 : !found
+    %order = df.sort descending %range : !found -> !found
     df.require size(n) eq 4, "four are needed"
-    %four = df.rebind %order : !late -> tensor<4xi64>
+    %four = df.rebind %order : !found -> tensor<4xi64>
     return %loop#1, %four : tensor<i64>, tensor<4xi64>
   }
 }

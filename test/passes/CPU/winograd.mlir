@@ -36,7 +36,7 @@ func.func @training(%x: tensor<8x56x56x64xf32>, %w: tensor<3x3x64x64xf32>) {
 }
 
 // CHECK-LABEL: func @direct
-// CHECK-NOT:   tile
+// CHECK-NOT:   df.winograd
 func.func @direct(%image: tensor<1x56x56x3xf32>, %few: tensor<3x3x3x64xf32>,
                   %x: tensor<8x56x56x64xf32>, %w: tensor<3x3x64x64xf32>) {
   %stem = df.conv %image, %few <size [3, 3] stride [1, 1] dilation [1, 1] low [1, 1] high [1, 1]> groups 1

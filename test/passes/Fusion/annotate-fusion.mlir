@@ -17,5 +17,8 @@ func.func @patterns(%x: !x, %p: tensor<f32>, %key: !df.key) {
   // APART: df.dropout {{.*}}df.fusion = #df.fusion<opaque>
   // FUSED: df.dropout {{.*}}df.fusion = #df.fusion<elementwise>
   %5:2 = df.dropout %x, %p, %key site 0 : !x
+  // An op without the interface gets no pattern.
+  // CHECK: df.constant dense<1.000000e+00>
+  %6 = df.constant dense<1.0> : !x
   return
 }

@@ -65,3 +65,20 @@ func.func @state_read_out_of_step() -> (tensor<2x2xf32> {df.writes = #df.state<v
   }
   return %next : tensor<2x2xf32>
 }
+
+// -----
+
+// An elementwise kernel may overwrite an input that it is the last to read.
+!x = tensor<4x4xf32>
+func.func @accepted(%x: !x) attributes {df.slots = #df.dims<64>} {
+  %a = df.fused(%x) into [#df.place<slot 0 at 0>] : (!x) -> !x {
+  ^bb0(%in: !x):
+    df.yield %in : !x
+  }
+  %b = df.fused(%a) into [#df.place<slot 0 at 0>] : (!x) -> !x {
+  ^bb0(%in: !x):
+    %e = df.unary exp %in : !x
+    df.yield %e : !x
+  }
+  return
+}

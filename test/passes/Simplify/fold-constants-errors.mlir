@@ -24,3 +24,12 @@ func.func private @a_step_may_never_run(%x: tensor<2xi64>) -> tensor<2xi64> {
   %y = df.binary div %x, %k : tensor<2xi64>
   return %y : tensor<2xi64>
 }
+
+// -----
+
+func.func @index_out_of_range(%table: tensor<3xf32>) -> tensor<2xf32> {
+  %k = df.constant dense<[-3, 3]> : tensor<2xi64>
+  // expected-error @below {{index 3 is outside an axis of size 3}}
+  %y = df.gather %table[%k] axis 0 : (tensor<3xf32>, tensor<2xi64>) -> tensor<2xf32>
+  return %y : tensor<2xf32>
+}

@@ -22,3 +22,14 @@ func.func @filters(%x: tensor<8x1024x4xf32>) {
       : (tensor<8x1024x4xf32>, tensor<8x1024x4xf32>) -> tensor<1x1x4x4xf32>
   return
 }
+
+// CHECK-LABEL: func @small_sums_stay
+// CHECK-NEXT:  df.reduce sum %arg0 axes [0, 1]
+// CHECK-NEXT:  df.filter_gradient {{.*}} -> tensor<1x1x4x4xf32>
+// CHECK-NEXT:  return
+func.func @small_sums_stay(%x: tensor<8x128x4xf32>) {
+  %sum = df.reduce sum %x axes [0, 1] : tensor<8x128x4xf32> -> tensor<1x1x4xf32>
+  %dw = df.filter_gradient %x, %x <size [1] stride [1] dilation [1] low [0] high [0]> groups 1
+      : (tensor<8x128x4xf32>, tensor<8x128x4xf32>) -> tensor<1x1x4x4xf32>
+  return
+}

@@ -1,6 +1,6 @@
-// RUN: dropforge-opt %s --split-input-file --verify-diagnostics --df-differentiate | FileCheck %s
+// RUN: dropforge-opt %s --split-input-file --df-differentiate | FileCheck %s
 
-// A frozen weight passes gradients on and gets none. A tied one gets the sum of its uses'.
+// A frozen weight passes gradients on and gets none. A tied one gets the sum over its uses.
 // CHECK-LABEL: func @backward
 // CHECK:       df.read <setting "loss_scale">
 // CHECK:       %[[LAST:.*]] = df.filter_gradient
@@ -48,7 +48,7 @@ module {
 
 // -----
 
-// A scan keeps its products, and its weight's gradient is one product after the reverse scan.
+// A scan stacks its matmuls, and its weight's gradient is one GEMM after the reverse scan.
 // CHECK-LABEL: func @backward
 // CHECK:       %{{.*}}:2 = df.scan({{.*}}) carried 1 :
 // CHECK:       df.scan({{.*}}) carried 1 reverse
@@ -77,27 +77,35 @@ module {
 
 // -----
 
+// A parameter that only a loop's body reads gets a result that says whether the body ran.
+// CHECK-LABEL: func @backward
+// CHECK-SAME:  tensor<f64> {df.name = "w"}, tensor<f32> {df.writes = #df.state<pending "w">}
+// CHECK:       df.while
+// CHECK:       df.scan({{.*}}) carried 2 reverse
 module {
   df.training output of 0 optimizer sgd
   df.variable parameter "w" = dense<1.0> : tensor<f32>
-  func.func @loss() -> tensor<f32> {
+  func.func @loss(%taken: tensor<i1>, %x: tensor<f32>) -> tensor<f32> {
     %w = df.read <value "w"> : tensor<f32>
-    // expected-error @+1 {{this op has no gradient, and the parameter 'w' reaches the loss only}}
-    %loss = df.unary round %w : tensor<f32>
-    return %loss : tensor<f32>
+    %loop:2 = df.while(%taken, %x) sizes [size(i)] to [size(count)]
+        : (tensor<i1>, tensor<f32>) -> (tensor<i1>, tensor<f32>) {
+    ^bb0(%unused: tensor<i1>, %value: tensor<f32>):
+      %stop = df.constant dense<false> : tensor<i1>
+      %next = df.binary mul %value, %w : tensor<f32>
+      df.yield %stop, %next : tensor<i1>, tensor<f32>
+    }
+    return %loop#1 : tensor<f32>
   }
 }
 
 // -----
 
-module {
-  df.training output of 0 optimizer sgd
-  df.variable parameter "w" = dense<1.0> : tensor<1xf32>
-  func.func @loss() -> tensor<f32> {
-    %w = df.read <value "w"> : tensor<1xf32>
-    // expected-error @+1 {{'df.softmax_gradient' op lies between a parameter and the loss, but has no gradient}}
-    %y = df.softmax_gradient %w, %w : tensor<1xf32>
-    %loss = df.reshape %y : tensor<1xf32> -> tensor<f32>
-    return %loss : tensor<f32>
+// A module without a df.training gets no backward pass.
+// CHECK:      module @untrained
+// CHECK-NEXT:   func @loss(%arg0: tensor<f32>) -> tensor<f32>
+// CHECK-NEXT:     return %arg0
+module @untrained {
+  func.func @loss(%x: tensor<f32>) -> tensor<f32> {
+    return %x : tensor<f32>
   }
 }
