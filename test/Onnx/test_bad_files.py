@@ -203,7 +203,7 @@ def test_a_bad_sparse_tensor(indices, message):
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        ("GatherND(x, far)", "index 7 is outside an axis of size 3"),
+        ("GatherND(x, far)", r"index 7 is outside axes of sizes \[2, 3\]"),
         ("ScatterElements(x, far, one)", "index 7 is outside an axis of size 2"),
         ("Div(k, pair)", "division by zero"),
         ("Mod(k, pair)", "division by zero"),

@@ -4,6 +4,8 @@
 // RUN: sed 's/mode<training>/mode<inference>/' %s | dropforge-opt --df-inference-pipeline \
 // RUN:   | FileCheck %s --check-prefix=INFERENCE --implicit-check-not=dropout --implicit-check-not=key
 // RUN: not dropforge-opt %s --df-inference-pipeline 2>&1 | FileCheck %s --check-prefix=MISMATCH
+// RUN: not dropforge-opt %s --df-set-target=gpu=sm_80 --df-training-pipeline 2>&1 | FileCheck %s --check-prefix=GPU
+// RUN: not dropforge-opt %s --df-set-target --df-training-pipeline=cuda 2>&1 | FileCheck %s --check-prefix=CPU
 
 // CHECK:          df.matmul %{{.*}}, packed
 // CHECK:          df.yield
@@ -12,6 +14,8 @@
 // INFERENCE:      df.matmul %{{.*}}, packed
 // INFERENCE-NEXT: df.unary relu
 // MISMATCH: the module's mode is training; use --df-training-pipeline
+// GPU: the module's target is a GPU, so the pipeline needs the option 'cuda'
+// CPU: the module's target is a CPU, so the pipeline cannot take the option 'cuda'
 
 !x = tensor<?x2xf32, #df.dims<batch, 2>>
 module attributes {df.mode = #df.mode<training>} {

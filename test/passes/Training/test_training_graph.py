@@ -11,14 +11,15 @@ import dropforge
 LOWERING = {"df-generate-kernels", "df-lower-host", "df-lower-to-llvm"}
 PASSES = sorted(set(re.findall(r"--(df-[a-z-]+)", command("dropforge-opt", "--help").stdout)))
 
-# These passes return at once unless others have run before them, and would then keep any dropout.
-# So they get the IR that they require, and must change it.
+DIFFERENTIABLE = ["df-add-loss", "df-fold-batch-norm"]
+# The passes below return at once unless others have run before them, and would then keep any
+# dropout. So they get the IR that they require, and must change it.
 REQUIREMENTS = {
     "df-add-loss": [],
     "df-choose-state-layout": ["df-add-loss"],
-    "df-differentiate": ["df-add-loss"],
-    "df-add-optimizer": ["df-add-loss", "df-differentiate"],
-    "df-check-gradients": ["df-add-loss", "df-differentiate"],
+    "df-differentiate": DIFFERENTIABLE,
+    "df-add-optimizer": [*DIFFERENTIABLE, "df-differentiate"],
+    "df-check-gradients": [*DIFFERENTIABLE, "df-differentiate"],
     "df-prepack": ["df-pack-operands"],
     "df-plan-memory": ["df-fuse"],
     "df-unfuse": ["df-training-pipeline"],
@@ -80,6 +81,10 @@ def test_dropout_comes_through(graph, name):
     if name in DIFFERENTIATING:
         # The two seeded dropouts lie after the parameter, so the backward pass repeats them.
         expected = sorted(expected + [dropout for dropout in expected if "seed 3" in dropout])
+    if name == "df-outline-kernels":
+        # Equal kernels share one function, as a dropout and its gradient may.
+        assert set(list_dropouts(after)) == set(expected)
+        return
     assert list_dropouts(after) == expected
 
 
