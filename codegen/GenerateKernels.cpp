@@ -15,9 +15,9 @@ namespace {
 
 /// Whether the kernel computes nothing for `operand` that its leading op's schedule cannot fuse.
 bool fitsPrologue(Value operand, Prologue prologue) {
-  if (auto transpose = operand.getDefiningOp<TransposeOp>();
-      transpose && prologue == Prologue::Transpose)
-    return isa<BlockArgument>(transpose.getInput());
+  // The transpose's own input may be a broadcast, which every kernel recomputes.
+  if (prologue == Prologue::Transpose && operand.getDefiningOp<TransposeOp>())
+    return true;
   return isa<BlockArgument>(operand) || prologue == Prologue::Any ||
          prologue == Prologue::Broadcasts;
 }
