@@ -29,7 +29,7 @@ def make_input() -> NDArray[np.float32]:
 
 
 def checked(run: Callable[[], Any]) -> Callable[[], Any]:
-    """An engine that removed the dropout must not be timed."""
+    """Returns `run` after checking that it drops elements, since an engine may remove a dropout."""
     share = np.mean(np.asarray(run()[0]) == 0)
     if abs(share - 0.5) > 0.01:
         raise RuntimeError(f"{share:.0%} of the elements were dropped")
@@ -62,7 +62,7 @@ def load_pytorch(threads: int) -> Callable[[], Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run dropout", description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each engine")
+    parser.add_argument("--rounds", type=int, default=5, help="measurements of each engine")
     cli = parser.parse_args()
 
     version = importlib.metadata.version

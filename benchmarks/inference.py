@@ -16,11 +16,11 @@ import dropforge
 
 TOLERANCE = 2e-4
 Ratios = dict[str, dict[str, float]]
-"""For each model, each peer's time over Dropforge's."""
+"""For each model, each peer's time divided by Dropforge's."""
 
 
 def compile_and_check(folder: Path) -> float:
-    """Return the largest difference from PyTorch, over the largest value."""
+    """Return the largest difference from PyTorch's outputs, relative to their largest value."""
     dropforge.compile(folder / "model.onnx").save(folder / "model.so")
     pairs = zip(load_dropforge(folder, 2)(), np.load(folder / "expected.npz").values(), strict=True)
     error = float(np.max([abs(found - right).max() / abs(right).max() for found, right in pairs]))
@@ -55,8 +55,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     add_models_argument(parser)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each engine")
-    parser.add_argument("--seconds", type=float, default=1.0, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=5, help="measurements of each engine")
+    parser.add_argument("--seconds", type=float, default=1.0, help="of each measurement")
     parser.add_argument("--legacy", action="store_true", help="export with TorchScript")
     parser.add_argument("--dynamic", action="store_true", help="symbolic batch and sequence")
     parser.add_argument("--openvino", action="store_true", help="time OpenVINO too")

@@ -1,4 +1,4 @@
-"""Graphs of any size, in the shapes that make a compiler's time grow faster than its input."""
+"""Graphs of any size, with structures on which a compiler's time tends to grow superlinearly."""
 
 from collections.abc import Callable
 

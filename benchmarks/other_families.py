@@ -1,4 +1,4 @@
-"""Two members of each family that the zoo lacks. The schedules were tuned on the first alone."""
+"""Two models of each family that the zoo lacks. Only the first of each pair guided tuning."""
 
 from typing import Any
 
@@ -55,16 +55,16 @@ def decoder(kind: str, width: int, heads: int, length: int) -> Example:
 
 
 FAMILIES: dict[str, Builder] = {
-    # Depthwise, with squeeze-excitation.
+    # Depthwise convolutions, with squeeze-excitation.
     "efficientnet_b0": seeded(vision, "efficientnet_b0"),
     "mobilenet_v3_large": seeded(vision, "mobilenet_v3_large"),
-    # Large kernels.
+    # Convolutions with large filters.
     "convnext_tiny": seeded(vision, "convnext_tiny"),
     "convmixer_1024": seeded(from_timm, "convmixer_1024_20_ks9_p14"),
-    # Grouped.
+    # Grouped convolutions.
     "resnext50_32x4d": seeded(vision, "resnext50_32x4d"),
     "regnet_y_800mf": seeded(vision, "regnet_y_800mf"),
-    # Concatenating.
+    # Many concatenations.
     "densenet121": seeded(vision, "densenet121"),
     "googlenet": seeded(vision, "googlenet"),
     # Encoder-decoder.

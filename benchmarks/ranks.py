@@ -3,7 +3,6 @@
 import argparse
 import importlib.metadata
 import json
-import math
 import os
 import statistics
 import subprocess
@@ -14,18 +13,17 @@ from pathlib import Path
 
 import numpy as np
 from timing import describe_cpu, in_fresh_process
-from training import JOBS, MOMENTUM, RATE, Step, load_pytorch, prepare
+from training import JOBS, LEARNING_RATE, MOMENTUM, Step, load_pytorch, prepare
 
 import dropforge
 
-# An engine, its ranks and the threads of each.
+# Each setup is an engine, its number of ranks, and the threads of each rank.
 SETUPS = [("ours", 1, 1), ("ours", 2, 1), ("ours", 1, 2), ("peer", 1, 1), ("peer", 2, 1)]
-MACHINES, LATENCY, GIGABITS = 64, 50e-6, (10, 100)
 Measurement = dict[str, float]
 
 
 def time_steps(step: Step, world: dropforge.Communicator, seconds: float) -> float:
-    """The mean, since a rank's waits are uneven. All ranks take the same number of steps."""
+    """The mean time of a step, since a rank's waits are uneven. All ranks take as many steps."""
 
     def repeat(count: int) -> float:
         start = time.perf_counter()
@@ -46,7 +44,11 @@ def run_rank(
     if engine == "ours":
         momentum = MOMENTUM if optimizer == "sgd" else None
         trainer = dropforge.Trainer(
-            folder / "model.so", RATE, momentum=momentum, threads=threads, communicator=world
+            folder / "model.so",
+            LEARNING_RATE,
+            momentum=momentum,
+            threads=threads,
+            communicator=world,
         )
         own = {key: array[part] for key, array in batch.items()}
         found = {"step": time_steps(lambda: trainer.step(own), world, seconds)}
@@ -64,7 +66,7 @@ def run_rank(
 
 
 def launch(ranks: int, *arguments: object) -> Measurement:
-    """Each rank may use any core, so that the threads of Gloo are not held to one."""
+    """Runs `run_rank` under mpirun. Ranks are not bound, so Gloo's threads may use any core."""
     mpirun = ["mpirun", "-n", str(ranks), "--allow-run-as-root", "--bind-to", "none"]
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
@@ -77,14 +79,8 @@ def launch(ranks: int, *arguments: object) -> Measurement:
     return found
 
 
-def project(compute: float, size: float, gigabits: int) -> float:
-    """The efficiency if nothing overlaps. The sum halves and doubles, and there are 4 meetings."""
-    transfer = 2 * (MACHINES - 1) / MACHINES * size * 8 / (gigabits * 1e9)
-    return compute / (compute + transfer + (2 + 4) * math.log2(MACHINES) * LATENCY)
-
-
 def measure(name: str, rounds: int, seconds: float) -> list[Measurement]:
-    """For each setup, the medians over rounds in which they take turns."""
+    """For each setup, the medians over rounds that alternate the setups' order."""
     folder, optimizer = in_fresh_process(prepare, name, True)
     found: dict[tuple[str, int, int], list[Measurement]] = {setup: [] for setup in SETUPS}
     for number in range(rounds):
@@ -101,8 +97,8 @@ def measure(name: str, rounds: int, seconds: float) -> list[Measurement]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run ranks", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}")
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each setup")
-    parser.add_argument("--seconds", type=float, default=3.0, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=3, help="measurements of each setup")
+    parser.add_argument("--seconds", type=float, default=3.0, help="of each measurement")
     parser.add_argument("--rank", type=json.loads, help=argparse.SUPPRESS)
     cli = parser.parse_args()
     if cli.rank:
@@ -115,25 +111,17 @@ def main() -> None:
     for name in cli.jobs or JOBS:
         one, two, threaded, peer, peers = measure(name, cli.rounds, cli.seconds)
         print(f"\n{name}")
-        for label, alone, together in (("Dropforge", one, two), ("PyTorch", peer, peers)):
+        for label, alone, paired in (("Dropforge", one, two), ("PyTorch", peer, peers)):
             print(
                 f"  {label:10} 1 rank {1e3 * alone['step']:8.2f} ms, 2 ranks "
-                f"{1e3 * together['step']:8.2f} ms, speed-up {alone['step'] / together['step']:.2f}"
+                f"{1e3 * paired['step']:8.2f} ms, speed-up {alone['step'] / paired['step']:.2f}"
             )
         print(
             f"  {two['bytes'] / 1e6:.1f} MB in {two['buckets']:.0f} buckets, "
             f"{two['overlapped_bytes'] / two['bytes']:.0%} begun during the pass, "
             f"then {1e3 * two['seconds_waiting']:.2f} ms of waiting"
         )
-        efficiencies = (
-            f"{project(threaded['step'], two['bytes'], rate):.0%} at {rate} Gb/s"
-            for rate in GIGABITS
-        )
-        print(
-            f"  1 rank of 2 threads {1e3 * threaded['step']:.2f} ms; projected efficiency on "
-            f"{MACHINES} such machines: {', '.join(efficiencies)}",
-            flush=True,
-        )
+        print(f"  1 rank of 2 threads {1e3 * threaded['step']:.2f} ms", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What it costs to get going: compiling, and then loading and running once, beside ONNX Runtime."""
+"""Time and memory to compile a model, and to load it and run it once, beside ONNX Runtime."""
 
 import argparse
 import importlib
@@ -19,7 +19,7 @@ LOADERS = {"dropforge": load_dropforge, "onnxruntime": load_onnxruntime}
 
 
 def measure_compiler(folder: Path) -> tuple[float, float]:
-    """Seconds, and the peak of its largest process in MiB."""
+    """The seconds that compiling takes, and the peak memory of its largest process in MiB."""
     start = time.perf_counter()
     subprocess.run([COMPILER, folder / "model.onnx", "-o", folder / "model.so"], check=True)
     seconds = time.perf_counter() - start
@@ -45,7 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run startup", description=__doc__)
     add_models_argument(parser)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each engine")
+    parser.add_argument("--rounds", type=int, default=3, help="measurements of each engine")
     cli = parser.parse_args()
     print(f"{describe_cpu()}, {cli.threads} threads\n")
     print(f"{'Model':20}{'File':>10}{'Compiler':>20}{'Dropforge':>20}{'ONNX Runtime':>20}")

@@ -17,7 +17,7 @@ SUITES = {
         "t5_small", "bart_small", "llama_small", "qwen2_small",
     ],
 }  # fmt: skip
-# PyTorch's new exporter unrolls the first, and fails on the second.
+# Models for the TorchScript exporter. PyTorch's new one unrolls the LSTM, and fails on T5.
 ONLY_LEGACY = {"lstm_lm", "t5_small"}
 EXPORTS = Path(__file__).resolve().parents[1] / "build" / "models"
 
@@ -37,7 +37,7 @@ def add_models_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def export(name: str, legacy: bool, dynamic: bool) -> Path:
-    # These load PyTorch, whose threads must stay out of the timed processes.
+    # Imported here, since they load PyTorch, whose threads must stay out of the timed processes.
     import other_families
     import zoo
 

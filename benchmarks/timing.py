@@ -15,7 +15,7 @@ Engine = Callable[[], Callable[[], object]]
 
 
 def in_fresh_process(function: Callable[..., Result], *arguments: object) -> Result:
-    """Keeps one engine's threads and heap away from the next."""
+    """Calls the function in a new process, so that no engine inherits another's threads or heap."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
 
@@ -37,7 +37,7 @@ def time_engine(engine: Engine, seconds: float) -> float:
 
 
 def compare(engines: Mapping[str, Engine], rounds: int, seconds: float) -> dict[str, float]:
-    """Each engine's median over rounds in which they take turns, in alternating order."""
+    """Each engine's median time over several rounds, which alternate the engines' order."""
     times: dict[str, list[float]] = {name: [] for name in engines}
     for round_number in range(rounds):
         for name in sorted(engines, reverse=round_number % 2 == 1):
@@ -46,7 +46,7 @@ def compare(engines: Mapping[str, Engine], rounds: int, seconds: float) -> dict[
 
 
 def read_memory(field: str) -> float:
-    """In MiB."""
+    """A field of /proc/self/status, such as VmRSS, in MiB."""
     (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kibibytes) / 1024
 

@@ -15,7 +15,7 @@ import dropforge
 
 JOBS = ["mlp", "convnet", "resnet18", "minilm"]
 EXPORTS = Path(__file__).resolve().parents[1] / "build" / "workloads"
-RATE, MOMENTUM = 1e-4, 0.9
+LEARNING_RATE, MOMENTUM = 1e-4, 0.9
 Step = Callable[[], float]
 
 
@@ -36,12 +36,14 @@ def prepare(name: str, dynamic: bool) -> tuple[Path, str]:
 
 def load_dropforge(folder: Path, optimizer: str, threads: int) -> Step:
     momentum = MOMENTUM if optimizer == "sgd" else None
-    trainer = dropforge.Trainer(folder / "model.so", RATE, momentum=momentum, threads=threads)
+    trainer = dropforge.Trainer(
+        folder / "model.so", LEARNING_RATE, momentum=momentum, threads=threads
+    )
     return partial(trainer.step, dict(np.load(folder / "batch.npz")))
 
 
 def load_pytorch(name: str, threads: int, part: slice = slice(None)) -> Step:
-    """In a process group, it takes that `part` of the batch."""
+    """Returns PyTorch's training step on that `part` of the batch, which is one rank's share."""
     import torch
     import workloads
 
@@ -54,9 +56,9 @@ def load_pytorch(name: str, threads: int, part: slice = slice(None)) -> Step:
             job.model, gradient_as_bucket_view=True
         )
     if job.optimizer == "sgd":
-        optimizer = torch.optim.SGD(parameters, RATE, MOMENTUM, fused=True)
+        optimizer = torch.optim.SGD(parameters, LEARNING_RATE, MOMENTUM, fused=True)
     else:
-        optimizer = torch.optim.AdamW(parameters, RATE, fused=True)
+        optimizer = torch.optim.AdamW(parameters, LEARNING_RATE, fused=True)
 
     def step() -> float:
         optimizer.zero_grad()
@@ -69,7 +71,7 @@ def load_pytorch(name: str, threads: int, part: slice = slice(None)) -> Step:
 
 
 def measure_memory(load: Callable[[], Step], library: str) -> float:
-    """The peak over three steps, less what the process held once it had imported `library`."""
+    """The peak MiB over three steps, less what the process held after importing `library`."""
     importlib.import_module(library)
     before = read_memory("VmRSS")
     step = load()
@@ -83,8 +85,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run training", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each engine")
-    parser.add_argument("--seconds", type=float, default=2.0, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=5, help="measurements of each engine")
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each measurement")
     parser.add_argument("--dynamic", action="store_true", help="export with a symbolic batch")
     cli = parser.parse_args()
     if unknown := set(cli.jobs) - set(JOBS):

@@ -1,5 +1,5 @@
-# Runs at the installation of a wheel. It copies the libraries that `programs` need, but for those
-# that every Linux has, and their licences.
+# Runs at the installation of a wheel. It copies the shared libraries that `programs` need, with
+# their licences, except for those that every Linux has.
 
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${programs} RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc..|z)[.]so")
@@ -8,7 +8,7 @@ list(FILTER libraries EXCLUDE REGEX "/libdropforge-[^/]*$")
 set(folder ${CMAKE_INSTALL_PREFIX}/lib/bundled)
 file(MAKE_DIRECTORY ${folder})
 foreach(library ${libraries})
-  # A wheel holds no links, so each file takes the name that it is loaded by.
+  # A wheel cannot hold symbolic links, so each file takes the name that it is loaded by.
   cmake_path(GET library FILENAME name)
   file(REAL_PATH ${library} contents)
   file(COPY_FILE ${contents} ${folder}/${name})

@@ -1,6 +1,7 @@
 # Everything that the project takes from the system or from Python's packages.
 
-# require(VARIABLE packages...): notes the Debian packages that provide what was not found.
+# require(VARIABLE packages...): if the variable is false, adds the Debian packages that would
+# provide it to `missing_packages`.
 macro(require found)
   if(NOT ${found})
     list(APPEND missing_packages ${ARGN})
@@ -73,6 +74,7 @@ if(NOT DROPFORGE_RUNTIME_ONLY)
   find_library(LLD_COMMON_LIBRARY lldCommon PATHS ${LLVM_LIBRARY_DIRS} NO_DEFAULT_PATH REQUIRED)
 endif()
 
+# add_headers(TARGET folders...): a target that only adds system include folders.
 function(add_headers target)
   add_library(${target} INTERFACE)
   target_include_directories(${target} SYSTEM INTERFACE ${ARGN})
@@ -93,7 +95,7 @@ if(DROPFORGE_CUDA)
   endif()
 endif()
 
-# The same holds for NCCL and Open MPI.
+# NCCL and Open MPI are also loaded on demand, and only trainers use them.
 if(DROPFORGE_TRAINING AND TARGET DropforgeCudaHeaders)
   find_path(nccl_FOLDER nccl.h HINTS ${cuda_FOLDER})
   if(nccl_FOLDER)

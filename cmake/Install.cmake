@@ -3,14 +3,15 @@
 include(CMakePackageConfigHelpers)
 set(libdir ${CMAKE_INSTALL_LIBDIR})
 
-# install_relocatable(folder targets...): they find their libraries wherever the prefix is moved.
+# install_relocatable(folder targets...): installs the targets with a relative run path, so that
+# they find their libraries wherever the prefix is moved.
 function(install_relocatable folder)
   file(RELATIVE_PATH to_libraries /${folder} /${libdir})
   foreach(target ${ARGN})
     set_property(TARGET ${target} PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries})
     if(DROPFORGE_WHEEL)
       set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries}/bundled)
-      # The older kind of path also serves the bundled libraries' own needs.
+      # Unlike DT_RUNPATH, DT_RPATH also applies to the bundled libraries' own dependencies.
       target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
     else()
       set_property(TARGET ${target} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,6 +1,6 @@
 """Fine-tune the head of a published ResNet-18 on Fashion-MNIST from Python, and export it.
 
-The frozen layers stay constants: they are packed ahead of time, and get no gradient.
+The frozen layers stay constants: they are prepacked, and get no gradient.
 
     scripts/example fine_tune FOLDER
 """
@@ -20,7 +20,7 @@ EXAMPLES, TEST_EXAMPLES, BATCH, EPOCHS = 6400, 2000, 64, 2
 
 
 def export(path: Path) -> None:
-    """ImageNet's weights under a new head. They expect larger images, so the model resizes."""
+    """Export ImageNet's weights with a new head. They expect larger images, so it upsamples."""
     torch.manual_seed(0)
     resnet = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10, in_chans=1)
     model = nn.Sequential(nn.Upsample(scale_factor=4, mode="bilinear"), resnet)

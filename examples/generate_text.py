@@ -52,7 +52,7 @@ def export(path: Path) -> None:
 
 
 def generate(session: dropforge.Session, prompt: list[int], count: int) -> Iterator[int]:
-    """Always takes the likeliest token."""
+    """Greedy decoding: yield the likeliest next token, `count` times."""
     _, *specs = session.get_inputs()
     cache = {
         spec.name: np.zeros((1, int(spec.shape[1]), 0, int(spec.shape[3])), np.float32)

@@ -1,4 +1,4 @@
-// A pass of your own.
+// An example of a pass that is defined outside Dropforge.
 
 #ifndef EMBED_COMPILER_FASTGELU_H
 #define EMBED_COMPILER_FASTGELU_H

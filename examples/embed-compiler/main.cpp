@@ -17,7 +17,7 @@ int main() {
   dropforge::Hooks hooks;
   hooks.onMessage = [](const dropforge::Message &message) { std::cout << message.text << '\n'; };
   hooks.addPasses = [](dropforge::PipelinePoint point, mlir::OpPassManager &passes) {
-    // By then a GELU that the exporter wrote in pieces is one op again.
+    // At this point, a GELU that the exporter wrote as several nodes is one op again.
     if (point == dropforge::PipelinePoint::Simplified)
       passes.addPass(createFastGelu());
   };
