@@ -4,6 +4,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
 venv=$build/venv
 
+# The tests start hundreds of Python processes, which must not each compile what they import.
+unset PYTHONDONTWRITEBYTECODE
+
 build_packages=(
   cmake ninja-build ccache g++ clang-22 lld-22
   llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools liblld-22-dev
@@ -49,7 +52,8 @@ require_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Debian ships venv and the headers apart from the interpreter; other Pythons include them.
+# Makes the virtual environment, or remakes it if python3 is now another interpreter. Debian ships
+# venv and the headers apart from the interpreter; other Pythons include them.
 require_python() {
   python3 - 2>/dev/null <<'PYTHON' || require_packages python3 python3-venv python3-dev
 import ensurepip, pathlib, sysconfig
@@ -64,12 +68,25 @@ PYTHON
   fi
 }
 
-# Installs a requirements file into the virtual environment, unless it is there already.
+# Installs each requirements file into the virtual environment, which keeps a copy of the file to
+# show that it is done. Python compiles only the modules that are imported, so pip need not.
 require_python_packages() {
-  cmp -s "$root/$1" "$venv/$1" && return
-  echo "Installing the Python packages of $1"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$root/$1"
-  cp "$root/$1" "$venv/$1"
+  local file
+  for file in "$@"; do
+    cmp -s "$root/$file" "$venv/$file" && continue
+    echo "Installing the Python packages of $file"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$root/$file"
+    cp "$root/$file" "$venv/$file"
+  done
+}
+
+# Installs all that a build needs. apt and pip work at the same time.
+require_build_tools() {
+  require_python
+  require_python_packages requirements.txt &
+  local pip=$!
+  require_packages "${build_packages[@]}"
+  wait $pip
 }
 
 # Configures a build folder. Further arguments go to CMake.
@@ -89,7 +106,8 @@ build_sanitized() {
   fi
   local targets=("${@:2}")
   cmake --build "$build/$1" --target "${targets[@]:-all}"
-  # LLVM's inline allocators poison memory that its uninstrumented library would not release again.
+  # User poisoning is off, since LLVM's inline allocators poison memory that its library, which is
+  # not instrumented, never unpoisons.
   export ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1:detect_container_overflow=0
   export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:allocator_may_return_null=1:ignore_noninstrumented_modules=1
   export UBSAN_OPTIONS=print_stacktrace=1 ASAN_SYMBOLIZER_PATH=/usr/lib/llvm-22/bin/llvm-symbolizer

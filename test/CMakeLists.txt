@@ -1,4 +1,6 @@
-# lit finds FileCheck and its kin through this link.
+# The programs and libraries that the tests need.
+
+# lit finds FileCheck and LLVM's other tools through this link.
 file(CREATE_LINK ${LLVM_TOOLS_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR}/llvm-tools SYMBOLIC)
 
 function(add_c_test name)
@@ -19,7 +21,7 @@ if(TARGET DropforgeMpiHeaders)
   find_library(OPEN_MPI_LIBRARY mpi HINTS ${OPEN_MPI_FOLDER}/../lib)
   add_executable(own-mpi distributed/own-mpi.c)
   target_link_libraries(own-mpi PRIVATE Dropforge::Runtime DropforgeMpiHeaders ${OPEN_MPI_LIBRARY})
-  # A test builds this one with GCC. The target only tells clang-tidy how to parse it.
+  # A test builds shared-mpi.c with GCC. The target only tells clang-tidy how to parse it.
   add_library(SharedMpi OBJECT EXCLUDE_FROM_ALL distributed/shared-mpi.c)
   target_link_libraries(SharedMpi PRIVATE Dropforge::Runtime DropforgeMpiHeaders)
   set_target_properties(own-mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -36,7 +38,7 @@ target_link_libraries(fuzz PRIVATE Dropforge::Compiler DropforgeArrays)
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer -nostdlib++)
 target_link_libraries(fuzz PRIVATE stdc++)
 
-# The tests build these against an installed copy. This only tells clang-tidy how to parse them.
+# The tests build the examples against an installed copy. The target only tells clang-tidy how to parse them.
 add_custom_command(OUTPUT classifier.h DEPENDS dropforge-compile
   COMMAND dropforge-compile ${PROJECT_SOURCE_DIR}/examples/embed-runtime/model.onnxtxt
     --emit=object -o classifier.o)
@@ -47,7 +49,7 @@ target_link_libraries(Examples PRIVATE Dropforge::Compiler)
 target_include_directories(Examples PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(Examples PRIVATE MODULE="model.so")
 
-# Never installed, and not named like any real library.
+# The simulated GPU. It is never installed, and is not named like any real library.
 if(TARGET DropforgeCudaHeaders)
   find_library(CUDNN_LIBRARY libcudnn.so.9 HINTS ${cudnn_FOLDER}/../lib64 ${cudnn_FOLDER}/../lib)
 endif()

@@ -1,7 +1,15 @@
-"""Runs the numerical suites on each target. For cuda, the GPU is simulated by the stand-in."""
+"""Chooses the cases that run, and runs the numerical suites for each target.
+
+For cuda, the GPU is simulated by the stand-in in test/cuda/stand_in.
+"""
 
 import os
+import tempfile
 from functools import partial
+
+# The tests already keep each core busy, and an idle pool of BLAS or OpenMP threads spins. This must
+# come before NumPy is imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 from models import STAND_IN
@@ -9,27 +17,50 @@ from models import STAND_IN
 import dropforge
 
 
-def pytest_collection_modifyitems(items):
-    """Leaves out, for cuda, what is marked for the CPU or names another CPU's tiles."""
-    items[:] = [
-        item
-        for item in items
-        if not hasattr(item, "callspec")
-        or item.callspec.params.get("target") != "cuda"
-        or not (item.get_closest_marker("cpu_only") or "x86-64" in str(item.callspec.params))
-    ]
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the cases that CI leaves out")
+
+
+def pytest_configure(config):
+    """Makes the cache that `compile_for_training` uses. Workers and ranks inherit its name."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="dropforge-test-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["DROPFORGE_TEST_CACHE"] = folder.name
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("target") != "cuda":
+            return False
+        names_a_cpus_tiles = "x86-64" in str(parameters)
+        waits_for_full = item.get_closest_marker("cuda_in_full") and not config.getoption("full")
+        return names_a_cpus_tiles or waits_for_full or item.get_closest_marker("cpu_only")
+
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not STAND_IN.exists():
+        terminalreporter.write_sep("!", "NO TEST OF THE CUDA TARGET RAN", red=True, bold=True)
+        terminalreporter.write_line("The simulated GPU is built only with CUDA 13 and cuDNN.")
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
+    """Makes the runtime load the simulated GPU in place of NVIDIA's libraries."""
     if not STAND_IN.exists():
-        pytest.skip("the stand-in needs CUDA 13 and cuDNN to be installed")
+        pytest.skip("the simulated GPU needs CUDA 13 and cuDNN to be installed")
     monkeypatch.setenv("DROPFORGE_CUDA_STAND_IN", str(STAND_IN))
 
 
 @pytest.fixture(params=["cpu", "cuda"])
 def target(request, monkeypatch):
-    """Makes each compilation one for that target, with the masks that a CPU draws."""
+    """Runs a test once for each target, by changing the defaults of `dropforge.compile`.
+
+    cuDNN's dropout is off, so that both targets draw the same masks.
+    """
     if request.param == "cuda":
         request.getfixturevalue("stand_in")
         for_cuda = partial(dropforge.compile, target="cuda", gpu_arch="sm_90", cudnn_dropout=False)

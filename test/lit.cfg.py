@@ -1,3 +1,5 @@
+"""Configures lit, which runs the RUN lines of the .mlir, .test and .c files."""
+
 import os
 from pathlib import Path
 

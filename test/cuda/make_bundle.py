@@ -13,7 +13,7 @@ from gpu_check import peers
 from models import parse
 from networks import compile_for_cuda, dropout, stacked
 
-MOST_BYTES = 48 << 20
+MAX_BYTES = 48 << 20
 
 
 def export(make, shape, axes, *, training=False):
@@ -65,8 +65,8 @@ def main(bundle, cases):
         module.save(bundle / f"{name}.so")
     size = sum(path.stat().st_size for path in bundle.iterdir())
     print(f"{bundle} holds {len(list(cases.iterdir()))} cases, in {size / 2**20:.1f} MiB.")
-    if size > MOST_BYTES:
-        sys.exit(f"That is over the limit of {MOST_BYTES >> 20} MiB.")
+    if size > MAX_BYTES:
+        sys.exit(f"That is over the limit of {MAX_BYTES >> 20} MiB.")
 
 
 if __name__ == "__main__":

@@ -10,10 +10,12 @@ import pytest
 
 import dropforge
 
-MOST_RUNS, MOST_BYTES = 3, 300_000
+MAX_RUNS, MAX_BYTES = 3, 300_000
 
 
 class Case:
+    """A module, and the inputs and outputs of its first few runs."""
+
     def __init__(self, module, trains, seed, stream):
         self.arrays = {"module": np.fromfile(module, np.uint8)}
         self.description = {"trains": trains, "seed": seed, "stream": stream, "runs": []}
@@ -25,18 +27,18 @@ class Case:
         return key
 
     def add_run(self, inputs, outputs):
-        if len(self.description["runs"]) < MOST_RUNS:
+        if len(self.description["runs"]) < MAX_RUNS:
             stored = {name: self.store(value) for name, value in inputs.items()}
             self.description["runs"].append(
                 {"inputs": stored, "outputs": [*map(self.store, outputs)]}
             )
 
     def save(self, test):
-        """Of several cases with one module, the first stays."""
+        """Writes the case, unless it is too large or one with the same module exists."""
         name = hashlib.sha256(self.arrays["module"]).hexdigest()[:16]
         path = Path(os.environ["DROPFORGE_CASES"]) / f"{name}.npz"
         size = sum(array.nbytes for array in self.arrays.values())
-        if self.description["runs"] and size < MOST_BYTES and not path.exists():
+        if self.description["runs"] and size < MAX_BYTES and not path.exists():
             np.savez(path, case=json.dumps({**self.description, "test": test}), **self.arrays)
 
 
@@ -53,7 +55,7 @@ def record(request, monkeypatch):
 
         def _run(self, what, inputs):
             outputs = super()._run(what, inputs)
-            # The bundle's NumPy has no types of 8 bits or less but its own.
+            # The GPU's machine may lack ml_dtypes, which has the types of 8 bits or less.
             arrays = [*map(np.asarray, inputs.values()), *outputs]
             if all(array.itemsize > 1 or array.dtype.isbuiltin == 1 for array in arrays):
                 self.case.add_run(inputs, outputs)

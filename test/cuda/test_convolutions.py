@@ -55,7 +55,7 @@ def test_bfloat16_convolves_on_the_gpu_that_the_module_names(monkeypatch):
 
 
 def test_the_least_recently_used_plan_is_evicted(calls):
-    """Products stand in for convolutions, whose plans are slower to make."""
+    """Matmuls take the place of convolutions, whose plans are slower to make."""
     model = parse("(float[n, 1] x) => (float[n, 1] y) { y = MatMul(x, w) }", w=normal(1, 1))
     session = dropforge.Session(compile_for_cuda(model))
 

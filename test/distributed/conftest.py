@@ -1,3 +1,5 @@
+"""Runs each job in an empty folder."""
+
 import pytest
 
 

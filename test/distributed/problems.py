@@ -1,4 +1,7 @@
-"""Models without dropout or BatchNorm, which any number of ranks must train alike."""
+"""A small tagger, its data, and its gradients in NumPy.
+
+It has no dropout or BatchNorm, so any number of ranks must train it to the same weights.
+"""
 
 from pathlib import Path
 
@@ -8,7 +11,7 @@ from trainers import read_safetensors
 
 
 def tagger(batch="n", width=16):
-    """A class for each of four tokens."""
+    """A model that predicts a class for each of an example's four tokens."""
     nodes = f"""(float[{batch}, 4, 5] x) => (float[{batch}, 4, 3] y) {{
         a = MatMul(x, w1)  b = Add(a, b1)  h = Tanh(b)  c = MatMul(h, w2)  g = Tanh(c)
         y = MatMul(g, w3) }}"""
@@ -19,7 +22,7 @@ def tagger(batch="n", width=16):
 
 
 def tokens(count, seed=0):
-    """The examples have from none to all of their labels ignored."""
+    """Examples for the tagger. Each has between none and all of its labels ignored."""
     x = normal(count, 4, 5, seed=seed)
     ignored = np.arange(4) < np.random.default_rng(seed).integers(5, size=(count, 1))
     return {"x": x, "labels": np.where(ignored, -100, x[..., :3].argmax(-1))}

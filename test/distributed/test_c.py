@@ -1,4 +1,4 @@
-"""The C API, in a program with communicators of its own."""
+"""The C API, in programs that bring their own MPI communicators."""
 
 import os
 import subprocess
@@ -26,7 +26,7 @@ def test_groups_train_apart():
 
 @pytest.fixture
 def program():
-    """Built as users would, with the GCC behind `mpicc`."""
+    """The program is built as users would build it, with the GCC behind `mpicc`."""
     source, library = ROOT / "test/distributed/shared-mpi.c", BUILD / "lib"
     subprocess.run(
         ["mpicc", source, "-o", "program", f"-I{ROOT}/include", f"-L{library}",
@@ -40,7 +40,7 @@ def test_a_program_may_name_mpis_constants(program):
     assert finish(start((2, program, "sum")))[0].splitlines() == ["status 0, sum 4"] * 2
 
 
-def test_a_late_rank_writes_to_no_freed_memory(program):
+def test_a_delayed_rank_writes_to_no_freed_memory(program):
     finish(start((2, program, "timeout")), fails=True)
     assert Path("report").read_text() == "status 9, 0 bytes changed"
 
@@ -50,7 +50,7 @@ def test_a_late_rank_writes_to_no_freed_memory(program):
     [("funneled", 8192, 1), ("funneled", 1024, 0), ("serialized", 1024, 1)],
 )
 def test_another_thread_calls_mpi_only_if_the_program_allows_it(program, level, stack, overlaps):
-    """With a small stack, a pass runs on a thread of its own."""
+    """If the caller's stack is small, the runtime makes the run on another thread."""
     compile_for_training(tagger(width=160)).save("model.so")
     job = start((2, "sh", "-c", f"ulimit -s {stack}; exec {program} {level} model.so"))
     assert finish(job)[0].splitlines() == [f"overlaps: {overlaps}"] * 2

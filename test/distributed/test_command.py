@@ -27,7 +27,7 @@ def read_column(name, column):
     return [float(row[column]) for row in rows if row[column]]
 
 
-def assert_same_at_any_scale(line, counts=(2, 3)):
+def assert_same_on_any_number_of_ranks(line, counts=(2, 3)):
     for ranks in (1, *counts):
         train(ranks, f"{line} --checkpoint {ranks}.safetensors --metrics {ranks}.csv")
         assert_alike(read_tensors(f"{ranks}.safetensors"), read_tensors("1.safetensors"))
@@ -54,14 +54,14 @@ def test_the_weights_are_numpys(ranks):
     ["--validation test.npz --epochs 2", "--accumulate 3 --max-grad-norm 0.1 --lr-decay cosine"],
 )
 def test_any_number_of_ranks_trains_alike(options):
-    assert_same_at_any_scale(f"{BASIC} {options}")
+    assert_same_on_any_number_of_ranks(f"{BASIC} {options}")
 
 
 def test_ranks_take_whole_batches_of_a_fixed_size():
     np.savez("train.npz", **tokens(44))
     train(1, f"{BASIC} --checkpoint symbolic.safetensors")
     compile_for_training(tagger(batch=4)).save("model.so")
-    assert_same_at_any_scale(f"{BASIC} --validation test.npz")
+    assert_same_on_any_number_of_ranks(f"{BASIC} --validation test.npz")
     assert_alike(read_tensors("3.safetensors"), read_tensors("symbolic.safetensors"))
     _, errors = train(3, "model.so --data train.npz --batch-size 8")
     assert "only 2 of the ranks can have work; raise --batch-size to 12" in errors
@@ -72,7 +72,7 @@ def test_a_models_own_loss_is_weighted_by_its_labels():
         y = MatMul(x, w)  t = Transpose<perm=[0, 2, 1]>(y)
         loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(t, labels) }"""
     compile_for_training(parse(nodes, w=normal(5, 3)), "output:loss").save("model.so")
-    assert_same_at_any_scale(f"{BASIC} --validation test.npz", counts=[3])
+    assert_same_on_any_number_of_ranks(f"{BASIC} --validation test.npz", counts=[3])
 
 
 def test_data_may_be_compressed_or_of_another_type():

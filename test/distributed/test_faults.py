@@ -1,4 +1,4 @@
-"""Jobs that must end with a message, and lose nothing."""
+"""Faults in a job of several ranks. Each must end it with a message, and keep its checkpoint."""
 
 import os
 import signal
@@ -28,7 +28,7 @@ def list_errors(text):
 
 
 def signal_a_rank(count, rank, number, options=""):
-    """Once there is a checkpoint. Gives the job's errors."""
+    """Starts `count` ranks, signals one once there is a checkpoint, and returns their stderr."""
     script = 'echo $$ > $OMPI_COMM_WORLD_RANK.pid; exec "$@"'
     job = start((count, "sh", "-c", script, "sh", TRAIN, *f"{ENDLESS} {options}".split()))
     while not Path("a.safetensors").exists() and job.poll() is None:
@@ -55,7 +55,7 @@ def test_a_killed_job_resumes_on_another_number_of_ranks(killed, ranks_after):
 
 
 def test_resuming_on_as_many_ranks_is_exact():
-    """With dropout and BatchNorm."""
+    """The model has dropout and BatchNorm, whose results depend on the number of ranks."""
     compile_for_training(network()).save("model.so")
     np.savez("train.npz", **images(200))
     signal_a_rank(2, 1, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Python's trainers in a communicator. Each `check_` function runs on every rank."""
+"""Data-parallel training from Python. Each `check_` function runs on every rank."""
 
 import hashlib
 import os

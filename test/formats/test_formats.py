@@ -23,7 +23,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the module i
 
 
 def train_in_numpy(steps):
-    """AdamW, with the masks of the documented generator."""
+    """The weight after that many steps of AdamW, with the masks of the documented generator."""
     w, first, second = W.astype(float), 0, 0
     for step in range(steps):
         kept = 2 * X * dropout_mask(X.shape, 0.5, seed=7, step=step)
@@ -44,8 +44,8 @@ def test_the_module_runs(module):
 
 @pytest.mark.parametrize("module", [*(pytest.param(path, marks=on_x86) for path in MODULES), None])
 def test_the_checkpoint_resumes(module, tmp_path):
-    fresh = dropforge.compile(HERE / "model.onnxtxt", mode="training", loss="mse")
-    trainer = dropforge.Trainer(module or fresh)
+    recompiled = dropforge.compile(HERE / "model.onnxtxt", mode="training", loss="mse")
+    trainer = dropforge.Trainer(module or recompiled)
     trainer.load(HERE / "checkpoint-1.safetensors")
     trainer.step({"x": X, "labels": LABELS})
     assert_close([trainer.parameters()["w"]], [train_in_numpy(2)], 1e-6)

@@ -1,4 +1,4 @@
-"""NEON's schedules and the runtime, cross-compiled and run under qemu-user."""
+"""Kernels for NEON and the runtime, cross-compiled and run under qemu-user."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""Real models for cuda. Their PTX is assembled and their calls are planned, but nothing runs."""
+"""Real models for cuda. Their PTX is assembled and their library calls are planned, but not run."""
 
 import numpy as np
 import pytest

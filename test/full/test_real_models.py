@@ -52,8 +52,14 @@ def test_export(models, name, way):
     inputs = {spec.name: given[spec.name] for spec in session.get_inputs()}
     expected = list(np.load(folder / "expected.npz").values())
     assert all(np.isfinite(x).all() and x.std() > 0 for x in expected if x.dtype.kind == "f")
-    # With random weights Mask R-CNN amplifies rounding: ONNX Runtime is 2e-3 from PyTorch too.
-    assert_close(session.run(None, inputs), expected, 4e-3 if name == "mask_rcnn" else TOLERANCE)
+    found = session.run(None, inputs)
+    if name == "mask_rcnn":
+        # With random weights it amplifies rounding: ONNX Runtime too differs from PyTorch by 2e-3
+        # of the largest value.
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_close([ours], [theirs], 4e-3, floor=abs(theirs).max())
+    else:
+        assert_close(found, expected, TOLERANCE)
 
     if "dynamic" in way and models is zoo.ZOO:
         # PyTorch's new exporter writes a transformer's example batch of 1 into its reshapes.
@@ -126,8 +132,9 @@ def test_a_piper_voice():
             "scales": np.float32([0, slowness, 0]),
         }
         expected = run_onnxruntime(path, inputs)
-        # ONNX Runtime differs from itself by 1.2e-4 here, with and without its optimisations.
-        assert_close(session.run(None, inputs), expected, 5e-4)
+        # With and without its optimisations, ONNX Runtime differs from itself by 1.2e-4 of the
+        # loudest sample.
+        assert_close(session.run(None, inputs), expected, 5e-4, floor=abs(expected[0]).max())
     (noisy,) = session.run(None, inputs | {"scales": np.float32([0.667, 1.5, 0.8])})
     assert 0.5 < noisy.std() / expected[0].std() < 2 and 0.5 < noisy.size / expected[0].size < 2
 

@@ -111,7 +111,7 @@ OPTIMIZERS = {
 
 
 def assert_gradients_match(trainer, model):
-    """Each within 1e-3 of its largest value. One that is zero but for rounding has a floor."""
+    """Compares each gradient to 1e-3 of its largest value, with a floor for pure noise."""
     expected = {name: x.grad.numpy() for name, x in model.named_parameters(remove_duplicate=False)}
     floor = 1e-3 * max(abs(x).max() for x in expected.values())
     found = trainer.gradients()

@@ -1,19 +1,28 @@
-"""Seeded damage to models and files. Each is refused or handled, and none ends the process.
+"""Seeded damage to models and files. Each is refused with a message, or gives a result.
+
+A model's result is compared with ONNX's reference implementation and with ONNX Runtime.
 
 DROPFORGE_TEST_SEEDS=0,1000 tries more.
 """
 
-import contextlib
 import os
 import random
-import warnings
+import re
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
-from models import command, node_test_models, normal, parse
+from models import (
+    assert_close,
+    command,
+    node_test_models,
+    normal,
+    parse,
+    run_onnxruntime,
+    run_reference,
+)
 from onnx import AttributeProto, helper, numpy_helper
 
 import dropforge
@@ -25,6 +34,7 @@ FLOAT_EDGES = [0, -1, 0.5, 1e-40, 3e38, np.inf, np.nan]
 
 @pytest.fixture(scope="module")
 def models():
+    """ONNX's node tests of one node, in a list for each op, so that all ops are drawn as often."""
     by_op = {}
     for name, model in node_test_models():
         kinds = {x.type.tensor_type.elem_type for x in model.graph.input}
@@ -33,17 +43,19 @@ def models():
     return list(by_op.values())
 
 
-def make_array(value, draws):
+def make_array(value, draws, edge_share=0.2):
+    """Values for a graph input, of which about `edge_share` are edge values."""
     tensor = value.type.tensor_type
     shape = [dim.dim_value for dim in tensor.shape.dim]
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.FLOAT)
     odd, usual = (FLOAT_EDGES, [0.5, 1, 2]) if dtype.kind == "f" else (EDGES, [0, 1, 2])
-    values = [draws.choice(odd if draws.random() < 0.2 else usual) for _ in range(16)]
+    values = [draws.choice(odd if draws.random() < edge_share else usual) for _ in range(16)]
     with np.errstate(all="ignore"):
         return np.resize(np.array(values).astype(dtype), shape)
 
 
 def mutate(graph, draws):
+    """Changes an attribute of the graph's node, or an input's value, element type or shape."""
     node, inputs = graph.node[0], [x for x in graph.input if x.type.HasField("tensor_type")]
     schema = onnx.defs.get_schema(node.op_type, domain=node.domain)
     if draws.random() < 0.4 and schema.attributes:
@@ -73,6 +85,7 @@ def mutate(graph, draws):
             draws.choice(dims).dim_value = draws.choice([0, 1, 2, 7])
 
 
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_model_with_edge_values(seed, models, tmp_path):
     draws, outcomes = random.Random(seed), set()
@@ -83,24 +96,74 @@ def test_a_model_with_edge_values(seed, models, tmp_path):
         for _ in range(draws.randrange(1, 4)):
             mutate(model.graph, draws)
         onnx.save(model, tmp_path / "last.onnx")  # For whoever must look into a crash.
-        outcomes.add(compile_and_run(model, draws))
-    assert outcomes >= {"refused", "compiled"}
+        outcomes.add(check_mutant(model, draws))
+    assert outcomes >= {"refused", "matched"}
 
 
-def compile_and_run(model, draws):
+def check_message(error):
+    """An error must name the part of the model that caused it."""
+    assert re.search(r"(node|input|output|initializer) '", str(error)), error
+
+
+def check_mutant(model, draws):
+    """Compiles and runs the model, and says how far it got."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            module = dropforge.compile(model, guard_pages=True)
-    except dropforge.Error:
+        module = dropforge.compile(model, guard_pages=True)
+    except dropforge.Error as error:
+        check_message(error)
         return "refused"
-    session = dropforge.Session(module, threads=1)
-    # A huge result would be computed, and a late one may be as large as an input says.
+    session = dropforge.Session(module, threads=1, seed=0)
+    # A huge result would take too long, and a data-dependent one may be as large as an input says.
     sizes = [size for spec in session.get_outputs() for size in spec.shape]
-    if all(isinstance(size, int) and size < 999 for size in sizes):
-        with contextlib.suppress(dropforge.Error):
-            session.run(None, {x.name: make_array(x, draws) for x in model.graph.input})
-    return "compiled"
+    if not all(isinstance(size, int) and size < 999 for size in sizes):
+        return "compiled"
+
+    def try_to_run(edge_share):
+        inputs = {x.name: make_array(x, draws, edge_share) for x in model.graph.input}
+        try:
+            return inputs, session.run(None, inputs)
+        except dropforge.Error as error:
+            check_message(error)
+            return inputs, None
+
+    # ONNX leaves most results of edge values open, so only those of ordinary inputs are compared.
+    try_to_run(edge_share=0.2)
+    inputs, found = try_to_run(edge_share=0)
+    return "failed" if found is None else compare_with_references(model, inputs, found)
+
+
+def has_huge_integer(graph):
+    """The references might allocate that many elements, or loop that many times."""
+    values = [value for x in graph.node[0].attribute for value in (x.i, *x.ints)]
+    for array in map(numpy_helper.to_array, graph.initializer):
+        values += array.ravel().tolist() if array.dtype.kind in "iu" else []
+    return any(abs(value) > 999 for value in values)
+
+
+def is_close(found, expected):
+    try:
+        assert_close(found, expected, 1e-2, floor=1e-2)  # Some models are in half precision.
+    except AssertionError:
+        return False
+    return True
+
+
+def compare_with_references(model, inputs, found):
+    """A mutant may be invalid, so the result is wrong only if two references agree on another."""
+    is_random = re.match("Random|Bernoulli|Multinomial|Dropout", model.graph.node[0].op_type)
+    if is_random or has_huge_integer(model.graph):
+        return "ran"
+    try:
+        expected = run_reference(model, inputs)
+        if is_close(found, expected):
+            return "matched"
+        second_opinion = run_onnxruntime(model, inputs)
+    except Exception:  # The references refuse with all kinds of exception.
+        return "ran"
+    # An edge attribute, such as Celu's alpha of 0, makes NaNs in one way to write a formula only.
+    if all(np.isfinite(x).all() for x in expected) and is_close(second_opinion, expected):
+        pytest.fail(f"{onnx.printer.to_text(model)}\non {inputs}\ngives {found}, not {expected}")
+    return "ran"
 
 
 SAVERS = {

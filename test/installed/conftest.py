@@ -1,3 +1,5 @@
+"""Installs the build for the tests in this folder."""
+
 import shutil
 import subprocess
 
@@ -7,7 +9,7 @@ from models import BUILD
 
 @pytest.fixture(scope="session")
 def prefix(tmp_path_factory):
-    """An installation that has since been moved."""
+    """The prefix of an installation, which is moved afterwards to show that it is relocatable."""
     folder = tmp_path_factory.mktemp("installed")
     subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True)
     return shutil.move(folder / "first", folder / "prefix")

@@ -1,6 +1,5 @@
 """The commands and the snippets of the docs, run in order in one folder for each page."""
 
-import importlib.util
 import os
 import re
 import subprocess
@@ -18,7 +17,7 @@ from dropforge import _runtime
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
 BLOCK = re.compile(r"^(?:<!-- (.*) -->\n)?```(\w*)\n((?:.*\n)*?)```", re.MULTILINE)
 
-PYTHON_GIVENS = """import numpy as np
+PYTHON_PRELUDE = """import numpy as np
 image, labels = np.load("train.npz").values()
 batches, image = [(image, labels)] * 2, image[:1]
 """
@@ -26,7 +25,8 @@ C_PROGRAM = "#include <dropforge/runtime.h>\n#include <stdio.h>\n{}int main(void
 CPP_PROGRAM = "#include <dropforge/Compiler.h>\n#include <iostream>\nint main() {{\n{}}}\n"
 
 
-def write_givens():
+def write_assumed_files():
+    """Writes the model and the data that the pages assume a reader has."""
     graph = """(float[batch,3,8,8] image) => (float[] logits) {
         a = Conv(image, "stem.weight")  b = Gelu(a)  c = Flatten(b)  d = Dropout(c)
         logits = MatMul(d, "head.weight") }"""
@@ -60,18 +60,41 @@ def run_cpp(code, cmake):
     shell('cmake -B out -DCMAKE_PREFIX_PATH="$PREFIX" && cmake --build out && out/program')
 
 
-def run_page(page, has_torch):
-    python, cmake = PYTHON_GIVENS, ""
+def find_scripts(code):
+    return re.findall(r"^(?:scripts|benchmarks)/\S+", code, re.MULTILINE)
+
+
+def find_reason_not_to_run(note, code):
+    """`note` is the text of the HTML comment above the block."""
+    if note.startswith("not run: "):
+        return note.removeprefix("not run: ")
+    if note == "needs: a GPU" and not STAND_IN.exists():
+        return "this build has no simulated GPU"
+    if scripts := find_scripts(code):
+        return f"{scripts[0]} builds in the checkout, and takes minutes or hours"
+    return None
+
+
+def list_blocks_that_are_not_run():
+    for page in PAGES:
+        text = page.read_text()
+        for block in BLOCK.finditer(text):
+            if reason := find_reason_not_to_run(block[1] or "", block[3]):
+                line = text.count("\n", 0, block.start()) + 1
+                place = f"{page.relative_to(ROOT)}:{line}"
+                yield pytest.param(block[3], f"{place} is not run: {reason}", id=place)
+
+
+def run_page(page):
+    python, cmake = PYTHON_PRELUDE, ""
     for note, language, code in BLOCK.findall(page.read_text()):
         if note.startswith("quotes: "):
             assert code in (ROOT / note.removeprefix("quotes: ")).read_text()
-        elif note.startswith("not run: ") or (note == "needs: a GPU" and not STAND_IN.exists()):
-            continue
-        elif scripts := re.findall(r"^(?:scripts|benchmarks)/\S+", code, re.MULTILINE):
-            assert all(os.access(ROOT / name, os.X_OK) for name in scripts)
+        elif find_reason_not_to_run(note, code):
+            continue  # `test_a_block_that_is_not_run` reports it.
         elif language == "sh":
             shell(code)
-        elif language == "python" and (has_torch or "torch" not in code):
+        elif language == "python":
             python += code
         elif language == "cmake":
             cmake = code
@@ -79,13 +102,12 @@ def run_page(page, has_torch):
             run_cpp(code, cmake)
         elif language == "c":
             run_c(code)
-    if python != PYTHON_GIVENS:
+    if python != PYTHON_PRELUDE:
         subprocess.run([sys.executable, "-c", python], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_blocks(page, prefix, tmp_path, monkeypatch):
-    """Those that use PyTorch run where it is installed, as it is for the full tests."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PREFIX", str(prefix))
     monkeypatch.setenv("PATH", f"{prefix}/bin", prepend=os.pathsep)
@@ -94,8 +116,8 @@ def test_blocks(page, prefix, tmp_path, monkeypatch):
     monkeypatch.setenv("DROPFORGE_CUDA_STAND_IN", str(STAND_IN))
     for name, value in SETTINGS.items():
         monkeypatch.setenv(name, value)
-    write_givens()
-    run_page(page, has_torch=bool(importlib.util.find_spec("torch")))
+    write_assumed_files()
+    run_page(page)
 
     if page.parent.name == "embed-runtime":
         assert "4 of 4 right" in subprocess.getoutput("embed-runtime/embed-trainer")
@@ -106,6 +128,13 @@ def test_blocks(page, prefix, tmp_path, monkeypatch):
         np.testing.assert_allclose(np.array(values, float), x / (1 + np.exp(-1.702 * x)), 1e-5)
         assert remark == "gelu.onnxtxt: node 'y' (Gelu): approximated this GELU"
         assert "df.unary sigmoid" in Path("fast.mlir").read_text()
+
+
+@pytest.mark.parametrize(("code", "message"), list(list_blocks_that_are_not_run()))
+def test_a_block_that_is_not_run(code, message):
+    """Checks that the block's scripts exist, and then shows in the summary as skipped."""
+    assert all(os.access(ROOT / name, os.X_OK) for name in find_scripts(code))
+    pytest.skip(message)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -16,7 +16,7 @@ pytestmark = [
 
 
 class SeededBackend(dropforge.backend.Backend):
-    """So that a test of random numbers cannot pass by chance."""
+    """Fixes the seed, so that a test of random numbers cannot pass by chance."""
 
     @classmethod
     def prepare(cls, model, device="CPU", **options):
@@ -27,6 +27,7 @@ class SeededBackend(dropforge.backend.Backend):
         return device == "CPU"  # The `target` fixture chooses what is compiled for.
 
 
+DATA = Path(onnx.backend.test.__file__).parent / "data"
 SUITES = onnx.backend.test.BackendTest(SeededBackend).test_cases
 CASES = {
     method.removesuffix("_cpu"): suite
@@ -40,17 +41,37 @@ NETWORKS = [name for name, suite in CASES.items() if suite is SUITES["OnnxBacken
 EXPECTED_FAILURES = {name: group for group in FAILURES for name in group.tests.split()}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.cpu_only] * (name in NETWORKS)) for name in CASES],
-)
+def choose_node_tests_for_cuda():
+    """The node tests that CI runs on the simulated GPU: one for each op and set of element types.
+
+    The others vary attributes, or spell an op as the body of its function. That mostly tests the
+    importer, which the targets share.
+    """
+    chosen = {}
+    for name in sorted(set(NODE_TESTS) - EXPECTED_FAILURES.keys()):
+        if "_expanded" not in name:
+            graph = onnx.load(DATA / "node" / name / "model.onnx").graph
+            types = [value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)]
+            chosen.setdefault((graph.node[-1].op_type, *types), name)
+    return set(chosen.values())
+
+
+def list_cases():
+    only_in_full = set(NODE_TESTS) - choose_node_tests_for_cuda()
+    for name in CASES:
+        marks = [pytest.mark.cpu_only] * (name in NETWORKS)
+        marks += [pytest.mark.cuda_in_full] * (name in only_in_full)
+        yield pytest.param(name, marks=marks)
+
+
+@pytest.mark.parametrize("name", list(list_cases()))
 def test_onnx(name, monkeypatch, tmp_path):
     monkeypatch.setenv("ONNX_MODELS", str(tmp_path))
     case = CASES[name](f"{name}_cpu")
     if name not in EXPECTED_FAILURES:
         case.debug()
         return
-    # It must fail, and in the way that its reason explains.
+    # An expected failure must still fail, and with the message that goes with its reason.
     group = EXPECTED_FAILURES[name]
     with pytest.raises(
         (dropforge.Error, AssertionError, TypeError), match=re.escape(group.message)
@@ -67,6 +88,6 @@ def test_the_expected_failures_exist_and_are_as_many_as_the_docs_say():
 
 
 def test_vgg19_has_dropout_only_before_the_passes():
-    path = Path(onnx.backend.test.__file__).parent / "data" / "light" / "light_vgg19.onnx"
+    path = DATA / "light" / "light_vgg19.onnx"
     assert dropforge.compile(path, emit="import").text.count("df.dropout") == 2
     assert "dropout" not in dropforge.compile(path, emit="graph").text

@@ -20,7 +20,7 @@ def test_nonzero_and_what_follows_it():
     compare(model, *({"x": x} for x in (normal(40, 5), np.zeros((2, 5), "f"), normal(4000, 5))))
 
 
-def test_an_output_of_late_size_can_be_the_next_input():
+def test_an_output_of_data_dependent_size_can_be_the_next_input():
     graph = "(int64[n] x) => (int64[] y) { u = Unique(x)  y = Div(u, two) }"
     session = dropforge.Session(dropforge.compile(parse(graph, two=np.int64(2))))
     results = [np.arange(40)]
@@ -120,7 +120,7 @@ def test_a_range_of_no_length_is_refused(case):
         run(model, {k: np.array(v, "f") for k, v in zip("abc", case, strict=True)})
 
 
-def test_static_sizes_survive_beside_a_late_one():
+def test_static_sizes_survive_beside_a_data_dependent_one():
     graph = """(float[n] x) => (float[] y) {
         longest = ReduceMax(x)  count = Cast<to=7>(longest)  s = Concat<axis=0>(count, rest)
         y = Expand(row, s) }"""
@@ -129,7 +129,7 @@ def test_static_sizes_survive_beside_a_late_one():
     compare(model, {"x": np.float32([2, 7.5])}, {"x": np.float32([1])})
 
 
-def test_a_late_size_of_one_broadcasts():
+def test_a_data_dependent_size_of_one_broadcasts():
     graph = """(float[6, 4] x, int64[1] a, int64[1] b) => (float[] y) {
         rows = Slice(x, a, b)  y = Add(x, rows) }"""
     compare(
@@ -180,11 +180,13 @@ def test_a_bad_value_fails_only_its_run(node, good, bad, message):
     np.testing.assert_array_equal(session.run(None, feed)[0], before)
 
 
-def test_an_output_is_not_written_before_its_size_is_checked():
+def test_an_output_is_not_written_before_its_size_is_checked(target):
     graph = """(float[n] x, bool[n] keep) => (float[] y) {
         c = Compress(x, keep)  y = Reshape(c, two) }"""
     session = dropforge.Session(dropforge.compile(parse(graph, two=[2])))
+    # On a CPU, it takes many pages for a stray write to crash. The simulated GPU checks each one.
+    count = 50000 if target == "cpu" else 1000
     with pytest.raises(dropforge.Error, match="numbers of elements differ"):
-        session.run(None, {"x": normal(50000), "keep": np.ones(50000, bool)})
+        session.run(None, {"x": normal(count), "keep": np.ones(count, bool)})
     (y,) = session.run(None, {"x": np.float32([1, 2, 3]), "keep": np.array([True, False, True])})
     assert y.tolist() == [1, 3]

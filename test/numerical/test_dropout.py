@@ -27,7 +27,7 @@ def one_node(node, opset=22, inputs="", outputs="float[] y", **weights):
     return parse(f"(float[5,37] x{inputs}) => ({outputs}) {{ {node} }}", opset, **weights)
 
 
-# The node, its opset, its ratio, and whether the file turns it on.
+# Each form has the node, its opset, its ratio, and whether the file puts it in training mode.
 FORMS = [
     ("Dropout<ratio=0.25>(x)", 1, 0.25, True),
     ("Dropout<is_test=1>(x)", 1, 0.5, False),
@@ -106,7 +106,7 @@ def test_a_bad_ratio_is_an_error(ratio):
     for on in (True, False):
         with pytest.raises(dropforge.Error, match=message):
             session.run(None, {"x": X, "r": np.float32(ratio), "on": on})
-    # A failed run takes no step.
+    # A failed run does not advance the generator's step.
     assert_close(session.run(None, {"x": X, "r": QUARTER, "on": True}), [dropped(X, 0.25)], 0)
 
 
@@ -148,7 +148,7 @@ def test_masks_do_not_depend_on_threads_or_vectors(cpu, threads):
 
 NEIGHBOURS = {
     "elementwise": ("Exp(x)", "Add(d, x)"),
-    "product": ("MatMul(x, w)", "Relu(d)"),
+    "matmul": ("MatMul(x, w)", "Relu(d)"),
     "softmax": ("Softmax(x)", "Neg(d)"),
     "into a norm": ("Neg(x)", "LayerNormalization(d, gain)"),
     "transposed": ("Neg(x)", "Transpose(d)"),

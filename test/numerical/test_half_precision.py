@@ -70,7 +70,7 @@ def test_only_a_cast_rounds(element, way):
 
 
 @pytest.mark.cpu_only
-def test_a_product_reaches_its_epilogue_unrounded():
+def test_a_matmul_reaches_its_epilogue_unrounded():
     x = np.float16([[300, 400]])
     assert compute("p = Gemm<transB=1>(x, x)  y = Sqrt(p)", x).tolist() == [[500]]
 

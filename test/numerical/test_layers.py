@@ -90,7 +90,8 @@ def test_gelu_in_pieces(divisor, is_recognised):
         p = Mul(x, g)
         y = Mul(p, half) }"""
     model = parse(graph, divisor=np.float32(divisor), one=np.float32(1), half=np.float32(0.5))
-    assert ("gelu" in check(model, tolerance=1e-6).report) == is_recognised
+    # For a negative x, 1 + erf cancels, and keeps the rounding error of numbers near 1.
+    assert ("gelu" in check(model, tolerance=1e-6, floor=1).report) == is_recognised
 
 
 def test_attention_with_symbolic_batch_and_length():

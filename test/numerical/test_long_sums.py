@@ -113,7 +113,7 @@ def test_sums_over_an_image(nodes, reference, symbolic):
 @pytest.mark.cpu_only
 @both_ways
 @pytest.mark.parametrize(("rows", "depth"), [(1, 1_000_003), (20, 300_001), (9, 4099)])
-def test_deep_products(rows, depth, symbolic):
+def test_matmuls_with_a_large_reduction_depth(rows, depth, symbolic):
     x = draw(rows, depth)
     found = compute("y = Gemm<transB=1>(x, x)", x, symbolic)
     np.testing.assert_allclose(found, x.astype(np.float64) @ x.astype(np.float64).T, 5e-6)

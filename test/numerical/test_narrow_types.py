@@ -1,4 +1,4 @@
-"""The floats of 8 bits or less and the integers of less, and quantised models."""
+"""Floats of at most 8 bits, integers of under 8 bits, and quantised models."""
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +15,7 @@ INTEGERS = ["INT4", "UINT4", "INT2", "UINT2"]
 
 
 def cast(x, name, folded, attributes=""):
-    """At run time, or by constant folding."""
+    """Casts the values at run time, or by constant folding."""
     number = getattr(TensorProto, name)
     graph = f"""({"" if folded else "float[n] x"}) => (float[] y) {{
         y = Cast<to={number}{attributes}>(x) }}"""
@@ -100,7 +100,7 @@ def noise(dtype, *shape):
 
 @pytest.mark.parametrize("depth", ["1500", "k"])
 @pytest.mark.parametrize("extreme", [False, True])
-def test_integer_products_are_exact_beyond_float32(depth, extreme):
+def test_integer_matmuls_are_exact_beyond_float32(depth, extreme):
     graph = f"""(uint8[2, {depth}] a, int8[{depth}, 3] b) => (int32[] y) {{
         y = MatMulInteger(a, b, p, q) }}"""
     a, b, q = noise(np.uint8, 2, 1500), noise(np.int8, 1500, 3), np.int8([-128, 0, 127])

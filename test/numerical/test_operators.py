@@ -128,14 +128,16 @@ def test_fourier_transforms(length):
 
 
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "min", "max"])
-def test_scatters_with_repeated_indices(reduction):
+def test_scatters_with_repeated_indices(reduction, target):
     graph = f"""(float[n, 37] x, int64[k, 1] i, float[k, 37] u) => (float[] y, float[] z) {{
         y = ScatterND<reduction="{reduction}">(x, i, u)  s = Shape(u)  j = Expand(i, s)
         z = ScatterElements<reduction="{reduction}">(x, j, u) }}"""
     random = np.random.default_rng(0)
+    # A CPU needs many rows to split into tasks. On a GPU, 40 already take several blocks.
+    many = 2000 if target == "cpu" else 40
     feeds = [
         {"x": normal(n, 37), "i": random.integers(-n, n, (k, 1)), "u": normal(k, 37)}
-        for n, k in [(3, 8), (2000, 90), (2, 0)]
+        for n, k in [(3, 8), (many, 90), (2, 0)]
     ]
     compare(parse(graph), *feeds)
 

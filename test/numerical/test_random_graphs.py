@@ -54,7 +54,7 @@ class RandomGraph:
         return name
 
     def pick_axis(self, shape):
-        """A static axis, and a function that resizes it."""
+        """Returns a static axis, and a function that gives the shape with that axis resized."""
         axis = self.pick([axis for axis, size in enumerate(shape) if size != "n"])
         return axis, lambda size: [*shape[:axis], size, *shape[axis + 1 :]]
 
@@ -147,7 +147,7 @@ class RandomGraph:
             self.emit('ScatterND<reduction="add">', shape, x, rows, self.weight(3, *shape[1:]))
 
     def add_loop(self, x, shape):
-        """It takes as many steps as the input has axes of size 1, so the count is symbolic."""
+        """Adds a loop with a symbolic count: an iteration for each axis of size 1 in the input."""
         number = len(self.nodes)
         other = self.pick([name for name, own in self.values if own == shape])
         self.nodes.append(f"""
@@ -185,6 +185,6 @@ def test_random_graph(seed, target):
     is_x86 = target == "cpu" and platform.machine() == "x86_64"
     tiles_for = "x86-64-v4" if seed % 3 == 0 and is_x86 else None
     model = RandomGraph(seed).build()
-    compare(
-        model, *(make_inputs(model, n=n) for n in (1, 5, 24)), tolerance=2e-4, tiles_for=tiles_for
-    )
+    feeds = [make_inputs(model, n=n) for n in (1, 5, 24)]
+    # A whole row may be a difference of nearly equal values of about 1, and so be mostly rounding.
+    compare(model, *feeds, tolerance=2e-4, floor=0.05, tiles_for=tiles_for)

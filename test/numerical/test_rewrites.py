@@ -63,7 +63,7 @@ GRAPHS = {
     "a norm of a weight that others read": f"""a = Conv(x, filter, bias)  {norm("a", "b")}
         c = Conv(x, filter, bias)  d = Conv(x, filter)  {norm("d", "e")}  y = Sum(b, c, e)""",
     "a norm whose input is read again": f"c = Conv(x, filter)  {norm('c', 'b')}  y = Mul(b, c)",
-    "a norm across a product's rows": f"m = MatMul(x, square)  {norm('m')}",
+    "a norm across a matmul's rows": f"m = MatMul(x, square)  {norm('m')}",
     "a norm after a bias for each pixel": f"""c = Conv<pads=[1, 1]>(x, filter)  a = Add(c, row)
         {norm("a")}""",
     "one weight in three layouts": """f = Flatten<axis=2>(x)  a = Gemm(f, square)

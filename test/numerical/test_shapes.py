@@ -1,4 +1,4 @@
-"""Data movement, shape arithmetic, and the checks that guard them."""
+"""Data movement, shape arithmetic, and shape checks."""
 
 import numpy as np
 import pytest
@@ -89,7 +89,7 @@ def test_a_slice_of_a_table_bounds_the_length():
         session.run(None, {"x": np.zeros(101, "f")})
 
 
-def test_symbols_that_meet_must_be_equal():
+def test_symbols_that_are_broadcast_together_must_be_equal():
     session = open_session("(float[a] x, float[b] y) => (float[] z) { z = Add(x, y) }")
     assert session.run(None, {"x": np.ones(2, "f"), "y": np.ones(2, "f")})[0].tolist() == [2, 2]
     with pytest.raises(dropforge.Error, match=r"requires b == a \(a = 2, b = 1\)"):
@@ -147,10 +147,10 @@ def test_a_sequence_of_static_length(split):
 
 
 def test_the_tail_of_an_axis_that_may_be_empty():
-    graph = """(float[2, past, 3] cache, float[2, fresh, 3] x) => (float[] tail, float[] y) {
+    graph = """(float[2, past, 3] cache, float[2, new, 3] x) => (float[] tail, float[] y) {
         tail = Slice(cache, one, end, one)  y = Concat<axis=1>(tail, x) }"""
     model = parse(graph, one=[1], end=[OPEN_END])
-    check(model, *[{"past": past, "fresh": 2} for past in (0, 1, 5)])
+    check(model, *[{"past": past, "new": 2} for past in (0, 1, 5)])
 
 
 def test_sizes_that_overflow_int32():

@@ -1,4 +1,4 @@
-"""Convolutions that are large enough to be computed over transformed tiles."""
+"""Convolutions that are large enough for Winograd's algorithm."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,15 @@ def convolution(image, filter_shape, attributes, tail="y = Identity(c)"):
     )
 
 
-def is_transformed(model, op="df.winograd_output"):
+def size_of_a_whole_window(filter_shape):
+    """The typical output of a window that holds no padding.
+
+    An output at the border is smaller, but has the rounding error of the rest of its Winograd tile.
+    """
+    return np.sqrt(np.prod(filter_shape[1:]))
+
+
+def uses_winograd(model, op="df.winograd_output"):
     return op in dropforge.compile(model, emit="graph").text
 
 
@@ -34,8 +42,8 @@ def is_transformed(model, op="df.winograd_output"):
 @pytest.mark.parametrize("tiles_for", TILES)
 def test_shapes(image, filter_shape, attributes, tiles_for):
     model = convolution(image, filter_shape, attributes)
-    assert is_transformed(model)
-    check(model, tolerance=2e-5, tiles_for=tiles_for)
+    assert uses_winograd(model)
+    check(model, tolerance=2e-5, floor=size_of_a_whole_window(filter_shape), tiles_for=tiles_for)
 
 
 @pytest.mark.parametrize("tiles_for", TILES)
@@ -45,13 +53,13 @@ def test_shapes(image, filter_shape, attributes, tiles_for):
 )
 def test_many_tiles_with_a_small_filter(image, filter_shape, tiles_for):
     model = convolution(image, filter_shape, "pads = [1, 2, 1, 0]", "y = Relu(c)")
-    assert is_transformed(model, "df.winograd_conv")
-    check(model, tolerance=2e-5, tiles_for=tiles_for)
+    assert uses_winograd(model, "df.winograd_conv")
+    check(model, tolerance=2e-5, floor=size_of_a_whole_window(filter_shape), tiles_for=tiles_for)
 
 
 def test_many_tiles_of_a_symbolic_batch():
     model = convolution("n, 64, 80, 80", (64, 64, 3, 3), "pads = [1, 1, 1, 1]", "y = Add(c, x)")
-    assert is_transformed(model, "df.winograd_conv")
+    assert uses_winograd(model, "df.winograd_conv")
     check(model, {"n": 0}, {"n": 1}, {"n": 2}, tolerance=2e-5)
 
 
@@ -59,14 +67,14 @@ def test_symbolic_sizes_and_an_epilogue():
     model = convolution(
         "n, 64, h, w", (64, 64, 3, 3), "pads = [1, 1, 1, 1]", "s = Add(c, x) y = Relu(s)"
     )
-    assert is_transformed(model)
+    assert uses_winograd(model)
     sizes = [{"n": n, "h": h, "w": w} for n, h, w in [(1, 1, 1), (3, 9, 16), (0, 4, 4), (1, 30, 7)]]
     check(model, *sizes, tolerance=2e-5)
 
 
 def test_a_filter_that_is_an_input():
     model = parse("(float[4, 64, 30, 30] x, float[72, 64, 3, 3] w) => (float[] y) {y = Conv(x, w)}")
-    assert is_transformed(model)
+    assert uses_winograd(model)
     compare(model, {"x": normal(4, 64, 30, 30), "w": normal(72, 64, 3, 3)}, tolerance=2e-5)
 
 
@@ -87,12 +95,12 @@ PATHS = {
 
 
 def compile_path(path, w, **options):
-    """Gives a function that checks the convolution of an image."""
+    """Returns a function that checks the convolution of an image."""
     image, _, op = PATHS[path]
     pad, groups = w.shape[2] // 2, image[1] // w.shape[1]
     nodes = f"c = Conv<pads={[pad] * 4}, group={groups}>(x, w)  y = Mul(c, gain)"
     model = parse(f"(float{list(image)} x) => (float[] y) {{ {nodes} }}", w=w, gain=np.float32(2))
-    assert is_transformed(model, op)
+    assert uses_winograd(model, op)
     session = dropforge.Session(dropforge.compile(model, **options), threads=2)
     return lambda x: assert_close_by_pixel(session.run(None, {"x": x})[0], 2 * convolve(x, w))
 
@@ -138,5 +146,5 @@ def test_a_repair_reads_an_input_that_is_also_the_residual():
     x, f = normal(2, 64, 9, 14), normal(64, 64, 3, 3) / 24
     x[1, 5, 3, 3] = 1e9
     model = parse(graph, f=f)
-    assert is_transformed(model)
+    assert uses_winograd(model)
     assert_close_by_pixel(run(model, {"x": x})[0], convolve(abs(x), f) + abs(x))

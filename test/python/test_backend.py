@@ -11,7 +11,7 @@ from dropforge import backend
 
 @pytest.fixture
 def compilations(monkeypatch):
-    """The constants of each compilation that succeeds."""
+    """A list that receives the `constants` of each compilation that succeeds."""
     done, original = [], dropforge.compile
 
     def compile_and_note(model, **options):

@@ -1,4 +1,4 @@
-"""ONNX Runtime's habits, other libraries' arrays, and the cache."""
+"""Programs written for ONNX Runtime, other libraries' arrays, and the cache of modules."""
 
 import os
 import subprocess
@@ -49,7 +49,7 @@ def test_no_provider_falls_back(path):
 
 
 class Foreign:
-    """An array that speaks only DLPack."""
+    """An array whose only interface is DLPack."""
 
     def __init__(self, array, device=1):
         self.__dlpack__ = array.__dlpack__

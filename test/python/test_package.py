@@ -1,4 +1,4 @@
-"""The Python package."""
+"""The Python package's `compile` and `Session`: their arguments, results and errors."""
 
 import os
 import subprocess

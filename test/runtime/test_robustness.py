@@ -1,4 +1,4 @@
-"""Failed runs, threads, forks, small stacks and long lives."""
+"""Failed runs, threads, forks, small stacks and memory over many runs."""
 
 import os
 import subprocess
@@ -47,7 +47,7 @@ OUTER = """(float[n] x) => (float[] y) { a = Unsqueeze(x, one)  b = Unsqueeze(a,
         (OUTER % "s = Softmax(q)  y = ReduceMax(s)", normal(3), np.zeros(2**22, "f"), "too large"),
                 (OUTER % "y = Flatten<axis=0>(q)", normal(3), np.zeros(2**22, "f"), "too large"),
     ],
-    ids=["index", "div", "mod", "guard", "memory", "late", "arena", "output"],
+    ids=["index", "div", "mod", "shape check", "memory", "data-dependent", "arena", "output"],
 )  # fmt: skip
 def test_a_session_outlives_a_failed_run(graph, good, bad, message):
     model = parse(graph, one=ints(1))
@@ -107,7 +107,7 @@ def test_a_thread_with_a_small_stack():
     assert_close(outputs, run_onnxruntime(model, inputs))
 
 
-LONG_LIFE = """
+MANY_RUNS = """
 import sys, numpy as np, dropforge
 def resident(): return int(open("/proc/self/statm").read().split()[1]) * 4096
 trains, count = sys.argv[2] == "step", int(sys.argv[3])
@@ -127,12 +127,12 @@ print(resident() - before)
 def test_memory_is_flat(call, count):
     model = parse("(float[n,64] x) => (float[] y) { d = Dropout(x)  y = MatMul(d, w) }", w=W)
     module = dropforge.compile(model, mode="training", loss="mse" if call == "step" else None)
-    line = [sys.executable, "-c", LONG_LIFE, Path(module), call, str(count)]
+    line = [sys.executable, "-c", MANY_RUNS, Path(module), call, str(count)]
     assert int(subprocess.check_output(line)) < 128 << 10
 
 
 def test_guard_pages_catch_a_stray_access(tmp_path):
-    """This IR rebinds a tensor to a larger size, with no guard to back that."""
+    """This IR rebinds a tensor to a larger size, with no shape check to justify that."""
     short, long = (f"tensor<?xf32, #df.dims<{name}>>" for name in "nm")
     (tmp_path / "stray.mlir").write_text(f"""module attributes {{df.mode = #df.mode<inference>}} {{
       func.func @main(%a: {short}, %b: {long}) -> {long} {{

@@ -1,4 +1,4 @@
-"""Starting ranks, on this machine only."""
+"""Starts jobs of several ranks with mpirun, on this machine only."""
 
 import inspect
 import os
@@ -21,13 +21,14 @@ SETTINGS = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_mpi_yield_when_idle": "1",  # A waiting rank leaves its core to the other tests.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }
 TRAIN = str(BUILD / "bin" / "dropforge-train")
 
 
 def start(*programs):
-    """Each program is a number of ranks and their command."""
+    """Starts a job. Each program is a tuple of a number of ranks and the words of their command."""
     line = [word for count, *words in programs for word in (":", "-n", str(count), *words)][1:]
     environment = {**os.environ, **SETTINGS, "PYTHONPATH": os.pathsep.join(sys.path)}
     pipe = subprocess.PIPE
@@ -38,7 +39,7 @@ def start(*programs):
 
 
 def finish(job, *, fails=False):
-    """Gives the job's output and its errors. The limit only keeps a hang from the suite."""
+    """Waits for the job, and returns its stdout and stderr. The timeout only ends a hang."""
     try:
         output, errors = job.communicate(timeout=240)
     finally:
@@ -52,7 +53,7 @@ def train(ranks, line, *, fails=False):
 
 
 def run_on_ranks(count, function, *arguments, fails=False):
-    """Calls a test file's function on each rank, with the world and the arguments' texts."""
+    """Calls a test file's function on each rank, with a communicator and the arguments as text."""
     words = __file__, inspect.getfile(function), function.__name__, *map(str, arguments)
     return finish(start((count, sys.executable, *words)), fails=fails)
 

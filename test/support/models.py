@@ -18,7 +18,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DROPFORGE_BUILD_DIR", ROOT / "build"))
 STAND_IN = BUILD / "test" / "stand-in.so"
 
-# The widest and the narrowest vectors have other tiles, which any x86 machine can run.
+# Values for `tiles_for`: this CPU's register tiles, and those for the widest and the narrowest
+# vectors. The option changes only the tile sizes, so any x86 machine can run all three.
 TILES = [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [None]
 
 
@@ -31,11 +32,12 @@ def parse(graph, opset=21, **weights):
 
 
 def normal(*shape, seed=0, dtype=np.float32):
+    """Standard normal values, which depend only on the seed and the shape."""
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
 def make_inputs(model, **sizes):
-    """Random values for each input: normal floats, small integers and even booleans."""
+    """Random values for each input: normal floats, small integers, or booleans."""
     inputs = {}
     for seed, value in enumerate(model.graph.input):
         tensor = value.type.tensor_type
@@ -57,7 +59,7 @@ def run(model, inputs, threads=2, seed=None, **options):
 
 
 def run_onnxruntime(model, inputs):
-    """With its rewrites off, since they are what makes it wrong on odd graphs."""
+    """Runs ONNX Runtime with its rewrites off, since those make it wrong on odd graphs."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -66,20 +68,53 @@ def run_onnxruntime(model, inputs):
     return onnxruntime.InferenceSession(source, options).run(None, inputs)
 
 
-def assert_close(found, expected, tolerance=1e-5):
-    """Integers are exact. For floats, the tolerance is relative to the largest value."""
-    for ours, theirs in zip(found, expected, strict=True):
+def find_typical_sizes(expected):
+    """For each element, the size of the values around it, as an array that broadcasts.
+
+    That is the least of several medians of finite, nonzero magnitudes: over the whole tensor, and
+    along each axis through the element. A median ignores outliers, and the least of them follows
+    a row or a channel that is small as a whole. A line of under 8 such values is left out, since
+    its median may be small by chance.
+    """
+    sizes = np.where(np.isfinite(expected), abs(expected), 0)
+    if not sizes.any():
+        return 0.0
+    typical = np.median(sizes[sizes > 0])
+    for axis in range(sizes.ndim):
+        counts = np.count_nonzero(sizes, axis, keepdims=True)
+        middle = sizes.shape[axis] - 1 - counts // 2  # The zeros are sorted first.
+        medians = np.take_along_axis(np.sort(sizes, axis), middle, axis)
+        typical = np.where(counts >= 8, np.minimum(typical, medians), typical)
+    return typical
+
+
+def assert_close(found, expected, tolerance=1e-5, floor=0):
+    """Compares two lists of arrays. Shapes, types, integers, infinities and NaNs must be equal.
+
+    Each float may be off by `tolerance` times the sum of its own size and the typical size around
+    it. The second term allows for cancellation: a sum that lands near zero keeps the rounding error
+    of its terms. Where the terms are known to be larger than the results show, `floor` gives their
+    size.
+    """
+    for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if theirs.dtype.kind in "biu":
             np.testing.assert_array_equal(ours, theirs)
             continue
-        theirs = theirs.astype(np.float64)
-        largest = abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        np.testing.assert_allclose(ours.astype(np.float64), theirs, 0, tolerance * largest)
+        ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+        slack = tolerance * np.maximum(find_typical_sizes(theirs), floor)
+        is_wrong = ~np.isclose(ours, theirs, tolerance, slack, equal_nan=True)
+        if is_wrong.any():
+            at = tuple(np.argwhere(is_wrong)[0].tolist())
+            allowed = (tolerance * abs(theirs) + slack)[at]
+            raise AssertionError(
+                f"{is_wrong.sum()} of the {theirs.size} elements of array {number} differ. The "
+                f"first, at {at}, is {ours[at]:.9g} and not {theirs[at]:.9g} +/- {allowed:.2g}"
+            )
 
 
 def assert_close_by_pixel(found, expected, tolerance=2e-4):
-    """The tolerance is relative to the largest finite value along axis 1."""
+    """Compares two images, relative to the largest finite value among each pixel's channels."""
     is_finite = np.isfinite(expected)
     np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
     found, expected = np.where(is_finite, found, 0), np.where(is_finite, expected, 0)
@@ -100,23 +135,23 @@ def convolve(x, w):
     return np.concatenate(parts, -1).transpose(0, 3, 1, 2)
 
 
-def check(model, *sizes, tolerance=1e-5, **options):
+def check(model, *sizes, tolerance=1e-5, floor=0, **options):
     """One module must match ONNX Runtime at each set of sizes for the symbolic dimensions."""
     module = dropforge.compile(model, **options)
     session = dropforge.Session(module, threads=2)
     for values in sizes or [{}]:
         inputs = make_inputs(model, **values)
-        assert_close(session.run(None, inputs), run_onnxruntime(model, inputs), tolerance)
+        assert_close(session.run(None, inputs), run_onnxruntime(model, inputs), tolerance, floor)
     return module
 
 
-def compare(model, *feeds, tolerance=1e-5, reference=run_onnxruntime, **options):
+def compare(model, *feeds, tolerance=1e-5, floor=0, reference=run_onnxruntime, **options):
     """One module must match the reference on each feed, with the rewrites and without them."""
     expected = [reference(model, feed) for feed in feeds]
     for optimize in (True, False):
         session = dropforge.Session(dropforge.compile(model, optimize=optimize, **options), 2)
         for feed, outputs in zip(feeds, expected, strict=True):
-            assert_close(session.run(None, feed), outputs, tolerance)
+            assert_close(session.run(None, feed), outputs, tolerance, floor)
 
 
 def run_reference(model, inputs):
@@ -136,7 +171,7 @@ def ints(*values):
 
 
 def assemble(model, **options):
-    """NVIDIA's assembler must take the model's PTX."""
+    """Checks that ptxas, NVIDIA's assembler, accepts the model's PTX."""
     ptx = dropforge.compile(model, target="cuda", gpu_arch="sm_90", emit="ptx", **options)
     ptxas = shutil.which("ptxas") or "/usr/local/cuda/bin/ptxas"
     subprocess.run([ptxas, "-arch=sm_90", "-o", os.devnull, ptx], check=True)

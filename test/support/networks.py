@@ -1,4 +1,4 @@
-"""Models that make each kind of library call."""
+"""Models that make each kind of library call to cuDNN and cuBLASLt."""
 
 import numpy as np
 from models import normal, parse

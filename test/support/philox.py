@@ -1,4 +1,4 @@
-"""The generator in NumPy, written from docs/dropout.md."""
+"""The random number generator in NumPy, written from docs/dropout.md."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def philox(counter, key):
 
 
 def draw(shape, dtype, seed, step=0, site=0, stream=0, onnx_seed=0):
-    """One unsigned integer for each element."""
+    """The random bits of each element of a tensor, as unsigned integers of `dtype`."""
     (derived,) = philox([step & WORD, step >> 32, site, stream], [seed & WORD, seed >> 32])
     count = int(np.prod(shape))
     blocks = np.arange(count * np.dtype(dtype).itemsize // 16 + 1, dtype=np.uint64)

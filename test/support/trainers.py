@@ -1,6 +1,7 @@
 """Small models to train, and a reader of checkpoints that follows the safetensors specification."""
 
 import json
+import os
 
 import numpy as np
 from models import normal, parse
@@ -14,7 +15,7 @@ def linear(batch="n"):
 
 
 def gated():
-    """A choice between two weights."""
+    """A model whose input `first` chooses which of two weights it uses."""
     nodes = """(float[n, 3] x, bool first) => (float[n, 2] y) {
         y = If(first) <then_branch = one () => (p) { p = MatMul(x, a) },
                        else_branch = two () => (q) { q = MatMul(x, b) }> }"""
@@ -37,13 +38,15 @@ def network(batch="n", classes=3):
 
 
 def images(count, seed=0):
-    """Their class is the largest of three pixels."""
+    """A batch for `network`. Each image's label says which of three of its pixels is largest."""
     x = normal(count, 2, 4, 4, seed=seed)
     return {"x": x, "labels": x[:, 0, 1, :3].argmax(1)}
 
 
 def compile_for_training(model, loss="cross-entropy", **options):
-    return dropforge.compile(model, mode="training", loss=loss, **options)
+    """Many tests train the same model, so its module is cached for one invocation of pytest."""
+    cache = os.environ.get("DROPFORGE_TEST_CACHE", False)
+    return dropforge.compile(model, mode="training", loss=loss, cache=cache, **options)
 
 
 def assert_same(found, expected):

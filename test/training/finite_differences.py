@@ -4,27 +4,31 @@ import re
 
 import numpy as np
 from models import ints, make_inputs, normal, parse
+from trainers import compile_for_training
 
 import dropforge
 
 STEP = 1e-6
-MOST_ELEMENTS = 40
+MAX_CHECKED_ELEMENTS = 40  # Of each parameter.
 
 
 def check_gradients(nodes, weights, inputs="", sizes=({},), opset=21, loss="mse", **options):
-    """`weights` are shapes or arrays, and the nodes compute `y`. Integers stay constant."""
+    """Checks the gradients of a model whose `nodes` compute `y`, and returns the trained names.
+
+    Each of the `weights` is an array, or the shape of a random one. Integers are not trained.
+    """
     values = {
         name: normal(*value, seed=seed, dtype=np.float64) if isinstance(value, tuple) else value
         for seed, (name, value) in enumerate(weights.items())
     }
     model = parse(f"({inputs}) => (double[] y) {{ {nodes} }}", opset, **values)
-    module = dropforge.compile(model, mode="training", loss=loss, **options)
-    # The differences take many fresh trainers, and each on a GPU would choose its plans again.
+    module = compile_for_training(model, loss, **options)
+    # The differences come from the CPU: each takes a new trainer, which on a GPU would plan again.
     reference = module
     if "cuda (" in module.report:
-        reference = dropforge.compile(
-            model, mode="training", loss=loss, target="cpu", gpu_arch=None, **options
-        )
+        # With the CPU's defaults restored, this finds the module of the CPU's case in the cache.
+        for_cpu = {"target": "cpu", "gpu_arch": None, "cudnn_dropout": True}
+        reference = compile_for_training(model, loss, **for_cpu, **options)
     for size in sizes:
         batch = make_inputs(model, **size)
         trainer = dropforge.Trainer(module, seed=1, threads=2)
@@ -38,13 +42,13 @@ def check_gradients(nodes, weights, inputs="", sizes=({},), opset=21, loss="mse"
         def find_loss(name, index, change, batch=batch):
             moved = np.array(values[name])
             moved.flat[index] += change
-            fresh = dropforge.Trainer(reference, seed=1, threads=1)
-            fresh.set_parameters({name: moved})
-            return fresh.backward(batch)
+            moved_trainer = dropforge.Trainer(reference, seed=1, threads=1)
+            moved_trainer.set_parameters({name: moved})
+            return moved_trainer.backward(batch)
 
         assert any(gradient.any() for gradient in gradients.values())
         for name, gradient in gradients.items():
-            chosen = np.random.default_rng(0).permutation(gradient.size)[:MOST_ELEMENTS]
+            chosen = np.random.default_rng(0).permutation(gradient.size)[:MAX_CHECKED_ELEMENTS]
             slopes = [
                 (find_loss(name, at, STEP) - find_loss(name, at, -STEP)) / (2 * STEP)
                 for at in chosen
@@ -58,7 +62,7 @@ def between(low, high, *shape):
 
 
 def check_each(ops, weights, opset=21):
-    """One module for several ops, each of which has its own copy of the weights."""
+    """Checks several ops in one module, where each has its own copy of the weights."""
     nodes, copies = [], {}
     for number, op in enumerate(ops):
         own = re.sub(rf"\b({'|'.join(weights)})\b", rf"\g<1>{number}", op)

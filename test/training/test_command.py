@@ -1,4 +1,4 @@
-"""dropforge-train."""
+"""dropforge-train in one process: its data, options, output, and resuming."""
 
 import csv
 import os

@@ -42,7 +42,7 @@ def test_selections():
     assert check_gradients(nodes, weights, "double[7] x") == {"a", "b"}
 
 
-def test_labels_must_match_an_output_of_late_size():
+def test_labels_must_match_an_output_of_data_dependent_size():
     nodes = "positive = Greater(x, zero)  m = Mul(x, a)  y = Compress(m, positive)"
     weights = {"a": (1,), "zero": np.float64(0)}
     check_gradients(nodes, weights, "double[n] x", [{"n": 9}, {"n": 30}])
@@ -54,7 +54,7 @@ def test_labels_must_match_an_output_of_late_size():
     assert trainer.measure(batch).loss == trainer.step(batch) == 5
 
 
-def test_products_and_transforms():
+def test_contractions_and_transforms():
     ops = [
         'Einsum<equation="bij,bkj,k->bi">(a, a, v)', 'Einsum<equation="...ii">(a)', "Det(a)",
         "LRN<size=3, alpha=0.5>(a)", "LpPool<kernel_shape=[2], p=3>(a)", "GlobalLpPool(a)",

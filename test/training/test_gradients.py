@@ -115,7 +115,7 @@ def test_an_embedding_tied_to_the_head():
         ((4,), (4, 3)), ((5, 4), (4,)), ((5, 4), (3, 4, 2)), ((300, 205), (205, 139)),
     ],
 )  # fmt: skip
-def test_matrix_products(a, b):
+def test_matmuls(a, b):
     check_gradients("y = MatMul(a, b)", {"a": a, "b": b})
 
 
@@ -338,7 +338,7 @@ def test_casts_between_floats():
 @pytest.mark.parametrize(
     ("image", "op"), [("2, 64, 23, 18", "winograd_input"), ("n, 64, 20, 20", "winograd_conv")]
 )
-def test_convolution_over_transformed_tiles(image, op):
+def test_winograd_convolution(image, op):
     nodes = "a = Mul(x, gain)  y = Conv<pads=[1, 0, 1, 2]>(a, w)"
     weights = {
         "gain": normal(64, 1, 1, dtype=np.float64),

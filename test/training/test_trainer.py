@@ -30,7 +30,7 @@ def log_softmax(x):
 
 @pytest.mark.parametrize("prepack", [True, False])
 def test_each_step_reads_the_updated_weight(prepack):
-    """A weight that was packed ahead of time would give the first loss for ever."""
+    """A weight that was prepacked would give the first loss for ever."""
     module = compile_for_training(linear(), "mse", optimizer="sgd", prepack=prepack)
     trainer = dropforge.Trainer(module, lr=0.1)
     weights = trainer.parameters()
@@ -43,7 +43,7 @@ def test_each_step_reads_the_updated_weight(prepack):
 
 
 @pytest.mark.cpu_only
-def test_only_frozen_weights_are_packed_ahead():
+def test_only_frozen_weights_are_prepacked():
     nodes = "(float[4, 32] x) => (float[4, 32] y) { h = MatMul(x, a)  y = MatMul(h, b) }"
     model = parse(nodes, a=normal(32, 32), b=normal(32, 32, seed=1))
     text = compile_for_training(model, "mse", freeze="a", emit="graph").text
@@ -74,19 +74,19 @@ def test_optimizers(optimizer, options):
     )
     weights = {name: x.astype(np.float64) for name, x in trainer.parameters().items()}
     first, second = dict.fromkeys(weights, 0), dict.fromkeys(weights, 0)
-    rate, momentum = options.get("lr", 1e-3), options.get("momentum", 0)
+    lr, momentum = options.get("lr", 1e-3), options.get("momentum", 0)
     decay = options.get("weight_decay", 0.01 if optimizer == "adamw" else 0)
     beta1, beta2 = options.get("betas", (0.9, 0.999))
     for step in range(1, 9):
         if step == 5:
-            trainer.lr = rate = 3 * rate
+            trainer.lr = lr = 3 * lr
         trainer.step(BATCH)
         gradients = find_mse_gradients(weights)
         norm = np.sqrt(sum((g**2).sum() for g in gradients.values()))
         for name, g in gradients.items():
             g = g * min(options.get("max_grad_norm", np.inf) / (norm + 1e-6), 1)
             if optimizer == "adamw":
-                weights[name] *= 1 - rate * decay
+                weights[name] *= 1 - lr * decay
             else:
                 g = g + decay * weights[name]
             if optimizer == "sgd":
@@ -97,7 +97,7 @@ def test_optimizers(optimizer, options):
                 second[name] = beta2 * second[name] + (1 - beta2) * g**2
                 root = np.sqrt(second[name] / (1 - beta2**step)) + options.get("eps", 1e-8)
                 direction = first[name] / (1 - beta1**step) / root
-            weights[name] -= rate * direction
+            weights[name] -= lr * direction
     assert_all_close(trainer.parameters(), weights)
     assert trainer.step_count == 8
 
@@ -264,7 +264,7 @@ ROOT = "r = Sqrt(w)  y = Mul(r, x)"
 NOT_FINITE = {
     "infinity": (ROOT, 1.0),
     "nan": (ROOT, 0.0),
-    "product": ("h = MatMul(x, w)  a = Abs(h)  r = Sqrt(a)  y = Add(r, x)", 0.0),
+    "matmul": ("h = MatMul(x, w)  a = Abs(h)  r = Sqrt(a)  y = Add(r, x)", 0.0),
     "embedding": ("g = Gather(w, rows)  r = Sqrt(g)  y = Mul(r, x)", 1.0),
     "convolution": (
         "k = Reshape(w, filter)  i = Reshape(x, filter)  c = Conv(i, k)  a = Abs(c)  r = Sqrt(a)"

@@ -96,7 +96,7 @@ class Trainer(Runner):
         return loss.value
 
     def run(self, batch):
-        """The loss, and then the gradients so far."""
+        """Returns the loss, and then the accumulated gradients."""
         loss = c.c_double()
         call("df_trainer_backward", self.handle, *to_tensors(batch), c.c_double(1), c.byref(loss))
         return [np.float32(loss.value), *self.read_gradients().values()]

@@ -1,4 +1,4 @@
-"""cuDNN's masks cannot be recorded, so these check their properties."""
+"""Checks the properties of cuDNN's dropout masks, whose values cannot be recorded in advance."""
 
 import sys
 import tempfile

@@ -1,4 +1,4 @@
-"""Replays the calls of the numerical suites. The recorded results are ones that passed them."""
+"""Replays the numerical suites' runs, against the results that passed on the simulated GPU."""
 
 import json
 import sys

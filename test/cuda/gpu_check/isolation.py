@@ -6,7 +6,7 @@ import sys
 
 
 def work(cases, position, passed, seconds):
-    """Exits with a failure, and `position` at the case, if this process is of no more use."""
+    """Runs cases from `position`. If one spoils the process, exits with `position` at that case."""
     for name, action in cases[position.value :]:
         print(f"running {name}", flush=True)
         signal.alarm(seconds)  # Its default action ends even a call that hangs in a library.

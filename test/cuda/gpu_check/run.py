@@ -13,7 +13,7 @@ SHARDS = min(len(os.sched_getaffinity(0)), 8)
 
 
 def run_part(seconds, *arguments):
-    """Passes its output on as it comes, and gives the lines that report its failures."""
+    """Runs one part, echoes its output, and returns the lines that report failures."""
     packages = map(Path, [*site.getsitepackages(), site.getusersitepackages()])
     folders = [str(path) for folder in packages for path in folder.glob("nvidia/*/lib")]
     paths = [] if IS_SIMULATED else folders

@@ -1,4 +1,4 @@
-"""Times beside PyTorch in true float32. Both start from the host's memory, and end there."""
+"""Times Dropforge beside PyTorch, without TF32. Both include the copies from and to the host."""
 
 import statistics
 import sys
@@ -18,7 +18,7 @@ RUNS = 1 if IS_SIMULATED else 15
 
 
 def report(label, measure):
-    """`measure` gives seconds. Its first two results are a warm-up."""
+    """`measure` returns seconds. Its first two results are discarded as a warm-up."""
     print(f"running {label}")
     seconds = statistics.median([measure() for _ in range(2 + RUNS)][2:])
     print(f"{label:64}" + ("ran, simulated" if IS_SIMULATED else f"{1e3 * seconds:9.3f} ms"))

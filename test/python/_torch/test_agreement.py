@@ -33,7 +33,7 @@ class Applying(nn.Module):
 
 
 def when_traced(traced, eager):
-    """Stands for any fault of the exporter."""
+    """Computes `eager`, but exports as `traced`, which imitates a fault of the exporter."""
     return lambda _, h: traced(h) if torch.jit.is_tracing() else eager(h)
 
 
@@ -197,7 +197,7 @@ def log_values(model, h):
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 @pytest.mark.parametrize("options", [{}, TRAINING])
 @pytest.mark.parametrize("function", [describe_shapes, log_values])
-def test_messages_and_logs_are_not_guarded(function, options):
+def test_messages_and_logs_add_no_check(function, options):
     model, x = Applying(function), torch.randn(7, 4)
     module = dropforge.compile(model, x[:3], **options)
     session = dropforge.Session(module, untrained=bool(options))
@@ -228,7 +228,7 @@ def read_the_last_log(model, h):
         lambda _, h: h if h.shape.numel() < 99 else -h,
     ],
 )
-def test_a_number_that_is_read_is_guarded(function):
+def test_a_number_that_is_read_is_checked_in_each_run(function):
     with pytest.raises(dropforge.Error, match="traced for one value"):
         dropforge.compile(Applying(function), torch.randn(3, 4))
 

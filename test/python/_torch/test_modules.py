@@ -5,7 +5,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-import transformers
 from models import assert_close
 from torch import nn
 from torch.nn.utils import prune
@@ -112,6 +111,8 @@ def test_the_dropout_between_recurrent_layers(kind):
 
 
 def test_named_inputs_and_outputs():
+    import transformers  # It takes seconds, which only the worker that runs this test should pay.
+
     config = transformers.BertConfig(
         vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2
     )

@@ -36,21 +36,22 @@ def train(module, steps=3, **options):
     [("adamw", {"max_grad_norm": 1}), ("sgd", {"momentum": 0.9}), ("sgd", {})],
 )
 @pytest.mark.parametrize("steps", [0, 3])
-def test_resuming_is_exact_on_any_thread_count(path, optimizer, options, steps):
+def test_resuming_is_exact_on_any_thread_count(path, optimizer, options, steps, target):
     module = compile_for_training(network(), optimizer=optimizer)
     straight = train(module, steps, lr=0.01, threads=1, **options)
     straight.backward(images(5))
     straight.save(path)
     resumed = train(module, threads=3, **options)
     resumed.load(path)
+    count = 700 if target == "cpu" else 20  # Enough to be split among a CPU's threads.
     for step in range(3):
         resumed.evaluate(images(50))
-        assert resumed.step(images(700, step)) == straight.step(images(700, step))
+        assert resumed.step(images(count, step)) == straight.step(images(count, step))
     assert_same(resumed.parameters(), straight.parameters())
 
 
 def test_format_1(path):
-    """Written by hand, so that it stays what a release has stored."""
+    """The test writes the file itself, so that it stays what a release has stored."""
     w, b, half = normal(3, 5), np.zeros(3, "f"), np.float32(0.5)
     tensors = {"w": w, "b": b}
     for name, x in list(tensors.items()):
@@ -203,7 +204,7 @@ def test_a_second_stage_keeps_the_first_ones_weights(path):
     [("sgd", {"momentum": 0.9}, "momentum_buffer"), ("adam", {}, "exp_avg")],
 )
 def test_an_unused_momentum_decays_to_zero(optimizer, options, name, tmp_path):
-    """Rounding alone would leave it at a subnormal number for good."""
+    """Rounding alone would leave the momentum at a subnormal number for ever."""
     module = compile_for_training(linear(), "mse", optimizer=optimizer)
     trainer, labels = dropforge.Trainer(module, **options), normal(2, 3)
     for step in range(1100):

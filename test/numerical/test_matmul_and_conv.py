@@ -1,4 +1,4 @@
-"""Matrix products and convolutions, at sizes that reach every edge of the tiling."""
+"""Matmuls and convolutions, at sizes that reach every edge case of the GEMM's blocking."""
 
 import numpy as np
 import pytest
@@ -30,7 +30,7 @@ def test_every_size_symbolic(tiles_for):
 
 
 @pytest.mark.parametrize("depth", [12_000, 20_003])
-def test_a_depth_that_is_taken_in_sections(depth):
+def test_a_reduction_depth_of_several_kc_blocks(depth):
     graph = f"(float[m,{depth}] x) => (float[m,40] y) {{ t = MatMul(x, w) y = Relu(t) }}"
     check(parse(graph, w=normal(depth, 40)), {"m": 1}, {"m": 3}, {"m": 7}, {"m": 23}, {"m": 250})
 
@@ -105,7 +105,10 @@ CONVOLUTIONS = {
 def test_convolution(name, tiles_for):
     shape, weights, attributes = CONVOLUTIONS[name]
     graph = f"(float[{shape}] x) => (float[] y) {{ y = Conv<{attributes}>(x, w, b) }}"
-    check(parse(graph, w=normal(*weights), b=normal(weights[0])), tiles_for=tiles_for)
+    # The rounding error of a running sum, relative to its result, grows as the root of its length.
+    tolerance = 1e-5 * max(1, np.sqrt(np.prod(weights[1:])) / 20)
+    model = parse(graph, w=normal(*weights), b=normal(weights[0]))
+    check(model, tolerance=tolerance, tiles_for=tiles_for)
 
 
 @pytest.mark.parametrize("padding", ["pads=[1,1,1,1]", 'auto_pad="SAME_UPPER"'])

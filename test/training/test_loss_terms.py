@@ -1,4 +1,4 @@
-"""What a batch counts for, so that the losses of its parts give that of the whole."""
+"""The count of a batch's loss terms, which weights micro-batches so they add up to the whole."""
 
 import os
 import re
@@ -40,7 +40,7 @@ def test_built_in_losses():
          "  loss = Add(q, p)", 8),
         ("m = Mul(y, mask)  a = ReduceMean<keepdims=0>(m)  b = ReduceMean<keepdims=0>(mask)"
          "  loss = Div(a, b)", 8),
-        # These say nothing of their terms, or cannot without the model's outputs.
+        # Losses whose terms are unknown, or cannot be counted without the model's outputs.
         ("a = ReduceMean<keepdims=0>(y)  loss = Exp(a)", 6),
         ("a = ReduceSum<keepdims=0>(y)  e = Exp(y)  b = ReduceSum<keepdims=0>(e)"
          "  loss = Div(a, b)", 6),

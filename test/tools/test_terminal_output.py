@@ -1,4 +1,4 @@
-"""Help, suggestions, progress and colour."""
+"""What the commands print for a person: help, suggestions, progress and colour."""
 
 import os
 import pty

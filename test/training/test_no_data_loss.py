@@ -1,4 +1,4 @@
-"""Repeated commands, kills at random moments, and full disks."""
+"""No result is lost to a repeated command, a kill at a random moment, or a full disk."""
 
 import os
 import random
