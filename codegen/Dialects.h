@@ -1,4 +1,5 @@
-// The dialects that kernels and host code are written in. This is the folder's precompiled header.
+// The MLIR dialects in which kernels and host code are written. This is the folder's precompiled
+// header.
 
 #ifndef DROPFORGE_CODEGEN_DIALECTS_H
 #define DROPFORGE_CODEGEN_DIALECTS_H
@@ -12,5 +13,11 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/TypeSwitch.h"
+
+namespace dropforge {
+
+using Values = SmallVector<Value>;
+
+} // namespace dropforge
 
 #endif

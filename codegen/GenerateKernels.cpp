@@ -1,3 +1,8 @@
+// `--df-generate-kernels`: replaces each kernel on tensors with a function on buffers that runs one
+// task. The kernel's leading op writes the loops, with the builder for the target's device.
+
+#include "codegen/CPU/CpuBuilder.h"
+#include "codegen/CUDA/WarpBuilder.h"
 #include "codegen/KernelInfo.h"
 #include "codegen/Schedules/Schedule.h"
 #include "dropforge/Codegen/Passes.h"
@@ -37,6 +42,8 @@ LogicalResult verifyGeneratable(Block &body, LeadingOpInterface leading, const T
   return success();
 }
 
+/// The type of a generated kernel: the task's number, the `DfFault`, each symbol, and a flat buffer
+/// for each input and result.
 FunctionType getTaskType(func::FuncOp kernel, size_t symbolCount) {
   Builder builder(kernel);
   auto getBufferType = [](Type element) { return MemRefType::get(ShapedType::kDynamic, element); };
@@ -57,11 +64,17 @@ LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, const Target 
                                        getTaskType(kernel, symbols.size()));
   function.setPrivate();
   function.addEntryBlock();
-  KernelBuilder builder(kernel, function, symbols, target);
-  if (product(getShape(kernel.getResultTypes()[0])) != 0)
-    leading ? leading.emitLoops(builder) : scheduleElementwise(builder);
-  func::ReturnOp::create(builder);
-  function->setAttr(tasksAttrName, DimsAttr::get(kernel.getContext(), builder.getTaskCount()));
+  auto emitTask = [&](KernelBuilder &&builder, function_ref<void(KernelBuilder &)> elementwise) {
+    // A kernel whose results are known to be empty has no loops and no tasks.
+    if (product(getShape(kernel.getResultTypes()[0])) != 0)
+      leading ? leading.emitLoops(builder) : elementwise(builder);
+    func::ReturnOp::create(builder);
+    function->setAttr(tasksAttrName, DimsAttr::get(kernel.getContext(), builder.getTaskCount()));
+  };
+  if (target.isGpu())
+    emitTask(WarpBuilder(kernel, function, symbols, target), scheduleGpuElementwise);
+  else
+    emitTask(CpuBuilder(kernel, function, symbols, target), scheduleCpuElementwise);
   function->setAttr(workAttrName, DimsAttr::get(kernel.getContext(), countWork(kernel.front())));
   kernel.erase();
   return success();

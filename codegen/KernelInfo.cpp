@@ -10,7 +10,7 @@ Shape countWork(Block &body) {
   Dim bytes = 0;
   for (Value tensor : llvm::concat<Value>(ValueRange(body.getArguments()),
                                           ValueRange(body.getTerminator()->getOperands()))) {
-    // Of a table, only what is picked counts.
+    // A gather or a slice reads only as much of its input as its result holds.
     if (Operation *reader = tensor.hasOneUse() ? *tensor.user_begin() : nullptr;
         isa_and_nonnull<GatherOp, SliceOp>(reader) && reader->getOperand(0) == tensor)
       tensor = reader->getResult(0);

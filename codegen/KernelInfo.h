@@ -1,4 +1,4 @@
-// What the stages agree on about kernels.
+// The names and attributes by which the passes of this folder hand kernels on to each other.
 
 #ifndef DROPFORGE_CODEGEN_KERNELINFO_H
 #define DROPFORGE_CODEGEN_KERNELINFO_H
@@ -7,26 +7,28 @@
 
 namespace dropforge {
 
-/// With an entry point's name, these name its two functions.
+/// The prefixes that make an entry point's name into those of its two host functions.
 constexpr StringLiteral planPrefix = "plan.", runPrefix = "run.";
+/// The linker symbol at the start of a module's weights.
 constexpr StringLiteral weightsSymbol = "dropforge_weights";
-/// What a symbol is called in the object file of the model with that `prefix`, if there is one.
+/// The linker symbol for `name`. `prefix` is `Program::symbol`, which is empty for a shared object.
 inline std::string qualify(StringRef prefix, StringRef name) {
   return (prefix.empty() ? name : prefix + "." + name).str();
 }
-/// After the prefix, this names an object file's `DfLinkedModule`.
+/// An object file's `DfLinkedModule` is named `Program::symbol` followed by this.
 constexpr StringLiteral linkedModuleSuffix = "_module";
 
-/// On a generated kernel: how many tasks a launch has.
+/// The attribute of a generated kernel that says how many tasks a launch has.
 constexpr StringLiteral tasksAttrName = "df.tasks";
-/// And what `countWork` gave for it.
+/// The attribute of a generated kernel that holds the result of `countWork`.
 constexpr StringLiteral workAttrName = "df.work";
 
-/// For a profile: the bytes that a kernel reads and writes, how many sums of products it takes, and
-/// the terms of each. The product of the last two might overflow a `Dim`.
+/// A kernel's work, for the profile, as three sizes: the bytes that it reads and writes, its number
+/// of dot products, and their length. The last two are kept apart, since their product could
+/// overflow a `Dim`.
 Shape countWork(Block &body);
 
-/// The `df.launch`es and `df.library_call`s, in the order that numbers them.
+/// The `df.launch`es and `df.library_call`s, in the order of their numbers in the descriptor.
 SmallVector<Operation *> getLaunches(ModuleOp module);
 
 } // namespace dropforge

@@ -1,3 +1,6 @@
+// `--df-outline-kernels`: turns each `df.fused` into a `df.launch` of a function, which equal
+// groups share.
+
 #include "codegen/KernelInfo.h"
 #include "dropforge/Codegen/Passes.h"
 #include "dropforge/IR/ElementChecks.h"
@@ -14,7 +17,7 @@ namespace dropforge {
 
 namespace {
 
-/// Hashes what `isEquivalent` compares, less the wiring.
+/// A hash that is equal for bodies that are `isEquivalent`. It ignores which values the ops use.
 size_t hashBody(Block &body) {
   llvm::hash_code hash = llvm::hash_combine_range(body.getArgumentTypes());
   for (Operation &op : body)
@@ -32,10 +35,10 @@ bool isEquivalent(Region &lhs, Region &rhs) {
 
 /// Names a kernel after what it computes, as in `matmul_add_relu`.
 std::string nameKernel(Block &body) {
-  constexpr size_t mostWords = 4;
+  constexpr size_t maxWords = 4;
   llvm::SmallSetVector<StringRef, 8> words;
-  if (Operation *leader = findLeadingOp(body))
-    words.insert(leader->getName().stripDialect());
+  if (Operation *leadingOp = findLeadingOp(body))
+    words.insert(leadingOp->getName().stripDialect());
   for (Operation &op : body.without_terminator()) {
     if (auto unary = dyn_cast<UnaryOp>(op))
       words.insert(stringifyUnaryKind(unary.getKind()));
@@ -44,7 +47,7 @@ std::string nameKernel(Block &body) {
     else if (!isa<ConstantOp, BroadcastOp>(op) && !isView(&op))
       words.insert(op.getName().stripDialect());
   }
-  return words.empty() ? "copy" : llvm::join(words.getArrayRef().take_front(mostWords), "_");
+  return words.empty() ? "copy" : llvm::join(words.getArrayRef().take_front(maxWords), "_");
 }
 
 class Outliner {
@@ -63,7 +66,8 @@ public:
       if (auto check = dyn_cast<CheckOp>(op)) {
         if (isFloat(check.getType()))
           floatChecks.push_back(int64_t(checks.size()) - 1);
-        // The launch keeps the message, so that groups which differ only in it share a kernel.
+        // The launch now has the message. Clearing it here lets groups that differ only in their
+        // messages share a kernel.
         check.setMessage("");
       }
     }
@@ -75,6 +79,7 @@ public:
   }
 
 private:
+  /// Returns an earlier kernel with an equivalent body, or else moves the body into a new one.
   func::FuncOp findOrCreateKernel(FusedOp fused) {
     Operation *yield = fused.getBody()->getTerminator();
     rewriter.setInsertionPoint(yield);
@@ -96,6 +101,7 @@ private:
 
   ModuleOp module;
   IRRewriter rewriter;
+  /// The kernels so far, by `hashBody`.
   std::unordered_map<size_t, SmallVector<func::FuncOp, 1>> kernels;
   int count = 0;
 };

@@ -1,4 +1,5 @@
-// The order of the lowering stages.
+// The pipeline that lowers generated kernels and host code to the LLVM dialect, and the
+// registration of this folder's passes and dialects.
 
 #include "codegen/Dialects.h"
 #include "dropforge/Codegen/Passes.h"
@@ -30,7 +31,7 @@ void buildLowerToLLVMPipeline(OpPassManager &manager) {
   manager.addPass(createExpandMath());
   manager.addPass(createSCFToControlFlowPass());
   manager.addPass(createLowerGpuOps());
-  // What has no LLVM intrinsic is left for the C library.
+  // A math op becomes an LLVM intrinsic if there is one, and otherwise a call to the C library.
   manager.addPass(createConvertMathToLLVMPass());
   manager.addPass(createConvertMathToLibmPass());
   manager.addPass(createConvertVectorToLLVMPass());

@@ -35,7 +35,7 @@ Value Arithmetic::splatInteger(int64_t value, int64_t lanes) {
       builder, DenseElementsAttr::get(VectorType::get(lanes, getRegisterType()), element));
 }
 
-Value Arithmetic::like(double value, Value x) { return splat(value, getLaneCount(x)); }
+Value Arithmetic::splatLike(double value, Value x) { return splat(value, getLaneCount(x)); }
 
 Value Arithmetic::identity(BinaryKind kind, int64_t lanes) {
   if (kind != BinaryKind::Min && kind != BinaryKind::Max)
@@ -54,9 +54,10 @@ Value Arithmetic::fromStorage(Value stored) {
     return decodeSmallFloat(builder, type, stored);
   if (!isNarrow(type))
     return stored;
+  // An integer of under 8 bits sits in the low bits of its byte. Extend it to the whole byte.
   uint64_t unused = 8 - type.getIntOrFloatBitWidth();
-  Words raised = Words(builder, stored) << unused;
-  return isUnsigned(type) ? raised >> unused : raised.apply<arith::ShRSIOp>(unused);
+  Bits shifted = Bits(builder, stored) << unused;
+  return isUnsigned(type) ? shifted >> unused : shifted.apply<arith::ShRSIOp>(unused);
 }
 
 Value Arithmetic::toStorage(Value value) {
@@ -64,7 +65,7 @@ Value Arithmetic::toStorage(Value value) {
     return cast(value, builder.getI8Type());
   if (isSmallFloat(type))
     return encodeSmallFloat(builder, type, value);
-  return isNarrow(type) ? Words(builder, value) & llvm::maxUIntN(type.getIntOrFloatBitWidth())
+  return isNarrow(type) ? Bits(builder, value) & llvm::maxUIntN(type.getIntOrFloatBitWidth())
                         : value;
 }
 
@@ -75,15 +76,15 @@ Value Arithmetic::round(Value value) {
 Value Arithmetic::unary(UnaryKind kind, Value x) {
   switch (kind) {
   case UnaryKind::Not:
-    return binary(BinaryKind::Xor, x, like(-1, x));
+    return binary(BinaryKind::Xor, x, splatLike(-1, x));
   case UnaryKind::Neg:
-    return isFloat(type) ? create<arith::NegFOp>(x) : sub(like(0, x), x);
+    return isFloat(type) ? create<arith::NegFOp>(x) : sub(splatLike(0, x), x);
   case UnaryKind::Abs:
     if (isFloat(type))
       return create<math::AbsFOp>(x);
     return isUnsigned(type) ? x : binary(BinaryKind::Max, x, unary(UnaryKind::Neg, x));
   case UnaryKind::Relu:
-    return binary(BinaryKind::Max, x, like(0, x));
+    return binary(BinaryKind::Max, x, splatLike(0, x));
   case UnaryKind::Floor:
     return create<math::FloorOp>(x);
   case UnaryKind::Ceil:
@@ -103,23 +104,24 @@ Value Arithmetic::unary(UnaryKind kind, Value x) {
   case UnaryKind::Erf:
     return create<math::ErfOp>(x);
   case UnaryKind::Sigmoid: {
-    Value one = like(1, x);
+    Value one = splatLike(1, x);
     return div(one, add(one, unary(UnaryKind::Exp, unary(UnaryKind::Neg, x))));
   }
   case UnaryKind::Gelu:
     return gelu(x);
   case UnaryKind::GeluTanh: {
-    Value cubic = like(geluTanhScale * geluTanhCubic, x), linear = like(geluTanhScale, x);
+    Value cubic = splatLike(geluTanhScale * geluTanhCubic, x), linear = splatLike(geluTanhScale, x);
     Value curve = unary(UnaryKind::Tanh, mul(x, multiplyAdd(mul(x, x), cubic, linear)));
-    return mul(mul(x, like(0.5, x)), add(curve, like(1, x)));
+    return mul(mul(x, splatLike(0.5, x)), add(curve, splatLike(1, x)));
   }
   case UnaryKind::Softplus:
     return softplus(x);
   case UnaryKind::Round:
     return roundToEven(x);
   case UnaryKind::Sign: {
-    Value zero = like(0, x), otherwise = select(compare(Predicate::Lt, x, zero), like(-1, x), x);
-    return select(compare(Predicate::Lt, zero, x), like(1, x), otherwise);
+    Value zero = splatLike(0, x),
+          otherwise = select(compare(Predicate::Lt, x, zero), splatLike(-1, x), x);
+    return select(compare(Predicate::Lt, zero, x), splatLike(1, x), otherwise);
   }
   case UnaryKind::Tan:
     return create<math::TanOp>(x);
@@ -143,47 +145,53 @@ Value Arithmetic::unary(UnaryKind kind, Value x) {
   llvm_unreachable("unknown unary kind");
 }
 
-/// `log(1 + e)` is scaled by how much of `e` the sum has kept, so that it is exact for a tiny `e`.
+/// `log(1 + exp(x))` is `max(x, 0) + log(1 + e)` with `e = exp(-|x|)`, which cannot overflow. The
+/// sum `1 + e` rounds away the low bits of a small `e`, so its logarithm is multiplied by `e / ((1
+/// + e) - 1)`, which corrects for that as `log1p` would.
 Value Arithmetic::softplus(Value x) {
   Value e = unary(UnaryKind::Exp, unary(UnaryKind::Neg, unary(UnaryKind::Abs, x)));
-  Value one = like(1, x), sum = add(e, one), kept = sub(sum, one);
+  Value one = splatLike(1, x), sum = add(e, one), kept = sub(sum, one);
   Value logarithm = mul(create<math::LogOp>(sum), div(e, kept));
   return add(select(compare(Predicate::Eq, sum, one), e, logarithm), unary(UnaryKind::Relu, x));
 }
 
-/// Adding a number with no bits for a fraction does the rounding. Older C libraries lack
-/// `roundeven`.
+/// At 2^23 an `f32` has no bits left for a fraction, so adding and subtracting that number rounds
+/// to an integer, with ties to even. `math.roundeven` could become a call to `roundeven`, which
+/// older C libraries lack.
 Value Arithmetic::roundToEven(Value x) {
-  Value whole = like(type.isF64() ? 0x1p52 : 0x1p23, x), magnitude = unary(UnaryKind::Abs, x);
-  Value rounded = create<math::CopySignOp>(sub(add(magnitude, whole), whole), x);
-  return select(compare(Predicate::Lt, magnitude, whole), rounded, x);
+  Value shifter = splatLike(type.isF64() ? 0x1p52 : 0x1p23, x),
+        magnitude = unary(UnaryKind::Abs, x);
+  Value rounded = create<math::CopySignOp>(sub(add(magnitude, shifter), shifter), x);
+  return select(compare(Predicate::Lt, magnitude, shifter), rounded, x);
 }
 
-/// The polynomial for `log` is wrong on subnormal numbers, so they are scaled up first.
+/// The polynomial that replaces an `f32` `math.log` is wrong for subnormal numbers. Those are
+/// multiplied by 2^24 first, and the logarithm of that factor is then subtracted.
 Value Arithmetic::log(Value x) {
   if (type.isF64())
     return create<math::LogOp>(x);
-  Value isTiny = compare(Predicate::Lt, x, like(std::numeric_limits<float>::min(), x));
-  Value result = create<math::LogOp>(select(isTiny, mul(x, like(1 << 24, x)), x));
-  return select(isTiny, sub(result, like(24 * std::numbers::ln2, x)), result);
+  Value isTiny = compare(Predicate::Lt, x, splatLike(std::numeric_limits<float>::min(), x));
+  Value result = create<math::LogOp>(select(isTiny, mul(x, splatLike(1 << 24, x)), x));
+  return select(isTiny, sub(result, splatLike(24 * std::numbers::ln2, x)), result);
 }
 
 Value Arithmetic::gelu(Value x) {
   if (type.isF64()) {
-    Value curve = unary(UnaryKind::Erf, mul(x, like(1 / std::numbers::sqrt2, x)));
-    return mul(mul(x, like(0.5, x)), add(curve, like(1, x)));
+    Value curve = unary(UnaryKind::Erf, mul(x, splatLike(1 / std::numbers::sqrt2, x)));
+    return mul(mul(x, splatLike(0.5, x)), add(curve, splatLike(1, x)));
   }
-  // The normal distribution's tail is p(|x|)^-16 / 2 within 1.5e-7 (Abramowitz and Stegun,
-  // 26.2.19). That takes a third of the operations of a general erf.
+  // GELU is `relu(x) - |x| * tail(|x|)`, where `tail` is the upper tail of the normal distribution.
+  // For a polynomial `p`, the tail is `p(|x|)^-16 / 2` to within 1.5e-7 (Abramowitz and Stegun,
+  // 26.2.19). That takes a third of the operations of a general `erf`.
   constexpr std::array coefficients = {0.0000053830, 0.0000488906, 0.0000380036, 0.0032776263,
                                        0.0211410061, 0.0498673470, 1.0};
-  Value magnitude = binary(BinaryKind::Min, unary(UnaryKind::Abs, x), like(16, x));
-  Value power = like(coefficients[0], x);
+  Value magnitude = binary(BinaryKind::Min, unary(UnaryKind::Abs, x), splatLike(16, x));
+  Value power = splatLike(coefficients[0], x);
   for (double coefficient : llvm::drop_begin(coefficients))
-    power = multiplyAdd(power, magnitude, like(coefficient, x));
+    power = multiplyAdd(power, magnitude, splatLike(coefficient, x));
   for (int squarings = 0; squarings < 4; ++squarings)
     power = mul(power, power);
-  return multiplyAdd(div(magnitude, power), like(-0.5, x), unary(UnaryKind::Relu, x));
+  return multiplyAdd(div(magnitude, power), splatLike(-0.5, x), unary(UnaryKind::Relu, x));
 }
 
 Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
@@ -203,7 +211,9 @@ Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
     return create<arith::RemFOp>(x, y);
   case BinaryKind::Min:
   case BinaryKind::Max: {
-    // The first select is one instruction and keeps a NaN in x. The second folds for a constant y.
+    // The result must be NaN if either operand is. The first select compiles to one min or max
+    // instruction, and keeps a NaN in `x`. The second keeps a NaN in `y`, and folds away if `y` is
+    // a constant.
     Value takesY =
         kind == BinaryKind::Min ? compare(Predicate::Lt, y, x) : compare(Predicate::Lt, x, y);
     Value result = select(takesY, y, x);
@@ -217,10 +227,10 @@ Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
     return create<arith::XOrIOp>(x, y);
   case BinaryKind::ShiftLeft:
   case BinaryKind::ShiftRight: { // LLVM leaves a shift by the whole width undefined.
-    Words bits(builder, x);
-    return Words(builder, y)
-        .choose(type.getIntOrFloatBitWidth(), kind == BinaryKind::ShiftLeft ? bits << y : bits >> y,
-                like(0, x));
+    Bits bits(builder, x);
+    return Bits(builder, y)
+        .selectIfBelow(type.getIntOrFloatBitWidth(),
+                       kind == BinaryKind::ShiftLeft ? bits << y : bits >> y, splatLike(0, x));
   }
   }
   llvm_unreachable("unknown binary kind");
@@ -229,18 +239,20 @@ Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
 Value Arithmetic::divideIntegers(Value x, Value y) {
   if (isUnsigned(type))
     return create<arith::DivUIOp>(x, y);
-  // The lowest value divided by -1 would trap.
-  Value negates = compare(Predicate::Eq, y, like(-1, y));
-  Value quotient = create<arith::DivSIOp>(x, select(negates, like(1, y), y));
+  // Dividing the most negative integer by -1 would trap, so a division by -1 becomes a negation.
+  Value negates = compare(Predicate::Eq, y, splatLike(-1, y));
+  Value quotient = create<arith::DivSIOp>(x, select(negates, splatLike(1, y), y));
   return select(negates, unary(UnaryKind::Neg, x), quotient);
 }
 
 /// Exponentiation by squaring, until no lane's exponent has a bit left.
 Value Arithmetic::raiseInteger(Value x, Value y) {
-  Value zero = like(0, x), one = like(1, x);
+  Value zero = splatLike(0, x), one = splatLike(1, x);
   auto isOdd = [&](Value n) {
     return compare(Predicate::Ne, binary(BinaryKind::And, n, one), zero);
   };
+  // The loop's state is the power so far, the next square of the base, and the exponent's remaining
+  // bits.
   auto test = [&](OpBuilder &, Location, ValueRange state) {
     Value hasBits = create<vector::ReductionOp>(vector::CombiningKind::OR,
                                                 compare(Predicate::Ne, state[2], zero));
@@ -254,7 +266,7 @@ Value Arithmetic::raiseInteger(Value x, Value y) {
   SmallVector<Value> initial = {one, x, unary(UnaryKind::Abs, y)};
   Value power = scf::WhileOp::create(builder, ValueRange(initial).getTypes(), initial, test, step)
                     .getResult(0);
-  // The reciprocal of a power rounds to 0, unless the base is 1 or -1.
+  // With a negative exponent the result truncates to 0, unless the base is 1 or -1.
   Value reciprocal = select(compare(Predicate::Eq, unary(UnaryKind::Abs, x), one), power, zero);
   return select(compare(Predicate::Lt, y, zero), reciprocal, power);
 }
@@ -279,7 +291,7 @@ Value Arithmetic::cast(Value x, Type resultType) {
   Arithmetic result(builder, resultType);
   VectorType to = withElements(x, result.getRegisterType());
   if (isBool(resultType))
-    return compare(Predicate::Ne, x, like(0, x));
+    return compare(Predicate::Ne, x, splatLike(0, x));
   if (isFloat(type) && !isFloat(resultType))
     return castFloatToInteger(x, resultType);
   if (!isFloat(type) && isFloat(resultType))
@@ -294,7 +306,8 @@ Value Arithmetic::cast(Value x, Type resultType) {
   return isUnsigned(type) ? create<arith::ExtUIOp>(to, x) : create<arith::ExtSIOp>(to, x);
 }
 
-/// LLVM leaves the result undefined outside the integer's range, so those lanes are replaced.
+/// LLVM's conversion gives poison outside the integer's range, so those lanes get the nearest limit
+/// instead, and NaN gets 0.
 Value Arithmetic::castFloatToInteger(Value x, Type resultType) {
   Arithmetic result(builder, resultType);
   int64_t lanes = getLaneCount(x);
@@ -302,9 +315,9 @@ Value Arithmetic::castFloatToInteger(Value x, Type resultType) {
   bool isSigned = !isUnsigned(resultType);
   double limit = std::ldexp(1.0, int(to.getElementTypeBitWidth()) - isSigned);
   Value value = isSigned ? create<arith::FPToSIOp>(to, x) : create<arith::FPToUIOp>(to, x);
-  value = select(compare(Predicate::Le, like(limit, x), x), result.identity(BinaryKind::Min, lanes),
-                 value);
-  value = select(compare(Predicate::Le, x, like(isSigned ? -limit : 0, x)),
+  value = select(compare(Predicate::Le, splatLike(limit, x), x),
+                 result.identity(BinaryKind::Min, lanes), value);
+  value = select(compare(Predicate::Le, x, splatLike(isSigned ? -limit : 0, x)),
                  result.identity(BinaryKind::Max, lanes), value);
   return select(compare(Predicate::Ne, x, x), result.splat(0, lanes), value);
 }

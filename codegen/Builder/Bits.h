@@ -1,4 +1,4 @@
-// Vectors of unsigned integers with C's operators, for code that works on bits.
+// C's operators on vectors of unsigned integers, for generating code that manipulates bits.
 
 #ifndef DROPFORGE_CODEGEN_BUILDER_BITS_H
 #define DROPFORGE_CODEGEN_BUILDER_BITS_H
@@ -7,47 +7,50 @@
 
 namespace dropforge {
 
-class Words {
+/// An IR value that is a vector of integers. Each operator emits one `arith` op. Its right operand
+/// is another vector, or a number that is used in every lane. `>>` is a logical shift.
+class Bits {
 public:
-  Words(ImplicitLocOpBuilder &builder, Value vector) : builder(&builder), vector(vector) {}
+  Bits(ImplicitLocOpBuilder &builder, Value vector) : builder(&builder), vector(vector) {}
   operator Value() const { return vector; }
 
-  /// The same type, filled with `value`.
-  Words filled(uint64_t value) const {
+  /// A constant of the same type, with `value` in every lane.
+  Bits splat(uint64_t value) const {
     auto type = cast<VectorType>(vector.getType());
     APInt bits(type.getElementTypeBitWidth(), value);
     return {*builder, arith::ConstantOp::create(*builder, DenseElementsAttr::get(type, bits))};
   }
 
-  /// Applies a cast op that keeps the number of lanes.
+  /// Applies the cast `Op`, which changes the element type and keeps the number of lanes.
   template <typename Op>
-  Words to(Type elementType) const {
+  Bits to(Type elementType) const {
     return {*builder,
             Op::create(*builder, cast<VectorType>(vector.getType()).clone(elementType), vector)};
   }
 
+  /// Applies the binary `Op`, for those that have no operator here.
   template <typename Op>
-  Words apply(Value other) const {
+  Bits apply(Value other) const {
     return {*builder, Op::create(*builder, vector, other)};
   }
   template <typename Op>
-  Words apply(uint64_t other) const {
-    return apply<Op>(filled(other));
+  Bits apply(uint64_t other) const {
+    return apply<Op>(splat(other));
   }
 
-  Words operator+(auto other) const { return apply<arith::AddIOp>(other); }
-  Words operator-(auto other) const { return apply<arith::SubIOp>(other); }
-  Words operator*(auto other) const { return apply<arith::MulIOp>(other); }
-  Words operator&(auto other) const { return apply<arith::AndIOp>(other); }
-  Words operator|(auto other) const { return apply<arith::OrIOp>(other); }
-  Words operator^(auto other) const { return apply<arith::XOrIOp>(other); }
-  Words operator<<(auto other) const { return apply<arith::ShLIOp>(other); }
-  Words operator>>(auto other) const { return apply<arith::ShRUIOp>(other); }
+  Bits operator+(auto other) const { return apply<arith::AddIOp>(other); }
+  Bits operator-(auto other) const { return apply<arith::SubIOp>(other); }
+  Bits operator*(auto other) const { return apply<arith::MulIOp>(other); }
+  Bits operator&(auto other) const { return apply<arith::AndIOp>(other); }
+  Bits operator|(auto other) const { return apply<arith::OrIOp>(other); }
+  Bits operator^(auto other) const { return apply<arith::XOrIOp>(other); }
+  Bits operator<<(auto other) const { return apply<arith::ShLIOp>(other); }
+  Bits operator>>(auto other) const { return apply<arith::ShRUIOp>(other); }
 
-  /// `below` in the lanes that are less than `bound`, and `otherwise` in the rest.
-  Words choose(uint64_t bound, Value below, Value otherwise) const {
+  /// `*this < bound ? below : otherwise` in each lane, with an unsigned comparison.
+  Bits selectIfBelow(uint64_t bound, Value below, Value otherwise) const {
     Value isBelow =
-        arith::CmpIOp::create(*builder, arith::CmpIPredicate::ult, vector, filled(bound));
+        arith::CmpIOp::create(*builder, arith::CmpIPredicate::ult, vector, splat(bound));
     return {*builder, arith::SelectOp::create(*builder, isBelow, below, otherwise)};
   }
 

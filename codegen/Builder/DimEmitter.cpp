@@ -13,6 +13,7 @@ static Value emitAtom(ImplicitLocOpBuilder &builder, const Atom &atom,
   if (atom.kind == Atom::Max)
     return builder.createOrFold<arith::MaxSIOp>(lhs, emit(atom.rhs));
 
+  // The atom is a floor division. An arithmetic shift also rounds a negative number down.
   if (std::optional<int64_t> divisor = atom.rhs.getStatic();
       divisor && llvm::isPowerOf2_64(*divisor))
     return builder.createOrFold<arith::ShRSIOp>(lhs, emit(llvm::Log2_64(*divisor)));

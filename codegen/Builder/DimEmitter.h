@@ -1,4 +1,4 @@
-// Symbolic integers as `index` arithmetic.
+// Lowers a `Dim`, which is a symbolic integer, to `index` arithmetic.
 
 #ifndef DROPFORGE_CODEGEN_BUILDER_DIMEMITTER_H
 #define DROPFORGE_CODEGEN_BUILDER_DIMEMITTER_H
@@ -7,7 +7,8 @@
 
 namespace dropforge {
 
-/// Computes `dim` at the builder's position. `getVariable` gives each symbol and index.
+/// Computes `dim` at the builder's insertion point. `getVariable` returns the `index` value of each
+/// symbol and loop variable in it.
 Value emitDim(ImplicitLocOpBuilder &builder, const Dim &dim,
               function_ref<Value(const Atom &)> getVariable);
 

@@ -12,6 +12,7 @@
 namespace dropforge {
 
 bool ElementEmitter::supports(Operation *op) {
+  // A constant of one element becomes an immediate. Larger ones must be inputs of the kernel.
   if (isa<ConstantOp>(op))
     return getElementCount(op->getResult(0)) == 1;
   return isa<DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CheckOp, CastOp, BroadcastOp,
@@ -20,37 +21,40 @@ bool ElementEmitter::supports(Operation *op) {
 }
 
 void ElementEmitter::storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
-  // A result may overwrite an input, so all are computed before any is stored.
+  // A result may share its buffer with an input, so compute all results before storing any.
   Values vectors;
   for (auto [tensor, buffer] : builder.getResults())
     vectors.push_back(
-        on(tensor).toStorage(emit(tensor, reshapeIndex(index, shape, getShape(tensor)))));
+        getMath(tensor).toStorage(emit(tensor, reshapeIndex(index, shape, getShape(tensor)))));
   for (auto [vector, result] : llvm::zip(vectors, builder.getResults()))
     builder.store(vector, result.second, linearize(index, shape), lanes);
 }
 
-void ElementEmitter::storeResults(Operation *leader, ArrayRef<Dim> index, Value vector) {
-  leaderResult = leader->getResult(0);
-  leaderVector = vector;
-  storeResults(index, getShape(leaderResult));
+void ElementEmitter::storeResults(Operation *leadingOp, ArrayRef<Dim> index, Value vector) {
+  leadingResult = leadingOp->getResult(0);
+  leadingVector = vector;
+  storeResults(index, getShape(leadingResult));
 }
 
 Value ElementEmitter::emit(Value tensor, ArrayRef<Dim> index) {
-  // Only elementwise ops follow the leader, so it is never needed at another index.
-  if (tensor == leaderResult)
-    return leaderVector;
-  Shape simplest(index);
-  for (auto [position, size] : llvm::zip(simplest, getShape(tensor)))
+  // Fusion puts only elementwise ops and reshapes after the leading op, so its result is never
+  // needed at any index but the one that the schedule gave.
+  if (tensor == leadingResult)
+    return leadingVector;
+  // Along an axis of size 1 the index can only be 0. Saying so lets equal elements be found in
+  // `computed`, and makes the access uniform.
+  Shape canonical(index);
+  for (auto [position, size] : llvm::zip(canonical, getShape(tensor)))
     if (size == 1)
       position = 0;
-  Value &vector = computed[{tensor.getAsOpaquePointer(), simplest}];
+  Value &vector = computed[{tensor.getAsOpaquePointer(), canonical}];
   if (!vector)
-    vector = compute(tensor, simplest);
+    vector = compute(tensor, canonical);
   return vector;
 }
 
 Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
-  Arithmetic math = on(tensor);
+  Arithmetic math = getMath(tensor);
   if (Value buffer = builder.getBuffer(tensor))
     return math.fromStorage(builder.load(buffer, linearize(index, getShape(tensor)), lanes));
 
@@ -70,7 +74,7 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
       .Case([&](BinaryOp binary) { return computeBinary(binary, index); })
       .Case([&](CompareOp compare) {
         Values x = emitOperands();
-        return on(compare.getLhs()).compare(compare.getPredicate(), x[0], x[1]);
+        return getMath(compare.getLhs()).compare(compare.getPredicate(), x[0], x[1]);
       })
       .Case([&](SelectOp) {
         Values x = emitOperands();
@@ -79,15 +83,15 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
       .Case([&](CheckOp check) {
         Values x = emitOperands();
         // A fault reports a float as the bits of a double.
-        Value culprits = math.cast(x[0], isFloat(check.getType()) ? Type(builder.getF64Type())
+        Value reported = math.cast(x[0], isFloat(check.getType()) ? Type(builder.getF64Type())
                                                                   : builder.getI64Type());
-        culprits = builder.createOrFold<arith::BitcastOp>(
-            cast<VectorType>(culprits.getType()).clone(builder.getI64Type()), culprits);
-        return emitChecked(op, on(check.getCondition()).unary(UnaryKind::Not, x[1]), culprits,
+        reported = builder.createOrFold<arith::BitcastOp>(
+            cast<VectorType>(reported.getType()).clone(builder.getI64Type()), reported);
+        return emitChecked(op, getMath(check.getCondition()).unary(UnaryKind::Not, x[1]), reported,
                            [&](ElementEmitter &) { return x[0]; });
       })
       .Case([&](CastOp cast) {
-        return math.round(on(cast.getInput()).cast(emitOperands()[0], getElementType(tensor)));
+        return math.round(getMath(cast.getInput()).cast(emitOperands()[0], getElementType(tensor)));
       })
       .Case([&](RandomOp random) { return emitUniform(builder, random, index, lanes); })
       .Case([&](DropoutOp dropout) {
@@ -114,12 +118,13 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
 
 Value ElementEmitter::computeConstant(ConstantOp op) {
   HostTensor value(op.getValue());
-  return isFloat(op.getType()) ? on(op).splat(value.toFloats()[0], lanes.count)
-                               : on(op).splatInteger(value.toIntegers()[0], lanes.count);
+  return isFloat(op.getType()) ? getMath(op).splat(value.toFloats()[0], lanes.count)
+                               : getMath(op).splatInteger(value.toIntegers()[0], lanes.count);
 }
 
 Value ElementEmitter::computeDim(DimOp op, ArrayRef<Dim> index) {
   Arithmetic math(builder, builder.getI64Type());
+  // The tensor is a short list of sizes, so select among them all.
   Value position = builder.emit(linearize(index, getShape(op)), lanes),
         result = math.splat(0, lanes.count);
   for (auto [own, dim] : llvm::enumerate(op.getDims().getDims())) {
@@ -131,13 +136,13 @@ Value ElementEmitter::computeDim(DimOp op, ArrayRef<Dim> index) {
 }
 
 Value ElementEmitter::computeBinary(BinaryOp op, ArrayRef<Dim> index) {
-  Arithmetic math = on(op);
+  Arithmetic math = getMath(op);
   Value x = emit(op.getLhs(), index), y = emit(op.getRhs(), index);
   if (op.getKind() != BinaryKind::Div || isFloat(op.getType()))
     return math.binary(op.getKind(), x, y);
   Value isZero = math.compare(Predicate::Eq, y, math.splat(0, lanes.count));
   return emitChecked(op, isZero, builder.emit(0, lanes), [&](ElementEmitter &) {
-    // Lanes that are masked off may still hold zeros.
+    // An inactive lane passes the check even if it holds zero, and must not trap.
     return math.div(x, math.select(isZero, math.splat(1, lanes.count), y));
   });
 }
@@ -161,7 +166,6 @@ Value ElementEmitter::computePadded(Operation *op, ArrayRef<Dim> source) {
                    [&](ElementEmitter &inside) { return inside.emit(input, source); });
 }
 
-/// Searches inputs [first, end) by halves.
 Value ElementEmitter::computeConcat(ConcatOp op, ArrayRef<Dim> starts, size_t first, size_t end,
                                     ArrayRef<Dim> index) {
   Dim position = index[op.getAxis()];
@@ -183,17 +187,18 @@ Value ElementEmitter::computeConcat(ConcatOp op, ArrayRef<Dim> starts, size_t fi
     return builder.branch(
         isLeft.uniform, [&] { return emitNested(left, lanes.mask); },
         [&] { return emitNested(right, lanes.mask); })[0];
+  // The vector may straddle the boundary, so read each side under its own mask.
   requireLess(isRight, starts[middle] - 1, position);
   Value fromLeft = emitWhere(isLeft, op, left);
-  return on(op).select(isLeft.perLane, fromLeft, emitWhere(isRight, op, right));
+  return getMath(op).select(isLeft.perLane, fromLeft, emitWhere(isRight, op, right));
 }
 
-/// Fills in `source` from the indices' elements at `lookup`, from number `next` on.
 Value ElementEmitter::computeGather(GatherOp op, Shape source, size_t next, ArrayRef<Dim> lookup) {
   if (next == op.getIndices().size())
     return emit(op.getInput(), source);
   Value indices = op.getIndices()[next];
   Dim &position = source[op.getAxis() + next], size = getShape(op.getInput())[op.getAxis() + next];
+  // Indices that only count along an axis need neither a load nor a check.
   if (auto iota = indices.getDefiningOp<IotaOp>();
       iota && isKnownLessOrEqual(getShape(iota)[iota.getAxis()], size)) {
     position = lookup[iota.getAxis()];
@@ -202,12 +207,15 @@ Value ElementEmitter::computeGather(GatherOp op, Shape source, size_t next, Arra
 
   Type i64 = builder.getI64Type();
   Arithmetic math(builder, i64), unsignedMath(builder, builder.getIntegerType(64, false));
-  Value given = on(indices).cast(emit(indices, lookup), i64), limit = builder.emit(size, lanes);
+  Value given = getMath(indices).cast(emit(indices, lookup), i64),
+        limit = builder.emit(size, lanes);
+  // A negative index counts from the end of the axis.
   Value wrapped = given;
   if (!isUnsigned(indices.getType()))
     wrapped = math.select(math.compare(Predicate::Lt, given, math.splat(0, lanes.count)),
                           math.add(given, limit), given);
-  // One index for all lanes keeps the access contiguous.
+  // If all lanes look up the same index, as for a row of an embedding table, bind it as a scalar,
+  // so that the row is read with contiguous loads.
   if (llvm::all_of(lookup, [&](const Dim &dim) { return builder.isUniform(dim); })) {
     Value shared = vector::ExtractOp::create(builder, wrapped, 0);
     position =
@@ -224,7 +232,9 @@ void ElementEmitter::requireLess(Condition &condition, const Dim &lhs, const Dim
   auto conjoin = [&](Value &all, Value one) {
     all = all ? builder.createOrFold<arith::AndIOp>(all, one) : one;
   };
-  // A bound that falls between two vectors gives the same answer for all lanes.
+  // The test is `difference < 0`. Both quotients below are negative exactly if `difference` is. If
+  // the bound falls between two vectors, one of the divisions cancels the lane variable, and a
+  // scalar test then serves all lanes.
   Dim difference = lhs - rhs;
   for (const Dim &sign :
        {difference, floorDiv(difference, lanes.count), -1 - floorDiv(-1 - difference, lanes.count)})
@@ -236,37 +246,38 @@ void ElementEmitter::requireLess(Condition &condition, const Dim &lhs, const Dim
 }
 
 Value ElementEmitter::emitWhere(const Condition &condition, Value tensor, Computation computation) {
-  auto zeros = [&] { return Values{on(tensor).splat(0, lanes.count)}; };
-  auto inAllLanes = [&] { return emitNested(computation, lanes.mask); };
-  auto inSomeLanes = [&] {
-    Value mask = restrict(condition.perLane);
+  auto zeros = [&] { return Values{getMath(tensor).splat(0, lanes.count)}; };
+  auto emitUnmasked = [&] { return emitNested(computation, lanes.mask); };
+  auto emitMasked = [&] {
+    Value mask = andActiveLanes(condition.perLane);
     auto masked = [&] {
       Value vector = emitNested(computation, mask)[0];
-      return Values{on(tensor).select(mask, vector, zeros()[0])};
+      return Values{getMath(tensor).select(mask, vector, zeros()[0])};
     };
-    return builder.branch(isAnyLane(mask), masked, zeros);
+    return builder.branch(builder.isAnyLane(mask), masked, zeros);
   };
-  auto byLane = [&] {
+  auto emitPerLane = [&] {
     if (!condition.perLane || lanes.mask)
-      return condition.perLane ? inSomeLanes() : inAllLanes();
+      return condition.perLane ? emitMasked() : emitUnmasked();
     // Most vectors lie wholly inside, and need no mask.
     Value holdsInAll =
         vector::ReductionOp::create(builder, vector::CombiningKind::AND, condition.perLane);
-    return builder.branch(holdsInAll, inAllLanes, inSomeLanes);
+    return builder.branch(holdsInAll, emitUnmasked, emitMasked);
   };
-  return (condition.uniform ? builder.branch(condition.uniform, byLane, zeros) : byLane())[0];
+  return (condition.uniform ? builder.branch(condition.uniform, emitPerLane, zeros)
+                            : emitPerLane())[0];
 }
 
-Value ElementEmitter::emitChecked(Operation *op, Value faulty, Value values,
+Value ElementEmitter::emitChecked(Operation *op, Value hasFailed, Value values,
                                   Computation computation) {
-  faulty = restrict(faulty);
+  hasFailed = andActiveLanes(hasFailed);
   auto report = [&] {
-    Value culprits = arith::SelectOp::create(builder, faulty, values, builder.emit(0, lanes));
+    Value reported = arith::SelectOp::create(builder, hasFailed, values, builder.emit(0, lanes));
     builder.reportFault(
-        op, vector::ReductionOp::create(builder, vector::CombiningKind::MAXUI, culprits));
-    return Values{on(op->getResult(0)).splat(0, lanes.count)};
+        op, vector::ReductionOp::create(builder, vector::CombiningKind::MAXUI, reported));
+    return Values{getMath(op->getResult(0)).splat(0, lanes.count)};
   };
-  return builder.branch(isAnyLane(faulty), report,
+  return builder.branch(builder.isAnyLane(hasFailed), report,
                         [&] { return emitNested(computation, lanes.mask); })[0];
 }
 
@@ -276,11 +287,7 @@ Values ElementEmitter::emitNested(Computation computation, Value mask) {
   return {computation(nested)};
 }
 
-Value ElementEmitter::isAnyLane(Value vector) {
-  return vector::ReductionOp::create(builder, vector::CombiningKind::OR, vector);
-}
-
-Value ElementEmitter::restrict(Value vector) {
+Value ElementEmitter::andActiveLanes(Value vector) {
   return lanes.mask ? arith::AndIOp::create(builder, vector, lanes.mask) : vector;
 }
 

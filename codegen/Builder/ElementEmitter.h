@@ -1,4 +1,19 @@
-// Computing a fused group's elements in registers.
+// Fusion: computing the elements of a kernel's tensors in registers, where they are needed.
+//
+// A schedule writes only the loops of the kernel's leading op. Every other op is computed on
+// demand. `emit(tensor, index)` follows the tensor's definition back until it reaches the kernel's
+// inputs: an op that moves data changes the index, and an elementwise op emits its operands and
+// then its arithmetic. For `y = relu(transpose(x) + broadcast(b))`:
+//
+//   emit(y, [i, j]) = max(emit(add, [i, j]), 0)
+//                   = max(emit(transpose, [i, j]) + emit(broadcast, [i, j]), 0)
+//                   = max(load(x, [j, i]) + load(b, [j]), 0)
+//
+// One of the indices usually holds a lane variable, so each step works on a whole vector.
+//
+// This one mechanism gives every schedule its prologue and its epilogue. The prologue is `emit` on
+// an operand of the leading op. The epilogue is `storeResults`, which emits each of the kernel's
+// results, and stops at the leading op, whose vector the schedule hands in.
 
 #ifndef DROPFORGE_CODEGEN_BUILDER_ELEMENTEMITTER_H
 #define DROPFORGE_CODEGEN_BUILDER_ELEMENTEMITTER_H
@@ -16,9 +31,9 @@ class ConstantOp;
 class DimOp;
 class GatherOp;
 
-/// Computes one vector of any value in a kernel, by following its definition back to the inputs.
-/// This is what makes fusion work for every schedule: a prologue is `emit` on the leader's operand,
-/// and an epilogue is `storeResults` with the leader's value given.
+/// Emits the elements of one vector's `Lanes`. An emitter remembers what it has emitted, so a
+/// schedule makes a new one in each loop body, and never uses one outside the region that it has
+/// emitted into.
 class ElementEmitter {
 public:
   ElementEmitter(KernelBuilder &builder, Lanes lanes) : builder(builder), lanes(std::move(lanes)) {}
@@ -26,43 +41,59 @@ public:
   /// Whether `emit` can compute the results of `op`.
   static bool supports(Operation *op);
 
+  /// The vector of the elements of `tensor` at `index`, in the register type of `Arithmetic`.
   Value emit(Value tensor, ArrayRef<Dim> index);
 
-  /// Computes and stores the kernel's results at `index`, which is into `shape`.
+  /// Computes and stores the element of each of the kernel's results at `index`. `index` is into
+  /// `shape`, of which each result's shape is a reshape.
   void storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape);
-  /// The same, where the leader's result at `index` is `vector`.
-  void storeResults(Operation *leader, ArrayRef<Dim> index, Value vector);
+  /// The epilogue: computes and stores the kernel's results, given that `vector` is the result of
+  /// `leadingOp` at `index`.
+  void storeResults(Operation *leadingOp, ArrayRef<Dim> index, Value vector);
 
 private:
-  /// Holds in the lanes where both parts do. Either may be null.
+  /// A condition on the lanes, as a conjunction of two parts. A null part is true.
   struct Condition {
-    Value uniform, perLane;
+    Value uniform; ///< An `i1` for all lanes, which costs only a branch.
+    Value perLane; ///< A vector of `i1`, which needs masked accesses.
   };
+  /// Emits a vector with the emitter that it is given, which is one for a nested region.
   using Computation = function_ref<Value(ElementEmitter &)>;
 
+  /// Emits an element that is not in `computed` yet.
   Value compute(Value tensor, ArrayRef<Dim> index);
   Value computeConstant(ConstantOp op);
   Value computeDim(DimOp op, ArrayRef<Dim> index);
   Value computeBinary(BinaryOp op, ArrayRef<Dim> index);
+  /// For a `df.pad` or `df.pack`: reads the operand at `source`, or gives zero outside the operand.
   Value computePadded(Operation *op, ArrayRef<Dim> source);
+  /// Finds by binary search which of the inputs [first, end) holds `index`, and reads it. `starts`
+  /// has each input's first position along the axis.
   Value computeConcat(ConcatOp op, ArrayRef<Dim> starts, size_t first, size_t end,
                       ArrayRef<Dim> index);
+  /// Reads the gather's input at `source`, after filling in the indexed axes from number `next` on.
+  /// Each takes the element of its indices tensor at `lookup`.
   Value computeGather(GatherOp op, Shape source, size_t next, ArrayRef<Dim> lookup);
 
+  /// Adds `lhs < rhs` to `condition`, to its uniform part if possible.
   void requireLess(Condition &condition, const Dim &lhs, const Dim &rhs);
-  /// Runs `computation` only for the lanes where `condition` holds, and gives zeros in the rest.
+  /// Runs `computation` only for the lanes where `condition` holds, so that the others read no
+  /// memory. Those get zeros, of the element type of `tensor`.
   Value emitWhere(const Condition &condition, Value tensor, Computation computation);
-  /// Runs `computation` unless a lane is `faulty`. Then it reports that lane's `i64` of `values`.
-  Value emitChecked(Operation *op, Value faulty, Value values, Computation computation);
-  /// Runs `computation` in a nested region, whose values must not be reused outside.
+  /// Emits the element check of `op`. If `hasFailed` holds in an active lane, it reports that
+  /// lane's `i64` of `values` and gives zeros. Otherwise it runs `computation`.
+  Value emitChecked(Operation *op, Value hasFailed, Value values, Computation computation);
+  /// Runs `computation` with `mask` on a copy of this emitter. The values of a nested region do not
+  /// dominate what follows it, so they must stay out of this emitter's `computed`.
   Values emitNested(Computation computation, Value mask);
-  Value isAnyLane(Value vector);
-  Value restrict(Value vector);
-  Arithmetic on(Value tensor) { return {builder, getElementType(tensor)}; }
+  /// Clears the inactive lanes of a vector of `i1`.
+  Value andActiveLanes(Value vector);
+  Arithmetic getMath(Value tensor) { return {builder, getElementType(tensor)}; }
 
   KernelBuilder &builder;
   Lanes lanes;
-  Value leaderResult, leaderVector;
+  Value leadingResult, leadingVector;
+  /// The vector that was emitted for each tensor and index.
   std::map<std::pair<const void *, Shape>, Value> computed;
 };
 

@@ -1,3 +1,6 @@
+// `--df-expand-math`: replaces `exp`, `log`, `tanh` and `erf` on `f32` with polynomials, which stay
+// in vector registers where a call to the C library would take one lane at a time.
+
 #include "codegen/Builder/Arithmetic.h"
 #include "codegen/Builder/Bits.h"
 #include "dropforge/Codegen/Passes.h"
@@ -13,7 +16,8 @@ namespace dropforge {
 
 namespace {
 
-/// `math.fma` would be a library call on a CPU without the instruction. `vector.fma` is not.
+/// MLIR's polynomials use `math.fma`, which becomes a library call on a CPU without the
+/// instruction. `vector.fma` becomes a multiplication and an addition there.
 LogicalResult relaxFma(math::FmaOp op, PatternRewriter &rewriter) {
   if (!isa<VectorType>(op.getType()))
     return failure();
@@ -21,8 +25,9 @@ LogicalResult relaxFma(math::FmaOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// `2^n * exp(r)` for a small `r`. Sigmoids and softmaxes wait on its chain of operations, which is
-/// half as long as that of MLIR's own. Results below 2e-38 become 0.
+/// Computes `exp(x)` as `2^n * exp(r)`, where `n = round(x / ln 2)` and `r = x - n ln 2`. Sigmoid
+/// and softmax are bound by the latency of this chain of operations, which is half as long as that
+/// of MLIR's own expansion. Results below 2e-38 become 0.
 LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   if (!isa<VectorType>(op.getType()) || !getElementTypeOrSelf(op.getType()).isF32())
     return failure();
@@ -32,23 +37,26 @@ LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   Value x = math.binary(BinaryKind::Min,
                         math.binary(BinaryKind::Max, op.getOperand(), number(-87.3)), number(89));
 
-  // The sum has no bits for a fraction, and its low ones are the exponent field of 2^(n - 1). That
-  // power is finite wherever the result is.
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves `n + 126` in the sum's low bits. Shifted
+  // into the exponent field, those make 2^(n - 1). Unlike 2^n, that is finite whenever `exp(x)` is.
   Value offset = number(0x1.8p23 + 126);
   Value sum = math.multiplyAdd(x, number(std::numbers::log2e), offset), n = math.sub(sum, offset);
-  Value halfPower = (Words(builder, sum).to<arith::BitcastOp>(builder.getI32Type()) << 23)
+  Value halfPower = (Bits(builder, sum).to<arith::BitcastOp>(builder.getI32Type()) << 23)
                         .to<arith::BitcastOp>(builder.getF32Type());
-  constexpr double shortLn2 = 355.0 / 512; // Its multiples are exact.
+  // Subtract `n ln 2` in two parts. The first has so few bits that its multiples are exact.
+  constexpr double shortLn2 = 355.0 / 512;
   Value r = math.multiplyAdd(n, number(shortLn2 - std::numbers::ln2),
                              math.multiplyAdd(n, number(-shortLn2), x));
 
-  // A minimax fit for |r| <= ln(2)/2, within 4e-9. It is taken in powers of r², and doubled.
-  constexpr std::array fit = {1.0,          1.0,           0.499999934,  0.166665201,
-                              0.0416683942, 0.00836878051, 0.00138144669};
-  Value square = math.mul(r, r), total = number(2 * fit[6]);
+  // A minimax polynomial for `exp(r)` on |r| <= ln(2)/2, with an error of 4e-9. Horner's rule in r²
+  // halves the latency. The coefficients are doubled, to make up for 2^(n - 1).
+  constexpr std::array coefficients = {1.0,          1.0,           0.499999934,  0.166665201,
+                                       0.0416683942, 0.00836878051, 0.00138144669};
+  Value square = math.mul(r, r), total = number(2 * coefficients[6]);
   for (size_t degree : {4, 2, 0})
-    total = math.multiplyAdd(
-        total, square, math.multiplyAdd(r, number(2 * fit[degree + 1]), number(2 * fit[degree])));
+    total = math.multiplyAdd(total, square,
+                             math.multiplyAdd(r, number(2 * coefficients[degree + 1]),
+                                              number(2 * coefficients[degree])));
   rewriter.replaceOp(op, math.mul(total, halfPower));
   return success();
 }

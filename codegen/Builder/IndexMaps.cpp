@@ -8,16 +8,17 @@
 namespace dropforge {
 
 Shape reshapeIndex(ArrayRef<Dim> index, ArrayRef<Dim> from, ArrayRef<Dim> to) {
-  // Mapping the smallest runs of axes with equal products one at a time keeps divisions away from
-  // the axes that the reshape leaves alone.
+  // Split both shapes into the smallest groups of axes that have equal products, and map each group
+  // on its own. An axis that the reshape leaves alone is then a group of one, and needs no
+  // division.
   Shape result;
   size_t fromBegin = 0;
   for (size_t fromEnd = 1; fromEnd < from.size(); ++fromEnd) {
-    ArrayRef<Dim> run = from.slice(fromBegin, fromEnd - fromBegin),
+    ArrayRef<Dim> group = from.slice(fromBegin, fromEnd - fromBegin),
                   rest = to.drop_front(result.size());
     for (size_t count = 0; count <= rest.size(); ++count)
-      if (product(run) == product(rest.take_front(count))) {
-        result.append(delinearize(linearize(index.slice(fromBegin, run.size()), run),
+      if (product(group) == product(rest.take_front(count))) {
+        result.append(delinearize(linearize(index.slice(fromBegin, group.size()), group),
                                   rest.take_front(count)));
         fromBegin = fromEnd;
         break;

@@ -1,4 +1,5 @@
-// Which element of its operand an op reads.
+// Index maps of the ops that only move data: which element of the operand becomes a given element
+// of the result. Fusing such an op costs nothing but this change of index.
 
 #ifndef DROPFORGE_CODEGEN_BUILDER_INDEXMAPS_H
 #define DROPFORGE_CODEGEN_BUILDER_INDEXMAPS_H
@@ -7,11 +8,12 @@
 
 namespace dropforge {
 
-/// The index in shape `to` of the element that has `index` in shape `from`.
+/// Converts an `index` into shape `from` to the index of the same element after a reshape to `to`.
 Shape reshapeIndex(ArrayRef<Dim> index, ArrayRef<Dim> from, ArrayRef<Dim> to);
 
-/// For an op that moves the elements of one operand, the operand's index for the result's.
-/// Where a `df.pad` or `df.pack` gives zeros, that index is outside the operand.
+/// Converts an `index` into the result of `op` to the index into its operand. Returns nothing
+/// unless `op` only moves the elements of one operand. In the padding of a `df.pad` or `df.pack`,
+/// the returned index is out of bounds, and the caller must test for that.
 std::optional<Shape> getSourceIndex(Operation *op, ArrayRef<Dim> index);
 
 } // namespace dropforge

@@ -22,6 +22,7 @@ KernelBuilder::KernelBuilder(func::FuncOp source, func::FuncOp function, ArrayRe
     : ImplicitLocOpBuilder(source.getLoc(), source.getContext()), target(target), source(source),
       function(function) {
   setInsertionPointToStart(&function.front());
+  // Skip the task's number and the `DfFault`.
   auto *argument = function.args_begin() + 2;
   for (const Dim &symbol : symbols)
     variables[symbol.getAsAtom()->name] = *argument++;
@@ -31,7 +32,7 @@ KernelBuilder::KernelBuilder(func::FuncOp source, func::FuncOp function, ArrayRe
     results.emplace_back(result, *argument++);
 }
 
-Value KernelBuilder::allocate(Type elementType, int64_t size) {
+Value KernelBuilder::allocateStack(Type elementType, int64_t size) {
   InsertionGuard guard(*this);
   setInsertionPointToStart(&function.front());
   return memref::AllocaOp::create(*this, MemRefType::get(size, elementType),
@@ -50,14 +51,15 @@ Value KernelBuilder::getZeros(Value like, int64_t size) {
                                 memref::GetGlobalOp::create(*this, type, name));
 }
 
-std::pair<Value, Dim> KernelBuilder::orZeros(Value isInside, Value buffer, const Dim &offset,
-                                             Value zeros) {
+std::pair<Value, Dim> KernelBuilder::selectOrZeros(Value isInside, Value buffer, const Dim &offset,
+                                                   Value zeros) {
   Value start = emit(offset);
   start = createOrFold<arith::SelectOp>(isInside, start, emit(0));
-  return {createOrFold<arith::SelectOp>(isInside, buffer, zeros), name(start)};
+  return {createOrFold<arith::SelectOp>(isInside, buffer, zeros), makeSymbol(start)};
 }
 
 void KernelBuilder::reportFault(Operation *op, Value value) {
+  // A kernel's element checks are numbered from 1, in the order of its ops.
   auto hasCheck = [](Operation &other) { return getElementCheck(&other).has_value(); };
   int64_t check = 1 + std::count_if(source.front().begin(), op->getIterator(), hasCheck);
   Value fault = function.getArgument(1);
@@ -66,16 +68,17 @@ void KernelBuilder::reportFault(Operation *op, Value value) {
   memref::StoreOp::create(*this, value, fault, emit(offsetof(DfFault, value) / 8));
 }
 
-Values KernelBuilder::getPrelude(Operation *op, function_ref<Values()> prelude) {
-  if (!preludes.contains(op)) {
+Values KernelBuilder::emitOncePerTask(Operation *op, function_ref<Values()> compute) {
+  if (!perTaskValues.contains(op)) {
     InsertionGuard guard(*this);
-    // Stack buffers must stay in the entry block, before any branch.
+    // Insert after the stack buffers. `compute` may branch, and LLVM gives a buffer a fixed place
+    // in the frame only if it is allocated before the first branch.
     setInsertionPoint(&function.front(),
                       llvm::find_if_not(function.front(), llvm::IsaPred<memref::AllocaOp>));
-    Values values = prelude();
-    preludes[op] = values;
+    Values values = compute();
+    perTaskValues[op] = values;
   }
-  return preludes[op];
+  return perTaskValues[op];
 }
 
 bool KernelBuilder::drawsRandomNumbers() const {
@@ -93,6 +96,7 @@ Shape KernelBuilder::distribute(ArrayRef<Dim> grid) {
 
 void KernelBuilder::distribute(const Dim &count, const Dim &itemsPerTask,
                                function_ref<void(Dim)> body) {
+  // The tasks' shares differ by one item at most.
   Dim tasks = ceilDiv(count, target.getItemsPerTask(count, itemsPerTask));
   Dim task = distribute(tasks)[0], divisor = let(max(tasks, 1));
   loop(floorDiv(task * count, divisor), floorDiv((task + 1) * count, divisor), count, body);
@@ -109,10 +113,10 @@ Dim KernelBuilder::bind(Value value, const Dim &extent) {
 Dim KernelBuilder::let(const Dim &value) {
   if (value.isStatic() || (value.getAsAtom() && value.getAsAtom()->isVariable()))
     return value;
-  return name(emit(value));
+  return makeSymbol(emit(value));
 }
 
-Dim KernelBuilder::name(Value index) {
+Dim KernelBuilder::makeSymbol(Value index) {
   std::string symbol = makeName();
   variables[symbol] = index;
   return Dim::symbol(symbol);
@@ -127,11 +131,12 @@ Shape KernelBuilder::unravel(const Dim &position, ArrayRef<Dim> shape) {
 
 Lanes KernelBuilder::makeLanes(int64_t count) { return {count, bind(nullptr, count)}; }
 
-Value KernelBuilder::spread(Value single, int64_t lanes) {
+Value KernelBuilder::broadcast(Value single, int64_t lanes) {
   return createOrFold<vector::BroadcastOp>(VectorType::get(lanes, getElementType(single)), single);
 }
 
 Value KernelBuilder::emitLane(const Dim &dim, const Lanes &lanes, int64_t lane) {
+  // A variable that was bound to a vector, such as a gather's indices, has a value for each lane.
   return emitDim(*this, dim.substitute(lanes.lane, lane), [&](const Atom &variable) -> Value {
     Value value = variables.at(variable.name);
     if (!isa<VectorType>(value.getType()))
@@ -161,6 +166,7 @@ Value KernelBuilder::emit(const Dim &dim, const Lanes &lanes) {
   auto emitInteger = [&](const Dim &value, int64_t lane) {
     return createOrFold<arith::IndexCastOp>(getI64Type(), emitLane(value, lanes, lane));
   };
+  // If `dim` is linear in the lane, it is a broadcast plus a constant vector.
   int64_t stride =
       (dim.substitute(lanes.lane, 1) - dim.substitute(lanes.lane, 0)).getStatic().value_or(0);
   if (std::optional<Dim> first = matchStride(dim, lanes, stride)) {
@@ -169,7 +175,7 @@ Value KernelBuilder::emit(const Dim &dim, const Lanes &lanes) {
     return createOrFold<arith::AddIOp>(
         base, arith::ConstantOp::create(*this, DenseIntElementsAttr::get(type, steps)));
   }
-  hasScattered = true;
+  hasPerLaneIndices = true;
   return vector::FromElementsOp::create(
       *this, type, llvm::map_to_vector(llvm::seq(lanes.count), [&](int64_t lane) {
         return emitInteger(dim, lane);
@@ -178,19 +184,19 @@ Value KernelBuilder::emit(const Dim &dim, const Lanes &lanes) {
 
 Value KernelBuilder::isLess(const Dim &lhs, const Dim &rhs) {
   if (isKnownLess(lhs, rhs) || isKnownLessOrEqual(rhs, lhs))
-    return arith::ConstantIntOp::create(*this, isKnownLess(lhs, rhs), 1);
+    return emitBool(isKnownLess(lhs, rhs));
   Value left = emit(lhs), right = emit(rhs);
   return arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, left, right);
 }
 
 Value KernelBuilder::isWithin(const Dim &position, const Dim &size) {
-  // As an unsigned number, a negative position is too large as well.
+  // One unsigned comparison tests both bounds, since it takes a negative position for a huge one.
   Value at = emit(position), limit = emit(size);
   return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, at, limit);
 }
 
-Values KernelBuilder::reduce(const Dim &begin, const Dim &end, const Dim &extent,
-                             ValueRange initial, function_ref<Values(Dim, ValueRange)> body) {
+Values KernelBuilder::loopCarrying(const Dim &begin, const Dim &end, const Dim &extent,
+                                   ValueRange initial, function_ref<Values(Dim, ValueRange)> body) {
   if (isKnownLessOrEqual(end, begin))
     return initial;
   if (end - begin == 1)
@@ -204,56 +210,28 @@ Values KernelBuilder::reduce(const Dim &begin, const Dim &end, const Dim &extent
 
 void KernelBuilder::loop(const Dim &begin, const Dim &end, const Dim &extent,
                          function_ref<void(Dim)> body) {
-  reduce(begin, end, extent, {}, [&](const Dim &index, ValueRange) {
+  loopCarrying(begin, end, extent, {}, [&](const Dim &index, ValueRange) {
     body(index);
     return Values();
   });
 }
 
-void KernelBuilder::advance(const Dim &begin, const Dim &end, function_ref<Value(Dim)> step) {
+void KernelBuilder::loopWhileBelow(const Dim &begin, const Dim &end,
+                                   function_ref<Value(Dim)> next) {
   Value first = emit(begin), limit = emit(end);
   auto test = [&](OpBuilder &, Location, ValueRange at) {
     scf::ConditionOp::create(
         *this, arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, at[0], limit), at);
   };
   auto buildBody = [&](OpBuilder &, Location, ValueRange at) {
-    scf::YieldOp::create(*this, step(bind(at[0], end)));
+    scf::YieldOp::create(*this, next(bind(at[0], end)));
   };
   scf::WhileOp::create(*this, getIndexType(), first, test, buildBody);
 }
 
-Values KernelBuilder::reduceVectors(const Dim &size, int64_t width, ValueRange initial,
-                                    function_ref<Values(Dim, const Lanes &, ValueRange)> body) {
-  if (target.isGpu()) {
-    auto buildBody = [&](OpBuilder &, Location, Value position, ValueRange carried) {
-      scf::YieldOp::create(*this, body(bind(position, size), Lanes(), carried));
-    };
-    Value first = getThread(), end = emit(size);
-    return scf::ForOp::create(*this, first, end, emit(target.getThreadsPerTask()), initial,
-                              buildBody)
-        .getResults();
-  }
-  Dim whole = floorDiv(size, width), rest = size - whole * width;
-  Values carried = reduce(0, whole, whole, initial, [&](const Dim &vector, ValueRange values) {
-    Lanes lanes = makeLanes(width);
-    return body(vector * width + lanes.lane, lanes, values);
-  });
-  if (rest == 0)
-    return carried;
-  Lanes lanes = makeLanes(rest.getStatic().value_or(width));
-  if (rest.isStatic())
-    return body(whole * width + lanes.lane, lanes, carried);
-  auto finish = [&] {
-    lanes.mask =
-        vector::CreateMaskOp::create(*this, VectorType::get(width, getI1Type()), emit(rest));
-    return body(let(whole) * width + lanes.lane, lanes, carried);
-  };
-  return branch(isLess(0, rest), finish, [&] { return carried; });
-}
-
 void KernelBuilder::loopVectors(const Dim &size, int64_t width,
                                 function_ref<void(Dim, const Lanes &)> body) {
-  reduceVectors(size, width, {}, [&](const Dim &position, const Lanes &lanes, ValueRange) {
+  loopVectorsCarrying(size, width, {}, [&](const Dim &position, const Lanes &lanes, ValueRange) {
     body(position, lanes);
     return Values();
   });
@@ -289,7 +267,7 @@ Value KernelBuilder::load(Value buffer, const Dim &offset, const Lanes &lanes) {
     return vector::BroadcastOp::create(*this, type, loadLane(0));
 
   std::optional<Dim> first = matchStride(offset, lanes, 1);
-  hasScattered |= !first;
+  hasPerLaneIndices |= !first;
   if (!lanes.mask && first)
     return vector::LoadOp::create(*this, type, buffer, emit(*first));
   if (!lanes.mask)
@@ -303,7 +281,8 @@ Value KernelBuilder::load(Value buffer, const Dim &offset, const Lanes &lanes) {
 }
 
 void KernelBuilder::store(Value vector, Value buffer, const Dim &offset, const Lanes &lanes) {
-  // Schedules put their lanes along a result's last axis. It may have turned out to be of size 1.
+  // Schedules put their lanes along a result's last axis. If that axis has a size of 1, the algebra
+  // has dropped the lane from the offset, and only the first lane is active.
   std::optional<Dim> first = isUniform(offset) ? offset : matchStride(offset, lanes, 1);
   assert(first && "stores are contiguous");
   Value base = emit(first.value_or(0));
@@ -318,13 +297,13 @@ void KernelBuilder::prefetch(Value buffer, const Dim &offset) {
                              /*isDataCache=*/true);
 }
 
-bool KernelBuilder::wouldScatter(function_ref<void()> body) {
+bool KernelBuilder::needsPerLaneIndices(function_ref<void()> body) {
   InsertionGuard guard(*this);
   Block scratch;
   setInsertionPointToStart(&scratch);
-  hasScattered = false;
+  hasPerLaneIndices = false;
   body();
-  return hasScattered;
+  return hasPerLaneIndices;
 }
 
 } // namespace dropforge

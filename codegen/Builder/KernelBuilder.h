@@ -1,4 +1,22 @@
-// Loops and memory accesses, written in terms of symbolic indices.
+// The builder in which schedules write a kernel's loops and memory accesses.
+//
+// A kernel becomes one function, which runs one task. A schedule describes that function with
+// `Dim`s, the polynomials that also describe shapes, and the builder turns each `Dim` into `index`
+// arithmetic only where it is used. Every loop variable is an atom that knows its bound, so the
+// algebra cancels most of the divisions that reshapes put into an index.
+//
+// Vectors need no separate notation: the number of a lane is one more variable. To work on eight
+// elements at once, a schedule makes `Lanes` and puts `lanes.lane` into an index. `load` then looks
+// at how the offset depends on that variable, and picks the cheapest access:
+//
+//   offset                  the lanes are   access
+//   row * 64 + k            uniform         one scalar load and a broadcast
+//   row * 64 + 8*v + lane   contiguous      one vector load
+//   (8*v + lane) * 64 + k   anything else   a scalar load for each lane, or a gather if masked
+//
+// `KernelBuilder` is abstract, and its virtual functions are all that shared schedules see of the
+// device. On a CPU a task is one thread that works on vectors (`CpuBuilder`). On a GPU it is a warp
+// of 32 threads, each of which works on vectors of one lane (`WarpBuilder`).
 
 #ifndef DROPFORGE_CODEGEN_BUILDER_KERNELBUILDER_H
 #define DROPFORGE_CODEGEN_BUILDER_KERNELBUILDER_H
@@ -8,125 +26,176 @@
 
 namespace dropforge {
 
-using Values = SmallVector<Value>;
-
-/// The elements that one vector operation covers.
+/// The elements that one vector operation covers. The default is a vector of one element.
 struct Lanes {
+  /// The vector's length, which need not be that of a register: LLVM splits or widens it.
   int64_t count = 1;
-  /// The lane's number, as a variable in index expressions.
+  /// The variable, in [0, count), that stands for the lane's number in an index.
   Dim lane = 0;
-  /// Which lanes are in use, of which there is at least one. Null if all are.
+  /// A vector of `i1` that says which lanes are active, or null if all are. At least one lane is
+  /// active, so a uniform offset can be read without the mask.
   Value mask = nullptr;
 };
 
 /// Fills the function that runs one task of a kernel.
-///
-/// Indices are `Dim`s over loop variables, so the algebra that simplifies shapes also cancels the
-/// divisions of a reshape, and shows whether an access is contiguous.
 class KernelBuilder : public ImplicitLocOpBuilder {
 public:
-  /// `source` is the kernel on tensors, and `function` the empty one on buffers.
+  /// `source` is the kernel on tensors. `function` is the empty function to fill, whose arguments
+  /// are the task's number, a `DfFault`, the `symbols`, and a buffer for each input and result.
   KernelBuilder(func::FuncOp source, func::FuncOp function, ArrayRef<Dim> symbols, Target target);
+  virtual ~KernelBuilder() = default;
 
-  /// The buffer of an input, or null for a value that the kernel computes.
-  Value getBuffer(Value tensor) const { return buffers.lookup(tensor); }
-  /// Each value that the kernel returns, with its buffer.
-  ArrayRef<std::pair<Value, Value>> getResults() const { return results; }
-  /// A buffer on the stack.
-  Value allocate(Type elementType, int64_t size);
-  /// A constant buffer of zeros, with the type of `like`.
-  Value getZeros(Value like, int64_t size);
-  /// A `buffer` and an `offset` into it if `isInside`, and otherwise the start of the `zeros`.
-  std::pair<Value, Dim> orZeros(Value isInside, Value buffer, const Dim &offset, Value zeros);
-  /// Records that the run-time check of `op` failed for an `i64` value.
+  //===--------------------------------------------------------------------===//
+  // Tasks
+  //===--------------------------------------------------------------------===//
+
+  /// Declares that the kernel has one task for each point of `grid`, and returns the current task's
+  /// point. A schedule calls one of the `distribute` functions exactly once.
+  Shape distribute(ArrayRef<Dim> grid);
+  /// Splits `count` items into tasks of about `itemsPerTask`, and loops over the current task's.
+  void distribute(const Dim &count, const Dim &itemsPerTask, function_ref<void(Dim)> body);
+  /// The number of tasks that the schedule has declared.
+  Dim getTaskCount() const { return taskCount; }
+
+  /// Emits `compute` at the start of the task, outside all loops, and returns its values. A later
+  /// call for the same `op` returns those values again.
+  Values emitOncePerTask(Operation *op, function_ref<Values()> compute);
+  /// Records in the task's `DfFault` that the element check of `op` failed for the `i64` `value`.
   void reportFault(Operation *op, Value value);
-
-  /// Runs `prelude` at the start of the task, the first time that it is asked for `op`.
-  Values getPrelude(Operation *op, function_ref<Values()> prelude);
   /// Whether the kernel draws random numbers, which is cheapest for many lanes at once.
   bool drawsRandomNumbers() const;
 
-  /// Declares a grid of tasks, and gives this task's position in it.
-  Shape distribute(ArrayRef<Dim> grid);
-  /// Splits `count` items into tasks of about `itemsPerTask`, and loops over this task's.
-  void distribute(const Dim &count, const Dim &itemsPerTask, function_ref<void(Dim)> body);
-  Dim getTaskCount() const { return taskCount; }
+  //===--------------------------------------------------------------------===//
+  // Indices
+  //===--------------------------------------------------------------------===//
 
-  /// A new variable for an `index` in [0, extent), or for a vector of such `i64`s.
+  /// Makes a variable of `value`, which is an `index` in [0, extent), or a vector of such `i64`s.
   Dim bind(Value value, const Dim &extent);
-  /// Computes a non-negative `value` once, and names it.
+  /// Computes `value` here, and returns a variable that holds it, so that inner loops do not
+  /// compute it again. It must not be negative. The algebra cannot see through the variable.
   Dim let(const Dim &value);
-  /// The index in `shape` of a row-major `position`, computed once.
+  /// Computes here the index in `shape` of a row-major `position`, as one variable for each axis.
   Shape unravel(const Dim &position, ArrayRef<Dim> shape);
-  /// The `index` for a value that all lanes share.
-  Value emit(const Dim &dim) { return emitLane(dim, Lanes(), 0); }
-  /// A vector of `i64`.
-  Value emit(const Dim &dim, const Lanes &lanes);
-  /// Whether all lanes share the value.
-  bool isUniform(const Dim &dim) const;
-  /// The first lane's value, if each lane's is `stride` more than the one before.
-  std::optional<Dim> matchStride(const Dim &dim, const Lanes &lanes, int64_t stride) const;
-  Value isLess(const Dim &lhs, const Dim &rhs);
-  /// Whether `position` is in [0, size).
-  Value isWithin(const Dim &position, const Dim &size);
-
-  /// Loops over [begin, end), which lies in [0, extent), and carries values from `initial` on.
-  Values reduce(const Dim &begin, const Dim &end, const Dim &extent, ValueRange initial,
-                function_ref<Values(Dim, ValueRange)> body);
-  void loop(const Dim &begin, const Dim &end, const Dim &extent, function_ref<void(Dim)> body);
-  /// Goes from `begin` to the `index` that each `step` gives, until that is not below `end`.
-  void advance(const Dim &begin, const Dim &end, function_ref<Value(Dim)> step);
-  /// Covers [0, size) with vectors of `width` lanes, of which the last may have fewer. On a GPU the
-  /// width is 1, and neighbouring threads take neighbouring positions.
-  Values reduceVectors(const Dim &size, int64_t width, ValueRange initial,
-                       function_ref<Values(Dim, const Lanes &, ValueRange)> body);
-  void loopVectors(const Dim &size, int64_t width, function_ref<void(Dim, const Lanes &)> body);
-  Values branch(Value condition, function_ref<Values()> onTrue, function_ref<Values()> onFalse);
-  void when(Value condition, function_ref<void()> onTrue, function_ref<void()> onFalse = [] {});
+  /// Makes the lane variable for vectors of `count` elements, all of them active.
   Lanes makeLanes(int64_t count);
-  /// Repeats a vector of one element.
-  Value spread(Value single, int64_t lanes);
 
-  /// Reads a vector, by the cheapest means that `offset` allows.
+  /// Computes a `dim` that is the same in all lanes, as an `index`.
+  Value emit(const Dim &dim) { return emitLane(dim, Lanes(), 0); }
+  /// Computes `dim` in each lane, as a vector of `i64`.
+  Value emit(const Dim &dim, const Lanes &lanes);
+  /// Whether `dim` is the same in all lanes.
+  bool isUniform(const Dim &dim) const;
+  /// If `dim` grows by `stride` from each lane to the next, returns its value in the first lane.
+  std::optional<Dim> matchStride(const Dim &dim, const Lanes &lanes, int64_t stride) const;
+  /// Whether `body` computes some index lane by lane, as a strided or gathering access does. This
+  /// is a dry run, with which a schedule can try a loop order: it leaves no code behind.
+  bool needsPerLaneIndices(function_ref<void()> body);
+
+  /// A constant `i1`.
+  Value emitBool(bool value) { return arith::ConstantIntOp::create(*this, value, 1); }
+  /// An `i1` for `lhs < rhs`. It is a constant if the algebra can tell, and a branch on it then
+  /// emits only the side that is taken.
+  Value isLess(const Dim &lhs, const Dim &rhs);
+  /// An `i1` for whether `position` is in [0, size).
+  Value isWithin(const Dim &position, const Dim &size);
+  /// An `i1` for whether any lane of a vector of `i1` is true.
+  Value isAnyLane(Value vector) {
+    return vector::ReductionOp::create(*this, vector::CombiningKind::OR, vector);
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Control flow
+  //===--------------------------------------------------------------------===//
+
+  /// Loops over [begin, end). `extent` is a bound on `end` that holds in the whole kernel, and
+  /// becomes the loop variable's. A loop that is known to run once or never emits no `scf.for`.
+  void loop(const Dim &begin, const Dim &end, const Dim &extent, function_ref<void(Dim)> body);
+  /// A `loop` that carries values, such as accumulators, from each iteration to the next. They
+  /// start as `initial`, and the last iteration's are returned.
+  Values loopCarrying(const Dim &begin, const Dim &end, const Dim &extent, ValueRange initial,
+                      function_ref<Values(Dim, ValueRange)> body);
+  /// Starts at `begin`, and moves to the `index` that `next` returns while that is below `end`.
+  void loopWhileBelow(const Dim &begin, const Dim &end, function_ref<Value(Dim)> next);
+  /// Covers [0, size) with vectors of `width` lanes, of which the last may be shorter or masked.
+  /// The position that `body` takes includes the lane variable. If the task has several threads,
+  /// each covers a part of the range.
+  void loopVectors(const Dim &size, int64_t width, function_ref<void(Dim, const Lanes &)> body);
+
+  /// Returns the values of `onTrue` or of `onFalse`, according to the `i1` `condition`.
+  Values branch(Value condition, function_ref<Values()> onTrue, function_ref<Values()> onFalse);
+  /// A `branch` without results.
+  void when(Value condition, function_ref<void()> onTrue, function_ref<void()> onFalse = [] {});
+
+  //===--------------------------------------------------------------------===//
+  // Memory. Buffers are flat, and offsets count elements.
+  //===--------------------------------------------------------------------===//
+
+  /// The buffer of one of the kernel's inputs, or null for a tensor that the kernel computes.
+  Value getBuffer(Value tensor) const { return buffers.lookup(tensor); }
+  /// Each tensor that the kernel returns, with its buffer.
+  ArrayRef<std::pair<Value, Value>> getResults() const { return results; }
+  /// An uninitialised buffer on the task's stack, which starts on a cache line.
+  Value allocateStack(Type elementType, int64_t size);
+  /// A constant buffer of `size` zeros, with the type of the buffer `like`.
+  Value getZeros(Value like, int64_t size);
+  /// Returns `buffer` and `offset` if `isInside`, and otherwise the start of `zeros`. A loop that
+  /// reads through the result gets zero padding without a test in each iteration.
+  std::pair<Value, Dim> selectOrZeros(Value isInside, Value buffer, const Dim &offset, Value zeros);
+
+  /// Reads a vector, by the cheapest access that `offset` allows.
   Value load(Value buffer, const Dim &offset, const Lanes &lanes);
+  /// Writes the active lanes of `vector`. `offset` must be contiguous.
   void store(Value vector, Value buffer, const Dim &offset, const Lanes &lanes);
-  /// Asks for a cache line, which may lie outside the buffer.
+  /// Prefetches a cache line into the second-level cache. `offset` may lie outside the buffer.
   void prefetch(Value buffer, const Dim &offset);
+  /// Repeats a vector of one element in `lanes` lanes.
+  Value broadcast(Value single, int64_t lanes);
 
-  /// Whether `body` would have to compute some index lane by lane. It leaves no code behind.
-  bool wouldScatter(function_ref<void()> body);
+  //===--------------------------------------------------------------------===//
+  // What each device does in its own way
+  //===--------------------------------------------------------------------===//
 
-  /// Combines the lanes of a task, over all of its threads, into a vector of one.
-  Value combineLanes(Arithmetic math, BinaryKind kind, Value vector);
-  /// Runs `body` in one thread of the task.
-  void once(function_ref<void()> body);
-  /// Lets each thread of the task see what the others have stored.
-  void synchronize();
+  /// A `loopVectors` that carries values. Each thread of the task carries its own.
+  virtual Values loopVectorsCarrying(const Dim &size, int64_t width, ValueRange initial,
+                                     function_ref<Values(Dim, const Lanes &, ValueRange)> body) = 0;
+  /// Reduces `vector` over its lanes and over the task's threads. Every thread gets the result, as
+  /// a vector of one.
+  virtual Value combineLanes(Arithmetic math, BinaryKind kind, Value vector) = 0;
+  /// Runs `body` in only one thread of the task.
+  virtual void inOneThread(function_ref<void()> body) = 0;
+  /// Waits until each thread of the task can see what the others have stored.
+  virtual void synchronize() = 0;
+  /// Splits the pixels of a `[batch, spatial..., channels]` `image` into tasks, and loops over the
+  /// current task's. The index that `body` takes has no channel. `workPerElement` is about how many
+  /// reads one channel of a pixel takes.
+  virtual void distributePixels(ArrayRef<Dim> image, int64_t workPerElement,
+                                function_ref<void(ArrayRef<Dim>)> body) = 0;
 
   const Target target;
+  /// How many elements a task that is bound by memory should touch.
   const int64_t elementsPerTask = target.getElementsPerTask();
 
 private:
-  Dim name(Value index);
+  /// Makes a variable, with no upper bound, of a non-negative `index`.
+  Dim makeSymbol(Value index);
+  /// Computes `dim` in lane number `lane`, as an `index`.
   Value emitLane(const Dim &dim, const Lanes &lanes, int64_t lane);
-  /// The thread's number in its warp.
-  Value getThread();
-  /// A vector of one, from the thread whose number differs from this one's in `bit`.
-  Value exchange(Value vector, int64_t bit);
-
+  /// A new variable's name. The leading NUL keeps it apart from the model's symbols.
   std::string makeName() { return std::string(1, '\0') + std::to_string(variables.size()); }
 
   func::FuncOp source, function;
   DenseMap<Value, Value> buffers;
   SmallVector<std::pair<Value, Value>> results;
+  /// The value of each symbol and variable, by name. A lane variable's is null.
   llvm::StringMap<Value> variables;
-  DenseMap<Operation *, Values> preludes;
-  DenseSet<int64_t> zeroSizes; ///< Of the buffers that `getZeros` has made.
+  DenseMap<Operation *, Values> perTaskValues;
+  DenseSet<int64_t> zeroSizes; ///< The sizes of the buffers that `getZeros` has made.
   Dim taskCount = 0;
-  bool hasScattered = false;
+  bool hasPerLaneIndices = false;
 };
 
-/// How elements lie in memory: booleans as bytes, floats of under 32 bits as their bits.
+/// The type that elements have in a buffer: booleans are bytes, and floats of under 32 bits are
+/// integers that hold their bits.
 Type getStorageType(Type elementType);
 
 } // namespace dropforge

@@ -1,4 +1,6 @@
-// Random ops, element by element. docs/dropout.md specifies which bits each element takes.
+// The elements of `df.random` and `df.dropout`. Each is a pure function of the run's key, the op's
+// site and the element's index, so it does not depend on threads, vector widths or fusion.
+// "Randomness" in docs/dropout.md specifies which bits each element takes.
 
 #ifndef DROPFORGE_CODEGEN_BUILDER_RANDOM_H
 #define DROPFORGE_CODEGEN_BUILDER_RANDOM_H
@@ -8,12 +10,13 @@
 
 namespace dropforge {
 
+/// The elements of `op` at `index`, which are uniform in [0, 1).
 Value emitUniform(KernelBuilder &builder, RandomOp op, ArrayRef<Dim> index, const Lanes &lanes);
 
-/// True for the elements that are kept.
+/// The mask of `op` at `index`, as a vector of `i1` that is true for the elements that are kept.
 Value emitDropoutMask(KernelBuilder &builder, DropoutOp op, ArrayRef<Dim> index,
                       const Lanes &lanes);
-/// `1 / (1 - ratio)`
+/// The factor for the elements that are kept, `1 / (1 - ratio)`, in every lane.
 Value emitDropoutScale(KernelBuilder &builder, DropoutOp op, const Lanes &lanes);
 
 } // namespace dropforge

@@ -33,8 +33,8 @@ static const RegisterSchedule<ConvOp> convSchedule({
     .emit =
         [](KernelBuilder &builder, ConvOp op) {
           if (op.hasNarrowGroups())
-            return scheduleNarrowGroups(builder, op);
-          return op.isDepthwise() ? scheduleDepthwise(builder, op) : scheduleConv(builder, op);
+            return scheduleDepthwiseConv(builder, op);
+          return op.isDepthwise() ? scheduleSparseWindow(builder, op) : scheduleConv(builder, op);
         },
     .verify =
         [](ConvOp op, const Target &target) {
@@ -50,7 +50,7 @@ static const RegisterSchedule<ConvOp> convSchedule({
 static const RegisterSchedule<FilterGradientOp> filterGradientSchedule({
     .emit =
         [](KernelBuilder &builder, FilterGradientOp op) {
-          return op.isDepthwise() ? scheduleDepthwiseGradient(builder, op)
+          return op.isDepthwise() ? scheduleDepthwiseFilterGradient(builder, op)
                                   : scheduleFilterGradient(builder, op);
         },
     .verify = [](FilterGradientOp op,

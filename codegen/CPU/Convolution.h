@@ -12,16 +12,19 @@ namespace dropforge {
 /// A GEMM over an implicit im2col matrix. It needs a packed filter.
 void scheduleConv(KernelBuilder &builder, ConvOp op);
 /// For groups that lie within one vector, under a window that is compact enough to copy.
-void scheduleNarrowGroups(KernelBuilder &builder, ConvOp op);
+void scheduleDepthwiseConv(KernelBuilder &builder, ConvOp op);
 /// For the other depthwise convolutions.
-void scheduleDepthwise(KernelBuilder &builder, ConvOp op);
+void scheduleSparseWindow(KernelBuilder &builder, ConvOp op);
 
+/// A GEMM whose reduction runs over the pixels.
 void scheduleFilterGradient(KernelBuilder &builder, FilterGradientOp op);
-void scheduleDepthwiseGradient(KernelBuilder &builder, FilterGradientOp op);
+/// For a filter with one input and one output channel in each group.
+void scheduleDepthwiseFilterGradient(KernelBuilder &builder, FilterGradientOp op);
 
 /// Emits an error on a GPU, which leaves `op` to a library.
 LogicalResult verifyOnCpu(Operation *op, const Target &target);
-/// Also requires static numbers of channels in the first operand and in the result.
+/// Emits an error on a GPU, or unless the first operand and the result have static numbers of
+/// channels.
 LogicalResult verifyImagesOnCpu(Operation *op, const Target &target);
 /// Emits an error unless the right-hand side of the GEMM `op` is packed.
 LogicalResult verifyPacked(Operation *op, bool isPacked);

@@ -1,3 +1,6 @@
+// `--df-lower-gpu-ops`: converts the ops of the `gpu` dialect to NVVM, and math functions that have
+// no instruction to calls into NVIDIA's libdevice.
+
 #include "codegen/Dialects.h"
 #include "dropforge/Codegen/Passes.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
@@ -13,7 +16,9 @@ namespace dropforge {
 
 namespace {
 
-bool needsNoLowering(Operation *op) {
+/// Whether this pass leaves `op` alone. The math ops that are listed become LLVM intrinsics later.
+/// MLIR's patterns would make libdevice calls of them too, and then every model would need it.
+bool isLegal(Operation *op) {
   if (isa<gpu::GPUModuleOp, math::AbsFOp, math::CeilOp, math::CopySignOp, math::FloorOp,
           math::FmaOp, math::SqrtOp>(op))
     return true;
@@ -27,7 +32,7 @@ struct LowerGpuOps : impl::LowerGpuOpsBase<LowerGpuOps> {
       RewritePatternSet patterns(&getContext());
       populateGpuToNVVMConversionPatterns(converter, patterns);
       ConversionTarget target(getContext());
-      target.markUnknownOpDynamicallyLegal(needsNoLowering);
+      target.markUnknownOpDynamicallyLegal(isLegal);
       if (failed(applyFullConversion(kernels, target, std::move(patterns))))
         return signalPassFailure();
     }

@@ -1,4 +1,5 @@
-// From the kernels of a `gpu.module` to PTX, which the driver compiles when it loads a module.
+// Compiles the kernels of a `gpu.module` to PTX, which the CUDA driver compiles further when it
+// loads the module.
 
 #include "codegen/Module/Optimize.h"
 #include "dropforge/Codegen/Backend.h"
@@ -32,6 +33,7 @@ const llvm::Target &getNvptx() {
   return *llvm::TargetRegistry::lookupTarget(getTriple(), error);
 }
 
+/// Links in the functions of NVIDIA's libdevice that the kernels call, if there are any.
 llvm::Error linkLibdevice(llvm::Module &module) {
   auto needed = llvm::find_if(
       module, [](llvm::Function &function) { return function.getName().starts_with("__nv_"); });
@@ -53,21 +55,22 @@ llvm::Error linkLibdevice(llvm::Module &module) {
   return llvm::Error::success();
 }
 
-/// A kernel takes eight bytes for each symbol and buffer. PTX 8.1, which needs CUDA 12.1's driver,
-/// raised the limit on their total, so a module asks for it only if it must.
+/// Chooses the PTX version, as a feature string for LLVM. A kernel has an 8-byte argument for each
+/// symbol and buffer. PTX 8.1 raised the limit on their total size, but needs CUDA 12.1's driver,
+/// so a module asks for it only if it must.
 llvm::Expected<std::string> chooseFeatures(const llvm::Module &module, const Target &target) {
-  constexpr size_t mostBefore81 = 4096 / 8, most = 32764 / 8;
+  constexpr size_t maxArgumentsBeforePtx81 = 4096 / 8, maxArguments = 32764 / 8;
   size_t count = 0;
   for (const llvm::Function &function : module)
     count = std::max(count, function.arg_size());
-  if (count > most)
+  if (count > maxArguments)
     return llvm::createStringError(
         formatv("on cuda, a kernel can take {0} symbolic sizes and buffers, but one needs {1}; fix "
                 "some of the sizes, or give equal ones one name",
-                most, count)
+                maxArguments, count)
             .str());
   // The architectures from sm_100 on have a later version anyway.
-  return count > mostBefore81 && target.getComputeCapability() < 100 ? "+ptx81" : "";
+  return count > maxArgumentsBeforePtx81 && target.getComputeCapability() < 100 ? "+ptx81" : "";
 }
 
 } // namespace
@@ -88,7 +91,8 @@ llvm::Expected<std::string> extractPtx(ModuleOp source, const Target &target) {
   llvm::Expected<std::string> features = chooseFeatures(*module, target);
   if (!features)
     return features.takeError();
-  // Contracting a product and a sum would make results depend on how ops are fused.
+  // Keep NVPTX from contracting a multiplication and an addition into an FMA. It could do that only
+  // within a kernel, so results would depend on how ops are fused.
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   std::unique_ptr<llvm::TargetMachine> machine(getNvptx().createTargetMachine(
@@ -103,6 +107,8 @@ llvm::Expected<std::string> extractPtx(ModuleOp source, const Target &target) {
       function.addFnAttr(llvm::Attribute::AlwaysInline);
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
     }
+  // `nvvm-reflect` resolves libdevice's tests of the architecture, and `scalarizer` turns the
+  // vectors of one lane into scalars.
   optimize(*module, *machine, "nvvm-reflect,function(scalarizer<load-store>),");
 
   llvm::SmallString<0> ptx;

@@ -12,6 +12,8 @@ HostCode::HostCode(ModuleOp module)
       symbols(getSymbols(module)) {
   for (auto [position, symbol] : llvm::enumerate(symbols))
     symbolOffsets[symbol.getAsAtom()->name] = 8 * position;
+  module.walk(
+      [&](RequireOp check) { shapeCheckNumbers.try_emplace(check, shapeCheckNumbers.size()); });
 }
 
 ValueRange HostCode::beginFunction(const Twine &name, TypeRange inputs, TypeRange results) {
@@ -39,6 +41,7 @@ Value HostCode::constant(uint64_t value) {
 
 Value HostCode::emit(const Dim &dim) {
   Value index = emitDim(*this, dim, [&](const Atom &symbol) -> Value {
+    // A data-dependent symbol is loaded at each use, since a loop may bind it again.
     Value value = symbol.isDataDependent() ? load(i64, symbolArray, symbolOffsets.at(symbol.name))
                                            : inputSizes.at(symbol.name);
     return arith::IndexCastOp::create(*this, getIndexType(), value);
@@ -73,19 +76,19 @@ Value HostCode::estimate(const Dim &dim) {
   return sum;
 }
 
-Value HostCode::unlessEnormous(Value value, ArrayRef<Dim> amounts) {
+Value HostCode::emitUnlessTooLarge(Value value, ArrayRef<Dim> sizes) {
   Value limit = estimate(int64_t(1) << 50);
-  for (const Dim &amount : amounts) {
-    Value fits = arith::CmpFOp::create(*this, arith::CmpFPredicate::OLT, estimate(amount), limit);
+  for (const Dim &size : sizes) {
+    Value fits = arith::CmpFOp::create(*this, arith::CmpFPredicate::OLT, estimate(size), limit);
     value = arith::SelectOp::create(*this, fits, value, constant(-1));
   }
   return value;
 }
 
-/// `plan` has checked all sizes but the late ones.
 Value HostCode::emitBytes(Value tensor) {
   Dim bytes = getByteSize(tensor);
-  return bytes.isDataDependent() ? unlessEnormous(emit(bytes), bytes) : emit(bytes);
+  // `plan` has already bounded every size that is not data-dependent.
+  return bytes.isDataDependent() ? emitUnlessTooLarge(emit(bytes), bytes) : emit(bytes);
 }
 
 void HostCode::bind(const Dim &dataDependentSymbol, Value value) {
@@ -93,6 +96,22 @@ void HostCode::bind(const Dim &dataDependentSymbol, Value value) {
   if (symbol.kind == Atom::DataDependentSize)
     value = arith::MaxSIOp::create(*this, value, constant(0));
   store(value, symbolArray, symbolOffsets.at(symbol.name));
+}
+
+Value HostCode::emitComparison(RequireOp check) {
+  using enum arith::CmpIPredicate;
+  constexpr std::array predicates = {eq, ne, slt, sle};
+  Value lhs = emit(check.getLhs()), rhs = emit(check.getRhs());
+  return arith::CmpIOp::create(*this, predicates[size_t(check.getPredicate())], lhs, rhs);
+}
+
+Values HostCode::emitSlotOffsets(func::FuncOp function) {
+  // A slot in the body of a loop that never runs may have a negative size.
+  Values offsets = {constant(0)};
+  for (const Dim &size : function->getAttrOfType<DimsAttr>(slotsAttrName).getDims())
+    offsets.push_back(arith::AddIOp::create(
+        *this, offsets.back(), emit(ceilDiv(max(size, 0), bufferAlignment) * bufferAlignment)));
+  return offsets;
 }
 
 Value HostCode::advance(Value address, Value bytes) {

@@ -1,11 +1,12 @@
-#include "codegen/Host/HostFunctions.h"
-#include "codegen/Host/Tasks.h"
+// `--df-lower-host`: replaces each entry point with the `plan` and `run` functions of abi.h, and
+// gives each kernel the function through which the runtime starts it.
+
+#include "codegen/CPU/CpuTasks.h"
+#include "codegen/CUDA/GpuTasks.h"
+#include "codegen/Host/PlanFunction.h"
+#include "codegen/Host/RunFunction.h"
 #include "codegen/KernelInfo.h"
 #include "dropforge/Codegen/Passes.h"
-#include "dropforge/IR/Ops/Kernels.h"
-#include "dropforge/IR/Ops/LibraryCall.h"
-#include "dropforge/IR/Ops/Loops.h"
-#include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -19,6 +20,7 @@ namespace {
 
 bool isKernel(Operation *function) { return function->hasAttr(tasksAttrName); }
 
+/// Checks that the earlier passes have left nothing in `function` that host code cannot express.
 LogicalResult verifyReady(func::FuncOp function, SymbolTable &functions) {
   if (!function->hasAttr(slotsAttrName))
     return function.emitError("the memory is not planned; run --df-plan-memory first");
@@ -57,7 +59,12 @@ struct LowerHost : impl::LowerHostBase<LowerHost> {
     size_t symbolCount = getSymbols(module).size();
     if (!isGpu)
       buildCpuTasks(kernels, symbolCount);
-    buildHostFunctions(module, {guardPages}, entries);
+    HostCode code(module);
+    RunBuilder runBuilder(code, module, functions, isGpu, guardPages);
+    for (func::FuncOp entry : entries) {
+      buildPlanFunction(code, functions, entry);
+      runBuilder.build(entry);
+    }
     for (func::FuncOp kernel : kernels)
       kernel->removeAttr(tasksAttrName);
     for (Operation *op : lowered)

@@ -10,34 +10,39 @@ namespace {
 
 using llvm::Constant;
 
-/// Every struct of `abi.h` is a row of 8-byte words, which are given here in the header's order.
+/// Every struct of abi.h is a sequence of 8-byte words, each an integer or a pointer. So no LLVM
+/// struct types are declared: each `describe` lists the words in the header's order, and `fields`
+/// checks their number against the C struct at compile time.
 class DescriptorBuilder {
 public:
   DescriptorBuilder(llvm::Module &module, const Program &program)
       : module(module), program(program) {}
 
-  /// A shared object has its note where the runtime can read it first.
-  void addToModule(const Target &target) {
-    publish(describe(target), DF_DESCRIPTOR_SYMBOL);
+  /// A shared object has its `DfNote` in an ELF note, which the runtime can check before it loads
+  /// any code.
+  void addToSharedObject(const Target &target) {
+    exportAs(describe(target), DF_DESCRIPTOR_SYMBOL);
     addElfNote(target);
   }
 
-  void addToObject(const Target &target) {
+  /// An object file is already part of the program, so its `DfNote` is plain data.
+  void addToObjectFile(const Target &target) {
     llvm::GlobalVariable *linked =
         record<DfLinkedModule>(global(getNote(target)), describe(target));
     for (llvm::GlobalValue &value : module.global_values())
       if (value.hasHiddenVisibility())
         value.setName(qualify(program.symbol, value.getName()));
-    publish(linked, program.symbol + linkedModuleSuffix);
+    exportAs(linked, program.symbol + linkedModuleSuffix);
   }
 
 private:
-  static void publish(llvm::GlobalVariable *variable, const Twine &name) {
+  static void exportAs(llvm::GlobalVariable *variable, const Twine &name) {
     variable->setName(name);
     variable->setLinkage(llvm::GlobalValue::ExternalLinkage);
   }
 
   llvm::GlobalVariable *describe(const Target &target) {
+    // The weights are only declared here. `writeWeightsObject` defines them.
     auto *weights = new llvm::GlobalVariable(
         module, llvm::Type::getInt8Ty(module.getContext()),
         /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage, nullptr, weightsSymbol);
@@ -50,7 +55,7 @@ private:
         text(target.cpu), word(program.resources.size()), texts(program.resources), weights,
         word(program.weights.bytes), word(program.entryPoints.size()), records(program.entryPoints),
         word(symbols.size()), texts(symbols), word(program.launches.size()),
-        records(program.launches), word(program.guards.size()), texts(program.guards),
+        records(program.launches), word(program.shapeChecks.size()), texts(program.shapeChecks),
         program.training ? describe(*program.training)
                          : llvm::Constant::getNullValue(weights->getType()),
         text(program.gpuArchitecture), text(program.ptx), word(program.metadata.size()),
@@ -65,6 +70,8 @@ private:
 
   void addElfNote(const Target &target) {
     llvm::LLVMContext &context = module.getContext();
+    // An ELF note is the sizes of its name and its contents, its type, the padded name, and the
+    // contents.
     std::array<uint32_t, 3> header = {sizeof(DF_NOTE_NAME), sizeof(DfNote), DF_NOTE_TYPE};
     std::string name = DF_NOTE_NAME;
     name.resize(llvm::alignTo(sizeof(DF_NOTE_NAME), 4));
@@ -77,6 +84,7 @@ private:
     llvm::appendToUsed(module, note);
   }
 
+  /// A pointer to an array of pointers, one to each item's struct.
   template <typename Item>
   Constant *records(const std::vector<Item> &items) {
     return list(llvm::map_to_vector(items, [&](const Item &item) { return describe(item); }));
@@ -130,12 +138,14 @@ private:
                                 word(dims.size()), list(dims), word(tensor.defaultOffset));
   }
 
+  /// The value of a `Struct`.
   template <typename Struct, typename... Words>
   Constant *fields(Words... words) {
     static_assert(sizeof(Struct) == 8 * sizeof...(Words), "abi.h has other fields");
     return llvm::ConstantStruct::getAnon({words...});
   }
 
+  /// A pointer to a constant `Struct`.
   template <typename Struct, typename... Words>
   llvm::GlobalVariable *record(Words... words) {
     return global(fields<Struct>(words...));
@@ -145,6 +155,7 @@ private:
     return llvm::ConstantInt::get(llvm::Type::getInt64Ty(module.getContext()), value);
   }
 
+  /// `abi_major` and `abi_minor`, which share one little-endian word.
   Constant *version() { return word(uint64_t(DF_ABI_MINOR) << 32 | DF_ABI_MAJOR); }
 
   Constant *text(StringRef value) {
@@ -161,6 +172,7 @@ private:
     return global(llvm::ConstantArray::get(type, pointers));
   }
 
+  /// A pointer to a private global that holds `value`. Equal values share one.
   llvm::GlobalVariable *global(Constant *value) {
     llvm::GlobalVariable *&variable = globals[value];
     if (!variable)
@@ -179,9 +191,9 @@ private:
 void addDescriptor(llvm::Module &module, const Program &program, const Target &target) {
   DescriptorBuilder builder(module, program);
   if (program.symbol.empty())
-    builder.addToModule(target);
+    builder.addToSharedObject(target);
   else
-    builder.addToObject(target);
+    builder.addToObjectFile(target);
 }
 
 } // namespace dropforge

@@ -1,4 +1,15 @@
-// The constant data through which the runtime sees a module.
+// The descriptor: the constant data from which the runtime learns everything about a module.
+//
+// It is a tree of the structs of abi.h, whose root is the module's one exported symbol:
+//
+//   DfDescriptor
+//     DfEntryPoint...      its `plan` and `run` functions, and a DfTensorInfo for each tensor
+//     DfLaunchInfo...      the kernel's name and ONNX nodes, and its element checks' messages
+//     DfTrainingInfo       a DfVariableInfo for each variable, if the module trains
+//     the weights' address, the symbols' names, the shape checks' messages, and any PTX
+//
+// Each struct and string is a private LLVM global, so the dynamic loader fills in the pointers, and
+// the runtime has nothing to parse.
 
 #ifndef DROPFORGE_CODEGEN_MODULE_DESCRIPTOR_H
 #define DROPFORGE_CODEGEN_MODULE_DESCRIPTOR_H
@@ -9,8 +20,8 @@
 
 namespace dropforge {
 
-/// Adds the `DfDescriptor`, and the `DfNote` without its length and checksum. For an object file it
-/// also gives each hidden symbol the program's prefix.
+/// Adds the `DfDescriptor`, and the `DfNote`, whose length and checksum are filled in after
+/// linking. For an object file, it also puts the program's prefix on each hidden symbol.
 void addDescriptor(llvm::Module &module, const Program &program, const Target &target);
 
 } // namespace dropforge

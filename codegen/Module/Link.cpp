@@ -1,5 +1,5 @@
-// Linking a module: writes the linker's inputs, runs dropforge-link (see lib/Linker) on them as a
-// child process, and seals the result with its checksum.
+// Links the compiled objects and the weights into a module: writes the linker's inputs, runs
+// dropforge-link (see lib/Linker) as a child process, and adds the checksum to its output.
 
 #include "codegen/Module/WeightsObject.h"
 #include "dropforge/Codegen/Backend.h"
@@ -24,8 +24,8 @@ namespace {
 namespace fs = llvm::sys::fs;
 using llvm::Error;
 
-/// The note comes first, so that the checksum covers all that follows it. The weights come last,
-/// where they can exceed 2 GiB: code reaches them only through a pointer.
+/// The linker script. The note comes first, so that the checksum covers all that follows it. The
+/// weights come last, where they can exceed 2 GiB, since code reaches them only through a pointer.
 constexpr const char *layoutScript = R"(SECTIONS {{
   . = SIZEOF_HEADERS;
   .note.dropforge : {{ *(.note.dropforge) }
@@ -38,7 +38,7 @@ constexpr const char *layoutScript = R"(SECTIONS {{
   {0} ALIGN(CONSTANT(MAXPAGESIZE)) : {{ *({0}) }
 })";
 
-/// The linker is installed below the library that holds this code.
+/// Finds `dropforge-link`, which is installed in a folder beside the library that holds this code.
 llvm::Expected<std::string> findLinker() {
   SmallString<128> path;
   if (Dl_info library; dladdr(layoutScript, &library))
@@ -66,7 +66,7 @@ Error writeFile(StringRef path, function_ref<void(raw_ostream &)> write) {
   return error ? llvm::createFileError(path, error) : Error::success();
 }
 
-/// Returns the linker's arguments for the files.
+/// Writes the weights, the objects and any linker script into `folder`, and returns their paths.
 llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
                                                      ArrayRef<ObjectFile> objects,
                                                      const Program &program,
@@ -91,8 +91,8 @@ llvm::Expected<std::vector<std::string>> writeInputs(const std::string &folder,
   return paths;
 }
 
-/// Fills in the note's length and checksum.
-Error seal(StringRef path) {
+/// Fills in the length and the checksum of the linked file's `DfNote`.
+Error writeChecksum(StringRef path) {
   auto file = llvm::WriteThroughMemoryBuffer::getFile(path);
   if (!file)
     return llvm::createFileError(path, file.getError());
@@ -141,18 +141,18 @@ Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Tar
   llvm::append_range(arguments, *inputs);
   std::string log = (folder + "/log").str(), failure;
   if (llvm::sys::ExecuteAndWait(*linker, arguments, std::nullopt, {"", log, log}, 0, 0, &failure)) {
-    // lld maps its output, so a full disk ends it with a bare bus error.
-    constexpr uint64_t littleRoom = 1 << 20;
+    // A full disk can kill lld with a bus error and no message, so look for that cause first.
+    constexpr uint64_t spareBytes = 1 << 20;
     std::error_code ignored;
     if (std::filesystem::space(std::filesystem::absolute(path.str(), ignored).parent_path(),
                                ignored)
-            .available < program.weights.bytes + littleRoom)
+            .available < program.weights.bytes + spareBytes)
       return llvm::createStringError("cannot write the output: No space left on device");
     if (auto messages = llvm::MemoryBuffer::getFile(log))
       failure += (*messages)->getBuffer().rtrim();
     return llvm::createStringError("linking failed: " + failure);
   }
-  return program.symbol.empty() ? seal(path) : Error::success();
+  return program.symbol.empty() ? writeChecksum(path) : Error::success();
 }
 
 } // namespace dropforge

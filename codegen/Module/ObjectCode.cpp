@@ -1,4 +1,5 @@
-// Translation to LLVM IR, its optimisation, and machine code.
+// Compiles the LLVM dialect for a CPU: translates it to LLVM IR, adds the descriptor, and splits
+// the result into parts that are optimised and compiled in parallel.
 
 #include "codegen/KernelInfo.h"
 #include "codegen/Module/Descriptor.h"
@@ -17,10 +18,11 @@
 namespace dropforge {
 namespace {
 
-/// The number of parts follows the code and not the target, so that a model always gives the
-/// same file.
-constexpr size_t functionsPerPart = 12, mostParts = 16;
+/// The number of parts depends on the code and not on the number of cores, so that a model compiles
+/// to the same bytes on every machine.
+constexpr size_t functionsPerPart = 12, maxParts = 16;
 
+/// Whether `value` is a `plan` or `run` function, which `setAttributes` has marked `optnone`.
 bool isHostCode(const llvm::GlobalValue *value) {
   return isa<llvm::Function>(value) && cast<llvm::Function>(value)->hasOptNone();
 }
@@ -32,11 +34,12 @@ void setAttributes(llvm::Function &function, const Target &target) {
   function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
   function.addFnAttr("probe-stack", "inline-asm");
   if (function.getName().starts_with(runPrefix) || function.getName().starts_with(planPrefix)) {
-    // One long block: optimising it gains nothing, and takes time as the square of its length.
+    // Host code is one long block. Optimising it gains nothing, and takes quadratic time.
     function.addFnAttr(llvm::Attribute::OptimizeNone);
     function.addFnAttr(llvm::Attribute::NoInline);
   } else if (function.hasOneUse() && isa<llvm::CallInst>(function.user_back()) &&
              cast<llvm::CallInst>(function.user_back())->getCalledFunction() == &function) {
+    // This is a kernel, which only its `DfTask` function calls.
     function.addFnAttr(llvm::Attribute::AlwaysInline);
     function.setLinkage(llvm::GlobalValue::InternalLinkage);
     return;
@@ -59,7 +62,8 @@ llvm::Expected<std::unique_ptr<llvm::Module>> translate(ModuleOp source, llvm::L
   return module;
 }
 
-/// Threads cannot share an LLVM context, so each part travels as bitcode.
+/// Replaces a part's bitcode with its object file. Threads cannot share an LLVM context, which is
+/// why each part arrives as bitcode.
 void compilePart(ObjectFile &bitcodeThenObject, const Target &target, bool isOptimized) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module =
@@ -100,6 +104,7 @@ llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp source, const Pr
     llvm::raw_svector_ostream os(parts.emplace_back());
     llvm::WriteBitcodeToFile(*part, os);
   };
+  // The first part is the host code, which is compiled without optimisation.
   llvm::ValueToValueMapTy copies;
   std::unique_ptr<llvm::Module> host = llvm::CloneModule(**module, copies, isHostCode);
   for (llvm::GlobalVariable &variable : llvm::make_early_inc_range(host->globals()))
@@ -108,7 +113,7 @@ llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp source, const Pr
   for (llvm::Function &function : **module)
     if (isHostCode(&function))
       function.deleteBody();
-  size_t count = std::min(llvm::divideCeil((*module)->size(), functionsPerPart), mostParts);
+  size_t count = std::min(llvm::divideCeil((*module)->size(), functionsPerPart), maxParts);
   llvm::SplitModule(**module, count, addPart, /*PreserveLocals=*/true, /*RoundRobin=*/true);
   parallelForEach(source.getContext(), parts,
                   [&](ObjectFile &part) { compilePart(part, target, &part != &parts.front()); });

@@ -6,15 +6,17 @@
 
 namespace dropforge {
 
-/// Kernels arrive vectorised, tiled and unrolled, so LLVM has only to tidy up. Its own pipelines
-/// take several times as long, for the same speed.
+/// Kernels arrive vectorised, tiled and unrolled, so LLVM only has to simplify and hoist their
+/// index arithmetic. Its standard pipelines take several times as long, and give code of the same
+/// speed.
 constexpr llvm::StringLiteral optimizationPipeline =
     "always-inline,globaldce,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(loop-rotate,licm),loop(indvars,loop-unroll-full),sroa,early-cse<memssa>,"
     "instcombine<no-verify-fixpoint>,simplifycfg)";
 
-/// Loop strength reduction rebuilds an address from its formula, and will not hoist a division by
-/// a variable. So it would put one back into the innermost loop, if it could see it.
+/// Puts a `freeze` after each division by a variable, through which scalar evolution cannot see.
+/// Otherwise loop strength reduction, which rebuilds each address from its formula and never hoists
+/// such a division, would put one back into the innermost loop.
 static void hideDivisions(llvm::Function &function) {
   for (llvm::Instruction &division : llvm::instructions(function))
     if (division.isIntDivRem() && !llvm::isa<llvm::Constant>(division.getOperand(1))) {
@@ -23,7 +25,8 @@ static void hideDivisions(llvm::Function &function) {
     }
 }
 
-void optimize(llvm::Module &module, llvm::TargetMachine &targetMachine, llvm::StringRef first) {
+void optimize(llvm::Module &module, llvm::TargetMachine &targetMachine,
+              llvm::StringRef extraPasses) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager components;
@@ -35,7 +38,7 @@ void optimize(llvm::Module &module, llvm::TargetMachine &targetMachine, llvm::St
   builder.registerModuleAnalyses(modules);
   builder.crossRegisterProxies(loops, functions, components, modules);
   llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, (first + optimizationPipeline).str()));
+  llvm::cantFail(builder.parsePassPipeline(passes, (extraPasses + optimizationPipeline).str()));
   passes.run(module, modules);
   llvm::for_each(module, hideDivisions);
 }

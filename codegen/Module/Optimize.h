@@ -1,4 +1,4 @@
-// LLVM's part in optimising.
+// The LLVM passes that run on generated kernels, for both CPU and GPU.
 
 #ifndef DROPFORGE_CODEGEN_MODULE_OPTIMIZE_H
 #define DROPFORGE_CODEGEN_MODULE_OPTIMIZE_H
@@ -8,8 +8,10 @@
 
 namespace dropforge {
 
-/// `first` is more passes to run before the usual ones, each followed by a comma.
-void optimize(llvm::Module &module, llvm::TargetMachine &targetMachine, llvm::StringRef first = "");
+/// Optimises `module`. `extraPasses` run first. They are in the syntax of `opt -passes`, with a
+/// comma at the end.
+void optimize(llvm::Module &module, llvm::TargetMachine &targetMachine,
+              llvm::StringRef extraPasses = "");
 
 } // namespace dropforge
 

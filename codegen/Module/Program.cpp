@@ -4,65 +4,17 @@
 #include "dropforge/IR/Ops/Kernels.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
 #include "dropforge/IR/Ops/Shapes.h"
-#include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {
 
-WeightLayout::WeightLayout(ModuleOp module) {
-  for (auto function : module.getOps<func::FuncOp>()) {
-    for (unsigned argument : llvm::seq(function.getNumArguments()))
-      add(function.getArgAttrOfType<ElementsAttr>(argument, defaultAttrName));
-    // In the order of their readers, so that a run streams through them from front to back.
-    for (Operation &op : function.getOps())
-      for (Value operand : op.getOperands())
-        if (auto constant = getViewedValue(operand).getDefiningOp<ConstantOp>())
-          add(constant.getValue());
-  }
-  for (VariableOp variable : module.getOps<VariableOp>())
-    add(variable.getInitial());
-  if (TrainingOp training = findTraining(module)) {
-    for (NamedAttribute weight : training.getReplacedWeights())
-      add(cast<ElementsAttr>(weight.getValue()));
-    add(training.getOnnxAttr());
-  }
-}
-
-void WeightLayout::add(ElementsAttr value) {
-  constexpr size_t comparedFirst = 1024;
-  if (!value || offsets.contains(value))
-    return;
-  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value)) {
-    ArrayRef<char> data = resource.getData();
-    auto &alike = byFirstBytes[StringRef(data.data(), data.size()).take_front(comparedFirst)];
-    for (DenseResourceElementsAttr other : alike)
-      if (other.getData() == data) {
-        offsets.try_emplace(value, getOffset(other));
-        return;
-      }
-    alike.push_back(resource);
-  }
-  int64_t offset = offsets[distinct.emplace_back(value)] =
-      int64_t(llvm::alignTo(bytes, bufferAlignment));
-  bytes = offset + value.getNumElements() * getElementBytes(value.getType());
-}
-
-StateLayout::StateLayout(ModuleOp module) {
-  for (VariableOp variable : module.getOps<VariableOp>())
-    variables.try_emplace(variable.getNameAttr(), variables.size());
-  module.walk([&](ReadOp read) {
-    if (read.getState().getRole() == Role::Setting)
-      settings.try_emplace(read.getState().getName(), settings.size());
-  });
-}
-
-static std::string describeGuard(RequireOp guard) {
+static std::string describeShapeCheck(RequireOp check) {
   constexpr std::array relations = {"==", "!=", "<", "<="};
-  return withLocation(guard.getLoc(),
-                      formatv("{0}, which requires {1} {2} {3}", guard.getMessage(),
-                              guard.getLhs().str(), relations[size_t(guard.getPredicate())],
-                              guard.getRhs().str()));
+  return withLocation(check.getLoc(),
+                      formatv("{0}, which requires {1} {2} {3}", check.getMessage(),
+                              check.getLhs().str(), relations[size_t(check.getPredicate())],
+                              check.getRhs().str()));
 }
 
 static Program::EntryPoint describeEntryPoint(func::FuncOp function, const WeightLayout &weights) {
@@ -108,8 +60,10 @@ static Program::Launch describeLaunch(Operation *op) {
   return launch;
 }
 
-/// For each state that an entry point writes, the first launch after the last op that touches it.
-static DenseMap<StateAttr, int64_t> findWhenStateIsReady(ModuleOp module) {
+/// For each state buffer that an entry point writes, finds the number of the first launch after the
+/// last op that reads or writes it. In data-parallel training, a gradient's allreduce can start
+/// there, while the rest of the backward pass runs.
+static DenseMap<StateAttr, int64_t> findReadyLaunches(ModuleOp module) {
   SmallVector<Operation *> launches = getLaunches(module);
   DenseMap<Operation *, int64_t> numbers;
   for (Operation *launch : launches)
@@ -117,6 +71,8 @@ static DenseMap<StateAttr, int64_t> findWhenStateIsReady(ModuleOp module) {
 
   DenseMap<StateAttr, int64_t> ready;
   for (func::FuncOp entry : getEntryPoints(module)) {
+    // Going backwards, the first op that touches a buffer is the last to run, and `next` is the
+    // launch that follows it.
     auto next = int64_t(launches.size());
     for (Operation &op : llvm::reverse(entry.front().without_terminator())) {
       for (Value value :
@@ -128,7 +84,7 @@ static DenseMap<StateAttr, int64_t> findWhenStateIsReady(ModuleOp module) {
       }
       next = numbers.lookup_or(&op, next);
     }
-    // An empty tensor needs no kernel.
+    // No op touches an empty tensor, which counts as ready at the end.
     for (const Result &result : getResults(entry))
       ready.try_emplace(result.getState(), launches.size());
   }
@@ -151,7 +107,7 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
     training.replaced.push_back({weight.getName().str(),
                                  cast<ElementsAttr>(weight.getValue()).getType(),
                                  weights.getOffset(weight.getValue())});
-  DenseMap<StateAttr, int64_t> ready = findWhenStateIsReady(module);
+  DenseMap<StateAttr, int64_t> ready = findReadyLaunches(module);
   for (VariableOp variable : module.getOps<VariableOp>()) {
     SmallVector<int64_t> axes(variable.getAxes());
     if (axes.empty())
@@ -174,7 +130,7 @@ Program::Program(Mode mode, std::vector<std::string> resources, ModuleOp module)
   for (func::FuncOp function : getEntryPoints(module))
     entryPoints.push_back(describeEntryPoint(function, weights));
   llvm::append_range(launches, llvm::map_range(getLaunches(module), describeLaunch));
-  module.walk([&](RequireOp guard) { guards.push_back(describeGuard(guard)); });
+  module.walk([&](RequireOp check) { shapeChecks.push_back(describeShapeCheck(check)); });
   if (TrainingOp op = findTraining(module))
     training = describeTraining(op, weights);
 }

@@ -10,7 +10,7 @@ using namespace llvm::ELF;
 void writeWeightsObject(const Program &program, uint16_t architecture, raw_ostream &os) {
   const WeightLayout &weights = program.weights;
   enum Section : uint8_t { Null, Weights, Symbols, Names, Count };
-  // The names follow this, and then the weights.
+  // The file is this struct, then the string table, and then the weights.
   struct Head {
     Elf64_Ehdr file;
     std::array<Elf64_Shdr, Count> sections;
@@ -38,7 +38,8 @@ void writeWeightsObject(const Program &program, uint16_t architecture, raw_ostre
   head.file.e_shnum = Count;
   head.file.e_shstrndx = Names;
 
-  // Never empty, so that the section always ends the file's last segment.
+  // The section has at least one byte. The linker would drop an empty one, and the module's last
+  // segment must end with it.
   Elf64_Xword bytes = std::max<int64_t>(weights.bytes, 1);
   head.symbols[1] = {
       addName(qualify(program.symbol, weightsSymbol)), 0, STV_HIDDEN, Weights, 0, bytes};
@@ -60,7 +61,7 @@ void writeWeightsObject(const Program &program, uint16_t architecture, raw_ostre
   place(Names, SHT_STRTAB, sizeof head, names.size(), 1);
   place(Weights, SHT_PROGBITS, sizeof head + names.size(), bytes, bufferAlignment);
   head.sections[Symbols].sh_link = Names;
-  head.sections[Symbols].sh_info = 1;
+  head.sections[Symbols].sh_info = 1; // The index of the first global symbol.
   head.sections[Symbols].sh_entsize = sizeof(Elf64_Sym);
   head.sections[Weights].sh_flags =
       SHF_ALLOC | (architecture == EM_X86_64 ? Elf64_Xword(SHF_X86_64_LARGE) : 0);

@@ -1,4 +1,5 @@
-// The weights as an ELF object, written straight from the constants and never through LLVM IR.
+// The weights as an ELF object file. They are written straight from the constants' bytes, since
+// passing gigabytes through LLVM IR would copy them several times.
 
 #ifndef DROPFORGE_CODEGEN_MODULE_WEIGHTSOBJECT_H
 #define DROPFORGE_CODEGEN_MODULE_WEIGHTSOBJECT_H
@@ -7,10 +8,12 @@
 
 namespace dropforge {
 
-/// Linkers keep a section of this name apart from code, which it could otherwise push out of reach.
+/// The section for large read-only data. Linkers put it apart from code and small data, which must
+/// stay within 2 GiB of each other.
 constexpr StringLiteral weightsSection = ".lrodata";
 
-/// `architecture` is an ELF machine number.
+/// Writes an object that defines the hidden symbol `weightsSymbol`. `architecture` is an ELF
+/// `e_machine`.
 void writeWeightsObject(const Program &program, uint16_t architecture, raw_ostream &os);
 
 } // namespace dropforge

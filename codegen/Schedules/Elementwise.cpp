@@ -1,53 +1,55 @@
-// The schedule for kernels of elementwise and data-movement ops: rows of vectors.
-
-#include "codegen/Schedules/Schedule.h"
-#include "dropforge/IR/Ops/MatMul.h"
+#include "codegen/Schedules/Elementwise.h"
 
 namespace dropforge {
 namespace {
 
-/// The generator gives eight dropout decisions in each 64-bit lane, so this fills two vectors.
-constexpr int64_t vectorsPerDraw = 8;
+/// How many registers of elements a kernel that draws random numbers takes at a time. A Philox
+/// block occupies a 64-bit lane and decides eight elements of a dropout, so this many keep two
+/// registers of blocks in flight.
+constexpr int64_t vectorsIfRandom = 8;
 
-class Sweep {
+class ElementwiseRows {
 public:
-  explicit Sweep(KernelBuilder &builder)
+  explicit ElementwiseRows(KernelBuilder &builder)
       : builder(builder), shape(getShape(builder.getResults()[0].first)),
         width(builder.target.getWidth(builder.getF32Type(),
-                                      builder.drawsRandomNumbers() ? vectorsPerDraw : 1)) {}
+                                      builder.drawsRandomNumbers() ? vectorsIfRandom : 1)) {}
 
   void emit() {
-    size_t split = chooseRowStart();
+    size_t split = chooseFirstRowAxis();
     ArrayRef<Dim> outer = ArrayRef(shape).take_front(split),
                   inner = ArrayRef(shape).drop_front(split);
-    Dim length = product(inner), pieces = ceilDiv(length, builder.elementsPerTask);
-    builder.distribute(product(outer) * pieces, floorDiv(builder.elementsPerTask, max(length, 1)),
-                       [&](const Dim &item) {
-                         Shape grid(outer);
-                         grid.push_back(pieces);
-                         Shape index = builder.unravel(item, grid);
-                         Dim start = index.pop_back_val() * builder.elementsPerTask, size = length;
-                         if (pieces != 1)
-                           size = mod(length, builder.elementsPerTask) == 0
-                                      ? builder.elementsPerTask
-                                      : builder.let(min(length - start, builder.elementsPerTask));
-                         builder.loopVectors(size, width,
-                                             [&](const Dim &position, const Lanes &lanes) {
-                                               emitVector(index, start + position, lanes);
-                                             });
-                       });
+    // An item is one piece of one row. Only a row that is longer than a task has several.
+    int64_t pieceLength = builder.elementsPerTask;
+    Dim length = product(inner), pieces = ceilDiv(length, pieceLength);
+    auto emitItem = [&](const Dim &item) {
+      Shape grid(outer);
+      grid.push_back(pieces);
+      Shape index = builder.unravel(item, grid);
+      Dim start = index.pop_back_val() * pieceLength, size = length;
+      if (pieces != 1)
+        size = mod(length, pieceLength) == 0 ? pieceLength
+                                             : builder.let(min(length - start, pieceLength));
+      builder.loopVectors(size, width, [&](const Dim &position, const Lanes &lanes) {
+        emitVector(index, start + position, lanes);
+      });
+    };
+    builder.distribute(product(outer) * pieces, floorDiv(pieceLength, max(length, 1)), emitItem);
   }
 
 private:
-  /// Short or ragged rows waste lanes, so a row spans as many of the last axes as it can while
-  /// every access stays contiguous.
-  size_t chooseRowStart() {
+  /// Chooses the axes that make up a row. A row that is short, or no multiple of the width, wastes
+  /// lanes. So a row takes as many axes as it can, while every access of the kernel stays
+  /// contiguous or uniform. A broadcast or a transpose is what stops it.
+  size_t chooseFirstRowAxis() {
     size_t last = std::max<size_t>(shape.size(), 1) - 1;
     while (last > 0 && shape[last] == 1)
       --last;
+    // A last axis of at least eight whole vectors has nothing to gain.
     if (int64_t span = width * builder.target.getThreadsPerTask();
         !shape.empty() && mod(shape[last], span) == 0 && isKnownLessOrEqual(8 * span, shape[last]))
       return last;
+    // Try the longest row first, with a dry run of one vector at an unknown position.
     for (size_t split = 0; split < last; ++split) {
       auto tryVector = [&] {
         auto anyIndex = [&](const Dim &size) { return builder.bind(builder.emit(0), size); };
@@ -56,12 +58,13 @@ private:
         emitVector(llvm::map_to_vector<4>(ArrayRef(shape).take_front(split), anyIndex),
                    anyIndex(vectors) * width + lanes.lane, lanes);
       };
-      if (!builder.wouldScatter(tryVector))
+      if (!builder.needsPerLaneIndices(tryVector))
         return split;
     }
     return last;
   }
 
+  /// `index` has the axes before the row, and `position` is along the row.
   void emitVector(Shape index, const Dim &position, const Lanes &lanes) {
     index.append(delinearize(position, ArrayRef(shape).drop_front(index.size())));
     ElementEmitter(builder, lanes).storeResults(index, shape);
@@ -72,51 +75,8 @@ private:
   int64_t width;
 };
 
-/// In the result's order, packing would take one cache line from each row of the matrix, and no
-/// prefetcher follows that. So it takes a few rows at a time across all panels, if they are
-/// contiguous.
-bool trySweepingPanels(KernelBuilder &builder) {
-  constexpr int64_t rowsAtOnce = 8;
-  auto pack = builder.getResults()[0].first.getDefiningOp<PackOp>();
-  if (!pack)
-    return false;
-  Shape shape = getShape(pack), grid(ArrayRef(shape).drop_back(3));
-  Dim panels = shape[grid.size()], depth = shape[grid.size() + 1];
-  auto emitRow = [&](Shape index) {
-    Lanes lanes = builder.makeLanes(shape.back().getConstantTerm());
-    index.push_back(lanes.lane);
-    ElementEmitter(builder, lanes).storeResults(index, shape);
-  };
-  auto tryRow = [&] {
-    emitRow(llvm::map_to_vector<4>(ArrayRef(shape).drop_back(), [&](const Dim &size) {
-      return builder.bind(builder.emit(0), size);
-    }));
-  };
-  if (builder.wouldScatter(tryRow))
-    return false;
-
-  grid.push_back(ceilDiv(depth, rowsAtOnce));
-  builder.distribute(
-      product(grid), floorDiv(builder.elementsPerTask / rowsAtOnce, max(panels * shape.back(), 1)),
-      [&](const Dim &item) {
-        Shape index = builder.unravel(item, grid);
-        Dim first = index.pop_back_val() * rowsAtOnce;
-        builder.loop(0, panels, panels, [&](const Dim &panel) {
-          builder.loop(first, min(first + rowsAtOnce, depth), depth, [&](const Dim &row) {
-            Shape full = index;
-            full.append({panel, row});
-            emitRow(full);
-          });
-        });
-      });
-  return true;
-}
-
 } // namespace
 
-void scheduleElementwise(KernelBuilder &builder) {
-  if (!trySweepingPanels(builder))
-    Sweep(builder).emit();
-}
+void emitElementwiseRows(KernelBuilder &builder) { ElementwiseRows(builder).emit(); }
 
 } // namespace dropforge

@@ -1,4 +1,4 @@
-// The schedules for layers that reduce a row and then rescale it.
+// The schedules for softmax and LayerNorm.
 
 #include "codegen/Schedules/RowPasses.h"
 #include "dropforge/IR/Ops/LayerNorm.h"
@@ -6,32 +6,36 @@
 
 namespace dropforge {
 
+/// Three passes: the maximum, the sum of `exp(x - maximum)`, and the results. Plain softmax saves
+/// the exponentials for the last pass, and log-softmax does not need them again.
 static void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op) {
-  forEachRow(builder, op, [&](Row &row) {
+  forEachRow(builder, op, [&](RowPasses &row) {
     Arithmetic &math = row.math;
-    Value highest = row.reduce(BinaryKind::Max, std::bind_front(&Row::readFirst, &row));
+    Value maximum =
+        row.reduce(BinaryKind::Max, std::bind_front(&RowPasses::computeFirstOperand, &row));
     auto shift = [&](const Dim &position, const Lanes &lanes) {
-      return row.apply(BinaryKind::Sub, row.read(position, lanes), highest);
+      return row.apply(BinaryKind::Sub, row.readFirstOperand(position, lanes), maximum);
     };
     Value total = row.reduce(BinaryKind::Add, [&](const Dim &position, const Lanes &lanes) {
       Value exponential = math.unary(UnaryKind::Exp, shift(position, lanes));
-      return op.getLog() ? exponential : row.keep(exponential, position, lanes);
+      return op.getLog() ? exponential : row.save(exponential, position, lanes);
     });
     total = op.getLog() ? math.unary(UnaryKind::Log, total) : math.div(math.splat(1, 1), total);
-    row.finish([&](const Dim &position, const Lanes &lanes) {
+    row.storeResults([&](const Dim &position, const Lanes &lanes) {
       return op.getLog() ? row.apply(BinaryKind::Sub, shift(position, lanes), total)
-                         : row.apply(BinaryKind::Mul, row.readKept(position, lanes), total);
+                         : row.apply(BinaryKind::Mul, row.readSaved(position, lanes), total);
     });
   });
 }
 
+/// Three passes: the mean, the variance, and the results.
 static void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op) {
-  forEachRow(builder, op, [&](Row &row) {
-    Row::Moments moments =
-        row.findMoments(std::bind_front(&Row::readFirst, &row), std::bind_front(&Row::read, &row),
-                        op.getEpsilon().convertToDouble());
-    row.finish([&](const Dim &position, const Lanes &lanes) {
-      return row.normalize(row.read(position, lanes), moments);
+  forEachRow(builder, op, [&](RowPasses &row) {
+    RowPasses::Moments moments = row.computeMoments(
+        std::bind_front(&RowPasses::computeFirstOperand, &row),
+        std::bind_front(&RowPasses::readFirstOperand, &row), op.getEpsilon().convertToDouble());
+    row.storeResults([&](const Dim &position, const Lanes &lanes) {
+      return row.normalize(row.readFirstOperand(position, lanes), moments);
     });
   });
 }

@@ -2,88 +2,94 @@
 
 namespace dropforge {
 
-/// Two vectors at a time hide the latency of a chain of additions.
 int64_t chooseRowWidth(KernelBuilder &builder, Value tensor) {
+  // Two accumulators hide some of the latency of a chain of additions, if the row can fill both.
   int64_t lanes = builder.target.getLanes(getElementType(tensor));
   return builder.target.getWidth(getElementType(tensor),
                                  isKnownLess(getShape(tensor).back(), 2 * lanes) ? 1 : 2);
 }
 
-Value accumulate(KernelBuilder &builder, Arithmetic math, BinaryKind kind, const Dim &size,
-                 Value total, RowFunction element) {
-  int64_t width = getLaneCount(total);
-  return builder.reduceVectors(
-      size, width, total, [&](const Dim &position, const Lanes &lanes, ValueRange sum) {
-        Value vector = element(position, lanes), neutral = math.identity(kind, width);
+Value accumulateRow(KernelBuilder &builder, Arithmetic math, BinaryKind kind, const Dim &size,
+                    Value accumulator, RowFunction element) {
+  int64_t width = getLaneCount(accumulator);
+  return builder.loopVectorsCarrying(
+      size, width, accumulator, [&](const Dim &position, const Lanes &lanes, ValueRange sum) {
+        Value vector = element(position, lanes), identity = math.identity(kind, width);
+        // The lanes past the end of the row must leave the accumulator as it is.
         if (lanes.mask)
-          vector = math.select(lanes.mask, vector, neutral);
+          vector = math.select(lanes.mask, vector, identity);
         if (lanes.count < width)
-          vector = vector::InsertStridedSliceOp::create(builder, vector, neutral, {0}, {1});
+          vector = vector::InsertStridedSliceOp::create(builder, vector, identity, {0}, {1});
         return Values{math.binary(kind, sum[0], vector)};
       })[0];
 }
 
-Row::Row(KernelBuilder &builder, Operation *op, const Dim &number)
+RowPasses::RowPasses(KernelBuilder &builder, Operation *op, const Dim &number)
     : builder(builder), math(builder, getElementType(op->getResult(0))), op(op),
       shape(getShape(op->getResult(0))), outer(delinearize(number, ArrayRef(shape).drop_back())),
       start(number * shape.back()), width(chooseRowWidth(builder, op->getResult(0))),
-      scratch(builder.getResults()[0].second), source(builder.getBuffer(op->getOperand(0))) {}
+      saved(builder.getResults()[0].second), firstOperand(builder.getBuffer(op->getOperand(0))) {}
 
-Value Row::readFirst(const Dim &position, const Lanes &lanes) {
+Value RowPasses::computeFirstOperand(const Dim &position, const Lanes &lanes) {
   Value x = ElementEmitter(builder, lanes).emit(op->getOperand(0), getIndex(position));
-  return source ? x : keep(x, position, lanes);
+  return firstOperand ? x : save(x, position, lanes);
 }
 
-Value Row::keep(Value vector, const Dim &position, const Lanes &lanes) {
-  builder.store(math.toStorage(vector), scratch, start + position, lanes);
+Value RowPasses::save(Value vector, const Dim &position, const Lanes &lanes) {
+  builder.store(math.toStorage(vector), saved, start + position, lanes);
   return vector;
 }
 
-Value Row::reducePart(BinaryKind kind, const Dim &first, const Dim &size, RowFunction element) {
+Value RowPasses::reduceRange(BinaryKind kind, const Dim &first, const Dim &size,
+                             RowFunction element) {
   auto shifted = [&](const Dim &position, const Lanes &lanes) {
     return element(first + position, lanes);
   };
   return builder.combineLanes(
-      math, kind, accumulate(builder, math, kind, size, math.identity(kind, width), shifted));
+      math, kind, accumulateRow(builder, math, kind, size, math.identity(kind, width), shifted));
 }
 
-/// A lane adds 64 terms in a block, which is too few to lose any.
-int64_t Row::getBlockLength() const { return 64 * width * builder.target.getThreadsPerTask(); }
+/// Each lane adds 64 terms in a block, which is too few for the rounding error to matter.
+int64_t RowPasses::getBlockLength() const {
+  return 64 * width * builder.target.getThreadsPerTask();
+}
 
-/// The blocks' sums are added in `f64`, so the error does not grow with the row.
-Value Row::sumWidely(RowFunction element) {
+/// A long row is added up block by block, and the blocks' sums in `f64`. The error then does not
+/// grow with the row's length, and the inner loop still runs at the speed of `f32`.
+Value RowPasses::computeWideSum(RowFunction element) {
   if (isShort())
-    return reducePart(BinaryKind::Add, 0, shape.back(), element);
+    return reduceRange(BinaryKind::Add, 0, shape.back(), element);
   Arithmetic wide(builder, getSumType());
   auto add = [&](Value total, const Dim &first, const Dim &size) {
     return wide.add(total,
-                    math.cast(reducePart(BinaryKind::Add, first, size, element), getSumType()));
+                    math.cast(reduceRange(BinaryKind::Add, first, size, element), getSumType()));
   };
   int64_t length = getBlockLength();
   Dim blocks = floorDiv(shape.back(), length);
-  Value total =
-      builder.reduce(0, blocks, blocks, wide.splat(0, 1), [&](const Dim &block, ValueRange sum) {
-        return Values{add(sum[0], block * length, length)};
-      })[0];
+  Value total = builder.loopCarrying(0, blocks, blocks, wide.splat(0, 1),
+                                     [&](const Dim &block, ValueRange sum) {
+                                       return Values{add(sum[0], block * length, length)};
+                                     })[0];
   return add(total, builder.let(blocks) * length, shape.back() - blocks * length);
 }
 
-Value Row::averageWidely(RowFunction element) {
+Value RowPasses::computeWideMean(RowFunction element) {
   Arithmetic wide(builder, getSumType());
-  Value sum = sumWidely(element);
+  Value sum = computeWideSum(element);
   return wide.div(sum, wide.fromIndices(builder.emit(shape.back(), Lanes())));
 }
 
-Value Row::reduce(BinaryKind kind, RowFunction element) {
-  return kind == BinaryKind::Add ? narrow(sumWidely(element))
-                                 : reducePart(kind, 0, shape.back(), element);
+Value RowPasses::reduce(BinaryKind kind, RowFunction element) {
+  return kind == BinaryKind::Add ? narrow(computeWideSum(element))
+                                 : reduceRange(kind, 0, shape.back(), element);
 }
 
-Value Row::average(RowFunction element) { return narrow(averageWidely(element)); }
+Value RowPasses::average(RowFunction element) { return narrow(computeWideMean(element)); }
 
-Row::Moments Row::findMoments(RowFunction first, RowFunction again, double epsilon) {
-  Value wideMean = averageWidely(first), mean = narrow(wideMean);
-  // A second pass, since the mean of the squares would cancel against a large mean.
+RowPasses::Moments RowPasses::computeMoments(RowFunction first, RowFunction again, double epsilon) {
+  Value wideMean = computeWideMean(first), mean = narrow(wideMean);
+  // The variance takes a second pass, since `mean(x²) - mean(x)²` cancels badly if the mean is
+  // large.
   Value variance = average([&](const Dim &position, const Lanes &lanes) {
     Value centred = apply(BinaryKind::Sub, again(position, lanes), mean);
     return math.mul(centred, centred);
@@ -96,35 +102,35 @@ Row::Moments Row::findMoments(RowFunction first, RowFunction again, double epsil
   return {mean, scale, math.mul(narrow(lost), scale)};
 }
 
-Value Row::normalize(Value vector, const Moments &moments) {
+Value RowPasses::normalize(Value vector, const Moments &moments) {
   Value centred = apply(BinaryKind::Sub, vector, moments.mean);
-  if (!moments.error)
+  if (!moments.meanError)
     return apply(BinaryKind::Mul, centred, moments.scale);
-  Value scale = builder.spread(moments.scale, getLaneCount(vector));
+  Value scale = builder.broadcast(moments.scale, getLaneCount(vector));
   return math.multiplyAdd(
       centred, scale,
-      builder.spread(math.unary(UnaryKind::Neg, moments.error), getLaneCount(vector)));
+      builder.broadcast(math.unary(UnaryKind::Neg, moments.meanError), getLaneCount(vector)));
 }
 
-void Row::finish(RowFunction element) {
+void RowPasses::storeResults(RowFunction element) {
   builder.loopVectors(shape.back(), width, [&](const Dim &position, const Lanes &lanes) {
     ElementEmitter(builder, lanes).storeResults(op, getIndex(position), element(position, lanes));
   });
 }
 
-Shape Row::getIndex(const Dim &position) const {
+Shape RowPasses::getIndex(const Dim &position) const {
   Shape index = outer;
   index.push_back(position);
   return index;
 }
 
-void forEachRow(KernelBuilder &builder, Operation *op, function_ref<void(Row &)> body) {
+void forEachRow(KernelBuilder &builder, Operation *op, function_ref<void(RowPasses &)> body) {
   Shape shape = getShape(op->getResult(0));
-  // A row takes three passes.
+  // A row takes about three passes, so a task gets a third of the usual number of elements.
   builder.distribute(product(ArrayRef(shape).drop_back()),
                      floorDiv(builder.elementsPerTask / 3, max(shape.back(), 1)),
                      [&](const Dim &number) {
-                       Row row(builder, op, number);
+                       RowPasses row(builder, op, number);
                        body(row);
                      });
 }

@@ -1,4 +1,6 @@
-// Passes over one row, while it is in cache.
+// Building blocks for ops that make several passes over each row, such as softmax and LayerNorm. A
+// row is the last axis. A task finishes one row before it starts the next, so only the first pass
+// reads memory, and the others hit the cache.
 
 #ifndef DROPFORGE_CODEGEN_SCHEDULES_ROWPASSES_H
 #define DROPFORGE_CODEGEN_SCHEDULES_ROWPASSES_H
@@ -7,63 +9,82 @@
 
 namespace dropforge {
 
+/// The body of a pass: emits one vector of values, at a position along the row.
 using RowFunction = function_ref<Value(const Dim &position, const Lanes &lanes)>;
 
-/// How many lanes to reduce the last axis of `tensor` with.
+/// How many lanes a reduction along the last axis of `tensor` should use.
 int64_t chooseRowWidth(KernelBuilder &builder, Value tensor);
 
-/// Combines the vectors that `element` gives along a row into `total`, lane by lane.
-Value accumulate(KernelBuilder &builder, Arithmetic math, BinaryKind kind, const Dim &size,
-                 Value total, RowFunction element);
+/// Combines the vectors that `element` gives for positions [0, size) into `accumulator`, lane by
+/// lane, and returns it. The caller reduces its lanes.
+Value accumulateRow(KernelBuilder &builder, Arithmetic math, BinaryKind kind, const Dim &size,
+                    Value accumulator, RowFunction element);
 
-/// One row of a row op. Between passes its values wait in the result's row.
-class Row {
+/// The passes over one row of an op whose operands and result have one shape.
+///
+/// A row may be too long for the stack. So values that a later pass needs are *saved* in the row's
+/// place in the kernel's first result, until the last pass overwrites them.
+class RowPasses {
 public:
-  Row(KernelBuilder &builder, Operation *op, const Dim &number);
+  /// `number` counts the rows of `op` in row-major order.
+  RowPasses(KernelBuilder &builder, Operation *op, const Dim &number);
 
-  /// Computes the first operand, and keeps it for `read` unless it is in memory already.
-  Value readFirst(const Dim &position, const Lanes &lanes);
-  Value read(const Dim &position, const Lanes &lanes) {
-    return load(source ? source : scratch, position, lanes);
+  /// Emits the op's first operand, for the first pass that needs it. If a prologue computes that
+  /// operand, it is saved, so that the prologue runs only once.
+  Value computeFirstOperand(const Dim &position, const Lanes &lanes);
+  /// Reads the first operand in a later pass. It is lost once the schedule saves something else.
+  Value readFirstOperand(const Dim &position, const Lanes &lanes) {
+    return load(firstOperand ? firstOperand : saved, position, lanes);
   }
-  /// The second operand, which is in memory.
-  Value readSecond(const Dim &position, const Lanes &lanes) {
+  /// Reads the second operand, which is in memory.
+  Value readSecondOperand(const Dim &position, const Lanes &lanes) {
     return ElementEmitter(builder, lanes).emit(op->getOperand(1), getIndex(position));
   }
-  Value keep(Value vector, const Dim &position, const Lanes &lanes);
-  Value readKept(const Dim &position, const Lanes &lanes) { return load(scratch, position, lanes); }
+  /// Stores `vector` for `readSaved`, and returns it.
+  Value save(Value vector, const Dim &position, const Lanes &lanes);
+  Value readSaved(const Dim &position, const Lanes &lanes) { return load(saved, position, lanes); }
 
-  /// These give vectors of one.
+  /// A pass that reduces what `element` gives, to a vector of one.
   Value reduce(BinaryKind kind, RowFunction element);
+  /// A pass that averages what `element` gives, to a vector of one.
   Value average(RowFunction element);
 
+  /// What normalises a row. Each is a vector of one.
   struct Moments {
     Value mean;
     Value scale; ///< `1 / sqrt(variance + epsilon)`
-    /// What the rounding of a long row's mean would add to each result. Null for a short row.
-    Value error;
+    /// A long row's mean is computed in `f64`. This is what rounding it to `mean` has lost, times
+    /// `scale`. It is null for a short row.
+    Value meanError;
   };
-  /// The moments of what `first` gives, and then `again` gives.
-  Moments findMoments(RowFunction first, RowFunction again, double epsilon);
+  /// Two passes, for the mean and the variance. The first calls `first` for the elements, and the
+  /// second calls `again`.
+  Moments computeMoments(RowFunction first, RowFunction again, double epsilon);
+  /// `(vector - mean) * scale`
   Value normalize(Value vector, const Moments &moments);
 
-  /// Applies `kind` to a vector and to one number for the whole row.
-  Value apply(BinaryKind kind, Value vector, Value single) {
-    return math.binary(kind, vector, builder.spread(single, getLaneCount(vector)));
+  /// Applies `kind` to `vector` and to `scalar`, which is a vector of one.
+  Value apply(BinaryKind kind, Value vector, Value scalar) {
+    return math.binary(kind, vector, builder.broadcast(scalar, getLaneCount(vector)));
   }
-  void finish(RowFunction element);
+  /// The last pass: runs the epilogue on the op's result, which `element` gives.
+  void storeResults(RowFunction element);
 
   KernelBuilder &builder;
   Arithmetic math;
 
 private:
-  /// These give an `f64` for a row that may be long.
-  Value sumWidely(RowFunction element);
-  Value averageWidely(RowFunction element);
-  Value reducePart(BinaryKind kind, const Dim &first, const Dim &size, RowFunction element);
+  /// The row's sum, in `getSumType()`.
+  Value computeWideSum(RowFunction element);
+  /// The row's mean, in `getSumType()`.
+  Value computeWideMean(RowFunction element);
+  /// Reduces `size` elements from `first` on, in the op's own type.
+  Value reduceRange(BinaryKind kind, const Dim &first, const Dim &size, RowFunction element);
+  /// How many elements of a long row are added up in the op's own type.
   int64_t getBlockLength() const;
   bool isShort() const { return isKnownLessOrEqual(shape.back(), 2 * getBlockLength()); }
   Type getSumType() const { return isShort() ? math.getRegisterType() : builder.getF64Type(); }
+  /// Casts from `getSumType()` to the register type.
   Value narrow(Value sum) {
     return Arithmetic(builder, getSumType()).cast(sum, math.getRegisterType());
   }
@@ -74,13 +95,16 @@ private:
   }
 
   Operation *op;
-  Shape shape, outer;
-  Dim start;
+  Shape shape;
+  Shape outer; ///< The row's index, without the last axis.
+  Dim start;   ///< The row's offset in a buffer.
   int64_t width;
-  Value scratch, source;
+  Value saved;        ///< The buffer of the kernel's first result.
+  Value firstOperand; ///< Its buffer, or null if a prologue computes it.
 };
 
-void forEachRow(KernelBuilder &builder, Operation *op, function_ref<void(Row &)> body);
+/// Splits the rows of `op` into tasks, and calls `body` in the loop over the current task's.
+void forEachRow(KernelBuilder &builder, Operation *op, function_ref<void(RowPasses &)> body);
 
 /// Describes a schedule that makes several passes over each row. It keeps its first operand in the
 /// result's row between the passes, so it writes there before it has read its other inputs.

@@ -1,9 +1,4 @@
-// The schedule for `df.scatter`. Each task owns some rows of the result. It copies the base's, and
-// then goes through all indices in order for those that are its own, so updates need no locks and
-// never depend on timing.
-
-#include "dropforge/IR/Ops/Scatter.h"
-#include "codegen/Schedules/Schedule.h"
+#include "codegen/Schedules/Scatter.h"
 
 namespace dropforge {
 namespace {
@@ -19,14 +14,9 @@ public:
         rowLength(product(inner)), width(builder.target.getWidth(getElementType(op), 1)),
         result(builder.getResults()[0].second) {}
 
-  void emit() {
-    // Every part reads every index, which pays only if an index stands for many elements.
-    int64_t mostParts = builder.target.isGpu() ? 1024 : 16;
+  void emit(ScatterPartLimit limitParts) {
     Dim size = max(rows * rowLength, 1);
-    Dim parts = max(min(min(floorDiv(size, builder.elementsPerTask),
-                            builder.target.isGpu() ? mostParts : floorDiv(rowLength, 2 * width)),
-                        mostParts),
-                    1);
+    Dim parts = max(limitParts(floorDiv(size, builder.elementsPerTask), rowLength), 1);
     builder.distribute(
         product(outer) * parts, floorDiv(builder.elementsPerTask, size), [&](const Dim &item) {
           Shape position = builder.unravel(item, {product(outer), builder.let(parts)});
@@ -38,6 +28,7 @@ public:
   }
 
 private:
+  /// Computes rows [first, end) of one table.
   void emitPart(const Dim &table, const Dim &first, const Dim &end) {
     auto getOffset = [&](const Dim &row) { return (table * rows + row) * rowLength; };
     builder.loopVectors(builder.let((end - first) * rowLength), width,
@@ -45,10 +36,11 @@ private:
                           Dim offset = getOffset(first) + position;
                           builder.store(readBase(offset, lanes), result, offset, lanes);
                         });
+    // On a GPU, the thread that updates an element may not be the one that copied it.
     builder.synchronize();
     builder.loop(0, product(lookups), product(lookups), [&](const Dim &number) {
       Shape lookup = delinearize(number, lookups);
-      auto [row, isValid] = findRow(lookup);
+      auto [row, isValid] = readRowIndex(lookup);
       builder.when(
           arith::AndIOp::create(builder, isValid, builder.isWithin(row - first, end - first)), [&] {
             builder.loopVectors(rowLength, width, [&](const Dim &position, const Lanes &lanes) {
@@ -66,6 +58,7 @@ private:
     });
   }
 
+  /// Reads the base in its storage type. A base in memory is copied without being converted.
   Value readBase(const Dim &offset, const Lanes &lanes) {
     if (Value buffer = builder.getBuffer(op.getBase()))
       return builder.load(buffer, offset, lanes);
@@ -73,17 +66,19 @@ private:
         ElementEmitter(builder, lanes).emit(op.getBase(), delinearize(offset, shape)));
   }
 
-  /// The row, and whether each index is in range.
-  std::pair<Dim, Value> findRow(ArrayRef<Dim> lookup) {
-    Arithmetic numbers(builder, builder.getI64Type());
+  /// The row that the indices at `lookup` address, and an `i1` for whether all of them are in
+  /// range. A negative index counts from the end of its axis.
+  std::pair<Dim, Value> readRowIndex(ArrayRef<Dim> lookup) {
+    Arithmetic indexMath(builder, builder.getI64Type());
     Shape index;
-    Value isValid = builder.isLess(0, 1);
+    Value isValid = builder.emitBool(true);
     for (auto [indices, size] : llvm::zip(op.getIndices(), indexed)) {
       Value given =
           Arithmetic(builder, getElementType(indices))
               .cast(ElementEmitter(builder, Lanes()).emit(indices, lookup), builder.getI64Type());
-      Value wrapped = numbers.select(numbers.compare(Predicate::Lt, given, numbers.splat(0, 1)),
-                                     numbers.add(given, builder.emit(size, Lanes())), given);
+      Value wrapped =
+          indexMath.select(indexMath.compare(Predicate::Lt, given, indexMath.splat(0, 1)),
+                           indexMath.add(given, builder.emit(size, Lanes())), given);
       Value position = arith::IndexCastOp::create(builder, builder.getIndexType(),
                                                   vector::ExtractOp::create(builder, wrapped, 0));
       isValid = builder.createOrFold<arith::AndIOp>(
@@ -98,8 +93,8 @@ private:
   ScatterOp op;
   Arithmetic math;
   Shape shape;
-  ArrayRef<Dim> outer, indexed, inner;
-  Shape lookups;
+  ArrayRef<Dim> outer, indexed, inner; ///< The axes of the tables, of the rows, and within a row.
+  Shape lookups;                       ///< The shape of each tensor of indices.
   Dim rows, rowLength;
   int64_t width;
   Value result;
@@ -107,11 +102,8 @@ private:
 
 } // namespace
 
-static void scheduleScatter(KernelBuilder &builder, ScatterOp op) { Scatter(builder, op).emit(); }
-
-static const RegisterSchedule<ScatterOp> scatterSchedule({.emit = scheduleScatter,
-                                                          .firstOperand = Prologue::Broadcasts,
-                                                          .otherOperands = Prologue::Broadcasts,
-                                                          .epilogue = Epilogue::None});
+void emitScatter(KernelBuilder &builder, ScatterOp op, ScatterPartLimit limitParts) {
+  Scatter(builder, op).emit(limitParts);
+}
 
 } // namespace dropforge

@@ -2,11 +2,14 @@
 // them, which is all that fusion, the memory plan, the profile and the kernel generator know about
 // that op:
 //
-//     static const RegisterSchedule<SortOp> sort({.emit = scheduleSort, .epilogue =
-//     Epilogue::None});
+//   static const RegisterSchedule<PoolOp> poolSchedule({.emit = schedulePool});
 //
 // A schedule computes only its leading op, and leaves the prologue and the epilogue to
 // `ElementEmitter`.
+//
+// A schedule in this folder serves every device, and never tests which one it is for. One that
+// suits only a CPU goes in codegen/CPU. To give an op other loops on a GPU, add a file to
+// codegen/CUDA that ends with a `RegisterGpuSchedule`, as CUDA/Scatter.cpp does.
 
 #ifndef DROPFORGE_CODEGEN_SCHEDULES_SCHEDULE_H
 #define DROPFORGE_CODEGEN_SCHEDULES_SCHEDULE_H
@@ -30,6 +33,14 @@ struct Schedule {
   Overwrites overwrites = Overwrites::EpilogueInputs;
 };
 
+namespace detail {
+/// What was registered for `Op`. An external model can have no state, so these are globals.
+template <typename Op>
+constinit inline Schedule<Op> defaultSchedule;
+template <typename Op>
+constinit inline Schedule<Op> gpuSchedule;
+} // namespace detail
+
 /// Makes `Op` a leading op, in every context that loads the dialect.
 template <typename Op>
 class RegisterSchedule : Registration {
@@ -38,34 +49,49 @@ public:
       : Registration(AttachInterfaces, [](DropforgeDialect &dialect) {
           Op::template attachInterface<Model>(*dialect.getContext());
         }) {
-    schedule = description;
+    detail::defaultSchedule<Op> = description;
   }
 
 private:
-  // An external model can have no state, so the description is a static member.
-  static constinit inline Schedule<Op> schedule;
+  static const Schedule<Op> &getSchedule(Operation *op) {
+    bool usesGpuSchedule = detail::gpuSchedule<Op>.emit && getTarget(op).isGpu();
+    return usesGpuSchedule ? detail::gpuSchedule<Op> : detail::defaultSchedule<Op>;
+  }
 
   struct Model : LeadingOpInterface::ExternalModel<Model, Op> {
-    Prologue getPrologue(Operation *, unsigned operand) const {
-      return operand == 0 ? schedule.firstOperand : schedule.otherOperands;
+    Prologue getPrologue(Operation *op, unsigned operand) const {
+      return operand == 0 ? getSchedule(op).firstOperand : getSchedule(op).otherOperands;
     }
-    Epilogue getEpilogue(Operation *) const { return schedule.epilogue; }
-    Overwrites getOverwrites(Operation *) const { return schedule.overwrites; }
+    Epilogue getEpilogue(Operation *op) const { return getSchedule(op).epilogue; }
+    Overwrites getOverwrites(Operation *op) const { return getSchedule(op).overwrites; }
     MultiplyAdds countMultiplyAdds(Operation *op) const {
-      return schedule.countMultiplyAdds ? schedule.countMultiplyAdds(cast<Op>(op)) : MultiplyAdds();
+      auto count = getSchedule(op).countMultiplyAdds;
+      return count ? count(cast<Op>(op)) : MultiplyAdds();
     }
     LogicalResult verifySchedulable(Operation *op, const Target &target) const {
-      return schedule.verify ? schedule.verify(cast<Op>(op), target) : success();
+      auto verify = getSchedule(op).verify;
+      return verify ? verify(cast<Op>(op), target) : success();
     }
     void emitLoops(Operation *op, KernelBuilder &builder) const {
-      schedule.emit(builder, cast<Op>(op));
+      getSchedule(op).emit(builder, cast<Op>(op));
     }
   };
 };
 
-/// Writes the loops of a kernel that has no leading op.
-void scheduleElementwise(KernelBuilder &builder);
+/// Replaces the schedule of `Op`, which must also have a `RegisterSchedule`, in a module whose
+/// target is a GPU. The whole description is replaced, so the GPU's schedule may fuse other
+/// neighbours.
+template <typename Op>
+struct RegisterGpuSchedule {
+  explicit RegisterGpuSchedule(const Schedule<Op> &description) noexcept {
+    detail::gpuSchedule<Op> = description;
+  }
+};
 
+/// Writes the loops of a CPU's kernel that has no leading op.
+void scheduleCpuElementwise(KernelBuilder &builder);
+/// Writes the loops of a GPU's kernel that has no leading op.
+void scheduleGpuElementwise(KernelBuilder &builder);
 } // namespace dropforge
 
 #endif

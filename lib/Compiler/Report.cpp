@@ -157,8 +157,8 @@ void Report::addProgram(const Program &program) {
       kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));
-  if (!program.guards.empty())
-    addLine("Guards", Twine(program.guards.size()) + " checked in each run");
+  if (!program.shapeChecks.empty())
+    addLine("Guards", Twine(program.shapeChecks.size()) + " checked in each run");
   if (auto late = llvm::count_if(program.symbols, std::mem_fn(&Dim::isDataDependent)))
     addLine("Late sizes", Twine(late) + " found in each run");
 }

@@ -1,10 +1,26 @@
-// The schedule for depthwise convolutions, and for others whose groups lie within a vector. It
-// first copies a patch of the image to the stack, with its padding, so that nothing after that
-// meets a border or a stride that crowds the cache's sets. A strip of neighbouring pixels then
-// shares each load of a weight or an input.
+// The CPU's schedule for depthwise convolutions, and for grouped ones of up to 8 channels a group.
 //
-// The copy spreads each channel of a group over that group's lanes, as a *member* of its own. So a
-// group of several channels is just a depthwise one with more taps.
+// Such a convolution has too little reduction depth for a GEMM. Instead the vector's lanes run
+// along the channels, each lane with its own weights. One item of work is a small rectangle of
+// output pixels, for one cache line of channels:
+//
+// 1. Pack the input *patch* under that rectangle onto the stack, with its zero padding, and the
+//    filter's channels too. The loops that follow then have no border tests, and read no stride
+//    that would crowd a few of the cache's sets.
+// 2. For each row of the rectangle, which is a *strip*, keep one accumulator for each pixel. Each
+//    input vector is loaded once and used by every window that covers it, and each weight is loaded
+//    once for the whole strip.
+// 3. Run the epilogue on the strip.
+//
+// With several channels in a group, each output needs inputs from other lanes. Packing therefore
+// stores one vector for each *member* of a group, with that member broadcast over its group's
+// lanes. For groups of two:
+//
+//   input       a0 a1 b0 b1 c0 c1
+//   member 0    a0 a0 b0 b0 c0 c0
+//   member 1    a1 a1 b1 b1 c1 c1
+//
+// The members then act as more taps of a plain depthwise convolution.
 
 #include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/EvenSplit.h"
@@ -12,15 +28,16 @@
 namespace dropforge {
 namespace {
 
-/// Most of a first-level cache.
+/// The size to aim at for a packed patch, which is most of a first-level cache.
 constexpr int64_t patchBytes = 24 << 10;
 
-/// One axis of the convolution. A one-dimensional one gets rows of size 1.
+/// One spatial axis of the convolution. A 1-D convolution is treated as a 2-D one of a single row.
 struct Axis {
   Dim input = 1, output = 1, low = 0;
   int64_t taps = 1, stride = 1, dilation = 1;
-  int64_t step = 1; ///< The outputs of one patch.
+  int64_t outputsPerPatch = 1;
 
+  /// An `axis` of -1 is that missing vertical axis.
   Axis(ConvOp op, int64_t axis) {
     if (axis < 0)
       return;
@@ -33,54 +50,68 @@ struct Axis {
     dilation = window.getDilation()[axis];
   }
 
-  void cut(int64_t longest) {
-    step = output.isStatic() ? Pieces(output.getConstantTerm(), longest, 1).length : longest;
+  /// Chooses `outputsPerPatch`.
+  void split(int64_t maxOutputs) {
+    outputsPerPatch =
+        output.isStatic() ? EvenSplit(output.getConstantTerm(), maxOutputs, 1).length : maxOutputs;
   }
-  int64_t getExtent() const { return (step - 1) * stride + (taps - 1) * dilation + 1; }
+  int64_t getInputsPerPatch() const {
+    return (outputsPerPatch - 1) * stride + (taps - 1) * dilation + 1;
+  }
 };
 
-class NarrowGroups {
+class DepthwiseConv {
 public:
-  NarrowGroups(KernelBuilder &builder, ConvOp op)
+  DepthwiseConv(KernelBuilder &builder, ConvOp op)
       : builder(builder), op(op), type(getElementType(op)), math(builder, type),
         down(op, getRank(op) - 4), across(op, getRank(op) - 3),
         channels(getShape(op).back().getConstantTerm()),
         members(channels / int64_t(op.getGroups())), width(builder.target.getLanes(type)),
-        depth(std::max({members, width, bufferAlignment / getRegisterBytes()})),
-        pieces(channels, depth, depth) {
-    // Each pixel of a strip takes a register for its sum, and may keep one busy with a weight.
-    across.cut((builder.target.vectorRegisters - 2) / 2);
-    int64_t lines = patchBytes / (across.getExtent() * members * depth * getRegisterBytes());
-    down.cut(std::clamp<int64_t>((lines - down.getExtent()) / down.stride + 1, 4, 16));
+        patchChannels(std::max({members, width, bufferAlignment / getRegisterBytes()})),
+        channelPieces(channels, patchChannels, patchChannels) {
+    // Each pixel of a strip takes one register for its accumulator, and may keep a weight live in
+    // another.
+    across.split((builder.target.vectorRegisters - 2) / 2);
+    // The patch then gets as many rows as fit. Fewer than 4 would spend too much on the rows that
+    // neighbouring patches share.
+    int64_t patchRows =
+        patchBytes / (across.getInputsPerPatch() * members * patchChannels * getRegisterBytes());
+    down.split(
+        std::clamp<int64_t>((patchRows - down.getInputsPerPatch()) / down.stride + 1, 4, 16));
     auto allocate = [&](int64_t count) {
-      return builder.allocate(math.getRegisterType(), count * depth);
+      return builder.allocateStack(math.getRegisterType(), count * patchChannels);
     };
-    patch = allocate(down.getExtent() * across.getExtent() * members);
+    patch = allocate(down.getInputsPerPatch() * across.getInputsPerPatch() * members);
     filter = allocate(down.taps * across.taps * members);
-    totals = allocate(across.step);
+    stripSums = allocate(across.outputsPerPatch);
   }
 
   void emit() {
-    Shape grid = {getShape(op)[0], ceilDiv(down.output, down.step),
-                  ceilDiv(across.output, across.step), pieces.count};
-    int64_t work = down.step * across.step * depth * down.taps * across.taps * members;
+    Shape grid = {getShape(op)[0], ceilDiv(down.output, down.outputsPerPatch),
+                  ceilDiv(across.output, across.outputsPerPatch), channelPieces.count};
+    // A task's budget is for elements that come from memory, and a multiply-add costs about an
+    // eighth.
+    int64_t work = down.outputsPerPatch * across.outputsPerPatch * patchChannels * down.taps *
+                   across.taps * members;
     builder.distribute(product(grid), 8 * builder.elementsPerTask / work, [&](const Dim &item) {
       Shape index = builder.unravel(item, grid);
-      at = {index[0], index[1] * down.step, index[2] * across.step, index[3]};
+      at = {index[0], index[1] * down.outputsPerPatch, index[2] * across.outputsPerPatch, index[3]};
       withChannels([&](const Dim &channel, const Lanes &lanes) {
-        copyFilter(channel, lanes);
-        copyPatch(channel, lanes);
+        packFilter(channel, lanes);
+        packPatch(channel, lanes);
       });
-      builder.loop(0, min(down.output - at.row, down.step), down.step, [&](const Dim &row) {
-        builder.loopVectors(depth, width, std::bind_front(&NarrowGroups::sumStrip, this, row));
-        withChannels(std::bind_front(&NarrowGroups::finishStrip, this, row));
+      Dim rows = min(down.output - at.row, down.outputsPerPatch);
+      builder.loop(0, rows, down.outputsPerPatch, [&](const Dim &row) {
+        builder.loopVectors(patchChannels, width,
+                            std::bind_front(&DepthwiseConv::accumulateStrip, this, row));
+        withChannels(std::bind_front(&DepthwiseConv::emitEpilogue, this, row));
       });
     });
   }
 
 private:
-  /// Where the patch's outputs start.
-  struct Place {
+  /// The first output of the current patch. `piece` is an index into `channelPieces`.
+  struct PatchOrigin {
     Dim image, row, column, piece;
   };
 
@@ -91,86 +122,96 @@ private:
                             : Shape{at.image, column, channel};
   }
 
+  /// Calls `body` with all of the patch's channels as one vector.
   void withChannels(function_ref<void(const Dim &channel, const Lanes &)> body) {
-    pieces.withLength(builder, at.piece, [&](int64_t length) {
+    channelPieces.withLength(builder, at.piece, [&](int64_t length) {
       Lanes lanes = builder.makeLanes(length);
-      body(at.piece * pieces.length + lanes.lane, lanes);
+      body(at.piece * channelPieces.length + lanes.lane, lanes);
     });
   }
 
-  /// Fills the lanes past the last channel with zeros.
-  void keep(Value vector, std::optional<int64_t> member, Value buffer, const Dim &position) {
+  /// Stores `vector` as vector number `position` of a packed buffer, with zeros in the lanes past
+  /// the last channel. If a `member` is given, each group's lanes all take that channel of the
+  /// group.
+  void storePacked(Value vector, std::optional<int64_t> member, Value buffer, const Dim &position) {
     int64_t count = getLaneCount(vector);
-    auto sources = llvm::map_to_vector(llvm::seq(depth), [&](int64_t lane) {
+    auto sources = llvm::map_to_vector(llvm::seq(patchChannels), [&](int64_t lane) {
       return lane >= count ? count : member ? lane - lane % members + *member : lane;
     });
-    Lanes lanes = builder.makeLanes(depth);
+    Lanes lanes = builder.makeLanes(patchChannels);
     builder.store(vector::ShuffleOp::create(builder, vector, math.splat(0, count), sources), buffer,
-                  position * depth + lanes.lane, lanes);
+                  position * patchChannels + lanes.lane, lanes);
   }
 
-  void copyFilter(const Dim &channel, const Lanes &lanes) {
+  void packFilter(const Dim &channel, const Lanes &lanes) {
     int64_t count = down.taps * across.taps * members;
     builder.loop(0, count, count, [&](const Dim &row) {
       Value weights =
           builder.load(builder.getBuffer(op.getFilter()), row * channels + channel, lanes);
-      keep(math.fromStorage(weights), std::nullopt, filter, row);
+      storePacked(math.fromStorage(weights), std::nullopt, filter, row);
     });
   }
 
-  void copyPatch(const Dim &channel, const Lanes &lanes) {
-    builder.loop(0, down.getExtent(), down.getExtent(), [&](const Dim &row) {
+  void packPatch(const Dim &channel, const Lanes &lanes) {
+    builder.loop(0, down.getInputsPerPatch(), down.getInputsPerPatch(), [&](const Dim &row) {
       Dim y = at.row * down.stride + row - down.low;
       Value hasRow = builder.isWithin(y, down.input);
-      builder.loop(0, across.getExtent(), across.getExtent(), [&](const Dim &column) {
-        Dim x = at.column * across.stride + column - across.low;
-        auto read = [&] {
-          return Values{
-              ElementEmitter(builder, lanes).emit(op.getInput(), getIndex(y, x, channel))};
-        };
-        Value vector = builder.branch(
-            builder.createOrFold<arith::AndIOp>(hasRow, builder.isWithin(x, across.input)), read,
-            [&] { return Values{math.splat(0, lanes.count)}; })[0];
-        for (int64_t member : llvm::seq(members))
-          keep(vector, member, patch, (row * across.getExtent() + column) * members + member);
-      });
+      builder.loop(
+          0, across.getInputsPerPatch(), across.getInputsPerPatch(), [&](const Dim &column) {
+            Dim x = at.column * across.stride + column - across.low;
+            auto read = [&] {
+              return Values{
+                  ElementEmitter(builder, lanes).emit(op.getInput(), getIndex(y, x, channel))};
+            };
+            Value vector = builder.branch(
+                builder.createOrFold<arith::AndIOp>(hasRow, builder.isWithin(x, across.input)),
+                read, [&] { return Values{math.splat(0, lanes.count)}; })[0];
+            for (int64_t member : llvm::seq(members))
+              storePacked(vector, member, patch,
+                          (row * across.getInputsPerPatch() + column) * members + member);
+          });
     });
   }
 
-  void sumStrip(const Dim &row, const Dim &channel, const Lanes &lanes) {
-    auto addLine = [&](const Dim &line, const Dim &member, Values sums) {
+  /// Computes one register's worth of channels for each pixel in `row` of the patch's outputs.
+  void accumulateStrip(const Dim &row, const Dim &channel, const Lanes &lanes) {
+    auto addFilterRow = [&](const Dim &filterRow, const Dim &member, Values sums) {
       auto load = [&](Value buffer, const Dim &position) {
-        return builder.load(buffer, (position * members + member) * depth + channel, lanes);
+        return builder.load(buffer, (position * members + member) * patchChannels + channel, lanes);
       };
-      Dim start = (row * down.stride + line * down.dilation) * across.getExtent();
+      Dim start = (row * down.stride + filterRow * down.dilation) * across.getInputsPerPatch();
       Values weights(across.taps);
-      for (int64_t column : llvm::seq(across.getExtent())) {
+      for (int64_t column : llvm::seq(across.getInputsPerPatch())) {
         Value input = load(patch, start + column);
         for (auto [tap, weight] : llvm::enumerate(weights)) {
+          // This input is under `tap` of the window that starts at `origin`, if there is one.
           int64_t origin = column - int64_t(tap) * across.dilation, pixel = origin / across.stride;
-          if (origin < 0 || origin % across.stride != 0 || pixel >= across.step)
+          if (origin < 0 || origin % across.stride != 0 || pixel >= across.outputsPerPatch)
             continue;
-          weight = weight ? weight : load(filter, line * across.taps + int64_t(tap));
+          weight = weight ? weight : load(filter, filterRow * across.taps + int64_t(tap));
           sums[pixel] = math.multiplyAdd(input, weight, sums[pixel]);
         }
       }
       return sums;
     };
-    Values sums = builder.reduce(
-        0, down.taps, down.taps, Values(across.step, math.splat(0, lanes.count)),
-        [&](const Dim &line, ValueRange carried) {
-          return builder.reduce(0, members, members, carried, std::bind_front(addLine, line));
+    Values sums = builder.loopCarrying(
+        0, down.taps, down.taps, Values(across.outputsPerPatch, math.splat(0, lanes.count)),
+        [&](const Dim &filterRow, ValueRange carried) {
+          return builder.loopCarrying(0, members, members, carried,
+                                      std::bind_front(addFilterRow, filterRow));
         });
     for (auto [pixel, sum] : llvm::enumerate(sums))
-      builder.store(sum, totals, int64_t(pixel) * depth + channel, lanes);
+      builder.store(sum, stripSums, int64_t(pixel) * patchChannels + channel, lanes);
   }
 
-  void finishStrip(const Dim &row, const Dim &channel, const Lanes &lanes) {
-    builder.loop(0, min(across.output - at.column, across.step), across.step,
+  /// Stores the results for the pixels of the strip that lie inside the image.
+  void emitEpilogue(const Dim &row, const Dim &channel, const Lanes &lanes) {
+    builder.loop(0, min(across.output - at.column, across.outputsPerPatch), across.outputsPerPatch,
                  [&](const Dim &pixel) {
                    ElementEmitter(builder, lanes)
-                       .storeResults(op, getIndex(at.row + row, at.column + pixel, channel),
-                                     builder.load(totals, pixel * depth + lanes.lane, lanes));
+                       .storeResults(
+                           op, getIndex(at.row + row, at.column + pixel, channel),
+                           builder.load(stripSums, pixel * patchChannels + lanes.lane, lanes));
                  });
   }
 
@@ -179,15 +220,19 @@ private:
   Type type;
   Arithmetic math;
   Axis down, across;
-  int64_t channels, members, width;
-  int64_t depth; ///< The channels of a patch: a cache line.
-  Pieces pieces;
-  Value patch, filter, totals;
-  Place at;
+  int64_t channels;
+  int64_t members;       ///< The channels in one group.
+  int64_t width;         ///< The lanes of a register.
+  int64_t patchChannels; ///< A cache line of channels, or more if a group or a register is wider.
+  EvenSplit channelPieces;
+  Value patch;     ///< `[rows, columns, members, patchChannels]`
+  Value filter;    ///< `[taps, members, patchChannels]`
+  Value stripSums; ///< `[pixels, patchChannels]`
+  PatchOrigin at;
 };
 
 } // namespace
 
-void scheduleNarrowGroups(KernelBuilder &builder, ConvOp op) { NarrowGroups(builder, op).emit(); }
+void scheduleDepthwiseConv(KernelBuilder &builder, ConvOp op) { DepthwiseConv(builder, op).emit(); }
 
 } // namespace dropforge

@@ -1,56 +1,64 @@
-// The schedule for the gradient of a depthwise filter. A task takes a vector of channels and a
-// share of the image's lines, and sums each tap along one line at a time, while that line is in
-// cache.
+// The CPU's schedule for the gradient of a depthwise filter. For each tap and channel, that is the
+// sum over all output pixels of the gradient times the input under the tap.
+//
+// The lanes run along the channels. A task takes a few vectors of channels, and one share of the
+// output's *lines*, which run along the last spatial axis. It keeps a sum for each tap on its
+// stack, and goes over a line once for each tap while that line is in cache. The op's first axis
+// numbers the shares, and a later kernel adds them up.
 
 #include "codegen/CPU/Convolution.h"
-#include "codegen/Schedules/Pooling.h"
+#include "codegen/Schedules/SlidingWindow.h"
 
 namespace dropforge {
 
-void scheduleDepthwiseGradient(KernelBuilder &builder, FilterGradientOp op) {
+void scheduleDepthwiseFilterGradient(KernelBuilder &builder, FilterGradientOp op) {
   WindowAttr window = op.getWindow();
-  Shape image = getShape(op.getInput()), windows = getShape(op.getGradient()),
+  Shape image = getShape(op.getInput()), outputs = getShape(op.getGradient()),
         taps(window.getSize());
-  ArrayRef<Dim> lines = ArrayRef(windows).drop_back(2);
+  ArrayRef<Dim> lines = ArrayRef(outputs).drop_back(2);
   size_t last = window.getRank() - 1;
   Arithmetic math(builder, getElementType(op));
   int64_t width = chooseChannelWidth(builder, getElementType(op)), tapCount = window.getTapCount();
-  Value totals = builder.allocate(math.getRegisterType(), tapCount * width);
-  Dim shares = getShape(op).front(), blocks = ceilDiv(image.back(), width);
-  Shape task = builder.distribute({shares, blocks});
+  Value sums = builder.allocateStack(math.getRegisterType(), tapCount * width);
+  Dim shares = getShape(op).front(), channelBlocks = ceilDiv(image.back(), width);
+  Shape task = builder.distribute({shares, channelBlocks});
 
+  // Adds one line's terms to the sum of tap `number`.
   auto addLine = [&](const Shape &line, const Dim &number, const Dim &channel, const Lanes &lanes) {
-    Shape tap = builder.unravel(number, taps), source = line, target = line;
-    auto getShift = [&](size_t axis) {
+    Shape tap = builder.unravel(number, taps), inputIndex = line, outputIndex = line;
+    auto getTapOffset = [&](size_t axis) {
       return tap[axis] * window.getDilation()[axis] - window.getLow()[axis];
     };
-    Value isInside = builder.isLess(0, 1);
+    // Along the other spatial axes, the tap is inside the image for the whole line or not at all.
+    Value isInside = builder.emitBool(true);
     for (size_t axis : llvm::seq(last)) {
-      source[axis + 1] = line[axis + 1] * window.getStride()[axis] + getShift(axis);
+      inputIndex[axis + 1] = line[axis + 1] * window.getStride()[axis] + getTapOffset(axis);
       isInside = builder.createOrFold<arith::AndIOp>(
-          isInside, builder.isWithin(source[axis + 1], image[axis + 1]));
+          isInside, builder.isWithin(inputIndex[axis + 1], image[axis + 1]));
     }
-    source.append({0, channel});
-    target.append({0, channel});
+    inputIndex.append({0, channel});
+    outputIndex.append({0, channel});
     int64_t stride = window.getStride()[last];
     auto addPixel = [&](const Dim &position, ValueRange sum) {
-      source[last + 1] = position * stride + getShift(last);
-      target[last + 1] = position;
+      inputIndex[last + 1] = position * stride + getTapOffset(last);
+      outputIndex[last + 1] = position;
       ElementEmitter elements(builder, lanes);
-      Value x = elements.emit(op.getInput(), source);
-      return Values{math.multiplyAdd(x, elements.emit(op.getGradient(), target), sum[0])};
+      Value x = elements.emit(op.getInput(), inputIndex);
+      return Values{math.multiplyAdd(x, elements.emit(op.getGradient(), outputIndex), sum[0])};
     };
     builder.when(isInside, [&] {
-      Dim begin = max(ceilDiv(0 - getShift(last), stride), 0), offset = number * width + lanes.lane;
-      Dim end = min(ceilDiv(image[last + 1] - getShift(last), stride), windows[last + 1]);
-      // Each chunk starts from zero, since a long running sum would lose its small terms.
+      // The pixels of the line for which the tap is not in the padding.
+      Dim begin = max(ceilDiv(0 - getTapOffset(last), stride), 0),
+          offset = number * width + lanes.lane;
+      Dim end = min(ceilDiv(image[last + 1] - getTapOffset(last), stride), outputs[last + 1]);
+      // Each chunk starts from zero, since a long running sum would round away its small terms.
       auto addChunk = [&](const Dim &from, const Dim &to) {
-        Value sum =
-            builder.reduce(from, to, windows[last + 1], math.splat(0, lanes.count), addPixel)[0];
-        builder.store(math.add(sum, builder.load(totals, offset, lanes)), totals, offset, lanes);
+        Value sum = builder.loopCarrying(from, to, outputs[last + 1], math.splat(0, lanes.count),
+                                         addPixel)[0];
+        builder.store(math.add(sum, builder.load(sums, offset, lanes)), sums, offset, lanes);
       };
       constexpr int64_t chunkPixels = 1024;
-      Dim chunks = ceilDiv(windows[last + 1], chunkPixels);
+      Dim chunks = ceilDiv(outputs[last + 1], chunkPixels);
       if (chunks == 1)
         return addChunk(begin, end);
       builder.loop(0, chunks, chunks, [&](const Dim &chunk) {
@@ -61,13 +69,14 @@ void scheduleDepthwiseGradient(KernelBuilder &builder, FilterGradientOp op) {
 
   Dim first = task[1] * width, divisor = builder.let(shares);
   Dim count = mod(image.back(), width) == 0 ? width : builder.let(min(image.back() - first, width));
+  // This loop has one iteration. It provides the lanes, of which the last block may have fewer.
   builder.loopVectors(
-      blocks == 1 ? image.back() : count, width, [&](const Dim &, const Lanes &lanes) {
+      channelBlocks == 1 ? image.back() : count, width, [&](const Dim &, const Lanes &lanes) {
         auto forEachTap = [&](function_ref<void(Dim)> body) {
           builder.loop(0, tapCount, tapCount, body);
         };
         forEachTap([&](const Dim &tap) {
-          builder.store(math.splat(0, lanes.count), totals, tap * width + lanes.lane, lanes);
+          builder.store(math.splat(0, lanes.count), sums, tap * width + lanes.lane, lanes);
         });
         builder.loop(floorDiv(task[0] * product(lines), divisor),
                      floorDiv((task[0] + 1) * product(lines), divisor), product(lines),
@@ -81,7 +90,7 @@ void scheduleDepthwiseGradient(KernelBuilder &builder, FilterGradientOp op) {
           index.append(delinearize(tap, taps));
           index.append({0, first + lanes.lane});
           ElementEmitter(builder, lanes)
-              .storeResults(op, index, builder.load(totals, tap * width + lanes.lane, lanes));
+              .storeResults(op, index, builder.load(sums, tap * width + lanes.lane, lanes));
         });
       });
 }

@@ -1,41 +1,41 @@
-// A tile is a few rows by one panel of columns, accumulated in registers. A task multiplies a
-// stripe of tiles' rows by a block of panels that fits the second-level cache. Consecutive tasks
-// share a block, so a thread reads each weight from memory once, and it fetches the next block
-// while it computes. A panel too deep for the cache is taken in sections, and the stripe's sums
-// wait on the stack in between.
-
 #include "codegen/CPU/Gemm/BlockedGemm.h"
 
 namespace dropforge {
 namespace {
 
-/// The cache also holds the next block and the passing rows.
-constexpr int64_t blocksInCache = 4;
-/// A panel of up to this many blocks is taken whole.
-constexpr int64_t mostBlocksInPanel = 3;
-/// About twenty microseconds of work.
-constexpr int64_t multipliesPerTask = 1 << 20;
-/// How often a section is used before the next one replaces it.
-constexpr int64_t tilesPerSectionedStripe = 16;
-/// A product deeper than `longestPlainSum` is summed in chunks, which bounds its rounding error.
-constexpr int64_t longestPlainSum = 4096, chunkDepth = 1024;
-/// The unit of `Prefetch::rate`.
-constexpr int64_t prefetchScale = 1 << 12;
+/// A block of B may take one of this many parts of the second-level cache. The cache also holds the
+/// next block, which is being prefetched, and the rows of A and C that pass through.
+constexpr int64_t blocksPerCache = 4;
+/// K is split into KC blocks only if a micro-panel is more than this many times as large as a block
+/// should be. Up to there it still fits the cache, and splitting costs more than it saves.
+constexpr int64_t maxBlocksPerMicroPanel = 3;
+/// The work of a task, which takes about twenty microseconds.
+constexpr int64_t multiplyAddsPerTask = 1 << 20;
+/// MC / MR if K is split: how many register tiles use a KC block before the next one replaces it.
+constexpr int64_t rowTilesIfKIsSplit = 16;
+/// Rounding error grows with the length of a running sum. So if KC may exceed `maxUnchunkedDepth`,
+/// the accumulators restart from zero after each chunk of `chunkDepth`.
+constexpr int64_t maxUnchunkedDepth = 4096, chunkDepth = 1024;
+/// The denominator of the fixed-point number `Prefetch::rate`.
+constexpr int64_t prefetchRateScale = 1 << 12;
 
+/// The half-open range [begin, end).
 struct Range {
   Dim begin, end;
   Dim getSize() const { return end - begin; }
 };
 
-/// Splits a count into parts whose sizes differ by one at most.
-struct EvenSplit {
-  static EvenSplit bySize(const Dim &count, const Dim &largestPart) {
-    return {count, ceilDiv(count, max(largestPart, 1))};
+/// Splits [0, count) into parts whose sizes differ by one at most.
+struct Partition {
+  /// Makes as few parts as possible, of which none is larger than `maxSize`.
+  static Partition bySize(const Dim &count, const Dim &maxSize) {
+    return {count, ceilDiv(count, max(maxSize, 1))};
   }
 
   Range getPart(KernelBuilder &builder, const Dim &part) const {
     Dim total = builder.let(count), divisor = builder.let(max(parts, 1));
     Dim begin = builder.let(floorDiv(part * total, divisor));
+    // If all parts are equal, let the algebra see their size.
     if (mod(total, divisor) == 0)
       return {begin, begin + floorDiv(total, divisor)};
     return {begin, builder.let(floorDiv((part + 1) * total, divisor))};
@@ -44,227 +44,291 @@ struct EvenSplit {
   Dim count, parts;
 };
 
-class TiledProduct {
+/// A *row tile* is MR rows of C, and so one register tile for each micro-panel. MC is counted in
+/// row tiles, and NC in micro-panels.
+class BlockedGemm {
 public:
-  TiledProduct(KernelBuilder &builder, const Product &product)
-      : builder(builder), product(product), type(getElementType(product.op->getResult(0))),
-        math(builder, type), rhs(builder.getBuffer(product.op->getOperand(1))),
-        width(getShape(product.op->getOperand(1)).back().getConstantTerm()),
-        blockSize(builder.target.l2Bytes / blocksInCache / getElementBytes(type)),
-        registers(builder, type, width), panels(ceilDiv(product.columns, width)),
-        panelSize(product.runs * product.runLength * width) {
-    // Rows are shared out among tiles of two heights, since one short last tile would leave the
-    // multipliers waiting.
-    height = registers.getHeight();
-    tiles = ceilDiv(product.rows, height);
-    if (tiles.isStatic() && tiles != 0)
-      height = ceilDiv(product.rows, tiles).getConstantTerm();
-    if (panelSize.isStatic() && tiles != 1 && isKnownLess(mostBlocksInPanel * blockSize, panelSize))
-      sections = ceilDiv(panelSize, blockSize).getConstantTerm();
-    if (product.runs != 1)
-      sections = std::min(sections, product.runs.getConstantTerm());
-    totals = builder.allocate(math.getRegisterType(),
-                              (sections > 1 ? tilesPerSectionedStripe : 1) * height * width);
+  /// Chooses MR and KC, which must be constants. `--df-pack-operands` has already chosen NR, which
+  /// is the last axis of the packed B.
+  BlockedGemm(KernelBuilder &builder, const Gemm &gemm)
+      : builder(builder), gemm(gemm), type(getElementType(gemm.op->getResult(0))),
+        math(builder, type), packedB(builder.getBuffer(gemm.op->getOperand(1))),
+        nr(getShape(gemm.op->getOperand(1)).back().getConstantTerm()),
+        blockElements(builder.target.l2Bytes / blocksPerCache / getElementBytes(type)),
+        microKernel(builder, type, nr), panels(ceilDiv(gemm.columns, nr)),
+        panelElements(gemm.segments * gemm.segmentLength * nr) {
+    // MR is as many rows as the registers hold, which decides the number of row tiles.
+    mr = microKernel.getMaxRows();
+    rowTiles = ceilDiv(gemm.rows, mr);
+    // A last tile of one or two rows would have too few accumulators to keep the multipliers busy.
+    // So the rows are spread evenly, over tiles of MR and of MR - 1 rows. If M is known, MR shrinks
+    // until that works out exactly: 7 rows become 4 + 3, and not 6 + 1.
+    if (rowTiles.isStatic() && rowTiles != 0)
+      mr = ceilDiv(gemm.rows, rowTiles).getConstantTerm();
+
+    // KC is all of K, unless a single micro-panel would overflow the cache before the next row tile
+    // could reuse it. K is then cut so that KC x NR is about one block.
+    if (panelElements.isStatic() && rowTiles != 1 &&
+        isKnownLess(maxBlocksPerMicroPanel * blockElements, panelElements))
+      kcBlocks = ceilDiv(panelElements, blockElements).getConstantTerm();
+    // If there are several segments, a KC block takes whole ones.
+    if (gemm.segments != 1)
+      kcBlocks = std::min(kcBlocks, gemm.segments.getConstantTerm());
+
+    // With one KC block, each register tile goes straight on to its epilogue. With several, NC is
+    // one micro-panel, and the MC x NR partial sums wait on the stack from one block to the next.
+    sums = builder.allocateStack(math.getRegisterType(),
+                                 (kcBlocks > 1 ? rowTilesIfKIsSplit : 1) * mr * nr);
   }
 
+  /// Chooses NC and MC, which may depend on symbolic sizes, and emits a task.
   void emit() {
-    Dim panelsPerBlock = max(min(floorDiv(blockSize, max(panelSize, 1)), panels), 1);
-    auto blocks = EvenSplit::bySize(panels, panelsPerBlock);
-    Dim tilesPerStripe =
-        sections > 1 ? tilesPerSectionedStripe
-                     : builder.target.getItemsPerTask(product.batches * blocks.parts * tiles,
-                                                      floorDiv(multipliesPerTask / height,
-                                                               max(panelSize * panelsPerBlock, 1)));
-    auto stripes = EvenSplit::bySize(tiles, tilesPerStripe);
-    Shape task = builder.distribute({product.batches, blocks.parts, stripes.parts});
-    Range block = blocks.getPart(builder, task[1]), stripe = stripes.getPart(builder, task[2]);
-    builder.loop(0, sections, sections, [&](const Dim &number) {
-      emitSection(task[0], block, stripe, findSection(number));
+    // NC is as many whole micro-panels as fit a block, and at least one.
+    Dim panelsPerBlock = max(min(floorDiv(blockElements, max(panelElements, 1)), panels), 1);
+    auto ncBlocks = Partition::bySize(panels, panelsPerBlock);
+
+    // A is not packed, so MC need not fit any cache, and only sets the size of a task. A row tile
+    // takes MR * K * NC multiply-adds, and a task gets as many row tiles as make up its work. If
+    // that leaves too few tasks for a machine of many cores, `getItemsPerTask` makes them smaller.
+    Dim rowTilesPerTask =
+        floorDiv(multiplyAddsPerTask / mr, max(panelElements * panelsPerBlock, 1));
+    rowTilesPerTask = kcBlocks > 1 ? rowTilesIfKIsSplit
+                                   : builder.target.getItemsPerTask(
+                                         gemm.batches * ncBlocks.parts * rowTiles, rowTilesPerTask);
+    auto mcBlocks = Partition::bySize(rowTiles, rowTilesPerTask);
+
+    // The MC block varies fastest. A thread takes consecutive tasks, and so reads each block of B
+    // from memory once.
+    Shape task = builder.distribute({gemm.batches, ncBlocks.parts, mcBlocks.parts});
+    Range ncBlock = ncBlocks.getPart(builder, task[1]),
+          mcBlock = mcBlocks.getPart(builder, task[2]);
+    builder.loop(0, kcBlocks, kcBlocks, [&](const Dim &number) {
+      emitMacroKernel(task[0], ncBlock, mcBlock, getKcBlock(number));
     });
   }
 
 private:
-  /// A part of the depth: whole runs, or a part of the only run.
-  struct Section {
+  /// A part of K: the same positions `k` in each of some segments. It is a KC block, or a chunk of
+  /// one.
+  struct DepthRange {
+    /// 0 for the part that starts K, whose sums are stored. Those of all others are added to them.
     Dim number;
-    Range runs, steps;
+    Range segments, k;
   };
 
-  /// The next block or section follows the current one in memory.
+  /// How the microkernel prefetches the next block of B, which follows the current one in memory.
+  ///
+  /// Each of `n` row tiles reads the whole of the current block. If each element that they read
+  /// advances the prefetch by 1/n, the next block arrives at an even pace, and is complete just
+  /// when it is needed.
   struct Prefetch {
-    Dim start;
-    Dim progress;    ///< How many elements of the current one the tiles so far have read.
-    Dim rate;        ///< How many to fetch for each of those.
-    int64_t sharers; ///< How many tiles do so, at least.
+    Dim nextBlock; ///< Its offset in B.
+    /// Added to an offset in the current micro-panel, it gives the number of elements of the
+    /// current block that all row tiles so far have read.
+    Dim progress;
+    Dim rate; ///< 1/n, in units of 1/`prefetchRateScale`.
+    /// A constant for `n`, which decides how many prefetch instructions the loop has.
+    int64_t staticReaders;
   };
 
+  /// One register tile's work within one KC block.
   struct Tile {
     Dim batch, firstRow;
-    Dim panelOffset, totalsOffset;
-    Section section;
+    Dim panelOffset; ///< Where its micro-panel starts in `packedB`.
+    Dim sumsOffset;  ///< Where its MR x NR sums start in `sums`.
+    DepthRange kcBlock;
     Prefetch prefetch;
   };
 
-  Section findSection(const Dim &number) {
-    if (product.runs != 1 || sections == 1)
+  /// A KC block is some whole segments, or else a part of the only segment.
+  DepthRange getKcBlock(const Dim &number) {
+    if (gemm.segments != 1 || kcBlocks == 1)
       return {number,
-              EvenSplit{product.runs, sections}.getPart(builder, number),
-              {0, product.runLength}};
-    Dim length =
-        ceilDiv(product.runLength, sections * RegisterTile::unrolling) * RegisterTile::unrolling;
-    return {number,
-            {0, 1},
-            {number * length, builder.let(min((number + 1) * length, product.runLength))}};
+              Partition{gemm.segments, kcBlocks}.getPart(builder, number),
+              {0, gemm.segmentLength}};
+    Dim kc =
+        ceilDiv(gemm.segmentLength, kcBlocks * MicroKernel::depthUnroll) * MicroKernel::depthUnroll;
+    return {number, {0, 1}, {number * kc, builder.let(min((number + 1) * kc, gemm.segmentLength))}};
   }
 
-  void emitSection(const Dim &batch, const Range &block, const Range &stripe,
-                   const Section &section) {
-    Dim tallTiles = builder.let(max(product.rows - tiles * (height - 1), 0));
-    Range inPanel = {(section.runs.begin * product.runLength + section.steps.begin) * width,
-                     ((section.runs.end - 1) * product.runLength + section.steps.end) * width};
-    // The tiles that read this data each fetch their share of what comes next.
-    Range readers = sections > 1 ? stripe : Range{0, tiles};
-    Dim prefetchStart = (batch * panels + block.end - 1) * panelSize + inPanel.end;
-    Dim prefetchRate = builder.let(floorDiv(prefetchScale, max(readers.getSize(), 1)));
+  /// The two loops around the microkernel, which multiply MC x KC of A by KC x NC of B.
+  void emitMacroKernel(const Dim &batch, const Range &ncBlock, const Range &mcBlock,
+                       const DepthRange &kcBlock) {
+    // If every row tile had MR - 1 rows, this many rows would be left over. So the first
+    // `tallTiles` row tiles have MR rows, and the others MR - 1.
+    Dim tallTiles = builder.let(max(gemm.rows - rowTiles * (mr - 1), 0));
 
-    int64_t sharers =
-        std::max<int64_t>(readers.getSize().getStatic().value_or(tilesPerSectionedStripe), 1);
+    // The elements of each micro-panel that belong to this KC block.
+    Range inPanel = {(kcBlock.segments.begin * gemm.segmentLength + kcBlock.k.begin) * nr,
+                     ((kcBlock.segments.end - 1) * gemm.segmentLength + kcBlock.k.end) * nr};
+    // The row tiles that read this block of B before the next one is needed. If K is split, this
+    // task itself goes on to the next KC block. Otherwise the tasks of all MC blocks come first.
+    Range readers = kcBlocks > 1 ? mcBlock : Range{0, rowTiles};
+    Dim nextBlock = (batch * panels + ncBlock.end - 1) * panelElements + inPanel.end;
+    Dim prefetchRate = builder.let(floorDiv(prefetchRateScale, max(readers.getSize(), 1)));
+    // For a symbolic M the number is a guess. A wrong one only leaves some lines to the hardware.
+    int64_t staticReaders =
+        std::max<int64_t>(readers.getSize().getStatic().value_or(rowTilesIfKIsSplit), 1);
 
-    builder.loop(stripe.begin, stripe.end, tiles, [&](const Dim &index) {
-      Dim firstRow = builder.let(index * (height - 1) + min(index, tallTiles));
-      Dim rowCount = tallTiles == tiles
-                         ? height
-                         : builder.let(min(height - 1 + max(min(tallTiles - index, 1), 0),
-                                           product.rows - firstRow));
-      // Two heights cannot make up every small number, so a last tile may overlap the one before.
-      Dim start = product.rows.isStatic()
-                      ? firstRow
-                      : builder.let(max(min(firstRow, product.rows - (height - 1)), 0));
-      builder.loop(block.begin, block.end, panels, [&](const Dim &panel) {
-        Dim earlier = (index - readers.begin) * block.getSize() + panel - block.begin;
+    builder.loop(mcBlock.begin, mcBlock.end, rowTiles, [&](const Dim &rowTile) {
+      // The rows that this tile stores. Each earlier tile has MR - 1, and one more if it is tall.
+      Dim firstRow = builder.let(rowTile * (mr - 1) + min(rowTile, tallTiles));
+      Dim rowCount = tallTiles == rowTiles
+                         ? mr
+                         : builder.let(min(mr - 1 + max(min(tallTiles - rowTile, 1), 0),
+                                           gemm.rows - firstRow));
+      // The rows that it computes start here. A small symbolic M may be no sum of the two heights,
+      // as 7 is not of 5 and 6. The last tile then moves up to end at M, and computes again some
+      // rows of the tile before it.
+      Dim firstComputed = gemm.rows.isStatic()
+                              ? firstRow
+                              : builder.let(max(min(firstRow, gemm.rows - (mr - 1)), 0));
+
+      builder.loop(ncBlock.begin, ncBlock.end, panels, [&](const Dim &panel) {
+        Dim earlierTiles = (rowTile - readers.begin) * ncBlock.getSize() + panel - ncBlock.begin;
         Tile tile = {.batch = batch,
-                     .firstRow = start,
-                     .panelOffset = (batch * panels + panel) * panelSize,
-                     .totalsOffset = sections > 1 ? (index - stripe.begin) * height * width : 0,
-                     .section = section,
-                     .prefetch = {prefetchStart,
-                                  builder.let(earlier * inPanel.getSize()) - inPanel.begin,
-                                  prefetchRate, sharers}};
-        auto emitWhole = [&] {
+                     .firstRow = firstComputed,
+                     .panelOffset = (batch * panels + panel) * panelElements,
+                     .sumsOffset = kcBlocks > 1 ? (rowTile - mcBlock.begin) * mr * nr : 0,
+                     .kcBlock = kcBlock,
+                     .prefetch = {nextBlock,
+                                  builder.let(earlierTiles * inPanel.getSize()) - inPanel.begin,
+                                  prefetchRate, staticReaders}};
+        // The microkernel has a copy for each height, and one for an M below both. A static M drops
+        // those that it does not need.
+        auto emitEitherHeight = [&] {
           builder.when(
-              builder.isLess(tallTiles == tiles ? -1 : index, tallTiles),
-              [&] { emitTile(tile, countUp(start, height)); },
-              [&] { emitTile(tile, countUp(start, height - 1)); });
+              builder.isLess(tallTiles == rowTiles ? -1 : rowTile, tallTiles),
+              [&] { emitTile(tile, listRows(firstComputed, mr)); },
+              [&] { emitTile(tile, listRows(firstComputed, mr - 1)); });
         };
-        builder.when(builder.isLess(height - 2, product.rows), emitWhole, [&] { emitPairs(tile); });
+        builder.when(builder.isLess(mr - 2, gemm.rows), emitEitherHeight,
+                     [&] { emitRowPairs(tile); });
+
+        Dim skipped = firstRow - firstComputed;
         builder.when(
-            builder.isLess(section.number, sections - 1), [] {},
-            [&] { emitEpilogue(tile, {firstRow - start, firstRow - start + rowCount}, panel); });
+            builder.isLess(kcBlock.number, kcBlocks - 1), [] {},
+            [&] { emitEpilogue(tile, {skipped, skipped + rowCount}, panel); });
       });
     });
   }
 
-  static Shape countUp(const Dim &first, int64_t count) {
+  static Shape listRows(const Dim &first, int64_t count) {
     return llvm::map_to_vector<4>(llvm::seq(count), [&](int64_t row) { return first + row; });
   }
 
-  /// For too few rows to fill a tile, as in decoding a token. That is bound by memory.
-  void emitPairs(Tile tile) {
-    tile.prefetch.sharers = 1;
-    builder.loop(0, ceilDiv(product.rows, 2), height, [&](const Dim &pair) {
-      tile.totalsOffset = 2 * pair * width;
-      emitTile(tile, {2 * pair, builder.let(min(2 * pair + 1, product.rows - 1))});
+  /// Handles an M that turns out too small for either height, as in decoding one token, with
+  /// register tiles of two rows. An odd last row is computed twice, which costs little, since
+  /// reading B then takes longer than the arithmetic.
+  void emitRowPairs(Tile tile) {
+    tile.prefetch.staticReaders = 1;
+    builder.loop(0, ceilDiv(gemm.rows, 2), mr, [&](const Dim &pair) {
+      tile.sumsOffset = 2 * pair * nr;
+      emitTile(tile, {2 * pair, builder.let(min(2 * pair + 1, gemm.rows - 1))});
     });
   }
 
-  /// Adds one section to the tile's sums in `totals`. Its chunks are numbered from the section's
-  /// number on, so only the very first has 0.
+  /// Adds the tile's KC block to its `sums`, in chunks if the block may be deep.
   void emitTile(const Tile &tile, ArrayRef<Dim> rows) {
-    const Section &section = tile.section;
-    if (isKnownLessOrEqual(product.runs * product.runLength, sections * longestPlainSum))
-      return emitChunk(tile, rows, section);
-    Dim runsPerChunk = max(floorDiv(chunkDepth, max(product.runLength, 1)), 1);
-    Dim runChunks =
-            product.runs == 1 ? 1 : builder.let(ceilDiv(section.runs.getSize(), runsPerChunk)),
-        stepChunks = builder.let(max(ceilDiv(section.steps.getSize(), chunkDepth), 1));
-    auto cut = [&](const Range &whole, const Dim &chunks, const Dim &length, const Dim &chunk) {
+    const DepthRange &kcBlock = tile.kcBlock;
+    if (isKnownLessOrEqual(gemm.segments * gemm.segmentLength, kcBlocks * maxUnchunkedDepth))
+      return emitMicroKernel(tile, rows, kcBlock);
+
+    // A chunk is several short segments, or a part of a long one.
+    Dim segmentsPerChunk = max(floorDiv(chunkDepth, max(gemm.segmentLength, 1)), 1);
+    Dim segmentChunks =
+        gemm.segments == 1 ? 1 : builder.let(ceilDiv(kcBlock.segments.getSize(), segmentsPerChunk));
+    Dim kChunks = builder.let(max(ceilDiv(kcBlock.k.getSize(), chunkDepth), 1));
+    auto getChunk = [&](const Range &whole, const Dim &chunks, const Dim &length,
+                        const Dim &chunk) {
       Dim begin = whole.begin + chunk * length;
       return chunks == 1 ? whole : Range{begin, builder.let(min(begin + length, whole.end))};
     };
-    builder.loop(0, runChunks, runChunks, [&](const Dim &outer) {
-      builder.loop(0, stepChunks, stepChunks, [&](const Dim &inner) {
-        emitChunk(tile, rows,
-                  {section.number + outer + inner,
-                   cut(section.runs, runChunks, runsPerChunk, outer),
-                   cut(section.steps, stepChunks, chunkDepth, inner)});
+    builder.loop(0, segmentChunks, segmentChunks, [&](const Dim &outer) {
+      builder.loop(0, kChunks, kChunks, [&](const Dim &inner) {
+        // The sum of the three numbers is 0 only for the very first chunk of K.
+        emitMicroKernel(tile, rows,
+                        {kcBlock.number + outer + inner,
+                         getChunk(kcBlock.segments, segmentChunks, segmentsPerChunk, outer),
+                         getChunk(kcBlock.k, kChunks, chunkDepth, inner)});
       });
     });
   }
 
-  void emitChunk(const Tile &tile, ArrayRef<Dim> rows, const Section &chunk) {
-    auto addRun = [&](const Dim &run, ValueRange sums) {
-      auto readers = llvm::map_to_vector(
-          rows, [&](const Dim &row) { return product.findRun(tile.batch, row, run); });
-      auto locate = [&](const Dim &k) { return (run * product.runLength + k) * width; };
-      auto readPanel = [&](const Dim &k, const Dim &column, const Lanes &lanes) {
-        return math.fromStorage(builder.load(rhs, tile.panelOffset + locate(k) + column, lanes));
+  /// Accumulates one part of K in registers, across all of its segments, and adds it to `sums`.
+  void emitMicroKernel(const Tile &tile, ArrayRef<Dim> rows, const DepthRange &depth) {
+    auto accumulateSegment = [&](const Dim &segment, ValueRange accumulators) {
+      auto readA = llvm::map_to_vector(
+          rows, [&](const Dim &row) { return gemm.locateSegment(tile.batch, row, segment); });
+      auto getOffsetInPanel = [&](const Dim &k) { return (segment * gemm.segmentLength + k) * nr; };
+      auto readB = [&](const Dim &k, const Dim &column, const Lanes &lanes) {
+        return math.fromStorage(
+            builder.load(packedB, tile.panelOffset + getOffsetInPanel(k) + column, lanes));
       };
-      auto prefetch = [&](const Dim &k) { emitPrefetch(tile.prefetch, locate(k)); };
-      const Range &steps = chunk.steps;
-      return registers.add(
-          {readers, readPanel, steps.begin, steps.end, product.runLength, prefetch}, sums);
+      auto prefetch = [&](const Dim &k) { emitPrefetch(tile.prefetch, getOffsetInPanel(k)); };
+      return microKernel.accumulate(
+          {readA, readB, depth.k.begin, depth.k.end, gemm.segmentLength, prefetch}, accumulators);
     };
-    const Range &runs = chunk.runs;
-    registers.emit(int64_t(rows.size()), {totals, tile.totalsOffset, width},
-                   builder.isLess(0, chunk.number), [&](const Values &sums) {
-                     return builder.reduce(runs.begin, runs.end, product.runs, sums, addRun);
-                   });
+    microKernel.emit(int64_t(rows.size()), {sums, tile.sumsOffset, nr},
+                     builder.isLess(0, depth.number), [&](const Values &zeros) {
+                       return builder.loopCarrying(depth.segments.begin, depth.segments.end,
+                                                   gemm.segments, zeros, accumulateSegment);
+                     });
   }
 
+  /// Prefetches the share of the next block that falls to one iteration of the microkernel's loop.
   void emitPrefetch(const Prefetch &prefetch, const Dim &offsetInPanel) {
-    // A lone tile reads its panels in one stream, which the hardware follows better on its own.
-    if (prefetch.sharers == 1)
+    // A single row tile reads B as one stream, which the hardware's prefetcher follows better.
+    if (prefetch.staticReaders == 1)
       return;
-    Dim fetched = builder.let(
-        floorDiv(builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchScale));
-    int64_t line = bufferAlignment / getElementBytes(type);
-    for (int64_t ahead = 0; ahead * prefetch.sharers < RegisterTile::unrolling * width;
-         ahead += line)
-      builder.prefetch(rhs, prefetch.start + fetched + ahead);
+    Dim fetched = builder.let(floorDiv(
+        builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchRateScale));
+    // The iteration reads `depthUnroll * nr` elements, and must fetch 1/n as many.
+    int64_t cacheLine = bufferAlignment / getElementBytes(type);
+    for (int64_t ahead = 0; ahead * prefetch.staticReaders < MicroKernel::depthUnroll * nr;
+         ahead += cacheLine)
+      builder.prefetch(packedB, prefetch.nextBlock + fetched + ahead);
   }
 
-  /// One loop serves both heights, which keeps a long epilogue's code small.
+  /// Runs the epilogue on the given `rows` of the tile's sums. It is a loop that reads the stack,
+  /// so a long epilogue is not repeated for each accumulator and each height.
   void emitEpilogue(const Tile &tile, const Range &rows, const Dim &panel) {
     auto emitColumns = [&](const Dim &count) {
-      builder.loop(rows.begin, rows.end, height, [&](const Dim &row) {
-        builder.loopVectors(count, width, [&](const Dim &column, const Lanes &active) {
-          Value sum = builder.load(totals, tile.totalsOffset + row * width + column, active);
-          Shape index =
-              product.getResultIndex(tile.batch, tile.firstRow + row, panel * width + column);
-          ElementEmitter(builder, active).storeResults(product.op, index, sum);
+      builder.loop(rows.begin, rows.end, mr, [&](const Dim &row) {
+        builder.loopVectors(count, nr, [&](const Dim &column, const Lanes &lanes) {
+          Value sum = builder.load(sums, tile.sumsOffset + row * nr + column, lanes);
+          Shape index = gemm.getResultIndex(tile.batch, tile.firstRow + row, panel * nr + column);
+          ElementEmitter(builder, lanes).storeResults(gemm.op, index, sum);
         });
       });
     };
-    Dim wholePanels = floorDiv(product.columns, width);
+    // The last micro-panel may be padded with columns of zeros, which have no results.
+    Dim fullPanels = floorDiv(gemm.columns, nr);
     builder.when(
-        builder.isLess(panel, wholePanels), [&] { emitColumns(width); },
-        [&] { emitColumns(builder.let(product.columns - wholePanels * width)); });
+        builder.isLess(panel, fullPanels), [&] { emitColumns(nr); },
+        [&] { emitColumns(builder.let(gemm.columns - fullPanels * nr)); });
   }
 
   KernelBuilder &builder;
-  const Product &product;
+  const Gemm &gemm;
   Type type;
   Arithmetic math;
-  Value rhs, totals;
-  int64_t width, blockSize, height = 0, sections = 1;
-  RegisterTile registers;
-  Dim panels, panelSize, tiles;
+  Value packedB;
+  Value sums; ///< The register tiles of C, on the stack.
+  int64_t nr;
+  int64_t blockElements; ///< How large a block of B should be.
+  int64_t mr = 0;
+  int64_t kcBlocks = 1; ///< ceil(K / KC)
+  MicroKernel microKernel;
+  Dim panels;        ///< ceil(N / NR)
+  Dim panelElements; ///< K * NR
+  Dim rowTiles;      ///< ceil(M / MR)
 };
 
 } // namespace
 
-void emitTiledProduct(KernelBuilder &builder, const Product &product) {
-  TiledProduct(builder, product).emit();
+void emitBlockedGemm(KernelBuilder &builder, const Gemm &gemm) {
+  BlockedGemm(builder, gemm).emit();
 }
 
 } // namespace dropforge

@@ -1,4 +1,42 @@
-// The register-tiled product that matrix multiplication and convolution share.
+// The cache-blocked GEMM, C = A * B, behind matmuls and convolutions on a CPU.
+//
+// The terms are those of BLIS. A is M x K and B is K x N, where K is the reduction depth.
+//
+//                                      <---- NC ---->
+//                                      <NR>
+//                                    +----+----+----+-------+
+//                                 KC |####|    |    |       |  B is packed into micro-panels.
+//                                    +----+----+----+       |  Each is K x NR and contiguous,
+//                                    |    |    |    |       |  and the next one follows it.
+//                                    +----+----+----+-------+
+//            <- KC ->
+//      ^    +--------+--------+      +----+----+----+-------+
+//      | MR |########|        |      |####|    |    |       |  ####  one run of the microkernel
+//     MC    +--------+--------+      +----+----+----+       |
+//      |    |        |        |      |    |    |    |       |  A task computes one MC x NC
+//      v    +--------+--------+      +----+----+----+       |  block of C.
+//           |                 |      |                      |
+//           +-----------------+      +----------------------+
+//            A, read in place         C
+//
+// The loops, from the outside in:
+//
+//   task  for each batch
+//   task    for each NC block             its KC x NC block of B stays in the second-level cache
+//   task      for each MC block           so consecutive tasks share that block
+//               for each KC block         nearly always just one, with KC = K
+//                 for each MR rows        they are reused for every micro-panel of the block
+//                   for each micro-panel
+//                     microkernel         an MR x NR register tile of C, then kept on the stack
+//                     epilogue            after the last KC block: from the stack to the results
+//
+// It differs from BLIS in three ways:
+//
+// - Only B is packed, by a `df.pack`. B is usually a weight, and is then prepacked at compile time.
+//   A is read where it lies, through a callback, so it can be a transpose or an implicit im2col.
+// - Weights come from main memory, and A is seldom tall enough to hide that. So it is B that stays
+//   in the second-level cache, and the microkernel prefetches the next block while it computes.
+// - C is never read or accumulated in memory. Each element is stored once, after the epilogue.
 
 #ifndef DROPFORGE_CODEGEN_CPU_GEMM_BLOCKEDGEMM_H
 #define DROPFORGE_CODEGEN_CPU_GEMM_BLOCKEDGEMM_H
@@ -8,17 +46,28 @@
 
 namespace dropforge {
 
-/// An op seen as `result[batch, row, column] = sum(lhs[batch, row, run, k] * rhs[batch, run, k,
-/// column])`. A row of the left side is found again for each run, so it need not exist as a matrix.
-struct Product {
-  Operation *op; ///< Its second operand is the packed right side.
-  Dim batches, rows, columns, runs, runLength;
+/// An op seen as a batch of GEMMs.
+///
+/// K is cut into `segments` of `segmentLength`, and each segment of a row of A is located on its
+/// own. So A need not exist as a matrix. A matmul has one segment, and a convolution has one for
+/// each tap of its window.
+struct Gemm {
+  /// The kernel's leading op. Its second operand is B, as `[batches..., ceil(N/NR), K, NR]`.
+  Operation *op;
+  Dim batches;
+  Dim rows;    ///< M
+  Dim columns; ///< N
+  Dim segments, segmentLength;
 
-  function_ref<RegisterTile::RowReader(const Dim &batch, const Dim &row, const Dim &run)> findRun;
+  /// Locates a segment of a row of A, outside the microkernel's loop, and returns its reader.
+  function_ref<MicroKernel::RowReader(const Dim &batch, const Dim &row, const Dim &segment)>
+      locateSegment;
+  /// The index into the result of `op` of an element of C.
   function_ref<Shape(const Dim &batch, const Dim &row, const Dim &column)> getResultIndex;
 };
 
-void emitTiledProduct(KernelBuilder &builder, const Product &product);
+/// Emits the whole kernel: its tasks, its loops and its epilogue.
+void emitBlockedGemm(KernelBuilder &builder, const Gemm &gemm);
 
 } // namespace dropforge
 

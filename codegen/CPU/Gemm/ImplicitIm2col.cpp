@@ -2,19 +2,20 @@
 
 namespace dropforge {
 
-Patches::Patches(WindowAttr window, int64_t groups, Shape imageShape)
-    : window(window), image(std::move(imageShape)), taps(window.getSize()),
-      channels(floorDiv(image.back(), groups)), runLength(channels) {
-  // Without gaps or padding, the taps along the last axis make one longer run.
+ImplicitIm2col::ImplicitIm2col(WindowAttr window, int64_t groups, Shape imageShape)
+    : window(window), image(std::move(imageShape)), segmentGrid(window.getSize()),
+      groupChannels(floorDiv(image.back(), groups)), segmentLength(groupChannels) {
+  // Without groups, dilation or padding, the taps along the last axis are adjacent in memory, and
+  // make one longer segment. That matters for an image of few channels, such as RGB.
   if (groups == 1 && window.getDilation().back() == 1 && window.getLow().back() == 0 &&
       window.getHigh().back() == 0)
-    runLength = channels * std::exchange(taps.back(), 1);
+    segmentLength = groupChannels * std::exchange(segmentGrid.back(), 1);
 }
 
-Patches::Run Patches::find(KernelBuilder &builder, const Dim &group, Shape pixel,
-                           const Dim &run) const {
-  Value isInside = builder.isLess(0, 1);
-  for (auto [axis, tap] : llvm::enumerate(delinearize(run, taps))) {
+ImplicitIm2col::Segment ImplicitIm2col::locate(KernelBuilder &builder, const Dim &group,
+                                               Shape pixel, const Dim &segment) const {
+  Value isInside = builder.emitBool(true);
+  for (auto [axis, tap] : llvm::enumerate(delinearize(segment, segmentGrid))) {
     Dim &position = pixel[axis + 1];
     position = position * window.getStride()[axis] + tap * window.getDilation()[axis] -
                window.getLow()[axis];
@@ -22,7 +23,7 @@ Patches::Run Patches::find(KernelBuilder &builder, const Dim &group, Shape pixel
       isInside = builder.createOrFold<arith::AndIOp>(isInside,
                                                      builder.isWithin(position, image[axis + 1]));
   }
-  pixel.push_back(group * channels);
+  pixel.push_back(group * groupChannels);
   return {linearize(pixel, image), isInside};
 }
 

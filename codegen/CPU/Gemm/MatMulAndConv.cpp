@@ -1,4 +1,4 @@
-// Matrix multiplication and convolution, as tiled products.
+// The CPU's schedules for `df.matmul` and `df.conv`, which describe each as a `Gemm`.
 
 #include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/Gemm/BlockedGemm.h"
@@ -9,7 +9,8 @@ namespace dropforge {
 
 static void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
   Shape shape = getShape(op);
-  // Batches that share their right side are just more rows.
+  // B ends in `[micro-panels, K, NR]`. If it has no batch axes, all batches share it, and those of
+  // A count as more rows of one GEMM.
   size_t batchRank = getRank(op.getRhs()) - 3;
   ArrayRef<Dim> batches = ArrayRef(shape).take_front(batchRank),
                 rows = ArrayRef(shape).drop_front(batchRank).drop_back();
@@ -20,33 +21,37 @@ static void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
     index.push_back(last);
     return index;
   };
-  auto findRun = [&](const Dim &batch, const Dim &row, const Dim &) -> RegisterTile::RowReader {
+  auto locateSegment = [&](const Dim &batch, const Dim &row,
+                           const Dim &) -> MicroKernel::RowReader {
     return [&, batch, row](const Dim &k, const Lanes &lanes) {
       return ElementEmitter(builder, lanes).emit(op.getLhs(), getIndex(batch, row, k));
     };
   };
-  emitTiledProduct(builder, {op, product(batches), product(rows), shape.back(), 1,
-                             getShape(op.getLhs()).back(), findRun, getIndex});
+  emitBlockedGemm(builder, {op, product(batches), product(rows), shape.back(), 1,
+                            getShape(op.getLhs()).back(), locateSegment, getIndex});
 }
 
-/// Runs are read where they lie. One in the padding reads a row of zeros instead, so the inner loop
-/// has no borders.
+/// Each group is one GEMM of the batch. M is the number of output pixels, N the group's output
+/// channels, and K its input channels times the window's taps.
 void scheduleConv(KernelBuilder &builder, ConvOp op) {
   auto groups = int64_t(op.getGroups());
   Shape input = getShape(op.getInput()), output = getShape(op);
-  Patches patches(op.getWindow(), groups, input);
+  ImplicitIm2col im2col(op.getWindow(), groups, input);
   ArrayRef<Dim> pixels = ArrayRef(output).drop_back();
   Dim columns = floorDiv(output.back(), groups);
 
   Arithmetic math(builder, getElementType(op));
   Value image = builder.getBuffer(op.getInput());
+  // A segment in the padding is redirected to a row of zeros, so the microkernel has no border
+  // tests.
   Value zeros = op.getWindow().isPadded()
-                    ? builder.getZeros(image, patches.runLength.getConstantTerm())
+                    ? builder.getZeros(image, im2col.getSegmentLength().getConstantTerm())
                     : nullptr;
 
-  auto findRun = [&](const Dim &group, const Dim &row, const Dim &run) -> RegisterTile::RowReader {
-    auto [offset, isInside] = patches.find(builder, group, delinearize(row, pixels), run);
-    auto [buffer, first] = zeros ? builder.orZeros(isInside, image, offset, zeros)
+  auto locateSegment = [&](const Dim &group, const Dim &row,
+                           const Dim &segment) -> MicroKernel::RowReader {
+    auto [offset, isInside] = im2col.locate(builder, group, delinearize(row, pixels), segment);
+    auto [buffer, first] = zeros ? builder.selectOrZeros(isInside, image, offset, zeros)
                                  : std::pair(image, builder.let(offset));
     return [&, buffer, first](const Dim &k, const Lanes &lanes) {
       return math.fromStorage(builder.load(buffer, first + k, lanes));
@@ -57,8 +62,8 @@ void scheduleConv(KernelBuilder &builder, ConvOp op) {
     index.push_back(group * columns + column);
     return index;
   };
-  emitTiledProduct(builder, {op, groups, product(pixels), columns, product(patches.taps),
-                             patches.runLength, findRun, getResultIndex});
+  emitBlockedGemm(builder, {op, groups, product(pixels), columns, im2col.getSegmentCount(),
+                            im2col.getSegmentLength(), locateSegment, getResultIndex});
 }
 
 static const RegisterSchedule<MatMulOp> matMulSchedule({

@@ -2,55 +2,60 @@
 
 namespace dropforge {
 
-RegisterTile::RegisterTile(KernelBuilder &builder, Type elementType, int64_t width)
-    : builder(builder), math(builder, elementType), width(width),
-      lanes(builder.makeLanes(std::gcd(width, builder.target.getLanes(elementType)))) {}
+MicroKernel::MicroKernel(KernelBuilder &builder, Type elementType, int64_t nr)
+    : builder(builder), math(builder, elementType), nr(nr),
+      lanes(builder.makeLanes(std::gcd(nr, builder.target.getLanes(elementType)))) {}
 
-void RegisterTile::emit(int64_t rows, const Totals &totals, Value isResumed,
-                        function_ref<Values(Values)> addRuns) {
+void MicroKernel::emit(int64_t mr, const Destination &destination, Value addsToDestination,
+                       function_ref<Values(Values)> body) {
   Shape offsets;
-  for (int64_t row : llvm::seq(rows))
-    for (int64_t column = 0; column < width; column += lanes.count)
-      offsets.push_back(totals.offset + row * totals.rowStride + column + lanes.lane);
-  // Each part of the depth starts from zero, since a long running sum would lose its small terms.
-  Values sums = addRuns(Values(offsets.size(), math.splat(0, lanes.count)));
+  for (int64_t row : llvm::seq(mr))
+    for (int64_t column = 0; column < nr; column += lanes.count)
+      offsets.push_back(destination.offset + row * destination.rowStride + column + lanes.lane);
+  // The accumulators start from zero and not from the destination, since a long running sum would
+  // round away its small terms.
+  Values accumulators = body(Values(offsets.size(), math.splat(0, lanes.count)));
   auto store = [&](bool adds) {
-    for (auto [sum, offset] : llvm::zip(sums, offsets))
-      builder.store(adds ? math.add(sum, builder.load(totals.buffer, offset, lanes)) : sum,
-                    totals.buffer, offset, lanes);
+    for (auto [sum, offset] : llvm::zip(accumulators, offsets))
+      builder.store(adds ? math.add(sum, builder.load(destination.buffer, offset, lanes)) : sum,
+                    destination.buffer, offset, lanes);
   };
-  if (!isResumed)
+  if (!addsToDestination)
     return store(false);
-  builder.when(isResumed, [&] { store(true); }, [&] { store(false); });
+  builder.when(addsToDestination, [&] { store(true); }, [&] { store(false); });
 }
 
-Values RegisterTile::add(const Run &run, Values sums) {
-  Dim rounds = floorDiv(run.end, unrolling);
-  sums = builder.reduce(floorDiv(run.begin, unrolling), rounds, floorDiv(run.length, unrolling),
-                        sums, [&](const Dim &round, Values carried) {
-                          if (run.beforeRound)
-                            run.beforeRound(round * unrolling);
-                          for (int64_t k : llvm::seq(unrolling))
-                            carried = addOuterProduct(run, round * unrolling + k, carried);
-                          return carried;
-                        });
-  if (mod(run.length, unrolling) == 0)
-    return sums;
-  return builder.reduce(max(rounds * unrolling, run.begin), run.end, run.length, sums,
-                        std::bind_front(&RegisterTile::addOuterProduct, this, run));
+Values MicroKernel::accumulate(const Operands &operands, Values accumulators) {
+  auto emitUnrolled = [&](const Dim &iteration, Values carried) {
+    if (operands.prefetch)
+      operands.prefetch(iteration * depthUnroll);
+    for (int64_t k : llvm::seq(depthUnroll))
+      carried = addOuterProduct(operands, iteration * depthUnroll + k, carried);
+    return carried;
+  };
+  Dim unrolledEnd = floorDiv(operands.end, depthUnroll);
+  accumulators =
+      builder.loopCarrying(floorDiv(operands.begin, depthUnroll), unrolledEnd,
+                           floorDiv(operands.depth, depthUnroll), accumulators, emitUnrolled);
+  if (mod(operands.depth, depthUnroll) == 0)
+    return accumulators;
+  // The remainder takes one k at a time.
+  return builder.loopCarrying(max(unrolledEnd * depthUnroll, operands.begin), operands.end,
+                              operands.depth, accumulators,
+                              std::bind_front(&MicroKernel::addOuterProduct, this, operands));
 }
 
-Values RegisterTile::addOuterProduct(const Run &run, const Dim &k, Values sums) {
-  Values columns;
-  for (int64_t first = 0; first < width; first += lanes.count)
-    columns.push_back(run.readPanel(k, first + lanes.lane, lanes));
-  Value *sum = sums.begin();
-  for (const RowReader &read : run.rows)
-    for (Value element = read(k, lanes); Value column : columns) {
-      *sum = math.multiplyAdd(element, column, *sum);
-      ++sum;
+Values MicroKernel::addOuterProduct(const Operands &operands, const Dim &k, Values accumulators) {
+  Values rowOfB;
+  for (int64_t column = 0; column < nr; column += lanes.count)
+    rowOfB.push_back(operands.readB(k, column + lanes.lane, lanes));
+  Value *accumulator = accumulators.begin();
+  for (const RowReader &readA : operands.readA)
+    for (Value a = readA(k, lanes); Value b : rowOfB) {
+      *accumulator = math.multiplyAdd(a, b, *accumulator);
+      ++accumulator;
     }
-  return sums;
+  return accumulators;
 }
 
 } // namespace dropforge

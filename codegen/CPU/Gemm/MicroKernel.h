@@ -1,4 +1,17 @@
-// The innermost loop of every product: a few rows by a few vectors, summed in registers.
+// The GEMM microkernel: the innermost loop of matmuls, convolutions, filter gradients and
+// Winograd's convolution on a CPU.
+//
+// It keeps a register tile of MR x NR elements of C in accumulators. For each k it loads one row of
+// a micro-panel of B, broadcasts one element from each of MR rows of A, and adds their outer
+// product to the tile. With AVX2's 16 registers of 8 floats, the usual tile is 6 x 16:
+//
+//                     B[k, 0:8]  B[k, 8:16]       2 registers
+//   A[0, k]  ->        c00        c01
+//   A[1, k]  ->        c10        c11             12 accumulators
+//     ...              ...        ...
+//   A[5, k]  ->        c50        c51             and 1 register for the broadcast
+//
+// That is 12 multiply-adds for 8 loads. Callers supply A and B as functions that emit those loads.
 
 #ifndef DROPFORGE_CODEGEN_CPU_GEMM_MICROKERNEL_H
 #define DROPFORGE_CODEGEN_CPU_GEMM_MICROKERNEL_H
@@ -7,43 +20,53 @@
 
 namespace dropforge {
 
-class RegisterTile {
+class MicroKernel {
 public:
-  /// Steps of the depth in one iteration of the loop.
-  static constexpr int64_t unrolling = 4;
+  /// How many values of k one iteration of the loop handles.
+  static constexpr int64_t depthUnroll = 4;
 
-  /// Gives element `k` of a row of the left side, in every lane.
+  /// Emits element `k` of one row of A, broadcast to all lanes.
   using RowReader = std::function<Value(const Dim &k, const Lanes &)>;
-  /// The sums come from and go to a buffer on the stack.
-  struct Totals {
+
+  /// What to multiply: a range of k, within which each row of A has one reader.
+  struct Operands {
+    ArrayRef<RowReader> readA; ///< One for each row of the register tile.
+    /// Emits one vector of row `k` of the micro-panel. `column` includes the lane variable.
+    function_ref<Value(const Dim &k, const Dim &column, const Lanes &)> readB;
+    /// The range of k. `begin` is a multiple of `depthUnroll`, and so is `end` unless it is
+    /// `depth`.
+    Dim begin, end;
+    Dim depth; ///< The length of the rows that the readers read.
+    /// If given, it is called at the top of each unrolled iteration, with the first k.
+    function_ref<void(const Dim &k)> prefetch = nullptr;
+  };
+
+  /// Where the register tile is stored: a row-major matrix in a stack buffer.
+  struct Destination {
     Value buffer;
     Dim offset, rowStride;
   };
-  /// One run of the depth.
-  struct Run {
-    ArrayRef<RowReader> rows;
-    function_ref<Value(const Dim &k, const Dim &column, const Lanes &)> readPanel;
-    Dim begin, end, length; ///< `begin` is a multiple of `unrolling`.
-    function_ref<void(const Dim &k)> beforeRound = nullptr;
-  };
 
-  RegisterTile(KernelBuilder &builder, Type elementType, int64_t width);
+  MicroKernel(KernelBuilder &builder, Type elementType, int64_t nr);
 
-  /// The most rows that the registers hold.
-  int64_t getHeight() const { return builder.target.getTileRows(width / lanes.count); }
+  /// The largest MR whose accumulators fit the registers.
+  int64_t getMaxRows() const { return builder.target.getTileRows(nr / lanes.count); }
 
-  /// Adds the sums to the `totals` if `isResumed`, which may be null, and otherwise stores them.
-  void emit(int64_t rows, const Totals &totals, Value isResumed,
-            function_ref<Values(Values sums)> addRuns);
-  Values add(const Run &run, Values sums);
+  /// Computes a register tile of `mr` rows. `body` takes accumulators of zeros, and passes them
+  /// through one or more calls of `accumulate`. The tile is then added to `destination` if the `i1`
+  /// `addsToDestination` holds, and replaces it if that is false or null.
+  void emit(int64_t mr, const Destination &destination, Value addsToDestination,
+            function_ref<Values(Values zeros)> body);
+  /// Emits the loop over k, and returns the updated `accumulators`, which are in row-major order.
+  Values accumulate(const Operands &operands, Values accumulators);
 
 private:
-  Values addOuterProduct(const Run &run, const Dim &k, Values sums);
+  Values addOuterProduct(const Operands &operands, const Dim &k, Values accumulators);
 
   KernelBuilder &builder;
   Arithmetic math;
-  int64_t width;
-  Lanes lanes;
+  int64_t nr;
+  Lanes lanes; ///< Of one accumulator.
 };
 
 } // namespace dropforge

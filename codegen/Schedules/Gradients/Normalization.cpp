@@ -6,16 +6,17 @@
 
 namespace dropforge {
 
-/// `y * (dy - sum(y * dy))`, or for the logarithm, `dy - exp(y) * sum(dy)`.
+/// With `y` the forward result, `dx = y * (dy - sum(y * dy))`. For log-softmax, `dx = dy - exp(y) *
+/// sum(dy)`.
 static void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op) {
-  forEachRow(builder, op, [&](Row &row) {
+  forEachRow(builder, op, [&](RowPasses &row) {
     Arithmetic &math = row.math;
     Value sum = row.reduce(BinaryKind::Add, [&](const Dim &position, const Lanes &lanes) {
-      Value dy = row.readFirst(position, lanes);
-      return op.getLog() ? dy : math.mul(dy, row.readSecond(position, lanes));
+      Value dy = row.computeFirstOperand(position, lanes);
+      return op.getLog() ? dy : math.mul(dy, row.readSecondOperand(position, lanes));
     });
-    row.finish([&](const Dim &position, const Lanes &lanes) {
-      Value dy = row.read(position, lanes), y = row.readSecond(position, lanes);
+    row.storeResults([&](const Dim &position, const Lanes &lanes) {
+      Value dy = row.readFirstOperand(position, lanes), y = row.readSecondOperand(position, lanes);
       return op.getLog()
                  ? math.sub(dy, row.apply(BinaryKind::Mul, math.unary(UnaryKind::Exp, y), sum))
                  : math.mul(y, row.apply(BinaryKind::Sub, dy, sum));
@@ -23,25 +24,28 @@ static void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op
   });
 }
 
-/// `(dy - mean(dy) - y * mean(y * dy)) / deviation`. The moments are found again, while the row is
-/// in cache.
+/// With `y` the normalised input, `dx = (dy - mean(dy) - y * mean(y * dy)) / deviation`. The
+/// forward pass does not store the mean and the deviation, which are cheap to compute again while
+/// the row is in cache.
 static void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op) {
-  forEachRow(builder, op, [&](Row &row) {
+  forEachRow(builder, op, [&](RowPasses &row) {
     Arithmetic &math = row.math;
-    auto readInput = std::bind_front(&Row::readSecond, &row);
-    Row::Moments moments = row.findMoments(readInput, readInput, op.getEpsilon().convertToDouble());
+    auto readInput = std::bind_front(&RowPasses::readSecondOperand, &row);
+    RowPasses::Moments moments =
+        row.computeMoments(readInput, readInput, op.getEpsilon().convertToDouble());
     auto normalize = [&](const Dim &position, const Lanes &lanes) {
       return row.normalize(readInput(position, lanes), moments);
     };
-    Value level = row.average(std::bind_front(&Row::readFirst, &row));
-    Value slope = row.average([&](const Dim &position, const Lanes &lanes) {
-      Value dy = row.read(position, lanes);
+    Value meanDy = row.average(std::bind_front(&RowPasses::computeFirstOperand, &row));
+    Value meanYDy = row.average([&](const Dim &position, const Lanes &lanes) {
+      Value dy = row.readFirstOperand(position, lanes);
       return math.mul(dy, normalize(position, lanes));
     });
-    row.finish([&](const Dim &position, const Lanes &lanes) {
-      Value centred = row.apply(BinaryKind::Sub, row.read(position, lanes), level);
-      Value flat = math.sub(centred, row.apply(BinaryKind::Mul, normalize(position, lanes), slope));
-      return row.apply(BinaryKind::Mul, flat, moments.scale);
+    row.storeResults([&](const Dim &position, const Lanes &lanes) {
+      Value centred = row.apply(BinaryKind::Sub, row.readFirstOperand(position, lanes), meanDy);
+      Value difference =
+          math.sub(centred, row.apply(BinaryKind::Mul, normalize(position, lanes), meanYDy));
+      return row.apply(BinaryKind::Mul, difference, moments.scale);
     });
   });
 }

@@ -1,4 +1,4 @@
-// From the LLVM dialect to a module's file.
+// The back end: from the LLVM dialect to PTX, object code and a linked module.
 
 #ifndef DROPFORGE_CODEGEN_BACKEND_H
 #define DROPFORGE_CODEGEN_BACKEND_H
@@ -9,31 +9,33 @@
 
 namespace dropforge {
 
+/// The bytes of an ELF object file.
 using ObjectFile = llvm::SmallString<0>;
 
 /// Whether LLVM can generate PTX for a GPU of this name.
 bool isKnownGpu(StringRef architecture);
-/// Compiles the lowered `gpu.module` of `module`, and takes it out.
+/// Compiles the lowered `gpu.module` in `module` to PTX, and erases it, which leaves the host code.
 llvm::Expected<std::string> extractPtx(ModuleOp module, const Target &target);
 
 /// Prints the optimised LLVM IR of `module` with its descriptor, and without its weights.
 llvm::Error printLLVM(ModuleOp module, const Program &program, const Target &target,
                       raw_ostream &os);
 
-/// Optimises and compiles parts of the same IR in parallel.
+/// Compiles `module` and its descriptor, in parallel, to several object files.
 llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp module, const Program &program,
                                                        const Target &target);
 
-/// Links the objects and the weights into a shared object at `path`, or into one object file if
-/// the program has a symbol.
+/// Links `objects` and the program's weights into a shared object at `path`. If `program.symbol` is
+/// set, it makes one relocatable object file instead.
 llvm::Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Target &target,
                        StringRef path);
 
-/// The C header for that object file.
+/// The C header through which a program uses the object file of `program`.
 std::string generateHeader(const Program &program);
-/// Whether `contents` is such a header, which may be replaced.
+/// Whether `contents` came from `generateHeader`, so that its file may be overwritten.
 bool isGeneratedHeader(StringRef contents);
-/// The nearest C identifier.
+/// Makes a C identifier of `name`. Other characters become underscores, and a name that cannot
+/// start an identifier, or has the runtime's prefix `df_`, gets the prefix `model_`.
 std::string toIdentifier(StringRef name);
 
 } // namespace dropforge

@@ -1,4 +1,4 @@
-// The stages from a planned graph to the LLVM dialect.
+// The passes that turn a graph with a memory plan into the LLVM dialect.
 
 #ifndef DROPFORGE_CODEGEN_PASSES_H
 #define DROPFORGE_CODEGEN_PASSES_H
@@ -12,10 +12,10 @@ namespace dropforge {
 #define GEN_PASS_DECL
 #include "dropforge/Codegen/Passes.h.inc"
 
-/// From the result of `--df-lower-host` to the LLVM dialect alone.
+/// Adds the passes that lower the result of `--df-lower-host` until only the LLVM dialect is left.
 void buildLowerToLLVMPipeline(OpPassManager &manager);
 
-/// Adds the dialects that these stages produce.
+/// Adds the dialects that these passes produce, and their translations to LLVM IR.
 void registerCodegenDialects(DialectRegistry &registry);
 /// Makes the passes and pipelines available by name, as `dropforge-opt` needs.
 void registerCodegenPassesAndPipelines();

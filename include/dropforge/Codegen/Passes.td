@@ -1,4 +1,4 @@
-// The stages from a planned graph to the LLVM dialect.
+// The passes that turn a graph with a memory plan into the LLVM dialect.
 
 include "mlir/Pass/PassBase.td"
 
@@ -31,18 +31,20 @@ def OutlineKernels : Pass<"df-outline-kernels", "::mlir::ModuleOp"> {
 def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
   let summary = "Turn each kernel into loops";
   let description = [{
-    A kernel's leading op picks its schedule: register tiles for products and
-    convolutions, windows for pools and depthwise convolutions, rows for softmax,
-    LayerNorm and reductions, and otherwise a plain sweep. All other ops are
-    computed in registers, where their values are needed. On a GPU a task is a
-    warp, and the same schedules give each of its threads one lane.
+    The schedule of a kernel's leading op writes its loops: a blocked GEMM for a
+    matmul or a convolution, a sliding window for a pool, passes over each row for
+    softmax, and so on. A kernel with no leading op is a loop over its results. All
+    other ops are computed in registers, where their values are needed. On a CPU a
+    task is a thread that works on vectors. On a GPU it is a warp, each of whose
+    threads takes the place of one lane.
 
     Requires: kernels are outlined, and their operands packed.
 
     Ensures: each kernel is in the `scf`, `vector`, `arith`, `math` and `memref`
-    dialects. It takes a task number, a fault record, the symbols, and a flat
-    buffer for each input and result. `df.tasks` gives the number of tasks, which
-    depends on shapes alone, so results do not depend on the number of threads.
+    dialects. It takes a task's number, a record for failed element checks, the
+    symbols, and a flat buffer for each input and result. `df.tasks` gives the number
+    of tasks. That depends only on the shapes and the target, so results do not depend
+    on the number of threads.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
@@ -55,14 +57,15 @@ def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
   let description = [{
     Requires: kernels are generated.
 
-    Ensures: `@plan.main` checks the guards of `@main`, and computes the sizes of
-    its outputs and its arena. `@run.main` finds each buffer and launches each
-    kernel, in a loop for a `df.outlined_scan`. No `df` op or tensor remains. For a GPU
-    the kernels move to a `gpu.module`, each under a `gpu.func` that gives a warp
-    its task.
+    Ensures: `@plan.main` evaluates the shape checks of `@main`, and computes the
+    sizes of its outputs and its arena. `@run.main` computes each buffer's address
+    and launches each kernel, inside a loop for a `df.outlined_scan` or a
+    `df.outlined_while`. No `df` op or tensor remains. For a GPU the kernels move to a
+    `gpu.module`, each under a `gpu.func` that gives a warp its task.
   }];
   let options = [
-    Option<"guardPages", "guard-pages", "bool", "false", "Tell the runtime each buffer's size">];
+    Option<"guardPages", "guard-pages", "bool", "false", 
+           "Tell the runtime each buffer's size, so that it can put guard pages around it">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect",
     "::mlir::gpu::GPUDialect"];

@@ -1,72 +1,47 @@
-// What a module tells the runtime about itself.
+// The facts about a compiled model that its descriptor gives to the runtime. Each struct here
+// becomes the struct of abi.h that its comment names, and that header describes the fields.
 
 #ifndef DROPFORGE_CODEGEN_PROGRAM_H
 #define DROPFORGE_CODEGEN_PROGRAM_H
 
-#include "dropforge/IR/Conventions.h"
-#include "dropforge/IR/HostTensor.h"
-#include "llvm/ADT/MapVector.h"
+#include "dropforge/Codegen/Layout.h"
 
 #include <map>
 
 namespace dropforge {
 
-/// Where each constant lies in the module's weights. Equal constants are stored once, also if
-/// several functions have each folded their own.
-class WeightLayout {
-public:
-  explicit WeightLayout(ModuleOp module);
-
-  /// -1 for null.
-  int64_t getOffset(Attribute value) const { return value ? offsets.at(value) : -1; }
-
-  SmallVector<ElementsAttr> distinct; ///< In order of their offsets.
-  int64_t bytes = 0;
-
-private:
-  void add(ElementsAttr value);
-
-  DenseMap<Attribute, int64_t> offsets;
-  DenseMap<StringRef, SmallVector<DenseResourceElementsAttr, 1>> byFirstBytes;
-};
-
-/// The numbers by which code and runtime refer to variables and settings.
-struct StateLayout {
-  explicit StateLayout(ModuleOp module);
-
-  int64_t getIndex(StateAttr state) const {
-    return (state.getRole() == Role::Setting ? settings : variables).lookup(state.getName());
-  }
-
-  llvm::MapVector<StringAttr, int64_t> variables, settings;
-};
-
-/// Read from the IR before `--df-lower-host` takes the tensors away. Guards and launches are
-/// numbered in their order in the module.
+/// Becomes the `DfDescriptor`. It must be read from the IR before `--df-lower-host` removes the
+/// tensors. Shape checks and launches are numbered in the order in which the module has them.
 struct Program {
+  /// A `DfTensorInfo`.
   struct Tensor {
     std::string name;
     Type type;
-    int64_t defaultOffset = -1;
+    int64_t defaultOffset = -1; ///< Of its value in the weights, if it has one.
   };
+  /// A `DfLaunchInfo`, for a launch of a kernel or for a library call.
   struct Launch {
     std::string kernel, nodes;
     size_t bufferCount;
-    std::vector<std::string> checks;
+    std::vector<std::string> checks; ///< The message of each element check.
     SmallVector<int64_t> checkKinds; ///< A `DfCheckKind` for each.
-    /// Of a library call: each name, and how many values it has.
+    /// The parameters of a library call: the name of each, and how many values it has.
     std::vector<std::pair<std::string, size_t>> parameters;
   };
+  /// A `DfEntryPoint`.
   struct EntryPoint {
     std::string name;
     std::vector<Tensor> inputs, outputs;
   };
+  /// A `DfVariableInfo`.
   struct Variable {
     Tensor stored;
     SmallVector<int64_t> axes;
-    bool isParameter, isWritten;
+    bool isParameter;
+    bool isWritten; ///< Whether a backward pass writes its pending buffer.
     int64_t onnxOffset, readyAt;
   };
+  /// A `DfTrainingInfo`.
   struct Training {
     std::string loss, reduction, optimizer;
     int64_t lossOutput, onnxOffset, onnxBytes;
@@ -83,13 +58,13 @@ struct Program {
   SmallVector<Dim> symbols;
   std::vector<EntryPoint> entryPoints;
   std::vector<Launch> launches;
-  std::vector<std::string> guards;
+  std::vector<std::string> shapeChecks; ///< The message of each.
   std::optional<Training> training;
-  /// Both are empty for a CPU.
+  /// The GPU's architecture and the kernels' PTX, which are both empty for a CPU.
   std::string gpuArchitecture, ptx;
   std::map<std::string, std::string> metadata;
-  /// Empty for a module. Each symbol of an object file starts with it, so that several models can
-  /// share a program.
+  /// For an object file, the prefix of all of its linker symbols, so that several models can be
+  /// linked into one program. It is empty for a shared object.
   std::string symbol;
 };
 
