@@ -19,5 +19,26 @@ func.func @main(%x: !x, %w: !w) -> !x {
 
 // -----
 
+func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  // expected-error @below {{'df.matmul' op needs packed operands in memory; run --df-pack-operands first}}
+  %y = df.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) -> tensor<4xi64> {
+  %y = df.fused(%x) : (tensor<4xf32>) -> tensor<4xi64> {
+  ^bb0(%a: tensor<4xf32>):
+    %b = df.unary exp %a : tensor<4xf32>
+    // expected-error @below {{'df.sort' op needs its operands in memory}}
+    %c = df.sort %b : tensor<4xf32> -> tensor<4xi64>
+    df.yield %c : tensor<4xi64>
+  }
+  return %y : tensor<4xi64>
+}
+
+// -----
+
 // expected-error @below {{module has no function '@main' of one block}}
 module {}

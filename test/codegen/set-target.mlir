@@ -6,6 +6,9 @@
 // RUN: not dropforge-opt %s --df-set-target=cpu=pentium9 2>&1 | FileCheck %s --check-prefix=BAD-CPU
 // RUN: not dropforge-opt %s --df-set-target=gpu=sm_70 2>&1 | FileCheck %s --check-prefix=BAD-GPU
 // RUN: not dropforge-opt %s --df-set-target=triple=riscv64-linux-gnu 2>&1 | FileCheck %s --check-prefix=BAD-TRIPLE
+// RUN: not dropforge-opt %s --df-set-target=gpu=sm_99 2>&1 | FileCheck %s --check-prefix=UNKNOWN-GPU
+// RUN: not dropforge-opt %s --df-set-target='cpu=native triple=%if x86_64 %{aarch64%} %else %{x86_64%}-linux-gnu' \
+// RUN:   2>&1 | FileCheck %s --check-prefix=NOT-NATIVE
 
 // AVX512:     cpu = "x86-64-v4", features = "{{.*}}+avx512vl{{.*}}", vector_bytes = 64, vector_registers = 32, l2_bytes = 1048576>
 // AVX2:       cpu = "haswell", features = "{{.*}}+avx2,+fma,+f16c,+bmi,+bmi2", l2_bytes = 262144>
@@ -14,4 +17,6 @@
 // BAD-CPU:    the CPU 'pentium9' is not one that LLVM knows
 // BAD-GPU:    the GPU architecture must be one that LLVM knows, from sm_75 on, but is 'sm_70'
 // BAD-TRIPLE: the platform must be x86_64-linux-gnu or aarch64-linux-gnu, but is 'riscv64-linux-gnu'
+// UNKNOWN-GPU: the GPU architecture must be one that LLVM knows, from sm_75 on, but is 'sm_99'
+// NOT-NATIVE: this machine's CPU is not one for '{{.*}}-linux-gnu'
 module attributes {df.target = #df.target<cpu = "replaced", vector_bytes = 8>} {}
