@@ -38,14 +38,15 @@ if(NOT DROPFORGE_RUNTIME_ONLY)
   install_relocatable(${libdir} DropforgeCompiler)
   install_relocatable(${libdir}/dropforge dropforge-link)
   if(DROPFORGE_WHEEL)
-    install(FILES include/dropforge/Compiler.h include/dropforge/Options.h DESTINATION ${headers})
+    install(FILES include/dropforge/Compiler.h include/dropforge/Diagnostics.h
+      include/dropforge/Options.h include/dropforge/Options.def DESTINATION ${headers})
     install_relocatable(. _compiler _runtime)
     install(FILES python/_dropforge_commands.py DESTINATION ..)
     install(CODE "set(programs $<TARGET_FILE:dropforge-compile> $<TARGET_FILE:dropforge-run>)")
     install(SCRIPT cmake/BundleLibraries.cmake)
   else()
     install(DIRECTORY include/dropforge/ ${PROJECT_BINARY_DIR}/include/dropforge/
-      DESTINATION ${headers} FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.td)
+      DESTINATION ${headers} FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.def PATTERN *.td)
   endif()
 endif()
 

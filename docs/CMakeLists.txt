@@ -8,4 +8,8 @@ dropforge_tablegen(${definitions}/Codegen/Passes.td parts/codegen.md -gen-pass-d
 add_custom_command(OUTPUT dialect.md passes.md
   COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/AssembleReference.cmake
   DEPENDS ${tablegen_outputs} ${PROJECT_SOURCE_DIR}/cmake/AssembleReference.cmake)
-add_custom_target(DropforgeReference ALL DEPENDS dialect.md passes.md)
+add_custom_command(OUTPUT options.md _options.py
+  COMMAND write-options docs > options.md
+  COMMAND write-options python > _options.py
+  DEPENDS write-options)
+add_custom_target(DropforgeReference ALL DEPENDS dialect.md options.md passes.md)

@@ -1,11 +1,13 @@
-// What the bindings of sessions and trainers share. The package's Python half gives them manners.
+// What the bindings of sessions and trainers share. They are thin wrappers of the C API: the
+// package's Python code checks arguments and provides the public interface.
 
 #ifndef DROPFORGE_PYTHON_BINDINGS_H
 #define DROPFORGE_PYTHON_BINDINGS_H
 
 #include "dropforge/runtime.h"
+#include "lib/Support/RuntimeFailure.h"
+#include "python/Messages.h"
 
-#include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -16,27 +18,24 @@
 
 namespace dropforge::python {
 
-namespace nb = nanobind;
-
-struct Error : std::runtime_error {
-  using runtime_error::runtime_error;
-};
-
-// Arrays cross as plain bytes, since nanobind cannot take every type that NumPy can hold.
+// Arrays are passed as plain bytes, since nanobind does not know every type that NumPy can hold.
 using InputBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using MutableBytes = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using OutputBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
+/// A name, a `DfElementType`, a shape and the elements.
 using Input = std::tuple<std::string, int, std::vector<int64_t>, InputBytes>;
+/// A shape and the elements.
 using Output = std::tuple<std::vector<int64_t>, OutputBytes>;
 
-nb::str decode(const char *text);
+/// The tensors point into `inputs`.
 std::vector<DfTensor> toTensors(const std::vector<Input> &inputs);
 
-/// Calls a function of the C API without the GIL, and throws if it fails. It is then this thread's
-/// turn for as long as the result lives.
+/// Calls a function of the C API without the GIL, and throws if it fails. It holds `mutex` during
+/// the call, and returns the lock so that the caller can go on to read the call's results.
 template <typename Function, typename... Arguments>
-std::unique_lock<std::mutex> callInTurn(std::mutex &turn, Function *function,
+std::unique_lock<std::mutex> callLocked(std::mutex &mutex, Function *function,
                                         Arguments... arguments) {
-  std::unique_lock lock(turn, std::defer_lock);
+  std::unique_lock lock(mutex, std::defer_lock);
   DfError error;
   DfStatus status = DF_OK;
   {
@@ -45,14 +44,15 @@ std::unique_lock<std::mutex> callInTurn(std::mutex &turn, Function *function,
     status = function(arguments..., &error);
   }
   if (status != DF_OK)
-    throw Error(decode(error.message).c_str());
+    throw RuntimeFailure::fromLastCall(status, error, spellAsKeyword);
   return lock;
 }
 
-/// A module, and what runs it. Python threads may share one, and take turns.
-class Runner {
+/// The base of `Session` and `Trainer`: a loaded module, and the session that evaluates it. Python
+/// threads may share one, and a mutex then serialises their calls.
+class SessionBase {
 public:
-  explicit Runner(const nb::bytes &path);
+  explicit SessionBase(const nb::bytes &path);
 
   /// A name, type name, shape and whether it is optional, for each tensor that `find` gives.
   nb::list describe(const DfTensorSpec *(*find)(const DfModule *, size_t)) const;
@@ -62,17 +62,19 @@ public:
 protected:
   template <typename Function, typename... Arguments>
   std::unique_lock<std::mutex> call(Function *function, Arguments... arguments) {
-    return callInTurn(*turn, function, arguments...);
+    return callLocked(*mutex, function, arguments...);
   }
 
-  std::mutex *turn = &mutex;
+  /// A trainer with a communicator uses the communicators' mutex instead of its own.
+  std::mutex *mutex = &ownMutex;
   std::unique_ptr<DfModule, void (*)(DfModule *)> module = {nullptr, df_module_release};
   DfSession *session = nullptr;
 
 private:
+  /// Wraps an output in an array that owns its buffer, without copying it.
   Output takeOutput(const DfTensor &tensor, size_t index);
 
-  std::mutex mutex;
+  std::mutex ownMutex;
 };
 
 void bindTrainer(nb::module_ &extension);

@@ -11,7 +11,7 @@ if(DROPFORGE_TRAINING)
 endif()
 
 nanobind_add_module(_compiler NB_SUPPRESS_WARNINGS CompilerBindings.cpp)
-target_link_libraries(_compiler PRIVATE Dropforge::Compiler)
+target_link_libraries(_compiler PRIVATE Dropforge::Compiler DropforgeSupport)
 add_dependencies(_compiler dropforge-link)
 
 set_target_properties(_runtime _compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
@@ -19,7 +19,8 @@ set_target_properties(_runtime _compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${p
 target_link_options(_runtime PRIVATE LINKER:--exclude-libs,ALL)
 target_link_options(_compiler PRIVATE LINKER:--exclude-libs,ALL)
 
-# Links, so that editing the Python source needs no build. `lib` lies here in a wheel too.
+# The package holds symbolic links, so that editing the Python source needs no build. It has a link
+# to `lib` because a wheel has that folder in the same place.
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources CONFIGURE_DEPENDS dropforge/*.py dropforge/*.pyi dropforge/py.typed
      dropforge/_torch)

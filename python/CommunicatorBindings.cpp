@@ -7,25 +7,26 @@
 namespace dropforge::python {
 
 Communicator::Communicator(std::optional<uintptr_t> handle, double timeout) {
-  callInTurn(turn, df_communicator_create, handle ? &*handle : nullptr, timeout, &communicator);
+  callLocked(mutex, df_communicator_create, handle ? &*handle : nullptr, timeout, &communicator);
 }
 
 DfCommunicator *Communicator::get() const {
   if (!communicator)
-    throw Error("the communicator is closed");
+    throw RuntimeFailure(DF_INVALID_ARGUMENT, "the communicator is closed");
   return communicator;
 }
 
 void Communicator::close() {
   DfCommunicator *closing = std::exchange(communicator, nullptr);
   nb::gil_scoped_release release;
-  std::scoped_lock lock(turn);
+  std::scoped_lock lock(mutex);
   df_communicator_release(closing);
 }
 
+/// Binds a function of the C API that takes a communicator and a text.
 template <auto Function>
-static void tell(const Communicator &self, const char *text) {
-  callInTurn(Communicator::turn, Function, self.get(), text);
+static void callWithText(const Communicator &self, const char *text) {
+  callLocked(Communicator::mutex, Function, self.get(), text);
 }
 
 void bindCommunicator(nb::module_ &extension) {
@@ -43,17 +44,17 @@ void bindCommunicator(nb::module_ &extension) {
            })
       .def("sum",
            [](const Communicator &self, std::vector<double> values) {
-             callInTurn(Communicator::turn, df_communicator_sum, self.get(), values.data(),
+             callLocked(Communicator::mutex, df_communicator_sum, self.get(), values.data(),
                         values.size());
              return values;
            })
-      .def("agree", tell<df_communicator_agree>)
-      .def("refuse", tell<df_communicator_refuse>)
+      .def("agree", callWithText<df_communicator_agree>)
+      .def("refuse", callWithText<df_communicator_refuse>)
       .def("set_timeout",
            [](const Communicator &self, double seconds) {
-             callInTurn(Communicator::turn, df_communicator_set_timeout, self.get(), seconds);
+             callLocked(Communicator::mutex, df_communicator_set_timeout, self.get(), seconds);
            })
-      .def("leave", tell<df_communicator_leave>)
+      .def("leave", callWithText<df_communicator_leave>)
       .def("close", &Communicator::close);
 }
 

@@ -1,104 +1,89 @@
-// dropforge._compiler: the compiler's C++ API for Python.
+// The extension dropforge._compiler, which wraps the compiler's C++ API.
 
 #include "dropforge/Compiler.h"
+#include "python/Messages.h"
 
-#include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-namespace nb = nanobind;
-using namespace dropforge;
-
+namespace dropforge::python {
 namespace {
 
-std::string toString(const nb::bytes &bytes) { return {bytes.c_str(), bytes.size()}; }
-
-/// Messages quote the model's names, which need not be valid UTF-8.
-nb::str decode(const std::string &text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "replace"));
+std::string toString(nb::handle object) {
+  auto bytes = nb::cast<nb::bytes>(object);
+  return {bytes.c_str(), bytes.size()};
 }
 
-/// Returns the error, the warnings, the report and the external files.
+ArrayValue toArray(nb::handle array) {
+  return {nb::cast<std::string>(array.attr("dtype").attr("name")),
+          nb::cast<std::vector<int64_t>>(array.attr("shape")), toString(array.attr("tobytes")())};
+}
+
+/// Sets one field from a value whose type `_request.py` has already checked.
+template <OptionKind Kind, typename Field>
+void setField(const OptionInfo &info, Field &field, nb::handle value) {
+  if constexpr (Kind == OptionKind::Choice) {
+    if (auto word = nb::cast<std::string>(value); !setChoice(info, field, word)) {
+      std::string message = std::string(info.name) + " must be one of " +
+                            text::join(info.getChoices(), ", ") + ", but is " + text::quote(word);
+      nb::object error = getDiagnosticsClass("Error");
+      PyErr_SetObject(error.ptr(),
+                      error(message, getCodeName(DiagnosticCode::InvalidOption)).ptr());
+      throw nb::python_error();
+    }
+  } else if constexpr (Kind == OptionKind::Path) {
+    field = toString(value);
+  } else if constexpr (Kind == OptionKind::Arrays) {
+    for (auto [name, array] : nb::cast<nb::dict>(value))
+      field[nb::cast<std::string>(name)] = toArray(array);
+  } else {
+    field = nb::cast<Field>(value);
+  }
+}
+
+/// A `dropforge.Diagnostic`.
+nb::object toDiagnostic(const Message &message) {
+  constexpr std::array severities = {"error", "warning", "remark"};
+  return getDiagnosticsClass("Diagnostic")(
+      severities[message.severity], getCodeName(message.code), decode(message.text),
+      message.node.empty() ? nb::none() : nb::object(decode(message.node)),
+      toPython(message.fixes));
+}
+
+/// Returns the diagnostics, the report, the statistics and the files of external weights.
 nb::tuple compileToFile(const nb::bytes &path, const std::optional<nb::bytes> &contents,
-                        const nb::bytes &outputPath, const CompileOptions &options) {
+                        const nb::bytes &outputPath, const nb::dict &keywords) {
+  CompileOptions options;
+  forEachOption(options, [&]<OptionKind Kind>(const OptionInfo &info, auto &field) {
+    if (keywords.contains(info.name) && !keywords[info.name].is_none())
+      setField<Kind>(info, field, keywords[info.name]);
+  });
   Source source = {toString(path)};
   if (contents)
     source.contents = std::string_view(contents->c_str(), contents->size());
   std::string output = toString(outputPath);
+  Hooks hooks;
+  hooks.spellOption = spellAsKeyword;
   CompileResult result;
   {
     nb::gil_scoped_release release;
-    result = compile(source, output, options);
+    result = compile(source, output, options, hooks);
   }
-  nb::list warnings, files;
-  for (const std::string &warning : result.warnings)
-    warnings.append(decode(warning));
+  nb::list diagnostics, files;
+  for (const Message &message : result.messages)
+    diagnostics.append(toDiagnostic(message));
   for (const std::string &name : result.externalFiles)
     files.append(nb::bytes(name.data(), name.size()));
-  return nb::make_tuple(decode(result.error), warnings, decode(result.report), files);
+  return nb::make_tuple(diagnostics, decode(result.report), decode(result.statistics), files);
 }
 
 } // namespace
+} // namespace dropforge::python
 
 NB_MODULE(_compiler, extension) {
-  nb::enum_<ModeOption>(extension, "Mode")
-      .value("auto", ModeOption::Auto)
-      .value("inference", ModeOption::Inference)
-      .value("training", ModeOption::Training);
-  nb::enum_<BatchNormOption>(extension, "BatchNorm")
-      .value("batch", BatchNormOption::Batch)
-      .value("running", BatchNormOption::Running);
-  nb::enum_<Emit>(extension, "Emit")
-      .value("module", Emit::Module)
-      .value("import", Emit::Import)
-      .value("graph", Emit::Graph)
-      .value("llvm", Emit::LLVM)
-      .value("onnx", Emit::Onnx)
-      .value("ptx", Emit::Ptx)
-      .value("object", Emit::Object)
-      .value("dot", Emit::Dot);
-  nb::enum_<TargetOption>(extension, "Target")
-      .value("cpu", TargetOption::Cpu)
-      .value("cuda", TargetOption::Cuda);
-
-  auto addConstant = [](CompileOptions &options, const std::string &name, const std::string &type,
-                        const std::vector<int64_t> &shape, const nb::bytes &bytes) {
-    options.constants[name] = {type, shape, toString(bytes)};
-  };
-  nb::class_<CompileOptions>(extension, "Options")
-      .def(nb::init<>())
-      .def_rw("mode", &CompileOptions::mode)
-      .def_rw("dropout_always", &CompileOptions::dropoutAlways)
-      .def_rw("batch_norm", &CompileOptions::batchNorm)
-      .def_rw("fuse_dropout", &CompileOptions::fuseDropout)
-      .def_rw("loss", &CompileOptions::loss)
-      .def_rw("loss_reduction", &CompileOptions::lossReduction)
-      .def_rw("optimizer", &CompileOptions::optimizer)
-      .def_rw("class_axis", &CompileOptions::classAxis)
-      .def_rw("train", &CompileOptions::train)
-      .def_rw("freeze", &CompileOptions::freeze)
-      .def("set_weights",
-           [](CompileOptions &options, const nb::bytes &path) { options.weights = toString(path); })
-      .def_rw("cpu", &CompileOptions::cpu)
-      .def_rw("triple", &CompileOptions::triple)
-      .def_rw("target", &CompileOptions::target)
-      .def_rw("gpu_arch", &CompileOptions::gpuArchitecture)
-      .def_rw("cudnn_dropout", &CompileOptions::cudnnDropout)
-      .def_rw("tf32", &CompileOptions::tf32)
-      .def_rw("tiles_for", &CompileOptions::tilesFor)
-      .def_rw("dims", &CompileOptions::dims)
-      .def_rw("shapes", &CompileOptions::shapes)
-      .def_rw("fix_defaults", &CompileOptions::fixDefaults)
-      .def_rw("prepack", &CompileOptions::prepack)
-      .def_rw("reuse_buffers", &CompileOptions::reuseBuffers)
-      .def_rw("optimize", &CompileOptions::optimize)
-      .def_rw("guard_pages", &CompileOptions::guardPages)
-      .def_rw("emit", &CompileOptions::emit)
-      .def_rw("symbol", &CompileOptions::symbol)
-      .def("add_constant", addConstant);
-
+  using namespace dropforge::python;
   extension.def("compile", &compileToFile, nb::arg("path"), nb::arg("contents").none(),
                 nb::arg("output"), nb::arg("options"));
 }

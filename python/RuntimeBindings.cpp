@@ -1,16 +1,13 @@
-// dropforge._runtime: the C API for Python.
+// The extension dropforge._runtime, which wraps the runtime's C API.
 
+#include "lib/Support/Arrays/Conversion.h"
+#include "lib/Support/Arrays/Elements.h"
 #include "lib/Support/PendingFile.h"
 #include "python/Bindings.h"
 
 #include <nanobind/stl/optional.h>
 
 namespace dropforge::python {
-
-/// A long message may have been cut in the middle of a character.
-nb::str decode(const char *text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text, Py_ssize_t(std::strlen(text)), "replace"));
-}
 
 static void copyAtomically(const nb::bytes &source, const nb::bytes &destination) {
   try {
@@ -22,7 +19,7 @@ static void copyAtomically(const nb::bytes &source, const nb::bytes &destination
     file.finish(/*isComplete=*/!error);
     file.commit();
   } catch (const std::system_error &error) {
-    throw Error(decode(error.what()).c_str());
+    throw RuntimeFailure(DF_FILE_FAILED, error.what());
   }
 }
 
@@ -35,13 +32,13 @@ std::vector<DfTensor> toTensors(const std::vector<Input> &inputs) {
   return tensors;
 }
 
-Runner::Runner(const nb::bytes &path) {
+SessionBase::SessionBase(const nb::bytes &path) {
   DfModule *loaded = nullptr;
   call(df_module_load, path.c_str(), &loaded);
   module.reset(loaded);
 }
 
-nb::list Runner::describe(const DfTensorSpec *(*find)(const DfModule *, size_t)) const {
+nb::list SessionBase::describe(const DfTensorSpec *(*find)(const DfModule *, size_t)) const {
   nb::list specs;
   while (const DfTensorSpec *spec = find(module.get(), specs.size())) {
     nb::list shape;
@@ -54,23 +51,23 @@ nb::list Runner::describe(const DfTensorSpec *(*find)(const DfModule *, size_t))
   return specs;
 }
 
-nb::dict Runner::getMetadata() const {
+nb::dict SessionBase::getMetadata() const {
   nb::dict metadata;
   for (size_t index = 0; const DfMetadata *entry = df_module_metadata(module.get(), index); ++index)
     metadata[decode(entry->key)] = decode(entry->value);
   return metadata;
 }
 
-std::vector<Output> Runner::run(const std::vector<Input> &inputs) {
+std::vector<Output> SessionBase::run(const std::vector<Input> &inputs) {
   std::vector<DfTensor> tensors = toTensors(inputs);
-  std::unique_lock turn = call(df_session_run, session, tensors.data(), tensors.size());
+  std::unique_lock lock = call(df_session_run, session, tensors.data(), tensors.size());
   std::vector<Output> outputs;
   while (const DfTensor *tensor = df_session_output(session, outputs.size()))
     outputs.push_back(takeOutput(*tensor, outputs.size()));
   return outputs;
 }
 
-Output Runner::takeOutput(const DfTensor &tensor, size_t index) {
+Output SessionBase::takeOutput(const DfTensor &tensor, size_t index) {
   DfBuffer *buffer = df_session_take_output(session, index);
   if (!buffer)
     throw std::bad_alloc();
@@ -82,8 +79,37 @@ Output Runner::takeOutput(const DfTensor &tensor, size_t index) {
 
 namespace {
 
-/// NumPy cannot import bfloat16 through DLPack, so the bits cross as integers. None for another
-/// type.
+/// Raises a `RuntimeFailure` as a `dropforge.Error`, whose code is the name of its status.
+void translateFailure(const std::exception_ptr &exception, void *) {
+  constexpr std::array codes = {
+      "ok",         "invalid-module", "invalid-argument", "run-failed",     "out-of-resources",
+      "not-finite", "file-failed",    "device-failed",    "ranks-disagree", "communication-failed"};
+  static_assert(codes.size() == DF_COMMUNICATION_FAILED + 1);
+  try {
+    std::rethrow_exception(exception);
+  } catch (const RuntimeFailure &failure) {
+    nb::object error = getDiagnosticsClass("Error");
+    nb::tuple fixes = failure.fix ? toPython({&*failure.fix, 1}) : nb::tuple();
+    PyErr_SetObject(error.ptr(),
+                    error(decode(failure.what()), codes[failure.status], nb::none(), fixes).ptr());
+  }
+}
+
+/// Converts the elements of the input called `name`, by the rules that the commands use too.
+void convertInput(const std::string &name, const InputBytes &source, int from,
+                  const MutableBytes &target, int to) {
+  try {
+    nb::gil_scoped_release release;
+    convertElements({reinterpret_cast<const char *>(source.data()), source.size()},
+                    DfElementType(from), reinterpret_cast<char *>(target.data()),
+                    DfElementType(to));
+  } catch (const std::runtime_error &error) {
+    throw RuntimeFailure(DF_INVALID_ARGUMENT, "input " + text::quote(name) + ": " + error.what());
+  }
+}
+
+/// Views a bfloat16 DLPack tensor as an array of uint16, since NumPy cannot import that type.
+/// Returns None for any other tensor.
 nb::object viewBfloat16(nb::handle tensor) {
   nb::ndarray<nb::ro, nb::device::cpu> array;
   if (!nb::try_cast(tensor, array, /*convert=*/false) ||
@@ -95,18 +121,20 @@ nb::object viewBfloat16(nb::handle tensor) {
       array.stride_ptr()));
 }
 
-class Session : public Runner {
+class Session : public SessionBase {
 public:
   Session(const nb::bytes &path, int threads, const std::optional<nb::bytes> &checkpoint,
           bool isUntrained)
-      : Runner(path) {
+      : SessionBase(path) {
     if (checkpoint)
       call(df_session_create_from_checkpoint, module.get(), threads, checkpoint->c_str(), &session);
     else if (isUntrained || !df_module_info(module.get())->optimizer)
       call(df_session_create_untrained, module.get(), threads, &session);
     else
-      throw Error("the module trains, and holds only its initial weights; pass checkpoint=PATH for "
-                  "the trained ones, or untrained=True");
+      throw RuntimeFailure(
+          DF_INVALID_ARGUMENT,
+          "the module trains, and holds only its initial weights; pass checkpoint=PATH for "
+          "the trained ones, or untrained=True");
   }
   ~Session() { df_session_release(session); }
 
@@ -119,32 +147,39 @@ public:
 
 NB_MODULE(_runtime, extension) {
   using namespace dropforge::python;
-  nb::exception<Error> error(extension, "Error");
-  error.attr("__module__") = "dropforge";
-  error.attr("__doc__") = "A model, a module or an input was refused, or a run failed.";
+  nb::register_exception_translator(translateFailure);
   extension.attr("VERSION") = DROPFORGE_VERSION;
   extension.attr("CAN_TRAIN") = bool(DROPFORGE_TRAINING);
 
   nb::dict elementTypes;
-  for (int type = DF_FLOAT32; type <= DF_INT2; ++type)
-    if (const char *name = df_element_name(DfElementType(type)))
-      elementTypes[name] = type;
+  for (const dropforge::Element &element : dropforge::elements)
+    elementTypes[element.name] = int(element.type);
   extension.attr("ELEMENT_TYPES") = elementTypes;
 
   extension.def(
       "has_gpu", [] { return df_gpu_check(nullptr) == DF_OK; },
       nb::call_guard<nb::gil_scoped_release>());
   extension.def("copy_atomically", &copyAtomically);
+  extension.def("is_convertible", [](int from, int to) {
+    return dropforge::isConvertible(DfElementType(from), DfElementType(to));
+  });
+  extension.def("convert_input", &convertInput);
+  extension.def("describe_unknown", [](const std::string &kind, const std::string &name,
+                                       const std::vector<std::string> &known) {
+    return dropforge::text::describeUnknown(kind, name, known);
+  });
   extension.def("view_bfloat16", &viewBfloat16);
 
-  nb::class_<Runner>(extension, "Runner")
-      .def("describe_inputs", [](const Runner &self) { return self.describe(df_module_input); })
-      .def("describe_outputs", [](const Runner &self) { return self.describe(df_module_output); })
+  nb::class_<SessionBase>(extension, "SessionBase")
+      .def("describe_inputs",
+           [](const SessionBase &self) { return self.describe(df_module_input); })
+      .def("describe_outputs",
+           [](const SessionBase &self) { return self.describe(df_module_output); })
       .def("describe_batch",
-           [](const Runner &self) { return self.describe(df_module_batch_input); })
-      .def("get_metadata", &Runner::getMetadata)
-      .def("run", &Runner::run);
-  nb::class_<Session, Runner>(extension, "Session")
+           [](const SessionBase &self) { return self.describe(df_module_batch_input); })
+      .def("get_metadata", &SessionBase::getMetadata)
+      .def("run", &SessionBase::run);
+  nb::class_<Session, SessionBase>(extension, "Session")
       .def(nb::init<const nb::bytes &, int, const std::optional<nb::bytes> &, bool>(), nb::arg(),
            nb::arg(), nb::arg().none(), nb::arg())
       .def("set_seed", &Session::setSeed)

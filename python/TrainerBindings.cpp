@@ -1,19 +1,20 @@
-// dropforge._runtime.Trainer
+// The class dropforge._runtime.Trainer, which wraps a `DfTrainer`.
 
 #include "python/CommunicatorBindings.h"
 
 namespace dropforge::python {
 namespace {
 
-class Trainer : public Runner {
+class Trainer : public SessionBase {
 public:
-  using Runner::Runner;
+  using SessionBase::SessionBase;
   ~Trainer() { df_trainer_release(trainer); }
 
-  /// Apart from loading the module, which can fail on one rank unknown to the others.
+  /// Creates the trainer, which is collective if there are `ranks`. This is separate from loading
+  /// the module, so that Python can tell the other ranks if loading fails on this one.
   void start(int threads, const Communicator *ranks) {
     if (ranks) {
-      turn = &Communicator::turn;
+      mutex = &Communicator::mutex;
       call(df_trainer_join, module.get(), threads, ranks->get(), &trainer);
     } else {
       call(df_trainer_create, module.get(), threads, &trainer);
@@ -78,8 +79,7 @@ public:
     return specs;
   }
 
-  void read(const char *name, bool gradient,
-            const nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu> &bytes) {
+  void read(const char *name, bool gradient, const MutableBytes &bytes) {
     call(gradient ? df_trainer_read_gradient : df_trainer_read_variable, trainer, name,
          bytes.data(), bytes.size());
   }
@@ -100,7 +100,7 @@ private:
 
 void bindTrainer(nb::module_ &extension) {
   bindCommunicator(extension);
-  nb::class_<Trainer, Runner>(extension, "Trainer")
+  nb::class_<Trainer, SessionBase>(extension, "Trainer")
       .def(nb::init<const nb::bytes &>())
       .def("start", &Trainer::start, nb::arg(), nb::arg().none())
       .def("set_seed", &Trainer::setSeed)

@@ -1,4 +1,4 @@
-"""The wheel's commands. This is outside the package, so that they do not wait for NumPy."""
+"""The wheel's commands. This file is outside the package, so that they start without NumPy."""
 
 import os
 import sys

@@ -21,6 +21,8 @@ const Item *findAt(std::span<const Item> items, size_t index) {
 
 const char *df_version() { return DROPFORGE_VERSION; }
 
+const DfFixIt *df_last_fix_it() { return lastFixIt.option ? &lastFixIt : nullptr; }
+
 DfStatus df_gpu_check(DfError *error) {
   return guard(error, true, [] {
     if constexpr (DROPFORGE_CUDA)

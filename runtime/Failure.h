@@ -3,6 +3,7 @@
 #ifndef DROPFORGE_RUNTIME_FAILURE_H
 #define DROPFORGE_RUNTIME_FAILURE_H
 
+#include "dropforge/Diagnostics.h"
 #include "dropforge/runtime.h"
 #include "lib/Support/Text.h"
 
@@ -15,22 +16,47 @@
 namespace dropforge::runtime {
 
 struct Failure : std::runtime_error {
-  Failure(DfStatus status, const std::string &message) : runtime_error(message), status(status) {}
+  Failure(DfStatus status, const std::string &message, DfFixIt fix = {})
+      : runtime_error(message), status(status), fix(fix) {}
   DfStatus status;
+  DfFixIt fix; ///< Its `option` is null if the message suggests none.
+};
+
+/// What `df_last_fix_it` returns.
+inline thread_local DfFixIt lastFixIt = {};
+
+/// A part of the message of `fail` that names a compiler option which would help.
+constexpr DfFixIt fixIt(OptionId option, const char *value = "") {
+  return {getOptionName(option), value, 0, 0};
+}
+
+/// Joins the parts of a message, and notes where it spells a fix-it.
+struct FailureText {
+  void add(const auto &part) { text << part; }
+  void add(const DfFixIt &part) {
+    fix = part;
+    fix.offset = text.view().size();
+    text << "the option '" << fix.option << (*fix.value ? "' set to " : "'") << fix.value;
+    fix.length = text.view().size() - fix.offset;
+  }
+
+  std::ostringstream text;
+  DfFixIt fix = {};
 };
 
 template <typename... Parts>
 [[noreturn]] void fail(DfStatus status, const Parts &...parts) {
-  std::ostringstream message;
-  (message << ... << parts);
-  throw Failure(status, message.str());
+  FailureText message;
+  (message.add(parts), ...);
+  throw Failure(status, message.text.str(), message.fix);
 }
 
 constexpr const char *missingArgument = "a required argument is NULL";
 
 /// Runs `action`, and turns what it throws into a status and a message.
 DfStatus guard(DfError *error, bool hasArguments, const auto &action) {
-  auto report = [&](DfStatus status, const char *message) {
+  auto report = [&](DfStatus status, const char *message, DfFixIt fix = {}) {
+    lastFixIt = fix;
     if (error)
       std::snprintf(error->message, sizeof error->message, "%s", message);
     return status;
@@ -41,7 +67,7 @@ DfStatus guard(DfError *error, bool hasArguments, const auto &action) {
     action();
     return DF_OK;
   } catch (const Failure &failure) {
-    return report(failure.status, failure.what());
+    return report(failure.status, failure.what(), failure.fix);
   } catch (const std::bad_alloc &) {
     return report(DF_OUT_OF_RESOURCES, "out of memory");
   } catch (const std::exception &exception) {

@@ -1,7 +1,8 @@
-add_library(DropforgeCommandLine STATIC Common/CommandLine.cpp Common/Terminal.cpp)
+add_library(DropforgeCommandLine STATIC
+  Common/CommandLine.cpp Common/Flags.cpp Common/Paths.cpp Common/Terminal.cpp)
 target_link_libraries(DropforgeCommandLine PUBLIC DropforgeArrays CLI11::CLI11 Threads::Threads)
 
-# The compiler looks for it here, below its own library.
+# The compiler looks for dropforge-link in a folder beside its own library.
 add_executable(dropforge-link dropforge-link.cpp)
 if(DROPFORGE_WHEEL)
   # A wheel holds LLVM once, in the compiler's library, so the linker's code is there too.
@@ -16,6 +17,10 @@ set_target_properties(dropforge-link PROPERTIES
 add_executable(dropforge-compile dropforge-compile.cpp Display/StageDisplay.cpp)
 target_link_libraries(dropforge-compile PRIVATE Dropforge::Compiler DropforgeCommandLine)
 add_dependencies(dropforge-compile dropforge-link)
+
+add_executable(write-options write-options.cpp)
+target_link_libraries(write-options PRIVATE DropforgeCommandLine)
+set_target_properties(write-options PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(dropforge-opt dropforge-opt.cpp)
 target_link_libraries(dropforge-opt PRIVATE Dropforge::Compiler)

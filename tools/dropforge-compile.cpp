@@ -1,9 +1,10 @@
-// dropforge-compile: from a model to a module.
+// dropforge-compile: compiles a model to a module. Most of its flags come from Options.def.
 
 #include "dropforge/Compiler.h"
 #include "lib/Compiler/Drivers.h"
 #include "lib/Support/Arrays/ArrayFiles.h"
 #include "tools/Common/CommandLine.h"
+#include "tools/Common/Flags.h"
 #include "tools/Display/StageDisplay.h"
 
 #include <iostream>
@@ -11,9 +12,54 @@
 namespace dropforge {
 namespace {
 
-class Compile {
+/// Reads sizes such as "1x3x224x224". An empty text is the shape of a scalar.
+std::vector<int64_t> parseShape(const std::string &flag, const std::string &text) {
+  std::vector<int64_t> shape;
+  std::istringstream sizes(text.empty() ? text : text + "x");
+  for (std::string size; std::getline(sizes, size, 'x');)
+    shape.push_back(parseNumber<int64_t>(flag, size));
+  return shape;
+}
+
+/// Adds the flag that sets one `field` of the compiler's options.
+template <OptionKind Kind, typename Field>
+CLI::Option *addFlag(CLI::App &app, const OptionInfo &info, Field &field) {
+  using enum OptionKind;
+  std::string flag = getFlag(info), help = info.help;
+  if constexpr (Kind == Switch) {
+    return app.add_flag_function(
+        flag, [&](int64_t count) { field = (count > 0) != info.isOnByDefault(); }, help);
+  } else if constexpr (Kind == Choice) {
+    auto choose = [&, flag](const std::string &word) {
+      if (!setChoice(info, field, word))
+        refuseChoice(flag, word, info.getChoices());
+    };
+    return app.add_option_function<std::string>(flag, choose, help);
+  } else if constexpr (Kind == Text || Kind == Integer) {
+    return app.add_option(flag, field, help);
+  } else if constexpr (Kind == Path) {
+    // An empty path, as from an unset shell variable, would silently mean no file.
+    return app.add_option(flag, field, help)->check([](const std::string &path) {
+      return path.empty() ? "expected a file" : "";
+    });
+  } else if constexpr (Kind == Globs) {
+    return app.add_option(flag, field, help + " Repeatable.")->allow_extra_args(false);
+  } else {
+    auto assign = [&, flag](const std::string &name, const std::string &value) {
+      if constexpr (Kind == Sizes)
+        field[name] = parseNumber<int64_t>(flag, value);
+      else if constexpr (Kind == Shapes)
+        field[name] = parseShape(flag, value);
+      else
+        field[name] = readArray(value, name);
+    };
+    return addAssignments(app, flag, help + " Repeatable.", assign);
+  }
+}
+
+class CompileCommand {
 public:
-  explicit Compile(CLI::App &app) {
+  explicit CompileCommand(CLI::App &app) {
     app.description("Compile an ONNX model to a native module.");
     app.footer(R"(Examples:
   dropforge-compile model.onnx -o model.so --report
@@ -21,15 +67,18 @@ public:
   dropforge-compile model.onnx -o model.so --mode=training --loss=cross-entropy
   dropforge-compile model.onnx -o model.o --emit=object
   dropforge-compile model.onnx --emit=dot | dot -Tsvg -o model.svg)");
-    app.add_option("model", source.path, "A .onnx, .onnxtxt or .mlir file")
+    app.add_option("model", source.path, "A .onnx, .onnxtxt or .mlir file.")
         ->required()
         ->type_name("FILE");
-    app.add_option("-o,--output", outputPath, "The file to write")->type_name("FILE");
-    addGroup(app, "Mode", &Compile::addModeOptions);
-    addGroup(app, "Training", &Compile::addTrainingOptions);
-    addGroup(app, "Inputs", &Compile::addInputOptions);
-    addGroup(app, "Target", &Compile::addTargetOptions);
-    addGroup(app, "Output", &Compile::addOutputOptions);
+    app.add_option("-o,--output", outputPath,
+                   "The file to write. Without it, text goes to standard output.")
+        ->type_name("FILE");
+    app.add_flag("--report", wantsReport,
+                 "Print what was eliminated, fused, packed and trained, and each stage's time.");
+    app.add_flag("-q,--quiet", isQuiet, "Show no progress and no notes.");
+    forEachOption(options, [&]<OptionKind Kind>(const OptionInfo &info, auto &field) {
+      addFlag<Kind>(app, info, field)->group(info.group)->type_name(describeValue(info));
+    });
   }
 
   void run() const {
@@ -39,145 +88,32 @@ public:
       throw CLI::ValidationError("a module, an object or a model needs a file: add -o FILE");
     std::optional<StageDisplay> display;
     Hooks hooks;
-    // Text on the same terminal would run into the line of progress.
+    hooks.spellOption = spellAsFlag;
+    // Text on the same terminal would run into the progress line.
     if (!isQuiet && !(usesStandardOutput && isTerminal(stdout)))
       hooks.onStage = std::bind_front(&StageDisplay::begin, &display.emplace(source.path));
-    std::vector<std::string> notes;
-    hooks.onMessage = [&](const Message &message) {
-      if (message.severity == Message::Remark && !isQuiet)
-        notes.push_back(message.text);
-    };
     CompileResult result = usesStandardOutput ? compile(source, std::cout, options, hooks)
                                               : compile(source, outputPath, options, hooks);
     display.reset();
-    for (const std::string &warning : result.warnings)
-      printWarning("dropforge-compile", warning);
+    printMessages(result);
     if (!result.succeeded())
       throw std::runtime_error(result.error);
-    for (const std::string &note : notes)
-      printNote("dropforge-compile", note);
-    if (wantsReport)
-      (usesStandardOutput ? std::cerr : std::cout) << result.report;
+    (usesStandardOutput ? std::cerr : std::cout)
+        << (wantsReport ? result.report : "") << result.statistics;
   }
 
 private:
-  void addGroup(CLI::App &app, const std::string &name, void (Compile::*add)(CLI::App &)) {
-    app.option_defaults()->group(name);
-    (this->*add)(app);
-  }
-
-  void addModeOptions(CLI::App &app) {
-    addChoice(app, "--mode", options.mode,
-              {{"auto", ModeOption::Auto},
-               {"inference", ModeOption::Inference},
-               {"training", ModeOption::Training}},
-              "auto follows the file; the others turn dropout off or on, whatever it says");
-    addChoice(app, "--dropout", options.dropoutAlways, {{"always", true}},
-              "Keep every dropout active, for Monte-Carlo dropout");
-    addChoice(app, "--batch-norm", options.batchNorm,
-              {{"batch", BatchNormOption::Batch}, {"running", BatchNormOption::Running}},
-              "Which statistics every BatchNorm uses");
-    app.add_flag("--fuse-dropout", options.fuseDropout,
-                 "Let active dropout share its neighbours' kernel");
-  }
-
-  void addTrainingOptions(CLI::App &app) {
-    app.add_option("--loss", options.loss,
-                   "With --mode=training: add the backward pass and the update")
-        ->type_name("cross-entropy|mse|l1|bce|output:NAME")
-        ->each([](const std::string &text) {
-          std::vector<std::string> losses = {"cross-entropy", "mse", "l1", "bce", "output:NAME"};
-          if (!text.starts_with("output:") && std::ranges::count(losses, text) == 0)
-            refuseChoice("--loss", text, losses);
-        });
-    addChoice<std::string>(app, "--loss-reduction", options.lossReduction,
-                           {{"mean", "mean"}, {"sum", "sum"}},
-                           "How a loss given by output:NAME combines the examples of a batch");
-    app.add_option("--class-axis", options.classAxis,
-                   "The class axis of cross-entropy; the default is the last")
-        ->type_name("N");
-    addChoice<std::string>(app, "--optimizer", options.optimizer,
-                           {{"sgd", "sgd"}, {"adam", "adam"}, {"adamw", "adamw"}},
-                           "The default is adamw");
-    app.add_option("--train", options.train, "Train only the initializers that match; repeatable")
-        ->type_name("GLOB")
-        ->allow_extra_args(false);
-    app.add_option("--freeze", options.freeze,
-                   "Do not train those that match; it wins over --train")
-        ->type_name("GLOB")
-        ->allow_extra_args(false);
-  }
-
-  void addTargetOptions(CLI::App &app) {
-    addChoice(app, "--target", options.target,
-              {{"cpu", TargetOption::Cpu}, {"cuda", TargetOption::Cuda}}, "The kind of device");
-    app.add_option("--gpu-arch", options.gpuArchitecture,
-                   "The oldest GPU to run on; the default is sm_75, or sm_80 for bfloat16 "
-                   "convolutions")
-        ->type_name("NAME");
-    app.add_flag_callback(
-        "--no-cudnn-dropout", [&] { options.cudnnDropout = false; },
-        "On cuda, use the generated dropout kernel, which has the CPU's masks");
-    app.add_flag("--tf32", options.tf32,
-                 "On cuda, let float32 products round their inputs to TF32");
-    app.add_option("--cpu", options.cpu, "LLVM's name for the CPU; the default is this machine's")
-        ->type_name("NAME");
-    app.add_option("--triple", options.triple, "Compile for another platform: aarch64-linux-gnu")
-        ->type_name("NAME");
-    app.add_option("--tiles-for", options.tilesFor,
-                   "Use another CPU's vector width and tiles, for testing")
-        ->type_name("NAME");
-  }
-
-  void addInputOptions(CLI::App &app) {
-    app.add_option("--weights", options.weights,
-                   "Replace initializers by name, as from a checkpoint")
-        ->type_name("FILE.safetensors")
-        ->check([](const std::string &text) { return text.empty() ? "expected a file" : ""; });
-    addAssignments(app, "--dim", "NAME=N", "Fix a symbolic dimension", [&](auto &name, auto &size) {
-      options.dims[name] = parseNumber<int64_t>("--dim", size);
-    });
-    addAssignments(app, "--shape", "INPUT=1x3x224x224", "Fix an input's shape",
-                   [&](auto &name, auto &text) {
-                     std::vector<int64_t> &shape = options.shapes[name] = {};
-                     std::istringstream sizes(text.empty() ? text : text + "x");
-                     for (std::string size; std::getline(sizes, size, 'x');)
-                       shape.push_back(parseNumber<int64_t>("--shape", size));
-                   });
-    addAssignments(
-        app, "--constant", "INPUT=FILE.npy", "Turn an input into a constant",
-        [&](auto &name, auto &path) { options.constants[name] = readArray(path, name); });
-    app.add_flag("--fix-defaults", options.fixDefaults,
-                 "Turn the inputs that have defaults into constants");
-  }
-
-  void addOutputOptions(CLI::App &app) {
-    app.add_flag_callback(
-        "--no-prepack", [&] { options.prepack = false; },
-        "Pack weights in each run, and not at compile time");
-    app.add_flag_callback(
-        "--no-reuse-buffers", [&] { options.reuseBuffers = false; },
-        "Give each buffer its own memory, for debugging");
-    app.add_flag_callback(
-        "--no-optimize", [&] { options.optimize = false; },
-        "Run each op as it was imported, for debugging");
-    app.add_flag("--guard-pages", options.guardPages,
-                 "Make a kernel's stray access fault, for debugging");
-    addChoice(app, "--emit", options.emit,
-              {{"module", Emit::Module},
-               {"import", Emit::Import},
-               {"graph", Emit::Graph},
-               {"llvm", Emit::LLVM},
-               {"ptx", Emit::Ptx},
-               {"object", Emit::Object},
-               {"dot", Emit::Dot},
-               {"onnx", Emit::Onnx}},
-              "What to write; text goes to standard output without -o");
-    app.add_option("--symbol", options.symbol,
-                   "With --emit=object: the model's name in C; the default is the file's")
-        ->type_name("NAME");
-    app.add_flag("--report", wantsReport, "Say what was done, and how long it took");
-    app.add_flag("-q,--quiet", isQuiet, "Show no progress and no notes");
+  /// Prints all but the error. Remarks need --remarks, except that a weight which is not trained
+  /// is worth a note to everyone.
+  void printMessages(const CompileResult &result) const {
+    for (const Message &message : result.messages) {
+      if (message.severity == Message::Warning)
+        printWarning("dropforge-compile", message.text);
+      else if (message.severity == Message::Remark && options.remarks)
+        printRemark("dropforge-compile", message.text);
+      else if (message.code == DiagnosticCode::FrozenWeight && !isQuiet && result.succeeded())
+        printNote("dropforge-compile", message.text);
+    }
   }
 
   Source source;
@@ -191,5 +127,5 @@ private:
 
 int main(int argc, char **argv) {
   dropforge::exitOnFatalErrors();
-  return dropforge::runCommand<dropforge::Compile>("dropforge-compile", argc, argv);
+  return dropforge::runCommand<dropforge::CompileCommand>("dropforge-compile", argc, argv);
 }

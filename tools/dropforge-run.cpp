@@ -2,9 +2,10 @@
 
 #include "lib/Support/Arrays/ArrayFiles.h"
 #include "lib/Support/Arrays/Conversion.h"
-#include "lib/Support/Arrays/Npz.h"
+#include "lib/Support/Files.h"
 #include "lib/Support/Text.h"
 #include "tools/Common/CommandLine.h"
+#include "tools/Common/Paths.h"
 #include "tools/Common/Runtime.h"
 #include "tools/Common/Terminal.h"
 #include "tools/Display/ProfileDisplay.h"
@@ -20,46 +21,52 @@ std::string_view getBytes(const DfTensor &tensor) {
   return {static_cast<const char *>(tensor.data), df_tensor_size(&tensor)};
 }
 
-class Run {
+class RunCommand {
 public:
-  explicit Run(CLI::App &app) {
+  explicit RunCommand(CLI::App &app) {
     app.description("Run a module that dropforge-compile made.");
     app.footer(R"(Examples:
   dropforge-run model.so --info
   dropforge-run model.so --inputs in.npz -o out.npz
   dropforge-run model.so --input image=cat.npy --benchmark --threads 4
   dropforge-run model.so --inputs test_data_set_0 -o out.safetensors)");
-    app.add_option("module", modulePath, "The module")->required()->type_name("FILE");
+    app.add_option("module", modulePath, "The compiled module.")->required()->type_name("FILE");
     app.add_option("--inputs", archivePaths,
-                   "Inputs by their ONNX names: .npz, .safetensors, .pb or a folder of "
-                   "input_N.pb; repeatable")
+                   "Read inputs by their ONNX names from .npz, .safetensors, .pb or a folder of "
+                   "input_N.pb. Repeatable.")
         ->type_name("PATH")
         ->allow_extra_args(false);
-    addAssignments(app, "--input", "NAME=FILE",
-                   "One input, as .npy, .pb or .safetensors; it replaces that of --inputs",
-                   [&](auto &name, auto &path) { inputPaths[name] = path; });
-    app.add_option("-o,--output", outputPath,
-                   "Write the outputs as .npz or .safetensors, and print no summary")
+    addAssignments(app, "--input",
+                   "Read one input from .npy, .pb or .safetensors, in place of the same one in "
+                   "--inputs. Repeatable.",
+                   [&](auto &name, auto &path) { inputPaths[name] = path; })
+        ->type_name("NAME=FILE");
+    app.add_option(
+           "-o,--output", outputPath,
+           "Write the outputs as .npz, .npy or .safetensors, instead of printing a summary.")
         ->type_name("FILE");
-    CLI::Option *checkpoint = app.add_option("--checkpoint", checkpointPath,
-                                             "For a module that trains: use these weights")
-                                  ->type_name("FILE.safetensors");
-    app.add_flag("--untrained", isUntrained, "For a module that trains: use its initial weights")
+    CLI::Option *checkpoint =
+        app.add_option("--checkpoint", checkpointPath,
+                       "For a module with a loss, use the weights of this checkpoint.")
+            ->type_name("FILE.safetensors");
+    app.add_flag("--untrained", isUntrained, "For a module with a loss, use its initial weights.")
         ->excludes(checkpoint);
     addSessionOptions(app, threads, seed);
     app.add_option("--samples", samples,
-                   "Run N times, and stack each output along a new first axis")
+                   "Run N times, and stack each output along a new first axis.")
         ->type_name("N")
         ->check(CLI::Range(1, INT32_MAX).description(""));
-    app.add_flag("--info", wantsInfo, "Print the signature, mode and resources");
-    app.add_flag("--benchmark", wantsBenchmark, "Time repeated runs");
-    app.add_flag("--profile", wantsProfile, "Time each kernel");
-    app.add_option("--trace", tracePath, "Profile, and write a trace that Perfetto opens")
+    app.add_flag("--info", wantsInfo,
+                 "Print the module's inputs, outputs, mode, parameters and requirements.");
+    app.add_flag("--benchmark", wantsBenchmark, "Run for about a second, and print the times.");
+    app.add_flag("--profile", wantsProfile,
+                 "Run for about a second, and print the time of each kernel.");
+    app.add_option("--trace", tracePath, "Profile, and write a trace that Perfetto opens.")
         ->type_name("FILE.json");
   }
 
   void run() {
-    checkOutputs();
+    checkOutputPaths();
     Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
     wantsProfile |= !tracePath.empty();
     bool isTiming = wantsBenchmark || wantsProfile;
@@ -68,7 +75,7 @@ public:
     if (wantsInfo && !isTiming && archivePaths.empty() && inputPaths.empty() && outputPath.empty())
       return;
 
-    session = about(modulePath, [&] { return createSession(module.get()); });
+    session = withErrorPrefix(modulePath, [&] { return createSession(module.get()); });
     if (seed)
       df_session_set_seed(session.get(), *seed, 0);
     if (samples > 1 && df_module_info(module.get())->resource_count == 0)
@@ -102,25 +109,18 @@ private:
     return create(df_session_create_untrained, df_session_release, module, threads);
   }
 
-  void checkOutputs() const {
-    for (const std::string &path : {outputPath, tracePath})
-      if (isSameFile(path, modulePath))
-        throw std::runtime_error(path + ": the output would overwrite the module");
-    std::vector<std::string> others = archivePaths;
-    others.push_back(checkpointPath.value_or(""));
+  void checkOutputPaths() const {
+    std::vector<std::string> read = archivePaths;
+    read.push_back(checkpointPath.value_or(""));
     for (const auto &[_, path] : inputPaths)
-      others.push_back(path);
-    for (const std::string &path : {outputPath, tracePath}) {
-      if (std::ranges::any_of(others, std::bind_front(isSameFile, path)))
-        throw std::runtime_error(path + ": this output would overwrite another of the run's files");
-      others.push_back(path);
-    }
+      read.push_back(path);
+    requireDistinctOutputs({outputPath, tracePath}, modulePath, read);
   }
 
   void readInputs(const DfModule *module) {
     for (const std::string &path : archivePaths)
       for (auto &[name, array] : readArrays(path)) {
-        // An array with no name stands for the input in its place.
+        // An array with no name is matched to an input by its position.
         if (const DfTensorSpec *input = df_module_input(module, arrays.size());
             input && name.empty())
           name = input->name;
@@ -132,13 +132,13 @@ private:
     for (auto &[name, array] : arrays) {
       for (size_t index = 0; const DfTensorSpec *input = df_module_input(module, index); ++index)
         if (input->name == name)
-          about("input " + text::quote(name), [&] { convert(array, input->type); });
+          withErrorPrefix("input " + text::quote(name), [&] { convert(array, input->type); });
       inputs.push_back({name.c_str(), findElementType(array.elementType), array.shape.size(),
                         array.shape.data(), array.bytes.data()});
     }
   }
 
-  /// The runtime refuses what this leaves in another type.
+  /// Converts `array` to an input's type if that is safe. Otherwise the runtime will refuse it.
   static void convert(ArrayValue &array, DfElementType to) {
     if (isNarrow(to) && array.elementType == opaqueByte)
       array.elementType = df_element_name(to);
@@ -150,6 +150,7 @@ private:
     array = {df_element_name(to), array.shape, std::move(bytes)};
   }
 
+  /// Runs once, or once for each sample, and copies the outputs.
   NamedArrays computeOutputs() {
     runOnce();
     NamedArrays outputs;
@@ -174,7 +175,7 @@ private:
     return outputs;
   }
 
-  /// Runs for about a second, and at least five times.
+  /// Runs for about a second, and at least five times. Returns the time of each run.
   std::vector<double> timeRuns() {
     std::vector<double> seconds;
     double total = 0;
@@ -188,7 +189,8 @@ private:
   }
 
   void runOnce() {
-    about(modulePath, [&] { call(df_session_run, session.get(), inputs.data(), inputs.size()); });
+    withErrorPrefix(modulePath,
+                    [&] { call(df_session_run, session.get(), inputs.data(), inputs.size()); });
   }
 
   std::string modulePath, outputPath;
@@ -202,12 +204,12 @@ private:
 
   Handle<DfSession> session = {nullptr, df_session_release};
   NamedArrays arrays;
-  std::vector<DfTensor> inputs;
+  std::vector<DfTensor> inputs; ///< They point into `arrays`.
 };
 
 } // namespace
 } // namespace dropforge
 
 int main(int argc, char **argv) {
-  return dropforge::runCommand<dropforge::Run>("dropforge-run", argc, argv);
+  return dropforge::runCommand<dropforge::RunCommand>("dropforge-run", argc, argv);
 }

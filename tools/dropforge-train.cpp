@@ -11,30 +11,31 @@
 namespace dropforge {
 namespace {
 
-class Train {
+class TrainCommand {
 public:
-  explicit Train(CLI::App &app) : app(app) {
+  explicit TrainCommand(CLI::App &app) : app(app) {
     app.description("Train a module that dropforge-compile made with --mode=training and --loss.");
     app.footer(R"(Examples:
   dropforge-train model.so --data train.npz --epochs 3 --lr 0.001 --checkpoint run.safetensors
   dropforge-train model.so --data train.npz --epochs 5 --resume run.safetensors --export trained.onnx
   mpirun -n 8 dropforge-train model.so --data train.npz --batch-size 256 --checkpoint run.safetensors)");
-    app.add_option("module", modulePath, "The module")->required()->type_name("FILE");
+    app.add_option("module", modulePath, "The compiled module.")->required()->type_name("FILE");
     app.add_option("--data", dataPath,
-                   "The model's inputs and `labels`, with examples on the first axis")
+                   "The model's inputs and `labels`, with the examples along the first axis.")
         ->required()
         ->type_name("FILE.npz");
-    app.add_option("--validation", validationPath, "Data to evaluate on after each epoch")
+    app.add_option("--validation", validationPath, "Data to evaluate on after each epoch.")
         ->type_name("FILE.npz");
     addCount("--epochs", &Plan::epochs, 1,
-             "In all, those of a resumed run included; the default is 1");
-    addCount("--batch-size", &Plan::batchSize, 1,
-             "Over all ranks; the default is the model's fixed batch, or else 32");
+             "The total number of epochs, including those of a resumed run. The default is 1.");
+    addCount(
+        "--batch-size", &Plan::batchSize, 1,
+        "The batch size over all ranks. The default is the model's fixed batch size, or else 32.");
     addCount("--accumulate", &Plan::batchesPerStep, 1,
-             "Update once in N batches, from their mean gradient");
+             "Accumulate the gradients of N batches for each update.");
     app.add_flag_callback(
-        "--no-shuffle", [&] { choose(&Plan::shuffles, false); },
-        "Take the examples in the file's order");
+        "--no-shuffle", [&] { overridePlan(&Plan::shuffles, false); },
+        "Take the examples in the file's order.");
     addOptimizerOptions();
     addFileOptions();
     addSessionOptions(app, threads, seed);
@@ -46,10 +47,11 @@ public:
                                                            toText(seconds));
              timeout = seconds;
            },
-           "How long a rank waits for the others; the default is " + toText(DF_DEFAULT_TIMEOUT))
+           "How long a rank waits for the others. The default is " + toText(DF_DEFAULT_TIMEOUT) +
+               ".")
         ->type_name("SECONDS");
-    app.add_flag("--profile", wantsProfile, "Print each kernel's time for one step");
-    app.add_option("--trace", outputs.trace, "Profile, and write a trace that Perfetto opens")
+    app.add_flag("--profile", wantsProfile, "Print each kernel's time for one step.");
+    app.add_option("--trace", outputs.trace, "Profile, and write a trace that Perfetto opens.")
         ->type_name("FILE.json");
   }
 
@@ -60,6 +62,7 @@ public:
   }
 
 private:
+  /// Applies the defaults for the checkpoint to write and the one to resume from.
   void chooseCheckpoint() {
     if (outputs.checkpoint.empty())
       outputs.checkpoint = resumePath;
@@ -72,19 +75,19 @@ private:
   }
 
   void train(const Ranks &ranks) {
-    std::optional<OutputGuard> guard;
+    std::optional<OutputLock> lock;
     if (ranks.isFirst())
-      guard.emplace(outputs, Inputs{modulePath, dataPath, validationPath, resumePath});
+      lock.emplace(outputs, Inputs{modulePath, dataPath, validationPath, resumePath});
     Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
     ranks.agree(std::string(resumePath.empty() ? "starts afresh" : "resumes") +
                 (seed ? "\nhas --seed " + toText(*seed) : "\nhas no --seed") +
                 (validationPath.empty() ? "\nhas no --validation" : "\nhas a --validation") +
                 (outputs.checkpoint.empty() ? "\nhas --no-checkpoint" : "\nsaves a checkpoint") +
                 "\nhas --checkpoint-every " + toText(outputs.stepsPerCheckpoint));
-    Handle<DfTrainer> trainer = about(modulePath, [&] {
+    Handle<DfTrainer> trainer = withErrorPrefix(modulePath, [&] {
       return create(df_trainer_join, df_trainer_release, module.get(), threads, ranks.get());
     });
-    Plan plan = prepare(trainer.get());
+    Plan plan = prepareTrainer(trainer.get());
     Dataset data(dataPath, module.get(), ranks);
     std::optional<Dataset> validation;
     if (!validationPath.empty())
@@ -107,10 +110,11 @@ private:
       writeTrace(df_trainer_session(trainer.get()), outputs.trace);
   }
 
-  /// A resumed run keeps the checkpoint's plan, but for what is given again.
+  /// Records a flag's value. It is applied once a resumed checkpoint's plan has been loaded, so
+  /// that the run keeps the checkpoint's value for each flag that is not given again.
   template <typename Field>
-  void choose(Field Plan::*field, Field value) {
-    choices.emplace_back([=](Plan &plan) { plan.*field = value; });
+  void overridePlan(Field Plan::*field, Field value) {
+    planOverrides.emplace_back([=](Plan &plan) { plan.*field = value; });
   }
 
   void addCount(const std::string &option, uint64_t Plan::*field, uint32_t least,
@@ -119,30 +123,32 @@ private:
       uint64_t count = parseNumber<uint32_t>(option, text);
       if (count < least)
         throw CLI::ValidationError(option, "expected a positive number, but found '" + text + "'");
-      choose(field, count);
+      overridePlan(field, count);
     };
     app.add_option_function<std::string>(option, assign, help)->type_name("N");
   }
 
-  void addRate(const std::string &option, double Plan::*field, const std::string &help) {
+  void addLearningRate(const std::string &option, double Plan::*field, const std::string &help) {
     auto assign = [=, this](double rate) {
       if (!(rate >= 0) || std::isinf(rate))
         throw CLI::ValidationError(
-            option, "expected a finite rate that is not negative, but found " + toText(rate));
-      choose(field, rate);
+            option,
+            "expected a finite learning rate that is not negative, but found " + toText(rate));
+      overridePlan(field, rate);
     };
     app.add_option_function<double>(option, assign, help)->type_name("X");
   }
 
   void addOptimizerOptions() {
-    addRate("--lr", &Plan::peakRate, "The learning rate; the default is 0.001");
+    addLearningRate("--lr", &Plan::peakLearningRate, "The learning rate. The default is 0.001.");
     addCount("--warmup-steps", &Plan::warmupSteps, 0,
-             "Raise the rate in a line over the first N updates");
+             "Raise the learning rate linearly over the first N updates.");
     addChoice<std::optional<Decay>>(
         app, "--lr-decay", decay,
         {{"none", Decay::None}, {"linear", Decay::Linear}, {"cosine", Decay::Cosine}},
-        "Then lower it, until the end of the last epoch");
-    addRate("--final-lr", &Plan::finalRate, "Where the decay ends; the default is 0");
+        "How the learning rate falls from the end of the warmup to the end of the last epoch.");
+    addLearningRate("--final-lr", &Plan::finalLearningRate,
+                    "The learning rate at the end of the decay. The default is 0.");
     auto add = [&](const std::string &name, const std::string &help) {
       std::string option = "--" + name;
       std::ranges::replace(option, '_', '-');
@@ -150,40 +156,45 @@ private:
              option, [=, this](double value) { hyperparameters[name] = value; }, help)
           ->type_name("X");
     };
-    add("weight_decay", "The default is 0.01 for AdamW, and else 0");
-    add("max_grad_norm", "Clip the gradients to this norm");
-    add("momentum", "For SGD; the default is 0");
-    app.add_flag_callback("--nesterov", [&] { hyperparameters["nesterov"] = 1; }, "For SGD");
-    add("beta1", "For Adam and AdamW; the default is 0.9");
-    add("beta2", "For Adam and AdamW; the default is 0.999");
-    add("eps", "For Adam and AdamW; the default is 1e-8");
+    add("weight_decay", "The weight decay. The default is 0.01 for AdamW, and otherwise 0.");
+    add("max_grad_norm", "Clip the gradients to this global norm.");
+    add("momentum", "SGD's momentum. The default is 0.");
+    app.add_flag_callback(
+        "--nesterov", [&] { hyperparameters["nesterov"] = 1; }, "Use Nesterov momentum with SGD.");
+    add("beta1", "The decay of Adam's first moment. The default is 0.9.");
+    add("beta2", "The decay of Adam's second moment. The default is 0.999.");
+    add("eps", "The term that Adam adds to its denominator. The default is 1e-8.");
   }
 
   void addFileOptions() {
     app.add_option("--checkpoint", outputs.checkpoint,
-                   "Written after each epoch, and on Ctrl-C; the default is beside the module")
+                   "The checkpoint to write after each epoch and on Ctrl-C. The default is the "
+                   "module's path with the suffix .safetensors.")
         ->type_name("FILE.safetensors");
     app.add_option_function<std::string>(
            "--checkpoint-every",
            [&](auto &text) {
              outputs.stepsPerCheckpoint = parseNumber<uint64_t>("--checkpoint-every", text);
            },
-           "Also write it every N updates")
+           "Also write the checkpoint every N updates.")
         ->type_name("N");
-    app.add_flag("--no-checkpoint", savesNothing, "Save no checkpoint")
+    app.add_flag("--no-checkpoint", savesNothing, "Save no checkpoint.")
         ->excludes("--checkpoint", "--checkpoint-every");
     app.add_flag("--overwrite", outputs.mayOverwrite,
-                 "Replace an existing checkpoint, metrics file or model");
-    app.add_option("--resume", resumePath, "Go on from this checkpoint, or else from --checkpoint")
+                 "Replace an existing checkpoint, metrics file or exported model.");
+    app.add_option("--resume", resumePath,
+                   "Resume from this checkpoint, or else from that of --checkpoint.")
         ->expected(0, 1)
         ->type_name("[FILE]");
-    app.add_option("--metrics", outputs.metrics, "Write a row for each update")
+    app.add_option("--metrics", outputs.metrics,
+                   "Write the loss and the learning rate of each update.")
         ->type_name("FILE.csv");
-    app.add_option("--export", outputs.exported, "Write the trained model for inference")
+    app.add_option("--export", outputs.exported, "Write the trained model for inference.")
         ->type_name("FILE.onnx");
   }
 
-  Plan prepare(DfTrainer *trainer) const {
+  /// Loads any checkpoint, sets the seed and the hyperparameters, and returns the run's plan.
+  Plan prepareTrainer(DfTrainer *trainer) const {
     if (!resumePath.empty())
       call(df_trainer_load, trainer, resumePath.c_str());
     else if (seed)
@@ -196,9 +207,9 @@ private:
       call(df_trainer_set_hyperparameter, trainer, name.c_str(), value);
 
     Plan plan;
-    call(df_trainer_hyperparameter, trainer, "lr", &plan.peakRate);
-    about(resumePath, [&] { plan.restoreFrom(trainer); });
-    for (const auto &apply : choices)
+    call(df_trainer_hyperparameter, trainer, "lr", &plan.peakLearningRate);
+    withErrorPrefix(resumePath, [&] { plan.restoreFrom(trainer); });
+    for (const auto &apply : planOverrides)
       apply(plan);
     plan.decay = decay.value_or(plan.decay);
     return plan;
@@ -207,7 +218,7 @@ private:
   CLI::App &app;
   std::string modulePath, dataPath, validationPath, resumePath;
   Outputs outputs;
-  std::vector<std::function<void(Plan &)>> choices;
+  std::vector<std::function<void(Plan &)>> planOverrides;
   std::optional<Decay> decay;
   std::map<std::string, double> hyperparameters;
   std::optional<uint64_t> seed;
@@ -220,5 +231,5 @@ private:
 } // namespace dropforge
 
 int main(int argc, char **argv) {
-  return dropforge::runCommand<dropforge::Train>("dropforge-train", argc, argv);
+  return dropforge::runCommand<dropforge::TrainCommand>("dropforge-train", argc, argv);
 }

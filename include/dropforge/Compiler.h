@@ -5,6 +5,7 @@
 #ifndef DROPFORGE_COMPILER_H
 #define DROPFORGE_COMPILER_H
 
+#include "dropforge/Diagnostics.h"
 #include "dropforge/Options.h"
 #include "dropforge/runtime.h"
 
@@ -21,40 +22,36 @@ class OpPassManager;
 
 namespace dropforge {
 
-/// A model. The name's ending says what it is: `.mlir`, `.onnxtxt`, or else binary ONNX.
+/// The model to compile. The suffix of `path` gives its format: `.mlir`, `.onnxtxt`, or else binary
+/// ONNX.
 struct Source {
-  /// The file to read. With `contents`, only a name for messages.
+  /// The file to read. If `contents` is given, no file is read, and this only names the model.
   std::string path;
   std::optional<std::string_view> contents = std::nullopt;
 };
 
-struct Message {
-  enum Severity : uint8_t { Error, Warning, Remark };
-
-  Severity severity;
-  /// Names the file, the node or tensor, the rule and the value found.
-  std::string text;
-  /// The name of the ONNX node, if it is about one.
-  std::string node;
-};
-
-/// How a caller takes part in a compilation. Each may be empty, and none may throw.
+/// Callbacks through which a caller takes part in a compilation. Each may be empty. None may throw.
 struct Hooks {
-  /// Gets each message as it arises, one at a time.
+  /// Receives each diagnostic as it is emitted. Calls never overlap.
   std::function<void(const Message &)> onMessage;
-  /// Gets the name of each stage as it begins: "import", "graph", "kernels", "LLVM" and so on.
+  /// Receives the name of each stage as it begins: "import", "graph", "kernels", "LLVM" and so on.
   std::function<void(std::string_view)> onStage;
-  /// Adds the dialects that a `.mlir` source uses. Passes must leave only `df`'s ops.
+  /// Registers the dialects that a `.mlir` source uses. The caller's passes must lower them to
+  /// `df`.
   std::function<void(mlir::DialectRegistry &)> addDialects;
-  /// Called once for each point, with a manager of passes on the module.
+  /// Called once for each `PipelinePoint`, with a pass manager on the module to add passes to.
   std::function<void(PipelinePoint, mlir::OpPassManager &)> addPasses;
+  /// Gives the words for an option that a message mentions, for a program whose users set options
+  /// in a syntax of its own. By default a message names the field of `CompileOptions`.
+  std::function<std::string(const OptionSetting &)> spellOption;
 };
 
 struct CompileResult {
   bool succeeded() const { return error.empty(); }
 
-  /// The text of the first error.
+  /// The text of the first error, or empty.
   std::string error;
+  /// The text of each warning.
   std::vector<std::string> warnings;
   /// What was eliminated, fused, packed and planned, and how long each stage took.
   std::string report;
@@ -62,24 +59,29 @@ struct CompileResult {
   std::vector<std::string> externalFiles;
   /// For `Emit::Object`: the text of the C header.
   std::string header;
-  /// From `compileAndLoad`: for `df_session_create` or `df_trainer_create`.
+  /// From `compileAndLoad`: the module to pass to `df_session_create` or `df_trainer_create`.
   std::shared_ptr<DfModule> module;
+  /// Every error, warning and remark, in order, with its code and its fix-its.
+  std::vector<Message> messages;
+  /// With the option `statistics`: a table of each pass's counters.
+  std::string statistics;
 };
 
-/// Writes what `options.emit` asks for. On failure the file at `outputPath` is untouched. An object
-/// file gets its header beside it, with the ending `.h`.
+/// Writes what `options.emit` asks for to a file. On failure the file at `outputPath` is untouched.
+/// An object file gets its header beside it, with the suffix `.h`.
 CompileResult compile(const Source &source, const std::string &outputPath,
                       const CompileOptions &options = {}, const Hooks &hooks = {});
-/// The same into a stream.
+/// Writes what `options.emit` asks for to a stream.
 CompileResult compile(const Source &source, std::ostream &output, const CompileOptions &options,
                       const Hooks &hooks = {});
-/// Gives a module that is ready to run, and leaves no file.
+/// Compiles a module and loads it into this process, leaving no file behind.
 CompileResult compileAndLoad(const Source &source, const CompileOptions &options = {},
                              const Hooks &hooks = {});
 
-/// For an MLIR tool of your own: the `df` dialect with those that it lowers to, and the passes and
-/// pipelines by name. The second fills MLIR's registry for the process; `compile` does not need it.
+/// Registers the `df` dialect and the dialects that it lowers to, for an MLIR tool of your own.
 void registerDialects(mlir::DialectRegistry &registry);
+/// Adds the passes and pipelines to MLIR's global registry, so that a tool such as `mlir-opt` finds
+/// them by name. `compile` does not need this.
 void registerPasses();
 
 } // namespace dropforge

@@ -37,6 +37,17 @@ typedef struct DfError {
   char message[1024];
 } DfError;
 
+/* A compiler option that the message of a failure suggests. The message spells it in words, and a
+ * program with its own syntax for options may replace those. */
+typedef struct DfFixIt {
+  const char *option;    /* As Python's compile() names it, such as "gpu_arch". */
+  const char *value;     /* Empty if the value is left to the user. */
+  size_t offset, length; /* Where the message spells the option and its value. */
+} DfFixIt;
+
+/* The fix-it of the last call that failed on this thread, or NULL if that had none. */
+DF_API const DfFixIt *df_last_fix_it(void);
+
 /* DF_OK if a GPU, its driver and its libraries can run modules for cuda. It loads those. */
 DF_API DfStatus df_gpu_check(DfError *error);
 
@@ -129,7 +140,7 @@ DF_API DfStatus df_module_load(const char *path, DfModule **module, DfError *err
 /* The same from a module's bytes, which it copies. */
 DF_API DfStatus df_module_load_memory(const void *data, size_t size, DfModule **module,
                                       DfError *error);
-/* The same for a model that is linked into the program. The header that --emit=object writes
+/* The same for a model that is linked into the program. The header of an object file
  * declares it, and a function that calls this one. */
 typedef struct DfLinkedModule DfLinkedModule;
 DF_API DfStatus df_module_load_linked(const DfLinkedModule *linked, DfModule **module,

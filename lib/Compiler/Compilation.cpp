@@ -2,12 +2,16 @@
 
 #include "dropforge/Codegen/Backend.h"
 #include "dropforge/Codegen/Passes.h"
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
 #include "dropforge/IR/Ops/Recurrent.h"
+#include "dropforge/IR/PassStatistics.h"
 #include "dropforge/Passes/Passes.h"
+#include "lib/Compiler/CheckOptions.h"
 #include "lib/Compiler/Drawing.h"
 #include "lib/Compiler/Frontend.h"
+#include "lib/Compiler/Messages.h"
 #include "lib/Compiler/Report.h"
 #include "lib/Compiler/VerifyModel.h"
 #include "mlir/Pass/PassManager.h"
@@ -25,14 +29,10 @@ bool convolvesBfloat16(ModuleOp module) {
   return module.walk(visit).wasInterrupted();
 }
 
+/// The CPU or GPU that the options ask for.
 llvm::Expected<Target> findTarget(const CompileOptions &options) {
-  if (options.target == TargetOption::Cuda) {
-    if (!options.tilesFor.empty() || options.guardPages)
-      return llvm::createStringError("--tiles-for and --guard-pages apply only to --target=cpu");
+  if (options.target == TargetOption::Cuda)
     return findGpuTarget(options.gpuArchitecture, options.triple, options.cpu);
-  }
-  if (!options.gpuArchitecture.empty() || options.tf32 || options.emit == Emit::Ptx)
-    return llvm::createStringError("--gpu-arch, --tf32 and --emit=ptx need --target=cuda");
   llvm::Expected<Target> target = findCpuTarget(options.triple, options.cpu);
   if (!target || options.tilesFor.empty())
     return target;
@@ -45,23 +45,26 @@ llvm::Expected<Target> findTarget(const CompileOptions &options) {
   return other;
 }
 
+/// A `.mlir` source may come from a compilation for a GPU, and hold ops that a CPU cannot run.
 LogicalResult refuseGpuOps(ModuleOp module) {
   auto visit = [](Operation *op) -> WalkResult {
     if (isa<LibraryCallOp, RecurrentOp>(op))
-      return op->emitOpError("is for a GPU's library, so it needs --target=cuda");
+      return op->emitOpError("is for a GPU's library, so it needs ")
+             << DiagnosticCode::InvalidOption << FixIt(OptionId::target, "cuda");
     return success();
   };
   return failure(module.walk(visit).wasInterrupted());
 }
 
-/// Folding copies weights, so the originals are freed as soon as a pass has made them dead.
+/// Frees the weights that a pass has made dead. Folding and prepacking copy weights, so without
+/// this the compiler would hold several copies of a large model.
 struct WeightReleaser : PassInstrumentation {
   void runAfterPass(Pass *, Operation *op) override {
     releaseUnusedWeights(isa<ModuleOp>(op) ? op : op->getParentOp());
   }
 };
 
-/// The passes that follow a caller's own rely on what the importer ensures.
+/// Runs `verifyModel` after a caller's own passes, since the later passes rely on its rules.
 struct CheckModel : PassWrapper<CheckModel, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckModel)
   void runOnOperation() override {
@@ -70,6 +73,7 @@ struct CheckModel : PassWrapper<CheckModel, OperationPass<ModuleOp>> {
   }
 };
 
+/// The state of one call of `runStages`.
 class Compilation {
 public:
   Compilation(const Source &source, const CompileOptions &options, const Hooks &hooks)
@@ -80,7 +84,7 @@ public:
       hooks.addDialects(registry);
     context.appendDialectRegistry(registry);
     context.printOpOnDiagnostic(false);
-    context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) { record(diagnostic); });
+    collectMessages(context, source.path, hooks, result);
   }
 
   CompileResult run(std::ostream &stream, const NativeOutput &native) {
@@ -89,6 +93,8 @@ public:
       result.report = report.finish();
     else if (result.succeeded())
       emitError(UnknownLoc::get(&context), "the compilation failed");
+    if (llvm::raw_string_ostream table(result.statistics); options.statistics)
+      statistics.print(table);
     result.externalFiles = notes.externalFiles;
     return result;
   }
@@ -96,11 +102,13 @@ public:
 private:
   LogicalResult runStages(raw_ostream &text, const NativeOutput &native) {
     beginStage("import");
+    if (failed(checkOptions(UnknownLoc::get(&context), options)))
+      return failure();
     if (options.emit == Emit::Onnx)
       return writeOnnx(context, source, options, notes, text);
     llvm::Expected<Target> target = findTarget(options);
     if (!target)
-      return check(target.takeError());
+      return check(target.takeError(), DiagnosticCode::InvalidOption);
     OwningOpRef<ModuleOp> module = readModel(context, source, options, notes);
     if (!module)
       return failure();
@@ -114,13 +122,17 @@ private:
       return print(*module, text);
 
     beginStage("graph");
+    if (options.remarks)
+      (*module)->setAttr(remarksAttrName, UnitAttr::get(&context));
     setTarget(*module, *target);
     if (!target->isGpu() && failed(refuseGpuOps(*module)))
       return failure();
     if (failed(runGraphPasses(*module, mode)))
       return failure();
-    if (options.emit == Emit::Graph)
+    if (options.emit == Emit::Graph) {
+      (*module)->removeAttr(remarksAttrName); // Asking for remarks must not change the output.
       return print(*module, text);
+    }
     if (options.emit == Emit::Dot) {
       drawGraph(*module, text);
       return success();
@@ -169,11 +181,12 @@ private:
     };
     PassManager passes(&context, ModuleOp::getOperationName(), OpPassManager::Nesting::Implicit);
     passes.addInstrumentation(report.watchPasses());
+    passes.addInstrumentation(statistics.createCollector());
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
     buildGraphPipeline(passes, getTarget(module),
                        {options.prepack, options.reuseBuffers, options.fuseDropout,
                         options.cudnnDropout, options.tf32, options.optimize, extend});
-    // The instrumentation looks at all functions, so they must take turns.
+    // The instrumentations walk the whole module, so passes must not run on functions in parallel.
     context.disableMultithreading();
     LogicalResult outcome = passes.run(module);
     context.enableMultithreading();
@@ -186,6 +199,7 @@ private:
   std::optional<Program> lower(ModuleOp module, Mode mode) {
     std::vector<std::string> resources = listResources(module, mode);
     PassManager generation(&context), lowering(&context);
+    generation.addInstrumentation(statistics.createCollector());
     generation.addPass(createOutlineKernels());
     generation.addPass(createGenerateKernels());
     if (failed(generation.run(module)))
@@ -208,10 +222,11 @@ private:
     return success();
   }
 
-  LogicalResult check(llvm::Error error) {
+  /// Reports an error of LLVM's as a diagnostic.
+  LogicalResult check(llvm::Error error, DiagnosticCode code = DiagnosticCode::Other) {
     if (!error)
       return success();
-    return emitError(UnknownLoc::get(&context), llvm::toString(std::move(error)));
+    return emitError(UnknownLoc::get(&context)) << code << llvm::toString(std::move(error));
   }
 
   void beginStage(StringRef name) {
@@ -220,30 +235,13 @@ private:
       hooks.onStage(name);
   }
 
-  void record(Diagnostic &diagnostic) {
-    Location location = diagnostic.getLocation();
-    Message message = {Message::Remark, withLocation(location, diagnostic.str()),
-                       getNodeName(location).value_or("").str()};
-    if (!isa<FileLineColLoc>(location))
-      message.text.insert(0, printable(source.path) + ": ");
-    if (diagnostic.getSeverity() == DiagnosticSeverity::Warning) {
-      message.severity = Message::Warning;
-      result.warnings.push_back(message.text);
-    } else if (diagnostic.getSeverity() == DiagnosticSeverity::Error) {
-      message.severity = Message::Error;
-      if (result.error.empty())
-        result.error = message.text;
-    }
-    if (hooks.onMessage)
-      hooks.onMessage(message);
-  }
-
   const Source &source;
   const CompileOptions &options;
   const Hooks &hooks;
   ModelNotes notes;
   MLIRContext context;
   Report report;
+  PassStatistics statistics;
   CompileResult result;
 };
 

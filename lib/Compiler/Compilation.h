@@ -7,14 +7,17 @@
 
 namespace dropforge {
 
+/// Whether the output is machine code, which the linker writes.
 inline bool isNative(Emit emit) { return emit == Emit::Module || emit == Emit::Object; }
 
+/// Where the linker writes.
 struct NativeOutput {
   std::string path;
-  std::string symbol; ///< Of an object file.
+  std::string symbol; ///< The prefix of an object file's symbols. Empty for a module.
 };
 
-/// All but native code goes to `stream`.
+/// Runs the stages that `options.emit` needs. Machine code goes to `native`, and any other output
+/// to `stream`.
 CompileResult runStages(const Source &source, const CompileOptions &options, const Hooks &hooks,
                         std::ostream &stream, const NativeOutput &native);
 

@@ -1,4 +1,5 @@
-// Where a compilation's result goes: a file, a stream or the runtime.
+// The entry points of Compiler.h. Each runs the stages, and delivers their output to a file, a
+// stream or the runtime.
 
 #include "dropforge/Compiler.h"
 
@@ -6,6 +7,7 @@
 #include "dropforge/Codegen/Passes.h"
 #include "dropforge/Passes/Passes.h"
 #include "lib/Compiler/Compilation.h"
+#include "lib/Compiler/Messages.h"
 #include "lib/Support/PendingFile.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
@@ -18,31 +20,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Runs `action`, and reports what it throws as the stages report their own errors.
-CompileResult guard(const Hooks &hooks, function_ref<CompileResult()> action) {
-  CompileResult result;
+/// Runs `action`, and reports an exception from it as the stages report their own errors. Only the
+/// handling of files throws, unless memory runs out.
+CompileResult reportExceptions(const Hooks &hooks, function_ref<CompileResult()> action) {
   try {
     return action();
   } catch (const std::bad_alloc &) {
-    result.error = "out of memory";
+    return makeFailure(hooks, DiagnosticCode::OutOfMemory, "out of memory");
   } catch (const std::exception &error) {
-    result.error = printable(error.what());
+    return makeFailure(hooks, DiagnosticCode::FileError, printable(error.what()));
   }
-  if (hooks.onMessage)
-    hooks.onMessage({Message::Error, result.error, ""});
-  return result;
 }
 
+/// The prefix of an object file's symbols. Empty for any other output.
 std::string chooseSymbol(const CompileOptions &options, const fs::path &output) {
-  if (options.emit != Emit::Object && !options.symbol.empty())
-    throw std::runtime_error("--symbol applies only to --emit=object");
-  if (options.symbol.empty())
-    return options.emit == Emit::Object ? toIdentifier(output.stem().string()) : "";
-  if (options.symbol != toIdentifier(options.symbol))
-    throw std::runtime_error("the symbol must be a C name of its own, such as " +
-                             quote(toIdentifier(options.symbol)) + ", but is " +
-                             quote(options.symbol));
-  return options.symbol;
+  if (options.emit != Emit::Object)
+    return "";
+  return options.symbol.empty() ? toIdentifier(output.stem().string()) : options.symbol;
 }
 
 void refuseToOverwrite(const fs::path &input, const fs::path &output, const char *what) {
@@ -50,11 +44,12 @@ void refuseToOverwrite(const fs::path &input, const fs::path &output, const char
     throw std::runtime_error(output.string() + ": the output would overwrite the " + what);
 }
 
+/// The path of an object file's header. Throws if writing there would destroy a user's own file.
 fs::path findHeaderPath(const fs::path &object) {
   fs::path header = fs::path(object).replace_extension(".h");
   if (header == object)
     throw std::runtime_error(object.string() +
-                             ": that is the header's name; end the object's in .o");
+                             ": the header needs this name, so end the object file's in .o");
   if (auto old = llvm::MemoryBuffer::getFile(header.string());
       old && !isGeneratedHeader((*old)->getBuffer()))
     throw std::runtime_error(header.string() +
@@ -62,14 +57,14 @@ fs::path findHeaderPath(const fs::path &object) {
   return header;
 }
 
-/// The linker writes only files, so native code passes through a temporary one. Its folder is
-/// private, since the file holds the weights.
+/// Compiles to machine code, and passes its bytes to `consume`. The linker can only write a file,
+/// so they go through a temporary one. Its folder is private, since the file holds the weights.
 CompileResult compileToBytes(const Source &source, const CompileOptions &options,
                              const Hooks &hooks, function_ref<void(StringRef)> consume) {
   std::string folder = fs::temp_directory_path() / "dropforge-XXXXXX";
   if (!mkdtemp(folder.data()))
     throw std::system_error(errno, std::generic_category(), "cannot write " + folder);
-  llvm::scope_exit tidy([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
+  llvm::scope_exit removeFolder([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
   std::string path = folder + "/module";
   std::ostringstream unused;
   CompileResult result =
@@ -88,7 +83,7 @@ CompileResult compileToBytes(const Source &source, const CompileOptions &options
 
 CompileResult compile(const Source &source, const std::string &outputPath,
                       const CompileOptions &options, const Hooks &hooks) {
-  return guard(hooks, [&] {
+  return reportExceptions(hooks, [&] {
     if (!source.contents)
       refuseToOverwrite(source.path, outputPath, "model");
     refuseToOverwrite(options.weights, outputPath, "weights");
@@ -97,9 +92,9 @@ CompileResult compile(const Source &source, const std::string &outputPath,
       header.emplace(findHeaderPath(outputPath));
     PendingFile file(outputPath);
     std::ofstream stream;
+    // The linker creates its own file. Removing ours means that an interruption leaves no litter.
     if (isNative(options.emit))
-      fs::remove(
-          file.getPath()); // The linker makes it. Until then, an interruption leaves nothing.
+      fs::remove(file.getPath());
     else
       stream.open(file.getPath(), std::ios::binary);
     CompileResult result = runStages(source, options, hooks, stream,
@@ -122,12 +117,12 @@ CompileResult compile(const Source &source, const std::string &outputPath,
 
 CompileResult compile(const Source &source, std::ostream &output, const CompileOptions &options,
                       const Hooks &hooks) {
-  return guard(hooks, [&] {
+  return reportExceptions(hooks, [&] {
     CompileResult result =
         isNative(options.emit)
             ? compileToBytes(source, options, hooks,
                              [&](StringRef bytes) { output << std::string_view(bytes); })
-            : runStages(source, options, hooks, output, {"", chooseSymbol(options, "")});
+            : runStages(source, options, hooks, output, {});
     if (result.succeeded() && !output.flush())
       throw std::runtime_error("cannot write the output");
     return result;
@@ -136,9 +131,10 @@ CompileResult compile(const Source &source, std::ostream &output, const CompileO
 
 CompileResult compileAndLoad(const Source &source, const CompileOptions &options,
                              const Hooks &hooks) {
-  return guard(hooks, [&] {
-    if (options.emit != Emit::Module)
-      throw std::runtime_error("only a module can be loaded, so `emit` must be Emit::Module");
+  if (options.emit != Emit::Module)
+    return makeFailure(hooks, DiagnosticCode::InvalidOption,
+                       "only a module can be loaded, so `emit` must be Emit::Module");
+  return reportExceptions(hooks, [&] {
     DfModule *module = nullptr;
     CompileResult result = compileToBytes(source, options, hooks, [&](StringRef bytes) {
       if (DfError error;

@@ -18,7 +18,8 @@ constexpr StringLiteral opaqueStyle = R"(fillcolor="#f9d0c4", color="#b3401e", p
                         endStyle = R"(shape=ellipse, style=filled, fillcolor="#dcefd5")",
                         storedStyle = R"(shape=plain, style="", fontcolor="#666666", fontsize=9)";
 
-/// A label of several lines. Graphviz reads backslashes and HTML's entities in one.
+/// Quotes `lines` as one label. Graphviz interprets backslashes and HTML entities in a label, so
+/// those are escaped.
 std::string toLabel(ArrayRef<std::string> lines) {
   std::string label;
   for (const std::string &line : lines) {
@@ -29,6 +30,7 @@ std::string toLabel(ArrayRef<std::string> lines) {
   return '"' + label + '"';
 }
 
+/// Keeps the end of a long name, which is its most specific part.
 std::string abbreviate(StringRef name) {
   constexpr size_t longest = 48;
   return (name.size() > longest ? "..." : "") + printable(name.take_back(longest));
@@ -59,6 +61,7 @@ FusionPattern getPattern(Operation *op) {
   return attribute ? attribute.getValue() : FusionPattern::Opaque;
 }
 
+/// Writes the nodes, edges and clusters of one graph.
 class Drawing {
 public:
   explicit Drawing(raw_ostream &os) : os(os) {}
@@ -88,7 +91,7 @@ public:
     }
     if (hasFrame)
       os << "}\n";
-    // A node belongs to each cluster that mentions it, so edges come after them all.
+    // Graphviz puts a node in each cluster that mentions it, so the edges follow all clusters.
     os << std::exchange(edges, "");
   }
 
@@ -124,7 +127,7 @@ private:
       nodes[result] = node;
   }
 
-  /// Looks through what computes nothing: views, broadcasts and a kernel's arguments.
+  /// Follows `value` back through what computes nothing: views, broadcasts and kernel arguments.
   static Value findSource(Value value) {
     while (true) {
       Operation *op = value.getDefiningOp();
@@ -138,7 +141,8 @@ private:
     }
   }
 
-  /// Only what passes through memory shows its type. A scalar constant is left out.
+  /// Draws the edge from the source of `value`. It is labelled with a type only if the value passes
+  /// through memory. A scalar constant gets no edge.
   void addEdge(Value value, int64_t to) {
     Value source = findSource(value);
     std::string label;

@@ -1,4 +1,4 @@
-// The picture of `--emit=dot`.
+// Draws the fused graph for Graphviz, which is the output of `Emit::Dot`.
 
 #ifndef DROPFORGE_LIB_COMPILER_DRAWING_H
 #define DROPFORGE_LIB_COMPILER_DRAWING_H

@@ -39,14 +39,7 @@ static LogicalResult runOptWithStatistics(StringRef inputPath, StringRef outputP
   return success();
 }
 
-int runOptDriver(int argc, char **argv) {
-  constexpr const char *overview = R"(Run Dropforge's passes on MLIR text.
-
-Examples:
-  dropforge-compile model.onnx --emit=import -o import.mlir
-  dropforge-opt import.mlir --df-eliminate-dropout
-  dropforge-opt import.mlir --df-inference-pipeline -o graph.mlir
-)";
+int runOptDriver(int argc, char **argv, const char *overview) {
   llvm::cl::SetVersionPrinter(
       [](llvm::raw_ostream &os) { os << "dropforge-opt " DROPFORGE_VERSION "\n"; });
   mlir::DialectRegistry registry;
@@ -62,6 +55,7 @@ Examples:
 
 void exitOnFatalErrors() {
   static constexpr auto quit = [](std::string_view reason) {
+    // Several threads may fail at once. The lock is never released, so only the first one prints.
     static std::mutex firstToFail;
     firstToFail.lock();
     for (std::string_view part : {std::string_view("dropforge-compile: error: "), reason, {"\n"}})

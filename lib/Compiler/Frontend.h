@@ -1,4 +1,4 @@
-// From a source of any kind to a model in the df dialect.
+// Reads a source, whether binary ONNX, ONNX text or MLIR text.
 
 #ifndef DROPFORGE_LIB_COMPILER_FRONTEND_H
 #define DROPFORGE_LIB_COMPILER_FRONTEND_H
@@ -8,7 +8,7 @@
 
 namespace dropforge {
 
-/// Returns null after emitting an error.
+/// Imports or parses the source into the df dialect. Returns null after emitting an error.
 OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
                                 const ImportOptions &options, ModelNotes &notes);
 

@@ -25,7 +25,8 @@ std::string formatBytes(const Dim &size) {
                              : formatv("{0:f1} MiB", bytes / 1024 / 1024).str();
 }
 
-/// A BatchNorm counts only if it can be eliminated.
+/// Adds `sign` to the count of each op's kind. A BatchNorm counts only if it folds into weights,
+/// since one that is merely rewritten as a multiplication has not been eliminated.
 void countOps(Operation *root, int sign, llvm::StringMap<int64_t> &counts) {
   root->walk([&](Operation *op) {
     auto unary = dyn_cast<UnaryOp>(op);
@@ -93,7 +94,7 @@ void Report::addFrozen(ArrayRef<FrozenTensor> frozen) {
 }
 
 void Report::addGraph(ModuleOp module, Mode mode) {
-  // A module that trains is described by its step.
+  // For a module that trains, the report describes the forward and backward passes.
   func::FuncOp main = findTrainingFunction(module, backwardName);
   if (!main)
     main = *getMain(module);
@@ -102,7 +103,7 @@ void Report::addGraph(ModuleOp module, Mode mode) {
   addChanges("Recognised", {"df-recognize-layers"}, {"layer_norm", "gelu", "gelu_tanh", "softmax"},
              1);
 
-  // A dropout's gradient is the same dropout again.
+  // Dropouts are counted by site, since the backward pass repeats each of them.
   DenseSet<uint32_t> sites;
   main.walk([&](DropoutOp dropout) { sites.insert(dropout.getSite()); });
   std::map<Routine, int64_t> calls;
@@ -158,9 +159,9 @@ void Report::addProgram(const Program &program) {
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));
   if (!program.shapeChecks.empty())
-    addLine("Guards", Twine(program.shapeChecks.size()) + " checked in each run");
-  if (auto late = llvm::count_if(program.symbols, std::mem_fn(&Dim::isDataDependent)))
-    addLine("Late sizes", Twine(late) + " found in each run");
+    addLine("Checks", Twine(program.shapeChecks.size()) + " shape checks in each run");
+  if (auto count = llvm::count_if(program.symbols, std::mem_fn(&Dim::isDataDependent)))
+    addLine("Sizes", Twine(count) + " data-dependent, found in each run");
 }
 
 void Report::beginStage(StringRef name) {

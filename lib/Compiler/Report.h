@@ -1,4 +1,5 @@
-// The text of `--report`. It counts what is in the IR, so it cannot disagree with the module.
+// The report of what a compilation did. Its numbers are counted in the IR, so they cannot disagree
+// with the module.
 
 #ifndef DROPFORGE_LIB_COMPILER_REPORT_H
 #define DROPFORGE_LIB_COMPILER_REPORT_H
@@ -15,9 +16,10 @@ namespace dropforge {
 
 class Report {
 public:
-  /// Records what each graph pass adds and removes.
+  /// Gives the instrumentation that records which ops each graph pass adds and removes.
   std::unique_ptr<PassInstrumentation> watchPasses();
 
+  // Each of these adds the lines for one stage, and is called at its end.
   void addImport(ModuleOp module, Mode mode, const Target &target);
   void addFrozen(ArrayRef<FrozenTensor> frozen);
   void addGraph(ModuleOp module, Mode mode);
@@ -25,6 +27,7 @@ public:
   /// Each stage ends when the next one begins, or at `finish`.
   void beginStage(StringRef name);
 
+  /// Returns the report, with the stages' times as its last line.
   std::string finish();
 
 private:
@@ -33,11 +36,13 @@ private:
 
   void addTraining(TrainingOp training);
   void addLine(StringRef label, const Twine &content);
-  /// A list such as "2 dropout, 53 batch_norm", of the ops that some passes added or removed.
+  /// Adds a line such as "2 dropout, 53 batch_norm", which counts the `ops` that the `passes` added
+  /// (with a `sign` of 1) or removed (with -1).
   void addChanges(StringRef label, ArrayRef<StringRef> passes, ArrayRef<StringRef> ops, int sign);
 
   std::string text;
-  llvm::StringMap<llvm::StringMap<int64_t>> changes; ///< By pass, then by op.
+  /// The net change in the number of ops, by the pass's name and then by the op's.
+  llvm::StringMap<llvm::StringMap<int64_t>> changes;
   SmallVector<std::string> times;
   StringRef stage;
   Clock::time_point stageStart;

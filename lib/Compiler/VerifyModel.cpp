@@ -25,7 +25,9 @@ LogicalResult verifySignature(func::FuncOp function) {
   return success();
 }
 
-/// Follows loops into their bodies and steps. Each symbol must be bound, once, before its uses.
+/// Checks that the ops of `block` are `df` ops, and that each symbol is bound once, before its
+/// uses. `bound` has the symbols that are known on entry. Loop bodies are checked too, outlined or
+/// not.
 LogicalResult verifyOps(Block &block, std::set<Dim> bound) {
   for (Operation &op : block) {
     if (!isa<func::ReturnOp>(op) && !isa<DropforgeDialect>(op.getDialect()))
@@ -58,7 +60,8 @@ LogicalResult verifyOps(Block &block, std::set<Dim> bound) {
   return success();
 }
 
-/// Each read and each write must be of a variable, and of its type.
+/// Checks that each read and write of training state names a declared variable, and has its type.
+/// `@main` may only read values.
 LogicalResult verifyState(ModuleOp module) {
   DenseMap<StringAttr, Type> types;
   for (VariableOp variable : module.getOps<VariableOp>())
@@ -102,8 +105,8 @@ LogicalResult verifyModel(ModuleOp module) {
     if (!function || !function.getBody().hasOneBlock() ||
         (function.isPublic() ? function.getName() != mainName && !findTraining(module)
                              : !steps.contains(function)))
-      return op.emitOpError(
-          "cannot be compiled: a model holds only '@main', and what it repeats or trains with");
+      return op.emitOpError("cannot be compiled: a model holds only '@main', its loops' bodies and "
+                            "its training functions");
     if (function.isPublic() &&
         (failed(verifySignature(function)) ||
          failed(verifyOps(function.front(), {symbols.begin(), symbols.end()}))))

@@ -66,7 +66,8 @@ onnx::FunctionProto getFunctionBody(const onnx::NodeProto &proto, const onnx::Op
     function = *fixed;
   else if (!schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(proto, types),
                                                  function, opset))
-    refuse("the ONNX library cannot expand it for these inputs and attributes");
+    refuse(DiagnosticCode::UnsupportedFeature,
+           "the ONNX library cannot expand it for these inputs and attributes");
   for (const auto &[_, attribute] : schema.attributes())
     if (attribute.default_value.has_name())
       *function.add_attribute_proto() = attribute.default_value;
@@ -207,7 +208,7 @@ private:
       } catch (const AlreadyReported &) {
         throw;
       } catch (const std::exception &error) {
-        emitError(graph.location, StringRef(error.what()));
+        emitRefusal(graph.location, error);
         throw AlreadyReported();
       }
     }
@@ -215,10 +216,12 @@ private:
 
   void importNode(const onnx::NodeProto &proto) {
     if (scopes.size() > 1 && ++nestedNodes > mostExpandedNodes)
-      refuse("the model's loops expand to more than {0} nodes", mostExpandedNodes);
+      refuse(DiagnosticCode::LimitExceeded, "the model's loops expand to more than {0} nodes",
+             mostExpandedNodes);
     const onnx::OpSchema *schema = findSchema(proto, model.opset);
     if (!schema)
-      refuse("its definition needs {0}, which is not supported", printable(proto.op_type()));
+      refuse(DiagnosticCode::UnsupportedOp, "its definition needs {0}, which is not supported",
+             printable(proto.op_type()));
     checkAttributes(proto, *schema);
     schema->Verify(proto);
     auto inputs = llvm::map_to_vector(proto.input(), [&](const std::string &name) {
@@ -254,7 +257,7 @@ private:
       if (name.empty())
         continue;
       if (position >= outputs.size())
-        refuse("its output {0} is not supported", quote(name));
+        refuse(DiagnosticCode::UnsupportedFeature, "its output {0} is not supported", quote(name));
       define(name, outputs[position]);
     }
   }
@@ -317,13 +320,14 @@ private:
 
   void warnAboutTrainingMode() const {
     for (const auto &[kind, nodes] : state.leftInTraining)
-      emitWarning(nodes.front()) << "the file leaves this " << kind
+      emitWarning(nodes.front()) << DiagnosticCode::ActiveInInference << "the file leaves this "
+                                 << kind
                                  << (nodes.size() > 1
                                          ? formatv(" and {0} more", nodes.size() - 1).str()
                                          : "")
                                  << " in training mode, so results depend on "
                                  << (kind == "dropout" ? "the seed" : "the rest of the batch")
-                                 << "; --mode=inference turns that off";
+                                 << "; " << FixIt(OptionId::mode, "inference") << " turns that off";
   }
 
   LoadedModel &model;

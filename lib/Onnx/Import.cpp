@@ -22,11 +22,8 @@ OwningOpRef<ModuleOp> buildModule(MLIRContext &context, Mode mode,
     action(*module);
   } catch (const AlreadyReported &) {
     return nullptr;
-  } catch (const std::bad_alloc &) {
-    emitError(module->getLoc(), "out of memory");
-    return nullptr;
   } catch (const std::exception &error) {
-    emitError(module->getLoc(), StringRef(error.what()));
+    emitRefusal(module->getLoc(), error);
     return nullptr;
   }
   return module;
@@ -49,13 +46,14 @@ std::pair<Loss, int64_t> parseLoss(StringRef text, const onnx::GraphProto &graph
     auto names = llvm::map_to_vector(graph.output(), [](auto &output) { return output.name(); });
     if (const auto *found = llvm::find(names, text); found != names.end())
       return {Loss::Output, found - names.begin()};
-    refuse("the loss names the output {0}, but the model has {1}", quote(text),
-           llvm::join(llvm::map_range(names, quote), ", "));
+    refuse(DiagnosticCode::InvalidOption, "the loss names the output {0}, but the model has {1}",
+           quote(text), llvm::join(llvm::map_range(names, quote), ", "));
   }
   for (Loss loss : {Loss::CrossEntropy, Loss::Mse, Loss::L1, Loss::Bce})
     if (text == getOptionName(loss))
       return {loss, 0};
-  refuse("the loss must be cross-entropy, mse, l1, bce or output:NAME, but is {0}", quote(text));
+  refuse(DiagnosticCode::InvalidOption,
+         "the loss must be cross-entropy, mse, l1, bce or output:NAME, but is {0}", quote(text));
 }
 
 TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
@@ -64,13 +62,16 @@ TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
   std::optional<Optimizer> optimizer =
       options.optimizer.empty() ? Optimizer::AdamW : symbolizeOptimizer(options.optimizer);
   if (!optimizer)
-    refuse("the optimizer must be sgd, adam or adamw, but is {0}", quote(options.optimizer));
+    refuse(DiagnosticCode::InvalidOption, "the optimizer must be sgd, adam or adamw, but is {0}",
+           quote(options.optimizer));
   if (options.classAxis && loss != Loss::CrossEntropy)
-    refuse("--class-axis applies only to cross-entropy, but the loss is {0}", quote(options.loss));
+    refuse(DiagnosticCode::InvalidOption, "{0} applies only to cross-entropy, but the loss is {1}",
+           OptionId::classAxis, quote(options.loss));
   std::optional<LossReduction> reduction = symbolizeLossReduction(options.lossReduction);
   if (!options.lossReduction.empty() &&
       reduction.value_or(LossReduction::Unknown) == LossReduction::Unknown)
-    refuse("the loss's reduction must be mean or sum, but is {0}", quote(options.lossReduction));
+    refuse(DiagnosticCode::InvalidOption, "the loss's reduction must be mean or sum, but is {0}",
+           quote(options.lossReduction));
   return TrainingOp::create(builder, builder.getUnknownLoc(), loss, output,
                             options.classAxis.value_or(-1), *optimizer, nullptr, nullptr,
                             LossReduction::Mean,
@@ -80,10 +81,10 @@ TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
 void remarkOnFrozen(Location location, ArrayRef<FrozenTensor> frozen) {
   if (frozen.empty())
     return;
-  InFlightDiagnostic remark = emitRemark(location);
+  InFlightDiagnostic remark = emitRemark(location) << DiagnosticCode::FrozenWeight;
   remark << quote(frozen.front().name) << " is not trained, since " << frozen.front().reason;
   if (frozen.size() > 1)
-    remark << "; --report lists " << frozen.size() - 1 << " more";
+    remark << "; the compiler's report lists " << frozen.size() - 1 << " more";
 }
 
 void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options) {
@@ -99,8 +100,9 @@ void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions 
   ImportedGraph main = importForInference(module, model);
   importGraph(module, forwardName, model, options);
   if (auto draws = main.function.getOps<RandomOp>(); !draws.empty())
-    emitWarning((*draws.begin()).getLoc(),
-                "this draw is not a dropout, so evaluation and the exported model stay random");
+    emitWarning((*draws.begin()).getLoc())
+        << DiagnosticCode::ActiveInInference
+        << "this draw is not a dropout, so evaluation and the exported model stay random";
 
   auto file = std::make_shared<InferenceModel>(model, main.maskDropouts);
   if (file->fitsOneFile())
@@ -124,10 +126,11 @@ void warnAboutDefaults(Location location, const Signature &signature) {
   auto optional = llvm::filter_to_vector(
       signature.inputs, [](const ModelInput &input) { return input.defaultValue.has_value(); });
   if (!optional.empty())
-    emitWarning(location) << "the file lists " << optional.size()
-                          << " of its weights as inputs, such as " << quote(optional.front().name)
+    emitWarning(location) << DiagnosticCode::WeightsAreInputs << "the file lists "
+                          << optional.size() << " of its weights as inputs, such as "
+                          << quote(optional.front().name)
                           << ", so they cannot be folded or packed, which costs speed; "
-                          << "--fix-defaults makes them constants";
+                          << FixIt(OptionId::fixDefaults) << " makes them constants";
 }
 
 ModelNotes takeNotes(const LoadedModel &model) {
@@ -169,7 +172,8 @@ LogicalResult writeInferenceOnnx(MLIRContext &context, const OnnxSource &source,
     LoadedModel model(&context, source, options);
     InferenceModel file(model, importForInference(module, model).maskDropouts);
     if (!file.fitsOneFile())
-      refuse("the model's weights exceed the 2 GiB that one ONNX file holds");
+      refuse(DiagnosticCode::LimitExceeded,
+             "the model's weights exceed the 2 GiB that one ONNX file holds");
     os << file.bytes;
     notes = takeNotes(model);
   };

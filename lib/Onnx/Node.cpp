@@ -76,9 +76,10 @@ Shape Node::getDimsInput(size_t position) const {
   std::optional<SmallVector<int64_t>> shape = getStatic(getShape(input));
   if (!shape || llvm::product_of(*shape) > mostSizes)
     refuse(
+        DiagnosticCode::NeedsStaticShape,
         "{0} decides a shape, so it needs a static length of at most {1}, but has shape {2}; fix "
-        "sizes with --dim",
-        quote(getInputName(position)), mostSizes, toString(getShape(input)));
+        "sizes with {3}",
+        quote(getInputName(position)), mostSizes, toString(getShape(input)), FixIt(OptionId::dims));
   return traceDims(input, facts);
 }
 
@@ -103,17 +104,12 @@ int64_t Node::getConstantInput(size_t position) const {
   refuseUnknown(getInput(position), quote(getInputName(position)) + " must be constant");
 }
 
-std::string Node::listConstantOptions(Value value) const {
-  std::string options;
-  for (StringRef name : state.importer.findSources(value))
-    options += " --constant " + printable(name) + "=FILE.npy";
-  return options;
-}
-
 void Node::refuseUnknown(Value value, const Twine &rule) const {
-  std::string options = listConstantOptions(value);
-  refuse("{0}, but depends on the run; fix that with{1}", rule.str(),
-         options.empty() ? " --dim" : options);
+  SmallVector<StringRef> sources = state.importer.findSources(value);
+  refuse(sources.empty() ? DiagnosticCode::NeedsStaticShape : DiagnosticCode::NeedsConstant,
+         "{0}, but depends on the run; fix that with {1}", rule.str(),
+         FixIt(sources.empty() ? OptionId::dims : OptionId::constants,
+               std::vector<std::string>(sources.begin(), sources.end())));
 }
 
 bool Node::has(StringRef name) const {

@@ -44,8 +44,9 @@ struct ImportState {
   llvm::MapVector<StringRef, Value> pendingStatistics = {};
   /// The step of each loop around the current node.
   Shape turns = {};
-  /// For messages: the options that would let the loops around the current node be unrolled.
-  std::string unrollingOptions = {};
+  /// For fix-its: the model's inputs which, as constants, would let the loops around the current
+  /// node be unrolled.
+  SmallVector<StringRef> unrollingInputs = {};
 
   /// Null outside loops.
   DimsAttr getIterations() const {
@@ -105,8 +106,6 @@ public:
   Shape getSizesInput(size_t position) const;
   /// The one element of an integer input that the module's structure depends on.
   int64_t getConstantInput(size_t position) const;
-  /// The options that would make constants of the inputs that `value` depends on, after a space.
-  std::string listConstantOptions(Value value) const;
   /// Refuses with `rule`, and says which options would make `value` a constant.
   [[noreturn]] void refuseUnknown(Value value, const Twine &rule) const;
   /// The value of an integer scalar, or 0 if that is negative.

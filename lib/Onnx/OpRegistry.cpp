@@ -53,8 +53,8 @@ void refuseMissingOps(const onnx::GraphProto &graph, int opset) {
       list += formatv(" and {0} more", nodes.size() - 1);
   }
   if (!missing.empty())
-    refuse("the model uses {0} unsupported op{1}:{2}", missing.size(),
-           missing.size() == 1 ? "" : "s", list);
+    refuse(DiagnosticCode::UnsupportedOp, "the model uses {0} unsupported op{1}:{2}",
+           missing.size(), missing.size() == 1 ? "" : "s", list);
 }
 
 const onnx::OpSchema *findSchema(const onnx::NodeProto &node, int opset) {

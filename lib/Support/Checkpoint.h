@@ -9,11 +9,12 @@
 
 namespace dropforge {
 
+/// The metadata key that marks a checkpoint, and the value that this release writes.
 constexpr const char *checkpointVersionKey = "dropforge.format", *checkpointVersion = "1";
-/// Starts the name of each tensor that is not one of the model's initializers.
+/// The prefix of each tensor's name that is not one of the model's initializers.
 constexpr std::string_view optimizerStatePrefix = "dropforge.";
 
-/// Throws for a checkpoint of a format that this version cannot read.
+/// Whether the file is a checkpoint, and not just weights. Throws if its format is too new.
 inline bool isCheckpoint(const SafetensorsFile &file) {
   auto version = file.getMetadata().find(checkpointVersionKey);
   if (version == file.getMetadata().end())

@@ -16,6 +16,7 @@ constexpr std::string_view unpack = "unpack it first", decompress = "decompress 
                            download = "download the file that it links to",
                            passAsInput = "dropforge-run reads those as inputs";
 
+/// The magic bytes that a format has at some offset.
 struct Signature {
   size_t offset;
   std::string_view bytes;
@@ -49,6 +50,7 @@ constexpr auto signatures = std::to_array<Signature>({
     {0, "\0\0\0\0\0\0\0\0"sv, {"a file that starts with zeros", "download it again"}},
 });
 
+/// Tells kinds of text apart. Returns nothing for a binary file.
 std::optional<FileKind> guessText(std::string_view contents) {
   constexpr size_t inspected = 1024;
   std::string text(contents.substr(contents.starts_with("\xef\xbb\xbf") ? 3 : 0, inspected));
@@ -73,14 +75,14 @@ std::optional<FileKind> guessText(std::string_view contents) {
 } // namespace
 
 bool isSafetensors(std::string_view contents) {
-  // The header's length has eight bytes, and is far below 4 GiB.
+  // The file starts with the length of its JSON header in eight bytes, of which the high four are
+  // zero in practice.
   return contents.substr(std::min<size_t>(contents.size(), 4)).starts_with("\0\0\0\0{"sv);
 }
 
 std::optional<FileKind> guessFileKind(std::string_view contents) {
   if (isSafetensors(contents))
-    return FileKind{"a safetensors file of weights",
-                    "export the model to ONNX, and then --weights can apply this file"};
+    return FileKind{"a safetensors file of weights", exportIt};
   for (const auto &[offset, bytes, kind] : signatures)
     if (contents.substr(std::min(offset, contents.size())).starts_with(bytes))
       return kind;

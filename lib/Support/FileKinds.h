@@ -1,4 +1,4 @@
-// What a file seems to be, for the message when it is not what was asked for.
+// Guesses a file's format from its first bytes, to explain why a wrong file is refused.
 
 #ifndef DROPFORGE_LIB_SUPPORT_FILEKINDS_H
 #define DROPFORGE_LIB_SUPPORT_FILEKINDS_H
@@ -8,6 +8,7 @@
 
 namespace dropforge {
 
+/// How the text file starts that Git LFS leaves in place of a file that was not downloaded.
 constexpr std::string_view gitLfsPrefix = "version https://git-lfs";
 
 struct FileKind {
@@ -16,7 +17,7 @@ struct FileKind {
   std::string_view adviceForModel;
 };
 
-/// From the start of a file, which may be all of it.
+/// `contents` may be just the start of the file. Returns nothing for an unknown format.
 std::optional<FileKind> guessFileKind(std::string_view contents);
 bool isSafetensors(std::string_view contents);
 

@@ -1,4 +1,4 @@
-// Numbers as text that reads back exactly, in any locale.
+// Converts numbers to text and back, exactly and independently of the locale.
 
 #ifndef DROPFORGE_LIB_SUPPORT_NUMBERS_H
 #define DROPFORGE_LIB_SUPPORT_NUMBERS_H
@@ -17,7 +17,7 @@ std::string toText(Number number) {
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number).ptr};
 }
 
-/// Nothing unless all of `text` is one number of the type.
+/// Returns nothing unless the whole `text` is one number that fits the type.
 template <typename Number>
 std::optional<Number> fromText(std::string_view text) {
   Number number = 0;

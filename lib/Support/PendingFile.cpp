@@ -12,8 +12,9 @@ namespace dropforge {
 
 namespace fs = std::filesystem;
 
-/// The start of the names of this machine's temporary files for one destination.
-static std::string getFamily(const fs::path &destination) {
+/// A temporary file is named PREFIX-PID-RANDOM. The prefix is a hash of the destination, the host
+/// and the PID namespace, so any file with this prefix has a PID that this process can look up.
+static std::string getTemporaryPrefix(const fs::path &destination) {
   std::array<char, 256> host = {};
   gethostname(host.data(), host.size() - 1);
   std::error_code ignored;
@@ -22,15 +23,16 @@ static std::string getFamily(const fs::path &destination) {
   return ".dropforge-" + std::to_string(uint32_t(std::hash<std::string>()(key))) + "-";
 }
 
-/// A process that is killed leaves its file, which may be as large as a checkpoint.
-static void removeLeftovers(const fs::path &folder, const std::string &family) {
+/// Removes the temporary files of processes that no longer exist. A process that is killed leaves
+/// its file behind, and that may be as large as a checkpoint.
+static void removeLeftovers(const fs::path &folder, const std::string &prefix) {
   std::error_code error;
   for (fs::directory_iterator entry(folder / ".", error), end; !error && entry != end;
        entry.increment(error)) {
     std::string name = entry->path().filename();
-    if (!name.starts_with(family))
+    if (!name.starts_with(prefix))
       continue;
-    auto owner = pid_t(std::strtol(name.c_str() + family.size(), nullptr, 10));
+    auto owner = pid_t(std::strtol(name.c_str() + prefix.size(), nullptr, 10));
     if (owner > 0 && kill(owner, 0) != 0 && errno == ESRCH)
       unlink(entry->path().c_str());
   }
@@ -45,10 +47,10 @@ PendingFile::PendingFile(fs::path path) : destination(std::move(path)) {
   if (fs::is_regular_file(status) && fs::is_symlink(destination))
     destination = fs::canonical(destination);
   fs::path folder = isStream ? fs::temp_directory_path() : destination.parent_path();
-  std::string family = getFamily(destination);
-  removeLeftovers(folder, family);
+  std::string prefix = getTemporaryPrefix(destination);
+  removeLeftovers(folder, prefix);
   fs::path candidate =
-      folder / (family + std::to_string(getpid()) + "-" + std::to_string(std::random_device()()));
+      folder / (prefix + std::to_string(getpid()) + "-" + std::to_string(std::random_device()()));
   if (fs::is_regular_file(status))
     keptPermissions = status.permissions() & fs::perms::all;
   mode_t mode = fs::exists(status) ? 0600 : 0666;
@@ -77,7 +79,7 @@ void PendingFile::finish(bool isComplete) const {
 }
 
 void PendingFile::commit() const {
-  if (std::error_code ignored; keptPermissions) // Some file systems have none.
+  if (std::error_code ignored; keptPermissions) // Some file systems have no permissions.
     fs::permissions(temporary, *keptPermissions, ignored);
   if (!isStream)
     return finish(std::rename(temporary.c_str(), destination.c_str()) == 0);

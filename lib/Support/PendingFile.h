@@ -1,4 +1,4 @@
-// Writing a file so that a failure leaves the old one whole.
+// Writes files atomically, so that a failure or a kill leaves the old file whole.
 
 #ifndef DROPFORGE_LIB_SUPPORT_PENDINGFILE_H
 #define DROPFORGE_LIB_SUPPORT_PENDINGFILE_H
@@ -18,9 +18,10 @@ public:
   PendingFile &operator=(const PendingFile &) = delete;
   ~PendingFile();
 
+  /// The path of the temporary file.
   const std::filesystem::path &getPath() const { return temporary; }
   void write(const std::function<void(std::ostream &)> &writeContents) const;
-  /// For those who write the file themselves: fails unless all writes succeeded.
+  /// For a caller that writes to `getPath()` itself: throws for `errno` unless `isComplete`.
   void finish(bool isComplete) const;
   void commit() const;
 
@@ -28,9 +29,9 @@ private:
   [[noreturn]] void fail(int error) const;
 
   std::filesystem::path destination, temporary;
-  /// Those of the file that is replaced, so that a private one stays private.
+  /// The permissions of the file that is replaced, so that a private file stays private.
   std::optional<std::filesystem::perms> keptPermissions;
-  /// A device or a pipe must be written to, and not replaced.
+  /// Whether the destination is a device or a pipe, which must be written to and not replaced.
   bool isStream = false;
 };
 

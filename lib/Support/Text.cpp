@@ -11,13 +11,13 @@ namespace {
 
 constexpr size_t longestName = 256;
 
-/// Control codes, line separators, and the marks that reorder text on a screen.
-bool steersTerminal(char32_t code) {
+/// Whether `code` is a control character, a line separator, or a bidirectional override.
+bool controlsTerminal(char32_t code) {
   return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
          (code >= 0x2066 && code <= 0x2069);
 }
 
-/// The bytes of the first character, or 0 unless it is valid UTF-8 and safe to show.
+/// The length in bytes of the first character, or 0 unless that is valid UTF-8 and safe to show.
 size_t measureCharacter(std::string_view bytes) {
   constexpr std::array<char32_t, 5> lowestCode = {0, 0, 0x80, 0x800, 0x10000};
   size_t ones = std::countl_one(uint8_t(bytes[0])), length = std::max<size_t>(ones, 1);
@@ -30,10 +30,11 @@ size_t measureCharacter(std::string_view bytes) {
     code = code << 6 | (byte & 0x3f);
   }
   bool isValid = code >= lowestCode[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-  return isValid && !steersTerminal(code) ? length : 0;
+  return isValid && !controlsTerminal(code) ? length : 0;
 }
 
-/// Insertions, deletions, changes and swaps of neighbours. Case is free.
+/// The edit distance, ignoring case. An insertion, a deletion, a substitution and a swap of two
+/// neighbours each count as one edit (the optimal string alignment distance).
 size_t countEdits(std::string_view from, std::string_view to) {
   auto isSame = [&](size_t row, size_t column) {
     return std::tolower(uint8_t(from[row - 1])) == std::tolower(uint8_t(to[column - 1]));
@@ -74,6 +75,13 @@ std::string quote(std::string_view name) {
   return "'" + printable(name.substr(0, longestName)) + (name.size() > longestName ? "...'" : "'");
 }
 
+std::string join(std::span<const std::string> parts, std::string_view separator) {
+  std::string result;
+  for (const std::string &part : parts)
+    result.append(&part == parts.data() ? "" : separator).append(part);
+  return result;
+}
+
 std::string list(std::span<const std::string> names) {
   constexpr size_t mostListed = 12;
   std::string result;
@@ -92,6 +100,7 @@ std::string suggest(std::string_view name, std::span<const std::string> known) {
     if (std::max(name.size(), other.size()) > longestName)
       continue;
     size_t edits = countEdits(name, other), shorter = std::min(name.size(), other.size());
+    // A name is close if one is a prefix of the other, or if at most a third of it differs.
     bool isStem = shorter >= shortestStem && (other.starts_with(name) || name.starts_with(other));
     if (edits < fewest && (isStem || 3 * edits <= std::max(name.size(), other.size()))) {
       best = &other;

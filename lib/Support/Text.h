@@ -1,4 +1,4 @@
-// A user's names in messages.
+// Puts names from a user's file into messages, safely, and suggests corrections for typos.
 
 #ifndef DROPFORGE_LIB_SUPPORT_TEXT_H
 #define DROPFORGE_LIB_SUPPORT_TEXT_H
@@ -9,16 +9,18 @@
 
 namespace dropforge::text {
 
-/// Valid UTF-8 on one line, which cannot steer a terminal: all else is escaped, as in `\x1b`.
+/// Makes `name` one line of valid UTF-8 that cannot control a terminal, by escaping all other bytes
+/// as in `\x1b`.
 std::string printable(std::string_view name);
-/// The same in quotes, and cut short if it would fill a screen.
+/// The printable form of `name` in quotes, cut short if it would fill a screen.
 std::string quote(std::string_view name);
 
+std::string join(std::span<const std::string> parts, std::string_view separator);
 /// The first few of the `names`, in quotes, or "none".
 std::string list(std::span<const std::string> names);
-/// " (did you mean 'x'?)" if one of the `known` names is close to `name`, and else nothing.
+/// " (did you mean 'x'?)" if one of the `known` names is close to `name`, or else empty.
 std::string suggest(std::string_view name, std::span<const std::string> known);
-/// "no input named 'imag' (did you mean 'image'?); it has 'image', 'mask'"
+/// For example, "no input named 'imag' (did you mean 'image'?); it has 'image', 'mask'"
 std::string describeUnknown(std::string_view kind, std::string_view name,
                             std::span<const std::string> known);
 

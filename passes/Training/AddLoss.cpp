@@ -1,5 +1,6 @@
 // Turns `@forward` into `@loss`, and adds `@measure` and `@weigh` beside it.
 
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Symbols.h"
 #include "dropforge/Passes/Training.h"
 #include "passes/Training/BatchAnalysis.h"
@@ -17,7 +18,8 @@ namespace {
 LogicalResult checkOutput(TrainingOp training, func::FuncOp forward, const Result &output) {
   auto refuse = [&] {
     return emitError(training.getLoc())
-           << "the loss reads the output " << quote(output.getName()) << ", ";
+           << DiagnosticCode::NotTrainable << "the loss reads the output "
+           << quote(output.getName()) << ", ";
   };
   Shape shape = getShape(output.value);
   auto rank = int64_t(shape.size()), axis = int64_t(training.getClassAxis());
@@ -33,7 +35,8 @@ LogicalResult checkOutput(TrainingOp training, func::FuncOp forward, const Resul
     if (auto name = forward.getArgAttrOfType<StringAttr>(argument, nameAttrName);
         name && name == labelsName)
       return refuse() << "and adds an input named 'labels', but the model has one already; if the "
-                      << "model computes its own loss, use --loss=output:NAME";
+                      << "model computes its own loss, use "
+                      << FixIt(OptionId::loss, "output:NAME");
   return success();
 }
 
@@ -50,8 +53,10 @@ LogicalResult applyStatedReduction(TrainingOp training, func::FuncOp forward) {
     return success();
   }
   return emitError(training.getLoc())
-         << "--loss-reduction is " << stringifyLossReduction(*stated) << ", but the loss is a "
-         << stringifyLossReduction(training.getReduction()) << " over the examples";
+         << DiagnosticCode::InvalidOption
+         << OptionSetting(OptionId::lossReduction, stringifyLossReduction(*stated).str())
+         << " does not fit the loss, which is a " << stringifyLossReduction(training.getReduction())
+         << " over the examples";
 }
 
 struct AddLoss : impl::AddLossBase<AddLoss> {

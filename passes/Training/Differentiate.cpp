@@ -1,5 +1,6 @@
 // Turns `@loss` into `@backward`, by backpropagating from the loss to each parameter.
 
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
@@ -67,8 +68,9 @@ LogicalResult differentiate(ModuleOp module, func::FuncOp function) {
         sum = sum ? graph.add(sum, gradient) : gradient;
     if (Operation *blocker = sum ? nullptr : findGradientBlocker(own))
       return emitError(blocker->getLoc())
-             << "this op has no gradient, and the parameter " << quote(parameter.getName())
-             << " reaches the loss only through such ops; --freeze that parameter";
+             << DiagnosticCode::NotTrainable << "this op has no gradient, and the parameter "
+             << quote(parameter.getName()) << " reaches the loss only through such ops; add "
+             << FixIt(OptionId::freeze, parameter.getName().str());
     if (!sum)
       sum = graph.broadcast(graph.scalar(0, getElementTypeOrSelf(parameter.getType())),
                             getShape(parameter.getType()));

@@ -6,6 +6,7 @@ from types import ModuleType
 from . import _runtime
 from ._communicator import Communicator
 from ._compile import compile
+from ._diagnostics import CompileWarning, Diagnostic, Error, FixIt
 from ._inference_session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -17,16 +18,18 @@ from ._inference_session import (
     set_default_logger_severity,
 )
 from ._module import Module
-from ._runner import TensorSpec
-from ._runtime import Error
 from ._session import Session
+from ._session_base import TensorSpec
 from ._trainer import Metrics, Traffic, Trainer
 
 __version__ = _runtime.VERSION
 __all__ = [
     "Communicator",
+    "CompileWarning",
+    "Diagnostic",
     "Error",
     "ExecutionMode",
+    "FixIt",
     "GraphOptimizationLevel",
     "InferenceSession",
     "Metrics",
@@ -45,6 +48,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "backend":  # It needs the onnx package, which nothing else does.
+    if name == "backend":  # Imported on demand, since it needs the onnx package.
         return importlib.import_module(f"{__name__}.backend")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,8 @@
-"""Modules by the contents of all that they were compiled from.
+"""The compile cache, which finds a module by a hash of everything that it was compiled from.
 
-An entry is a JSON record and the files that it lists. Which external weights a model has is known
-only after compiling it, so the record holds their digests, and the key holds all else.
+An entry is a JSON record and the output files that it lists. The key covers the model, the options,
+the compiler and the CPU. It cannot cover the model's external weights, since only compiling finds
+out which files those are. So the record holds their digests, and each lookup checks them.
 """
 
 import dataclasses
@@ -10,17 +11,21 @@ import json
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
+from ._diagnostics import Diagnostic, Error, FixIt
 from ._module import copy_atomically
+from ._options import OPTIONS
 from ._request import Outcome, Request
-from ._runtime import VERSION, Error
+from ._runtime import VERSION
 from ._values import to_path
 
-_FORMAT = 1
+_FORMAT = 2
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "CPU part", "Features")
 
 
 def find_folder(cache: bool | str | os.PathLike[str] | None) -> Path | None:
+    """The folder that the `cache` keyword and the environment choose, or None for no cache."""
     chosen = os.environ.get("DROPFORGE_CACHE")
     if cache is False or (cache is None and not chosen):
         return None
@@ -44,11 +49,23 @@ def _digest(path: Path) -> str | None:
 
 
 def _describe_machine() -> list[object]:
-    """The default target is this CPU, and machines may share a folder."""
+    """Identify the compiler, and this CPU as the default target. Machines may share a cache."""
     first_core = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
     compiler = (Path(__file__).parent / "lib" / "libdropforge-compiler.so").stat()
     cpu = [line for line in first_core if line.split(":")[0].strip() in _CPU_FIELDS]
     return [VERSION, compiler.st_size, compiler.st_mtime_ns, *cpu]
+
+
+def _describe_option(name: str, value: Any) -> object:
+    """An option's value as JSON, with a digest in place of the contents of a file or an array."""
+    if OPTIONS[name].kind == "path":
+        return value and [_digest(Path(os.fsdecode(value)))]
+    if OPTIONS[name].kind == "arrays":
+        return {
+            key: [array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+            for key, array in value.items()
+        }
+    return value
 
 
 def _find_key(request: Request) -> str:
@@ -58,18 +75,20 @@ def _find_key(request: Request) -> str:
         _describe_machine(),
         model.suffix,
         _digest(model) if contents is None else hashlib.sha256(contents).hexdigest(),
-        request.weights and [_digest(Path(os.fsdecode(request.weights)))],
-        {
-            name: [array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
-            for name, array in request.constants.items()
-        },
-        request.options,
+        {name: _describe_option(name, value) for name, value in request.options.items()},
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def _load_diagnostic(stored: dict[str, Any], stored_model: str, model: Path) -> Diagnostic:
+    """The text names the model, which may have had another path when the entry was stored."""
+    text = stored["text"].replace(stored_model, str(model), 1)
+    fixes = tuple(FixIt(fix["option"], tuple(fix["values"])) for fix in stored["fixes"])
+    return Diagnostic(**stored | {"text": text, "fixes": fixes})
+
+
 def _fetch(entry: Path, request: Request, output: Path) -> Outcome | None:
-    """An entry that is damaged or out of date is a miss."""
+    """Copy an entry's files to `output`. Give None if it is missing, damaged or out of date."""
     model = Path(os.fsdecode(request.path))
     try:
         record = json.loads(entry.with_suffix(".json").read_text())
@@ -79,11 +98,11 @@ def _fetch(entry: Path, request: Request, output: Path) -> Outcome | None:
             shutil.copyfile(entry.with_suffix(suffix), output.with_suffix(suffix))
             if _digest(output.with_suffix(suffix)) != old:
                 return None
-        outcome = Outcome(**record["outcome"])
+        stored = record["outcome"]
+        diagnostics = [_load_diagnostic(x, record["model"], model) for x in stored["diagnostics"]]
+        return Outcome(**stored | {"diagnostics": diagnostics})
     except (AttributeError, KeyError, OSError, TypeError, ValueError):
         return None
-    warnings = [text.replace(record["model"], str(model), 1) for text in outcome.warnings]
-    return dataclasses.replace(outcome, warnings=warnings)
 
 
 def _store(entry: Path, request: Request, output: Path, outcome: Outcome) -> None:
@@ -101,7 +120,7 @@ def _store(entry: Path, request: Request, output: Path, outcome: Outcome) -> Non
 
 
 def run_cached(folder: Path, request: Request, output: Path) -> tuple[Outcome, bool]:
-    """Also says whether the cache had it."""
+    """Fetch the result of `request`, or else compile and store it. Also say if it was a hit."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
@@ -118,7 +137,7 @@ def run_cached(folder: Path, request: Request, output: Path) -> tuple[Outcome, b
     outcome = request.run(output)
     if outcome.error:
         return outcome, False
-    # What changed during the compilation may not be what was compiled.
+    # If a source changed during the compilation, its digest may not describe what was compiled.
     external = [(model.parent / name).stat().st_ctime_ns for name in outcome.external_files]
     if max(external, default=0) <= start and _find_key(request) == entry.name:
         _store(entry, request, output, outcome)

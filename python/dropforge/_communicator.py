@@ -10,20 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _runtime
-from ._runtime import Error
+from ._diagnostics import Error
 from ._values import to_dense, to_integer, to_number, to_text
 
-# The others may be in a call of their own to MPI, from which only the end of the job frees them.
+# A failing rank waits only briefly for the others to hear of it. They may be blocked in an MPI call
+# of the user's own, from which only the end of the job frees them.
 _SECONDS_TO_ANNOUNCE_A_FAILURE = 10
 
 
 def _describe(error: BaseException | None) -> str | None:
+    """The reason to give the other ranks for leaving, or None for an orderly exit."""
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return None
     return f"{type(error).__name__}: {error}".encode(errors="replace").decode().replace("\0", "")
 
 
 def _find_handle(communicator: object) -> int:
+    """The `MPI_Comm` of a communicator of mpi4py."""
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(communicator, mpi.Comm):
         raise Error(f"expected a communicator of mpi4py, but found a {type(communicator).__name__}")
@@ -33,17 +36,17 @@ def _find_handle(communicator: object) -> int:
 
 
 class Communicator:
-    """The processes that train together.
+    """The ranks that take part in data-parallel training.
 
-    Making one is collective: all ranks must do it, in the same order as their other collective
+    Creating one is collective: all ranks must do it, in the same order as their other collective
     calls. Such a call that fails on one rank raises `Error` on all.
     """
 
     def __init__(self, mpi_communicator: object = None, *, timeout: float | None = None) -> None:
-        """By default it is all ranks of the launcher, or with no launcher this process alone.
+        """By default the ranks are all that the launcher started, or else just this process.
 
-        `mpi_communicator` is one of mpi4py. `timeout` is how many seconds a rank waits for the
-        others, by default 600.
+        `mpi_communicator` is a communicator of mpi4py. `timeout` is how many seconds a rank waits
+        for the others, by default 600.
         """
         if not _runtime.CAN_TRAIN:
             raise Error("this inference-only build of Dropforge cannot train")
@@ -69,26 +72,29 @@ class Communicator:
         return slice(*self._native.share(to_integer("count", count, bits=63)))
 
     def sum(self, values: ArrayLike) -> NDArray[np.float64]:
-        """Add up a number or an array over the ranks. Collective."""
-        with self._preparing():
+        """Add up a number or an array over the ranks (an allreduce). Collective."""
+        with self._before_collective():
             array = to_dense("values", values).astype(np.float64)
         self._native.agree(f"is adding up values of shape {array.shape}")
         return np.reshape(self._native.sum(array.ravel().tolist()), array.shape)
 
     def agree(self, claims: str) -> None:
         """Fail unless all ranks give the same text, such as "has 60000 examples". Collective."""
-        with self._preparing():
+        with self._before_collective():
             text = to_text("claims", claims)
         self._native.agree(text)
 
     def refuse(self, reason: str) -> None:
-        """In place of a collective call. The others' call fails with `reason`, and all go on."""
-        with self._preparing():
+        """Call this in place of a collective call that this rank cannot make.
+
+        The other ranks' call then fails with `reason`, and the communicator stays usable.
+        """
+        with self._before_collective():
             text = to_text("reason", reason)
         self._native.refuse(text)
 
     def close(self, reason: str | None = None) -> None:
-        """Leave, and wait for the others to notice. It also happens at exit.
+        """Leave, and wait for the other ranks to notice. This also happens at exit.
 
         With a `reason`, their next collective call fails with it, and the wait is short.
         """
@@ -112,8 +118,11 @@ class Communicator:
         self.close(_describe(error))
 
     @contextlib.contextmanager
-    def _preparing(self) -> Iterator[None]:
-        """If a rank cannot get as far as a collective call, the others' call must fail too."""
+    def _before_collective(self) -> Iterator[None]:
+        """A context for the work before a collective call, such as checking its arguments.
+
+        If that raises, the other ranks' call fails too, instead of waiting for this rank.
+        """
         try:
             yield
         except Exception as error:

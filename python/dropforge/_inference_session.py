@@ -1,4 +1,4 @@
-"""ONNX Runtime's names, so that `import dropforge as onnxruntime` is all that a switch needs."""
+"""ONNX Runtime's Python API, so that a script can switch with `import dropforge as onnxruntime`."""
 
 import enum
 import os
@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._compile import ModelProto, compile
-from ._runtime import Error, has_gpu
+from ._diagnostics import Error
+from ._runtime import has_gpu
 from ._session import Session
 
 _TARGETS = {"CPUExecutionProvider": "cpu", "CUDAExecutionProvider": "cuda"}
 
 
 class GraphOptimizationLevel(enum.IntEnum):
-    """Each level but the first means all of Dropforge's optimisations."""
+    """`ORT_DISABLE_ALL` means `optimize=False`. Each other level turns on all optimisations."""
 
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
@@ -23,6 +24,8 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
+    """Accepted in `SessionOptions`, with no effect."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
@@ -35,7 +38,8 @@ class SessionOptions:
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     dims: dict[str, int] = field(default_factory=dict)
 
-    # These tune ONNX Runtime's own machinery, and cannot change a result.
+    # These have no effect. They tune ONNX Runtime's own machinery and cannot change a result, so a
+    # script that sets them may as well run.
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     enable_cpu_mem_arena: bool = True
@@ -67,7 +71,7 @@ def get_device() -> str:
 
 
 def set_default_logger_severity(level: int) -> None:
-    """There is no log to quieten: warnings are Python's."""
+    """Has no effect. The compiler's warnings are Python warnings, so filter those instead."""
 
 
 class InferenceSession(Session):
@@ -104,14 +108,14 @@ class InferenceSession(Session):
             super().__init__(module, settings.intra_op_num_threads, seed)
         except Error as error:
             if providers and len(providers) > 1:
-                raise Error(f"{error}; only the first provider is tried") from None
+                error.args = (f"{error}; only the first provider is tried",)
             raise
 
     def get_session_options(self) -> SessionOptions:
         return self._settings
 
     def disable_fallback(self) -> None:
-        """There never is one."""
+        """Has no effect, since a session never falls back to another provider."""
 
     def get_providers(self) -> list[str]:
         return [self._provider]

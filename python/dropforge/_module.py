@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import _runtime
-from ._runtime import Error
+from ._diagnostics import Diagnostic, Error
 from ._values import to_path
 
 
@@ -24,9 +24,10 @@ def copy_atomically(source: Path, path: Path) -> None:
 
 
 def _check_header(header: Path, object_path: Path) -> None:
+    """Refuse to save `header` beside `object_path` if that would destroy a user's own file."""
     old = object_path.with_suffix(".h")
     if old == object_path:
-        raise Error(f"{old}: that is the header's name; end the object's in .o")
+        raise Error(f"{old}: the header needs this name, so end the object file's in .o")
     if old.is_file() and not old.read_bytes().startswith(header.read_bytes().splitlines()[0]):
         raise Error(f"{old}: the header would overwrite a file that Dropforge did not write")
 
@@ -36,6 +37,10 @@ class Module:
 
     report: str
     """What was eliminated, fused, packed and planned, and how long each stage took."""
+    diagnostics: list[Diagnostic]
+    """The compiler's warnings and remarks."""
+    statistics: str
+    """With `statistics=True`, a table of each pass's counters."""
     from_cache: bool
     """Whether it came from the cache, and nothing was compiled."""
 
@@ -43,12 +48,13 @@ class Module:
         folder = tempfile.mkdtemp(prefix="dropforge-")
         weakref.finalize(self, _remove_folder, folder, os.getpid())
         self._path = Path(folder, name)
-        self.report = ""
+        self.report = self.statistics = ""
+        self.diagnostics = []
         self.from_cache = False
         self._sources = [source.resolve() for source in sources]
 
     def __copy__(self) -> "Module":
-        """It never changes, and a copy would outlive the file."""
+        """A module is immutable, and a true copy could outlive the temporary file."""
         return self
 
     def __deepcopy__(self, memo: object) -> "Module":
@@ -58,8 +64,13 @@ class Module:
         return str(self._path)
 
     @property
+    def remarks(self) -> list[Diagnostic]:
+        """The compiler's remarks. With `remarks=True`, they explain the passes' decisions."""
+        return [x for x in self.diagnostics if x.severity == "remark"]
+
+    @property
     def text(self) -> str:
-        """What a compilation wrote whose `emit` asks for text, such as "graph" or "dot"."""
+        """The output, if `emit` asked for text, as "graph" and "dot" do."""
         contents = self._path.read_bytes()
         if contents.startswith((b"\x7fELF", b"\x08")):
             raise Error("this is native code or ONNX; compile with emit='graph' to get text")
@@ -68,7 +79,7 @@ class Module:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the module to `path`. On failure, a file that is already there is untouched.
 
-        An object file gets its header beside it, with the ending `.h`.
+        An object file gets its header beside it, with the suffix `.h`.
         """
         destination = Path(os.fsdecode(to_path("a module's path", path)))
         if destination.resolve() in self._sources:

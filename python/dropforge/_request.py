@@ -1,62 +1,100 @@
-"""One compilation's checked arguments, and the call of the native compiler."""
+"""The checked arguments of one compilation, and the call of the native compiler."""
 
 import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from enum import Enum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from numpy.typing import NDArray
-
-from ._runtime import Error
-
-Choice = TypeVar("Choice", bound=Enum)
+from ._diagnostics import Diagnostic, Error
+from ._options import OPTIONS
+from ._values import to_dense, to_integer, to_items, to_path, to_text
 
 
 @dataclass(frozen=True)
 class Outcome:
-    error: str
-    warnings: list[str]
+    """All that a compilation gives, apart from the files that it writes."""
+
+    diagnostics: list[Diagnostic]
     report: str
+    statistics: str
     external_files: list[str]
-    """Relative to the model's folder."""
+    """The files of external weights that were read, relative to the model's folder."""
+
+    @property
+    def error(self) -> Diagnostic | None:
+        return next((x for x in self.diagnostics if x.severity == "error"), None)
 
 
 @dataclass(frozen=True)
 class Request:
     path: bytes
-    """With `contents`, only a name for messages."""
+    """The model's file. If `contents` is given, this only names the model in messages."""
     contents: bytes | None
-    weights: bytes | None
-    constants: dict[str, NDArray[Any]]
     options: dict[str, Any]
-    """Plain values, by their names in `_compiler.Options`."""
+    """Values as `check_options` gives them. An option that is missing or None has its default."""
 
     def run(self, output: Path) -> Outcome:
         from . import _compiler  # Loads LLVM, which running a module does not need.
 
-        choices: dict[str, type[Enum]] = {
-            "mode": _compiler.Mode,
-            "batch_norm": _compiler.BatchNorm,
-            "target": _compiler.Target,
-            "emit": _compiler.Emit,
-        }
-        options = _compiler.Options()
-        for name, value in self.options.items():
-            if value is not None:
-                chosen = _choose(name, value, choices[name]) if name in choices else value
-                setattr(options, name, chosen)
-        if self.weights is not None:
-            options.set_weights(self.weights)
-        for name, array in self.constants.items():
-            options.add_constant(name, array.dtype.name, array.shape, array.tobytes())
-        error, warnings, report, files = _compiler.compile(
-            self.path, self.contents, os.fsencode(output), options
+        diagnostics, report, statistics, files = _compiler.compile(
+            self.path, self.contents, os.fsencode(output), self.options
         )
-        return Outcome(error, warnings, report, [os.fsdecode(name) for name in files])
+        return Outcome(diagnostics, report, statistics, [os.fsdecode(name) for name in files])
 
 
-def _choose(option: str, value: str, choices: type[Choice]) -> Choice:
-    if value not in choices.__members__:
-        raise Error(f"{option} must be one of {', '.join(choices.__members__)}, but is {value!r}")
-    return choices[value]
+def _to_size(name: str, size: object) -> int:
+    return to_integer(f"a size for {name!r}", size, bits=63)
+
+
+def _to_shape(name: str, shape: object) -> list[int]:
+    if not isinstance(shape, Iterable):
+        raise Error(f"the shape of {name!r} must be a list of sizes, but is {shape!r}")
+    return [_to_size(name, size) for size in shape]
+
+
+def _to_globs(what: str, globs: object) -> list[str]:
+    if globs is None:
+        return []
+    several = globs if isinstance(globs, Iterable) and not isinstance(globs, str) else [globs]
+    return [to_text(f"a glob in {what}", glob) for glob in several]
+
+
+_Check = Callable[[str, Any], Any]
+"""Takes a name for messages and a user's value, and gives the value that native code reads."""
+
+
+def _optional(check: _Check) -> _Check:
+    return lambda what, value: None if value is None else check(what, value)
+
+
+def _mapping(check: _Check) -> _Check:
+    return lambda what, values: {name: check(name, x) for name, x in to_items(what, values)}
+
+
+_CHECKS: dict[str, _Check] = {
+    "switch": lambda _, value: bool(value),
+    "choice": _optional(to_text),
+    "text": _optional(to_text),
+    "path": _optional(lambda what, value: to_path(f"the path of {what}", value)),
+    "integer": _optional(lambda what, value: to_integer(what, value, bits=31, signed=True)),
+    "globs": _to_globs,
+    "sizes": _mapping(_to_size),
+    "shapes": _mapping(_to_shape),
+    "arrays": _mapping(to_dense),
+}
+"""The check for each kind of option."""
+
+
+def check_options(given: Mapping[str, object]) -> dict[str, Any]:
+    """Check the keywords of `compile`, and give a plain value for every option."""
+    if unknown := given.keys() - OPTIONS.keys():
+        raise TypeError(f"compile() got an unexpected keyword argument {min(unknown)!r}")
+    options = {
+        name: _CHECKS[option.kind](name, given.get(name, option.default))
+        for name, option in OPTIONS.items()
+    }
+    # The native compiler takes an empty list to mean all parameters.
+    if given.get("train") is not None and not options["train"]:
+        raise Error("train must have a glob; leave it out to train all parameters")
+    return options

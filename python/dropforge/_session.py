@@ -1,6 +1,5 @@
 """`dropforge.Session`."""
 
-import difflib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from . import _runtime
-from ._runner import Runner, TensorSpec, to_path_and_threads, to_specs
-from ._runtime import Error
+from ._diagnostics import Error
+from ._session_base import SessionBase, TensorSpec, to_path_and_threads, to_specs
 from ._values import Array, to_path, to_text
 
 
-class Session(Runner[_runtime.Session]):
-    """Runs a module. Threads may share a session, and then take turns."""
+class Session(SessionBase[_runtime.Session]):
+    """Runs a module. Threads may share a session, but their runs do not overlap."""
 
     def __init__(
         self,
@@ -26,7 +25,7 @@ class Session(Runner[_runtime.Session]):
         checkpoint: str | os.PathLike[str] | None = None,
         untrained: bool = False,
     ) -> None:
-        """`module` is a `Module` or a path. By default it uses all cores that the process may.
+        """`module` is a `Module` or a path. `threads` defaults to the cores that are available.
 
         Random numbers depend on `seed`, `stream` and the number of runs so far. The default seed
         comes from the operating system. Give each of several workers its own stream.
@@ -67,8 +66,7 @@ class Session(Runner[_runtime.Session]):
 
     def _find_output(self, name: str) -> int:
         if to_text("an output's name", name) not in self._output_positions:
-            known = ", ".join(map(repr, self._output_positions))
-            close = difflib.get_close_matches(name, self._output_positions, n=1)
-            hint = f" (did you mean {close[0]!r}?)" if close else ""
-            raise Error(f"the model has no output named {name!r}{hint}; it has {known}")
+            shown = name.encode(errors="replace").decode()
+            unknown = _runtime.describe_unknown("output", shown, list(self._output_positions))
+            raise Error(f"the model has {unknown}", "invalid-argument")
         return self._output_positions[name]

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from . import _runtime
 from ._communicator import Communicator
-from ._runner import Runner, Tensors, TensorSpec, as_bytes, to_path_and_threads, to_specs
-from ._runtime import Error
-from ._values import Array, to_items, to_number, to_path
+from ._diagnostics import Error
+from ._session_base import SessionBase, Tensors, TensorSpec, to_path_and_threads, to_specs
+from ._values import Array, as_bytes, to_items, to_number, to_path
 
 
 @dataclass(frozen=True)
 class Metrics:
+    """What `Trainer.measure` gives."""
+
     loss: float
     count: float
     """How many terms the loss is the mean of. An `int`, unless the terms have weights."""
@@ -28,15 +30,15 @@ class Metrics:
 
 @dataclass(frozen=True)
 class Traffic:
-    """What a rank has exchanged with the others, summed over its backward passes."""
+    """A rank's allreduce traffic, summed over its backward passes."""
 
     passes: int
     bytes: int
     overlapped_bytes: int
-    """Those whose sum began before the pass had ended."""
+    """The bytes whose allreduce began before the backward pass had ended."""
     buckets: int
     seconds_waiting: float
-    """For the sums and for slower ranks, once the pass had ended."""
+    """The time spent after the backward pass, waiting for allreduces and for slower ranks."""
 
 
 def _to_count(terms: float) -> float:
@@ -56,6 +58,8 @@ def _to_communicator(given: object) -> Communicator | None:
 
 
 class _Hyperparameter:
+    """An attribute of `Trainer` that reads and writes the native hyperparameter of that name."""
+
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
@@ -68,7 +72,7 @@ class _Hyperparameter:
         trainer._native.set_hyperparameter(self._name, to_number(self._name, value))
 
 
-class Trainer(Runner["_runtime.Trainer"]):
+class Trainer(SessionBase["_runtime.Trainer"]):
     """Trains a module that was compiled with a loss.
 
     Formulas and defaults are those of `torch.optim`. Each hyperparameter is also an attribute,
@@ -107,7 +111,7 @@ class Trainer(Runner["_runtime.Trainer"]):
         if not _runtime.CAN_TRAIN:
             raise Error("this inference-only build of Dropforge cannot train")
         self._communicator = ranks = _to_communicator(communicator)
-        with self._preparing():
+        with self._before_collective():
             path, thread_count = to_path_and_threads(module, threads)
             native = _runtime.Trainer(path)
         native.start(thread_count, ranks._native if ranks else None)
@@ -147,7 +151,7 @@ class Trainer(Runner["_runtime.Trainer"]):
 
     @property
     def max_grad_norm(self) -> float | None:
-        """The norm that the gradients are clipped to, or `None`."""
+        """The global norm that the gradients are clipped to, or `None`."""
         limit = self._native.get_hyperparameter("max_grad_norm")
         return None if math.isinf(limit) else limit
 
@@ -158,7 +162,7 @@ class Trainer(Runner["_runtime.Trainer"]):
 
     @property
     def step_count(self) -> int:
-        """How many updates there have been, those of a loaded checkpoint included."""
+        """The number of updates so far, including those of a loaded checkpoint."""
         return self._native.get_step_count()
 
     @property
@@ -178,16 +182,16 @@ class Trainer(Runner["_runtime.Trainer"]):
         return self._native.step(self._prepare("a batch", batch))
 
     def backward(self, batch: Mapping[str, Array], scale: float = 1.0) -> float:
-        """Add `scale` times the batch's gradients to those so far, and return its unscaled loss.
+        """Accumulate `scale` times the batch's gradients, and return its unscaled loss.
 
         A part of a batch whose labels are all ignored adds nothing, and has a loss of 0.
         """
-        with self._preparing():
+        with self._before_collective():
             arguments = self._to_tensors("a batch", batch), to_number("scale", scale)
         return self._native.backward(*arguments)
 
     def apply(self) -> None:
-        """Update the parameters from the gradients, if there are any, and clear those."""
+        """Update the parameters from the accumulated gradients, if any, and clear those."""
         self._native.apply()
 
     def evaluate(self, inputs: Mapping[str, Array]) -> list[NDArray[Any]]:
@@ -196,7 +200,7 @@ class Trainer(Runner["_runtime.Trainer"]):
         return self._run("inputs", {name: x for name, x in given if name not in self._loss_inputs})
 
     def measure(self, batch: Mapping[str, Array]) -> Metrics:
-        """The loss of what `evaluate` gives."""
+        """The loss and the accuracy of the outputs that `evaluate` gives for `batch`."""
         loss, count, correct = self._native.measure(self._prepare("a batch", batch))
         return Metrics(loss, _to_count(count), int(correct))
 
@@ -209,7 +213,7 @@ class Trainer(Runner["_runtime.Trainer"]):
         return self._read(gradients=False)
 
     def gradients(self) -> dict[str, NDArray[Any]]:
-        """Copies of the gradients so far, before any clipping."""
+        """Copies of the accumulated gradients, before any clipping."""
         return self._read(gradients=True)
 
     def set_parameters(self, values: Mapping[str, Array]) -> None:
@@ -221,8 +225,8 @@ class Trainer(Runner["_runtime.Trainer"]):
         self._native.save(to_path("a checkpoint's path", path))
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Go on from a checkpoint, with its hyperparameters and its seed."""
-        with self._preparing():
+        """Resume from a checkpoint, with its hyperparameters and its seed."""
+        with self._before_collective():
             encoded = to_path("a checkpoint's path", path)
         self._native.load(encoded)
 
@@ -230,11 +234,16 @@ class Trainer(Runner["_runtime.Trainer"]):
         """Write the model for inference, with the current weights."""
         self._native.export_onnx(to_path("a model's path", path))
 
-    def _preparing(self) -> contextlib.AbstractContextManager[None]:
-        return self._communicator._preparing() if self._communicator else contextlib.nullcontext()
+    def _before_collective(self) -> contextlib.AbstractContextManager[None]:
+        """See `Communicator._before_collective`. With no communicator, this does nothing."""
+        return (
+            self._communicator._before_collective()
+            if self._communicator
+            else contextlib.nullcontext()
+        )
 
     def _prepare(self, what: str, values: Mapping[str, Array]) -> Tensors:
-        with self._preparing():
+        with self._before_collective():
             return self._to_tensors(what, values)
 
     def _read(self, *, gradients: bool) -> dict[str, NDArray[Any]]:

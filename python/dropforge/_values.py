@@ -1,4 +1,7 @@
-"""Python's values in the form that native code reads and writes."""
+"""Checks a user's values, and converts them to the forms that native code takes.
+
+In each `to_` function, `what` or `name` says in an error message which value was wrong.
+"""
 
 import contextlib
 import importlib
@@ -10,15 +13,16 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._runtime import ELEMENT_TYPES, Error, view_bfloat16
+from ._diagnostics import Error
+from ._runtime import ELEMENT_TYPES, convert_input, is_convertible, view_bfloat16
 
 Item = TypeVar("Item")
 
-_DLPACK_HOSTS = (1, 3)  # The CPU's memory, plain and pinned.
+_DLPACK_HOSTS = (1, 3)  # DLPack's device types for host memory: plain, and pinned by CUDA.
 
 
 class SupportsDLPack(Protocol):
-    """Such as a tensor of PyTorch or JAX."""
+    """A tensor of another library, such as PyTorch or JAX."""
 
     def __dlpack_device__(self) -> tuple[Any, int]: ...
 
@@ -35,7 +39,7 @@ def to_integer(what: str, value: Any, *, bits: int, signed: bool = False) -> int
 
 
 def to_text(what: str, value: object) -> str:
-    """Native code would stop reading at a NUL."""
+    """Refuses a string with a NUL, since native code would stop reading there."""
     if not isinstance(value, str) or "\0" in value:
         raise Error(f"{what} must be a string with no NUL in it, but is {value!r}")
     return value
@@ -63,7 +67,7 @@ def to_items(what: str, value: Mapping[str, Item] | None) -> list[tuple[str, Ite
 def _from_dlpack(tensor: Any) -> NDArray[Any]:
     if tensor.__dlpack_device__()[0] not in _DLPACK_HOSTS:
         raise ValueError("it is on a device; copy it to the CPU first")
-    if getattr(tensor, "requires_grad", False):  # PyTorch exports only what has no history.
+    if getattr(tensor, "requires_grad", False):  # PyTorch refuses to export such a tensor.
         tensor = tensor.detach()
     try:
         return np.from_dlpack(tensor)
@@ -74,7 +78,7 @@ def _from_dlpack(tensor: Any) -> NDArray[Any]:
 
 
 def to_dense(name: str, value: Array) -> NDArray[Any]:
-    """The same memory if it is row-major, aligned and in native byte order, and else a copy."""
+    """A row-major, aligned array in native byte order. It is a copy only if it must be."""
     is_foreign = not isinstance(value, np.ndarray) and hasattr(value, "__dlpack_device__")
     try:
         array = _from_dlpack(value) if is_foreign else np.asarray(value)
@@ -87,28 +91,33 @@ def to_dense(name: str, value: Array) -> NDArray[Any]:
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)
+
+
 def to_element_type(name: str, value: Array, wanted: str | None) -> NDArray[Any]:
-    """Converts where the meaning is plain, as the commands do. The runtime refuses the rest."""
+    """A dense array, converted to the `wanted` type if that is safe.
+
+    The rules are those of the commands. The runtime refuses an array that keeps another type.
+    """
     array = to_dense(name, value)
     if wanted is None or array.dtype.name == wanted or not hasattr(np, wanted):
         return array
-    kinds = array.dtype.kind + np.dtype(wanted).kind
     # Python's own numbers have no element type to go by, so 1 may stand for 1.0.
-    is_literal = isinstance(value, int | list | tuple) and (kinds[1] == "f" or array.size == 0)
-    if not (kinds == "ff" or set(kinds) <= set("biu") or is_literal):
+    if isinstance(value, int | list | tuple) and (wanted.startswith("float") or array.size == 0):
+        array = array.astype(np.float64 if array.size else wanted)
+    source, target = ELEMENT_TYPES[array.dtype.name], ELEMENT_TYPES[wanted]
+    if not is_convertible(source, target):
         return array
-    with np.errstate(over="ignore"):
-        converted = array.astype(wanted)
-    lost = np.isinf(converted) & ~np.isinf(array) if kinds[1] == "f" else converted != array
-    if lost.any():
-        raise Error(f"input {name!r}: its value {array[lost].flat[0]} does not fit in {wanted}")
+    converted = np.empty(array.shape, wanted)
+    convert_input(name, as_bytes(array), source, as_bytes(converted), target)
     return converted
 
 
 def find_dtype(name: str) -> np.dtype[Any]:
     if not hasattr(np, name):
         try:
-            importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
+            importlib.import_module("ml_dtypes")  # Importing it registers its types with NumPy.
         except ImportError as error:
             raise Error(f"{name} arrays need the ml_dtypes package") from error
     return np.dtype(name)

@@ -1,11 +1,12 @@
 """Dropforge as an ONNX back end, as `onnx.backend.test` and other tools expect one.
 
 A model is compiled once where it can be. If its structure depends on the inputs' values or shapes,
-or it takes sequences, a module is compiled for each such choice, and the last few are kept.
+or it takes sequences, a specialised module is compiled for each such choice, and the last few are
+kept. The compiler's fix-its say which inputs to specialise on.
 """
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from ._values import to_dense
 
 Feed = dict[str, NDArray[Any]]
 
-_MOST_MODULES = 16
+_MAX_MODULES = 16
 _DEVICES = ("CPU", "CUDA")
 
 
@@ -34,8 +35,14 @@ def _declare(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type, array.shape)
 
 
-def _spell_out(model: onnx.ModelProto, lengths: Mapping[str, int | None], feed: Feed) -> Any:
-    """A copy in which nodes build each sequence from inputs of its own, and each empty optional."""
+def _with_tensor_inputs(
+    model: onnx.ModelProto, lengths: Mapping[str, int | None], feed: Feed
+) -> Any:
+    """A copy of `model` that takes only tensors.
+
+    Each input in `lengths` is computed by a node instead: a sequence of that length from one new
+    input for each item, or an empty optional for a length of None.
+    """
     if not lengths:
         return model
     copy = onnx.ModelProto()
@@ -50,8 +57,8 @@ def _spell_out(model: onnx.ModelProto, lengths: Mapping[str, int | None], feed: 
     return copy
 
 
-def _gather(output: onnx.ValueInfoProto, results: Feed) -> Any:
-    """One of the graph's outputs, from the tensors that a module gives for it."""
+def _assemble_output(output: onnx.ValueInfoProto, results: Feed) -> Any:
+    """Assemble one of the graph's outputs, which may be a sequence, from a module's tensors."""
     name, is_sequence = output.name, _is_sequence(output.type)
     if name in results:
         return list(results[name]) if is_sequence else results[name]
@@ -64,6 +71,8 @@ def _gather(output: onnx.ValueInfoProto, results: Feed) -> Any:
 
 
 class PreparedModel(base.BackendRep):
+    """A model with the modules that have been compiled for it so far."""
+
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         self._model = model
         self._options = dict(options)
@@ -73,14 +82,17 @@ class PreparedModel(base.BackendRep):
         self._types = {value.name: value.type for value in model.graph.input}
         self._defaults = {tensor.name: tensor for tensor in model.graph.initializer}
         self._required = [name for name in self._types if name not in self._defaults]
+        # What the modules are specialised on: the values of these inputs, and maybe all shapes.
         self._constants: set[str] = set()
         self._fixes_shapes = False
+        # What to specialise on if a run fails, which may be due to an assumption of the compiler.
+        self._fixes_for_runs: set[dropforge.FixIt] = set()
         self._sessions: dict[Hashable, dropforge.Session] = {}
         if all(kind.HasField("tensor_type") for kind in self._types.values()):
             try:
                 self._sessions[(), (), ()] = self._compile({}, {})
             except dropforge.Error as error:
-                if not self._learn_from(error):
+                if not self._apply(error.fixes):
                     raise
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -89,7 +101,7 @@ class PreparedModel(base.BackendRep):
             raise dropforge.Error(f"run takes no options, but is given {', '.join(kwargs)}")
         feed: Feed = {}
         lengths: dict[str, int | None] = {}
-        given = self._name(inputs)
+        given = self._name_inputs(inputs)
         if missing := [name for name in self._required if name not in given]:
             raise dropforge.Error(f"the input {missing[0]!r} is missing")
         for name, value in given.items():
@@ -109,14 +121,14 @@ class PreparedModel(base.BackendRep):
                 arrays = session.run(None, {n: feed[n] for n in feed if n not in self._constants})
                 break
             except dropforge.Error as error:
-                if not self._learn_from(error):
+                if not self._apply(error.fixes) and not self._apply(self._fixes_for_runs):
                     raise
         results = dict(zip((spec.name for spec in session.get_outputs()), arrays, strict=True))
         outputs = self._model.graph.output
         named: Any = base.namedtupledict("Outputs", [output.name for output in outputs])
-        return named(*(_gather(output, results) for output in outputs))  # type: ignore[no-any-return]
+        return named(*(_assemble_output(output, results) for output in outputs))  # type: ignore[no-any-return]
 
-    def _name(self, inputs: Any) -> Mapping[str, Any]:
+    def _name_inputs(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, Mapping):
             return inputs
         values = list(inputs) if isinstance(inputs, Sequence) else [inputs]
@@ -128,6 +140,7 @@ class PreparedModel(base.BackendRep):
         return dict(zip(names, values, strict=True))
 
     def _find_session(self, lengths: Mapping[str, int | None], feed: Feed) -> dropforge.Session:
+        """The session that is specialised for `feed`, from a cache of the most recently used."""
         unfed = (self._constants & self._defaults.keys()) - feed.keys()
         feed = feed | {name: numpy_helper.to_array(self._defaults[name]) for name in unfed}
         arrays = sorted(feed.items())
@@ -142,27 +155,28 @@ class PreparedModel(base.BackendRep):
         )
         is_known = key in self._sessions
         self._sessions[key] = self._sessions.pop(key) if is_known else self._compile(lengths, feed)
-        if len(self._sessions) > _MOST_MODULES:
+        if len(self._sessions) > _MAX_MODULES:
             del self._sessions[next(iter(self._sessions))]
         return self._sessions[key]
 
     def _compile(self, lengths: Mapping[str, int | None], feed: Feed) -> dropforge.Session:
         shapes = {name: array.shape for name, array in feed.items() if self._fixes_shapes}
         constants = {name: array for name, array in feed.items() if name in self._constants}
-        model = _spell_out(self._model, lengths, feed)
+        model = _with_tensor_inputs(self._model, lengths, feed)
         module = dropforge.compile(model, shapes=shapes, constants=constants, **self._options)
+        for remark in module.remarks:
+            if remark.code == "uniform-sequence":
+                self._fixes_for_runs.update(remark.fixes)
         return dropforge.Session(module, **self._session_options)
 
-    def _learn_from(self, error: dropforge.Error) -> bool:
-        """Takes the message's advice on what to fix, if that is new."""
-        message = str(error)
-        wanted = {
-            name for name in self._types if f"--constant {name}=" in message
-        } - self._constants
-        wants_shapes = not self._fixes_shapes and ("--dim" in message or "--shape" in message)
-        self._constants |= wanted
-        self._fixes_shapes |= wants_shapes
-        return bool(wanted) or wants_shapes
+    def _apply(self, fixes: Iterable[dropforge.FixIt]) -> bool:
+        """Specialise later modules as the `fixes` suggest. Return whether that changes anything."""
+        before = len(self._constants), self._fixes_shapes
+        for fix in fixes:
+            if fix.option == "constants":
+                self._constants |= self._types.keys() & fix.values
+            self._fixes_shapes |= fix.option in ("dims", "shapes")
+        return (len(self._constants), self._fixes_shapes) != before
 
 
 class Backend(base.Backend):

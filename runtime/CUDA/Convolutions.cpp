@@ -230,8 +230,10 @@ public:
                           call.multiply(direction.buffers[2].first) * call.getElementSize());
     const Plan &plan = plans.find(call, [&] {
       if (call.getType() == DF_BFLOAT16 && stream.getArchitecture() < 80)
-        fail(DF_DEVICE_FAILED, "cuDNN convolves bfloat16 only from sm_80 on; compile the model "
-                               "again with --gpu-arch=sm_75");
+        fail(DF_DEVICE_FAILED,
+             "cuDNN convolves bfloat16 only from sm_80 on; compile the model "
+             "again with ",
+             fixIt(OptionId::gpuArchitecture, "sm_75"));
       return choosePlan(handle, call, direction);
     });
     void *workspace = stream.getWorkspace(plan.workspace);

@@ -32,8 +32,10 @@ void Dropout::queue(const Call &call) {
                                        int(part));
     cudnn().cudnnDropoutGetReserveSpaceSize(tensor, &needed);
     if (needed > planned)
-      fail(DF_DEVICE_FAILED, "this cuDNN wants a larger reserve for dropout than the module has; "
-                             "compile with --no-cudnn-dropout");
+      fail(DF_DEVICE_FAILED,
+           "this cuDNN wants a larger reserve for dropout than the module has; "
+           "compile with ",
+           fixIt(OptionId::cudnnDropout, "false"));
     void *input = call.getElement(0, first), *output = call.getElement(isForward ? 1 : 2, first);
     void *reserve = static_cast<char *>(call.buffers[isForward ? 2 : 1]) + first / 8;
     if (isForward)

@@ -33,7 +33,7 @@ public:
         stream.getArchitecture())
       fail(DF_DEVICE_FAILED, "the module is for ", descriptor.gpu_architecture, ", but the ",
            stream.getGpuName(), " is sm_", stream.getArchitecture(),
-           "; compile it with an older --gpu-arch");
+           "; compile it for an older GPU with ", fixIt(OptionId::gpuArchitecture));
     code = loadKernels(descriptor.ptx);
     for (const DfLaunchInfo *launch : launches) {
       CUfunction kernel = nullptr;

@@ -15,13 +15,17 @@ Session::Session(std::shared_ptr<const Module> module, const Hardware &hardware)
 
 void Session::loadCheckpoint(const std::string &path) {
   if (!executor.getModule().getInfo().optimizer)
-    fail(DF_INVALID_ARGUMENT, "the module was compiled without a loss, so its weights are fixed; "
-                              "to use a checkpoint's, compile with --weights");
+    fail(DF_INVALID_ARGUMENT,
+         "the module was compiled without a loss, so its weights are fixed; "
+         "to use a checkpoint's, compile with ",
+         fixIt(OptionId::weights));
   if constexpr (DROPFORGE_TRAINING)
     trainedWeights = loadTrainedWeights(executor, path);
   else
-    fail(DF_FILE_FAILED, "this inference-only build cannot load a checkpoint; compile the model "
-                         "with --weights");
+    fail(DF_FILE_FAILED,
+         "this inference-only build cannot load a checkpoint; compile the model "
+         "with ",
+         fixIt(OptionId::weights));
 }
 
 void Session::drawSeed() {

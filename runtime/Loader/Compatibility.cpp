@@ -39,7 +39,7 @@ void checkCpu(const DfNote &note) {
     fail(DF_INVALID_MODULE, "the module is damaged: it names CPU features that do not exist");
   if (!missing.empty())
     fail(DF_INVALID_MODULE, "the module needs CPU features that this machine lacks:", missing,
-         "; compile it here, or with an older --cpu");
+         "; compile it here, or for an older CPU with ", fixIt(OptionId::cpu));
 }
 
 std::string listCpuFeatures(const DfNote &note) {

@@ -99,7 +99,8 @@ public:
     for (const auto &[name, tensor] : unclaimed)
       if (!name.starts_with(optimizerStatePrefix))
         refuse(file, "the checkpoint has the tensor ", quote(name),
-               ", which this module does not train; compile it with a --train that names that too");
+               ", which this module does not train; compile it again, and name that tensor too in ",
+               fixIt(OptionId::train));
   }
 
   bool offers(const Section &section) const {
@@ -153,7 +154,8 @@ public:
 
   void load() {
     if (!isCheckpoint(file))
-      refuse(file, "this file has weights, but is not a checkpoint; start from it with --weights");
+      refuse(file, "this file has weights, but is not a checkpoint; start from it with ",
+             fixIt(OptionId::weights));
     Inventory inventory = checkTensors();
     Hyperparameters hyperparameters = trainer.hyperparameters;
     for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
@@ -211,7 +213,7 @@ private:
     if (getText("optimizer") != trainer.module.getInfo().optimizer)
       refuse(file, "the checkpoint's optimizer is ", printable(getText("optimizer")),
              ", but the module's is ", trainer.module.getInfo().optimizer,
-             "; to take only its weights, compile with --weights");
+             "; to take only its weights, compile with ", fixIt(OptionId::weights));
     // Adam has moments from its first step on.
     bool needsMoments = trainer.getMoments().size() > 1 && getNumber<uint64_t>("step") > 0;
     for (const Section &section : listSections(trainer))
@@ -310,7 +312,8 @@ void exportOnnx(const Trainer &trainer, const std::string &path) {
   if (info.onnx_bytes == 0)
     fail(DF_FILE_FAILED, "cannot write ", printable(path),
          ": the model exceeds the 2 GiB that one ONNX file "
-         "holds; save a checkpoint, and deploy it with --weights");
+         "holds; save a checkpoint, and deploy it with ",
+         fixIt(OptionId::weights));
   requireFinite(trainer.state, path);
   std::string_view model(trainer.module.getWeights(info.onnx_offset), info.onnx_bytes);
   auto write = [&](std::ostream &os) {

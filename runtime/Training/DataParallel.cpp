@@ -1,5 +1,6 @@
 // What a trainer does differently as one of several ranks.
 
+#include "lib/Support/LossWeighting.h"
 #include "lib/Support/Numbers.h"
 #include "runtime/Training/Trainer.h"
 
@@ -22,11 +23,9 @@ static double countExamples(std::span<const DfTensor> batch, const Module &modul
 void Trainer::join(std::shared_ptr<Communicator> ranks) {
   if (ranks->getSize() == 1)
     return;
-  if (info.reduction == std::string_view("unknown"))
-    fail(DF_INVALID_MODULE,
-         "the model's own loss is not provably a mean or a sum over the examples, so several ranks "
-         "might not give the whole batch's gradient; if it is one, compile with "
-         "--loss-reduction=mean or sum");
+  if (parseBatchReduction(info.reduction) == BatchReduction::Unknown)
+    fail(DF_INVALID_MODULE, explainUnknownReduction("several ranks"),
+         fixIt(OptionId::lossReduction));
   communicator = std::move(ranks);
   device.trainerKey = &key;
   ordinal = communicator->enrol();

@@ -13,8 +13,10 @@ namespace dropforge::runtime {
 static const Module &requireTraining(const Session &session) {
   const Module &module = session.executor.getModule();
   if (!module.getDescriptor().training)
-    fail(DF_INVALID_MODULE, "the module has no loss, so it cannot be trained; compile it with "
-                            "--mode=training and --loss");
+    fail(DF_INVALID_MODULE,
+         "the module has no loss, so it cannot be trained; compile it in the "
+         "training mode with ",
+         fixIt(OptionId::loss));
   return module;
 }
 

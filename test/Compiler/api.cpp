@@ -92,11 +92,30 @@ void leaveAForeignOp(Hooks hooks) {
   std::cout << "succeeded " << result.succeeded() << ", loaded " << bool(result.module) << '\n';
 }
 
+void followAFixIt() {
+  Source source = {"a.onnxtxt", R"(<ir_version: 10, opset_import: ["": 21]>
+      g (float[] x) => (float[] y) { y = Neg(x) })"};
+  Message error = compileAndLoad(source).messages.at(0);
+  std::cout << getCodeName(error.code) << ": " << error.text << '\n';
+
+  Hooks hooks;
+  hooks.spellOption = [](const OptionSetting &setting) {
+    return std::string("the menu for ") + getOptionName(setting.option);
+  };
+  std::cout << compileAndLoad(source, {}, hooks).error << '\n';
+
+  CompileOptions options;
+  if (const FixIt &fix = error.fixes.at(0); fix.option == OptionId::shapes)
+    options.shapes[fix.values.at(0)] = {1};
+  std::cout << "fixed " << run(compileAndLoad(source, options).module.get(), 4) << '\n';
+}
+
 } // namespace
 
 int main() {
   compileInThreads();
   compileToMemory();
+  followAFixIt();
   Hooks hooks;
   hooks.onMessage = [](const Message &message) {
     std::cout << "message " << int(message.severity) << " [" << message.node << "] " << message.text

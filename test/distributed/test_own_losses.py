@@ -81,7 +81,7 @@ def test_means_and_sums_are_those_of_the_whole_batch():
 
 def check_inexact(world):
     for index in range(len(INEXACT)):
-        with pytest.raises(dropforge.Error, match="--loss-reduction"):
+        with pytest.raises(dropforge.Error, match="loss_reduction="):
             dropforge.Trainer(f"{index}.so", communicator=world)
 
 

@@ -68,7 +68,7 @@ def test_branches_of_two_ranks_name_the_input_to_fix():
     graph = (
         f"(float[1] x, bool c) => (float[] y) {{ y = {branch('r = Squeeze(x)', 'r = Neg(x)')} }}"
     )
-    with pytest.raises(dropforge.Error, match="--constant c=FILE"):
+    with pytest.raises(dropforge.Error, match=r"constants=\{'c'"):
         dropforge.compile(parse(graph))
 
 

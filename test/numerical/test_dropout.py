@@ -54,7 +54,7 @@ def test_each_form_in_each_mode(node, opset, ratio, is_on):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert_close(run(model, {"x": X}, seed=1), live if is_on else [X], 0)
-    assert ["--mode=inference" in str(warning.message) for warning in caught] == [True] * is_on
+    assert ["mode='inference'" in str(warning.message) for warning in caught] == [True] * is_on
 
 
 @pytest.mark.parametrize(("opset", "mask_type"), [(7, np.float32), (10, bool), (22, bool)])

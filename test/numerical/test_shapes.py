@@ -132,7 +132,7 @@ def test_a_formula_that_keeps_doubling_is_refused():
     doubling = """a{0} = Slice(x{0}, z, e, z, two) b{0} = Slice(x{0}, z, e, z, three)
         x{1} = Concat<axis=0>(a{0}, b{0})"""
     nodes = " ".join(doubling.format(layer, layer + 1) for layer in range(30))
-    with pytest.raises(dropforge.Error, match=r"the formula for a size.*--dim"):
+    with pytest.raises(dropforge.Error, match=r"the formula for a size.*dims="):
         open_session(
             f"(float[n] x0) => (float[] x30) {{ {nodes} }}", z=[0], e=[OPEN_END], two=[2], three=[3]
         )

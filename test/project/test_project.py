@@ -10,11 +10,11 @@ from models import ROOT
 MAY_USE = {
     "c-headers": set(),
     "options": set(),
-    "IR": {"Support", "mlir"},
+    "IR": {"Support", "options", "mlir"},
     "Onnx": {"IR", "Support", "options", "mlir", "onnx"},
     "passes": {"IR", "options", "mlir"},
     "codegen": {"IR", "c-headers", "mlir"},
-    "runtime": {"c-headers", "Support"},
+    "runtime": {"c-headers", "Support", "options"},
     "Support": {"c-headers", "options"},
     "Compiler": {"IR", "Onnx", "passes", "codegen", "Support", "options", "c-headers", "mlir"},
     "Linker": {"mlir"},
@@ -23,7 +23,7 @@ MAY_USE = {
 }
 PARTS = {
     "dropforge/abi.h": "c-headers", "dropforge/runtime.h": "c-headers",
-    "dropforge/Options.h": "options",
+    "dropforge/Options.": "options", "dropforge/Diagnostics.h": "options",
     "dropforge/IR/": "IR", "lib/IR/": "IR", "lib/Precompiled.h": "IR",
     "dropforge/Onnx/": "Onnx", "lib/Onnx/": "Onnx",
     "dropforge/Passes/": "passes", "passes/": "passes",

@@ -77,14 +77,16 @@ def test_threads_may_share_a_session(module):
 
 def test_an_error_keeps_the_warnings_before_it():
     graph = "(float[2,9] x, float[9,9] w) => (float[] y) { a = MatMul(x, w)  y = Gather(a, far) }"
-    with pytest.raises(dropforge.Error, match=r"index 5 is outside.*\nwarning: .*--fix-defaults"):
+    with pytest.raises(
+        dropforge.Error, match=r"index 5 is outside.*\nwarning: .*fix_defaults=True"
+    ):
         dropforge.compile(parse(graph, w=np.eye(9, dtype="f"), far=5))
 
 
 def test_an_initializer_that_is_an_input_has_a_default():
     graph = "(float[2,9] x, float[9,9] w) => (float[] y) { y = MatMul(x, w) }"
     model, x = parse(graph, w=np.eye(9, dtype="f")), normal(2, 9)
-    with pytest.warns(UserWarning, match="--fix-defaults"):
+    with pytest.warns(UserWarning, match="fix_defaults=True"):
         session = dropforge.Session(dropforge.compile(model))
     assert [spec.name for spec in session.get_inputs()] == ["x"]
     assert [spec.name for spec in session.get_overridable_initializers()] == ["w"]

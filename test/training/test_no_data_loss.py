@@ -161,7 +161,7 @@ module.save("out.so")"""
         f"{COMPILE} -o old",
         f"{COMPILE} --emit=llvm -o old",
         f"{TRAIN} --checkpoint old --overwrite",
-        f"{TRAIN} --export old --no-checkpoint",
+        f"{TRAIN} --export old --no-checkpoint --overwrite",
         "dropforge-run model.so --untrained --inputs in.npz -o old",
     ],
     ids=["module", "text", "checkpoint", "export", "outputs"],

@@ -56,7 +56,7 @@ def test_the_checkpoint_must_fit_but_may_be_of_another_optimizer():
     for other, message in [
         (compile_for_training(linear()), "has no tensor 'w'"),
         (compile_for_training(network(), freeze="head_b"), "which this module does not train"),
-        (dropforge.compile(linear()), "compile with --weights"),
+        (dropforge.compile(linear()), "compile with weights="),
     ]:
         with pytest.raises(dropforge.Error, match=message):
             dropforge.Session(other, checkpoint="run.safetensors")

@@ -4,7 +4,6 @@
 #include "tools/Common/Terminal.h"
 
 #include <csignal>
-#include <filesystem>
 #include <iostream>
 #include <set>
 
@@ -34,7 +33,8 @@ void refuseStrayArguments(const CLI::App &app) {
   throw CLI::ValidationError("unknown option " + text::quote(name) + text::suggest(name, known));
 }
 
-/// A mistyped option makes its value a stray word and may leave another missing, so it goes first.
+/// Parses the arguments, and reports an unknown flag before any other usage error. A mistyped flag
+/// also leaves its value as a stray word, and may cause a required flag to be missing.
 void parse(CLI::App &app, int argc, char **argv) {
   app.allow_extras();
   try {
@@ -48,9 +48,9 @@ void parse(CLI::App &app, int argc, char **argv) {
 
 } // namespace
 
-void addAssignments(CLI::App &app, const std::string &option, const std::string &form,
-                    const std::string &help,
-                    const std::function<void(const std::string &, const std::string &)> &assign) {
+CLI::Option *
+addAssignments(CLI::App &app, const std::string &option, const std::string &help,
+               const std::function<void(const std::string &, const std::string &)> &assign) {
   auto assignAll = [=](const std::vector<std::string> &texts) {
     std::set<std::string> names;
     for (const std::string &text : texts) {
@@ -60,18 +60,19 @@ void addAssignments(CLI::App &app, const std::string &option, const std::string 
       assign(name, value);
     }
   };
-  app.add_option_function<std::vector<std::string>>(option, assignAll, help)
-      ->type_name(form)
+  return app.add_option_function<std::vector<std::string>>(option, assignAll, help)
       ->allow_extra_args(false);
 }
 
 void addSessionOptions(CLI::App &app, int &threads, std::optional<uint64_t> &seed) {
-  app.add_option("--threads", threads, "The default is the cores that the process may use")
+  app.add_option(
+         "--threads", threads,
+         "The number of threads. The default is the number of cores that the process may use.")
       ->type_name("N")
       ->check(CLI::Range(1, 4096).description(""));
   app.add_option_function<std::string>(
          "--seed", [&](auto &text) { seed = parseNumber<uint64_t>("--seed", text); },
-         "For all random draws; the default comes from the operating system")
+         "The seed of all random numbers. The default comes from the operating system.")
       ->type_name("N");
 }
 
@@ -82,22 +83,13 @@ void refuseChoice(const std::string &option, const std::string &found,
                                          text::suggest(found, choices));
 }
 
-bool isSameFile(const std::string &path, const std::string &other) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  if (path.empty() || other.empty() || fs::is_other(path, error))
-    return false;
-  fs::path resolved = fs::weakly_canonical(fs::absolute(path), error);
-  return !error && resolved == fs::weakly_canonical(fs::absolute(other), error);
-}
-
 std::string describe(const std::exception &error) {
   return dynamic_cast<const std::bad_alloc *>(&error) ? "out of memory" : error.what();
 }
 
 int runCommand(const char *name, int argc, char **argv,
                const std::function<std::function<void()>(CLI::App &)> &declare) {
-  // A closed pipe or a file-size limit is then an error like any other.
+  // With these signals ignored, a closed pipe or a file-size limit is an ordinary write error.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   try {

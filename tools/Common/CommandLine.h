@@ -1,4 +1,4 @@
-// What the commands share: kinds of options, usage errors and exit statuses.
+// What all commands share on top of CLI11: kinds of flags, usage errors and exit statuses.
 
 #ifndef DROPFORGE_TOOLS_COMMON_COMMANDLINE_H
 #define DROPFORGE_TOOLS_COMMON_COMMANDLINE_H
@@ -11,7 +11,7 @@
 
 namespace dropforge {
 
-/// Accepts decimal digits alone, where the library would also take signs and other bases.
+/// Parses the value of `option` as decimal digits. CLI11 would also take signs and other bases.
 template <typename Integer>
 Integer parseNumber(const std::string &option, const std::string &text) {
   std::optional<Integer> number = fromText<Integer>(text);
@@ -22,10 +22,10 @@ Integer parseNumber(const std::string &option, const std::string &text) {
   return *number;
 }
 
-/// Adds a repeatable option, and calls `assign` with the name and the value of each use.
-void addAssignments(CLI::App &app, const std::string &option, const std::string &form,
-                    const std::string &help,
-                    const std::function<void(const std::string &, const std::string &)> &assign);
+/// Adds a repeatable flag that takes NAME=VALUE, and calls `assign` for each use of it.
+CLI::Option *
+addAssignments(CLI::App &app, const std::string &option, const std::string &help,
+               const std::function<void(const std::string &, const std::string &)> &assign);
 
 /// Adds `--threads` and `--seed`.
 void addSessionOptions(CLI::App &app, int &threads, std::optional<uint64_t> &seed);
@@ -33,9 +33,6 @@ void addSessionOptions(CLI::App &app, int &threads, std::optional<uint64_t> &see
 /// Throws the usage error for a value that is none of the `choices`.
 [[noreturn]] void refuseChoice(const std::string &option, const std::string &found,
                                const std::vector<std::string> &choices);
-
-/// Whether writing one path would replace the other, which need not exist yet.
-bool isSameFile(const std::string &path, const std::string &other);
 
 /// Adds an option whose values are the names in `choices`.
 template <typename Value>
@@ -55,18 +52,18 @@ void addChoice(CLI::App &app, const std::string &option, Value &value,
       ->type_name(CLI::detail::join(names, "|"));
 }
 
-/// Fails a command without a word, since another process gives the reason.
+/// Fails a command without a message, because another rank prints the reason.
 struct ReportedElsewhere : std::exception {};
 
-/// What a user is told of a failure.
+/// The message that a user gets for an exception.
 std::string describe(const std::exception &error);
 
-/// `declare` adds the options, and gives what to run once they are parsed. Returns 0 for success, 1
-/// for a refusal, and 2 for wrong usage.
+/// The body of a command's `main`. `declare` adds the flags, and returns what to run once they are
+/// parsed. The result is the exit status: 0 for success, 1 for a failure, and 2 for wrong usage.
 int runCommand(const char *name, int argc, char **argv,
                const std::function<std::function<void()>(CLI::App &)> &declare);
 
-/// The same for a `Command` whose constructor declares its options.
+/// Runs a `Command`, whose constructor adds its flags and whose `run` does its work.
 template <typename Command>
 int runCommand(const char *name, int argc, char **argv) {
   return runCommand(name, argc, argv, [](CLI::App &app) {

@@ -1,10 +1,12 @@
-// The runtime's C API, as the commands use it.
+// Wraps the runtime's C API in exceptions and smart pointers, for the commands.
 
 #ifndef DROPFORGE_TOOLS_COMMON_RUNTIME_H
 #define DROPFORGE_TOOLS_COMMON_RUNTIME_H
 
 #include "dropforge/runtime.h"
 #include "lib/Support/Arrays/Elements.h"
+#include "lib/Support/RuntimeFailure.h"
+#include "tools/Common/Flags.h"
 
 #include <memory>
 #include <stdexcept>
@@ -12,23 +14,19 @@
 
 namespace dropforge {
 
-struct RuntimeFailure : std::runtime_error {
-  RuntimeFailure(DfStatus status, const DfError &error)
-      : runtime_error(error.message), status(status) {}
-  DfStatus status;
-};
-
 /// Calls a function of the C API whose last parameter is the error, and throws if it fails.
 template <typename Function, typename... Arguments>
 void call(Function *function, Arguments... arguments) {
   DfError error;
   if (DfStatus status = function(arguments..., &error); status != DF_OK)
-    throw RuntimeFailure(status, error);
+    throw RuntimeFailure::fromLastCall(status, error, spellAsFlag);
 }
 
+/// Owns an object of the C API.
 template <typename Object>
 using Handle = std::unique_ptr<Object, void (*)(Object *)>;
 
+/// Calls a function of the C API that returns a new object through its last parameter but one.
 template <typename Object, typename Function, typename... Arguments>
 Handle<Object> create(Function *function, void (*release)(Object *), Arguments... arguments) {
   Object *object = nullptr;
@@ -36,13 +34,14 @@ Handle<Object> create(Function *function, void (*release)(Object *), Arguments..
   return {object, release};
 }
 
+/// The element type with that name in NumPy. Throws if there is none.
 inline DfElementType findElementType(const std::string &name) {
   if (const Element *element = findElement(name))
     return element->type;
   throw std::runtime_error("the element type " + name + " is not supported");
 }
 
-/// The types of 8 bits or less that NumPy lacks.
+/// Whether `type` is an 8-bit float or narrower than a byte. NumPy lacks those types.
 inline bool isNarrow(DfElementType type) { return type >= DF_FLOAT8_E4M3FN; }
 
 } // namespace dropforge

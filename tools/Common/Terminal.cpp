@@ -40,8 +40,12 @@ void printNote(const std::string &command, const std::string &text) {
   printMessage(command, "note:", "\x1b[1;36m", text);
 }
 
+void printRemark(const std::string &command, const std::string &text) {
+  printMessage(command, "remark:", "\x1b[1;34m", text);
+}
+
 void StatusLine::show(std::string line) {
-  // A line that wrapped could not be erased.
+  // Cut the line to the window's width, since one that wrapped could not be erased.
   if (winsize window = {}; ioctl(fileno(stream), TIOCGWINSZ, &window) == 0 && window.ws_col > 0)
     line.resize(std::min<size_t>(line.size(), window.ws_col - 1));
   std::fprintf(stream, "\r%s\x1b[K", line.c_str());

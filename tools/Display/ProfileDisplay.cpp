@@ -9,8 +9,9 @@
 
 namespace dropforge {
 
-/// A kernel that does few operations for each byte is bound by memory.
-static std::pair<double, const char *> getRate(const DfKernelProfile &kernel) {
+/// A kernel's throughput and its unit: GFLOP/s, or GB/s if it does so few operations for each byte
+/// that memory bounds it.
+static std::pair<double, const char *> getThroughput(const DfKernelProfile &kernel) {
   constexpr double operationsPerByte = 2;
   if (kernel.operations > operationsPerByte * kernel.bytes)
     return {1e-9 * kernel.operations / kernel.seconds, "GFLOP/s"};
@@ -33,7 +34,7 @@ void printProfile(const DfSession *session, size_t runs) {
       nodes.replace(cut, std::string::npos, ", ...");
     std::printf("%10.3f %5.1f%% ", 1e3 * kernel.seconds / double(runs),
                 100 * kernel.seconds / total);
-    if (auto [rate, unit] = getRate(kernel); rate > 0)
+    if (auto [rate, unit] = getThroughput(kernel); rate > 0)
       std::printf("%7.1f %-7s", rate, unit);
     else
       std::printf("%15s", "");
@@ -47,7 +48,7 @@ void writeTrace(const DfSession *session, const std::string &path) {
   json events = json::array();
   while (const DfKernelEvent *event = df_session_event(session, events.size())) {
     const DfKernelProfile &kernel = *df_session_profile(session, event->kernel);
-    auto [rate, unit] = getRate(kernel);
+    auto [rate, unit] = getThroughput(kernel);
     events.push_back({{"name", kernel.kernel},
                       {"ph", "X"},
                       {"ts", 1e6 * event->start},

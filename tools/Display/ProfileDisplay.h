@@ -9,7 +9,7 @@
 
 namespace dropforge {
 
-/// A table of each kernel's share of one of the `runs`.
+/// Prints a table of each kernel's time, as a mean over the `runs` that were profiled.
 void printProfile(const DfSession *session, size_t runs);
 /// Writes each launch in the Trace Event format, which Perfetto opens.
 void writeTrace(const DfSession *session, const std::string &path);

@@ -1,5 +1,6 @@
 #include "tools/Display/RunDisplay.h"
 
+#include "lib/Support/Arrays/Conversion.h"
 #include "lib/Support/Text.h"
 #include "tools/Common/Runtime.h"
 
@@ -18,24 +19,20 @@ void printSpec(const char *label, const DfTensorSpec &spec) {
               spec.is_optional ? ", optional" : "");
 }
 
-double decodeFloat16(uint64_t bits) {
-  int exponent = int(bits >> 10 & 31);
-  auto fraction = double(bits & 1023);
-  double magnitude =
-      exponent == 31 ? (fraction == 0 ? INFINITY : NAN)
-                     : std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
-  return bits >> 15 ? -magnitude : magnitude;
-}
-
-double decodeElement(const std::string &type, const char *element, size_t bytes) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, element, bytes);
-  if (type == "float32" || type == "bfloat16")
-    return std::bit_cast<float>(uint32_t(bits << (32 - 8 * bytes)));
-  if (type.starts_with("float"))
-    return bytes == 8 ? std::bit_cast<double>(bits) : decodeFloat16(bits);
-  size_t unused = 64 - 8 * bytes;
-  return type.starts_with("int") ? double(int64_t(bits << unused) >> unused) : double(bits);
+/// Reads one element of any type that is not narrow.
+double decodeElement(DfElementType type, std::string_view element) {
+  auto convert = [&](auto value, DfElementType to) {
+    convertElements(element, type, reinterpret_cast<char *>(&value), to);
+    return double(value);
+  };
+  if (type == DF_BFLOAT16) { // It is the high half of a float32.
+    uint16_t bits = 0;
+    std::memcpy(&bits, element.data(), sizeof bits);
+    return std::bit_cast<float>(uint32_t(bits) << 16);
+  }
+  if (isConvertible(type, DF_FLOAT64))
+    return convert(double(), DF_FLOAT64);
+  return type == DF_UINT64 ? convert(uint64_t(), DF_UINT64) : convert(int64_t(), DF_INT64);
 }
 
 } // namespace
@@ -99,7 +96,8 @@ void printSummary(const std::string &name, const ArrayValue &array) {
               describe(array.elementType, array.shape).c_str());
   if (count == 0)
     return;
-  if (isNarrow(findElementType(array.elementType))) {
+  DfElementType type = findElementType(array.elementType);
+  if (isNarrow(type)) {
     std::printf("  as bytes:");
     for (unsigned char byte : array.bytes.substr(0, shownValues))
       std::printf(" 0x%02x", byte);
@@ -110,7 +108,7 @@ void printSummary(const std::string &name, const ArrayValue &array) {
   double lowest = NAN, highest = NAN, total = 0;
   std::printf(" ");
   for (size_t position = 0; position < count; ++position) {
-    double value = decodeElement(array.elementType, &array.bytes[position * bytes], bytes);
+    double value = decodeElement(type, {&array.bytes[position * bytes], bytes});
     lowest = std::fmin(lowest, value);
     highest = std::fmax(highest, value);
     total += value;

@@ -11,14 +11,17 @@
 
 namespace dropforge {
 
-/// A terminal gets one line, from half a second on. Anything else gets a line every ten seconds.
+/// Shows the current stage from a thread of its own, for as long as it lives. A terminal gets a
+/// status line after half a second. A file or a pipe gets a new line every ten seconds.
 class StageDisplay {
 public:
   explicit StageDisplay(std::string model);
 
+  /// Takes a stage's name as `Hooks::onStage` gives it.
   void begin(std::string_view stage);
 
 private:
+  /// The body of the thread.
   void tick(const std::stop_token &stop);
 
   std::string model, activity;

@@ -40,9 +40,9 @@ std::vector<Examples> Batching::findOwnParts(Examples examples) const {
   size_t unit = fixedSize.value_or(1);
   std::vector<Examples> parts;
   for (Examples batch : cut(examples, batchSize))
-    for (Examples pass : cut(batch, fixedSize ? unit * ranks.getCount() : batchSize)) {
-      auto [first, end] = ranks.share(pass.size() / unit);
-      parts.push_back(pass.subspan(first * unit, (end - first) * unit));
+    for (Examples microBatch : cut(batch, fixedSize ? unit * ranks.getCount() : batchSize)) {
+      auto [first, end] = ranks.share(microBatch.size() / unit);
+      parts.push_back(microBatch.subspan(first * unit, (end - first) * unit));
     }
   return parts;
 }

@@ -1,4 +1,4 @@
-// How the examples of a step are divided among passes and ranks.
+// Divides the examples of a training step into micro-batches, and those among the ranks.
 
 #ifndef DROPFORGE_TOOLS_TRAIN_BATCHING_H
 #define DROPFORGE_TOOLS_TRAIN_BATCHING_H
@@ -7,23 +7,27 @@
 
 namespace dropforge {
 
+/// Positions of examples in a dataset.
 using Examples = std::span<const size_t>;
 
-/// The pieces of `examples`, of which only the last may have fewer than `size`.
+/// Cuts `examples` into pieces of `size`. The last piece may be shorter.
 std::vector<Examples> cut(Examples examples, size_t size);
 
-/// Ranks divide a batch evenly. If the model fixes its size, they take whole ones in turn, and a
-/// larger batch may need several passes.
+/// A micro-batch is what all ranks together process in one backward pass. Usually that is a whole
+/// batch, which the ranks divide evenly. If the model has a fixed batch size, each rank takes
+/// exactly that many examples or none, so a larger batch may need several micro-batches.
 class Batching {
 public:
-  /// A `batchSize` of 0 gets its default. Fails if the model cannot take it.
+  /// Replaces a `batchSize` of 0 by the default. Throws if the model cannot take the size.
   Batching(const DfModule *module, const Ranks &ranks, uint64_t &batchSize);
 
+  /// The model's batch size, unless that is symbolic.
   std::optional<size_t> getFixedSize() const { return fixedSize; }
-  /// Less a last short batch, if the model cannot take one.
+  /// The number of examples, less a last short batch if the model cannot take one.
   size_t countUsable(const Dataset &dataset) const;
+  /// How many ranks get any examples of a batch.
   size_t countBusyRanks() const;
-  /// This rank's examples for each pass. All ranks get as many passes, so some may be empty.
+  /// This rank's part of each micro-batch. All ranks get equally many parts, so some may be empty.
   std::vector<Examples> findOwnParts(Examples examples) const;
 
 private:

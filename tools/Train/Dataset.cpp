@@ -13,7 +13,7 @@ namespace dropforge {
 using text::quote;
 
 Dataset::Dataset(const std::string &path, const DfModule *module, const Ranks &ranks) : path(path) {
-  about(path, [&] {
+  withErrorPrefix(path, [&] {
     NpzArchive archive(path);
     std::vector<NpzArchive::Member> members = archive.getMembers();
     std::ranges::sort(members, {}, &NpzArchive::Member::name);
@@ -24,33 +24,35 @@ Dataset::Dataset(const std::string &path, const DfModule *module, const Ranks &r
     ranks.agree(claims);
 
     for (const NpzArchive::Member &member : members)
-      about("array " + quote(member.name), [&] { arrays.emplace_back(archive, member, ranks); });
+      withErrorPrefix("array " + quote(member.name),
+                      [&] { arrays.emplace_back(archive, member, ranks); });
     checkAgainst(module);
     for (size_t index = 0; const DfTensorSpec *input = df_module_batch_input(module, index);
          ++index)
-      about("array " + quote(input->name), [&] {
-        std::ranges::find(arrays, input->name, &Rows::name)->convertTo(input->type, ranks);
+      withErrorPrefix("array " + quote(input->name), [&] {
+        std::ranges::find(arrays, input->name, &ExampleReader::name)->convertTo(input->type, ranks);
       });
   });
 }
 
-/// The runtime checks every batch, but a fault in the validation data should not wait for an epoch.
+/// The runtime checks each batch too, but would find a fault in the validation data only after a
+/// whole epoch.
 void Dataset::checkAgainst(const DfModule *module) const {
   std::string needed;
   std::vector<const DfTensorSpec *> inputs;
   while (const DfTensorSpec *input = df_module_batch_input(module, inputs.size()))
     needed += (needed.empty() ? "" : ", ") + quote(inputs.emplace_back(input)->name);
   std::vector<std::string> names;
-  std::ranges::transform(arrays, std::back_inserter(names), &Rows::name);
+  std::ranges::transform(arrays, std::back_inserter(names), &ExampleReader::name);
   auto refuse = [](const std::string &message) { throw std::runtime_error(message); };
   for (const DfTensorSpec *input : inputs)
-    if (std::ranges::count(arrays, input->name, &Rows::name) != 1)
+    if (std::ranges::count(arrays, input->name, &ExampleReader::name) != 1)
       refuse("it must have one array named " + quote(input->name) + "; a step takes " + needed +
              ", and it has " + text::list(names));
   if (arrays.empty() || arrays.front().shape.front() == 0)
     refuse("it has no examples");
 
-  for (const Rows &array : arrays) {
+  for (const ExampleReader &array : arrays) {
     auto found = std::ranges::find(inputs, array.name, &DfTensorSpec::name);
     if (found == inputs.end())
       refuse("it has the array " + quote(array.name) + ", but a step takes only " + needed);
@@ -64,8 +66,9 @@ void Dataset::checkAgainst(const DfModule *module) const {
       refuse("the array " + quote(array.name) + " is " + describe(array.elementType, array.shape) +
              ", but a batch of it must be " + describe(input));
   }
-  const Rows &first = *std::ranges::find(arrays, inputs.front()->name, &Rows::name);
-  for (const Rows &array : arrays)
+  const ExampleReader &first =
+      *std::ranges::find(arrays, inputs.front()->name, &ExampleReader::name);
+  for (const ExampleReader &array : arrays)
     if (array.shape.front() != first.shape.front())
       refuse(quote(first.name) + " has " + std::to_string(first.shape.front()) + " examples, but " +
              quote(array.name) + " has " + std::to_string(array.shape.front()));
@@ -75,13 +78,14 @@ std::span<const DfTensor> Dataset::readBatch(std::span<const size_t> examples) {
   if (!std::ranges::equal(examples, batchExamples)) {
     batchExamples.assign(examples.begin(), examples.end());
     tensors.clear();
-    for (Rows &array : arrays)
+    for (ExampleReader &array : arrays)
       tensors.push_back(array.read(examples));
   }
   return examples.empty() ? std::span<const DfTensor>() : tensors;
 }
 
-/// The standard fixes what this engine gives, but not what `std::shuffle` does with it.
+/// This is a Fisher-Yates shuffle by hand: the C++ standard specifies the engine's numbers, but not
+/// how `std::shuffle` uses them.
 std::vector<size_t> orderExamples(size_t count, std::optional<uint64_t> seed, uint64_t epoch) {
   std::vector<size_t> order(count);
   std::iota(order.begin(), order.end(), 0);

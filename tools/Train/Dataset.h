@@ -9,25 +9,28 @@ namespace dropforge {
 
 class Dataset {
 public:
-  /// Collective. Fails unless all ranks have the same arrays, which are what a step of `module`
-  /// takes, with examples on their first axes.
+  /// Collective. Throws unless all ranks have the same arrays, and those are the inputs of a
+  /// training step of `module`, with the examples along their first axes.
   Dataset(const std::string &path, const DfModule *module, const Ranks &ranks);
 
   const std::string &getPath() const { return path; }
+  /// The number of examples.
   size_t getSize() const { return arrays.front().shape.front(); }
-  /// It lives until the next call. No examples give no tensors.
+  /// Gathers the `examples` into one tensor for each array, or into no tensors if there are none.
+  /// The result is valid until the next call.
   std::span<const DfTensor> readBatch(std::span<const size_t> examples);
 
 private:
   void checkAgainst(const DfModule *module) const;
 
   std::string path;
-  std::vector<Rows> arrays;
+  std::vector<ExampleReader> arrays;
+  /// The last batch that was read, which is often asked for twice.
   std::vector<size_t> batchExamples;
   std::vector<DfTensor> tensors;
 };
 
-/// The order of one epoch's examples. It is the same on every machine.
+/// The order of one epoch's examples: shuffled if there is a `seed`, and the same on every machine.
 std::vector<size_t> orderExamples(size_t count, std::optional<uint64_t> seed, uint64_t epoch);
 
 } // namespace dropforge

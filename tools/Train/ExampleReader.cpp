@@ -14,8 +14,8 @@
 namespace dropforge {
 namespace {
 
-/// Touching a row can map megabytes around it, so a large array's pages are given back after every
-/// few rows. They stay in the system's cache, and do not count as this process's memory.
+/// Reading one example can make the kernel map megabytes around it, so a large array's pages are
+/// released after every few examples. They stay in the page cache.
 constexpr size_t rowsBetweenReleases = 16, smallMapping = size_t(64) << 20;
 
 File makeTemporaryFile() {
@@ -33,7 +33,8 @@ void append(FILE *file, std::string_view bytes) {
                              std::strerror(errno));
 }
 
-/// Calls `visit` on a part of `bytes`, whose ends are in `unit`s.
+/// Calls `visit` on successive pieces of one `part` of `bytes`. The part's bounds count in elements
+/// of `unit` bytes.
 void forEachPiece(std::string_view bytes, std::pair<size_t, size_t> part, size_t unit, auto visit) {
   constexpr size_t pieceBytes = size_t(1) << 20;
   auto [first, end] = part;
@@ -44,34 +45,36 @@ void forEachPiece(std::string_view bytes, std::pair<size_t, size_t> part, size_t
   }
 }
 
-/// The ranks that read the very file that this one does, and not a copy. A shared file system gives
-/// all machines the same inode and times, but not the same device.
-std::vector<size_t> findFellowReaders(FILE *file, const Ranks &ranks) {
+/// Collective. Finds the ranks that have opened the same file as this one, and not a copy of it. It
+/// compares the inode and the change time, since on a network file system the device number differs
+/// between machines.
+std::vector<size_t> findRanksSharingFile(FILE *file, const Ranks &ranks) {
   struct stat status = {};
   fstat(fileno(file), &status);
   std::vector<double> identities(2 * ranks.getCount());
   auto getIdentity = [&](size_t rank) { return std::span(identities).subspan(2 * rank, 2); };
-  std::span own = getIdentity(ranks.getOwn());
+  std::span own = getIdentity(ranks.getRank());
   own[0] = double(uint32_t(status.st_ino));
   own[1] = double(status.st_ctim.tv_sec) * 1e6 + double(status.st_ctim.tv_nsec) / 1e3;
-  ranks.sum(identities);
-  std::vector<size_t> fellows;
+  ranks.allReduce(identities);
+  std::vector<size_t> sharing;
   for (size_t rank = 0; rank < ranks.getCount(); ++rank)
     if (std::ranges::equal(getIdentity(rank), own))
-      fellows.push_back(rank);
-  return fellows;
+      sharing.push_back(rank);
+  return sharing;
 }
 
 } // namespace
 
-Rows::Rows(const NpzArchive &archive, const NpzArchive::Member &member, const Ranks &ranks)
+ExampleReader::ExampleReader(const NpzArchive &archive, const NpzArchive::Member &member,
+                             const Ranks &ranks)
     : name(member.name) {
   File unpacked = member.offset ? File(nullptr, std::fclose) : makeTemporaryFile();
   if (unpacked)
     archive.stream(member, [&](std::string_view piece) { append(unpacked.get(), piece); });
   map(unpacked ? unpacked.get() : archive.getFile(), member.offset.value_or(0), member.size);
 
-  if (findChecksum(findFellowReaders(archive.getFile(), ranks), ranks) != member.checksum)
+  if (computeChecksum(findRanksSharingFile(archive.getFile(), ranks), ranks) != member.checksum)
     throw std::runtime_error("it is damaged: its checksum does not match");
 
   NpyHeader header = decodeNpyHeader(bytes, bytes.size());
@@ -88,20 +91,21 @@ Rows::Rows(const NpzArchive &archive, const NpzArchive::Member &member, const Ra
   }
 }
 
-uint32_t Rows::findChecksum(const std::vector<size_t> &readers, const Ranks &ranks) const {
+uint32_t ExampleReader::computeChecksum(const std::vector<size_t> &readers,
+                                        const Ranks &ranks) const {
   auto findPart = [&](size_t reader) {
     size_t place = std::ranges::find(readers, reader) - readers.begin();
     return std::pair(bytes.size() * place / readers.size(),
                      bytes.size() * (place + 1) / readers.size());
   };
   uLong own = 0, whole = 0;
-  forEachPiece(bytes, findPart(ranks.getOwn()), 1, [&](std::string_view piece) {
+  forEachPiece(bytes, findPart(ranks.getRank()), 1, [&](std::string_view piece) {
     own = crc32_z(own, reinterpret_cast<const Bytef *>(piece.data()), piece.size());
-    release();
+    releasePages();
   });
   std::vector<double> checksums(ranks.getCount());
-  checksums[ranks.getOwn()] = double(own);
-  ranks.sum(checksums);
+  checksums[ranks.getRank()] = double(own);
+  ranks.allReduce(checksums);
   for (size_t reader : readers) {
     auto [first, end] = findPart(reader);
     whole = crc32_combine(whole, uLong(checksums[reader]), z_off_t(end - first));
@@ -109,7 +113,7 @@ uint32_t Rows::findChecksum(const std::vector<size_t> &readers, const Ranks &ran
   return whole;
 }
 
-void Rows::map(FILE *file, size_t offset, size_t size) {
+void ExampleReader::map(FILE *file, size_t offset, size_t size) {
   if (struct stat status = {}; fstat(fileno(file), &status) != 0 || size > size_t(status.st_size) ||
                                offset > status.st_size - size)
     throw std::runtime_error("it is damaged: the file ends before it does");
@@ -123,9 +127,9 @@ void Rows::map(FILE *file, size_t offset, size_t size) {
   bytes = {static_cast<const char *>(address) + skipped, size};
 }
 
-void Rows::release() const { madvise(mapping.get(), mappedBytes, MADV_DONTNEED); }
+void ExampleReader::releasePages() const { madvise(mapping.get(), mappedBytes, MADV_DONTNEED); }
 
-void Rows::convertTo(DfElementType type, const Ranks &ranks) {
+void ExampleReader::convertTo(DfElementType type, const Ranks &ranks) {
   DfElementType from = findElementType(elementType);
   if (from == type)
     return;
@@ -134,11 +138,11 @@ void Rows::convertTo(DfElementType type, const Ranks &ranks) {
   forEachPiece(bytes, ranks.share(bytes.size() / unit), unit, [&](std::string_view piece) {
     batch.resize(piece.size() / unit * df_element_size(type));
     convertElements(piece, from, batch.data(), type);
-    release();
+    releasePages();
   });
 }
 
-DfTensor Rows::read(std::span<const size_t> examples) {
+DfTensor ExampleReader::read(std::span<const size_t> examples) {
   DfElementType from = findElementType(elementType), to = converted.value_or(from);
   size_t rowBytes = bytes.size() / shape.front();
   size_t givenBytes = rowBytes / df_element_size(from) * df_element_size(to);
@@ -151,7 +155,7 @@ DfTensor Rows::read(std::span<const size_t> examples) {
       row.copy(next, rowBytes);
     next += givenBytes;
     if (mappedBytes > smallMapping && ++rowsRead % rowsBetweenReleases == 0)
-      release();
+      releasePages();
   }
   batchShape.front() = int64_t(examples.size());
   return {name.c_str(), to, batchShape.size(), batchShape.data(), batch.data()};

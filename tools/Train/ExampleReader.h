@@ -9,27 +9,28 @@
 
 namespace dropforge {
 
-/// It is mapped, so a rank reads only the rows that it asks for. One that is compressed, or
-/// otherwise not plain rows, is first unpacked to a temporary file.
-class Rows {
+/// The array is memory-mapped, so a rank reads only the examples that it asks for. An array that is
+/// compressed, column-major or big-endian is first unpacked to a temporary file.
+class ExampleReader {
 public:
-  /// Collective, since each rank checks a part of the bytes.
-  Rows(const NpzArchive &archive, const NpzArchive::Member &member, const Ranks &ranks);
+  /// Collective, since the ranks share the work of verifying the checksum.
+  ExampleReader(const NpzArchive &archive, const NpzArchive::Member &member, const Ranks &ranks);
 
-  /// Gives the rows in that type from now on. The ranks find a value that does not fit at once.
+  /// Makes `read` convert to `type`. Each rank checks a share of the values now, so that one which
+  /// does not fit is found before training starts.
   void convertTo(DfElementType type, const Ranks &ranks);
-  /// It lives until the next call.
+  /// Gathers the `examples` into a tensor, which is valid until the next call.
   DfTensor read(std::span<const size_t> examples);
 
   std::string name, elementType;
   std::vector<int64_t> shape;
 
 private:
-  /// Collective. The `readers` of one file each take a slice of it.
-  uint32_t findChecksum(const std::vector<size_t> &readers, const Ranks &ranks) const;
+  /// Collective. The `readers`, which share one file, each compute the CRC of a slice of the array.
+  uint32_t computeChecksum(const std::vector<size_t> &readers, const Ranks &ranks) const;
   void map(FILE *file, size_t offset, size_t bytes);
-  /// Gives back the pages that have been read.
-  void release() const;
+  /// Unmaps the pages that have been read, so that they no longer count as this process's memory.
+  void releasePages() const;
 
   std::shared_ptr<void> mapping;
   size_t mappedBytes = 0;

@@ -1,5 +1,6 @@
 #include "tools/Train/Loop.h"
 
+#include "lib/Support/LossWeighting.h"
 #include "lib/Support/Text.h"
 #include "tools/Common/Runtime.h"
 #include "tools/Common/Terminal.h"
@@ -19,8 +20,8 @@ void catchInterruptions() {
     std::signal(signal, [](int) { isInterrupted = 1; });
 }
 
-/// Names the file in a failure that its examples may have caused.
-void reading(const Dataset &data, auto action) {
+/// Runs `action`, and names the file of `data` in any failure that its examples may have caused.
+void blamingData(const Dataset &data, auto action) {
   try {
     action();
   } catch (const RuntimeFailure &failure) {
@@ -34,8 +35,9 @@ void reading(const Dataset &data, auto action) {
 
 Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan given,
            Dataset &data, Dataset *validation, Outputs files)
-    : module(module), trainer(trainer), ranks(ranks), plan(given),
-      batching(module, ranks, plan.batchSize), data(data), validation(validation),
+    : module(module), trainer(trainer),
+      reduction(parseBatchReduction(df_module_info(module)->loss_reduction)), ranks(ranks),
+      plan(given), batching(module, ranks, plan.batchSize), data(data), validation(validation),
       outputs(std::move(files)),
       metrics(ranks.isFirst() ? outputs.metrics : "", df_trainer_step_count(trainer)),
       progress(/*isSilent=*/!ranks.isFirst()) {
@@ -49,15 +51,17 @@ Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan 
     savedStep = df_trainer_step_count(trainer);
 }
 
+bool Loop::isClassifier() const {
+  return df_module_info(module)->loss == std::string_view("cross-entropy");
+}
+
 void Loop::checkReduction() const {
   bool splitsBatch = batching.getFixedSize().value_or(plan.batchSize) < plan.batchSize;
-  if ((plan.batchesPerStep > 1 || splitsBatch) &&
-      df_module_info(module)->loss_reduction == std::string_view("unknown"))
+  if ((plan.batchesPerStep > 1 || splitsBatch) && reduction == BatchReduction::Unknown)
     throw std::runtime_error(
-        std::string("the model's own loss is not provably a mean or a sum over the examples, so ") +
-        (splitsBatch ? "a --batch-size above the model's fixed batch" : "--accumulate") +
-        " might not give the whole batch's gradient; if it is one, compile with "
-        "--loss-reduction=mean or sum");
+        explainUnknownReduction(splitsBatch ? "a --batch-size above the model's fixed batch"
+                                            : "--accumulate") +
+        spellAsFlag(OptionId::lossReduction));
 }
 
 void Loop::checkData() {
@@ -74,12 +78,11 @@ void Loop::checkData() {
   std::vector<size_t> order = orderExamples(usable, std::nullopt, 0);
   std::array<double, 1> hasTerms = {double(std::ranges::any_of(
       batching.findOwnParts(order), [&](Examples part) { return countTerms(part) > 0; }))};
-  ranks.sum(hasTerms);
+  ranks.allReduce(hasTerms);
   if (hasTerms[0] == 0)
     throw std::runtime_error(data.getPath() +
-                             (df_module_info(module)->loss == std::string_view("cross-entropy")
-                                  ? ": all of its labels are -100, which is ignored"
-                                  : ": the loss ignores all of its examples"));
+                             (isClassifier() ? ": all of its labels are -100, which is ignored"
+                                             : ": the loss ignores all of its examples"));
 }
 
 void Loop::announce() {
@@ -149,9 +152,10 @@ void Loop::runEpoch() {
 
   for (Examples examples : cut(Examples(order).subspan(plan.examplesDone), examplesPerStep)) {
     uint64_t step = df_trainer_step_count(trainer) + 1;
-    double rate = plan.getRate(step - 1, totalSteps);
-    call(df_trainer_set_hyperparameter, trainer, "lr", rate);
+    double learningRate = plan.getLearningRate(step - 1, totalSteps);
+    call(df_trainer_set_hyperparameter, trainer, "lr", learningRate);
     std::optional<double> loss = takeStep(examples);
+    // A step with no loss terms counts with the mean so far, which it thus leaves unchanged.
     plan.lossSum += loss.value_or(plan.lossSum / double(std::max<uint64_t>(plan.examplesDone, 1))) *
                     double(examples.size());
     plan.lastLoss = loss.value_or(plan.lastLoss);
@@ -167,7 +171,7 @@ void Loop::runEpoch() {
     }
     if (endsEpoch || (outputs.stepsPerCheckpoint > 0 && step % outputs.stepsPerCheckpoint == 0))
       save();
-    MetricsFile::Row row = {df_trainer_step_count(trainer), epoch, rate, loss, 0, {}, {}};
+    MetricsFile::Row row = {df_trainer_step_count(trainer), epoch, learningRate, loss, 0, {}, {}};
     if (endsEpoch)
       progress.endEpoch(meanLoss, validation ? validate(row) : "");
     row.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -178,35 +182,36 @@ void Loop::runEpoch() {
 double Loop::countTerms(Examples part) {
   double terms = 0;
   std::span<const DfTensor> batch = data.readBatch(part);
-  reading(data, [&] { call(df_trainer_count_terms, trainer, batch.data(), batch.size(), &terms); });
+  blamingData(data,
+              [&] { call(df_trainer_count_terms, trainer, batch.data(), batch.size(), &terms); });
   return terms;
 }
 
 std::optional<double> Loop::takeStep(Examples examples) {
   std::vector<Examples> parts = batching.findOwnParts(examples);
-  // A signal may reach only some ranks, so it travels with the counts.
+  // One allreduce gives each micro-batch's number of loss terms over all ranks. A signal may reach
+  // only some ranks, so the interruption flag is its last element.
   std::vector<double> terms;
   std::ranges::transform(parts, std::back_inserter(terms),
                          std::bind_front(&Loop::countTerms, this));
   terms.push_back(isInterrupted);
-  ranks.sum(terms);
+  ranks.allReduce(terms);
   if (terms.back() > 0) {
     save();
     throw std::runtime_error("interrupted");
   }
 
-  bool isSum = df_module_info(module)->loss_reduction == std::string_view("sum");
   double total = std::reduce(terms.begin(), terms.end()), wholeLoss = 0;
   if (total == 0)
     return std::nullopt;
-  reading(data, [&] {
+  blamingData(data, [&] {
     for (size_t index = 0; index < parts.size(); ++index) {
       if (terms[index] == 0)
         continue;
-      double share = isSum ? 1 : terms[index] / total, loss = 0;
+      double weight = getPartWeight(reduction, terms[index], total), loss = 0;
       std::span<const DfTensor> batch = data.readBatch(parts[index]);
-      call(df_trainer_backward, trainer, batch.data(), batch.size(), share, &loss);
-      wholeLoss += share * loss;
+      call(df_trainer_backward, trainer, batch.data(), batch.size(), weight, &loss);
+      wholeLoss += weight * loss;
       lastPart.emplace(parts[index].begin(), parts[index].end());
     }
     call(df_trainer_apply, trainer);
@@ -215,24 +220,23 @@ std::optional<double> Loop::takeStep(Examples examples) {
 }
 
 std::string Loop::validate(MetricsFile::Row &row) {
-  std::string_view kind = df_module_info(module)->loss;
   DfMetrics sum = {};
   std::vector<size_t> order = orderExamples(batching.countUsable(*validation), std::nullopt, 0);
   for (Examples part : batching.findOwnParts(order)) {
     std::array<double, 1> interruptions = {double(isInterrupted)};
-    ranks.sum(interruptions);
+    ranks.allReduce(interruptions);
     if (interruptions[0] > 0)
       return "";
     std::span<const DfTensor> batch = validation->readBatch(part);
     DfMetrics found = {};
-    reading(*validation,
-            [&] { call(df_trainer_measure, trainer, batch.data(), batch.size(), &found); });
+    blamingData(*validation,
+                [&] { call(df_trainer_measure, trainer, batch.data(), batch.size(), &found); });
     sum = {sum.loss + (found.count > 0 ? found.count * found.loss : 0), sum.count + found.count,
            sum.correct + found.correct};
   }
   std::string text =
       ", validation loss " + formatNumber("%.4g", row.validationLoss.emplace(sum.loss / sum.count));
-  if (kind == "cross-entropy")
+  if (isClassifier())
     text += formatNumber(", accuracy %.2f%%",
                          100 * row.validationAccuracy.emplace(sum.correct / sum.count));
   return text;
@@ -241,14 +245,15 @@ std::string Loop::validate(MetricsFile::Row &row) {
 void Loop::save() {
   if (outputs.checkpoint.empty())
     return;
-  // Weights can be finite, and still so large that the next loss would not be.
+  // Weights can be finite and yet so large that the next loss overflows. Such a checkpoint must not
+  // replace a good one, so the last micro-batch is evaluated first.
   if (DfMetrics after = {}; lastPart) {
     std::span<const DfTensor> batch = data.readBatch(*lastPart);
     call(df_trainer_measure, trainer, batch.data(), batch.size(), &after);
     if (!std::isfinite(after.loss))
       throw std::runtime_error("the loss is not finite after step " +
                                std::to_string(df_trainer_step_count(trainer)) +
-                               ", so no checkpoint was written; look for too high a learning rate");
+                               ", so no checkpoint was written; the learning rate may be too high");
   }
   plan.storeIn(trainer);
   if (ranks.isFirst())
@@ -262,7 +267,7 @@ void Loop::reportTraffic() {
     return;
   auto passes = double(traffic.passes);
   progress.print(
-      formatNumber("each backward pass added up %.3g MB", double(traffic.bytes) / passes / 1e6) +
+      formatNumber("each backward pass allreduced %.3g MB", double(traffic.bytes) / passes / 1e6) +
       formatNumber(", and began %.0f%% of that before its end",
                    100 * double(traffic.overlapped_bytes) / double(traffic.bytes)) +
       formatNumber("; the first rank then waited %.2f ms", 1e3 * traffic.seconds_waiting / passes));

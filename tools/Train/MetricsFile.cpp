@@ -12,6 +12,8 @@ namespace dropforge {
 constexpr const char *header = "step,epoch,lr,loss,validation_loss,validation_accuracy,seconds";
 
 bool MetricsFile::hasHeader(const std::string &path) {
+  if (!std::filesystem::is_regular_file(path)) // Opening a pipe would wait for a writer.
+    return false;
   std::string line;
   std::getline(std::ifstream(path), line);
   return line.find(header) != std::string::npos;
@@ -38,7 +40,8 @@ void MetricsFile::requireOwn(double lastLoss) const {
   }
 }
 
-/// Not before the first row, so that a run which is refused leaves an old file alone.
+/// Replaces the file by its header and its kept rows. This waits for the first new row, so that a
+/// run which is refused leaves an existing file alone.
 void MetricsFile::open() {
   std::string kept = header + std::string("\n");
   if (keptSteps > 0 && std::filesystem::is_regular_file(path)) {
@@ -58,9 +61,9 @@ void MetricsFile::add(const Row &row) {
   if (!file.is_open())
     open();
   auto format = [](std::optional<double> number) { return number ? toText(*number) : ""; };
-  file << row.step << ',' << row.epoch << ',' << toText(row.rate) << ',' << format(row.loss) << ','
-       << format(row.validationLoss) << ',' << format(row.validationAccuracy) << ',' << row.seconds
-       << '\n';
+  file << row.step << ',' << row.epoch << ',' << toText(row.learningRate) << ',' << format(row.loss)
+       << ',' << format(row.validationLoss) << ',' << format(row.validationAccuracy) << ','
+       << row.seconds << '\n';
   if (!file.flush())
     throw std::runtime_error("cannot write " + path + ": " + std::strerror(errno));
 }

@@ -13,20 +13,22 @@ class MetricsFile {
 public:
   struct Row {
     uint64_t step, epoch;
-    double rate;
+    double learningRate;
     std::optional<double> loss;
     double seconds;
-    /// In the last row of an epoch.
+    /// Only the last row of an epoch has these.
     std::optional<double> validationLoss, validationAccuracy;
   };
 
-  /// With an empty `path` it writes nothing. A resumed run keeps the rows up to its checkpoint's.
+  /// With an empty `path`, nothing is written. A resumed run keeps an existing file's rows up to
+  /// step `keptSteps`, which is that of its checkpoint.
   MetricsFile(std::string path, uint64_t keptSteps);
 
   /// Whether the file at `path` starts with the header of a metrics file.
   static bool hasHeader(const std::string &path);
 
-  /// Fails if the last kept step has another loss, which shows that the file is another run's.
+  /// Throws if the file's loss for the last kept step is not `lastLoss`, which shows that another
+  /// run wrote the file.
   void requireOwn(double lastLoss) const;
   void add(const Row &row);
 

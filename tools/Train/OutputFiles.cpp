@@ -1,7 +1,7 @@
 #include "tools/Train/OutputFiles.h"
 
 #include "lib/Support/PendingFile.h"
-#include "tools/Common/CommandLine.h"
+#include "tools/Common/Paths.h"
 #include "tools/Train/MetricsFile.h"
 
 #include <fcntl.h>
@@ -18,62 +18,57 @@ bool hasContents(const std::string &path) {
   return fs::is_regular_file(path, ignored) && !fs::is_empty(path, ignored);
 }
 
-/// A model starts with the tag of its IR version.
-bool isOnnxModel(const std::string &path) { return std::ifstream(path).get() == '\x08'; }
-
-/// A file that cannot be written must not cost an epoch.
-void checkWritable(const Outputs &outputs, const Inputs &inputs) {
-  std::vector<std::string> others = {inputs.module, inputs.data, inputs.validation};
+/// Tries each output now, so that one which cannot be written does not cost an epoch of training.
+void checkWritable(const Outputs &outputs) {
   for (const std::string *path :
        {&outputs.checkpoint, &outputs.metrics, &outputs.exported, &outputs.trace}) {
-    if (path->empty())
-      continue;
-    if (std::ranges::any_of(others, std::bind_front(isSameFile, *path)) ||
-        (path != &outputs.checkpoint && isSameFile(*path, inputs.resumed)))
-      throw std::runtime_error(*path + ": this output would overwrite another of the run's files");
     try {
-      PendingFile probe(others.emplace_back(*path));
+      if (!path->empty())
+        PendingFile probe(*path);
     } catch (const std::system_error &error) {
       if (path != &outputs.checkpoint)
         throw;
+      // The checkpoint has a default path, so the user may not know which flag sets it.
       throw std::runtime_error(error.what() + std::string("; choose another --checkpoint"));
     }
   }
 }
 
-[[noreturn]] void refuseToReplace(const std::string &path, const char *option,
-                                  const char *otherAdvice = "") {
-  throw std::runtime_error(path + " exists, and this run would replace it; " + otherAdvice +
-                           "choose another " + option + ", or add --overwrite");
-}
-
+/// A run may replace a file that has contents only if it resumes the work that the file holds.
 void checkNothingIsLost(const Outputs &outputs, const Inputs &inputs) {
+  auto check = [](const std::string &path, const char *flag, bool resumesFile,
+                  const char *otherAdvice = "") {
+    if (hasContents(path) && !resumesFile)
+      throw std::runtime_error(path + " exists, and this run would replace it; " + otherAdvice +
+                               "choose another " + flag + ", or add --overwrite");
+  };
   bool resumes = !inputs.resumed.empty();
-  if (hasContents(outputs.checkpoint) && !isSameFile(outputs.checkpoint, inputs.resumed))
-    refuseToReplace(outputs.checkpoint, "--checkpoint",
-                    resumes ? "" : "go on from it with --resume, ");
-  if (hasContents(outputs.metrics) && !(resumes && MetricsFile::hasHeader(outputs.metrics)))
-    refuseToReplace(outputs.metrics, "--metrics");
-  // It may be the source of the module, or all that another run has saved.
-  if (!resumes && hasContents(outputs.exported) && isOnnxModel(outputs.exported))
-    refuseToReplace(outputs.exported, "--export");
+  check(outputs.checkpoint, "--checkpoint", isSameFile(outputs.checkpoint, inputs.resumed),
+        resumes ? "" : "go on from it with --resume, ");
+  check(outputs.metrics, "--metrics", resumes && MetricsFile::hasHeader(outputs.metrics));
+  check(outputs.exported, "--export", resumes);
 }
 
 } // namespace
 
-OutputGuard::OutputGuard(const Outputs &outputs, const Inputs &inputs)
+OutputLock::OutputLock(const Outputs &outputs, const Inputs &inputs)
     : checkpoint(outputs.checkpoint),
       metrics(isSameFile(outputs.metrics, outputs.checkpoint) ? "" : outputs.metrics) {
-  checkWritable(outputs, inputs);
+  // Only the checkpoint may be the file that is resumed.
+  requireDistinctOutputs({outputs.checkpoint, outputs.metrics, outputs.exported, outputs.trace},
+                         inputs.module,
+                         {inputs.data, inputs.validation,
+                          isSameFile(inputs.resumed, outputs.checkpoint) ? "" : inputs.resumed});
+  checkWritable(outputs);
   if (!outputs.mayOverwrite)
     checkNothingIsLost(outputs, inputs);
 }
 
-/// Two runs that start together both find no file, and each save replaces it, so the file itself
-/// cannot be locked. Its folder is, at the byte that its name hashes to. That leaves nothing behind
-/// after a kill. A folder takes only read locks, so a rival's is found by asking about a write
-/// lock.
-OutputGuard::Reservation::Reservation(const std::string &path) {
+/// The file itself cannot be locked: it may not exist yet, and each save replaces it. So this locks
+/// one byte of its folder, at an offset that is a hash of the file's name. Unlike a lock file, that
+/// leaves nothing behind after a kill. A folder can only take read locks, which do not conflict, so
+/// another run's lock is detected by asking whether a write lock would be possible.
+OutputLock::Reservation::Reservation(const std::string &path) {
   std::error_code ignored;
   if (path.empty() || fs::is_other(path, ignored))
     return;
@@ -92,7 +87,7 @@ OutputGuard::Reservation::Reservation(const std::string &path) {
   }
 }
 
-OutputGuard::Reservation::~Reservation() {
+OutputLock::Reservation::~Reservation() {
   if (folder >= 0)
     close(folder);
 }

@@ -8,25 +8,28 @@
 
 namespace dropforge {
 
-// A file that the run does not have is an empty path.
+/// The paths that a run reads. One that it does not have is empty.
 struct Inputs {
   std::string module, data, validation, resumed;
 };
 
+/// The paths that a run writes. One that it does not have is empty.
 struct Outputs {
   std::string checkpoint, metrics, exported, trace;
-  /// Beside the end of each epoch. 0 for never.
+  /// How often a checkpoint is written in addition to the end of each epoch. 0 means never.
   uint64_t stepsPerCheckpoint = 0;
   bool mayOverwrite = false;
 };
 
-/// Fails before any work if an output cannot be written, or would replace one of the run's other
-/// files or the results of another run. While it lives, a second run with the same outputs fails.
-class OutputGuard {
+/// The constructor throws if an output cannot be written, or would replace one of the run's other
+/// files or the results of another run. While the object lives, it locks the checkpoint and the
+/// metrics file against other runs on this machine.
+class OutputLock {
 public:
-  OutputGuard(const Outputs &outputs, const Inputs &inputs);
+  OutputLock(const Outputs &outputs, const Inputs &inputs);
 
 private:
+  /// An advisory lock on a path, whose file need not exist.
   class Reservation {
   public:
     explicit Reservation(const std::string &path);

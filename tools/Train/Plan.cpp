@@ -8,14 +8,14 @@
 
 namespace dropforge {
 
-/// The keys are part of the checkpoint's format.
+/// Calls `visit(key, field)` for each field. The keys are part of the checkpoint's format.
 static void forEachField(Plan &plan, auto visit) {
   visit("epochs", plan.epochs);
   visit("batch_size", plan.batchSize);
   visit("accumulate", plan.batchesPerStep);
   visit("shuffle", plan.shuffles);
-  visit("peak_lr", plan.peakRate);
-  visit("final_lr", plan.finalRate);
+  visit("peak_lr", plan.peakLearningRate);
+  visit("final_lr", plan.finalLearningRate);
   visit("warmup_steps", plan.warmupSteps);
   visit("lr_decay", plan.decay);
   visit("finished_epochs", plan.finishedEpochs);
@@ -25,6 +25,7 @@ static void forEachField(Plan &plan, auto visit) {
   visit("last_loss", plan.lastLoss);
 }
 
+/// The type as which a field is written: bools and enums are integers.
 template <typename Field>
 using NumberFor = std::conditional_t<std::is_same_v<Field, double>, double, uint64_t>;
 
@@ -56,16 +57,16 @@ void Plan::restoreFrom(const DfTrainer *trainer) {
     throw std::runtime_error("the checkpoint is damaged: its place in the data is impossible");
 }
 
-double Plan::getRate(uint64_t step, uint64_t totalSteps) const {
+double Plan::getLearningRate(uint64_t step, uint64_t totalSteps) const {
   if (step < warmupSteps)
-    return peakRate * double(step + 1) / double(warmupSteps);
+    return peakLearningRate * double(step + 1) / double(warmupSteps);
   if (decay == Decay::None)
-    return peakRate;
+    return peakLearningRate;
   double progress =
       step < totalSteps ? double(step - warmupSteps) / double(totalSteps - warmupSteps) : 1;
   double remaining =
       decay == Decay::Linear ? 1 - progress : (1 + std::cos(std::numbers::pi * progress)) / 2;
-  return finalRate + (peakRate - finalRate) * remaining;
+  return finalLearningRate + (peakLearningRate - finalLearningRate) * remaining;
 }
 
 } // namespace dropforge

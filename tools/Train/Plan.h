@@ -1,4 +1,5 @@
-// What a training run is to do, and how far it has come. A checkpoint's notes hold both.
+// The settings of a training run and its position in the data. A checkpoint stores both in its
+// notes, so that a resumed run continues exactly.
 
 #ifndef DROPFORGE_TOOLS_TRAIN_PLAN_H
 #define DROPFORGE_TOOLS_TRAIN_PLAN_H
@@ -11,31 +12,34 @@
 
 namespace dropforge {
 
+/// The learning rate's schedule after the warmup. Checkpoints store these numbers.
 enum class Decay : uint8_t { None, Linear, Cosine };
 
 struct Plan {
   uint64_t epochs = 1;
-  uint64_t batchSize = 0; ///< Until it is chosen.
+  uint64_t batchSize = 0; ///< 0 until `Batching` has chosen the default.
   uint64_t batchesPerStep = 1;
   bool shuffles = true;
-  double peakRate = 0, finalRate = 0;
+  double peakLearningRate = 0, finalLearningRate = 0;
   uint64_t warmupSteps = 0;
   Decay decay = Decay::None;
 
   uint64_t finishedEpochs = 0;
-  /// Within the current epoch.
+  /// The length of the current epoch, and the position in it.
   uint64_t examplesInEpoch = 0, examplesDone = 0;
+  /// The sum of the epoch's losses so far, each times its number of examples.
   double lossSum = 0;
-  /// Of the last update, or NaN. It tells this run's metrics file from another's.
+  /// The loss of the last update, or NaN. It tells this run's metrics file from another run's.
   double lastLoss = NAN;
 
   /// The learning rate of update number `step`, which counts from 0.
-  double getRate(uint64_t step, uint64_t totalSteps) const;
+  double getLearningRate(uint64_t step, uint64_t totalSteps) const;
 
   /// A line for each field, as `df_communicator_agree` takes them.
   std::string describe();
+  /// Writes each field to the trainer's notes, which its next checkpoint then holds.
   void storeIn(DfTrainer *trainer);
-  /// Leaves alone what the trainer has no note of.
+  /// Reads the fields from the trainer's notes. A field with no note keeps its value.
   void restoreFrom(const DfTrainer *trainer);
 };
 

@@ -15,7 +15,7 @@ std::string formatNumber(const char *format, double number) {
   return text.data();
 }
 
-/// mpirun gives each rank a terminal, even if its own output is a file.
+/// There is no bar under mpirun, which gives each rank a terminal even if its own output is a file.
 Progress::Progress(bool isSilent)
     : isSilent(isSilent),
       showsBar(!isSilent && isTerminal(stdout) && !std::getenv("OMPI_COMM_WORLD_SIZE")) {}
@@ -33,10 +33,10 @@ void Progress::update(size_t examplesDone, double meanLoss) {
   if (Clock::now() - shown < (showsBar ? 100ms : 10s))
     return;
   shown = Clock::now();
-  double rate = double(examplesDone - firstExample) / getSeconds();
+  double speed = double(examplesDone - firstExample) / getSeconds();
   std::string status = std::to_string(100 * examplesDone / exampleCount) + "%, loss " +
-                       formatNumber("%.4g", meanLoss) + formatNumber(", %.0f examples/s", rate) +
-                       formatNumber(", %.0f s left", double(exampleCount - examplesDone) / rate);
+                       formatNumber("%.4g", meanLoss) + formatNumber(", %.0f examples/s", speed) +
+                       formatNumber(", %.0f s left", double(exampleCount - examplesDone) / speed);
   if (!showsBar)
     return print(epoch + ": " + status);
 

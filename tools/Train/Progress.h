@@ -1,4 +1,4 @@
-// How far a training run has come: a bar on a terminal, and plain lines elsewhere.
+// Shows a training run's progress: a bar on a terminal, and plain lines elsewhere.
 
 #ifndef DROPFORGE_TOOLS_TRAIN_PROGRESS_H
 #define DROPFORGE_TOOLS_TRAIN_PROGRESS_H
@@ -15,11 +15,11 @@ public:
   explicit Progress(bool isSilent);
 
   void beginEpoch(std::string name, size_t examplesDone, size_t examples);
-  /// Shows it now and then.
+  /// Shows the progress, unless it was shown only a moment ago.
   void update(size_t examplesDone, double meanLoss);
-  /// Prints a line that stays.
+  /// Prints a permanent line, above the bar.
   void print(const std::string &line);
-  /// Such as "epoch 2/3: loss 0.3012, 41.2 s".
+  /// Prints a line such as "epoch 2/3: loss 0.3012, 41.2 s".
   void endEpoch(double meanLoss, const std::string &validation);
 
 private:
@@ -34,7 +34,7 @@ private:
   Clock::time_point start, shown;
 };
 
-/// As `printf` would write it.
+/// Formats one number as `printf` would.
 std::string formatNumber(const char *format, double number);
 
 } // namespace dropforge

@@ -8,8 +8,8 @@ void Ranks::run(const std::function<void()> &job) const {
   try {
     job();
   } catch (const std::exception &error) {
-    bool isKnown = df_communicator_leave(get(), describe(error).c_str(), nullptr) == DF_OK;
-    if (isKnown && !isFirst())
+    bool othersKnow = df_communicator_leave(get(), describe(error).c_str(), nullptr) == DF_OK;
+    if (othersKnow && !isFirst())
       throw ReportedElsewhere();
     throw;
   }

@@ -1,4 +1,4 @@
-// The processes of one training run. Without a launcher there is one.
+// The ranks of a data-parallel training run. Without a launcher such as mpirun, there is only one.
 
 #ifndef DROPFORGE_TOOLS_TRAIN_RANKS_H
 #define DROPFORGE_TOOLS_TRAIN_RANKS_H
@@ -16,10 +16,10 @@ public:
       : communicator(create(df_communicator_create, df_communicator_release, nullptr, timeout)) {}
 
   DfCommunicator *get() const { return communicator.get(); }
-  size_t getOwn() const { return df_communicator_rank(get()); }
+  size_t getRank() const { return df_communicator_rank(get()); }
   size_t getCount() const { return df_communicator_size(get()); }
-  /// The first alone reports, and writes files.
-  bool isFirst() const { return getOwn() == 0; }
+  /// Only the first rank prints and writes files.
+  bool isFirst() const { return getRank() == 0; }
 
   /// Where this rank's part of `count` items starts and ends.
   std::pair<size_t, size_t> share(size_t count) const {
@@ -28,14 +28,17 @@ public:
     return part;
   }
 
+  /// Collective. Throws unless all ranks give the same lines, such as "has 60000 examples".
   void agree(const std::string &claims) const {
     call(df_communicator_agree, get(), claims.c_str());
   }
-  void sum(std::span<double> values) const {
+  /// Collective. Replaces each value by its sum over the ranks.
+  void allReduce(std::span<double> values) const {
     call(df_communicator_sum, get(), values.data(), values.size());
   }
 
-  /// Runs each rank's `job`. If one fails, all do, and the first says why.
+  /// Runs `job`, and then leaves the communicator. If the job fails on any rank, this throws on
+  /// all, and only the first rank's exception has a message.
   void run(const std::function<void()> &job) const;
 
 private:

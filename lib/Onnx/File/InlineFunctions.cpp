@@ -71,7 +71,8 @@ private:
         continue;
       }
       if (depth >= deepestCall)
-        refuse("the function {0} is recursive, or is nested more than {1} deep",
+        refuse(DiagnosticCode::LimitExceeded,
+               "the function {0} is recursive, or is nested more than {1} deep",
                quote(node.op_type()), deepestCall);
       onnx::GraphProto body =
           instantiate(*found->second, node, formatv("{0}#{1}/", node.op_type(), ++calls).str());
@@ -82,7 +83,8 @@ private:
 
   void admit(const onnx::NodeProto &node, const onnx::FunctionProto &function) {
     if (++nodes > mostExpandedNodes)
-      refuse("the model's functions expand to more than {0} nodes", mostExpandedNodes);
+      refuse(DiagnosticCode::LimitExceeded, "the model's functions expand to more than {0} nodes",
+             mostExpandedNodes);
     int own = findOpset(function.opset_import()).value_or(opset);
     if (isDefaultDomain(node.domain()) && node.op_type() != "Identity" &&
         onnx::OpSchemaRegistry::Schema(node.op_type(), own) !=

@@ -23,7 +23,8 @@ void checkNesting(const onnx::GraphProto &graph, int depth) {
   for (const onnx::NodeProto &node : graph.node())
     for (const onnx::GraphProto *subgraph : getSubgraphs(node)) {
       if (depth == deepestGraph)
-        refuse("node {0} nests graphs more than {1} deep, which is the limit", quote(getName(node)),
+        refuse(DiagnosticCode::LimitExceeded,
+               "node {0} nests graphs more than {1} deep, which is the limit", quote(getName(node)),
                deepestGraph);
       checkNesting(*subgraph, depth + 1);
     }
@@ -36,7 +37,8 @@ void checkBrackets(StringRef text) {
   for (char c : text) {
     depth = std::max(0, depth + StringRef("({[<").contains(c) - StringRef(")}]>").contains(c));
     if (depth > deepestBracket)
-      refuse("the text nests more than {0} brackets, which is the limit", deepestBracket);
+      refuse(DiagnosticCode::LimitExceeded,
+             "the text nests more than {0} brackets, which is the limit", deepestBracket);
   }
 }
 
@@ -60,6 +62,10 @@ std::optional<uint64_t> findCutField(StringRef contents) {
 
 /// Explains bytes that are not a model.
 [[noreturn]] void refuseContents(StringRef contents) {
+  if (isSafetensors(contents))
+    refuse("this is a safetensors file of weights, not a model; export the model to ONNX, and then "
+           "{0} can apply this file",
+           OptionId::weights);
   if (std::optional<FileKind> kind = guessFileKind(contents))
     refuse("this is {0}, not a model; {1}", kind->name, kind->adviceForModel);
   // Every ONNX writer starts with the field `ir_version`.
@@ -82,7 +88,8 @@ onnx::ModelProto parseModel(StringRef contents, OnnxSyntax syntax) {
   if (contents.empty())
     refuse("the file is empty");
   if (contents.size() > size_t(INT_MAX))
-    refuse("an ONNX file holds at most 2 GiB, but this has {0} bytes; save the weights as "
+    refuse(DiagnosticCode::LimitExceeded,
+           "an ONNX file holds at most 2 GiB, but this has {0} bytes; save the weights as "
            "external data",
            contents.size());
   onnx::ModelProto model;
@@ -102,7 +109,8 @@ std::optional<int> findOpset(const OpsetImports &imports) {
     if (!isDefaultDomain(opset.domain()))
       continue;
     if (opset.version() < 1 || opset.version() > getNewestOpset())
-      refuse("the model uses opset {0}, but the newest supported is {1}", opset.version(),
+      refuse(DiagnosticCode::UnsupportedOp,
+             "the model uses opset {0}, but the newest supported is {1}", opset.version(),
              getNewestOpset());
     return int(opset.version());
   }

@@ -61,7 +61,7 @@ void dropUnusedNodes(onnx::GraphProto &graph) {
     if (used.contains(&node))
       *graph.add_node() = std::move(node);
 
-  // Others stay, since --weights and --freeze may name them.
+  // Others stay, since the options `weights` and `freeze` may name them.
   llvm::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto &tensor) {
     return !needed.contains(tensor.name()) &&
            llvm::is_contained({onnx::TensorProto::UNDEFINED, onnx::TensorProto::STRING,

@@ -95,7 +95,7 @@ private:
     auto check = [](const auto &given, const std::set<std::string> &known, StringRef kind) {
       for (const auto &[name, _] : given)
         if (!known.contains(name))
-          refuse("the model has {0}",
+          refuse(DiagnosticCode::InvalidOption, "the model has {0}",
                  text::describeUnknown(kind, name, std::vector(known.begin(), known.end())));
     };
     check(options.dims, symbols, "dimension");
@@ -111,7 +111,8 @@ private:
         continue;
       auto found = signature.constants.find(name);
       if (found == signature.constants.end())
-        refuse("{0} has the tensor {1}, but the model has no such initializer",
+        refuse(DiagnosticCode::InvalidOption,
+               "{0} has the tensor {1}, but the model has no such initializer",
                printable(options.weights), quote(name));
       HostTensor &value = found->second;
       auto describe = [](StringRef type, ArrayRef<int64_t> shape) {
@@ -119,8 +120,8 @@ private:
       };
       std::string expected = describe(getElementName(value.getElementType()), value.getShape());
       if (std::string given = describe(stored.elementType, stored.shape); given != expected)
-        refuse("the initializer {0} is {1}, but {2} has it as {3}", quote(name), expected,
-               printable(options.weights), given);
+        refuse(DiagnosticCode::InvalidOption, "the initializer {0} is {1}, but {2} has it as {3}",
+               quote(name), expected, printable(options.weights), given);
       signature.replaced.push_back(name);
       value = TensorReader::view(value.getElementType(), stored.shape,
                                  {{stored.bytes.data(), stored.bytes.size()}, file});
@@ -138,7 +139,8 @@ private:
       return;
     auto [type, isSequence] = InputType(proto);
     if (!type->has_tensor_type())
-      refuse("only tensors, and sequences and optionals of them, are supported as inputs");
+      refuse(DiagnosticCode::UnsupportedFeature,
+             "only tensors, and sequences and optionals of them, are supported as inputs");
     if (isSequence)
       signature.sequences.insert(name);
     Type elementType = convertElementType(context, type->tensor_type().elem_type());
@@ -161,7 +163,8 @@ private:
     }
     checkPublicName("input", name);
     if (!shape)
-      refuse("the file gives it no shape; give one with --shape");
+      refuse(DiagnosticCode::NeedsStaticShape, "the file gives it no shape; give one with {0}",
+             FixIt(OptionId::shapes, name));
     checkShape(*shape, elementType);
     signature.inputs.push_back({name, getTensorType(*shape, elementType), defaultValue});
   }
@@ -174,7 +177,7 @@ private:
       fits &= dim.isStatic() ? dim == size
                              : sizes.try_emplace(dim.getAsAtom()->name, size).first->second == size;
     if (!fits)
-      refuse("the shape {0} does not match {1}", toString(shape),
+      refuse(DiagnosticCode::InvalidOption, "the shape {0} does not match {1}", toString(shape),
              toString(substituteSizes(declared.value_or(shape))));
     declared = shape;
   }

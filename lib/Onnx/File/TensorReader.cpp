@@ -5,6 +5,7 @@
 #include "lib/Onnx/Shapes/DimLimits.h"
 #include "lib/Support/Arrays/Conversion.h"
 #include "lib/Support/Arrays/Elements.h"
+#include "lib/Support/Arrays/SubByte.h"
 #include "lib/Support/FileKinds.h"
 
 #include <filesystem>
@@ -24,11 +25,8 @@ bool isPacked(Type type) { return isNarrow(type) && type.getIntOrFloatBitWidth()
 
 HostTensor unpackBits(const HostTensor &packed, Type type, ArrayRef<int64_t> shape) {
   HostTensor tensor(type, shape);
-  int64_t bits = type.getIntOrFloatBitWidth();
-  ArrayRef<char> bytes = packed.getBytes();
-  for (int64_t position : llvm::seq(tensor.getElementCount()))
-    tensor.getMutableData()[position] =
-        char(uint8_t(bytes[position * bits / 8]) >> (position * bits % 8) & llvm::maxUIntN(bits));
+  widenSubByteElements(packed.getBytes().data(), type.getIntOrFloatBitWidth(),
+                       {tensor.getMutableData(), size_t(tensor.getElementCount())});
   return tensor;
 }
 
@@ -66,8 +64,8 @@ fs::path locate(const fs::path &folder, const fs::path &relative) {
   std::error_code error;
   fs::path home = fs::canonical(folder / ".", error), path = fs::canonical(home / relative, error);
   if (error)
-    refuse("cannot read its data from {0}: {1}", quote((folder / relative).string()),
-           error.message());
+    refuse(DiagnosticCode::FileError, "cannot read its data from {0}: {1}",
+           quote((folder / relative).string()), error.message());
   bool isInside = isWithin(path, home);
   for (fs::path above = home; above.has_relative_path(); above = above.parent_path())
     isInside |=
@@ -86,14 +84,15 @@ Type convertElementType(MLIRContext *context, int64_t code) {
   if (Type type = findElementType(context, code))
     return type;
   bool isKnown = code == int(code) && onnx::TensorProto_DataType_IsValid(int(code));
-  refuse("the element type {0} is not supported",
+  refuse(DiagnosticCode::UnsupportedFeature, "the element type {0} is not supported",
          isKnown ? StringRef(onnx::TensorProto_DataType_Name(int(code))).lower()
                  : std::to_string(code));
 }
 
 void checkShape(ArrayRef<Dim> shape, Type elementType) {
   if (shape.size() > highestRank)
-    refuse("a rank of {0} exceeds the limit of {1}", shape.size(), highestRank);
+    refuse(DiagnosticCode::LimitExceeded, "a rank of {0} exceeds the limit of {1}", shape.size(),
+           highestRank);
   checkFormulas(shape);
   double gibibytes = double(getElementBytes(elementType)) / (1 << 30);
   for (const Dim &dim : shape) {
@@ -102,7 +101,8 @@ void checkShape(ArrayRef<Dim> shape, Type elementType) {
     gibibytes *= double(std::max<int64_t>(dim.getStatic().value_or(1), 1));
   }
   if (gibibytes > largestTensorGiB)
-    refuse("a tensor of shape {0} is too large: it takes {1:f0} GiB, and the limit is {2:f0}",
+    refuse(DiagnosticCode::LimitExceeded,
+           "a tensor of shape {0} is too large: it takes {1:f0} GiB, and the limit is {2:f0}",
            toString(shape), gibibytes, largestTensorGiB);
 }
 
@@ -140,7 +140,8 @@ HostTensor TensorReader::take(onnx::SparseTensorProto &proto) {
   int64_t bytes = getElementBytes(values.getElementType()), count = llvm::product_of(shape);
   expandedBytes += count * bytes;
   if (expandedBytes > mostSparseBytes)
-    refuse("the sparse tensors are too large: dense, they take {0} bytes, and the limit is {1}",
+    refuse(DiagnosticCode::LimitExceeded,
+           "the sparse tensors are too large: dense, they take {0} bytes, and the limit is {1}",
            expandedBytes, mostSparseBytes);
   // Each value has its position, or else its coordinates.
   SmallVector<int64_t> extents = indices.getShape().size() == 1 ? SmallVector{count} : shape;
@@ -244,7 +245,8 @@ TensorReader::Bytes TensorReader::mapExternal(const Proto &proto, size_t expecte
     auto mapped = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
                                               /*RequiresNullTerminator=*/false);
     if (!mapped)
-      refuse("cannot read its data from {0}: {1}", quote(path), mapped.getError().message());
+      refuse(DiagnosticCode::FileError, "cannot read its data from {0}: {1}", quote(path),
+             mapped.getError().message());
     file = std::move(*mapped);
     if (file->getBuffer().starts_with(gitLfsPrefix))
       refuse("its data's file {0} is a Git LFS pointer; fetch it with 'git lfs pull'",

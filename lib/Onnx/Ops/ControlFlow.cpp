@@ -195,9 +195,9 @@ private:
 
   void runTheRest() {
     state[0] = mayTake(done, state[0].tensor);
-    llvm::SaveAndRestore options(node.state.unrollingOptions);
+    llvm::SaveAndRestore inputs(node.state.unrollingInputs);
     if (limit)
-      node.state.unrollingOptions += node.listConstantOptions(state[0].tensor);
+      node.state.unrollingInputs.append(node.state.importer.findSources(state[0].tensor));
     Outputs last =
         buildLoop(node, state, pieces.size(), [&](const Dim &step, ArrayRef<OnnxValue> carried) {
           if (count && !hasDataDependentValue(*count))
@@ -341,7 +341,8 @@ SmallVector<Value> buildScan(Node &node, ValueRange inputs) {
 /// In opset 8 each tensor has a batch axis, and each example is scanned on its own.
 SmallVector<Value> buildBatchOfScans(Node &node) {
   if (node.hasInput(0))
-    refuse("'sequence_lens' is not supported; convert the model to opset 9 or later");
+    refuse(DiagnosticCode::UnsupportedFeature,
+           "'sequence_lens' is not supported; convert the model to opset 9 or later");
   auto inputs =
       llvm::map_to_vector(llvm::seq<size_t>(1, node.getData().size()),
                           [&](size_t position) { return node.getInputOfRank(position, 1); });

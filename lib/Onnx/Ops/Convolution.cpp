@@ -20,7 +20,8 @@ Outputs convertConvTranspose(Node &node) {
   // Each phase of the strides becomes a convolution of its own.
   constexpr double mostPhases = 4096;
   if (double phases = llvm::product_of(stride, 1.0); phases > mostPhases)
-    refuse("the product of the strides is {0:f0}, and the limit is {1:f0}", phases, mostPhases);
+    refuse(DiagnosticCode::LimitExceeded,
+           "the product of the strides is {0:f0}, and the limit is {1:f0}", phases, mostPhases);
   SmallVector<int64_t> pads = getList(node, "pads", 2 * rank, 0),
                        extra = getList(node, "output_padding", rank, 0);
   std::string padding = readAutoPad(node);

@@ -64,7 +64,8 @@ Outputs convertGridSample(Node &node) {
   Value image = graph.cast(toChannelsLast(graph, input), copiesIntegers ? type : working);
   Shape sizes = getSpatialSizes(image), shape(ArrayRef(getShape(grid)).take_front(getRank(input)));
   if (sizes.size() > mostAxes)
-    refuse("an image may have at most {0} axes, but has {1}", mostAxes, sizes.size());
+    refuse(DiagnosticCode::LimitExceeded, "an image may have at most {0} axes, but has {1}",
+           mostAxes, sizes.size());
   shape.front() = getShape(input).front();
   shape.back() = int64_t(sizes.size());
   grid = graph.cast(node.conform(grid, shape, "the grid must match the input"), working);

@@ -153,15 +153,16 @@ Value estimateVariance(Node &node, BatchNormTrainingOp norm) {
 void updateStatistic(Node &node, size_t position, Value batch) {
   StringRef name = node.getInputName(position);
   if (node.state.isInLoopOrBranch())
-    refuse("the running statistic {0} cannot be updated in a loop or a branch; compile with "
-           "--batch-norm=running",
-           quote(name));
+    refuse(DiagnosticCode::NotTrainable,
+           "the running statistic {0} cannot be updated in a loop or a branch; compile with {1}",
+           quote(name), FixIt(OptionId::batchNorm, "running"));
   const auto &kinds = node.state.variables.kinds;
   if (!kinds.contains(name) || kinds.lookup(name) != VariableKind::Statistic)
-    refuse("the running statistic {0} cannot be updated, since it is not a float32 or float64 "
+    refuse(DiagnosticCode::NotTrainable,
+           "the running statistic {0} cannot be updated, since it is not a float32 or float64 "
            "initializer of this layer alone; export the model without optimisations, or compile "
-           "with --batch-norm=running",
-           quote(name));
+           "with {1}",
+           quote(name), FixIt(OptionId::batchNorm, "running"));
   Value &fresh = node.state.pendingStatistics[name];
   fresh = moveStatistic(node, fresh ? fresh : node.getInput(position), batch);
 }

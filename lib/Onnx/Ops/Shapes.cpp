@@ -27,7 +27,7 @@ Outputs convertConstant(Node &node) {
     return graph.constant(HostTensor(f32, int64_t(values->size()), bytes, values));
   }
   if (!node.has("value"))
-    refuse("only dense, numeric constants are supported");
+    refuse(DiagnosticCode::UnsupportedFeature, "only dense, numeric constants are supported");
   return graph.constant(node.getTensor("value"));
 }
 

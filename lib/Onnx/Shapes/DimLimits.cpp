@@ -24,18 +24,20 @@ void check(ArrayRef<Dim> factors, int mostSymbols) {
     dim.forEachVariable([&](const Atom &) { ++symbols; });
     if (symbols > mostSymbols)
       refuse(
-          "the formula for a size has {0} symbols, and the limit is {1}; fix dimensions with --dim",
-          symbols, mostSymbols);
+          DiagnosticCode::LimitExceeded,
+          "the formula for a size has {0} symbols, and the limit is {1}; fix dimensions with {2}",
+          symbols, mostSymbols, FixIt(OptionId::dims));
     if (getDepth(dim) > deepest)
-      refuse("the formula for a size nests more than {0} deep, which is the limit; fix dimensions "
-             "with --dim",
-             deepest);
+      refuse(DiagnosticCode::LimitExceeded,
+             "the formula for a size nests more than {0} deep, which is the limit; fix dimensions "
+             "with {1}",
+             deepest, FixIt(OptionId::dims));
     terms *= double(std::max<size_t>(dim.getTerms().size() + (dim.getConstantTerm() != 0), 1));
   }
   if (terms > mostTermsInProduct)
-    refuse(
-        "a product of sizes has {0:f0} terms, and the limit is {1:f0}; fix dimensions with --dim",
-        terms, mostTermsInProduct);
+    refuse(DiagnosticCode::LimitExceeded,
+           "a product of sizes has {0:f0} terms, and the limit is {1:f0}; fix dimensions with {2}",
+           terms, mostTermsInProduct, FixIt(OptionId::dims));
 }
 
 } // namespace

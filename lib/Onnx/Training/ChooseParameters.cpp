@@ -71,7 +71,7 @@ public:
     }
     checkTrainGlobs(variables);
     for (const std::string &glob : options.freeze)
-      requireMatch("--freeze", glob, initializers, "initializer");
+      requireMatch(OptionId::freeze, glob, initializers, "initializer");
     for (const onnx::NodeProto *node : nodes) {
       if (node->input_size() > varianceInput && isStatistic(*node, meanInput) && !isFrozen(*node))
         variables.moving.insert(node->input(meanInput));
@@ -149,7 +149,7 @@ private:
         llvm::any_of(options.train, [&](auto &glob) { return glob != "*" && matches(glob, name); }))
       return std::nullopt;
     if (getValue(name).getShape().empty())
-      return "it is a scalar, which --train must name";
+      return "it is a scalar, which is trained only if it is chosen by name";
     if (Contents(getValue(name)).isMask)
       return "it is a mask, with infinite or huge values";
     return std::nullopt;
@@ -188,11 +188,12 @@ private:
              matchesAny(options.train, norm.input(meanInput)));
   }
 
-  static void requireMatch(StringRef option, const std::string &glob, ArrayRef<StringRef> names,
+  static void requireMatch(OptionId option, const std::string &glob, ArrayRef<StringRef> names,
                            StringRef kind) {
     constexpr size_t mostListed = 5;
     if (llvm::none_of(names, [&](StringRef name) { return matches(glob, name); }))
-      refuse("{0} {1} matches no {2}; the model has {3}{4}", option, quote(glob), kind,
+      refuse(DiagnosticCode::InvalidOption, "{0} matches no {1}; the model has {2}{3}",
+             OptionSetting(option, glob), kind,
              names.empty() ? "none"
                            : llvm::join(llvm::map_range(names.take_front(mostListed), quote), ", "),
              names.size() > mostListed ? " and others" : "");
@@ -205,9 +206,10 @@ private:
     for (const std::string &glob : options.train) {
       auto frozen = llvm::find_if(variables.frozen, [&](auto &own) { return own.name == glob; });
       if (frozen != variables.frozen.end() && tracer.getUses(glob) != Uses())
-        refuse("--train names {0}, which cannot be trained, since {1}", quote(glob),
-               frozen->reason);
-      requireMatch("--train", glob, trainable, "float initializer that the loss depends on");
+        refuse(DiagnosticCode::NotTrainable,
+               "{0} names an initializer that cannot be trained, since {1}",
+               OptionSetting(OptionId::train, glob), frozen->reason);
+      requireMatch(OptionId::train, glob, trainable, "float initializer that the loss depends on");
     }
   }
 
@@ -215,15 +217,16 @@ private:
     for (auto [name, kind] : variables.kinds) {
       checkPublicName("trained initializer", name);
       if (name.starts_with(optimizerStatePrefix))
-        refuse("the initializer {0} cannot be trained, since a checkpoint keeps names that start "
+        refuse(DiagnosticCode::NotTrainable,
+               "the initializer {0} cannot be trained, since a checkpoint keeps names that start "
                "with '{1}' for itself",
                quote(name), optimizerStatePrefix);
       bool changes = kind == VariableKind::Parameter || variables.moving.contains(name);
       if (Type type = getValue(name).getElementType(); changes && isHalf(type))
-        refuse("the trained tensor {0} is {1}, which is too coarse for small updates; export the "
-               "model "
-               "in float32, or --freeze it",
-               quote(name), getElementName(type));
+        refuse(DiagnosticCode::NotTrainable,
+               "the trained tensor {0} is {1}, which is too coarse for small updates; export the "
+               "model in float32, or add {2}",
+               quote(name), getElementName(type), FixIt(OptionId::freeze, name.str()));
     }
     if (llvm::is_contained(variables.kinds.values(), VariableKind::Parameter))
       return;
@@ -231,12 +234,14 @@ private:
       return tracer.getUses(name) != Uses() && !isOwnStatistic(name);
     });
     if (used == floats.end())
-      refuse("there is no parameter to train: the loss depends on no floating-point initializer");
-    refuse("there is no parameter to train: each initializer that the loss depends on is frozen, "
+      refuse(DiagnosticCode::NotTrainable,
+             "there is no parameter to train: the loss depends on no floating-point initializer");
+    refuse(DiagnosticCode::NotTrainable,
+           "there is no parameter to train: each initializer that the loss depends on is frozen, "
            "such as {0}, since {1}",
            quote(*used),
            isChosen(*used) ? findReasonToFreeze(*used, /*isNamed=*/false).value_or("")
-                           : "--train and --freeze leave it out");
+                           : "the globs that choose the parameters leave it out");
   }
 
   /// Exporters merge equal initializers, such as the zero biases of a fresh model, and training
@@ -257,12 +262,14 @@ private:
         formatv("{0} is the bias or scale of {1} layers", quote(name), layers.size());
     if ((hasAlias || weights.size() > 1 || exporter.hasLostTensors) &&
         Contents(getValue(name)).isUniform)
-      refuse("{0}, and all its values are equal, so the exporter has merged their initializers; "
+      refuse(DiagnosticCode::NotTrainable,
+             "{0}, and all its values are equal, so the exporter has merged their initializers; "
              "export again without its optimisations, or, if they are meant to be tied, add "
-             "--train '*' --train {1}",
-             sharing, quote(name));
+             "{1}",
+             sharing, FixIt(OptionId::train, std::vector<std::string>{"*", name.str()}));
     if (isTrained && llvm::count_if(layers, std::mem_fn(&UseTracer::Layer::addsBias)) > 1)
-      emitWarning(location) << sharing << ", so training keeps them tied";
+      emitWarning(location) << DiagnosticCode::TiedParameters << sharing
+                            << ", so training keeps them tied";
   }
 
   const onnx::GraphProto &graph;

@@ -18,7 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Appends up to one piece. A pipe has no size to ask for.
+/// Appends the next piece of `file` to `bytes`, and returns false at its end. The file may be a
+/// pipe, whose size is unknown.
 bool readMore(FILE *file, std::string &bytes) {
   constexpr size_t piece = 1 << 16;
   size_t start = bytes.size();
@@ -31,8 +32,9 @@ NamedArrays readNpz(const std::string &path) {
   NpzArchive archive(path);
   NamedArrays arrays;
   for (const NpzArchive::Member &member : archive.getMembers())
-    arrays.emplace_back(member.name, about("array " + text::quote(member.name),
-                                           [&] { return decodeNpy(archive.read(member)); }));
+    arrays.emplace_back(member.name, withErrorPrefix("array " + text::quote(member.name), [&] {
+                          return decodeNpy(archive.read(member));
+                        }));
   return arrays;
 }
 
@@ -43,6 +45,7 @@ NamedArrays readSafetensors(const std::string &path) {
   return arrays;
 }
 
+/// Decodes a file that holds one array: .npy or an ONNX tensor.
 std::pair<std::string, ArrayValue> decodeSingle(std::string bytes) {
   if (bytes.empty())
     throw std::runtime_error("the file is empty");
@@ -56,12 +59,12 @@ std::pair<std::string, ArrayValue> decodeSingle(std::string bytes) {
 }
 
 NamedArrays readFile(const std::string &path) {
-  File file = about(path, [&] { return openFile(path); });
+  File file = withErrorPrefix(path, [&] { return openFile(path); });
   std::string bytes;
   readMore(file.get(), bytes);
   if (isSafetensors(bytes))
     return readSafetensors(path);
-  return about(path, [&]() -> NamedArrays {
+  return withErrorPrefix(path, [&]() -> NamedArrays {
     if (bytes.starts_with("PK"))
       return readNpz(path);
     while (readMore(file.get(), bytes)) {
@@ -70,6 +73,7 @@ NamedArrays readFile(const std::string &path) {
   });
 }
 
+/// Reads input_0.pb, input_1.pb and so on, as ONNX's test data has them.
 NamedArrays readTestData(const fs::path &folder) {
   NamedArrays arrays;
   for (fs::path path;
@@ -84,7 +88,7 @@ void writeNpz(const std::string &path, const NamedArrays &arrays) {
   PendingFile file(path);
   std::unique_ptr<zip_t, void (*)(zip_t *)> archive(
       zip_open(file.getPath().c_str(), ZIP_TRUNCATE, nullptr), zip_discard);
-  std::deque<std::string> members; // The archive reads them when it is closed.
+  std::deque<std::string> members; // libzip reads these only when it closes the archive.
   auto add = [&](const std::pair<std::string, ArrayValue> &array) {
     const std::string &bytes = members.emplace_back(encodeNpy(array.second));
     zip_source_t *source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);

@@ -11,12 +11,14 @@
 namespace dropforge {
 namespace {
 
-/// Calls `visit` with a value of the type, and says whether it is one of those listed.
+/// If `type` is a float that C++ has, calls `visit` with a zero of that C++ type and returns true.
 bool visitFloat(DfElementType type, auto visit) {
   auto match = [&](DfElementType own, auto zero) { return type == own && (visit(zero), true); };
   return match(DF_FLOAT16, _Float16()) || match(DF_FLOAT32, float()) || match(DF_FLOAT64, double());
 }
 
+/// If `type` is an integer or a boolean, calls `visit` with a zero of its C++ type and returns
+/// true.
 bool visitInteger(DfElementType type, auto visit) {
   auto match = [&](DfElementType own, auto zero) { return type == own && (visit(zero), true); };
   return match(DF_INT8, int8_t()) || match(DF_INT16, int16_t()) || match(DF_INT32, int32_t()) ||

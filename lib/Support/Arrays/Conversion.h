@@ -1,4 +1,5 @@
-// Giving an array the element type that a model takes, where the meaning is plain.
+// Converts an input array to the element type that the model takes, where that cannot change its
+// meaning. The commands and Python share these rules.
 
 #ifndef DROPFORGE_LIB_SUPPORT_ARRAYS_CONVERSION_H
 #define DROPFORGE_LIB_SUPPORT_ARRAYS_CONVERSION_H
@@ -10,10 +11,11 @@
 namespace dropforge {
 
 /// Floats convert to floats, and integers and booleans to one another. An integer does not become
-/// a float: that is how pixels that were never scaled would get in.
+/// a float, since that would let in pixels that were never scaled.
 bool isConvertible(DfElementType from, DfElementType to);
 
-/// Neither side need be aligned. Throws a `std::runtime_error` for a value that does not fit.
+/// Converts between two types that are convertible. Either array may be unaligned. Throws a
+/// `std::runtime_error` for a value that does not fit.
 void convertElements(std::string_view source, DfElementType from, char *target, DfElementType to);
 
 } // namespace dropforge

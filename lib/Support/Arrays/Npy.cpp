@@ -1,7 +1,8 @@
 #include "lib/Support/Arrays/Npy.h"
 
+#include "lib/Support/Arrays/Elements.h"
+
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cstring>
 #include <stdexcept>
@@ -11,29 +12,6 @@ namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
 
-struct ElementCode {
-  std::string_view name, code;
-  size_t getBytes() const { return code[1] - '0'; }
-};
-
-/// NumPy has no bfloat16. With the `ml_dtypes` package it saves one as two opaque bytes, and each
-/// of the narrower types as one.
-constexpr auto elementCodes = std::to_array<ElementCode>({{"float32", "f4"},
-                                                          {"float64", "f8"},
-                                                          {"float16", "f2"},
-                                                          {"bfloat16", "V2"},
-                                                          {"bool", "b1"},
-                                                          {"int8", "i1"},
-                                                          {"int16", "i2"},
-                                                          {"int32", "i4"},
-                                                          {"int64", "i8"},
-                                                          {"uint8", "u1"},
-                                                          {"uint16", "u2"},
-                                                          {"uint32", "u4"},
-                                                          {"uint64", "u8"},
-                                                          {opaqueByte, "V1"},
-                                                          {opaqueByte, "f1"}});
-
 /// The text after `'key':` in the header's dictionary.
 std::string_view findValue(std::string_view header, const std::string &key) {
   size_t start = header.find_first_not_of(": ", header.find(':', header.find("'" + key + "'")));
@@ -42,11 +20,20 @@ std::string_view findValue(std::string_view header, const std::string &key) {
   return header.substr(start);
 }
 
-ElementCode parseElementType(std::string_view description) {
-  for (const ElementCode &element : elementCodes)
-    if (description.size() > 4 && description.substr(2, 2) == element.code &&
-        description[4] == '\'')
-      return element;
+struct ElementType {
+  const char *name;
+  size_t bytes;
+};
+
+/// Reads a description such as `'<f4'`: a byte order, and then a type code.
+ElementType parseElementType(std::string_view description) {
+  std::string_view code =
+      description.size() > 4 && description[4] == '\'' ? description.substr(2, 2) : "";
+  // `ml_dtypes` saves float8_e5m2 as "f1", and all its other narrow types alike as "V1".
+  if (code == "V1" || code == "f1")
+    return {opaqueByte, 1};
+  if (const Element *element = findElement(code, &Element::npyCode))
+    return {element->name, element->getBytes()};
   if (description.substr(std::min<size_t>(2, description.size())).starts_with('O'))
     throw std::runtime_error("the array must hold real numbers or booleans, but holds pickled "
                              "Python objects, which are never read");
@@ -55,6 +42,7 @@ ElementCode parseElementType(std::string_view description) {
   throw std::runtime_error("the array must hold real numbers or booleans, but has type " + found);
 }
 
+/// Reads a Python tuple such as `(2, 3)`. Python 2 wrote an `L` after each size.
 std::vector<int64_t> parseShape(std::string_view text) {
   std::vector<int64_t> shape;
   for (size_t at = 0; (at = text.find_first_not_of("(, L", at)) < text.size();) {
@@ -89,6 +77,8 @@ bool isNpy(std::string_view start) { return start.starts_with(magic); }
 NpyHeader decodeNpyHeader(std::string_view start, size_t fileSize) {
   if (!isNpy(start))
     throw std::runtime_error("this is not an array in NumPy's .npy format");
+  // Two bytes of version follow the magic, and then the header's length: two bytes in version 1,
+  // and four in later ones.
   size_t lengthAt = magic.size() + 2, length = 0;
   size_t headerAt = lengthAt + (start.substr(magic.size()).starts_with('\1') ? 2 : 4);
   if (start.size() >= headerAt)
@@ -97,18 +87,18 @@ NpyHeader decodeNpyHeader(std::string_view start, size_t fileSize) {
     throw std::runtime_error("the array is truncated in its header");
   std::string_view header = start.substr(headerAt, length);
 
-  ElementCode element = parseElementType(findValue(header, "descr"));
+  ElementType element = parseElementType(findValue(header, "descr"));
   std::vector<int64_t> shape = parseShape(findValue(header, "shape"));
-  size_t expected = element.getBytes(), found = fileSize - headerAt - length;
+  size_t expected = element.bytes, found = fileSize - headerAt - length;
   for (int64_t size : shape)
     if (__builtin_mul_overflow(expected, size, &expected))
       throw std::runtime_error("the array's shape is too large");
   if (found != expected)
     throw std::runtime_error("the array's shape needs " + std::to_string(expected) +
                              " bytes, but it has " + std::to_string(found));
-  return {std::string(element.name),
+  return {element.name,
           shape,
-          element.getBytes(),
+          element.bytes,
           headerAt + length,
           findValue(header, "descr")[1] == '>',
           findValue(header, "fortran_order").starts_with("True")};
@@ -126,8 +116,8 @@ ArrayValue decodeNpy(std::string file) {
 }
 
 std::string encodeNpy(const ArrayValue &array) {
-  const auto *element = std::ranges::find(elementCodes, array.elementType, &ElementCode::name);
-  std::string code(element == elementCodes.end() ? "V1" : element->code);
+  const Element *element = findElement(array.elementType);
+  std::string code = element ? element->npyCode : "V1";
   std::string header = "{'descr': '<" + code + "', 'fortran_order': False, 'shape': (";
   for (int64_t size : array.shape)
     header += std::to_string(size) + ",";

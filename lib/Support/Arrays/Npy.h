@@ -1,4 +1,4 @@
-// The bytes of one array in NumPy's format.
+// Encodes and decodes one array in NumPy's .npy format.
 
 #ifndef DROPFORGE_LIB_SUPPORT_ARRAYS_NPY_H
 #define DROPFORGE_LIB_SUPPORT_ARRAYS_NPY_H
@@ -14,10 +14,12 @@ struct NpyHeader {
   bool isBigEndian, isColumnMajor;
 };
 
+/// Whether a file that begins with `start` is a .npy file.
 bool isNpy(std::string_view start);
-/// From the `start` of a file of `fileSize` bytes. Throws as `decodeNpy` does.
+/// Decodes the header from the `start` of a file, and checks it against the file's size. Throws a
+/// `std::runtime_error` for anything but a whole array of numbers or booleans.
 NpyHeader decodeNpyHeader(std::string_view start, size_t fileSize);
-/// Throws a `std::runtime_error` for anything but an array of numbers or booleans.
+/// Decodes a whole file to a row-major, little-endian array. Throws as `decodeNpyHeader` does.
 ArrayValue decodeNpy(std::string file);
 std::string encodeNpy(const ArrayValue &array);
 

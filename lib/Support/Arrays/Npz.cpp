@@ -10,8 +10,8 @@
 namespace dropforge {
 namespace {
 
-/// libzip does not say where a member's bytes start. They follow its local header, which is at
-/// `header` if the members so far lie end to end.
+/// Finds where a member's bytes start, which libzip does not tell. They follow the member's local
+/// header. That is at the offset `header` if the members lie end to end, as NumPy writes them.
 std::optional<size_t> findData(FILE *file, size_t header, std::string_view name) {
   constexpr size_t fixedBytes = 30, lengthsAt = 26;
   std::string bytes(fixedBytes + name.size(), '\0');
@@ -25,13 +25,6 @@ std::optional<size_t> findData(FILE *file, size_t header, std::string_view name)
 }
 
 } // namespace
-
-File openFile(const std::string &path) {
-  File file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  if (!file || std::filesystem::is_directory(path))
-    throw std::runtime_error(std::strerror(file ? EISDIR : errno));
-  return file;
-}
 
 NpzArchive::NpzArchive(const std::string &path)
     : file(openFile(path)), archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard) {
@@ -57,7 +50,7 @@ void NpzArchive::listMembers() {
     if (name.ends_with("/data.pkl"))
       throw std::runtime_error("this is a PyTorch file, whose pickles are never read; save the "
                                "arrays with numpy.savez or as safetensors");
-    // What an archiver adds when a user packs a folder.
+    // Skip the entries that archivers add when a user packs a folder.
     if (name.ends_with('/') || name.starts_with("__MACOSX/"))
       continue;
     if (name.ends_with(npzMemberSuffix))
@@ -81,7 +74,7 @@ void NpzArchive::stream(const Member &member,
   }
 }
 
-/// It grows as it reads, since a size in a damaged file cannot be trusted.
+/// The result grows as it is read, since the size that a damaged file states cannot be trusted.
 std::string NpzArchive::read(const Member &member) const {
   std::string bytes;
   stream(member, [&](std::string_view piece) { bytes += piece; });

@@ -1,13 +1,13 @@
-// The members of a .npz file. Failures throw a `std::runtime_error`.
+// Reads a .npz file, which is a zip archive of .npy files. Failures throw a `std::runtime_error`.
 
 #ifndef DROPFORGE_LIB_SUPPORT_ARRAYS_NPZ_H
 #define DROPFORGE_LIB_SUPPORT_ARRAYS_NPZ_H
 
+#include "lib/Support/Files.h"
+
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -15,25 +15,14 @@ struct zip;
 
 namespace dropforge {
 
-/// Runs `action`, and puts `subject` before the message of a failure.
-auto about(const std::string &subject, auto action) {
-  try {
-    return action();
-  } catch (const std::runtime_error &error) {
-    throw std::runtime_error(subject + ": " + error.what());
-  }
-}
-
-using File = std::unique_ptr<FILE, int (*)(FILE *)>;
-File openFile(const std::string &path);
-
 class NpzArchive {
 public:
   struct Member {
-    std::string name; ///< Of the array.
-    size_t index, size;
+    std::string name;  ///< The array's name, without the suffix.
+    size_t index;      ///< The position in the archive.
+    size_t size;       ///< In bytes, once decompressed.
     uint32_t checksum; ///< CRC-32.
-    /// Where its bytes lie in the file, unless they are compressed.
+    /// Where the member's bytes start in the file, if they are stored plainly and can be mapped.
     std::optional<size_t> offset;
   };
 
@@ -42,8 +31,9 @@ public:
   const std::vector<Member> &getMembers() const { return members; }
   FILE *getFile() const { return file.get(); }
 
-  /// Gives a member's bytes piece by piece, and checks their sum.
+  /// Passes a member's bytes to `consume` piece by piece, and verifies their checksum.
   void stream(const Member &member, const std::function<void(std::string_view)> &consume) const;
+  /// All of a member's bytes.
   std::string read(const Member &member) const;
 
 private:

@@ -1,5 +1,6 @@
 #include "lib/Support/Arrays/Safetensors.h"
 
+#include "lib/Support/Arrays/Elements.h"
 #include "lib/Support/FileKinds.h"
 #include "lib/Support/PendingFile.h"
 #include "lib/Support/Text.h"
@@ -20,37 +21,16 @@ using nlohmann::json;
 
 constexpr std::string_view metadataKey = "__metadata__";
 
-struct ElementCode {
-  std::string_view name, code;
-  size_t bytes;
-};
-
-constexpr auto elementCodes = std::to_array<ElementCode>({{"float64", "F64", 8},
-                                                          {"float32", "F32", 4},
-                                                          {"float16", "F16", 2},
-                                                          {"bfloat16", "BF16", 2},
-                                                          {"int64", "I64", 8},
-                                                          {"int32", "I32", 4},
-                                                          {"int16", "I16", 2},
-                                                          {"int8", "I8", 1},
-                                                          {"uint64", "U64", 8},
-                                                          {"uint32", "U32", 4},
-                                                          {"uint16", "U16", 2},
-                                                          {"uint8", "U8", 1},
-                                                          {"bool", "BOOL", 1},
-                                                          {"float8_e4m3fn", "F8_E4M3", 1},
-                                                          {"float8_e5m2", "F8_E5M2", 1},
-                                                          {"float8_e8m0fnu", "F8_E8M0", 1}});
-
-const ElementCode &getElement(const TensorToStore &tensor) {
-  const auto *element = std::ranges::find(elementCodes, tensor.elementType, &ElementCode::name);
-  if (element == elementCodes.end())
+const Element &getElement(const TensorToStore &tensor) {
+  const Element *element = findElement(tensor.elementType);
+  if (!element || !*element->safetensorsCode)
     throw std::runtime_error("safetensors cannot hold " + text::quote(tensor.name) + ", which is " +
                              tensor.elementType);
   return *element;
 }
 
-/// Nothing for a negative or an enormous shape.
+/// The size of a tensor whose elements have that many `bytes`. Nothing if a size is negative, or if
+/// the product overflows.
 std::optional<size_t> countBytes(const std::vector<int64_t> &shape, size_t bytes) {
   for (int64_t size : shape)
     if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes))
@@ -62,18 +42,17 @@ StoredTensor parseTensor(const std::string &name, const json &entry, std::string
   auto fail = [&](const std::string &problem) {
     throw std::runtime_error("the tensor " + text::quote(name) + " " + problem);
   };
-  const auto *element =
-      std::ranges::find(elementCodes, entry.at("dtype").get<std::string>(), &ElementCode::code);
-  if (element == elementCodes.end())
-    fail("has the type " + text::quote(entry.at("dtype").get<std::string>()) +
-         ", which is not supported");
+  auto code = entry.at("dtype").get<std::string>();
+  const Element *element = findElement(code, &Element::safetensorsCode);
+  if (!element)
+    fail("has the type " + text::quote(code) + ", which is not supported");
   auto shape = entry.at("shape").get<std::vector<int64_t>>();
   auto [begin, end] = entry.at("data_offsets").get<std::array<size_t, 2>>();
-  if (begin > end || countBytes(shape, element->bytes) != end - begin)
+  if (begin > end || countBytes(shape, element->getBytes()) != end - begin)
     fail("is damaged: its shape does not match its bytes");
   if (end > data.size())
     fail("lies past the end of the file, which is truncated");
-  return {std::string(element->name), shape, data.substr(begin, end - begin)};
+  return {element->name, shape, data.substr(begin, end - begin)};
 }
 
 } // namespace
@@ -117,6 +96,7 @@ void SafetensorsFile::parse(std::string_view contents) {
   contents.remove_prefix(sizeof length);
   if (length > contents.size())
     throw std::runtime_error("the file is truncated in its header");
+  // Deep nesting in a damaged file would overflow the stack.
   auto limitDepth = [](int depth, json::parse_event_t, const json &) {
     constexpr int deepest = 8;
     if (depth > deepest)
@@ -137,12 +117,12 @@ void writeSafetensors(const std::string &path, const std::vector<TensorToStore> 
   // With the widest types first, every tensor is aligned.
   std::multimap<size_t, const TensorToStore *, std::greater<>> ordered;
   for (const TensorToStore &tensor : tensors)
-    ordered.emplace(getElement(tensor).bytes, &tensor);
+    ordered.emplace(getElement(tensor).getBytes(), &tensor);
   json header = {{metadataKey, metadata}};
   size_t end = 0;
   for (auto [bytes, tensor] : ordered) {
     size_t begin = std::exchange(end, end + countBytes(tensor->shape, bytes).value_or(0));
-    header[tensor->name] = {{"dtype", getElement(*tensor).code},
+    header[tensor->name] = {{"dtype", getElement(*tensor).safetensorsCode},
                             {"shape", tensor->shape},
                             {"data_offsets", {begin, end}}};
   }

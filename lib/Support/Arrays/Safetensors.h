@@ -1,4 +1,5 @@
-// The safetensors format. Failures throw a `std::runtime_error` that names the file.
+// Reads and writes the safetensors format. Failures throw a `std::runtime_error` that names the
+// file.
 
 #ifndef DROPFORGE_LIB_SUPPORT_ARRAYS_SAFETENSORS_H
 #define DROPFORGE_LIB_SUPPORT_ARRAYS_SAFETENSORS_H
@@ -19,13 +20,14 @@ using Metadata = std::map<std::string, std::string>;
 struct StoredTensor {
   std::string elementType; ///< NumPy's name.
   std::vector<int64_t> shape;
-  std::string_view bytes; ///< They need not be aligned.
+  std::string_view bytes; ///< Points into the file, and may be unaligned.
 };
 
-/// A file that is mapped, and whose header has been checked against its length.
+/// A memory-mapped safetensors file, whose header has been checked against its length.
 class SafetensorsFile {
 public:
-  /// With `copy`, which must outlive it, the path is only for messages.
+  /// Maps the file at `path`. If a `copy` of its bytes is given, that is read instead and must
+  /// outlive this object, and the path serves only for messages.
   explicit SafetensorsFile(std::string path, std::optional<std::string_view> copy = std::nullopt);
 
   const std::string &getPath() const { return path; }
@@ -47,7 +49,8 @@ private:
 struct TensorToStore {
   std::string name, elementType;
   std::vector<int64_t> shape;
-  /// Called once, so that only one tensor at a time need exist in this form.
+  /// Called once, just before the tensor is written, so that a caller that must convert its
+  /// tensors holds only one copy at a time.
   std::function<std::string_view()> getBytes;
 };
 

@@ -1,6 +1,7 @@
 #include "lib/Support/Arrays/TensorProto.h"
 
 #include "lib/Support/Arrays/Elements.h"
+#include "lib/Support/Arrays/SubByte.h"
 
 #include <protozero/pbf_reader.hpp>
 
@@ -9,7 +10,7 @@ namespace {
 
 using protozero::pbf_wire_type;
 
-/// The numbers of onnx.proto.
+/// The field numbers of `TensorProto` in onnx.proto.
 enum Field : uint8_t {
   Dims = 1,
   DataType = 2,
@@ -23,7 +24,7 @@ enum Field : uint8_t {
   ExternalData = 13,
 };
 
-/// A writer may pack a repeated field, or not.
+/// Appends a repeated integer field, in either of protobuf's encodings: packed, or one at a time.
 void readIntegers(protozero::pbf_reader &reader, std::vector<int64_t> &values) {
   if (reader.wire_type() == pbf_wire_type::varint)
     return values.push_back(reader.get_int64());
@@ -33,6 +34,7 @@ void readIntegers(protozero::pbf_reader &reader, std::vector<int64_t> &values) {
     values.push_back(value);
 }
 
+/// Appends a field's raw bytes. Floats are little-endian on the wire, so they need no decoding.
 void readBytes(protozero::pbf_reader &reader, std::string &bytes) {
   auto append = [&](auto word) { bytes.append(reinterpret_cast<char *>(&word), sizeof word); };
   if (reader.wire_type() == pbf_wire_type::fixed32)
@@ -45,6 +47,7 @@ void readBytes(protozero::pbf_reader &reader, std::string &bytes) {
     throw protozero::unknown_pbf_wire_type_exception();
 }
 
+/// The fields of a serialised `TensorProto`, before they are checked.
 struct Fields {
   explicit Fields(std::string_view message) {
     for (protozero::pbf_reader reader(message.data(), message.size()); reader.next();) {
@@ -66,16 +69,6 @@ struct Fields {
   bool isExternal = false;
 };
 
-/// The file packs elements of under 8 bits into bytes, from the low end on.
-std::string unpack(std::string packed, size_t count, size_t bits) {
-  if (bits >= 8)
-    return packed;
-  std::string bytes(count, '\0');
-  for (size_t at = 0; at < count; ++at)
-    bytes[at] = char(uint8_t(packed[at * bits / 8]) >> (at * bits % 8) & ((1U << bits) - 1));
-  return bytes;
-}
-
 ArrayValue toArray(Fields &fields) {
   const Element *element = findElement(fields.types[0]);
   if (!element)
@@ -92,8 +85,11 @@ ArrayValue toArray(Fields &fields) {
   if (size_t expected = bits / 8 + (bits % 8 != 0); fields.bytes.size() != expected)
     throw std::runtime_error("the tensor's shape needs " + std::to_string(expected) +
                              " bytes, but it has " + std::to_string(fields.bytes.size()));
-  return {element->name, fields.shape,
-          unpack(std::move(fields.bytes), bits / element->bits, element->bits)};
+  if (element->bits >= 8)
+    return {element->name, fields.shape, std::move(fields.bytes)};
+  std::string widened(bits / element->bits, '\0');
+  widenSubByteElements(fields.bytes.data(), element->bits, widened);
+  return {element->name, fields.shape, std::move(widened)};
 }
 
 } // namespace

@@ -1,4 +1,5 @@
-// One tensor as ONNX's test data stores it, read without protobuf's library.
+// Reads one tensor as ONNX's test data stores it. This does without the protobuf library, which
+// dropforge-run does not link.
 
 #ifndef DROPFORGE_LIB_SUPPORT_ARRAYS_TENSORPROTO_H
 #define DROPFORGE_LIB_SUPPORT_ARRAYS_TENSORPROTO_H
@@ -7,8 +8,8 @@
 
 namespace dropforge {
 
-/// Its name and its value, or nothing if the bytes are no `TensorProto`. Throws a
-/// `std::runtime_error` for one that is inconsistent, or that does not hold numbers.
+/// Returns the tensor's name and value, or nothing if the bytes are not a `TensorProto`. Throws a
+/// `std::runtime_error` if the tensor is inconsistent, or does not hold numbers.
 std::optional<std::pair<std::string, ArrayValue>> decodeTensorProto(std::string_view bytes);
 
 } // namespace dropforge

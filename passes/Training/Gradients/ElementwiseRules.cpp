@@ -1,6 +1,7 @@
 // The gradient rules of elementwise ops. Where a function has no derivative, as ReLU has none at 0,
 // the rule picks the value that PyTorch does.
 
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Random.h"
 #include "passes/Training/Gradients/Backpropagation.h"
@@ -170,7 +171,9 @@ void propagateCast(CastOp op, Value dy, Backpropagation &backward) {
 /// key, site and mode, so it draws the same mask again. That is faster than reading a stored mask.
 LogicalResult propagateDropout(DropoutOp op, Backpropagation &backward) {
   if (backward.needs(op.getRatio()))
-    return op.emitError("a dropout has no gradient for its ratio, which depends on a parameter");
+    return op.emitError()
+           << DiagnosticCode::NotTrainable
+           << "a dropout has no gradient for its ratio, which depends on a parameter";
   auto again = cast<DropoutOp>(backward.graph.builder.clone(*op));
   again.getInputMutable().assign(backward.get(op.getOutput()));
   backward.add(op.getInput(), again.getOutput());

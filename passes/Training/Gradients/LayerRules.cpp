@@ -1,5 +1,6 @@
 // The gradient rules of matmuls, convolutions, pools and normalisations.
 
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/BatchNorm.h"
 #include "dropforge/IR/Ops/Conv.h"
@@ -103,8 +104,9 @@ void propagatePool(PoolOp op, Value dy, Backpropagation &backward) {
 ///   dx = (dy - dbias / n - xhat * dscale / n) * scale / deviation
 LogicalResult propagateBatchNormTraining(BatchNormTrainingOp op, Backpropagation &backward) {
   if (backward.get(op.getMean()) || backward.get(op.getVariance()))
-    return op.emitError("the loss depends on the running statistics that this BatchNorm gives, "
-                        "which have no gradient");
+    return op.emitError() << DiagnosticCode::NotTrainable
+                          << "the loss depends on the running statistics that this BatchNorm "
+                             "gives, which have no gradient";
   GraphBuilder &graph = backward.graph;
   Value x = op.getInput(), dy = backward.get(op.getOutput());
   auto axes = llvm::to_vector(llvm::seq(getRank(x) - 1));

@@ -21,6 +21,7 @@
 // A `df.while` stacks nothing that it carries, and its number of iterations is unknown until it
 // ends. So its rule runs the loop again as a scan of that length, and differentiates the scan.
 
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Shapes.h"
@@ -209,8 +210,9 @@ LogicalResult propagateScan(ScanOp op, Backpropagation &backward) {
 /// values must keep their shapes, since the scan stacks them.
 LogicalResult propagateWhile(WhileOp op, Backpropagation &backward) {
   if (op.getSizes().getDims().size() > 1)
-    return op.emitError("it has no gradient, since the shape of a value that it carries or gives "
-                        "depends on the run");
+    return op.emitError() << DiagnosticCode::NotTrainable
+                          << "it has no gradient, since the shape of a value that it carries or "
+                             "gives depends on the run";
   GraphBuilder &graph = backward.graph;
   Value numbers = graph.iota(op.getFinals().getDims().front(), 0);
   ScanOp scan = graph.scan(

@@ -1,8 +1,9 @@
 """Decides whether results differ from PyTorch's by more than rounding explains.
 
-No fixed tolerance can: rounding moves a deep network's gradients by percents, where a lost term in
-a shallow one may be a thousandth. So a result that misses a tight tolerance is measured against how
-far PyTorch's own moves when the weights and the inputs are nudged in their last digits.
+No fixed tolerance can decide that. Rounding may move a deep network's gradients by several percent,
+while a term that is lost from a shallow one may be a thousandth of its result. So a result that
+misses a tight tolerance is compared with how far PyTorch's own result moves when the weights and
+the inputs are *nudged*: perturbed at random in their last digits.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -40,15 +41,15 @@ class Nudge:
 @dataclass(frozen=True)
 class Expected:
     values: dict[str, Tensor]
-    """By their descriptions, such as "output 'logits'"."""
+    """PyTorch's values, by descriptions such as "output 'logits'"."""
     epsilon: float
-    """That of the coarsest type in the run."""
+    """The machine epsilon of the coarsest type in the run."""
     floor: float = 0
     """A difference that is always tolerated, for values that are 0 but for rounding."""
 
 
 def _make_nudges(epsilon: float) -> Iterator[Nudge]:
-    """Opposite nudges come in pairs, so that one of them crosses any kink that is near."""
+    """Opposite nudges come in pairs, so that one crosses any nearby kink, such as ReLU's."""
     size = max(_NUDGE, 2 * epsilon)
     return (Nudge(sign * size, seed) for seed in range(_NUDGED_PAIRS) for sign in (1, -1))
 
@@ -58,7 +59,7 @@ def _widen(x: Tensor) -> Tensor:
 
 
 def _subtract(x: Tensor, wanted: Tensor) -> Tensor:
-    """The sizes of the differences. Where PyTorch gives NaN, it defines no result."""
+    """The absolute differences. Where PyTorch gives NaN, any value counts as equal."""
     if not wanted.is_floating_point():
         return (x.long() != wanted.long()).double()
     sizes = (_widen(x) - _widen(wanted)).abs_()
@@ -68,7 +69,7 @@ def _subtract(x: Tensor, wanted: Tensor) -> Tensor:
 
 
 def _find_typical_size(sizes: Tensor) -> float:
-    """The largest, unless that is far above most others, as a mask's -1e9 is."""
+    """The largest of the `sizes`, unless that is far above most others, as a mask's -1e9 is."""
     some = sizes.flatten()[:: 1 + sizes.numel() // _SURVEYED]
     some = some[some != 0]
     return min(float(some.max()), 100 * float(some.quantile(0.25))) if len(some) else 0
@@ -110,7 +111,7 @@ def find_difference(
         nudged = rerun(nudge) or {}
         for what in suspects.keys() & nudged.keys():
             wanted, left = expected.values[what], suspects[what]
-            if nudged[what].shape != wanted.shape:  # A size hangs on a value at some threshold.
+            if nudged[what].shape != wanted.shape:  # A size depends on a value near a threshold.
                 del suspects[what]
             elif left is not None:
                 left.masked_fill_(left <= _find_slack(nudged[what], wanted), 0)

@@ -8,11 +8,13 @@ from typing import Any
 
 from torch import Tensor
 
-from .._runtime import Error
-from .guards import find_line
+from .._diagnostics import Error
+from .trace_checks import find_line
 
 
 class Aliases:
+    """Tracks which tensors of a trace are views of others, and which writes are lost."""
+
     def __init__(self) -> None:
         self._sources: dict[Tensor, tuple[Tensor, str | None]] = {}
         """What each alias was made from, and for a subscript, on which line."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._runtime import Error
+from .._diagnostics import Error
 
 
 def _flatten(name: str, value: Any, *, is_root: bool = False) -> Iterator[tuple[str, torch.Tensor]]:

@@ -1,7 +1,7 @@
 """The steps from a PyTorch module to a compiled module that is known to agree with it."""
 
-import dataclasses
 import fnmatch
+import functools
 import glob
 import tempfile
 from collections.abc import Callable, Mapping
@@ -11,14 +11,14 @@ from typing import Any
 import onnx
 import torch
 
+from .._diagnostics import Error
 from .._module import Module
 from .._request import Request
-from .._runtime import Error
 from . import graph_edits, verify
 from .export import Exported, Names, export
 from .samples import make_samples
 
-Compile = Callable[[Request], tuple[Module, list[str]]]
+Compile = Callable[[Request], Module]
 
 _MEANING = ("mode", "batch_norm", "loss", "class_axis", "train", "freeze", "dims", "shapes")
 """The options that change what a module computes, rather than how or where."""
@@ -29,7 +29,7 @@ def _matches(name: str, globs: list[str]) -> bool:
 
 
 def _choose_parameters(exported: Exported, train: list[str], freeze: list[str]) -> dict[str, Any]:
-    """The `train` and `freeze` options that leave only what autograd would give a gradient."""
+    """Narrow the options `train` and `freeze` to the parameters that autograd gives a gradient."""
     for pattern in train:
         if not any(_matches(name, [pattern]) for name in exported.parameters):
             known = ", ".join(map(repr, exported.parameters[:5])) or "none"
@@ -45,51 +45,66 @@ def _choose_parameters(exported: Exported, train: list[str], freeze: list[str]) 
     return {"train": globs + chosen, "freeze": freeze + list(map(glob.escape, constants))}
 
 
-def _runs_as_given(request: Request) -> bool:
-    """Whether the request gives a module that runs on this CPU, with the traced weights."""
-    options = request.options
-    is_native = options["target"] == "cpu" and not options.keys() & {"cpu", "triple", "tiles_for"}
-    is_altered = request.weights or request.constants
-    return is_native and options["emit"] == "module" and not is_altered
+def _runs_as_given(options: Mapping[str, Any]) -> bool:
+    """Whether the options give a module that runs on this CPU, with the traced weights."""
+    others = ("cpu", "triple", "tiles_for", "weights", "constants")
+    is_native = options["target"] == "cpu" and options["emit"] == "module"
+    return is_native and not any(options[name] for name in others)
 
 
 def compile_module(
-    model: torch.nn.Module, example: Any, names: Names, request: Request, run: Compile
-) -> tuple[Module, list[str]]:
-    """`request` has all but the model. Also gives the compiler's warnings."""
-    options = dict(request.options)
+    model: torch.nn.Module, example: Any, names: Names, options: dict[str, Any], run: Compile
+) -> Module:
+    """Export `model`, compile it with `run`, and compare the result with `model`.
+
+    The comparison may need *probes*: variants of the module that are compiled only to be run here.
+    """
     with tempfile.TemporaryDirectory(prefix="dropforge-") as folder:
         exported = export(model, example, names, options, Path(folder))
 
-        def compile_probe(proto: onnx.ModelProto, chosen: Mapping[str, Any]) -> Module:
+        def compile_proto(proto: onnx.ModelProto, chosen: Mapping[str, Any]) -> Module:
             path, contents = graph_edits.to_source(proto, type(model).__name__, Path(folder))
-            return run(Request(path, contents, None, {}, dict(chosen)))[0]
+            return run(Request(path, contents, dict(chosen)))
+
+        @functools.cache
+        def open_check_probe() -> verify.Evaluate:
+            chosen = {name: options[name] for name in ("mode", "batch_norm", "dims", "shapes")}
+            proto = graph_edits.expose_trace_checks(graph_edits.fix_draws(exported.proto))
+            return verify.open_session(compile_proto(proto, chosen))
+
+        def fails_trace_check(feed: verify.Values) -> bool:
+            if not graph_edits.list_trace_checks(exported.proto):
+                return False
+            try:
+                return any(index.any() for index in open_check_probe()(feed))
+            except Error:  # The inputs fail for another reason, before any check is reached.
+                return False
 
         names_parameters = bool(options["train"] or options["freeze"])
         if options.get("loss"):
-            options |= _choose_parameters(exported, options["train"], options["freeze"])
-        path, contents = graph_edits.to_source(exported.proto, type(model).__name__, Path(folder))
-        source = dataclasses.replace(request, path=path, contents=contents, options=options)
-        module, messages = run(source)
+            options = options | _choose_parameters(exported, options["train"], options["freeze"])
+        module = compile_proto(exported.proto, options)
 
-        # A module that is random or for another machine is checked through a stand-in for it.
-        meaning = {name: options[name] for name in _MEANING if name in options}
+        # A module that is random or for another machine cannot be compared itself.
+        meaning = {name: options[name] for name in _MEANING}
         probe = module
         if graph_edits.is_random(exported.proto):
-            probe = compile_probe(graph_edits.fix_draws(exported.proto), meaning)
-        elif not _runs_as_given(request):
-            probe = compile_probe(exported.proto, meaning)
+            probe = compile_proto(graph_edits.fix_draws(exported.proto), meaning)
+        elif not _runs_as_given(options):
+            probe = compile_proto(exported.proto, meaning)
 
         samples = make_samples(exported.inputs, exported.axes, options["dims"], options["shapes"])
+        subject = verify.Subject(exported, samples, fails_trace_check)
         if not options.get("loss"):
-            verify.check_outputs(exported, probe, samples)
-            return module, messages
-        verify.check_gradients(exported, probe, samples, moves_all=not names_parameters)
-        # Evaluation removes a dropout that is spelt with draws only if those are still there.
+            verify.check_outputs(subject, probe)
+            return module
+        verify.check_gradients(subject, probe, moves_all=not names_parameters)
+        # The compiler recognises a dropout that is written with random ops, and leaves it out of
+        # evaluation. It cannot do so in a probe whose random ops were replaced by constants.
         if graph_edits.has_draws(exported.proto):
             sizes = {name: options[name] for name in ("dims", "shapes")}
-            probe = compile_probe(exported.proto, {"mode": "inference", **sizes})
-            verify.check_evaluation(exported, verify.open_session(probe), samples)
+            probe = compile_proto(exported.proto, {"mode": "inference", **sizes})
+            verify.check_evaluation(subject, verify.open_session(probe))
         else:
-            verify.check_evaluation(exported, verify.open_trainer(probe).evaluate, samples)
-        return module, messages
+            verify.check_evaluation(subject, verify.open_trainer(probe).evaluate)
+        return module

@@ -1,6 +1,6 @@
-"""Respellings of the divisions that round down, where the exporter's round towards zero.
+"""Decompositions of the divisions that round down, which the exporter rounds towards zero.
 
-Those of integers use only ops that the compiler folds on sizes, and no comparison.
+The integer versions avoid comparisons, so that the compiler can still fold them on symbolic sizes.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .respelling import gradient_only, needs_gradient, respells, stop_gradient
+from .decompositions import decomposes, gradient_only, needs_gradient, stop_gradient
 
 
 def _promote(x: Any, y: Any) -> tuple[Tensor, Tensor, torch.dtype]:
@@ -43,7 +43,7 @@ def _divide_floats(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(y == 0, x / y, quotient), torch.where(is_above, rest + y, rest)
 
 
-@respells("floor_divide", Tensor.__floordiv__)
+@decomposes("floor_divide", Tensor.__floordiv__)
 def _floor_divide(input: Any, other: Any) -> Tensor:
     x, y, dtype = _promote(input, other)
     if not dtype.is_floating_point:
@@ -54,12 +54,12 @@ def _floor_divide(input: Any, other: Any) -> Tensor:
     return quotient.to(dtype)
 
 
-@respells("div", "divide")
+@decomposes("div", "divide")
 def _div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
     return _floor_divide(input, other) if rounding_mode == "floor" else NotImplemented
 
 
-@respells("remainder")
+@decomposes("remainder")
 def remainder(input: Any, other: Any) -> Tensor:
     x, y, dtype = _promote(input, other)
     if not dtype.is_floating_point:
@@ -74,7 +74,7 @@ def remainder(input: Any, other: Any) -> Tensor:
     return rest.to(dtype)
 
 
-@respells("__rshift__", "bitwise_right_shift")
+@decomposes("__rshift__", "bitwise_right_shift")
 def _shift_right(input: Any, other: Any) -> Tensor:
     x, count, dtype = _promote(input, other)
     if not dtype.is_signed:
@@ -91,6 +91,6 @@ def _reflect(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Ten
     return lambda x, y: function(y, x)
 
 
-respells(Tensor.__rfloordiv__)(_reflect(_floor_divide))
-respells(Tensor.__rmod__)(_reflect(remainder))
-respells(Tensor.__rrshift__)(_reflect(_shift_right))
+decomposes(Tensor.__rfloordiv__)(_reflect(_floor_divide))
+decomposes(Tensor.__rmod__)(_reflect(remainder))
+decomposes(Tensor.__rrshift__)(_reflect(_shift_right))

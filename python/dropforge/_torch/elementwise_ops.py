@@ -1,4 +1,4 @@
-"""Respellings of elementwise ops, for their extremes and their kinks."""
+"""Decompositions of elementwise ops, for extreme values and for the gradient at a kink."""
 
 import math
 from typing import Any
@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .respelling import (
+from .decompositions import (
+    decomposes,
     gradient_only,
     gradient_where,
     needs_gradient,
-    respells,
     stop_gradient,
     widen,
 )
 
 
-@respells("log1p")
+@decomposes("log1p")
 def log1p(input: Tensor) -> Any:
     """The exporter's `log(1 + x)` loses a small `x`. This adds back what the sum rounded away."""
     if not input.is_floating_point():
@@ -28,7 +28,7 @@ def log1p(input: Tensor) -> Any:
     return (rounded.log() + stop_gradient(lost)).to(input.dtype)
 
 
-@respells("expm1")
+@decomposes("expm1")
 def _expm1(input: Tensor) -> Any:
     """Near 0 this uses the identity `expm1(x) = tanh(x / 2) * (exp(x) + 1)`, which is precise."""
     if not input.is_floating_point():
@@ -39,13 +39,13 @@ def _expm1(input: Tensor) -> Any:
     return torch.where(x.abs() < 1, near_zero, power - 1).to(input.dtype)
 
 
-@respells(functional.logsigmoid)
+@decomposes(functional.logsigmoid)
 def _logsigmoid(input: Tensor) -> Tensor:
     """The exporter's `log(sigmoid(x))` is -inf far below 0, and 0 far above."""
     return -functional.softplus(-input)
 
 
-@respells(functional.softplus)
+@decomposes(functional.softplus)
 def _softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
     """The exporter ignores the threshold, which matters only if it is below the default."""
     if threshold >= 20:
@@ -53,12 +53,12 @@ def _softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
     return torch.where(input * beta > threshold, input, functional.softplus(input, beta))
 
 
-@respells("logaddexp")
+@decomposes("logaddexp")
 def _logaddexp(input: Tensor, other: Tensor) -> Tensor:
     return torch.stack(torch.broadcast_tensors(input, other)).logsumexp(0)
 
 
-@respells("logit")
+@decomposes("logit")
 def _logit(input: Tensor, eps: float | None = None) -> Any:
     """The gradient passes at both ends of the clamp."""
     if eps is None:
@@ -67,7 +67,7 @@ def _logit(input: Tensor, eps: float | None = None) -> Any:
     return (x / (1 - x)).log()
 
 
-@respells("xlogy")
+@decomposes("xlogy")
 def xlogy(input: Any, other: Any) -> Any:
     if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
         return NotImplemented
@@ -75,7 +75,7 @@ def xlogy(input: Any, other: Any) -> Any:
     return input * torch.where(is_undefined, torch.ones_like(other), other).log()
 
 
-@respells("atan2", "arctan2")
+@decomposes("atan2", "arctan2")
 def _atan2(input: Tensor, other: Tensor) -> Any:
     """The exporter's quotient gives NaN at the origin, and -pi on the negative real axis."""
     if not input.is_floating_point() or input.dtype != other.dtype:
@@ -93,12 +93,12 @@ def _atan2(input: Tensor, other: Tensor) -> Any:
     return torch.where(is_steep, half_turn / 2 - angle, shallow).to(input.dtype)
 
 
-@respells("maximum", for_gradient=True)
+@decomposes("maximum", for_gradient=True)
 def maximum(input: Tensor, other: Tensor) -> Tensor:
     return _pick_extreme(torch.maximum, input, other)
 
 
-@respells("minimum", for_gradient=True)
+@decomposes("minimum", for_gradient=True)
 def minimum(input: Tensor, other: Tensor) -> Tensor:
     return _pick_extreme(torch.minimum, input, other)
 
@@ -110,7 +110,7 @@ def _pick_extreme(function: Any, a: Tensor, b: Tensor) -> Tensor:
     return torch.where(a == b, sum(halves, stop_gradient(extreme)), extreme)
 
 
-@respells("clamp", "clip", for_gradient=True)
+@decomposes("clamp", "clip", for_gradient=True)
 def _clamp(input: Tensor, min: Any = None, max: Any = None) -> Any:
     """At a bound the input gets the whole gradient, even if the bound is trained too."""
     if not (needs_gradient(min) or needs_gradient(max)):
@@ -124,17 +124,17 @@ def _clamp(input: Tensor, min: Any = None, max: Any = None) -> Any:
     return torch.where(raised > max, max, raised)
 
 
-@respells("clamp_min", for_gradient=True)
+@decomposes("clamp_min", for_gradient=True)
 def _clamp_min(input: Tensor, min: Any) -> Any:
     return _clamp(input, min=min)
 
 
-@respells("clamp_max", for_gradient=True)
+@decomposes("clamp_max", for_gradient=True)
 def _clamp_max(input: Tensor, max: Any) -> Any:
     return _clamp(input, max=max)
 
 
-@respells("hardtanh", for_gradient=True)
+@decomposes("hardtanh", for_gradient=True)
 def _hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """Unlike a clamp, it passes no gradient at its bounds."""
     # A ReLU's gradient needs only its output, which saves storing a mask.
@@ -142,16 +142,16 @@ def _hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Ten
     return raised.masked_fill(raised >= max_val, max_val)
 
 
-@respells("relu6", for_gradient=True)
+@decomposes("relu6", for_gradient=True)
 def _relu6(input: Tensor) -> Tensor:
     return _hardtanh(input, 0.0, 6.0)
 
 
-@respells("hardsigmoid", for_gradient=True)
+@decomposes("hardsigmoid", for_gradient=True)
 def _hardsigmoid(input: Tensor) -> Tensor:
     return ((input + 3).relu() * (1 / 6)).masked_fill(input >= 3, 1)
 
 
-@respells("hardswish", for_gradient=True)
+@decomposes("hardswish", for_gradient=True)
 def _hardswish(input: Tensor) -> Tensor:
     return input * _hardsigmoid(input)

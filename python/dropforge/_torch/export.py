@@ -11,18 +11,18 @@ import onnx
 import torch
 from torch import Tensor
 
-from .._runtime import Error
+from .._diagnostics import Error
 from . import graph_edits, limits
 from .call import Call
-from .guards import Site
 from .logged import find_logged_items
 from .reference import scratch_state
+from .trace_checks import Site
 from .tracing import Tracing
 
 _NEWEST_TRACED_OPSET = 20
 _Norm = torch.nn.modules.batchnorm._NormBase
 
-_SETTLED_WARNINGS = (
+_IRRELEVANT_WARNINGS = (
     # These are about the exporter, and about options that the user did not choose.
     "You are using the legacy TorchScript-based ONNX export",
     "The feature will be removed",
@@ -42,6 +42,8 @@ _SETTLED_WARNINGS = (
 
 @dataclass(frozen=True)
 class Names:
+    """The user's choice of names and symbolic axes. None means the default."""
+
     inputs: Sequence[str] | None
     outputs: Sequence[str] | None
     dynamic_axes: Mapping[str, Mapping[int, str]] | None
@@ -52,12 +54,14 @@ class Loss:
     kind: str
     """As the `loss` option has it."""
     position: int
-    """That of the output which it reads."""
+    """The position of the output that the loss reads."""
     class_axis: int
 
 
 @dataclass(frozen=True)
 class Exported:
+    """An exported model, with what is needed to compare it with its PyTorch module."""
+
     proto: onnx.ModelProto
     model: torch.nn.Module
     """The copy that was traced."""
@@ -70,10 +74,11 @@ class Exported:
     parameters: list[str]
     """The initializers that autograd gives a gradient of the loss."""
     statistics: set[str]
+    """The names of BatchNorm's running statistics."""
 
 
 def _copy_module(model: torch.nn.Module) -> torch.nn.Module:
-    """`deepcopy` refuses lazy buffers, and the computed weights of pruning and weight norms."""
+    """A deep copy. Plain `deepcopy` refuses lazy buffers, and pruned or normalised weights."""
     if isinstance(model, torch.jit.ScriptModule):
         raise Error("give the module as it was before TorchScript, or export it to ONNX yourself")
     values = (value for layer in model.modules() for value in vars(layer).values())
@@ -86,7 +91,7 @@ def _copy_module(model: torch.nn.Module) -> torch.nn.Module:
 def _set_mode(model: torch.nn.Module, options: Mapping[str, Any]) -> None:
     trains = options["mode"] == "training"
     if not (trains and model.training):  # In a model that trains, layers in eval() stay so.
-        model.train(trains or options["dropout_always"])
+        model.train(trains or options["dropout"] == "always")
     for layer in model.modules():
         if isinstance(layer, limits.BatchNorm) and options.get("batch_norm") in (
             "batch",
@@ -162,7 +167,7 @@ def _wrap(model: torch.nn.Module, call: Call, logged: set[Site]) -> torch.nn.Mod
 def _name_parameters(
     model: torch.nn.Module, leaves: set[Tensor], graph: onnx.GraphProto
 ) -> list[str]:
-    """A tied weight has several names, of which the graph has one."""
+    """The initializers' names for the `leaves`. Of a tied weight's names, the graph has one."""
     stored = {tensor.name for tensor in graph.initializer}
     named = model.named_parameters(remove_duplicate=False)
     found = {name: x for name, x in named if x in leaves and name in stored}
@@ -191,7 +196,7 @@ def _export(
     loss = _find_loss(options, outputs)
     leaves = limits.find_leaves(list(results.values())[loss.position]) if loss else set()
     renamed = dict(zip(results, outputs, strict=True))
-    del results  # They hold the activations.
+    del results  # Their autograd graph holds all the activations.
     logged = find_logged_items(model, call)
 
     with scratch_state(model):
@@ -218,10 +223,13 @@ def _export(
 def export(
     original: torch.nn.Module, example: Any, names: Names, options: Mapping[str, Any], folder: Path
 ) -> Exported:
-    """It changes no module and no generator. Weights of over 2 GiB are left in `folder`."""
+    """Exports a copy of `original`, and leaves it and PyTorch's random state unchanged.
+
+    Weights of over 2 GiB are written to `folder` as external data.
+    """
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), warnings.catch_warnings():
-            for message in _SETTLED_WARNINGS:
+            for message in _IRRELEVANT_WARNINGS:
                 warnings.filterwarnings("ignore", message)
             model = _copy_module(original)
             call = Call(model, example)

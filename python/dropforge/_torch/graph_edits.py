@@ -1,4 +1,4 @@
-"""Edits of the ONNX model that PyTorch's exporter wrote."""
+"""Corrects the ONNX model that PyTorch's exporter wrote, and derives variants of it to compare."""
 
 import os
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from pathlib import Path
 import onnx
 import torch
 
-from .guards import GUARD
+from .decompositions import STOP_GRADIENT
 from .reference import NORMAL_DRAW, UNIFORM_DRAW
-from .respelling import STOP_GRADIENT
+from .trace_checks import TRACE_CHECK
 
 
 def _walk(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -27,16 +27,17 @@ def mark_nodes(graph: onnx.GraphProto) -> None:
         if kind == STOP_GRADIENT:
             node.domain, node.op_type = "", "Identity"
             node.metadata_props.add(key="dropforge.stop_gradient")
-        elif kind == GUARD:
+        elif kind == TRACE_CHECK:
             # A failed run reports the node's name, which ONNX wants to be unique.
             node.domain, node.op_type = "", "Gather"
             node.name = f"{node.attribute.pop().s.decode()} #{position}"
+            node.metadata_props.add(key=TRACE_CHECK)
         elif kind == "::BatchNormalization":
             node.metadata_props.add(key="dropforge.unbiased_variance")
 
 
 def restore_state(model: torch.nn.Module, graph: onnx.GraphProto) -> None:
-    """Undoes what tracing did: it moved the statistics, and may have merged equal weights."""
+    """Undoes two effects of tracing: it updates running statistics, and merges equal weights."""
     state = model.state_dict()
 
     def read(name: str, kind: int) -> onnx.TensorProto:
@@ -73,7 +74,7 @@ def _set_attributes(node: onnx.NodeProto, **values: float) -> None:
 
 
 def fix_draws(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy with no dropout, whose draws are the constants that the reference draws."""
+    """A copy with no dropout, whose random ops give the same constants as in `reference.py`."""
     fixed = onnx.ModelProto()
     fixed.CopyFrom(proto)
     for node in _walk(fixed.graph):
@@ -87,8 +88,22 @@ def fix_draws(proto: onnx.ModelProto) -> onnx.ModelProto:
     return fixed
 
 
+def list_trace_checks(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [x for x in proto.graph.node if any(y.key == TRACE_CHECK for y in x.metadata_props)]
+
+
+def expose_trace_checks(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with one output for each trace check, which is 0 unless that check would fail."""
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(proto)
+    indices = dict.fromkeys(node.input[1] for node in list_trace_checks(proto))
+    del exposed.graph.output[:]
+    exposed.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, indices))
+    return exposed
+
+
 def to_source(proto: onnx.ModelProto, name: str, folder: Path) -> tuple[bytes, bytes | None]:
-    """A name for messages with the contents, or a path beside the weights if those are external."""
+    """The `path` and `contents` of a `Request`. A model with external weights needs a real file."""
     contents = proto.SerializeToString()
     if not any(map(onnx.external_data_helper.uses_external_data, proto.graph.initializer)):
         return os.fsencode(f"<{name}>"), contents

@@ -1,4 +1,4 @@
-"""Respellings of the ops that read and write by index, for negative and repeated indices."""
+"""Decompositions of the ops that read and write by index, for negative and repeated indices."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .decompositions import decomposes, gradient_only, gradient_where, needs_gradient, stop_gradient
 from .division_ops import remainder
-from .respelling import gradient_only, gradient_where, needs_gradient, respells, stop_gradient
 
 
 def _is_mask(item: Any) -> bool:
@@ -37,7 +37,7 @@ def _count_axes(item: Any) -> int:
     return int(item.ndim) if _is_mask(item) else 1
 
 
-@respells(Tensor.__getitem__)
+@decomposes(Tensor.__getitem__)
 def _get_item(x: Tensor, index: Any) -> Any:
     """The exporter merges several index arrays into one, which is wrong for a negative index."""
     items = _to_items(index)
@@ -57,7 +57,7 @@ def _get_item(x: Tensor, index: Any) -> Any:
     return x[tuple(wrapped)]
 
 
-@respells("roll")
+@decomposes("roll")
 def _roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
     """The exporter does not wrap a shift that is longer than its axis."""
     shifts, dims = ([*x] if isinstance(x, list | tuple) else [x] for x in (shifts, dims))
@@ -78,7 +78,7 @@ def _add_at(x: Tensor, select: Callable[[Tensor], Tensor], values: Tensor) -> Te
     return x.reshape(-1).scatter_add(0, positions.reshape(-1), spread.reshape(-1)).reshape(x.shape)
 
 
-@respells("index_add")
+@decomposes("index_add")
 def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
     """The exporter keeps only one of the rows that have the same index."""
     along = [-1 if axis == dim % input.ndim else 1 for axis in range(input.ndim)]
@@ -90,7 +90,7 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: fl
 # next four write the values with no gradient, and then add zeros that carry it.
 
 
-@respells("index_put")
+@decomposes("index_put")
 def _index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Any:
@@ -107,7 +107,7 @@ def _index_put(
     return _add_at(written, select, gradient_only(values))
 
 
-@respells(Tensor.__setitem__, for_gradient=True)
+@decomposes(Tensor.__setitem__, for_gradient=True)
 def _set_item(x: Tensor, index: Any, values: Any) -> Any:
     items = _to_items(index)
     if not (needs_gradient(values) and any(map(_is_index_array, items))):
@@ -118,20 +118,20 @@ def _set_item(x: Tensor, index: Any, values: Any) -> Any:
     return None
 
 
-@respells("scatter", for_gradient=True)
+@decomposes("scatter", for_gradient=True)
 def _scatter(input: Tensor, dim: int, index: Tensor, src: Any) -> Any:
     if not needs_gradient(src):
         return NotImplemented
     return input.scatter(dim, index, stop_gradient(src)).scatter_add(dim, index, gradient_only(src))
 
 
-@respells("index_copy", for_gradient=True)
+@decomposes("index_copy", for_gradient=True)
 def _index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     written = input.index_copy(dim, index, stop_gradient(source))
     return _index_add(written, dim, index, gradient_only(source))
 
 
-@respells(functional.embedding, for_gradient=True)
+@decomposes(functional.embedding, for_gradient=True)
 def _embedding(
     input: Tensor,
     weight: Tensor,

@@ -1,4 +1,4 @@
-"""Respellings of layers: their dropout, their statistics and their masks."""
+"""Decompositions of the layers whose dropout, statistics or masks the exporter gets wrong."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._runtime import Error
-from .respelling import respells, widen
+from .._diagnostics import Error
+from .decompositions import decomposes, widen
 
 
 def _unstack(function: Callable[..., Any], x: Tensor, state: Any, *rest: Any) -> Any:
@@ -40,7 +40,7 @@ def _unstack(function: Callable[..., Any], x: Tensor, state: Any, *rest: Any) ->
 
 
 for _function in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu):
-    respells(_function)(partial(_unstack, _function))
+    decomposes(_function)(partial(_unstack, _function))
 
 
 def _drop_channels(rank: int, input: Tensor, p: float = 0.5, training: bool = True) -> Any:
@@ -53,10 +53,10 @@ def _drop_channels(rank: int, input: Tensor, p: float = 0.5, training: bool = Tr
 
 
 for _rank in (1, 2, 3):
-    respells(getattr(functional, f"dropout{_rank}d"))(partial(_drop_channels, _rank))
+    decomposes(getattr(functional, f"dropout{_rank}d"))(partial(_drop_channels, _rank))
 
 
-@respells(functional.batch_norm)
+@decomposes(functional.batch_norm)
 def _batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -77,7 +77,7 @@ def _batch_norm(
     return (y if bias is None else y + bias.reshape(per_channel)).to(input.dtype)
 
 
-@respells(functional.instance_norm)
+@decomposes(functional.instance_norm)
 def _instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -96,7 +96,7 @@ def _instance_norm(
     return functional.batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
 
 
-@respells("rms_norm")
+@decomposes("rms_norm")
 def _rms_norm(
     input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -106,7 +106,7 @@ def _rms_norm(
     return (y if weight is None else y * weight).to(input.dtype)
 
 
-@respells(functional.scaled_dot_product_attention)
+@decomposes(functional.scaled_dot_product_attention)
 def _attend(
     query: Tensor,
     key: Tensor,

@@ -1,11 +1,11 @@
-"""Refusals of what a trace cannot hold: state that `forward` changes, and custom gradients."""
+"""Refuses what a trace cannot hold: state that `forward` changes, and custom gradients."""
 
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from .._runtime import Error
+from .._diagnostics import Error
 from .call import Call
 from .reference import Repeatable, scratch_state
 

@@ -1,4 +1,4 @@
-"""Finds the calls of `.item()` whose numbers `forward` only stores or prints. They need no guard.
+"""Finds the calls of `.item()` whose numbers `forward` only stores or prints. They need no check.
 
 The module runs with a stand-in for each such number. It is no subclass of `float`, so even C code
 cannot read it unnoticed.
@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from .call import Call
-from .guards import Site, find_site
 from .reference import Repeatable, scratch_state
+from .trace_checks import Site, find_site
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv")
 _READS: dict[str, Callable[..., Any]] = {
@@ -22,11 +22,14 @@ _READS: dict[str, Callable[..., Any]] = {
     **{x.__name__: x for x in (bool, int, float, hash, abs, round, pow)},
     **{name: getattr(operator, name) for name in ("neg", "floordiv", "mod")},
 }
-"""Any other use of a stand-in raises an error, and then each `.item()` is guarded."""
+"""Any other use of a stand-in raises an error, and then each `.item()` is checked."""
 
 
 class _Number:
-    """Adds the lines that it came from to `read` as soon as its value could have an effect."""
+    """The stand-in for a number that came from the `sites`.
+
+    It adds those to `read` as soon as its value could affect what `forward` does.
+    """
 
     def __init__(self, value: Any, sites: set[Site], read: set[Site]) -> None:
         self._value, self._sites, self._read = value, sites, read
@@ -47,7 +50,7 @@ class _Number:
         return self._value
 
     def _combine(self, function: Callable[..., Any], other: Any) -> Any:
-        """Arithmetic on numbers, as in a running total, is no read yet."""
+        """Arithmetic on numbers, as in a running total, does not count as a read."""
         if type(other) is _Number:
             value = function(self._value, other._value)
             return _Number(value, self._sites | other._sites, self._read)
@@ -73,6 +76,8 @@ for _name in _READS:
 
 
 class _Watching(torch.overrides.TorchFunctionMode):
+    """Replaces the result of each `.item()` by a stand-in."""
+
     def __init__(self) -> None:
         super().__init__()
         self.sites: set[Site] = set()
@@ -93,14 +98,14 @@ class _Watching(torch.overrides.TorchFunctionMode):
 
 
 def find_logged_items(model: torch.nn.Module, call: Call) -> set[Site]:
-    """The lines whose numbers neither their own call of the module nor the next one reads."""
+    """The lines whose `.item()` is read neither in the same call of the module nor in the next."""
     mode = _Watching()
     try:
         with scratch_state(model), warnings.catch_warnings(), Repeatable(), mode:
-            warnings.simplefilter("ignore")  # The other runs show the model's own.
+            warnings.simplefilter("ignore")  # The other runs show the model's warnings.
             call.run_example()
             if mode.sites - mode.read:
                 call.run_example()
-    except Exception:  # The module has run before, so it needed a real number.
+    except Exception:  # The module has run before, so the stand-in must be the cause.
         return set()
     return mode.sites - mode.read

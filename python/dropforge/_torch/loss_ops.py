@@ -1,4 +1,4 @@
-"""Respellings of the losses that the exporter lacks, or spells in a way that overflows."""
+"""Decompositions of the losses that the exporter lacks, or writes in a way that overflows."""
 
 from typing import Any
 
@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .decompositions import decomposes, gradient_only, stop_gradient
 from .elementwise_ops import log1p, xlogy
 from .reduction_ops import pairwise_distance
-from .respelling import gradient_only, respells, stop_gradient
 
 
 def _reduce(terms: Tensor, reduction: str) -> Tensor:
     return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
 
 
-@respells(functional.binary_cross_entropy_with_logits)
+@decomposes(functional.binary_cross_entropy_with_logits)
 def _binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -28,7 +28,7 @@ def _binary_cross_entropy_with_logits(
     return _reduce(terms if weight is None else terms * weight, reduction)
 
 
-@respells(functional.binary_cross_entropy)
+@decomposes(functional.binary_cross_entropy)
 def _binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -40,7 +40,7 @@ def _binary_cross_entropy(
     return _reduce(terms if weight is None else terms * weight, reduction)
 
 
-@respells(functional.cross_entropy)
+@decomposes(functional.cross_entropy)
 def _cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -68,7 +68,7 @@ def _cross_entropy(
     return terms.sum() / (counts if weight is None else counts * weight[target * is_counted]).sum()
 
 
-@respells(functional.kl_div)
+@decomposes(functional.kl_div)
 def _kl_div(
     input: Tensor, target: Tensor, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
@@ -81,12 +81,12 @@ def _kl_div(
     return _reduce(terms, reduction)
 
 
-@respells(functional.l1_loss)
+@decomposes(functional.l1_loss)
 def _l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     return _reduce((input - target).abs(), reduction)
 
 
-@respells(functional.huber_loss)
+@decomposes(functional.huber_loss)
 def _huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
@@ -95,7 +95,7 @@ def _huber_loss(
     return _reduce(quadratic * (size - quadratic / 2), reduction)
 
 
-@respells(functional.smooth_l1_loss)
+@decomposes(functional.smooth_l1_loss)
 def _smooth_l1_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -104,7 +104,7 @@ def _smooth_l1_loss(
     return _huber_loss(input, target, reduction, beta) / beta
 
 
-@respells(functional.triplet_margin_loss)
+@decomposes(functional.triplet_margin_loss)
 def _triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -1,4 +1,4 @@
-"""Respellings of reductions, norms and distances, for their zeros and their ties."""
+"""Decompositions of reductions, norms and distances, for their gradients at 0 and at ties."""
 
 import math
 from typing import Any
@@ -7,22 +7,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .decompositions import decomposes, gradient_only, gradient_where, stop_gradient, widen
 from .elementwise_ops import maximum, minimum
-from .respelling import gradient_only, gradient_where, respells, stop_gradient, widen
 
 
 def _root(x: Tensor, power: float = 0.5) -> Tensor:
-    """PyTorch gives a norm or a deviation of 0 the gradient 0, where a root's is infinite."""
-    guarded = gradient_where(x != 0, x)
-    return guarded.sqrt() if power == 0.5 else guarded**power
+    """A root whose gradient at 0 is 0 and not infinite, as for PyTorch's norms and deviations."""
+    masked = gradient_where(x != 0, x)
+    return masked.sqrt() if power == 0.5 else masked**power
 
 
-@respells("std", for_gradient=True)
+@decomposes("std", for_gradient=True)
 def _std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return _root(torch.var(input, *args, **kwargs))
 
 
-@respells("std_mean", for_gradient=True)
+@decomposes("std_mean", for_gradient=True)
 def _std_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     variance, mean = torch.var_mean(input, *args, **kwargs)
     return _root(variance), mean
@@ -40,19 +40,19 @@ def _find_norm(
     return _root(powers.sum(axes, keepdim), 1 / order).to(x.dtype)
 
 
-@respells(torch.linalg.vector_norm)
+@decomposes(torch.linalg.vector_norm)
 def _vector_norm(
     x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor:
     return _find_norm(x, ord, dim, keepdim, dtype)
 
 
-@respells("frobenius_norm")
+@decomposes("frobenius_norm")
 def _frobenius_norm(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
     return _find_norm(input, 2, dim, keepdim)
 
 
-@respells("norm")
+@decomposes("norm")
 def _norm(
     input: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Any:
@@ -61,7 +61,7 @@ def _norm(
     return _find_norm(input, 2 if p in ("fro", None) else p, dim, keepdim, dtype)
 
 
-@respells(torch.linalg.matrix_norm)
+@decomposes(torch.linalg.matrix_norm)
 def _matrix_norm(
     input: Tensor, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False
 ) -> Any:
@@ -75,7 +75,7 @@ def _matrix_norm(
     return extreme if keepdim else extreme.sum(dim)
 
 
-@respells(torch.linalg.norm)
+@decomposes(torch.linalg.norm)
 def _linalg_norm(
     input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Any:
@@ -86,17 +86,17 @@ def _linalg_norm(
     return _find_norm(input, 2 if ord is None else ord, axes, keepdim)
 
 
-@respells(functional.normalize)
+@decomposes(functional.normalize)
 def _normalize(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12) -> Tensor:
     return input / _find_norm(input, p, dim, keepdim=True).clamp_min(eps)
 
 
-@respells("dist")
+@decomposes("dist")
 def _dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return _find_norm(input - other, p, None)
 
 
-@respells("pairwise_distance")
+@decomposes("pairwise_distance")
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
@@ -104,7 +104,7 @@ def pairwise_distance(
     return _find_norm(x1 - x2 + eps, p, -1, keepdim)
 
 
-@respells("cdist")
+@decomposes("cdist")
 def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
     """This subtracts the points in each mode. A matrix product would lose small distances."""
     differences = x1.unsqueeze(-2) - x2.unsqueeze(-3)
@@ -116,7 +116,7 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Te
     return largest + (gradient_only(sizes) * (sizes == largest.unsqueeze(-1))).sum(-1)
 
 
-@respells("cosine_similarity")
+@decomposes("cosine_similarity")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """PyTorch raises each norm to `eps`, unseen by autograd. The exporter raises their product."""
 
@@ -128,8 +128,8 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (normalize(a) * normalize(b)).sum(dim).to(torch.result_type(x1, x2))
 
 
-def _respell_truth_test(name: str) -> None:
-    @respells(name)
+def _decompose_truth_test(name: str) -> None:
+    @decomposes(name)
     def test(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         """The exporter sums the elements as integers, where 1 and -1 cancel, and 0.5 is 0."""
         if input.dtype == torch.bool or "out" in kwargs:
@@ -139,7 +139,7 @@ def _respell_truth_test(name: str) -> None:
 
 
 for _name in ("any", "all"):
-    _respell_truth_test(_name)
+    _decompose_truth_test(_name)
 
 
 def _take_first(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -148,7 +148,7 @@ def _take_first(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> tuple[Te
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
-@respells("max", for_gradient=True)
+@decomposes("max", for_gradient=True)
 def _max(input: Tensor, dim: Any = None, keepdim: bool = False, other: Any = None) -> Any:
     if isinstance(dim, Tensor) or other is not None:
         return maximum(input, dim if other is None else other)
@@ -157,7 +157,7 @@ def _max(input: Tensor, dim: Any = None, keepdim: bool = False, other: Any = Non
     return torch.return_types.max(_take_first(input, input.argmax(dim, True), dim, keepdim))
 
 
-@respells("min", for_gradient=True)
+@decomposes("min", for_gradient=True)
 def _min(input: Tensor, dim: Any = None, keepdim: bool = False, other: Any = None) -> Any:
     if isinstance(dim, Tensor) or other is not None:
         return minimum(input, dim if other is None else other)
@@ -166,8 +166,8 @@ def _min(input: Tensor, dim: Any = None, keepdim: bool = False, other: Any = Non
     return torch.return_types.min(_take_first(input, input.argmin(dim, True), dim, keepdim))
 
 
-def _respell_global_max_pool(rank: int) -> None:
-    @respells(getattr(functional, f"adaptive_max_pool{rank}d"), for_gradient=True)
+def _decompose_global_max_pool(rank: int) -> None:
+    @decomposes(getattr(functional, f"adaptive_max_pool{rank}d"), for_gradient=True)
     def pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
         sizes = [output_size] if isinstance(output_size, int) else output_size
         if return_indices or any(size != 1 for size in sizes):
@@ -176,4 +176,4 @@ def _respell_global_max_pool(rank: int) -> None:
 
 
 for _rank in (1, 2, 3):
-    _respell_global_max_pool(_rank)
+    _decompose_global_max_pool(_rank)

@@ -43,13 +43,13 @@ _STABLE_SORTS: dict[Callable[..., Any], Callable[..., Any]] = {
 
 
 class Repeatable(torch.overrides.TorchFunctionMode):
-    """Turns dropout off, fixes the usual draws and sorts stably. Notes how precise the run is."""
+    """Turns dropout off, replaces the usual random ops by constants, and sorts stably."""
 
     def __init__(self, *, fixes_draws: bool = True, refuses_nan: bool = False) -> None:
         super().__init__()
         self._fixes_draws, self._refuses_nan = fixes_draws, refuses_nan
         self.epsilon = torch.finfo(torch.float32).eps
-        """That of the coarsest type in the run, and at least float32's, as constants have that."""
+        """The machine epsilon of the coarsest type so far. Exported constants may be float32."""
 
     def __torch_function__(
         self,

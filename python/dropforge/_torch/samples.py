@@ -14,7 +14,7 @@ class Sample:
     """Where a difference was seen, for messages."""
     is_example: bool = False
     is_speculative: bool = False
-    """Whether it may lie outside the model's domain. A NaN or a failed guard then rules it out."""
+    """Whether it may lie outside the model's domain. A NaN or a failed check then rules it out."""
 
 
 Samples = list[list[Sample]]
@@ -27,7 +27,7 @@ def is_blank(inputs: Mapping[str, Tensor]) -> bool:
 
 
 def _vary(x: Tensor, generator: torch.Generator, *, is_blank: bool) -> Tensor:
-    """Other values of the same sign and no larger. Whole numbers may be masks or indices."""
+    """Random values of the same signs and no larger. Whole numbers stay, as they may be indices."""
     if not x.is_floating_point():
         return x
     factors = (1 - torch.rand(x.shape, generator=generator) / 2).to(x.dtype)
@@ -35,7 +35,7 @@ def _vary(x: Tensor, generator: torch.Generator, *, is_blank: bool) -> Tensor:
 
 
 def _mix_signs(sample: Sample, generator: torch.Generator) -> list[Sample]:
-    """The sample with random signs in each input of fractions that has only one sign, if any."""
+    """A sample with random signs in each real-valued input that has only one sign, if any has."""
     mixed = {}
     for name, x in sample.inputs.items():
         if x.is_floating_point() and (x != x.round()).any() and not x.min() < 0 < x.max():

@@ -1,4 +1,7 @@
-"""The mode under which a module is traced: it respells ops, and keeps what stops a gradient."""
+"""The `TorchFunctionMode` under which a module is traced.
+
+It applies the decompositions, adds the trace checks, and records where a gradient is stopped.
+"""
 
 import inspect
 import warnings
@@ -11,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils import _pytree as pytree
 
-from .._runtime import Error
+from .._diagnostics import Error
 from . import (  # noqa: F401
     division_ops,
     elementwise_ops,
@@ -21,12 +24,12 @@ from . import (  # noqa: F401
     reduction_ops,
 )
 from .aliases import Aliases
-from .guards import Guards, Site
-from .respelling import RESPELLINGS, needs_gradient, stop_gradient
+from .decompositions import DECOMPOSITIONS, needs_gradient, stop_gradient
+from .trace_checks import Site, TraceChecks
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _RARE_OPTIONS = ("out", "dtype", "size_average", "reduce", "weight")
-"""Options that a respelling need not have. PyTorch passes them on as `None`."""
+"""Options that a decomposition need not have. PyTorch passes them on as `None`."""
 _SUBSCRIPTS = (Tensor.__getitem__, Tensor.select, torch.select)
 _DESCRIPTIONS = (
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__),
@@ -39,7 +42,7 @@ _CHECKING = (
     functional.instance_norm,
     functional.embedding,
 )
-"""The tracer warns of their tests of sizes, which can only raise an error."""
+"""Functions that test sizes only to raise an error, so the tracer's warning about that is noise."""
 
 
 def _refuse_untraceable(function: Callable[..., Any], args: Sequence[Any]) -> None:
@@ -51,28 +54,28 @@ def _refuse_untraceable(function: Callable[..., Any], args: Sequence[Any]) -> No
         raise Error("forward calls register_hook, but a compiled backward pass runs no hooks")
 
 
-def _respell(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The result of the function's respelling, or `NotImplemented` if none covers this call."""
-    respelling = RESPELLINGS.get(function)
-    if respelling is None:
+def _decompose(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The result of the function's decomposition, or `NotImplemented` if none covers this call."""
+    decomposition = DECOMPOSITIONS.get(function)
+    if decomposition is None:
         return NotImplemented
-    if respelling.is_for_gradient and not any(map(needs_gradient, (*args, *kwargs.values()))):
+    if decomposition.is_for_gradient and not any(map(needs_gradient, (*args, *kwargs.values()))):
         return NotImplemented
     options = {
         _NUMPY_NAMES.get(name, name): value
         for name, value in kwargs.items()
         if value is not None or name not in _RARE_OPTIONS
     }
-    is_in_place = options.pop("inplace", False) or respelling.is_in_place
+    is_in_place = options.pop("inplace", False) or decomposition.is_in_place
     try:
-        inspect.signature(respelling.function).bind(*args, **options)
+        inspect.signature(decomposition.function).bind(*args, **options)
     except TypeError:
         return NotImplemented
-    result = respelling.function(*args, **options)
+    result = decomposition.function(*args, **options)
     return args[0].copy_(result) if is_in_place and result is not NotImplemented else result
 
 
-def _open(function: Any) -> Callable[..., Any]:
+def _without_dispatch(function: Any) -> Callable[..., Any]:
     """A copy of one of PyTorch's Python functions that runs its body although a mode is active."""
     checks = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
     scope = {**function.__globals__, **dict.fromkeys(checks, lambda *_: False)}
@@ -82,14 +85,14 @@ def _open(function: Any) -> Callable[..., Any]:
 
 
 _COMPOSITES = {
-    function: _open(function)
+    function: _without_dispatch(function)
     for function in (
         functional.multi_head_attention_forward,
         functional.multilabel_soft_margin_loss,
         functional.triplet_margin_with_distance_loss,
     )
 }
-"""A mode sees each of these as one op, but they call ops that need respelling."""
+"""A mode sees each of these as one op, but they call ops that need decompositions."""
 
 
 class Tracing(torch.overrides.TorchFunctionMode):
@@ -97,7 +100,7 @@ class Tracing(torch.overrides.TorchFunctionMode):
 
     def __init__(self, logged: Container[Site]) -> None:
         super().__init__()
-        self._guards, self._aliases = Guards(logged), Aliases()
+        self._checks, self._aliases = TraceChecks(logged), Aliases()
         self._detached_weights: list[Tensor] = []
 
     def finish(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -108,7 +111,7 @@ class Tracing(torch.overrides.TorchFunctionMode):
                 "module cannot do; compute a new tensor from the parameter"
             )
         self._aliases.check_reads(outputs)
-        return tuple(map(self._guards.attach, outputs))
+        return tuple(map(self._checks.attach, outputs))
 
     def __torch_function__(
         self,
@@ -120,7 +123,7 @@ class Tracing(torch.overrides.TorchFunctionMode):
         kwargs = kwargs or {}
         _refuse_untraceable(function, args)
         if function in _DESCRIPTIONS:
-            return self._guards.call(function, args, kwargs)
+            return self._checks.call(function, args, kwargs)
         self._aliases.check_reads(pytree.tree_leaves((args, kwargs)))
         if function in (torch.detach, Tensor.detach, Tensor.data.__get__):
             return self._detach(args[0])
@@ -149,9 +152,9 @@ class Tracing(torch.overrides.TorchFunctionMode):
     ) -> Any:
         first = args[0] if args and isinstance(args[0], Tensor) else None
         version = None if first is None else first._version
-        result = _respell(function, args, kwargs)
+        result = _decompose(function, args, kwargs)
         if result is NotImplemented:
-            result = self._guards.call(function, args, kwargs)
+            result = self._checks.call(function, args, kwargs)
         if first is None:
             return result
         if first._version != version:

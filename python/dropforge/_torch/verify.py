@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from .._diagnostics import Error
 from .._module import Module
-from .._runtime import Error
 from .._session import Session
 from .._trainer import Trainer
 from .agreement import Expected, Nudge, find_difference
 from .export import Exported, Loss
-from .guards import GUARD_NAME
 from .reference import Repeatable, scratch_state
 from .samples import Sample, Samples, is_blank
 
@@ -55,10 +54,20 @@ def _to_tensor(array: NDArray[Any]) -> Tensor:
 
 
 @dataclass(frozen=True)
+class Subject:
+    """What all comparisons of one module share."""
+
+    exported: Exported
+    samples: Samples
+    fails_trace_check: Callable[[Values], bool]
+    """Whether these inputs of the graph make one of its trace checks fail."""
+
+
+@dataclass(frozen=True)
 class _Check:
     """One comparison. Both sides give their values by the same descriptions."""
 
-    exported: Exported
+    subject: Subject
     in_pytorch: Callable[[Values], Values]
     compiled: Callable[[Values], Values]
     advice: str
@@ -66,8 +75,12 @@ class _Check:
     fixes_draws: bool = True
     _failures: list[str] = dataclasses.field(default_factory=list)
 
-    def run(self, samples: Samples) -> None:
-        compared = [any(map(self._compare, alternatives)) for alternatives in samples]
+    @property
+    def exported(self) -> Exported:
+        return self.subject.exported
+
+    def run(self) -> None:
+        compared = [any(map(self._compare, alternatives)) for alternatives in self.subject.samples]
         if not any(compared):
             raise Error(
                 f"this {type(self.exported.model).__name__} cannot be compared with its export, "
@@ -79,14 +92,14 @@ class _Check:
     @contextlib.contextmanager
     def _reference(self, sample: Sample, nudge: Nudge | None) -> Iterator[Repeatable]:
         with warnings.catch_warnings(), scratch_state(self.exported.model, nudge):
-            warnings.simplefilter("ignore")  # The export has shown the model's own.
+            warnings.simplefilter("ignore")  # The export has already shown the model's warnings.
             with Repeatable(
                 fixes_draws=self.fixes_draws, refuses_nan=sample.is_speculative
             ) as mode:
                 yield mode
 
     def _run_pytorch(self, sample: Sample, nudge: Nudge | None = None) -> Expected | None:
-        """None if PyTorch cannot run these inputs, which are then not the model's."""
+        """Gives None if PyTorch fails, which means that the inputs are not valid for the model."""
         inputs = sample.inputs
         blank = is_blank(inputs)
         given = {x: nudge(y, is_blank=blank) if nudge else y.clone() for x, y in inputs.items()}
@@ -99,7 +112,7 @@ class _Check:
         return Expected(values, mode.epsilon)
 
     def _expect(self, sample: Sample) -> Expected | None:
-        """Leaves out the values that depend on draws which the reference does not fix."""
+        """PyTorch's values, less those that depend on random ops which `Repeatable` leaves on."""
         state = torch.get_rng_state()
         expected = self._run_pytorch(sample)
         if expected is None:
@@ -115,7 +128,12 @@ class _Check:
         return dataclasses.replace(expected, values=values, floor=_GRADIENT_FLOOR * largest)
 
     def _compare(self, sample: Sample) -> bool:
-        """False if either side cannot run the sample. A refused run is not a wrong one."""
+        """Raises if the two sides disagree. Returns False if either cannot run the sample.
+
+        A compiled module may refuse sizes that it was not traced for, since that is no wrong
+        result. But it must run the example, and a failed trace check shows that the trace is not
+        valid for the symbolic sizes.
+        """
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             if (expected := self._expect(sample)) is None:
@@ -123,7 +141,11 @@ class _Check:
             try:
                 found = self.compiled(sample.inputs)
             except Error as error:
-                if GUARD_NAME in str(error) and not sample.is_speculative:
+                if (
+                    error.code == "run-failed"
+                    and not sample.is_speculative
+                    and self.subject.fails_trace_check(_feed(self.exported, sample.inputs))
+                ):
                     raise self._refuse(
                         sample,
                         f"a run fails: {error}",
@@ -158,7 +180,7 @@ class _Check:
 
 
 def _feed(exported: Exported, inputs: Values) -> Values:
-    """The exporter drops the inputs that are unused."""
+    """The `inputs` that the graph has. The exporter drops those that are unused."""
     return {x.name: inputs[x.name] for x in exported.proto.graph.input}
 
 
@@ -170,8 +192,9 @@ def _run_outputs(exported: Exported, evaluate: Evaluate) -> Callable[[Values], V
     return run
 
 
-def check_outputs(exported: Exported, module: Module, samples: Samples) -> None:
+def check_outputs(subject: Subject, module: Module) -> None:
     """Compares a module that has no loss with the PyTorch module, in the mode that was traced."""
+    exported = subject.exported
 
     def in_pytorch(inputs: Values) -> Values:
         outputs = exported.call(*inputs.values()).values()
@@ -180,11 +203,12 @@ def check_outputs(exported: Exported, module: Module, samples: Samples) -> None:
         }
 
     compiled = _run_outputs(exported, open_session(module))
-    _Check(exported, in_pytorch, compiled, _EXPORT_FAULT).run(samples)
+    _Check(subject, in_pytorch, compiled, _EXPORT_FAULT).run()
 
 
-def check_evaluation(exported: Exported, evaluate: Evaluate, samples: Samples) -> None:
+def check_evaluation(subject: Subject, evaluate: Evaluate) -> None:
     """Compares what a trainer evaluates and exports with the PyTorch module in `eval()`."""
+    exported = subject.exported
 
     def in_pytorch(inputs: Values) -> Values:
         exported.model.eval()
@@ -199,11 +223,11 @@ def check_evaluation(exported: Exported, evaluate: Evaluate, samples: Samples) -
         "would be wrong"
     )
     compiled = _run_outputs(exported, evaluate)
-    _Check(exported, in_pytorch, compiled, advice, fixes_draws=False).run(samples)
+    _Check(subject, in_pytorch, compiled, advice, fixes_draws=False).run()
 
 
 def _apply_loss(loss: Loss, output: Tensor) -> tuple[Tensor, Values]:
-    """The loss, and the labels that were made up for it. They depend on the shape alone."""
+    """The loss, and random labels for it, which are the same for outputs of one shape."""
     if loss.kind.startswith("output:"):
         return output.reshape(()), {}
     generator = torch.Generator().manual_seed(0)
@@ -218,13 +242,12 @@ def _apply_loss(loss: Loss, output: Tensor) -> tuple[Tensor, Values]:
     return value, {"labels": labels}
 
 
-def check_gradients(
-    exported: Exported, module: Module, samples: Samples, *, moves_all: bool
-) -> None:
+def check_gradients(subject: Subject, module: Module, *, moves_all: bool) -> None:
     """Compares a backward pass with autograd's: the loss, the gradients and the statistics.
 
     Without `moves_all`, the user's options may have frozen some running statistics.
     """
+    exported = subject.exported
     loss, labels = exported.loss, {}
     assert loss is not None
     named = dict(exported.model.named_parameters(remove_duplicate=False))
@@ -256,4 +279,4 @@ def check_gradients(
                 values[f"the statistic {name!r}"] = _to_tensor(now)
         return values
 
-    _Check(exported, in_pytorch, compiled, _EXPORT_FAULT).run(samples)
+    _Check(subject, in_pytorch, compiled, _EXPORT_FAULT).run()

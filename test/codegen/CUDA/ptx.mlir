@@ -19,7 +19,7 @@
 // PTX: .visible .entry
 // PTX: shfl.sync.bfly
 
-// TARGET: --emit=ptx need --target=cuda
+// TARGET: --emit=ptx needs --target=cuda
 // OLD:    from sm_75 on, but is 'sm_70'
 // REPORT: 1 cuDNN softmax
 // CPU:    is for a GPU's library, so it needs --target=cuda

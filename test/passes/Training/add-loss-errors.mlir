@@ -51,7 +51,7 @@ module {
 // -----
 
 module attributes {df.mode = #df.mode<training>} {
-  // expected-error @+1 {{--loss-reduction is mean, but the loss is a sum over the examples}}
+  // expected-error @+1 {{lossReduction set to 'mean' does not fit the loss, which is a sum over the examples}}
   df.training output of 0 optimizer sgd stated_reduction mean
   func.func @forward(%x: tensor<?xf32, #df.dims<n>>) -> tensor<1xf32> {
     %loss = df.reduce sum %x axes [0] : tensor<?xf32, #df.dims<n>> -> tensor<1xf32>

@@ -2,25 +2,48 @@
 
 namespace dropforge {
 
-static std::string describeRule(Node &node) {
-  std::string options = node.state.unrollingOptions;
+/// The model's inputs which, as constants, would make the sequence's length and positions static.
+static std::vector<std::string> findDecidingInputs(Node &node) {
+  llvm::SetVector<StringRef> names(llvm::from_range, node.state.unrollingInputs);
   for (const OnnxValue &input : node.getData())
     if (input.kind == OnnxValue::Tensor && isInteger(input.tensor.getType()) &&
         getElementCount(input.tensor) == 1)
-      options += node.listConstantOptions(input.tensor);
-  return "the tensors of a sequence whose length or position depends on the run must have one "
-         "shape" +
-         (options.empty() ? "" : ", unless that is fixed with" + options);
+      names.insert_range(node.state.importer.findSources(input.tensor));
+  return std::vector<std::string>(names.begin(), names.end());
+}
+
+/// Calls `check` with the rule that a stack's tensors have one shape. A sequence of static length
+/// has no such rule, so a fix-it names the inputs that would make it one: in the refusal if the
+/// shapes are known to differ, and in a remark if only a run can tell.
+static void requireOneShape(Node &node, function_ref<void(const std::string &rule)> check) {
+  std::string rule =
+      "the tensors of a sequence whose length or position depends on the run must have one shape";
+  FixIt fix(OptionId::constants, findDecidingInputs(node));
+  if (fix.values.empty())
+    return check(rule);
+  try {
+    check(rule + ", unless the model is compiled with a constant for " +
+          llvm::join(llvm::map_range(fix.values, quote), ", "));
+  } catch (const Refusal &refusal) {
+    refuse(DiagnosticCode::NeedsConstant, "{0}; use {1}", refusal.what(), fix);
+  }
+  emitRemark(node.graph.location)
+      << DiagnosticCode::UniformSequence
+      << "each run checks that the sequence's tensors have one shape; if they may differ, use "
+      << fix;
 }
 
 OnnxValue toStack(Node &node, const OnnxValue &datum) {
   if (datum.items.empty())
     return datum;
   requireSameElementType(datum.items);
-  std::string rule = describeRule(node);
-  auto rows = llvm::map_to_vector(datum.items, [&](Value item) {
-    return node.graph.unsqueeze(node.conform(item, getShape(datum.items.front()), rule), 0);
-  });
+  Shape shape = getShape(datum.items.front());
+  SmallVector<Value> rows;
+  for (Value item : datum.items) {
+    if (getShape(item) != shape)
+      requireOneShape(node, [&](auto &rule) { item = node.conform(item, shape, rule); });
+    rows.push_back(node.graph.unsqueeze(item, 0));
+  }
   return OnnxValue::stack(node.graph.concat(rows, 0));
 }
 
@@ -32,16 +55,19 @@ Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position) 
   Dim length = shape.front();
   if (length == 0)
     return row;
-  std::string rule = describeRule(node);
-  // An empty stack has no say in the shape.
-  for (auto [size, own] : llvm::drop_begin(llvm::zip(shape, rowShape)))
-    if (!size.isStatic() || !own.isStatic()) {
-      node.facts.requireEqual(length * size, length * own, rule);
-      size = own;
-    }
-  stack = graph.rebind(stack, shape);
-  shape.front() = 1;
-  SmallVector<Value> parts = {node.conform(row, shape, rule)};
+  if (!llvm::equal(llvm::drop_begin(shape), llvm::drop_begin(rowShape)))
+    requireOneShape(node, [&](const std::string &rule) {
+      // An empty stack has no say in the shape.
+      for (auto [size, own] : llvm::drop_begin(llvm::zip(shape, rowShape)))
+        if (!size.isStatic() || !own.isStatic()) {
+          node.facts.requireEqual(length * size, length * own, rule);
+          size = own;
+        }
+      stack = graph.rebind(stack, shape);
+      shape.front() = 1;
+      row = node.conform(row, shape, rule);
+    });
+  SmallVector<Value> parts = {row};
   if (position != 0)
     parts.insert(parts.begin(), graph.narrow(stack, 0, 0, position));
   if (position != length)

@@ -1,4 +1,4 @@
-"""What `Session` and `Trainer` share."""
+"""The base class of `Session` and `Trainer`, and the descriptions of their tensors."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _runtime
 from ._runtime import ELEMENT_TYPES
-from ._values import Array, find_dtype, to_element_type, to_integer, to_items, to_path
+from ._values import Array, as_bytes, find_dtype, to_element_type, to_integer, to_items, to_path
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
@@ -32,6 +32,7 @@ class TensorSpec:
 def to_specs(
     described: Iterable[tuple[str, str, list[int | str], bool]], *, optional: bool = False
 ) -> list[TensorSpec]:
+    """Convert the native descriptions of the required tensors, or of the `optional` ones."""
     return [
         TensorSpec(name, f"tensor({_ONNX_NAMES.get(element, element)})", shape)
         for name, element, shape, is_optional in described
@@ -39,16 +40,14 @@ def to_specs(
     ]
 
 
-def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return array.reshape(-1).view(np.uint8)
-
-
 def to_path_and_threads(module: str | os.PathLike[str], threads: int | None) -> tuple[bytes, int]:
     count = to_integer("threads", 0 if threads is None else threads, bits=31)
     return to_path("a module's path", module), count
 
 
-class Runner(Generic[Native]):
+class SessionBase(Generic[Native]):
+    """A loaded module that can be evaluated: its signature, its metadata and its seed."""
+
     def __init__(self, native: Native, seed: int | None, stream: int) -> None:
         self._native: Native = native
         if seed is not None or stream != 0:
@@ -61,7 +60,7 @@ class Runner(Generic[Native]):
 
     @property
     def seed(self) -> int:
-        """The seed in use, with which another session or trainer repeats this one's draws."""
+        """The seed in use. Another session or trainer with this seed draws the same numbers."""
         return self._native.get_seed()
 
     @property

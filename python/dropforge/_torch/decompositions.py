@@ -1,6 +1,6 @@
-"""The table of PyTorch functions that are traced as other functions, and the tools to write them.
+"""The table of PyTorch functions that are traced as other functions, and helpers to write those.
 
-A respelling stands in for a function that PyTorch's exporter would give another value or another
+A decomposition stands in for a function that PyTorch's exporter would give another value or another
 gradient. It has that function's parameters, and returns `NotImplemented` for a call that the
 exporter gets right.
 """
@@ -18,32 +18,37 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Respelling:
+class Decomposition:
     function: Callable[..., Any]
     is_in_place: bool
     is_for_gradient: bool
-    """Whether the exporter gets the value right, so that only training needs the respelling."""
+    """Whether the exporter gets the value right, so that only training needs the decomposition."""
 
 
-RESPELLINGS: dict[Callable[..., Any], Respelling] = {}
+DECOMPOSITIONS: dict[Callable[..., Any], Decomposition] = {}
 
 
-def respells(
+def decomposes(
     *originals: str | Callable[..., Any], for_gradient: bool = False
 ) -> Callable[[Function], Function]:
-    """A name stands for each function and method of that name, and for their in-place forms."""
+    """Registers the decorated function as the decomposition of the `originals`.
+
+    A name stands for each function and method of that name, and for their in-place forms.
+    """
     owners = (torch, Tensor, torch.nn.functional, torch.special)
 
     def register(function: Function) -> Function:
         for original in originals:
             if not isinstance(original, str):
-                RESPELLINGS[original] = Respelling(function, False, for_gradient)
+                DECOMPOSITIONS[original] = Decomposition(function, False, for_gradient)
                 continue
             in_place = f"__i{original[2:]}" if original.startswith("__") else f"{original}_"
             for owner in owners:
                 for name in (original, in_place):
                     if found := getattr(owner, name, None):
-                        RESPELLINGS[found] = Respelling(function, name != original, for_gradient)
+                        DECOMPOSITIONS[found] = Decomposition(
+                            function, name != original, for_gradient
+                        )
         return function
 
     return register
@@ -77,7 +82,7 @@ def gradient_where(condition: Tensor, x: Tensor) -> Tensor:
 
 
 def gradient_only(x: Tensor) -> Tensor:
-    """Zeros that pass their gradient to `x`. A multiple of them adds to a gradient alone."""
+    """Zeros that pass their gradient to `x`. Adding them changes a gradient, but not a value."""
     if not needs_gradient(x):
         return torch.zeros_like(x)
     finite = torch.where(x.abs() < torch.inf, x, torch.zeros_like(x))
@@ -85,5 +90,5 @@ def gradient_only(x: Tensor) -> Tensor:
 
 
 def widen(x: Tensor) -> Tensor:
-    """PyTorch computes each op on half-precision values in float32."""
+    """Converts half precision to float32, in which PyTorch computes each op on such values."""
     return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x

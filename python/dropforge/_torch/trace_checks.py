@@ -1,4 +1,4 @@
-"""Guards: run-time checks of each value that `forward` took out of a tensor into Python.
+"""Trace checks: run-time checks of each value that `forward` took out of a tensor into Python.
 
 A trace holds such a value as a constant, with whatever `if` or `for` it steered. So the graph also
 computes the tensor, and a run fails if that no longer has the traced value.
@@ -15,15 +15,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._runtime import Error
-from .messages import is_formatting
-from .respelling import needs_gradient
+from .._diagnostics import Error
+from .decompositions import needs_gradient
+from .formatting import is_formatting
 
 Site = tuple[CodeType, int] | None
+"""A line of the model's Python code."""
 
-GUARD = "dropforge::Guard"
-GUARD_NAME = "traced for one value at"
-"""How the name of each guard's node begins."""
+TRACE_CHECK = "dropforge::TraceCheck"
+"""The op that the exporter writes for a check, which `graph_edits` turns into a Gather."""
 
 _CONVERSIONS = {
     Tensor.__bool__, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__array__,
@@ -45,8 +45,8 @@ _COMPARISONS = (Tensor.__eq__, Tensor.eq, Tensor.ne, Tensor.gt, Tensor.le)
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
 
 
-class _Guard(torch.autograd.Function):
-    """Becomes a Gather, which fails in any runtime if its index is out of range."""
+class _Assertion(torch.autograd.Function):
+    """ONNX has no assertion, so this becomes a Gather, which fails for an index out of range."""
 
     @staticmethod
     def forward(context: Any, table: Tensor, index: Tensor, name: str) -> Tensor:
@@ -54,7 +54,7 @@ class _Guard(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, table: Any, index: Any, name: str) -> Any:
-        return graph.op(GUARD, table, index, name_s=name).setType(table.type().with_sizes([]))
+        return graph.op(TRACE_CHECK, table, index, name_s=name).setType(table.type().with_sizes([]))
 
 
 def find_site() -> Site:
@@ -70,20 +70,20 @@ def find_line() -> str:
     return f"{os.path.basename(site[0].co_filename)}:{site[1]}" if site else "an unknown line"
 
 
-class Guards:
-    """Collects the guards of one trace."""
+class TraceChecks:
+    """Collects the checks of one trace."""
 
     def __init__(self, logged: Container[Site]) -> None:
         """`logged` has the lines whose `.item()` has no effect on the outputs."""
         self._logged = logged
         self._passed: list[Tensor] = []
         self._sizes: set[Tensor] = set()
-        self._unguarded: set[Tensor] = set()
+        self._unchecked: set[Tensor] = set()
 
     def call(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        """Calls the function, and guards any value that it takes out of the trace."""
+        """Calls the function, and checks any value that it takes out of the trace."""
         taken: list[Tensor] | None
         if self._is_for_display(function):
             taken = []
@@ -98,15 +98,15 @@ class Guards:
             result = function(*args, **kwargs)
             self._note_sizes(function, args, result)
             return result
-        with warnings.catch_warnings():  # The tracer warns of what the guard now checks.
+        with warnings.catch_warnings():  # The tracer warns of what is now checked.
             warnings.simplefilter("ignore", torch.jit.TracerWarning)
             result = function(*args, **kwargs)
             for x in [_TESTS[function](*args, **kwargs)] if taken is None else taken:
-                self._guard(x)
+                self._add_check(x)
         return result
 
     def attach(self, output: Tensor) -> Tensor:
-        """The same values, which cannot be computed without passing each guard."""
+        """A tensor equal to `output`, which cannot be computed without passing each check."""
         if not self._passed:
             return output
         passed = self._passed[0]
@@ -121,16 +121,16 @@ class Guards:
         return function in _STRINGS or (function in _NUMBERS and is_formatting())
 
     def _note_sizes(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
-        """A test such as `length > 1` needs no guard, since the samples cover both its sides."""
+        """A test such as `length > 1` needs no check, since the samples cover both outcomes."""
         if function is Tensor.size or function == Tensor.shape.__get__:
             self._sizes.update(result if isinstance(result, tuple) else [result])
         elif function in _COMPARISONS and len(args) == 2:
             size, bound = args
             if size in self._sizes and isinstance(bound, int) and bound == 1:
-                self._unguarded.add(result)
+                self._unchecked.add(result)
 
-    def _guard(self, x: Tensor) -> None:
-        if x in self._unguarded or x.numel() == 0:
+    def _add_check(self, x: Tensor) -> None:
+        if x in self._unchecked or x.numel() == 0:
             return
         if needs_gradient(x):
             raise Error(
@@ -142,5 +142,5 @@ class Guards:
         if x.is_floating_point():  # The compiled module may round differently.
             holds = holds | ((x - traced).abs() <= traced.abs() * 1e-5)
         index = 2 * (~(holds.all() if x.ndim else holds)).long()
-        name = f"{GUARD_NAME} {find_line()}"
-        self._passed.append(_Guard.apply(torch.tensor([True, False]), index, name))
+        name = f"traced for one value at {find_line()}"
+        self._passed.append(_Assertion.apply(torch.tensor([True, False]), index, name))

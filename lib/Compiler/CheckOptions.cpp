@@ -1,0 +1,105 @@
+#include "lib/Compiler/CheckOptions.h"
+
+#include "dropforge/Codegen/Backend.h"
+#include "dropforge/IR/Diagnostics.h"
+
+namespace dropforge {
+namespace {
+
+/// An option, and whether the caller has set it.
+struct Candidate {
+  OptionSetting setting;
+  bool isGiven;
+};
+
+InFlightDiagnostic emitOptionError(Location location) {
+  return emitError(location) << DiagnosticCode::InvalidOption;
+}
+
+/// If one of the `candidates` is given, emits an error that names it and goes on with `reason`.
+LogicalResult refuseAny(Location location, ArrayRef<Candidate> candidates, const auto &...reason) {
+  const Candidate *given = llvm::find_if(candidates, std::mem_fn(&Candidate::isGiven));
+  if (given == candidates.end())
+    return success();
+  return ((emitOptionError(location) << given->setting) << ... << reason);
+}
+
+LogicalResult checkSymbol(Location location, const CompileOptions &options) {
+  if (options.emit != Emit::Object)
+    return refuseAny(location, {{OptionId::symbol, !options.symbol.empty()}}, " applies only to ",
+                     FixIt(OptionId::emit, "object"));
+  if (!options.symbol.empty() && options.symbol != toIdentifier(options.symbol))
+    return emitOptionError(location)
+           << "the symbol must be a C name of its own, such as "
+           << quote(toIdentifier(options.symbol)) << ", but is " << quote(options.symbol);
+  return success();
+}
+
+LogicalResult checkTarget(Location location, const CompileOptions &options) {
+  if (options.target == TargetOption::Cuda)
+    return refuseAny(location,
+                     {{OptionId::tilesFor, !options.tilesFor.empty()},
+                      {OptionId::guardPages, options.guardPages}},
+                     " applies only to ", FixIt(OptionId::target, "cpu"));
+  return refuseAny(location,
+                   {{OptionId::gpuArchitecture, !options.gpuArchitecture.empty()},
+                    {OptionId::tf32, options.tf32},
+                    {{OptionId::emit, "ptx"}, options.emit == Emit::Ptx}},
+                   " needs ", FixIt(OptionId::target, "cuda"));
+}
+
+LogicalResult checkTraining(Location location, const CompileOptions &options) {
+  if (options.loss.empty())
+    return refuseAny(location,
+                     {{OptionId::optimizer, !options.optimizer.empty()},
+                      {OptionId::classAxis, options.classAxis.has_value()},
+                      {OptionId::lossReduction, !options.lossReduction.empty()},
+                      {OptionId::train, !options.train.empty()},
+                      {OptionId::freeze, !options.freeze.empty()}},
+                     " needs ", FixIt(OptionId::loss));
+  if (options.mode != ModeOption::Training)
+    return emitOptionError(location)
+           << OptionId::loss << " needs " << FixIt(OptionId::mode, "training");
+  return success();
+}
+
+LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) {
+  return refuseAny(location,
+                   {{{OptionId::dropoutAlways, "always"}, options.dropoutAlways},
+                    {{OptionId::batchNorm, "batch"}, options.batchNorm == BatchNormOption::Batch}},
+                   " does not fit ", OptionSetting(OptionId::emit, "onnx"),
+                   ", which writes the model with dropout off and with running statistics");
+}
+
+} // namespace
+
+LogicalResult checkOptions(Location location, const CompileOptions &options) {
+  if (failed(checkSymbol(location, options)))
+    return failure();
+  // Writing ONNX involves neither a target nor training.
+  if (options.emit == Emit::Onnx)
+    return checkOnnxOutput(location, options);
+  return failure(failed(checkTarget(location, options)) ||
+                 failed(checkTraining(location, options)));
+}
+
+LogicalResult checkOptionsForMlir(Location location, const ImportOptions &options, Mode recorded) {
+  if (failed(refuseAny(location,
+                       {{OptionId::dims, !options.dims.empty()},
+                        {OptionId::shapes, !options.shapes.empty()},
+                        {OptionId::constants, !options.constants.empty()},
+                        {OptionId::fixDefaults, options.fixDefaults},
+                        {OptionId::batchNorm, options.batchNorm != BatchNormOption::ByMode},
+                        {OptionId::weights, !options.weights.empty()},
+                        {OptionId::loss, !options.loss.empty()}},
+                       " applies only to ONNX files")))
+    return failure();
+  if (options.mode != ModeOption::Auto &&
+      (options.mode == ModeOption::Training) != (recorded == Mode::Training))
+    return emitOptionError(location)
+           << "the file records the mode " << stringifyMode(recorded) << ", which "
+           << OptionId::mode << " cannot change; import the ONNX model again";
+  return success();
+}
+
+} // namespace dropforge

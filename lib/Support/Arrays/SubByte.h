@@ -1,0 +1,20 @@
+// ONNX's storage of elements that are narrower than a byte.
+
+#ifndef DROPFORGE_LIB_SUPPORT_ARRAYS_SUBBYTE_H
+#define DROPFORGE_LIB_SUPPORT_ARRAYS_SUBBYTE_H
+
+#include <cstdint>
+#include <span>
+
+namespace dropforge {
+
+/// Gives each element a byte of its own in `widened`. ONNX stores several elements of that many
+/// `bits` in each byte of `packed`, starting at its low end.
+inline void widenSubByteElements(const char *packed, size_t bits, std::span<char> widened) {
+  for (size_t at = 0; at < widened.size(); ++at)
+    widened[at] = char(uint8_t(packed[at * bits / 8]) >> (at * bits % 8) & ((1U << bits) - 1));
+}
+
+} // namespace dropforge
+
+#endif
