@@ -21,13 +21,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TIDY = ["clang-tidy-22", "--quiet"]
+ROOT = Path(__file__).resolve().parents[1]
 COMPILE_ERROR = re.compile(r"^(.*?):\d+:\d+: error: .*\[clang-diagnostic-error\]$", re.MULTILINE)
-# The name in a declaration that starts in the first column, which means at namespace scope.
-DECLARED_NAME = re.compile(
-    r"^(?:struct|class|enum class|enum) (\w+)|^(?!namespace|template)(?:\w[^(={;\n]*?[ *&])?"
-    r"(\w+)(?:\(| =| \{|\[|;)",
+# These find the name in a declaration that starts in the first column, and so is in a namespace.
+DEFINED_TYPE = re.compile(r"^(?:struct|class|enum|enum class|using) (\w+) [{:=f]", re.MULTILINE)
+FUNCTION_OR_VARIABLE = re.compile(
+    r"^(?!namespace|using|template|[A-Z_]+\()(?:\w[^(={;\n]*?[ *&])?(\w+)(?:[(\[;]| [={])",
     re.MULTILINE,
 )
+# A static object that exists only for its constructor. Many files give theirs the same name.
+REGISTRATION = re.compile(r"^(static const Register\w+<[^;(]*>\s+)(\w+);", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -50,27 +53,44 @@ def read_settings(build: Path) -> dict[Path, Settings]:
     return settings
 
 
+def list_types_in_headers(files: list[Path]) -> set[str]:
+    """The types that are defined in the project's headers that these files include directly."""
+    names = {name for path in files for name in re.findall(r'#include "(.+)"', path.read_text())}
+    headers = (folder / name for name in names for folder in (ROOT, ROOT / "include"))
+    texts = (path.read_text() for path in headers if path.exists())
+    return {name for text in texts for name in DEFINED_TYPE.findall(text)}
+
+
 def partition(files: list[Path]) -> list[list[Path]]:
     """Splits the files into batches within which no two seem to declare the same name."""
+    types_in_headers = list_types_in_headers(files)
+    alone: list[list[Path]] = []
     batches: list[tuple[list[Path], set[str]]] = []
     for path in files:
-        names = {"".join(groups) for groups in DECLARED_NAME.findall(path.read_text())}
+        text = REGISTRATION.sub("", path.read_text())
+        if not types_in_headers.isdisjoint(DEFINED_TYPE.findall(text)):
+            alone.append([path])  # Another file includes the header that has its type's name.
+            continue
+        names = {*DEFINED_TYPE.findall(text), *FUNCTION_OR_VARIABLE.findall(text)}
         if not (batch := next((x for x in batches if x[1].isdisjoint(names)), None)):
             batches.append(batch := ([], set()))
         batch[0].append(path)
         batch[1].update(names)
-    return [paths for paths, _ in batches]
+    return [paths for paths, _ in batches] + alone
 
 
 def concatenate(files: list[Path]) -> tuple[str, list[int]]:
     """Returns the files' text as one, and the number of lines that come before each file."""
     lines: list[str] = []
-    starts = []
+    starts: list[int] = []
     for path in files:
-        # Repeating an earlier file's #include would be reported as a duplicate.
-        included = {x for x in lines if x.startswith("#include") and ".inc" not in x}
+        own = REGISTRATION.sub(rf"\1\g<2>{len(starts)};", path.read_text()).split("\n")
+        # An #include that an earlier file has too would be reported as a duplicate.
+        for line in set(own).intersection(lines):
+            if line.startswith("#include") and ".inc" not in line:
+                own[own.index(line)] = ""
         starts.append(len(lines))
-        lines += ["" if line in included else line for line in path.read_text().split("\n")]
+        lines += own
     return "\n".join(lines), starts
 
 
@@ -98,17 +118,24 @@ def run_tidy_on_batch(files: list[Path], settings: Settings, build: Path) -> str
             f"--config-file={settings.config}", unit.name, "--", *settings.flags, *folders,
             "-ferror-limit=0",
         )  # fmt: skip
+    # The quoted source has the unit's line numbers in its margin.
+    output = re.sub(r"(?m)^ *\d+(?= \|)", lambda margin: " " * len(margin[0]), output)
     return re.sub(rf"{re.escape(unit.name)}:(\d+)", locate, output)
 
 
 def check(files: list[Path], settings: Settings | None, build: Path) -> str:
-    """Returns the findings in the files. A batch that does not compile is checked in parts."""
+    """Returns the findings in the files.
+
+    A batch that does not compile has a clash of names that `partition` could not see, or a real
+    error. Some checks give up after an error, so all of that batch is checked again, in parts.
+    """
     if len(files) == 1 or settings is None:
         return run_tidy("-p", build, *files)
     output = run_tidy_on_batch(files, settings, build)
-    if not (broken := set(map(Path, COMPILE_ERROR.findall(output)))):
+    if not (error := COMPILE_ERROR.search(output)):
         return output
-    # Names have clashed in a way that `partition` could not see, or a file has a real error.
+    print(f"note: this error costs a second pass over {len(files)} files: {error[0]}", flush=True)
+    broken = set(map(Path, COMPILE_ERROR.findall(output)))
     first = [path for path in files if path in broken]
     if len(first) in (0, len(files)):
         first = files[::2]
@@ -128,7 +155,7 @@ def main(build: Path, *files: Path) -> None:
     ]
     jobs.sort(key=lambda job: -len(job[0]))  # The longest start first, so that none ends alone.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        findings = "".join(pool.map(lambda job: check(*job, build), jobs))
+        findings = "".join(pool.map(lambda job: check(job[0], job[1], build), jobs))
     sys.exit(findings or None)
 
 
