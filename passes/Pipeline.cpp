@@ -92,6 +92,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
 
   // Simplify the model as it was exported, together with its loss.
   manager.addNestedPass<func::FuncOp>(createUnfuse());
+  manager.addNestedPass<func::FuncOp>(createExpandRecurrent());
   addCallerPasses(PipelinePoint::Imported);
   manager.addPass(createEliminateDropout());
   manager.addPass(createAddLoss());

@@ -78,6 +78,20 @@ CompileResult compile(const Source &source, std::ostream &output, const CompileO
 CompileResult compileAndLoad(const Source &source, const CompileOptions &options = {},
                              const Hooks &hooks = {});
 
+/// The answer of `queryNodeSupport`.
+struct NodeSupport {
+  bool isSupported() const { return !reason; }
+
+  /// The error with which the compiler refuses the node. Its code and its fix-its say why.
+  std::optional<Message> reason;
+};
+
+/// Says whether the node at `position` in an ONNX model's graph compiles, by compiling that node
+/// alone as far as the graph passes go. An input of the node is constant if it is an initializer or
+/// the output of a Constant node. Any other must have its type in the file, as after ONNX's shape
+/// inference. The options for training, for weights and for the output have no effect.
+NodeSupport queryNodeSupport(const Source &source, size_t position, CompileOptions options = {});
+
 /// Registers the `df` dialect and the dialects that it lowers to, for an MLIR tool of your own.
 void registerDialects(mlir::DialectRegistry &registry);
 /// Adds the passes and pipelines to MLIR's global registry, so that a tool such as `mlir-opt` finds

@@ -19,16 +19,20 @@ enum class DiagnosticCode : uint8_t {
   Other,
 
   // Errors.
-  FileError,          ///< A file cannot be read or written, or would overwrite another.
-  OutOfMemory,        ///< The compiler itself ran out of memory.
-  InvalidOption,      ///< An option does not fit the other options, or the model.
-  InvalidModel,       ///< The file is no model, or breaks a rule of ONNX.
-  UnsupportedOp,      ///< The compiler lacks an op, its domain or its opset.
-  UnsupportedFeature, ///< The compiler lacks a type, an attribute or a use of an op that it has.
-  LimitExceeded,      ///< The model exceeds one of the compiler's limits.
-  NeedsConstant,      ///< The module's structure depends on the value of an input.
-  NeedsStaticShape,   ///< The module's structure depends on a size or a rank that is unknown.
-  NotTrainable,       ///< The model cannot be trained as the options ask.
+  FileError,            ///< A file cannot be read or written, or would overwrite another.
+  OutOfMemory,          ///< The compiler itself ran out of memory.
+  InvalidOption,        ///< An option does not fit the other options, or the model.
+  InvalidModel,         ///< The file is no model, or breaks a rule of ONNX.
+  UnsupportedDomain,    ///< The compiler has no op of a node's domain.
+  UnsupportedOp,        ///< The compiler lacks an op, or several ops for different reasons.
+  UnsupportedOpset,     ///< The compiler lacks an opset, or has an op only in other opsets.
+  UnsupportedType,      ///< The compiler lacks an element type, or an op does not take it.
+  UnsupportedAttribute, ///< An attribute is unknown or missing, or the op does not take its value.
+  UnsupportedFeature,   ///< The compiler lacks some other use of an op that it has.
+  LimitExceeded,        ///< The model exceeds one of the compiler's limits.
+  NeedsConstant,        ///< The module's structure depends on the value of an input.
+  NeedsStaticShape,     ///< The module's structure depends on a size or a rank that is unknown.
+  NotTrainable,         ///< The model cannot be trained as the options ask.
 
   // Warnings.
   OptionHasNoEffect, ///< An option cannot do what it is meant for in this model.
@@ -49,7 +53,11 @@ constexpr const char *getCodeName(DiagnosticCode code) {
                                 "out-of-memory",
                                 "invalid-option",
                                 "invalid-model",
+                                "unsupported-domain",
                                 "unsupported-op",
+                                "unsupported-opset",
+                                "unsupported-type",
+                                "unsupported-attribute",
                                 "unsupported-feature",
                                 "limit-exceeded",
                                 "needs-constant",

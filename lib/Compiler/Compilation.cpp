@@ -5,7 +5,6 @@
 #include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
-#include "dropforge/IR/Ops/Recurrent.h"
 #include "dropforge/IR/PassStatistics.h"
 #include "dropforge/Passes/Passes.h"
 #include "lib/Compiler/CheckOptions.h"
@@ -16,6 +15,8 @@
 #include "lib/Compiler/VerifyModel.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/Support/raw_os_ostream.h"
+
+#include <sstream>
 
 namespace dropforge {
 namespace {
@@ -48,7 +49,7 @@ llvm::Expected<Target> findTarget(const CompileOptions &options) {
 /// A `.mlir` source may come from a compilation for a GPU, and hold ops that a CPU cannot run.
 LogicalResult refuseGpuOps(ModuleOp module) {
   auto visit = [](Operation *op) -> WalkResult {
-    if (isa<LibraryCallOp, RecurrentOp>(op))
+    if (isa<LibraryCallOp>(op))
       return op->emitOpError("is for a GPU's library, so it needs ")
              << DiagnosticCode::InvalidOption << FixIt(OptionId::target, "cuda");
     return success();
@@ -76,8 +77,9 @@ struct CheckModel : PassWrapper<CheckModel, OperationPass<ModuleOp>> {
 /// The state of one call of `runStages`.
 class Compilation {
 public:
-  Compilation(const Source &source, const CompileOptions &options, const Hooks &hooks)
-      : source(source), options(options), hooks(hooks) {
+  Compilation(const Source &source, const CompileOptions &options, const Hooks &hooks,
+              std::optional<size_t> onlyNode = std::nullopt)
+      : source(source), options(options), hooks(hooks), onlyNode(onlyNode) {
     DialectRegistry registry;
     registerDialects(registry);
     if (hooks.addDialects)
@@ -109,7 +111,8 @@ private:
     llvm::Expected<Target> target = findTarget(options);
     if (!target)
       return check(target.takeError(), DiagnosticCode::InvalidOption);
-    OwningOpRef<ModuleOp> module = readModel(context, source, options, notes);
+    OwningOpRef<ModuleOp> module = onlyNode ? readNode(context, source, *onlyNode, options)
+                                            : readModel(context, source, options, notes);
     if (!module)
       return failure();
     // cuDNN has bfloat16 convolutions from sm_80 on. For sm_75 they are widened, which is slower.
@@ -129,6 +132,8 @@ private:
       return failure();
     if (failed(runGraphPasses(*module, mode)))
       return failure();
+    if (onlyNode)
+      return success();
     if (options.emit == Emit::Graph) {
       (*module)->removeAttr(remarksAttrName); // Asking for remarks must not change the output.
       return print(*module, text);
@@ -238,6 +243,8 @@ private:
   const Source &source;
   const CompileOptions &options;
   const Hooks &hooks;
+  /// The position of the node to compile alone, for `runStagesOnNode`.
+  std::optional<size_t> onlyNode;
   ModelNotes notes;
   MLIRContext context;
   Report report;
@@ -250,6 +257,13 @@ private:
 CompileResult runStages(const Source &source, const CompileOptions &options, const Hooks &hooks,
                         std::ostream &stream, const NativeOutput &native) {
   return Compilation(source, options, hooks).run(stream, native);
+}
+
+CompileResult runStagesOnNode(const Source &source, size_t position,
+                              const CompileOptions &options) {
+  Hooks hooks;
+  std::ostringstream unused;
+  return Compilation(source, options, hooks, position).run(unused, {});
 }
 
 } // namespace dropforge

@@ -21,6 +21,10 @@ struct NativeOutput {
 CompileResult runStages(const Source &source, const CompileOptions &options, const Hooks &hooks,
                         std::ostream &stream, const NativeOutput &native);
 
+/// Imports only the node at `position` of an ONNX source, and runs the graph passes on it. Nothing
+/// is written.
+CompileResult runStagesOnNode(const Source &source, size_t position, const CompileOptions &options);
+
 } // namespace dropforge
 
 #endif

@@ -147,6 +147,16 @@ CompileResult compileAndLoad(const Source &source, const CompileOptions &options
   });
 }
 
+NodeSupport queryNodeSupport(const Source &source, size_t position, CompileOptions options) {
+  options.emit = Emit::Graph;
+  options.symbol.clear();
+  options.prepack = false; // It would copy the weights, and it never refuses a node.
+  CompileResult result =
+      reportExceptions({}, [&] { return runStagesOnNode(source, position, options); });
+  auto error = std::ranges::find(result.messages, Message::Error, &Message::severity);
+  return {error == result.messages.end() ? std::nullopt : std::optional(*error)};
+}
+
 void registerDialects(DialectRegistry &registry) {
   registry.insert<DropforgeDialect, func::FuncDialect>();
   registerCodegenDialects(registry);

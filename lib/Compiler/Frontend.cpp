@@ -94,6 +94,19 @@ OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
   return module;
 }
 
+OwningOpRef<ModuleOp> readNode(MLIRContext &context, const Source &source, size_t position,
+                               const ImportOptions &options) {
+  FailureOr<OpenSource> opened = OpenSource::open(context, source);
+  if (failed(opened))
+    return nullptr;
+  if (opened->isMlir) {
+    emitError(UnknownLoc::get(&context))
+        << DiagnosticCode::InvalidOption << "only an ONNX model has nodes to ask about";
+    return nullptr;
+  }
+  return importOnnxNode(context, opened->onnx, position, options);
+}
+
 LogicalResult writeOnnx(MLIRContext &context, const Source &source, const ImportOptions &options,
                         ModelNotes &notes, raw_ostream &os) {
   FailureOr<OpenSource> opened = OpenSource::open(context, source);

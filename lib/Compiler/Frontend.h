@@ -12,6 +12,10 @@ namespace dropforge {
 OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
                                 const ImportOptions &options, ModelNotes &notes);
 
+/// Imports only the node at `position` of an ONNX source. Returns null after emitting an error.
+OwningOpRef<ModuleOp> readNode(MLIRContext &context, const Source &source, size_t position,
+                               const ImportOptions &options);
+
 /// Writes an ONNX source as the ONNX model that inference runs.
 LogicalResult writeOnnx(MLIRContext &context, const Source &source, const ImportOptions &options,
                         ModelNotes &notes, raw_ostream &os);

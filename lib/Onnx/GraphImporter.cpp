@@ -2,78 +2,29 @@
 
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Random.h"
 #include "dropforge/IR/Ops/Sources.h"
+#include "lib/Onnx/File/GraphUtils.h"
 #include "lib/Onnx/File/InlineFunctions.h"
-#include "lib/Onnx/File/ModelFile.h"
-#include "lib/Onnx/File/NormalizeGraph.h"
+#include "lib/Onnx/Node.h"
 #include "lib/Onnx/OpRegistry.h"
+#include "lib/Onnx/Schema.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
 #include "lib/Onnx/Training/MaskDropout.h"
-#include "lib/Support/Text.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <deque>
-#include <onnx/defs/schema.h>
 
 namespace dropforge {
 namespace {
 
-/// Real files break many of a schema's rules for types harmlessly. But nothing computes in a narrow
-/// type, so here the rules hold.
-void checkNarrowInputs(const onnx::NodeProto &proto, const onnx::OpSchema &schema,
-                       ArrayRef<OnnxValue> inputs) {
-  for (auto [position, input] : llvm::enumerate(inputs)) {
-    if (input.kind != OnnxValue::Tensor || !isNarrow(input.tensor.getType()))
-      continue;
-    std::string name = onnx::TensorProto_DataType_Name(int(getOnnxNumber(input.tensor.getType())));
-    const auto &formal = schema.inputs()[std::min(position, schema.inputs().size() - 1)];
-    if (!formal.GetTypes().contains(
-            onnx::Utils::DataTypeUtils::ToType("tensor(" + StringRef(name).lower() + ")")))
-      refuse("{0} cannot be {1} for this op; cast it first", quote(proto.input(int(position))),
-             getElementName(input.tensor.getType()));
-  }
+/// ONNX has no op that stops a gradient, so the export of a PyTorch module writes `detach` as an
+/// Identity with this mark. Other tools ignore the mark.
+bool isStopGradient(const onnx::NodeProto &node) {
+  return isOnnxOp(node, "Identity") && findMetadata(node, "dropforge.stop_gradient");
 }
 
-/// The library's own messages for these name neither the types nor the alternatives.
-void checkAttributes(const onnx::NodeProto &proto, const onnx::OpSchema &schema) {
-  for (const onnx::AttributeProto &attribute : proto.attribute()) {
-    auto declared = schema.attributes().find(attribute.name());
-    if (declared == schema.attributes().end() && !attribute.name().starts_with("__")) {
-      auto known = llvm::to_vector_of<std::string>(llvm::make_first_range(schema.attributes()));
-      llvm::sort(known);
-      refuse("since opset {0} the op has {1}", schema.SinceVersion(),
-             text::describeUnknown("attribute", attribute.name(), {known.data(), known.size()}));
-    }
-    auto getName = [](auto type) {
-      return StringRef(onnx::AttributeProto::AttributeType_Name(type)).lower();
-    };
-    if (declared != schema.attributes().end() && declared->second.type != attribute.type())
-      refuse("the attribute {0} must be of type {1}, but is of type {2}", quote(attribute.name()),
-             getName(declared->second.type), getName(attribute.type()));
-  }
-}
-
-onnx::FunctionProto getFunctionBody(const onnx::NodeProto &proto, const onnx::OpSchema &schema,
-                                    ArrayRef<OnnxValue> inputs, int opset) {
-  std::vector<onnx::TypeProto> types(inputs.size());
-  for (auto [type, input] : llvm::zip(types, inputs))
-    if (input.isSequence())
-      type.mutable_sequence_type();
-    else if (input.tensor)
-      type.mutable_tensor_type()->set_elem_type(int(getOnnxNumber(input.tensor.getType())));
-  onnx::FunctionProto function;
-  if (const onnx::FunctionProto *fixed = schema.GetFunction(opset))
-    function = *fixed;
-  else if (!schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(proto, types),
-                                                 function, opset))
-    refuse(DiagnosticCode::UnsupportedFeature,
-           "the ONNX library cannot expand it for these inputs and attributes");
-  for (const auto &[_, attribute] : schema.attributes())
-    if (attribute.default_value.has_name())
-      *function.add_attribute_proto() = attribute.default_value;
-  return function;
-}
-
+/// Builds one function from a model's graph.
 class GraphImporter : NodeImporter {
 public:
   GraphImporter(ModuleOp module, StringRef name, LoadedModel &model, const ImportOptions &options)
@@ -154,6 +105,7 @@ private:
     return names;
   }
 
+  /// Returns the graph input `name` as a stack if the file declares it as a sequence.
   OnnxValue asDeclared(StringRef name, Value input) const {
     if (!model.signature.sequences.contains(name))
       return input;
@@ -162,25 +114,31 @@ private:
     return OnnxValue::stack(input);
   }
 
-  void define(StringRef name, OnnxValue datum) {
+  /// Binds `name` in the innermost scope.
+  void define(StringRef name, OnnxValue value) {
     if ((scopes.size() == 1 && model.signature.constants.contains(name)) ||
-        !scopes.back().try_emplace(name, std::move(datum)).second)
+        !scopes.back().try_emplace(name, std::move(value)).second)
       refuse("the tensor {0} is defined twice", quote(name));
   }
 
+  /// Returns the value of `name`, with its sizes resolved by the current shape facts.
   OnnxValue lookUp(StringRef name) {
     auto scope =
         llvm::find_if(llvm::reverse(scopes), [&](auto &own) { return own.contains(name); });
-    OnnxValue datum =
+    OnnxValue value =
         scope == scopes.rend() ? scopes.front()[name] = readInitializer(name) : scope->at(name);
-    if (datum.tensor)
-      datum.tensor = facts.resolve(datum.tensor);
+    if (value.tensor)
+      value.tensor = facts.resolve(value.tensor);
+    // The resolved value is remembered only in the innermost scope. For a name of an outer one, it
+    // was built inside a subgraph, from facts that hold only there.
     if (scope == scopes.rbegin())
-      (*scope)[name] = datum;
-    return datum;
+      (*scope)[name] = value;
+    return value;
   }
 
-  /// Initializers appear where they are first used, which keeps the IR readable.
+  /// Builds an initializer's constant, or the read of its variable. That happens at its first use,
+  /// which keeps the IR readable, and always in the function's own block, where all nodes can see
+  /// it.
   OnnxValue readInitializer(StringRef name) {
     auto found = model.signature.constants.find(name);
     if (found == model.signature.constants.end())
@@ -200,8 +158,9 @@ private:
   void importNodes(const onnx::GraphProto &nodes) {
     llvm::SaveAndRestore location(graph.location);
     for (const onnx::NodeProto *node : sortNodes(nodes)) {
-      // A function body's nodes speak for the node that it defines.
-      if (!isExpanding)
+      // The nodes of a schema's function body keep the location of the node that they replace,
+      // since the user has never seen them.
+      if (!isInFunctionBody)
         graph.location = getNodeLocation(builder.getContext(), getName(*node), node->op_type());
       try {
         importNode(*node);
@@ -218,41 +177,21 @@ private:
     if (scopes.size() > 1 && ++nestedNodes > mostExpandedNodes)
       refuse(DiagnosticCode::LimitExceeded, "the model's loops expand to more than {0} nodes",
              mostExpandedNodes);
-    const onnx::OpSchema *schema = findSchema(proto, model.opset);
-    if (!schema)
-      refuse(DiagnosticCode::UnsupportedOp, "its definition needs {0}, which is not supported",
-             printable(proto.op_type()));
-    checkAttributes(proto, *schema);
-    schema->Verify(proto);
+    auto found = OpRegistry::get().lookUp(proto, opsets);
+    // `refuseMissingOps` has passed the file's own nodes, so this one is of a function body.
+    if (const auto *missing = std::get_if<MissingOp>(&found))
+      refuse(missing->code, "its definition needs {0}, which is not supported",
+             missing->description);
+    const auto &op = std::get<SupportedOp>(found);
+    checkNode(proto, *op.schema);
     auto inputs = llvm::map_to_vector(proto.input(), [&](const std::string &name) {
       return name.empty() ? OnnxValue() : lookUp(name);
     });
-    checkNarrowInputs(proto, *schema, inputs);
-    Converter convert = getConverter(proto);
-    if (!convert) {
-      llvm::SaveAndRestore expanding(isExpanding, true);
-      std::string prefix = formatv("{0}##{1}/", proto.op_type(), expansions.size());
-      return importNodes(expansions.emplace_back(
-          instantiate(getFunctionBody(proto, *schema, inputs, model.opset), proto, prefix)));
-    }
+    checkNarrowInputs(proto, *op.schema, inputs);
+    if (op.convert == inlineFunctionBody)
+      return importFunctionBody(proto, *op.schema, inputs);
 
-    Block &block = *builder.getBlock();
-    Operation *previous = block.empty() ? nullptr : &block.back();
-    Node node(proto, *schema, inputs, state);
-    Outputs outputs = convert(node);
-    if (isStopGradient(proto) && !state.options.loss.empty() &&
-        outputs[0].kind == OnnxValue::Tensor && isWideFloat(outputs[0].tensor.getType()))
-      outputs[0].tensor = graph.create<DetachOp>(outputs[0].tensor);
-    OpBuilder::InsertionGuard guard(builder);
-    for (Operation &op :
-         llvm::make_range(previous ? ++previous->getIterator() : block.begin(), block.end())) {
-      if (op.getLoc() == graph.location) {
-        origins[&op] = &proto;
-        if (tracer)
-          UseTracer::noteSettings(&op, node.getSettings());
-        checkAndFold(op, outputs);
-      }
-    }
+    Outputs outputs = convertNode(proto, op, inputs);
     for (auto [position, name] : llvm::enumerate(proto.output())) {
       if (name.empty())
         continue;
@@ -262,14 +201,60 @@ private:
     }
   }
 
-  /// Verifies an op, and replaces it with its result if it only computes shapes.
-  void checkAndFold(Operation &op, Outputs &outputs) {
+  /// Imports the function body that `schema` has for a node, in the node's place.
+  void importFunctionBody(const onnx::NodeProto &proto, const onnx::OpSchema &schema,
+                          ArrayRef<OnnxValue> inputs) {
+    onnx::FunctionProto definition =
+        getFunctionBody(proto, schema, inputs, int(opsets.find(proto.domain()).value_or(0)));
+    llvm::SaveAndRestore inFunctionBody(isInFunctionBody, true);
+    llvm::SaveAndRestore outerOpsets(opsets);
+    opsets.addMissing(Opsets(definition));
+    std::string prefix = formatv("{0}##{1}/", proto.op_type(), functionBodies.size());
+    importNodes(
+        functionBodies.emplace_back(instantiateFunction(std::move(definition), proto, prefix)));
+  }
+
+  /// Runs a node's converter, and then verifies and folds the ops that it built.
+  Outputs convertNode(const onnx::NodeProto &proto, const SupportedOp &op,
+                      SmallVector<OnnxValue> inputs) {
+    Block &block = *builder.getBlock();
+    Operation *previous = block.empty() ? nullptr : &block.back();
+    Node node(proto, op, std::move(inputs), state);
+    Outputs outputs = op.convert(node);
+    if (isStopGradient(proto) && !state.options.loss.empty() &&
+        outputs[0].kind == OnnxValue::Tensor && isWideFloat(outputs[0].tensor.getType()))
+      outputs[0].tensor = graph.create<DetachOp>(outputs[0].tensor);
+
+    // A converter checks shapes and attributes itself, but leaves it to the ops' verifiers to
+    // reject element types. Their errors get that code here, on the way to the next handler.
+    ScopedDiagnosticHandler addCode(builder.getContext(), [](Diagnostic &diagnostic) {
+      diagnostic << DiagnosticCode::UnsupportedType;
+      return failure();
+    });
+    OpBuilder::InsertionGuard guard(builder);
+    for (Operation &built :
+         llvm::make_range(previous ? ++previous->getIterator() : block.begin(), block.end())) {
+      // An op with another location is of a subgraph that was imported in place, and is done.
+      if (built.getLoc() != graph.location)
+        continue;
+      origins[&built] = &proto;
+      if (tracer)
+        UseTracer::noteSettings(&built, node.getSettings());
+      verifyAndFold(built, outputs);
+    }
+    return outputs;
+  }
+
+  /// Verifies a new op. If it only computes shapes, replaces its uses, and its place in `outputs`,
+  /// with its folded result. The op itself stays until dead ops are erased.
+  void verifyAndFold(Operation &op, Outputs &outputs) {
     for (Value result : op.getResults()) {
       checkShape(getShape(result), getElementType(result));
       for (const Dim &size : getShape(result))
-        facts.noteSize(size);
+        facts.assumeNonNegative(size);
     }
-    // MLIR's own verifier would check dominance, which a body lacks until it is part of its loop.
+    // `mlir::verify` would also check dominance, which fails in a body that is not yet attached to
+    // its loop.
     auto verify = [](Operation *inner) -> WalkResult {
       return failure(failed(inner->getName().verifyInvariants(inner)) ||
                      failed(inner->getName().verifyRegionInvariants(inner)));
@@ -286,18 +271,20 @@ private:
     }
   }
 
-  /// A module gives only tensors, so each of a list is an output, as in `boxes[0]`.
+  /// Adds the graph output `name` to `results`. A module returns only tensors, so each item of a
+  /// list becomes an output of its own, such as `boxes[0]`.
   void addResults(StringRef name, SmallVector<Result> &results) {
-    OnnxValue datum = lookUp(name);
-    if (datum.tensor)
-      results.push_back(Result::named(datum.tensor, name));
-    else if (datum.items.empty())
+    OnnxValue value = lookUp(name);
+    if (value.tensor)
+      results.push_back(Result::named(value.tensor, name));
+    else if (value.items.empty())
       results.push_back(
           Result::named(graph.filled(0, {0}, builder.getF32Type()), name.str() + "[]"));
-    for (auto [position, item] : llvm::enumerate(datum.items))
+    for (auto [position, item] : llvm::enumerate(value.items))
       results.push_back(Result::named(item, formatv("{0}[{1}]", name, position).str()));
   }
 
+  /// Adds the function's results, and the attributes of its arguments.
   void finishFunction() {
     SmallVector<Result> results;
     for (const onnx::ValueInfoProto &output : model.proto.graph().output())
@@ -319,7 +306,7 @@ private:
   }
 
   void warnAboutTrainingMode() const {
-    for (const auto &[kind, nodes] : state.leftInTraining)
+    for (const auto &[kind, nodes] : state.leftInTrainingMode)
       emitWarning(nodes.front()) << DiagnosticCode::ActiveInInference << "the file leaves this "
                                  << kind
                                  << (nodes.size() > 1
@@ -331,38 +318,43 @@ private:
   }
 
   LoadedModel &model;
+  /// The model's opsets, and in a function body those of the domains that only it imports.
+  Opsets opsets = model.opsets;
   OpBuilder builder;
   func::FuncOp function;
   Block &body;
   GraphBuilder graph;
   ShapeFacts facts;
   ImportState state;
-  std::deque<llvm::StringMap<OnnxValue>> scopes; ///< The model's graph, and then each subgraph.
+  /// The names that are in scope: the main graph's, and then those of each open subgraph.
+  std::deque<llvm::StringMap<OnnxValue>> scopes;
+  /// A subgraph may be imported many times, and its copies share these constants.
   DenseMap<const onnx::TensorProto *, ElementsAttr> subgraphInitializers;
-  std::deque<onnx::GraphProto> expansions;
+  /// The inlined function bodies, which `origins` points into.
+  std::deque<onnx::GraphProto> functionBodies;
   UseTracer *tracer = nullptr; ///< Null unless this is a trial import.
-  bool isExpanding = false;
+  bool isInFunctionBody = false;
+  /// How many nodes of subgraphs have been imported, counting each copy.
   int64_t nestedNodes = 0;
+  /// The node that each op was built for.
   DenseMap<Operation *, const onnx::NodeProto *> origins;
 };
 
 } // namespace
 
-LoadedModel::LoadedModel(MLIRContext *context, const OnnxSource &source,
-                         const ImportOptions &options)
-    : proto(parseModel(source.contents, source.syntax)), opset(getOpset(proto)),
-      tensors(context, source.folder) {
-  if (proto.graph().output().empty())
-    refuse("the model has no outputs");
-  inlineLocalFunctions(proto, opset);
-  tidy(*proto.mutable_graph(), tensors);
-  refuseMissingOps(proto.graph(), opset);
-  signature = readSignature(context, proto, tensors, options);
-}
-
 ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,
                           const ImportOptions &options) {
   return GraphImporter(module, name, model, options).import();
+}
+
+ImportedGraph importForInference(ModuleOp module, LoadedModel &model) {
+  ImportOptions options;
+  options.mode = ModeOption::Inference;
+  ImportedGraph main = importGraph(module, mainName, model, options);
+  IRRewriter rewriter(module.getContext());
+  main.function.walk([&](DropoutOp dropout) { dropout.eliminate(rewriter); });
+  eraseDeadOps(main.function.front());
+  return main;
 }
 
 void traceGraph(ModuleOp module, LoadedModel &model, const ImportOptions &options, StringRef loss,

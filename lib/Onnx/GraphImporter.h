@@ -1,28 +1,22 @@
-// The walk over a model's graph.
+// The second half of an import: walks a loaded model's nodes in topological order, and builds one
+// function from them.
+//
+// Each node is checked against its schema and handed to its converter. The ops that the converter
+// built are then verified, and folded if they only compute shapes, so the next node already sees
+// its inputs' exact types. The shapes that the file records for intermediate tensors are ignored.
 
 #ifndef DROPFORGE_LIB_ONNX_GRAPHIMPORTER_H
 #define DROPFORGE_LIB_ONNX_GRAPHIMPORTER_H
 
-#include "dropforge/Onnx/Import.h"
-#include "lib/Onnx/Training/ChooseParameters.h"
+#include "lib/Onnx/LoadedModel.h"
 
 namespace dropforge {
 
-/// Thrown after the diagnostic has been emitted.
+/// Thrown to end an import whose error has already been emitted.
 struct AlreadyReported : std::exception {};
 
-/// A model whose ops are all supported, with its initializers read.
-struct LoadedModel {
-  LoadedModel(MLIRContext *context, const OnnxSource &source, const ImportOptions &options);
-
-  onnx::ModelProto proto;
-  int opset;
-  TensorReader tensors;
-  Signature signature;
-  Variables variables;
-};
-
-/// The last node of each dropout that the file spells with a random mask, and the tensor it drops.
+/// The dropouts that a file writes as arithmetic on a random mask. It maps the last node of each to
+/// the name of the dropout's input.
 using MaskDropouts = DenseMap<const onnx::NodeProto *, std::string>;
 
 struct ImportedGraph {
@@ -30,12 +24,16 @@ struct ImportedGraph {
   MaskDropouts maskDropouts;
 };
 
-/// Adds the model's graph to `module`, as a function.
+/// Adds the model's graph to `module`, as the function `name`.
 ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,
                           const ImportOptions &options);
 
-/// Imports the graph on trial, and has `tracer` follow the tensor named `loss` back through it.
-/// It leaves `module` as it was.
+/// Adds the model's graph to `module` as `@main`, without dropout and with BatchNorm's running
+/// statistics, whatever the file says.
+ImportedGraph importForInference(ModuleOp module, LoadedModel &model);
+
+/// Makes a trial import, and has `tracer` follow the tensor named `loss` backwards through it.
+/// `module` is left unchanged.
 void traceGraph(ModuleOp module, LoadedModel &model, const ImportOptions &options, StringRef loss,
                 UseTracer &tracer);
 

@@ -1,18 +1,22 @@
-// From a model and the options to a module's functions and variables.
+// The entry points of the ONNX front end. LoadedModel.h reads the file, GraphImporter.h walks its
+// nodes, and the converters in Ops/ build the IR.
 
 #include "dropforge/Onnx/Import.h"
 
-#include "dropforge/IR/GraphBuilder.h"
-#include "dropforge/IR/Ops/Random.h"
-#include "dropforge/IR/Ops/State.h"
 #include "lib/Onnx/GraphImporter.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
+#include "lib/Onnx/Training/ImportForTraining.h"
 
 namespace dropforge {
 namespace {
 
-/// Runs `action` on a new module, and turns a refusal into a diagnostic and null.
+Mode getModuleMode(const ImportOptions &options) {
+  return options.mode == ModeOption::Training ? Mode::Training : Mode::Inference;
+}
+
+/// Creates a module and has `action` fill it. If that refuses the model, emits the error and
+/// returns null.
 OwningOpRef<ModuleOp> buildModule(MLIRContext &context, Mode mode,
                                   function_ref<void(ModuleOp)> action) {
   context.loadDialect<DropforgeDialect, func::FuncDialect>();
@@ -29,99 +33,7 @@ OwningOpRef<ModuleOp> buildModule(MLIRContext &context, Mode mode,
   return module;
 }
 
-/// Imports `@main` with dropout off and with running statistics, whatever the options say.
-ImportedGraph importForInference(ModuleOp module, LoadedModel &model) {
-  ImportOptions options;
-  options.mode = ModeOption::Inference;
-  ImportedGraph main = importGraph(module, mainName, model, options);
-  IRRewriter rewriter(module.getContext());
-  main.function.walk([&](DropoutOp dropout) { dropout.eliminate(rewriter); });
-  eraseDeadOps(main.function.front());
-  return main;
-}
-
-/// The kind of loss, and the number of the output that it reads.
-std::pair<Loss, int64_t> parseLoss(StringRef text, const onnx::GraphProto &graph) {
-  if (text.consume_front("output:")) {
-    auto names = llvm::map_to_vector(graph.output(), [](auto &output) { return output.name(); });
-    if (const auto *found = llvm::find(names, text); found != names.end())
-      return {Loss::Output, found - names.begin()};
-    refuse(DiagnosticCode::InvalidOption, "the loss names the output {0}, but the model has {1}",
-           quote(text), llvm::join(llvm::map_range(names, quote), ", "));
-  }
-  for (Loss loss : {Loss::CrossEntropy, Loss::Mse, Loss::L1, Loss::Bce})
-    if (text == getOptionName(loss))
-      return {loss, 0};
-  refuse(DiagnosticCode::InvalidOption,
-         "the loss must be cross-entropy, mse, l1, bce or output:NAME, but is {0}", quote(text));
-}
-
-TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
-                           const ImportOptions &options) {
-  auto [loss, output] = parseLoss(options.loss, model.proto.graph());
-  std::optional<Optimizer> optimizer =
-      options.optimizer.empty() ? Optimizer::AdamW : symbolizeOptimizer(options.optimizer);
-  if (!optimizer)
-    refuse(DiagnosticCode::InvalidOption, "the optimizer must be sgd, adam or adamw, but is {0}",
-           quote(options.optimizer));
-  if (options.classAxis && loss != Loss::CrossEntropy)
-    refuse(DiagnosticCode::InvalidOption, "{0} applies only to cross-entropy, but the loss is {1}",
-           OptionId::classAxis, quote(options.loss));
-  std::optional<LossReduction> reduction = symbolizeLossReduction(options.lossReduction);
-  if (!options.lossReduction.empty() &&
-      reduction.value_or(LossReduction::Unknown) == LossReduction::Unknown)
-    refuse(DiagnosticCode::InvalidOption, "the loss's reduction must be mean or sum, but is {0}",
-           quote(options.lossReduction));
-  return TrainingOp::create(builder, builder.getUnknownLoc(), loss, output,
-                            options.classAxis.value_or(-1), *optimizer, nullptr, nullptr,
-                            LossReduction::Mean,
-                            reduction ? builder.getAttr<LossReductionAttr>(*reduction) : nullptr);
-}
-
-void remarkOnFrozen(Location location, ArrayRef<FrozenTensor> frozen) {
-  if (frozen.empty())
-    return;
-  InFlightDiagnostic remark = emitRemark(location) << DiagnosticCode::FrozenWeight;
-  remark << quote(frozen.front().name) << " is not trained, since " << frozen.front().reason;
-  if (frozen.size() > 1)
-    remark << "; the compiler's report lists " << frozen.size() - 1 << " more";
-}
-
-void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options) {
-  auto builder = OpBuilder::atBlockEnd(module.getBody());
-  TrainingOp training = declareTraining(builder, model, options);
-  const onnx::GraphProto &graph = model.proto.graph();
-  auto tryImport = [&](const Variables &variables, UseTracer &tracer) {
-    model.variables = variables;
-    traceGraph(module, model, options, graph.output(int(training.getOutput())).name(), tracer);
-  };
-  model.variables = chooseVariables(module.getLoc(), graph, model.signature, options, tryImport);
-  remarkOnFrozen(module.getLoc(), model.variables.frozen);
-  ImportedGraph main = importForInference(module, model);
-  importGraph(module, forwardName, model, options);
-  if (auto draws = main.function.getOps<RandomOp>(); !draws.empty())
-    emitWarning((*draws.begin()).getLoc())
-        << DiagnosticCode::ActiveInInference
-        << "this draw is not a dropout, so evaluation and the exported model stay random";
-
-  auto file = std::make_shared<InferenceModel>(model, main.maskDropouts);
-  if (file->fitsOneFile())
-    training.setOnnxAttr(
-        HostTensor(builder.getI8Type(), int64_t(file->bytes.size()), file->bytes.data(), file)
-            .toAttribute());
-  NamedAttrList replaced;
-  for (StringRef name : model.signature.replaced)
-    if (!model.variables.kinds.contains(name))
-      replaced.append(name, model.signature.constants.at(name).toAttribute());
-  if (!replaced.empty())
-    training.setReplacedAttr(replaced.getDictionary(module.getContext()));
-  builder.setInsertionPointAfter(training);
-  for (auto [name, kind] : model.variables.kinds)
-    VariableOp::create(builder, module.getLoc(), kind, name,
-                       model.signature.constants.at(name).toAttribute(), ArrayRef<int64_t>(),
-                       file->holes.lookup(name));
-}
-
+/// Warns if weights are optional inputs, which makes the module slower.
 void warnAboutDefaults(Location location, const Signature &signature) {
   auto optional = llvm::filter_to_vector(
       signature.inputs, [](const ModelInput &input) { return input.defaultValue.has_value(); });
@@ -133,7 +45,7 @@ void warnAboutDefaults(Location location, const Signature &signature) {
                           << FixIt(OptionId::fixDefaults) << " makes them constants";
 }
 
-ModelNotes takeNotes(const LoadedModel &model) {
+ModelNotes collectNotes(const LoadedModel &model) {
   const onnx::ModelProto &proto = model.proto;
   ModelNotes notes = {{{"onnx.producer_name", proto.producer_name()},
                        {"onnx.graph_name", proto.graph().name()},
@@ -154,15 +66,25 @@ ModelNotes takeNotes(const LoadedModel &model) {
 
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
                                  const ImportOptions &options, ModelNotes &notes) {
-  Mode mode = options.mode == ModeOption::Training ? Mode::Training : Mode::Inference;
-  return buildModule(context, mode, [&](ModuleOp module) {
+  return buildModule(context, getModuleMode(options), [&](ModuleOp module) {
     LoadedModel model(&context, source, options);
     if (options.loss.empty())
       importGraph(module, mainName, model, options);
     else
       importForTraining(module, model, options);
     warnAboutDefaults(module.getLoc(), model.signature);
-    notes = takeNotes(model);
+    notes = collectNotes(model);
+  });
+}
+
+OwningOpRef<ModuleOp> importOnnxNode(MLIRContext &context, const OnnxSource &source,
+                                     size_t position, ImportOptions options) {
+  // These concern the model as a whole, and decide nothing about one node.
+  options.weights.clear();
+  options.loss.clear();
+  return buildModule(context, getModuleMode(options), [&](ModuleOp module) {
+    LoadedModel model(&context, source, options, position);
+    importGraph(module, mainName, model, options);
   });
 }
 
@@ -170,12 +92,12 @@ LogicalResult writeInferenceOnnx(MLIRContext &context, const OnnxSource &source,
                                  const ImportOptions &options, ModelNotes &notes, raw_ostream &os) {
   auto write = [&](ModuleOp module) {
     LoadedModel model(&context, source, options);
-    InferenceModel file(model, importForInference(module, model).maskDropouts);
+    OnnxExport file(model, importForInference(module, model).maskDropouts);
     if (!file.fitsOneFile())
       refuse(DiagnosticCode::LimitExceeded,
              "the model's weights exceed the 2 GiB that one ONNX file holds");
     os << file.bytes;
-    notes = takeNotes(model);
+    notes = collectNotes(model);
   };
   return success(bool(buildModule(context, Mode::Inference, write)));
 }

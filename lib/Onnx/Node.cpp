@@ -1,34 +1,21 @@
 #include "lib/Onnx/Node.h"
 
 #include "dropforge/IR/Evaluate.h"
-#include "dropforge/IR/Ops/Random.h"
+#include "lib/Onnx/File/GraphUtils.h"
+#include "lib/Onnx/OpRegistry.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
 
 #include <onnx/defs/schema.h>
 
 namespace dropforge {
 
-Value ImportState::getKey() {
-  Type keyType = KeyType::get(graph.builder.getContext());
-  if (body.args_empty() || body.getArguments().back().getType() != keyType)
-    body.addArgument(keyType, graph.builder.getUnknownLoc());
-  return body.getArguments().back();
-}
-
-void ImportState::noteIfLeftOn(DropoutOp dropout) {
-  if (followsFile() && dropout.isActive(Mode::Inference))
-    leftInTraining["dropout"].push_back(dropout.getLoc());
-}
-
-int Node::getVersion() const { return schema.SinceVersion(); }
+int Node::getVersion() const { return op.schema->SinceVersion(); }
 
 bool Node::hasOutput(int position) const {
   return position < proto.output_size() && !proto.output(position).empty();
 }
 
-bool Node::hasMetadata(StringRef key) const {
-  return llvm::any_of(proto.metadata_props(), [&](auto &entry) { return entry.key() == key; });
-}
+bool Node::hasMetadata(StringRef key) const { return findMetadata(proto, key).has_value(); }
 
 Value Node::getInput(size_t position) const {
   if (!hasInput(position))
@@ -53,14 +40,15 @@ Value Node::getInputOfRank(size_t position, int64_t rank) const {
 Value Node::getFloatInput(size_t position, int64_t rank) const {
   Value input = getInputOfRank(position, rank);
   if (!isFloat(input.getType()))
-    refuse("{0} must hold floats, but is {1}", quote(getInputName(position)),
-           getElementName(input.getType()));
+    refuse(DiagnosticCode::UnsupportedType, "{0} must hold floats, but is {1}",
+           quote(getInputName(position)), getElementName(input.getType()));
   return input;
 }
 
 static Value requireIntegers(Value input, StringRef name) {
   if (!isInteger(input.getType()))
-    refuse("{0} must hold integers, but is {1}", quote(name), getElementName(input.getType()));
+    refuse(DiagnosticCode::UnsupportedType, "{0} must hold integers, but is {1}", quote(name),
+           getElementName(input.getType()));
   return input;
 }
 
@@ -86,8 +74,8 @@ Shape Node::getDimsInput(size_t position) const {
 Dim Node::getDimInput(size_t position) const {
   Value input = getInput(position);
   requireIntegers(input, getInputName(position));
-  return traceDims(conform(input, Shape(getRank(input), 1),
-                           quote(getInputName(position)) + " must be one number"),
+  return traceDims(requireShape(input, Shape(getRank(input), 1),
+                                quote(getInputName(position)) + " must be one number"),
                    facts)[0];
 }
 
@@ -101,10 +89,10 @@ Shape Node::getSizesInput(size_t position) const {
 int64_t Node::getConstantInput(size_t position) const {
   if (std::optional<int64_t> value = getDimInput(position).getStatic())
     return *value;
-  refuseUnknown(getInput(position), quote(getInputName(position)) + " must be constant");
+  refuseNonConstant(getInput(position), quote(getInputName(position)) + " must be constant");
 }
 
-void Node::refuseUnknown(Value value, const Twine &rule) const {
+void Node::refuseNonConstant(Value value, const Twine &rule) const {
   SmallVector<StringRef> sources = state.importer.findSources(value);
   refuse(sources.empty() ? DiagnosticCode::NeedsStaticShape : DiagnosticCode::NeedsConstant,
          "{0}, but depends on the run; fix that with {1}", rule.str(),
@@ -112,7 +100,12 @@ void Node::refuseUnknown(Value value, const Twine &rule) const {
                std::vector<std::string>(sources.begin(), sources.end())));
 }
 
-bool Node::has(StringRef name) const {
+int32_t Node::takeRandomSite() {
+  assert(op.isRandom && "the op must be registered as random, or an unused node shifts the sites");
+  return state.nextRandomSite++;
+}
+
+bool Node::hasAttribute(StringRef name) const {
   return llvm::any_of(proto.attribute(), [&](auto &attribute) { return attribute.name() == name; });
 }
 
@@ -120,9 +113,10 @@ const onnx::AttributeProto &Node::getAttribute(StringRef name) const {
   for (const onnx::AttributeProto &attribute : proto.attribute())
     if (attribute.name() == name)
       return attribute;
-  auto declared = schema.attributes().find(name.str());
-  if (declared == schema.attributes().end() || !declared->second.default_value.has_name())
-    refuse("the attribute '{0}' is required, but is missing", name);
+  auto declared = op.schema->attributes().find(name.str());
+  if (declared == op.schema->attributes().end() || !declared->second.default_value.has_name())
+    refuse(DiagnosticCode::UnsupportedAttribute, "the attribute '{0}' is required, but is missing",
+           name);
   return declared->second.default_value;
 }
 
@@ -146,8 +140,8 @@ HostTensor Node::getTensor(StringRef name) const {
 std::string Node::getChoice(StringRef name, ArrayRef<StringRef> choices) const {
   std::string value = getString(name);
   if (!llvm::is_contained(choices, value))
-    refuse("'{0}' must be {1} or {2}, but is {3}", name, llvm::join(choices.drop_back(), ", "),
-           choices.back(), quote(value));
+    refuse(DiagnosticCode::UnsupportedAttribute, "'{0}' must be {1} or {2}, but is {3}", name,
+           llvm::join(choices.drop_back(), ", "), choices.back(), quote(value));
   return value;
 }
 
@@ -158,27 +152,28 @@ Type Node::getType(StringRef name) const {
 int64_t Node::getAxis(int64_t rank) const { return normalizeAxis(getInt("axis"), rank); }
 
 std::optional<Shape> Node::getDims(StringRef name, size_t position) const {
-  if (has(name))
+  if (hasAttribute(name))
     return llvm::to_vector_of<Dim, 4>(getInts(name));
   return hasInput(position) ? std::optional(getDimsInput(position)) : std::nullopt;
 }
 
 std::optional<SmallVector<int64_t>> Node::getStaticInts(StringRef name, size_t position) const {
-  if (!has(name) && hasInput(position) && !getStatic(getShape(getInput(position))))
-    refuseUnknown(getInput(position), "the " + name + " must be constant");
+  if (!hasAttribute(name) && hasInput(position) && !getStatic(getShape(getInput(position))))
+    refuseNonConstant(getInput(position), "the " + name + " must be constant");
   std::optional<Shape> dims = getDims(name, position);
   std::optional<SmallVector<int64_t>> values = dims ? getStatic(*dims) : std::nullopt;
   if (dims && !values)
-    refuseUnknown(getInput(position), "the " + name + " must be constant");
+    refuseNonConstant(getInput(position), "the " + name + " must be constant");
   return values;
 }
 
-void Node::requireBroadcast(const Dim &late, const Dim &size, const Twine &rule) const {
-  Dim isOne = max(min(late, 2 - late), 0);
-  facts.requireEqual(late + isOne * (size - 1), size, rule);
+void Node::requireBroadcast(const Dim &dataDependent, const Dim &size, const Twine &rule) const {
+  // A `Dim` has no conditional: `isOne` is 1 if the size is 1, and otherwise 0.
+  Dim isOne = max(min(dataDependent, 2 - dataDependent), 0);
+  facts.requireEqual(dataDependent + isOne * (size - 1), size, rule);
 }
 
-Shape Node::unify(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const {
+Shape Node::broadcastShapes(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const {
   auto unifySizes = [&](const Dim &left, const Dim &right) {
     if (left == 1 || right == 1 || left == right)
       return left == 1 ? right : left;
@@ -186,8 +181,9 @@ Shape Node::unify(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const {
         "the shapes " + toString(lhs) + " and " + toString(rhs) + " must match to broadcast";
     if (left.isDataDependent() == right.isDataDependent())
       return facts.requireEqual(left, right, rule);
-    auto [late, size] = left.isDataDependent() ? std::pair(left, right) : std::pair(right, left);
-    requireBroadcast(late, size, rule);
+    auto [dataDependent, size] =
+        left.isDataDependent() ? std::pair(left, right) : std::pair(right, left);
+    requireBroadcast(dataDependent, size, rule);
     return size;
   };
   Shape shape(lhs.size() < rhs.size() ? rhs : lhs);
@@ -197,12 +193,14 @@ Shape Node::unify(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const {
   return shape;
 }
 
-Value Node::expand(Value value, ArrayRef<Dim> shape) const {
+Value Node::broadcastTo(Value value, ArrayRef<Dim> shape) const {
   Shape own = getShape(value);
   std::string rule = "the shape " + toString(own) + " must broadcast to " + toString(shape);
   if (own.size() > shape.size())
     refuse("{0}", rule);
   for (auto [axis, size, target] : llvm::enumerate(own, shape.take_back(own.size()))) {
+    // Only the run knows whether this axis is broadcast. A gather with clamped indices serves both
+    // cases.
     if (size.isDataDependent() && !target.isDataDependent() && target != 1) {
       requireBroadcast(size, target, rule);
       value = graph.gather(value, graph.clampIndex(graph.iota(target, 0), size), int64_t(axis));
@@ -210,21 +208,22 @@ Value Node::expand(Value value, ArrayRef<Dim> shape) const {
     if (size != 1)
       size = target;
   }
-  return graph.broadcast(conform(value, own, rule), shape);
+  return graph.broadcast(requireShape(value, own, rule), shape);
 }
 
-SmallVector<Value> Node::broadcast(ValueRange values) const {
+SmallVector<Value> Node::broadcastTogether(ValueRange values) const {
   Shape shape;
   for (Value value : values)
-    shape = unify(shape, getShape(value));
-  return llvm::map_to_vector(values, [&](Value value) { return expand(value, shape); });
+    shape = broadcastShapes(shape, getShape(value));
+  return llvm::map_to_vector(values, [&](Value value) { return broadcastTo(value, shape); });
 }
 
 Value Node::asScalar(Value value, StringRef what) const {
-  return graph.reshape(conform(value, Shape(getRank(value), 1), what + " must be one number"), {});
+  return graph.reshape(requireShape(value, Shape(getRank(value), 1), what + " must be one number"),
+                       {});
 }
 
-Value Node::conform(Value value, ArrayRef<Dim> shape, const Twine &rule) const {
+Value Node::requireShape(Value value, ArrayRef<Dim> shape, const Twine &rule) const {
   Shape own = getShape(value);
   if (own.size() != shape.size())
     refuse("{0}: {1} is not {2}", rule.str(), toString(own), toString(shape));

@@ -1,4 +1,4 @@
-// What a name in a graph stands for.
+// The importer's representation of an ONNX value: a tensor, a sequence or an optional.
 
 #ifndef DROPFORGE_LIB_ONNX_ONNXVALUE_H
 #define DROPFORGE_LIB_ONNX_ONNXVALUE_H
@@ -8,14 +8,18 @@
 
 namespace dropforge {
 
-/// The dialect has only tensors, so sequences and optionals are resolved at import. An optional is
-/// its content, or is absent, as an omitted input is.
+/// What a name in an ONNX graph stands for. The dialect has only tensors, so sequences and
+/// optionals are resolved during import. An optional is represented by its content, or is `Absent`.
 struct OnnxValue {
   enum Kind : uint8_t {
+    /// An omitted input, or an empty optional.
     Absent,
+    /// A tensor, in `tensor`.
     Tensor,
-    List,  ///< A sequence of a static length.
-    Stack, ///< Any other sequence. Its tensors have one shape, and lie along a new first axis.
+    /// A sequence whose length is known at compile time, in `items`. Their shapes may differ.
+    List,
+    /// Any other sequence. Its items have one shape, and lie along the first axis of `tensor`.
+    Stack,
   };
 
   OnnxValue(Value tensor = nullptr) : kind(tensor ? Tensor : Absent), tensor(tensor) {}
@@ -23,10 +27,11 @@ struct OnnxValue {
   static OnnxValue stack(Value tensor) { return {Stack, tensor, {}}; }
 
   bool isSequence() const { return kind == List || kind == Stack; }
+  /// The kind, in words for a message.
   const char *describe() const {
     return isSequence() ? "a sequence" : kind == Tensor ? "a tensor" : "an empty optional";
   }
-  /// All that it holds.
+  /// The IR values that represent it: `tensor`, the `items`, or none.
   MutableArrayRef<Value> getValues() {
     return tensor ? MutableArrayRef(tensor) : MutableArrayRef(items);
   }
@@ -40,10 +45,11 @@ private:
       : kind(kind), tensor(tensor), items(items) {}
 };
 
-/// A converter returns one datum for each output. A single one converts to this implicitly.
+/// What a converter returns: one value for each output of its node. A single value converts to this
+/// implicitly.
 struct Outputs : SmallVector<OnnxValue, 2> {
   using SmallVector::SmallVector;
-  Outputs(OnnxValue datum) : SmallVector({std::move(datum)}) {}
+  Outputs(OnnxValue value) : SmallVector({std::move(value)}) {}
   Outputs(Value value) : Outputs(OnnxValue(value)) {}
 };
 

@@ -1,4 +1,4 @@
-// The compiler's precompiled header, with the ONNX library's messages added.
+// The importer's precompiled header: the compiler's, and ONNX's protobuf classes.
 
 #include "lib/Precompiled.h"
 

@@ -30,7 +30,7 @@ void emitRefusal(Location location, const std::exception &error) {
     std::visit([&](const auto &piece) { diagnostic << piece; }, part);
 }
 
-void refuseAbout(StringRef kind, StringRef name, const std::exception &error) {
+void refuseWithTensorName(StringRef kind, StringRef name, const std::exception &error) {
   Refusal refusal = toRefusal(error);
   refusal.parts.emplace(refusal.parts.begin(), formatv("{0} {1}: ", kind, quote(name)).str());
   throw Refusal(refusal.code, std::move(refusal.parts));

@@ -81,15 +81,15 @@ template <typename... Values>
 }
 
 /// Throws `error` again, with a prefix such as "input 'image': " before its message.
-[[noreturn]] void refuseAbout(StringRef kind, StringRef name, const std::exception &error);
+[[noreturn]] void refuseWithTensorName(StringRef kind, StringRef name, const std::exception &error);
 
 /// Runs `read`, and names the tensor in a refusal.
 template <typename Read>
-auto about(StringRef kind, StringRef name, Read read) {
+auto withTensorName(StringRef kind, StringRef name, Read read) {
   try {
     return read();
   } catch (const std::runtime_error &error) {
-    refuseAbout(kind, name, error);
+    refuseWithTensorName(kind, name, error);
   }
 }
 

@@ -1,3 +1,4 @@
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Layout.h"
@@ -154,7 +155,8 @@ private:
   LogicalResult lowerConvolution(Op op, Routine routine, Value image, Value windows) {
     WindowAttr window = op.getWindow();
     if (window.getRank() > 3)
-      return op.emitError() << "cuDNN convolves up to 3 spatial axes, but this has "
+      return op.emitError() << DiagnosticCode::UnsupportedFeature
+                            << "cuDNN convolves up to 3 spatial axes, but this has "
                             << window.getRank();
     CallBuilder call(op, op);
     call.allowTf32(tf32);

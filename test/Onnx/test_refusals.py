@@ -30,7 +30,7 @@ def assert_refused(model, message, **options):
         ),
         ("Add(x, y)", "the graph has a cycle, on which node 'y' depends"),
         ("Exp(zero)", "node 'y' (Exp): 'df.unary' op 'exp' does not take int64"),
-        ("Concat(x, x)", "Required attribute 'axis' is missing"),
+        ("Concat(x, x)", "the attribute 'axis' is required, but is missing"),
         ("Concat<axis=2>(x, x)", "axis 2 is outside a tensor of rank 2"),
         (
             "Concat<axis=0>(x, four)",

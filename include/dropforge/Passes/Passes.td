@@ -13,6 +13,22 @@ def Unfuse : DF_Pass<"unfuse"> {
   let statistics = [Statistic<"numInlined", "inlined", "Fused groups inlined">];
 }
 
+def ExpandRecurrent : DF_Pass<"expand-recurrent"> {
+  let summary = "Expand the recurrent layers that no library will run";
+  let description = [{
+    A layer becomes one `df.scan` over ordinary ops for each direction. On a GPU, a
+    layer is left for `--df-stack-recurrent` unless cuDNN cannot take it: it is in a
+    loop or a branch, is of `bf16`, has no features, or has over 65,535 steps.
+
+    Requires: the backward pass does not exist yet, and each layer has at least one
+    step.
+
+    Ensures: for a CPU, no `df.recurrent` remains. For a GPU, cuDNN can take each that
+    does, and a shape check limits its number of steps if that is symbolic.
+  }];
+  let statistics = [Statistic<"numExpanded", "expanded", "Recurrent layers expanded to scans">];
+}
+
 def EliminateDropout : DF_Pass<"eliminate-dropout", "::mlir::ModuleOp"> {
   let summary = "Remove inactive dropout";
   let description = [{

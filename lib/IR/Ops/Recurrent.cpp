@@ -1,5 +1,6 @@
 #include "dropforge/IR/Ops/Recurrent.h"
 
+#include "dropforge/IR/RecurrentScan.h"
 #include "lib/IR/Ops/Definition.h"
 
 namespace dropforge {
@@ -7,10 +8,9 @@ namespace dropforge {
 LogicalResult RecurrentOp::verify() {
   if (getRank(getInput()) != 3 || getRank(getRecurrence()) != 3)
     return emitOpError("needs an input and a recurrence of 3 axes");
-  bool isLstm = getCell() == Cell::Lstm;
   Shape input = getShape(getInput());
   Dim directions = getShape(getRecurrence()).front(), hidden = getShape(getRecurrence()).back();
-  Dim width = int64_t(isLstm ? 4 : getCell() == Cell::Gru ? 3 : 1) * hidden;
+  Dim width = getGateCount(getCell()) * hidden;
   auto describe = [&](const Shape &shape) -> Type {
     return getTensorType(shape, getElementType(getInput()));
   };
@@ -19,7 +19,7 @@ LogicalResult RecurrentOp::verify() {
                                 describe({directions, 2 * width})},
                     results = {describe({input[0], input[1], directions * hidden})};
   for (SmallVector<Type> *types : {&operands, &results})
-    types->append(1 + isLstm, describe({directions, input[1], hidden}));
+    types->append(getStateCount(getCell()), describe({directions, input[1], hidden}));
   if ((directions != 1 && directions != 2) || !llvm::equal(operands, getOperandTypes()) ||
       !llvm::equal(results, getResultTypes()))
     return emitOpError() << "needs one or two directions, and the type "

@@ -1,16 +1,17 @@
 #include "lib/Onnx/File/InlineFunctions.h"
 
 #include "dropforge/IR/Conventions.h"
-#include "lib/Onnx/File/ModelFile.h"
+#include "lib/Onnx/File/GraphUtils.h"
+#include "lib/Onnx/OpRegistry.h"
 #include "lib/Onnx/Refusal.h"
 
-#include <onnx/defs/schema.h>
 #include <onnx/shape_inference/attribute_binder.h>
 
 namespace dropforge {
 namespace {
 
-/// A function's inputs take the names of the call's, and its other names get a prefix.
+/// Renames the tensors of a function's body for one call. The function's inputs take the names of
+/// the call's inputs, and all other names get a prefix that is unique to the call.
 struct Renamer {
   void rename(std::string &name) const {
     name = actual.contains(name) ? actual.lookup(name) : prefix.str() + name;
@@ -22,11 +23,12 @@ struct Renamer {
         rename(name);
     for (onnx::AttributeProto &attribute : *node.mutable_attribute())
       if (attribute.has_g())
-        Renamer(*this).enter(*attribute.mutable_g());
+        Renamer(*this).renameSubgraph(*attribute.mutable_g());
   }
 
-  /// What a subgraph defines hides an input of the same name.
-  void enter(onnx::GraphProto &graph) {
+  /// Renames a subgraph, on a copy of the renamer: the subgraph's inputs and initializers shadow
+  /// any input of the function that has the same name.
+  void renameSubgraph(onnx::GraphProto &graph) {
     auto define = [&](std::string &name) {
       actual.erase(name);
       rename(name);
@@ -42,12 +44,15 @@ struct Renamer {
   }
 
   StringRef prefix;
+  /// The call's name for each input of the function. The empty name marks an omitted input, and
+  /// stays empty.
   llvm::StringMap<std::string> actual = {{"", ""}};
 };
 
+/// Inlines a model's local functions, and the functions that they call.
 class Inliner {
 public:
-  Inliner(const onnx::ModelProto &model, int opset) : opset(opset) {
+  Inliner(const onnx::ModelProto &model, Opsets &opsets) : opsets(opsets) {
     for (const onnx::FunctionProto &function : model.functions())
       functions[{function.domain(), function.name(), function.overload()}] = &function;
   }
@@ -74,34 +79,46 @@ private:
         refuse(DiagnosticCode::LimitExceeded,
                "the function {0} is recursive, or is nested more than {1} deep",
                quote(node.op_type()), deepestCall);
-      onnx::GraphProto body =
-          instantiate(*found->second, node, formatv("{0}#{1}/", node.op_type(), ++calls).str());
-      forEachNode(body, [&](const onnx::NodeProto &inner) { admit(inner, *found->second); });
+      onnx::GraphProto body = instantiateFunction(
+          *found->second, node, formatv("{0}#{1}/", node.op_type(), ++calls).str());
+      adoptNodes(body, *found->second);
       appendNodes(body, to, depth + 1);
     }
   }
 
-  void admit(const onnx::NodeProto &node, const onnx::FunctionProto &function) {
-    if (++nodes > mostExpandedNodes)
-      refuse(DiagnosticCode::LimitExceeded, "the model's functions expand to more than {0} nodes",
-             mostExpandedNodes);
-    int own = findOpset(function.opset_import()).value_or(opset);
-    if (isDefaultDomain(node.domain()) && node.op_type() != "Identity" &&
-        onnx::OpSchemaRegistry::Schema(node.op_type(), own) !=
-            onnx::OpSchemaRegistry::Schema(node.op_type(), opset))
-      refuse("the function {0} uses {1} of opset {2}, which differs from that of the model's {3}",
-             quote(function.name()), printable(node.op_type()), own, opset);
+  /// Checks the `body` of a call of `function`, whose nodes are about to be read with the model's
+  /// opsets in place of the function's own. ONNX requires both to select the same version of each
+  /// op.
+  void adoptNodes(const onnx::GraphProto &body, const onnx::FunctionProto &function) {
+    Opsets own(function);
+    opsets.addMissing(own);
+    forEachNode(body, [&](const onnx::NodeProto &node) {
+      if (++nodes > mostExpandedNodes)
+        refuse(DiagnosticCode::LimitExceeded, "the model's functions expand to more than {0} nodes",
+               mostExpandedNodes);
+      std::optional<int64_t> inFunction = own.find(node.domain()),
+                             inModel = opsets.find(node.domain());
+      // Identity means the same in every opset, and the inliner adds those nodes itself.
+      if (!inFunction || inFunction == inModel || isOnnxOp(node, "Identity"))
+        return;
+      const OpRegistry &registry = OpRegistry::get();
+      if (registry.findSchema(node, *inFunction) != registry.findSchema(node, *inModel))
+        refuse(DiagnosticCode::UnsupportedOpset,
+               "the function {0} uses {1} of opset {2}, which differs from that of the model's {3}",
+               quote(function.name()), printable(node.op_type()), *inFunction, *inModel);
+    });
   }
 
-  int opset;
+  Opsets &opsets;
+  /// By domain, name and overload.
   std::map<std::array<StringRef, 3>, const onnx::FunctionProto *> functions;
   int64_t calls = 0, nodes = 0;
 };
 
 } // namespace
 
-onnx::GraphProto instantiate(onnx::FunctionProto function, const onnx::NodeProto &call,
-                             StringRef prefix) {
+onnx::GraphProto instantiateFunction(onnx::FunctionProto function, const onnx::NodeProto &call,
+                                     StringRef prefix) {
   if (call.input_size() > function.input_size() || call.output_size() > function.output_size())
     refuse("node {0} has more inputs or outputs than the function {1}", quote(getName(call)),
            quote(call.op_type()));
@@ -114,7 +131,8 @@ onnx::GraphProto instantiate(onnx::FunctionProto function, const onnx::NodeProto
       node.set_name(prefix.str() + node.name());
   }
 
-  // A graph that is passed as an attribute keeps the caller's names, so this comes second.
+  // Attributes are bound after the renaming, since a subgraph that the call passes as an attribute
+  // refers to the caller's names. The call's attributes override the function's defaults.
   onnx::internal::AttributeMap attributes;
   for (const auto *list : {&function.attribute_proto(), &call.attribute()})
     for (const onnx::AttributeProto &attribute : *list)
@@ -123,6 +141,8 @@ onnx::GraphProto instantiate(onnx::FunctionProto function, const onnx::NodeProto
 
   onnx::GraphProto body;
   body.mutable_node()->Swap(function.mutable_node());
+  // Outputs are bound by Identity nodes and not by renaming, since a function may return one of its
+  // inputs, or one tensor twice.
   for (auto [formal, output] : llvm::zip(*function.mutable_output(), call.output()))
     if (!output.empty()) {
       names.rename(formal);
@@ -131,13 +151,12 @@ onnx::GraphProto instantiate(onnx::FunctionProto function, const onnx::NodeProto
   return body;
 }
 
-void inlineLocalFunctions(onnx::ModelProto &model, int opset) {
+void inlineLocalFunctions(onnx::ModelProto &model, Opsets &opsets) {
   if (model.functions().empty())
     return;
-  Inliner(model, opset).inlineCalls(*model.mutable_graph(), 0);
+  Inliner(model, opsets).inlineCalls(*model.mutable_graph(), 0);
   model.clear_functions();
-  if (!findOpset(model.opset_import()))
-    model.add_opset_import()->set_version(opset);
+  opsets.addImportsTo(model);
 }
 
 } // namespace dropforge

@@ -1,24 +1,30 @@
-// Calls of functions: a model's own, and those by which the ONNX library defines an op.
+// Inlining of ONNX functions: a model's local functions, and the function bodies by which the ONNX
+// library defines some ops.
 
 #ifndef DROPFORGE_LIB_ONNX_FILE_INLINEFUNCTIONS_H
 #define DROPFORGE_LIB_ONNX_FILE_INLINEFUNCTIONS_H
 
-#include "dropforge/IR/Support.h"
-
-#include <onnx/onnx_pb.h>
+#include "lib/Onnx/File/Opsets.h"
 
 namespace dropforge {
 
-/// Functions and unrolled loops can multiply a small file's nodes without end.
+/// The limit on the nodes that inlining or loop unrolling may produce. Both can grow a small file
+/// exponentially.
 constexpr int64_t mostExpandedNodes = 2'000'000;
 
-/// The nodes that stand for `call`. Each name of their own starts with `prefix`.
-onnx::GraphProto instantiate(onnx::FunctionProto function, const onnx::NodeProto &call,
-                             StringRef prefix);
+/// Returns the body of `function` as the nodes that replace `call`, with the call's inputs, outputs
+/// and attributes bound. The names of the body's own tensors and nodes get `prefix`.
+onnx::GraphProto instantiateFunction(onnx::FunctionProto function, const onnx::NodeProto &call,
+                                     StringRef prefix);
 
-/// Replaces each call of one of the model's functions by its nodes. Unlike the ONNX library's
-/// inliner, this honours the defaults of attributes, and refuses recursion.
-void inlineLocalFunctions(onnx::ModelProto &model, int opset);
+/// Replaces each call of one of the model's local functions with the function's nodes. A domain
+/// that only a function imports is added to `opsets`, and to the model.
+///
+/// `onnx::inliner` cannot take its place, as of ONNX 1.21. It ignores the defaults of a function's
+/// attributes, it recurses without a limit on a function that calls itself, and it has no limit on
+/// the nodes that it makes. It also leaves a call in place if the function imports another opset
+/// than the model, even where no op differs.
+void inlineLocalFunctions(onnx::ModelProto &model, Opsets &opsets);
 
 } // namespace dropforge
 

@@ -1,6 +1,7 @@
 #include "lib/Onnx/File/NormalizeGraph.h"
 
-#include "lib/Onnx/File/ModelFile.h"
+#include "lib/Onnx/File/GraphUtils.h"
+#include "lib/Onnx/OpRegistry.h"
 #include "lib/Onnx/Refusal.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -9,7 +10,7 @@ namespace {
 
 using Attribute = onnx::AttributeProto;
 
-/// The first version of the format did not record it.
+/// Infers an attribute's type from the field that is set. IR version 1 did not record the type.
 Attribute::AttributeType inferType(const Attribute &attribute) {
   return attribute.has_f()              ? Attribute::FLOAT
          : attribute.has_i()            ? Attribute::INT
@@ -27,56 +28,55 @@ onnx::TensorProto densify(onnx::SparseTensorProto &sparse, TensorReader &tensors
   dense.set_data_type(sparse.values().data_type());
   *dense.mutable_dims() = sparse.dims();
   HostTensor value =
-      about("sparse tensor", dense.name(), [&] { return packBits(tensors.take(sparse)); });
+      withTensorName("sparse tensor", dense.name(), [&] { return packBits(tensors.take(sparse)); });
   dense.set_raw_data(value.getBytes().data(), value.getBytes().size());
   return dense;
 }
 
-/// Draws are numbered in the file's order, and one that is unused must not shift the others.
-bool draws(const onnx::NodeProto &node) {
-  StringRef op = node.op_type();
-  return op.starts_with("Random") ||
-         llvm::is_contained({"Bernoulli", "Dropout", "Multinomial"}, op) ||
-         llvm::any_of(getSubgraphs(node),
-                      [](auto *graph) { return llvm::any_of(graph->node(), draws); });
+/// Whether `node`, or a node in its subgraphs, draws random numbers. Such a node stays even if it
+/// is unused. Random sites are numbered in the order of import, so dropping one would change the
+/// masks of all later dropouts.
+bool takesRandomSite(const onnx::NodeProto &node) {
+  return OpRegistry::get().isRandom(node) ||
+         llvm::any_of(getSubgraphs(node), [](const onnx::GraphProto *subgraph) {
+           return llvm::any_of(subgraph->node(), takesRandomSite);
+         });
 }
 
-/// An unused node may be of any op, and may read what is no longer there.
+/// Erases the nodes that no output depends on. Graph editors leave such nodes behind, and they
+/// must not cause a refusal even if their op is unknown or their inputs are undefined.
 void dropUnusedNodes(onnx::GraphProto &graph) {
-  llvm::StringSet<> needed;
-  for (const onnx::ValueInfoProto &output : graph.output())
-    needed.insert(output.name());
+  Liveness liveness(graph);
   DenseSet<const onnx::NodeProto *> used;
-  for (std::vector<const onnx::NodeProto *> sorted = sortNodes(graph);
-       const onnx::NodeProto *node : llvm::reverse(sorted))
-    if (draws(*node) || llvm::any_of(node->output(), [&](auto &name) {
-          return !name.empty() && needed.contains(name);
-        })) {
-      used.insert(node);
-      needed.insert_range(getNamesRead(*node));
+  liveness.walk([&](const onnx::NodeProto &node) {
+    if (liveness.hasLiveOutput(node) || takesRandomSite(node)) {
+      used.insert(&node);
+      liveness.keep(node);
     }
+  });
   google::protobuf::RepeatedPtrField<onnx::NodeProto> all;
   all.Swap(graph.mutable_node());
   for (onnx::NodeProto &node : all)
     if (used.contains(&node))
       *graph.add_node() = std::move(node);
 
-  // Others stay, since the options `weights` and `freeze` may name them.
+  // An unused initializer is dropped only if its element type would be refused. The others stay,
+  // since the options that replace or freeze weights may name them.
   llvm::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto &tensor) {
-    return !needed.contains(tensor.name()) &&
+    return !liveness.isLive(tensor.name()) &&
            llvm::is_contained({onnx::TensorProto::UNDEFINED, onnx::TensorProto::STRING,
                                onnx::TensorProto::COMPLEX64, onnx::TensorProto::COMPLEX128},
                               tensor.data_type());
   });
 }
 
-void tidyNodes(onnx::GraphProto &graph, TensorReader &tensors);
+void normalizeNodes(onnx::GraphProto &graph, TensorReader &tensors);
 
-void tidyNode(onnx::NodeProto &node, TensorReader &tensors) {
+void normalizeNode(onnx::NodeProto &node, TensorReader &tensors) {
   while (node.input_size() > 1 && node.input().rbegin()->empty() && getSubgraphs(node).empty())
     node.mutable_input()->RemoveLast();
   for (Attribute &attribute : *node.mutable_attribute()) {
-    if (attribute.name() == "sparse_value" && node.op_type() == "Constant") {
+    if (attribute.name() == "sparse_value" && isOnnxOp(node, "Constant")) {
       *attribute.mutable_t() = densify(*attribute.mutable_sparse_tensor(), tensors);
       attribute.set_name("value");
       attribute.clear_sparse_tensor();
@@ -85,27 +85,28 @@ void tidyNode(onnx::NodeProto &node, TensorReader &tensors) {
     if (attribute.type() == Attribute::UNDEFINED)
       attribute.set_type(inferType(attribute));
     if (attribute.has_g())
-      tidyNodes(*attribute.mutable_g(), tensors);
+      normalizeNodes(*attribute.mutable_g(), tensors);
   }
 }
 
-void tidyNodes(onnx::GraphProto &graph, TensorReader &tensors) {
+void normalizeNodes(onnx::GraphProto &graph, TensorReader &tensors) {
   for (onnx::SparseTensorProto &sparse : *graph.mutable_sparse_initializer())
     *graph.add_initializer() = densify(sparse, tensors);
   graph.clear_sparse_initializer();
   dropUnusedNodes(graph);
   for (onnx::NodeProto &node : *graph.mutable_node())
-    tidyNode(node, tensors);
+    normalizeNode(node, tensors);
 }
 
 } // namespace
 
-void tidy(onnx::GraphProto &graph, TensorReader &tensors) {
-  // Inputs of one name that differ are refused later, as any tensor that is defined twice is.
+void normalizeGraph(onnx::GraphProto &graph, TensorReader &tensors) {
+  // Only exact repeats are dropped. Two inputs that share a name and differ in type are refused
+  // later, as a tensor that is defined twice.
   llvm::StringSet<> seen;
   llvm::erase_if(*graph.mutable_input(),
                  [&](auto &input) { return !seen.insert(input.SerializeAsString()).second; });
-  tidyNodes(graph, tensors);
+  normalizeNodes(graph, tensors);
 }
 
 } // namespace dropforge

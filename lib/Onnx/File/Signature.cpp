@@ -12,7 +12,8 @@
 namespace dropforge {
 namespace {
 
-/// Exporters spell an unnamed size in several ways, and no two such sizes need be equal.
+/// Reads the size of one `axis` of an input. Exporters write an unknown size in several ways, such
+/// as "?" or -1. Two such sizes need not be equal, so each gets a symbol of its own.
 Dim readDim(const onnx::TensorShapeProto::Dimension &dim, StringRef input, size_t axis) {
   if (dim.has_dim_value() && dim.dim_value() >= 0)
     return dim.dim_value();
@@ -21,7 +22,8 @@ Dim readDim(const onnx::TensorShapeProto::Dimension &dim, StringRef input, size_
   return Dim::symbol(dim.dim_param());
 }
 
-/// An optional input must be present, and a sequence is passed with its tensors stacked.
+/// An input's type, with its optional and sequence wrappers removed. The module requires an
+/// optional input to be present, and takes a sequence as one stacked tensor.
 struct InputType {
   explicit InputType(const onnx::ValueInfoProto &input) : type(&input.type()) {
     if (type->has_optional_type())
@@ -64,11 +66,10 @@ public:
       : context(context), model(model), tensors(tensors), options(options), sizes(options.dims) {}
 
   Signature read() {
-    checkOptionNames();
     for (const onnx::ValueInfoProto &output : model.graph().output())
       checkPublicName("output", output.name());
     for (onnx::TensorProto &tensor : *model.mutable_graph()->mutable_initializer())
-      about("initializer", tensor.name(), [&] {
+      withTensorName("initializer", tensor.name(), [&] {
         HostTensor value = tensors.take(tensor);
         auto [first, isNew] = signature.constants.try_emplace(tensor.name(), value);
         if (!isNew && !isEqual(first->second, value))
@@ -78,31 +79,14 @@ public:
     if (!options.weights.empty())
       replaceWeights();
     for (const onnx::ValueInfoProto &input : model.graph().input())
-      about("input", input.name(), [&] { readInput(input); });
+      withTensorName("input", input.name(), [&] { readInput(input); });
     for (ModelInput &input : signature.inputs)
-      about("input", input.name, [&] { applySizes(input); });
+      withTensorName("input", input.name, [&] { applySizes(input); });
     return std::move(signature);
   }
 
 private:
-  void checkOptionNames() const {
-    std::set<std::string> inputs, symbols;
-    for (const onnx::ValueInfoProto &input : model.graph().input()) {
-      inputs.insert(input.name());
-      for (const Dim &dim : readDeclaredShape(input).value_or(Shape()))
-        dim.forEachVariable([&](const Atom &symbol) { symbols.insert(symbol.name); });
-    }
-    auto check = [](const auto &given, const std::set<std::string> &known, StringRef kind) {
-      for (const auto &[name, _] : given)
-        if (!known.contains(name))
-          refuse(DiagnosticCode::InvalidOption, "the model has {0}",
-                 text::describeUnknown(kind, name, std::vector(known.begin(), known.end())));
-    };
-    check(options.dims, symbols, "dimension");
-    check(options.shapes, inputs, "input");
-    check(options.constants, inputs, "input");
-  }
-
+  /// Replaces initializers with the tensors of the safetensors file in the options.
   void replaceWeights() {
     auto file = std::make_shared<SafetensorsFile>(options.weights);
     bool hasOptimizerState = isCheckpoint(*file);
@@ -132,14 +116,15 @@ private:
     const std::string &name = proto.name();
     auto initializer = signature.constants.find(name);
     bool hasDefault = initializer != signature.constants.end();
-    // IR version 3 lists every weight as an input, without meaning that it may be replaced. Nor
-    // does a model that is being trained mean that.
+    // An input that has an initializer is normally optional. But IR version 3 lists every weight as
+    // an input, and training needs the weights as variables, so in both cases it stays an
+    // initializer.
     if (hasDefault && !options.constants.contains(name) &&
         (model.ir_version() <= 3 || options.fixDefaults || !options.loss.empty()))
       return;
     auto [type, isSequence] = InputType(proto);
     if (!type->has_tensor_type())
-      refuse(DiagnosticCode::UnsupportedFeature,
+      refuse(DiagnosticCode::UnsupportedType,
              "only tensors, and sequences and optionals of them, are supported as inputs");
     if (isSequence)
       signature.sequences.insert(name);
@@ -148,12 +133,12 @@ private:
 
     if (auto given = options.constants.find(name); given != options.constants.end()) {
       HostTensor value = tensors.read(given->second, elementType);
-      fix(shape, value.getShape());
+      fixShape(shape, value.getShape());
       signature.constants.insert_or_assign(name, value);
       return;
     }
     if (auto given = options.shapes.find(name); given != options.shapes.end())
-      fix(shape, given->second);
+      fixShape(shape, given->second);
     std::optional<HostTensor> defaultValue;
     if (hasDefault) {
       defaultValue = initializer->second;
@@ -169,8 +154,9 @@ private:
     signature.inputs.push_back({name, getTensorType(*shape, elementType), defaultValue});
   }
 
-  /// A symbol that gets a size here has it in the other inputs too.
-  void fix(std::optional<Shape> &declared, ArrayRef<int64_t> given) {
+  /// Replaces an input's `declared` shape with the `given` one, which must fit it. A symbol that
+  /// gets a size this way has that size in the other inputs too.
+  void fixShape(std::optional<Shape> &declared, ArrayRef<int64_t> given) {
     Shape shape = llvm::to_vector_of<Dim, 4>(given);
     bool fits = !declared || declared->size() == given.size();
     for (auto [dim, size] : llvm::zip(declared.value_or(shape), given))
@@ -199,11 +185,30 @@ private:
   onnx::ModelProto &model;
   TensorReader &tensors;
   const ImportOptions &options;
+  /// The symbols that have a fixed size.
   std::map<std::string, int64_t> sizes;
   Signature signature;
 };
 
 } // namespace
+
+void checkOptionNames(const onnx::GraphProto &graph, const ImportOptions &options) {
+  std::set<std::string> inputs, symbols;
+  for (const onnx::ValueInfoProto &input : graph.input()) {
+    inputs.insert(input.name());
+    for (const Dim &dim : readDeclaredShape(input).value_or(Shape()))
+      dim.forEachVariable([&](const Atom &symbol) { symbols.insert(symbol.name); });
+  }
+  auto check = [](const auto &given, const std::set<std::string> &known, StringRef kind) {
+    for (const auto &[name, _] : given)
+      if (!known.contains(name))
+        refuse(DiagnosticCode::InvalidOption, "the model has {0}",
+               text::describeUnknown(kind, name, std::vector(known.begin(), known.end())));
+  };
+  check(options.dims, symbols, "dimension");
+  check(options.shapes, inputs, "input");
+  check(options.constants, inputs, "input");
+}
 
 void checkPublicName(StringRef kind, StringRef name) {
   if (name.empty() || name.contains('\0') || !llvm::json::isUTF8(name))

@@ -1,4 +1,5 @@
-// A model's inputs, with the caller's options applied.
+// Reads a model's inputs and initializers, and applies the options that change them: fixed sizes
+// and shapes, inputs made constant, and replaced weights.
 
 #ifndef DROPFORGE_LIB_ONNX_FILE_SIGNATURE_H
 #define DROPFORGE_LIB_ONNX_FILE_SIGNATURE_H
@@ -8,27 +9,36 @@
 
 namespace dropforge {
 
+/// An input that the caller passes at run time.
 struct ModelInput {
   std::string name;
   RankedTensorType type;
+  /// The initializer of the same name, if there is one. It makes the input optional.
   std::optional<HostTensor> defaultValue;
 };
 
+/// The tensors that the model's graph starts from.
 struct Signature {
-  /// What a caller passes at run time.
+  /// The run-time inputs, in the file's order.
   std::vector<ModelInput> inputs;
-  /// The initializers, and the inputs that the options fix.
+  /// The initializers, and the inputs that the options turn into constants, by name.
   llvm::StringMap<HostTensor> constants;
-  /// The inputs whose first axis runs over a sequence.
+  /// The names of the inputs that are sequences. Each is passed as one tensor, whose first axis
+  /// runs over the items.
   llvm::StringSet<> sequences;
-  /// The initializers that `--weights` has replaced.
+  /// The names of the initializers that `ImportOptions::weights` replaced.
   std::vector<std::string> replaced;
 };
 
+/// Refuses options that name a dimension or an input which `graph` does not have.
+void checkOptionNames(const onnx::GraphProto &graph, const ImportOptions &options);
+
+/// Reads the signature. The initializers' bytes move out of `model`.
 Signature readSignature(MLIRContext *context, onnx::ModelProto &model, TensorReader &tensors,
                         const ImportOptions &options);
 
-/// Refuses a name that a caller could not spell, in C, in Python or in a checkpoint.
+/// Refuses a `name` that a caller could not write in C, in Python or in a checkpoint. `kind` says
+/// what it names, such as "input".
 void checkPublicName(StringRef kind, StringRef name);
 
 } // namespace dropforge

@@ -6,21 +6,18 @@
 #include "lib/Support/Arrays/Conversion.h"
 #include "lib/Support/Arrays/Elements.h"
 #include "lib/Support/Arrays/SubByte.h"
-#include "lib/Support/FileKinds.h"
-
-#include <filesystem>
 
 namespace dropforge {
 namespace {
 
-namespace fs = std::filesystem;
 using Proto = onnx::TensorProto;
 
 constexpr size_t highestRank = 32;
 constexpr double largestTensorGiB = 256;
 constexpr int64_t mostSparseBytes = int64_t(1) << 30;
 
-/// A file packs these into bytes, from the low end on.
+/// Whether a file packs several elements of `type` into a byte, starting from the low bits. In
+/// memory each element has a byte of its own.
 bool isPacked(Type type) { return isNarrow(type) && type.getIntOrFloatBitWidth() < 8; }
 
 HostTensor unpackBits(const HostTensor &packed, Type type, ArrayRef<int64_t> shape) {
@@ -30,7 +27,7 @@ HostTensor unpackBits(const HostTensor &packed, Type type, ArrayRef<int64_t> sha
   return tensor;
 }
 
-/// Some writers store true as 255.
+/// Normalises booleans to 0 and 1. Some writers store true as 255.
 HostTensor toZeroOrOne(const HostTensor &booleans) {
   HostTensor result(booleans.getElementType(), booleans.getShape());
   llvm::transform(booleans.getBytes(), result.getMutableData(), [](char c) { return c != 0; });
@@ -41,7 +38,8 @@ int64_t countPackedBytes(Type type, ArrayRef<int64_t> shape) {
   return llvm::divideCeilSigned(llvm::product_of(shape) * type.getIntOrFloatBitWidth(), 8);
 }
 
-/// Reads one of the typed fields. They keep narrow elements in the low bytes of wider ones.
+/// Reads a tensor from a typed field such as `int32_data`. Such a field keeps a narrower element in
+/// the low bytes of each entry.
 template <typename Field>
 HostTensor readField(Type elementType, ArrayRef<int64_t> shape, const Field &field) {
   if (field.size() != llvm::product_of(shape))
@@ -54,37 +52,13 @@ HostTensor readField(Type elementType, ArrayRef<int64_t> shape, const Field &fie
   return tensor;
 }
 
-bool isWithin(const fs::path &path, const fs::path &folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
-/// A link may lead only within the folder, or to the blobs of the Hugging Face cache that the
-/// folder is a snapshot in.
-fs::path locate(const fs::path &folder, const fs::path &relative) {
-  std::error_code error;
-  fs::path home = fs::canonical(folder / ".", error), path = fs::canonical(home / relative, error);
-  if (error)
-    refuse(DiagnosticCode::FileError, "cannot read its data from {0}: {1}",
-           quote((folder / relative).string()), error.message());
-  bool isInside = isWithin(path, home);
-  for (fs::path above = home; above.has_relative_path(); above = above.parent_path())
-    isInside |=
-        above.filename() == "snapshots" && path.parent_path() == above.parent_path() / "blobs";
-  if (!isInside)
-    refuse("its data must be inside the model's folder, but {0} is a link to {1}",
-           quote(relative.string()), quote(path.string()));
-  if (!fs::is_regular_file(path))
-    refuse("its data must be in a regular file, which {0} is not", quote(relative.string()));
-  return path;
-}
-
 } // namespace
 
 Type convertElementType(MLIRContext *context, int64_t code) {
   if (Type type = findElementType(context, code))
     return type;
   bool isKnown = code == int(code) && onnx::TensorProto_DataType_IsValid(int(code));
-  refuse(DiagnosticCode::UnsupportedFeature, "the element type {0} is not supported",
+  refuse(DiagnosticCode::UnsupportedType, "the element type {0} is not supported",
          isKnown ? StringRef(onnx::TensorProto_DataType_Name(int(code))).lower()
                  : std::to_string(code));
 }
@@ -93,7 +67,7 @@ void checkShape(ArrayRef<Dim> shape, Type elementType) {
   if (shape.size() > highestRank)
     refuse(DiagnosticCode::LimitExceeded, "a rank of {0} exceeds the limit of {1}", shape.size(),
            highestRank);
-  checkFormulas(shape);
+  checkShapeFormulas(shape);
   double gibibytes = double(getElementBytes(elementType)) / (1 << 30);
   for (const Dim &dim : shape) {
     if (isKnownLess(dim, 0))
@@ -138,12 +112,12 @@ HostTensor TensorReader::take(onnx::SparseTensorProto &proto) {
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());
   checkShape(llvm::to_vector_of<Dim>(shape), values.getElementType());
   int64_t bytes = getElementBytes(values.getElementType()), count = llvm::product_of(shape);
-  expandedBytes += count * bytes;
-  if (expandedBytes > mostSparseBytes)
+  densifiedBytes += count * bytes;
+  if (densifiedBytes > mostSparseBytes)
     refuse(DiagnosticCode::LimitExceeded,
            "the sparse tensors are too large: dense, they take {0} bytes, and the limit is {1}",
-           expandedBytes, mostSparseBytes);
-  // Each value has its position, or else its coordinates.
+           densifiedBytes, mostSparseBytes);
+  // The indices are either one row-major position for each value, or one row of coordinates.
   SmallVector<int64_t> extents = indices.getShape().size() == 1 ? SmallVector{count} : shape;
   if (!isInteger(indices.getElementType()) ||
       indices.getElementCount() != values.getElementCount() * int64_t(extents.size()))
@@ -162,15 +136,9 @@ HostTensor TensorReader::take(onnx::SparseTensorProto &proto) {
   return dense;
 }
 
-std::vector<std::string> TensorReader::listFiles() const {
-  std::vector<std::string> names(files.keys().begin(), files.keys().end());
-  llvm::sort(names);
-  return names;
-}
-
 HostTensor TensorReader::takeElements(Proto &proto, Type type, ArrayRef<int64_t> shape) {
   if (proto.data_location() == Proto::EXTERNAL)
-    return view(type, shape, mapExternal(proto, llvm::product_of(shape) * getElementBytes(type)));
+    return view(type, shape, external.map(proto, llvm::product_of(shape) * getElementBytes(type)));
   if (!proto.raw_data().empty()) {
     std::shared_ptr<std::string> raw(proto.release_raw_data());
     return view(type, shape, {{raw->data(), raw->size()}, raw});
@@ -207,7 +175,7 @@ HostTensor TensorReader::read(const ArrayValue &array, Type type) {
   return view(type, array.shape, {{bytes->data(), bytes->size()}, bytes});
 }
 
-HostTensor TensorReader::view(Type elementType, ArrayRef<int64_t> shape, Bytes bytes) {
+HostTensor TensorReader::view(Type elementType, ArrayRef<int64_t> shape, SharedBytes bytes) {
   int64_t elementBytes = getElementBytes(elementType);
   int64_t expected = llvm::product_of(shape) * elementBytes;
   if (int64_t(bytes.data.size()) != expected)
@@ -217,45 +185,6 @@ HostTensor TensorReader::view(Type elementType, ArrayRef<int64_t> shape, Bytes b
   HostTensor aligned(elementType, shape);
   llvm::copy(bytes.data, aligned.getMutableData());
   return aligned;
-}
-
-TensorReader::Bytes TensorReader::mapExternal(const Proto &proto, size_t expectedLength) {
-  std::string location;
-  size_t offset = 0, length = expectedLength;
-  for (const onnx::StringStringEntryProto &entry : proto.external_data()) {
-    size_t *number = entry.key() == "offset"   ? &offset
-                     : entry.key() == "length" ? &length
-                                               : nullptr;
-    if (number && !llvm::to_integer(entry.value(), *number, 10))
-      refuse("its external {0} must be a number, but is {1}", entry.key(), quote(entry.value()));
-    if (entry.key() == "location")
-      location = entry.value();
-  }
-  if (!folder)
-    refuse("its data is in the file {0}; compile the model from its path, so that this is found",
-           quote(location));
-  fs::path relative = fs::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
-      StringRef(location).contains('\0'))
-    refuse("its data must be inside the model's folder, but is at {0}", quote(location));
-
-  std::shared_ptr<llvm::MemoryBuffer> &file = files[relative.string()];
-  if (!file) {
-    std::string path = locate(folder->str(), relative);
-    auto mapped = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
-                                              /*RequiresNullTerminator=*/false);
-    if (!mapped)
-      refuse(DiagnosticCode::FileError, "cannot read its data from {0}: {1}", quote(path),
-             mapped.getError().message());
-    file = std::move(*mapped);
-    if (file->getBuffer().starts_with(gitLfsPrefix))
-      refuse("its data's file {0} is a Git LFS pointer; fetch it with 'git lfs pull'",
-             quote(location));
-  }
-  if (offset > file->getBufferSize() || length > file->getBufferSize() - offset)
-    refuse("its data is {0} bytes at offset {1} of {2}, but that file is truncated at {3} bytes",
-           length, offset, quote(location), file->getBufferSize());
-  return {{file->getBufferStart() + offset, length}, file};
 }
 
 } // namespace dropforge

@@ -1,53 +1,53 @@
-// The tensors that a model stores, in the file or beside it.
+// Reads ONNX's stored tensors into `HostTensor`s, and checks their types and sizes.
 
 #ifndef DROPFORGE_LIB_ONNX_FILE_TENSORREADER_H
 #define DROPFORGE_LIB_ONNX_FILE_TENSORREADER_H
 
 #include "dropforge/IR/HostTensor.h"
 #include "dropforge/Options.h"
-#include "llvm/ADT/StringMap.h"
-#include "llvm/Support/MemoryBuffer.h"
+#include "lib/Onnx/File/ExternalData.h"
 
 #include <onnx/onnx_pb.h>
 
 namespace dropforge {
 
-/// The type for one of ONNX's `DataType` codes.
+/// Returns the type for one of ONNX's `DataType` codes, and refuses a code that has none.
 Type convertElementType(MLIRContext *context, int64_t code);
 
-/// Refuses shapes that are negative, or beyond what any machine could run.
+/// Refuses a shape that has a negative size, or exceeds the limits on rank, bytes or formula
+/// length.
 void checkShape(ArrayRef<Dim> shape, Type elementType);
 
-/// A dense tensor of the bytes that a file holds for `tensor`.
+/// Returns the bytes of `tensor` as ONNX stores them: dense and row-major, with elements of under 8
+/// bits packed into bytes.
 HostTensor packBits(const HostTensor &tensor);
 
+/// Reads the tensors of one model. `folder` is where its external data is looked up.
 class TensorReader {
 public:
   TensorReader(MLIRContext *context, std::optional<StringRef> folder)
-      : context(context), folder(folder) {}
+      : context(context), external(folder) {}
 
-  /// Takes the bytes out of `proto`, so that a large weight is not held twice.
+  /// Reads a tensor. Its raw bytes move out of `proto`, so that a large weight is not held twice.
   HostTensor take(onnx::TensorProto &proto);
+  /// Reads a sparse tensor as a dense one.
   HostTensor take(onnx::SparseTensorProto &proto);
+  /// Converts an array from the options to a tensor of the element `type`.
   HostTensor read(const ArrayValue &array, Type type);
-  /// Those read so far, relative to the folder.
-  std::vector<std::string> listFiles() const;
+  /// The files of external data that have been read, relative to the model's folder.
+  std::vector<std::string> listFiles() const { return external.listFiles(); }
 
-  struct Bytes {
-    ArrayRef<char> data;
-    std::shared_ptr<const void> owner;
-  };
-  /// Copies only bytes that are not aligned.
-  static HostTensor view(Type elementType, ArrayRef<int64_t> shape, Bytes bytes);
+  /// Wraps `bytes` as a tensor, and refuses them if their length does not match. They are copied
+  /// only if they are misaligned for the element type.
+  static HostTensor view(Type elementType, ArrayRef<int64_t> shape, SharedBytes bytes);
 
 private:
   HostTensor takeElements(onnx::TensorProto &proto, Type type, ArrayRef<int64_t> shape);
-  Bytes mapExternal(const onnx::TensorProto &proto, size_t expectedLength);
 
   MLIRContext *context;
-  std::optional<StringRef> folder;
-  llvm::StringMap<std::shared_ptr<llvm::MemoryBuffer>> files;
-  int64_t expandedBytes = 0; ///< Of the sparse tensors so far.
+  ExternalData external;
+  /// The total dense size of the sparse tensors read so far, which has a limit.
+  int64_t densifiedBytes = 0;
 };
 
 } // namespace dropforge

@@ -1,8 +1,10 @@
-// Activations that are more than one `df.unary`, and softmax.
+// Converters for the activations that take more than one `df.unary`, and for Softmax, LogSoftmax
+// and Hardmax.
 
 #include "lib/Onnx/Ops/Activations.h"
+
 #include "dropforge/IR/Ops/Softmax.h"
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
 namespace {
@@ -20,11 +22,11 @@ Outputs convertLeakyRelu(Node &node) {
 Outputs convertPRelu(Node &node) {
   requireSameElementType(node.getInputs());
   Value x = node.getInput(0), slope = node.getInput(1);
-  // Before opset 7, a vector has a slope for each channel.
+  // Before opset 7, a 1-D slope has one element for each channel, on axis 1 of the input.
   if (node.getVersion() < 7 && getRank(slope) == 1)
     while (getRank(slope) < getRank(x) - 1)
       slope = node.graph.unsqueeze(slope, 1);
-  return buildLeakyRelu(node.graph, x, node.expand(slope, getShape(x)));
+  return buildLeakyRelu(node.graph, x, node.broadcastTo(slope, getShape(x)));
 }
 
 Outputs convertThresholdedRelu(Node &node) {
@@ -52,7 +54,7 @@ Outputs convertSelu(Node &node) {
 Outputs convertCelu(Node &node) {
   double alpha = node.getFloat("alpha");
   if (alpha == 0)
-    refuse("'alpha' must not be 0");
+    refuse(DiagnosticCode::UnsupportedAttribute, "'alpha' must not be 0");
   return buildElu(node.graph, node.getFloatInput(0), alpha, 1 / alpha);
 }
 
@@ -94,7 +96,8 @@ Outputs convertSoftmax(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
   int64_t axis = node.getAxis(getRank(input)), last = getRank(input) - 1;
-  // Before opset 13 a row spans every axis from `axis` on.
+  // `df.softmax` normalises the last axis. Before opset 13, ONNX normalises all axes from `axis` on
+  // together, and from then on only `axis` itself.
   if (node.getVersion() < 13)
     return graph.reshape(graph.create<SoftmaxOp>(graph.flattenFrom(input, axis), Log),
                          getShape(input));
@@ -104,8 +107,8 @@ Outputs convertSoftmax(Node &node) {
 
 } // namespace
 
-void addActivationConverters(ConverterTable &table) {
-  table.insert({
+void registerActivationOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"Celu", convertCelu},
       {"Elu", convertElu},
       {"Gelu", convertGelu},
@@ -122,7 +125,8 @@ void addActivationConverters(ConverterTable &table) {
       {"Softsign", convertSoftsign},
       {"Swish", convertSwish},
       {"ThresholdedRelu", convertThresholdedRelu},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

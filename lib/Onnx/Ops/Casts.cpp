@@ -1,13 +1,16 @@
-// Conversions between element types.
+// Converters for Cast, CastLike and BitCast.
 
 #include "lib/Onnx/Ops/Casts.h"
+
 #include "dropforge/IR/Ops/Layout.h"
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
 namespace {
 
-/// A `df.cast` gives the nearest power of two, which may be on the wrong side.
+/// Rounds `x` to a power of two, as `round_mode` asks for a cast to float8e8m0. `df.cast` always
+/// takes the nearest power, so for "up" and "down" that is doubled or halved where it lies on the
+/// wrong side of `x`.
 Value roundToPower(Node &node, Value x, Type type) {
   GraphBuilder &graph = node.graph;
   std::string mode = node.getChoice("round_mode", {"up", "down", "nearest"});
@@ -20,6 +23,8 @@ Value roundToPower(Node &node, Value x, Type type) {
                                      graph.mul(nearest, 0.5), nearest);
 }
 
+/// Casts the node's first input to `type`. A cast to a narrow type (an 8-bit float, or a type of
+/// under 8 bits) goes through int64 or float32.
 Value buildCast(Node &node, Type type) {
   GraphBuilder &graph = node.graph;
   Value x = node.getInput(0);
@@ -28,7 +33,7 @@ Value buildCast(Node &node, Type type) {
   if (!isFloat(type))
     return graph.cast(graph.toIndices(x), type);
   x = graph.cast(x, graph.builder.getF32Type());
-  if (!node.has("saturate") || node.getInt("saturate"))
+  if (!node.hasAttribute("saturate") || node.getInt("saturate"))
     x = saturate(graph, x, type);
   return graph.cast(isa<Float8E8M0FNUType>(type) ? roundToPower(node, x, type) : x, type);
 }
@@ -38,7 +43,8 @@ Outputs convertCast(Node &node) {
     return buildCast(node, node.getType("to"));
   onnx::TensorProto::DataType number = {};
   if (!onnx::TensorProto::DataType_Parse(node.getString("to"), &number))
-    refuse("'to' must name an element type, but is {0}", quote(node.getString("to")));
+    refuse(DiagnosticCode::UnsupportedAttribute, "'to' must name an element type, but is {0}",
+           quote(node.getString("to")));
   return buildCast(node, convertElementType(node.graph.builder.getContext(), number));
 }
 
@@ -50,7 +56,7 @@ Outputs convertBitCast(Node &node) {
   Type type = node.getType("to"), byte = graph.builder.getIntegerType(8, /*isSigned=*/false);
   if (getElementBytes(input.getType()) != getElementBytes(type))
     refuse("{0} and {1} differ in width", getElementName(input.getType()), getElementName(type));
-  // To ONNX a boolean is a byte.
+  // ONNX stores a boolean as a byte, while the dialect's is `i1`, so it goes through uint8.
   if (isBool(input.getType()))
     input = graph.cast(input, byte);
   return graph.cast(
@@ -60,12 +66,13 @@ Outputs convertBitCast(Node &node) {
 
 } // namespace
 
-void addCastConverters(ConverterTable &table) {
-  table.insert({
+void registerCastOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"BitCast", convertBitCast},
       {"Cast", convertCast},
       {"CastLike", convertCastLike},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

@@ -1,4 +1,4 @@
-// Conversions as ONNX's Cast makes them.
+// Saturation, which Cast and the quantisation ops share.
 
 #ifndef DROPFORGE_LIB_ONNX_OPS_CASTS_H
 #define DROPFORGE_LIB_ONNX_OPS_CASTS_H
@@ -7,7 +7,8 @@
 
 namespace dropforge {
 
-/// Limits floats to the finite range of `type`. NaN stays.
+/// Clamps the floats `x` to the finite range of `type`, and keeps their own element type. A NaN
+/// stays a NaN.
 inline Value saturate(GraphBuilder &graph, Value x, Type type) {
   unsigned bits = type.getIntOrFloatBitWidth();
   double highest =

@@ -1,14 +1,17 @@
-// Einsum, as one matrix product for each operand after the first.
+// The converter for Einsum. It contracts the operands from left to right, with one batched matmul
+// for each operand after the first.
 
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
 namespace {
 
-/// A letter, or for an axis of the ellipsis, minus its distance from the end of that.
+/// The name of an axis in the equation. A letter is its character code. The axes that an ellipsis
+/// stands for are numbered -1, -2 and so on from the last, so that they align as in broadcasting.
 using Label = int;
 using Labels = SmallVector<Label>;
 
+/// A tensor, with the label of each of its axes.
 struct Operand {
   Value value;
   Labels labels;
@@ -17,14 +20,15 @@ struct Operand {
   int64_t find(Label label) const { return llvm::find(labels, label) - labels.begin(); }
 };
 
-/// The ellipsis, if there is one, gets `hidden` axes.
-Labels parseTerm(StringRef term, int hidden) {
+/// Returns the labels of one term of the equation. An ellipsis stands for `ellipsisRank` axes.
+Labels parseTerm(StringRef term, int ellipsisRank) {
   auto [before, after] = term.split("...");
   if (!llvm::all_of(llvm::concat<const char>(before, after), llvm::isAlpha))
-    refuse("the term {0} must have only letters and one ellipsis", quote(term));
+    refuse(DiagnosticCode::UnsupportedAttribute,
+           "the term {0} must have only letters and one ellipsis", quote(term));
   Labels labels(before.begin(), before.end());
   if (term.contains("..."))
-    llvm::append_range(labels, llvm::seq(-std::max(hidden, 0), 0));
+    llvm::append_range(labels, llvm::seq(-std::max(ellipsisRank, 0), 0));
   llvm::append_range(labels, after);
   return labels;
 }
@@ -44,18 +48,19 @@ public:
              inputs.size());
     for (auto [term, input] : llvm::zip(terms, inputs))
       addOperand(term, input);
-    int hidden = sizes.empty() ? 0 : std::max(-sizes.begin()->first, 0);
-    output = StringRef(equation).contains("->") ? parseTerm(right, hidden) : listUnrepeated();
+    int ellipsisRank = sizes.empty() ? 0 : std::max(-sizes.begin()->first, 0);
+    output = StringRef(equation).contains("->") ? parseTerm(right, ellipsisRank) : listUnrepeated();
     for (Label label : output)
       if (!sizes.contains(label) || llvm::count(output, label) > 1)
-        refuse("the output of {0} must have each label once, and only those of the inputs",
+        refuse(DiagnosticCode::UnsupportedAttribute,
+               "the output of {0} must have each label once, and only those of the inputs",
                quote(equation));
   }
 
   Value build() {
     for (Operand &operand : operands)
-      operand =
-          takeDiagonals({node.expand(operand.value, getSizes(operand.labels)), operand.labels});
+      operand = takeDiagonals(
+          {node.broadcastTo(operand.value, getSizes(operand.labels)), operand.labels});
     Operand result = operands.front();
     for (size_t next = 1; next < operands.size(); ++next)
       result = multiply(result, operands[next], [&](Label label) {
@@ -68,6 +73,7 @@ public:
   }
 
 private:
+  /// Whether the output or a later operand has the label, so that it must not be summed over yet.
   using IsNeeded = function_ref<bool(Label)>;
 
   void addOperand(StringRef term, Value input) {
@@ -76,11 +82,13 @@ private:
       refuse("the term {0} does not fit an input of shape {1}", quote(term),
              toString(getShape(input)));
     for (auto [label, size] : llvm::zip(labels, getShape(input)))
-      sizes[label] = node.unify(sizes.try_emplace(label, size).first->second, size).front();
+      sizes[label] =
+          node.broadcastShapes(sizes.try_emplace(label, size).first->second, size).front();
     operands.push_back({input, labels});
   }
 
-  /// Without an arrow, the output has the ellipsis and then the letters that appear once, in order.
+  /// Returns the output's labels for an equation without "->": the ellipsis, and then the letters
+  /// that appear only once, in alphabetical order.
   Labels listUnrepeated() const {
     Labels labels;
     for (const auto &[label, _] : sizes) {
@@ -97,6 +105,7 @@ private:
     return llvm::map_to_vector<4>(labels, [&](Label label) { return sizes.at(label); });
   }
 
+  /// Merges the axes that have the same label into their diagonal, as in "ii->i".
   Operand takeDiagonals(const Operand &operand) {
     Operand distinct = {nullptr,
                         llvm::to_vector(llvm::SetVector<Label>(llvm::from_range, operand.labels))};
@@ -108,6 +117,7 @@ private:
     return {graph.gather(operand.value, indices, 0), distinct.labels};
   }
 
+  /// Sums over the axes whose labels are not needed, and drops them.
   Operand sumOut(const Operand &operand, IsNeeded isNeeded) {
     Labels kept = llvm::filter_to_vector(operand.labels, isNeeded);
     auto axes = llvm::filter_to_vector(llvm::seq(getRank(operand.value)), [&](int64_t axis) {
@@ -123,7 +133,7 @@ private:
                            }));
   }
 
-  /// One axis for each group of labels.
+  /// Transposes and reshapes `operand` so that each group of labels becomes one axis.
   Value arrange(const Operand &operand, ArrayRef<Labels> groups) {
     Labels order;
     Shape shape;
@@ -134,6 +144,8 @@ private:
     return graph.reshape(transpose(operand, order), shape);
   }
 
+  /// Contracts two operands. A label of only one becomes the matmul's rows or columns. A label of
+  /// both becomes a batch axis if it is still needed, and otherwise part of the reduction depth.
   Operand multiply(Operand lhs, Operand rhs, IsNeeded isNeeded) {
     lhs = sumOut(lhs, [&](Label label) { return isNeeded(label) || rhs.has(label); });
     rhs = sumOut(rhs, [&](Label label) { return isNeeded(label) || lhs.has(label); });
@@ -162,10 +174,8 @@ Outputs convertEinsum(Node &node) { return Einsum(node).build(); }
 
 } // namespace
 
-void addEinsumConverters(ConverterTable &table) {
-  table.insert({
-      {"Einsum", convertEinsum},
-  });
+void registerEinsumOps(OpRegistry &registry) {
+  registry.add(onnxDomain, {"Einsum", convertEinsum});
 }
 
 } // namespace dropforge

@@ -1,7 +1,7 @@
-// Arithmetic, logic and comparisons.
+// Converters for elementwise arithmetic, logic and comparisons.
 
 #include "dropforge/IR/Evaluate.h"
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
 namespace {
@@ -11,14 +11,15 @@ Outputs convertUnary(Node &node) {
   return node.graph.unary(Kind, node.getInput(0));
 }
 
-/// Before opset 7, an `axis` says where in the first input's shape the second's starts.
+/// Broadcasts `inputs` to one shape. Before opset 7, the attribute `axis` names the axis of the
+/// first input with which the second's first axis aligns.
 SmallVector<Value> broadcastInputs(Node &node, SmallVector<Value> inputs) {
-  if (node.has("axis") && node.getFlag("broadcast") && getElementCount(inputs[1]) != 1) {
+  if (node.hasAttribute("axis") && node.getFlag("broadcast") && getElementCount(inputs[1]) != 1) {
     int64_t rank = getRank(inputs[0]) - node.getAxis(getRank(inputs[0]));
     while (getRank(inputs[1]) < rank)
       inputs[1] = node.graph.unsqueeze(inputs[1], getRank(inputs[1]));
   }
-  return node.broadcast(inputs);
+  return node.broadcastTogether(inputs);
 }
 
 SmallVector<Value> readOperands(Node &node) {
@@ -26,7 +27,7 @@ SmallVector<Value> readOperands(Node &node) {
   return broadcastInputs(node, node.getInputs());
 }
 
-/// Also serves the ops that take any number of inputs.
+/// Converts a binary op, or a variadic one such as Sum, which is folded from the left.
 template <BinaryKind Kind>
 Outputs convertBinary(Node &node) {
   SmallVector<Value> operands = readOperands(node);
@@ -50,6 +51,7 @@ Outputs convertIsInf(Node &node) {
   GraphBuilder &graph = node.graph;
   Value x = node.getFloatInput(0);
   x = graph.cast(x, isNarrow(x.getType()) ? graph.builder.getF32Type() : getElementType(x));
+  // Nothing is below minus infinity, so the result starts as all false.
   Value result = graph.compare(Predicate::Lt, x, -HUGE_VAL);
   for (auto [name, infinity] :
        {std::pair("detect_negative", -HUGE_VAL), std::pair("detect_positive", HUGE_VAL)})
@@ -70,18 +72,20 @@ Outputs convertMod(Node &node) {
   Value rest = graph.remainder(x, y);
   if (node.getInt("fmod") || isUnsigned(x.getType()))
     return rest;
-  // The result takes the divisor's sign.
+  // Without `fmod`, the result has the divisor's sign, as in Python, while `rest` has the
+  // dividend's.
   Value signs = graph.mul(graph.unary(UnaryKind::Sign, rest), graph.unary(UnaryKind::Sign, y));
   return graph.select(graph.compare(Predicate::Lt, signs, 0), graph.add(rest, y), rest);
 }
 
 Outputs convertWhere(Node &node) {
   requireSameElementType({node.getInput(1), node.getInput(2)});
-  SmallVector<Value> operands = node.broadcast(node.getInputs());
+  SmallVector<Value> operands = node.broadcastTogether(node.getInputs());
   return node.graph.select(operands[0], operands[1], operands[2]);
 }
 
-/// An integer to the power of a float is exact if that float is whole and the result fits.
+/// Raises an integer `base` to a float `exponent`. Where the exponent is whole and the result fits,
+/// the power is computed in integers, since float64 would round an int64.
 Value raiseToFloat(GraphBuilder &graph, Value base, Value exponent) {
   Type type = getElementType(base), f64 = graph.builder.getF64Type();
   exponent = graph.cast(exponent, f64);
@@ -96,6 +100,7 @@ Value raiseToFloat(GraphBuilder &graph, Value base, Value exponent) {
       graph.binary(BinaryKind::Pow, base, whole), graph.cast(estimate, type));
 }
 
+/// Returns the element type in which Pow computes, given that its operands' types may differ.
 Type choosePowerType(GraphBuilder &graph, Type base, Value exponent) {
   Type type = getElementType(exponent);
   if (type == base)
@@ -130,9 +135,10 @@ Outputs convertClip(Node &node) {
   Value result = node.getInput(0);
   for (auto [name, position, kind] :
        {std::tuple("min", 1, BinaryKind::Max), std::tuple("max", 2, BinaryKind::Min)}) {
-    Value bound = node.has(name)            ? node.graph.splat(node.getFloat(name), result)
-                  : node.hasInput(position) ? node.expand(node.getInput(position), getShape(result))
-                                            : nullptr;
+    Value bound = node.hasAttribute(name) ? node.graph.splat(node.getFloat(name), result)
+                  : node.hasInput(position)
+                      ? node.broadcastTo(node.getInput(position), getShape(result))
+                      : nullptr;
     if (bound) {
       requireSameElementType({result, bound});
       result = node.graph.binary(kind, result, bound);
@@ -147,12 +153,12 @@ Outputs convertBitShift(Node &node) {
              : convertBinary<BinaryKind::ShiftRight>(node);
 }
 
-Outputs convertIdentity(Node &node) { return node.getData().front(); }
+Outputs convertIdentity(Node &node) { return node.getInputValues().front(); }
 
 } // namespace
 
-void addElementwiseConverters(ConverterTable &table) {
-  table.insert({
+void registerElementwiseOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"Abs", convertUnary<UnaryKind::Abs>},
       {"Acos", convertUnary<UnaryKind::Acos>},
       {"Acosh", convertUnary<UnaryKind::Acosh>},
@@ -208,7 +214,8 @@ void addElementwiseConverters(ConverterTable &table) {
       {"Tanh", convertUnary<UnaryKind::Tanh>},
       {"Where", convertWhere},
       {"Xor", convertBinary<BinaryKind::Xor>},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

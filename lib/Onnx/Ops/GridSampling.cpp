@@ -1,11 +1,14 @@
-// Ops that read an image where another input says.
+// Converters for GridSample and DeformConv, which sample an image at positions that another input
+// gives.
 
+#include "lib/Onnx/Ops/Converters.h"
 #include "lib/Onnx/Ops/Shared/Interpolation.h"
 #include "lib/Onnx/Ops/Shared/SlidingWindow.h"
 
 namespace dropforge {
 namespace {
 
+/// Maps one coordinate of GridSample's grid to pixels along one image axis of `size`.
 class GridAxis {
 public:
   GridAxis(Node &node, Dim size)
@@ -13,7 +16,8 @@ public:
         alignsCorners(node.getInt("align_corners")),
         padding(node.getChoice("padding_mode", {"zeros", "border", "reflection"})) {}
 
-  /// For coordinates of which -1 and 1 are the image's edges.
+  /// Returns the interpolation taps for normalised `coordinates`, in which -1 and 1 are the edges
+  /// of the image.
   Taps findPixels(Value coordinates) {
     std::string mode =
         node.getChoice("mode", {"nearest", "linear", "bilinear", "cubic", "bicubic"});
@@ -35,6 +39,7 @@ public:
   }
 
 private:
+  /// Applies the padding modes "border" and "reflection" to the pixel positions `x`.
   Value bringInside(Value x) {
     if (padding == "zeros")
       return x;
@@ -55,7 +60,8 @@ private:
 };
 
 Outputs convertGridSample(Node &node) {
-  constexpr size_t mostAxes = 4; // A sample's taps grow as their power.
+  // A sample reads up to 4^rank pixels, and each becomes a gather in the IR.
+  constexpr size_t mostAxes = 4;
   GraphBuilder &graph = node.graph;
   Value input = node.getInputOfRank(0, 3), grid = node.getFloatInput(1, getRank(input));
   Type type = getElementType(input);
@@ -68,7 +74,7 @@ Outputs convertGridSample(Node &node) {
            mostAxes, sizes.size());
   shape.front() = getShape(input).front();
   shape.back() = int64_t(sizes.size());
-  grid = graph.cast(node.conform(grid, shape, "the grid must match the input"), working);
+  grid = graph.cast(node.requireShape(grid, shape, "the grid must match the input"), working);
   SmallVector<Taps> axes;
   for (auto [axis, size] : llvm::enumerate(sizes)) {
     node.facts.requireLessOrEqual(1, size, "the image must not be empty");
@@ -76,21 +82,22 @@ Outputs convertGridSample(Node &node) {
     Value coordinates = graph.pick(grid, getRank(grid) - 1, int64_t(sizes.size() - 1 - axis));
     axes.push_back(GridAxis(node, size).findPixels(coordinates));
   }
-  Value samples = sample(graph, image, graph.iota(ArrayRef(shape).drop_back(), 0), axes);
+  Value samples = sampleImage(graph, image, graph.iota(ArrayRef(shape).drop_back(), 0), axes);
   return toChannelsFirst(graph, graph.cast(samples, type));
 }
 
-/// Samples each window's taps, and multiplies those by the weights.
+/// A deformable convolution is an im2col whose taps are sampled bilinearly at their offset
+/// positions, followed by a matmul with the weights for each group.
 Outputs convertDeformConv(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getFloatInput(0, 3);
   Type type = getElementType(input), working = widenHalf(type);
-  int64_t sets = node.has("offset_group") ? node.getInt("offset_group") : 1;
+  int64_t offsetGroups = node.hasAttribute("offset_group") ? node.getInt("offset_group") : 1;
   Filter filter(node, input, node.getInput(1));
-  if (sets < 1 || filter.channels % sets != 0 || filter.kernel.size() > 3)
+  if (offsetGroups < 1 || filter.channels % offsetGroups != 0 || filter.kernel.size() > 3)
     refuse("it needs at most 3 axes, and an 'offset_group' that divides the {0} channels, but has "
            "{1} and {2}",
-           filter.channels, filter.kernel.size(), sets);
+           filter.channels, filter.kernel.size(), offsetGroups);
   Value image = graph.cast(readImage(node, input, filter.channels), working);
   Shape sizes = getSpatialSizes(image);
   WindowAttr window = readWindow(node, sizes, filter.kernel, /*ceil=*/false);
@@ -98,19 +105,20 @@ Outputs convertDeformConv(Node &node) {
   Dim batch = getShape(input)[0], taps = window.getTapCount(), pixels = product(grid);
   auto rank = int64_t(sizes.size());
 
-  // Each set of channels has its own offsets, so it becomes an example of its own.
-  Shape bySet = {batch * sets};
-  bySet.append(sizes);
-  bySet.push_back(filter.channels / sets);
-  image = graph.reshape(image, {batch, product(sizes), sets, bySet.back()});
-  image = graph.reshape(graph.moveAxis(image, 2, 1), bySet);
+  // Each offset group of channels has its own offsets, so the groups move into the batch axis.
+  Shape groupedShape = {batch * offsetGroups};
+  groupedShape.append(sizes);
+  groupedShape.push_back(filter.channels / offsetGroups);
+  image = graph.reshape(image, {batch, product(sizes), offsetGroups, groupedShape.back()});
+  image = graph.reshape(graph.moveAxis(image, 2, 1), groupedShape);
   auto readPerTap = [&](size_t position, int64_t count) {
-    Shape shape = {batch, sets * taps * count};
+    Shape shape = {batch, offsetGroups * taps * count};
     shape.append(grid);
-    Value given = node.conform(node.getInput(position), shape,
-                               quote(node.getInputName(position)) + " must match the windows");
+    Value given = node.requireShape(node.getInput(position), shape,
+                                    quote(node.getInputName(position)) + " must match the windows");
     return graph.moveAxis(
-        graph.reshape(graph.cast(given, working), {batch * sets, taps, count, pixels}), 3, 1);
+        graph.reshape(graph.cast(given, working), {batch * offsetGroups, taps, count, pixels}), 3,
+        1);
   };
   Value offsets = readPerTap(2, rank);
   SmallVector<Taps> axes;
@@ -121,13 +129,14 @@ Outputs convertDeformConv(Node &node) {
         graph.add(graph.pick(offsets, 3, int64_t(axis)), graph.cast(regular, working));
     axes.push_back(padWithZeros(graph, findTaps(graph, positions), size));
   }
-  Value samples = sample(graph, image, graph.iota({batch * sets, pixels, taps}, 0), axes);
+  Value samples =
+      sampleImage(graph, image, graph.iota({batch * offsetGroups, pixels, taps}, 0), axes);
   if (node.hasInput(4))
     samples = graph.mul(samples, readPerTap(4, 1));
 
   Dim depth = filter.channels / filter.groups, width = filter.outputs / filter.groups;
-  samples =
-      graph.moveAxis(graph.reshape(samples, {batch, sets, pixels * taps, bySet.back()}), 1, 2);
+  samples = graph.moveAxis(
+      graph.reshape(samples, {batch, offsetGroups, pixels * taps, groupedShape.back()}), 1, 2);
   samples =
       graph.moveAxis(graph.reshape(samples, {batch * pixels, taps, filter.groups, depth}), 2, 0);
   Value weights =
@@ -141,11 +150,12 @@ Outputs convertDeformConv(Node &node) {
 
 } // namespace
 
-void addSamplingConverters(ConverterTable &table) {
-  table.insert({
+void registerGridSamplingOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"DeformConv", convertDeformConv},
       {"GridSample", convertGridSample},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

@@ -1,29 +1,32 @@
-// Losses that are part of the model.
+// Converters for ONNX's loss ops, with which a model computes its own loss.
 
 #include "dropforge/IR/Labels.h"
 #include "dropforge/IR/Ops/Softmax.h"
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
 namespace {
 
-/// For log-probabilities whose last axis has the classes.
+/// Builds the negative log-likelihood of the node's labels, with its class weights and its
+/// reduction. `scores` are log-probabilities, with the classes on the last axis.
 Value buildLikelihoodLoss(Node &node, Value scores) {
   node.declareSettings(1);
   GraphBuilder &graph = node.graph;
   Shape shape = getShape(scores);
   Type type = getElementType(scores), wide = widenHalf(type);
   if (!isInteger(node.getInput(1).getType()))
-    refuse("the labels must be integers, but are {0}", getElementName(node.getInput(1).getType()));
-  Value given = node.conform(node.getInput(1), ArrayRef(shape).drop_back(),
-                             "the labels must match the scores, less their classes");
+    refuse(DiagnosticCode::UnsupportedType, "the labels must be integers, but are {0}",
+           getElementName(node.getInput(1).getType()));
+  Value given = node.requireShape(node.getInput(1), ArrayRef(shape).drop_back(),
+                                  "the labels must match the scores, less their classes");
   Labels labels(graph, graph.cast(given, graph.builder.getI64Type()), shape.back(),
-                node.has("ignore_index") ? std::optional(node.getInt("ignore_index"))
-                                         : std::nullopt);
+                node.hasAttribute("ignore_index") ? std::optional(node.getInt("ignore_index"))
+                                                  : std::nullopt);
 
   Value weights = graph.cast(labels.getCounted(), wide);
   if (node.hasInput(2)) {
-    Value table = node.conform(node.getInput(2), shape.back(), "each class must have one weight");
+    Value table =
+        node.requireShape(node.getInput(2), shape.back(), "each class must have one weight");
     weights = graph.keepWhere(labels.getCounted(),
                               graph.gather(graph.cast(table, wide), labels.getIndices(), 0));
   }
@@ -52,11 +55,12 @@ Outputs convertSoftmaxCrossEntropyLoss(Node &node) {
 
 } // namespace
 
-void addLossConverters(ConverterTable &table) {
-  table.insert({
+void registerLossOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"NegativeLogLikelihoodLoss", convertNegativeLogLikelihoodLoss},
       {"SoftmaxCrossEntropyLoss", convertSoftmaxCrossEntropyLoss},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

@@ -1,7 +1,8 @@
-// Pooling.
+// Converters for the pooling ops, and for MaxUnpool.
 
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Pool.h"
+#include "lib/Onnx/Ops/Converters.h"
 #include "lib/Onnx/Ops/Shared/SlidingWindow.h"
 
 namespace dropforge {
@@ -9,15 +10,17 @@ namespace {
 
 WindowAttr readPoolWindow(Node &node) {
   Shape sizes(ArrayRef(getShape(node.getInputOfRank(0, 3))).drop_front(2));
-  return readWindow(node, sizes, getList(node, "kernel_shape", sizes.size(), 1),
+  return readWindow(node, sizes, readIntList(node, "kernel_shape", sizes.size(), 1),
                     node.getFlag("ceil_mode"));
 }
 
+/// Builds a `df.pool`. Both `image` and the result have ONNX's layout, with the channels on axis 1.
 Value buildPool(Node &node, PoolKind kind, Value image, WindowAttr window) {
   Value input = toChannelsLast(node.graph, image);
   Shape sizes = getSpatialSizes(input);
   bool ceil = node.getFlag("ceil_mode");
-  // Exporters write an adaptive pool that has nothing to do as a window of one.
+  // Exporters write an adaptive pool whose input already has the wanted size as a 1x1 window, which
+  // is the identity.
   if (window.getTapCount() == 1 && !window.isPadded() &&
       window.getOutputSizes(sizes, ceil) == sizes && llvm::product_of(window.getStride()) == 1)
     return image;
@@ -27,7 +30,8 @@ Value buildPool(Node &node, PoolKind kind, Value image, WindowAttr window) {
   return toChannelsFirst(node.graph, node.graph.create<PoolOp>(type, kind, input, window, ceil));
 }
 
-/// The position in the whole input of the first tap of each window that holds its `maxima`.
+/// Builds MaxPool's `Indices` output: for each window, the position in the flattened input of the
+/// first tap that equals its maximum, or is NaN.
 Value findArgmax(Node &node, WindowAttr window, Value maxima) {
   GraphBuilder &graph = node.graph;
   Shape shape = getShape(node.getInput(0)), pooled = getShape(maxima);
@@ -46,6 +50,7 @@ Value findArgmax(Node &node, WindowAttr window, Value maxima) {
                    last),
       last);
   auto number = [&](const Dim &size) { return graph.splatSize(size, winners); };
+  // A `storage_order` of 1 asks for column-major positions within each image.
   if (node.getFlag("storage_order")) {
     Value rest = std::exchange(winners, number(0));
     for (const Dim &size : llvm::reverse(sizes)) {
@@ -69,16 +74,18 @@ Outputs convertAveragePool(Node &node) {
                    node.getInput(0), readPoolWindow(node));
 }
 
-/// The `p`-th root of what `sum` makes of the `p`-th powers.
+/// Builds the Lp norm `sum(|x|^p)^(1/p)` of the node's input. `sum` adds up each window.
 Value buildNorm(Node &node, function_ref<Value(Value)> sum) {
   GraphBuilder &graph = node.graph;
   Value input = node.getFloatInput(0, 2);
   double order = node.getVersion() < 2 ? node.getFloat("p") : double(node.getInt("p"));
   if (!(order > 0))
-    refuse("'p' must be positive, but is {0}", formatNumber(order));
+    refuse(DiagnosticCode::UnsupportedAttribute, "'p' must be positive, but is {0}",
+           formatNumber(order));
   Value wide = graph.cast(input, widenHalf(getElementType(input)));
   Value total = sum(graph.pow(graph.unary(UnaryKind::Abs, wide), order));
-  // A window of zeros gets a gradient of 0, as in PyTorch, and not NaN.
+  // The root's slope at 0 is infinite. This select changes no value, but gives a window of zeros a
+  // gradient of 0, as in PyTorch, in place of NaN.
   total = graph.keepWhere(graph.compare(Predicate::Ne, total, 0), total);
   return graph.castBack(order == 2 ? graph.unary(UnaryKind::Sqrt, total)
                                    : graph.pow(total, 1 / order),
@@ -88,7 +95,8 @@ Value buildNorm(Node &node, function_ref<Value(Value)> sum) {
 Outputs convertLpPool(Node &node) {
   GraphBuilder &graph = node.graph;
   return buildNorm(node, [&](Value powers) {
-    // Padding the overhang too gives every window all of its taps.
+    // The sum is a mean times the number of taps. With `ceil_mode` the last window may reach past
+    // the padding, and would divide by fewer taps, so the padding is extended to cover it.
     WindowAttr window = readPoolWindow(node);
     Shape sizes(ArrayRef(getShape(powers)).drop_front(2)), high;
     Shape grid = window.getOutputSizes(sizes, node.getFlag("ceil_mode"));
@@ -121,15 +129,17 @@ Outputs convertMaxUnpool(Node &node) {
   Value input = node.getInputOfRank(0, 3);
   Shape shape = getShape(input);
   size_t rank = shape.size() - 2;
-  Value indices = node.conform(node.getIndexInput(1), shape, "each element must have an index");
-  SmallVector<int64_t> kernel = getList(node, "kernel_shape", rank, 1),
-                       stride = getList(node, "strides", rank, 1),
-                       pads = getList(node, "pads", 2 * rank, 0);
+  Value indices =
+      node.requireShape(node.getIndexInput(1), shape, "each element must have an index");
+  SmallVector<int64_t> kernel = readIntList(node, "kernel_shape", rank, 1),
+                       stride = readIntList(node, "strides", rank, 1),
+                       pads = readIntList(node, "pads", 2 * rank, 0);
   for (auto [axis, size] : llvm::enumerate(MutableArrayRef(shape).drop_front(2)))
     size = node.facts.requireSize((size - 1) * stride[axis] + kernel[axis] - pads[axis] -
                                       pads[rank + axis],
                                   "the padding must leave a result");
-  // The indices are those that MaxPool gave for an input of the result's shape.
+  // The indices are positions in a tensor of the result's shape, so `output_shape` changes their
+  // meaning.
   if (node.hasInput(2))
     shape = node.getSizesInput(2);
   indices = graph.create<CheckOp>(indices, graph.isIndex(indices, product(shape)),
@@ -140,8 +150,8 @@ Outputs convertMaxUnpool(Node &node) {
 
 } // namespace
 
-void addPoolConverters(ConverterTable &table) {
-  table.insert({
+void registerPoolingOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"AveragePool", convertAveragePool},
       {"GlobalAveragePool", convertGlobalPool<ReduceKind::Mean>},
       {"GlobalLpPool", convertGlobalLpPool},
@@ -149,7 +159,8 @@ void addPoolConverters(ConverterTable &table) {
       {"LpPool", convertLpPool},
       {"MaxPool", convertMaxPool},
       {"MaxUnpool", convertMaxUnpool},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

@@ -1,10 +1,11 @@
-// Reductions and running totals.
+// Converters for the reductions, ArgMin and ArgMax, CumSum and CumProd, and LpNormalization.
 
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
 namespace {
 
+/// Removes the ascending `axes` from `reduced`, unless the node has `keepdims` set.
 Value dropAxes(Node &node, Value reduced, ArrayRef<int64_t> axes) {
   if (!node.getInt("keepdims"))
     for (int64_t axis : llvm::reverse(axes))
@@ -20,8 +21,9 @@ Value reduce(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
   return graph.reduce(Kind, input, axes);
 }
 
-/// The mean of integers is exact, and rounds towards zero. Those of 64 bits are divided before they
-/// are added, since their sum could overflow.
+/// The mean. That of integers is exact, and rounds towards zero. Narrower integers are summed in
+/// int64. A sum of 64-bit ones could overflow, so each is divided by the count first, and the
+/// quotients and the remainders are summed apart.
 Value average(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
   Type type = getElementType(input);
   if (isFloat(type))
@@ -33,7 +35,8 @@ Value average(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
     return graph.cast(graph.div(sum(x), count), type);
   Value rest = sum(graph.remainder(x, count));
   Value whole = graph.add(sum(graph.div(x, count)), graph.div(rest, count));
-  // A remainder of the other sign takes the mean one step towards zero.
+  // If the last remainder and the quotient differ in sign, the true mean lies just short of the
+  // quotient, and rounding towards zero takes it one closer to zero.
   Value sign = graph.unary(UnaryKind::Sign, graph.remainder(rest, count));
   Value isOpposed =
       graph.compare(Predicate::Lt, graph.mul(sign, graph.unary(UnaryKind::Sign, whole)), 0);
@@ -48,8 +51,9 @@ Value sumSquares(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
   return graph.reduce(ReduceKind::Sum, graph.square(input), axes);
 }
 
-/// A vector of zeros gets a gradient of 0, as in PyTorch, and not NaN.
-Value findLength(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
+/// The L2 norm. The select changes no value, but gives a vector of zeros a gradient of 0, as in
+/// PyTorch, in place of NaN.
+Value euclideanNorm(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
   Value squares = sumSquares(graph, input, axes);
   return graph.unary(UnaryKind::Sqrt,
                      graph.keepWhere(graph.compare(Predicate::Ne, squares, 0), squares));
@@ -59,6 +63,7 @@ Value logSum(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
   return graph.unary(UnaryKind::Log, graph.reduce(ReduceKind::Sum, input, axes));
 }
 
+/// Subtracts the maximum before `exp` so that it cannot overflow, unless the maximum is infinite.
 Value logSumExp(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
   Value highest = graph.reduce(ReduceKind::Max, input, axes);
   Value shift = graph.keepWhere(
@@ -78,7 +83,7 @@ Outputs convertReduce(Node &node) {
   llvm::sort(axes);
 
   Type type = getElementType(input), working = widenHalf(type);
-  bool needsFloats = llvm::is_contained<Reducer>({findLength, logSum, logSumExp}, Reduce);
+  bool needsFloats = llvm::is_contained<Reducer>({euclideanNorm, logSum, logSumExp}, Reduce);
   if (isBool(type))
     working = graph.builder.getIntegerType(8, /*isSigned=*/false);
   else if (needsFloats && isInteger(type))
@@ -121,23 +126,23 @@ Outputs convertLpNormalization(Node &node) {
   Value input = node.getFloatInput(0), wide = graph.cast(input, widenHalf(getElementType(input)));
   int64_t axis = node.getAxis(getRank(input)), order = node.getInt("p");
   if (order != 1 && order != 2)
-    refuse("'p' must be 1 or 2, but is {0}", order);
-  Value norm = (order == 1 ? sumMagnitudes : findLength)(graph, wide, axis);
+    refuse(DiagnosticCode::UnsupportedAttribute, "'p' must be 1 or 2, but is {0}", order);
+  Value norm = (order == 1 ? sumMagnitudes : euclideanNorm)(graph, wide, axis);
   norm = graph.select(graph.compare(Predicate::Eq, norm, 0), graph.splat(1, norm), norm);
   return graph.castBack(graph.div(wide, norm), getElementType(input));
 }
 
 } // namespace
 
-void addReduceConverters(ConverterTable &table) {
-  table.insert({
+void registerReductionOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"ArgMax", convertArgExtreme<ReduceKind::Max>},
       {"ArgMin", convertArgExtreme<ReduceKind::Min>},
       {"CumProd", convertCumulative<ReduceKind::Product>},
       {"CumSum", convertCumulative<ReduceKind::Sum>},
       {"LpNormalization", convertLpNormalization},
       {"ReduceL1", convertReduce<sumMagnitudes>},
-      {"ReduceL2", convertReduce<findLength>},
+      {"ReduceL2", convertReduce<euclideanNorm>},
       {"ReduceLogSum", convertReduce<logSum>},
       {"ReduceLogSumExp", convertReduce<logSumExp>},
       {"ReduceMax", convertReduce<reduce<ReduceKind::Max>>},
@@ -146,7 +151,8 @@ void addReduceConverters(ConverterTable &table) {
       {"ReduceProd", convertReduce<reduce<ReduceKind::Product>>},
       {"ReduceSum", convertReduce<reduce<ReduceKind::Sum>>},
       {"ReduceSumSquare", convertReduce<sumSquares>},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

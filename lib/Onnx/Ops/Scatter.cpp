@@ -1,13 +1,14 @@
-// Ops that update a tensor by index.
+// Converters for the scatter ops, which return a copy of a tensor with some elements updated.
 
 #include "dropforge/IR/Ops/Elementwise.h"
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
 namespace {
 
+/// Reads the `reduction` attribute. On booleans, "add" is a logical or and "mul" a logical and.
 ScatterKind readReduction(Node &node, Value data) {
-  if (!node.has("reduction"))
+  if (!node.hasAttribute("reduction"))
     return ScatterKind::Set;
   std::string name = node.getChoice("reduction", {"none", "add", "mul", "max", "min"});
   if (name != "none" && isBool(data.getType()))
@@ -15,7 +16,8 @@ ScatterKind readReduction(Node &node, Value data) {
   return symbolizeScatterKind(name).value_or(ScatterKind::Set);
 }
 
-/// A `df.scatter` passes over an index that is out of range.
+/// Adds an element check that `index` is in [-size, size). ONNX makes any other index an error,
+/// while `df.scatter` would skip it silently.
 Value checkIndex(GraphBuilder &graph, Value index, const Dim &size) {
   return graph.create<CheckOp>(
       index, graph.isIndex(graph.add(index, graph.splatSize(size, index)), 2 * size),
@@ -28,7 +30,8 @@ Value buildScatter(Node &node, Value updates, ValueRange indices) {
   requireSameElementType({data, updates});
   Type type = getElementType(data), working = isBool(type) ? graph.builder.getI8Type() : type;
   ScatterKind kind = readReduction(node, data);
-  // Many updates of few elements make long sums, which need an accumulator of float64.
+  // With many updates and few elements, each element is a long sum, which loses precision unless it
+  // accumulates in float64.
   constexpr int64_t longestPlainSum = 4096;
   if (kind == ScatterKind::Add && isFloat(type) &&
       !isKnownLessOrEqual(getElementCount(indices.front()), longestPlainSum) &&
@@ -47,7 +50,8 @@ Outputs convertScatterElements(Node &node) {
   if (lookups.size() != shape.size())
     refuse("the data's and indices' ranks must match, but are {0} and {1}", shape.size(),
            lookups.size());
-  // PyTorch exports updates that are larger than the indices, and means their corner.
+  // PyTorch exports updates that are larger than the indices. Only their leading corner, of the
+  // indices' shape, is used.
   Value updates = node.getInput(2);
   if (getRank(updates) != getRank(index))
     refuse("the updates' and indices' ranks must match, but are {0} and {1}", getRank(updates),
@@ -78,7 +82,8 @@ Outputs convertScatterND(Node &node) {
   });
   llvm::append_range(lookups, ArrayRef(shape).drop_front(length));
   return buildScatter(
-      node, node.conform(node.getInput(2), lookups, "each index must have an update"), indices);
+      node, node.requireShape(node.getInput(2), lookups, "each index must have an update"),
+      indices);
 }
 
 Outputs convertTensorScatter(Node &node) {
@@ -86,10 +91,10 @@ Outputs convertTensorScatter(Node &node) {
   Value cache = node.getInputOfRank(0, 2), update = node.getInputOfRank(1, getRank(cache));
   int64_t axis = node.getAxis(getRank(cache));
   if (axis == 0)
-    refuse("'axis' must not be that of the batch");
+    refuse(DiagnosticCode::UnsupportedAttribute, "'axis' must not be that of the batch");
   Shape shape = getShape(cache);
   Dim length = std::exchange(shape[axis], getShape(update)[axis]);
-  update = node.conform(update, shape, "the update must match the cache off the axis");
+  update = node.requireShape(update, shape, "the update must match the cache off the axis");
   requireSameElementType({cache, update});
 
   Shape lookups(ArrayRef(shape).take_front(axis + 1)), perExample(lookups.size(), 1);
@@ -99,7 +104,7 @@ Outputs convertTensorScatter(Node &node) {
   Value &position = indices.back();
   if (node.hasInput(2)) {
     Value starts =
-        node.conform(node.getIndexInput(2), shape[0], "each example must have one index");
+        node.requireShape(node.getIndexInput(2), shape[0], "each example must have one index");
     position = graph.add(position, graph.reshape(starts, perExample));
   }
   if (node.getChoice("mode", {"linear", "circular"}) == "circular")
@@ -110,13 +115,14 @@ Outputs convertTensorScatter(Node &node) {
 
 } // namespace
 
-void addScatterConverters(ConverterTable &table) {
-  table.insert({
+void registerScatterOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"Scatter", convertScatterElements},
       {"ScatterElements", convertScatterElements},
       {"ScatterND", convertScatterND},
       {"TensorScatter", convertTensorScatter},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

@@ -1,16 +1,21 @@
-// Ops that choose elements by their values, so that a size may depend on the run.
+// Converters for NonZero, Compress, TopK and Unique. They choose elements by value, so a result's
+// size may be data-dependent.
 
 #include "lib/Onnx/Ops/Selection.h"
+
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/Loops.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
 namespace {
 
-/// The positions of the elements that are not zero.
+/// Returns the row-major positions of the elements of `input` that are not zero. Their number is
+/// static if `input` is a constant.
 Value findNonZero(Node &node, Value input) {
   GraphBuilder &graph = node.graph;
-  // Old exporters write a range as the NonZero of ones.
+  // Old exporters write `arange(n)` as the NonZero of n ones, whose size must not become
+  // data-dependent.
   if (std::optional<double> fill = matchSplat(input))
     return graph.iota(*fill != 0 ? getElementCount(input) : 0, 0);
   std::optional<HostTensor> constant = matchConstant(input);
@@ -39,10 +44,10 @@ Outputs convertNonZero(Node &node) {
   return graph.concat(rows, 0);
 }
 
-/// The input and its `axis`. Without that attribute the input is flattened.
+/// Returns the node's input and its `axis`, or without that attribute the flattened input and 0.
 std::pair<Value, int64_t> readSlices(Node &node) {
   Value input = node.getInput(0);
-  if (node.has("axis"))
+  if (node.hasAttribute("axis"))
     return {input, node.getAxis(getRank(input))};
   return {node.graph.reshape(input, getElementCount(input)), 0};
 }
@@ -59,19 +64,20 @@ Outputs convertTopK(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
   if (isBool(input.getType()))
-    refuse("it takes numbers, but {0} is bool", quote(node.getInputName(0)));
+    refuse(DiagnosticCode::UnsupportedType, "it takes numbers, but {0} is bool",
+           quote(node.getInputName(0)));
   int64_t axis = node.getAxis(getRank(input)), last = getRank(input) - 1;
-  Dim count = node.facts.requireSize(node.has("k") ? node.getInt("k") : node.getDimInput(1),
-                                     "k must not be negative");
+  Dim count = node.facts.requireSize(
+      node.hasAttribute("k") ? node.getInt("k") : node.getDimInput(1), "k must not be negative");
   node.facts.requireLessOrEqual(count, getShape(input)[axis], "k must not exceed the axis");
   Value order = graph.sort(graph.moveAxis(input, axis, last), count,
-                           /*descending=*/!node.has("largest") || node.getInt("largest"));
+                           /*descending=*/!node.hasAttribute("largest") || node.getInt("largest"));
   Value indices = graph.moveAxis(order, last, axis);
   return {graph.gatherAlong(input, indices, axis), indices};
 }
 
-/// The indices that put the rows of a matrix in lexicographic order. A stable sort by each column,
-/// from the last to the first, does that.
+/// Returns the indices that put the rows of a matrix in lexicographic order. It is a radix sort:
+/// one stable sort by each column, from the last to the first.
 Value sortRows(GraphBuilder &graph, Value rows) {
   Shape shape = getShape(rows);
   if (shape[1] == 1)
@@ -85,6 +91,8 @@ Value sortRows(GraphBuilder &graph, Value rows) {
   return graph.lastStep(unsorted, scan.getResult(0), /*reverse=*/true);
 }
 
+/// Sorts the slices, so that equal ones form groups of neighbours. All four outputs follow from
+/// where the groups start.
 Outputs convertUnique(Node &node) {
   GraphBuilder &graph = node.graph;
   auto [input, axis] = readSlices(node);
@@ -123,13 +131,14 @@ Outputs convertUnique(Node &node) {
 
 } // namespace
 
-void addSelectionConverters(ConverterTable &table) {
-  table.insert({
+void registerSelectionOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"Compress", convertCompress},
       {"NonZero", convertNonZero},
       {"TopK", convertTopK},
       {"Unique", convertUnique},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

@@ -1,22 +1,26 @@
-// Sequences and optionals.
+// Converters for sequences and optionals. Neither exists in the dialect: OnnxValue.h says how they
+// are represented during import.
 
+#include "lib/Onnx/Ops/Converters.h"
 #include "lib/Onnx/Ops/Shared/StackedSequence.h"
+#include "lib/Onnx/Ops/Slicing.h"
 
 namespace dropforge {
 namespace {
 
 const OnnxValue &getSequence(Node &node) {
-  const OnnxValue &datum = node.getData().front();
-  if (!datum.isSequence())
-    refuse("{0} must be a sequence, but is {1}", quote(node.getInputName(0)), datum.describe());
-  return datum;
+  const OnnxValue &value = node.getInputValues().front();
+  if (!value.isSequence())
+    refuse("{0} must be a sequence, but is {1}", quote(node.getInputName(0)), value.describe());
+  return value;
 }
 
 Dim getLength(const OnnxValue &sequence) {
   return sequence.tensor ? getShape(sequence.tensor).front() : int64_t(sequence.items.size());
 }
 
-/// The position at an input, counted from the start. It is at most `last`, which is its default.
+/// Reads the position in the sequence that `input` gives, and counts it from the start. `last` is
+/// the highest valid position, and the default.
 Dim readPosition(Node &node, size_t input, const Dim &last) {
   Dim length = getLength(getSequence(node)),
       given = node.hasInput(input) ? node.getDimInput(input) : last;
@@ -27,6 +31,7 @@ Dim readPosition(Node &node, size_t input, const Dim &last) {
   return position;
 }
 
+/// Returns the node's sequence as one stacked tensor.
 Value getStack(Node &node) {
   Value stack = toStack(node, getSequence(node)).tensor;
   if (!stack)
@@ -95,7 +100,7 @@ Outputs convertConcatFromSequence(Node &node) {
 }
 
 Outputs convertOptional(Node &node) {
-  return node.hasInput(0) ? node.getData().front() : OnnxValue();
+  return node.hasInput(0) ? node.getInputValues().front() : OnnxValue();
 }
 
 Outputs convertOptionalHasElement(Node &node) {
@@ -105,13 +110,13 @@ Outputs convertOptionalHasElement(Node &node) {
 Outputs convertOptionalGetElement(Node &node) {
   if (!node.hasInput(0))
     refuse("{0} is empty", quote(node.getInputName(0)));
-  return node.getData().front();
+  return node.getInputValues().front();
 }
 
 } // namespace
 
-void addSequenceConverters(ConverterTable &table) {
-  table.insert({
+void registerSequenceOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"ConcatFromSequence", convertConcatFromSequence},
       {"Optional", convertOptional},
       {"OptionalGetElement", convertOptionalGetElement},
@@ -122,7 +127,8 @@ void addSequenceConverters(ConverterTable &table) {
       {"SequenceErase", convertSequenceErase},
       {"SequenceInsert", convertSequenceInsert},
       {"SequenceLength", convertSequenceLength},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

@@ -1,15 +1,17 @@
-// Fourier transforms, as products with small matrices in double precision, and mel filters.
+// Converters for DFT, STFT and MelWeightMatrix. A Fourier transform becomes float64 matmuls with
+// matrices of roots of unity.
 
-#include "lib/Onnx/Node.h"
+#include "lib/Onnx/Ops/Converters.h"
 
 #include <numbers>
 
 namespace dropforge {
 namespace {
 
+/// A complex tensor, as two real ones.
 struct Complex {
   Value real;
-  Value imaginary; ///< Null for zeros.
+  Value imaginary; ///< Null if the tensor is real.
 
   Complex map(function_ref<Value(Value)> apply) const {
     return {apply(real), imaginary ? apply(imaginary) : nullptr};
@@ -20,7 +22,10 @@ class Fourier {
 public:
   Fourier(GraphBuilder &graph, bool isInverse) : graph(graph), sign(isInverse ? 1 : -1) {}
 
-  /// The first `count` frequencies of each row. A long row is split as by Cooley and Tukey.
+  /// Transforms the last axis of `x`, and returns the first `count` frequencies. A length that is
+  /// short, prime or symbolic takes one matmul with the DFT matrix. Any other is factored into rows
+  /// * columns, as in the Cooley-Tukey FFT: transform the columns, multiply by the twiddle factors,
+  /// and transform the rows.
   Complex transform(const Complex &x, const Dim &count) {
     constexpr int64_t longestDirect = 64;
     Shape outer = getShape(x.real);
@@ -47,14 +52,15 @@ public:
   }
 
 private:
-  /// Element `[j, k]` is the `j*k`-th power of the `order`-th root of unity.
+  /// Returns the matrix whose element `[j, k]` is w^(j*k), where w is the `order`-th root of unity.
   Complex getRoots(const Dim &rows, const Dim &columns, const Dim &order) {
     Value powers = graph.mul(graph.iota({rows, columns}, 0), graph.iota({rows, columns}, 1));
-    Value turns = graph.cast(graph.remainder(powers, graph.splatSize(order, powers)),
-                             graph.builder.getF64Type());
-    Value angles =
-        graph.mul(graph.div(turns, graph.splatSize(order, turns)), sign * 2 * std::numbers::pi);
-    // Exact zeros keep the parts apart. The phase of a real frequency depends on that.
+    Value exponents = graph.cast(graph.remainder(powers, graph.splatSize(order, powers)),
+                                 graph.builder.getF64Type());
+    Value angles = graph.mul(graph.div(exponents, graph.splatSize(order, exponents)),
+                             sign * 2 * std::numbers::pi);
+    // A sine or cosine that should be 0 is made exactly 0. Otherwise a frequency that is real would
+    // get a tiny imaginary part, whose sign flips its phase between pi and -pi.
     auto snap = [&](Value x) {
       return graph.keepWhere(
           graph.compare(Predicate::Lt, graph.splat(1e-15, x), graph.unary(UnaryKind::Abs, x)), x);
@@ -62,6 +68,7 @@ private:
     return {snap(graph.unary(UnaryKind::Cos, angles)), snap(graph.unary(UnaryKind::Sin, angles))};
   }
 
+  /// Multiplies complex tensors, given `times` for real ones: elementwise, or a matmul.
   Complex multiply(const Complex &x, const Complex &y, function_ref<Value(Value, Value)> times) {
     Complex result = {times(x.real, y.real), times(x.real, y.imaginary)};
     if (!x.imaginary)
@@ -74,7 +81,8 @@ private:
   double sign;
 };
 
-/// The last axis has the real part, and may have the imaginary one.
+/// Splits ONNX's form of a complex tensor, whose last axis holds the real part and, if its size is
+/// 2, the imaginary part.
 Complex readComplex(Node &node, Value input) {
   GraphBuilder &graph = node.graph;
   Dim parts = getShape(input).back();
@@ -86,6 +94,7 @@ Complex readComplex(Node &node, Value input) {
   return {graph.pick(input, last, 0), parts == 2 ? graph.pick(input, last, 1) : nullptr};
 }
 
+/// Joins `x` into ONNX's form of a complex tensor, in the element type of the node's input.
 Value writeComplex(Node &node, const Complex &x) {
   GraphBuilder &graph = node.graph;
   int64_t last = getRank(x.real);
@@ -101,7 +110,7 @@ Dim readPositive(Node &node, size_t position) {
   return value;
 }
 
-/// The whole spectrum of a real signal, from its first half.
+/// Rebuilds the full spectrum of a real signal from its first `half`, by conjugate symmetry.
 Complex mirror(GraphBuilder &graph, const Complex &half, const Dim &length) {
   Value numbers = graph.iota(length, 0),
         others = graph.sub(graph.splatSize(length, numbers), numbers);
@@ -150,7 +159,8 @@ Outputs convertDFT(Node &node) {
 Outputs convertSTFT(Node &node) {
   GraphBuilder &graph = node.graph;
   Value signal = node.getFloatInput(0, 2);
-  if (getRank(signal) == 2) // PyTorch leaves out the axis of parts.
+  // PyTorch exports a real signal without the last axis of size 1.
+  if (getRank(signal) == 2)
     signal = graph.unsqueeze(signal, 2);
   if (getRank(signal) != 3)
     refuse("the signal must have 3 axes, but has shape {0}", toString(getShape(signal)));
@@ -168,7 +178,7 @@ Outputs convertSTFT(Node &node) {
     part = graph.gather(part, positions, 1);
     if (!node.hasInput(2))
       return part;
-    Value window = node.conform(node.getInput(2), length, "the window must match a frame");
+    Value window = node.requireShape(node.getInput(2), length, "the window must match a frame");
     return graph.mul(part, graph.cast(window, getElementType(part)));
   });
   Dim count = node.getInt("onesided") ? floorDiv(length, 2) + 1 : length;
@@ -182,7 +192,7 @@ Outputs convertMelWeightMatrix(Node &node) {
   Dim filters = readPositive(node, 0), length = readPositive(node, 1);
   Shape shape = {floorDiv(length, 2) + 1, filters};
   auto read = [&](size_t position) { return graph.cast(node.getScalarInput(position), f64); };
-  // The mel scale's constant factor cancels.
+  // The mel scale's constant factor is left out, since it cancels in the conversion back to hertz.
   auto toMel = [&](Value hertz) {
     return graph.unary(UnaryKind::Log, graph.add(graph.mul(hertz, 1 / breakHertz), 1));
   };
@@ -195,6 +205,8 @@ Outputs convertMelWeightMatrix(Node &node) {
     Value bin = graph.div(graph.mul(hertz, graph.size(length + 1, f64)), read(2));
     return graph.broadcast(graph.unary(UnaryKind::Floor, bin), shape);
   };
+  // Each filter is a triangle, with its feet at `findBin(0)` and `findBin(2)`, and its peak at
+  // `findBin(1)`.
   Value bins = graph.cast(graph.iota(shape, 0), f64), peak = findBin(1);
   Value foot = graph.select(graph.compare(Predicate::Lt, bins, peak), findBin(0), findBin(2));
   Value slope = graph.div(graph.sub(bins, foot), graph.sub(peak, foot));
@@ -209,12 +221,13 @@ Outputs convertMelWeightMatrix(Node &node) {
 
 } // namespace
 
-void addSignalConverters(ConverterTable &table) {
-  table.insert({
+void registerSignalOps(OpRegistry &registry) {
+  constexpr OpRegistry::Entry ops[] = {
       {"DFT", convertDFT},
       {"MelWeightMatrix", convertMelWeightMatrix},
       {"STFT", convertSTFT},
-  });
+  };
+  registry.add(onnxDomain, ops);
 }
 
 } // namespace dropforge

@@ -1,6 +1,7 @@
-// Experimental ops that ONNX has withdrawn, and that files converted before 2019 still have.
+// Converters for experimental ops that ONNX has withdrawn, and that files converted before 2019
+// still contain. The ONNX library no longer has their schemas, so they are declared here.
 
-#include "lib/Onnx/OpRegistry.h"
+#include "lib/Onnx/Ops/Converters.h"
 #include "lib/Onnx/Ops/Shared/SlidingWindow.h"
 
 #include <onnx/defs/schema.h>
@@ -16,23 +17,23 @@ Outputs convertAffine(Node &node) {
 Outputs convertImageScaler(Node &node) {
   GraphBuilder &graph = node.graph;
   Value scaled = graph.mul(node.getFloatInput(0, 4), node.getFloat("scale"));
-  if (!node.has("bias"))
+  if (!node.hasAttribute("bias"))
     return scaled;
   auto biases = llvm::map_to_vector(node.getFloats("bias"), [&](float bias) {
     return graph.filled(bias, {1, 1, 1}, getElementType(scaled));
   });
   if (biases.empty())
-    refuse("'bias' must have a value for each channel");
-  return graph.add(scaled, node.expand(graph.concat(biases, 0), getShape(scaled)));
+    refuse(DiagnosticCode::UnsupportedAttribute, "'bias' must have a value for each channel");
+  return graph.add(scaled, node.broadcastTo(graph.concat(biases, 0), getShape(scaled)));
 }
 
 Outputs convertCrop(Node &node) {
   Value result = node.getInputOfRank(0, 4);
-  SmallVector<int64_t> border = getList(node, "border", 4, 0); // Left, top, right and bottom.
+  SmallVector<int64_t> border = readIntList(node, "border", 4, 0); // Left, top, right and bottom.
   for (int64_t axis : {2, 3}) {
     Dim size = getShape(result)[axis], start = border[3 - axis];
-    Dim kept = node.has("scale") ? getList(node, "scale", 2, 0)[axis - 2]
-                                 : size - start - border[5 - axis];
+    Dim kept = node.hasAttribute("scale") ? readIntList(node, "scale", 2, 0)[axis - 2]
+                                          : size - start - border[5 - axis];
     node.facts.requireLessOrEqual(start + node.facts.requireSize(kept, "the border must fit"), size,
                                   "the crop must fit");
     result = node.graph.narrow(result, axis, start, kept);
@@ -40,40 +41,30 @@ Outputs convertCrop(Node &node) {
   return result;
 }
 
-} // namespace
-
-const onnx::OpSchema *findWithdrawnSchema(StringRef op) {
-  using Attribute = onnx::AttributeProto;
-  auto declare = [] {
-    onnx::OpSchema schema;
-    schema.Input(0, "input", "", "tensor(float)").Output(0, "output", "", "tensor(float)");
-    return schema;
-  };
-  static const llvm::StringMap<onnx::OpSchema> schemas = [&] {
-    llvm::StringMap<onnx::OpSchema> all = {
-        {"Affine", declare()
-                       .Attr("alpha", "", Attribute::FLOAT, 1.0F)
-                       .Attr("beta", "", Attribute::FLOAT, 0.0F)},
-        {"Crop", declare()
-                     .Attr("border", "", Attribute::INTS, false)
-                     .Attr("scale", "", Attribute::INTS, false)},
-        {"ImageScaler", declare()
-                            .Attr("scale", "", Attribute::FLOAT, 1.0F)
-                            .Attr("bias", "", Attribute::FLOATS, false)}};
-    for (auto &[name, schema] : all)
-      schema.SetName(name.str()).Finalize();
-    return all;
-  }();
-  auto found = schemas.find(op);
-  return found == schemas.end() ? nullptr : &found->second;
+/// The schema of an op with one input and one output, which every opset is taken to have.
+onnx::OpSchema declareOp(const char *name) {
+  onnx::OpSchema schema;
+  schema.SetDomain(onnxDomain.str()).SetName(name).SinceVersion(1);
+  schema.Input(0, "input", "", "tensor(float)").Output(0, "output", "", "tensor(float)");
+  return schema;
 }
 
-void addWithdrawnConverters(ConverterTable &table) {
-  table.insert({
-      {"Affine", convertAffine},
-      {"Crop", convertCrop},
-      {"ImageScaler", convertImageScaler},
-  });
+} // namespace
+
+void registerWithdrawnOps(OpRegistry &registry) {
+  using Attribute = onnx::AttributeProto;
+  registry.add(declareOp("Affine")
+                   .Attr("alpha", "", Attribute::FLOAT, 1.0F)
+                   .Attr("beta", "", Attribute::FLOAT, 0.0F),
+               convertAffine);
+  registry.add(declareOp("Crop")
+                   .Attr("border", "", Attribute::INTS, /*required=*/false)
+                   .Attr("scale", "", Attribute::INTS, /*required=*/false),
+               convertCrop);
+  registry.add(declareOp("ImageScaler")
+                   .Attr("scale", "", Attribute::FLOAT, 1.0F)
+                   .Attr("bias", "", Attribute::FLOATS, /*required=*/false),
+               convertImageScaler);
 }
 
 } // namespace dropforge

@@ -8,6 +8,7 @@ namespace {
 constexpr int mostSymbolsInSize = 100, mostSymbolsInOperand = 1000, deepest = 100;
 constexpr double mostTermsInProduct = 4096;
 
+/// How deeply divisions, `min` and `max` nest in `dim`.
 int getDepth(const Dim &dim) {
   int depth = 0;
   for (const Term &term : dim.getTerms())
@@ -42,8 +43,10 @@ void check(ArrayRef<Dim> factors, int mostSymbols) {
 
 } // namespace
 
-void checkFormulas(ArrayRef<Dim> shape) { check(shape, mostSymbolsInSize); }
+void checkShapeFormulas(ArrayRef<Dim> shape) { check(shape, mostSymbolsInSize); }
 
-void checkOperands(const Dim &lhs, const Dim &rhs) { check({lhs, rhs}, mostSymbolsInOperand); }
+void checkOperandFormulas(const Dim &lhs, const Dim &rhs) {
+  check({lhs, rhs}, mostSymbolsInOperand);
+}
 
 } // namespace dropforge

@@ -1,4 +1,5 @@
-// A formula can double with each node, and everything that handles it would slow down alike.
+// Limits on the formulas of symbolic sizes. Shape arithmetic can double a formula's length with
+// each node, so without them a small file could take exponential time and memory to compile.
 
 #ifndef DROPFORGE_LIB_ONNX_SHAPES_DIMLIMITS_H
 #define DROPFORGE_LIB_ONNX_SHAPES_DIMLIMITS_H
@@ -7,10 +8,12 @@
 
 namespace dropforge {
 
-/// Refuses sizes that are too long or too deep, or whose product would be.
-void checkFormulas(ArrayRef<Dim> shape);
-/// The same for the operands of a step of shape arithmetic.
-void checkOperands(const Dim &lhs, const Dim &rhs);
+/// Refuses a shape in which a size has too many symbols or nests too deeply, or whose element count
+/// would expand to too many terms.
+void checkShapeFormulas(ArrayRef<Dim> shape);
+/// Refuses the operands of one operation of shape arithmetic if their formulas are too large to
+/// combine. They may have more symbols than a tensor's size may.
+void checkOperandFormulas(const Dim &lhs, const Dim &rhs);
 
 } // namespace dropforge
 

@@ -12,12 +12,13 @@
 namespace dropforge {
 namespace {
 
-/// Room for two numbers for each axis of the highest rank, as padding has.
+/// The most elements that a tensor may have to count as shape arithmetic: two for each axis of the
+/// highest rank, as Pad's `pads` has.
 constexpr int64_t largestShapeTensor = 64;
 
-/// Gives the elements of an operand, if it can.
+/// Returns the elements of an operand, if all are known.
 using Lookup = function_ref<std::optional<Shape>(Value)>;
-/// Nothing for an element that is not known.
+/// A tensor's elements in row-major order, each of which may be unknown.
 using Elements = SmallVector<std::optional<Dim>>;
 
 bool isSmall(Value value) {
@@ -25,16 +26,18 @@ bool isSmall(Value value) {
   return cast<ShapedType>(value.getType()).hasStaticShape() && count <= largestShapeTensor;
 }
 
+/// Integer division, if `y` is known not to be negative. A symbolic `y` gets a shape check against
+/// 0.
 std::optional<Dim> divide(const Dim &x, const Dim &y, ShapeFacts &facts) {
   if (!facts.isLessOrEqual(y.isStatic() ? 1 : 0, y))
     return std::nullopt;
   facts.requireLessOrEqual(1, y, "an integer must not be divided by zero");
-  // Division rounds towards zero.
+  // ONNX rounds towards zero and a `Dim` rounds down, so the two signs of `x` are divided apart.
   return floorDiv(facts.max(x, 0), y) - floorDiv(facts.max(0 - x, 0), y);
 }
 
 std::optional<Dim> apply(BinaryKind kind, const Dim &x, const Dim &y, ShapeFacts &facts) {
-  checkOperands(x, y);
+  checkOperandFormulas(x, y);
   switch (kind) {
   case BinaryKind::Add:
     return x + y;
@@ -53,6 +56,7 @@ std::optional<Dim> apply(BinaryKind kind, const Dim &x, const Dim &y, ShapeFacts
   }
 }
 
+/// Returns a comparison's result as 1 or 0, if the facts decide it.
 std::optional<Dim> decide(Predicate predicate, const Dim &x, const Dim &y,
                           const ShapeFacts &facts) {
   bool isLess = facts.isLess(x, y), isMore = facts.isLess(y, x);
@@ -74,6 +78,7 @@ std::optional<Dim> decide(Predicate predicate, const Dim &x, const Dim &y,
   return std::nullopt;
 }
 
+/// Evaluates the elementwise `op` on one element of each operand, `x`.
 std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, ShapeFacts &facts) {
   if (auto binary = dyn_cast<BinaryOp>(op))
     return apply(binary.getKind(), x[0], x[1], facts);
@@ -96,8 +101,9 @@ std::optional<Dim> computeElement(Operation *op, ArrayRef<Dim> x, ShapeFacts &fa
   return std::nullopt;
 }
 
-/// A formula does not wrap as an `i32` does. One that overflows for small sizes, as a hash does, is
-/// left to a kernel, and any other gets a guard.
+/// Returns the value of `formula` as an `i32`. A `Dim` does not wrap around as an `i32` does. A
+/// formula that overflows even when every symbol is 16, as a hash does, is meant to wrap, so it is
+/// left to a kernel. Any other gets a shape check that it fits.
 std::optional<Dim> fitInt32(const Dim &formula, ShapeFacts &facts) {
   if (formula.isStatic())
     return int64_t(int32_t(formula.getConstantTerm()));
@@ -112,6 +118,7 @@ std::optional<Dim> fitInt32(const Dim &formula, ShapeFacts &facts) {
   return formula;
 }
 
+/// Evaluates an elementwise op, or a reduction to one element.
 Elements computeElements(Operation *op, ShapeFacts &facts, Lookup lookUp) {
   Elements result(getElementCount(op->getResult(0)).getConstantTerm());
   SmallVector<Shape> operands;
@@ -135,29 +142,30 @@ Elements computeElements(Operation *op, ShapeFacts &facts, Lookup lookUp) {
   for (auto [position, element] : llvm::enumerate(result)) {
     element = computeElement(
         op, llvm::map_to_vector(operands, [&](Shape &dims) { return dims[position]; }), facts);
-    // The size of one axis is taken to fit.
+    // A single symbol, which is the size of one axis, is assumed to fit in an `i32`.
     if (element && mayWrap && !(element->getAsAtom() && element->getAsAtom()->isVariable()))
       element = fitInt32(*element, facts);
   }
   return result;
 }
 
-/// An op that only moves elements can move their numbers in a table instead, so the constant
-/// evaluator serves symbolic values too.
+/// Evaluates an op that only rearranges elements, such as a slice or a concatenation. The elements
+/// go into a table, the constant evaluator runs the op on their positions in the table, and the
+/// result is looked up again. So no such op needs a symbolic version.
 std::optional<Shape> moveElements(Operation *op, Lookup lookUp) {
   if (getElementType(op->getResult(0)).getIntOrFloatBitWidth() < 32)
-    return std::nullopt; // Too narrow for the numbers.
-  Shape table = {0};     // Padding is number 0.
+    return std::nullopt; // The type could not hold the positions.
+  Shape table = {0};     // `df.pad` fills with 0, so position 0 holds the value 0.
   SmallVector<HostTensor> operands;
   for (auto [position, operand] : llvm::enumerate(op->getOperands())) {
-    bool isControl = isa<GatherOp>(op) && position > 0;
-    std::optional<HostTensor> tensor = isControl ? matchConstant(operand) : std::nullopt;
-    if (std::optional<Shape> dims = isControl ? std::nullopt : lookUp(operand)) {
-      auto numbers =
+    bool isIndex = isa<GatherOp>(op) && position > 0;
+    std::optional<HostTensor> tensor = isIndex ? matchConstant(operand) : std::nullopt;
+    if (std::optional<Shape> dims = isIndex ? std::nullopt : lookUp(operand)) {
+      auto positions =
           llvm::seq<int64_t>(int64_t(table.size()), int64_t(table.size() + dims->size()));
       tensor = HostTensor::ofIntegers(getElementType(operand),
                                       cast<ShapedType>(operand.getType()).getShape(),
-                                      llvm::to_vector(numbers));
+                                      llvm::to_vector(positions));
       table.append(*dims);
     }
     if (!tensor)
@@ -168,6 +176,7 @@ std::optional<Shape> moveElements(Operation *op, Lookup lookUp) {
   return moved ? std::optional(permute(table, moved->toIntegers())) : std::nullopt;
 }
 
+/// Evaluates `op` as far as possible, given `lookUp` for its operands.
 Elements findElements(Operation *op, ShapeFacts &facts, Lookup lookUp) {
   if (isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, ReduceOp>(op))
     return computeElements(op, facts, lookUp);
@@ -177,7 +186,7 @@ Elements findElements(Operation *op, ShapeFacts &facts, Lookup lookUp) {
   return Elements(getElementCount(op->getResult(0)).getConstantTerm());
 }
 
-/// Also takes a constant of booleans, as zeros and ones.
+/// Like `matchDims`, but also accepts a small constant of booleans, as zeros and ones.
 std::optional<Shape> matchElements(Value value, const ShapeFacts &facts) {
   if (isBool(value.getType()) && isSmall(value))
     if (std::optional<HostTensor> constant = matchConstant(value))
@@ -185,11 +194,12 @@ std::optional<Shape> matchElements(Value value, const ShapeFacts &facts) {
   return matchDims(value, facts);
 }
 
-/// Follows a tensor back through shape arithmetic, and reads at run time only the elements that
-/// come from data. So a shape that joins a count to static sizes keeps those.
-class Tracer {
+/// Follows a tensor backwards through shape arithmetic, and binds symbols only to the elements that
+/// come from data. For example, `Concat(count, [4])` becomes `[size(count), 4]`, so the 4 stays
+/// static.
+class DimTracer {
 public:
-  explicit Tracer(ShapeFacts &facts) : facts(facts) {}
+  explicit DimTracer(ShapeFacts &facts) : facts(facts) {}
 
   Shape trace(Value value, int depth) {
     constexpr int deepest = 32;
@@ -209,9 +219,9 @@ public:
       elements = findElements(op, facts, lookUp);
     Shape dims;
     for (const std::optional<Dim> &element : elements)
-      dims.push_back(element
-                         ? *element
-                         : facts.read(value, int64_t(dims.size()), isUnsigned(value.getType())));
+      dims.push_back(
+          element ? *element
+                  : facts.bindElement(value, int64_t(dims.size()), isUnsigned(value.getType())));
     return traced[value] = dims;
   }
 
@@ -227,7 +237,7 @@ private:
 
 } // namespace
 
-Shape traceDims(Value value, ShapeFacts &facts) { return Tracer(facts).trace(value, 0); }
+Shape traceDims(Value value, ShapeFacts &facts) { return DimTracer(facts).trace(value, 0); }
 
 std::optional<Shape> matchDims(Value value, const ShapeFacts &facts) {
   if (auto dim = value.getDefiningOp<DimOp>())

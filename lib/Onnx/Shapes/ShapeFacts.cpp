@@ -13,8 +13,9 @@ bool hasDataDependentValue(const Dim &dim) {
   return found;
 }
 
-/// Orders spellings from the simplest: a number, a symbol, a polynomial, a function. Any that is
-/// known on entry is simpler than a late one.
+/// Ranks formulas for `requireEqual`, which keeps the one of lower rank. From the lowest: a number,
+/// a symbol, a polynomial, and a division, `min` or `max`. All of those are known when a run
+/// starts, and rank below the data-dependent ones: a size symbol, a formula, and a value symbol.
 static int getComplexity(const Dim &dim) {
   const Atom *atom = dim.getAsAtom();
   if (dim.isDataDependent())
@@ -28,14 +29,15 @@ void ShapeFacts::reserveNames(ArrayRef<Dim> inputSizes) {
 }
 
 Dim ShapeFacts::makeSymbol(bool isSize) {
-  std::string stem = getNodeName(graph.location).value_or("late").str(), name = stem;
+  std::string stem = getNodeName(graph.location).value_or("value").str(), name = stem;
   while (!nameCounts.try_emplace(name, 1).second)
     name = stem + "_" + std::to_string(nameCounts[stem]++);
   return isSize ? Dim::dataDependentSize(name) : Dim::dataDependentValue(name);
 }
 
-/// The binding follows the tensor's definition, so that all who can see the tensor share it.
-Dim ShapeFacts::read(Value tensor, int64_t position, bool isSize) {
+// The `df.bind` goes right after the tensor's definition, and not at the insertion point. It then
+// dominates every use of the tensor, so that all readers of one element can share one symbol.
+Dim ShapeFacts::bindElement(Value tensor, int64_t position, bool isSize) {
   for (Operation *user : tensor.getUsers())
     if (auto earlier = dyn_cast<BindOp>(user); earlier && earlier.getSource() == position &&
                                                isKnownNonNegative(earlier.getSymbol()) == isSize)
@@ -80,13 +82,15 @@ Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) 
   if (!known.equalities.insert({simple, complex}).second)
     return simple;
 
-  // `min(seq, 512) == seq` is how a slice of a table says `seq <= 512`.
+  // A slice of a table of 512 positions has the size `min(seq, 512)`. Requiring that to equal `seq`
+  // means `seq <= 512`, which makes a clearer message and a more useful fact.
   const Atom *atom = complex.getAsAtom();
   if (atom && atom->kind == Atom::Min && (atom->lhs == simple || atom->rhs == simple))
     requireLessOrEqual(simple, atom->lhs == simple ? atom->rhs : atom->lhs, rule);
   else
-    emitGuard(Predicate::Eq, complex, simple, rule);
+    emitShapeCheck(Predicate::Eq, complex, simple, rule);
 
+  // Only an atom can be substituted, and only by a formula that does not contain it.
   if (atom && simple.substitute(complex, 0) == simple)
     replace(complex, simple);
   return simple;
@@ -94,7 +98,7 @@ Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) 
 
 void ShapeFacts::requireUnequal(const Dim &lhs, const Dim &rhs, const Twine &rule) {
   if (!isLess(lhs, rhs) && !isLess(rhs, lhs))
-    emitGuard(Predicate::Ne, lhs, rhs, rule);
+    emitShapeCheck(Predicate::Ne, lhs, rhs, rule);
 }
 
 void ShapeFacts::requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) {
@@ -105,11 +109,11 @@ void ShapeFacts::requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine 
     refuse("{0}: {1} is below 0", rule.str(), high.str());
   if (isKnownLess(high, low))
     refuse("{0}: {1} is more than {2}", rule.str(), low.str(), high.str());
-  emitGuard(Predicate::Le, low, high, rule);
-  noteSize(high - low);
+  emitShapeCheck(Predicate::Le, low, high, rule);
+  assumeNonNegative(high - low);
 }
 
-void ShapeFacts::noteSize(const Dim &size) {
+void ShapeFacts::assumeNonNegative(const Dim &size) {
   if (!isKnownNonNegative(size))
     known.nonNegative.insert(size);
 }
@@ -153,7 +157,8 @@ Dim ShapeFacts::max(const Dim &lhs, const Dim &rhs) const {
   return isLessOrEqual(rhs, lhs) ? lhs : isLessOrEqual(lhs, rhs) ? rhs : dropforge::max(lhs, rhs);
 }
 
-void ShapeFacts::emitGuard(Predicate predicate, const Dim &lhs, const Dim &rhs, const Twine &rule) {
+void ShapeFacts::emitShapeCheck(Predicate predicate, const Dim &lhs, const Dim &rhs,
+                                const Twine &rule) {
   RequireOp::create(graph.builder, graph.location, predicate,
                     DimsAttr::get(graph.builder.getContext(), {lhs, rhs}), rule.str());
 }

@@ -1,4 +1,19 @@
-// What the importer has learnt about symbolic sizes, and the guards that make it true.
+// What the importer knows about symbolic sizes, and the shape checks that guarantee it.
+//
+// An ONNX op often needs a relation between sizes, such as equal inner dimensions in a matmul. Its
+// converter states that with one of the `require` methods, which has three outcomes:
+// - If it follows from what is known, nothing is emitted.
+// - If it is known to be false, the model is refused. The caller's `rule` is the message.
+// - Otherwise a shape check (`df.require`) is emitted, which fails a run with that message. Nodes
+//   that are imported later may then assume the relation.
+//
+// In the dialect, equal shapes must have equal types, so knowing that `m == n` is not enough: one
+// of them must replace the other. `resolve` rewrites a size with the equalities known so far, and
+// the importer applies it to each tensor that a node reads.
+//
+// Sizes come in two kinds. Most are formulas in the symbols of the model's inputs, which are known
+// when a run starts. A data-dependent symbol gets its value from a `df.bind` during the run. It is
+// either a size, which is never negative, or a value, which may have either sign.
 
 #ifndef DROPFORGE_LIB_ONNX_SHAPES_SHAPEFACTS_H
 #define DROPFORGE_LIB_ONNX_SHAPES_SHAPEFACTS_H
@@ -11,58 +26,72 @@
 
 namespace dropforge {
 
-/// Whether it depends on a number from a tensor, whose sign is not known.
+/// Whether `dim` contains a data-dependent value, whose sign is unknown, as opposed to only
+/// data-dependent sizes.
 bool hasDataDependentValue(const Dim &dim);
 
-/// A requirement that is false refuses the model with `rule`. One that cannot be proved becomes a
-/// `df.require`, and is a fact from then on.
+/// The facts that hold at the builder's insertion point.
 class ShapeFacts {
 public:
   explicit ShapeFacts(GraphBuilder &graph) : graph(graph) {}
 
-  /// Forgets in the end what was learnt meanwhile, as in a body that may not run.
+  /// Returns an object that, when it is destroyed, forgets the facts established meanwhile. A shape
+  /// check in a loop or a branch may never run, so it proves nothing outside.
   [[nodiscard]] auto enterScope() {
     return llvm::scope_exit([this, outer = known] { known = outer; });
   }
 
-  /// Keeps late symbols from having the names of these.
+  /// Reserves the names of the symbols in an input's shape, so that no new symbol takes one.
   void reserveNames(ArrayRef<Dim> inputSizes);
-  /// A new late symbol, which is named after the current node.
+  /// Returns a new data-dependent symbol, named after the current node. The caller must bind it.
   Dim makeSymbol(bool isSize = true);
-  /// One element of an integer or boolean tensor, as a late symbol. A `isSize` one is 0 in place of
-  /// a negative element.
-  Dim read(Value tensor, int64_t position, bool isSize);
-  /// Requires `size` not to be negative. One that comes from late values gets a symbol, since later
-  /// passes could prove nothing about its formula. With `mustName`, any late one does.
+  /// Returns a data-dependent symbol for the element at the row-major `position` of an integer or
+  /// boolean `tensor`. With `isSize`, a negative element is read as 0.
+  Dim bindElement(Value tensor, int64_t position, bool isSize);
+  /// Requires `size` not to be negative, and returns the form of it to use in a type. A formula
+  /// that contains data-dependent values is bound to a new size symbol, since passes do not see
+  /// shape checks, and could not tell that it is not negative. With `mustName`, any data-dependent
+  /// formula is bound to one, which keeps the formulas built from it short.
   Dim requireSize(const Dim &size, const Twine &rule, bool mustName = false);
 
-  /// Returns the simpler spelling of the two.
+  /// Requires two sizes to be equal, and returns the simpler of their formulas.
   Dim requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
   void requireUnequal(const Dim &lhs, const Dim &rhs, const Twine &rule);
   void requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
-  /// Records that `size` is the size of something, and so not negative.
-  void noteSize(const Dim &size);
+  /// Records, with no shape check, that `size` is not negative.
+  void assumeNonNegative(const Dim &size);
 
-  /// Respells with the equalities required so far.
+  /// Rewrites `dim` with the equalities that have been required so far.
   Dim resolve(const Dim &dim) const;
+  /// Returns `value` with each size in its type resolved, through a `df.rebind` if any changes.
   Value resolve(Value value) const;
 
+  /// Whether `lhs <= rhs` can be proved, from the formulas and at most one recorded fact.
   bool isLessOrEqual(const Dim &lhs, const Dim &rhs) const;
+  /// Whether `lhs < rhs` can be proved.
   bool isLess(const Dim &lhs, const Dim &rhs) const;
+  /// The minimum, which is just one of the operands if the facts order them.
   Dim min(const Dim &lhs, const Dim &rhs) const;
+  /// The maximum, which is just one of the operands if the facts order them.
   Dim max(const Dim &lhs, const Dim &rhs) const;
 
 private:
+  /// Makes `resolve` replace `atom` with `simpler` from now on.
   void replace(const Dim &atom, const Dim &simpler);
-  void emitGuard(Predicate predicate, const Dim &lhs, const Dim &rhs, const Twine &rule);
+  void emitShapeCheck(Predicate predicate, const Dim &lhs, const Dim &rhs, const Twine &rule);
 
   GraphBuilder &graph;
   struct {
-    std::map<Dim, Dim> replacements; ///< For atoms.
-    std::map<Dim, Dim> names;        ///< For formulas.
+    /// What `resolve` substitutes for each atom.
+    std::map<Dim, Dim> replacements;
+    /// The symbol that `requireSize` has bound to each formula.
+    std::map<Dim, Dim> names;
+    /// Formulas that are known to be at least 0. `a <= b` is stored as `b - a`.
     std::set<Dim> nonNegative;
+    /// The pairs that already have a shape check.
     std::set<std::pair<Dim, Dim>> equalities;
   } known;
+  /// The symbol names in use, each with the next suffix to try after it.
   llvm::StringMap<int> nameCounts;
 };
 

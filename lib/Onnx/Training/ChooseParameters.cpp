@@ -1,6 +1,7 @@
 #include "lib/Onnx/Training/ChooseParameters.h"
 
-#include "lib/Onnx/File/ModelFile.h"
+#include "lib/Onnx/File/GraphUtils.h"
+#include "lib/Onnx/File/Opsets.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Training/ExporterNotes.h"
 #include "lib/Support/Checkpoint.h"
@@ -10,15 +11,16 @@
 namespace dropforge {
 namespace {
 
+/// The positions of the running statistics among BatchNormalization's inputs.
 constexpr int meanInput = 3, varianceInput = 4;
 
 bool isStatistic(const onnx::NodeProto &node, int input) {
-  return node.op_type() == "BatchNormalization" && input >= meanInput;
+  return isOnnxOp(node, "BatchNormalization") && input >= meanInput;
 }
 
 /// What an initializer's values say about its role.
-struct Contents {
-  explicit Contents(const HostTensor &tensor) {
+struct ValueSummary {
+  explicit ValueSummary(const HostTensor &tensor) {
     constexpr double largestWeight = 1e30;
     ElementCodec codec(tensor.getElementType());
     std::optional<double> first;
@@ -30,12 +32,14 @@ struct Contents {
     });
   }
 
+  /// Whether all elements are equal.
   bool isUniform = true;
-  /// It holds an infinity, or a stand-in such as the lowest float, as a mask on attention's scores
-  /// does.
+  /// Whether it holds an infinity, or a stand-in for one such as the lowest float, as an additive
+  /// attention mask does.
   bool isMask = false;
 };
 
+/// A name always matches itself, even if it contains a glob's special characters.
 bool matches(const std::string &glob, StringRef name) {
   return glob == name || fnmatch(glob.c_str(), name.str().c_str(), 0) == 0;
 }
@@ -44,9 +48,10 @@ bool matchesAny(ArrayRef<std::string> globs, StringRef name) {
   return llvm::any_of(globs, [&](const std::string &glob) { return matches(glob, name); });
 }
 
-class Chooser {
+class ParameterChooser {
 public:
-  Chooser(const onnx::GraphProto &graph, const Signature &signature, const ImportOptions &options)
+  ParameterChooser(const onnx::GraphProto &graph, const Signature &signature,
+                   const ImportOptions &options)
       : graph(graph), signature(signature), options(options) {
     forEachNode(graph, [&](const onnx::NodeProto &node) { nodes.push_back(&node); });
     for (const onnx::NodeProto *node : nodes)
@@ -54,19 +59,20 @@ public:
         readers[name].push_back({node, int(position)});
     for (const onnx::TensorProto &initializer : graph.initializer())
       if (isWideFloat(getValue(initializers.emplace_back(initializer.name())).getElementType()))
-        floats.push_back(initializer.name());
+        floatInitializers.push_back(initializer.name());
   }
 
   Variables choose(Location location, TrialImport tryImport) {
-    // A condition that folds while the weights are constants may hide a branch. So if anything
-    // seems unused, the trial is repeated with the parameters found so far, until none is new.
+    // An If whose condition is computed from weights folds while those are constants, which hides
+    // the weights of its other branch. So while any initializer seems unused, the trial is repeated
+    // with the variables found so far, until it finds no new one.
     Variables variables;
     for (size_t known = 0;; known = variables.kinds.size()) {
       tracer = {};
       tryImport(variables, tracer);
       variables = select();
       auto seemsUnused = [&](StringRef name) { return tracer.getUses(name) == Uses(); };
-      if (variables.kinds.size() <= known || llvm::none_of(floats, seemsUnused))
+      if (variables.kinds.size() <= known || llvm::none_of(floatInitializers, seemsUnused))
         break;
     }
     checkTrainGlobs(variables);
@@ -74,23 +80,25 @@ public:
       requireMatch(OptionId::freeze, glob, initializers, "initializer");
     for (const onnx::NodeProto *node : nodes) {
       if (node->input_size() > varianceInput && isStatistic(*node, meanInput) && !isFrozen(*node))
-        variables.moving.insert(node->input(meanInput));
+        variables.updatedMeans.insert(node->input(meanInput));
       listSubgraphWeights(*node, variables.frozen);
     }
     checkParameters(variables);
-    for (StringRef name : floats) {
+    for (StringRef name : floatInitializers) {
       auto found = variables.kinds.find(name);
       bool isTrained = found != variables.kinds.end() && found->second == VariableKind::Parameter;
-      // A parameter that has been merged into a buffer has the buffer's name.
-      bool mayHoldOne =
-          exporter.hasLostTensors && exporter.buffers.contains(name) && isChosen(name);
-      if ((isTrained || mayHoldOne) && getValue(name).getShape().size() == 1)
-        checkSharing(location, name, isTrained);
+      // If the exporter merged a parameter with an equal buffer, the buffer's name may be the one
+      // that survived.
+      bool mayHideParameter =
+          exporter.hasLostTensors && exporter.buffers.contains(name) && isAllowedByOptions(name);
+      if ((isTrained || mayHideParameter) && getValue(name).getShape().size() == 1)
+        checkMergedBias(location, name, isTrained);
     }
     return variables;
   }
 
 private:
+  /// A node that reads a tensor, and the position of that input.
   struct Reader {
     const onnx::NodeProto *node;
     int input;
@@ -103,19 +111,21 @@ private:
 
   const HostTensor &getValue(StringRef name) const { return signature.constants.at(name); }
 
+  /// Chooses the variables from the uses that the latest trial found.
   Variables select() const {
-    // A glob such as "encoder.*" is meant for the weights there, and one such as "*.scale" for
-    // what it matches even if that is no weight.
+    // A glob that matches some weight, such as "encoder.*", is taken to mean only weights. One that
+    // matches none, such as "*.scale", can only mean the other tensors that it matches, so it
+    // counts as naming each of them.
     auto specific = llvm::filter_to_vector(options.train, [&](const std::string &glob) {
-      return llvm::none_of(floats, [&](StringRef name) {
+      return llvm::none_of(floatInitializers, [&](StringRef name) {
         return glob != name && matches(glob, name) && isWeight(name);
       });
     });
     Variables variables;
-    for (StringRef name : floats) {
-      if (isOwnStatistic(name)) {
+    for (StringRef name : floatInitializers) {
+      if (isStatisticOfOneLayer(name)) {
         variables.kinds[name] = VariableKind::Statistic;
-      } else if (isChosen(name)) {
+      } else if (isAllowedByOptions(name)) {
         bool isNamed = llvm::is_contained(options.train, name) || matchesAny(specific, name);
         std::optional<StringRef> reason = findReasonToFreeze(name, isNamed);
         if (!reason)
@@ -127,11 +137,14 @@ private:
     return variables;
   }
 
+  /// Whether the loss computes with the initializer, and the exporter does not call it a constant.
   bool isWeight(StringRef name) const {
     return tracer.getUses(name).computed && !exporter.constants.contains(name);
   }
 
-  /// Completes "it is not trained, since ...". Nothing for a parameter.
+  /// Returns why the initializer is not trained, as a clause that completes "it is not trained,
+  /// since ...", or nothing if it is trained. `isNamed` says that the user asked for it by name,
+  /// which overrides every reason but the lack of a gradient.
   std::optional<StringRef> findReasonToFreeze(StringRef name, bool isNamed) const {
     Uses uses = tracer.getUses(name);
     if (!uses.computed && !uses.setting)
@@ -144,33 +157,36 @@ private:
       return "it configures an op, as a quantisation scale does";
     if (exporter.constants.contains(name))
       return "it is a buffer, or a constant from the model's code";
-    // The glob "*" stands for the default choice, so that a name can be added to that.
+    // A glob that matches overrides the guesses below. "*" does not: it stands for the default
+    // choice, so that a user can add one name to that.
     if (exporter.parameters.contains(name) ||
         llvm::any_of(options.train, [&](auto &glob) { return glob != "*" && matches(glob, name); }))
       return std::nullopt;
     if (getValue(name).getShape().empty())
       return "it is a scalar, which is trained only if it is chosen by name";
-    if (Contents(getValue(name)).isMask)
+    if (ValueSummary(getValue(name)).isMask)
       return "it is a mask, with infinite or huge values";
     return std::nullopt;
   }
 
+  /// Adds the weights in the subgraphs of `node` to `frozen`. Only the main graph's can be trained.
   void listSubgraphWeights(const onnx::NodeProto &node, std::vector<FrozenTensor> &frozen) const {
     using Proto = onnx::TensorProto;
     for (const onnx::GraphProto *subgraph : getSubgraphs(node))
       for (const Proto &tensor : subgraph->initializer())
-        if (tensor.dims_size() > 0 && isChosen(tensor.name()) &&
+        if (tensor.dims_size() > 0 && isAllowedByOptions(tensor.name()) &&
             llvm::is_contained({Proto::FLOAT, Proto::DOUBLE}, tensor.data_type()))
           frozen.push_back({tensor.name(), "it belongs to a subgraph"});
   }
 
-  bool isChosen(StringRef name) const {
+  bool isAllowedByOptions(StringRef name) const {
     return (options.train.empty() || matchesAny(options.train, name)) &&
            !matchesAny(options.freeze, name);
   }
 
-  /// Whether one BatchNorm layer alone reads it. A model may apply that layer several times.
-  bool isOwnStatistic(StringRef name) const {
+  /// Whether the initializer is a running statistic of one BatchNorm layer, and nothing else reads
+  /// it. Nodes with the same parameters count as one layer that is applied several times.
+  bool isStatisticOfOneLayer(StringRef name) const {
     ArrayRef<Reader> all = getReaders(name);
     auto isSameLayer = [&](const Reader &reader) {
       return isStatistic(*reader.node, reader.input) && reader.input == all[0].input &&
@@ -181,13 +197,16 @@ private:
            !isHalf(signature.constants.at(name).getElementType());
   }
 
+  /// Whether the options keep a BatchNorm from updating its statistics: they freeze a statistic, or
+  /// they train neither the layer's scale, its bias nor its mean.
   bool isFrozen(const onnx::NodeProto &norm) const {
     return matchesAny(options.freeze, norm.input(meanInput)) ||
            matchesAny(options.freeze, norm.input(varianceInput)) ||
-           !(isChosen(norm.input(1)) || isChosen(norm.input(2)) ||
+           !(isAllowedByOptions(norm.input(1)) || isAllowedByOptions(norm.input(2)) ||
              matchesAny(options.train, norm.input(meanInput)));
   }
 
+  /// Refuses a `glob` that matches none of the `names`, since it is probably a typing error.
   static void requireMatch(OptionId option, const std::string &glob, ArrayRef<StringRef> names,
                            StringRef kind) {
     constexpr size_t mostListed = 5;
@@ -200,8 +219,8 @@ private:
   }
 
   void checkTrainGlobs(const Variables &variables) const {
-    auto trainable = llvm::filter_to_vector(floats, [&](StringRef name) {
-      return !isOwnStatistic(name) && !findReasonToFreeze(name, /*isNamed=*/true);
+    auto trainable = llvm::filter_to_vector(floatInitializers, [&](StringRef name) {
+      return !isStatisticOfOneLayer(name) && !findReasonToFreeze(name, /*isNamed=*/true);
     });
     for (const std::string &glob : options.train) {
       auto frozen = llvm::find_if(variables.frozen, [&](auto &own) { return own.name == glob; });
@@ -213,6 +232,7 @@ private:
     }
   }
 
+  /// Refuses variables that cannot be stored or updated, and a model that has no parameter.
   void checkParameters(const Variables &variables) const {
     for (auto [name, kind] : variables.kinds) {
       checkPublicName("trained initializer", name);
@@ -221,7 +241,7 @@ private:
                "the initializer {0} cannot be trained, since a checkpoint keeps names that start "
                "with '{1}' for itself",
                quote(name), optimizerStatePrefix);
-      bool changes = kind == VariableKind::Parameter || variables.moving.contains(name);
+      bool changes = kind == VariableKind::Parameter || variables.updatedMeans.contains(name);
       if (Type type = getValue(name).getElementType(); changes && isHalf(type))
         refuse(DiagnosticCode::NotTrainable,
                "the trained tensor {0} is {1}, which is too coarse for small updates; export the "
@@ -230,30 +250,30 @@ private:
     }
     if (llvm::is_contained(variables.kinds.values(), VariableKind::Parameter))
       return;
-    const auto *used = llvm::find_if(floats, [&](StringRef name) {
-      return tracer.getUses(name) != Uses() && !isOwnStatistic(name);
+    const auto *used = llvm::find_if(floatInitializers, [&](StringRef name) {
+      return tracer.getUses(name) != Uses() && !isStatisticOfOneLayer(name);
     });
-    if (used == floats.end())
+    if (used == floatInitializers.end())
       refuse(DiagnosticCode::NotTrainable,
              "there is no parameter to train: the loss depends on no floating-point initializer");
     refuse(DiagnosticCode::NotTrainable,
            "there is no parameter to train: each initializer that the loss depends on is frozen, "
            "such as {0}, since {1}",
            quote(*used),
-           isChosen(*used) ? findReasonToFreeze(*used, /*isNamed=*/false).value_or("")
-                           : "the globs that choose the parameters leave it out");
+           isAllowedByOptions(*used) ? findReasonToFreeze(*used, /*isNamed=*/false).value_or("")
+                                     : "the globs that choose the parameters leave it out");
   }
 
-  /// Exporters merge equal initializers, such as the zero biases of a fresh model, and training
-  /// would keep those tied. A layer that the model applies twice shares its other weights too, and
-  /// reads them under one name.
-  void checkSharing(Location location, StringRef name, bool isTrained) const {
+  /// Looks for a vector that is shared by mistake. Exporters merge equal initializers, such as the
+  /// all-zero biases of an untrained model, and training would then keep those layers' biases tied.
+  /// That is refused, but must be told apart from one layer that the model applies twice. Such a
+  /// layer shares its other weights too, and reads the vector under one name, with no Identity.
+  void checkMergedBias(Location location, StringRef name, bool isTrained) const {
     SmallVector<UseTracer::Layer> layers = tracer.findLayers(name);
     if (layers.size() < 2 || llvm::is_contained(options.train, name))
       return;
-    bool hasAlias = llvm::any_of(getReaders(name), [](const Reader &reader) {
-      return reader.node->op_type() == "Identity";
-    });
+    bool hasAlias = llvm::any_of(
+        getReaders(name), [](const Reader &reader) { return isOnnxOp(*reader.node, "Identity"); });
     DenseSet<StringRef> weights;
     for (const UseTracer::Layer &layer : layers)
       if (!layer.weight.empty())
@@ -261,7 +281,7 @@ private:
     std::string sharing =
         formatv("{0} is the bias or scale of {1} layers", quote(name), layers.size());
     if ((hasAlias || weights.size() > 1 || exporter.hasLostTensors) &&
-        Contents(getValue(name)).isUniform)
+        ValueSummary(getValue(name)).isUniform)
       refuse(DiagnosticCode::NotTrainable,
              "{0}, and all its values are equal, so the exporter has merged their initializers; "
              "export again without its optimisations, or, if they are meant to be tied, add "
@@ -277,7 +297,7 @@ private:
   const ImportOptions &options;
   std::vector<const onnx::NodeProto *> nodes;
   llvm::StringMap<SmallVector<Reader>> readers;
-  SmallVector<StringRef> initializers, floats;
+  SmallVector<StringRef> initializers, floatInitializers;
   ExporterNotes exporter = ExporterNotes(graph);
   UseTracer tracer;
 };
@@ -287,7 +307,7 @@ private:
 Variables chooseVariables(Location location, const onnx::GraphProto &graph,
                           const Signature &signature, const ImportOptions &options,
                           TrialImport tryImport) {
-  return Chooser(graph, signature, options).choose(location, tryImport);
+  return ParameterChooser(graph, signature, options).choose(location, tryImport);
 }
 
 } // namespace dropforge

@@ -1,4 +1,14 @@
-// Which initializers training changes.
+// Decides which initializers become the variables of a training module.
+//
+// ONNX does not mark parameters. A float initializer may be a weight, but also a quantisation
+// scale, an attention mask, or a Resize's scales, which must stay constant for the model to import
+// at all. Lists of op names cannot tell these apart reliably, so the choice is made on the IR:
+// 1. A trial import converts the graph with every initializer as a constant.
+// 2. `UseTracer` walks backwards from the loss, and records how it uses each initializer.
+// 3. Those uses, the exporter's notes, and the options' globs decide what is trained.
+//
+// The trial's IR is then discarded, and the real import reads the chosen initializers with
+// `df.read`.
 
 #ifndef DROPFORGE_LIB_ONNX_TRAINING_CHOOSEPARAMETERS_H
 #define DROPFORGE_LIB_ONNX_TRAINING_CHOOSEPARAMETERS_H
@@ -12,19 +22,24 @@
 
 namespace dropforge {
 
+/// The initializers that a training module keeps as state.
 struct Variables {
-  /// In the file's order.
+  /// Whether each is a parameter or a BatchNorm's running statistic, in the file's order.
   llvm::MapVector<StringRef, VariableKind> kinds;
-  /// The running means of the BatchNorms that are not frozen.
-  llvm::StringSet<> moving;
-  /// What looks like a weight and is not trained, although the options would allow it.
+  /// The names of the running means that training updates, together with their variances. A frozen
+  /// BatchNorm's is not among them.
+  llvm::StringSet<> updatedMeans;
+  /// The initializers that are not trained although the options do not exclude them, for the
+  /// report.
   std::vector<FrozenTensor> frozen;
 };
 
-/// Makes a trial import in which only the given variables are not constants, and traces its loss.
+/// Imports the model with the given variables, and with all other initializers as constants, and
+/// has the tracer follow the loss backwards.
 using TrialImport = function_ref<void(const Variables &, UseTracer &)>;
 
-/// The names live as long as `graph`.
+/// Chooses the variables, and refuses options or models that leave training meaningless. Warnings
+/// go to `location`. The names in the result point into `graph`.
 Variables chooseVariables(Location location, const onnx::GraphProto &graph,
                           const Signature &signature, const ImportOptions &options,
                           TrialImport tryImport);

@@ -4,14 +4,8 @@
 
 namespace dropforge {
 
-static std::optional<StringRef> findMetadata(const auto &proto, StringRef key) {
-  for (const onnx::StringStringEntryProto &entry : proto.metadata_props())
-    if (entry.key() == key)
-      return entry.value();
-  return std::nullopt;
-}
-
-/// PyTorch's signature has a line such as `p_fc_bias: PARAMETER target='fc.bias'` for each tensor.
+/// Returns the names of the tensors of one `kind` in PyTorch's graph signature, which has a line
+/// such as `p_fc_bias: PARAMETER target='fc.bias'` for each.
 static SmallVector<StringRef> listTargets(const onnx::GraphProto &graph, StringRef kind) {
   StringRef signature =
       findMetadata(graph, "pkg.torch.export.ExportedProgram.graph_signature").value_or("");
@@ -25,7 +19,8 @@ static SmallVector<StringRef> listTargets(const onnx::GraphProto &graph, StringR
 ExporterNotes::ExporterNotes(const onnx::GraphProto &graph) {
   parameters.insert_range(listTargets(graph, "PARAMETER"));
   buffers.insert_range(listTargets(graph, "BUFFER"));
-  // Simplifiers keep the name of a Constant node's output when they make it an initializer.
+  // A literal is named `lifted_tensor_N` by `torch.export`. The legacy exporter writes a Constant
+  // node, and a simplifier that makes it an initializer keeps the name of the node's output.
   llvm::Regex literal("lifted_tensor_[0-9]|/Constant(_[0-9]+)?_output_0$");
   llvm::StringSet<> present;
   for (const onnx::TensorProto &initializer : graph.initializer()) {
@@ -43,7 +38,7 @@ ExporterNotes::ExporterNotes(const onnx::GraphProto &graph) {
   auto isParameter = [&](StringRef name) { return parameters.contains(name); };
   for (const onnx::ValueInfoProto &value : graph.value_info()) {
     auto kind = findMetadata(value, "pkg.torch.export.graph_signature.InputSpec.kind");
-    // This is a Python list of names, such as `['fc.weight', 'val_3']`.
+    // The value is a Python list of names, such as `['fc.weight', 'val_3']`.
     auto sources = findMetadata(value, "pkg.onnxscript.optimizer.folded_from");
     if (kind == "BUFFER" || kind == "CONSTANT_TENSOR" ||
         (sources && !parameters.empty() && llvm::none_of(llvm::split(*sources, '\''), isParameter)))

@@ -8,12 +8,13 @@
 namespace dropforge {
 namespace {
 
-/// Ones with probability `keep`, and otherwise zeros.
+/// A random mask whose elements are 1 with probability `keep`, and otherwise 0.
 struct Mask {
   Value value;
   double keep;
 };
 
+/// Matches a mask that is the only use of the uniform numbers `draws`.
 std::optional<Mask> matchMask(Value draws) {
   if (auto less = getOnlyUser<CompareOp>(draws);
       less && llvm::is_contained({Predicate::Lt, Predicate::Le}, less.getPredicate())) {
@@ -31,7 +32,7 @@ std::optional<Mask> matchMask(Value draws) {
   return std::nullopt;
 }
 
-/// For `x / keep` and `x * (1/keep)`, gives `x`.
+/// Returns `x` if `value` is `x / keep` or `x * (1 / keep)`, and otherwise null.
 Value matchRescaled(Value value, double keep) {
   auto op = value ? value.getDefiningOp<BinaryOp>() : nullptr;
   if (!op)
@@ -49,14 +50,16 @@ Value matchRescaled(Value value, double keep) {
                                              : nullptr;
 }
 
+/// One dropout: the value that it replaces, and the operand that holds its input.
 struct Application {
   Value result;
   OpOperand *input;
 };
 
-/// Finds where `mask` is applied. Fails if anything else reads it, since that would see other
-/// bits than the dropout draws. The division by `keep` may be on the mask, the input or the
-/// product.
+/// Collects the places where `mask` multiplies a tensor. The division by `keep` may apply to the
+/// mask, the input or the result, and `isRescaled` says that `mask` already includes it. Returns
+/// false if the mask has any other use, since `df.dropout` draws a different mask than that use
+/// would see.
 bool findApplications(Value mask, double keep, bool isRescaled, SmallVector<Application> &found) {
   for (OpOperand &use : mask.getUses()) {
     Operation *user = use.getOwner();
@@ -71,11 +74,11 @@ bool findApplications(Value mask, double keep, bool isRescaled, SmallVector<Appl
       continue;
     }
 
-    auto product = dyn_cast<BinaryOp>(user);
-    if (!product || product.getKind() != BinaryKind::Mul || !isFloat(result.getType()) ||
-        product.getLhs() == product.getRhs())
+    auto multiply = dyn_cast<BinaryOp>(user);
+    if (!multiply || multiply.getKind() != BinaryKind::Mul || !isFloat(result.getType()) ||
+        multiply.getLhs() == multiply.getRhs())
       return false;
-    OpOperand *input = &product->getOpOperand(1 - use.getOperandNumber());
+    OpOperand *input = &multiply->getOpOperand(1 - use.getOperandNumber());
     if (isRescaled) {
       found.push_back({result, input});
     } else if (Value plain = matchRescaled(input->get(), keep)) {

@@ -6,13 +6,14 @@
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Recurrent.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
 
 namespace dropforge {
 namespace {
 
-/// On an op: the numbers of the operands that are settings.
+/// The attribute that lists which operands of an op are settings. It exists only in a trial import.
 constexpr StringLiteral settingsAttrName = "df.settings";
 
 Uses unite(Uses lhs, Uses rhs) {
@@ -20,6 +21,7 @@ Uses unite(Uses lhs, Uses rhs) {
           lhs.detached || rhs.detached};
 }
 
+/// Whether the operand only configures its op. A BatchNorm's running statistics always do.
 bool isSetting(OpOperand &use) {
   constexpr unsigned firstStatistic = 3;
   Operation *op = use.getOwner();
@@ -36,7 +38,8 @@ bool onlyMoves(Operation *op) {
                                         fusible.getFusionPattern()));
 }
 
-/// The uses of an operand that follow from those of the op's `result`.
+/// The transfer function: returns the uses of `operand` that follow from the `uses` of its op's
+/// `result`.
 Uses passBack(Uses uses, Value result, OpOperand &operand) {
   Operation *op = operand.getOwner();
   if (isa<DetachOp>(op))
@@ -81,7 +84,7 @@ void UseTracer::noteSettings(Operation *op, ValueRange settings) {
 
 void UseTracer::trace(ValueRange losses) {
   for (Value loss : losses)
-    send(loss, {.computed = true});
+    addUses(loss, {.computed = true});
   while (!worklist.empty()) {
     Value value = worklist.pop_back_val();
     visit(value, uses.at(value));
@@ -91,7 +94,7 @@ void UseTracer::trace(ValueRange losses) {
       noteLayer(op);
 }
 
-void UseTracer::send(Value value, Uses more) {
+void UseTracer::addUses(Value value, Uses more) {
   Uses &known = uses[value];
   if (Uses all = unite(known, more); all != known && isGraphTensor(value.getType())) {
     known = all;
@@ -102,7 +105,7 @@ void UseTracer::send(Value value, Uses more) {
 void UseTracer::visit(Value value, Uses own) {
   Operation *op = value.getDefiningOp();
   if (auto [name, original] = getOrigin(value); original) {
-    send(original, own);
+    addUses(original, own);
   } else if (!name.empty()) {
     usesByName[name] = unite(usesByName[name], own);
   } else if (!op) {
@@ -113,11 +116,12 @@ void UseTracer::visit(Value value, Uses own) {
   } else {
     for (OpOperand &operand : op->getOpOperands())
       if (isGraphTensor(operand.get().getType()))
-        send(operand.get(), passBack(own, value, operand));
+        addUses(operand.get(), passBack(own, value, operand));
   }
 }
 
-/// Passes the uses of a loop's result, or of its body's argument, to the values that it may hold.
+/// Passes on the uses of a loop's result, or of an argument of its body, at `position`. A
+/// loop-carried value may hold its initial value or the one that the body yields.
 void UseTracer::visitLoop(Operation *loop, unsigned position, bool isArgument, Uses own) {
   if (isa<func::FuncOp>(loop))
     return;
@@ -125,11 +129,12 @@ void UseTracer::visitLoop(Operation *loop, unsigned position, bool isArgument, U
   auto scan = dyn_cast<ScanOp>(loop);
   bool isCarried = position < (scan ? scan.getCarried() : loop->getNumOperands());
   if (isCarried || isArgument)
-    send(loop->getOperand(position), own);
+    addUses(loop->getOperand(position), own);
   if (isCarried || !isArgument)
-    send(body.getTerminator()->getOperand(position), own);
-  if (!scan) // Everything that a `df.while` gives depends on its condition.
-    send(body.getArgument(0), own);
+    addUses(body.getTerminator()->getOperand(position), own);
+  // Every result of a `df.while` also depends on its condition, which is the first argument.
+  if (!scan)
+    addUses(body.getArgument(0), own);
 }
 
 Value UseTracer::skipMoves(Value value) const {
@@ -151,21 +156,23 @@ void UseTracer::noteLayer(Operation *op) {
   };
   bool scales = isEither(BinaryKind::Mul, BinaryKind::Div);
   if (!scales && !isEither(BinaryKind::Add, BinaryKind::Sub) &&
-      !isa<BatchNormOp, BatchNormTrainingOp>(op))
+      !isa<BatchNormOp, BatchNormTrainingOp, RecurrentOp>(op))
     return;
   auto getName = [&](Value value) { return getOrigin(skipMoves(value)).name; };
   StringRef weight;
   for (Value operand : op->getOperands())
-    if (Operation *product = skipMoves(operand).getDefiningOp();
-        isa_and_nonnull<MatMulOp, ConvOp, ConvTransposeOp>(product))
-      weight = getName(product->getOperand(1));
+    if (Operation *producer = skipMoves(operand).getDefiningOp();
+        isa_and_nonnull<MatMulOp, ConvOp, ConvTransposeOp>(producer))
+      weight = getName(producer->getOperand(1));
+  auto recurrent = dyn_cast<RecurrentOp>(op);
   for (Value operand : op->getOperands())
-    if (StringRef name = getName(operand); !name.empty())
+    if (StringRef name = getName(operand);
+        !name.empty() && (!recurrent || operand == recurrent.getBiases()))
       layers[name].push_back({op->getLoc(), weight, !scales});
 }
 
 SmallVector<UseTracer::Layer> UseTracer::findLayers(StringRef vector) const {
-  // The steps of an unrolled loop repeat one node.
+  // The iterations of an unrolled loop are copies of one node, and have its location.
   DenseSet<Location> seen;
   SmallVector<Layer> distinct = layers.lookup(vector);
   llvm::erase_if(distinct, [&](const Layer &layer) { return !seen.insert(layer.node).second; });

@@ -3,6 +3,8 @@
 !x = tensor<9x4x8xf32>
 !w = tensor<1x8x8xf32>
 !b = tensor<1x16xf32>
+!w3 = tensor<1x24x8xf32>
+!b3 = tensor<1x48xf32>
 !h = tensor<1x4x8xf32>
 
 // CHECK-LABEL: func @stack
@@ -23,13 +25,13 @@ func.func @stack(%x: !x, %w: !w, %b: !b, %h: !h, %key: !df.key) -> (!x, !h) {
 // CHECK:       stack = #df.dims<2, 1, 8>
 // CHECK:       df.dropout
 // CHECK-COUNT-3: stack = #df.dims<1, 1, 8>
-func.func @breaks(%x: !x, %w: !w, %b: !b, %h: !h, %key: !df.key) -> !x {
+func.func @breaks(%x: !x, %w: !w, %b: !b, %w3: !w3, %b3: !b3, %h: !h, %key: !df.key) -> !x {
   %ratio = df.constant dense<0.5> : tensor<f32>
   %0:2 = df.recurrent tanh %x, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
   %1:2 = df.recurrent tanh %0#0, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
   %2:2 = df.dropout %1#0, %ratio, %key site 0 : !x
   %3:2 = df.recurrent tanh %2#0, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
-  %4:2 = df.recurrent relu %3#0, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
-  %5:2 = df.recurrent relu %4#0, %w, %w, %b from %4#1 : (!x, !w, !w, !b, !h) -> (!x, !h)
+  %4:2 = df.recurrent gru %3#0, %w3, %w3, %b3 from %h : (!x, !w3, !w3, !b3, !h) -> (!x, !h)
+  %5:2 = df.recurrent gru %4#0, %w3, %w3, %b3 from %4#1 : (!x, !w3, !w3, !b3, !h) -> (!x, !h)
   return %5#0 : !x
 }

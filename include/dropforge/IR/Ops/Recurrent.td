@@ -4,12 +4,16 @@ include "dropforge/IR/Base.td"
 include "dropforge/IR/Ops/RecurrentEnums.td"
 
 def DF_RecurrentOp : DF_Op<"recurrent", [Pure]> {
-  let summary = "A recurrent layer that cuDNN has";
+  let summary = "A standard RNN, GRU or LSTM layer";
   let description = [{
-    Only for a GPU; every other recurrent layer is a `df.scan`. The input is
-    `[steps, batch, features]`, and the output `[steps, batch, directions*hidden]`.
-    The weights and the states have ONNX's layouts. An LSTM has two states, and a
-    GRU applies its reset gate after the product.
+    The input is `[steps, batch, features]`, and the output is
+    `[steps, batch, directions*hidden]`. The weights, the biases and the states have
+    ONNX's layouts, and a second direction runs backwards. The activations are ONNX's
+    defaults. An LSTM has two states, and a GRU applies its reset gate after the
+    state's matmul. Any other recurrent layer is a `df.scan`.
+
+    The op has no kernel or gradient of its own. `--df-stack-recurrent` hands it to
+    cuDNN, or else `--df-expand-recurrent` turns it into scans.
 
         %y, %h = df.recurrent tanh %x, %w, %r, %b from %h0
             : (tensor<9x4x3xf32>, tensor<1x8x3xf32>, tensor<1x8x8xf32>, tensor<1x16xf32>,

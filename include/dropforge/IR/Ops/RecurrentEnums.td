@@ -6,6 +6,6 @@
 include "dropforge/IR/EnumBase.td"
 
 def DF_Cell : DF_OpEnum<"Cell", "a recurrent cell",
-    [["Relu", "relu"], ["Tanh", "tanh"], ["Lstm", "lstm"], ["Gru", "gru"]]>;
+    [["Tanh", "tanh"], ["Lstm", "lstm"], ["Gru", "gru"]]>;
 
 #endif

@@ -10,16 +10,18 @@ static Value multiplyMatrices(Node &node, Value lhs, Value rhs) {
                                       "the inner dimensions of " + toString(left) + " and " +
                                           toString(right) + " must match");
   left.back() = right[right.size() - 2] = depth;
-  Shape batch = node.unify(ArrayRef(left).drop_back(2), ArrayRef(right).drop_back(2));
-  auto expand = [&](Value value, ArrayRef<Dim> shape) {
+  Shape batch = node.broadcastShapes(ArrayRef(left).drop_back(2), ArrayRef(right).drop_back(2));
+  auto toBatch = [&](Value value, ArrayRef<Dim> shape) {
     Shape target = batch;
     llvm::append_range(target, shape.take_back(2));
-    return node.expand(node.graph.rebind(value, shape), target);
+    return node.broadcastTo(node.graph.rebind(value, shape), target);
   };
+  // A right operand that is the same for the whole batch, such as a weight, stays one matrix, so
+  // that it is packed only once.
   bool isShared = product(ArrayRef(right).drop_back(2)) == 1;
   rhs = isShared ? node.graph.reshape(node.graph.rebind(rhs, right), ArrayRef(right).take_back(2))
-                 : expand(rhs, right);
-  return node.graph.matmul(expand(lhs, left), rhs);
+                 : toBatch(rhs, right);
+  return node.graph.matmul(toBatch(lhs, left), rhs);
 }
 
 Value buildMatMul(Node &node, Value lhs, Value rhs) {

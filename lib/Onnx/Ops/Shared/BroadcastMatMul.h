@@ -1,4 +1,4 @@
-// NumPy's `matmul`.
+// Matrix multiplication with NumPy's rules, which MatMul, Gemm and the integer matmuls share.
 
 #ifndef DROPFORGE_LIB_ONNX_OPS_SHARED_BROADCASTMATMUL_H
 #define DROPFORGE_LIB_ONNX_OPS_SHARED_BROADCASTMATMUL_H
@@ -7,7 +7,8 @@
 
 namespace dropforge {
 
-/// The batch axes broadcast, and a vector counts as a row on the left and a column on the right.
+/// Multiplies `lhs` by `rhs`. Their batch axes broadcast, and a vector counts as a row on the left
+/// and as a column on the right.
 Value buildMatMul(Node &node, Value lhs, Value rhs);
 
 } // namespace dropforge

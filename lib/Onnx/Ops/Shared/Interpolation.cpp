@@ -2,7 +2,7 @@
 
 namespace dropforge {
 
-Value weigh(GraphBuilder &graph, Value distance, std::optional<double> cubic) {
+Value getFilterWeight(GraphBuilder &graph, Value distance, std::optional<double> cubic) {
   if (!cubic)
     return graph.complement(distance);
   auto evaluate = [&](ArrayRef<double> coefficients) {
@@ -21,9 +21,9 @@ Taps findTaps(GraphBuilder &graph, Value positions, std::optional<double> cubic)
   Taps taps;
   for (int offset = cubic ? -1 : 0; offset <= (cubic ? 2 : 1); ++offset) {
     Value index = graph.add(below, offset);
-    // Unlike `abs`, this has a slope at a whole position too.
+    // `abs` would give the same distance, but its gradient is 0 where a position is a whole number.
     Value distance = offset > 0 ? graph.sub(index, positions) : graph.sub(positions, index);
-    taps.push_back({index, weigh(graph, distance, cubic)});
+    taps.push_back({index, getFilterWeight(graph, distance, cubic)});
   }
   return taps;
 }
@@ -34,8 +34,8 @@ Taps padWithZeros(GraphBuilder &graph, Taps taps, const Dim &size) {
   return taps;
 }
 
-Value sample(GraphBuilder &graph, Value image, Value examples, ArrayRef<Taps> axes,
-             BinaryKind combiner) {
+Value sampleImage(GraphBuilder &graph, Value image, Value examples, ArrayRef<Taps> axes,
+                  BinaryKind combiner) {
   Shape shape = getShape(examples), sizes = getShape(image);
   auto spread = [&](Value value) { return graph.broadcast(value, shape); };
   Shape counts =

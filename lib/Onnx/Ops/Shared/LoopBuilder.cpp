@@ -5,21 +5,21 @@
 
 namespace dropforge {
 
-void Body::fill(function_ref<void()> build) {
+void LoopBody::fill(function_ref<void()> build) {
   OpBuilder::InsertionGuard guard(node.graph.builder);
   node.graph.builder.setInsertionPointToEnd(block.get());
   auto scope = node.facts.enterScope();
   build();
 }
 
-Value Body::addArgument(Type type, const std::set<size_t> &varying) {
+Value LoopBody::addArgument(Type type, const std::set<size_t> &varying) {
   Shape shape = getShape(type);
   for (size_t axis : varying)
     shape[axis] = sizes.emplace_back(node.facts.makeSymbol());
   return block->addArgument(getTensorType(shape, getElementTypeOrSelf(type)), node.graph.location);
 }
 
-bool Body::owns(const Dim &size) const {
+bool LoopBody::isLocal(const Dim &size) const {
   if (!size.isDataDependent())
     return false;
   std::set<Dim> own = getSymbolsBoundWithin(*block);
@@ -27,7 +27,7 @@ bool Body::owns(const Dim &size) const {
   return dependsOnAny(size, own);
 }
 
-ValueRange Body::finish(ValueRange initial, ValueRange yielded) {
+ValueRange LoopBody::finish(ValueRange initial, ValueRange yielded) {
   OpBuilder &builder = node.graph.builder;
   Shape finals = {node.facts.makeSymbol()};
   SmallVector<Type> results;
@@ -50,28 +50,32 @@ ValueRange Body::finish(ValueRange initial, ValueRange yielded) {
 
 namespace {
 
-/// One datum that a loop gives.
+/// What is assumed so far about one result of the loop: a loop-carried value or a scan output.
 struct Slot {
-  /// Only a stack whose tensors keep one shape is not carried, since the op builds that itself.
+  /// False for a scan output that `df.while` can stack itself. One whose shape depends on the
+  /// iteration is carried as a stack instead, to which the body appends.
   bool isCarried;
   OnnxValue initial;
-  /// Of the stack that stands for an empty list, once a step has shown what goes into it.
+  /// The type of the empty stack that replaces an initial empty list in the next attempt. The list
+  /// has no element type or rank until the body shows what goes into it.
   Type emptyStack = nullptr;
+  /// The axes whose size changes between iterations.
   std::set<size_t> varying = {};
 };
 
 class LoopBuilder {
 public:
   LoopBuilder(Node &node, ArrayRef<OnnxValue> initial, size_t stackCount)
-      : node(node), graph(node.graph), given(initial.size()) {
-    for (const OnnxValue &datum : initial)
-      slots.push_back({true, toStack(node, datum)});
+      : node(node), graph(node.graph), carriedCount(initial.size()) {
+    for (const OnnxValue &value : initial)
+      slots.push_back({true, toStack(node, value)});
     slots.append(stackCount, {false, OnnxValue::list({})});
   }
 
-  /// Nothing if a slot turned out to be more general than the body was built for.
-  std::optional<Outputs> tryBuilding(StepBuilder buildStep) {
-    Body body(node);
+  /// Builds the loop with the slots' current assumptions. If the body breaks one, widens that slot,
+  /// discards the body and returns nothing.
+  std::optional<Outputs> tryBuilding(IterationBuilder buildIteration) {
+    LoopBody body(node);
     SmallVector<Value> initial;
     SmallVector<OnnxValue> current;
     for (Slot &slot : slots) {
@@ -84,16 +88,16 @@ public:
             body.addArgument(initial.emplace_back(argument.tensor).getType(), slot.varying);
     }
 
-    bool isSettled = true;
+    bool isFixedPoint = true;
     SmallVector<Value> carried, stacked;
     body.fill([&] {
-      Outputs next = buildStep(body.step, ArrayRef(current).take_front(given));
+      Outputs next = buildIteration(body.iteration, ArrayRef(current).take_front(carriedCount));
       for (auto [position, slot, before, after] : llvm::enumerate(slots, current, next)) {
-        if (position >= given) {
+        if (position >= carriedCount) {
           if (after.kind != OnnxValue::Tensor)
             refuse("a scan output must be a tensor, but is {0}", after.describe());
           slot.isCarried |=
-              llvm::any_of(getShape(after.tensor), std::bind_front(&Body::owns, &body));
+              llvm::any_of(getShape(after.tensor), std::bind_front(&LoopBody::isLocal, &body));
           if (!slot.isCarried) {
             stacked.push_back(after.tensor);
             continue;
@@ -101,12 +105,12 @@ public:
           after = append(node, before, after.tensor);
         }
         after = toStack(node, after);
-        isSettled &= fits(slot, body, before, after);
-        if (isSettled && before.tensor)
-          carried.push_back(respell(after.tensor, before.tensor, slot.varying));
+        isFixedPoint &= fitsOrWiden(slot, body, before, after);
+        if (isFixedPoint && before.tensor)
+          carried.push_back(rebindLikeArgument(after.tensor, before.tensor, slot.varying));
       }
     });
-    if (!isSettled)
+    if (!isFixedPoint)
       return std::nullopt;
 
     ValueRange results =
@@ -115,7 +119,7 @@ public:
     Outputs outputs;
     for (const Slot &slot : slots) {
       OnnxValue &output = outputs.emplace_back(slot.initial);
-      if (outputs.size() > given)
+      if (outputs.size() > carriedCount)
         output = OnnxValue(slot.isCarried ? *nextCarried++ : *nextStack++);
       else if (output.tensor)
         output.tensor = *nextCarried++;
@@ -124,12 +128,14 @@ public:
   }
 
 private:
-  /// Makes the slot more general if it does not.
-  bool fits(Slot &slot, const Body &body, const OnnxValue &before, const OnnxValue &after) {
+  /// Whether the value that the body yields (`after`) has the type that was assumed for its
+  /// argument (`before`). If not, widens `slot` for the next attempt.
+  bool fitsOrWiden(Slot &slot, const LoopBody &body, const OnnxValue &before,
+                   const OnnxValue &after) {
     if (before.kind == OnnxValue::List && after.kind == OnnxValue::Stack) {
       Shape shape = getShape(after.tensor);
       for (auto [axis, size] : llvm::enumerate(shape))
-        if (axis == 0 || body.owns(size)) {
+        if (axis == 0 || body.isLocal(size)) {
           slot.varying.insert(axis);
           size = 0;
         }
@@ -153,8 +159,9 @@ private:
     return slot.varying.size() == known;
   }
 
-  /// Spells the sizes that do not vary as the argument does.
-  Value respell(Value next, Value argument, const std::set<size_t> &varying) {
+  /// Gives `next` the same formulas as `argument` on the axes that do not vary. The sizes are known
+  /// to be equal, but `df.while` needs the types to be identical.
+  Value rebindLikeArgument(Value next, Value argument, const std::set<size_t> &varying) {
     Shape shape = getShape(argument);
     for (size_t axis : varying)
       shape[axis] = getShape(next)[axis];
@@ -163,17 +170,19 @@ private:
 
   Node &node;
   GraphBuilder &graph;
-  size_t given;
+  size_t carriedCount;
   SmallVector<Slot> slots;
 };
 
 } // namespace
 
 Outputs buildLoop(Node &node, ArrayRef<OnnxValue> initial, size_t stackCount,
-                  StepBuilder buildStep) {
+                  IterationBuilder buildIteration) {
   LoopBuilder loop(node, initial, stackCount);
-  for (int32_t firstSite = node.state.randomSites;; node.state.randomSites = firstSite)
-    if (std::optional<Outputs> outputs = loop.tryBuilding(buildStep))
+  // A discarded attempt gives its random sites back, so that masks do not depend on the number of
+  // attempts.
+  for (int32_t firstSite = node.state.nextRandomSite;; node.state.nextRandomSite = firstSite)
+    if (std::optional<Outputs> outputs = loop.tryBuilding(buildIteration))
       return *outputs;
 }
 

@@ -14,35 +14,39 @@ Shape getSpatialSizes(Value channelsLast) {
   return Shape(ArrayRef(getShape(channelsLast)).drop_front().drop_back());
 }
 
-SmallVector<int64_t> getList(Node &node, StringRef name, size_t length, int64_t lowest) {
-  SmallVector<int64_t> values = node.has(name) ? node.getInts(name) : SmallVector<int64_t>();
+SmallVector<int64_t> readIntList(Node &node, StringRef name, size_t length, int64_t lowest) {
+  SmallVector<int64_t> values =
+      node.hasAttribute(name) ? node.getInts(name) : SmallVector<int64_t>();
   if (values.empty())
     values.assign(length, lowest);
   if (values.size() != length)
-    refuse("'{0}' must have {1} values, but has {2}", name, length, values.size());
+    refuse(DiagnosticCode::UnsupportedAttribute, "'{0}' must have {1} values, but has {2}", name,
+           length, values.size());
   for (int64_t value : values)
     if (value < lowest || value > INT32_MAX)
-      refuse("'{0}' must be in [{1}, {2}], but has {3}", name, lowest, INT32_MAX, value);
+      refuse(DiagnosticCode::UnsupportedAttribute, "'{0}' must be in [{1}, {2}], but has {3}", name,
+             lowest, INT32_MAX, value);
   return values;
 }
 
 std::string readAutoPad(Node &node) {
-  if (!node.has("auto_pad") || node.getString("auto_pad").empty())
+  if (!node.hasAttribute("auto_pad") || node.getString("auto_pad").empty())
     return "NOTSET";
   return node.getChoice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
 int64_t getSpan(int64_t size, int64_t dilation) {
   if (size < 1 || size > INT32_MAX)
-    refuse("a kernel's size must be in [1, {0}], but is {1}", INT32_MAX, size);
+    refuse(DiagnosticCode::UnsupportedAttribute, "a kernel's size must be in [1, {0}], but is {1}",
+           INT32_MAX, size);
   return (size - 1) * dilation + 1;
 }
 
 WindowAttr readWindow(Node &node, ArrayRef<Dim> inputSizes, ArrayRef<int64_t> kernel, bool ceil) {
   size_t rank = inputSizes.size();
-  SmallVector<int64_t> stride = getList(node, "strides", rank, 1);
-  SmallVector<int64_t> dilation = getList(node, "dilations", rank, 1);
-  SmallVector<int64_t> pads = getList(node, "pads", 2 * rank, 0);
+  SmallVector<int64_t> stride = readIntList(node, "strides", rank, 1);
+  SmallVector<int64_t> dilation = readIntList(node, "dilations", rank, 1);
+  SmallVector<int64_t> pads = readIntList(node, "pads", 2 * rank, 0);
   std::string padding = readAutoPad(node);
 
   Shape low(rank), high(rank);
@@ -52,8 +56,9 @@ WindowAttr readWindow(Node &node, ArrayRef<Dim> inputSizes, ArrayRef<int64_t> ke
       Dim needed = (ceilDiv(size, stride[axis]) - 1) * stride[axis] + span - size;
       Dim total = span >= stride[axis] ? needed : max(needed, 0);
       low[axis] = padding == "SAME_UPPER" ? floorDiv(total, 2) : ceilDiv(total, 2);
-      // Padding that turns out negative only hides unread elements, and keeps the result's size
-      // a plain quotient.
+      // With a stride larger than the window, a symbolic `needed` may turn out negative. It is not
+      // clamped here: negative padding only crops elements that no window reads, and the output's
+      // size then stays the simple formula `ceil(size / stride)`.
       high[axis] = (isKnownLess(needed, 0) ? total : needed) - low[axis];
       continue;
     }
@@ -91,7 +96,7 @@ Value findTapPositions(GraphBuilder &graph, WindowAttr window, ArrayRef<Dim> siz
 }
 
 Filter::Filter(Node &node, Value image, Value weights)
-    : value(weights), groups(node.has("group") ? node.getInt("group") : 1) {
+    : value(weights), groups(node.hasAttribute("group") ? node.getInt("group") : 1) {
   int64_t rank = getRank(image);
   requireSameElementType({image, value});
   std::optional<SmallVector<int64_t>> sizes = getStatic(getShape(value));
@@ -101,13 +106,16 @@ Filter::Filter(Node &node, Value image, Value weights)
   outputs = (*sizes)[0];
   if (std::optional<int64_t> given = getShape(image)[1].getStatic();
       given && groups > 0 && *given % groups != 0)
-    refuse("'group' must divide the input's {0} channels, but is {1}", *given, groups);
+    refuse(DiagnosticCode::UnsupportedAttribute,
+           "'group' must divide the input's {0} channels, but is {1}", *given, groups);
   if (groups < 1 || groups > INT32_MAX || outputs % groups != 0)
-    refuse("'group' must divide the weights' first size, {0}, but is {1}", outputs, groups);
+    refuse(DiagnosticCode::UnsupportedAttribute,
+           "'group' must divide the weights' first size, {0}, but is {1}", outputs, groups);
   channels = (*sizes)[1] * groups;
   kernel.assign(sizes->begin() + 2, sizes->end());
-  if (node.has("kernel_shape") && node.getInts("kernel_shape") != kernel)
-    refuse("'kernel_shape' must match the weights, of shape {0}", toString(getShape(value)));
+  if (node.hasAttribute("kernel_shape") && node.getInts("kernel_shape") != kernel)
+    refuse(DiagnosticCode::UnsupportedAttribute,
+           "'kernel_shape' must match the weights, of shape {0}", toString(getShape(value)));
   value = node.graph.moveAxis(node.graph.moveAxis(value, 1, rank - 1), 0, rank - 1);
 }
 
@@ -116,9 +124,9 @@ Value readImage(Node &node, Value image, int64_t channels) {
   Shape shape = getShape(input);
   shape.back() = channels;
   std::string rule = "the input's channels must match the weights'";
-  if (node.has("group") && node.getInt("group") != 1)
+  if (node.hasAttribute("group") && node.getInt("group") != 1)
     rule += " for a 'group' of " + std::to_string(node.getInt("group"));
-  return node.conform(input, shape, rule);
+  return node.requireShape(input, shape, rule);
 }
 
 Value buildConv(Node &node, Value image, Value weights) {
@@ -131,7 +139,8 @@ Value buildConv(Node &node, Value image, Value weights) {
 Value finishConvolution(Node &node, Value result, size_t biasInput) {
   if (node.hasInput(biasInput)) {
     requireSameElementType({result, node.getInput(biasInput)});
-    result = node.graph.add(result, node.conform(node.getInput(biasInput), getShape(result).back(),
+    result =
+        node.graph.add(result, node.requireShape(node.getInput(biasInput), getShape(result).back(),
                                                  "the bias must match the output channels"));
   }
   return toChannelsFirst(node.graph, result);

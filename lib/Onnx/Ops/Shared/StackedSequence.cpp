@@ -5,7 +5,7 @@ namespace dropforge {
 /// The model's inputs which, as constants, would make the sequence's length and positions static.
 static std::vector<std::string> findDecidingInputs(Node &node) {
   llvm::SetVector<StringRef> names(llvm::from_range, node.state.unrollingInputs);
-  for (const OnnxValue &input : node.getData())
+  for (const OnnxValue &input : node.getInputValues())
     if (input.kind == OnnxValue::Tensor && isInteger(input.tensor.getType()) &&
         getElementCount(input.tensor) == 1)
       names.insert_range(node.state.importer.findSources(input.tensor));
@@ -33,15 +33,15 @@ static void requireOneShape(Node &node, function_ref<void(const std::string &rul
       << fix;
 }
 
-OnnxValue toStack(Node &node, const OnnxValue &datum) {
-  if (datum.items.empty())
-    return datum;
-  requireSameElementType(datum.items);
-  Shape shape = getShape(datum.items.front());
+OnnxValue toStack(Node &node, const OnnxValue &value) {
+  if (value.items.empty())
+    return value;
+  requireSameElementType(value.items);
+  Shape shape = getShape(value.items.front());
   SmallVector<Value> rows;
-  for (Value item : datum.items) {
+  for (Value item : value.items) {
     if (getShape(item) != shape)
-      requireOneShape(node, [&](auto &rule) { item = node.conform(item, shape, rule); });
+      requireOneShape(node, [&](auto &rule) { item = node.requireShape(item, shape, rule); });
     rows.push_back(node.graph.unsqueeze(item, 0));
   }
   return OnnxValue::stack(node.graph.concat(rows, 0));
@@ -57,7 +57,8 @@ Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position) 
     return row;
   if (!llvm::equal(llvm::drop_begin(shape), llvm::drop_begin(rowShape)))
     requireOneShape(node, [&](const std::string &rule) {
-      // An empty stack has no say in the shape.
+      // A stack that is empty at run time accepts an item of any shape. Multiplying both sizes by
+      // its length makes the shape check pass in that case.
       for (auto [size, own] : llvm::drop_begin(llvm::zip(shape, rowShape)))
         if (!size.isStatic() || !own.isStatic()) {
           node.facts.requireEqual(length * size, length * own, rule);
@@ -65,7 +66,7 @@ Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position) 
         }
       stack = graph.rebind(stack, shape);
       shape.front() = 1;
-      row = node.conform(row, shape, rule);
+      row = node.requireShape(row, shape, rule);
     });
   SmallVector<Value> parts = {row};
   if (position != 0)
@@ -80,20 +81,6 @@ OnnxValue append(Node &node, OnnxValue sequence, Value item) {
     return OnnxValue::stack(insertIntoStack(node, stack, item, getShape(stack).front()));
   sequence.items.push_back(item);
   return sequence;
-}
-
-Value buildConcat(Node &node, ValueRange inputs, int64_t axis) {
-  requireSameElementType(inputs);
-  Shape shape = getShape(inputs.front());
-  SmallVector<Value> pieces;
-  for (Value input : inputs) {
-    if (getRank(input) == int64_t(shape.size()))
-      shape[axis] = getShape(input)[axis];
-    Value piece = node.conform(input, shape, "the inputs' shapes must match off the axis");
-    if (shape[axis] != 0)
-      pieces.push_back(piece);
-  }
-  return pieces.empty() ? inputs.front() : node.graph.concat(pieces, axis);
 }
 
 } // namespace dropforge

@@ -1,4 +1,6 @@
-// Sequences whose length only a run can tell.
+// Operations on a sequence that is stored as a stack: one tensor, whose first axis runs over the
+// items. That form serves when the length or a position is known only at run time, and it requires
+// all items to have one shape.
 
 #ifndef DROPFORGE_LIB_ONNX_OPS_SHARED_STACKEDSEQUENCE_H
 #define DROPFORGE_LIB_ONNX_OPS_SHARED_STACKEDSEQUENCE_H
@@ -7,17 +9,15 @@
 
 namespace dropforge {
 
-/// A list of one or more tensors as a stack. Anything else stays as it is.
-OnnxValue toStack(Node &node, const OnnxValue &datum);
+/// Converts a list of one or more tensors to a stack. Any other value is returned unchanged, even
+/// an empty list, whose items have no type yet.
+OnnxValue toStack(Node &node, const OnnxValue &value);
 
-/// A stack that has `item` at `position`.
+/// Returns `stack` with `item` inserted before `position`.
 Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position);
 
-/// A stack or a list with one more tensor at its end.
+/// Returns `sequence`, which is a stack or a list, with `item` appended.
 OnnxValue append(Node &node, OnnxValue sequence, Value item);
-
-/// Concat's result.
-Value buildConcat(Node &node, ValueRange inputs, int64_t axis);
 
 } // namespace dropforge
 

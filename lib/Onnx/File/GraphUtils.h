@@ -1,0 +1,63 @@
+// Queries and walks over ONNX's GraphProto and NodeProto.
+
+#ifndef DROPFORGE_LIB_ONNX_FILE_GRAPHUTILS_H
+#define DROPFORGE_LIB_ONNX_FILE_GRAPHUTILS_H
+
+#include "dropforge/IR/Support.h"
+#include "llvm/ADT/StringSet.h"
+
+#include <onnx/onnx_pb.h>
+
+namespace dropforge {
+
+/// A node's name, or if it has none, the name of its first output.
+StringRef getName(const onnx::NodeProto &node);
+
+/// The value for `key` in the `metadata_props` of a node, a graph or a value.
+std::optional<StringRef> findMetadata(const auto &proto, StringRef key) {
+  for (const onnx::StringStringEntryProto &entry : proto.metadata_props())
+    if (entry.key() == key)
+      return entry.value();
+  return std::nullopt;
+}
+
+onnx::NodeProto makeIdentity(const std::string &input, const std::string &output);
+
+/// The graphs among a node's attributes, such as a Loop's body.
+SmallVector<const onnx::GraphProto *> getSubgraphs(const onnx::NodeProto &node);
+
+/// Visits each node of `graph` and of its subgraphs, in the file's order.
+void forEachNode(const onnx::GraphProto &graph, function_ref<void(const onnx::NodeProto &)> visit);
+
+/// The names that a node reads: its inputs, and those that its subgraphs capture from outside.
+SmallVector<StringRef> getNamesRead(const onnx::NodeProto &node);
+
+/// Sorts the nodes topologically, and otherwise keeps the file's order. Refuses a cycle.
+std::vector<const onnx::NodeProto *> sortNodes(const onnx::GraphProto &graph);
+
+/// Finds the nodes and the names that a graph's outputs depend on, in one backward walk. The caller
+/// decides at each node what to `keep`, so it may keep a rewritten node in place of the original.
+class Liveness {
+public:
+  /// Makes the outputs of `graph` live.
+  explicit Liveness(const onnx::GraphProto &graph);
+
+  /// Visits each node of the graph after all nodes that read it.
+  void walk(function_ref<void(const onnx::NodeProto &)> visit) const;
+  /// Makes the names that `node` reads live.
+  void keep(const onnx::NodeProto &node) { live.insert_range(getNamesRead(node)); }
+
+  /// Whether `name` is an output of the graph, or is read by a node that has been kept.
+  bool isLive(StringRef name) const { return !name.empty() && live.contains(name); }
+  bool hasLiveOutput(const onnx::NodeProto &node) const {
+    return llvm::any_of(node.output(), [&](StringRef name) { return isLive(name); });
+  }
+
+private:
+  const onnx::GraphProto &graph;
+  llvm::StringSet<> live;
+};
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,130 @@
+// The converter for If.
+//
+// If the condition is known at compile time, only the chosen branch is imported, in place.
+//
+// Otherwise the If becomes two `df.while` loops, one for each branch. The taken one runs once, and
+// the other not at all, so the dialect needs no op, lowering or gradient for branches:
+//
+//     a = while (condition)  { yield then_branch }   // starts from placeholders
+//     b = while (!condition) { yield else_branch }   // starts from a
+//
+// A loop that does not run returns what it started from, so `b` is the result either way.
+
+#include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
+#include "lib/Onnx/Ops/Converters.h"
+#include "lib/Onnx/Ops/Shared/LoopBuilder.h"
+#include "lib/Onnx/Ops/Shared/StackedSequence.h"
+#include "lib/Onnx/Ops/Shared/Subgraph.h"
+#include "lib/Onnx/Shapes/ShapeArithmetic.h"
+
+namespace dropforge {
+namespace {
+
+/// The two branches of an If. The constructor imports each into the body of a future `df.while`.
+class Branches {
+public:
+  explicit Branches(Node &node)
+      : node(node), graph(node.graph), bodies{LoopBody(node), LoopBody(node)} {
+    for (auto [body, name, result] :
+         llvm::zip(bodies, std::array{"then_branch", "else_branch"}, results))
+      body.fill([&] { result = importBody(node, name, {}, node.getOutputCount()); });
+  }
+
+  /// Returns whether each result has one kind, rank and element type in both branches. Two
+  /// sequences of different lengths are first turned into stacks, which makes them agree.
+  bool reconcile() {
+    for (auto [onTrue, onFalse] : llvm::zip(results[0], results[1])) {
+      if (onTrue.isSequence() && onFalse.isSequence() &&
+          (onTrue.kind != onFalse.kind || onTrue.items.size() != onFalse.items.size())) {
+        bodies[0].fill([&] { onTrue = toStack(node, onTrue); });
+        bodies[1].fill([&] { onFalse = toStack(node, onFalse); });
+        bodies[0].fill([&] { fillIfEmpty(onTrue, onFalse); });
+        bodies[1].fill([&] { fillIfEmpty(onFalse, onTrue); });
+      }
+      auto agree = [](Value x, Value y) {
+        return getRank(x) == getRank(y) && getElementType(x) == getElementType(y);
+      };
+      if (onTrue.kind != onFalse.kind ||
+          !llvm::equal(onTrue.getValues(), onFalse.getValues(), agree))
+        return false;
+    }
+    return true;
+  }
+
+  /// Creates the two loops, and returns the If's results.
+  Outputs build(Value condition) {
+    // Each body yields false as its next condition, so it runs at most once.
+    std::array<SmallVector<Value>, 2> yielded;
+    for (auto [body, values, result] : llvm::zip(bodies, yielded, results)) {
+      body.addArgument(condition.getType(), {});
+      body.fill([&] { values.push_back(graph.splat(0, condition)); });
+      for (OnnxValue &output : result)
+        llvm::append_range(values, output.getValues());
+    }
+    // The first loop starts from placeholders. A size in which the branches differ is empty in the
+    // placeholder, and becomes a data-dependent size of the result.
+    SmallVector<Value> values = {condition};
+    for (auto [onTrue, onFalse] : llvm::drop_begin(llvm::zip(yielded[0], yielded[1]))) {
+      Shape shape = getShape(onTrue);
+      std::set<size_t> varying;
+      for (auto [axis, size, other] : llvm::enumerate(shape, getShape(onFalse)))
+        if (size != other) {
+          varying.insert(axis);
+          size = 0;
+        }
+      values.push_back(graph.filled(0, shape, getElementType(onTrue)));
+      for (LoopBody &body : bodies)
+        body.addArgument(values.back().getType(), varying);
+    }
+    values = bodies[0].finish(values, yielded[0]);
+    values[0] = graph.unary(UnaryKind::Not, condition);
+    auto next = bodies[1].finish(values, yielded[1]).begin();
+    for (OnnxValue &output : results[1])
+      for (Value &value : output.getValues())
+        value = *++next;
+    return results[1];
+  }
+
+private:
+  /// Turns an empty list, whose items have no type, into an empty stack that is typed like `other`.
+  void fillIfEmpty(OnnxValue &sequence, const OnnxValue &other) {
+    if (sequence.tensor)
+      return;
+    Shape shape = llvm::map_to_vector<4>(
+        getShape(other.tensor), [](const Dim &size) { return size.isStatic() ? size : 0; });
+    shape.front() = 0;
+    sequence = OnnxValue::stack(graph.filled(0, shape, getElementType(other.tensor)));
+  }
+
+  Node &node;
+  GraphBuilder &graph;
+  std::array<LoopBody, 2> bodies;
+  std::array<Outputs, 2> results;
+};
+
+Outputs convertIf(Node &node) {
+  Value condition = toCondition(node, node.getInput(0));
+  if (std::optional<double> known = matchSplat(condition))
+    return importBody(node, *known != 0 ? "then_branch" : "else_branch", {}, node.getOutputCount());
+  if (Branches branches(node); branches.reconcile())
+    return branches.build(condition);
+  constexpr StringLiteral rule =
+      "the branches differ in a result's type or rank, so the condition must be ";
+  // PyTorch exports `squeeze` of a symbolic axis as an If on `size == 1`, whose branches differ in
+  // rank. Only one rank can be compiled, so a shape check requires the size not to be 1, as for a
+  // Squeeze without axes, and only the other branch is imported.
+  auto comparison = getViewedValue(condition).getDefiningOp<CompareOp>();
+  if (!comparison || comparison.getPredicate() != Predicate::Eq ||
+      !matchDims(comparison.getLhs(), node.facts) || !matchDims(comparison.getRhs(), node.facts))
+    node.refuseNonConstant(condition, rule + "constant");
+  node.facts.requireUnequal(traceDims(comparison.getLhs(), node.facts)[0],
+                            traceDims(comparison.getRhs(), node.facts)[0], rule + "false");
+  return importBody(node, "else_branch", {}, node.getOutputCount());
+}
+
+} // namespace
+
+void registerIfOps(OpRegistry &registry) { registry.add(onnxDomain, {"If", convertIf}); }
+
+} // namespace dropforge

@@ -1,0 +1,132 @@
+// The converter for NonMaxSuppression.
+
+#include "lib/Onnx/Ops/Converters.h"
+#include "lib/Onnx/Ops/Selection.h"
+#include "lib/Onnx/Ops/Shared/LoopBuilder.h"
+
+namespace dropforge {
+namespace {
+
+/// The lower and upper edge of each box along one image axis.
+struct Interval {
+  Value low, high;
+};
+
+/// Greedy non-maximum suppression, as one `df.while` for all images and classes at once. The boxes
+/// that pass the score threshold are sorted by score. Each iteration then selects the best
+/// remaining box of each class, and removes those whose intersection over union with it exceeds the
+/// threshold. Most tensors here are `[images, classes, candidates]`.
+class NonMaxSuppression {
+public:
+  explicit NonMaxSuppression(Node &node)
+      : node(node), graph(node.graph), scores(node.getFloatInput(1, 3)) {
+    shape = getShape(scores);
+    boxes = node.requireShape(node.getFloatInput(0), {shape[0], shape[2], 4},
+                              "each score must have a box");
+    if (shape.size() != 3)
+      refuse("the scores must have 3 axes, but have shape {0}", toString(shape));
+  }
+
+  Value build() {
+    Value alive = rankCandidates();
+    Value limit = node.hasInput(2) ? graph.toIndices(node.getScalarInput(2))
+                                   : graph.scalar(0, graph.builder.getI64Type());
+    auto shouldContinue = [&](const Dim &iteration, Value remaining) {
+      Value count = graph.reduceAll(ReduceKind::Sum, graph.toIndices(remaining));
+      return graph.both(graph.compare(Predicate::Ne, count, 0),
+                        graph.compare(Predicate::Lt, graph.splatSize(iteration, limit), limit));
+    };
+    Outputs loop = buildLoop(node, {shouldContinue(0, alive), alive}, 1,
+                             [&](const Dim &iteration, ArrayRef<OnnxValue> carried) -> Outputs {
+                               auto [remaining, kept] = keepBest(carried[1].tensor);
+                               return {shouldContinue(iteration + 1, remaining), remaining, kept};
+                             });
+    return listKept(graph.moveAxis(loop[2].tensor, 0, 2));
+  }
+
+private:
+  /// Sorts each class's boxes by score, and keeps as many as the class with the most candidates
+  /// has. Returns the mask of the sorted positions that hold a candidate.
+  Value rankCandidates() {
+    Value isCandidate =
+        node.hasInput(4)
+            ? graph.compare(Predicate::Lt, graph.broadcast(readThreshold(4, scores), shape), scores)
+            : graph.compare(Predicate::Eq, scores, scores);
+    Value counts = graph.reduce(ReduceKind::Sum, graph.toIndices(isCandidate), 2);
+    shape[2] = node.bindSize(graph.reduceAll(ReduceKind::Max, counts));
+    // The boxes below the threshold get the key NaN, which sorts behind every candidate, even one
+    // whose score is minus infinity.
+    order =
+        graph.sort(graph.select(isCandidate, graph.neg(scores), graph.splat(NAN, scores)), shape[2],
+                   /*descending=*/false);
+    for (int64_t axis : {0, 1}) {
+      auto read = [&](int64_t coordinate) {
+        return graph.gather(graph.pick(boxes, 2, coordinate), {graph.iota(shape, 0), order}, 0);
+      };
+      Value first = read(axis), second = read(axis + 2), half = graph.mul(second, 0.5);
+      intervals[axis] = node.getInt("center_point_box")
+                            ? Interval{graph.sub(first, half), graph.add(first, half)}
+                            : Interval{graph.min(first, second), graph.max(first, second)};
+    }
+    return graph.compare(Predicate::Lt, graph.iota(shape, 2), counts);
+  }
+
+  /// Builds one iteration. Returns the mask of the boxes that remain, and for each class the index
+  /// of the box that it selected, or -1 if it had none left.
+  std::pair<Value, Value> keepBest(Value alive) {
+    Value ranks = graph.iota(shape, 2);
+    Value best = graph.reduce(ReduceKind::Min,
+                              graph.select(alive, ranks, graph.splatSize(shape[2], ranks)), 2);
+    auto ofBest = [&](Value all) {
+      return graph.gatherAlong(all, graph.clampIndex(best, shape[2]), 2);
+    };
+    Value overlap = graph.splat(1, intervals[0].low), area = overlap;
+    for (auto [low, high] : intervals) {
+      Value shared = graph.sub(graph.min(high, ofBest(high)), graph.max(low, ofBest(low)));
+      overlap = graph.mul(graph.unary(UnaryKind::Relu, shared), overlap);
+      area = graph.mul(graph.sub(high, low), area);
+    }
+    Value ratio = graph.div(overlap, graph.sub(graph.add(area, ofBest(area)), overlap));
+    Value threshold =
+        node.hasInput(3) ? readThreshold(3, ratio) : graph.scalar(0, getElementType(ratio));
+    Value isClose = graph.compare(Predicate::Lt, graph.broadcast(threshold, shape), ratio);
+    Value remaining = graph.both(graph.both(alive, graph.unary(UnaryKind::Not, isClose)),
+                                 graph.compare(Predicate::Ne, ranks, best));
+    Value kept = graph.select(graph.isIndex(best, shape[2]), ofBest(order), graph.splat(-1, best));
+    return {remaining, graph.squeeze(kept, 2)};
+  }
+
+  /// Turns `kept`, which is `[images, classes, iterations]`, into ONNX's output: one row of (image,
+  /// class, box) for each selected box.
+  Value listKept(Value kept) {
+    Value positions = findTrue(node, graph.compare(Predicate::Ne, kept, -1));
+    SmallVector<Value> columns;
+    for (Value table : {graph.iota(getShape(kept), 0), graph.iota(getShape(kept), 1), kept})
+      columns.push_back(
+          graph.unsqueeze(graph.gather(graph.flattenFrom(table, 0), positions, 0), 1));
+    return graph.concat(columns, 1);
+  }
+
+  Value readThreshold(size_t position, Value like) {
+    return graph.cast(node.getScalarInput(position), getElementType(like));
+  }
+
+  Node &node;
+  GraphBuilder &graph;
+  Value scores, boxes, order;
+  Shape shape;
+  std::array<Interval, 2> intervals;
+};
+
+Outputs convertNonMaxSuppression(Node &node) {
+  node.declareSettings(0);
+  return NonMaxSuppression(node).build();
+}
+
+} // namespace
+
+void registerNonMaxSuppressionOps(OpRegistry &registry) {
+  registry.add(onnxDomain, {"NonMaxSuppression", convertNonMaxSuppression});
+}
+
+} // namespace dropforge

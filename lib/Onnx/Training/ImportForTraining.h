@@ -1,0 +1,19 @@
+// Imports a model that is to be trained.
+
+#ifndef DROPFORGE_LIB_ONNX_TRAINING_IMPORTFORTRAINING_H
+#define DROPFORGE_LIB_ONNX_TRAINING_IMPORTFORTRAINING_H
+
+#include "lib/Onnx/LoadedModel.h"
+
+namespace dropforge {
+
+/// Chooses the model's variables, and fills `module` with:
+/// - a `df.training`, which has the loss, the optimizer and the ONNX export;
+/// - a `df.variable` for each parameter and running statistic;
+/// - `@main`, the model as evaluation runs it;
+/// - `@forward`, the model in training mode, from which passes derive the backward pass.
+void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options);
+
+} // namespace dropforge
+
+#endif
