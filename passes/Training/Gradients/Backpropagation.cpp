@@ -19,17 +19,19 @@ void Backpropagation::add(Value value, Value gradient) {
 }
 
 LogicalResult Backpropagation::run(ArrayRef<Operation *> ops) {
-  SmallVector<Operation *> dependents;
+  // The forward sweep: an op is active if it or its body reads an active value.
+  SmallVector<Operation *> activeOps;
   auto isActive = std::bind_front(&Backpropagation::needs, this);
   for (Operation *op : ops)
     if (!isa<DetachOp>(op) && (llvm::any_of(op->getOperands(), isActive) ||
                                llvm::any_of(getCapturedValues(op), isActive))) {
-      dependents.push_back(op);
+      activeOps.push_back(op);
       for (Value result : op->getResults())
         addSource(result);
     }
 
-  for (Operation *op : llvm::reverse(dependents)) {
+  // The reverse sweep: all readers of an op come before it, so its results' gradients are complete.
+  for (Operation *op : llvm::reverse(activeOps)) {
     if (llvm::none_of(op->getResults(), [&](Value result) { return bool(get(result)); }))
       continue;
     auto differentiable = dyn_cast<DifferentiableOpInterface>(op);

@@ -3,10 +3,11 @@
 // The gradient of a `df.scan` is a second scan in the opposite direction, which carries the
 // gradients of the carried values. For the recurrence `h[t] = tanh(h[t-1] * W + x[t])`:
 //
-//   forward scan, t = 1..T           backward scan, t = T..1, carrying dh
-//     p[t] = h[t-1] * W    stacked     h = tanh(p[t] + x[t])             recomputed
-//     h[t] = tanh(p[t] + x[t])         dp[t] = (dh + dy[t]) * (1 - h^2)  stacked
-//                          stacked     dh = dp[t] * transpose(W)
+//   forward scan, t = 1..T              backward scan, t = T..1, carrying dh
+//     p[t] = h[t-1] * W                   h = tanh(p[t] + x[t])
+//     h[t] = tanh(p[t] + x[t])            dp[t] = (dh + dy[t]) * (1 - h^2)
+//                                         dh = dp[t] * transpose(W)
+//     stacks h and p                      stacks dp
 //
 //   after both:  dx = dp,  dW = sum over t of transpose(h[t-1]) * dp[t],  as one GEMM
 //
@@ -191,14 +192,13 @@ private:
   Backpropagation &outer;
   GraphBuilder &graph;
   Block &body;
-  size_t carried;  ///< How many of the body's arguments are carried values.
-  Dim iterations;  ///< The number of iterations.
+  size_t carried; ///< How many of the body's arguments are carried values.
+  Dim iterations;
   Values captured; ///< The values from outside that the body reads.
   Values shared;   ///< The active ones among `captured`, except for the weights.
   Values replayed; ///< The forward body's values that the backward body reads from its sequences.
   SmallVector<MatMulOp> stackedMatMuls; ///< The matmuls whose results the forward scan stacks.
-  SmallVector<MatMulOp>
-      weightMatMuls; ///< The stacked matmuls whose right operand is an active weight.
+  SmallVector<MatMulOp> weightMatMuls;  ///< The stacked matmuls by an active weight.
   bool hasFailed = false;
 };
 
