@@ -20,11 +20,11 @@ static std::optional<StringRef> describeFunction(ModuleOp module, func::FuncOp f
 
 void remark(Operation *op, function_ref<std::string()> explain) {
   auto module = op->getParentOfType<ModuleOp>();
-  if (!module || !module->hasAttr(remarksAttrName))
+  // An op without a location belongs to no node that a user could ask about.
+  if (!module || !module->hasAttr(remarksAttrName) || isa<UnknownLoc>(op->getLoc()))
     return;
   if (auto prefix = describeFunction(module, op->getParentOfType<func::FuncOp>()))
-    if (std::string text = explain(); !text.empty())
-      emitRemark(op->getLoc()) << *prefix << text;
+    emitRemark(op->getLoc()) << *prefix << explain();
 }
 
 std::string describeNode(Operation *op) {

@@ -11,7 +11,7 @@
 namespace dropforge {
 
 /// Emits the text that `explain` returns as a remark at `op`. Unless the module has the attribute
-/// `df.remarks`, this does nothing and does not call `explain`. An empty text is not emitted.
+/// `df.remarks`, this does nothing and does not call `explain`.
 void remark(Operation *op, function_ref<std::string()> explain);
 
 /// Names the ONNX node that `op` came from, as in "node 'fc1' (Gemm)".

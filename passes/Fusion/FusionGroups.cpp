@@ -161,8 +161,10 @@ private:
                                 "compute each element twice"};
       common = position;
     }
+    // If some op of the group rearranges the elements, that op is the one to name.
     if (Objection reason = checkProducer(op, *common))
-      return Obstacle{*op->user_begin(), *reason};
+      return Obstacle{common->indexedBy ? common->indexedBy->getOwner() : *op->user_begin(),
+                      *reason};
     join(op, *common);
     return std::nullopt;
   }
@@ -231,8 +233,8 @@ private:
       return "that node's kernel already has a matmul, convolution, pool, normalisation or "
              "reduction, and a kernel has at most one";
     if (position.indexedBy)
-      return "only elementwise ops can follow this node in its kernel, and that node's kernel "
-             "rearranges the elements";
+      return "only elementwise ops can follow this node in its kernel, and that node is not "
+             "elementwise";
     if (leading.getEpilogue() == Epilogue::SameType &&
         (group.front()->getNumResults() > 1 ||
          getElementType(group.front()->getResult(0)) != getElementType(op->getResult(0))))

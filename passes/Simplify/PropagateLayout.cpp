@@ -118,13 +118,13 @@ Value sinkTransposes(GraphBuilder &graph, Operation *op) {
 /// Says why `transpose` could not sink below `reader`.
 std::string explainObstacle(TransposeOp transpose, Operation *reader) {
   if (isa<func::ReturnOp>(reader))
-    return "the model's output must have this order of axes";
+    return "the model's output must have that order of axes";
   if (isa<YieldOp>(reader))
-    return "the result of a loop's body must have this order of axes";
-  std::string name = isSameNode(transpose, reader) ? "this node" : describeNode(reader);
+    return "the result of a loop's body must have that order of axes";
+  std::string name = isSameNode(transpose, reader) ? "this node's kernel" : describeNode(reader);
   if (acceptsAnyLayout(reader))
     return name + " has another operand, which would then need a transpose of its own";
-  return name + " needs this order of axes";
+  return name + " needs that order of axes";
 }
 
 /// Constant folding removes the transpose of a constant, `--df-choose-state-layout` that of a

@@ -9,7 +9,7 @@ module attributes {df.remarks} {
     %1 = df.unary relu %0 : !first loc("between"("Relu"))
     %cancelled = df.transpose %1 [0, 2, 1] : !first -> !last loc("after"("Conv"))
 
-    // CHECK: remark: {{.*}}"a"{{.*}} a transpose of float32 [2, 5, 8] (320 bytes) to [2, 8, 5] stays: node 'scores' (Softmax) needs this order of axes
+    // CHECK: remark: {{.*}}"a"{{.*}} a transpose of float32 [2, 5, 8] (320 bytes) to [2, 8, 5] stays: node 'scores' (Softmax) needs that order of axes
     %2 = df.transpose %x [0, 2, 1] : !last -> !first loc("a"("Conv"))
     %scores = df.softmax %2 : !first loc("scores"("Softmax"))
 
@@ -17,7 +17,7 @@ module attributes {df.remarks} {
     %3 = df.transpose %x [0, 2, 1] : !last -> !first loc("b"("Conv"))
     %sum = df.binary add %3, %other : !first loc("sum"("Add"))
 
-    // CHECK: remark: {{.*}}"c"{{.*}} stays: the model's output must have this order of axes
+    // CHECK: remark: {{.*}}"c"{{.*}} stays: the model's output must have that order of axes
     %output = df.transpose %x [0, 2, 1] : !last -> !first loc("c"("Conv"))
     return %cancelled, %scores, %sum, %output : !last, !first, !first, !first
   }
