@@ -93,6 +93,7 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
         kernels.insert(kernel);
     });
     SmallVector<Dim> symbols = getSymbols(getOperation());
+    numKernels += kernels.size();
     for (func::FuncOp kernel : kernels)
       if (failed(generate(kernel, symbols, target)))
         return signalPassFailure();

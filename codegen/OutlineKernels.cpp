@@ -119,6 +119,7 @@ struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
         return signalPassFailure();
       }
       outliner.outline(fused);
+      ++numLaunches;
     }
   }
 };

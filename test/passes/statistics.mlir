@@ -1,4 +1,5 @@
-// RUN: dropforge-opt %s --df-inference-pipeline --mlir-pass-statistics -o /dev/null 2>&1 | FileCheck %s
+// RUN: dropforge-opt %s --df-inference-pipeline --df-outline-kernels --df-generate-kernels \
+// RUN:   --mlir-pass-statistics -o /dev/null 2>&1 | FileCheck %s
 // RUN: dropforge-opt %s --df-inference-pipeline 2>&1 | FileCheck %s --check-prefix=SILENT --implicit-check-not=df-fuse
 
 // The counts are totals over both functions, which run on different threads.
@@ -15,6 +16,10 @@
 // CHECK-NEXT:   1 fused
 // CHECK:      df-plan-memory
 // CHECK-NEXT:   1 buffers
+// CHECK:      df-outline-kernels
+// CHECK-NEXT:   3 launches
+// CHECK:      df-generate-kernels
+// CHECK-NEXT:   3 kernels
 // SILENT: func @other
 
 !x = tensor<2x2xf32>

@@ -4,8 +4,8 @@
 #define DROPFORGE_CODEGEN_PASSES_H
 
 #include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/PassStatistics.h"
 #include "dropforge/IR/Target.h"
-#include "mlir/Pass/Pass.h"
 
 namespace dropforge {
 

@@ -2,6 +2,9 @@
 
 include "mlir/Pass/PassBase.td"
 
+// A pass on the module that may declare statistics.
+class CountingPass<string flag> : PassBase<flag, "::dropforge::PassWithStatistics<::mlir::ModuleOp>">;
+
 def SetTarget : Pass<"df-set-target", "::mlir::ModuleOp"> {
   let summary = "Record the machine that a module is compiled for";
   let description = [{
@@ -17,7 +20,7 @@ def SetTarget : Pass<"df-set-target", "::mlir::ModuleOp"> {
   let dependentDialects = ["::dropforge::DropforgeDialect"];
 }
 
-def OutlineKernels : Pass<"df-outline-kernels", "::mlir::ModuleOp"> {
+def OutlineKernels : CountingPass<"df-outline-kernels"> {
   let summary = "Make a function of each fused group";
   let description = [{
     Requires: the memory is planned.
@@ -25,10 +28,11 @@ def OutlineKernels : Pass<"df-outline-kernels", "::mlir::ModuleOp"> {
     Ensures: each `df.fused` is a `df.launch` of a private function on tensors.
     Equal groups share one function, so repeated layers are compiled once.
   }];
+  let statistics = [Statistic<"numLaunches", "launches", "Fused groups that became launches">];
   let dependentDialects = ["::dropforge::DropforgeDialect", "::mlir::func::FuncDialect"];
 }
 
-def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
+def GenerateKernels : CountingPass<"df-generate-kernels"> {
   let summary = "Turn each kernel into loops";
   let description = [{
     The schedule of a kernel's leading op writes its loops: a blocked GEMM for a
@@ -46,6 +50,7 @@ def GenerateKernels : Pass<"df-generate-kernels", "::mlir::ModuleOp"> {
     of tasks. That depends only on the shapes and the target, so results do not depend
     on the number of threads.
   }];
+  let statistics = [Statistic<"numKernels", "kernels", "Distinct kernels generated">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect", "::mlir::gpu::GPUDialect",
