@@ -84,7 +84,7 @@ def _load_diagnostic(stored: dict[str, Any], stored_model: str, model: Path) -> 
     """The text names the model, which may have had another path when the entry was stored."""
     text = stored["text"].replace(stored_model, str(model), 1)
     fixes = tuple(FixIt(fix["option"], tuple(fix["values"])) for fix in stored["fixes"])
-    return Diagnostic(**stored | {"text": text, "fixes": fixes})
+    return Diagnostic(stored["severity"], stored["code"], text, stored["node"], fixes)
 
 
 def _fetch(entry: Path, request: Request, output: Path) -> Outcome | None:

@@ -114,7 +114,7 @@ def test_a_stated_reduction_is_followed(reduction, examples, batch, ranks, optio
 
 
 def test_a_stated_reduction_must_not_contradict_a_proof():
-    with pytest.raises(dropforge.Error, match="is mean, but the loss is a sum"):
+    with pytest.raises(dropforge.Error, match="'mean' does not fit the loss, which is a sum"):
         compile_loss(f"loss = {SUM}(e)", loss_reduction="mean")
 
 

@@ -97,7 +97,7 @@ def test_a_remark_says_how_to_avoid_a_check_that_a_run_may_fail():
         dropforge.Session(module).run(None, {"x": normal(9), "n": np.array(3)})
 
 
-def test_the_back_end_is_not_misled_by_a_name_that_looks_like_advice():
+def test_a_fix_it_has_the_exact_name_that_a_message_must_escape():
     model = onnx.ModelProto()
     model.CopyFrom(SUM)
     model.graph.input[1].name = model.graph.node[0].input[1] = "axes\n=x"
@@ -112,3 +112,14 @@ def test_the_options_show_as_keywords():
     assert "optimizer=sgd|adam|adamw\n" in dropforge.compile.__doc__
     with pytest.raises(TypeError, match="unexpected keyword argument 'dim'"):
         dropforge.compile(SUM, dim={})
+
+
+def test_remarks_and_statistics_are_given_only_on_request(capsys):
+    model = parse("(float[8,9] x, float[9,9] w) => (float[] y) { y = MatMul(x, w) }")
+    plain = dropforge.compile(model, emit="graph")
+    assert (plain.remarks, plain.statistics, capsys.readouterr().out) == ([], "", "")
+
+    asked = dropforge.compile(model, emit="graph", remarks=True, statistics=True)
+    assert {(x.code, x.node) for x in asked.remarks} == {("pass-decision", "y")}
+    assert "df-prepack\n" in asked.statistics
+    assert capsys.readouterr().out == "".join(f"{x}\n" for x in asked.remarks) + asked.statistics

@@ -124,7 +124,7 @@ def test_a_named_parameter_with_an_infinity_trains_its_other_elements(optimizer)
 
 def test_naming_what_no_gradient_reaches_is_an_error():
     model = build("m = Less(h, c)  y = Where(m, h, x)", c=normal(3, seed=1))
-    with pytest.raises(dropforge.Error, match="'c', which cannot be trained, since it is only"):
+    with pytest.raises(dropforge.Error, match=r"'c'.* cannot be trained, since it is only"):
         find_trained(model, train=["w", "c"])
 
 

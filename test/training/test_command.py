@@ -224,7 +224,7 @@ def test_damaged_data():
         ("--resume", 1, "model.safetensors: No such file"),
         ("--no-checkpoint --checkpoint a", 2, "excludes"),
         ("--epochs 0", 2, "expected a positive number"),
-        ("--final-lr nan", 2, "expected a finite rate"),
+        ("--final-lr nan", 2, "expected a finite learning rate"),
     ],
 )
 def test_bad_options(options, status, message):

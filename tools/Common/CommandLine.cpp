@@ -19,6 +19,22 @@ std::pair<std::string, std::string> splitAssignment(const std::string &option,
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
+/// Breaks each flag's help into lines that fit beside it in 100 columns, which CLI11 does not do.
+void wrapHelp(CLI::App &app) {
+  constexpr size_t width = 70;
+  for (CLI::Option *option : app.get_options()) {
+    std::string help = option->get_description();
+    for (size_t line = 0; help.size() - line > width;) {
+      size_t space = help.rfind(' ', line + width);
+      if (space == std::string::npos || space < line)
+        break;
+      help[space] = '\n';
+      line = space + 1;
+    }
+    option->description(help);
+  }
+}
+
 void refuseStrayArguments(const CLI::App &app) {
   std::vector<std::string> stray = app.remaining(), known;
   if (stray.empty())
@@ -96,6 +112,7 @@ int runCommand(const char *name, int argc, char **argv,
     CLI::App app("", name);
     app.set_version_flag("--version", name + std::string(" " DROPFORGE_VERSION));
     std::function<void()> run = declare(app);
+    wrapHelp(app);
     try {
       parse(app, argc, argv);
       run();
