@@ -1,9 +1,12 @@
 #include "passes/Training/BatchAnalysis.h"
 
+#include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/LayerNorm.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Pool.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Scatter.h"
 #include "dropforge/IR/Ops/Softmax.h"
@@ -27,8 +30,11 @@ static SmallVector<int64_t> getCombinedAxes(Operation *op) {
     return llvm::to_vector(reduce.getAxes());
   if (auto cumulate = dyn_cast<CumulateOp>(op))
     return {int64_t(cumulate.getAxis())};
-  if (isa<SoftmaxOp, SortOp>(op))
+  if (isa<LayerNormOp, SoftmaxOp, SortOp>(op))
     return {getRank(op->getOperand(0)) - 1};
+  // A leading op that this analysis does not know may combine along any axis.
+  if (isa<LeadingOpInterface>(op) && !isa<ConvOp, MatMulOp, PoolOp, ScatterOp>(op))
+    return llvm::to_vector(llvm::seq(getRank(op->getOperand(0))));
   return {};
 }
 

@@ -39,6 +39,7 @@ INEXACT = [
     f"{MASKED}  d = Add(c, half)  loss = Div(a, d)",
     f"t = Transpose(y)  g = MatMul(y, t)  loss = {MEAN}(g)",
     f"s = Softmax<axis=0>(y)  m = Mul(s, e)  loss = {SUM}(m)",
+    f"t = Transpose(y)  n = LayerNormalization(t, half)  p = Mul(n, t)  loss = {SUM}(p)",
     f"c = ReduceMean(y, columns)  d = Sub(y, c)  q = Mul(d, d)  loss = {MEAN}(q)",
     "loss = ReduceMax<keepdims=0>(e)",
 ]
