@@ -1,4 +1,4 @@
-"""Files that are no model, weights that are elsewhere, and the limits."""
+"""Files that are not models, external weights, and models that exceed the importer's limits."""
 
 import bz2
 import io
@@ -148,7 +148,7 @@ def make_sparse_giant():
 
 
 def iterate(step, count):
-    """A formula in `n` that grows with each step."""
+    """A model whose shape arithmetic applies `step` to the symbol `n`, `count` times over."""
     nodes = " ".join(step.format(i, i + 1) for i in range(count))
     graph = f"(float[n] x) => (int64[] v{count}) {{ s = Shape(x)  v0 = Add(s, a)  {nodes} }}"
     return parse(graph, a=ints(3), b=ints(7))

@@ -1,4 +1,4 @@
-"""What exporters and graph editors leave behind must change no result."""
+"""The irregularities that exporters and graph editors leave in a file must not change a result."""
 
 import json
 import subprocess
