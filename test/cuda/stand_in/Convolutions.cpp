@@ -1,5 +1,6 @@
-// cuDNN's graph API. The real library checks each descriptor and makes the plans, for an H100 that
-// it is told about. The stand-in keeps a copy of what was set, and computes from that.
+// The simulated cuDNN's graph API. The real library checks each descriptor and makes the plans,
+// which it can do without a GPU if it is given a description of one. The stand-in keeps a shadow
+// copy of all that was set, and computes from that.
 
 #include "test/cuda/stand_in/Cudnn.h"
 
@@ -12,7 +13,8 @@
 namespace standin {
 namespace {
 
-/// An H100's, less the architecture. Typed in, and not dumped from a device.
+/// The properties of an H100, except for its architecture. They were typed in, and not dumped from
+/// a device.
 constexpr std::string_view deviceDescription =
     R"("driverVer":13000,"cudaDeviceId":0,"multiProcessorCount":132,"warpSize":32,
 "maxSharedMemoryPerBlock":49152,"maxSharedMemoryPerBlockOptin":232448,
@@ -25,6 +27,7 @@ constexpr std::string_view deviceDescription =
 using Sizes = std::vector<int64_t>;
 using Name = cudnnBackendAttributeName_t;
 
+/// The attributes that have been set on one of the real library's descriptors.
 struct Shadow {
   const Shadow &operator[](Name name) const { return *parts.at(name); }
   int64_t get(Name name) const { return numbers.at(name).at(0); }
@@ -32,12 +35,13 @@ struct Shadow {
   cudnnBackendDescriptorType_t type;
   cudnnBackendDescriptor_t real;
   std::map<Name, Sizes> numbers = {};
-  std::map<Name, double> factors = {};
+  std::map<Name, double> scalars = {};
   std::map<Name, std::shared_ptr<Shadow>> parts = {};
 };
 
 std::map<cudnnBackendDescriptor_t, std::shared_ptr<Shadow>> shadows;
 
+/// Sets an attribute of `descriptor` to the simulated GPU's description, in place of a handle.
 cudnnStatus_t describeDevice(cudnnBackendDescriptor_t descriptor, Name name) {
   static std::map<int, cudnnBackendDescriptor_t> devices;
   cudnnBackendDescriptor_t &device = devices[getArchitecture()];
@@ -54,57 +58,57 @@ cudnnStatus_t describeDevice(cudnnBackendDescriptor_t descriptor, Name name) {
                                         static_cast<void *>(&device));
 }
 
-OFFER(cudnnBackendCreateDescriptor,
-      [](cudnnBackendDescriptorType_t type, cudnnBackendDescriptor_t *descriptor) {
-        cudnnStatus_t status = REAL(cudnnBackendCreateDescriptor)(type, descriptor);
-        shadows[*descriptor] = std::make_shared<Shadow>(Shadow{type, *descriptor});
-        return type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR
-                   ? describeDevice(*descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP)
-                   : status;
-      });
-OFFER(cudnnBackendDestroyDescriptor, [](cudnnBackendDescriptor_t descriptor) {
+EXPORT(cudnnBackendCreateDescriptor,
+       [](cudnnBackendDescriptorType_t type, cudnnBackendDescriptor_t *descriptor) {
+         cudnnStatus_t status = REAL(cudnnBackendCreateDescriptor)(type, descriptor);
+         shadows[*descriptor] = std::make_shared<Shadow>(Shadow{type, *descriptor});
+         return type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR
+                    ? describeDevice(*descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP)
+                    : status;
+       });
+EXPORT(cudnnBackendDestroyDescriptor, [](cudnnBackendDescriptor_t descriptor) {
   require(shadows.erase(descriptor) == 1, "the descriptor is not a live one");
   return REAL(cudnnBackendDestroyDescriptor)(descriptor);
 });
 
-OFFER(cudnnBackendSetAttribute, [](cudnnBackendDescriptor_t descriptor, Name name,
-                                   cudnnBackendAttributeType_t type, int64_t count,
-                                   const void *values) {
-  Shadow &shadow = *shadows.at(descriptor);
-  if (type == CUDNN_TYPE_HANDLE) {
-    require(*static_cast<const cudnnHandle_t *>(values), "there is no handle");
-    return name == CUDNN_ATTR_EXECUTION_PLAN_HANDLE
-               ? describeDevice(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP)
-               : CUDNN_STATUS_SUCCESS;
-  }
-  if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR)
-    shadow.parts[name] = shadows.at(*static_cast<const cudnnBackendDescriptor_t *>(values));
-  else if (type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR)
-    shadow.numbers[name].assign(static_cast<const int64_t *>(values),
-                                static_cast<const int64_t *>(values) + count);
-  else if (type == CUDNN_TYPE_FLOAT || type == CUDNN_TYPE_DOUBLE)
-    shadow.factors[name] =
-        Numbers::readFactor(values, type == CUDNN_TYPE_FLOAT ? Numbers::Float : Numbers::Double);
-  else
-    shadow.numbers[name] = {*static_cast<const int *>(values)};
-  return REAL(cudnnBackendSetAttribute)(descriptor, name, type, count, values);
+EXPORT(cudnnBackendSetAttribute,
+       [](cudnnBackendDescriptor_t descriptor, Name name, cudnnBackendAttributeType_t type,
+          int64_t count, const void *values) {
+         Shadow &shadow = *shadows.at(descriptor);
+         if (type == CUDNN_TYPE_HANDLE) {
+           require(*static_cast<const cudnnHandle_t *>(values), "there is no handle");
+           return name == CUDNN_ATTR_EXECUTION_PLAN_HANDLE
+                      ? describeDevice(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP)
+                      : CUDNN_STATUS_SUCCESS;
+         }
+         if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR)
+           shadow.parts[name] = shadows.at(*static_cast<const cudnnBackendDescriptor_t *>(values));
+         else if (type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR)
+           shadow.numbers[name].assign(static_cast<const int64_t *>(values),
+                                       static_cast<const int64_t *>(values) + count);
+         else if (type == CUDNN_TYPE_FLOAT || type == CUDNN_TYPE_DOUBLE)
+           shadow.scalars[name] = DeviceArray::readScalar(
+               values, type == CUDNN_TYPE_FLOAT ? DeviceArray::Float : DeviceArray::Double);
+         else
+           shadow.numbers[name] = {*static_cast<const int *>(values)};
+         return REAL(cudnnBackendSetAttribute)(descriptor, name, type, count, values);
+       });
+
+EXPORT(cudnnBackendGetAttribute, [](cudnnBackendDescriptor_t descriptor, Name name,
+                                    cudnnBackendAttributeType_t type, int64_t maxCount,
+                                    int64_t *count, void *values) {
+  cudnnStatus_t status =
+      REAL(cudnnBackendGetAttribute)(descriptor, name, type, maxCount, count, values);
+  if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS)
+    for (cudnnBackendDescriptor_t found :
+         std::span(static_cast<cudnnBackendDescriptor_t *>(values), std::min(maxCount, *count)))
+      shadows.at(found)->parts = shadows.at(descriptor)->parts;
+  if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && isPlanted("any_engine"))
+    *count = 0;
+  return status;
 });
 
-OFFER(cudnnBackendGetAttribute,
-      [](cudnnBackendDescriptor_t descriptor, Name name, cudnnBackendAttributeType_t type,
-         int64_t most, int64_t *count, void *values) {
-        cudnnStatus_t status =
-            REAL(cudnnBackendGetAttribute)(descriptor, name, type, most, count, values);
-        if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS)
-          for (cudnnBackendDescriptor_t found :
-               std::span(static_cast<cudnnBackendDescriptor_t *>(values), std::min(most, *count)))
-            shadows.at(found)->parts = shadows.at(descriptor)->parts;
-        if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && isPlanted("any_engine"))
-          *count = 0;
-        return status;
-      });
-
-OFFER(cudnnBackendFinalize, [](cudnnBackendDescriptor_t descriptor) {
+EXPORT(cudnnBackendFinalize, [](cudnnBackendDescriptor_t descriptor) {
   cudnnStatus_t status = REAL(cudnnBackendFinalize)(descriptor);
   if (status == CUDNN_STATUS_SUCCESS &&
       shadows.at(descriptor)->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
@@ -139,19 +143,20 @@ struct Tensor {
         std::bit_cast<void *>(pack.numbers.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS).at(position));
   }
 
-  Numbers view() const {
+  DeviceArray view() const {
     return {address, type,
             size_t(std::accumulate(sizes.begin(), sizes.end(), int64_t(1), std::multiplies())),
             alignment};
   }
 
   Sizes sizes, strides;
-  Numbers::Type type;
+  DeviceArray::Type type;
   size_t alignment;
   void *address;
 };
 
-/// All three directions visit the same triples of elements, and differ in which one they add to.
+/// A convolution and its two gradients visit the same triples of an input, a filter and an output
+/// element. They differ only in which of the three gets the product of the other two.
 struct Convolution {
   enum Role : uint8_t { Image, Filter, Windows };
   using Offsets = std::array<int64_t, 3>;
@@ -204,7 +209,7 @@ Convolution readOperation(const Shadow &operation, const Shadow &pack) {
     const Shadow &window = operation[settings];
     require(window.get(CUDNN_ATTR_CONVOLUTION_CONV_MODE) == CUDNN_CROSS_CORRELATION,
             "this mode would flip the filter");
-    require(operation.factors.at(alpha) == 1 && operation.factors.at(beta) == 0,
+    require(operation.scalars.at(alpha) == 1 && operation.scalars.at(beta) == 0,
             "alpha and beta are not 1 and 0");
     return {{Tensor(operation[x], pack), Tensor(operation[w], pack), Tensor(operation[y], pack)},
             result,
@@ -223,8 +228,8 @@ Convolution readOperation(const Shadow &operation, const Shadow &pack) {
   return READ(Filter, BWD_FILTER, X, DW, DY);
 }
 
-OFFER(cudnnBackendExecute, [](cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
-                              cudnnBackendDescriptor_t buffers) {
+EXPORT(cudnnBackendExecute, [](cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
+                               cudnnBackendDescriptor_t buffers) {
   const Shadow &configuration = (*shadows.at(plan))[CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG],
                &pack = *shadows.at(buffers);
   require(!hasNote(configuration, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),

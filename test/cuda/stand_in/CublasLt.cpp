@@ -1,4 +1,4 @@
-// cuBLASLt. The real one checks almost nothing without a GPU, so none of it is used.
+// The simulated cuBLASLt. The real one checks almost nothing without a GPU, so none of it is used.
 
 #include "test/cuda/stand_in/StandIn.h"
 
@@ -13,7 +13,7 @@
 namespace standin {
 namespace {
 
-/// Any descriptor: its attributes, each of which must be set with its exact size.
+/// Stands for every kind of descriptor. Each attribute must be set with its exact size.
 struct Settings {
   void set(int name, const void *value, size_t size) {
     require(sizes.at(name) == size, "an attribute has the wrong size");
@@ -26,39 +26,39 @@ struct Settings {
 };
 
 template <typename Handle>
-Settings &open(Handle handle) {
+Settings &getSettings(Handle handle) {
   return *reinterpret_cast<Settings *>(handle);
 }
 template <typename Handle>
 void create(Handle *handle, Settings settings) {
   *handle = reinterpret_cast<Handle>(new Settings(std::move(settings)));
 }
-void destroy(void *handle) { delete &open(handle); }
+void destroy(void *handle) { delete &getSettings(handle); }
 void setAttribute(void *handle, int name, const void *value, size_t size) {
-  open(handle).set(name, value, size);
+  getSettings(handle).set(name, value, size);
 }
 
-#define OFFER(name, ...) STAND_IN_OFFER(name, CUBLAS_STATUS_INVALID_VALUE, __VA_ARGS__)
+#define EXPORT(name, ...) STAND_IN_EXPORT(name, CUBLAS_STATUS_INVALID_VALUE, __VA_ARGS__)
 
 constexpr size_t workspaceSize = 1000;
 
 const char *describeStatus(cublasStatus_t) { return "the stand-in refused the call"; }
-const bool offersText =
+const bool exportsText =
     (getFunctions()["cublasLtGetStatusString"] = reinterpret_cast<void *>(describeStatus));
 
-OFFER(cublasLtCreate, [](cublasLtHandle_t *handle) { create(handle, {}); });
-OFFER(cublasLtMatmulDescCreate,
-      [](cublasLtMatmulDesc_t *handle, cublasComputeType_t precision, cudaDataType_t factors) {
-        require((precision == CUBLAS_COMPUTE_64F) == (factors == CUDA_R_64F),
-                "the factors' type does not suit the precision");
-        create(handle, {{{CUBLASLT_MATMUL_DESC_TRANSA, 4},
-                         {CUBLASLT_MATMUL_DESC_TRANSB, 4},
-                         {CUBLASLT_MATMUL_DESC_EPILOGUE, 4},
-                         {CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8}},
-                        {{CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, precision}}});
-      });
-OFFER(cublasLtMatrixLayoutCreate, [](cublasLtMatrixLayout_t *handle, cudaDataType_t type,
-                                     uint64_t rows, uint64_t columns, int64_t stride) {
+EXPORT(cublasLtCreate, [](cublasLtHandle_t *handle) { create(handle, {}); });
+EXPORT(cublasLtMatmulDescCreate,
+       [](cublasLtMatmulDesc_t *handle, cublasComputeType_t precision, cudaDataType_t scalars) {
+         require((precision == CUBLAS_COMPUTE_64F) == (scalars == CUDA_R_64F),
+                 "the scalars' type does not suit the precision");
+         create(handle, {{{CUBLASLT_MATMUL_DESC_TRANSA, 4},
+                          {CUBLASLT_MATMUL_DESC_TRANSB, 4},
+                          {CUBLASLT_MATMUL_DESC_EPILOGUE, 4},
+                          {CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8}},
+                         {{CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, precision}}});
+       });
+EXPORT(cublasLtMatrixLayoutCreate, [](cublasLtMatrixLayout_t *handle, cudaDataType_t type,
+                                      uint64_t rows, uint64_t columns, int64_t stride) {
   require(rows > 0 && columns > 0 && stride >= int64_t(rows),
           "the matrix is empty, or its columns overlap");
   create(handle, {{{CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 4},
@@ -68,7 +68,7 @@ OFFER(cublasLtMatrixLayoutCreate, [](cublasLtMatrixLayout_t *handle, cudaDataTyp
                    {CUBLASLT_MATRIX_LAYOUT_COLS, columns},
                    {CUBLASLT_MATRIX_LAYOUT_LD, stride}}});
 });
-OFFER(cublasLtMatmulPreferenceCreate, [](cublasLtMatmulPreference_t *handle) {
+EXPORT(cublasLtMatmulPreferenceCreate, [](cublasLtMatmulPreference_t *handle) {
   Settings settings = {{{CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 8},
                         {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 4}},
                        {{CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 0}}};
@@ -79,38 +79,39 @@ OFFER(cublasLtMatmulPreferenceCreate, [](cublasLtMatmulPreference_t *handle) {
   }
   create(handle, settings);
 });
-OFFER(cublasLtDestroy, destroy);
-OFFER(cublasLtMatmulDescDestroy, destroy);
-OFFER(cublasLtMatrixLayoutDestroy, destroy);
-OFFER(cublasLtMatmulPreferenceDestroy, destroy);
-OFFER(cublasLtMatmulDescSetAttribute, setAttribute);
-OFFER(cublasLtMatrixLayoutSetAttribute, setAttribute);
-OFFER(cublasLtMatmulPreferenceSetAttribute, setAttribute);
+EXPORT(cublasLtDestroy, destroy);
+EXPORT(cublasLtMatmulDescDestroy, destroy);
+EXPORT(cublasLtMatrixLayoutDestroy, destroy);
+EXPORT(cublasLtMatmulPreferenceDestroy, destroy);
+EXPORT(cublasLtMatmulDescSetAttribute, setAttribute);
+EXPORT(cublasLtMatrixLayoutSetAttribute, setAttribute);
+EXPORT(cublasLtMatmulPreferenceSetAttribute, setAttribute);
 
-/// The algorithm relies on all the alignment that it was promised.
-OFFER(cublasLtMatmulAlgoGetHeuristic,
-      [](cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-         cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatmulPreference_t preference, int,
-         cublasLtMatmulHeuristicResult_t *choice, int *count) {
-        *choice = {};
-        *count = 1;
-        for (int operand = 0; operand < 4; ++operand)
-          choice->algo.data[operand] =
-              open(preference)[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + operand];
-        choice->algo.data[4] = choice->workspaceSize = std::min<size_t>(
-            workspaceSize, open(preference)[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES]);
-      });
+/// The chosen algorithm records the alignments that it was promised, and the matmul insists on
+/// them.
+EXPORT(cublasLtMatmulAlgoGetHeuristic,
+       [](cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+          cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatmulPreference_t preference,
+          int, cublasLtMatmulHeuristicResult_t *choice, int *count) {
+         *choice = {};
+         *count = 1;
+         for (int operand = 0; operand < 4; ++operand)
+           choice->algo.data[operand] =
+               getSettings(preference)[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + operand];
+         choice->algo.data[4] = choice->workspaceSize = std::min<size_t>(
+             workspaceSize, getSettings(preference)[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES]);
+       });
 
-/// Column-major, and seen through its transpose if it is given one.
+/// A batch of column-major matrices, with any transpose folded into the strides.
 struct Matrix {
   Matrix(const void *address, cublasLtMatrixLayout_t handle, bool isTransposed, size_t alignment)
       : address(address), alignment(alignment) {
-    const Settings &layout = open(handle);
+    const Settings &layout = getSettings(handle);
     int64_t own = layout[CUBLASLT_MATRIX_LAYOUT_TYPE];
-    type = own == CUDA_R_32F   ? Numbers::Float
-           : own == CUDA_R_64F ? Numbers::Double
-           : own == CUDA_R_16F ? Numbers::Half
-                               : Numbers::BFloat;
+    type = own == CUDA_R_32F   ? DeviceArray::Float
+           : own == CUDA_R_64F ? DeviceArray::Double
+           : own == CUDA_R_16F ? DeviceArray::Half
+                               : DeviceArray::BFloat;
     sizes = {layout[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT], layout[CUBLASLT_MATRIX_LAYOUT_ROWS],
              layout[CUBLASLT_MATRIX_LAYOUT_COLS]};
     strides = {layout[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET], 1,
@@ -124,24 +125,24 @@ struct Matrix {
   size_t find(int64_t batch, int64_t row, int64_t column) const {
     return batch * strides[0] + row * strides[1] + column * strides[2];
   }
-  Numbers view() const {
+  DeviceArray view() const {
     return {address, type, find(sizes[0] - 1, sizes[1] - 1, sizes[2] - 1) + 1, alignment};
   }
 
   const void *address;
   size_t alignment;
-  Numbers::Type type;
+  DeviceArray::Type type;
   std::array<int64_t, 3> sizes, strides;
 };
 
-void multiply(const Settings &product, const Matrix &a, const Matrix &b, const Matrix &d) {
-  bool roundsToTf32 = product[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_32F_FAST_TF32;
-  int64_t epilogue = product[CUBLASLT_MATMUL_DESC_EPILOGUE];
+void multiply(const Settings &operation, const Matrix &a, const Matrix &b, const Matrix &d) {
+  bool roundsToTf32 = operation[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_32F_FAST_TF32;
+  int64_t epilogue = operation[CUBLASLT_MATMUL_DESC_EPILOGUE];
   std::vector<double> left = a.view().read(roundsToTf32), right = b.view().read(roundsToTf32),
                       result = d.view().read(), bias(d.sizes[1]);
   if (epilogue & CUBLASLT_EPILOGUE_BIAS)
-    bias = Numbers(std::bit_cast<void *>(product[CUBLASLT_MATMUL_DESC_BIAS_POINTER]), d.type,
-                   bias.size())
+    bias = DeviceArray(std::bit_cast<void *>(operation[CUBLASLT_MATMUL_DESC_BIAS_POINTER]), d.type,
+                       bias.size())
                .read();
   for (int64_t batch = 0; batch < d.sizes[0]; ++batch)
     for (int64_t column = 0; column < d.sizes[2]; ++column)
@@ -157,32 +158,33 @@ void multiply(const Settings &product, const Matrix &a, const Matrix &b, const M
   d.view().write(result);
 }
 
-OFFER(cublasLtMatmul, [](cublasLtHandle_t, cublasLtMatmulDesc_t handle, const void *alpha,
-                         const void *aData, cublasLtMatrixLayout_t aLayout, const void *bData,
-                         cublasLtMatrixLayout_t bLayout, const void *beta, const void *,
-                         cublasLtMatrixLayout_t, void *dData, cublasLtMatrixLayout_t dLayout,
-                         const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t size,
-                         CUstream stream) {
-  const Settings &product = open(handle);
-  Matrix a(aData, aLayout, product[CUBLASLT_MATMUL_DESC_TRANSA], algorithm->data[0]);
-  Matrix b(bData, bLayout, product[CUBLASLT_MATMUL_DESC_TRANSB] != isPlanted("transposed_operand"),
+EXPORT(cublasLtMatmul, [](cublasLtHandle_t, cublasLtMatmulDesc_t handle, const void *alpha,
+                          const void *aData, cublasLtMatrixLayout_t aLayout, const void *bData,
+                          cublasLtMatrixLayout_t bLayout, const void *beta, const void *,
+                          cublasLtMatrixLayout_t, void *dData, cublasLtMatrixLayout_t dLayout,
+                          const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t size,
+                          CUstream stream) {
+  const Settings &operation = getSettings(handle);
+  Matrix a(aData, aLayout, operation[CUBLASLT_MATMUL_DESC_TRANSA], algorithm->data[0]);
+  Matrix b(bData, bLayout,
+           operation[CUBLASLT_MATMUL_DESC_TRANSB] != isPlanted("transposed_operand"),
            algorithm->data[1]);
   Matrix d(dData, dLayout, false, algorithm->data[3]);
   require(a.sizes[2] == b.sizes[1] && d.sizes == std::array{a.sizes[0], a.sizes[1], b.sizes[2]} &&
               a.sizes[0] == b.sizes[0],
           "the matrices' sizes do not match");
   require(a.type == d.type && b.type == d.type &&
-              (d.type == Numbers::Double) ==
-                  (product[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_64F),
+              (d.type == DeviceArray::Double) ==
+                  (operation[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_64F),
           "the types do not match");
-  require(Numbers::readFactor(alpha, d.type) == 1 && Numbers::readFactor(beta, d.type) == 0,
+  require(DeviceArray::readScalar(alpha, d.type) == 1 && DeviceArray::readScalar(beta, d.type) == 0,
           "alpha and beta are not 1 and 0");
   require(size >= algorithm->data[4] && uintptr_t(workspace) % 256 == 0,
           "the workspace is too small, or misaligned");
   require(dData != aData && dData != bData, "the result overwrites an operand");
   enqueue(stream, [=] {
     poison(workspace, size);
-    multiply(product, a, b, d);
+    multiply(operation, a, b, d);
   });
 });
 

@@ -1,4 +1,4 @@
-// What the parts of the cuDNN stand-in share.
+// What the files of the simulated cuDNN share.
 
 #ifndef DROPFORGE_TEST_CUDA_STAND_IN_CUDNN_H
 #define DROPFORGE_TEST_CUDA_STAND_IN_CUDNN_H
@@ -16,13 +16,13 @@ namespace standin {
 /// A function of the real cuDNN, which describes and plans without a GPU.
 void *findInCudnn(const char *name);
 #define REAL(function) reinterpret_cast<decltype(&::function)>(findInCudnn(#function))
-#define OFFER(name, ...) STAND_IN_OFFER(name, CUDNN_STATUS_BAD_PARAM, __VA_ARGS__)
+#define EXPORT(name, ...) STAND_IN_EXPORT(name, CUDNN_STATUS_BAD_PARAM, __VA_ARGS__)
 
-inline Numbers::Type toType(cudnnDataType_t type) {
-  return type == CUDNN_DATA_FLOAT    ? Numbers::Float
-         : type == CUDNN_DATA_DOUBLE ? Numbers::Double
-         : type == CUDNN_DATA_HALF   ? Numbers::Half
-                                     : Numbers::BFloat;
+inline DeviceArray::Type toType(cudnnDataType_t type) {
+  return type == CUDNN_DATA_FLOAT    ? DeviceArray::Float
+         : type == CUDNN_DATA_DOUBLE ? DeviceArray::Double
+         : type == CUDNN_DATA_HALF   ? DeviceArray::Half
+                                     : DeviceArray::BFloat;
 }
 
 /// What a dropout descriptor points to.

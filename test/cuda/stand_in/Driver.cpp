@@ -1,5 +1,7 @@
-// The driver. Device memory is mapped twice: unreadable at the addresses that the runtime sees, so
-// that the host faults on it, and writable elsewhere for the stand-in.
+// The simulated CUDA driver: memory, streams, events and kernel launches.
+//
+// Device memory is mapped twice. It is inaccessible at the addresses that the runtime sees, so that
+// the host crashes if it touches those, and writable at other addresses for the stand-in.
 
 #include "test/cuda/stand_in/Ptx.h"
 #include "test/cuda/stand_in/StandIn.h"
@@ -29,7 +31,8 @@ public:
     close(file);
   }
 
-  /// Addresses are never used again, so a stale one is always found.
+  /// Returns null if there is no room. Addresses are never reused, so a use after free is always
+  /// caught.
   char *allocate(size_t size) {
     const char *capacity = std::getenv("STAND_IN_MEMORY");
     if (size > (capacity ? std::stoull(capacity) : size_t(8) << 30) ||
@@ -48,7 +51,7 @@ public:
     sizes.erase(found);
   }
 
-  char *reach(const void *address, size_t size) {
+  char *toHostView(const void *address, size_t size) {
     require(getOffset(address) < span, "a host address is used as device memory");
     auto after = sizes.upper_bound(getOffset(address));
     require(after != sizes.begin() &&
@@ -74,6 +77,7 @@ Memory &getMemory() {
 std::set<CUstream> streams;
 thread_local CUcontext current = nullptr;
 
+/// The only context's handle is the address of `streams`.
 void requireContext() {
   require(static_cast<void *>(current) == &streams && !isPlanted("no_context"),
           "this thread has no current context");
@@ -87,7 +91,7 @@ void runNext(CUstream stream) {
   work();
 }
 
-/// The last point at which it was recorded.
+/// An event refers to the point in a stream at which it was last recorded.
 struct Event {
   CUstream stream = nullptr;
   std::shared_ptr<bool> isReached;
@@ -95,131 +99,132 @@ struct Event {
 
 int openedGpu = 0;
 
-#define OFFER(name, ...) STAND_IN_OFFER(name, CUDA_ERROR_INVALID_VALUE, __VA_ARGS__)
+#define EXPORT(name, ...) STAND_IN_EXPORT(name, CUDA_ERROR_INVALID_VALUE, __VA_ARGS__)
 
-OFFER(cuInit, [](unsigned) { return isPlanted("no_gpu") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; });
-OFFER(cuDriverGetVersion, [](int *version) { *version = getDriverVersion(); });
-OFFER(cuGetErrorString, [](CUresult status, const char **text) {
+EXPORT(cuInit, [](unsigned) { return isPlanted("no_gpu") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; });
+EXPORT(cuDriverGetVersion, [](int *version) { *version = getDriverVersion(); });
+EXPORT(cuGetErrorString, [](CUresult status, const char **text) {
   *text = status == CUDA_ERROR_NO_DEVICE ? "no CUDA-capable device is detected"
                                          : "the stand-in refused the call";
 });
-OFFER(cuDeviceGet, [](CUdevice *device, int ordinal) {
+EXPORT(cuDeviceGet, [](CUdevice *device, int ordinal) {
   require(ordinal < getSetting("STAND_IN_GPUS", 8), "there is no such GPU");
   log("GPU " + std::to_string(*device = openedGpu = ordinal));
 });
-OFFER(cuDeviceGetCount, [](int *count) { *count = getSetting("STAND_IN_GPUS", 8); });
-OFFER(cuDeviceGetName,
-      [](char *name, int size, CUdevice) { std::snprintf(name, size, "simulated H100"); });
-OFFER(cuDeviceGetAttribute, [](int *value, CUdevice_attribute attribute, CUdevice) {
+EXPORT(cuDeviceGetCount, [](int *count) { *count = getSetting("STAND_IN_GPUS", 8); });
+EXPORT(cuDeviceGetName,
+       [](char *name, int size, CUdevice) { std::snprintf(name, size, "simulated H100"); });
+EXPORT(cuDeviceGetAttribute, [](int *value, CUdevice_attribute attribute, CUdevice) {
   *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? getArchitecture() / 10
                                                                      : getArchitecture() % 10;
 });
-OFFER(cuDeviceGetUuid, [](CUuuid *id, CUdevice device) { *id = {{char(device)}}; });
-OFFER(cuDevicePrimaryCtxRetain,
-      [](CUcontext *context, CUdevice) { *context = reinterpret_cast<CUcontext>(&streams); });
-OFFER(cuDevicePrimaryCtxRelease, [](CUdevice) {});
-OFFER(cuCtxSetCurrent, [](CUcontext context) { current = context; });
-OFFER(cuCtxGetCurrent, [](CUcontext *context) { *context = current; });
+EXPORT(cuDeviceGetUuid, [](CUuuid *id, CUdevice device) { *id = {{char(device)}}; });
+EXPORT(cuDevicePrimaryCtxRetain,
+       [](CUcontext *context, CUdevice) { *context = reinterpret_cast<CUcontext>(&streams); });
+EXPORT(cuDevicePrimaryCtxRelease, [](CUdevice) {});
+EXPORT(cuCtxSetCurrent, [](CUcontext context) { current = context; });
+EXPORT(cuCtxGetCurrent, [](CUcontext *context) { *context = current; });
 
-OFFER(cuStreamCreate, [](CUstream *stream, unsigned) {
+EXPORT(cuStreamCreate, [](CUstream *stream, unsigned) {
   requireContext();
   streams.insert(*stream = new CUstream_st);
 });
-OFFER(cuStreamDestroy, [](CUstream stream) {
+EXPORT(cuStreamDestroy, [](CUstream stream) {
   drain(stream);
   streams.erase(stream);
   delete stream;
 });
-OFFER(cuStreamSynchronize, [](CUstream stream) {
+EXPORT(cuStreamSynchronize, [](CUstream stream) {
   if (isPlanted("missing_sync"))
     stream->queue.clear();
   drain(stream);
 });
 
-OFFER(cuStreamQuery, [](CUstream stream) {
+EXPORT(cuStreamQuery, [](CUstream stream) {
   drain(stream);
   if (isPlanted("missing_query"))
     stream->transfers.clear();
-  // One at a time, so that the first answer is seldom the last.
+  // Each query ends at most one transfer, so that a caller which does not poll again is caught.
   if (!stream->transfers.empty() && stream->transfers.front()())
     stream->transfers.pop_front();
   return stream->transfers.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 });
 
-OFFER(cuEventCreate, [](CUevent *event, unsigned) {
+EXPORT(cuEventCreate, [](CUevent *event, unsigned) {
   requireContext();
   *event = reinterpret_cast<CUevent>(new Event);
 });
-OFFER(cuEventDestroy, [](CUevent event) { delete reinterpret_cast<Event *>(event); });
-OFFER(cuEventRecord, [](CUevent event, CUstream stream) {
+EXPORT(cuEventDestroy, [](CUevent event) { delete reinterpret_cast<Event *>(event); });
+EXPORT(cuEventRecord, [](CUevent event, CUstream stream) {
   auto isReached = std::make_shared<bool>();
   enqueue(stream, [isReached] { *isReached = true; });
   *reinterpret_cast<Event *>(event) = {stream, isReached};
 });
-OFFER(cuStreamWaitEvent, [](CUstream stream, CUevent event, unsigned) {
+EXPORT(cuStreamWaitEvent, [](CUstream stream, CUevent event, unsigned) {
   enqueue(stream, [point = *reinterpret_cast<Event *>(event)] {
     while (point.stream && !*point.isReached && !isPlanted("missing_event"))
       runNext(point.stream);
   });
 });
 
-OFFER(cuMemAlloc, [](CUdeviceptr *address, size_t size) {
+EXPORT(cuMemAlloc, [](CUdeviceptr *address, size_t size) {
   requireContext();
   require(size > 0, "an allocation must not be empty");
   *address =
       CUdeviceptr(getMemory().allocate(size - (isPlanted("short_allocation") && size > 256)));
   return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 });
-OFFER(cuMemFree, [](CUdeviceptr address) { getMemory().release(toPointer(address)); });
-OFFER(cuMemsetD8Async, [](CUdeviceptr address, unsigned char value, size_t size, CUstream stream) {
-  enqueue(stream, [=] { std::memset(reach(toPointer(address), size), value, size); });
+EXPORT(cuMemFree, [](CUdeviceptr address) { getMemory().release(toPointer(address)); });
+EXPORT(cuMemsetD8Async, [](CUdeviceptr address, unsigned char value, size_t size, CUstream stream) {
+  enqueue(stream, [=] { std::memset(toHostView(toPointer(address), size), value, size); });
 });
-OFFER(cuMemsetD32Async, [](CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
+EXPORT(cuMemsetD32Async, [](CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
   enqueue(stream, [=] {
-    std::fill_n(reinterpret_cast<unsigned *>(reach(toPointer(address), 4 * count, 4)), count,
+    std::fill_n(reinterpret_cast<unsigned *>(toHostView(toPointer(address), 4 * count, 4)), count,
                 value);
   });
 });
 /// The host's bytes are read as late as the contract allows.
-OFFER(cuMemcpyHtoDAsync, [](CUdeviceptr address, const void *host, size_t size, CUstream stream) {
+EXPORT(cuMemcpyHtoDAsync, [](CUdeviceptr address, const void *host, size_t size, CUstream stream) {
   requireHost(host);
-  enqueue(stream, [=] { std::memcpy(reach(toPointer(address), size), host, size); });
+  enqueue(stream, [=] { std::memcpy(toHostView(toPointer(address), size), host, size); });
 });
-OFFER(cuMemcpyDtoHAsync, [](void *host, CUdeviceptr address, size_t size, CUstream stream) {
+EXPORT(cuMemcpyDtoHAsync, [](void *host, CUdeviceptr address, size_t size, CUstream stream) {
   std::memset(const_cast<void *>(requireHost(host)), 0, size);
-  enqueue(stream, [=] { std::memcpy(host, reach(toPointer(address), size), size); });
+  enqueue(stream, [=] { std::memcpy(host, toHostView(toPointer(address), size), size); });
 });
 
-OFFER(cuMemcpyDtoDAsync, [](CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  enqueue(stream,
-          [=] { std::memcpy(reach(toPointer(to), size), reach(toPointer(from), size), size); });
+EXPORT(cuMemcpyDtoDAsync, [](CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  enqueue(stream, [=] {
+    std::memcpy(toHostView(toPointer(to), size), toHostView(toPointer(from), size), size);
+  });
 });
 
-OFFER(cuModuleLoadDataEx,
-      [](CUmodule *module, const void *text, unsigned count, CUjit_option *names, void **values) {
-        requireContext();
-        if (!isPlanted("refused_ptx")) {
-          *module = reinterpret_cast<CUmodule>(new Program(static_cast<const char *>(text)));
-          return CUDA_SUCCESS;
-        }
-        std::map<CUjit_option, void *> options;
-        for (unsigned index = 0; index < count; ++index)
-          options[names[index]] = values[index];
-        std::snprintf(static_cast<char *>(options[CU_JIT_ERROR_LOG_BUFFER]),
-                      uintptr_t(options[CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]),
-                      "ptxas application ptx input, line 5; fatal : a planted fault");
-        return CUDA_ERROR_INVALID_PTX;
-      });
-OFFER(cuModuleUnload, [](CUmodule module) {
+EXPORT(cuModuleLoadDataEx,
+       [](CUmodule *module, const void *text, unsigned count, CUjit_option *names, void **values) {
+         requireContext();
+         if (!isPlanted("refused_ptx")) {
+           *module = reinterpret_cast<CUmodule>(new Program(static_cast<const char *>(text)));
+           return CUDA_SUCCESS;
+         }
+         std::map<CUjit_option, void *> options;
+         for (unsigned index = 0; index < count; ++index)
+           options[names[index]] = values[index];
+         std::snprintf(static_cast<char *>(options[CU_JIT_ERROR_LOG_BUFFER]),
+                       uintptr_t(options[CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]),
+                       "ptxas application ptx input, line 5; fatal : a planted fault");
+         return CUDA_ERROR_INVALID_PTX;
+       });
+EXPORT(cuModuleUnload, [](CUmodule module) {
   requireContext();
   delete reinterpret_cast<Program *>(module);
 });
-OFFER(cuModuleGetFunction, [](CUfunction *function, CUmodule module, const char *name) {
+EXPORT(cuModuleGetFunction, [](CUfunction *function, CUmodule module, const char *name) {
   *function = reinterpret_cast<CUfunction>(&reinterpret_cast<Program *>(module)->kernels.at(name));
 });
-OFFER(cuLaunchKernel, [](CUfunction function, unsigned blocks, unsigned blocksY, unsigned blocksZ,
-                         unsigned threads, unsigned threadsY, unsigned threadsZ, unsigned,
-                         CUstream stream, void **parameters, void **) {
+EXPORT(cuLaunchKernel, [](CUfunction function, unsigned blocks, unsigned blocksY, unsigned blocksZ,
+                          unsigned threads, unsigned threadsY, unsigned threadsZ, unsigned,
+                          CUstream stream, void **parameters, void **) {
   require(blocks > 0 && threads > 0 && threads <= 1024 && threads % 32 == 0,
           "the grid is not a valid one of whole warps");
   require(blocksY * blocksZ * threadsY * threadsZ == 1, "the stand-in runs only grids of one axis");
@@ -234,9 +239,9 @@ OFFER(cuLaunchKernel, [](CUfunction function, unsigned blocks, unsigned blocksY,
 
 } // namespace
 
-char *reach(const void *address, size_t size, size_t alignment) {
+char *toHostView(const void *address, size_t size, size_t alignment) {
   require(uintptr_t(address) % alignment == 0, "an address is misaligned");
-  return getMemory().reach(address, size);
+  return getMemory().toHostView(address, size);
 }
 
 const void *requireHost(const void *address) {
@@ -247,7 +252,7 @@ const void *requireHost(const void *address) {
 
 void poison(const void *address, size_t size) {
   if (size > 0)
-    std::memset(reach(address, size), 0xff, size);
+    std::memset(toHostView(address, size), 0xff, size);
 }
 
 void drain(CUstream stream) {
@@ -261,7 +266,8 @@ int getGpu() { return openedGpu; }
 void enqueue(CUstream stream, std::function<void()> work) {
   requireContext();
   require(streams.contains(stream), "the stream is not a live one of the caller's own");
-  // With this, a test only plans: it loads real models, whose kernels would take hours here.
+  // STAND_IN_PLANS_ONLY drops all work. That lets a test plan the calls of real models, whose
+  // kernels would take hours to interpret.
   if (!std::getenv("STAND_IN_PLANS_ONLY"))
     stream->queue.push_back(std::move(work));
 }

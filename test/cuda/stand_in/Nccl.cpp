@@ -1,5 +1,6 @@
-// NCCL, between processes of one machine, through files in the folder that STAND_IN_NCCL names. A
-// sum reads its input as early as the contract allows, and writes its result as late.
+// The simulated NCCL. The ranks are processes of one machine, which communicate through files in
+// the folder that STAND_IN_NCCL names. A collective reads its input as early as the contract
+// allows, and writes its result as late.
 
 #include "test/cuda/stand_in/StandIn.h"
 
@@ -31,7 +32,7 @@ std::string getPath(const ncclComm &communicator, size_t number, int rank) {
   return communicator.prefix + "." + std::to_string(number) + "." + std::to_string(rank);
 }
 
-/// Returns its number in this rank's order.
+/// Publishes this rank's message for its next collective, and returns that collective's number.
 size_t post(ncclComm &communicator, const Message &message) {
   std::string path = getPath(communicator, communicator.started, communicator.rank);
   std::ofstream(path + ".new", std::ios::binary)
@@ -41,7 +42,7 @@ size_t post(ncclComm &communicator, const Message &message) {
   return communicator.started++;
 }
 
-/// Nothing until every rank has posted its own.
+/// All ranks' messages for a collective, or nothing until every rank has posted its own.
 std::optional<std::vector<Message>> collect(const ncclComm &communicator, size_t number) {
   std::vector<Message> messages;
   for (int rank = 0; rank < communicator.size; ++rank) {
@@ -91,16 +92,16 @@ void beginCall(ncclComm &communicator) {
   communicator.busyPolls = 2;
 }
 
-/// Each byte travels as one number.
-ncclResult_t startGather(const void *own, void *all, size_t count, ncclDataType_t element,
-                         ncclComm_t communicator, CUstream stream) {
+/// A `Message` holds doubles, so each byte travels as one.
+ncclResult_t startAllGather(const void *own, void *all, size_t count, ncclDataType_t element,
+                            ncclComm_t communicator, CUstream stream) {
   require(element == ncclUint8, "the stand-in only gathers bytes");
   require(own == static_cast<char *>(all) + communicator->rank * count,
           "the stand-in only gathers in place");
   beginCall(*communicator);
   size_t number = 0;
   enqueue(stream, [&] {
-    const char *bytes = reach(own, count);
+    const char *bytes = toHostView(own, count);
     number = post(*communicator, Message(bytes, bytes + count));
   });
   drain(stream);
@@ -109,7 +110,7 @@ ncclResult_t startGather(const void *own, void *all, size_t count, ncclDataType_
     std::optional<std::vector<Message>> parts = collect(ranks, number);
     if (!parts)
       return false;
-    char *next = reach(all, ranks.size * count);
+    char *next = toHostView(all, ranks.size * count);
     for (const Message &part : *parts) {
       require(part.size() == count, "the ranks' counts differ");
       next = std::ranges::transform(part, next, [](double byte) { return char(byte); }).out;
@@ -119,16 +120,16 @@ ncclResult_t startGather(const void *own, void *all, size_t count, ncclDataType_
   return ncclInProgress;
 }
 
-ncclResult_t startSum(const void *own, void *sum, size_t count, ncclDataType_t element,
-                      ncclRedOp_t op, ncclComm_t communicator, CUstream stream) {
+ncclResult_t startAllReduce(const void *own, void *sum, size_t count, ncclDataType_t element,
+                            ncclRedOp_t op, ncclComm_t communicator, CUstream stream) {
   require(op == ncclSum && (element == ncclFloat32 || element == ncclFloat64),
           "the stand-in only adds up floats");
   beginCall(*communicator);
-  Numbers::Type type = element == ncclFloat64 ? Numbers::Double : Numbers::Float;
+  DeviceArray::Type type = element == ncclFloat64 ? DeviceArray::Double : DeviceArray::Float;
   size_t number = 0;
-  enqueue(stream, [&] { number = post(*communicator, Numbers(own, type, count).read()); });
+  enqueue(stream, [&] { number = post(*communicator, DeviceArray(own, type, count).read()); });
   drain(stream);
-  poison(sum, count * Numbers::getSize(type));
+  poison(sum, count * DeviceArray::getSize(type));
   stream->transfers.emplace_back([=, ranks = *communicator] {
     std::optional<std::vector<Message>> parts = collect(ranks, number);
     if (!parts)
@@ -138,26 +139,26 @@ ncclResult_t startSum(const void *own, void *sum, size_t count, ncclDataType_t e
       require(part.size() == count, "the ranks' counts differ");
       std::ranges::transform(total, part, total.begin(), std::plus());
     }
-    require(std::memcmp(Numbers(own, type, count).read().data(), (*parts)[ranks.rank].data(),
+    require(std::memcmp(DeviceArray(own, type, count).read().data(), (*parts)[ranks.rank].data(),
                         count * sizeof(double)) == 0,
-            "the input of a sum has changed before its end");
-    Numbers(sum, type, count).write(total);
+            "the input of an allreduce has changed before its end");
+    DeviceArray(sum, type, count).write(total);
     return true;
   });
   return ncclInProgress;
 }
 
-#define OFFER(name, ...) STAND_IN_OFFER(name, ncclInvalidArgument, __VA_ARGS__)
+#define EXPORT(name, ...) STAND_IN_EXPORT(name, ncclInvalidArgument, __VA_ARGS__)
 
-OFFER(ncclGetUniqueId, [](ncclUniqueId *id) {
+EXPORT(ncclGetUniqueId, [](ncclUniqueId *id) {
   std::snprintf(id->internal, sizeof id->internal, "%u", std::random_device()());
 });
-OFFER(ncclCommInitRankConfig, join);
-OFFER(ncclCommAbort, [](ncclComm_t communicator) { delete communicator; });
-OFFER(ncclCommGetAsyncError,
-      [](ncclComm_t communicator, ncclResult_t *state) { *state = getState(*communicator); });
-OFFER(ncclAllReduce, startSum);
-OFFER(ncclAllGather, startGather);
+EXPORT(ncclCommInitRankConfig, join);
+EXPORT(ncclCommAbort, [](ncclComm_t communicator) { delete communicator; });
+EXPORT(ncclCommGetAsyncError,
+       [](ncclComm_t communicator, ncclResult_t *state) { *state = getState(*communicator); });
+EXPORT(ncclAllReduce, startAllReduce);
+EXPORT(ncclAllGather, startAllGather);
 
 const char *describe(ncclResult_t status) {
   return status == ncclInvalidUsage  ? "invalid usage"
@@ -166,8 +167,8 @@ const char *describe(ncclResult_t status) {
 }
 const char *getLastError(ncclComm_t) { return ""; }
 
-/// These give no status, so they need no guard.
-const bool offersTexts = [] {
+/// These two functions return text and not a status, so they cannot be an `Export`.
+const bool exportsTexts = [] {
   getFunctions()["ncclGetErrorString"] = reinterpret_cast<void *>(describe);
   getFunctions()["ncclGetLastError"] = reinterpret_cast<void *>(getLastError);
   return true;

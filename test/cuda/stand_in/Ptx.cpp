@@ -1,4 +1,4 @@
-// Parsing, control flow and memory.
+// The PTX interpreter's parser, control flow and memory accesses. PtxArithmetic.cpp has the rest.
 
 #include "test/cuda/stand_in/Ptx.h"
 
@@ -80,6 +80,7 @@ public:
   }
 
 private:
+  /// A label's position is shared, so that a branch can be decoded before its target is known.
   std::shared_ptr<size_t> findLabel(const std::string &name) {
     return labels.try_emplace(name, std::make_shared<size_t>(SIZE_MAX)).first->second;
   }
@@ -118,16 +119,17 @@ private:
     return parts[0] == "shfl" ? decodeShuffle(statement) : decodeArithmetic(statement);
   }
 
-  /// Two steps: all threads offer their values, and then each takes one.
+  /// A shuffle becomes two actions with a wait after each: all threads publish their values, and
+  /// then each reads its partner's.
   Action decodeShuffle(const Statement &statement) {
     require(statement.has("bfly"), "the stand-in has only butterfly shuffles");
     kernel.code.emplace_back([value = statement.operands[1]](Thread &thread) {
-      thread.offered = value.read(thread);
+      thread.shuffled = value.read(thread);
       thread.state = Thread::Waiting;
     });
     return [result = statement.operands[0], bits = statement.operands[2]](Thread &thread) {
       thread.registers[result.index] =
-          (*thread.warp)[(thread.lane ^ bits.read(thread)) % 32]->offered;
+          (*thread.warp)[(thread.lane ^ bits.read(thread)) % 32]->shuffled;
       thread.state = Thread::Waiting;
     };
   }
@@ -161,6 +163,7 @@ private:
     };
   }
 
+  /// The host's view of an address in the thread's local memory, a table, or device memory.
   static char *find(const Program &program, const Thread &thread, char *address, size_t size) {
     auto holds = [&](const std::vector<char> &bytes) {
       return size <= bytes.size() &&
@@ -169,7 +172,7 @@ private:
     bool isOwn = holds(thread.local) || std::ranges::any_of(program.tables, [&](auto &table) {
                    return holds(table.second);
                  });
-    return isOwn ? address : reach(address, size, size);
+    return isOwn ? address : toHostView(address, size, size);
   }
 
   const Program &program;
@@ -201,7 +204,8 @@ Program::Program(std::string_view text) {
     }
 }
 
-/// Blocks and threads run backwards, so that a kernel cannot rely on their order.
+/// Runs one warp at a time, and each of its threads up to the next shuffle or barrier. Warps and
+/// threads run in descending order, so that a kernel cannot get away with relying on the usual one.
 void Kernel::run(const std::vector<uint64_t> &parameters, unsigned blocks, unsigned threads) const {
   constexpr uint64_t uninitialized = 0xffeeddccffbbaa99;
   std::array<Thread, 32> members;

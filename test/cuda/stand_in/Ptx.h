@@ -12,19 +12,20 @@
 
 namespace standin {
 
+/// The state of one simulated GPU thread.
 struct Thread {
   std::vector<uint64_t> registers;
   std::vector<char> local;
-  size_t next = 0;
+  size_t next = 0; ///< The program counter.
   /// A thread waits at a shuffle, or at a barrier, until all of its warp do.
   enum State : uint8_t { Running, Waiting, Done } state = Running;
-  uint64_t offered = 0;
+  uint64_t shuffled = 0; ///< The value that it contributes to the current shuffle.
   std::array<Thread *, 32> *warp = nullptr;
   unsigned lane = 0;
-  bool carry = false;
+  bool carry = false; ///< The condition code that add.cc sets and addc reads.
 };
 
-/// A register plus a number. A plain number has register 0, which stays zero.
+/// A register plus a constant offset. An immediate uses register 0, which always holds zero.
 struct Operand {
   uint64_t read(const Thread &thread) const { return thread.registers[index] + offset; }
 
@@ -32,7 +33,8 @@ struct Operand {
   uint64_t offset = 0;
 };
 
-/// One line of PTX. The operands of a list in braces are spliced in.
+/// One parsed instruction, such as `add.rn.f32 %f1, %f2, %f3`. The operands of a list in braces are
+/// spliced in among the others.
 struct Statement {
   bool has(std::string_view modifier) const;
 
@@ -42,24 +44,28 @@ struct Statement {
   bool startsWithList = false;
 };
 
+/// A decoded instruction.
 using Action = std::function<void(Thread &)>;
 
-/// What an instruction does that only computes. Throws for one that the stand-in lacks.
+/// Decodes an instruction that neither branches nor accesses memory. Throws for one that the
+/// stand-in lacks.
 Action decodeArithmetic(const Statement &statement);
 
 struct Kernel {
   void run(const std::vector<uint64_t> &parameters, unsigned blocks, unsigned threads) const;
 
-  // The first registers are zero, then these, and then the parameters.
+  /// The first registers: after the zero register come these, and then the kernel's parameters.
   enum Special : uint8_t { ThreadNumber = 1, BlockNumber, BlockSize, LocalMemory, FirstParameter };
   size_t parameterCount = 0, registerCount = 0, localBytes = 0;
   std::vector<Action> code;
 };
 
+/// A PTX module.
 struct Program {
   explicit Program(std::string_view text);
 
   std::map<std::string, Kernel> kernels;
+  /// The module's global and constant arrays.
   std::map<std::string, std::vector<char>> tables;
 };
 

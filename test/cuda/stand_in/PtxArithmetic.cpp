@@ -1,4 +1,5 @@
-// What each computing instruction of PTX means. A register holds a value's bits in its low end.
+// The semantics of PTX's arithmetic, logic and conversions. A register holds a value in its low
+// bits.
 
 #include "test/cuda/stand_in/Ptx.h"
 #include "test/cuda/stand_in/StandIn.h"
@@ -36,7 +37,8 @@ struct Type {
   bool isSigned, isFloat;
 };
 
-/// `compute` takes the bits of up to three operands.
+/// Makes an action that stores the result of `compute`, which takes the bits of up to three
+/// operands, under the statement's rounding mode.
 Action apply(const Statement &statement, auto compute) {
   std::array<Operand, 4> at = {};
   std::copy_n(statement.operands.begin(), std::min(statement.operands.size(), at.size()),
@@ -133,7 +135,8 @@ Action decodeInteger(const Statement &statement, Type type) {
       });
 }
 
-/// Sums and products, with the carry that libdevice's long arithmetic passes between them.
+/// Integer additions and multiplications, including the forms with a carry that libdevice uses for
+/// multiword arithmetic.
 Action decodeCarrying(const Statement &statement, Type type) {
   const std::string &opcode = statement.opcode;
   bool multiplies = opcode.starts_with('m'), subtracts = opcode.starts_with("sub"),
@@ -158,7 +161,8 @@ Action decodeCarrying(const Statement &statement, Type type) {
 }
 
 Action decodeComparison(const Statement &statement, Type type) {
-  // The outcomes that make it true: less, equal, greater and unordered.
+  // For each predicate, the outcomes that make it true: 1 for less, 2 for equal, 4 for greater and
+  // 8 for unordered.
   static const std::map<std::string, int> outcomes = {
       {"lt", 1},  {"eq", 2},  {"le", 3},   {"gt", 4},   {"ne", 5},   {"ge", 6},   {"num", 7},
       {"nan", 8}, {"ltu", 9}, {"equ", 10}, {"leu", 11}, {"gtu", 12}, {"neu", 13}, {"geu", 14}};
@@ -196,7 +200,7 @@ Action decodeConversion(const Statement &statement) {
   });
 }
 
-/// It may also pack two halves, or unpack them.
+/// A `mov` may also pack two halves into a register, or unpack them.
 Action decodeMove(const Statement &statement) {
   if (statement.operands.size() == 2)
     return apply(statement, [](Bits a, Bits, Bits) { return a; });

@@ -19,12 +19,12 @@ bool isPlanted(const char *fault) {
   return planted && std::strcmp(planted, fault) == 0;
 }
 
-int getSetting(const char *name, int usual) {
+int getSetting(const char *name, int fallback) {
   const char *text = std::getenv(name);
-  return text ? std::stoi(text) : usual;
+  return text ? std::stoi(text) : fallback;
 }
 
-int guard(const char *function, int failure, const std::function<int()> &action) {
+int runLocked(const char *function, int failure, const std::function<int()> &action) {
   static std::mutex mutex;
   std::scoped_lock lock(mutex);
   log(function);
@@ -41,17 +41,17 @@ std::map<std::string, void *> &getFunctions() {
   return functions;
 }
 
-Numbers::Numbers(const void *address, Type type, size_t count, size_t alignment)
-    : data(reach(address, count * getSize(type), std::max(alignment, getSize(type)))), type(type),
-      count(count) {}
+DeviceArray::DeviceArray(const void *address, Type type, size_t count, size_t alignment)
+    : data(toHostView(address, count * getSize(type), std::max(alignment, getSize(type)))),
+      type(type), count(count) {}
 
-double Numbers::readFactor(const void *address, Type type) {
+double DeviceArray::readScalar(const void *address, Type type) {
   requireHost(address);
   return type == Double ? *static_cast<const double *>(address)
                         : *static_cast<const float *>(address);
 }
 
-std::vector<double> Numbers::read(bool roundsToTf32) const {
+std::vector<double> DeviceArray::read(bool roundsToTf32) const {
   std::vector<double> values(count);
   for (size_t index = 0; index < count; ++index) {
     uint64_t bits = 0;
@@ -74,6 +74,7 @@ std::vector<double> Numbers::read(bool roundsToTf32) const {
   return values;
 }
 
+/// The bits of the nearest float16.
 static uint64_t encodeHalf(double value) {
   uint64_t sign = std::signbit(value) ? 0x8000 : 0;
   if (!(std::abs(value) < 65520))
@@ -83,7 +84,7 @@ static uint64_t encodeHalf(double value) {
                  uint64_t(std::nearbyint(std::ldexp(std::abs(value), 10 - exponent))));
 }
 
-void Numbers::write(const std::vector<double> &values) const {
+void DeviceArray::write(const std::vector<double> &values) const {
   for (size_t index = 0; index < count; ++index) {
     uint64_t bits = std::bit_cast<uint32_t>(float(values[index]));
     if (type == BFloat)

@@ -1,4 +1,5 @@
-// Numbers that remember how they were computed, so that a formula is also its own gradient.
+// A tape for reverse-mode automatic differentiation of scalars. With it, the simulated recurrent
+// network needs only its forward formulas.
 
 #ifndef DROPFORGE_TEST_CUDA_STAND_IN_TAPE_H
 #define DROPFORGE_TEST_CUDA_STAND_IN_TAPE_H
@@ -15,6 +16,7 @@ public:
   using Number = size_t;
   using Numbers = std::vector<Number>;
 
+  /// Adds inputs to the tape.
   Numbers record(const std::vector<double> &values) {
     Numbers numbers;
     numbers.reserve(values.size());
@@ -26,7 +28,7 @@ public:
   Number add(Number a, Number b) { return push({get(a) + get(b), {a, b}, {1, 1}}); }
   Number multiply(Number a, Number b) { return push({get(a) * get(b), {a, b}, {get(b), get(a)}}); }
   Number scale(Number a, double factor) { return push({get(a) * factor, {a}, {factor}}); }
-  /// cuDNN does not promise to keep a NaN.
+  /// Turns a NaN into 0, since cuDNN does not promise to keep it.
   Number relu(Number a) { return get(a) > 0 ? a : record({0}).front(); }
   Number tanh(Number a) {
     double y = std::tanh(get(a));
@@ -41,7 +43,8 @@ public:
     for (size_t index = 0; index < numbers.size(); ++index)
       entries[numbers[index]].gradient += gradients[index];
   }
-  void rewind() {
+  /// Propagates the gradients that have been added, from the end of the tape to its start.
+  void backpropagate() {
     for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry)
       for (int side : {0, 1})
         entries[entry->from[side]].gradient += entry->gradient * entry->slopes[side];
@@ -73,7 +76,7 @@ private:
     return values;
   }
 
-  /// The first is zero, and stands for a missing operand.
+  /// Entry 0 is a dummy, which stands for a missing operand.
   std::vector<Entry> entries = std::vector<Entry>(1);
 };
 
