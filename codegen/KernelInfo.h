@@ -28,7 +28,7 @@ constexpr StringLiteral workAttrName = "df.work";
 /// overflow a `Dim`.
 Shape countWork(Block &body);
 
-/// The `df.launch`es and `df.library_call`s, in the order of their numbers in the descriptor.
+/// The `df.launch`es and library calls, in the order of their numbers in the descriptor.
 SmallVector<Operation *> getLaunches(ModuleOp module);
 
 } // namespace dropforge

@@ -10,6 +10,7 @@ generate(IR/Dialect IR/Types typedef -typedefs-dialect=df)
 generate(IR/Attributes IR/Attributes attrdef -attrdefs-dialect=df)
 generate(IR/Attributes IR/Enums enum)
 generate(IR/Interfaces IR/Interfaces op-interface)
+generate(IR/Ops/LibraryCall IR/Ops/LibraryCallInterface op-interface)
 generate(Passes/Differentiable Passes/Differentiable op-interface)
 
 # Each file in IR/Ops is a family of ops, or the enums of one. Ops.h and Ops.td list all families.

@@ -24,9 +24,9 @@ const char *df_version() { return DROPFORGE_VERSION; }
 const DfFixIt *df_last_fix_it() { return lastFixIt.option ? &lastFixIt : nullptr; }
 
 DfStatus df_gpu_check(DfError *error) {
-  return guard(error, true, [] {
+  return catchAsStatus(error, true, [] {
     if constexpr (DROPFORGE_CUDA)
-      checkCuda();
+      checkGpu();
     else
       fail(DF_DEVICE_FAILED, "this runtime was built without the headers of CUDA 13 and cuDNN 9");
   });
@@ -50,19 +50,19 @@ size_t df_tensor_size(const DfTensor *tensor) {
 }
 
 DfStatus df_module_load(const char *path, DfModule **module, DfError *error) {
-  return guard(error, path && module,
-               [&] { *module = new DfModule{std::make_shared<Module>(path)}; });
+  return catchAsStatus(error, path && module,
+                       [&] { *module = new DfModule{std::make_shared<Module>(path)}; });
 }
 
 DfStatus df_module_load_memory(const void *data, size_t size, DfModule **module, DfError *error) {
   std::span bytes(static_cast<const char *>(data), size);
-  return guard(error, data && module,
-               [&] { *module = new DfModule{std::make_shared<Module>(bytes)}; });
+  return catchAsStatus(error, data && module,
+                       [&] { *module = new DfModule{std::make_shared<Module>(bytes)}; });
 }
 
 DfStatus df_module_load_linked(const DfLinkedModule *linked, DfModule **module, DfError *error) {
-  return guard(error, linked && module,
-               [&] { *module = new DfModule{std::make_shared<Module>(*linked)}; });
+  return catchAsStatus(error, linked && module,
+                       [&] { *module = new DfModule{std::make_shared<Module>(*linked)}; });
 }
 
 void df_module_release(DfModule *module) { delete module; }
@@ -91,8 +91,8 @@ const DfMetadata *df_module_metadata(const DfModule *module, size_t index) {
 
 DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,
                            DfError *error) {
-  return guard(error, module && session, [&] {
-    if ((*module)->getInfo().optimizer)
+  return catchAsStatus(error, module && session, [&] {
+    if ((*module)->getRecipe())
       fail(DF_INVALID_ARGUMENT,
            "the module trains, and holds only its initial weights; use "
            "df_session_create_from_checkpoint, or df_session_create_untrained");
@@ -102,8 +102,8 @@ DfStatus df_session_create(const DfModule *module, int threads, DfSession **sess
 
 DfStatus df_session_create_from_checkpoint(const DfModule *module, int threads, const char *path,
                                            DfSession **session, DfError *error) {
-  return guard(error, module && path && session, [&] {
-    auto made = std::make_unique<DfSession>(*module, Hardware{.threads = threads});
+  return catchAsStatus(error, module && path && session, [&] {
+    auto made = std::make_unique<DfSession>(*module, DeviceOptions{.threads = threads});
     made->loadCheckpoint(path);
     *session = made.release();
   });
@@ -111,14 +111,14 @@ DfStatus df_session_create_from_checkpoint(const DfModule *module, int threads, 
 
 DfStatus df_session_create_untrained(const DfModule *module, int threads, DfSession **session,
                                      DfError *error) {
-  return guard(error, module && session,
-               [&] { *session = new DfSession(*module, {.threads = threads}); });
+  return catchAsStatus(error, module && session,
+                       [&] { *session = new DfSession(*module, {.threads = threads}); });
 }
 
 void df_session_release(DfSession *session) { delete session; }
 
 int df_session_threads(const DfSession *session) {
-  return session->executor.getDevice().getThreadCount();
+  return session->instance.getDevice().getThreadCount();
 }
 
 void df_session_set_seed(DfSession *session, uint64_t seed, uint32_t stream) {
@@ -129,8 +129,8 @@ uint64_t df_session_seed(const DfSession *session) { return session->getSeed(); 
 
 DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input_count,
                         DfError *error) {
-  return guard(error, session && (inputs || input_count == 0),
-               [&] { session->run({inputs, input_count}); });
+  return catchAsStatus(error, session && (inputs || input_count == 0),
+                       [&] { session->run({inputs, input_count}); });
 }
 
 const DfTensor *df_session_output(const DfSession *session, size_t index) {
@@ -149,13 +149,13 @@ DfBuffer *df_session_take_output(DfSession *session, size_t index) {
 void df_buffer_release(DfBuffer *buffer) { delete buffer; }
 
 void df_session_set_profiling(DfSession *session, int enabled) {
-  session->executor.getProfile().setEnabled(enabled != 0);
+  session->instance.getProfile().setEnabled(enabled != 0);
 }
 
 const DfKernelProfile *df_session_profile(const DfSession *session, size_t index) {
-  return findAt(session->executor.getProfile().getKernels(), index);
+  return findAt(session->instance.getProfile().getKernels(), index);
 }
 
 const DfKernelEvent *df_session_event(const DfSession *session, size_t index) {
-  return findAt(session->executor.getProfile().getEvents(), index);
+  return findAt(session->instance.getProfile().getEvents(), index);
 }

@@ -1,4 +1,4 @@
-// The handles that the functions of runtime.h share.
+// Defines the opaque handles of runtime.h that several files of the C API use.
 
 #ifndef DROPFORGE_RUNTIME_CAPI_H
 #define DROPFORGE_RUNTIME_CAPI_H

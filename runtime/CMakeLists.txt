@@ -1,15 +1,19 @@
 add_library(DropforgeRuntimeObjects OBJECT
-  Execution/Arguments.cpp Execution/EntryPoint.cpp CApi.cpp Loader/Compatibility.cpp CPU/Cores.cpp Device.cpp Execution/Executor.cpp
-  CPU/GuardPages.cpp Memory.cpp Loader/Module.cpp Loader/ModuleFile.cpp Execution/Profile.cpp Execution/HostServices.cpp Execution/Session.cpp CPU/Stack.cpp
-  CPU/ThreadPool.cpp)
+  CApi.cpp Device.cpp Memory.cpp
+  CPU/Cores.cpp CPU/CpuDevice.cpp CPU/GuardPages.cpp CPU/Stack.cpp CPU/ThreadPool.cpp
+  Execution/Arguments.cpp Execution/EntryPoint.cpp Execution/HostServices.cpp
+  Execution/ModuleInstance.cpp Execution/Profile.cpp Execution/Session.cpp
+  Loader/Compatibility.cpp Loader/Migration.cpp Loader/Module.cpp Loader/ModuleFile.cpp
+  Loader/TrainingRecipe.cpp)
 target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeHeaders)
 set_target_properties(DropforgeRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 if(DROPFORGE_TRAINING)
   target_sources(DropforgeRuntimeObjects PRIVATE
     Distributed/CommunicatorApi.cpp Distributed/Communicator.cpp Distributed/Launcher.cpp
-    Training/TrainerApi.cpp Training/GradientAllReduce.cpp Training/Checkpoint.cpp Training/Hyperparameters.cpp
-    Training/State.cpp Training/DataParallel.cpp Training/Trainer.cpp)
+    Training/DataParallel.cpp Training/ExportOnnx.cpp Training/GradientAllReduce.cpp
+    Training/Hyperparameters.cpp Training/LoadCheckpoint.cpp Training/SaveCheckpoint.cpp
+    Training/Trainer.cpp Training/TrainerApi.cpp Training/VariableStore.cpp)
   if(TARGET DropforgeMpiHeaders)
     target_sources(DropforgeRuntimeObjects PRIVATE Distributed/Mpi.cpp)
     target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeMpiHeaders)
@@ -27,8 +31,9 @@ target_compile_definitions(DropforgeRuntimeObjects PRIVATE
   DROPFORGE_NCCL=$<TARGET_EXISTS:DropforgeNcclHeaders>)
 if(TARGET DropforgeCudaHeaders)
   target_sources(DropforgeRuntimeObjects PRIVATE
-    CUDA/Convolutions.cpp CUDA/Dropout.cpp CUDA/DropoutStates.cpp CUDA/Gpu.cpp CUDA/Libraries.cpp
-    CUDA/SharedLibrary.cpp CUDA/MatMul.cpp CUDA/Recurrent.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
+    CUDA/Convolution.cpp CUDA/Dropout.cpp CUDA/DropoutStates.cpp CUDA/GpuDevice.cpp
+    CUDA/Libraries.cpp CUDA/LibraryCalls.cpp CUDA/MatMul.cpp CUDA/Recurrent.cpp
+    CUDA/SharedLibrary.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
   target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeCudaHeaders)
 endif()
 

@@ -1,4 +1,5 @@
-// Where a module's kernels run, and its buffers live.
+// The interface to the hardware on which a module's kernels run and its buffers live: the CPU or a
+// GPU.
 
 #ifndef DROPFORGE_RUNTIME_DEVICE_H
 #define DROPFORGE_RUNTIME_DEVICE_H
@@ -10,72 +11,85 @@
 
 namespace dropforge::runtime {
 
-struct Hardware {
-  int threads = 0; ///< For a CPU. 0 for all cores that the process may use.
-  int gpu = 0;     ///< Counts round those that the process can see.
+struct DeviceOptions {
+  int threads = 0; ///< For a CPU. 0 means all cores that the process may use.
+  int gpu = 0;     ///< The GPU's index, taken modulo the number of visible GPUs.
 };
 
-/// Gets a turn now and then during a run, on the thread that runs the module's host code.
-class RunObserver {
+/// Is called back during a run, on the thread that runs the module's host code. That lets a trainer
+/// overlap communication with the backward pass.
+class LaunchObserver {
 public:
-  virtual ~RunObserver() = default;
-  /// All earlier launches are done, or on a GPU are queued.
+  virtual ~LaunchObserver() = default;
+  /// All launches before number `index` are done, or on a GPU are queued.
   virtual void beforeLaunch(int64_t index) = 0;
-  /// Only on a CPU, whose other threads go on with the kernel.
+  /// Is called only on a CPU, whose other threads go on with the kernel meanwhile.
   virtual void betweenTasks() noexcept = 0;
+};
+
+/// The states of cuDNN's dropout generator, as a checkpoint holds them.
+struct SavedDropoutStates {
+  /// A line for each rank, with the GPU, the cuDNN and the stream for which its states are valid.
+  std::string origin;
+  /// A part for each rank, all of one size.
+  std::string bytes;
 };
 
 class Device {
 public:
-  /// The one that the module is compiled for.
-  static std::unique_ptr<Device> open(const Module &module, const Hardware &hardware);
+  /// Opens the kind of device that the module is compiled for.
+  static std::unique_ptr<Device> open(const Module &module, const DeviceOptions &options);
   virtual ~Device() = default;
 
   /// Whether kernels can use the host's addresses, so that nothing need be copied.
   virtual bool isHost() const = 0;
   virtual int getThreadCount() const = 0;
+  /// The module's weights, at an address that kernels can read.
   virtual const char *getWeights() const = 0;
 
   /// The block must not outlive the device.
   virtual Block allocate(size_t size) = 0;
   virtual void clear(void *data, size_t size) = 0;
-  /// The host's bytes are free again when these return.
+  /// Copies from the host, whose bytes may be reused once this returns.
   virtual void copyIn(void *data, const void *host, size_t size) = 0;
+  /// Copies to the host, after all queued work, and waits for the copy.
   virtual void copyOut(void *host, const void *data, size_t size) = 0;
   virtual void copyWithin(void *to, const void *from, size_t size) = 0;
 
+  /// Runs an entry point's host code. On a GPU, its launches may still be queued afterwards.
+  virtual void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &key) = 0;
+  /// Implements `DfServices::launch`. Returns false if an element check is known to have failed.
+  virtual bool launch(const DfRunContext &context, int64_t index, DfTask task, void *const *buffers,
+                      int64_t count) = 0;
+  /// Implements `DfServices::call_library`, which only a module for a GPU uses.
+  virtual void callLibrary(int64_t index, const void *call, int64_t bytes) {}
+  /// Waits for all queued work.
+  virtual void wait() {}
+
+  /// A failed element check, and the index of the launch that made it.
   struct Fault : DfFault {
     int64_t launch;
   };
-  /// Queues all that an entry point asks for.
-  virtual void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &key) = 0;
-  /// As in `DfServices`. False if a check is known to have failed.
-  virtual bool launch(const DfCall &call, int64_t index, DfTask task, void *const *buffers,
-                      int64_t count) = 0;
-  virtual void callRoutine(int64_t index, void *const *buffers, const int64_t *values) {}
-  virtual void wait() {}
-  /// Waits for what is queued, and gives the first check of this run that failed.
+  /// Waits for all queued work, and returns the first element check of this run that failed.
   virtual std::optional<Fault> findFault() = 0;
 
-  /// cuDNN's dropout states. They mean something only to the same kind of GPU and library.
-  /// `origin` has a line for each rank, and `bytes` as many equal parts.
-  struct DropoutStates {
-    std::string origin, bytes;
-  };
-  /// Nothing if there are none for `key`.
-  virtual std::optional<DropoutStates> saveDropoutStates(const DfKey &key) { return std::nullopt; }
-  /// Without states that suit this device, the next run seeds new ones from its key.
-  virtual void restoreDropoutStates(const DfKey &key, const std::optional<DropoutStates> &states) {}
+  /// The states from which the run with `key` would draw, or nothing if it would seed new ones.
+  virtual std::optional<SavedDropoutStates> saveDropoutStates(const DfKey &key) {
+    return std::nullopt;
+  }
+  /// Makes the run with `key` draw from `saved`. If those do not suit this device, it seeds anew.
+  virtual void restoreDropoutStates(const DfKey &key,
+                                    const std::optional<SavedDropoutStates> &saved) {}
 
-  RunObserver *observer = nullptr;
-  /// The key of a trainer among several ranks. It tells a rank with an empty part, which runs no
-  /// pass, which step the others are in.
-  const DfKey *trainerKey = nullptr;
+  LaunchObserver *observer = nullptr;
 };
 
-std::unique_ptr<Device> openCuda(const Module &module, int gpu);
-/// Throws unless the first GPU, its driver and the libraries can run modules.
-void checkCuda();
+std::unique_ptr<Device> openCpu(const Module &module, int threads);
+/// Exists only if `DROPFORGE_CUDA`. `gpu` is as in `DeviceOptions`.
+std::unique_ptr<Device> openGpu(const Module &module, int gpu);
+/// Exists only if `DROPFORGE_CUDA`. Fails unless the first GPU, its driver and the libraries can
+/// run modules.
+void checkGpu();
 
 } // namespace dropforge::runtime
 

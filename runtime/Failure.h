@@ -1,4 +1,4 @@
-// Errors inside the runtime. The C API turns them into statuses.
+// Error handling. The runtime throws `Failure`s, and each function of the C API catches them.
 
 #ifndef DROPFORGE_RUNTIME_FAILURE_H
 #define DROPFORGE_RUNTIME_FAILURE_H
@@ -44,6 +44,7 @@ struct FailureText {
   DfFixIt fix = {};
 };
 
+/// Throws a `Failure` whose message is the concatenation of the `parts`.
 template <typename... Parts>
 [[noreturn]] void fail(DfStatus status, const Parts &...parts) {
   FailureText message;
@@ -53,8 +54,10 @@ template <typename... Parts>
 
 constexpr const char *missingArgument = "a required argument is NULL";
 
-/// Runs `action`, and turns what it throws into a status and a message.
-DfStatus guard(DfError *error, bool hasArguments, const auto &action) {
+/// Runs `action`, and turns what it throws into a status, and a message in `error` unless that is
+/// null. `hasArguments` is the caller's test that no required pointer is NULL. If it is false, the
+/// action does not run, and the status is `DF_INVALID_ARGUMENT`.
+DfStatus catchAsStatus(DfError *error, bool hasArguments, const auto &action) {
   auto report = [&](DfStatus status, const char *message, DfFixIt fix = {}) {
     lastFixIt = fix;
     if (error)
@@ -75,9 +78,24 @@ DfStatus guard(DfError *error, bool hasArguments, const auto &action) {
   }
 }
 
+/// Runs `action` where a failure cannot be reported, as in a destructor.
+void ignoreFailure(const auto &action) { catchAsStatus(nullptr, true, action); }
+
+/// Runs `action`, and gives DF_FILE_FAILED to the plain exceptions of the file formats' code.
+void catchFileErrors(const auto &action) {
+  try {
+    action();
+  } catch (const Failure &) {
+    throw;
+  } catch (const std::runtime_error &error) {
+    fail(DF_FILE_FAILED, text::printable(error.what()));
+  }
+}
+
 using text::printable;
 using text::quote;
 
+/// Such as "[2, 3]".
 inline std::string describeShape(std::span<const int64_t> shape) {
   std::string text;
   for (int64_t size : shape)

@@ -1,4 +1,4 @@
-// The memory of the arena and of outputs.
+// Blocks of memory, and the pool from which a session's outputs come.
 
 #ifndef DROPFORGE_RUNTIME_MEMORY_H
 #define DROPFORGE_RUNTIME_MEMORY_H
@@ -10,12 +10,13 @@
 
 namespace dropforge::runtime {
 
-/// Uninitialised bytes that start on a cache line.
+/// Shared ownership of uninitialised bytes, on the host or a GPU, that start on a cache line.
 class Block {
 public:
   Block() = default;
-  /// On the host, in huge pages if they are many.
+  /// Allocates on the host. A large block asks for transparent huge pages.
   explicit Block(size_t size);
+  /// Adopts memory that a device has allocated.
   Block(std::shared_ptr<void> data, size_t size) : data(std::move(data)), size(size) {}
 
   void *getData() const { return data.get(); }
@@ -26,8 +27,8 @@ private:
   size_t size = 0;
 };
 
-/// The page faults of a fresh, large output can cost more than computing it, so outputs that the
-/// caller has dropped are used again.
+/// Recycles the memory of outputs that the caller has dropped, since the page faults of a new,
+/// large output can cost more than computing it.
 class OutputPool {
   struct Entry {
     explicit Entry(size_t size) : block(size) {}
@@ -36,7 +37,8 @@ class OutputPool {
   };
 
 public:
-  /// Gives the memory back when it dies, on any thread, and also after the pool has.
+  /// Returns its memory to the pool when it is destroyed, which may happen on any thread, and even
+  /// after the pool is gone.
   class Lease {
   public:
     explicit Lease(std::shared_ptr<Entry> entry = nullptr) : entry(std::move(entry)) {}
@@ -59,6 +61,7 @@ public:
   /// Remembers up to `capacity` blocks.
   explicit OutputPool(size_t capacity) : capacity(capacity) {}
 
+  /// Reuses a free block of a similar size, or else allocates one.
   Lease borrow(size_t size);
 
 private:

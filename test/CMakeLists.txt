@@ -12,6 +12,7 @@ endfunction()
 
 add_c_test(c-api)
 add_c_test(count-threads)
+add_c_test(unknown-routine)
 if(DROPFORGE_TRAINING)
   add_c_test(c-trainer)
   target_link_options(c-trainer-test PRIVATE LINKER:--wrap=_Znwm,--wrap=aligned_alloc)

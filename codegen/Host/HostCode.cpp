@@ -32,7 +32,7 @@ void HostCode::useSymbols(Value array) {
 
 void HostCode::useCall(Value address) {
   call = address;
-  useSymbols(loadField(offsetof(DfCall, symbols)));
+  useSymbols(loadField(offsetof(DfRunContext, symbols)));
 }
 
 Value HostCode::constant(uint64_t value) {
@@ -127,7 +127,8 @@ void HostCode::store(Value value, Value address, size_t offset) {
 }
 
 Value HostCode::callService(size_t field, ValueRange arguments, Type result) {
-  SmallVector<Value> operands = {load(pointer, loadField(offsetof(DfCall, services)), field), call};
+  SmallVector<Value> operands = {load(pointer, loadField(offsetof(DfRunContext, services)), field),
+                                 call};
   llvm::append_range(operands, arguments);
   auto types = llvm::to_vector(ValueRange(operands).drop_front().getTypes());
   auto type = LLVM::LLVMFunctionType::get(result ? result : getType<LLVM::LLVMVoidType>(), types);

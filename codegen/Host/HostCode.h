@@ -20,7 +20,8 @@ public:
   ValueRange beginFunction(const Twine &name, TypeRange inputs, TypeRange results);
   /// Makes `emit` take the symbols' values from `array`, for the current function.
   void useSymbols(Value array);
-  /// Makes the current function take its symbols and its services from the `DfCall` at `address`.
+  /// Makes the current function take its symbols and its services from the `DfRunContext` at
+  /// `address`.
   void useCall(Value address);
 
   Value constant(uint64_t value);
@@ -44,11 +45,11 @@ public:
   Value advance(Value address, Value bytes);
   Value load(Type type, Value address, size_t offset);
   void store(Value value, Value address, size_t offset);
-  /// Loads the pointer at offset `field` of the `DfCall`.
+  /// Loads the pointer at offset `field` of the `DfRunContext`.
   Value loadField(size_t field) { return load(pointer, call, field); }
 
-  /// Calls the function at offset `field` of `DfServices`, with the `DfCall` and then `arguments`.
-  /// `result` is its return type, or null for `void`.
+  /// Calls the function at offset `field` of `DfServices`, with the `DfRunContext` and then
+  /// `arguments`. `result` is its return type, or null for `void`.
   Value callService(size_t field, ValueRange arguments, Type result = nullptr);
 
   const Type pointer, i64;

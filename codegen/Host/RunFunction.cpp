@@ -1,6 +1,7 @@
 #include "codegen/Host/RunFunction.h"
 
 #include "codegen/CPU/CpuTasks.h"
+#include "codegen/CUDA/LibraryCalls.h"
 #include "codegen/Host/PlanFunction.h"
 #include "codegen/KernelInfo.h"
 #include "dropforge/IR/Ops/Sources.h"
@@ -8,13 +9,6 @@
 #include "dropforge/abi.h"
 
 namespace dropforge {
-
-static Shape encodeParameters(LibraryCallOp op) {
-  Shape values;
-  for (NamedAttribute parameter : op.getParameters())
-    values.append(LibraryCallOp::encode(parameter.getValue()));
-  return values;
-}
 
 RunBuilder::RunBuilder(HostCode &code, ModuleOp module, SymbolTable &functions, bool isGpu,
                        bool guardPages)
@@ -26,7 +20,7 @@ RunBuilder::RunBuilder(HostCode &code, ModuleOp module, SymbolTable &functions, 
     launchNumbers.try_emplace(launch, launchNumbers.size());
     size_t count = launch->getNumOperands() + launch->getNumResults();
     if (auto libraryCall = dyn_cast<LibraryCallOp>(launch))
-      count += encodeParameters(libraryCall).size();
+      count = EncodedCall(libraryCall).getWordCount();
     else if (guardPages)
       count *= 2;
     scratchWords = std::max(scratchWords, count);
@@ -45,8 +39,8 @@ void RunBuilder::build(func::FuncOp entry) {
   Values inputs;
   for (BlockArgument argument : entry.getArguments())
     inputs.push_back(isa<KeyType>(argument.getType())
-                         ? code.loadField(offsetof(DfCall, key))
-                         : loadFromList(offsetof(DfCall, inputs), argument.getArgNumber()));
+                         ? code.loadField(offsetof(DfRunContext, key))
+                         : loadFromList(offsetof(DfRunContext, inputs), argument.getArgNumber()));
   SmallVector<Result> results = getResults(entry);
   // A result that is written to the training state is no output, and has no number.
   SmallVector<size_t> outputNumbers = {0};
@@ -56,10 +50,12 @@ void RunBuilder::build(func::FuncOp entry) {
     const Result &result = results[position];
     if (isDataDependent(getShape(result.value)))
       return reserve(code.constant(blockCount++), code.emitBytes(buffer));
-    return result.getState() ? getAddress(result.getState())
-                             : loadFromList(offsetof(DfCall, outputs), outputNumbers[position]);
+    return result.getState()
+               ? getAddress(result.getState())
+               : loadFromList(offsetof(DfRunContext, outputs), outputNumbers[position]);
   };
-  Values outputs = emitBody(entry, inputs, code.loadField(offsetof(DfCall, arena)), placeOutput);
+  Values outputs =
+      emitBody(entry, inputs, code.loadField(offsetof(DfRunContext, arena)), placeOutput);
   // The runtime could not allocate an output of data-dependent shape, so it now copies that from
   // its block.
   for (auto [position, result, address] : llvm::enumerate(results, outputs))
@@ -96,7 +92,8 @@ void RunBuilder::emit(LaunchOp launch, Frame &frame) {
          llvm::concat<Value>(ValueRange(launch.getOperands()), ValueRange(launch.getResults())))
       bytes.push_back(isGraphTensor(buffer.getType()) ? getByteSize(buffer) : sizeof(DfKey));
     storeDims(bytes, sizes);
-    code.callService(offsetof(DfServices, guard), {sizes, code.constant(launch.getNumOperands())});
+    code.callService(offsetof(DfServices, use_guard_pages),
+                     {sizes, code.constant(launch.getNumOperands())});
   }
   Operation *kernel = functions.lookup(launch.getKernel());
   Dim tasks = kernel->getAttrOfType<DimsAttr>(tasksAttrName).getDims()[0];
@@ -112,10 +109,12 @@ void RunBuilder::emit(LaunchOp launch, Frame &frame) {
 }
 
 void RunBuilder::emit(LibraryCallOp op, Frame &frame) {
-  Value values = listBuffers(op, frame);
-  storeDims(encodeParameters(op), values);
-  code.callService(offsetof(DfServices, call),
-                   {code.constant(launchNumbers.at(op)), scratch, values});
+  placeResults(op, frame);
+  EncodedCall call(op);
+  call.store(code, scratch, [&](Value tensor) { return getAddress(tensor, frame); });
+  code.callService(
+      offsetof(DfServices, call_library),
+      {code.constant(launchNumbers.at(op)), scratch, code.constant(call.getStructBytes())});
 }
 
 void RunBuilder::emit(BindOp op, Frame &frame) {
@@ -138,7 +137,7 @@ void RunBuilder::emit(RequireOp check, Frame &) {
     return;
   auto pass = [&](OpBuilder &, Location) { scf::YieldOp::create(code); };
   auto fail = [&](OpBuilder &, Location) {
-    code.callService(offsetof(DfServices, refuse),
+    code.callService(offsetof(DfServices, fail_shape_check),
                      {code.constant(code.getNumber(check)), code.emit(check.getLhs()),
                       code.emit(check.getRhs())});
     scf::YieldOp::create(code);
@@ -194,7 +193,7 @@ Values RunBuilder::placeResults(Operation *op, Frame &frame) {
 
 Value RunBuilder::getAddress(StateAttr buffer) {
   static_assert(size_t(Role::Pending) == DF_PENDING && size_t(Role::Setting) == DF_SETTING);
-  Value list = code.load(code.pointer, code.loadField(offsetof(DfCall, state)),
+  Value list = code.load(code.pointer, code.loadField(offsetof(DfRunContext, state)),
                          8 * size_t(buffer.getRole()));
   return code.load(code.pointer, list, 8 * state.getIndex(buffer));
 }
@@ -204,7 +203,7 @@ Value RunBuilder::getAddress(Value value, const Frame &frame) {
   if (auto read = buffer.getDefiningOp<ReadOp>())
     return getAddress(read.getState());
   if (auto weight = buffer.getDefiningOp<ConstantOp>())
-    return code.advance(code.loadField(offsetof(DfCall, weights)),
+    return code.advance(code.loadField(offsetof(DfRunContext, weights)),
                         code.constant(weights.getOffset(weight.getValue())));
   return frame.addresses.at(buffer);
 }

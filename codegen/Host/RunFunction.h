@@ -1,11 +1,11 @@
-// The `run` function of an entry point, which the runtime calls with a `DfCall`.
+// The `run` function of an entry point, which the runtime calls with a `DfRunContext`.
 //
 // It is the planned graph as straight-line code. For each launch or library call it computes the
 // buffers' addresses, stores them in a list on the stack, and calls the runtime through
 // `DfServices`. It tests for no errors, since every service does nothing once one has failed. An
 // address comes from one of:
 //
-// - the `DfCall`, for an input, an output, a weight or a training variable;
+// - the `DfRunContext`, for an input, an output, a weight or a training variable;
 // - a *slot* of the arena, whose offset is computed from the symbols;
 // - a *block*, which the runtime allocates on demand, for a buffer of data-dependent size.
 //

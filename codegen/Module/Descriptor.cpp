@@ -100,12 +100,10 @@ private:
   Constant *describe(const Program::Launch &launch) {
     return record<DfLaunchInfo>(
         text(launch.kernel), text(launch.nodes), word(launch.checks.size()), texts(launch.checks),
-        word(launch.bufferCount), word(launch.parameters.size()), records(launch.parameters),
-        global(llvm::ConstantDataArray::get(module.getContext(), launch.checkKinds)));
-  }
-
-  Constant *describe(const std::pair<std::string, size_t> &parameter) {
-    return record<DfParameterInfo>(text(parameter.first), word(parameter.second));
+        word(launch.bufferCount), /*parameter_count=*/word(0), /*parameters=*/word(0),
+        global(llvm::ConstantDataArray::get(module.getContext(), launch.checkKinds)),
+        word(launch.routine), word(launch.usesDropoutStates), word(launch.threadsPerBlock),
+        word(launch.tasksPerBlock));
   }
 
   Constant *describe(const Program::Training &training) {

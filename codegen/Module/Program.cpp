@@ -1,10 +1,12 @@
 #include "dropforge/Codegen/Program.h"
 
+#include "codegen/CUDA/LibraryCalls.h"
 #include "codegen/KernelInfo.h"
 #include "dropforge/IR/Ops/Kernels.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
 #include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/State.h"
+#include "dropforge/IR/Target.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {
@@ -33,30 +35,30 @@ static Program::EntryPoint describeEntryPoint(func::FuncOp function, const Weigh
 }
 
 static Program::Launch describeLaunch(Operation *op) {
-  size_t bufferCount = op->getNumOperands() + op->getNumResults();
-  if (auto launch = dyn_cast<LaunchOp>(op)) {
-    auto checks = launch.getChecks().getAsValueRange<StringAttr>();
-    auto kinds = llvm::map_to_vector(llvm::seq(launch.getChecks().size()), [&](int64_t check) {
-      return int64_t(llvm::is_contained(launch.getFloatChecks(), check) ? DF_CHECK_FINITE
-                                                                        : DF_CHECK_VALID);
-    });
-    return {launch.getKernel().str(),
-            launch.getNodes().str(),
-            bufferCount,
-            {checks.begin(), checks.end()},
-            kinds,
-            {}};
+  Program::Launch launch = {};
+  launch.bufferCount = op->getNumOperands() + op->getNumResults();
+  if (auto call = dyn_cast<LibraryCallOp>(op)) {
+    launch.kernel = stringifyRoutine(call.getRoutine());
+    launch.nodes = printable(getNodeName(op->getLoc()).value_or(""));
+    launch.routine = EncodedCall(call).getRoutine();
+    auto user = dyn_cast<ResourceOpInterface>(op);
+    launch.usesDropoutStates = user && user.getResource(Mode::Training) == Resource::CudnnDropout;
+    return launch;
   }
-  auto call = cast<LibraryCallOp>(op);
-  Program::Launch launch = {stringifyRoutine(call.getRoutine()).str(),
-                            printable(getNodeName(op->getLoc()).value_or("")),
-                            bufferCount,
-                            {},
-                            {},
-                            {}};
-  for (NamedAttribute parameter : call.getParameters())
-    launch.parameters.emplace_back(parameter.getName().str(),
-                                   LibraryCallOp::encode(parameter.getValue()).size());
+  auto kernel = cast<LaunchOp>(op);
+  launch.kernel = kernel.getKernel();
+  launch.nodes = kernel.getNodes();
+  for (auto [index, check] : llvm::enumerate(kernel.getChecks().getAsValueRange<StringAttr>())) {
+    launch.checks.push_back(check.str());
+    launch.checkKinds.push_back(llvm::is_contained(kernel.getFloatChecks(), int64_t(index))
+                                    ? DF_CHECK_FINITE
+                                    : DF_CHECK_VALID);
+  }
+  // The tasks of a block share nothing, so its size only has to let a multiprocessor fill up.
+  if (Target target = getTarget(op); target.isGpu()) {
+    launch.tasksPerBlock = 4;
+    launch.threadsPerBlock = launch.tasksPerBlock * target.getThreadsPerTask();
+  }
   return launch;
 }
 

@@ -1,10 +1,16 @@
-/* The contract between a compiled module and the runtime. Plain C, with no dependencies.
+/* The binary interface between a compiled module and the runtime. Plain C, with no dependencies.
+ * Programs that run modules need runtime.h, and not this file.
+ *
+ * A module exports one constant, its DfDescriptor. To run an entry point, the runtime calls its
+ * `plan` to learn how much memory is needed, and then its `run`, which calls back through
+ * DfServices to launch each kernel.
  *
  * A runtime loads every module with its own major version and a minor version up to its own. A
  * minor version may only append: fields to the end of a struct, and values to an enum. That is why
  * lists hold pointers and not structs. All targets are 64-bit and little-endian.
  *
- * Programs that run modules need runtime.h, and not this file. */
+ *   1.1  `backward` checks that its results are finite.
+ *   1.2  Library calls are typed structs, and a GPU kernel states its block size. */
 
 #ifndef DROPFORGE_ABI_H
 #define DROPFORGE_ABI_H
@@ -12,7 +18,7 @@
 #include <stdint.h>
 
 #define DF_ABI_MAJOR 1
-#define DF_ABI_MINOR 1
+#define DF_ABI_MINOR 2
 #define DF_MAGIC UINT64_C(0x4f46504f52440a89) /* "\x89\nDROPFO" */
 
 /* ---- The file ---------------------------------------------------------------------------------
@@ -34,7 +40,8 @@ typedef struct DfNote {
   uint64_t magic;
   uint32_t abi_major, abi_minor;
   uint64_t cpu_features;
-  /* The file's length up to the end of its last segment. Only tools need what follows. */
+  /* The file's length up to the end of its last segment. The section headers and symbols that
+   * follow are not covered, so a module may be stripped. */
   uint64_t length;
   /* XXH3-64 of the program headers, then of the bytes from the end of the note to `length`. */
   uint64_t checksum;
@@ -42,78 +49,199 @@ typedef struct DfNote {
 
 /* ---- A run ---------------------------------------------------------------------------------- */
 
-/* Where a task reports that one of its kernel's checks failed. */
+/* Where a task reports that one of its kernel's element checks failed. */
 typedef struct DfFault {
-  int64_t check; /* One more than an index into DfLaunchInfo.checks, or 0. */
-  int64_t value;
+  int64_t check; /* One more than an index into DfLaunchInfo.checks, or 0 if none failed. */
+  int64_t value; /* The offending element, for the message. */
 } DfFault;
 
-/* One independent piece of a kernel's work. */
+/* Runs task number `task` of a CPU kernel. The tasks of a launch are independent. */
 typedef void (*DfTask)(const int64_t *symbols, void *const *buffers, int64_t task, DfFault *fault);
 
-/* With an op's site and an element's index, this decides every random number. */
+/* The key of the counter-based random generator. Every random number is a pure function of this
+ * key, the op's site and the element's index. */
 typedef struct DfKey {
   uint64_t seed;
-  uint64_t step; /* How many runs the session has completed since it was seeded. */
-  uint32_t stream;
+  uint64_t step;   /* How many runs the session has completed since it was seeded. */
+  uint32_t stream; /* Tells apart workers or ranks that share a seed. */
 } DfKey;
 
-/* The buffers that each variable may have, and the settings, of which each is one double. */
+/* The kinds of buffer that outlive a run of a module that trains. */
 typedef enum DfRole {
   DF_VALUE,
-  DF_PENDING, /* What one backward pass found: a parameter's gradient, or a statistic's next value.
-               */
-  DF_GRADIENT,
+  /* What one backward pass computes: a parameter's gradient, or a statistic's next value. The
+   * runtime keeps it only if the pass succeeds. */
+  DF_PENDING,
+  DF_GRADIENT, /* Accumulated over the backward passes since the last update. */
   DF_FIRST_MOMENT,
   DF_SECOND_MOMENT,
-  DF_SETTING
+  DF_SETTING /* One double, such as the learning rate, which belongs to no variable. */
 } DfRole;
 
-typedef struct DfCall DfCall;
+typedef struct DfRunContext DfRunContext;
 
-/* All that a module asks of the runtime. Once one of these has failed, those that follow in the
- * same run do nothing, and give 0. */
+/* The runtime's functions that a module calls. Once one has failed, all later ones in the same run
+ * do nothing and return 0, so a module's code needs no error paths. */
 typedef struct DfServices {
-  /* Runs tasks 0 to count - 1 and waits for them. `index` is into DfDescriptor.launches.
-   * `bytes` and `multiplies` are the kernel's work, for a profile.
+  /* Runs tasks 0 to count - 1 of DfDescriptor.launches[index], and waits for them. `bytes` and
+   * `multiplies` are the kernel's work, for a profile.
    *
-   * On a GPU it only queues them, and `task` is NULL. The kernel of that name takes the count, a
-   * DfFault, each symbol and each buffer, and runs one task in each warp. */
-  void (*launch)(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
+   * On a GPU it only queues the launch, and `task` is NULL. The PTX kernel's parameters are
+   * `count`, the address of a DfFault, each symbol and each buffer. */
+  void (*launch)(const DfRunContext *context, int64_t index, DfTask task, void *const *buffers,
                  int64_t count, int64_t bytes, int64_t multiplies);
-  /* Queues the library routine of that name. `values` are its parameters', one after another. */
-  void (*call)(const DfCall *call, int64_t index, void *const *buffers, const int64_t *values);
+  /* Before 1.2, in place of `call_library`. `values` has the values of all of
+   * DfLaunchInfo.parameters, one after another. */
+  void (*call_untyped)(const DfRunContext *context, int64_t index, void *const *buffers,
+                       const int64_t *values);
 
-  /* The rest are for sizes that are found during the run. */
-  /* Waits for all that is queued, and gives an unsigned integer of up to 8 bytes. */
-  int64_t (*read)(const DfCall *call, const void *data, int64_t bytes);
-  /* Makes a numbered block at least that large. It may move, and keeps its first `kept` bytes. */
-  void *(*reserve)(const DfCall *call, int64_t block, int64_t bytes, int64_t kept);
-  void (*copy)(const DfCall *call, void *to, const void *from, int64_t bytes);
-  /* Hands over an output for which `plan` gave no elements, since its shape was not known. */
-  void (*deliver)(const DfCall *call, int64_t output, const void *data, const int64_t *shape);
-  /* Fails the run. `guard` is into DfDescriptor.guards, and the others are its two sides. */
-  void (*refuse)(const DfCall *call, int64_t guard, int64_t lhs, int64_t rhs);
+  /* Waits for all queued work, and returns the unsigned integer of up to 8 bytes at `data`. A
+   * data-dependent size, or a loop's condition, reaches the host code in this way. */
+  int64_t (*read)(const DfRunContext *context, const void *data, int64_t bytes);
+  /* Returns the memory for a buffer of data-dependent size, which has no place in the arena. The
+   * numbered block grows to at least `bytes`. It may move, and keeps its first `kept` bytes. */
+  void *(*reserve)(const DfRunContext *context, int64_t block, int64_t bytes, int64_t kept);
+  /* Copies within the device's memory. */
+  void (*copy)(const DfRunContext *context, void *to, const void *from, int64_t bytes);
+  /* Copies out an output of data-dependent shape, for which `plan` gave no elements. */
+  void (*deliver)(const DfRunContext *context, int64_t output, const void *data,
+                  const int64_t *shape);
+  /* Fails the run, since DfDescriptor.shape_checks[index] does not hold between `lhs` and `rhs`. */
+  void (*fail_shape_check)(const DfRunContext *context, int64_t index, int64_t lhs, int64_t rhs);
 
-  /* For debugging on a CPU: gives the bytes of the next launch's buffers, and how many of those are
-   * operands, so that the runtime can put guard pages around each. */
-  void (*guard)(const DfCall *call, const int64_t *sizes, int64_t operand_count);
+  /* For debugging on a CPU: asks for guard pages around the next launch's buffers. `sizes` has the
+   * bytes of each, and the first `operand_count` are only read. */
+  void (*use_guard_pages)(const DfRunContext *context, const int64_t *sizes, int64_t operand_count);
+
+  /* Since 1.2. Queues the library call DfDescriptor.launches[index]. `call` is its routine's
+   * struct, and `bytes` the size that the struct has in the module's format. Fields that a later
+   * format has appended count as 0. */
+  void (*call_library)(const DfRunContext *context, int64_t index, const void *call, int64_t bytes);
 } DfServices;
 
-/* All that a run reads and writes. A module has no mutable globals. On a GPU the lists are on the
- * host, and the buffers, the weights and the key are on the device. */
-struct DfCall {
+/* All that a run reads and writes, since a module has no mutable globals. On a GPU the lists are on
+ * the host, and the buffers, the weights and the key are on the device. */
+struct DfRunContext {
   const DfServices *services;
-  void *context;    /* The runtime's own. */
-  int64_t *symbols; /* The module writes those that no input has. */
+  void *runtime;    /* For the services' own use. */
+  int64_t *symbols; /* The module writes the data-dependent ones. */
   const void *const *inputs;
   void *const *outputs;
-  void *arena;
+  void *arena; /* Holds the intermediate buffers, at the offsets of the memory plan. */
   const void *weights;
   const DfKey *key;
-  /* By role, and then by index into DfTrainingInfo.variables or DfTrainingInfo.settings. */
+  /* By DfRole, and then by index into DfTrainingInfo.variables or DfTrainingInfo.settings. */
   void *const *const *state;
 };
+
+/* ---- Library calls, since 1.2 -----------------------------------------------------------------
+ * A module for a GPU fills in one of the structs below for each call to cuDNN or cuBLASLt. All
+ * buffers are dense, row-major, on the device, and of `element_type`, which is ONNX's number for a
+ * floating-point type. A buffer that a call does not use is NULL. With `allow_tf32`, the library
+ * may round float32 operands to TF32. */
+
+typedef enum DfRoutine {
+  DF_NO_ROUTINE,       /* A generated kernel. */
+  DF_MATMUL,           /* DfMatMulCall */
+  DF_CONV,             /* DfConvCall, of which it writes `output` */
+  DF_CONV_TRANSPOSE,   /* DfConvCall, of which it writes `input` */
+  DF_FILTER_GRADIENT,  /* DfConvCall, of which it writes `filter` */
+  DF_SOFTMAX,          /* DfSoftmaxCall */
+  DF_SOFTMAX_GRADIENT, /* DfSoftmaxCall */
+  DF_DROPOUT,          /* DfDropoutCall, of which it writes `output` and `reserve` */
+  DF_DROPOUT_GRADIENT, /* DfDropoutCall, of which it writes `output` */
+  DF_RNN,              /* DfRnnCall */
+  DF_RNN_GRADIENT,     /* DfRnnCall */
+  DF_ROUTINE_COUNT
+} DfRoutine;
+
+typedef enum DfActivation { DF_NO_ACTIVATION, DF_GELU_TANH, DF_RELU } DfActivation;
+
+/* result[batches, m, n] = activation(lhs[batches, m, k] * rhs[batches, k, n] + bias[n]) */
+typedef struct DfMatMulCall {
+  const void *lhs, *rhs, *bias;
+  void *result;
+  int64_t element_type, allow_tf32;
+  int64_t batches, m, n, k;
+  /* Whether the operand is stored with its last two axes swapped. */
+  int64_t transpose_lhs, transpose_rhs;
+  int64_t activation; /* A DfActivation. */
+} DfMatMulCall;
+
+#define DF_MAX_SPATIAL_RANK 3
+
+/* The buffers have the names of the forward convolution, whichever of them the routine writes. For
+ * the gradients, `output` holds the gradient of the output. */
+typedef struct DfConvCall {
+  void *input;  /* [batch, spatial..., channels] */
+  void *filter; /* [output channels, taps..., channels / groups] */
+  void *output; /* [batch, spatial..., output channels] */
+  int64_t element_type, allow_tf32;
+  int64_t spatial_rank;
+  int64_t input_shape[DF_MAX_SPATIAL_RANK + 2], filter_shape[DF_MAX_SPATIAL_RANK + 2],
+      output_shape[DF_MAX_SPATIAL_RANK + 2];
+  int64_t stride[DF_MAX_SPATIAL_RANK], dilation[DF_MAX_SPATIAL_RANK];
+  /* The padding before and after each axis. */
+  int64_t pad_low[DF_MAX_SPATIAL_RANK], pad_high[DF_MAX_SPATIAL_RANK];
+} DfConvCall;
+
+/* The softmax of each row of a [rows, columns] matrix. DF_SOFTMAX maps `input` to `output`.
+ * DF_SOFTMAX_GRADIENT maps `output` and `output_gradient` to `input_gradient`. */
+typedef struct DfSoftmaxCall {
+  const void *input;
+  void *output;
+  const void *output_gradient;
+  void *input_gradient;
+  int64_t element_type;
+  int64_t rows, columns;
+  int64_t is_log;
+} DfSoftmaxCall;
+
+/* DF_DROPOUT draws a mask into `reserve`, and applies it to `input`. DF_DROPOUT_GRADIENT applies
+ * the mask that `reserve` already holds. */
+typedef struct DfDropoutCall {
+  const void *input;
+  void *output;
+  void *reserve; /* A bit for each element, in whole 32-bit words. Only cuDNN knows their order. */
+  int64_t element_type;
+  int64_t count;
+  double ratio;
+  /* A digest of the ONNX seeds of the entry point's dropouts, which is mixed with DfKey.seed. */
+  uint64_t seed;
+} DfDropoutCall;
+
+typedef enum DfCell { DF_CELL_RELU, DF_CELL_TANH, DF_CELL_LSTM, DF_CELL_GRU } DfCell;
+
+/* ONNX's W, R and B of one recurrent layer. Calls hold arrays of it, so it can never grow. */
+typedef struct DfRnnLayer {
+  void *weights, *recurrence, *biases;
+} DfRnnLayer;
+
+/* A stack of recurrent layers. Only an LSTM has cell states. */
+typedef struct DfRnnCall {
+  const void *input;                         /* [steps, batch, features] */
+  const void *initial_hidden, *initial_cell; /* [layer_count * directions, batch, hidden] */
+  void *output; /* [steps, batch, directions * hidden]. DF_RNN_GRADIENT reads it. */
+
+  /* For DF_RNN alone. */
+  const DfRnnLayer *layers;
+  void *final_hidden, *final_cell;
+
+  /* For DF_RNN_GRADIENT alone. It reads the first three, and writes the others. */
+  const void *output_gradient, *final_hidden_gradient, *final_cell_gradient;
+  void *input_gradient, *initial_hidden_gradient, *initial_cell_gradient;
+  const DfRnnLayer *layer_gradients;
+
+  int64_t element_type, allow_tf32;
+  int64_t cell; /* A DfCell. */
+  int64_t steps, batch, features, layer_count, directions, hidden;
+  /* A forward call and its gradient have the same site, under which the runtime keeps the weights
+   * in cuDNN's layout, and the reserve space, from one to the other. */
+  int64_t site;
+  int64_t keeps_reserve; /* Whether a DF_RNN_GRADIENT follows. */
+  double dropout_ratio;  /* Between each layer and the next, or 0. */
+  uint64_t seed;         /* As in DfDropoutCall. */
+} DfRnnCall;
 
 /* ---- The descriptor ------------------------------------------------------------------------- */
 
@@ -128,27 +256,40 @@ typedef struct DfTensorInfo {
   int64_t element_type; /* ONNX's number for it. */
   int64_t rank;
   const DfDimInfo *const *dims;
-  int64_t default_offset; /* Of an optional input's or a variable's value in the weights, or -1. */
+  /* Where an optional input's default, or a variable's initial value, is in the weights, or -1. */
+  int64_t default_offset;
 } DfTensorInfo;
 
+/* Before 1.2: a named parameter of a library call. */
 typedef struct DfParameterInfo {
   const char *name;
-  int64_t count; /* Of its values. A float is one, with the bits of a double. */
+  int64_t count; /* How many integers it has. A float is one, with the bits of a double. */
 } DfParameterInfo;
 
-/* What a kernel's check tests, which decides the status of a run that fails it. */
+/* What an element check tests, which decides the status of a run that fails it. */
 typedef enum DfCheckKind { DF_CHECK_VALID, DF_CHECK_FINITE } DfCheckKind;
 
+/* One place in the host code that launches a kernel or calls a library. */
 typedef struct DfLaunchInfo {
-  const char *kernel;
-  const char *nodes; /* The ONNX nodes that it computes. */
+  const char *kernel; /* The name of the kernel, or of the routine. */
+  const char *nodes;  /* The ONNX nodes that it computes. */
   int64_t check_count;
-  const char *const *checks; /* Messages. "{}" stands for DfFault.value, and a final "{f}" for its
-                                bits as a double. */
+  /* A message for each element check. The last "{}" in it stands for DfFault.value, and a final
+   * "{f}" for the bits of that value as a double. */
+  const char *const *checks;
   int64_t buffer_count;
-  int64_t parameter_count; /* Only a library routine has any. */
+  /* Only a library call from before 1.2 has parameters here. */
+  int64_t parameter_count;
   const DfParameterInfo *const *parameters;
-  const int64_t *check_kinds; /* Since 1.1. A DfCheckKind for each check. */
+
+  /* Since 1.1. */
+  const int64_t *check_kinds; /* A DfCheckKind for each check. */
+
+  /* Since 1.2. */
+  int64_t routine;             /* A DfRoutine. */
+  int64_t uses_dropout_states; /* Whether the call needs the states of cuDNN's generator. */
+  /* A GPU kernel's grid has one axis, and as many such blocks as its tasks need. Else 0. */
+  int64_t threads_per_block, tasks_per_block;
 } DfLaunchInfo;
 
 typedef struct DfEntryPoint {
@@ -157,11 +298,11 @@ typedef struct DfEntryPoint {
   const DfTensorInfo *const *inputs;
   int64_t output_count;
   const DfTensorInfo *const *outputs;
-  /* Computes the outputs' sizes, one after another, and the arena's. Returns 0, or one more than
-   * the index in DfDescriptor.guards of the first that fails. The arena's is -1 if any size is
-   * beyond what a machine could hold. */
+  /* Computes the outputs' shapes, one after another, and the arena's size. That size is -1 if any
+   * tensor is beyond what a machine could hold. Returns 0, or one more than the index in
+   * DfDescriptor.shape_checks of the first check that fails. */
   int64_t (*plan)(const int64_t *symbols, int64_t *output_dims, int64_t *arena_bytes);
-  void (*run)(const DfCall *call);
+  void (*run)(const DfRunContext *context);
 } DfEntryPoint;
 
 /* A backward pass writes DF_PENDING for all but a fixed statistic. */
@@ -175,10 +316,11 @@ typedef struct DfVariableInfo {
   const DfTensorInfo *stored;
   /* Axis i of `stored` is axis axes[i] of the tensor that users see. */
   const int64_t *axes;
-  int64_t kind;        /* A DfVariableKind. */
-  int64_t onnx_offset; /* Where its bytes are inserted in the ONNX file. These ascend. */
-  /* Once `backward` reaches this launch, it is done with the variable's DF_PENDING. It is
-   * DfDescriptor.launch_count if only the end of the pass says so. */
+  int64_t kind; /* A DfVariableKind. */
+  /* Where the variable's bytes are inserted in the ONNX file. The variables are in this order. */
+  int64_t onnx_offset;
+  /* Once `backward` reaches this launch, the variable's DF_PENDING is final, and its allreduce can
+   * start. It is DfDescriptor.launch_count if that is so only at the end of the pass. */
   int64_t ready_at;
 } DfVariableInfo;
 
@@ -187,17 +329,19 @@ typedef struct DfVariableInfo {
  *   weigh        from some of a batch's inputs to the number of terms in its loss
  *   measure      from the output that the loss reads, and any labels, to a DfMetrics' fields
  *   accumulate   adds DF_PENDING to DF_GRADIENT
- *   norm         gives the length of DF_GRADIENT
+ *   norm         gives the Euclidean norm of DF_GRADIENT
  *   update       applies DF_GRADIENT. SGD also has update_without_momentum.
  *
  * Since 1.1, `backward` fails a DF_CHECK_FINITE unless the loss and all of DF_PENDING are finite,
  * and each gradient is within the setting "gradient_limit.float32" or "gradient_limit.float64".
  * After the loss it gives one number for each parameter that only a branch or a loop reads, under
  * that parameter's name: 0 if none of those ran. `update` takes such a parameter's number of steps
- * from the setting "step.NAME", and leaves it alone if that is 0. */
+ * from the setting "step.NAME", and leaves the parameter alone if that is 0. */
 typedef struct DfTrainingInfo {
-  const char *loss, *reduction, *optimizer;
-  int64_t loss_output; /* Which of the model's outputs the loss reads. */
+  const char *loss;      /* A built-in loss's name, or "output" if the model computes its own. */
+  const char *reduction; /* "mean", "sum" or "unknown". */
+  const char *optimizer; /* "sgd", "adam" or "adamw". */
+  int64_t loss_output;   /* Which of the model's outputs the loss reads. */
   int64_t variable_count;
   const DfVariableInfo *const *variables;
   int64_t setting_count;
@@ -227,11 +371,11 @@ typedef struct DfDescriptor {
   int64_t entry_point_count;
   const DfEntryPoint *const *entry_points; /* The first computes the model's outputs. */
   int64_t symbol_count;
-  const char *const *symbols;
+  const char *const *symbols; /* The names of the symbolic sizes. */
   int64_t launch_count;
   const DfLaunchInfo *const *launches;
-  int64_t guard_count;
-  const char *const *guards;          /* Messages. */
+  int64_t shape_check_count;
+  const char *const *shape_checks;    /* A message for each. */
   const DfTrainingInfo *training;     /* NULL in a module that has no loss. */
   const char *gpu_architecture, *ptx; /* Empty for a CPU. */
   int64_t metadata_count;

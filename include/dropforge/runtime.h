@@ -16,7 +16,7 @@ extern "C" {
 
 #define DF_API __attribute__((visibility("default")))
 
-/* Such as "0.1.0". */
+/* The runtime's version, such as "0.1.0". */
 DF_API const char *df_version(void);
 
 typedef enum DfStatus {
@@ -32,7 +32,7 @@ typedef enum DfStatus {
   DF_COMMUNICATION_FAILED = 9 /* MPI is missing or has failed, or a rank has not answered. */
 } DfStatus;
 
-/* A call that fails explains why here, unless it is given NULL. */
+/* A function that fails writes the reason here, unless it is given NULL. */
 typedef struct DfError {
   char message[1024];
 } DfError;
@@ -48,11 +48,12 @@ typedef struct DfFixIt {
 /* The fix-it of the last call that failed on this thread, or NULL if that had none. */
 DF_API const DfFixIt *df_last_fix_it(void);
 
-/* DF_OK if a GPU, its driver and its libraries can run modules for cuda. It loads those. */
+/* Returns DF_OK if a GPU, its driver and its libraries can run modules for cuda. To find out, it
+ * loads the driver and the libraries. */
 DF_API DfStatus df_gpu_check(DfError *error);
 
-/* The numbers are ONNX's. A boolean is one byte. So is an element of under 8 bits, which is at
- * the byte's low end. */
+/* The numbers are ONNX's. A boolean takes one byte. An element of under 8 bits takes one byte too,
+ * and is in its low bits. */
 typedef enum DfElementType {
   DF_FLOAT32 = 1,
   DF_UINT8 = 2,
@@ -79,8 +80,9 @@ typedef enum DfElementType {
   DF_INT2 = 26
 } DfElementType;
 
-/* NumPy's name, such as "float32", and the size in bytes. NULL and 0 for an unknown type. */
+/* NumPy's name for the type, such as "float32", or NULL for an unknown type. */
 DF_API const char *df_element_name(DfElementType type);
+/* The size of an element in bytes, or 0 for an unknown type. */
 DF_API size_t df_element_size(DfElementType type);
 
 /* A dense, row-major array. It owns nothing. */
@@ -92,10 +94,11 @@ typedef struct DfTensor {
   const void *data; /* Aligned for the type. */
 } DfTensor;
 
-/* The size of its data in bytes. */
+/* The size of the tensor's data in bytes. */
 DF_API size_t df_tensor_size(const DfTensor *tensor);
 
-/* ---- Modules. What these return lives as long as the module. -------------------------------- */
+/* ---- Modules ----------------------------------------------------------------------------------
+ * The descriptions that these functions return live as long as the module. */
 
 typedef struct DfModule DfModule;
 
@@ -105,7 +108,7 @@ typedef struct DfTensorSpec {
   size_t rank;
   const int64_t *shape;         /* -1 where the size is symbolic. */
   const char *const *dim_names; /* Each size as text, such as "batch" or "384". */
-  int is_optional;
+  int is_optional;              /* Whether the input has a default value. */
 } DfTensorSpec;
 
 typedef struct DfModuleInfo {
@@ -115,18 +118,19 @@ typedef struct DfModuleInfo {
   int format_major, format_minor;
   int64_t weight_bytes;
   size_t input_count, output_count, kernel_count, resource_count;
+  /* What a session provides beyond memory and threads, such as a random generator. */
   const char *const *resources;
   const char *loss, *optimizer; /* NULL unless the module trains. */
   const char *gpu_architecture; /* Such as "sm_90". Empty for a CPU. */
-  /* What the loss is over the examples: "mean", "sum", or "unknown" if the losses of a batch's
-   * parts may not give that of the whole. NULL unless the module trains. */
+  /* How the loss combines the examples: "mean", "sum", or "unknown" if the losses of a batch's
+   * parts may not add up to that of the whole. NULL unless the module trains. */
   const char *loss_reduction;
 } DfModuleInfo;
 
 /* A tensor that training changes, with its name and its layout in the ONNX file. */
 typedef struct DfVariableSpec {
   DfTensor tensor;  /* It has no data. */
-  int is_parameter; /* Or else it is a running statistic. */
+  int is_parameter; /* If 0, it is a running statistic. */
 } DfVariableSpec;
 
 /* One of the ONNX file's metadata_props, or a field of it such as "onnx.producer_name". */
@@ -134,24 +138,24 @@ typedef struct DfMetadata {
   const char *key, *value;
 } DfMetadata;
 
-/* The file stays mapped, as a shared library does: replace it by renaming, never by writing to it.
- */
+/* Loads a module from a file. The file stays mapped, as a shared library does: replace it by
+ * renaming another over it, and never by writing to it. */
 DF_API DfStatus df_module_load(const char *path, DfModule **module, DfError *error);
-/* The same from a module's bytes, which it copies. */
+/* Loads a module from its bytes, which it copies. */
 DF_API DfStatus df_module_load_memory(const void *data, size_t size, DfModule **module,
                                       DfError *error);
-/* The same for a model that is linked into the program. The header of an object file
- * declares it, and a function that calls this one. */
+/* Loads a model that is linked into the program. The header that comes with the object file
+ * declares the DfLinkedModule, and a function that calls this one. */
 typedef struct DfLinkedModule DfLinkedModule;
 DF_API DfStatus df_module_load_linked(const DfLinkedModule *linked, DfModule **module,
                                       DfError *error);
-/* The module's sessions keep it loaded. */
+/* The module stays loaded until its sessions and trainers are released too. */
 DF_API void df_module_release(DfModule *module);
 DF_API const DfModuleInfo *df_module_info(const DfModule *module);
-/* NULL past the last one. */
+/* This and the other functions that take an index return NULL past the last item. */
 DF_API const DfTensorSpec *df_module_input(const DfModule *module, size_t index);
 DF_API const DfTensorSpec *df_module_output(const DfModule *module, size_t index);
-/* What a training step takes: the model's inputs, and `labels` for a built-in loss. */
+/* The inputs of a training step: the model's inputs, and `labels` for a built-in loss. */
 DF_API const DfTensorSpec *df_module_batch_input(const DfModule *module, size_t index);
 DF_API const DfVariableSpec *df_module_variable(const DfModule *module, size_t index);
 DF_API const DfMetadata *df_module_metadata(const DfModule *module, size_t index);
@@ -160,8 +164,8 @@ DF_API const DfMetadata *df_module_metadata(const DfModule *module, size_t index
 
 typedef struct DfSession DfSession;
 
-/* With 0 threads, it uses the cores that the process may use. It refuses a module that was compiled
- * with a loss, since training never changes the weights in a module. */
+/* With 0 threads, the session uses all cores that the process may use. A module that was compiled
+ * with a loss is refused, since it holds only the weights from before training. */
 DF_API DfStatus df_session_create(const DfModule *module, int threads, DfSession **session,
                                   DfError *error);
 /* For a module with a loss: evaluates the model with the weights of the checkpoint at `path`. */
@@ -180,10 +184,11 @@ DF_API int df_session_threads(const DfSession *session);
 DF_API void df_session_set_seed(DfSession *session, uint64_t seed, uint32_t stream);
 DF_API uint64_t df_session_seed(const DfSession *session);
 
-/* Inputs are matched by name. They are neither copied nor changed. */
+/* Runs the model. Inputs are matched by name, and are not changed. On a CPU they are not copied. */
 DF_API DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input_count,
                                DfError *error);
-/* An output of the last run, or NULL. It lives until the next run ends, so it can be an input. */
+/* An output of the last run, or NULL. It lives until the next run ends, so it can be that run's
+ * input. */
 DF_API const DfTensor *df_session_output(const DfSession *session, size_t index);
 
 /* Takes over an output's data, which then lives until it is released, from any thread. The session
@@ -195,19 +200,19 @@ DF_API void df_buffer_release(DfBuffer *buffer);
 typedef struct DfKernelProfile {
   const char *kernel;
   const char *nodes; /* The ONNX nodes that it computes. */
-  /* These are summed over the runs since profiling started. A library call has only a time. */
+  /* The three numbers are totals since profiling started. A library call has only a time. */
   double seconds;
   double bytes;      /* Of its operands and results. */
-  double operations; /* The multiplications and additions of a product or a convolution. */
+  double operations; /* The multiplications and additions of a matmul or a convolution. */
 } DfKernelProfile;
 
 typedef struct DfKernelEvent {
-  size_t kernel; /* For df_session_profile. */
+  size_t kernel; /* An index for df_session_profile. */
   double start;  /* In seconds since profiling started. */
   double seconds;
 } DfKernelEvent;
 
-/* Starting clears the times. */
+/* Enabling profiling clears what has been recorded. */
 DF_API void df_session_set_profiling(DfSession *session, int enabled);
 /* All kernels of the module, in the order in which each entry point runs them. NULL past the last
  * one. */
@@ -215,50 +220,54 @@ DF_API const DfKernelProfile *df_session_profile(const DfSession *session, size_
 /* The first 100,000 launches since profiling started. NULL past the last one. */
 DF_API const DfKernelEvent *df_session_event(const DfSession *session, size_t index);
 
-/* ---- Trainers. An inference-only build of the runtime leaves these out. -------------------- */
+/* ---- Trainers ---------------------------------------------------------------------------------
+ * An inference-only build of the runtime leaves these functions out. One that fails changes
+ * nothing, unless its comment says otherwise. */
 
 typedef struct DfTrainer DfTrainer;
 
-/* For a module that was compiled with a loss. It starts from the module's weights, with the
- * defaults of torch.optim. A call that fails changes nothing, unless its comment says so. */
+/* Makes a trainer for a module that was compiled with a loss. It starts from the module's weights,
+ * with the default hyperparameters of torch.optim. */
 DF_API DfStatus df_trainer_create(const DfModule *module, int threads, DfTrainer **trainer,
                                   DfError *error);
 DF_API void df_trainer_release(DfTrainer *trainer);
 
-/* As for a session. Each backward pass that succeeds counts as a run. */
+/* Works as df_session_set_seed does. Each backward pass that succeeds counts as a run. */
 DF_API void df_trainer_set_seed(DfTrainer *trainer, uint64_t seed, uint32_t stream);
 DF_API uint64_t df_trainer_seed(const DfTrainer *trainer);
 
-/* All optimizers have "lr", "weight_decay" and "max_grad_norm", which is infinite by default. SGD
- * has "momentum" and "nesterov", which is 0 or 1. Adam and AdamW have "beta1", "beta2" and "eps".
- */
+/* All optimizers have "lr", the learning rate, "weight_decay" and "max_grad_norm", which is
+ * infinite by default. SGD also has "momentum" and "nesterov", which is 0 or 1. Adam and AdamW also
+ * have "beta1", "beta2" and "eps". */
 DF_API DfStatus df_trainer_set_hyperparameter(DfTrainer *trainer, const char *name, double value,
                                               DfError *error);
 DF_API DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, double *value,
                                           DfError *error);
 
-/* The forward pass, the backward pass and the update. `loss` may be NULL. It fails if the loss or a
- * gradient is not finite. Once the trainer has taken a step with its largest shapes, a step
+/* Runs the forward pass, the backward pass and the update. `loss` may be NULL. Fails if the loss or
+ * a gradient is not finite. Once the trainer has taken a step with its largest shapes, a step
  * allocates nothing. */
 DF_API DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                 double *loss, DfError *error);
-/* Adds `scale` times the batch's gradients to those so far, and moves the running statistics. A
- * part of a batch whose labels are all ignored changes nothing, and has a loss of 0. */
+/* Gradient accumulation: adds `scale` times the batch's gradients to those so far, and updates the
+ * running statistics. A micro-batch whose labels are all ignored changes nothing, and has a loss of
+ * 0. */
 DF_API DfStatus df_trainer_backward(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                     double scale, double *loss, DfError *error);
-/* Updates the parameters from the gradients, if there are any, and clears those. It clears them
- * also if clipping finds that their norm is not finite. */
+/* Updates the parameters from the accumulated gradients, if there are any, and clears those. It
+ * also clears them when it fails because clipping finds that their norm is not finite. */
 DF_API DfStatus df_trainer_apply(DfTrainer *trainer, DfError *error);
 /* How many updates there have been, those of a loaded checkpoint included. */
 DF_API uint64_t df_trainer_step_count(const DfTrainer *trainer);
 
-/* How many terms the batch's loss would be the mean of, which is its weight in a larger batch. It
- * does not run the model. */
+/* Counts the terms that the batch's loss would be the mean of, without running the model. That
+ * count is the batch's weight as a micro-batch of a larger one. */
 DF_API DfStatus df_trainer_count_terms(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                        double *terms, DfError *error);
 
-/* Runs the model with dropout off, running statistics and the current weights, which changes
- * nothing in the training. It belongs to the trainer, and its profile has the steps too. */
+/* A session that evaluates the model with dropout off, running statistics and the current weights.
+ * Running it changes nothing in the training. The trainer owns it, and its profile includes the
+ * training steps. */
 DF_API DfSession *df_trainer_session(DfTrainer *trainer);
 
 typedef struct DfMetrics {
@@ -267,97 +276,109 @@ typedef struct DfMetrics {
   double correct; /* For cross-entropy, how many labels have the highest logit. */
 } DfMetrics;
 
-/* Runs that session on a batch, and then the loss. */
+/* Evaluates the model on a batch, as df_trainer_session does, and then computes the loss. */
 DF_API DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                    DfMetrics *metrics, DfError *error);
 
-/* These copy a variable, or a parameter's gradient so far, to `size` bytes at `data`. */
+/* Copies a variable to the `size` bytes at `data`. */
 DF_API DfStatus df_trainer_read_variable(const DfTrainer *trainer, const char *name, void *data,
                                          size_t size, DfError *error);
+/* Copies a parameter's accumulated gradient, or zeros if it has none, to the `size` bytes at
+ * `data`. */
 DF_API DfStatus df_trainer_read_gradient(const DfTrainer *trainer, const char *name, void *data,
                                          size_t size, DfError *error);
+/* Sets the variables that `values` name. */
 DF_API DfStatus df_trainer_write_variables(DfTrainer *trainer, const DfTensor *values, size_t count,
                                            DfError *error);
 
-/* A checkpoint holds all that the next step depends on but the stream: variables, the optimizer's
- * state, hyperparameters, gradients so far, the seed and the notes. It is written atomically. */
+/* A checkpoint holds all that the next step depends on, except for the random stream: the
+ * variables, the optimizer's state, the hyperparameters, accumulated gradients, the seed and the
+ * notes. It is written atomically. */
 DF_API DfStatus df_trainer_save(const DfTrainer *trainer, const char *path, DfError *error);
 DF_API DfStatus df_trainer_load(DfTrainer *trainer, const char *path, DfError *error);
-/* A note is the caller's own text, such as its place in the data. NULL if there is none. It lives
- * until it is set again, or a checkpoint is loaded. */
+/* A note is the caller's own text, such as its position in the data, which checkpoints keep. */
 DF_API DfStatus df_trainer_set_note(DfTrainer *trainer, const char *key, const char *text,
                                     DfError *error);
+/* NULL if there is no such note. The text lives until the note is set again, or a checkpoint is
+ * loaded. */
 DF_API const char *df_trainer_note(const DfTrainer *trainer, const char *key);
 
 /* Writes the model for inference, with the current weights. */
 DF_API DfStatus df_trainer_export_onnx(const DfTrainer *trainer, const char *path, DfError *error);
 
-/* ---- Training on several ranks. An inference-only build leaves this out too. -----------------
+/* ---- Data-parallel training -------------------------------------------------------------------
+ * An inference-only build leaves these functions out too.
+ *
  * A collective function must be called by all ranks, in the same order. If it fails on one, it
- * fails on all, with the same status and message. The exception is DF_COMMUNICATION_FAILED, after
- * which the program should exit. MPI_Finalize then aborts the job, since it could never return. */
+ * fails on all, with the same status and message, and the ranks can go on. The exception is
+ * DF_COMMUNICATION_FAILED, after which the program should exit. MPI_Finalize then aborts the job,
+ * since it could never return. */
 
 typedef struct DfCommunicator DfCommunicator;
 
+/* In seconds. */
 #define DF_DEFAULT_TIMEOUT 600
 
-/* How many ranks a launcher such as mpirun says it has started, or else 1. It loads nothing. */
+/* How many ranks a launcher such as mpirun says it has started, or else 1. MPI is not loaded. */
 DF_API int df_launcher_ranks(void);
 
-/* Collective. `mpi_communicator` is the address of an MPI_Comm of Open MPI. With NULL it is all
- * ranks of the launcher, for which it starts MPI if need be; with no launcher it is this process
- * alone, and loads nothing. A rank waits for the others up to `timeout` seconds, or by default if
- * that is 0. A communicator and its trainers serve one caller at a time. */
+/* Collective. `mpi_communicator` is the address of an MPI_Comm of Open MPI. With NULL, the
+ * communicator has all ranks of the launcher, and MPI is initialised if need be. With NULL and no
+ * launcher, it has this process alone, and MPI is not loaded. A rank waits for the others for up to
+ * `timeout` seconds, or DF_DEFAULT_TIMEOUT if that is 0. A communicator and its trainers serve one
+ * caller at a time. */
 DF_API DfStatus df_communicator_create(const void *mpi_communicator, double timeout,
                                        DfCommunicator **communicator, DfError *error);
-/* Leaves, unless it has, and waits without a limit for the others to notice. Each rank must call
- * this before it exits or finalises MPI. */
+/* Leaves the communicator, unless this rank already has, and waits without a timeout for the other
+ * ranks to notice. Each rank must call this before it exits or finalises MPI. */
 DF_API void df_communicator_release(DfCommunicator *communicator);
-/* For this rank's later calls. */
+/* Sets the timeout of this rank's later calls. */
 DF_API DfStatus df_communicator_set_timeout(DfCommunicator *communicator, double timeout,
                                             DfError *error);
 DF_API int df_communicator_rank(const DfCommunicator *communicator);
 DF_API int df_communicator_size(const DfCommunicator *communicator);
-/* This rank's part of `count` examples. The parts differ in size by one at most. */
+/* Gives the range of `count` examples that is this rank's. The ranges differ in size by one at
+ * most. */
 DF_API void df_communicator_share(const DfCommunicator *communicator, size_t count, size_t *first,
                                   size_t *end);
 
 /* Collective. Fails unless all ranks give the same text, and quotes the first line that differs.
- * Each should complete a sentence such as "rank 3 has 60000 examples". */
+ * Each line should complete a sentence about a rank, as "has 60000 examples" does. */
 DF_API DfStatus df_communicator_agree(DfCommunicator *communicator, const char *claims,
                                       DfError *error);
-/* Collective. Replaces each value by its sum over the ranks. */
+/* Collective. An allreduce: replaces each value by its sum over the ranks. */
 DF_API DfStatus df_communicator_sum(DfCommunicator *communicator, double *values, size_t count,
                                     DfError *error);
-/* In place of the collective call that this rank cannot make. The others' call fails with `reason`,
- * and all can go on. This one succeeds once they know. */
+/* Call this in place of a collective function that this rank cannot call. The other ranks' call
+ * then fails with `reason`, and all can go on. This function succeeds once they know. */
 DF_API DfStatus df_communicator_refuse(DfCommunicator *communicator, const char *reason,
                                        DfError *error);
-/* Ends this rank's part, at any point. With a `reason`, the other ranks' next collective call fails
- * with it, and this one succeeds once they know. With NULL, it fails unless they all do the same.
- */
+/* Ends this rank's use of the communicator, at any point. With a `reason`, the other ranks' next
+ * collective call fails with that, and this function succeeds once they know. With NULL, it fails
+ * unless all ranks leave in the same way. */
 DF_API DfStatus df_communicator_leave(DfCommunicator *communicator, const char *reason,
                                       DfError *error);
 
-/* Collective. Makes one trainer on each rank, all of the same module, with rank 0's seed. They stay
- * identical. With 0 threads, ranks that may use the same cores divide them. The ranks of a machine
- * take its GPUs in turn, and the rank is added to the stream. Several ranks refuse a module whose
- * loss_reduction is "unknown".
+/* Collective. Makes one trainer on each rank, all of the same module and with rank 0's seed, which
+ * then stay identical. With 0 threads, ranks that may use the same cores divide them. The n-th rank
+ * of a machine takes its n-th GPU, and each rank adds its number to the random stream. Several
+ * ranks refuse a module whose loss_reduction is "unknown".
  *
- * Its step, backward and measure are collective. Each takes this rank's part of a batch, which may
- * be no tensors at all, and gives the result for the whole batch. Its apply and write_variables are
- * collective too, and so is load, for which only rank 0 needs the file. All else is the rank's own:
- * set hyperparameters and seeds on all ranks alike, and save or export on one. */
+ * Such a trainer's step, backward and measure are collective. Each takes this rank's part of a
+ * batch, which may be no tensors at all, and gives the result for the whole batch. Its apply and
+ * write_variables are collective too, and so is load, for which only rank 0 needs the file. All
+ * other functions are local: set hyperparameters and seeds on all ranks alike, and save or export
+ * on one. */
 DF_API DfStatus df_trainer_join(const DfModule *module, int threads, DfCommunicator *communicator,
                                 DfTrainer **trainer, DfError *error);
 
-/* These are summed over a trainer's backward passes. */
+/* What a rank has communicated, in total over its trainer's backward passes. */
 typedef struct DfTraffic {
   uint64_t passes;
-  uint64_t bytes;            /* That this rank has put into sums of gradients and statistics. */
-  uint64_t overlapped_bytes; /* Those whose sum began before the pass had ended. */
+  uint64_t bytes; /* What this rank has put into allreduces of gradients and statistics. */
+  uint64_t overlapped_bytes; /* The bytes whose allreduce began before the pass had ended. */
   uint64_t buckets;
-  double seconds_waiting; /* For the sums and for slower ranks, once the pass had ended. */
+  double seconds_waiting; /* For allreduces and for slower ranks, once the pass had ended. */
 } DfTraffic;
 
 DF_API const DfTraffic *df_trainer_traffic(const DfTrainer *trainer);

@@ -10,6 +10,7 @@
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 #include "dropforge/Passes/Training.h"
+#include "dropforge/abi.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace dropforge {
@@ -112,8 +113,8 @@ void Report::addGraph(ModuleOp module, Mode mode) {
     ++calls[call.getRoutine()];
     if (call.getRoutine() == Routine::Dropout)
       ++live;
-    else if (call.getRoutine() == Routine::Rnn && call.has("ratio"))
-      live += call.getInputs().drop_front(call.getNumResults()).size() / 3 - 1;
+    else if (auto stack = dyn_cast<CudnnRnnOp>(*call); stack && stack.getRatioAttr())
+      live += stack.getLayerCount() - 1;
   });
   if (live > 0)
     addLine("Live", Twine(live) + " dropout");
@@ -154,7 +155,7 @@ void Report::addGraph(ModuleOp module, Mode mode) {
 void Report::addProgram(const Program &program) {
   llvm::StringSet<> kernels;
   for (const Program::Launch &launch : program.launches)
-    if (launch.parameters.empty())
+    if (launch.routine == DF_NO_ROUTINE)
       kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));

@@ -1,6 +1,10 @@
+// Replaces each chain of `df.recurrent`s, with the dropouts between them, by one `df.cudnn_rnn`.
+
+#include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
 #include "dropforge/IR/Ops/Recurrent.h"
 #include "dropforge/Passes/Passes.h"
-#include "passes/CUDA/LibraryCalls.h"
+#include "passes/CUDA/CudnnDropout.h"
 
 namespace dropforge {
 
@@ -11,72 +15,68 @@ namespace {
 
 /// Layers that cuDNN runs in one call, with the same dropout between each and the next.
 struct Stack {
-  /// Takes in the next layer, if there is one that fits.
-  bool grow(bool takesDropout) {
+  /// Appends the layer that reads the stack's output, if there is one and it fits. With
+  /// `mayTakeDropout`, a dropout may lie between them.
+  bool grow(bool mayTakeDropout) {
     Value output = layers.back().getOutput();
-    std::optional<double> between = 0;
+    // Nothing if the dropout before the next layer is one that cuDNN cannot draw.
+    std::optional<double> nextRatio = 0;
     uint64_t nodeSeed = 0;
-    if (auto dropout = getOnlyUser<DropoutOp>(output); dropout && takesDropout) {
-      between = dropout.getMask().use_empty() ? matchCudnnRatio(dropout) : std::nullopt;
+    if (auto dropout = getOnlyUser<DropoutOp>(output); dropout && mayTakeDropout) {
+      nextRatio = dropout.getMask().use_empty() ? matchCudnnRatio(dropout) : std::nullopt;
       output = dropout.getOutput();
       nodeSeed = dropout.getSeed();
     }
     auto next = getOnlyUser<RecurrentOp>(output);
-    if (!next || !between || (layers.size() > 1 && between != ratio) || next.getInput() != output ||
-        next.getCell() != layers[0].getCell() ||
+    if (!next || !nextRatio || (layers.size() > 1 && nextRatio != ratio) ||
+        next.getInput() != output || next.getCell() != layers[0].getCell() ||
         next.getRecurrence().getType() != layers[0].getRecurrence().getType() ||
-        isStateReadBy(next))
+        isStateNeededBy(next))
       return false;
-    ratio = *between;
+    ratio = *nextRatio;
     if (nodeSeed != 0)
       seed = mixSeed(seed, nodeSeed);
     layers.push_back(next);
     return true;
   }
 
-  /// The call gives all last states at once, so none may be needed earlier.
-  bool isStateReadBy(Operation *time) {
+  /// Whether `op`, or an op before it, reads the last state of one of the layers. The call takes
+  /// the place of the top layer, and gives all last states only there.
+  bool isStateNeededBy(Operation *op) {
     for (RecurrentOp layer : layers)
       for (Value last : layer.getLast())
         for (Operation *user : last.getUsers())
-          if (!time->isBeforeInBlock(time->getBlock()->findAncestorOpInBlock(*user)))
+          if (!op->isBeforeInBlock(op->getBlock()->findAncestorOpInBlock(*user)))
             return true;
     return false;
   }
 
-  void replaceWithCall(int64_t site, bool tf32) {
-    RecurrentOp first = layers.front(), top = layers.back();
-    CallBuilder call(top, first);
-    Shape state = getShape(first.getInitial()[0]);
-    call.set("site", {site});
-    call.set(stringifyCell(first.getCell()), {1});
-    call.set("input", getShape(first.getInput()));
-    call.set("stack", {int64_t(layers.size()), state.front(), state.back()});
-    if (ratio > 0)
-      call.setFloat("ratio", ratio);
-    if (seed != 0)
-      call.set("own_seed", {int64_t(seed)});
-    call.allowTf32(tf32);
-
-    SmallVector<Value> inputs = {first.getInput()};
-    for (size_t which : llvm::seq(first.getInitial().size()))
-      inputs.push_back(call.graph.concat(
-          llvm::map_to_vector(layers, [&](RecurrentOp op) { return op.getInitial()[which]; }), 0));
-    SmallVector<Type> types(inputs.size(), inputs.back().getType());
-    types.front() = top.getOutput().getType();
+  void replaceWithCall(int64_t site, bool allowTf32) {
+    RecurrentOp bottom = layers.front(), top = layers.back();
+    OpBuilder builder(top);
+    GraphBuilder graph(builder, bottom.getLoc());
+    SmallVector<Value> initial, weights;
+    for (size_t state : llvm::seq(bottom.getInitial().size()))
+      initial.push_back(graph.concat(
+          llvm::map_to_vector(layers, [&](RecurrentOp op) { return op.getInitial()[state]; }), 0));
     for (RecurrentOp layer : layers)
-      inputs.append({layer.getWeights(), layer.getRecurrence(), layer.getBiases()});
+      weights.append({layer.getWeights(), layer.getRecurrence(), layer.getBiases()});
+    auto call = CudnnRnnOp::create(
+        builder, bottom.getLoc(), top.getOutput().getType(), ValueRange(initial).getTypes(),
+        bottom.getInput(), initial, weights, bottom.getCell(), site,
+        ratio > 0 ? builder.getF64FloatAttr(ratio) : nullptr,
+        allowTf32 && getElementType(bottom.getInput()).isF32(), /*node_seed=*/seed, /*seed=*/0,
+        /*keeps_reserve=*/false, /*places=*/nullptr);
 
-    ValueRange results = call.call(Routine::Rnn, inputs, types);
-    top.getOutput().replaceAllUsesWith(results.front());
+    top.getOutput().replaceAllUsesWith(call.getOutput());
+    Dim directions = getShape(bottom.getRecurrence()).front();
     for (auto [number, layer] : llvm::enumerate(layers))
-      for (auto [own, all] : llvm::zip_equal(layer.getLast(), results.drop_front()))
-        own.replaceAllUsesWith(
-            call.graph.narrow(all, 0, int64_t(number) * state.front(), state.front()));
+      for (auto [own, all] : llvm::zip_equal(layer.getLast(), call.getLast()))
+        own.replaceAllUsesWith(graph.narrow(all, 0, int64_t(number) * directions, directions));
   }
 
   SmallVector<RecurrentOp> layers;
-  double ratio = 0;
+  double ratio = 0;  ///< Of the dropouts between the layers, or 0 if there are none.
   uint32_t seed = 0; ///< A digest of the ONNX seeds of those dropouts.
 };
 
@@ -91,8 +91,11 @@ struct StackRecurrent : impl::StackRecurrentBase<StackRecurrent> {
       Stack stack = {{layer}};
       while (stack.grow(cudnnDropout))
         ;
-      stack.replaceWithCall(int64_t(stacked.size()), tf32);
+      stack.replaceWithCall(/*site=*/int64_t(stacked.size()), tf32);
       stacked.insert_range(stack.layers);
+      ++numStacks;
+      numLayers += stack.layers.size();
+      numDropouts += stack.ratio > 0 ? stack.layers.size() - 1 : 0;
     }
     llvm::for_each(getOperation().getBody(), eraseDeadOps);
   }

@@ -51,7 +51,7 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
 bool canOverwrite(OpResult result, Value input) {
   // Of the library calls, only a dropout runs in place.
   if (auto call = dyn_cast<LibraryCallOp>(result.getOwner()))
-    return call.isDropout() && getViewedValue(call.getInputs().front()) == input;
+    return call.getInPlaceOperand() && getViewedValue(call.getInPlaceOperand()) == input;
   auto kernel = dyn_cast<FusedOp>(result.getOwner());
   if (!kernel || getElementCount(input) != getElementCount(result) ||
       getByteSize(input) != getByteSize(result))

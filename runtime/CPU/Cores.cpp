@@ -21,8 +21,8 @@ static int64_t readQuota(const std::string &folder) {
   return quota > 0 && period > 0 ? (quota - 1) / period + 1 : INT64_MAX;
 }
 
-/// Each ancestor of a cgroup limits it too. A container may see only its own cgroup, mounted as the
-/// root, and this finds that as well.
+/// The smallest quota of a cgroup and its ancestors, each of which limits it. The walk ends at the
+/// mount's root, which is where a container sees its own cgroup.
 static int64_t findLeastQuota(const std::string &mountPoint, std::string cgroup) {
   int64_t least = readQuota(mountPoint + cgroup);
   for (size_t slash = 0; (slash = cgroup.rfind('/')) != std::string::npos;)

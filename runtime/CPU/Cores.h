@@ -5,7 +5,8 @@
 
 namespace dropforge::runtime {
 
-/// The least of the affinity mask's size and the CPU quotas of the process's cgroups.
+/// The minimum of the number of cores in the affinity mask, and the CPU quota of each cgroup that
+/// the process is in.
 int countUsableCores();
 
 } // namespace dropforge::runtime

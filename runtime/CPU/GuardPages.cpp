@@ -13,6 +13,7 @@
 namespace dropforge::runtime {
 namespace {
 
+/// One buffer's copy, in a mapping of its own with inaccessible pages on both sides.
 struct Copy {
   void map(const void *original, bool isAtEnd) {
     constexpr size_t guardBytes = size_t(1) << 20;
@@ -41,7 +42,8 @@ struct Copy {
 
 void runBetweenGuardPages(std::span<void *const> buffers, const int64_t *sizes, size_t operandCount,
                           const std::function<void(void *const *)> &launch) {
-  // An empty buffer may share its address with any other.
+  // Buffers at one address share a copy. An empty buffer may have any other's address, so it is
+  // kept apart.
   auto getKey = [&](size_t index) { return sizes[index] > 0 ? buffers[index] : nullptr; };
   std::map<void *, Copy> copies;
   for (size_t index = 0; index < buffers.size(); ++index) {

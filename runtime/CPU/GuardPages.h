@@ -1,4 +1,5 @@
-// Finding a kernel's stray access, which an arena would hide.
+// A debugging aid that makes a kernel crash on an out-of-bounds access. In the arena, such an
+// access would only hit a neighbouring buffer.
 
 #ifndef DROPFORGE_RUNTIME_CPU_GUARDPAGES_H
 #define DROPFORGE_RUNTIME_CPU_GUARDPAGES_H
@@ -9,9 +10,9 @@
 
 namespace dropforge::runtime {
 
-/// Calls `launch` on copies of the buffers that start right after a page that faults, and again on
-/// copies that end right before one. Then it copies the results back. Operands come first, and are
-/// read-only unless a result takes their place.
+/// Calls `launch` twice on copies of the buffers: first each starts right after an inaccessible
+/// page, and then each ends right before one. Afterwards the results are copied back. The first
+/// `operandCount` buffers are mapped read-only, unless a result overwrites them in place.
 void runBetweenGuardPages(std::span<void *const> buffers, const int64_t *sizes, size_t operandCount,
                           const std::function<void(void *const *)> &launch);
 

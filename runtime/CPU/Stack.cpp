@@ -7,7 +7,7 @@
 namespace dropforge::runtime {
 namespace {
 
-/// The largest schedules take about half of this.
+/// The stack that a kernel may need. The largest schedules take about half of it.
 constexpr size_t kernelStackBytes = size_t(4) << 20;
 
 struct StackBounds {
@@ -40,7 +40,7 @@ KernelThread::KernelThread(std::function<void()> function)
     fail(DF_OUT_OF_RESOURCES, "cannot start a thread: ", std::strerror(error));
 }
 
-/// A coroutine's stack lies outside its thread's, and nothing is known of its size.
+/// A coroutine's stack lies outside its thread's bounds, and has an unknown size, so it gets false.
 bool hasStackForKernels() {
   thread_local const StackBounds stack;
   size_t room = reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) -

@@ -1,4 +1,5 @@
-// Kernels keep their scratch on the stack, which a host's thread may not have room for.
+// Threads with enough stack for kernels. A kernel keeps megabytes of scratch on the stack, for
+// which the calling program's thread may have no room.
 
 #ifndef DROPFORGE_RUNTIME_CPU_STACK_H
 #define DROPFORGE_RUNTIME_CPU_STACK_H
@@ -21,6 +22,7 @@ private:
   pthread_t handle = {};
 };
 
+/// Whether the current thread has enough stack left to run any kernel.
 bool hasStackForKernels();
 
 } // namespace dropforge::runtime

@@ -9,9 +9,11 @@
 namespace dropforge::runtime {
 namespace {
 
-/// Longer than the gaps between kernels, and between runs in a tight loop.
+/// How long a worker spins before it sleeps. That is longer than the gaps between launches, and
+/// between runs in a tight loop.
 constexpr std::chrono::microseconds spinTime(1000);
 
+/// Tells the core that this is a spin loop.
 void relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
@@ -37,11 +39,11 @@ bool spinUntil(auto isDone) {
 
 } // namespace
 
-ThreadPool::ThreadPool(int threads) : shares(threads), creator(getpid()) {
+ThreadPool::ThreadPool(int threads) : shares(threads), creatorPid(getpid()) {
   workers.reserve(threads);
   try {
     for (size_t self = 1; self < shares.size(); ++self)
-      workers.emplace_back([this, self] { serve(self); });
+      workers.emplace_back([this, self] { runWorker(self); });
   } catch (...) {
     stop();
     throw;
@@ -54,7 +56,7 @@ void ThreadPool::stop() {
   isStopping = true;
   ++generation;
   generation.notify_all();
-  if (getpid() == creator) // A forked child has the handles, but not the threads.
+  if (getpid() == creatorPid) // A forked child has the handles, but not the threads.
     for (const KernelThread &worker : workers)
       worker.join();
 }
@@ -82,12 +84,12 @@ void ThreadPool::runBatch(int64_t first, uint32_t count) {
   ++generation;
   generation.notify_all();
 
-  help(0);
+  runTasks(0);
   while (!spinUntil([&] { return unfinished.load(std::memory_order_acquire) == 0; })) {
   }
 }
 
-void ThreadPool::help(size_t self) {
+void ThreadPool::runTasks(size_t self) {
   uint32_t finished = 0;
   for (size_t distance = 0; distance < shares.size(); ++distance) {
     std::atomic<Range> &tasks = shares[(self + distance) % shares.size()].tasks;
@@ -105,8 +107,8 @@ void ThreadPool::help(size_t self) {
     unfinished.fetch_sub(finished, std::memory_order_release);
 }
 
-void ThreadPool::serve(size_t self) {
-  for (uint32_t seen = 0; !isStopping; help(self)) {
+void ThreadPool::runWorker(size_t self) {
+  for (uint32_t seen = 0; !isStopping; runTasks(self)) {
     if (!spinUntil([&] { return generation != seen; }))
       generation.wait(seen);
     seen = generation;

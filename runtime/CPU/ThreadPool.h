@@ -1,4 +1,4 @@
-// The threads of one session.
+// The work-stealing thread pool that runs the tasks of a session's kernels.
 
 #ifndef DROPFORGE_RUNTIME_CPU_THREADPOOL_H
 #define DROPFORGE_RUNTIME_CPU_THREADPOOL_H
@@ -12,9 +12,10 @@
 
 namespace dropforge::runtime {
 
-/// Each thread starts on its own contiguous share of a job's tasks, which keeps its cache useful,
-/// and then takes from the far end of the others'. Nobody waits for a thread that has not taken a
-/// task, so a descheduled thread, or one lost in a fork, only slows the job down.
+/// Each thread starts on its own contiguous share of a launch's tasks, which keeps its cache
+/// useful, and then steals from the far end of the other shares. A launch never waits for a thread
+/// that has not taken a task, so a thread that is descheduled, or lost in a fork, only slows it
+/// down.
 class ThreadPool {
 public:
   /// The caller of `run` counts as one of the threads.
@@ -24,11 +25,13 @@ public:
   int getSize() const { return int(shares.size()); }
 
   using Work = void (*)(void *context, int64_t task);
+  /// Calls `work` for tasks 0 to `taskCount` - 1, and returns once all are done.
   void run(int64_t taskCount, Work work, void *context);
 
 private:
   static constexpr size_t cacheLine = 64;
 
+  /// The tasks of a share that no thread has taken yet. Both ends fit one atomic word.
   struct alignas(8) Range {
     uint32_t begin, end;
   };
@@ -36,20 +39,24 @@ private:
     std::atomic<Range> tasks = Range{0, 0};
   };
 
+  /// Runs as many tasks as a `Range` can number.
   void runBatch(int64_t first, uint32_t count);
-  void help(size_t self);
-  void serve(size_t self);
+  /// Runs the tasks of thread `self`'s share, and then steals until none is left.
+  void runTasks(size_t self);
+  /// The main loop of a worker thread.
+  void runWorker(size_t self);
   void stop();
 
   std::vector<Share> shares;
   std::vector<KernelThread> workers;
-  int creator;
+  int creatorPid;
 
-  // A worker reads these only while it holds a task, which keeps the job from ending.
+  // A worker reads these only while it holds a task, which keeps the launch from ending.
   Work currentWork = nullptr;
   void *currentContext = nullptr;
   int64_t firstTask = 0;
 
+  /// Is incremented for each batch, which wakes the workers.
   alignas(cacheLine) std::atomic<uint32_t> generation = 0;
   std::atomic<bool> isStopping = false;
   alignas(cacheLine) std::atomic<uint32_t> unfinished = 0;

@@ -1,50 +1,55 @@
+// Dropout and its gradient, by cuDNN. DropoutStates.h explains where the masks come from.
+
 #include "runtime/CUDA/Routines.h"
 #include "runtime/Failure.h"
 
-#include <utility>
-
 namespace dropforge::runtime::cuda {
+namespace {
 
-Dropout::Dropout(Stream &stream)
-    : stream(stream),
-      descriptor(cudnn().cudnnCreateDropoutDescriptor, cudnn().cudnnDestroyDropoutDescriptor),
-      tensor(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor),
-      states(stream) {}
+class Dropout : public RoutineFamily<DfDropoutCall> {
+public:
+  Dropout(Stream &stream, DropoutStates &states)
+      : handle(stream.getCudnn()), states(states),
+        tensor(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor) {}
 
-cudnnDropoutDescriptor_t Dropout::describe(const Call &call) {
-  if (std::optional<DfKey> key = std::exchange(pendingKey, std::nullopt))
-    states.begin(*key);
-  states.attach(descriptor, float(std::bit_cast<double>(call["ratio"][0])),
-                call.has("seed") ? call["seed"][0] : 0);
-  return descriptor;
-}
-
-void Dropout::queue(const Call &call) {
-  describe(call);
-
-  // A tensor has under 2^31 elements, and the reserve has a bit for each.
-  constexpr int64_t largestPart = 1 << 30;
-  bool isForward = call.getRoutine() == "cudnn_dropout";
-  for (int64_t first = 0, count = call["count"][0]; first < count; first += largestPart) {
-    int64_t part = std::min(count - first, largestPart);
-    size_t needed = 0, planned = (part + 31) / 32 * 4;
-    cudnn().cudnnSetTensor4dDescriptor(tensor, CUDNN_TENSOR_NCHW, call.getCudnnType(), 1, 1, 1,
-                                       int(part));
-    cudnn().cudnnDropoutGetReserveSpaceSize(tensor, &needed);
-    if (needed > planned)
-      fail(DF_DEVICE_FAILED,
-           "this cuDNN wants a larger reserve for dropout than the module has; "
-           "compile with ",
-           fixIt(OptionId::cudnnDropout, "false"));
-    void *input = call.getElement(0, first), *output = call.getElement(isForward ? 1 : 2, first);
-    void *reserve = static_cast<char *>(call.buffers[isForward ? 2 : 1]) + first / 8;
-    if (isForward)
-      cudnn().cudnnDropoutForward(stream.getCudnn(), descriptor, tensor, input, tensor, output,
-                                  reserve, planned);
-    else
-      cudnn().cudnnDropoutBackward(stream.getCudnn(), descriptor, tensor, input, tensor, output,
-                                   reserve, planned);
+  void queue(DfRoutine routine, const DfDropoutCall &call) override {
+    cudnnDropoutDescriptor_t descriptor = states.describe(float(call.ratio), call.seed);
+    ElementType type(call.element_type);
+    // A cuDNN tensor has under 2^31 elements, so a larger buffer takes several calls.
+    constexpr int64_t maxChunk = 1 << 30;
+    for (int64_t first = 0; first < call.count; first += maxChunk) {
+      int64_t chunk = std::min(call.count - first, maxChunk);
+      cudnn().cudnnSetTensor4dDescriptor(tensor, CUDNN_TENSOR_NCHW, type.forCudnn(), 1, 1, 1,
+                                         int(chunk));
+      // The compiler has planned a bit for each element, which cuDNN does not promise to suffice.
+      size_t needed = 0, planned = (chunk + 31) / 32 * 4;
+      cudnn().cudnnDropoutGetReserveSpaceSize(tensor, &needed);
+      if (needed > planned)
+        fail(DF_DEVICE_FAILED,
+             "this cuDNN wants a larger reserve for dropout than the module has; "
+             "compile with ",
+             fixIt(OptionId::cudnnDropout, "false"));
+      void *input = type.advance(call.input, first), *output = type.advance(call.output, first);
+      void *reserve = static_cast<char *>(call.reserve) + first / 8;
+      if (routine == DF_DROPOUT)
+        cudnn().cudnnDropoutForward(handle, descriptor, tensor, input, tensor, output, reserve,
+                                    planned);
+      else
+        cudnn().cudnnDropoutBackward(handle, descriptor, tensor, input, tensor, output, reserve,
+                                     planned);
+    }
   }
+
+private:
+  cudnnHandle_t handle;
+  DropoutStates &states;
+  Owned<cudnnTensorDescriptor_t> tensor;
+};
+
+} // namespace
+
+std::unique_ptr<RoutineFamily<DfDropoutCall>> makeDropout(Stream &stream, DropoutStates *states) {
+  return std::make_unique<Dropout>(stream, *states);
 }
 
 } // namespace dropforge::runtime::cuda

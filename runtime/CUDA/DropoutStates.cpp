@@ -2,18 +2,20 @@
 
 #include <algorithm>
 #include <sstream>
+#include <utility>
 
 namespace dropforge::runtime::cuda {
 
 DropoutStates::DropoutStates(Stream &stream)
     : stream(stream), platforms{stream.getGpuName() + ", cuDNN " +
-                                std::to_string(cudnn().cudnnGetVersion.unchecked())} {
+                                std::to_string(cudnn().cudnnGetVersion.unchecked())},
+      descriptor(cudnn().cudnnCreateDropoutDescriptor, cudnn().cudnnDestroyDropoutDescriptor) {
   cudnn().cudnnDropoutGetStatesSize(stream.getCudnn(), &size);
   slotSize = size;
 }
 
-void DropoutStates::divide(size_t ownRank, std::vector<std::string> allPlatforms,
-                           size_t largestSize) {
+void DropoutStates::setRanks(size_t ownRank, std::vector<std::string> allPlatforms,
+                             size_t largestSize) {
   constexpr size_t alignment = 256;
   rank = ownRank;
   platforms = std::move(allPlatforms);
@@ -46,7 +48,9 @@ void DropoutStates::begin(const DfKey &next) {
   after.isSeeded = before.isSeeded;
 }
 
-void DropoutStates::attach(cudnnDropoutDescriptor_t descriptor, float ratio, uint64_t nodeSeed) {
+cudnnDropoutDescriptor_t DropoutStates::describe(float ratio, uint64_t nodeSeed) {
+  if (std::optional<DfKey> next = std::exchange(announcedKey, std::nullopt))
+    begin(*next);
   if (key && !after.isSeeded) {
     // Odd multipliers spread each part over all 64 bits, so that small numbers do not cancel.
     uint64_t seed = key->seed + 0x9e3779b97f4a7c15 * (key->stream + (key->step << 32)) +
@@ -58,8 +62,10 @@ void DropoutStates::attach(cudnnDropoutDescriptor_t descriptor, float ratio, uin
     stream.wait();
     after.isSeeded = true;
   }
+  // Restoring only sets the ratio and the states' address, which is cheap.
   cudnn().cudnnRestoreDropoutDescriptor(descriptor, stream.getCudnn(), ratio, getOwnSlot(after),
                                         size, 0);
+  return descriptor;
 }
 
 std::string DropoutStates::describeSlot(size_t slot) const {
@@ -67,12 +73,12 @@ std::string DropoutStates::describeSlot(size_t slot) const {
          std::to_string(uint32_t(key.value_or(DfKey()).stream - rank + slot));
 }
 
-std::optional<Device::DropoutStates> DropoutStates::save(const DfKey &next) const {
+std::optional<SavedDropoutStates> DropoutStates::save(const DfKey &next) const {
   if (!follows(next, 0) && !follows(next, 1))
     return std::nullopt;
   if (follows(next, 0) && !hasAdvanced)
     return loaded;
-  Device::DropoutStates saved = {describeSlot(0), std::string(platforms.size() * slotSize, '\0')};
+  SavedDropoutStates saved = {describeSlot(0), std::string(platforms.size() * slotSize, '\0')};
   for (size_t slot = 1; slot < platforms.size(); ++slot)
     saved.origin += "\n" + describeSlot(slot);
   stream.copyOut(saved.bytes.data(), (follows(next, 0) ? before : after).slots.getData(),
@@ -80,7 +86,7 @@ std::optional<Device::DropoutStates> DropoutStates::save(const DfKey &next) cons
   return saved;
 }
 
-void DropoutStates::restore(const DfKey &next, const std::optional<Device::DropoutStates> &saved) {
+void DropoutStates::restore(const DfKey &next, const std::optional<SavedDropoutStates> &saved) {
   restart(next);
   if (!saved)
     return;
@@ -95,7 +101,7 @@ void DropoutStates::restore(const DfKey &next, const std::optional<Device::Dropo
   std::string_view own =
       std::string_view(saved->bytes).substr(slot * (saved->bytes.size() / lines.size()), size);
   stream.copyIn(getOwnSlot(before), own.data(), size);
-  // A rank whose parts have all been empty has never drawn.
+  // A rank whose shares of the batches were all empty has never drawn, and saved only zeros.
   before.isSeeded = own.find_first_not_of('\0') != std::string_view::npos;
 }
 

@@ -1,4 +1,16 @@
-// The states of cuDNN's dropout generator, kept in step with a `DfKey`.
+// The states of cuDNN's dropout generator, kept in step with a session's `DfKey`.
+//
+// Dropforge's own generator is a pure function of the key. cuDNN's has a buffer of states, which
+// each draw advances, and which is too slow to seed in every run. So there are two snapshots:
+//
+//     before --copy--> after --the run's draws advance it-->
+//
+// If the next run's key is one step further, the last run has succeeded, and `after` becomes
+// `before`. If the key is the same, the last run has failed, and `before` gives the same masks
+// again. Any other key means a new seed, and the first draw seeds the states.
+//
+// With several ranks, a snapshot has a slot for each. An allgather fills the other ranks' slots
+// after each backward pass, so that any one rank can save a checkpoint from which all resume.
 
 #ifndef DROPFORGE_RUNTIME_CUDA_DROPOUTSTATES_H
 #define DROPFORGE_RUNTIME_CUDA_DROPOUTSTATES_H
@@ -9,40 +21,39 @@
 
 namespace dropforge::runtime::cuda {
 
-/// cuDNN advances its states with each draw, and seeding them is too slow to do in each run. So a
-/// run draws from a copy, which the next run starts from only if its key is one step further. A
-/// run that has failed is repeated with the same key, and so gets the same masks.
-///
-/// Among several ranks the states have a slot for each. An allgather fills the others' slots after
-/// each pass, so that any one rank can save a checkpoint from which all resume.
 class DropoutStates {
 public:
   explicit DropoutStates(Stream &stream);
 
-  /// In bytes, for one rank.
+  /// The size in bytes of one rank's states.
   size_t getSize() const { return size; }
-  /// The GPU's name and cuDNN's version. States mean nothing to another pair.
+  /// The GPU's name and cuDNN's version. Saved states are valid only on the same platform.
   const std::string &getPlatform() const { return platforms[rank]; }
-  /// Makes a slot of at least `largestSize` for each rank, given the ranks' platforms.
-  void divide(size_t ownRank, std::vector<std::string> allPlatforms, size_t largestSize);
+  /// Makes a slot of at least `largestSize` bytes for each rank, given the ranks' platforms.
+  void setRanks(size_t ownRank, std::vector<std::string> allPlatforms, size_t largestSize);
 
-  /// Sets the states to those that the run of `next` starts from.
+  /// Notes the key of the run that is starting. The states follow only at its first draw, since a
+  /// run that draws nothing, such as a trainer's evaluation, must leave them alone.
+  void announceRun(const DfKey &next) { announcedKey = next; }
+  /// Sets `after` to the states that the run with the key `next` starts from.
   void begin(const DfKey &next);
-  /// Attaches this rank's states to `descriptor`. The first draw after a new key seeds them.
-  void attach(cudnnDropoutDescriptor_t descriptor, float ratio, uint64_t nodeSeed);
+  /// A descriptor that draws with `ratio` from this rank's states, valid until the next call.
+  /// `nodeSeed` matters only if this draw has to seed the states.
+  cudnnDropoutDescriptor_t describe(float ratio, uint64_t nodeSeed);
 
   /// The slots that the current run changes, in the ranks' order.
   const Block &getSlots() const { return after.slots; }
   size_t getSlotSize() const { return slotSize; }
 
-  /// As `Device::saveDropoutStates` and `Device::restoreDropoutStates`.
-  std::optional<Device::DropoutStates> save(const DfKey &next) const;
-  void restore(const DfKey &next, const std::optional<Device::DropoutStates> &saved);
+  /// Implements `Device::saveDropoutStates`.
+  std::optional<SavedDropoutStates> save(const DfKey &next) const;
+  /// Implements `Device::restoreDropoutStates`.
+  void restore(const DfKey &next, const std::optional<SavedDropoutStates> &saved);
 
 private:
   struct Snapshot {
     Block slots;
-    bool isSeeded = false; ///< Of this rank's slot, which holds zeros otherwise.
+    bool isSeeded = false; ///< Whether this rank's slot is seeded. If not, it holds zeros.
   };
 
   void *getOwnSlot(const Snapshot &snapshot) const {
@@ -55,20 +66,24 @@ private:
   }
   /// Makes `next` the key, with states that are not seeded yet.
   void restart(const DfKey &next);
-  /// One line of a checkpoint's metadata.
+  /// A slot's platform and stream, as one line of a checkpoint's metadata.
   std::string describeSlot(size_t slot) const;
 
   Stream &stream;
   size_t size = 0, slotSize = 0, rank = 0;
   std::vector<std::string> platforms;
-  std::optional<DfKey> key;
-  Snapshot before, after; ///< The run of `key`.
-  /// Whether `before` comes from an earlier run. If not, `loaded` has all that is known of it.
+  Owned<cudnnDropoutDescriptor_t> descriptor;
+  std::optional<DfKey> announcedKey;
+  std::optional<DfKey> key; ///< The key of the last run that drew masks.
+  Snapshot before, after;   ///< The states at the start and at the end of that run.
+  /// Whether `before` is the result of an earlier run, and so has every rank's slot.
   bool hasAdvanced = false;
-  std::optional<Device::DropoutStates> loaded;
+  /// What a checkpoint held. Only this rank's slot is restored from it, so a save before the next
+  /// run writes this copy.
+  std::optional<SavedDropoutStates> loaded;
 };
 
-/// Those of a device that `openCuda` gave. Null if cuDNN draws no mask.
+/// The states of a device from `openGpu`, or null if its module has no cuDNN dropout.
 DropoutStates *findDropoutStates(Device &gpu);
 
 } // namespace dropforge::runtime::cuda

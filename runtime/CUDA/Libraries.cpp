@@ -39,7 +39,8 @@ CublasLt loadCublasLt(const std::vector<int> &majors) {
   return table;
 }
 
-/// Given cuDNN's graph library, which knows the versions.
+/// Fails unless a copy of cuDNN is new enough, and suits the driver. `library` is its graph
+/// library, which reports the versions.
 void checkCudnn(const Library &library) {
   Cudnn table = {};
   DF_BIND(cudnnGetVersion)

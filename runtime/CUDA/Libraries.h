@@ -1,4 +1,5 @@
-// NVIDIA's driver and libraries, each loaded when it is first needed.
+// Tables of the functions of NVIDIA's driver, cuDNN and cuBLASLt. Each library is loaded when it is
+// first needed, so the runtime has no link-time dependency on any of them.
 
 #ifndef DROPFORGE_RUNTIME_CUDA_LIBRARIES_H
 #define DROPFORGE_RUNTIME_CUDA_LIBRARIES_H
@@ -76,7 +77,7 @@ struct CublasLt {
   DF_CUBLASLT_FUNCTIONS(DF_DECLARE_FUNCTION)
 };
 
-/// These fail with a message that says what to install.
+// Each accessor loads its library on first use, or fails with a message that says what to install.
 const Driver &driver();
 const Cudnn &cudnn();
 const CublasLt &cublasLt();

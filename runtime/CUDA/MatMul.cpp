@@ -1,16 +1,31 @@
-// Matrix products, by cuBLASLt. It is column-major, so it is asked for the transposed product: its
-// first operand is the module's second.
+// Matmuls, by cuBLASLt.
+//
+// cuBLASLt is column-major, and a row-major matrix is the column-major form of its transpose. So
+// for lhs * rhs it is asked for transpose(rhs) * transpose(lhs): its A is `rhs`, and its B `lhs`.
 
 #include "runtime/CUDA/PlanCache.h"
+#include "runtime/CUDA/Routines.h"
 #include "runtime/Failure.h"
 
 namespace dropforge::runtime::cuda {
 namespace {
 
-constexpr size_t mostWorkspace = size_t(32) << 20;
+constexpr size_t maxWorkspace = size_t(32) << 20;
+
+/// What a plan depends on.
+struct Problem {
+  explicit Problem(const DfMatMulCall &original)
+      : call(original), hasBias(original.bias != nullptr),
+        alignment(findAlignment({original.lhs, original.rhs, original.bias, original.result})) {
+    call.lhs = call.rhs = call.bias = call.result = nullptr;
+  }
+
+  DfMatMulCall call; ///< Without its buffers.
+  int64_t hasBias, alignment;
+};
 
 struct Plan {
-  Owned<cublasLtMatmulDesc_t> product;
+  Owned<cublasLtMatmulDesc_t> operation;
   Owned<cublasLtMatrixLayout_t> rhs, lhs, result;
   cublasLtMatmulHeuristicResult_t choice = {};
 };
@@ -21,61 +36,53 @@ void set(const auto &setter, const auto &descriptor, auto attribute, Value value
   setter(descriptor, attribute, static_cast<const void *>(&value), sizeof value);
 }
 
-cudaDataType_t getDataType(DfElementType type) {
-  return type == DF_FLOAT32   ? CUDA_R_32F
-         : type == DF_FLOAT64 ? CUDA_R_64F
-         : type == DF_FLOAT16 ? CUDA_R_16F
-                              : CUDA_R_16BF;
-}
-
-/// For a row-major matrix of `rows` by `columns`, or for the one that it is the transpose of.
-Owned<cublasLtMatrixLayout_t> describe(const Call &call, int64_t rows, int64_t columns,
-                                       bool isTransposed) {
+/// The layout of a batch of `rows` by `columns` matrices, which may be stored transposed.
+Owned<cublasLtMatrixLayout_t> describeMatrices(const DfMatMulCall &call, int64_t rows,
+                                               int64_t columns, bool isTransposed) {
   if (isTransposed)
     std::swap(rows, columns);
-  Owned<cublasLtMatrixLayout_t> layout(cublasLt().cublasLtMatrixLayoutCreate,
-                                       cublasLt().cublasLtMatrixLayoutDestroy,
-                                       getDataType(call.getType()), columns, rows, columns);
+  Owned<cublasLtMatrixLayout_t> layout(
+      cublasLt().cublasLtMatrixLayoutCreate, cublasLt().cublasLtMatrixLayoutDestroy,
+      ElementType(call.element_type).forCublas(), columns, rows, columns);
   const auto &setter = cublasLt().cublasLtMatrixLayoutSetAttribute;
-  set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t(call["sizes"][0]));
+  set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t(call.batches));
   set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t(rows * columns));
   return layout;
 }
 
-bool hasBias(const Call &call) { return call.buffers.size() == 4; }
-
-void setBias(const Plan &plan, const Call &call) {
-  if (hasBias(call))
-    set(cublasLt().cublasLtMatmulDescSetAttribute, plan.product, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-        call.buffers[2]);
+/// The bias's address is part of the descriptor, which calls with other biases share.
+void setBias(const Plan &plan, const DfMatMulCall &call) {
+  if (call.bias)
+    set(cublasLt().cublasLtMatmulDescSetAttribute, plan.operation,
+        CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
 }
 
-Plan choosePlan(Stream &stream, const Call &call) {
+uint32_t getEpilogue(const DfMatMulCall &call) {
+  uint32_t epilogue = (call.bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
+                      (call.activation == DF_RELU ? CUBLASLT_EPILOGUE_RELU : 0) |
+                      (call.activation == DF_GELU_TANH ? CUBLASLT_EPILOGUE_GELU : 0);
+  return epilogue != 0 ? epilogue : uint32_t(CUBLASLT_EPILOGUE_DEFAULT);
+}
+
+Plan choosePlan(Stream &stream, const DfMatMulCall &call, int64_t alignment) {
   const CublasLt &library = cublasLt();
-  int64_t batches = call["sizes"][0], rows = call["sizes"][1], columns = call["sizes"][2],
-          depth = call["sizes"][3];
-  if (batches > INT32_MAX)
-    fail(DF_RUN_FAILED, "cuBLASLt cannot take ", batches, " batches");
-  bool isDouble = call.getType() == DF_FLOAT64;
-  cublasComputeType_t precision = isDouble           ? CUBLAS_COMPUTE_64F
-                                  : call.has("tf32") ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                     : CUBLAS_COMPUTE_32F;
+  if (call.batches > INT32_MAX)
+    fail(DF_RUN_FAILED, "cuBLASLt cannot take ", call.batches, " batches");
+  bool isDouble = call.element_type == DF_FLOAT64;
+  cublasComputeType_t precision = isDouble          ? CUBLAS_COMPUTE_64F
+                                  : call.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                    : CUBLAS_COMPUTE_32F;
   Plan plan = {{library.cublasLtMatmulDescCreate, library.cublasLtMatmulDescDestroy, precision,
                 isDouble ? CUDA_R_64F : CUDA_R_32F},
-               describe(call, depth, columns, call["transposed"][1]),
-               describe(call, rows, depth, call["transposed"][0]),
-               describe(call, rows, columns, false)};
+               describeMatrices(call, call.k, call.n, call.transpose_rhs),
+               describeMatrices(call, call.m, call.k, call.transpose_lhs),
+               describeMatrices(call, call.m, call.n, false)};
   auto setOption = [&](auto attribute, auto value) {
-    set(library.cublasLtMatmulDescSetAttribute, plan.product, attribute, value);
+    set(library.cublasLtMatmulDescSetAttribute, plan.operation, attribute, value);
   };
-  setOption(CUBLASLT_MATMUL_DESC_TRANSA, call["transposed"][1] ? CUBLAS_OP_T : CUBLAS_OP_N);
-  setOption(CUBLASLT_MATMUL_DESC_TRANSB, call["transposed"][0] ? CUBLAS_OP_T : CUBLAS_OP_N);
-  // Only a module of format 1.0 asks for the ReLU.
-  uint32_t epilogue = (hasBias(call) ? CUBLASLT_EPILOGUE_BIAS : 0) |
-                      (call.has("relu") ? CUBLASLT_EPILOGUE_RELU : 0) |
-                      (call.has("gelu_tanh") ? CUBLASLT_EPILOGUE_GELU : 0);
-  setOption(CUBLASLT_MATMUL_DESC_EPILOGUE,
-            epilogue != 0 ? epilogue : uint32_t(CUBLASLT_EPILOGUE_DEFAULT));
+  setOption(CUBLASLT_MATMUL_DESC_TRANSA, call.transpose_rhs ? CUBLAS_OP_T : CUBLAS_OP_N);
+  setOption(CUBLASLT_MATMUL_DESC_TRANSB, call.transpose_lhs ? CUBLAS_OP_T : CUBLAS_OP_N);
+  setOption(CUBLASLT_MATMUL_DESC_EPILOGUE, getEpilogue(call));
   setBias(plan, call);
 
   Owned<cublasLtMatmulPreference_t> preference(library.cublasLtMatmulPreferenceCreate,
@@ -83,50 +90,54 @@ Plan choosePlan(Stream &stream, const Call &call) {
   auto prefer = [&](auto attribute, auto value) {
     set(library.cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, mostWorkspace);
-  // A split sum must not be rounded to half precision on the way.
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, maxWorkspace);
+  // The partial sums of a split-K algorithm must not be rounded to half precision.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
   for (auto operand :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
-    prefer(operand, uint32_t(call.getAlignment()));
+    prefer(operand, uint32_t(alignment));
   int found = 0;
-  library.cublasLtMatmulAlgoGetHeuristic(stream.getCublasLt(), plan.product, plan.rhs, plan.lhs,
+  library.cublasLtMatmulAlgoGetHeuristic(stream.getCublasLt(), plan.operation, plan.rhs, plan.lhs,
                                          plan.result, plan.result, preference, 1, &plan.choice,
                                          &found);
   if (found == 0)
-    fail(DF_DEVICE_FAILED, "cuBLASLt has no algorithm for a product of sizes ",
-         describeShape(call["sizes"]));
+    fail(DF_DEVICE_FAILED, "cuBLASLt has no algorithm for a matmul whose batches, M, N and K are ",
+         describeShape(std::array{call.batches, call.m, call.n, call.k}));
   return plan;
 }
 
-class Products : public Routines {
+class MatMul : public RoutineFamily<DfMatMulCall> {
 public:
-  explicit Products(Stream &stream) : stream(stream), plans(stream) { stream.getCublasLt(); }
+  explicit MatMul(Stream &stream) : stream(stream), handle(stream.getCublasLt()), plans(stream) {}
 
-  void queue(const Call &call) override {
-    void *result = call.buffers.back();
-    if (std::span sizes = call["sizes"]; call.multiply("sizes") == 0)
-      return stream.clear(result, sizes[0] * sizes[1] * sizes[2] * call.getElementSize());
-    const Plan &plan = plans.find(call, [&] { return choosePlan(stream, call); });
+  void queue(DfRoutine, const DfMatMulCall &call) override {
+    ElementType type(call.element_type);
+    // cuBLASLt takes no empty matrix. A call has an epilogue only if K is known to be positive.
+    if (call.batches == 0 || call.m == 0 || call.n == 0 || call.k == 0)
+      return stream.clear(call.result, call.batches * call.m * call.n * type.getBytes());
+    Problem problem(call);
+    const Plan &plan =
+        plans.find(problem, [&] { return choosePlan(stream, call, problem.alignment); });
     setBias(plan, call);
-    cublasLt().cublasLtMatmul(stream.getCublasLt(), plan.product, call.getFactor(true),
-                              call.buffers[1], plan.rhs, call.buffers[0], plan.lhs,
-                              call.getFactor(false), result, plan.result, result, plan.result,
-                              &plan.choice.algo, stream.getWorkspace(plan.choice.workspaceSize),
+    cublasLt().cublasLtMatmul(handle, plan.operation, type.getAlpha(), call.rhs, plan.rhs, call.lhs,
+                              plan.lhs, type.getBeta(), call.result, plan.result, call.result,
+                              plan.result, &plan.choice.algo,
+                              stream.getWorkspace(plan.choice.workspaceSize),
                               plan.choice.workspaceSize, CUstream(stream));
   }
 
 private:
   Stream &stream;
-  PlanCache<Plan> plans;
+  cublasLtHandle_t handle;
+  PlanCache<Problem, Plan> plans;
 };
 
 } // namespace
 
-std::unique_ptr<Routines> makeProducts(Stream &stream) {
-  return std::make_unique<Products>(stream);
+std::unique_ptr<RoutineFamily<DfMatMulCall>> makeMatMul(Stream &stream) {
+  return std::make_unique<MatMul>(stream);
 }
 
 } // namespace dropforge::runtime::cuda

@@ -1,4 +1,4 @@
-// Sums over the ranks' GPUs.
+// The allreduce of gradients between GPUs, by NCCL. Rendezvous still go through MPI.
 
 #include "runtime/CUDA/DropoutStates.h"
 #include "runtime/Distributed/Communicator.h"
@@ -44,47 +44,48 @@ void check(ncclResult_t status, const char *function) {
 namespace {
 
 /// What a rank tells the others of its GPU.
-struct Member {
+struct RankInfo {
   CUuuid gpu;
   size_t dropoutStateBytes;
   std::array<char, 320> platform;
 };
 
-/// NCCL would only say "invalid usage".
-void requireDistinctGpus(const std::vector<Member> &members) {
-  for (size_t second = 0; second < members.size(); ++second)
+/// Fails if two ranks have the same GPU, for which NCCL would only say "invalid usage".
+void requireDistinctGpus(const std::vector<RankInfo> &infos) {
+  for (size_t second = 0; second < infos.size(); ++second)
     for (size_t first = 0; first < second; ++first)
-      if (std::memcmp(&members[first].gpu, &members[second].gpu, sizeof(CUuuid)) == 0)
+      if (std::memcmp(&infos[first].gpu, &infos[second].gpu, sizeof(CUuuid)) == 0)
         fail(DF_DEVICE_FAILED, "ranks ", first, " and ", second,
              " have the same GPU, but each needs its own; start no more ranks on a machine than "
              "it has GPUs, and check CUDA_VISIBLE_DEVICES");
 }
 
-/// It has a stream of its own, so that the kernels go on meanwhile. NCCL's communicator is
-/// non-blocking, so that the timeout also covers connecting.
-class GpuSummer : public Summer {
+/// The collectives run on a stream of their own, so that they overlap the backward pass's kernels.
+/// NCCL's communicator is non-blocking, so that the timeout also covers connecting.
+class NcclAllReducer : public AllReducer {
 public:
-  GpuSummer(Device &gpu, Communicator &ranks)
-      : gpu(gpu), kernels(getStream(gpu)), ranks(ranks), dropoutStates(findDropoutStates(gpu)) {
-    ContextKeeper keeper = kernels.enter();
+  NcclAllReducer(Device &gpu, Communicator &ranks)
+      : kernels(getStream(gpu)), ranks(ranks), dropoutStates(findDropoutStates(gpu)) {
+    ContextGuard contextGuard = kernels.enter();
     ncclUniqueId id = {};
-    std::vector<Member> members(ranks.getSize());
-    ranks.meet("is connecting its GPU", [&] {
+    std::vector<RankInfo> infos(ranks.getSize());
+    ranks.rendezvous("is connecting its GPU", [&] {
       stream = {driver().cuStreamCreate, driver().cuStreamDestroy, CU_STREAM_NON_BLOCKING};
-      written = {driver().cuEventCreate, driver().cuEventDestroy, CU_EVENT_DISABLE_TIMING};
-      members[ranks.getRank()] = introduce();
+      kernelsDone = {driver().cuEventCreate, driver().cuEventDestroy, CU_EVENT_DISABLE_TIMING};
+      infos[ranks.getRank()] = describeOwnGpu();
       if (const Nccl &library = nccl(); ranks.getRank() == 0)
         library.ncclGetUniqueId(&id);
     });
     ranks.broadcast(&id, sizeof id, 0);
     for (int rank = 0; rank < ranks.getSize(); ++rank)
-      ranks.broadcast(&members[rank], sizeof(Member), rank);
-    requireDistinctGpus(members);
-    ranks.meet("has begun to connect its GPU", [&] {
-      divideDropoutStates(members);
+      ranks.broadcast(&infos[rank], sizeof(RankInfo), rank);
+    requireDistinctGpus(infos);
+    ranks.rendezvous("has begun to connect its GPU", [&] {
+      assignDropoutSlots(infos);
       ncclConfig_t settings = NCCL_CONFIG_INITIALIZER;
       settings.blocking = 0;
-      // Destroying it in the usual way would wait for the other ranks.
+      // The communicator is aborted at the end, since ncclCommDestroy would wait for the other
+      // ranks.
       communicator = {nccl().ncclCommInitRankConfig,
                       nccl().ncclCommAbort,
                       ranks.getSize(),
@@ -95,23 +96,24 @@ public:
     ranks.await(*this);
   }
 
-  ~GpuSummer() override {
-    guard(nullptr, true, [&] { closing.emplace(kernels.getContext()); });
+  ~NcclAllReducer() override {
+    ignoreFailure([&] { closing.emplace(kernels.getContext()); });
   }
 
-  void startSum(const void *own, void *sum, size_t count, DfElementType type) override {
-    ContextKeeper keeper = kernels.enter();
+  void startAllReduce(const void *own, void *sum, size_t count, DfElementType type) override {
+    ContextGuard contextGuard = kernels.enter();
     prepareCollective();
     nccl().ncclAllReduce(own, sum, count, type == DF_FLOAT64 ? ncclFloat64 : ncclFloat32, ncclSum,
                          ncclComm_t(communicator), CUstream(stream));
   }
 
-  void endPass(bool hasRun) override {
+  void endPass(const DfKey &key, bool hasRun) override {
     if (!dropoutStates)
       return;
-    ContextKeeper keeper = kernels.enter();
+    ContextGuard contextGuard = kernels.enter();
+    // A rank that drew no masks must still advance its snapshots along with the others.
     if (!hasRun)
-      dropoutStates->begin(*gpu.trainerKey);
+      dropoutStates->begin(key);
     prepareCollective();
     auto *slots = static_cast<char *>(dropoutStates->getSlots().getData());
     size_t bytes = dropoutStates->getSlotSize();
@@ -119,9 +121,9 @@ public:
                          ncclComm_t(communicator), CUstream(stream));
   }
 
-  /// Waiting for the stream would never end if a rank had died.
+  /// Queries the stream, since synchronizing with it would never end if a rank had died.
   bool poll() override {
-    ContextKeeper keeper = kernels.enter();
+    ContextGuard contextGuard = kernels.enter();
     ncclResult_t state = ncclSuccess;
     nccl().ncclCommGetAsyncError(ncclComm_t(communicator), &state);
     check(state, "NCCL's link between the GPUs");
@@ -134,51 +136,53 @@ public:
   }
 
 private:
-  Member introduce() const {
-    Member own = {kernels.getGpuId(), dropoutStates ? dropoutStates->getSize() : 0, {}};
+  RankInfo describeOwnGpu() const {
+    RankInfo own = {kernels.getGpuId(), dropoutStates ? dropoutStates->getSize() : 0, {}};
     if (dropoutStates)
       dropoutStates->getPlatform().copy(own.platform.data(), own.platform.size() - 1);
     return own;
   }
 
-  void divideDropoutStates(const std::vector<Member> &members) {
+  void assignDropoutSlots(const std::vector<RankInfo> &infos) {
     std::vector<std::string> platforms;
     size_t largest = 0;
-    for (const Member &member : members) {
-      platforms.emplace_back(member.platform.data());
-      largest = std::max(largest, member.dropoutStateBytes);
+    for (const RankInfo &info : infos) {
+      platforms.emplace_back(info.platform.data());
+      largest = std::max(largest, info.dropoutStateBytes);
     }
     if (dropoutStates)
-      dropoutStates->divide(ranks.getRank(), platforms, largest);
+      dropoutStates->setRanks(ranks.getRank(), platforms, largest);
   }
 
-  /// NCCL takes no call until it has put the last one in the stream. The collective must also
-  /// follow the kernels that are queued.
+  /// Waits until NCCL has put its last call in the stream, since it takes no other before that.
+  /// Then makes the stream wait for the kernels that are queued, which compute the collective's
+  /// input.
   void prepareCollective() {
     isAwaitingCall = true;
     ranks.await(*this);
     isAwaitingCall = false;
-    driver().cuEventRecord(CUevent(written), CUstream(kernels));
-    driver().cuStreamWaitEvent(CUstream(stream), CUevent(written), 0);
+    driver().cuEventRecord(CUevent(kernelsDone), CUstream(kernels));
+    driver().cuStreamWaitEvent(CUstream(stream), CUevent(kernelsDone), 0);
   }
 
-  /// First, so that the other members are destroyed in the stream's context.
-  std::optional<ContextKeeper> closing;
-  const Device &gpu;
+  /// Set by the destructor. It is declared first, so that the other members are destroyed while the
+  /// GPU's context is current.
+  std::optional<ContextGuard> closing;
   const Stream &kernels;
   Communicator &ranks;
   DropoutStates *dropoutStates;
-  bool isAwaitingCall = false; ///< `poll` then waits for NCCL's call, and not for the transfer.
+  /// Whether `poll` only waits for NCCL to accept its last call, and not for the transfer.
+  bool isAwaitingCall = false;
   Owned<CUstream> stream;
-  Owned<CUevent> written;
+  Owned<CUevent> kernelsDone;
   Owned<ncclComm_t> communicator;
 };
 
 } // namespace
 } // namespace cuda
 
-std::unique_ptr<Summer> openNccl(Device &gpu, Communicator &ranks) {
-  return std::make_unique<cuda::GpuSummer>(gpu, ranks);
+std::unique_ptr<AllReducer> openNccl(Device &gpu, Communicator &ranks) {
+  return std::make_unique<cuda::NcclAllReducer>(gpu, ranks);
 }
 
 } // namespace dropforge::runtime

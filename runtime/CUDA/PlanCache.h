@@ -1,34 +1,34 @@
-// The plans that a library has chosen for the calls of one session.
+// An LRU cache of the plans that a library's heuristics have chosen, since choosing one is slow.
 
 #ifndef DROPFORGE_RUNTIME_CUDA_PLANCACHE_H
 #define DROPFORGE_RUNTIME_CUDA_PLANCACHE_H
 
-#include "runtime/CUDA/Routines.h"
+#include "runtime/CUDA/Stream.h"
 
 #include <list>
 #include <unordered_map>
 
 namespace dropforge::runtime::cuda {
 
-/// Calls with the same routine, parameters and alignment share a plan. A full cache evicts the
-/// least recently used one.
-template <typename Plan>
+/// A `Problem` holds all that a plan depends on, and no address. Problems are compared bytewise.
+template <typename Problem, typename Plan>
 class PlanCache {
+  static_assert(std::has_unique_object_representations_v<Problem>);
+
 public:
   explicit PlanCache(const Stream &stream) : stream(stream) {}
 
-  /// The plan is valid until the next call.
-  const Plan &find(const Call &call, auto choose) {
-    makeKey(call);
-    if (auto found = index.find(key); found != index.end()) {
+  /// Calls `choose` for the plan on a miss. The result is valid until the next call.
+  const Plan &find(const Problem &problem, auto choose) {
+    if (auto found = index.find(getBytes(problem)); found != index.end()) {
       entries.splice(entries.begin(), entries, found->second);
     } else {
-      entries.emplace_front(key, choose());
-      index.emplace(entries.front().first, entries.begin());
+      entries.emplace_front(problem, choose());
+      index.emplace(getBytes(entries.front().first), entries.begin());
     }
     if (entries.size() > capacity) {
       stream.wait(); // Queued work may still use the plan.
-      index.erase(entries.back().first);
+      index.erase(getBytes(entries.back().first));
       entries.pop_back();
     }
     return entries.front().second;
@@ -38,28 +38,13 @@ private:
   /// A convolution's plan takes about 80 kB of the host's memory.
   static constexpr size_t capacity = 2048;
 
-  void makeKey(const Call &call) {
-    auto addName = [&](std::string_view name) { key.append(name).push_back('\0'); };
-    auto addNumber = [&](int64_t number) {
-      key.append(reinterpret_cast<const char *>(&number), sizeof number);
-    };
-    key.clear();
-    addName(call.getRoutine());
-    addNumber(std::ssize(call.buffers));
-    addNumber(call.getAlignment());
-    for (const DfParameterInfo *parameter :
-         std::span(call.info.parameters, call.info.parameter_count)) {
-      addName(parameter->name);
-      addNumber(parameter->count);
-      for (int64_t value : call[parameter->name])
-        addNumber(value);
-    }
+  static std::string_view getBytes(const Problem &problem) {
+    return {reinterpret_cast<const char *>(&problem), sizeof problem};
   }
 
-  using Entries = std::list<std::pair<std::string, Plan>>;
+  using Entries = std::list<std::pair<Problem, Plan>>;
 
   const Stream &stream;
-  std::string key; ///< A member, so that a hit allocates nothing.
   Entries entries; ///< The most recently used comes first.
   std::unordered_map<std::string_view, typename Entries::iterator> index;
 };

@@ -1,103 +1,81 @@
-// The library routines that a module calls, as `--df-call-libraries` describes them.
+// The families of library routines, and the helpers that they share. abi.h says what each routine
+// computes.
 
 #ifndef DROPFORGE_RUNTIME_CUDA_ROUTINES_H
 #define DROPFORGE_RUNTIME_CUDA_ROUTINES_H
 
 #include "dropforge/abi.h"
 #include "runtime/CUDA/DropoutStates.h"
-#include "runtime/Device.h"
 
 #include <array>
 #include <bit>
-#include <numeric>
 
 namespace dropforge::runtime::cuda {
 
-/// One call's buffers and parameters.
-struct Call {
-  /// Empty if it has no such parameter.
-  std::span<const int64_t> operator[](std::string_view name) const {
-    const int64_t *next = values;
-    for (const DfParameterInfo *parameter : std::span(info.parameters, info.parameter_count)) {
-      if (parameter->name == name)
-        return {next, size_t(parameter->count)};
-      next += parameter->count;
-    }
-    return {};
-  }
-  bool has(std::string_view name) const { return !(*this)[name].empty(); }
-  int64_t multiply(std::string_view name) const {
-    return std::accumulate((*this)[name].begin(), (*this)[name].end(), int64_t(1),
-                           std::multiplies());
-  }
-
-  std::string_view getRoutine() const { return info.kernel; }
-  DfElementType getType() const { return DfElementType((*this)["type"][0]); }
-  size_t getElementSize() const { return df_element_size(getType()); }
-  cudnnDataType_t getCudnnType() const {
-    return getType() == DF_FLOAT32   ? CUDNN_DATA_FLOAT
-           : getType() == DF_FLOAT64 ? CUDNN_DATA_DOUBLE
-           : getType() == DF_FLOAT16 ? CUDNN_DATA_HALF
-                                     : CUDNN_DATA_BFLOAT16;
-  }
-  /// The libraries read a factor as a double for double data, and else as a float.
-  const void *getFactor(bool isOne) const {
-    static constexpr std::array<float, 2> floats = {0, 1};
-    static constexpr std::array<double, 2> doubles = {0, 1};
-    return getType() == DF_FLOAT64 ? static_cast<const void *>(&doubles[isOne]) : &floats[isOne];
-  }
-  void *getElement(size_t buffer, int64_t index) const {
-    return static_cast<char *>(buffers[buffer]) + index * getElementSize();
-  }
-  /// The alignment common to all buffers, capped at the largest that an engine uses. A scan's steps
-  /// may differ in it.
-  int64_t getAlignment() const {
-    uintptr_t bits = 16;
-    for (void *buffer : buffers)
-      bits |= reinterpret_cast<uintptr_t>(buffer);
-    return int64_t(1) << std::countr_zero(bits);
-  }
-
-  const DfLaunchInfo &info;
-  std::span<void *const> buffers;
-  const int64_t *values;
+/// The routines that take the same struct `Call`: an operation and its gradients.
+template <typename Call>
+class RoutineFamily {
+public:
+  virtual ~RoutineFamily() = default;
+  /// Queues the call on the family's stream, whose context must be current.
+  virtual void queue(DfRoutine routine, const Call &call) = 0;
 };
 
-/// A family of routines, with what it keeps for one stream.
-class Routines {
+std::unique_ptr<RoutineFamily<DfMatMulCall>> makeMatMul(Stream &stream);
+std::unique_ptr<RoutineFamily<DfConvCall>> makeConvolution(Stream &stream);
+std::unique_ptr<RoutineFamily<DfSoftmaxCall>> makeSoftmax(Stream &stream);
+std::unique_ptr<RoutineFamily<DfDropoutCall>> makeDropout(Stream &stream, DropoutStates *states);
+/// `states` may be null if no call has dropout between its layers.
+std::unique_ptr<RoutineFamily<DfRnnCall>> makeRecurrent(Stream &stream, DropoutStates *states);
+
+/// A call's `element_type`, in the forms that the libraries want.
+class ElementType {
 public:
-  virtual ~Routines() = default;
-  virtual void queue(const Call &call) = 0;
-};
+  explicit ElementType(int64_t number) : type(DfElementType(number)) {}
 
-std::unique_ptr<Routines> makeConvolutions(Stream &stream);
-std::unique_ptr<Routines> makeProducts(Stream &stream);
-std::unique_ptr<Routines> makeSoftmax(Stream &stream);
+  size_t getBytes() const { return df_element_size(type); }
+  cudnnDataType_t forCudnn() const {
+    return type == DF_FLOAT32   ? CUDNN_DATA_FLOAT
+           : type == DF_FLOAT64 ? CUDNN_DATA_DOUBLE
+           : type == DF_FLOAT16 ? CUDNN_DATA_HALF
+                                : CUDNN_DATA_BFLOAT16;
+  }
+  cudaDataType_t forCublas() const {
+    return type == DF_FLOAT32   ? CUDA_R_32F
+           : type == DF_FLOAT64 ? CUDA_R_64F
+           : type == DF_FLOAT16 ? CUDA_R_16F
+                                : CUDA_R_16BF;
+  }
 
-/// Each use restores one descriptor with its own ratio, which is cheap.
-class Dropout : public Routines {
-public:
-  explicit Dropout(Stream &stream);
+  /// The libraries compute `alpha * result + beta * old contents`. Alpha is always 1.
+  const void *getAlpha() const { return getScalar(1); }
+  /// Beta is always 0, so a result's old contents are never read.
+  const void *getBeta() const { return getScalar(0); }
 
-  void beginRun(const DfKey &key) { pendingKey = key; }
-  void queue(const Call &call) override;
-  /// For the call's ratio, with the run's states. It is valid until the next such call.
-  cudnnDropoutDescriptor_t describe(const Call &call);
-
-  DropoutStates &getStates() { return states; }
+  /// The address of element `index` of a buffer.
+  void *advance(const void *buffer, int64_t index) const {
+    return static_cast<char *>(const_cast<void *>(buffer)) + index * getBytes();
+  }
 
 private:
-  Stream &stream;
-  Owned<cudnnDropoutDescriptor_t> descriptor;
-  Owned<cudnnTensorDescriptor_t> tensor;
-  DropoutStates states;
-  /// The run's key until its first draw. A run that makes none, such as a trainer's evaluation,
-  /// must leave the states alone.
-  std::optional<DfKey> pendingKey;
+  /// The libraries read a scalar as a double for float64 data, and as a float for any other.
+  const void *getScalar(size_t value) const {
+    static constexpr std::array<float, 2> floats = {0, 1};
+    static constexpr std::array<double, 2> doubles = {0, 1};
+    return type == DF_FLOAT64 ? static_cast<const void *>(&doubles[value]) : &floats[value];
+  }
+
+  DfElementType type;
 };
 
-/// A call that has a ratio needs `dropout` to exist.
-std::unique_ptr<Routines> makeRecurrent(Stream &stream, std::optional<Dropout> &dropout);
+/// The alignment common to all `buffers`, capped at the largest that a library makes use of. It can
+/// change between the iterations of a loop, which passes slices of one buffer.
+inline int64_t findAlignment(std::initializer_list<const void *> buffers) {
+  uintptr_t bits = 16;
+  for (const void *buffer : buffers)
+    bits |= reinterpret_cast<uintptr_t>(buffer);
+  return int64_t(1) << std::countr_zero(bits);
+}
 
 } // namespace dropforge::runtime::cuda
 

@@ -22,7 +22,7 @@ static std::vector<std::string> listFolders() {
   Dl_info symbol = {};
   if (link_map *map = nullptr; dladdr1(reinterpret_cast<void *>(&listFolders), &symbol,
                                        reinterpret_cast<void **>(&map), RTLD_DL_LINKMAP)) {
-    // The map of a program has no name.
+    // The link map of the main program has an empty name.
     std::error_code error;
     fs::path own = *map->l_name ? map->l_name : fs::read_symlink("/proc/self/exe", error);
     for (const char *packages : {"..", "../.."})
@@ -36,7 +36,8 @@ static std::vector<std::string> listFolders() {
   return folders;
 }
 
-/// The bare names come first. They give a copy that is already loaded, or the system's.
+/// The names to give `dlopen`, in order. The bare names come first, since they find a copy that is
+/// already loaded, or else the system's.
 static std::vector<std::string> listCandidates(const std::vector<std::string> &files) {
   std::vector<std::string> candidates = files;
   for (const std::string &folder : listFolders())
@@ -65,7 +66,7 @@ static void *findLoaded(const char *name) {
 
 void Library::search(const std::vector<std::string> &files, std::string_view advice,
                      const std::function<void(const Library &)> &accept) {
-  // A test names its stand-in explicitly. It is never a fallback.
+  // The tests' simulated GPU is used only if this variable names it, and never as a fallback.
   const char *standIn = std::getenv("DROPFORGE_CUDA_STAND_IN");
   std::string rejections, absence;
   std::set<fs::path> seen;
@@ -84,7 +85,7 @@ void Library::search(const std::vector<std::string> &files, std::string_view adv
     std::error_code error;
     std::string path = getPath(library.handle);
     try {
-      // An accepted library is never closed, since these have threads of their own.
+      // An accepted library is never closed, since NVIDIA's libraries start threads of their own.
       if (seen.insert(fs::canonical(path, error)).second)
         return accept(library);
     } catch (const Failure &reason) {
@@ -95,7 +96,7 @@ void Library::search(const std::vector<std::string> &files, std::string_view adv
   }
   std::string reasons = rejections.empty() ? absence : rejections;
   reasons.resize(reasons.size() - 2);
-  // The advice comes first, since a long message is cut.
+  // The advice comes first, since a DfError truncates a long message.
   fail(DF_DEVICE_FAILED, "cuda needs ", advice, " (", reasons, ")");
 }
 
@@ -124,7 +125,7 @@ void Library::inspectPart(std::string_view part,
   Library apart;
   if (!findLoaded(path.c_str()))
     apart.handle = dlmopen(LM_ID_NEWLM, path.c_str(), RTLD_LAZY);
-  // A process has only a few namespaces.
+  // glibc allows a process only a few namespaces, so fall back to the default one.
   if (!apart.handle)
     apart.handle = dlopen(path.c_str(), RTLD_LAZY);
   if (!apart.handle)

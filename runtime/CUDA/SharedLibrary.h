@@ -1,4 +1,4 @@
-// Finding one of NVIDIA's libraries, and its functions.
+// Searches for a usable copy of one of NVIDIA's shared libraries, and binds its functions.
 
 #ifndef DROPFORGE_RUNTIME_CUDA_SHAREDLIBRARY_H
 #define DROPFORGE_RUNTIME_CUDA_SHAREDLIBRARY_H
@@ -22,7 +22,7 @@ struct Function {
     check(unchecked(arguments...), name);
   }
 
-  /// For a function that gives no status, or a failure that the caller handles or cannot report.
+  /// The raw function, for one that returns no status, or a caller that handles or ignores it.
   Signature *unchecked;
   const char *name;
 };
@@ -33,8 +33,9 @@ struct Function {
 /// One copy of a shared library. Its methods throw a `Failure` that says what is wrong with it.
 class Library {
 public:
-  /// Offers each copy of the `files` that it finds to `accept`, until that throws no `Failure`. If
-  /// none suits, the message is "cuda needs " and the `advice`, with the reason for each copy.
+  /// Passes each copy of the `files` that it finds to `accept`, until `accept` throws no `Failure`.
+  /// If no copy suits, the message is "cuda needs " and the `advice`, with the reason for each
+  /// copy.
   static void search(const std::vector<std::string> &files, std::string_view advice,
                      const std::function<void(const Library &)> &accept);
 
@@ -43,12 +44,15 @@ public:
     function = {reinterpret_cast<Signature *>(find(name)), name};
   }
 
-  // A part is a file beside the library, which the library loads by its bare name when it needs it.
-  /// Opens a part in a linker namespace of its own. cuDNN's parts cannot be unloaded, so that of a
-  /// rejected copy would otherwise serve the next copy too.
+  /// Passes one of the library's parts to `inspect`. A part is a file beside the library, which the
+  /// library loads by its bare name when it needs it.
+  ///
+  /// The part is opened in a linker namespace of its own. cuDNN's parts cannot be unloaded, so the
+  /// part of a rejected copy would otherwise serve the next copy too.
   void inspectPart(std::string_view part,
                    const std::function<void(const Library &)> &inspect) const;
-  /// Loads them now, so that the library neither gets another copy's nor aborts for lack of one.
+  /// Loads the `parts` now, so that the library neither picks up another copy's parts later, nor
+  /// aborts the process for lack of one.
   void loadParts(std::initializer_list<std::string_view> parts) const;
 
 private:
@@ -58,10 +62,12 @@ private:
   std::string locatePart(std::string_view part) const;
 
   void *handle = nullptr;
+  /// Replaces `dlsym` if the library is the tests' simulated GPU.
   Finder *findInStandIn = nullptr;
 };
 
-// The headers define some names as macros for versioned ones, which this expands before it quotes.
+// NVIDIA's headers define some names as macros for versioned ones, such as cuMemAlloc_v2. Going
+// through DF_QUOTE expands those before they become strings.
 #define DF_QUOTE(name) #name
 #define DF_BIND(function) library.bind(table.function, DF_QUOTE(function));
 

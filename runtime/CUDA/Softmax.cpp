@@ -1,35 +1,40 @@
+// Softmax, log-softmax and their gradients, by cuDNN.
+
 #include "runtime/CUDA/Routines.h"
 #include "runtime/Failure.h"
 
 namespace dropforge::runtime::cuda {
 namespace {
 
-class Softmax : public Routines {
+class Softmax : public RoutineFamily<DfSoftmaxCall> {
 public:
   explicit Softmax(Stream &stream)
       : handle(stream.getCudnn()),
         tensor(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor) {}
 
-  void queue(const Call &call) override {
-    int64_t rows = call["rows"][0], length = call["rows"][1];
-    if (length > INT32_MAX)
-      fail(DF_RUN_FAILED, "cuDNN cannot take the softmax of a row of ", length);
-    cudnnSoftmaxAlgorithm_t algorithm =
-        call.has("log") ? CUDNN_SOFTMAX_LOG : CUDNN_SOFTMAX_ACCURATE;
-    const void *one = call.getFactor(true), *zero = call.getFactor(false);
-    // On such a tensor cuDNN's other mode, CHANNEL, gives the same result much more slowly.
-    // A tensor has under 2^31 elements.
-    for (int64_t first = 0; first < rows && length > 0; first += INT32_MAX / length) {
-      cudnn().cudnnSetTensor4dDescriptor(tensor, CUDNN_TENSOR_NCHW, call.getCudnnType(),
-                                         int(std::min(rows - first, INT32_MAX / length)),
-                                         int(length), 1, 1);
-      auto at = [&](size_t buffer) { return call.getElement(buffer, first * length); };
-      if (call.getRoutine() == "cudnn_softmax")
-        cudnn().cudnnSoftmaxForward(handle, algorithm, CUDNN_SOFTMAX_MODE_INSTANCE, one, tensor,
-                                    at(0), zero, tensor, at(1));
+  void queue(DfRoutine routine, const DfSoftmaxCall &call) override {
+    if (call.columns > INT32_MAX)
+      fail(DF_RUN_FAILED, "cuDNN cannot take the softmax of a row of ", call.columns);
+    if (call.columns == 0)
+      return;
+    ElementType type(call.element_type);
+    cudnnSoftmaxAlgorithm_t algorithm = call.is_log ? CUDNN_SOFTMAX_LOG : CUDNN_SOFTMAX_ACCURATE;
+    // Each row is an image of one pixel. On those, CHANNEL gives the same result much more slowly.
+    constexpr cudnnSoftmaxMode_t mode = CUDNN_SOFTMAX_MODE_INSTANCE;
+    // A cuDNN tensor has under 2^31 elements, so a larger matrix takes several calls.
+    int64_t maxRows = INT32_MAX / call.columns;
+    for (int64_t first = 0; first < call.rows; first += maxRows) {
+      cudnn().cudnnSetTensor4dDescriptor(tensor, CUDNN_TENSOR_NCHW, type.forCudnn(),
+                                         int(std::min(call.rows - first, maxRows)),
+                                         int(call.columns), 1, 1);
+      auto at = [&](const void *buffer) { return type.advance(buffer, first * call.columns); };
+      if (routine == DF_SOFTMAX)
+        cudnn().cudnnSoftmaxForward(handle, algorithm, mode, type.getAlpha(), tensor,
+                                    at(call.input), type.getBeta(), tensor, at(call.output));
       else
-        cudnn().cudnnSoftmaxBackward(handle, algorithm, CUDNN_SOFTMAX_MODE_INSTANCE, one, tensor,
-                                     at(1), tensor, at(0), zero, tensor, at(2));
+        cudnn().cudnnSoftmaxBackward(handle, algorithm, mode, type.getAlpha(), tensor,
+                                     at(call.output), tensor, at(call.output_gradient),
+                                     type.getBeta(), tensor, at(call.input_gradient));
     }
   }
 
@@ -40,6 +45,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<Routines> makeSoftmax(Stream &stream) { return std::make_unique<Softmax>(stream); }
+std::unique_ptr<RoutineFamily<DfSoftmaxCall>> makeSoftmax(Stream &stream) {
+  return std::make_unique<Softmax>(stream);
+}
 
 } // namespace dropforge::runtime::cuda

@@ -20,14 +20,14 @@ Stream::Stream(int gpu) {
 }
 
 Block Stream::allocate(size_t size) const {
-  ContextKeeper keeper = enter();
+  ContextGuard contextGuard = enter();
   CUdeviceptr address = 0;
   CUresult status = driver().cuMemAlloc.unchecked(&address, std::max<size_t>(size, 1));
   if (status == CUDA_ERROR_OUT_OF_MEMORY)
     fail(DF_OUT_OF_RESOURCES, "cannot allocate ", size, " bytes of the GPU's memory");
   check(status, "cuMemAlloc");
   auto release = [address, context = context, queue = stream](void *) {
-    ContextKeeper keeper;
+    ContextGuard contextGuard;
     driver().cuCtxSetCurrent.unchecked(context);
     driver().cuStreamSynchronize.unchecked(queue);
     driver().cuMemFree.unchecked(address);
@@ -36,34 +36,34 @@ Block Stream::allocate(size_t size) const {
 }
 
 void Stream::clear(void *data, size_t size) const {
-  ContextKeeper keeper = enter();
+  ContextGuard contextGuard = enter();
   if (size > 0)
     driver().cuMemsetD8Async(CUdeviceptr(data), 0, size, CUstream(stream));
 }
 
 void Stream::fill(void *data, uint32_t value, size_t count) const {
-  ContextKeeper keeper = enter();
+  ContextGuard contextGuard = enter();
   driver().cuMemsetD32Async(CUdeviceptr(data), value, count, CUstream(stream));
 }
 
 /// The driver may read the host's memory at any time until the copy is done, even if it is
 /// pageable.
 void Stream::copyIn(void *data, const void *host, size_t size) const {
-  ContextKeeper keeper = enter();
+  ContextGuard contextGuard = enter();
   if (size > 0)
     driver().cuMemcpyHtoDAsync(CUdeviceptr(data), host, size, CUstream(stream));
   wait();
 }
 
 void Stream::copyOut(void *host, const void *data, size_t size) const {
-  ContextKeeper keeper = enter();
+  ContextGuard contextGuard = enter();
   if (size > 0)
     driver().cuMemcpyDtoHAsync(host, CUdeviceptr(data), size, CUstream(stream));
   wait();
 }
 
 void Stream::copyWithin(void *to, const void *from, size_t size) const {
-  ContextKeeper keeper = enter();
+  ContextGuard contextGuard = enter();
   driver().cuMemcpyDtoDAsync(CUdeviceptr(to), CUdeviceptr(from), size, CUstream(stream));
 }
 

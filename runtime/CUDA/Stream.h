@@ -1,4 +1,4 @@
-// One session's queue of work on the GPU, and the handles that are bound to it.
+// One session's CUDA stream, with its memory operations and the libraries' handles.
 
 #ifndef DROPFORGE_RUNTIME_CUDA_STREAM_H
 #define DROPFORGE_RUNTIME_CUDA_STREAM_H
@@ -10,7 +10,8 @@
 
 namespace dropforge::runtime::cuda {
 
-/// Owns what `create` writes to its first argument, and gives it to `destroy`.
+/// Shared ownership of a library's handle. `create` writes the handle to its first argument, and
+/// `destroy` gets it once the last copy is gone.
 template <typename Handle>
 class Owned {
 public:
@@ -28,47 +29,54 @@ private:
   std::shared_ptr<std::remove_pointer_t<Handle>> handle;
 };
 
-/// Gives the thread its context back, since that also chooses the GPU for the caller's own work.
-class ContextKeeper {
+/// Restores the thread's current CUDA context at the end of a scope. The context also selects the
+/// GPU for the calling program's own work, so the runtime must not leave it changed.
+class ContextGuard {
 public:
-  ContextKeeper() { driver().cuCtxGetCurrent.unchecked(&previous); }
-  /// Makes `context` current until then.
-  explicit ContextKeeper(CUcontext context) : ContextKeeper() { driver().cuCtxSetCurrent(context); }
-  ContextKeeper(const ContextKeeper &) = delete;
-  ~ContextKeeper() { driver().cuCtxSetCurrent.unchecked(previous); }
+  ContextGuard() { driver().cuCtxGetCurrent.unchecked(&previous); }
+  /// Also makes `context` current until the end of the scope.
+  explicit ContextGuard(CUcontext context) : ContextGuard() { driver().cuCtxSetCurrent(context); }
+  ContextGuard(const ContextGuard &) = delete;
+  ~ContextGuard() { driver().cuCtxSetCurrent.unchecked(previous); }
 
 private:
   CUcontext previous = nullptr;
 };
 
-/// Such as 90.
+/// A GPU's compute capability, such as 90 for sm_90.
 int findArchitecture(CUdevice device);
 
+/// A stream in the primary context of one GPU. Operations are asynchronous unless they say so.
 class Stream {
 public:
-  /// `gpu` is as in `Hardware`. It leaves its context current.
+  /// `gpu` is as in `DeviceOptions`. Leaves that GPU's context current.
   explicit Stream(int gpu);
 
-  /// Libraries and kernels need its context. Its own copies and allocations see to that.
-  [[nodiscard]] ContextKeeper enter() const { return ContextKeeper(context); }
+  /// Makes the stream's context current, as launches and library calls need. The stream's own
+  /// memory operations do that themselves.
+  [[nodiscard]] ContextGuard enter() const { return ContextGuard(context); }
   CUcontext getContext() const { return context; }
   void wait() const { driver().cuStreamSynchronize(stream); }
 
+  /// Freeing the block first waits for the stream, whose queued work may still use it.
   Block allocate(size_t size) const;
   void clear(void *data, size_t size) const;
   void fill(void *data, uint32_t value, size_t count) const;
   void copyWithin(void *to, const void *from, size_t size) const;
-  /// These two wait, so the host's bytes are free when they return.
+  /// Copies from the host, and waits, so the host's bytes may be reused at once.
   void copyIn(void *data, const void *host, size_t size) const;
+  /// Copies to the host, and waits.
   void copyOut(void *host, const void *data, size_t size) const;
 
-  /// Makes `block` at least that large. It may lose its contents.
+  /// Makes `block` at least `size` bytes large, and returns its address. It may lose its contents.
   void *grow(Block &block, size_t size) const;
   /// Scratch for one library call. The next call may overwrite it.
   void *getWorkspace(size_t size) { return grow(workspace, size); }
 
   operator CUstream() const { return stream; }
+  /// The first call loads cuDNN.
   cudnnHandle_t getCudnn();
+  /// The first call loads cuBLASLt.
   cublasLtHandle_t getCublasLt();
 
   std::string getGpuName() const;
@@ -85,7 +93,7 @@ private:
   Block workspace;
 };
 
-/// Of a device that `openCuda` gave.
+/// The stream of a device from `openGpu`.
 const Stream &getStream(const Device &gpu);
 
 } // namespace dropforge::runtime::cuda

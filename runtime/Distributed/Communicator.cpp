@@ -23,40 +23,40 @@ static std::string quoteLine(std::string_view text, size_t position) {
   return line.empty() ? "says nothing more" : printable(line);
 }
 
-Communicator::Communicator(const void *mpiCommunicator, double seconds) : creator(getpid()) {
+Communicator::Communicator(const void *mpiCommunicator, double seconds) : creatorPid(getpid()) {
   setTimeout(seconds);
   connect(mpiCommunicator);
 
-  Place own = {};
+  Placement own = {};
   gethostname(own.host.data(), own.host.size() - 1);
   static_assert(sizeof own.cores == sizeof(cpu_set_t));
   sched_getaffinity(0, sizeof own.cores, reinterpret_cast<cpu_set_t *>(own.cores.data()));
-  places.assign(network ? network->getSize() : 1, own);
-  statements.resize(places.size());
+  placements.assign(network ? network->getSize() : 1, own);
+  reports.resize(placements.size());
   if (!network)
     return;
   rank = network->getRank();
   await(*network);
-  gather(&own, places.data(), sizeof own);
+  allGather(&own, placements.data(), sizeof own);
 }
 
 void Communicator::connect(const void *mpiCommunicator) {
-  std::optional<Launch> launch = findLaunch();
+  std::optional<Launcher> launcher = findLauncher();
   if (mpiCommunicator || isMpiRunning()) {
     network = openMpi(mpiCommunicator);
-  } else if (launch) {
+  } else if (launcher) {
     try {
       network = openMpi(nullptr);
     } catch (const Failure &cause) {
-      fail(cause.status, "this is one of several ranks (", printable(launch->evidence), "), but ",
+      fail(cause.status, "this is one of several ranks (", printable(launcher->evidence), "), but ",
            cause.what());
     }
   }
-  if (mpiCommunicator || !launch || !launch->ranks || network->getSize() == *launch->ranks)
+  if (mpiCommunicator || !launcher || !launcher->ranks || network->getSize() == *launcher->ranks)
     return;
   await(*network);
-  fail(DF_COMMUNICATION_FAILED, "the launcher has started ", *launch->ranks, " ranks (",
-       printable(launch->evidence), "), but Open MPI sees ", network->getSize(),
+  fail(DF_COMMUNICATION_FAILED, "the launcher has started ", *launcher->ranks, " ranks (",
+       printable(launcher->evidence), "), but Open MPI sees ", network->getSize(),
        "; use its own mpirun, or srun --mpi=pmix");
 }
 
@@ -69,37 +69,39 @@ void Communicator::setTimeout(double seconds) {
 }
 
 int Communicator::getLocalRank() const {
-  return int(std::ranges::count(std::span(places).first(rank), places[rank].host, &Place::host));
+  return int(std::ranges::count(std::span(placements).first(rank), placements[rank].host,
+                                &Placement::host));
 }
 
 int Communicator::countOwnCores() const {
-  const Place &own = places[rank];
-  auto rivals = std::ranges::count_if(places, [&](const Place &other) {
+  const Placement &own = placements[rank];
+  auto sharers = std::ranges::count_if(placements, [&](const Placement &other) {
     return other.host == own.host &&
            !std::ranges::equal(own.cores, other.cores, [](auto a, auto b) { return !(a & b); });
   });
-  return std::max(countUsableCores() / std::max(int(rivals), 1), 1);
+  return std::max(countUsableCores() / std::max(int(sharers), 1), 1);
 }
 
-std::string Communicator::describe(int other) const {
+std::string Communicator::describeRank(int other) const {
   return "rank " + std::to_string(other) +
-         (places[other].host == places[0].host ? ""
-                                               : " on " + printable(places[other].host.data()));
+         (placements[other].host == placements[0].host
+              ? ""
+              : " on " + printable(placements[other].host.data()));
 }
 
-Communicator::Numbers Communicator::meetAndSum(std::string_view claims,
-                                               const std::function<Numbers()> &action) {
-  if (end)
-    throw Failure(*end);
-  Statement own = {};
+Communicator::Numbers Communicator::rendezvousAndReduce(std::string_view claims,
+                                                        const std::function<Numbers()> &action) {
+  if (closedBy)
+    throw Failure(*closedBy);
+  Report own = {};
   DfError error;
-  own.status = guard(&error, true, [&] { own.numbers = action(); });
-  return confer(own.status == DF_OK ? claims : error.message, own);
+  own.status = catchAsStatus(&error, true, [&] { own.numbers = action(); });
+  return exchangeReports(own.status == DF_OK ? claims : error.message, own);
 }
 
 void Communicator::refuse(const char *reason, bool isLeaving) {
   try {
-    confer(reason, {.status = DF_RUN_FAILED, .isLeaving = isLeaving});
+    exchangeReports(reason, {.status = DF_RUN_FAILED, .isLeaving = isLeaving});
   } catch (const Failure &) {
     if (isLost)
       throw;
@@ -107,90 +109,93 @@ void Communicator::refuse(const char *reason, bool isLeaving) {
 }
 
 void Communicator::leave() {
-  if (!end || isLost)
-    confer("has left", {.isLeaving = 1});
+  if (!closedBy || isLost)
+    exchangeReports("has left", {.isLeaving = 1});
 }
 
 void Communicator::leaveQuietly() noexcept {
   timeout = INFINITY;
-  if (getpid() == creator)
-    guard(nullptr, true, [&] { leave(); });
+  // A forked child must not touch its parent's connections.
+  if (getpid() == creatorPid)
+    ignoreFailure([&] { leave(); });
   else
-    std::ignore = network.release(); // NOLINT(bugprone-unused-return-value): it is the parent's.
+    std::ignore = network.release(); // NOLINT(bugprone-unused-return-value)
 }
 
-Communicator::Numbers Communicator::confer(std::string_view text, Statement own) {
+Communicator::Numbers Communicator::exchangeReports(std::string_view text, Report own) {
   own.hash = std::hash<std::string_view>()(text);
   own.length = text.size();
-  statements[rank] = own;
-  gather(&own, statements.data(), sizeof own);
+  reports[rank] = own;
+  allGather(&own, reports.data(), sizeof own);
 
-  std::optional<Failure> discord = findDiscord(text);
-  if (auto leaver = std::ranges::find(statements, 1, &Statement::isLeaving);
-      leaver != statements.end()) {
-    end = discord.value_or(Failure(DF_INVALID_ARGUMENT, "the ranks have left the communicator"));
+  std::optional<Failure> failure = findFailure(text);
+  if (auto leaver = std::ranges::find(reports, 1, &Report::isLeaving); leaver != reports.end()) {
+    closedBy =
+        failure.value_or(Failure(DF_INVALID_ARGUMENT, "the ranks have left the communicator"));
     network.reset();
   }
-  if (discord)
-    throw Failure(*discord);
+  if (failure)
+    throw Failure(*failure);
   Numbers sums = {};
-  for (const Statement &statement : statements)
-    std::ranges::transform(sums, statement.numbers, sums.begin(), std::plus());
+  for (const Report &report : reports)
+    std::ranges::transform(sums, report.numbers, sums.begin(), std::plus());
   return sums;
 }
 
-std::optional<Failure> Communicator::findDiscord(std::string_view text) {
+std::optional<Failure> Communicator::findFailure(std::string_view text) {
   auto findRank = [&](auto test) {
-    return int(std::ranges::find_if(statements, test) - statements.begin());
+    return int(std::ranges::find_if(reports, test) - reports.begin());
   };
-  int failed = findRank([](const Statement &other) { return other.status != DF_OK; });
-  int odd = findRank([&](const Statement &other) { return other.hash != statements[0].hash; });
+  int failed = findRank([](const Report &other) { return other.status != DF_OK; });
+  int differing = findRank([&](const Report &other) { return other.hash != reports[0].hash; });
+  // If all ranks have failed in the same way, the message names none of them.
   if (failed < getSize())
-    return Failure(statements[failed].status,
-                   (odd < getSize() ? describe(failed) + ": " : "") + hear(failed, text));
-  if (odd == getSize())
+    return Failure(reports[failed].status,
+                   (differing < getSize() ? describeRank(failed) + ": " : "") +
+                       fetchText(failed, text));
+  if (differing == getSize())
     return std::nullopt;
-  std::string first = hear(0, text) + "\n", second = hear(odd, text) + "\n";
+  std::string first = fetchText(0, text) + "\n", second = fetchText(differing, text) + "\n";
   size_t position = std::ranges::mismatch(first, second).in1 - first.begin();
   return Failure(DF_RANKS_DISAGREE, "the ranks disagree: rank 0 " + quoteLine(first, position) +
-                                        ", but " + describe(odd) + " " +
+                                        ", but " + describeRank(differing) + " " +
                                         quoteLine(second, position));
 }
 
-std::string Communicator::hear(int speaker, std::string_view ownText) {
+std::string Communicator::fetchText(int source, std::string_view ownText) {
   std::string text(ownText);
-  text.resize(statements[speaker].length);
-  broadcast(text.data(), text.size(), speaker);
+  text.resize(reports[source].length);
+  broadcast(text.data(), text.size(), source);
   return text;
 }
 
 char *Communicator::stage(size_t bytes) {
   if (bytes > staging.getSize())
     staging = Block(bytes);
-  hold(staging);
+  keepAlive(staging);
   return static_cast<char *>(staging.getData());
 }
 
-void Communicator::gather(const void *own, void *all, size_t bytes) {
-  communicate([&] {
+void Communicator::allGather(const void *own, void *all, size_t bytes) {
+  runOrAbandon([&] {
     if (!network)
       return;
     char *staged = stage(bytes * (getSize() + 1));
     std::memcpy(staged, own, bytes);
-    network->startGather(staged, staged + bytes, bytes);
+    network->startAllGather(staged, staged + bytes, bytes);
     await(*network);
     std::memcpy(all, staged + bytes, bytes * getSize());
   });
 }
 
-void Communicator::sum(std::span<double> values) {
+void Communicator::allReduce(std::span<double> values) {
   if (!network || values.empty())
     return;
-  communicate([&] {
+  runOrAbandon([&] {
     size_t bytes = values.size_bytes();
     char *staged = stage(2 * bytes);
     std::memcpy(staged, values.data(), bytes);
-    network->startSum(staged, staged + bytes, values.size(), DF_FLOAT64);
+    network->startAllReduce(staged, staged + bytes, values.size(), DF_FLOAT64);
     await(*network);
     std::memcpy(values.data(), staged + bytes, bytes);
   });
@@ -199,7 +204,7 @@ void Communicator::sum(std::span<double> values) {
 void Communicator::broadcast(void *data, size_t bytes, int root) {
   constexpr size_t largestPiece = size_t(4) << 20;
   for (size_t done = 0; network && done < bytes; done += largestPiece)
-    communicate([&] {
+    runOrAbandon([&] {
       size_t length = std::min(bytes - done, largestPiece);
       char *piece = static_cast<char *>(data) + done, *staged = stage(length);
       if (rank == root)
@@ -211,10 +216,11 @@ void Communicator::broadcast(void *data, size_t bytes, int root) {
     });
 }
 
-/// MPI moves only while it is polled, so a wait spins. A long one is for a rank that is busy.
-void Communicator::await(Summer &summer) {
-  communicate([&] {
-    for (auto start = std::chrono::steady_clock::now(); !summer.poll();) {
+/// MPI makes progress only while it is polled, so a wait spins. After two seconds another rank is
+/// evidently busy, and the wait starts to sleep between polls.
+void Communicator::await(AllReducer &allReducer) {
+  runOrAbandon([&] {
+    for (auto start = std::chrono::steady_clock::now(); !allReducer.poll();) {
       std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
       if (waited.count() > timeout)
         fail(DF_COMMUNICATION_FAILED, "rank ", rank, " has waited ", timeout,
@@ -225,18 +231,18 @@ void Communicator::await(Summer &summer) {
         std::this_thread::yield();
     }
   });
-  held.clear();
+  inFlight.clear();
 }
 
-void Communicator::communicate(const std::function<void()> &action) {
-  if (end)
-    throw Failure(*end);
-  if (DfError error; guard(&error, true, action) != DF_OK) {
-    end.emplace(DF_COMMUNICATION_FAILED, error.message);
+void Communicator::runOrAbandon(const std::function<void()> &action) {
+  if (closedBy)
+    throw Failure(*closedBy);
+  if (DfError error; catchAsStatus(&error, true, action) != DF_OK) {
+    closedBy.emplace(DF_COMMUNICATION_FAILED, error.message);
     isLost = true;
     if (network)
-      network.release()->abandon(std::move(held));
-    throw Failure(*end);
+      network.release()->abandon(std::move(inFlight));
+    throw Failure(*closedBy);
   }
 }
 

@@ -7,20 +7,22 @@
 
 namespace dropforge::runtime {
 
-/// Launchers that Open MPI does not work with are known too, so that they can be refused.
-std::optional<Launch> findLaunch() {
-  // The innermost comes first. A batch script has SLURM_NTASKS, but only srun starts a step.
+/// Also detects launchers that Open MPI does not work with, so that those get an error, and their
+/// ranks do not each train alone.
+std::optional<Launcher> findLauncher() {
+  // Launchers can be nested, as mpirun in a Slurm job, so the innermost comes first. Slurm's own
+  // SLURM_NTASKS is no evidence, since a batch script has it without any srun.
   std::vector<const char *> sizes = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"};
   if (std::getenv("TORCHELASTIC_RUN_ID"))
     sizes.push_back("WORLD_SIZE");
   sizes.push_back("SLURM_STEP_NUM_TASKS");
   for (const char *variable : sizes)
     if (const char *text = std::getenv(variable)) {
-      Launch launch = {fromText<int>(text), std::string(variable) + "=" + text};
-      return launch.ranks == 1 ? std::nullopt : std::optional(launch);
+      Launcher launcher = {fromText<int>(text), std::string(variable) + "=" + text};
+      return launcher.ranks == 1 ? std::nullopt : std::optional(launcher);
     }
   if (const char *rank = std::getenv("PMIX_RANK"))
-    return Launch{std::nullopt, std::string("PMIX_RANK=") + rank};
+    return Launcher{std::nullopt, std::string("PMIX_RANK=") + rank};
   return std::nullopt;
 }
 

@@ -1,4 +1,4 @@
-// What the environment says of the launcher that started this process.
+// Detects, from environment variables, a launcher such as mpirun that has started this process.
 
 #ifndef DROPFORGE_RUNTIME_DISTRIBUTED_LAUNCHER_H
 #define DROPFORGE_RUNTIME_DISTRIBUTED_LAUNCHER_H
@@ -8,15 +8,15 @@
 
 namespace dropforge::runtime {
 
-struct Launch {
-  /// Unknown if the launcher does not say.
+struct Launcher {
+  /// How many ranks it has started, if it says so.
   std::optional<int> ranks;
-  /// Such as "OMPI_COMM_WORLD_SIZE=8".
+  /// The variable that shows it, for messages, such as "OMPI_COMM_WORLD_SIZE=8".
   std::string evidence;
 };
 
 /// Nothing if the process is on its own.
-std::optional<Launch> findLaunch();
+std::optional<Launcher> findLauncher();
 
 } // namespace dropforge::runtime
 

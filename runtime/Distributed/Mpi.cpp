@@ -1,4 +1,4 @@
-// Open MPI as a network. It is loaded when it is first needed.
+// Open MPI as a `Network`. It is loaded when first needed, so the runtime does not depend on it.
 
 #include "runtime/Distributed/Launcher.h"
 #include "runtime/Distributed/Network.h"
@@ -23,7 +23,7 @@
   X(MPI_Comm_rank) X(MPI_Comm_size) X(MPI_Comm_test_inter) X(MPI_Comm_idup) X(MPI_Comm_free) \
   X(MPI_Comm_set_errhandler) X(MPI_Iallreduce) X(MPI_Iallgather) X(MPI_Ibcast) X(MPI_Testall) \
   X(MPI_Comm_create_keyval) X(MPI_Comm_set_attr) X(MPI_Abort) X(MPI_Query_thread)
-// Open MPI's constants are the addresses of these.
+// Open MPI's constants, such as MPI_COMM_WORLD, are the addresses of globals such as ompi_mpi_comm_world.
 #define DF_MPI_CONSTANTS(X) \
   X(MPI_Comm, comm_world) X(MPI_Comm, comm_null) X(MPI_Datatype, byte) X(MPI_Op, op_sum) \
   X(MPI_Datatype, float) X(MPI_Datatype, double) X(MPI_Errhandler, errors_return) \
@@ -47,7 +47,7 @@ class Library {
          "); install it, or name its library in DROPFORGE_MPI_LIBRARY");
   }
 
-  /// Its plug-ins need its symbols, and it is never closed.
+  /// RTLD_GLOBAL, since Open MPI's plug-ins need its symbols. It is never closed.
   void *handle = dlopen(getLibraryName(), RTLD_NOW | RTLD_GLOBAL);
 
 public:
@@ -75,6 +75,7 @@ void check(int status) {
   fail(DF_COMMUNICATION_FAILED, "MPI failed: ", text.data());
 }
 
+/// Calls a query such as MPI_Initialized.
 bool ask(int (*question)(int *)) {
   int answer = 0;
   return question(&answer) == MPI_SUCCESS && answer != 0;
@@ -83,14 +84,17 @@ bool ask(int (*question)(int *)) {
 std::atomic<int> openNetworks = 0;
 
 void initialize() {
-  // Among fewer than four ranks, Open MPI would have the first do all additions. This is its ring.
-  if (std::optional<Launch> launch = findLaunch(); launch && launch->ranks && *launch->ranks < 4)
+  // With fewer than four ranks, Open MPI's default allreduce has rank 0 do all additions. Algorithm
+  // 1 is its ring.
+  if (std::optional<Launcher> launcher = findLauncher();
+      launcher && launcher->ranks && *launcher->ranks < 4)
     setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "1", /*overwrite=*/0);
-  // A run moves to a thread of its own if the caller's stack is small.
+  // Calls may come from a second thread, to which a run moves if the caller's stack is small.
   int provided = 0;
   check(mpi().MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
   static const pid_t owner = getpid();
-  // Finalising waits for all ranks. If one is lost, leaving without it makes the launcher end them.
+  // MPI_Finalize waits for all ranks, so it is skipped if a network is still open or was abandoned.
+  // The launcher then ends the other ranks.
   std::atexit([] {
     if (getpid() == owner && openNetworks == 0 && !ask(mpi().MPI_Finalized))
       mpi().MPI_Finalize();
@@ -99,7 +103,7 @@ void initialize() {
 
 class Mpi : public Network {
 public:
-  /// A duplicate keeps these messages apart from the program's own.
+  /// Duplicates `parent`, which keeps the runtime's messages apart from the program's own.
   explicit Mpi(MPI_Comm parent) {
     int joinsTwoGroups = 0;
     if (parent && parent != mpi().mpi_comm_null)
@@ -114,7 +118,7 @@ public:
   }
 
   ~Mpi() override {
-    guard(nullptr, true, [&] {
+    ignoreFailure([&] {
       if (!ask(mpi().MPI_Finalized))
         mpi().MPI_Comm_free(&communicator);
     });
@@ -125,8 +129,8 @@ public:
   int getSize() const override { return size; }
   bool allowsOtherThreads() const override { return threadLevel >= MPI_THREAD_SERIALIZED; }
 
-  /// Never in place, for which Open MPI sends all bytes through one rank.
-  void startSum(const void *own, void *sum, size_t count, DfElementType type) override {
+  /// Never reduces in place, for which Open MPI would send all bytes through one rank.
+  void startAllReduce(const void *own, void *sum, size_t count, DfElementType type) override {
     MPI_Datatype element = type == DF_FLOAT64 ? mpi().mpi_double : mpi().mpi_float;
     constexpr size_t largestPiece = size_t(1) << 27; // MPI counts in `int`.
     for (size_t first = 0; first < count; first += largestPiece) {
@@ -138,7 +142,7 @@ public:
     }
   }
 
-  void startGather(const void *own, void *all, size_t bytes) override {
+  void startAllGather(const void *own, void *all, size_t bytes) override {
     check(mpi().MPI_Iallgather(own, int(bytes), mpi().mpi_byte, all, int(bytes), mpi().mpi_byte,
                                communicator, addRequest()));
   }
@@ -160,7 +164,9 @@ public:
     return true;
   }
 
-  /// The program may call MPI_Finalize itself, whose first act is to delete these attributes.
+  /// Makes a later MPI_Finalize by the program abort the job, since it could never return. Its
+  /// first act is to delete the attributes of MPI_COMM_SELF, so the hook is such an attribute's
+  /// destructor.
   void abandon(std::vector<Block> inUse) override {
     abandonedMemory = std::move(inUse);
     auto keepApart = [](MPI_Comm, int, void *, void *, void *, int *isCopied) {
@@ -177,7 +183,7 @@ public:
   }
 
 private:
-  /// A call after the program has finalised MPI would end the process.
+  /// Fails if the program has finalised MPI, after which any call would end the process.
   MPI_Request *addRequest() {
     if (ask(mpi().MPI_Finalized))
       fail(DF_COMMUNICATION_FAILED, "MPI has been finalised");
@@ -197,7 +203,8 @@ bool isMpiRunning() {
   auto isMpi = [](dl_phdr_info *loaded, size_t, void *) {
     return int(std::string_view(loaded->dlpi_name).find("libmpi") != std::string_view::npos);
   };
-  // Even a question about the library would search the disk for it.
+  // Even with RTLD_NOLOAD, dlopen would search the disk, so look through the loaded libraries
+  // first.
   return dl_iterate_phdr(isMpi, nullptr) && dlopen(getLibraryName(), RTLD_NOW | RTLD_NOLOAD) &&
          ask(mpi().MPI_Initialized) && !ask(mpi().MPI_Finalized);
 }

@@ -1,4 +1,4 @@
-// Matching a caller's inputs to an entry point's signature.
+// Matches a caller's inputs to an entry point's signature, and reads the symbolic sizes off them.
 
 #ifndef DROPFORGE_RUNTIME_EXECUTION_ARGUMENTS_H
 #define DROPFORGE_RUNTIME_EXECUTION_ARGUMENTS_H
@@ -21,6 +21,7 @@ public:
 
   /// In the order of the inputs. Null where an input has its default.
   std::span<const DfTensor *const> getTensors() const { return tensors; }
+  /// The value of each of the module's symbols. A run writes the data-dependent ones here.
   int64_t *getSymbols() { return symbols.data(); }
   /// Such as " (batch = 1, seq = 600)". Empty if there are no symbols.
   std::string describeSymbols() const;
@@ -33,7 +34,7 @@ private:
   const DfEntryPoint &entry;
   std::vector<const DfTensor *> tensors;
   std::vector<int64_t> symbols;
-  std::vector<const char *> symbolSources; ///< The input that gave each its value.
+  std::vector<const char *> symbolSources; ///< For each symbol, the input that gave its value.
 };
 
 } // namespace dropforge::runtime

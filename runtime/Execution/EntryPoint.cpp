@@ -6,26 +6,26 @@
 
 namespace dropforge::runtime {
 
-Caller::Outputs::Outputs(const DfEntryPoint &entry) {
+EntryPoint::Outputs::Outputs(const DfEntryPoint &entry) {
   for (const DfTensorInfo *output : std::span(entry.outputs, entry.output_count))
     dims.resize(dims.size() + output->rank);
 }
 
-void Caller::Outputs::clear() {
+void EntryPoint::Outputs::clear() {
   tensors.clear();
   leases.clear();
 }
 
-Caller::Caller(Executor &executor, const DfEntryPoint &entry)
-    : executor(executor), entry(entry), arguments(executor.getModule().getDescriptor(), entry),
+EntryPoint::EntryPoint(ModuleInstance &instance, const DfEntryPoint &entry)
+    : instance(instance), entry(entry), arguments(instance.getModule().getDescriptor(), entry),
       outputPool(4 * entry.output_count), last(entry), next(entry) {}
 
-void Caller::call(std::span<const DfTensor> inputs, const DfKey &key) {
+void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key) {
   try {
     arguments.bind(inputs);
     plan();
     allocateOutputs();
-    executor.run(entry, arguments, *this, key);
+    instance.run(entry, arguments, *this, key);
   } catch (...) {
     last.clear();
     next.clear();
@@ -35,27 +35,28 @@ void Caller::call(std::span<const DfTensor> inputs, const DfKey &key) {
   next.clear();
 }
 
-void Caller::call(std::span<const DfTensor> inputs, const DfKey &key, std::span<double> results) {
+void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key,
+                     std::span<double> results) {
   arguments.bind(inputs);
   plan();
   next.clear();
   for (double &result : results)
     next.tensors.push_back({"", DF_FLOAT64, 0, nullptr, &result});
-  executor.run(entry, arguments, *this, key);
+  instance.run(entry, arguments, *this, key);
 }
 
-void Caller::plan() {
+void EntryPoint::plan() {
   int64_t arenaBytes = 0;
-  if (int64_t guard = entry.plan(arguments.getSymbols(), next.dims.data(), &arenaBytes))
-    fail(DF_INVALID_ARGUMENT, executor.getModule().getDescriptor().guards[guard - 1],
+  if (int64_t failedCheck = entry.plan(arguments.getSymbols(), next.dims.data(), &arenaBytes))
+    fail(DF_INVALID_ARGUMENT, instance.getModule().getDescriptor().shape_checks[failedCheck - 1],
          arguments.describeSymbols());
   if (arenaBytes < 0)
     fail(DF_OUT_OF_RESOURCES, "the inputs' sizes make a tensor too large for any memory",
          arguments.describeSymbols());
-  executor.reserveArena(arenaBytes);
+  instance.reserveArena(arenaBytes);
 }
 
-void Caller::allocateOutputs() {
+void EntryPoint::allocateOutputs() {
   const int64_t *shape = next.dims.data();
   for (const DfTensorInfo *output : std::span(entry.outputs, entry.output_count)) {
     next.tensors.push_back(
@@ -66,7 +67,7 @@ void Caller::allocateOutputs() {
   }
 }
 
-void Caller::allocate(size_t index) {
+void EntryPoint::allocate(size_t index) {
   DfTensor &output = next.tensors[index];
   size_t bytes = df_element_size(output.type);
   for (int64_t size : std::span(output.shape, output.rank))
@@ -77,7 +78,7 @@ void Caller::allocate(size_t index) {
   output.data = next.leases[index].getData();
 }
 
-const DfTensor &Caller::resize(size_t index, const int64_t *shape) {
+const DfTensor &EntryPoint::resize(size_t index, const int64_t *shape) {
   const DfTensor &output = next.tensors[index];
   std::ranges::copy(std::span(shape, output.rank),
                     next.dims.begin() + (output.shape - next.dims.data()));

@@ -1,22 +1,24 @@
-// Calling one entry point.
+// One of a module's entry points, ready to run, with the outputs of its last run.
 
 #ifndef DROPFORGE_RUNTIME_EXECUTION_ENTRYPOINT_H
 #define DROPFORGE_RUNTIME_EXECUTION_ENTRYPOINT_H
 
-#include "runtime/Execution/Executor.h"
+#include "runtime/Execution/ModuleInstance.h"
 
 namespace dropforge::runtime {
 
-/// Once it has seen its largest shapes, a call allocates nothing.
-class Caller : private OutputSink {
+/// A run binds the inputs, calls the module's `plan` to check their shapes and size the buffers,
+/// and then calls the module's `run`. Once it has seen its largest shapes, it allocates nothing.
+class EntryPoint : private OutputSink {
 public:
-  Caller(Executor &executor, const DfEntryPoint &entry);
+  EntryPoint(ModuleInstance &instance, const DfEntryPoint &entry);
 
-  void call(std::span<const DfTensor> inputs, const DfKey &key);
-  /// For an entry point that gives only `f64` scalars, one for each of `results`.
-  void call(std::span<const DfTensor> inputs, const DfKey &key, std::span<double> results);
-  /// Empty unless the last call succeeded.
+  void run(std::span<const DfTensor> inputs, const DfKey &key);
+  /// Runs an entry point whose outputs are all `f64` scalars, and writes those to `results`.
+  void run(std::span<const DfTensor> inputs, const DfKey &key, std::span<double> results);
+  /// Empty unless the last run succeeded.
   std::span<const DfTensor> getOutputs() const { return last.tensors; }
+  /// Hands an output's memory over to the caller.
   OutputPool::Lease takeOutput(size_t index) { return std::move(last.leases[index]); }
 
 private:
@@ -24,22 +26,23 @@ private:
     explicit Outputs(const DfEntryPoint &entry);
     void clear();
 
-    std::vector<int64_t> dims;
+    std::vector<int64_t> dims; ///< All outputs' shapes, one after another.
     std::vector<DfTensor> tensors;
     std::vector<OutputPool::Lease> leases;
   };
 
+  /// Runs the shape checks, finds the outputs' shapes, and reserves the arena.
   void plan();
   void allocateOutputs();
   void allocate(size_t index);
   std::span<const DfTensor> getTensors() const override { return next.tensors; }
   const DfTensor &resize(size_t index, const int64_t *shape) override;
 
-  Executor &executor;
+  ModuleInstance &instance;
   const DfEntryPoint &entry;
   Arguments arguments;
   OutputPool outputPool;
-  /// The last call's outputs outlive the next call, which may read them.
+  /// The last run's outputs stay alive during the next run, which may take them as inputs.
   Outputs last, next;
 };
 

@@ -11,8 +11,8 @@
 namespace dropforge::runtime {
 
 template <auto Method, typename Result, typename... Parameters>
-Result Run::serve(const DfCall *call, Parameters... parameters) {
-  auto &self = *static_cast<Run *>(call->context);
+Result HostServices::forward(const DfRunContext *context, Parameters... parameters) {
+  auto &self = *static_cast<HostServices *>(context->runtime);
   try {
     if (!self.failure)
       return (self.*Method)(parameters...);
@@ -22,23 +22,31 @@ Result Run::serve(const DfCall *call, Parameters... parameters) {
   return Result();
 }
 
-/// A launch's results are reserved just before it, so it is the one that lacked memory.
-void Run::launchOrBlame(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
-                        int64_t count, int64_t bytes, int64_t multiplies) {
-  auto &self = *static_cast<Run *>(call->context);
+/// The host code reserves a launch's results just before that launch.
+void HostServices::forwardLaunch(const DfRunContext *context, int64_t index, DfTask task,
+                                 void *const *buffers, int64_t count, int64_t bytes,
+                                 int64_t multiplies) {
+  auto &self = *static_cast<HostServices *>(context->runtime);
   if (std::exchange(self.isReserving, false))
     self.blamedLaunch = index;
-  serve<&Run::launch, void>(call, index, task, buffers, count, bytes, multiplies);
+  forward<&HostServices::launch, void>(context, index, task, buffers, count, bytes, multiplies);
 }
 
-void Run::complete(const DfEntryPoint &entry, DfCall call, const DfKey &key) {
-  static constexpr DfServices services = {
-      launchOrBlame,     serve<&Run::callRoutine>, serve<&Run::read>,   serve<&Run::reserve>,
-      serve<&Run::copy>, serve<&Run::deliver>,     serve<&Run::refuse>, serve<&Run::guard>};
-  frame = call;
-  frame.services = &services;
-  frame.context = this;
-  device.run(entry, frame, key);
+void HostServices::run(const DfEntryPoint &entry, const DfRunContext &buffers, const DfKey &key) {
+  static constexpr DfServices services = {.launch = forwardLaunch,
+                                          .call_untyped = forward<&HostServices::callUntyped>,
+                                          .read = forward<&HostServices::read>,
+                                          .reserve = forward<&HostServices::reserve>,
+                                          .copy = forward<&HostServices::copy>,
+                                          .deliver = forward<&HostServices::deliver>,
+                                          .fail_shape_check =
+                                              forward<&HostServices::failShapeCheck>,
+                                          .use_guard_pages = forward<&HostServices::useGuardPages>,
+                                          .call_library = forward<&HostServices::callLibrary>};
+  context = buffers;
+  context.services = &services;
+  context.runtime = this;
+  device.run(entry, context, key);
   checkFaults();
   try {
     if (failure)
@@ -51,7 +59,7 @@ void Run::complete(const DfEntryPoint &entry, DfCall call, const DfKey &key) {
   }
 }
 
-void Run::dispatch(int64_t index, int64_t bytes, int64_t multiplies, auto action) {
+void HostServices::dispatch(int64_t index, int64_t bytes, int64_t multiplies, auto action) {
   if (device.observer)
     device.observer->beforeLaunch(index);
   if (!profile.isEnabled())
@@ -62,38 +70,43 @@ void Run::dispatch(int64_t index, int64_t bytes, int64_t multiplies, auto action
   profile.record(index, start, bytes, multiplies);
 }
 
-void Run::launch(int64_t index, DfTask task, void *const *buffers, int64_t count, int64_t bytes,
-                 int64_t multiplies) {
+void HostServices::launch(int64_t index, DfTask task, void *const *buffers, int64_t count,
+                          int64_t bytes, int64_t multiplies) {
   auto launchOn = [&](void *const *addresses) {
-    if (!device.launch(frame, index, task, addresses, count))
+    if (!device.launch(context, index, task, addresses, count))
       checkFaults();
   };
   dispatch(index, bytes, multiplies, [&] {
-    if (!guardedSizes)
+    if (!guardPageSizes)
       return launchOn(buffers);
     auto bufferCount = size_t(descriptor.launches[index]->buffer_count);
-    runBetweenGuardPages({buffers, bufferCount}, guardedSizes, guardedOperands, launchOn);
+    runBetweenGuardPages({buffers, bufferCount}, guardPageSizes, guardPageOperands, launchOn);
   });
 }
 
-void Run::guard(const int64_t *sizes, int64_t operandCount) {
-  guardedSizes = sizes;
-  guardedOperands = operandCount;
+void HostServices::useGuardPages(const int64_t *sizes, int64_t operandCount) {
+  guardPageSizes = sizes;
+  guardPageOperands = operandCount;
 }
 
-void Run::callRoutine(int64_t index, void *const *buffers, const int64_t *values) {
-  dispatch(index, 0, 0, [&] { device.callRoutine(index, buffers, values); });
+void HostServices::callLibrary(int64_t index, const void *call, int64_t bytes) {
+  dispatch(index, 0, 0, [&] { device.callLibrary(index, call, bytes); });
 }
 
-/// What follows a failed check is meaningless, and must not become a size.
-int64_t Run::read(const void *data, int64_t bytes) {
+void HostServices::callUntyped(int64_t index, void *const *buffers, const int64_t *values) {
+  std::visit([&](const auto &call) { callLibrary(index, &call, sizeof call); },
+             migration->translate(index, buffers, values));
+}
+
+/// Values that follow a failed element check are meaningless, and must not become a size.
+int64_t HostServices::read(const void *data, int64_t bytes) {
   checkFaults();
   int64_t value = 0;
   device.copyOut(&value, data, bytes);
   return value;
 }
 
-void *Run::reserve(int64_t number, int64_t bytes, int64_t kept) {
+void *HostServices::reserve(int64_t number, int64_t bytes, int64_t kept) {
   isReserving = true;
   if (bytes < 0)
     fail(DF_OUT_OF_RESOURCES, "the inputs' values make a tensor too large for any memory");
@@ -101,37 +114,38 @@ void *Run::reserve(int64_t number, int64_t bytes, int64_t kept) {
     blocks.resize(number + 1);
   Block &block = blocks[number];
   if (size_t(bytes) > block.getSize() || !block.getData()) {
-    // What has grown is likely to grow again, as in a loop.
+    // Growth is geometric, since a loop may append to the block in each iteration.
     Block larger = device.allocate(std::max<size_t>(bytes, block.getSize() * 3 / 2));
     isReserving = false;
     device.copyWithin(larger.getData(), block.getData(), kept);
-    checkFaults(); // Queued kernels may still use the old one.
+    checkFaults(); // Queued kernels may still use the old block.
     block = larger;
   }
   isReserving = false;
   return block.getData();
 }
 
-void Run::copy(void *to, const void *from, int64_t bytes) { device.copyWithin(to, from, bytes); }
+void HostServices::copy(void *to, const void *from, int64_t bytes) {
+  device.copyWithin(to, from, bytes);
+}
 
-void Run::deliver(int64_t output, const void *data, const int64_t *shape) {
+void HostServices::deliver(int64_t output, const void *data, const int64_t *shape) {
   const DfTensor &tensor = outputs.resize(output, shape);
   device.copyOut(const_cast<void *>(tensor.data), data, df_tensor_size(&tensor));
 }
 
-void Run::refuse(int64_t guard, int64_t lhs, int64_t rhs) {
-  fail(DF_RUN_FAILED, descriptor.guards[guard], ", but they are ", lhs, " and ", rhs,
+void HostServices::failShapeCheck(int64_t index, int64_t lhs, int64_t rhs) {
+  fail(DF_RUN_FAILED, descriptor.shape_checks[index], ", but they are ", lhs, " and ", rhs,
        arguments.describeSymbols());
 }
 
-void Run::checkFaults() {
+void HostServices::checkFaults() {
   std::optional<Device::Fault> first = device.findFault();
   if (!first)
     return;
   const DfLaunchInfo &launch = *descriptor.launches[first->launch];
   std::string message = launch.checks[first->check - 1];
-  bool testsFiniteness =
-      descriptor.abi_minor >= 1 && launch.check_kinds[first->check - 1] == DF_CHECK_FINITE;
+  bool testsFiniteness = launch.check_kinds[first->check - 1] == DF_CHECK_FINITE;
   if (constexpr std::string_view mark = "{f}"; message.ends_with(mark)) {
     auto value = std::bit_cast<double>(first->value);
     fail(testsFiniteness ? DF_NOT_FINITE : DF_RUN_FAILED,

@@ -1,4 +1,4 @@
-// The services that a module calls during one run.
+// Implements `DfServices`: the functions that a module's host code calls during one run.
 
 #ifndef DROPFORGE_RUNTIME_EXECUTION_HOSTSERVICES_H
 #define DROPFORGE_RUNTIME_EXECUTION_HOSTSERVICES_H
@@ -15,55 +15,65 @@ namespace dropforge::runtime {
 class OutputSink {
 public:
   virtual ~OutputSink() = default;
+  /// The outputs as `plan` has sized them. One of data-dependent shape is empty until `resize`.
   virtual std::span<const DfTensor> getTensors() const = 0;
   /// Makes room for an output whose shape the run has found.
   virtual const DfTensor &resize(size_t index, const int64_t *shape) = 0;
 };
 
-class Run {
+/// Lives for one run.
+class HostServices {
 public:
-  /// `blocks` hold the buffers of late size, and are kept from run to run.
-  Run(const DfDescriptor &descriptor, Device &device, std::vector<Block> &blocks,
-      const Arguments &arguments, OutputSink &outputs, Profile &profile)
-      : descriptor(descriptor), device(device), blocks(blocks), arguments(arguments),
-        outputs(outputs), profile(profile) {}
+  /// `blocks` hold the buffers of data-dependent size, and are kept from run to run.
+  HostServices(const Module &module, Device &device, std::vector<Block> &blocks,
+               const Arguments &arguments, OutputSink &outputs, Profile &profile)
+      : descriptor(module.getDescriptor()), migration(module.getMigration()), device(device),
+        blocks(blocks), arguments(arguments), outputs(outputs), profile(profile) {}
 
-  /// Runs an entry point to its end, and throws its first failure.
-  void complete(const DfEntryPoint &entry, DfCall call, const DfKey &key);
+  /// Runs an entry point to its end, and throws its first failure. `buffers` lacks only the
+  /// services.
+  void run(const DfEntryPoint &entry, const DfRunContext &buffers, const DfKey &key);
 
 private:
-  /// No exception may pass through the module's code, so the first waits for the end of the run.
+  /// Adapts a method to its slot in `DfServices`. No exception may pass through the module's code,
+  /// so the first is stored until the end of the run, and all later services do nothing.
   template <auto Method, typename Result, typename... Parameters>
-  static Result serve(const DfCall *call, Parameters... parameters);
-  static void launchOrBlame(const DfCall *call, int64_t index, DfTask task, void *const *buffers,
-                            int64_t count, int64_t bytes, int64_t multiplies);
+  static Result forward(const DfRunContext *context, Parameters... parameters);
+  /// `forward` for `launch`, which also notes whose results a failed `reserve` was for.
+  static void forwardLaunch(const DfRunContext *context, int64_t index, DfTask task,
+                            void *const *buffers, int64_t count, int64_t bytes, int64_t multiplies);
 
+  // abi.h documents these, under the same names.
   void launch(int64_t index, DfTask task, void *const *buffers, int64_t count, int64_t bytes,
               int64_t multiplies);
-  void callRoutine(int64_t index, void *const *buffers, const int64_t *values);
+  void callUntyped(int64_t index, void *const *buffers, const int64_t *values);
   int64_t read(const void *data, int64_t bytes);
   void *reserve(int64_t number, int64_t bytes, int64_t kept);
   void copy(void *to, const void *from, int64_t bytes);
   void deliver(int64_t output, const void *data, const int64_t *shape);
-  void refuse(int64_t guard, int64_t lhs, int64_t rhs);
-  void guard(const int64_t *sizes, int64_t operandCount);
+  void failShapeCheck(int64_t index, int64_t lhs, int64_t rhs);
+  void useGuardPages(const int64_t *sizes, int64_t operandCount);
+  void callLibrary(int64_t index, const void *call, int64_t bytes);
 
-  /// Tells the observer and the profile of a launch, which is `action`.
+  /// Runs `action`, which is launch number `index`, and tells the observer and the profile of it.
   void dispatch(int64_t index, int64_t bytes, int64_t multiplies, auto action);
-  /// Waits for the device, and throws if a kernel's check has failed.
+  /// Waits for the device, and throws if an element check has failed.
   void checkFaults();
 
   const DfDescriptor &descriptor;
+  const Migration *migration;
   Device &device;
   std::vector<Block> &blocks;
   const Arguments &arguments;
   OutputSink &outputs;
   Profile &profile;
-  DfCall frame = {};
-  const int64_t *guardedSizes = nullptr;
-  size_t guardedOperands = 0;
+  DfRunContext context = {};
+  const int64_t *guardPageSizes = nullptr;
+  size_t guardPageOperands = 0;
   std::exception_ptr failure;
-  bool isReserving = false; ///< It stays set if that fails.
+  /// True during `reserve`, and from a `reserve` that has failed until the next launch.
+  bool isReserving = false;
+  /// The launch whose results could not be allocated, which the message names.
   std::optional<int64_t> blamedLaunch;
 };
 

@@ -2,7 +2,7 @@
 
 namespace dropforge::runtime {
 
-constexpr size_t mostEvents = 100'000;
+constexpr size_t maxEvents = 100'000;
 
 Profile::Profile(const DfDescriptor &descriptor) {
   for (const DfLaunchInfo *info : std::span(descriptor.launches, descriptor.launch_count))
@@ -25,7 +25,7 @@ void Profile::record(size_t kernel, Clock::time_point start, int64_t bytes, int6
   kernels[kernel].seconds += seconds;
   kernels[kernel].bytes += double(bytes);
   kernels[kernel].operations += 2 * double(multiplies);
-  if (events.size() < mostEvents)
+  if (events.size() < maxEvents)
     events.push_back({kernel, Seconds(start - origin).count(), seconds});
 }
 

@@ -1,4 +1,4 @@
-// The time and the work of each kernel.
+// Records the time and the work of each launch, for `df_session_profile` and `df_session_event`.
 
 #ifndef DROPFORGE_RUNTIME_EXECUTION_PROFILE_H
 #define DROPFORGE_RUNTIME_EXECUTION_PROFILE_H
@@ -19,7 +19,7 @@ public:
   explicit Profile(const DfDescriptor &descriptor);
 
   bool isEnabled() const { return enabled; }
-  /// Enabling it starts afresh.
+  /// Enabling it clears what it has recorded.
   void setEnabled(bool value);
   /// Adds a launch that has just ended.
   void record(size_t kernel, Clock::time_point start, int64_t bytes, int64_t multiplies);

@@ -8,19 +8,19 @@
 
 namespace dropforge::runtime {
 
-Session::Session(std::shared_ptr<const Module> module, const Hardware &hardware)
-    : executor(std::move(module), hardware), main(executor, executor.getModule().getMain()) {
+Session::Session(std::shared_ptr<const Module> module, const DeviceOptions &options)
+    : instance(std::move(module), options), main(instance, instance.getModule().getMain()) {
   drawSeed();
 }
 
 void Session::loadCheckpoint(const std::string &path) {
-  if (!executor.getModule().getInfo().optimizer)
+  if (!instance.getModule().getRecipe())
     fail(DF_INVALID_ARGUMENT,
          "the module was compiled without a loss, so its weights are fixed; "
          "to use a checkpoint's, compile with ",
          fixIt(OptionId::weights));
   if constexpr (DROPFORGE_TRAINING)
-    trainedWeights = loadTrainedWeights(executor, path);
+    trainedWeights = loadTrainedWeights(instance, path);
   else
     fail(DF_FILE_FAILED,
          "this inference-only build cannot load a checkpoint; compile the model "
@@ -32,18 +32,18 @@ void Session::drawSeed() {
   if (getentropy(&key.seed, sizeof key.seed) != 0)
     fail(DF_OUT_OF_RESOURCES, "the system gives no random seed: ", std::strerror(errno));
   key.step = 0;
-  seedOwner = getpid();
+  seedingPid = getpid();
 }
 
 void Session::setSeed(uint64_t seed, uint32_t stream) {
   key = {.seed = seed, .step = 0, .stream = stream};
-  seedOwner.reset();
+  seedingPid.reset();
 }
 
 void Session::run(std::span<const DfTensor> inputs) {
-  if (executor.getModule().getInfo().resource_count > 0 && seedOwner && *seedOwner != getpid())
+  if (instance.getModule().getInfo().resource_count > 0 && seedingPid && *seedingPid != getpid())
     drawSeed();
-  main.call(inputs, key);
+  main.run(inputs, key);
   ++key.step;
 }
 

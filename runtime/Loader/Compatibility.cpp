@@ -42,6 +42,13 @@ void checkCpu(const DfNote &note) {
          "; compile it here, or for an older CPU with ", fixIt(OptionId::cpu));
 }
 
+void checkRoutines(const DfDescriptor &descriptor) {
+  for (const DfLaunchInfo *launch : std::span(descriptor.launches, descriptor.launch_count))
+    if (launch->routine < 0 || launch->routine >= DF_ROUTINE_COUNT)
+      fail(DF_INVALID_MODULE, "the module calls an unknown library routine, ",
+           quote(launch->kernel));
+}
+
 std::string listCpuFeatures(const DfNote &note) {
   std::string names;
   uint64_t bits = note.cpu_features;

@@ -1,4 +1,4 @@
-// Whether this runtime and this CPU can run a module, by what its note says.
+// Checks that this runtime and this CPU can run a module.
 
 #ifndef DROPFORGE_RUNTIME_LOADER_COMPATIBILITY_H
 #define DROPFORGE_RUNTIME_LOADER_COMPATIBILITY_H
@@ -9,9 +9,14 @@
 
 namespace dropforge::runtime {
 
+/// Fails if the module's format is newer than this runtime.
 void checkFormat(const DfNote &note);
+/// Fails if the module's code needs a feature that this CPU lacks.
 void checkCpu(const DfNote &note);
-/// Separated by spaces.
+/// Fails if the module calls a library routine that this runtime does not have.
+void checkRoutines(const DfDescriptor &descriptor);
+
+/// The names of the CPU features that the module needs, separated by spaces.
 std::string listCpuFeatures(const DfNote &note);
 
 } // namespace dropforge::runtime

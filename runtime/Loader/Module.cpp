@@ -21,33 +21,43 @@ Module::Module(std::span<const char> bytes) { load(ModuleFile(bytes)); }
 Module::Module(const DfLinkedModule &linked) : descriptor(linked.descriptor) {
   checkFormat(*linked.note);
   checkCpu(*linked.note);
-  describe(*linked.note);
+  readDescriptor(*linked.note);
 }
 
 void Module::load(const ModuleFile &file) {
-  if (void *handle = dlopen(file.getLoaderName().c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  std::string name = file.getLoaderName();
+  if (void *handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) {
     library.reset(handle, dlclose);
     descriptor = static_cast<const DfDescriptor *>(dlsym(handle, DF_DESCRIPTOR_SYMBOL));
   }
   if (!descriptor) {
     std::string_view reason = dlerror();
-    fail(DF_INVALID_MODULE, "the system cannot load it: ", reason.substr(reason.find(": ") + 2));
+    // The system's message may start with the name that it was given, which means nothing to users.
+    if (std::string prefix = name + ": "; reason.starts_with(prefix))
+      reason.remove_prefix(prefix.size());
+    fail(DF_INVALID_MODULE, "the system cannot load it: ", reason);
   }
-  describe(file.getNote());
+  readDescriptor(file.getNote());
 }
 
-void Module::describe(const DfNote &note) {
+void Module::readDescriptor(const DfNote &note) {
+  if (Migration::isNeeded(*descriptor))
+    descriptor = &migration.emplace(*descriptor).getDescriptor();
+  checkRoutines(*descriptor);
   cpuFeatures = listCpuFeatures(note);
   checksum = note.checksum;
   for (int64_t index = 0; index < descriptor->metadata_count; ++index)
     metadata.push_back({descriptor->metadata_keys[index], descriptor->metadata_values[index]});
-  inputs = describe(getMain().inputs, getMain().input_count);
-  outputs = describe(getMain().outputs, getMain().output_count);
+  inputs = describeTensors(getMain().inputs, getMain().input_count);
+  outputs = describeTensors(getMain().outputs, getMain().output_count);
   const DfTrainingInfo *training = descriptor->training;
-  if (training)
-    batchInputs = describe(getEntryPoint("backward").inputs, getEntryPoint("backward").input_count);
+  if (training) {
+    recipe.emplace(*descriptor);
+    const DfEntryPoint &backward = getEntryPoint("backward");
+    batchInputs = describeTensors(backward.inputs, backward.input_count);
+  }
   for (const DfVariableInfo *variable : getStoredVariables())
-    variables.push_back(describe(*variable));
+    variables.push_back(describeVariable(*variable));
   info = {.compiler_version = descriptor->compiler_version,
           .mode = descriptor->mode,
           .target = descriptor->target,
@@ -67,8 +77,9 @@ void Module::describe(const DfNote &note) {
           .loss_reduction = training ? training->reduction : nullptr};
 }
 
-/// A linked module has none of its own, and its code is mixed with the program's.
-uint64_t Module::findChecksum() const {
+/// A linked module has no checksum, and its code is mixed with the program's. So its weights and
+/// the names of its launches are hashed instead.
+uint64_t Module::getFingerprint() const {
   if (checksum != 0)
     return checksum;
   std::hash<std::string_view> hash;
@@ -92,7 +103,8 @@ std::span<const DfVariableInfo *const> Module::getStoredVariables() const {
   return {descriptor->training->variables, size_t(descriptor->training->variable_count)};
 }
 
-std::vector<DfTensorSpec> Module::describe(const DfTensorInfo *const *tensors, int64_t count) {
+std::vector<DfTensorSpec> Module::describeTensors(const DfTensorInfo *const *tensors,
+                                                  int64_t count) {
   std::vector<DfTensorSpec> specs;
   for (const DfTensorInfo *tensor : std::span(tensors, count)) {
     std::vector<int64_t> &shape = shapes.emplace_back();
@@ -107,7 +119,7 @@ std::vector<DfTensorSpec> Module::describe(const DfTensorInfo *const *tensors, i
   return specs;
 }
 
-DfVariableSpec Module::describe(const DfVariableInfo &variable) {
+DfVariableSpec Module::describeVariable(const DfVariableInfo &variable) {
   const DfTensorInfo &stored = *variable.stored;
   std::vector<int64_t> &shape = shapes.emplace_back(stored.rank);
   for (int64_t axis = 0; axis < stored.rank; ++axis)

@@ -1,13 +1,16 @@
-// A loaded module.
+// A loaded module: its code, its descriptor, and that descriptor in the terms of the C API.
 
 #ifndef DROPFORGE_RUNTIME_LOADER_MODULE_H
 #define DROPFORGE_RUNTIME_LOADER_MODULE_H
 
 #include "dropforge/abi.h"
 #include "dropforge/runtime.h"
+#include "runtime/Loader/Migration.h"
+#include "runtime/Loader/TrainingRecipe.h"
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,24 +19,33 @@ namespace dropforge::runtime {
 
 class ModuleFile;
 
+/// Immutable once it is constructed, so any number of threads may share it.
 class Module {
 public:
   explicit Module(const char *path);
   explicit Module(std::span<const char> bytes);
   explicit Module(const DfLinkedModule &linked);
 
+  /// Has all fields of the current format, whatever the module's own format is.
   const DfDescriptor &getDescriptor() const { return *descriptor; }
+  /// Null if the module has the current format.
+  const Migration *getMigration() const { return migration ? &*migration : nullptr; }
+  /// Null unless the module trains.
+  const TrainingRecipe *getRecipe() const { return recipe ? &*recipe : nullptr; }
+  bool isForGpu() const { return *descriptor->gpu_architecture != '\0'; }
+  /// The entry point that computes the model's outputs.
   const DfEntryPoint &getMain() const { return *descriptor->entry_points[0]; }
   const DfEntryPoint &getEntryPoint(std::string_view name) const;
-  /// Equal for copies of one module.
-  uint64_t findChecksum() const;
-  /// Empty unless the module trains.
+  /// A hash by which ranks check that they have the same module.
+  uint64_t getFingerprint() const;
+  /// The variables, in the layouts that the module's code uses. Empty unless the module trains.
   std::span<const DfVariableInfo *const> getStoredVariables() const;
+  /// The host's address of a position in the weights.
   const char *getWeights(int64_t offset) const {
     return static_cast<const char *>(descriptor->weights) + offset;
   }
 
-  // The descriptor in the public API's terms.
+  // What `df_module_info` and its siblings return.
   const DfModuleInfo &getInfo() const { return info; }
   std::span<const DfTensorSpec> getInputs() const { return inputs; }
   std::span<const DfTensorSpec> getOutputs() const { return outputs; }
@@ -43,18 +55,22 @@ public:
 
 private:
   void load(const ModuleFile &file);
-  void describe(const DfNote &note);
-  std::vector<DfTensorSpec> describe(const DfTensorInfo *const *tensors, int64_t count);
-  DfVariableSpec describe(const DfVariableInfo &variable);
+  /// Migrates and checks the descriptor, and fills in all that the getters return.
+  void readDescriptor(const DfNote &note);
+  std::vector<DfTensorSpec> describeTensors(const DfTensorInfo *const *tensors, int64_t count);
+  DfVariableSpec describeVariable(const DfVariableInfo &variable);
 
   std::shared_ptr<void> library;
   const DfDescriptor *descriptor = nullptr;
+  std::optional<Migration> migration;
+  std::optional<TrainingRecipe> recipe;
   uint64_t checksum = 0;
   std::string cpuFeatures;
   DfModuleInfo info = {};
   std::vector<DfTensorSpec> inputs, outputs, batchInputs;
   std::vector<DfVariableSpec> variables;
   std::vector<DfMetadata> metadata;
+  // The specs above point into these lists.
   std::deque<std::vector<int64_t>> shapes;
   std::deque<std::vector<const char *>> dimNames;
 };

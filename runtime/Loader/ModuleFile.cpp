@@ -42,7 +42,7 @@ FILE *toStream(int descriptor, const char *mode) {
 
 } // namespace
 
-/// Opening a pipe must not wait for a writer.
+/// With O_NONBLOCK, a path that names a pipe is refused at once, and does not wait for a writer.
 ModuleFile::ModuleFile(const char *path)
     : file(toStream(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), "rb"), std::fclose) {
   check();
@@ -107,7 +107,8 @@ void ModuleFile::read(uint64_t offset, void *data, size_t size) const {
     fail(DF_INVALID_MODULE, "the module cannot be read: ", std::strerror(errno));
 }
 
-/// Reads and does not map, so that weights which a run never touches take no memory.
+/// Reads the file in chunks, and does not map it, so that weights which no run touches take no
+/// memory.
 void ModuleFile::checkContents(const void *headers, size_t headerBytes, uint64_t noteEnd) const {
   if (length < note.length)
     fail(DF_INVALID_MODULE, "the module is truncated: it has ", length, " of ", note.length,
@@ -126,8 +127,9 @@ void ModuleFile::checkContents(const void *headers, size_t headerBytes, uint64_t
 }
 
 std::string ModuleFile::getLoaderName() const {
-  // The loader returns the old code for a name that it has seen, and descriptors get reused. So
-  // the name spells out the file's identity, in path components that change nothing.
+  // `dlopen` returns the already loaded library for a name that it has seen, and file descriptors
+  // get reused, so "/proc/self/fd/3" could give another module's code. The name therefore encodes
+  // the file's identity, each bit as "./" or "/", neither of which changes what the path refers to.
   std::string name = "/proc/self/fd/";
   for (int bit = 0; bit < 64; ++bit)
     name += (identity >> bit & 1) ? "./" : "/";

@@ -1,4 +1,4 @@
-// What a trainer does differently as one of several ranks.
+#include "runtime/Training/DataParallel.h"
 
 #include "lib/Support/LossWeighting.h"
 #include "lib/Support/Numbers.h"
@@ -11,90 +11,110 @@ namespace dropforge::runtime {
 
 using Numbers = Communicator::Numbers;
 
-static double countExamples(std::span<const DfTensor> batch, const Module &module) {
+/// The size of the first axis of the first input that has one.
+static double countExamples(std::span<const DfTensor> shard, const Module &module) {
   for (const DfTensorSpec &input : module.getBatchInputs())
-    for (const DfTensor &tensor : batch)
+    for (const DfTensor &tensor : shard)
       if (tensor.name && tensor.name == std::string_view(input.name) && tensor.rank > 0 &&
           tensor.shape)
         return double(tensor.shape[0]);
   return 1;
 }
 
-void Trainer::join(std::shared_ptr<Communicator> ranks) {
-  if (ranks->getSize() == 1)
-    return;
-  if (parseBatchReduction(info.reduction) == BatchReduction::Unknown)
+DataParallel::DataParallel(Trainer &trainer, std::shared_ptr<Communicator> communicator)
+    : trainer(trainer), communicator(std::move(communicator)) {
+  if (trainer.recipe.reduction == BatchReduction::Unknown)
     fail(DF_INVALID_MODULE, explainUnknownReduction("several ranks"),
          fixIt(OptionId::lossReduction));
-  communicator = std::move(ranks);
-  device.trainerKey = &key;
-  ordinal = communicator->enrol();
-  communicator->meet("is making a trainer",
-                     [&] { exchange.emplace(*communicator, session.executor, state, traffic); });
-  uint64_t seed = key.seed;
+}
+
+void DataParallel::connect() {
+  trainerNumber = communicator->registerTrainer();
+  communicator->rendezvous("is making a trainer", [&] {
+    allReduce.emplace(*communicator, trainer.device, trainer.variables, trainer.traffic);
+  });
+  uint64_t seed = trainer.key.seed;
   communicator->broadcast(&seed, sizeof seed, 0);
-  setSeed(seed, 0);
-  exchange->connect();
+  trainer.setSeed(seed, 0);
+  allReduce->connect();
 }
 
-std::string Trainer::sign(std::string_view activity) const {
-  return std::string(activity) + "\nuses its trainer number " + toText(ordinal);
+std::string DataParallel::makeClaims(std::string_view activity) const {
+  return std::string(activity) + "\nuses its trainer number " + toText(trainerNumber);
 }
 
-std::string Trainer::describe(const std::string &activity) const {
-  std::string claims = sign(activity) + "\nhas the seed " + toText(key.seed) + "\nhas the stream " +
-                       toText(stream) + "\nhas made " + toText(stepCount) + " updates\nhas run " +
-                       toText(key.step) + " passes";
-  for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
+std::string DataParallel::makeStepClaims(std::string_view activity) const {
+  std::string claims = makeClaims(activity) + "\nhas the seed " + toText(trainer.key.seed) +
+                       "\nhas the stream " + toText(trainer.firstStream) + "\nhas made " +
+                       toText(trainer.stepCount) + " updates\nhas run " + toText(trainer.key.step) +
+                       " passes";
+  for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
     claims.append("\nhas ").append(entry.name).append(" = ").append(toText(entry.value));
   return claims;
 }
 
-/// Each rank scales its own loss by its share of the terms, so that the gradients need only be
-/// added.
-double Trainer::runPassTogether(std::span<const DfTensor> batch, double scale) {
+bool DataParallel::isLossASum() const { return trainer.recipe.reduction == BatchReduction::Sum; }
+
+double DataParallel::runBackwardPass(std::span<const DfTensor> shard, double scale) {
+  DfRole target = trainer.getGradientTarget();
+  // A rank with no terms skips the pass, so its examples do not count towards the statistics.
   double ownTerms = 0, ownExamples = 0;
-  auto [terms, examples, countedExamples, unused] = communicator->meetAndSum(
-      describe("is in a backward pass\nscales its loss by " + toText(scale)), [&] {
-        state.allocate(getGradientTarget());
-        ownTerms = weigh(batch);
-        ownExamples = isEmptyPart(batch) ? 0 : countExamples(batch, module);
+  auto [terms, examples, countedExamples, unused] = communicator->rendezvousAndReduce(
+      makeStepClaims("is in a backward pass\nscales its loss by " + toText(scale)), [&] {
+        trainer.variables.allocate(target);
+        ownTerms = trainer.countTerms(shard);
+        ownExamples = trainer.isEmptyShard(shard) ? 0 : countExamples(shard, trainer.module);
         return Numbers{ownTerms, ownExamples, ownTerms > 0 ? ownExamples : 0};
       });
   if (examples == 0)
     fail(DF_INVALID_ARGUMENT, "no rank has any examples");
-  // A loss may be finite with no terms at all, if it keeps its divisor from being zero.
+  // A loss may be finite with no terms at all, if it keeps its divisor from being zero. The shards
+  // are then weighted by their examples.
   if (terms == 0) {
     ownTerms = ownExamples;
     terms = countedExamples = examples;
   }
 
-  double share = isSum() ? 1 : ownTerms / terms;
-  std::ranges::fill(getParticipation(), 0);
-  double loss = communicator->meetAndSum("is ending a backward pass", [&] {
+  double share = getPartWeight(trainer.recipe.reduction, ownTerms, terms);
+  std::ranges::fill(trainer.getParticipation(), 0);
+  double loss = communicator->rendezvousAndReduce("is ending a backward pass", [&] {
     double ownLoss = 0;
-    std::function<void()> pass = [&] { ownLoss = runPass(batch, scale * share); };
-    exchange->sumGradients(getGradientTarget(), ownTerms > 0 ? pass : nullptr);
+    std::function<void()> pass = [&] { ownLoss = trainer.runBackwardPass(shard, scale * share); };
+    allReduce->runWithAllReduce(ownTerms > 0 ? pass : nullptr, target, trainer.key);
     return Numbers{share * ownLoss};
   })[0];
-  communicator->sum(getParticipation());
-  exchange->blendStatistics(ownTerms > 0 ? ownExamples / countedExamples : 0);
+  // A conditional parameter has a gradient if it took part on any rank.
+  communicator->allReduce(trainer.getParticipation());
+  allReduce->averageStatistics(ownTerms > 0 ? ownExamples / countedExamples : 0);
   return loss;
 }
 
-DfMetrics Trainer::measureTogether(std::span<const DfTensor> batch) {
-  auto [total, count, correct, unused] = communicator->meetAndSum(sign("is measuring"), [&] {
-    DfMetrics own = isEmptyPart(batch) ? DfMetrics() : measureOwn(batch);
-    return own.count == 0 ? Numbers()
-                          : Numbers{own.loss * (isSum() ? 1 : own.count), own.count, own.correct};
-  });
-  return {count == 0 ? NAN : isSum() ? total : total / count, count, correct};
+double DataParallel::countTerms(std::span<const DfTensor> shard) {
+  return communicator->rendezvousAndReduce(makeClaims("is counting its terms"),
+                                           [&] { return Numbers{trainer.countTerms(shard)}; })[0];
 }
 
-void Trainer::agreeOnValues(std::span<const DfTensor> values) const {
+DfMetrics DataParallel::measure(std::span<const DfTensor> shard) {
+  auto [total, count, correct, unused] =
+      communicator->rendezvousAndReduce(makeClaims("is measuring"), [&] {
+        DfMetrics own = trainer.isEmptyShard(shard) ? DfMetrics() : trainer.measureLocally(shard);
+        // The mean of no terms is NaN, which must not reach the total.
+        if (own.count == 0)
+          return Numbers();
+        return Numbers{own.loss * (isLossASum() ? 1 : own.count), own.count, own.correct};
+      });
+  return {count == 0 ? NAN : isLossASum() ? total : total / count, count, correct};
+}
+
+void DataParallel::agreeOnUpdate(const std::function<void()> &prepare) {
+  communicator->rendezvous(makeStepClaims("is updating"), prepare);
+}
+
+void DataParallel::agreeOnValues(std::span<const DfTensor> values) const {
+  // The values can be hashed only once they are known to be valid, hence the two rendezvous.
   std::map<std::string, size_t> hashes;
-  communicator->meet(sign("is setting " + toText(values.size()) + " variables"), [&] {
-    checkValues(values);
+  communicator->rendezvous(makeClaims("is setting " + toText(values.size()) + " variables"), [&] {
+    trainer.checkValues(values);
     for (const DfTensor &value : values)
       hashes[value.name] = std::hash<std::string_view>()(
           {static_cast<const char *>(value.data), df_tensor_size(&value)});
@@ -102,7 +122,7 @@ void Trainer::agreeOnValues(std::span<const DfTensor> values) const {
   std::string claims;
   for (const auto &[name, hash] : hashes)
     claims += "sets " + quote(name) + " to values with the checksum " + toText(hash) + "\n";
-  communicator->meet(claims);
+  communicator->rendezvous(claims);
 }
 
 } // namespace dropforge::runtime

@@ -1,29 +1,43 @@
-// Adding up the ranks' gradients while the backward pass goes on.
+// Allreduces the ranks' gradients in buckets, overlapped with the backward pass.
+//
+// The module says at which launch each gradient is final, and `VariableStore` lays the gradients
+// out in that order. So a bucket is just a range of bytes, and nothing is copied to fill it:
+//
+//     gradients   | last layer ........................... first layer |
+//     buckets     |   0   |   1   |   2   |    ...     |       n       |
+//     final at    launch 12  launch 15  launch 21  ...  the pass's end
+//
+// Just before the launch at which a bucket's last gradient is final, the bucket's allreduce starts.
+// All ranks have the same module, so all start the same allreduces in the same order. MPI makes
+// progress only while it is polled, which the calling thread does between a kernel's tasks. NCCL
+// has a stream of its own. Once the pass has ended, the remaining buckets start, and the rank waits
+// for all of them.
 
 #ifndef DROPFORGE_RUNTIME_TRAINING_GRADIENTALLREDUCE_H
 #define DROPFORGE_RUNTIME_TRAINING_GRADIENTALLREDUCE_H
 
 #include "runtime/Distributed/Communicator.h"
-#include "runtime/Training/State.h"
+#include "runtime/Training/VariableStore.h"
 
 #include <chrono>
 #include <thread>
 
 namespace dropforge::runtime {
 
-/// The gradients lie in the order in which a pass finishes them, so a bucket is a range of bytes,
-/// and nothing is copied to fill it.
-class Exchange : private RunObserver {
+class GradientAllReduce : private LaunchObserver {
 public:
-  Exchange(Communicator &communicator, Executor &executor, State &state, DfTraffic &traffic);
-  /// All ranks must have met since each made its exchange.
+  GradientAllReduce(Communicator &communicator, Device &device, VariableStore &variables,
+                    DfTraffic &traffic);
+  /// Collective, and must follow a rendezvous. Connects the ranks' GPUs, if the device is one.
   void connect();
 
-  /// Runs the backward `pass`, and puts the sums of the ranks' gradients in the buffers of `role`.
-  /// A pass that fails still takes part in every sum, and so does a null one, with zeros.
-  void sumGradients(DfRole role, const std::function<void()> &pass);
-  /// Makes the fresh statistics the sum of the ranks' own, each times its `share`.
-  void blendStatistics(double share);
+  /// Runs the backward `pass`, whose key is `key`, and leaves the sums of the ranks' gradients in
+  /// the buffers of `role`. If the pass throws, this rank still joins every allreduce before it
+  /// rethrows. A null `pass` contributes zeros.
+  void runWithAllReduce(const std::function<void()> &pass, DfRole role, const DfKey &key);
+  /// Collective. Replaces the pending statistics by their weighted mean over the ranks, in which
+  /// this rank has the weight `share`.
+  void averageStatistics(double share);
 
 private:
   using Clock = std::chrono::steady_clock;
@@ -35,26 +49,31 @@ private:
   };
 
   void planBuckets();
-  Summer &getSummer() const { return onGpu ? *onGpu : communicator.getNetwork(); }
+  AllReducer &getAllReducer() const { return onGpu ? *onGpu : communicator.getNetwork(); }
+  /// Starts the allreduce of the first bucket that has not been started.
   void startNext();
   void beforeLaunch(int64_t index) override;
   void betweenTasks() noexcept override;
 
   Communicator &communicator;
   Device &device;
-  State &state;
+  VariableStore &variables;
   DfTraffic &traffic;
   std::vector<Bucket> buckets;
+  /// Where the pass writes this rank's gradients, since an allreduce is never in place.
   Block ownGradients;
+  /// The host's copy of the pending statistics.
   std::vector<char> statisticBytes;
+  /// The same statistics as doubles, so that one allreduce serves all types.
   std::vector<double> statistics;
-  std::unique_ptr<Summer> onGpu;
+  /// NCCL, or null on a CPU.
+  std::unique_ptr<AllReducer> onGpu;
 
-  // Of the current pass.
+  // The members below describe the current pass.
   char *sums = nullptr;
   std::thread::id caller; ///< A pass moves to another thread if this one has a small stack.
-  size_t started = 0;
-  bool isIdle = true;
+  size_t started = 0;     ///< How many buckets have been started.
+  bool isIdle = true;     ///< Whether all of those are known to be done.
   Clock::time_point lastPoll;
 };
 

@@ -6,12 +6,13 @@
 
 namespace dropforge::runtime {
 
-Hyperparameters::Hyperparameters(std::string_view optimizer) : optimizer(optimizer) {
+Hyperparameters::Hyperparameters(Optimizer optimizer, std::string_view optimizerName)
+    : optimizerName(optimizerName) {
   using enum Range;
   entries = {{"lr", 1e-3, NonNegative},
-             {"weight_decay", optimizer == "adamw" ? 1e-2 : 0, NonNegative},
+             {"weight_decay", optimizer == Optimizer::AdamW ? 1e-2 : 0, NonNegative},
              {"max_grad_norm", INFINITY, Positive}};
-  if (optimizer == "sgd")
+  if (optimizer == Optimizer::Sgd)
     entries.insert(entries.end(), {{"momentum", 0, NonNegative}, {"nesterov", 0, Flag}});
   else
     entries.insert(
@@ -26,7 +27,7 @@ size_t Hyperparameters::find(std::string_view name) const {
   std::string known;
   for (const Entry &entry : entries)
     (known += known.empty() ? "" : ", ") += entry.name;
-  fail(DF_INVALID_ARGUMENT, "the module's optimizer, ", optimizer, ", has no hyperparameter ",
+  fail(DF_INVALID_ARGUMENT, "the module's optimizer, ", optimizerName, ", has no hyperparameter ",
        quote(name), "; it has ", known);
 }
 

@@ -3,6 +3,8 @@
 #ifndef DROPFORGE_RUNTIME_TRAINING_HYPERPARAMETERS_H
 #define DROPFORGE_RUNTIME_TRAINING_HYPERPARAMETERS_H
 
+#include "runtime/Loader/TrainingRecipe.h"
+
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -18,10 +20,12 @@ public:
     Range range;
   };
 
-  explicit Hyperparameters(std::string_view optimizer);
+  /// Starts with the defaults. `optimizerName` is for messages.
+  Hyperparameters(Optimizer optimizer, std::string_view optimizerName);
 
-  /// Both fail for a name that the optimizer lacks.
+  /// Fails for a name that the optimizer lacks.
   double get(std::string_view name) const { return entries[find(name)].value; }
+  /// Fails for a name that the optimizer lacks, or a value that is out of range.
   void set(std::string_view name, double value);
 
   const std::vector<Entry> &getAll() const { return entries; }
@@ -29,7 +33,7 @@ public:
 private:
   size_t find(std::string_view name) const;
 
-  std::string_view optimizer;
+  std::string_view optimizerName;
   std::vector<Entry> entries;
 };
 

@@ -11,33 +11,33 @@
 namespace dropforge::runtime {
 
 static const Module &requireTraining(const Session &session) {
-  const Module &module = session.executor.getModule();
-  if (!module.getDescriptor().training)
+  const Module &module = session.instance.getModule();
+  if (!module.getRecipe())
     fail(DF_INVALID_MODULE,
-         "the module has no loss, so it cannot be trained; compile it in the "
-         "training mode with ",
+         "the module has no loss, so it cannot be trained; compile it in the training mode with ",
          fixIt(OptionId::loss));
   return module;
 }
 
 Trainer::Trainer(Session &session)
-    : module(requireTraining(session)), device(session.executor.getDevice()),
-      state(session.executor), hyperparameters(module.getInfo().optimizer), session(session),
-      info(*module.getDescriptor().training), isSgd(info.optimizer == std::string_view("sgd")),
+    : module(requireTraining(session)), recipe(*module.getRecipe()),
+      device(session.instance.getDevice()), variables(session.instance),
+      hyperparameters(recipe.optimizer, module.getInfo().optimizer), session(session),
+      info(*module.getDescriptor().training), isSgd(recipe.optimizer == Optimizer::Sgd),
       settings(info.setting_count),
       settingsOnDevice(device.allocate(settings.size() * sizeof(double))),
-      backwardPass(session.executor, module.getEntryPoint("backward")),
-      weighing(session.executor, module.getEntryPoint("weigh")),
-      measurement(session.executor, module.getEntryPoint("measure")),
-      accumulation(session.executor, module.getEntryPoint("accumulate")),
-      norm(session.executor, module.getEntryPoint("norm")),
-      update(session.executor, module.getEntryPoint("update")) {
+      backwardPass(session.instance, module.getEntryPoint("backward")),
+      termCounter(session.instance, module.getEntryPoint("weigh")),
+      measurement(session.instance, module.getEntryPoint("measure")),
+      accumulation(session.instance, module.getEntryPoint("accumulate")),
+      norm(session.instance, module.getEntryPoint("norm")),
+      update(session.instance, module.getEntryPoint("update")) {
   if (isSgd)
-    updateWithoutMomentum.emplace(session.executor,
+    updateWithoutMomentum.emplace(session.instance,
                                   module.getEntryPoint("update_without_momentum"));
   for (double &setting :
        std::span(static_cast<double *>(settingsOnDevice.getData()), settings.size()))
-    session.executor.getState(DF_SETTING).push_back(&setting);
+    session.instance.getState(DF_SETTING).push_back(&setting);
   for (size_t index = 0; index < settings.size(); ++index)
     settingsByName[info.settings[index]] = &settings[index];
   const DfEntryPoint &pass = module.getEntryPoint("backward");
@@ -47,9 +47,15 @@ Trainer::Trainer(Session &session)
   setSeed(session.getSeed(), 0);
 }
 
-void Trainer::setSeed(uint64_t seed, uint32_t firstStream) {
-  stream = firstStream;
-  key = {.seed = seed, .step = 0, .stream = stream + (communicator ? communicator->getRank() : 0)};
+void Trainer::join(std::shared_ptr<Communicator> communicator) {
+  if (communicator->getSize() > 1)
+    dataParallel.emplace(*this, std::move(communicator)).connect();
+}
+
+void Trainer::setSeed(uint64_t seed, uint32_t streamOfRank0) {
+  firstStream = streamOfRank0;
+  int rank = dataParallel ? dataParallel->getCommunicator().getRank() : 0;
+  key = {.seed = seed, .step = 0, .stream = firstStream + rank};
   // Random ops other than dropout also run in evaluation, which must not repeat the training's
   // draws.
   session.setSeed(seed, ~key.stream);
@@ -64,45 +70,47 @@ std::span<const std::pair<DfRole, std::string_view>> Trainer::getMoments() const
 }
 
 double Trainer::step(std::span<const DfTensor> batch) {
-  double loss = findGradients(batch, 1);
+  double loss = computeGradients(batch, 1);
   apply();
-  finishPass();
+  commitPass();
   return loss;
 }
 
 double Trainer::backward(std::span<const DfTensor> batch, double scale) {
   try {
-    double loss = findGradients(batch, scale);
-    finishPass();
+    double loss = computeGradients(batch, scale);
+    commitPass();
     return loss;
   } catch (const Failure &failure) {
-    // If all labels of a part are ignored, its mean loss is 0 / 0, but it adds nothing to its
-    // batch.
-    bool isPart = scale != 1 || hasGradients;
-    if (failure.status == DF_NOT_FINITE && isPart && weighWhole(batch) == 0)
+    // If all labels of a micro-batch are ignored, its mean loss is 0 / 0. That is no error, since
+    // it adds nothing to the whole batch's loss.
+    bool isMicroBatch = scale != 1 || hasGradients;
+    if (failure.status == DF_NOT_FINITE && isMicroBatch &&
+        (dataParallel ? dataParallel->countTerms(batch) : countTerms(batch)) == 0)
       return 0;
     throw;
   }
 }
 
-double Trainer::findGradients(std::span<const DfTensor> batch, double scale) {
+double Trainer::computeGradients(std::span<const DfTensor> batch, double scale) {
   if (!hasGradients)
     accumulatedPasses = 0;
-  if (!communicator)
-    state.receiveGradientsIn(getGradientTarget());
+  if (!dataParallel)
+    variables.receiveGradientsIn(getGradientTarget());
   double loss = 0;
   try {
-    loss = communicator ? runPassTogether(batch, scale) : runPass(batch, scale);
+    loss =
+        dataParallel ? dataParallel->runBackwardPass(batch, scale) : runBackwardPass(batch, scale);
   } catch (const Failure &failure) {
     if (failure.status != DF_NOT_FINITE)
       throw;
     refuseStep(failure.what());
   }
-  // The sum of the ranks' losses is new here, and a module of format 1.0 checks nothing itself.
+  // No kernel has checked the sum of the ranks' losses, nor any loss in a module of format 1.0.
   if (!std::isfinite(loss))
     refuseStep("the loss is not finite, but " + toText(std::isnan(loss) ? NAN : loss));
   if (hasGradients)
-    accumulation.call({}, key, {});
+    accumulation.run({}, key, {});
   for (size_t index = 0; ConditionalParameter &parameter : conditionalParameters)
     parameter.hasGradient =
         getParticipation()[index++] != 0 || (hasGradients && parameter.hasGradient);
@@ -112,38 +120,40 @@ double Trainer::findGradients(std::span<const DfTensor> batch, double scale) {
 }
 
 void Trainer::refuseStep(std::string_view cause) const {
-  for (size_t variable = 0; variable < state.getVariables().size(); ++variable)
-    if (state.hasDiverged(variable))
+  for (size_t variable = 0; variable < variables.getVariables().size(); ++variable)
+    if (variables.hasDiverged(variable))
       fail(DF_NOT_FINITE, cause, ", in step ", stepCount + 1, ", since ",
-           quote(state.getVariables()[variable].tensor.name),
+           quote(variables.getVariables()[variable].tensor.name),
            " is not finite; look for too high a learning rate");
   fail(DF_NOT_FINITE, cause, ", in step ", stepCount + 1,
        ", so nothing was updated; look for too high a learning rate, NaN or infinity in the batch, "
        "a root or a logarithm of 0, or labels that are all ignored");
 }
 
-double Trainer::runPass(std::span<const DfTensor> batch, double scale) {
+double Trainer::runBackwardPass(std::span<const DfTensor> batch, double scale) {
   if (!std::isfinite(scale))
     fail(DF_INVALID_ARGUMENT, "the scale must be finite, but is ", scale);
-  provide("loss_scale", scale);
-  provideGradientLimits();
-  sendSettings();
-  backwardPass.call(batch, key, passResults);
+  setSetting("loss_scale", scale);
+  setGradientLimits();
+  uploadSettings();
+  backwardPass.run(batch, key, passResults);
   return passResults.front();
 }
 
-/// A gradient that passes its check must still be finite once it has been added to those of other
-/// passes and ranks, and once Adam has squared it. Pass n gets 1 / (2 n²) of the range, since all
-/// those shares add up to less than 1.
-void Trainer::provideGradientLimits() {
+/// Sets the largest gradient that the backward pass accepts. A gradient must still be finite once
+/// it has been added to those of other passes and ranks, and once Adam has squared it. How many
+/// passes will be accumulated is not known, so pass n gets 1 / (2 n²) of the type's range: those
+/// shares add up to π² / 12, which is less than 1.
+void Trainer::setGradientLimits() {
   auto pass = double(accumulatedPasses + 1);
-  double parts = 2 * pass * pass * (communicator ? communicator->getSize() : 1);
+  double parts = 2 * pass * pass * (dataParallel ? dataParallel->getCommunicator().getSize() : 1);
+  // Clipping scales the gradients down before Adam squares them.
   bool isSquared = !isSgd && std::isinf(hyperparameters.get("max_grad_norm"));
-  provide("gradient_limit.float32", (isSquared ? std::sqrt(FLT_MAX) : FLT_MAX) / parts);
-  provide("gradient_limit.float64", (isSquared ? std::sqrt(DBL_MAX) : DBL_MAX) / parts);
+  setSetting("gradient_limit.float32", (isSquared ? std::sqrt(FLT_MAX) : FLT_MAX) / parts);
+  setSetting("gradient_limit.float64", (isSquared ? std::sqrt(DBL_MAX) : DBL_MAX) / parts);
 }
 
-bool Trainer::isEmptyPart(std::span<const DfTensor> batch) const {
+bool Trainer::isEmptyShard(std::span<const DfTensor> batch) const {
   auto isEmpty = [&](const DfTensor &tensor) {
     auto isNamed = [&](const DfTensorSpec &input) {
       return tensor.name && std::strcmp(tensor.name, input.name) == 0;
@@ -154,31 +164,24 @@ bool Trainer::isEmptyPart(std::span<const DfTensor> batch) const {
   return !module.getBatchInputs().empty() && std::ranges::all_of(batch, isEmpty);
 }
 
-double Trainer::weigh(std::span<const DfTensor> batch) {
-  if (isEmptyPart(batch))
+double Trainer::countTerms(std::span<const DfTensor> batch) {
+  if (isEmptyShard(batch))
     return 0;
   const DfEntryPoint &entry = module.getEntryPoint("weigh");
-  weighed.clear();
+  termCounterInputs.clear();
   for (const DfTensor &tensor : batch)
     for (const DfTensorInfo *input : std::span(entry.inputs, entry.input_count))
       if (tensor.name && std::strcmp(tensor.name, input->name) == 0)
-        weighed.push_back(tensor);
+        termCounterInputs.push_back(tensor);
   double terms = 0;
-  weighing.call(weighed, key, {&terms, 1});
+  termCounter.run(termCounterInputs, key, {&terms, 1});
   if (!(terms >= 0) || std::isinf(terms))
     fail(DF_NOT_FINITE, "the loss divides by ", terms, ", which cannot be the weight of a batch");
   return terms;
 }
 
-double Trainer::weighWhole(std::span<const DfTensor> batch) {
-  if (!communicator)
-    return weigh(batch);
-  return communicator->meetAndSum(sign("is counting its terms"),
-                                  [&] { return Communicator::Numbers{weigh(batch)}; })[0];
-}
-
-void Trainer::finishPass() {
-  state.keepPendingStatistics();
+void Trainer::commitPass() {
+  variables.commitPendingStatistics();
   ++key.step;
 }
 
@@ -187,49 +190,50 @@ void Trainer::apply() {
   auto allocateMoments = [&] {
     for (auto [role, name] : getMoments())
       if (hasGradients && needsMoments)
-        state.allocate(role);
+        variables.allocate(role);
   };
-  communicator ? communicator->meet(describe("is updating"), allocateMoments) : allocateMoments();
+  dataParallel ? dataParallel->agreeOnUpdate(allocateMoments) : allocateMoments();
   if (!hasGradients)
     return;
   hasGradients = false;
-  provide("gradient_scale", findClipping());
-  provide("step", double(stepCount + 1));
+  setSetting("gradient_scale", computeClippingScale());
+  setSetting("step", double(stepCount + 1));
   for (const ConditionalParameter &parameter : conditionalParameters)
-    provide(parameter.stepSetting, parameter.hasGradient ? double(parameter.stepCount + 1) : 0);
+    setSetting(parameter.stepSetting, parameter.hasGradient ? double(parameter.stepCount + 1) : 0);
   for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
-    provide(entry.name, entry.value);
-  sendSettings();
-  (needsMoments ? update : *updateWithoutMomentum).call({}, key, {});
+    setSetting(entry.name, entry.value);
+  uploadSettings();
+  (needsMoments ? update : *updateWithoutMomentum).run({}, key, {});
   ++stepCount;
   for (ConditionalParameter &parameter : conditionalParameters)
     parameter.stepCount += parameter.hasGradient;
 }
 
-/// As `torch.nn.utils.clip_grad_norm_`.
-double Trainer::findClipping() {
+/// The factor by which `torch.nn.utils.clip_grad_norm_` would scale the gradients.
+double Trainer::computeClippingScale() {
   double limit = hyperparameters.get("max_grad_norm"), length = 0;
   // The backward pass of a module of format 1.0 has no checks, so the norm stands in for them.
-  if (std::isinf(limit) && module.getInfo().format_minor >= 1)
+  if (std::isinf(limit) && recipe.checksGradients)
     return 1;
-  norm.call({}, key, {&length, 1});
+  norm.run({}, key, {&length, 1});
   if (!std::isfinite(length))
     fail(DF_NOT_FINITE, "the gradients' norm is not finite in step ", stepCount + 1,
          ", so they were dropped and nothing was updated");
   return std::min(limit / (length + 1e-6), 1.0);
 }
 
-void Trainer::provide(std::string_view setting, double value) {
+void Trainer::setSetting(std::string_view setting, double value) {
   if (auto found = settingsByName.find(setting); found != settingsByName.end())
     *found->second = value;
 }
 
 DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
-  return communicator ? measureTogether(batch) : measureOwn(batch);
+  return dataParallel ? dataParallel->measure(batch) : measureLocally(batch);
 }
 
-DfMetrics Trainer::measureOwn(std::span<const DfTensor> batch) {
+DfMetrics Trainer::measureLocally(std::span<const DfTensor> batch) {
   const DfEntryPoint &entry = module.getEntryPoint("measure");
+  // The labels go to `measure`, after the model's output. All other tensors go to the model.
   std::vector<DfTensor> inputs, scored(1);
   for (const DfTensor &tensor : batch) {
     bool isLabels = entry.input_count > 1 && tensor.name &&
@@ -240,14 +244,14 @@ DfMetrics Trainer::measureOwn(std::span<const DfTensor> batch) {
   scored[0] = session.main.getOutputs()[info.loss_output];
   scored[0].name = entry.inputs[0]->name;
   std::array<double, 3> results = {};
-  measurement.call(scored, key, results);
+  measurement.run(scored, key, results);
   auto [loss, count, correct] = results;
-  return {loss, info.loss == std::string_view("output") ? weigh(batch) : count, correct};
+  return {loss, recipe.hasBuiltInLoss ? count : countTerms(batch), correct};
 }
 
 void Trainer::read(DfRole role, const char *name, void *data, size_t size) const {
-  size_t variable = state.find(name);
-  const DfVariableSpec &spec = state.getVariables()[variable];
+  size_t variable = variables.find(name);
+  const DfVariableSpec &spec = variables.getVariables()[variable];
   if (size != df_tensor_size(&spec.tensor))
     fail(DF_INVALID_ARGUMENT, quote(name), " has ", df_tensor_size(&spec.tensor),
          " bytes, but the buffer has ", size);
@@ -256,24 +260,25 @@ void Trainer::read(DfRole role, const char *name, void *data, size_t size) const
   if (role == DF_GRADIENT && !hasGradients)
     std::fill_n(static_cast<char *>(data), size, 0);
   else
-    state.read(role, variable, data);
+    variables.read(role, variable, data);
 }
 
 void Trainer::checkValues(std::span<const DfTensor> values) const {
   for (const DfTensor &value : values) {
-    size_t variable = state.find(value.name);
+    size_t variable = variables.find(value.name);
     const char *type = df_element_name(value.type);
     if (!type || (value.rank > 0 && !value.shape) || (!value.data && df_tensor_size(&value) > 0))
       fail(DF_INVALID_ARGUMENT, "the value for ", quote(value.name),
            " lacks a known type, a shape or data");
-    state.requireFit(variable, type, {value.shape, value.rank}, DF_INVALID_ARGUMENT, "the value");
+    variables.requireFit(variable, type, {value.shape, value.rank}, DF_INVALID_ARGUMENT,
+                         "the value");
   }
 }
 
 void Trainer::write(std::span<const DfTensor> values) {
-  communicator ? agreeOnValues(values) : checkValues(values);
+  dataParallel ? dataParallel->agreeOnValues(values) : checkValues(values);
   for (const DfTensor &value : values)
-    state.write(DF_VALUE, state.find(value.name), value.data);
+    variables.write(DF_VALUE, variables.find(value.name), value.data);
 }
 
 } // namespace dropforge::runtime

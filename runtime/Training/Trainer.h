@@ -1,94 +1,104 @@
-// Training a module.
+// A trainer: the state of a training run, and the order in which it runs a module's entry points.
+//
+// A step is `backward` and then `update`. The backward pass writes only buffers that the trainer
+// does not rely on yet, and the trainer keeps them only if the pass succeeds. So a batch that fails
+// a check, or whose loss or gradients are not finite, leaves no trace.
 
 #ifndef DROPFORGE_RUNTIME_TRAINING_TRAINER_H
 #define DROPFORGE_RUNTIME_TRAINING_TRAINER_H
 
 #include "runtime/Execution/Session.h"
-#include "runtime/Training/GradientAllReduce.h"
+#include "runtime/Training/DataParallel.h"
 #include "runtime/Training/Hyperparameters.h"
-#include "runtime/Training/State.h"
+#include "runtime/Training/VariableStore.h"
 
 #include <map>
 
 namespace dropforge::runtime {
 
-/// A backward pass writes only to fresh buffers. So a batch that fails a check, or whose loss or
-/// gradients are not finite, leaves no trace.
+/// runtime.h documents the operations, as `df_trainer_step` and its siblings.
 class Trainer {
 public:
   /// From now on `session` evaluates the trainer's current weights.
   explicit Trainer(Session &session);
-  /// Collective, for a new trainer. All that changes its state is collective from then on.
-  void join(std::shared_ptr<Communicator> ranks);
-  /// Null for a trainer on its own.
-  Communicator *getCommunicator() const { return communicator.get(); }
-  /// Claims for a meeting, which say that it is this trainer that does that.
-  std::string sign(std::string_view activity) const;
+  Trainer(const Trainer &) = delete;
 
-  void setSeed(uint64_t seed, uint32_t firstStream);
+  /// Collective. Makes a new trainer one of several ranks. All operations that change its state are
+  /// collective from then on.
+  void join(std::shared_ptr<Communicator> communicator);
+  /// Null for a trainer on its own.
+  const DataParallel *getDataParallel() const { return dataParallel ? &*dataParallel : nullptr; }
+
+  /// Each rank draws from the stream `streamOfRank0` plus its rank.
+  void setSeed(uint64_t seed, uint32_t streamOfRank0);
 
   double step(std::span<const DfTensor> batch);
   double backward(std::span<const DfTensor> batch, double scale);
   void apply();
   DfMetrics measure(std::span<const DfTensor> batch);
+  /// The number of terms in the batch's loss, which is its weight as a part of a larger batch.
+  double countTerms(std::span<const DfTensor> batch);
 
-  /// What a batch counts for as a part of a larger one.
-  double weigh(std::span<const DfTensor> batch);
-
+  /// Copies a variable's value or gradient to `data`, in ONNX's layout.
   void read(DfRole role, const char *name, void *data, size_t size) const;
+  /// Sets the values of the named variables: all of them, or none if one does not fit.
   void write(std::span<const DfTensor> values);
 
-  /// What the optimizer keeps for each parameter, with PyTorch's names.
+  /// The buffers that the optimizer keeps for each parameter, with PyTorch's names for them.
   std::span<const std::pair<DfRole, std::string_view>> getMoments() const;
 
   /// A parameter that only a branch or a loop reads. An update leaves it alone unless one of those
   /// has run, so it counts its own steps.
   struct ConditionalParameter {
-    std::string name, stepSetting;
+    std::string name;
+    std::string stepSetting; ///< The setting through which `update` gets its step.
     uint64_t stepCount = 0;
     bool hasGradient = false;
   };
 
   const Module &module;
+  const TrainingRecipe &recipe;
   Device &device;
-  uint32_t stream = 0; ///< That of rank 0.
+  uint32_t firstStream = 0; ///< The random stream of rank 0.
   DfTraffic traffic = {};
-  // A checkpoint is these.
-  State state;
+
+  // A checkpoint saves and restores the members from here to `notes`.
+  VariableStore variables;
   Hyperparameters hyperparameters;
-  DfKey key = {};
-  uint64_t stepCount = 0;
-  bool hasGradients = false;
+  DfKey key = {};            ///< Its step counts the backward passes.
+  uint64_t stepCount = 0;    ///< Counts the updates.
+  bool hasGradients = false; ///< Whether DF_GRADIENT holds gradients that are yet to be applied.
   std::vector<ConditionalParameter> conditionalParameters;
   std::map<std::string, std::string, std::less<>> notes;
 
 private:
-  double findGradients(std::span<const DfTensor> batch, double scale);
+  friend class DataParallel;
+
+  /// Runs a backward pass on all ranks, adds its gradients to DF_GRADIENT, and returns the loss.
+  double computeGradients(std::span<const DfTensor> batch, double scale);
+  /// Where a pass writes its gradients. The first after an update needs no accumulation, and can
+  /// write to DF_GRADIENT, which holds nothing then.
   DfRole getGradientTarget() const { return hasGradients ? DF_PENDING : DF_GRADIENT; }
-  double runPass(std::span<const DfTensor> batch, double scale);
-  void provideGradientLimits();
+  /// Runs the `backward` entry point on this rank, and returns its loss.
+  double runBackwardPass(std::span<const DfTensor> batch, double scale);
+  void setGradientLimits();
+  /// Throws DF_NOT_FINITE, with advice on what may have led to `cause`.
   [[noreturn]] void refuseStep(std::string_view cause) const;
-  /// Over all ranks.
-  double weighWhole(std::span<const DfTensor> batch);
+  /// For each conditional parameter, a number that is 0 unless it took part in the last pass.
   std::span<double> getParticipation() { return std::span(passResults).subspan(1); }
-  void finishPass();
+  /// Keeps the pass's running statistics, and moves on to the next dropout masks.
+  void commitPass();
   /// Whether a rank's part of a batch has no examples.
-  bool isEmptyPart(std::span<const DfTensor> batch) const;
-  DfMetrics measureOwn(std::span<const DfTensor> batch);
+  bool isEmptyShard(std::span<const DfTensor> batch) const;
+  DfMetrics measureLocally(std::span<const DfTensor> batch);
+  /// Fails unless each value names a variable, and has its type and shape.
   void checkValues(std::span<const DfTensor> values) const;
-  double findClipping();
-  void provide(std::string_view setting, double value);
-  void sendSettings() {
+  double computeClippingScale();
+  /// Does nothing if the module has no such setting. Takes effect at `uploadSettings`.
+  void setSetting(std::string_view setting, double value);
+  void uploadSettings() {
     device.copyIn(settingsOnDevice.getData(), settings.data(), settingsOnDevice.getSize());
   }
-
-  // These are in Together.cpp.
-  double runPassTogether(std::span<const DfTensor> batch, double scale);
-  DfMetrics measureTogether(std::span<const DfTensor> batch);
-  bool isSum() const { return info.reduction == std::string_view("sum"); }
-  void agreeOnValues(std::span<const DfTensor> values) const;
-  /// What ranks must agree on before they do that.
-  std::string describe(const std::string &activity) const;
 
   Session &session;
   const DfTrainingInfo &info;
@@ -96,16 +106,13 @@ private:
   std::vector<double> settings;
   std::map<std::string_view, double *> settingsByName;
   Block settingsOnDevice;
-  Caller backwardPass, weighing, measurement, accumulation, norm, update;
-  std::optional<Caller> updateWithoutMomentum;
-  std::vector<DfTensor> weighed;
+  EntryPoint backwardPass, termCounter, measurement, accumulation, norm, update;
+  std::optional<EntryPoint> updateWithoutMomentum;
+  std::vector<DfTensor> termCounterInputs; ///< A member, so that a step allocates nothing.
   /// The loss, and then whether each conditional parameter took part.
   std::vector<double> passResults;
-  uint64_t accumulatedPasses = 0;
-  // These exist only among several ranks.
-  std::shared_ptr<Communicator> communicator;
-  int ordinal = 0;
-  std::optional<Exchange> exchange;
+  uint64_t accumulatedPasses = 0; ///< How many passes DF_GRADIENT is the sum of.
+  std::optional<DataParallel> dataParallel;
 };
 
 } // namespace dropforge::runtime

@@ -5,44 +5,47 @@
 #include "lib/Support/Numbers.h"
 #include "runtime/Distributed/CommunicatorApi.h"
 #include "runtime/Training/Checkpoint.h"
+#include "runtime/Training/ExportOnnx.h"
 
 using namespace dropforge::runtime;
 
 struct DfTrainer {
-  DfTrainer(const DfModule &module, const Hardware &hardware)
-      : session(module, hardware), core(session) {}
+  DfTrainer(const DfModule &module, const DeviceOptions &options)
+      : session(module, options), core(session) {}
 
   DfSession session;
   Trainer core;
 };
 
 static Communicator *getRanks(DfTrainer *trainer) {
-  return trainer ? trainer->core.getCommunicator() : nullptr;
+  const DataParallel *dataParallel = trainer ? trainer->core.getDataParallel() : nullptr;
+  return dataParallel ? &dataParallel->getCommunicator() : nullptr;
 }
 
-static void give(double *destination, double value) {
+static void storeIfWanted(double *destination, double value) {
   if (destination)
     *destination = value;
 }
 
 DfStatus df_trainer_create(const DfModule *module, int threads, DfTrainer **trainer,
                            DfError *error) {
-  return guard(error, module && trainer,
-               [&] { *trainer = new DfTrainer(*module, {.threads = threads}); });
+  return catchAsStatus(error, module && trainer,
+                       [&] { *trainer = new DfTrainer(*module, {.threads = threads}); });
 }
 
 DfStatus df_trainer_join(const DfModule *module, int threads, DfCommunicator *communicator,
                          DfTrainer **trainer, DfError *error) {
-  return guardTogether(getRanks(communicator), error, module && communicator && trainer, [&] {
+  return catchOnAllRanks(getRanks(communicator), error, module && communicator && trainer, [&] {
     Communicator &ranks = **communicator;
     std::unique_ptr<DfTrainer> made;
-    ranks.meet("is making a trainer\nhas a module with the checksum " +
-                   dropforge::toText((*module)->findChecksum()),
-               [&] {
-                 made = std::make_unique<DfTrainer>(
-                     *module, Hardware{.threads = threads == 0 ? ranks.countOwnCores() : threads,
-                                       .gpu = ranks.getLocalRank()});
-               });
+    ranks.rendezvous("is making a trainer\nhas a module with the checksum " +
+                         dropforge::toText((*module)->getFingerprint()),
+                     [&] {
+                       made = std::make_unique<DfTrainer>(
+                           *module,
+                           DeviceOptions{.threads = threads == 0 ? ranks.countOwnCores() : threads,
+                                         .gpu = ranks.getLocalRank()});
+                     });
     made->core.join(*communicator);
     *trainer = made.release();
   });
@@ -58,37 +61,39 @@ uint64_t df_trainer_seed(const DfTrainer *trainer) { return trainer->core.key.se
 
 DfStatus df_trainer_set_hyperparameter(DfTrainer *trainer, const char *name, double value,
                                        DfError *error) {
-  return guard(error, trainer && name, [&] { trainer->core.hyperparameters.set(name, value); });
+  return catchAsStatus(error, trainer && name,
+                       [&] { trainer->core.hyperparameters.set(name, value); });
 }
 
 DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, double *value,
                                    DfError *error) {
-  return guard(error, trainer && name && value,
-               [&] { *value = trainer->core.hyperparameters.get(name); });
+  return catchAsStatus(error, trainer && name && value,
+                       [&] { *value = trainer->core.hyperparameters.get(name); });
 }
 
 DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count, double *loss,
                          DfError *error) {
-  return guardTogether(getRanks(trainer), error, trainer && (batch || count == 0),
-                       [&] { give(loss, trainer->core.step({batch, count})); });
+  return catchOnAllRanks(getRanks(trainer), error, trainer && (batch || count == 0),
+                         [&] { storeIfWanted(loss, trainer->core.step({batch, count})); });
 }
 
 DfStatus df_trainer_backward(DfTrainer *trainer, const DfTensor *batch, size_t count, double scale,
                              double *loss, DfError *error) {
-  return guardTogether(getRanks(trainer), error, trainer && (batch || count == 0),
-                       [&] { give(loss, trainer->core.backward({batch, count}, scale)); });
+  return catchOnAllRanks(getRanks(trainer), error, trainer && (batch || count == 0), [&] {
+    storeIfWanted(loss, trainer->core.backward({batch, count}, scale));
+  });
 }
 
 DfStatus df_trainer_apply(DfTrainer *trainer, DfError *error) {
-  return guard(error, trainer, [&] { trainer->core.apply(); });
+  return catchAsStatus(error, trainer, [&] { trainer->core.apply(); });
 }
 
 uint64_t df_trainer_step_count(const DfTrainer *trainer) { return trainer->core.stepCount; }
 
 DfStatus df_trainer_count_terms(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                 double *terms, DfError *error) {
-  return guard(error, trainer && terms && (batch || count == 0),
-               [&] { *terms = trainer->core.weigh({batch, count}); });
+  return catchAsStatus(error, trainer && terms && (batch || count == 0),
+                       [&] { *terms = trainer->core.countTerms({batch, count}); });
 }
 
 const DfTraffic *df_trainer_traffic(const DfTrainer *trainer) { return &trainer->core.traffic; }
@@ -97,40 +102,40 @@ DfSession *df_trainer_session(DfTrainer *trainer) { return &trainer->session; }
 
 DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t count,
                             DfMetrics *metrics, DfError *error) {
-  return guardTogether(getRanks(trainer), error, trainer && metrics && (batch || count == 0),
-                       [&] { *metrics = trainer->core.measure({batch, count}); });
+  return catchOnAllRanks(getRanks(trainer), error, trainer && metrics && (batch || count == 0),
+                         [&] { *metrics = trainer->core.measure({batch, count}); });
 }
 
 DfStatus df_trainer_read_variable(const DfTrainer *trainer, const char *name, void *data,
                                   size_t size, DfError *error) {
-  return guard(error, trainer && name && (data || size == 0),
-               [&] { trainer->core.read(DF_VALUE, name, data, size); });
+  return catchAsStatus(error, trainer && name && (data || size == 0),
+                       [&] { trainer->core.read(DF_VALUE, name, data, size); });
 }
 
 DfStatus df_trainer_read_gradient(const DfTrainer *trainer, const char *name, void *data,
                                   size_t size, DfError *error) {
-  return guard(error, trainer && name && (data || size == 0),
-               [&] { trainer->core.read(DF_GRADIENT, name, data, size); });
+  return catchAsStatus(error, trainer && name && (data || size == 0),
+                       [&] { trainer->core.read(DF_GRADIENT, name, data, size); });
 }
 
 DfStatus df_trainer_write_variables(DfTrainer *trainer, const DfTensor *values, size_t count,
                                     DfError *error) {
-  return guardTogether(getRanks(trainer), error, trainer && (values || count == 0),
-                       [&] { trainer->core.write({values, count}); });
+  return catchOnAllRanks(getRanks(trainer), error, trainer && (values || count == 0),
+                         [&] { trainer->core.write({values, count}); });
 }
 
 DfStatus df_trainer_save(const DfTrainer *trainer, const char *path, DfError *error) {
-  return guard(error, trainer && path, [&] { saveCheckpoint(trainer->core, path); });
+  return catchAsStatus(error, trainer && path, [&] { saveCheckpoint(trainer->core, path); });
 }
 
 DfStatus df_trainer_load(DfTrainer *trainer, const char *path, DfError *error) {
-  return guardTogether(getRanks(trainer), error, trainer && path,
-                       [&] { loadCheckpoint(trainer->core, path); });
+  return catchOnAllRanks(getRanks(trainer), error, trainer && path,
+                         [&] { loadCheckpoint(trainer->core, path); });
 }
 
 DfStatus df_trainer_set_note(DfTrainer *trainer, const char *key, const char *text,
                              DfError *error) {
-  return guard(error, trainer && key && text, [&] { trainer->core.notes[key] = text; });
+  return catchAsStatus(error, trainer && key && text, [&] { trainer->core.notes[key] = text; });
 }
 
 const char *df_trainer_note(const DfTrainer *trainer, const char *key) {
@@ -139,5 +144,5 @@ const char *df_trainer_note(const DfTrainer *trainer, const char *key) {
 }
 
 DfStatus df_trainer_export_onnx(const DfTrainer *trainer, const char *path, DfError *error) {
-  return guard(error, trainer && path, [&] { exportOnnx(trainer->core, path); });
+  return catchAsStatus(error, trainer && path, [&] { exportOnnx(trainer->core, path); });
 }

@@ -17,7 +17,7 @@ static void addUp(DfCommunicator *ranks) {
   printf("status %d, sum %g\n", status, values[Count - 1]);
 }
 
-// Rank 0 gives up on a meeting and takes back the memory, and only then does rank 1 attend.
+// Rank 0 gives up on a rendezvous and takes back the memory, and only then does rank 1 attend.
 static void outliveTimeout(DfCommunicator *ranks) {
   enum { Blocks = 512, Sizes = 32, Step = 16 };
   int token = 0;

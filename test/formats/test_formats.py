@@ -17,7 +17,7 @@ import dropforge
 HERE = Path(__file__).parent
 W = np.array([[1, 2], [3, 4]], "f")
 X, LABELS = np.arange(1, 17, dtype="f").reshape(8, 2), np.zeros((8, 2), "f")
-MODULES = [HERE / f"module-{version}.x86_64" for version in ("1.0", "1.1")]
+MODULES = [HERE / f"module-{version}.x86_64" for version in ("1.0", "1.1", "1.2")]
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the module is for x86-64")
 

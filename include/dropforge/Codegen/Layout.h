@@ -31,7 +31,8 @@ private:
   DenseMap<StringRef, SmallVector<DenseResourceElementsAttr, 1>> byFirstBytes;
 };
 
-/// The indices of the training variables and settings, into `DfCall.state` and `DfTrainingInfo`.
+/// The indices of the training variables and settings, into `DfRunContext.state` and
+/// `DfTrainingInfo`.
 struct StateLayout {
   explicit StateLayout(ModuleOp module);
 

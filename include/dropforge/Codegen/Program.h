@@ -25,8 +25,9 @@ struct Program {
     size_t bufferCount;
     std::vector<std::string> checks; ///< The message of each element check.
     SmallVector<int64_t> checkKinds; ///< A `DfCheckKind` for each.
-    /// The parameters of a library call: the name of each, and how many values it has.
-    std::vector<std::pair<std::string, size_t>> parameters;
+    int64_t routine = 0;             ///< A `DfRoutine`.
+    bool usesDropoutStates = false;
+    int64_t threadsPerBlock = 0, tasksPerBlock = 0; ///< Of a GPU kernel.
   };
   /// A `DfEntryPoint`.
   struct EntryPoint {

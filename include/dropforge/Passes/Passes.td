@@ -123,9 +123,9 @@ def PropagateLayout : DF_Pass<"propagate-layout"> {
 def StackRecurrent : DF_Pass<"stack-recurrent"> {
   let summary = "Hand stacks of recurrent layers to cuDNN";
   let description = [{
-    An ONNX node is one layer. Layers of one cell and size, each of which feeds only
-    the next, become one call. It takes in the dropouts between them, if they have one
-    ratio and cuDNN can draw them.
+    An ONNX node is one layer. Layers with the same cell and size, each of which feeds
+    only the next, become one `df.cudnn_rnn`. It takes in the dropouts between them, if
+    they have one ratio and cuDNN can draw them.
 
     Requires: constants are folded, and the backward pass does not exist yet.
 
@@ -133,28 +133,43 @@ def StackRecurrent : DF_Pass<"stack-recurrent"> {
   }];
   let options = [
     Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">,
-    Option<"tf32", "tf32", "bool", "false", "Let products of f32 round their inputs to TF32">];
+    Option<"tf32", "tf32", "bool", "false", "Let cuDNN round f32 operands to TF32">];
+  let statistics = [
+    Statistic<"numStacks", "stacks", "Calls made">,
+    Statistic<"numLayers", "layers", "Recurrent layers in those calls">,
+    Statistic<"numDropouts", "dropouts", "Dropouts taken into those calls">];
 }
 
 def CallLibraries : DF_Pass<"call-libraries"> {
   let summary = "Hand layers to cuDNN and cuBLASLt";
   let description = [{
-    A matrix product takes in the transposes of its operands, a bias, and then a
-    tanh GELU in half precision or TF32. A pointwise convolution is a matrix product.
+    A matmul takes in the transposes of its operands, a bias, and then a tanh GELU
+    in half precision or TF32. A pointwise convolution is a matmul. If the target's
+    GPU is older than sm_80, other convolutions of `bf16` are computed in `f32`.
 
     A dropout goes to cuDNN if its ratio is a constant that `f32` holds, it has no
     `axes` and no `cudnn_off`, and its type is not `bf16`. All calls of a function
     draw from one generator, so each gets a digest of all their nodes' seeds.
 
-    Requires: constants are folded, and the backward pass exists.
+    Requires: constants are folded, the backward pass exists, and no pass for a CPU
+    has packed an operand or split a sum.
 
-    Ensures: each product, convolution and gradient of one is a `df.library_call`, as is each
-    softmax that is not of `bf16`. A product of integers becomes a sum of elementwise
-    products. A convolution that cuDNN lacks is an error.
+    Ensures: each matmul, convolution and gradient of one is a library call, as is each
+    softmax that is not of `bf16`. A matmul of integers becomes a multiplication and
+    a reduction. A convolution that cuDNN lacks is an error.
   }];
   let options = [
     Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">,
-    Option<"tf32", "tf32", "bool", "false", "Let products of f32 round their inputs to TF32">];
+    Option<"tf32", "tf32", "bool", "false", "Let the libraries round f32 operands to TF32">];
+  let statistics = [
+    Statistic<"numMatMuls", "matmuls", "Calls of cuBLASLt, pointwise convolutions included">,
+    Statistic<"numBiases", "biases", "Biases taken into a matmul">,
+    Statistic<"numActivations", "activations", "Activations taken into a matmul">,
+    Statistic<"numExpandedMatMuls", "integer-matmuls", "Matmuls left to a generated kernel">,
+    Statistic<"numConvolutions", "convolutions", "Convolutions and gradients handed to cuDNN">,
+    Statistic<"numSoftmaxes", "softmaxes", "Softmaxes and gradients handed to cuDNN">,
+    Statistic<"numDropouts", "dropouts", "Dropout sites handed to cuDNN">,
+    Statistic<"numGeneratedDropouts", "unsuitable-dropouts", "Dropout sites that cuDNN cannot draw">];
 }
 
 def WidenHalves : DF_Pass<"widen-halves"> {

@@ -88,12 +88,8 @@ void forEachSymbol(Operation *op, function_ref<void(const Dim &)> visit) {
       forEachSymbolIn(window.getHigh(), visit);
     }
   };
-  for (NamedAttribute attribute : op->getAttrDictionary()) {
+  for (NamedAttribute attribute : op->getAttrDictionary())
     visitAttribute(attribute.getValue());
-    if (auto parameters = dyn_cast<DictionaryAttr>(attribute.getValue()))
-      for (NamedAttribute parameter : parameters)
-        visitAttribute(parameter.getValue());
-  }
   for (Type type : llvm::make_filter_range(op->getResultTypes(), isGraphTensor))
     forEachSymbolIn(getShape(type), visit);
 }

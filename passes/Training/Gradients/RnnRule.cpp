@@ -6,22 +6,19 @@
 namespace dropforge {
 namespace {
 
-LogicalResult propagateCall(LibraryCallOp op, Backpropagation &backward) {
-  if (op.getRoutine() != Routine::Rnn)
-    return op.emitOpError("lies between a parameter and the loss, but has no gradient");
+LogicalResult propagateRnn(CudnnRnnOp op, Backpropagation &backward) {
   GraphBuilder &graph = backward.graph;
-  NamedAttrList parameters(op.getParameters());
-  parameters.set("keeps_reserve", graph.builder.getAttr<DimsAttr>(Shape{1}));
-  op.setParametersAttr(parameters.getDictionary(op.getContext()));
-
-  // The input and the first states. The runtime still has the weights in cuDNN's layout.
-  SmallVector<Value> inputs = op.getInputs().take_front(op.getNumResults());
-  inputs.push_back(op.getResult(0));
-  for (Value result : op.getResults())
-    inputs.push_back(backward.getOrZeros(result));
-  auto gradients = LibraryCallOp::create(graph.builder, graph.location, op.getInputs().getTypes(),
-                                         Routine::RnnGradient, inputs, op.getParameters(), nullptr);
-  for (auto [input, gradient] : llvm::zip_equal(op.getInputs(), gradients.getResults()))
+  op.setKeepsReserve(true);
+  Value outputGradient = backward.getOrZeros(op.getOutput());
+  auto lastGradients =
+      llvm::map_to_vector(op.getLast(), [&](Value last) { return backward.getOrZeros(last); });
+  // The weights are no operands, since the runtime still has them in cuDNN's layout.
+  auto gradients = CudnnRnnGradientOp::create(
+      graph.builder, graph.location, op.getInput().getType(),
+      op->getOperands().drop_front().getTypes(), op.getInput(), op.getInitial(), op.getOutput(),
+      outputGradient, lastGradients, op.getCell(), op.getSite(), op.getRatioAttr(), op.getTf32(),
+      op.getNodeSeed(), op.getSeed(), /*places=*/nullptr);
+  for (auto [input, gradient] : llvm::zip_equal(op->getOperands(), gradients->getResults()))
     if (backward.needs(input))
       backward.add(input, gradient);
   return success();
@@ -29,6 +26,6 @@ LogicalResult propagateCall(LibraryCallOp op, Backpropagation &backward) {
 
 } // namespace
 
-static const RegisterGradient<LibraryCallOp, propagateCall> libraryCallGradient;
+static const RegisterGradient<CudnnRnnOp, propagateRnn> rnnGradient;
 
 } // namespace dropforge

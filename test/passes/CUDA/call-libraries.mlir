@@ -1,12 +1,23 @@
-// RUN: dropforge-opt %s --df-set-target=gpu=sm_80 --df-call-libraries --split-input-file --verify-diagnostics | FileCheck %s
-// RUN: dropforge-opt %s --df-set-target=gpu=sm_75 --df-call-libraries='cudnn-dropout=false tf32' --split-input-file \
-// RUN:   --verify-diagnostics | FileCheck %s --check-prefix=OPTIONS --implicit-check-not=cudnn_dropout
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_80 --df-call-libraries | FileCheck %s
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_75 --df-call-libraries='cudnn-dropout=false tf32' \
+// RUN:   | FileCheck %s --check-prefix=OPTIONS --implicit-check-not=cudnn_dropout
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_80 --df-call-libraries --mlir-pass-statistics \
+// RUN:   -o /dev/null 2>&1 | FileCheck %s --check-prefix=COUNTS
+
+// COUNTS:      df-call-libraries
+// COUNTS-NEXT:   5 matmuls
+// COUNTS-NEXT:   1 biases
+// COUNTS-NEXT:   0 activations
+// COUNTS-NEXT:   1 integer-matmuls
+// COUNTS-NEXT:   5 convolutions
+// COUNTS-NEXT:   2 softmaxes
+// COUNTS-NEXT:   3 dropouts
+// COUNTS-NEXT:   3 unsuitable-dropouts
 
 // CHECK-LABEL: func @dense
-// CHECK-NEXT:  %[[Y:.*]] = df.library_call cublaslt_matmul(%arg0, %arg1, %arg2)
-// CHECK-SAME:    {sizes = #df.dims<1, 8, 5, 3>, transposed = #df.dims<0, 1>
+// CHECK-NEXT:  %[[Y:.*]] = df.cublaslt_matmul %arg0, %arg1 bias %arg2 sizes [1, 8, 5, 3] {transpose_rhs}
 // CHECK-NEXT:  df.unary relu %[[Y]]
-// OPTIONS:     tf32 = #df.dims<1>
+// OPTIONS:     {tf32, transpose_rhs}
 func.func @dense(%x: tensor<8x3xf32>, %w: tensor<5x3xf32>, %b: tensor<5xf32>) -> tensor<8x5xf32> {
   %t = df.transpose %w [1, 0] : tensor<5x3xf32> -> tensor<3x5xf32>
   %p = df.matmul %x, %t : (tensor<8x3xf32>, tensor<3x5xf32>) -> tensor<8x5xf32>
@@ -21,7 +32,7 @@ func.func @dense(%x: tensor<8x3xf32>, %w: tensor<5x3xf32>, %b: tensor<5xf32>) ->
 // CHECK:         df.unary gelu_tanh
 // OPTIONS-LABEL: func @activations
 // OPTIONS:       df.unary relu
-// OPTIONS:       gelu_tanh = #df.dims<1>
+// OPTIONS:       df.cublaslt_matmul {{.*}} {gelu_tanh, tf32}
 func.func @activations(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %p = df.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
   %r = df.unary relu %p : tensor<4x4xf32>
@@ -32,7 +43,7 @@ func.func @activations(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
 
 // A column is no bias.
 // CHECK-LABEL: func @column
-// CHECK:       df.library_call cublaslt_matmul(%arg0, %arg0)
+// CHECK:       df.cublaslt_matmul %arg0, %arg0 sizes
 // CHECK:       df.binary add
 func.func @column(%x: tensor<4x4xf32>, %b: tensor<4x1xf32>) -> tensor<4x4xf32> {
   %p = df.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
@@ -43,8 +54,8 @@ func.func @column(%x: tensor<4x4xf32>, %b: tensor<4x1xf32>) -> tensor<4x4xf32> {
 
 // CHECK-LABEL: func @layers
 // CHECK:       %[[F:.*]] = df.transpose %arg1 [2, 0, 1]
-// CHECK:       %[[C:.*]] = df.library_call cudnn_conv(%arg0, %[[F]]) with {{.*}}filter = #df.dims<6, 3, 4>
-// CHECK:       df.library_call cudnn_softmax(%[[C]]) with {rows = #df.dims<14, 6>
+// CHECK:       %[[C:.*]] = df.cudnn_conv %arg0, %[[F]] {{.*}} tensor<6x3x4xf32>)
+// CHECK:       df.cudnn_softmax %[[C]] :
 func.func @layers(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>) -> tensor<2x7x6xf32> {
   %c = df.conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
       : (tensor<2x9x4xf32>, tensor<3x4x6xf32>) -> tensor<2x7x6xf32>
@@ -52,10 +63,10 @@ func.func @layers(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>) -> tensor<2x7x6x
   return %y : tensor<2x7x6xf32>
 }
 
-// Only the first has a row of the input for each row of the result.
+// Only the first convolution is a matmul, since the second has a stride.
 // CHECK-LABEL: func @pointwise
-// CHECK-NEXT:  df.library_call cublaslt_matmul(%arg0, %arg1) with {sizes = #df.dims<1, 18, 4, 4>
-// CHECK:       df.library_call cudnn_conv
+// CHECK-NEXT:  df.cublaslt_matmul %arg0, %arg1 sizes [1, 18, 4, 4]
+// CHECK:       df.cudnn_conv
 func.func @pointwise(%x: tensor<2x9x4xf32>, %f: tensor<1x4x4xf32>) -> tensor<2x5x4xf32> {
   %c = df.conv %x, %f <size [1] stride [1] dilation [1] low [0] high [0]> groups 1
       : (tensor<2x9x4xf32>, tensor<1x4x4xf32>) -> tensor<2x9x4xf32>
@@ -64,10 +75,27 @@ func.func @pointwise(%x: tensor<2x9x4xf32>, %f: tensor<1x4x4xf32>) -> tensor<2x5
   return %y : tensor<2x5x4xf32>
 }
 
+// CHECK-LABEL: func @gradients
+// CHECK:       %[[F:.*]] = df.transpose %arg1 [2, 0, 1]
+// CHECK:       df.cudnn_conv_transpose %arg2, %[[F]] {{.*}} -> tensor<2x9x4xf32>
+// CHECK:       %[[G:.*]] = df.cudnn_filter_gradient %arg0, %arg2 {{.*}} -> tensor<6x3x4xf32>
+// CHECK:       df.transpose %[[G]] [1, 2, 0]
+// CHECK:       df.cudnn_softmax_gradient %arg2, %arg3 :
+func.func @gradients(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>, %dy: tensor<2x7x6xf32>,
+                     %y: tensor<2x7x6xf32>)
+    -> (tensor<2x9x4xf32>, tensor<1x3x4x6xf32>, tensor<2x7x6xf32>) {
+  %dx = df.conv_transpose %dy, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
+      : (tensor<2x7x6xf32>, tensor<3x4x6xf32>) -> tensor<2x9x4xf32>
+  %df = df.filter_gradient %x, %dy <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
+      : (tensor<2x9x4xf32>, tensor<2x7x6xf32>) -> tensor<1x3x4x6xf32>
+  %ds = df.softmax_gradient %dy, %y : tensor<2x7x6xf32>
+  return %dx, %df, %ds : tensor<2x9x4xf32>, tensor<1x3x4x6xf32>, tensor<2x7x6xf32>
+}
+
 // CHECK-LABEL:   func @bfloat16
-// CHECK:         df.library_call cudnn_conv{{.*}} -> tensor<2x7x6xbf16>
+// CHECK:         df.cudnn_conv{{.*}} -> tensor<2x7x6xbf16>
 // OPTIONS-LABEL: func @bfloat16
-// OPTIONS:       df.library_call cudnn_conv{{.*}} type = #df.dims<1>{{.*}} -> tensor<2x7x6xf32>
+// OPTIONS:       df.cudnn_conv{{.*}} groups 1 : {{.*}} -> tensor<2x7x6xf32>
 // OPTIONS-NEXT:  df.cast
 func.func @bfloat16(%x: tensor<2x9x4xbf16>, %f: tensor<3x4x6xbf16>) -> tensor<2x7x6xbf16> {
   %y = df.conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
@@ -77,8 +105,8 @@ func.func @bfloat16(%x: tensor<2x9x4xbf16>, %f: tensor<3x4x6xbf16>) -> tensor<2x
 
 // The first call seeds the states, so it must know the second's seed.
 // CHECK-LABEL: func @seeds
-// CHECK:       df.library_call cudnn_dropout{{.*}}, seed = #df.dims<[[SEED:[0-9]+]]>
-// CHECK-NEXT:  df.library_call cudnn_dropout{{.*}} own_seed = {{.*}}, seed = #df.dims<[[SEED]]>
+// CHECK:       df.cudnn_dropout {{.*}} {seed = [[SEED:[0-9]+]] : ui32}
+// CHECK-NEXT:  df.cudnn_dropout {{.*}} {node_seed = {{.*}}, seed = [[SEED]] : ui32}
 func.func @seeds(%x: tensor<8xf32>, %key: !df.key) -> tensor<8xf32> {
   %ratio = df.constant dense<0.5> : tensor<f32>
   %a:2 = df.dropout %x, %ratio, %key site 0 : tensor<8xf32>
@@ -88,8 +116,8 @@ func.func @seeds(%x: tensor<8xf32>, %key: !df.key) -> tensor<8xf32> {
 
 // The second dropout of a site is its gradient.
 // CHECK-LABEL: func @dropouts
-// CHECK:       %[[D:.*]]:2 = df.library_call cudnn_dropout(%arg0) {{.*}} -> (tensor<8x9xf32>, tensor<3xi32>)
-// CHECK-NEXT:  df.library_call cudnn_dropout_gradient(%[[D]]#0, %[[D]]#1)
+// CHECK:       %[[D:.*]], %[[RESERVE:.*]] = df.cudnn_dropout %arg0 ratio 5.0{{.*}} -> (tensor<8x9xf32>, tensor<3xi32>)
+// CHECK-NEXT:  df.cudnn_dropout_gradient %[[D]], %[[RESERVE]]
 // CHECK-NEXT:  df.dropout {{.*}} axes [1]
 // CHECK-NEXT:  df.dropout {{.*}} cudnn_off
 // CHECK-NEXT:  df.dropout %{{.*}}, %arg1
@@ -102,8 +130,6 @@ func.func @dropouts(%x: tensor<8x9xf32>, %free: tensor<f32>, %key: !df.key) -> t
   %e:2 = df.dropout %d#0, %free, %key site 3 : tensor<8x9xf32>
   return %e#0 : tensor<8x9xf32>
 }
-
-// -----
 
 // CHECK-LABEL: func @integers
 // CHECK:       df.binary mul {{.*}} : tensor<4x4x4xi32>

@@ -1,4 +1,11 @@
 // RUN: dropforge-opt %s --df-stack-recurrent | FileCheck %s --implicit-check-not=df.recurrent
+// RUN: dropforge-opt %s --df-stack-recurrent --mlir-pass-statistics -o /dev/null 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=COUNTS
+
+// COUNTS:      df-stack-recurrent
+// COUNTS-NEXT:   5 stacks
+// COUNTS-NEXT:   7 layers
+// COUNTS-NEXT:   1 dropouts
 
 !x = tensor<9x4x8xf32>
 !w = tensor<1x8x8xf32>
@@ -9,9 +16,9 @@
 
 // CHECK-LABEL: func @stack
 // CHECK-NOT:   df.dropout
-// CHECK:       %[[R:.*]]:2 = df.library_call cudnn_rnn({{.*}} ratio = 5.0{{.*}} stack = #df.dims<2, 1, 8>
-// CHECK:       %[[H:.*]] = df.slice %[[R]]#1
-// CHECK:       return %[[R]]#0, %[[H]]
+// CHECK:       %[[Y:.*]], %[[LAST:.*]] = df.cudnn_rnn tanh %arg0 {{.*}} site 0 ratio 5.0{{.*}} tensor<2x4x8xf32>)
+// CHECK:       %[[H:.*]] = df.slice %[[LAST]]
+// CHECK:       return %[[Y]], %[[H]]
 func.func @stack(%x: !x, %w: !w, %b: !b, %h: !h, %key: !df.key) -> (!x, !h) {
   %ratio = df.constant dense<0.5> : tensor<f32>
   %0:2 = df.recurrent tanh %x, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)
@@ -22,9 +29,9 @@ func.func @stack(%x: !x, %w: !w, %b: !b, %h: !h, %key: !df.key) -> (!x, !h) {
 
 // A stack has one ratio and one cell, and no layer starts from another's last state.
 // CHECK-LABEL: func @breaks
-// CHECK:       stack = #df.dims<2, 1, 8>
+// CHECK:       df.cudnn_rnn {{.*}} site 0 : {{.*}} tensor<2x4x8xf32>)
 // CHECK:       df.dropout
-// CHECK-COUNT-3: stack = #df.dims<1, 1, 8>
+// CHECK-COUNT-3: df.cudnn_rnn {{.*}} tensor<1x4x8xf32>)
 func.func @breaks(%x: !x, %w: !w, %b: !b, %w3: !w3, %b3: !b3, %h: !h, %key: !df.key) -> !x {
   %ratio = df.constant dense<0.5> : tensor<f32>
   %0:2 = df.recurrent tanh %x, %w, %w, %b from %h : (!x, !w, !w, !b, !h) -> (!x, !h)

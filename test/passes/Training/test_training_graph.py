@@ -76,7 +76,7 @@ def test_dropout_comes_through(graph, name):
     expected = list_dropouts(before)
     assert len(set(expected)) == 3
     if name == "df-call-libraries":
-        assert after.count("df.library_call cudnn_dropout(") == 3
+        assert after.count("df.cudnn_dropout ") == 3
         return
     if name in DIFFERENTIATING:
         # The two seeded dropouts lie after the parameter, so the backward pass repeats them.

@@ -1,35 +1,217 @@
-// The op that calls a GPU's library.
+// The ops that call cuDNN and cuBLASLt. There is one for each routine that the runtime has.
+//
+// A new routine needs an op here, an enumerator and a struct in abi.h, an encoder in
+// codegen/CUDA/LibraryCalls.cpp, and a case in runtime/CUDA/LibraryCalls.cpp.
 
 include "dropforge/IR/Base.td"
 include "dropforge/IR/Ops/LibraryCallEnums.td"
+include "dropforge/IR/Ops/RecurrentEnums.td"
 
-def DF_LibraryCallOp : DF_Op<"library_call", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
-                               DeclareOpInterfaceMethods<DF_ResourceOpInterface>]> {
-  let summary = "Call cuDNN or cuBLASLt";
+def DF_LibraryCallInterface : OpInterface<"LibraryCallOp"> {
+  let cppNamespace = "::dropforge";
   let description = [{
-    The runtime gets the buffers, and the `parameters`: each is a float, or a list
-    of sizes. A call that draws masks advances the session's states, so it keeps its
-    order. The second result of `cudnn_dropout` is the reserve space, which
-    `cudnn_dropout_gradient` reads. Only cuDNN knows the size of a `cudnn_rnn`'s, so
-    the runtime keeps one for each `site`.
+    A call to a GPU's library. It shares no kernel with other ops, and the memory
+    plan gives its results their `places`.
+  }];
+  let methods = [
+    InterfaceMethod<"The routine that it calls.", "::dropforge::Routine", "getRoutine">,
+    InterfaceMethod<"The operand that the first result may overwrite, or null.",
+                    "::mlir::Value", "getInPlaceOperand", (ins), "", "return nullptr;">];
+}
 
-        %y = df.library_call cudnn_softmax(%x) with {rows = #df.dims<8, 64>, log = #df.dims<0>,
-            type = #df.dims<1>} : (tensor<8x64xf32>) -> tensor<8x64xf32>
-  }];
-  let arguments = (ins DF_Routine:$routine, Variadic<DF_Tensor>:$inputs,
-                       DictionaryAttr:$parameters, OptionalAttr<DF_PlacesAttr>:$places);
-  let results = (outs Variadic<DF_Tensor>:$outputs);
-  let assemblyFormat = [{
-    $routine `(` $inputs `)` `with` $parameters (`into` $places^)? attr-dict
-    `:` functional-type($inputs, $outputs)
-  }];
+// `inputs` are the op's operands and attributes, and `syntax` spells those that have a syntax.
+// `overrides` names the interface's methods that the op defines for itself.
+class DF_LibraryCallOp<string mnemonic, string routine, dag inputs, string syntax,
+                       list<Trait> traits, list<string> overrides = []>
+    : DF_Op<mnemonic, traits # [DeclareOpInterfaceMethods<DF_LibraryCallInterface, overrides>]> {
+  let arguments = !con(inputs, (ins OptionalAttr<DF_PlacesAttr>:$places));
+  let assemblyFormat =
+      syntax # " (`into` $places^)? attr-dict `:` functional-type(operands, results)";
+  let extraClassDefinition = "Routine $cppClass::getRoutine() { return Routine::" # routine # "; }";
   let hasVerifier = 1;
+}
+
+def DF_CublasMatMulOp : DF_LibraryCallOp<"cublaslt_matmul", "MatMul",
+    (ins DF_FloatTensor:$lhs, DF_FloatTensor:$rhs, Optional<DF_FloatTensor>:$bias,
+         DF_DimsAttr:$sizes, UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs, UnitAttr:$gelu_tanh,
+         UnitAttr:$tf32),
+    "$lhs `,` $rhs (`bias` $bias^)? `sizes` custom<DimList>($sizes)",
+    [NoMemoryEffect, SameOperandsAndResultElementType]> {
+  let summary = "A matmul by cuBLASLt";
+  let description = [{
+    `sizes` is `[batches, M, N, K]`. Whatever their shapes, the elements of `lhs` are
+    read as `[batches, M, K]`, those of `rhs` as `[batches, K, N]`, and those of the
+    result as `[batches, M, N]`. A transposed operand is stored with the last two
+    swapped. A single batch may have an epilogue: a `bias` of N elements, and then
+    `gelu_tanh`. With `tf32`, cuBLASLt may round `f32` operands to TF32.
+
+        %y = df.cublaslt_matmul %x, %w bias %b sizes [1, 8, 5, 3] {transpose_rhs}
+            : (tensor<8x3xf32>, tensor<5x3xf32>, tensor<5xf32>) -> tensor<8x5xf32>
+  }];
+  let results = (outs DF_FloatTensor:$result);
+}
+
+class DF_CudnnConvBase<string mnemonic, string routine, string first, string second>
+    : DF_LibraryCallOp<mnemonic, routine,
+        !con(!dag(ins, [DF_FloatTensor, DF_FloatTensor], [first, second]),
+             (ins DF_WindowAttr:$window, ConfinedAttr<I64Attr, [IntPositive]>:$groups,
+                  UnitAttr:$tf32)),
+        "$" # first # " `,` $" # second # " $window `groups` $groups",
+        [NoMemoryEffect, SameOperandsAndResultElementType]> {
+  let results = (outs DF_FloatTensor:$result);
+}
+
+def DF_CudnnConvOp : DF_CudnnConvBase<"cudnn_conv", "Conv", "input", "filter"> {
+  let summary = "A convolution by cuDNN";
+  let description = [{
+    A `df.conv` over at most three spatial axes, whose filter has cuDNN's layout:
+    `[output channels, taps..., input channels / groups]`. With `tf32`, cuDNN may
+    round `f32` operands to TF32.
+
+        %y = df.cudnn_conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
+            : (tensor<2x9x4xf32>, tensor<6x3x4xf32>) -> tensor<2x7x6xf32>
+  }];
+}
+
+def DF_CudnnConvTransposeOp
+    : DF_CudnnConvBase<"cudnn_conv_transpose", "ConvTranspose", "input", "filter"> {
+  let summary = "A transposed convolution by cuDNN";
+  let description = [{
+    The gradient of a `df.cudnn_conv` with respect to its input, given that of its result.
+
+        %dx = df.cudnn_conv_transpose %dy, %f <size [3] stride [1] dilation [1] low [0] high [0]>
+            groups 1 : (tensor<2x7x6xf32>, tensor<6x3x4xf32>) -> tensor<2x9x4xf32>
+  }];
+}
+
+def DF_CudnnFilterGradientOp
+    : DF_CudnnConvBase<"cudnn_filter_gradient", "FilterGradient", "input", "gradient"> {
+  let summary = "The gradient of a convolution's filter, by cuDNN";
+  let description = [{
+    The gradient of a `df.cudnn_conv` with respect to its filter, given that of its result.
+
+        %df = df.cudnn_filter_gradient %x, %dy <size [3] stride [1] dilation [1] low [0] high [0]>
+            groups 1 : (tensor<2x9x4xf32>, tensor<2x7x6xf32>) -> tensor<6x3x4xf32>
+  }];
+}
+
+def DF_CudnnSoftmaxOp : DF_LibraryCallOp<"cudnn_softmax", "Softmax",
+    (ins DF_FloatTensor:$input, UnitAttr:$log), "$input", [NoMemoryEffect]> {
+  let summary = "A softmax by cuDNN";
+  let description = [{
+    As `df.softmax`, on any type but `bf16`.
+
+        %y = df.cudnn_softmax %x {log} : (tensor<8x64xf32>) -> tensor<8x64xf32>
+  }];
+  let results = (outs DF_FloatTensor:$result);
+}
+
+def DF_CudnnSoftmaxGradientOp : DF_LibraryCallOp<"cudnn_softmax_gradient", "SoftmaxGradient",
+    (ins DF_FloatTensor:$gradient, DF_FloatTensor:$output, UnitAttr:$log), "$gradient `,` $output",
+    [NoMemoryEffect]> {
+  let summary = "The gradient of a softmax, by cuDNN";
+  let description = [{
+    As `df.softmax_gradient`, on any type but `bf16`.
+
+        %dx = df.cudnn_softmax_gradient %dy, %y
+            : (tensor<8x64xf32>, tensor<8x64xf32>) -> tensor<8x64xf32>
+  }];
+  let results = (outs DF_FloatTensor:$result);
+}
+
+// cuDNN's calls share one generator, which the first of them to run seeds. `node_seed` is a digest
+// of the ONNX seeds of the op's own dropouts, and `seed` one of all `node_seed`s in its function.
+defvar DF_CudnnSeeds = (ins DefaultValuedOptionalAttr<UI32Attr, "0">:$node_seed,
+                            DefaultValuedOptionalAttr<UI32Attr, "0">:$seed);
+
+def DF_CudnnDropoutOp : DF_LibraryCallOp<"cudnn_dropout", "Dropout",
+    !con((ins DF_FloatTensor:$input, F64Attr:$ratio), DF_CudnnSeeds), "$input `ratio` $ratio",
+    [MemoryEffects<[MemWrite]>, DeclareOpInterfaceMethods<DF_ResourceOpInterface>],
+    ["getInPlaceOperand"]> {
+  let summary = "Draw a dropout mask with cuDNN, and apply it";
+  let description = [{
+    The mask goes to the `reserve`, one bit for each element, in an order that only
+    cuDNN knows. Drawing advances the session's generator, so the op keeps its order
+    and is never merged. The first draw of a session seeds that generator, from the
+    session's key and `seed`, which is a digest of the function's `node_seed`s.
+
+        %y, %reserve = df.cudnn_dropout %x ratio 0.5
+            : (tensor<8x9xf32>) -> (tensor<8x9xf32>, tensor<3xi32>)
+  }];
+  let results = (outs DF_FloatTensor:$output, DF_IntegerTensor:$reserve);
+}
+
+def DF_CudnnDropoutGradientOp : DF_LibraryCallOp<"cudnn_dropout_gradient", "DropoutGradient",
+    (ins DF_FloatTensor:$input, DF_IntegerTensor:$reserve, F64Attr:$ratio),
+    "$input `,` $reserve `ratio` $ratio",
+    [NoMemoryEffect, DeclareOpInterfaceMethods<DF_ResourceOpInterface>], ["getInPlaceOperand"]> {
+  let summary = "Apply the mask of a `df.cudnn_dropout` to another tensor";
+  let description = [{
+    This is the dropout's gradient, and also the only way to read its mask.
+
+        %dx = df.cudnn_dropout_gradient %dy, %reserve ratio 0.5
+            : (tensor<8x9xf32>, tensor<3xi32>) -> tensor<8x9xf32>
+  }];
+  let results = (outs DF_FloatTensor:$output);
+}
+
+// The attributes that a stack of recurrent layers shares with its gradient.
+defvar DF_CudnnRnnAttributes = !con(
+    (ins DF_Cell:$cell, I64Attr:$site, OptionalAttr<F64Attr>:$ratio, UnitAttr:$tf32),
+    DF_CudnnSeeds);
+
+def DF_CudnnRnnOp : DF_LibraryCallOp<"cudnn_rnn", "Rnn",
+    !con((ins DF_FloatTensor:$input, Variadic<DF_FloatTensor>:$initial,
+              Variadic<DF_FloatTensor>:$weights),
+         DF_CudnnRnnAttributes, (ins UnitAttr:$keeps_reserve)),
+    "$cell $input `from` `(` $initial `)` `layers` `(` $weights `)` `site` $site (`ratio` $ratio^)?",
+    [AttrSizedOperandSegments, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+     DeclareOpInterfaceMethods<DF_ResourceOpInterface>]> {
+  let summary = "A stack of recurrent layers, by cuDNN";
+  let description = [{
+    Several `df.recurrent`s, each of which feeds the next. `weights` has each layer's
+    weights, recurrence and biases in turn, and the states are those of all layers,
+    concatenated. With a `ratio` there is a dropout between each two layers, which
+    draws as a `df.cudnn_dropout` does.
+
+    With `keeps_reserve`, the call leaves what its gradient needs in a reserve space.
+    Only cuDNN knows that space's size, so the runtime keeps one for each `site`.
+
+        %y, %h = df.cudnn_rnn tanh %x from(%h0) layers(%w, %r, %b) site 0
+            : (tensor<9x4x3xf32>, tensor<1x4x8xf32>, tensor<1x8x3xf32>, tensor<1x8x8xf32>,
+               tensor<1x16xf32>) -> (tensor<9x4x8xf32>, tensor<1x4x8xf32>)
+  }];
+  let results = (outs DF_FloatTensor:$output, Variadic<DF_FloatTensor>:$last);
   let extraClassDeclaration = [{
-    /// The values of a parameter as the runtime gets them, which for a float are its bits.
-    static Shape encode(::mlir::Attribute parameter);
-    bool has(::llvm::StringRef parameter) { return getParameters().contains(parameter); }
-    bool isDropout() {
-      return getRoutine() == Routine::Dropout || getRoutine() == Routine::DropoutGradient;
+    int64_t getLayerCount() { return int64_t(getWeights().size()) / 3; }
+  }];
+}
+
+def DF_CudnnRnnGradientOp : DF_LibraryCallOp<"cudnn_rnn_gradient", "RnnGradient",
+    !con((ins DF_FloatTensor:$input, Variadic<DF_FloatTensor>:$initial, DF_FloatTensor:$output,
+              DF_FloatTensor:$output_gradient, Variadic<DF_FloatTensor>:$last_gradients),
+         DF_CudnnRnnAttributes),
+    "$cell $input `from` `(` $initial `)` `to` $output `gradients` $output_gradient `(` "
+        # "$last_gradients `)` `site` $site (`ratio` $ratio^)?",
+    [NoMemoryEffect, SameVariadicOperandSize, DeclareOpInterfaceMethods<DF_ResourceOpInterface>]> {
+  let summary = "The gradients of a `df.cudnn_rnn`";
+  let description = [{
+    Takes the forward call's input, initial states and output, and a gradient for each
+    of its results. Gives a gradient for each of its operands. The runtime still has
+    the weights and the reserve space of the forward call with the same `site`.
+
+        %d:5 = df.cudnn_rnn_gradient tanh %x from(%h0) to %y gradients %dy(%dh) site 0
+            : (tensor<9x4x3xf32>, tensor<1x4x8xf32>, tensor<9x4x8xf32>, tensor<9x4x8xf32>,
+               tensor<1x4x8xf32>) -> (tensor<9x4x3xf32>, tensor<1x4x8xf32>, tensor<1x8x3xf32>,
+               tensor<1x8x8xf32>, tensor<1x16xf32>)
+  }];
+  let results = (outs DF_FloatTensor:$input_gradient, Variadic<DF_FloatTensor>:$other_gradients);
+  let extraClassDeclaration = [{
+    ::mlir::ValueRange getInitialGradients() {
+      return getOtherGradients().take_front(getInitial().size());
+    }
+    ::mlir::ValueRange getWeightGradients() {
+      return getOtherGradients().drop_front(getInitialGradients().size());
     }
   }];
 }

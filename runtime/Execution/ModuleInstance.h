@@ -1,7 +1,8 @@
-// What the entry points of one session or trainer share: the device, the arena and the state.
+// A module instantiated on a device. It owns what the entry points of one session or trainer share:
+// the device, the arena, the addresses of the variables, and the profile.
 
-#ifndef DROPFORGE_RUNTIME_EXECUTION_EXECUTOR_H
-#define DROPFORGE_RUNTIME_EXECUTION_EXECUTOR_H
+#ifndef DROPFORGE_RUNTIME_EXECUTION_MODULEINSTANCE_H
+#define DROPFORGE_RUNTIME_EXECUTION_MODULEINSTANCE_H
 
 #include "runtime/Execution/HostServices.h"
 
@@ -9,16 +10,18 @@
 
 namespace dropforge::runtime {
 
-class Executor {
+class ModuleInstance {
 public:
-  Executor(std::shared_ptr<const Module> module, const Hardware &hardware);
+  ModuleInstance(std::shared_ptr<const Module> module, const DeviceOptions &options);
 
   const Module &getModule() const { return *module; }
   Device &getDevice() const { return *device; }
 
-  /// The addresses that the module's code finds for a role. Values start as the module's own.
+  /// The list that the module's code finds in `DfRunContext::state` for a role. At first, DF_VALUE
+  /// points at the initial values in the module's weights.
   std::vector<void *> &getState(DfRole role) { return state[role]; }
 
+  /// The arena only ever grows.
   void reserveArena(size_t bytes) { reserve(arena, bytes); }
   /// Runs an entry point whose `arguments` are bound, and whose arena is reserved. The inputs and
   /// the `outputs` are on the host.
@@ -31,7 +34,9 @@ private:
   static constexpr size_t roleCount = DF_SETTING + 1;
 
   void reserve(Block &block, size_t bytes);
-  /// Finds the device's addresses for the inputs, the outputs and the key, in that order.
+  /// Fills `addresses` with the device's addresses for the inputs, the outputs and the key, in that
+  /// order. On a CPU those are the host's. On a GPU they are in `staging`, to which it copies the
+  /// inputs and the key.
   void stage(const DfEntryPoint &entry, const Arguments &arguments,
              std::span<const DfTensor> outputs, const DfKey &key);
 

@@ -1,6 +1,7 @@
-// An NVIDIA GPU as a device.
+// An NVIDIA GPU as a `Device`. The module's host code queues kernels and library calls on one
+// stream, and waits only where it needs a value, and at the end of the run.
 
-#include "runtime/CUDA/Routines.h"
+#include "runtime/CUDA/LibraryCalls.h"
 #include "runtime/Failure.h"
 
 #include <algorithm>
@@ -10,7 +11,7 @@ namespace dropforge::runtime {
 namespace cuda {
 namespace {
 
-/// Has the driver compile the PTX. If that fails, only its log says why.
+/// Has the driver compile the PTX. If that fails, only the driver's log says why.
 Owned<CUmodule> loadKernels(const char *ptx) {
   std::array<char, 768> log = {};
   std::array options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
@@ -24,9 +25,9 @@ Owned<CUmodule> loadKernels(const char *ptx) {
   }
 }
 
-class Gpu : public Device {
+class GpuDevice : public Device {
 public:
-  Gpu(const Module &module, int gpu)
+  GpuDevice(const Module &module, int gpu)
       : descriptor(module.getDescriptor()), launches(descriptor.launches, descriptor.launch_count),
         stream(gpu), faults(launches.size()) {
     if (std::stoi(descriptor.gpu_architecture + std::string_view("sm_").size()) >
@@ -37,28 +38,29 @@ public:
     code = loadKernels(descriptor.ptx);
     for (const DfLaunchInfo *launch : launches) {
       CUfunction kernel = nullptr;
-      if (launch->parameter_count == 0)
+      if (launch->routine == DF_NO_ROUTINE)
         driver().cuModuleGetFunction(&kernel, code, launch->kernel);
-      steps.push_back({kernel, kernel ? nullptr : &findRoutines(*launch)});
+      kernels.push_back(kernel);
     }
-    // The ONNX file comes last, and no kernel reads it.
+    libraryCalls.emplace(stream, launches);
+    // A training module's weights end with its ONNX file, which no kernel reads.
     bool hasOnnx = descriptor.training && descriptor.training->onnx_bytes > 0;
     weights = stream.allocate(hasOnnx ? descriptor.training->onnx_offset : descriptor.weight_bytes);
     stream.copyIn(weights.getData(), descriptor.weights, weights.getSize());
     faultsOnDevice = stream.allocate(faults.size() * sizeof(DfFault));
   }
 
-  ~Gpu() override {
+  ~GpuDevice() override {
     try {
       closing.emplace(stream.getContext());
       stream.wait();
     } catch (const Failure &) { // NOLINT(bugprone-empty-catch)
-      // The call that caused it has reported it.
+      // The GPU has failed, and the run in which that happened has reported it.
     }
   }
 
   const Stream &getStream() const { return stream; }
-  cuda::DropoutStates *findDropoutStates() { return dropout ? &dropout->getStates() : nullptr; }
+  DropoutStates *findDropoutStates() { return libraryCalls->getDropoutStates(); }
 
   bool isHost() const override { return false; }
   int getThreadCount() const override { return 1; }
@@ -78,42 +80,40 @@ public:
       stream.copyWithin(to, from, size);
   }
 
-  void run(const DfEntryPoint &entry, const DfCall &call, const DfKey &key) override {
-    ContextKeeper keeper = stream.enter();
+  void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &key) override {
+    ContextGuard contextGuard = stream.enter();
     stream.clear(faultsOnDevice.getData(), faultsOnDevice.getSize());
-    if (dropout)
-      dropout->beginRun(key);
-    entry.run(&call);
+    if (DropoutStates *states = findDropoutStates())
+      states->announceRun(key);
+    entry.run(&context);
   }
 
-  /// Kernels after a failed check still run. That is safe, since a check keeps its own access from
-  /// happening, and it saves a wait after each.
-  bool launch(const DfCall &call, int64_t index, DfTask, void *const *buffers,
+  /// Kernels after a failed element check still run. That is safe, since a failed check skips the
+  /// access that it protects, and it saves a wait after each launch.
+  bool launch(const DfRunContext &context, int64_t index, DfTask, void *const *buffers,
               int64_t count) override {
-    constexpr int64_t threadsPerWarp = 32, warpsPerBlock = 4;
-    queue(index, [&] {
-      int64_t blocks = (count + warpsPerBlock - 1) / warpsPerBlock;
+    const DfLaunchInfo &info = *launches[index];
+    blameNodes(info, [&] {
+      int64_t blocks = (count + info.tasks_per_block - 1) / info.tasks_per_block;
       if (blocks > INT32_MAX)
         fail(DF_RUN_FAILED, "its ", count, " tasks are too many for a GPU");
       DfFault *fault = static_cast<DfFault *>(faultsOnDevice.getData()) + index;
       arguments = {&count, static_cast<void *>(&fault)};
-      for (int64_t &symbol : std::span(call.symbols, descriptor.symbol_count))
+      for (int64_t &symbol : std::span(context.symbols, descriptor.symbol_count))
         arguments.push_back(&symbol);
-      for (void *const &buffer : std::span(buffers, launches[index]->buffer_count))
+      for (void *const &buffer : std::span(buffers, info.buffer_count))
         arguments.push_back(static_cast<void *>(const_cast<void **>(&buffer)));
       if (blocks > 0)
-        driver().cuLaunchKernel(steps[index].kernel, unsigned(blocks), 1, 1,
-                                warpsPerBlock * threadsPerWarp, 1, 1, 0, CUstream(stream),
+        driver().cuLaunchKernel(kernels[index], unsigned(blocks), 1, 1,
+                                unsigned(info.threads_per_block), 1, 1, 0, CUstream(stream),
                                 arguments.data(), nullptr);
     });
     return true;
   }
 
-  void callRoutine(int64_t index, void *const *buffers, const int64_t *values) override {
+  void callLibrary(int64_t index, const void *call, int64_t bytes) override {
     const DfLaunchInfo &info = *launches[index];
-    queue(index, [&] {
-      steps[index].routines->queue({info, {buffers, size_t(info.buffer_count)}, values});
-    });
+    blameNodes(info, [&] { libraryCalls->queue(DfRoutine(info.routine), call, bytes); });
   }
 
   void wait() override { stream.wait(); }
@@ -128,76 +128,54 @@ public:
     return std::nullopt;
   }
 
-  std::optional<DropoutStates> saveDropoutStates(const DfKey &key) override {
-    return dropout ? dropout->getStates().save(key) : std::nullopt;
+  std::optional<SavedDropoutStates> saveDropoutStates(const DfKey &key) override {
+    DropoutStates *states = findDropoutStates();
+    return states ? states->save(key) : std::nullopt;
   }
-  void restoreDropoutStates(const DfKey &key, const std::optional<DropoutStates> &states) override {
-    if (dropout)
-      dropout->getStates().restore(key, states);
+  void restoreDropoutStates(const DfKey &key,
+                            const std::optional<SavedDropoutStates> &saved) override {
+    if (DropoutStates *states = findDropoutStates())
+      states->restore(key, saved);
   }
 
 private:
-  /// One of the two is null.
-  struct Step {
-    CUfunction kernel;
-    Routines *routines;
-  };
-
-  /// Loads a library only if the module calls it.
-  Routines &findRoutines(const DfLaunchInfo &launch) {
-    std::string_view name = launch.kernel;
-    auto get = [&](std::unique_ptr<Routines> &family, auto make) -> Routines & {
-      return *(family ? family : family = make(stream));
-    };
-    for (const DfParameterInfo *parameter : std::span(launch.parameters, launch.parameter_count))
-      if (parameter->name == std::string_view("ratio") && !dropout)
-        dropout.emplace(stream);
-    if (dropout && name.starts_with("cudnn_dropout"))
-      return *dropout;
-    if (name.starts_with("cudnn_rnn"))
-      return get(recurrent, [&](Stream &own) { return makeRecurrent(own, dropout); });
-    if (name.starts_with("cudnn_softmax"))
-      return get(softmax, makeSoftmax);
-    return name == "cublaslt_matmul" ? get(products, makeProducts)
-                                     : get(convolutions, makeConvolutions);
-  }
-
-  void queue(int64_t index, auto action) {
+  /// Runs `action`, and adds the names of the launch's ONNX nodes to any failure.
+  static void blameNodes(const DfLaunchInfo &launch, auto action) {
     try {
       action();
     } catch (const Failure &cause) {
-      fail(cause.status, "node ", quote(launches[index]->nodes), ": ", cause.what());
+      fail(cause.status, "node ", quote(launch.nodes), ": ", cause.what());
     }
   }
 
-  /// First, so that the other members are destroyed in the stream's context.
-  std::optional<ContextKeeper> closing;
+  /// Set by the destructor. It is declared first, so that the other members are destroyed while the
+  /// stream's context is current.
+  std::optional<ContextGuard> closing;
   const DfDescriptor &descriptor;
   std::span<const DfLaunchInfo *const> launches;
   Stream stream;
   Owned<CUmodule> code;
   Block weights, faultsOnDevice;
-  std::vector<DfFault> faults;
-  std::unique_ptr<Routines> convolutions, products, recurrent, softmax;
-  std::optional<Dropout> dropout;
-  std::vector<Step> steps;
-
-  // Of the current run.
-  std::vector<void *> arguments;
+  std::vector<DfFault> faults;     ///< One for each launch, as is `faultsOnDevice`.
+  std::vector<CUfunction> kernels; ///< Null where the launch is a library call.
+  std::optional<LibraryCalls> libraryCalls;
+  std::vector<void *> arguments; ///< Of the current launch. A member, so that none allocates.
 };
 
 } // namespace
 
-const Stream &getStream(const Device &gpu) { return static_cast<const Gpu &>(gpu).getStream(); }
+const Stream &getStream(const Device &gpu) {
+  return static_cast<const GpuDevice &>(gpu).getStream();
+}
 
 DropoutStates *findDropoutStates(Device &gpu) {
-  return static_cast<Gpu &>(gpu).findDropoutStates();
+  return static_cast<GpuDevice &>(gpu).findDropoutStates();
 }
 
 } // namespace cuda
 
-/// It makes no context, which would take some of the GPU's memory.
-void checkCuda() {
+/// Creates no context, since one would take some of the GPU's memory.
+void checkGpu() {
   constexpr int oldestArchitecture = 75;
   CUdevice device = 0;
   cuda::driver().cuInit(0);
@@ -209,9 +187,9 @@ void checkCuda() {
   cuda::cublasLt();
 }
 
-std::unique_ptr<Device> openCuda(const Module &module, int gpu) {
-  cuda::ContextKeeper keeper;
-  return std::make_unique<cuda::Gpu>(module, gpu);
+std::unique_ptr<Device> openGpu(const Module &module, int gpu) {
+  cuda::ContextGuard contextGuard;
+  return std::make_unique<cuda::GpuDevice>(module, gpu);
 }
 
 } // namespace dropforge::runtime

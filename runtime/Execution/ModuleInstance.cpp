@@ -1,27 +1,27 @@
-#include "runtime/Execution/Executor.h"
+#include "runtime/Execution/ModuleInstance.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace dropforge::runtime {
 
-Executor::Executor(std::shared_ptr<const Module> loaded, const Hardware &hardware)
-    : module(std::move(loaded)), device(Device::open(*module, hardware)),
+ModuleInstance::ModuleInstance(std::shared_ptr<const Module> loaded, const DeviceOptions &options)
+    : module(std::move(loaded)), device(Device::open(*module, options)),
       profile(module->getDescriptor()) {
   for (const DfVariableInfo *variable : module->getStoredVariables())
     state[DF_VALUE].push_back(
         const_cast<char *>(device->getWeights() + variable->stored->default_offset));
 }
 
-void Executor::reserve(Block &block, size_t bytes) {
+void ModuleInstance::reserve(Block &block, size_t bytes) {
   if (bytes > block.getSize() || !block.getData()) {
-    block = {}; // Frees the old one first.
+    block = {}; // Frees the old block first, to lower the peak.
     block = device->allocate(bytes);
   }
 }
 
-void Executor::stage(const DfEntryPoint &entry, const Arguments &arguments,
-                     std::span<const DfTensor> outputs, const DfKey &key) {
+void ModuleInstance::stage(const DfEntryPoint &entry, const Arguments &arguments,
+                           std::span<const DfTensor> outputs, const DfKey &key) {
   constexpr size_t alignment = 256;
   auto forEachBuffer = [&](auto visit) {
     for (size_t index = 0; const DfTensor *input : arguments.getTensors()) {
@@ -51,25 +51,26 @@ void Executor::stage(const DfEntryPoint &entry, const Arguments &arguments,
   });
 }
 
-void Executor::run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs,
-                   const DfKey &key) {
+void ModuleInstance::run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs,
+                         const DfKey &key) {
   stage(entry, arguments, outputs.getTensors(), key);
   std::array<void *const *, roleCount> roles = {};
   std::ranges::transform(state, roles.begin(), [](auto &buffers) { return buffers.data(); });
-  DfCall call = {.services = nullptr,
-                 .context = nullptr,
-                 .symbols = arguments.getSymbols(),
-                 .inputs = addresses.data(),
-                 .outputs = addresses.data() + entry.input_count,
-                 .arena = arena.getData(),
-                 .weights = device->getWeights(),
-                 .key = static_cast<const DfKey *>(addresses.back()),
-                 .state = roles.data()};
-  Run(module->getDescriptor(), *device, dataDependentBlocks, arguments, outputs, profile)
-      .complete(entry, call, key);
-  // An output is staged unless it is empty, or the run has delivered it.
+  DfRunContext context = {.services = nullptr,
+                          .runtime = nullptr,
+                          .symbols = arguments.getSymbols(),
+                          .inputs = addresses.data(),
+                          .outputs = addresses.data() + entry.input_count,
+                          .arena = arena.getData(),
+                          .weights = device->getWeights(),
+                          .key = static_cast<const DfKey *>(addresses.back()),
+                          .state = roles.data()};
+  HostServices(*module, *device, dataDependentBlocks, arguments, outputs, profile)
+      .run(entry, context, key);
+  // Copy the staged outputs back. An empty output is not staged, nor is one of data-dependent
+  // shape, which the run has delivered.
   for (size_t index = 0; const DfTensor &output : outputs.getTensors())
-    if (void *staged = call.outputs[index++]; staged && staged != output.data)
+    if (void *staged = context.outputs[index++]; staged && staged != output.data)
       device->copyOut(const_cast<void *>(output.data), staged, df_tensor_size(&output));
 }
 

@@ -1,0 +1,80 @@
+// The CPU as a `Device`. A launch hands its tasks to the thread pool and waits for them, so nothing
+// is ever queued.
+
+#include "runtime/Device.h"
+
+#include "runtime/CPU/ThreadPool.h"
+
+#include <algorithm>
+#include <mutex>
+#include <thread>
+
+namespace dropforge::runtime {
+namespace {
+
+class CpuDevice : public Device {
+public:
+  CpuDevice(const Module &module, int threadCount)
+      : weights(module.getWeights(0)), threads(threadCount) {}
+
+  bool isHost() const override { return true; }
+  int getThreadCount() const override { return threads.getSize(); }
+  const char *getWeights() const override { return weights; }
+
+  Block allocate(size_t size) override { return Block(size); }
+  void clear(void *data, size_t size) override { std::fill_n(static_cast<char *>(data), size, 0); }
+  void copyIn(void *data, const void *host, size_t size) override {
+    std::copy_n(static_cast<const char *>(host), size, static_cast<char *>(data));
+  }
+  void copyOut(void *host, const void *data, size_t size) override { copyIn(host, data, size); }
+  void copyWithin(void *to, const void *from, size_t size) override { copyIn(to, from, size); }
+
+  void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &) override {
+    fault.reset();
+    if (hasStackForKernels())
+      entry.run(&context);
+    else
+      KernelThread([&] { entry.run(&context); }).join();
+  }
+
+  std::optional<Fault> findFault() override { return fault; }
+
+  bool launch(const DfRunContext &context, int64_t index, DfTask task, void *const *buffers,
+              int64_t count) override {
+    auto runTask = [&, caller = std::this_thread::get_id()](int64_t number) {
+      if (observer && std::this_thread::get_id() == caller)
+        observer->betweenTasks();
+      DfFault found = {};
+      task(context.symbols, buffers, number, &found);
+      if (found.check == 0)
+        return;
+      // The fault of the lowest task is reported, so that the message does not depend on timing.
+      std::scoped_lock lock(faultMutex);
+      if (!fault || number < faultyTask) {
+        fault = {found, index};
+        faultyTask = number;
+      }
+    };
+
+    threads.run(
+        count,
+        [](void *work, int64_t number) { (*static_cast<decltype(runTask) *>(work))(number); },
+        &runTask);
+    return !fault;
+  }
+
+private:
+  const char *weights;
+  ThreadPool threads;
+  std::mutex faultMutex;
+  std::optional<Fault> fault;
+  int64_t faultyTask = 0;
+};
+
+} // namespace
+
+std::unique_ptr<Device> openCpu(const Module &module, int threads) {
+  return std::make_unique<CpuDevice>(module, threads);
+}
+
+} // namespace dropforge::runtime

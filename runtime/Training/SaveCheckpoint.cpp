@@ -1,0 +1,53 @@
+// Writes a trainer's checkpoint.
+
+#include "runtime/Training/Checkpoint.h"
+
+#include "lib/Support/Numbers.h"
+#include "runtime/Training/CheckpointLayout.h"
+
+namespace dropforge::runtime {
+
+void saveCheckpoint(const Trainer &trainer, const std::string &path) {
+  trainer.variables.requireFinite(path);
+  Metadata metadata = {{checkpointVersionKey, checkpointVersion},
+                       {withPrefix("optimizer"), trainer.module.getInfo().optimizer},
+                       {withPrefix("seed"), toText(trainer.key.seed)},
+                       {withPrefix("passes"), toText(trainer.key.step)},
+                       {withPrefix("step"), toText(trainer.stepCount)}};
+  for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
+    metadata[withPrefix(entry.name)] = toText(entry.value);
+  for (const Trainer::ConditionalParameter &parameter : trainer.conditionalParameters) {
+    metadata[withPrefix("step.") + parameter.name] = toText(parameter.stepCount);
+    if (trainer.hasGradients)
+      metadata[withPrefix("has_gradient.") + parameter.name] = toText(int(parameter.hasGradient));
+  }
+  for (const auto &[key, text] : trainer.notes)
+    metadata[std::string(notePrefix) + key] = text;
+
+  std::vector<TensorToStore> tensors;
+  std::string buffer;
+  for (const Section &section : listSections(trainer))
+    if (section.role == DF_GRADIENT ? trainer.hasGradients : trainer.variables.has(section.role))
+      forEachTensor(trainer.variables, section, [&](size_t variable, const std::string &name) {
+        const DfTensor &spec = trainer.variables.getVariables()[variable].tensor;
+        tensors.push_back({name,
+                           df_element_name(spec.type),
+                           {spec.shape, spec.shape + spec.rank},
+                           [&, variable, role = section.role] {
+                             return trainer.variables.readInto(role, variable, buffer);
+                           }});
+      });
+  for (const auto &[name, weight] : listReplacedWeights(trainer.module))
+    tensors.push_back(
+        {name, weight.elementType, weight.shape, [bytes = weight.bytes] { return bytes; }});
+  std::optional<SavedDropoutStates> states = trainer.device.saveDropoutStates(trainer.key);
+  if (states) {
+    metadata[dropoutStatesName] = states->origin;
+    tensors.push_back({dropoutStatesName, "uint8", {int64_t(states->bytes.size())}, [&] {
+                         return std::string_view(states->bytes);
+                       }});
+  }
+  catchFileErrors([&] { writeSafetensors(path, tensors, metadata); });
+}
+
+} // namespace dropforge::runtime
