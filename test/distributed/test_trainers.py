@@ -352,7 +352,11 @@ class TestOnSimulatedGpus:
     @pytest.mark.parametrize(
         ("variable", "value", "message"),
         [
-            ("STAND_IN_FAULT", "missing_event", "the input of a sum has changed before its end"),
+            (
+                "STAND_IN_FAULT",
+                "missing_event",
+                "the input of an allreduce has changed before its end",
+            ),
             ("STAND_IN_FAULT", "missing_query", "AssertionError"),
             ("STAND_IN_FAULT", "lost_link", "between the GPUs failed: remote process exited"),
             ("STAND_IN_GPUS", "1", "ranks 0 and 1 have the same GPU"),
