@@ -4,6 +4,8 @@ For cuda, the GPU is simulated by the stand-in in test/cuda/stand_in.
 """
 
 import os
+import shutil
+import subprocess
 import tempfile
 from functools import partial
 
@@ -12,7 +14,7 @@ from functools import partial
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
-from models import STAND_IN
+from models import BUILD, STAND_IN
 
 import dropforge
 
@@ -45,6 +47,14 @@ def pytest_terminal_summary(terminalreporter):
     if not STAND_IN.exists():
         terminalreporter.write_sep("!", "NO TEST OF THE CUDA TARGET RAN", red=True, bold=True)
         terminalreporter.write_line("The simulated GPU is built only with CUDA 13 and cuDNN.")
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """The prefix of an installation, which is moved afterwards to show that it is relocatable."""
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True)
+    return shutil.move(folder / "first", folder / "prefix")
 
 
 @pytest.fixture

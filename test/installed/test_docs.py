@@ -3,26 +3,20 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from launcher import SETTINGS
-from models import ROOT, STAND_IN, normal, parse
-
-from dropforge import _runtime
+from models import ROOT, normal, parse
+from pages import BLOCK, TUTORIALS, find_reason_not_to_run, find_scripts, run_page, use_installation
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
-BLOCK = re.compile(r"^(?:<!-- (.*) -->\n)?```(\w*)\n((?:.*\n)*?)```", re.MULTILINE)
 
 PYTHON_PRELUDE = """import numpy as np
 image, labels = np.load("train.npz").values()
 batches, image = [(image, labels)] * 2, image[:1]
 """
-C_PROGRAM = "#include <dropforge/runtime.h>\n#include <stdio.h>\n{}int main(void) {{\n{}}}\n"
-CPP_PROGRAM = "#include <dropforge/Compiler.h>\n#include <iostream>\nint main() {{\n{}}}\n"
 
 
 def write_assumed_files():
@@ -39,40 +33,27 @@ def write_assumed_files():
         Path(name).symlink_to(ROOT / name)
 
 
-def shell(script):
-    subprocess.run(["bash", "-euo", "pipefail", "-c", script], check=True)
+def write_troublesome_files():
+    """Writes the models and the data that the troubleshooting page takes as its examples."""
+    optimized = parse("(float[batch,8] x) => (float[] y) { [gelu] y = com.microsoft.FastGelu(x) }")
+    optimized.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(optimized, "optimized.onnx")
 
+    graph = "(float[batch,8] x, int64[1] axes) => (float[] y) { [sum] y = ReduceSum(x, axes) }"
+    onnx.save(parse(graph), "reduce.onnx")
 
-def run_c(code):
-    includes = "".join(re.findall(r"#include.*\n", code))
-    Path("main.c").write_text(C_PROGRAM.format(includes, code.removeprefix(includes)))
-    objects = " ".join(map(str, Path().glob("*.o")))
-    shell(f"gcc -Wall -Werror main.c {objects} $(pkg-config --cflags --libs dropforge-runtime)")
-    shell('LD_LIBRARY_PATH="$PREFIX/lib" ./a.out')
+    graph = """(float[seq,8] x) => (float[] y) <int64[1] zero = {0}> {
+        length = Shape<end = 1>(x)  p = Slice(table, zero, length)
+        [add_positions] y = Add(x, p) }"""
+    onnx.save(parse(graph, table=normal(512, 8)), "encoder.onnx")
+    np.savez("long.npz", x=normal(600, 8))
 
-
-def run_cpp(code, cmake):
-    Path("main.cpp").write_text(CPP_PROGRAM.format(code))
-    start = (
-        "cmake_minimum_required(VERSION 3.20)\nproject(P CXX)\nadd_executable(program main.cpp)\n"
-    )
-    Path("CMakeLists.txt").write_text(start + cmake)
-    shell('cmake -B out -DCMAKE_PREFIX_PATH="$PREFIX" && cmake --build out && out/program')
-
-
-def find_scripts(code):
-    return re.findall(r"^(?:scripts|benchmarks)/\S+", code, re.MULTILINE)
-
-
-def find_reason_not_to_run(note, code):
-    """`note` is the text of the HTML comment above the block."""
-    if note.startswith("not run: "):
-        return note.removeprefix("not run: ")
-    if note == "needs: a GPU" and not STAND_IN.exists():
-        return "this build has no simulated GPU"
-    if scripts := find_scripts(code):
-        return f"{scripts[0]} builds in the checkout, and takes minutes or hours"
-    return None
+    graph = """(float[1,3,112,112] image) => (float[] y) {
+        [conv1] a = Conv<pads = [1,1,1,1], strides = [2,2]>(image, w1)  [relu1] b = Relu(a)
+        [conv2] c = Conv<pads = [1,1,1,1], strides = [2,2]>(b, w2)  [relu2] d = Relu(c)
+        [pool] y = GlobalAveragePool(d) }"""
+    onnx.save(parse(graph, w1=normal(64, 3, 3, 3), w2=normal(128, 64, 3, 3)), "convnet.onnx")
+    np.savez("photo.npz", image=normal(1, 3, 112, 112))
 
 
 def list_blocks_that_are_not_run():
@@ -85,39 +66,18 @@ def list_blocks_that_are_not_run():
                 yield pytest.param(block[3], f"{place} is not run: {reason}", id=place)
 
 
-def run_page(page):
-    python, cmake = PYTHON_PRELUDE, ""
-    for note, language, code in BLOCK.findall(page.read_text()):
-        if note.startswith("quotes: "):
-            assert code in (ROOT / note.removeprefix("quotes: ")).read_text()
-        elif find_reason_not_to_run(note, code):
-            continue  # `test_a_block_that_is_not_run` reports it.
-        elif language == "sh":
-            shell(code)
-        elif language == "python":
-            python += code
-        elif language == "cmake":
-            cmake = code
-        elif language == "cpp":
-            run_cpp(code, cmake)
-        elif language == "c":
-            run_c(code)
-    if python != PYTHON_PRELUDE:
-        subprocess.run([sys.executable, "-c", python], check=True)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page not in TUTORIALS],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_blocks(page, prefix, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PREFIX", str(prefix))
-    monkeypatch.setenv("PATH", f"{prefix}/bin", prepend=os.pathsep)
-    monkeypatch.setenv("PKG_CONFIG_PATH", f"{prefix}/lib/pkgconfig")
-    monkeypatch.setenv("PYTHONPATH", str(Path(_runtime.__file__).parents[1]))
-    monkeypatch.setenv("DROPFORGE_CUDA_STAND_IN", str(STAND_IN))
-    for name, value in SETTINGS.items():
-        monkeypatch.setenv(name, value)
+    use_installation(prefix, monkeypatch)
     write_assumed_files()
-    run_page(page)
+    if page.stem == "troubleshooting":
+        write_troublesome_files()
+    run_page(page, PYTHON_PRELUDE)
 
     if page.parent.name == "embed-runtime":
         assert "4 of 4 right" in subprocess.getoutput("embed-runtime/embed-trainer")
