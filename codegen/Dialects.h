@@ -20,4 +20,15 @@ using Values = SmallVector<Value>;
 
 } // namespace dropforge
 
+namespace dropforge {
+
+namespace arith = mlir::arith;
+namespace LLVM = mlir::LLVM;
+namespace math = mlir::math;
+namespace memref = mlir::memref;
+namespace scf = mlir::scf;
+namespace vector = mlir::vector;
+
+} // namespace dropforge
+
 #endif

@@ -21,16 +21,16 @@ namespace {
 size_t hashBody(Block &body) {
   llvm::hash_code hash = llvm::hash_combine_range(body.getArgumentTypes());
   for (Operation &op : body)
-    hash = llvm::hash_combine(
-        hash, OperationEquivalence::computeHash(&op, OperationEquivalence::ignoreHashValue,
-                                                OperationEquivalence::ignoreHashValue,
-                                                OperationEquivalence::IgnoreLocations));
+    hash = llvm::hash_combine(hash, mlir::OperationEquivalence::computeHash(
+                                        &op, mlir::OperationEquivalence::ignoreHashValue,
+                                        mlir::OperationEquivalence::ignoreHashValue,
+                                        mlir::OperationEquivalence::IgnoreLocations));
   return hash;
 }
 
 bool isEquivalent(Region &lhs, Region &rhs) {
-  return OperationEquivalence::isRegionEquivalentTo(&lhs, &rhs,
-                                                    OperationEquivalence::IgnoreLocations);
+  return mlir::OperationEquivalence::isRegionEquivalentTo(
+      &lhs, &rhs, mlir::OperationEquivalence::IgnoreLocations);
 }
 
 /// Names a kernel after what it computes, as in `matmul_add_relu`.

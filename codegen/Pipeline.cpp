@@ -23,6 +23,8 @@
 
 namespace dropforge {
 
+using namespace mlir;
+
 #define GEN_PASS_REGISTRATION
 #include "dropforge/Codegen/Passes.h.inc"
 

@@ -48,7 +48,7 @@ struct CheckModule : PassWrapper<CheckModule, OperationPass<ModuleOp>> {
 };
 
 /// The options of a named pipeline, as in `--df-inference-pipeline=cuda`.
-struct PipelineFlags : PassPipelineOptions<PipelineFlags> {
+struct PipelineFlags : mlir::PassPipelineOptions<PipelineFlags> {
   Option<bool> prepack{*this, "prepack", llvm::cl::desc("Pack constant weights"),
                        llvm::cl::init(true)};
   Option<bool> fuseDropout{*this, "fuse-dropout", llvm::cl::desc("Let dropout share a kernel")};
@@ -57,7 +57,7 @@ struct PipelineFlags : PassPipelineOptions<PipelineFlags> {
 
 void registerPipeline(Mode mode) {
   std::string name = stringifyMode(mode).str();
-  PassPipelineRegistration<PipelineFlags>(
+  mlir::PassPipelineRegistration<PipelineFlags>(
       "df-" + name + "-pipeline", "Run the graph passes on a module for " + name,
       [mode](OpPassManager &manager, const PipelineFlags &flags) {
         Target target;
@@ -82,8 +82,8 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   auto addSimplification = [&](OpPassManager &function, bool isLast = false) {
     // Only the last folding knows what stays unfolded, so only it emits remarks.
     addOptional(function, createFoldConstants({.explain = isLast}));
-    addOptional(function, createCanonicalizerPass());
-    addOptional(function, createCSEPass());
+    addOptional(function, mlir::createCanonicalizerPass());
+    addOptional(function, mlir::createCSEPass());
   };
   auto addCallerPasses = [&](PipelinePoint point) {
     if (options.extend)

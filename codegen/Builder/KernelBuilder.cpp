@@ -18,7 +18,7 @@ Type getStorageType(Type elementType) {
 }
 
 KernelBuilder::KernelBuilder(func::FuncOp source, func::FuncOp function, ArrayRef<Dim> symbols,
-                             Target target)
+                             const Target &target)
     : ImplicitLocOpBuilder(source.getLoc(), source.getContext()), target(target), source(source),
       function(function) {
   setInsertionPointToStart(&function.front());
@@ -173,7 +173,7 @@ Value KernelBuilder::emit(const Dim &dim, const Lanes &lanes) {
     auto steps = llvm::map_to_vector(llvm::seq(lanes.count), [&](int64_t i) { return i * stride; });
     Value base = vector::BroadcastOp::create(*this, type, emitInteger(*first, 0));
     return createOrFold<arith::AddIOp>(
-        base, arith::ConstantOp::create(*this, DenseIntElementsAttr::get(type, steps)));
+        base, arith::ConstantOp::create(*this, mlir::DenseIntElementsAttr::get(type, steps)));
   }
   hasPerLaneIndices = true;
   return vector::FromElementsOp::create(

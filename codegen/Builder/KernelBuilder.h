@@ -42,7 +42,8 @@ class KernelBuilder : public ImplicitLocOpBuilder {
 public:
   /// `source` is the kernel on tensors. `function` is the empty function to fill, whose arguments
   /// are the task's number, a `DfFault`, the `symbols`, and a buffer for each input and result.
-  KernelBuilder(func::FuncOp source, func::FuncOp function, ArrayRef<Dim> symbols, Target target);
+  KernelBuilder(func::FuncOp source, func::FuncOp function, ArrayRef<Dim> symbols,
+                const Target &target);
   virtual ~KernelBuilder() = default;
 
   //===--------------------------------------------------------------------===//

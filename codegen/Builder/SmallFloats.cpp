@@ -61,7 +61,7 @@ Value decodeSmallFloat(ImplicitLocOpBuilder &builder, Type type, Value bits) {
   if (type.isBF16())
     return toFloats(x << 16);
   // E8M0 is a bare exponent. Its code 0 is 2^-127, which is subnormal in an `f32`, and 0xff is NaN.
-  if (isa<Float8E8M0FNUType>(type))
+  if (isa<mlir::Float8E8M0FNUType>(type))
     return toFloats(x.selectIfBelow(1, x.splat(1 << (fractionBits - 1)),
                                     x.selectIfBelow(0xff, x << fractionBits, x.splat(quietNaN))));
 
@@ -83,7 +83,7 @@ Value encodeSmallFloat(ImplicitLocOpBuilder &builder, Type type, Value floats) {
   Bits x = Bits(builder, floats).to<arith::BitcastOp>(builder.getI32Type());
   Bits magnitude = x & ~signBit;
   Type stored = builder.getIntegerType(8 * getElementBytes(type));
-  if (isa<Float8E8M0FNUType>(type)) {
+  if (isa<mlir::Float8E8M0FNUType>(type)) {
     // Round to the nearest power of two. E8M0 has no zero and no infinity, so those become NaN.
     Bits exponent =
         magnitude.selectIfBelow(3 << (fractionBits - 2), x.splat(0),

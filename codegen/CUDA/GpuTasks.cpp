@@ -7,10 +7,10 @@
 namespace dropforge {
 
 void buildGpuTasks(ModuleOp module, ArrayRef<func::FuncOp> kernels, size_t symbolCount) {
-  module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
-                  UnitAttr::get(module.getContext()));
+  module->setAttr(mlir::gpu::GPUDialect::getContainerModuleAttrName(),
+                  mlir::UnitAttr::get(module.getContext()));
   auto builder = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
-  Block *device = gpu::GPUModuleOp::create(builder, "kernels").getBody();
+  Block *device = mlir::gpu::GPUModuleOp::create(builder, "kernels").getBody();
   Type pointer = builder.getType<LLVM::LLVMPointerType>(), i64 = builder.getI64Type();
   for (func::FuncOp kernel : kernels) {
     std::string name = kernel.getName().str();
@@ -22,15 +22,15 @@ void buildGpuTasks(ModuleOp module, ArrayRef<func::FuncOp> kernels, size_t symbo
     types.append(symbolCount, i64);
     types.resize(kernel.getNumArguments(), pointer);
     builder.setInsertionPointToEnd(device);
-    auto entry = gpu::GPUFuncOp::create(builder, name, builder.getFunctionType(types, {}));
-    entry->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
+    auto entry = mlir::gpu::GPUFuncOp::create(builder, name, builder.getFunctionType(types, {}));
+    entry->setAttr(mlir::gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
     builder.setInsertionPointToStart(&entry.front());
 
-    Value block = gpu::BlockIdOp::create(builder, gpu::Dimension::x);
-    Value first =
-        arith::MulIOp::create(builder, block, gpu::BlockDimOp::create(builder, gpu::Dimension::x));
-    Value thread =
-        arith::AddIOp::create(builder, first, gpu::ThreadIdOp::create(builder, gpu::Dimension::x));
+    Value block = mlir::gpu::BlockIdOp::create(builder, mlir::gpu::Dimension::x);
+    Value first = arith::MulIOp::create(
+        builder, block, mlir::gpu::BlockDimOp::create(builder, mlir::gpu::Dimension::x));
+    Value thread = arith::AddIOp::create(
+        builder, first, mlir::gpu::ThreadIdOp::create(builder, mlir::gpu::Dimension::x));
     Value warp = arith::DivUIOp::create(
         builder, thread,
         arith::ConstantIndexOp::create(builder, getTarget(module).getThreadsPerTask()));
@@ -43,7 +43,7 @@ void buildGpuTasks(ModuleOp module, ArrayRef<func::FuncOp> kernels, size_t symbo
       callKernel(builder, kernel, arguments);
       scf::YieldOp::create(builder);
     });
-    gpu::ReturnOp::create(builder);
+    mlir::gpu::ReturnOp::create(builder);
   }
 }
 

@@ -11,6 +11,8 @@
 
 namespace dropforge {
 
+using namespace mlir;
+
 #define GEN_PASS_DEF_LOWERGPUOPS
 #include "dropforge/Codegen/Passes.h.inc"
 

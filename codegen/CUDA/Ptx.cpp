@@ -82,7 +82,7 @@ bool isKnownGpu(StringRef architecture) {
 }
 
 llvm::Expected<std::string> extractPtx(ModuleOp source, const Target &target) {
-  gpu::GPUModuleOp kernels = *source.getOps<gpu::GPUModuleOp>().begin();
+  mlir::gpu::GPUModuleOp kernels = *source.getOps<mlir::gpu::GPUModuleOp>().begin();
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(kernels, context, "kernels");
   kernels.erase();

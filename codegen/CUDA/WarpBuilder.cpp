@@ -28,7 +28,7 @@ void WarpBuilder::inOneThread(function_ref<void()> body) {
 }
 
 void WarpBuilder::synchronize() {
-  NVVM::SyncWarpOp::create(*this, /*mask=*/arith::ConstantIntOp::create(*this, -1, 32));
+  mlir::NVVM::SyncWarpOp::create(*this, /*mask=*/arith::ConstantIntOp::create(*this, -1, 32));
 }
 
 void WarpBuilder::distributePixels(ArrayRef<Dim> image, int64_t,
@@ -38,7 +38,7 @@ void WarpBuilder::distributePixels(ArrayRef<Dim> image, int64_t,
 }
 
 Value WarpBuilder::getThread() {
-  return arith::AndIOp::create(*this, gpu::ThreadIdOp::create(*this, gpu::Dimension::x),
+  return arith::AndIOp::create(*this, mlir::gpu::ThreadIdOp::create(*this, mlir::gpu::Dimension::x),
                                emit(target.getThreadsPerTask() - 1));
 }
 
@@ -46,10 +46,10 @@ Value WarpBuilder::shuffleXor(Value vector, int64_t bit) {
   // The instruction moves 32 bits, so a narrower element is extended, and a wider one goes in two
   // halves.
   auto shuffle = [&](Value word) {
-    Value received =
-        gpu::ShuffleOp::create(*this, vector::ExtractOp::create(*this, word, 0), int32_t(bit),
-                               int32_t(target.getThreadsPerTask()), gpu::ShuffleMode::XOR)
-            .getShuffleResult();
+    Value received = mlir::gpu::ShuffleOp::create(*this, vector::ExtractOp::create(*this, word, 0),
+                                                  int32_t(bit), int32_t(target.getThreadsPerTask()),
+                                                  mlir::gpu::ShuffleMode::XOR)
+                         .getShuffleResult();
     return Bits(*this, broadcast(received, 1));
   };
   Type type = getElementType(vector), i32 = getI32Type(), i64 = getI64Type();

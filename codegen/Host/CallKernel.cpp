@@ -6,7 +6,7 @@
 namespace dropforge {
 
 void callKernel(ImplicitLocOpBuilder &builder, func::FuncOp kernel, SmallVector<Value> arguments) {
-  LLVMTypeConverter converter(builder.getContext());
+  mlir::LLVMTypeConverter converter(builder.getContext());
   auto constant = [&](int64_t value) -> Value {
     return arith::ConstantIntOp::create(builder, value, 64);
   };
@@ -17,9 +17,9 @@ void callKernel(ImplicitLocOpBuilder &builder, func::FuncOp kernel, SmallVector<
     }
     // A kernel computes its own offsets and never reads a memref's size, so that can be 0.
     Value memref =
-        MemRefDescriptor::pack(builder, builder.getLoc(), converter, cast<MemRefType>(type),
-                               {argument, argument, constant(0), constant(0), constant(1)});
-    argument = UnrealizedConversionCastOp::create(builder, type, memref).getResult(0);
+        mlir::MemRefDescriptor::pack(builder, builder.getLoc(), converter, cast<MemRefType>(type),
+                                     {argument, argument, constant(0), constant(0), constant(1)});
+    argument = mlir::UnrealizedConversionCastOp::create(builder, type, memref).getResult(0);
   }
   func::CallOp::create(builder, kernel, arguments);
 }

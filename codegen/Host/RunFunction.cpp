@@ -171,7 +171,7 @@ Value RunBuilder::getTaskAddress(StringRef kernel) {
   FunctionType type =
       code.getFunctionType({code.pointer, code.pointer, code.i64, code.pointer}, {});
   Value task = func::ConstantOp::create(code, type, getTaskName(kernel));
-  return UnrealizedConversionCastOp::create(code, code.pointer, task).getResult(0);
+  return mlir::UnrealizedConversionCastOp::create(code, code.pointer, task).getResult(0);
 }
 
 Values RunBuilder::placeResults(Operation *op, Frame &frame) {

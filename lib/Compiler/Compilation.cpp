@@ -126,7 +126,7 @@ private:
 
     beginStage("graph");
     if (options.remarks)
-      (*module)->setAttr(remarksAttrName, UnitAttr::get(&context));
+      (*module)->setAttr(remarksAttrName, mlir::UnitAttr::get(&context));
     setTarget(*module, *target);
     if (!target->isGpu() && failed(refuseGpuOps(*module)))
       return failure();
@@ -184,7 +184,8 @@ private:
       if (manager.size() > before)
         manager.addPass(std::make_unique<CheckModel>());
     };
-    PassManager passes(&context, ModuleOp::getOperationName(), OpPassManager::Nesting::Implicit);
+    mlir::PassManager passes(&context, ModuleOp::getOperationName(),
+                             OpPassManager::Nesting::Implicit);
     passes.addInstrumentation(report.watchPasses());
     passes.addInstrumentation(statistics.createCollector());
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
@@ -203,7 +204,7 @@ private:
 
   std::optional<Program> lower(ModuleOp module, Mode mode) {
     std::vector<std::string> resources = listResources(module, mode);
-    PassManager generation(&context), lowering(&context);
+    mlir::PassManager generation(&context), lowering(&context);
     generation.addInstrumentation(statistics.createCollector());
     generation.addPass(createOutlineKernels());
     generation.addPass(createGenerateKernels());

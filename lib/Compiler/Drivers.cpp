@@ -19,16 +19,16 @@ namespace dropforge {
 static LogicalResult runOptWithStatistics(StringRef inputPath, StringRef outputPath,
                                           DialectRegistry &registry) {
   std::string error;
-  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputPath, &error);
+  std::unique_ptr<llvm::MemoryBuffer> input = mlir::openInputFile(inputPath, &error);
   std::unique_ptr<llvm::ToolOutputFile> output =
-      input ? openOutputFile(outputPath, &error) : nullptr;
+      input ? mlir::openOutputFile(outputPath, &error) : nullptr;
   if (!output) {
     llvm::errs() << error << '\n';
     return failure();
   }
   PassStatistics statistics;
-  MlirOptMainConfig flags = MlirOptMainConfig::createFromCLOptions(), config = flags;
-  config.setPassPipelineSetupFn([&](PassManager &manager) {
+  mlir::MlirOptMainConfig flags = mlir::MlirOptMainConfig::createFromCLOptions(), config = flags;
+  config.setPassPipelineSetupFn([&](mlir::PassManager &manager) {
     manager.addInstrumentation(statistics.createCollector());
     return flags.setupPassPipeline(manager);
   });
@@ -49,8 +49,8 @@ int runOptDriver(int argc, char **argv, const char *overview) {
   mlir::registerCSEPass();
   auto [input, output] = registerAndParseCLIOptions(argc, argv, overview, registry);
   if (llvm::cl::getRegisteredOptions().lookup("mlir-pass-statistics")->getNumOccurrences() > 0)
-    return asMainReturnCode(runOptWithStatistics(input, output, registry));
-  return asMainReturnCode(MlirOptMain(argc, argv, input, output, registry));
+    return mlir::asMainReturnCode(runOptWithStatistics(input, output, registry));
+  return mlir::asMainReturnCode(MlirOptMain(argc, argv, input, output, registry));
 }
 
 void exitOnFatalErrors() {

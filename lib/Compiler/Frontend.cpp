@@ -36,7 +36,7 @@ LogicalResult applyOptions(ModuleOp module, const ImportOptions &options) {
 
 OwningOpRef<ModuleOp> parseModel(MLIRContext &context, StringRef contents, StringRef name,
                                  const ImportOptions &options) {
-  OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(contents.str(), &context, name);
+  OwningOpRef<ModuleOp> module = mlir::parseSourceString<ModuleOp>(contents.str(), &context, name);
   if (!module || failed(verifyModel(*module)) || failed(applyOptions(*module, options)))
     return nullptr;
   return module;

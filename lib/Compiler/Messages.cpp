@@ -23,7 +23,7 @@ void collectMessages(MLIRContext &context, StringRef sourceName, const Hooks &ho
     Message message =
         hooks.spellOption ? toMessage(diagnostic, hooks.spellOption) : toMessage(diagnostic);
     // A position in MLIR text already names its file.
-    if (!isa<FileLineColLoc>(diagnostic.getLocation()))
+    if (!isa<mlir::FileLineColLoc>(diagnostic.getLocation()))
       message.text.insert(0, prefix);
     // A node may be imported several times, or become several ops, and get the same remark for
     // each.

@@ -71,7 +71,7 @@ LogicalResult verifyState(ModuleOp module) {
   auto check = [&](Operation *op, StateAttr state, Type type) -> LogicalResult {
     bool isSetting = state.getRole() == Role::Setting;
     bool isInference = op->getParentOfType<func::FuncOp>() == module.lookupSymbol(mainName);
-    if (type == (isSetting ? getTensorType({}, Float64Type::get(op->getContext()))
+    if (type == (isSetting ? getTensorType({}, mlir::Float64Type::get(op->getContext()))
                            : types.lookup(state.getName())) &&
         (!isInference || (isa<ReadOp>(op) && state.getRole() == Role::Value)))
       return success();

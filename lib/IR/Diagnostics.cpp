@@ -27,16 +27,16 @@ Diagnostic &addOption(Diagnostic &diagnostic, const OptionSetting &setting, bool
 }
 
 FixIt readOption(DictionaryAttr item) {
-  FixIt setting(OptionId(item.getAs<IntegerAttr>(optionKey).getInt()));
+  FixIt setting(OptionId(item.getAs<mlir::IntegerAttr>(optionKey).getInt()));
   for (StringRef value : item.getAs<ArrayAttr>(valuesKey).getAsValueRange<StringAttr>())
     setting.values.push_back(value.str());
   return setting;
 }
 
-Message::Severity convertSeverity(DiagnosticSeverity severity) {
-  return severity == DiagnosticSeverity::Error     ? Message::Error
-         : severity == DiagnosticSeverity::Warning ? Message::Warning
-                                                   : Message::Remark;
+Message::Severity convertSeverity(mlir::DiagnosticSeverity severity) {
+  return severity == mlir::DiagnosticSeverity::Error     ? Message::Error
+         : severity == mlir::DiagnosticSeverity::Warning ? Message::Warning
+                                                         : Message::Remark;
 }
 
 } // namespace
@@ -73,20 +73,22 @@ Message toMessage(Diagnostic &diagnostic, function_ref<std::string(const OptionS
   if (message.severity == Message::Remark)
     message.code = DiagnosticCode::PassDecision;
 
-  auto parts = llvm::map_to_vector(diagnostic.getArguments(), [](const DiagnosticArgument &part) {
-    std::string text;
-    llvm::raw_string_ostream(text) << part;
-    return text;
-  });
-  for (const DiagnosticArgument &metadata : diagnostic.getMetadata()) {
-    bool isAttribute = metadata.getKind() == DiagnosticArgument::DiagnosticArgumentKind::Attribute;
+  auto parts =
+      llvm::map_to_vector(diagnostic.getArguments(), [](const mlir::DiagnosticArgument &part) {
+        std::string text;
+        llvm::raw_string_ostream(text) << part;
+        return text;
+      });
+  for (const mlir::DiagnosticArgument &metadata : diagnostic.getMetadata()) {
+    bool isAttribute =
+        metadata.getKind() == mlir::DiagnosticArgument::DiagnosticArgumentKind::Attribute;
     auto item = isAttribute ? dyn_cast<DictionaryAttr>(metadata.getAsAttribute()) : nullptr;
     if (item && item.contains(codeKey)) {
-      message.code = DiagnosticCode(item.getAs<IntegerAttr>(codeKey).getInt());
+      message.code = DiagnosticCode(item.getAs<mlir::IntegerAttr>(codeKey).getInt());
     } else if (item && item.contains(optionKey)) {
       FixIt setting = readOption(item);
-      parts[item.getAs<IntegerAttr>(argumentKey).getInt()] = spell(setting);
-      if (item.getAs<BoolAttr>(isFixKey).getValue())
+      parts[item.getAs<mlir::IntegerAttr>(argumentKey).getInt()] = spell(setting);
+      if (item.getAs<mlir::BoolAttr>(isFixKey).getValue())
         message.fixes.push_back(setting);
     }
   }

@@ -49,7 +49,7 @@ LogicalResult DropforgeDialect::verifyOperationAttribute(Operation *op, NamedAtt
 LogicalResult DropforgeDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                          unsigned argumentIndex,
                                                          NamedAttribute attribute) {
-  auto function = dyn_cast<FunctionOpInterface>(op);
+  auto function = dyn_cast<mlir::FunctionOpInterface>(op);
   if (!function || attribute.getName() != defaultAttrName)
     return success();
   auto value = dyn_cast<ElementsAttr>(attribute.getValue());

@@ -227,7 +227,7 @@ private:
 
     // A converter checks shapes and attributes itself, but leaves it to the ops' verifiers to
     // reject element types. Their errors get that code here, on the way to the next handler.
-    ScopedDiagnosticHandler addCode(builder.getContext(), [](Diagnostic &diagnostic) {
+    mlir::ScopedDiagnosticHandler addCode(builder.getContext(), [](Diagnostic &diagnostic) {
       diagnostic << DiagnosticCode::UnsupportedType;
       return failure();
     });

@@ -116,7 +116,7 @@ public:
   /// Computes `Aᵀ (G filter ⊙ Bᵀ input)`, with one op or with one for each step.
   void rewrite(ConvOp op, bool asOneKernel) {
     Value taps = packFilter(op.getFilter());
-    DenseFPElementsAttr back =
+    mlir::DenseFPElementsAttr back =
         toAttribute(WinogradAlgorithm::transpose(algorithm.getOutputMatrix()));
     if (asOneKernel) {
       rewriter.replaceOpWithNewOp<WinogradConvOp>(
@@ -193,11 +193,11 @@ private:
                                          toAttribute(matrix), algorithm.getOutputs(), padding);
   }
 
-  DenseFPElementsAttr toAttribute(const Matrix &matrix) {
+  mlir::DenseFPElementsAttr toAttribute(const Matrix &matrix) {
     SmallVector<double> values;
     for (ArrayRef<double> row : matrix)
       llvm::append_range(values, row);
-    return DenseFPElementsAttr::get(
+    return mlir::DenseFPElementsAttr::get(
         RankedTensorType::get({int64_t(matrix.size()), int64_t(matrix[0].size())},
                               rewriter.getF64Type()),
         values);

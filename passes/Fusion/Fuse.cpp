@@ -36,7 +36,7 @@ public:
 
 private:
   Operation *copy(Operation *op) {
-    IRMapping operands;
+    mlir::IRMapping operands;
     for (OpOperand &use : op->getOpOperands())
       operands.map(use.get(), getOperand(use));
     return inside.clone(*op, operands);
@@ -66,7 +66,7 @@ private:
   OpBuilder outside, inside;
   std::unique_ptr<Block> body = std::make_unique<Block>();
   SmallVector<Value> inputs;
-  IRMapping members, recomputed, arguments; ///< From values outside to values in the body.
+  mlir::IRMapping members, recomputed, arguments; ///< From values outside to values in the body.
 };
 
 /// Builds the group's `df.fused`, and makes the readers outside use its results. The original ops

@@ -81,7 +81,7 @@ Objection checkReader(OpOperand &use, const Position &reader) {
 /// Emits the remark for `op`, which ends a kernel because of `obstacle`.
 void explain(Operation *op, Obstacle obstacle) {
   // A user would not ask why a node is not fused with itself, or with the model's outputs.
-  if (obstacle.reader->hasTrait<OpTrait::IsTerminator>() || isSameNode(op, obstacle.reader))
+  if (obstacle.reader->hasTrait<mlir::OpTrait::IsTerminator>() || isSameNode(op, obstacle.reader))
     return;
   remark(op, [&] {
     return formatv("not fused with {0}, so {1} goes through memory: {2}",
@@ -175,7 +175,7 @@ private:
       return found->second;
     if (getPattern(reader) == FusionPattern::Broadcast)
       return {reader, broadcastReason};
-    if (!reader->hasTrait<OpTrait::IsTerminator>())
+    if (!reader->hasTrait<mlir::OpTrait::IsTerminator>())
       return {reader, "that node is a loop, a library call or a computation of a size, and reads "
                       "it from memory"};
     auto other = llvm::find_if(op->getUsers(), [&](Operation *user) { return user != reader; });

@@ -13,7 +13,7 @@ namespace {
 
 /// Removes the random generator's key from the arguments of `function`, if no op reads it.
 LogicalResult eraseUnusedKeys(func::FuncOp function) {
-  BitVector unused;
+  llvm::BitVector unused;
   for (BlockArgument argument : function.getArguments())
     unused.push_back(isa<KeyType>(argument.getType()) && argument.use_empty());
   return function.eraseArguments(unused);

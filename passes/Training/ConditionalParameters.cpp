@@ -19,8 +19,8 @@ Operation *addStackedResults(Operation *loop, ValueRange values) {
       whileOp ? whileOp.getFinals().getDims().front() : getShape(loop->getResult(0)).front();
   Operation *yield = loop->getRegion(0).front().getTerminator();
   yield->insertOperands(yield->getNumOperands(), values);
-  OperationState state(loop->getLoc(), loop->getName(), loop->getOperands(), loop->getResultTypes(),
-                       loop->getAttrs());
+  mlir::OperationState state(loop->getLoc(), loop->getName(), loop->getOperands(),
+                             loop->getResultTypes(), loop->getAttrs());
   for (Value value : values)
     state.addTypes(getTensorType(iterations, getElementType(value)));
   state.addRegion()->takeBody(loop->getRegion(0));

@@ -63,7 +63,7 @@ LossReduction addWeighForModelLoss(func::FuncOp forward) {
   auto function = cast<func::FuncOp>(OpBuilder(forward).clone(*forward));
   function.setName(weighName);
   IRRewriter rewriter(function);
-  DominanceInfo dominance(function);
+  mlir::DominanceInfo dominance(function);
   eliminateCommonSubExpressions(rewriter, dominance, function);
 
   BatchAnalysis batch(function);

@@ -46,7 +46,7 @@ private:
 template <typename Op>
 class PassWithStatistics : public OperationPass<Op>, public PassStatistic::List {
 protected:
-  explicit PassWithStatistics(TypeID id) : OperationPass<Op>(id) {}
+  explicit PassWithStatistics(mlir::TypeID id) : OperationPass<Op>(id) {}
   /// A clone starts with an empty list, to which its own counters then add themselves.
   PassWithStatistics(const PassWithStatistics &other) : OperationPass<Op>(other) {}
 };

@@ -31,7 +31,7 @@ template <typename... Ops>
 struct RegisterOps : Registration {
   RegisterOps() noexcept
       : Registration(AddOps, [](DropforgeDialect &dialect) {
-          (RegisteredOperationName::insert<Ops>(dialect), ...);
+          (mlir::RegisteredOperationName::insert<Ops>(dialect), ...);
         }) {}
 };
 

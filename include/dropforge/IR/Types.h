@@ -30,7 +30,9 @@ Dim getByteSize(Value value);
 inline bool isFloat(Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); }
 inline bool isBool(Type type) { return getElementTypeOrSelf(type).isInteger(1); }
 inline bool isInteger(Type type) { return !isFloat(type) && !isBool(type); }
-inline bool isHalf(Type type) { return isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(type)); }
+inline bool isHalf(Type type) {
+  return isa<mlir::Float16Type, mlir::BFloat16Type>(getElementTypeOrSelf(type));
+}
 /// The floats of 8 bits or less and the integers of less, which are only moved, compared and cast.
 inline bool isNarrow(Type type) {
   return !isBool(type) &&
@@ -49,7 +51,7 @@ int64_t getElementBytes(Type type);
 /// `f32` for a half-precision type, and otherwise the type itself. The steps inside one op use it,
 /// so that they do not overflow or round as half precision would.
 inline Type widenHalf(Type elementType) {
-  return isHalf(elementType) ? Float32Type::get(elementType.getContext()) : elementType;
+  return isHalf(elementType) ? mlir::Float32Type::get(elementType.getContext()) : elementType;
 }
 /// The name that NumPy users know, such as `float32`.
 std::string getElementName(Type type);

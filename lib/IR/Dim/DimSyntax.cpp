@@ -5,7 +5,7 @@ namespace {
 
 ParseResult parseCall(AsmParser &parser, StringRef function, Dim &result) {
   Dim lhs, rhs;
-  SMLoc location = parser.getCurrentLocation();
+  llvm::SMLoc location = parser.getCurrentLocation();
   if (parser.parseLParen() || parseSum(parser, lhs) || parser.parseComma() ||
       parseSum(parser, rhs) || parser.parseRParen())
     return failure();
@@ -17,7 +17,7 @@ ParseResult parseCall(AsmParser &parser, StringRef function, Dim &result) {
   return success();
 }
 
-OptionalParseResult parseOptionalFactor(AsmParser &parser, Dim &factor) {
+mlir::OptionalParseResult parseOptionalFactor(AsmParser &parser, Dim &factor) {
   if (StringRef function;
       succeeded(parser.parseOptionalKeyword(&function, {"floordiv", "min", "max"})))
     return parseCall(parser, function, factor);
@@ -33,7 +33,7 @@ OptionalParseResult parseOptionalFactor(AsmParser &parser, Dim &factor) {
     return success();
   }
   uint64_t value = 0;
-  OptionalParseResult result = parser.parseOptionalInteger(value);
+  mlir::OptionalParseResult result = parser.parseOptionalInteger(value);
   factor = int64_t(value);
   return result;
 }
@@ -42,7 +42,7 @@ ParseResult parseProduct(AsmParser &parser, Dim &product) {
   product = 1;
   do {
     Dim factor;
-    OptionalParseResult result = parseOptionalFactor(parser, factor);
+    mlir::OptionalParseResult result = parseOptionalFactor(parser, factor);
     if (!result.has_value())
       return parser.emitError(parser.getCurrentLocation(), "expected an integer or a symbol");
     if (failed(*result))

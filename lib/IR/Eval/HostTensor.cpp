@@ -136,10 +136,10 @@ ElementsAttr HostTensor::toAttribute() const {
     copyTo(tensor);
   }
   auto keepAlive = [owner = tensor.owner](void *, size_t, size_t) {};
-  AsmResourceBlob blob(tensor.getBytes(), getElementBytes(elementType), keepAlive,
-                       /*dataIsMutable=*/false);
+  mlir::AsmResourceBlob blob(tensor.getBytes(), getElementBytes(elementType), keepAlive,
+                             /*dataIsMutable=*/false);
   // The blob manager finds a free name by linear search, so offer it one that is free.
-  auto &manager = DenseResourceElementsHandle::getManagerInterface(type.getContext());
+  auto &manager = mlir::DenseResourceElementsHandle::getManagerInterface(type.getContext());
   size_t count = 0;
   manager.getBlobManager().getBlobMap([&](const auto &blobs) { count = blobs.size(); });
   return DenseResourceElementsAttr::get(type, "weight" + std::to_string(count), std::move(blob));
@@ -246,7 +246,7 @@ void releaseUnusedWeights(Operation *root) {
     });
   });
   auto &manager =
-      DenseResourceElementsHandle::getManagerInterface(root->getContext()).getBlobManager();
+      mlir::DenseResourceElementsHandle::getManagerInterface(root->getContext()).getBlobManager();
   SmallVector<StringRef> unused;
   manager.getBlobMap([&](const auto &blobs) {
     for (const auto &entry : blobs)
@@ -254,7 +254,7 @@ void releaseUnusedWeights(Operation *root) {
         unused.push_back(entry.getKey());
   });
   for (StringRef name : unused)
-    manager.update(name, AsmResourceBlob());
+    manager.update(name, mlir::AsmResourceBlob());
 }
 
 } // namespace dropforge

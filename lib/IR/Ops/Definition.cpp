@@ -54,7 +54,7 @@ LogicalResult expectElements(Operation *op, bool accepted, StringRef kind) {
 }
 
 LogicalResult expectBytes(Operation *op, ElementsAttr value) {
-  if (isa<DenseIntOrFPElementsAttr>(value))
+  if (isa<mlir::DenseIntOrFPElementsAttr>(value))
     return success();
   auto resource = dyn_cast<DenseResourceElementsAttr>(value);
   if (!resource)

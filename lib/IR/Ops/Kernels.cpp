@@ -14,7 +14,7 @@ LogicalResult FusedOp::verifyRegions() {
   return expectPlaces(*this, getPlacesAttr());
 }
 
-LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+LogicalResult LaunchOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {
   if (!symbols.lookupNearestSymbolFrom(*this, getKernelAttr()))
     return emitOpError() << "launches " << getKernelAttr() << ", which is not defined";
   return expectPlaces(*this, getPlaces());

@@ -90,7 +90,7 @@ FailureOr<TypeRange> getYieldedTypes(Operation *loop) {
 }
 
 template <typename Op>
-FailureOr<FunctionType> getStepType(Op op, SymbolTableCollection &symbols) {
+FailureOr<FunctionType> getStepType(Op op, mlir::SymbolTableCollection &symbols) {
   auto step = symbols.lookupNearestSymbolFrom<func::FuncOp>(op, op.getStepAttr());
   // Requiring the function to be defined before its caller rules out recursion.
   if (!step || step.isExternal() || step->getBlock() != op->getParentOp()->getBlock() ||
@@ -118,14 +118,14 @@ LogicalResult WhileOp::verifyRegions() {
                          : expectIterations(*this, 0, getBody()->getArgumentTypes(), *yielded);
 }
 
-LogicalResult OutlinedScanOp::verifySymbolUses(SymbolTableCollection &symbols) {
+LogicalResult OutlinedScanOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {
   FailureOr<FunctionType> step = getStepType(*this, symbols);
   return failed(step)
              ? failure()
              : expectSteps(*this, getCarried(), getShared(), step->getInputs(), step->getResults());
 }
 
-LogicalResult OutlinedWhileOp::verifySymbolUses(SymbolTableCollection &symbols) {
+LogicalResult OutlinedWhileOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {
   FailureOr<FunctionType> step = getStepType(*this, symbols);
   return failed(step) ? failure()
                       : expectIterations(*this, getShared(), step->getInputs(), step->getResults());
@@ -148,7 +148,7 @@ func::FuncOp getStep(Operation *op) {
   if (!isa<OutlinedScanOp, OutlinedWhileOp>(op))
     return nullptr;
   return SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
-      op, op->getAttrOfType<FlatSymbolRefAttr>("step"));
+      op, op->getAttrOfType<mlir::FlatSymbolRefAttr>("step"));
 }
 
 static const RegisterOps<ScanOp, WhileOp, YieldOp, OutlinedScanOp, OutlinedWhileOp> registration;

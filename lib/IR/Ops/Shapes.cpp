@@ -10,7 +10,7 @@ ParseResult parseComparison(AsmParser &parser, PredicateAttr &predicate, DimsAtt
   Dim lhs, rhs;
   if (parseSum(parser, lhs))
     return failure();
-  FailureOr<Predicate> keyword = FieldParser<Predicate>::parse(parser);
+  FailureOr<Predicate> keyword = mlir::FieldParser<Predicate>::parse(parser);
   if (failed(keyword) || parseSum(parser, rhs))
     return failure();
   predicate = PredicateAttr::get(parser.getContext(), *keyword);
@@ -24,13 +24,13 @@ void printComparison(AsmPrinter &printer, Operation *, PredicateAttr predicate, 
 }
 
 /// Parses `size(n) = seq + 1`, or `size(n) = %counts[0] : tensor<2xi64>`.
-ParseResult parseBinding(OpAsmParser &parser, DimsAttr &sides,
-                         std::optional<OpAsmParser::UnresolvedOperand> &input, Type &type) {
+ParseResult parseBinding(mlir::OpAsmParser &parser, DimsAttr &sides,
+                         std::optional<mlir::OpAsmParser::UnresolvedOperand> &input, Type &type) {
   Dim symbol, source;
   if (parseSum(parser, symbol) || parser.parseEqual())
     return failure();
-  OpAsmParser::UnresolvedOperand operand;
-  if (OptionalParseResult found = parser.parseOptionalOperand(operand); found.has_value()) {
+  mlir::OpAsmParser::UnresolvedOperand operand;
+  if (mlir::OptionalParseResult found = parser.parseOptionalOperand(operand); found.has_value()) {
     input = operand;
     if (failed(*found) || parser.parseLSquare() || parseSum(parser, source) ||
         parser.parseRSquare() || parser.parseColonType(type))
@@ -42,7 +42,8 @@ ParseResult parseBinding(OpAsmParser &parser, DimsAttr &sides,
   return success();
 }
 
-void printBinding(OpAsmPrinter &printer, Operation *, DimsAttr sides, Value input, Type type) {
+void printBinding(mlir::OpAsmPrinter &printer, Operation *, DimsAttr sides, Value input,
+                  Type type) {
   printer << sides.getDims()[0].str() << " = ";
   if (input)
     printer << input << '[' << sides.getDims()[1].str() << "] : " << type;

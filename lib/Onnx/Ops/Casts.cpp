@@ -35,7 +35,7 @@ Value buildCast(Node &node, Type type) {
   x = graph.cast(x, graph.builder.getF32Type());
   if (!node.hasAttribute("saturate") || node.getInt("saturate"))
     x = saturate(graph, x, type);
-  return graph.cast(isa<Float8E8M0FNUType>(type) ? roundToPower(node, x, type) : x, type);
+  return graph.cast(isa<mlir::Float8E8M0FNUType>(type) ? roundToPower(node, x, type) : x, type);
 }
 
 Outputs convertCast(Node &node) {

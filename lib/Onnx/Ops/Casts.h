@@ -15,10 +15,10 @@ inline Value saturate(GraphBuilder &graph, Value x, Type type) {
       isFloat(type)
           ? APFloat::getLargest(cast<FloatType>(type).getFloatSemantics()).convertToDouble()
           : std::ldexp(1.0, int(bits) - !isUnsigned(type)) - 1;
-  double lowest = isa<Float8E8M0FNUType>(type) ? 1 / highest
-                  : isFloat(type)              ? -highest
-                  : isUnsigned(type)           ? 0
-                                               : -highest - 1;
+  double lowest = isa<mlir::Float8E8M0FNUType>(type) ? 1 / highest
+                  : isFloat(type)                    ? -highest
+                  : isUnsigned(type)                 ? 0
+                                                     : -highest - 1;
   return graph.min(graph.max(x, graph.splat(lowest, x)), graph.splat(highest, x));
 }
 

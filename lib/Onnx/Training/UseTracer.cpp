@@ -25,7 +25,7 @@ Uses unite(Uses lhs, Uses rhs) {
 bool isSetting(OpOperand &use) {
   constexpr unsigned firstStatistic = 3;
   Operation *op = use.getOwner();
-  auto marked = op->getAttrOfType<DenseI64ArrayAttr>(settingsAttrName);
+  auto marked = op->getAttrOfType<mlir::DenseI64ArrayAttr>(settingsAttrName);
   return (marked && llvm::is_contained(marked.asArrayRef(), use.getOperandNumber())) ||
          (isa<BatchNormOp>(op) && use.getOperandNumber() >= firstStatistic);
 }
@@ -69,7 +69,7 @@ UseTracer::Origin UseTracer::getOrigin(Value value) const {
   if (auto read = value.getDefiningOp<ReadOp>())
     return {read.getState().getName().getValue(), nullptr};
   Operation *op = value.getDefiningOp();
-  auto index = op ? op->getAttrOfType<IntegerAttr>(tracedAttrName) : nullptr;
+  auto index = op ? op->getAttrOfType<mlir::IntegerAttr>(tracedAttrName) : nullptr;
   return index ? origins[index.getInt()] : Origin();
 }
 
@@ -79,7 +79,7 @@ void UseTracer::noteSettings(Operation *op, ValueRange settings) {
     if (llvm::is_contained(llvm::map_range(settings, getViewedValue), getViewedValue(use.get())))
       numbers.push_back(use.getOperandNumber());
   if (!numbers.empty())
-    op->setAttr(settingsAttrName, DenseI64ArrayAttr::get(op->getContext(), numbers));
+    op->setAttr(settingsAttrName, mlir::DenseI64ArrayAttr::get(op->getContext(), numbers));
 }
 
 void UseTracer::trace(ValueRange losses) {

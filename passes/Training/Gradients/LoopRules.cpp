@@ -100,7 +100,7 @@ private:
     graph.builder.setInsertionPoint(op);
     return graph.scan(op.getInitial(), op.getSequences(), op.getReverse(),
                       [&](ValueRange states, ValueRange items) {
-                        IRMapping copies;
+                        mlir::IRMapping copies;
                         copies.map(body.getArguments(), llvm::concat<Value>(states, items));
                         for (Operation &member : body.without_terminator())
                           graph.builder.clone(member, copies);
@@ -122,7 +122,7 @@ private:
   /// sequences and of `shared`. Then, for each of `weightMatMuls`, it yields the left operand and
   /// the result's gradient, from which `distributeGradients` computes the weight's gradient.
   Values buildBackwardBody(ValueRange gradients, ValueRange items) {
-    IRMapping copies;
+    mlir::IRMapping copies;
     copies.map(body.getArguments(), items);
     auto replay = llvm::map_to_vector(body.without_terminator(), [&](Operation &member) {
       return graph.builder.clone(member, copies);
@@ -220,7 +220,7 @@ LogicalResult propagateWhile(WhileOp op, Backpropagation &backward) {
         // The body may use the symbol that counts the iterations, which a scan does not bind.
         auto sides = DimsAttr::get(op.getContext(), {op.getSizes().getDims().front(), 0});
         BindOp::create(graph.builder, graph.location, sides, number.front());
-        IRMapping copies;
+        mlir::IRMapping copies;
         copies.map(op.getBody()->getArguments(), states);
         for (Operation &member : op.getBody()->without_terminator())
           graph.builder.clone(member, copies);
