@@ -29,7 +29,7 @@ void EncodedCall::setNumbers(size_t field, ArrayRef<Dim> numbers) {
     setNumber(field + 8 * position, number);
 }
 
-void EncodedCall::setDouble(size_t field, FloatAttr number) {
+void EncodedCall::setDouble(size_t field, mlir::FloatAttr number) {
   if (number)
     setNumber(field, llvm::bit_cast<int64_t>(number.getValueAsDouble()));
 }

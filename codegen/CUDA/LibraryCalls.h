@@ -36,7 +36,7 @@ private:
   // Each setter takes the offset of a field in the struct.
   void setNumber(size_t field, const Dim &number) { words[field / 8] = number; }
   void setNumbers(size_t field, ArrayRef<Dim> numbers);
-  void setDouble(size_t field, FloatAttr number);
+  void setDouble(size_t field, mlir::FloatAttr number);
   /// Leaves the field NULL if `tensor` is null.
   void setBuffer(size_t field, Value tensor);
   /// Appends an array of the addresses of `tensors`, and points the field at it.

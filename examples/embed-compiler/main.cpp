@@ -3,7 +3,7 @@
 #include "FastGelu.h"
 
 #include <dropforge/Compiler.h>
-#include <mlir/Pass/mlir::PassManager.h>
+#include <mlir/Pass/PassManager.h>
 
 #include <iostream>
 #include <span>

@@ -159,8 +159,9 @@ void Report::addProgram(const Program &program) {
       kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));
-  if (!program.shapeChecks.empty())
-    addLine("Checks", Twine(program.shapeChecks.size()) + " shape checks in each run");
+  if (size_t count = program.shapeChecks.size())
+    addLine("Checks",
+            Twine(count) + (count == 1 ? " shape check" : " shape checks") + " in each run");
   if (auto count = llvm::count_if(program.symbols, std::mem_fn(&Dim::isDataDependent)))
     addLine("Sizes", Twine(count) + " data-dependent, found in each run");
 }

@@ -95,7 +95,7 @@ int64_t Node::getConstantInput(size_t position) const {
 void Node::refuseNonConstant(Value value, const Twine &rule) const {
   SmallVector<StringRef> sources = state.importer.findSources(value);
   refuse(sources.empty() ? DiagnosticCode::NeedsStaticShape : DiagnosticCode::NeedsConstant,
-         "{0}, but depends on the run; fix that with {1}", rule.str(),
+         "{0}, but the value depends on the run; fix that with {1}", rule.str(),
          FixIt(sources.empty() ? OptionId::dims : OptionId::constants,
                std::vector<std::string>(sources.begin(), sources.end())));
 }

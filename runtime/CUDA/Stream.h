@@ -33,13 +33,14 @@ private:
 /// GPU for the calling program's own work, so the runtime must not leave it changed.
 class ContextGuard {
 public:
-  ContextGuard() { driver().cuCtxGetCurrent.unchecked(&previous); }
+  ContextGuard() { cuda.cuCtxGetCurrent.unchecked(&previous); }
   /// Also makes `context` current until the end of the scope.
-  explicit ContextGuard(CUcontext context) : ContextGuard() { driver().cuCtxSetCurrent(context); }
+  explicit ContextGuard(CUcontext context) : ContextGuard() { cuda.cuCtxSetCurrent(context); }
   ContextGuard(const ContextGuard &) = delete;
-  ~ContextGuard() { driver().cuCtxSetCurrent.unchecked(previous); }
+  ~ContextGuard() { cuda.cuCtxSetCurrent.unchecked(previous); }
 
 private:
+  const Driver &cuda = driver();
   CUcontext previous = nullptr;
 };
 

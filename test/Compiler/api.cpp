@@ -37,7 +37,7 @@ struct Visit : PassWrapper<Visit, OperationPass<ModuleOp>> {
   explicit Visit(std::function<void(ModuleOp)> action) : action(std::move(action)) {}
   void runOnOperation() override { action(getOperation()); }
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<arith::ArithDialect>();
+    registry.insert<mlir::arith::ArithDialect>();
   }
   std::function<void(ModuleOp)> action;
 };
@@ -85,7 +85,7 @@ void leaveAForeignOp(Hooks hooks) {
   hooks.addPasses = [](PipelinePoint, OpPassManager &passes) {
     passes.addPass(std::make_unique<Visit>([](ModuleOp module) {
       auto builder = OpBuilder::atBlockBegin(&getMain(module)->front());
-      arith::ConstantIndexOp::create(builder, module.getLoc(), 1);
+      mlir::arith::ConstantIndexOp::create(builder, module.getLoc(), 1);
     }));
   };
   CompileResult result = compileAndLoad({"a.onnxtxt", scaleBy(2)}, {}, hooks);

@@ -56,7 +56,7 @@ def assert_refused(model, message, **options):
         ("Reshape(x, pair)", "cannot reshape [2, 3] to [4, 4], as the numbers of elements differ"),
         (
             "Unsqueeze(x, given)",
-            "the axes must be constant, but depends on the run; fix that with constants={'given'",
+            "must be constant, but the value depends on the run; fix that with constants={'given'",
         ),
         ('Einsum<equation="ij,jk->ik">(x)', "has 2 terms for 1 inputs"),
         ('Einsum<equation="ij->ii">(x)', "must have each label once"),

@@ -30,14 +30,14 @@ LogicalResult expectNoBfloat16(Operation *op) {
   return success();
 }
 
-LogicalResult expectRatio(Operation *op, FloatAttr ratio) {
+LogicalResult expectRatio(Operation *op, mlir::FloatAttr ratio) {
   if (!ratio || (ratio.getValueAsDouble() > 0 && ratio.getValueAsDouble() < 1))
     return success();
   return op->emitOpError() << "needs a ratio above 0 and below 1, but has "
                            << ratio.getValueAsDouble();
 }
 
-std::optional<Resource> getDropoutResource(FloatAttr ratio) {
+std::optional<Resource> getDropoutResource(mlir::FloatAttr ratio) {
   return ratio ? std::optional(Resource::CudnnDropout) : std::nullopt;
 }
 
@@ -188,9 +188,9 @@ LogicalResult CudnnRnnOp::verify() {
 
 std::optional<Resource> CudnnRnnOp::getResource(Mode) { return getDropoutResource(getRatioAttr()); }
 
-void CudnnRnnOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+void CudnnRnnOp::getEffects(SmallVectorImpl<mlir::MemoryEffects::EffectInstance> &effects) {
   if (getRatioAttr())
-    effects.emplace_back(MemoryEffects::Write::get());
+    effects.emplace_back(mlir::MemoryEffects::Write::get());
 }
 
 LogicalResult CudnnRnnGradientOp::verify() {

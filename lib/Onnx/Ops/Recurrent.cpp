@@ -123,7 +123,7 @@ RecurrentLayer readLayer(Node &node, Cell cell) {
   if (isBatchFirst)
     input = graph.moveAxis(input, 1, 0);
   Shape shape = getShape(input);
-  Dim steps = shape[0], batch = shape[1], features = shape[2];
+  const Dim &steps = shape[0], &batch = shape[1], &features = shape[2];
   node.facts.requireLessOrEqual(1, steps, "the sequence must not be empty");
   Dim hidden = getShape(node.getInputOfRank(Recurrence, 3)).back();
   if (node.hasAttribute("hidden_size"))
