@@ -239,7 +239,7 @@ private:
         (group.front()->getNumResults() > 1 ||
          getElementType(group.front()->getResult(0)) != getElementType(op->getResult(0))))
       return "this node keeps intermediate values in its kernel's result, which must therefore be "
-             "one tensor of the same element type";
+             "one tensor of the type that it computes in: float32, if the model has half precision";
     return std::nullopt;
   }
 
