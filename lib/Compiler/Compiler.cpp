@@ -136,11 +136,18 @@ CompileResult compileAndLoad(const Source &source, const CompileOptions &options
                        "only a module can be loaded, so `emit` must be Emit::Module");
   return reportExceptions(hooks, [&] {
     DfModule *module = nullptr;
+    DfStatus status = DF_OK;
+    DfError error;
     CompileResult result = compileToBytes(source, options, hooks, [&](StringRef bytes) {
-      if (DfError error;
-          df_module_load_memory(bytes.data(), bytes.size(), &module, &error) != DF_OK)
-        throw std::runtime_error(error.message);
+      status = df_module_load_memory(bytes.data(), bytes.size(), &module, &error);
     });
+    // A module that was just compiled is valid, so unless resources ran out, the options named a
+    // machine that this one is not.
+    if (status != DF_OK)
+      return makeFailure(hooks,
+                         status == DF_OUT_OF_RESOURCES ? DiagnosticCode::Other
+                                                       : DiagnosticCode::InvalidOption,
+                         printable(error.message));
     if (module)
       result.module.reset(module, df_module_release);
     return result;

@@ -35,8 +35,8 @@ SmallVector<Dim> getSymbols(ModuleOp module) {
         if (const Atom *atom = dim.getAsAtom();
             atom && atom->isVariable() && !llvm::is_contained(symbols, dim))
           symbols.push_back(dim);
-  for (const Dim &late : getSymbolsBoundWithin(module))
-    symbols.push_back(late);
+  for (const Dim &bound : getSymbolsBoundWithin(module))
+    symbols.push_back(bound);
   return symbols;
 }
 

@@ -12,9 +12,6 @@
 
 namespace dropforge {
 
-/// Thrown to end an import whose error has already been emitted.
-struct AlreadyReported : std::exception {};
-
 /// The dropouts that a file writes as arithmetic on a random mask. It maps the last node of each to
 /// the name of the dropout's input.
 using MaskDropouts = DenseMap<const onnx::NodeProto *, std::string>;

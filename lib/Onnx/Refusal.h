@@ -26,6 +26,9 @@ struct Refusal : std::runtime_error {
   std::vector<Part> parts;
 };
 
+/// Thrown to end an import whose error has already been emitted.
+struct AlreadyReported : std::exception {};
+
 /// Emits an error for a `Refusal`, or for any other exception from reading a model.
 void emitRefusal(Location location, const std::exception &error);
 

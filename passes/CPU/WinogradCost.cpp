@@ -64,7 +64,7 @@ std::string WinogradCost::describe() const {
   // An empty convolution takes no time either way.
   double direct = std::max(estimateDirect(), 1.0);
   auto describeTile = [&](const WinogradAlgorithm &algorithm) {
-    return formatv("{0:p0} with {1}x{1} tiles", estimate(algorithm) / direct,
+    return formatv("{0:p1} with {1}x{1} tiles", estimate(algorithm) / direct,
                    algorithm.getOutputs())
         .str();
   };

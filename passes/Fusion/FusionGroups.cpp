@@ -2,7 +2,9 @@
 
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/LibraryCall.h"
 #include "dropforge/IR/Ops/Random.h"
+#include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
 #include "passes/Remarks.h"
@@ -176,8 +178,10 @@ private:
     if (getPattern(reader) == FusionPattern::Broadcast)
       return {reader, broadcastReason};
     if (!reader->hasTrait<mlir::OpTrait::IsTerminator>())
-      return {reader, "that node is a loop, a library call or a computation of a size, and reads "
-                      "it from memory"};
+      return {reader, isa<BindOp>(reader) ? "that node computes a size from it, on the host"
+                      : isa<LibraryCallOp>(reader)
+                          ? "that node is a library call, which reads it from memory"
+                          : "that node is a loop, which reads it from memory"};
     auto other = llvm::find_if(op->getUsers(), [&](Operation *user) { return user != reader; });
     return {other == op->user_end() ? reader : *other, "it is also an output"};
   }

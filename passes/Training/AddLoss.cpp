@@ -4,8 +4,8 @@
 #include "dropforge/IR/Symbols.h"
 #include "dropforge/Passes/Training.h"
 #include "passes/Training/BatchAnalysis.h"
+#include "passes/Training/CountLossTerms.h"
 #include "passes/Training/Losses.h"
-#include "passes/Training/Weigh.h"
 
 namespace dropforge {
 
@@ -81,10 +81,10 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
                    Result::named(appendLoss(training, forward, output.value), "loss"));
     setResults(forward, results);
     if (training.getLoss() == Loss::Output) {
-      training.setReduction(addWeighForModelLoss(forward));
+      training.setReduction(addTermCountForModelLoss(forward));
       numProven += training.getReduction() != LossReduction::Unknown;
     } else {
-      addWeighForBuiltInLoss(forward, training.getLoss());
+      addTermCountForBuiltInLoss(forward, training.getLoss());
       ++numBuiltIn;
     }
     if (failed(applyStatedReduction(training, forward)))

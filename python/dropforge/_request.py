@@ -72,9 +72,19 @@ def _mapping(check: _Check) -> _Check:
     return lambda what, values: {name: check(name, x) for name, x in to_items(what, values)}
 
 
+def _to_choice(name: str, value: object) -> str | None:
+    option = OPTIONS[name]
+    if value is None or (isinstance(value, str) and not value and option.default is None):
+        return None
+    if not isinstance(value, str):
+        choices = ", ".join(map(repr, option.choices.split("|")))
+        raise Error(f"{name} must be one of {choices} or None, but is {value!r}", "invalid-option")
+    return to_text(name, value)
+
+
 _CHECKS: dict[str, _Check] = {
     "switch": lambda _, value: bool(value),
-    "choice": _optional(to_text),
+    "choice": _to_choice,
     "text": _optional(to_text),
     "path": _optional(lambda what, value: to_path(f"the path of {what}", value)),
     "integer": _optional(lambda what, value: to_integer(what, value, bits=31, signed=True)),

@@ -96,7 +96,19 @@ Communicator::Numbers Communicator::rendezvousAndReduce(std::string_view claims,
   Report own = {};
   DfError error;
   own.status = catchAsStatus(&error, true, [&] { own.numbers = action(); });
-  return exchangeReports(own.status == DF_OK ? claims : error.message, own);
+  if (own.status == DF_OK)
+    return exchangeReports(claims, own);
+  DfFixIt fix = lastFixIt;
+  try {
+    return exchangeReports(error.message, own);
+  } catch (Failure &agreed) {
+    // Only text travels between ranks. If that text is this rank's own, its fix-it still applies.
+    if (std::string_view text = agreed.what(); fix.option && text.ends_with(error.message)) {
+      fix.offset += text.size() - std::strlen(error.message);
+      agreed.fix = fix;
+    }
+    throw;
+  }
 }
 
 void Communicator::refuse(const char *reason, bool isLeaving) {

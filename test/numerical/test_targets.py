@@ -36,7 +36,9 @@ def test_a_gemm_is_right_for_any_cache(cpu, depth, columns):
 @pytest.mark.parametrize("channels", [64, 256])
 def test_winograd_is_right_for_any_cache(cpu, channels):
     graph = f"(float[2,{channels},56,56] x) => (float[] y) {{ y = Conv<pads=[1,1,1,1]>(x, w) }}"
-    check(parse(graph, w=normal(channels, channels, 3, 3)), tiles_for=cpu)
+    # A tile rounds as its whole windows do, also at the border, where the outputs are smaller.
+    model, whole_window = parse(graph, w=normal(channels, channels, 3, 3)), 3 * channels**0.5
+    check(model, tolerance=2e-5, floor=whole_window, tiles_for=cpu)
 
 
 def test_a_constant_of_one_element_reaches_a_convolution_in_memory():

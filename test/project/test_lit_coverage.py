@@ -32,7 +32,8 @@ def test_each_op_is_printed_and_parsed(op):
     "name", find_all(r'(?:DF_Pass<"|Pass<"df-)([\w-]+)"', DEFINITIONS.rglob("*.td"))
 )
 def test_each_pass_has_a_file_of_its_name(name):
-    assert any(path.stem == name and f"--df-{name}" in path.read_text() for path in LIT_FILES)
+    texts = (path.read_text() for path in LIT_FILES if path.stem == name)
+    assert any(f"--df-{name}" in x.replace("%{generate}", "--df-generate-kernels") for x in texts)
 
 
 def test_each_message_of_a_verifier_is_expected_somewhere():

@@ -49,6 +49,9 @@ def test_a_fix_it_is_data_and_each_front_end_spells_it(tmp_path):
         ("y = TfIdfVectorizer(x)", {}, "unsupported-op", []),
         ("y = Softmax<axis=7>(x)", {}, "invalid-model", []),
         ("y = Neg(x)", {"mode": "fast"}, "invalid-option", []),
+        ("y = Neg(x)", {"dropout": True}, "invalid-option", []),
+        ("y = Neg(x)", {"weights": "missing.safetensors"}, "file-error", []),
+        ("y = Neg(x)", {"constants": {"x": np.array([1])}}, "invalid-option", []),
         ("y = Neg(x)", {"dims": {"m": 1}}, "invalid-option", []),
         ("y = Neg(x)", {"tf32": True}, "invalid-option", [FixIt("target", ("cuda",))]),
         ("y = Neg(x)", {"loss": "mse"}, "invalid-option", [FixIt("mode", ("training",))]),
@@ -87,6 +90,16 @@ def test_each_front_end_spells_the_runtimes_fix_it():
     with pytest.raises(dropforge.Error) as caught:
         dropforge.Session(module).run(None, {})
     assert caught.value.fixes == ()
+
+
+def test_a_fix_it_survives_the_rendezvous_of_the_ranks(tmp_path):
+    module = dropforge.compile(parse(LINEAR, w=normal(9, 9)), loss="", optimizer="")
+    with pytest.raises(dropforge.Error, match=r"with loss=\.\.\.$") as caught:
+        dropforge.Trainer(module, communicator=dropforge.Communicator())
+    assert caught.value.fixes == (FixIt("loss"),)
+    np.savez(tmp_path / "train.npz", x=normal(2, 9))
+    line = os.fspath(module), "--data", tmp_path / "train.npz", "--no-checkpoint"
+    assert command("dropforge-train", *line).stderr.endswith("with --loss\n")
 
 
 def test_a_remark_says_how_to_avoid_a_check_that_a_run_may_fail():

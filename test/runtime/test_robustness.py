@@ -104,7 +104,7 @@ def test_a_thread_with_a_small_stack():
     thread.start()
     threading.stack_size(old)
     thread.join()
-    assert_close(outputs, run_onnxruntime(model, inputs))
+    assert_close(outputs, run_onnxruntime(model, inputs), 2e-5)  # Winograd rounds more.
 
 
 MANY_RUNS = """

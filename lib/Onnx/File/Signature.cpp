@@ -88,7 +88,12 @@ public:
 private:
   /// Replaces initializers with the tensors of the safetensors file in the options.
   void replaceWeights() {
-    auto file = std::make_shared<SafetensorsFile>(options.weights);
+    std::shared_ptr<SafetensorsFile> file;
+    try {
+      file = std::make_shared<SafetensorsFile>(options.weights);
+    } catch (const std::runtime_error &error) {
+      refuse(DiagnosticCode::FileError, "{0}", printable(error.what()));
+    }
     bool hasOptimizerState = isCheckpoint(*file);
     for (const auto &[name, stored] : file->getTensors()) {
       if (hasOptimizerState && name.starts_with(optimizerStatePrefix))

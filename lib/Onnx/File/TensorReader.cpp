@@ -165,7 +165,8 @@ HostTensor TensorReader::read(const ArrayValue &array, Type type) {
       !(isNarrow(type) && array.elementType == opaqueByte)) {
     const Element *from = findElement(array.elementType), *to = findElement(getOnnxNumber(type));
     if (!from || !isConvertible(from->type, to->type) || array.bytes.size() % from->getBytes() != 0)
-      refuse("its constant must be {0}, but is {1}", to->name, printable(array.elementType));
+      refuse(DiagnosticCode::InvalidOption, "its constant must be {0}, but is {1}", to->name,
+             printable(array.elementType));
     bytes->resize(array.bytes.size() / from->getBytes() * to->getBytes());
     convertElements(array.bytes, from->type, bytes->data(), to->type);
   }

@@ -256,12 +256,13 @@ private:
     if (used == floatInitializers.end())
       refuse(DiagnosticCode::NotTrainable,
              "there is no parameter to train: the loss depends on no floating-point initializer");
-    refuse(DiagnosticCode::NotTrainable,
-           "there is no parameter to train: each initializer that the loss depends on is frozen, "
-           "such as {0}, since {1}",
-           quote(*used),
-           isAllowedByOptions(*used) ? findReasonToFreeze(*used, /*isNamed=*/false).value_or("")
-                                     : "the globs that choose the parameters leave it out");
+    constexpr const char *allFrozen =
+        "there is no parameter to train: each initializer that the loss depends on is frozen";
+    if (!isAllowedByOptions(*used))
+      refuse(DiagnosticCode::NotTrainable, "{0}, such as {1}, since {2} and {3} leave it out",
+             allFrozen, quote(*used), OptionId::train, OptionId::freeze);
+    refuse(DiagnosticCode::NotTrainable, "{0}, such as {1}, since {2}", allFrozen, quote(*used),
+           findReasonToFreeze(*used, /*isNamed=*/false).value_or(""));
   }
 
   /// Looks for a vector that is shared by mistake. Exporters merge equal initializers, such as the

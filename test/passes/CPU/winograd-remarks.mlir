@@ -8,13 +8,13 @@ module attributes {df.remarks} {
   // take 36 * 128 * 128 * 49 in their GEMMs and 2 * 49 * 36 * 256 * 8 in transforms, or 36.1 million.
   func.func @pays(%x: !x) {
     %w = df.constant dense<1.0> : !w
-    // expected-remark @below {{the 3x3 convolution from 128 to 128 channels uses Winograd with 4x4 tiles: for a batch of 1 with 28x28 outputs, its time relative to the direct method is estimated at 56% with 2x2 tiles and 31% with 4x4 tiles, and the limit is 80%}}
+    // expected-remark @below {{the 3x3 convolution from 128 to 128 channels uses Winograd with 4x4 tiles: for a batch of 1 with 28x28 outputs, its time relative to the direct method is estimated at 55.6% with 2x2 tiles and 31.2% with 4x4 tiles, and the limit is 80%}}
     %y = df.conv %x, %w <size [3, 3] stride [1, 1] dilation [1, 1] low [1, 1] high [1, 1]> groups 1 : (!x, !w) -> !x
     return
   }
 
   func.func @too_few_channels(%x: tensor<1x56x56x3xf32>, %w: tensor<3x3x3x64xf32>) {
-    // expected-remark @below {{from 3 to 64 channels does not use Winograd: for a batch of 1 with 56x56 outputs, its time relative to the direct method is estimated at 294% with 2x2 tiles and 167% with 4x4 tiles}}
+    // expected-remark @below {{from 3 to 64 channels does not use Winograd: for a batch of 1 with 56x56 outputs, its time relative to the direct method is estimated at 293.6% with 2x2 tiles and 166.8% with 4x4 tiles}}
     %y = df.conv %x, %w <size [3, 3] stride [1, 1] dilation [1, 1] low [1, 1] high [1, 1]> groups 1 : (tensor<1x56x56x3xf32>, tensor<3x3x3x64xf32>) -> tensor<1x56x56x64xf32>
     return
   }

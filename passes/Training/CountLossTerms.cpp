@@ -1,4 +1,4 @@
-#include "passes/Training/Weigh.h"
+#include "passes/Training/CountLossTerms.h"
 
 #include "dropforge/IR/GraphBuilder.h"
 #include "mlir/IR/Dominance.h"
@@ -10,13 +10,14 @@
 namespace dropforge {
 namespace {
 
-constexpr StringLiteral weighName = "weigh";
+/// The module format fixes this name. The count is what a micro-batch is weighted by.
+constexpr StringLiteral termCountName = "weigh";
 
 /// Makes `function` return the number of terms, and erases the ops that this does not need.
 void returnCount(func::FuncOp function, function_ref<LossTerms(GraphBuilder &)> findTerms) {
   Block &body = function.front();
   OpBuilder builder(&body, body.empty() ? body.end() : --body.end());
-  GraphBuilder graph(builder, getNodeLocation(function.getContext(), "loss", weighName));
+  GraphBuilder graph(builder, getNodeLocation(function.getContext(), "loss", termCountName));
   auto [tally, size] = findTerms(graph);
   Type f64 = builder.getF64Type();
   Value count = tally ? graph.reduceAll(ReduceKind::Sum, graph.cast(tally, f64)) : nullptr;
@@ -28,9 +29,9 @@ void returnCount(func::FuncOp function, function_ref<LossTerms(GraphBuilder &)> 
 
 /// Adds a `@weigh` whose only argument is `source`, an input of `forward`. If `source` is null, the
 /// function takes nothing and returns 1.
-void addWeighOfInput(func::FuncOp forward, BlockArgument source,
-                     function_ref<LossTerms(GraphBuilder &, Value)> findTerms) {
-  func::FuncOp function = addEmptyFunction(forward, weighName);
+void addTermCountOfInput(func::FuncOp forward, BlockArgument source,
+                         function_ref<LossTerms(GraphBuilder &, Value)> findTerms) {
+  func::FuncOp function = addEmptyFunction(forward, termCountName);
   if (source)
     std::ignore = function.insertArgument(
         0, source.getType(), forward.getArgAttrDict(source.getArgNumber()), function.getLoc());
@@ -48,20 +49,20 @@ bool runsModel(func::FuncOp function) {
 
 } // namespace
 
-void addWeighForBuiltInLoss(func::FuncOp forward, Loss loss) {
+void addTermCountForBuiltInLoss(func::FuncOp forward, Loss loss) {
   BlockArgument labels =
       forward.getArgument(llvm::count_if(forward.getArgumentTypes(), isGraphTensor) - 1);
-  addWeighOfInput(forward, labels, [&](GraphBuilder &graph, Value input) -> LossTerms {
+  addTermCountOfInput(forward, labels, [&](GraphBuilder &graph, Value input) -> LossTerms {
     if (loss == Loss::CrossEntropy)
       return {.tally = graph.compare(Predicate::Ne, input, ignoredLabel)};
     return {.tally = nullptr, .size = getElementCount(input)};
   });
 }
 
-LossReduction addWeighForModelLoss(func::FuncOp forward) {
+LossReduction addTermCountForModelLoss(func::FuncOp forward) {
   // The count is some value of the forward pass, so `@weigh` starts as a copy of all of it.
   auto function = cast<func::FuncOp>(OpBuilder(forward).clone(*forward));
-  function.setName(weighName);
+  function.setName(termCountName);
   IRRewriter rewriter(function);
   mlir::DominanceInfo dominance(function);
   eliminateCommonSubExpressions(rewriter, dominance, function);
@@ -79,7 +80,7 @@ LossReduction addWeighForModelLoss(func::FuncOp forward) {
   BlockArgument source = batch.getCountingInput();
   source = source ? forward.getArgument(source.getArgNumber()) : nullptr;
   function.erase();
-  addWeighOfInput(forward, source, [](GraphBuilder &, Value input) {
+  addTermCountOfInput(forward, source, [](GraphBuilder &, Value input) {
     return LossTerms{.tally = nullptr, .size = getShape(input).front()};
   });
   return loss.reduction;

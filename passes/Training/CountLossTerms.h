@@ -4,8 +4,8 @@
 // terms. So the runtime first calls `@weigh` on each, and scales each one's loss by its share of
 // the total count. The gradients then only need to be added.
 
-#ifndef DROPFORGE_PASSES_TRAINING_WEIGH_H
-#define DROPFORGE_PASSES_TRAINING_WEIGH_H
+#ifndef DROPFORGE_PASSES_TRAINING_COUNTLOSSTERMS_H
+#define DROPFORGE_PASSES_TRAINING_COUNTLOSSTERMS_H
 
 #include "dropforge/IR/Conventions.h"
 #include "dropforge/IR/Ops/StateEnums.h"
@@ -13,11 +13,11 @@
 namespace dropforge {
 
 /// Adds `@weigh` for a built-in loss. `forward` must already take the labels.
-void addWeighForBuiltInLoss(func::FuncOp forward, Loss loss);
+void addTermCountForBuiltInLoss(func::FuncOp forward, Loss loss);
 
 /// Adds `@weigh` for a loss that the model computes itself, as the first result of `forward`. If
 /// that is not provably a mean, `@weigh` counts the examples. Returns the loss's reduction.
-LossReduction addWeighForModelLoss(func::FuncOp forward);
+LossReduction addTermCountForModelLoss(func::FuncOp forward);
 
 } // namespace dropforge
 
