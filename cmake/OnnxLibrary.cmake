@@ -19,9 +19,11 @@ file(COPY ${onnx_package} DESTINATION ${onnx_root} FILES_MATCHING
   PATTERN *.h PATTERN *.cc PATTERN *.proto
   PATTERN backend EXCLUDE PATTERN test EXCLUDE)
 
+# The sources include the header of onnx-operators-ml, but use none of its messages.
 add_custom_command(
   OUTPUT ${onnx_root}/onnx/onnx-ml.pb.cc ${onnx_root}/onnx/onnx-ml.pb.h
-  COMMAND protobuf::protoc --cpp_out=lite:. onnx/onnx-ml.proto
+    ${onnx_root}/onnx/onnx-operators-ml.pb.h
+  COMMAND protobuf::protoc --cpp_out=lite:. onnx/onnx-ml.proto onnx/onnx-operators-ml.proto
   WORKING_DIRECTORY ${onnx_root})
 
 add_library(DropforgeOnnxLibrary STATIC ${onnx_root}/onnx/onnx-ml.pb.cc)
