@@ -19,11 +19,12 @@ file(COPY ${onnx_package} DESTINATION ${onnx_root} FILES_MATCHING
   PATTERN *.h PATTERN *.cc PATTERN *.proto
   PATTERN backend EXCLUDE PATTERN test EXCLUDE)
 
-# The sources include the header of onnx-operators-ml, but use none of its messages.
+# The sources include the headers of all three schemas, but use only the messages of onnx-ml.
 add_custom_command(
   OUTPUT ${onnx_root}/onnx/onnx-ml.pb.cc ${onnx_root}/onnx/onnx-ml.pb.h
-    ${onnx_root}/onnx/onnx-operators-ml.pb.h
-  COMMAND protobuf::protoc --cpp_out=lite:. onnx/onnx-ml.proto onnx/onnx-operators-ml.proto
+    ${onnx_root}/onnx/onnx-data.pb.h ${onnx_root}/onnx/onnx-operators-ml.pb.h
+  COMMAND protobuf::protoc --cpp_out=lite:.
+    onnx/onnx-ml.proto onnx/onnx-data.proto onnx/onnx-operators-ml.proto
   WORKING_DIRECTORY ${onnx_root})
 
 add_library(DropforgeOnnxLibrary STATIC ${onnx_root}/onnx/onnx-ml.pb.cc)
