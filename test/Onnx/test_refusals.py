@@ -6,6 +6,7 @@ import re
 import numpy as np
 import onnx
 import pytest
+from low_precision import F16, F32, I4, I8, U8, Graph, draw_scales, noise
 from models import assert_close, make_inputs, normal, parse, run
 
 import dropforge
@@ -66,8 +67,6 @@ def assert_refused(model, message, **options):
         ("Det(x)", "the matrices must be square"),
         ("DFT(x)", "the last axis must have a static size of 1 or 2"),
         ("ScatterND(x, pair, x)", "each index must have an update"),
-        ("QuantizeLinear(x, four)", "'four' must match the quantised axis: 4 is not 3"),
-        ("MatMulInteger(four, four)", "'four' must have 8 bits, but is float32"),
         ("If<then_branch=t () => () {}, else_branch=e () => () {}>(zero)", "must be a boolean"),
         ("Loop<body=b () => () {}>(zero, x)", "a condition must be a boolean, but is float32"),
         ("Squeeze(x, zero)", "a squeezed axis must have size 1"),
@@ -184,3 +183,136 @@ def test_external_weights(tmp_path):
 def test_a_group_that_does_not_fit_the_channels(element, node, channels, message):
     inputs = f"{element}[1, {channels}, 4, 4] x, {element}[4, 2, 1, 1] w, float scale, uint8 zero"
     assert_refused(parse(f"({inputs}) => (float[] y) {{ y = {node} }}"), message)
+
+
+SCALE, ROWS, IMAGE = F32(0.5), noise(U8, 2, 6), noise(U8, 1, 3, 4, 4)
+COLUMNS, FILTERS = noise(I8, 6, 4), noise(I8, 4, 3, 1, 1)
+
+# Sound quantised nodes: the op, its inputs in order, and its attributes.
+QUANTIZED_NODES = {
+    "Q": ("QuantizeLinear", {"x": normal(2, 6), "scale": SCALE, "zero": U8(1)}, {}),
+    "DQ": ("DequantizeLinear", {"x": ROWS, "scale": draw_scales(6), "zero": noise(U8, 6)}, {}),
+    "blocked DQ": (
+        "DequantizeLinear",
+        {"x": noise(I8, 2, 40), "scale": draw_scales(2, 3), "zero": noise(I8, 2, 3)},
+        {"block_size": 16},
+    ),
+    "MatMulInteger": (
+        "MatMulInteger", {"a": ROWS, "b": COLUMNS, "a_zero": U8(1), "b_zero": I8(1)}, {}
+    ),
+    "ConvInteger": (
+        "ConvInteger", {"x": IMAGE, "w": FILTERS, "x_zero": U8(1), "w_zero": I8(1)}, {}
+    ),
+    "QLinearMatMul": (
+        "QLinearMatMul",
+        {"a": ROWS, "a_scale": SCALE, "a_zero": U8(1), "b": COLUMNS, "b_scale": SCALE,
+         "b_zero": I8(1), "y_scale": SCALE, "y_zero": U8(1)},
+        {},
+    ),
+    "QLinearConv": (
+        "QLinearConv",
+        {"x": IMAGE, "x_scale": SCALE, "x_zero": U8(1), "w": FILTERS, "w_scale": SCALE,
+         "w_zero": I8(1), "y_scale": SCALE, "y_zero": U8(1), "bias": noise(np.int32, 4)},
+        {},
+    ),
+    "QLinearAdd": (
+        "ms.QLinearAdd",
+        {"a": ROWS, "a_scale": SCALE, "a_zero": U8(1), "b": ROWS, "b_scale": SCALE,
+         "b_zero": U8(1), "y_scale": SCALE, "y_zero": U8(1)},
+        {},
+    ),
+    "QGemm": (
+        "ms.QGemm",
+        {"a": ROWS, "a_scale": SCALE, "a_zero": U8(1), "b": COLUMNS, "b_scale": SCALE,
+         "b_zero": I8(1)},
+        {},
+    ),
+    "MatMulNBits": (
+        "ms.MatMulNBits",
+        {"a": normal(2, 64), "b": noise(U8, 4, 2, 16), "scales": draw_scales(4, 2),
+         "zeros": noise(U8, 4, 1), "g_idx": None, "bias": normal(4)},
+        {"K": 64, "N": 4, "bits": 4, "block_size": 32},
+    ),
+    "GatherBlockQuantized": (
+        "ms.GatherBlockQuantized",
+        {"table": noise(U8, 4, 32), "indices": np.int64([1]), "scales": draw_scales(4, 2),
+         "zeros": noise(U8, 4, 1)},
+        {"bits": 4, "block_size": 32},
+    ),
+}  # fmt: skip
+
+# A node, one of its inputs or attributes, and malformed values for that.
+MALFORMED = [
+    ("Q", "scale", [draw_scales(4), draw_scales(3, 5), np.int64(2), F32("nan")]),
+    ("Q", "zero", [noise(U8, 4), F32(0)]),
+    ("DQ", "scale", [draw_scales(5), draw_scales(0), noise(np.int32, 6)]),
+    ("DQ", "zero", [noise(U8, 5), noise(I8, 6), normal(6)]),
+    ("blocked DQ", "scale", [draw_scales(2, 2), draw_scales(3), draw_scales(3, 3)]),
+    ("blocked DQ", "zero", [noise(I8, 2, 2), noise(I4, 2, 3)]),
+    ("blocked DQ", "block_size", [-16, 8, 2**40]),
+    ("MatMulInteger", "b", [normal(6, 4), noise(np.int32, 6, 4)]),
+    ("MatMulInteger", "a_zero", [noise(U8, 6), I8(1)]),
+    ("MatMulInteger", "b_zero", [noise(I8, 6), U8(1), F32(1)]),
+    ("ConvInteger", "x_zero", [noise(U8, 5), I8(1)]),
+    ("ConvInteger", "w_zero", [noise(I8, 3), U8(1)]),
+    ("QLinearMatMul", "a_scale", [draw_scales(6), np.int32(1)]),
+    ("QLinearMatMul", "b_scale", [draw_scales(6)]),
+    ("QLinearMatMul", "y_scale", [draw_scales(5)]),
+    ("QLinearMatMul", "y_zero", [noise(U8, 5), F32(1)]),
+    ("QLinearConv", "x_scale", [draw_scales(5)]),
+    ("QLinearConv", "w_scale", [draw_scales(3), noise(I8, 4)]),
+    ("QLinearConv", "w_zero", [noise(I8, 3), U8(1)]),
+    ("QLinearConv", "bias", [noise(np.int32, 3), normal(4)]),
+    ("QLinearAdd", "a_scale", [draw_scales(5), np.int32(1)]),
+    ("QLinearAdd", "b_zero", [noise(U8, 5), I8(1)]),
+    ("QGemm", "b_scale", [draw_scales(6)]),
+    ("QGemm", "b_zero", [noise(I8, 6), U8(1)]),
+    ("MatMulNBits", "b", [noise(U8, 4, 2, 8), noise(U8, 4, 3, 16), normal(4, 2, 16)]),
+    ("MatMulNBits", "scales", [draw_scales(4, 3), draw_scales(7), draw_scales(4, 2, dtype=F16)]),
+    ("MatMulNBits", "zeros", [noise(U8, 4, 2), normal(4, 1), noise(np.int32, 4, 2)]),
+    ("MatMulNBits", "g_idx", [np.zeros(63, np.int32), np.full(64, 2, np.int32), normal(64)]),
+    ("MatMulNBits", "bias", [normal(5)]),
+    ("MatMulNBits", "K", [-64, 63, 2**62]),
+    ("MatMulNBits", "N", [-4, 5, 2**62]),
+    ("MatMulNBits", "bits", [0, 3, 16]),
+    ("MatMulNBits", "block_size", [0, -32, 8, 48, 2**62]),
+    ("MatMulNBits", "weight_prepacked", [1, 2]),
+    ("GatherBlockQuantized", "scales", [draw_scales(4, 3), draw_scales(8), noise(U8, 4, 2)]),
+    ("GatherBlockQuantized", "zeros", [noise(U8, 4, 2), noise(I8, 4, 1)]),
+    ("GatherBlockQuantized", "bits", [0, 3]),
+    ("GatherBlockQuantized", "block_size", [0, -32, 8, 48]),
+]
+
+
+def build_quantized_node(node, **changes):
+    """The first input is the model's, and the rest are constants, named like `the_scale`."""
+    op, inputs, attributes = QUANTIZED_NODES[node]
+    graph, (first, *rest) = Graph(), inputs
+    values = inputs | changes
+    names = [graph.input(f"the_{first}", values[first].dtype, *values[first].shape)]
+    names += [None if values[x] is None else graph.constant(values[x], f"the_{x}") for x in rest]
+    graph.output("y", op, *names, **attributes | {x: changes[x] for x in changes.keys() - inputs})
+    return graph.build()
+
+
+@pytest.mark.parametrize(
+    ("node", "part", "value"),
+    [
+        pytest.param(node, part, value, id=f"{node}-{part}-{number}")
+        for node, part, values in MALFORMED
+        for number, value in enumerate(values)
+    ],
+)
+def test_a_malformed_part_of_a_quantised_node_is_named(node, part, value):
+    dropforge.compile(build_quantized_node(node), emit="import")
+    name = f"the_{part}" if part in QUANTIZED_NODES[node][1] else part
+    with pytest.raises(dropforge.Error, match=rf"\b{name}\b"):
+        dropforge.compile(build_quantized_node(node, **{part: value}), emit="import")
+
+
+@pytest.mark.parametrize("scale", [0, -0.5])
+def test_a_scale_need_not_be_positive(scale):
+    (y,) = run(build_quantized_node("DQ", scale=F32(scale), zero=U8(1)), {"the_x": ROWS})
+    np.testing.assert_array_equal(y, (ROWS - 1.0) * scale)
+    (y,) = run(build_quantized_node("Q", scale=F32(scale)), {"the_x": np.full((2, 6), -200, F32)})
+    assert (y == (255 if scale else 0)).all()

@@ -106,7 +106,7 @@ def test_quantised_minilm():
     """A last bit can move an activation to the next of 256 levels, and later layers spread that.
 
     So the bound is the quantisation's own: the result must be nearer to ONNX Runtime's than that is
-    to the float32 model's. test_narrow_types.py checks that each op is exact.
+    to the float32 model's. test_integer_matmuls.py checks that the sums are exact.
     """
     path, exact = (
         hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")

@@ -1,0 +1,116 @@
+"""Narrow weights stay narrow in a module, and give the right results at a realistic size."""
+
+import os
+
+import numpy as np
+import pytest
+from low_precision import (
+    BF16,
+    F16,
+    F32,
+    I4,
+    I8,
+    U8,
+    Graph,
+    check_outputs,
+    draw_feed,
+    draw_scales,
+    noise,
+    select_cpus,
+    with_options,
+)
+from models import normal, run_onnxruntime
+from quantized_ops import add_matmul_nbits, avoid_ties, run_numpy
+
+import dropforge
+
+# The allowance for code and headers is small beside the 2 MiB or more of each model's weights.
+ALLOWANCE = 192 << 10
+K, N = 1024, 2048
+
+# Without VNNI, the exact kernel multiplies 16-bit weights, which must not be stored at that width.
+with_and_without_vnni = with_options(select_cpus("native", "x86-64-v3"))
+
+
+def check_size(graph, options, reference=run_onnxruntime):
+    model = graph.build()
+    feeds = [draw_feed(model, m=rows) for rows in (1, 9)]
+    feeds = [{k: avoid_ties(x, [32]) if x.dtype == F32 else x for k, x in f.items()} for f in feeds]
+    module = check_outputs(model, feeds, options, reference)
+    assert os.path.getsize(module) <= 1.15 * model.ByteSize() + ALLOWANCE
+
+
+@with_and_without_vnni
+def test_an_integer_matmul(options):
+    graph = Graph()
+    graph.output("y", "MatMulInteger", graph.input("a", U8, "m", K), noise(I8, K, N), U8(3))
+    check_size(graph, options, run_numpy)
+
+
+@with_and_without_vnni
+def test_a_qdq_convolution(options):
+    """Winograd's filters would be four times the size."""
+    graph = Graph()
+    x = graph.add("DequantizeLinear", graph.input("x", U8, 1, 512, 7, 7), F32(0.02), U8(128))
+    w = graph.add("DequantizeLinear", noise(I8, 512, 512, 3, 3), draw_scales(512), axis=0)
+    graph.output("y", "Conv", x, w, pads=[1, 1, 1, 1])
+    check_size(graph, options)
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Gather"])
+@pytest.mark.parametrize("dtype", [I8, I4])
+def test_dequantised_weights(dtype, op):
+    graph, shape, axis = Graph(), [K, N if dtype == I8 else 2 * N], int(op == "Gather")
+    codes = noise(dtype, *shape)
+    if dtype == I8:
+        w = graph.add("DequantizeLinear", codes, draw_scales(shape[1 - axis]), axis=1 - axis)
+    else:
+        shape[axis] //= 32
+        w = graph.add("DequantizeLinear", codes, draw_scales(*shape), axis=axis, block_size=32)
+    if op == "MatMul":
+        graph.output("y", op, graph.input("x", F32, "m", K), w)
+    else:
+        graph.output("y", op, w, graph.input("indices", np.int64, "m"))
+    check_size(graph, {})
+
+
+@pytest.mark.parametrize(
+    "form", [{}, {"zeros": "packed", "accuracy_level": 4}], ids=["float", "int8"]
+)
+def test_matmul_nbits(form):
+    graph = Graph()
+    add_matmul_nbits(graph, "y", graph.input("a", F32, "m", K), K, 2 * N, **form)
+    check_size(graph, {}, run_numpy)
+
+
+def test_gather_block_quantized():
+    graph = Graph()
+    inputs = noise(U8, N, K), graph.input("indices", np.int64, "m"), draw_scales(N, K // 16)
+    graph.output("y", "ms.GatherBlockQuantized", *inputs, bits=4, block_size=32)
+    check_size(graph, {})
+
+
+@with_and_without_vnni
+@pytest.mark.parametrize("dtype", [F16, BF16])
+def test_half_floats(dtype, options):
+    graph = Graph()
+    w, table = normal(K, K, dtype=dtype), normal(K, K, seed=1, dtype=dtype)
+    graph.output("matmul", "MatMul", graph.input("x", dtype, "m", K), w)
+    graph.output("rows", "Gather", table, graph.input("indices", np.int64, "m"))
+
+    def compute(_, feed):
+        return [(feed["x"].astype(float) @ w.astype(float)).astype(dtype), table[feed["indices"]]]
+
+    check_size(graph, options, compute)
+
+
+@pytest.mark.parametrize(("width", "bytes_per_weight"), [("int8", 1), ("int4", 0.5 + 4 / 32)])
+@pytest.mark.parametrize("op", ["MatMul", "Gather"])
+def test_quantising_shrinks_a_float_model(op, width, bytes_per_weight):
+    graph, w = Graph(), normal(K, N)
+    if op == "MatMul":
+        graph.output("y", op, graph.input("x", F32, "m", K), w)
+    else:
+        graph.output("y", op, w, graph.input("indices", np.int64, "m"))
+    module = dropforge.compile(graph.build(), quantize=width)
+    assert os.path.getsize(module) <= 1.15 * bytes_per_weight * w.size + ALLOWANCE
