@@ -21,13 +21,19 @@ def load_dropforge(folder: Path, threads: int) -> Run:
     return partial(session.run, None, read_inputs(folder))
 
 
-def load_onnxruntime(folder: Path, threads: int) -> Run:
+def open_onnxruntime(model: Path, threads: int, *, exact: bool = False) -> Any:
+    """A session. Unless it is `exact`, its 8-bit matmuls saturate on an x86 CPU without VNNI."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-    return partial(session.run, None, read_inputs(folder))
+    if exact:
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def load_onnxruntime(folder: Path, threads: int) -> Run:
+    return partial(open_onnxruntime(folder / "model.onnx", threads).run, None, read_inputs(folder))
 
 
 def load_openvino(folder: Path, threads: int) -> Run:

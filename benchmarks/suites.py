@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 from timing import in_fresh_process
@@ -22,16 +23,19 @@ ONLY_LEGACY = {"lstm_lm", "t5_small"}
 EXPORTS = Path(__file__).resolve().parents[1] / "build" / "models"
 
 
-def add_models_argument(parser: argparse.ArgumentParser) -> None:
-    known = [*SUITES, *(name for suite in SUITES.values() for name in suite)]
+def add_models_argument(
+    parser: argparse.ArgumentParser, suites: Mapping[str, list[str]] = SUITES
+) -> None:
+    """The argument takes names of suites and of their models, and defaults to the first suite."""
+    known = [*suites, *(name for suite in suites.values() for name in suite)]
 
     def expand(name: str) -> list[str]:
         if name not in known:
             raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
-        return SUITES.get(name, [name])
+        return suites.get(name, [name])
 
     parser.add_argument(
-        "models", nargs="*", type=expand, default=[SUITES["zoo"]], metavar="MODEL",
+        "models", nargs="*", type=expand, default=[next(iter(suites.values()))], metavar="MODEL",
         help=f"of {', '.join(known)}",
     )  # fmt: skip
 
@@ -51,3 +55,16 @@ def find_export(name: str, legacy: bool = False, dynamic: bool = False) -> Path:
     folder = EXPORTS / (name + ".legacy" * legacy + ".dynamic" * dynamic)
     is_there = (folder / "expected.npz").exists()
     return folder if is_there else in_fresh_process(export, name, legacy, dynamic)
+
+
+def write_low_precision_file(name: str, folder: Path) -> None:
+    import low_precision_files  # It too loads PyTorch.
+
+    low_precision_files.write(name, folder)
+
+
+def find_low_precision_file(name: str) -> Path:
+    folder = EXPORTS / "low-precision" / name
+    if not (folder / "expected.npz").exists():
+        in_fresh_process(write_low_precision_file, name, folder)
+    return folder
