@@ -17,7 +17,12 @@ namespace {
 
 #define LIST_ITEM(name) name,
 constexpr std::array x86Features = {DF_X86_FEATURES(LIST_ITEM)};
+constexpr std::array aarch64Features = {DF_AARCH64_FEATURES(LIST_ITEM)};
 #undef LIST_ITEM
+
+ArrayRef<const char *> getKnownFeatures(const llvm::Triple &triple) {
+  return triple.isX86() ? ArrayRef(x86Features) : ArrayRef(aarch64Features);
+}
 
 const llvm::Target &getLLVMTarget(const llvm::Triple &triple) {
   [[maybe_unused]] static const bool initialized = [] {
@@ -38,19 +43,15 @@ std::unique_ptr<llvm::MCSubtargetInfo> getSubtarget(const llvm::Triple &triple, 
 }
 
 /// A virtual machine may hide instruction sets that its CPU's name implies, so the host is asked.
-std::string findX86Features(const llvm::Triple &triple, StringRef cpu, bool isHost) {
+std::string findFeatures(const llvm::Triple &triple, StringRef cpu, bool isHost) {
   llvm::StringMap<bool> hostFeatures = llvm::sys::getHostCPUFeatures();
   std::unique_ptr<llvm::MCSubtargetInfo> subtarget = getSubtarget(triple, cpu);
   SmallVector<std::string> features;
-  for (const char *name : x86Features)
+  for (const char *name : getKnownFeatures(triple))
     if (std::string feature = std::string("+") + name;
         isHost ? hostFeatures.lookup(name) : subtarget->checkFeatures(feature))
       features.push_back(feature);
   return llvm::join(features, ",");
-}
-
-bool hasFeature(const Target &target, StringRef name) {
-  return llvm::is_contained(llvm::split(target.features, ','), "+" + name.str());
 }
 
 /// One core's L2 cache, for a CPU that is not this machine's. LLVM has no such table.
@@ -65,10 +66,21 @@ int64_t getTypicalL2Bytes(StringRef cpu, bool hasAvx512) {
       .Default(hasAvx512 ? 1024 * kib : 512 * kib);
 }
 
-/// Sets the vector registers that the target's instruction sets have, and its CPU's usual caches.
+Dot findByteDot(const Target &target, const llvm::Triple &triple) {
+  if (triple.isAArch64())
+    return Dot::I8x4;
+  if (target.hasFeature(target.vectorBytes == 64 ? "avx512vnni" : "avxvnni"))
+    return Dot::U8I8x4;
+  return target.hasFeature("ssse3") ? Dot::U8I8x2 : Dot::I16x2;
+}
+
+/// Sets the vector registers and dot products that the target's instruction sets have, and its
+/// CPU's usual caches.
 void describeTypicalCore(Target &target, const llvm::Triple &triple) {
-  bool hasAvx512 = hasFeature(target, "avx512vl");
-  target.vectorBytes = hasAvx512 ? 64 : hasFeature(target, "avx") ? 32 : 16;
+  bool hasAvx512 = target.hasFeature("avx512vl");
+  target.vectorBytes = hasAvx512 ? 64 : target.hasFeature("avx") ? 32 : 16;
+  target.byteDot = findByteDot(target, triple);
+  target.hasBfloat16Dot = target.hasFeature("avx512bf16");
   target.vectorRegisters = hasAvx512 || triple.isAArch64() ? 32 : 16;
   target.l2Bytes = getTypicalL2Bytes(target.cpu, hasAvx512);
 }
@@ -110,12 +122,18 @@ llvm::Expected<Target> findCpuTarget(StringRef tripleName, StringRef cpu) {
   if (!getSubtarget(triple, "")->isCPUStringValid(target.cpu))
     return llvm::createStringError("the CPU " + quote(cpu) + " is not one that LLVM knows for " +
                                    triple.getArchName());
-  if (triple.isX86())
-    target.features = findX86Features(triple, target.cpu, isHost);
+  target.features = findFeatures(triple, target.cpu, isHost);
   describeTypicalCore(target, triple);
   if (isHost)
     readHostCaches(target);
   return target;
+}
+
+StringRef findPlatform(StringRef cpu, StringRef preferred) {
+  for (StringRef platform : {"x86_64-linux-gnu", "aarch64-linux-gnu"})
+    if (cpu != "generic" && getSubtarget(llvm::Triple(platform), "")->isCPUStringValid(cpu))
+      return platform;
+  return preferred;
 }
 
 llvm::Expected<Target> findGpuTarget(StringRef architecture, StringRef triple, StringRef cpu) {
@@ -139,8 +157,8 @@ llvm::Expected<Target> findGpuTarget(StringRef architecture, StringRef triple, S
 
 uint64_t getFeatureBits(const Target &target) {
   uint64_t bits = 0;
-  for (auto [bit, name] : llvm::enumerate(x86Features))
-    bits |= uint64_t(hasFeature(target, name)) << bit;
+  for (auto [bit, name] : llvm::enumerate(getKnownFeatures(llvm::Triple(target.triple))))
+    bits |= uint64_t(target.hasFeature(name)) << bit;
   return bits;
 }
 

@@ -95,6 +95,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   manager.addNestedPass<func::FuncOp>(createExpandRecurrent());
   addCallerPasses(PipelinePoint::Imported);
   manager.addPass(createEliminateDropout());
+  manager.addNestedPass<func::FuncOp>(createExpandQuantization({.ifTraining = true}));
   manager.addPass(createAddLoss());
 
   OpPassManager &layers = manager.nest<func::FuncOp>();
@@ -103,6 +104,17 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   addOptional(layers, createRecognizeLayers());
   addSimplification(layers);
   addCallerPasses(PipelinePoint::Simplified);
+
+  // Compute on the codes of quantised tensors where the target can, and expand the rest.
+  OpPassManager &codes = manager.nest<func::FuncOp>();
+  if (options.quantize != QuantizeOption::None) {
+    codes.addPass(createFoldConstants({.explain = false}));
+    codes.addPass(createQuantizeModel({options.quantize == QuantizeOption::Int4 ? 4 : 8}));
+  }
+  if (!target.isGpu())
+    addOptional(codes, createFuseQuantization());
+  codes.addPass(createExpandQuantization({.integerKernels = options.optimize}));
+  addSimplification(codes);
 
   // Settle the layouts, so that the backward pass inherits them, and differentiate.
   OpPassManager &layouts = manager.nest<func::FuncOp>();
@@ -116,17 +128,26 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
 
   // Choose each op's algorithm for the target, in the forward and the backward pass alike.
   OpPassManager &operands = manager.nest<func::FuncOp>();
+  auto addMixedPrecision = [&] {
+    if (options.precision != PrecisionOption::Float32)
+      operands.addPass(createMixPrecision({options.precision == PrecisionOption::Float16}));
+  };
   if (target.isGpu()) {
+    addMixedPrecision();
     addSimplification(operands);
     operands.addPass(createCallLibraries({cudnnDropout, options.tf32}));
   }
   operands.addPass(createDecompose());
   operands.addPass(createWidenHalves());
-  if (!target.isGpu())
+  if (!target.isGpu()) {
+    addMixedPrecision();
     addOptional(operands, createWinograd());
+  }
   addOptional(operands, createSplitSums());
-  if (!target.isGpu())
+  if (!target.isGpu()) {
+    addOptional(operands, createMergeExtremes());
     operands.addPass(createPackOperands());
+  }
   addSimplification(operands, /*isLast=*/true);
   if (options.prepack)
     addOptional(operands, createPrepack());

@@ -50,6 +50,10 @@ Value Arithmetic::identity(BinaryKind kind, int64_t lanes) {
 Value Arithmetic::fromStorage(Value stored) {
   if (isBool(type))
     return Arithmetic(builder, builder.getI8Type()).cast(stored, type);
+  // `--df-expand-math` replaces the conversions of `f16` if the machine has no instructions for
+  // them.
+  if (type.isF16())
+    return Bits(builder, stored).to<arith::BitcastOp>(type).to<arith::ExtFOp>(builder.getF32Type());
   if (isSmallFloat(type))
     return decodeSmallFloat(builder, type, stored);
   if (!isNarrow(type))
@@ -63,6 +67,10 @@ Value Arithmetic::fromStorage(Value stored) {
 Value Arithmetic::toStorage(Value value) {
   if (isBool(type))
     return cast(value, builder.getI8Type());
+  if (type.isF16())
+    return Bits(builder, value)
+        .to<arith::TruncFOp>(type)
+        .to<arith::BitcastOp>(builder.getI16Type());
   if (isSmallFloat(type))
     return encodeSmallFloat(builder, type, value);
   return isNarrow(type) ? Bits(builder, value) & llvm::maxUIntN(type.getIntOrFloatBitWidth())
@@ -320,6 +328,23 @@ Value Arithmetic::castFloatToInteger(Value x, Type resultType) {
   value = select(compare(Predicate::Le, x, splatLike(isSigned ? -limit : 0, x)),
                  result.identity(BinaryKind::Max, lanes), value);
   return select(compare(Predicate::Ne, x, x), result.splat(0, lanes), value);
+}
+
+Value Arithmetic::roundSaturate(Value x, Value zero) {
+  Arithmetic floats(builder, builder.getF32Type());
+  auto [lowest, highest] = getIntegerRange(type);
+  auto getLimit = [&](int64_t code) {
+    return floats.sub(floats.splatLike(double(code), x), cast(zero, builder.getF32Type()));
+  };
+  // Each select compiles to one instruction, and the first turns NaN into the lower limit.
+  Value low = getLimit(lowest), high = getLimit(highest);
+  x = select(floats.compare(Predicate::Lt, low, x), x, low);
+  x = select(floats.compare(Predicate::Lt, x, high), x, high);
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits of the sum.
+  Bits rounded(builder, floats.add(x, floats.splatLike(0x1.8p23, x)));
+  return add(
+      rounded.to<arith::BitcastOp>(builder.getI32Type()).to<arith::TruncIOp>(getRegisterType()),
+      zero);
 }
 
 Value Arithmetic::combineLanes(BinaryKind kind, Value x) {

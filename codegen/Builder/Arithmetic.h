@@ -43,6 +43,8 @@ public:
   /// Converts `x` from this graph type to the graph type `resultType`. A float that is out of an
   /// integer's range saturates, and NaN becomes 0.
   Value cast(Value x, Type resultType);
+  /// Rounds the `f32` `x` to this integer type, adds `zero`, and saturates.
+  Value roundSaturate(Value x, Value zero);
   /// Converts a vector of `i64` to this type.
   Value fromIndices(Value x) { return Arithmetic(builder, builder.getI64Type()).cast(x, type); }
   /// Reduces the lanes of `x` pairwise, to a vector of one. Their number must be a power of two.

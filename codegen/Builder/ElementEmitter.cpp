@@ -7,6 +7,7 @@
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Ops/Sources.h"
 
 namespace dropforge {
@@ -15,9 +16,13 @@ bool ElementEmitter::supports(Operation *op) {
   // A constant of one element becomes an immediate. Larger ones must be inputs of the kernel.
   if (isa<ConstantOp>(op))
     return getElementCount(op->getResult(0)) == 1;
-  return isa<DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CheckOp, CastOp, BroadcastOp,
-             ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, PackOp, ConcatOp, GatherOp,
-             DropoutOp, RandomOp>(op);
+  // A pack with a depth has loops of its own, which only store it.
+  if (auto pack = dyn_cast<PackOp>(op); pack && pack.getDepth() > 1)
+    return pack->hasOneUse() && pack->user_begin()->hasTrait<mlir::OpTrait::IsTerminator>() &&
+           pack->user_begin()->getNumOperands() == 1;
+  return isa<DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CheckOp, CastOp,
+             RoundSaturateOp, BroadcastOp, ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, PackOp,
+             ConcatOp, GatherOp, DropoutOp, RandomOp>(op);
 }
 
 void ElementEmitter::storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
@@ -92,6 +97,10 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
       })
       .Case([&](CastOp cast) {
         return math.round(getMath(cast.getInput()).cast(emitOperands()[0], getElementType(tensor)));
+      })
+      .Case([&](RoundSaturateOp) {
+        Values x = emitOperands();
+        return math.roundSaturate(x[0], x[1]);
       })
       .Case([&](RandomOp random) { return emitUniform(builder, random, index, lanes); })
       .Case([&](DropoutOp dropout) {

@@ -1,9 +1,12 @@
 // `--df-expand-math`: replaces `exp`, `log`, `tanh` and `erf` on `f32` with polynomials, which stay
-// in vector registers where a call to the C library would take one lane at a time.
+// in vector registers where a call to the C library would take one lane at a time. It also
+// expands the conversions of `f16` for a machine that lacks them.
 
 #include "codegen/Builder/Arithmetic.h"
 #include "codegen/Builder/Bits.h"
+#include "codegen/Builder/SmallFloats.h"
 #include "dropforge/Codegen/Passes.h"
+#include "dropforge/IR/Target.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
@@ -63,8 +66,26 @@ LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Replaces each conversion of `f16` together with the bitcast that `Arithmetic` puts beside it.
+void expandHalfConversions(ModuleOp module) {
+  module.walk([](arith::BitcastOp bitcast) {
+    ImplicitLocOpBuilder builder(bitcast.getLoc(), bitcast);
+    Type f16 = builder.getF16Type();
+    if (auto narrowing = bitcast.getIn().getDefiningOp<arith::TruncFOp>();
+        narrowing && getElementTypeOrSelf(narrowing.getType()) == f16)
+      bitcast.replaceAllUsesWith(encodeSmallFloat(builder, f16, narrowing.getIn()));
+    else if (getElementTypeOrSelf(bitcast.getType()) == f16)
+      for (Operation *widening : bitcast->getUsers())
+        widening->replaceAllUsesWith(ValueRange(decodeSmallFloat(builder, f16, bitcast.getIn())));
+  });
+}
+
 struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
   void runOnOperation() override {
+    Target target = getTarget(getOperation());
+    if (target.isGpu() ||
+        !(target.hasFeature("f16c") || StringRef(target.triple).starts_with("aarch64")))
+      expandHalfConversions(getOperation());
     auto isExpanded = [](StringRef name) {
       return llvm::is_contained({"log", "tanh", "erf"}, name.split('.').second);
     };

@@ -51,11 +51,11 @@ Value KernelBuilder::getZeros(Value like, int64_t size) {
                                 memref::GetGlobalOp::create(*this, type, name));
 }
 
-std::pair<Value, Dim> KernelBuilder::selectOrZeros(Value isInside, Value buffer, const Dim &offset,
-                                                   Value zeros) {
+std::pair<Value, Dim> KernelBuilder::selectOrPadding(Value isInside, Value buffer,
+                                                     const Dim &offset, Value padding) {
   Value start = emit(offset);
   start = createOrFold<arith::SelectOp>(isInside, start, emit(0));
-  return {createOrFold<arith::SelectOp>(isInside, buffer, zeros), makeSymbol(start)};
+  return {createOrFold<arith::SelectOp>(isInside, buffer, padding), makeSymbol(start)};
 }
 
 void KernelBuilder::reportFault(Operation *op, Value value) {

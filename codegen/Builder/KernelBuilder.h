@@ -139,9 +139,10 @@ public:
   Value allocateStack(Type elementType, int64_t size);
   /// A constant buffer of `size` zeros, with the type of the buffer `like`.
   Value getZeros(Value like, int64_t size);
-  /// Returns `buffer` and `offset` if `isInside`, and otherwise the start of `zeros`. A loop that
-  /// reads through the result gets zero padding without a test in each iteration.
-  std::pair<Value, Dim> selectOrZeros(Value isInside, Value buffer, const Dim &offset, Value zeros);
+  /// Returns `buffer` and `offset` if `isInside`, and otherwise the start of `padding`. A loop that
+  /// reads through the result gets its padding without a test in each iteration.
+  std::pair<Value, Dim> selectOrPadding(Value isInside, Value buffer, const Dim &offset,
+                                        Value padding);
 
   /// Reads a vector, by the cheapest access that `offset` allows.
   Value load(Value buffer, const Dim &offset, const Lanes &lanes);

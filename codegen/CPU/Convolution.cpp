@@ -1,5 +1,7 @@
 #include "codegen/CPU/Convolution.h"
 
+#include "codegen/CPU/Gemm/MatMulAndConv.h"
+
 namespace dropforge {
 
 LogicalResult verifyOnCpu(Operation *op, const Target &target) {
@@ -40,7 +42,9 @@ static const RegisterSchedule<ConvOp> convSchedule({
         [](ConvOp op, const Target &target) {
           if (failed(verifyImagesOnCpu(op, target)))
             return failure();
-          return op.isGemm() ? verifyPacked(op, op.getPacked()) : success();
+          return failure(op.isGemm() &&
+                         (failed(verifyPacked(op, op.getPacked())) ||
+                          failed(verifyDepth(op, op.getMicrokernelAttr(), getDepth(op)))));
         },
     .countMultiplyAdds = [](ConvOp op) -> MultiplyAdds {
       return {getElementCount(op), getDepth(op)};

@@ -3,6 +3,7 @@
 
 #include "codegen/Schedules/Elementwise.h"
 
+#include "codegen/Builder/Bits.h"
 #include "dropforge/IR/Ops/MatMul.h"
 
 namespace dropforge {
@@ -51,10 +52,65 @@ bool trySchedulePack(KernelBuilder &builder) {
   return true;
 }
 
+/// One row of a micro-panel of a pack with a depth, from its `rows` of the matrix, as they are
+/// stored.
+Value interleave(KernelBuilder &builder, Packing packing, Values rows) {
+  int64_t elements = packing.getColumnElements(), width = getLaneCount(rows[0]);
+  for (int64_t k : llvm::seq(elements, packing.depth))
+    rows[k % elements] = Bits(builder, rows[k % elements]) |
+                         (Bits(builder, rows[k]) << (k / elements * 8 / packing.valuesPerElement));
+  Value joined = rows[0];
+  for (Value row : ArrayRef(rows).slice(1, elements - 1))
+    joined = vector::ShuffleOp::create(builder, joined, row,
+                                       llvm::to_vector(llvm::seq(getLaneCount(joined) + width)));
+  return vector::ShuffleOp::create(
+      builder, joined, joined, llvm::map_to_vector(llvm::seq(elements * width), [&](int64_t lane) {
+        return lane % elements * width + lane / elements;
+      }));
+}
+
+/// A pack with a depth reads several rows of the matrix for each row that it writes. It is always
+/// its kernel's only result, since a GEMM reads it from memory.
+void scheduleInterleavedPack(KernelBuilder &builder, PackOp pack) {
+  Packing packing = pack.getPacking();
+  Shape shape = getShape(pack), matrix = getShape(pack.getInput());
+  ArrayRef<Dim> grid = ArrayRef(shape).drop_back();
+  int64_t width = packing.getWidth(pack);
+  Arithmetic math(builder, getElementType(pack.getInput()));
+  builder.distribute(
+      product(grid), builder.elementsPerTask / (width * packing.depth), [&](const Dim &item) {
+        Shape index = builder.unravel(item, grid);
+        Dim row = index.pop_back_val(), first = index.pop_back_val() * width;
+        Lanes lanes = builder.makeLanes(width);
+        if (mod(matrix.back(), width) != 0)
+          lanes.mask =
+              vector::CreateMaskOp::create(builder, VectorType::get(width, builder.getI1Type()),
+                                           builder.emit(matrix.back() - first));
+        Value zeros = math.toStorage(math.splat(0, width));
+        auto rows = llvm::map_to_vector(llvm::seq(packing.depth), [&](int64_t field) {
+          Shape source = index;
+          source.append({row * packing.depth + field, first + lanes.lane});
+          auto read = [&] {
+            Value stored =
+                math.toStorage(ElementEmitter(builder, lanes).emit(pack.getInput(), source));
+            return Values{lanes.mask ? math.select(lanes.mask, stored, zeros) : stored};
+          };
+          return builder.branch(builder.isLess(source[index.size()], matrix[index.size()]), read,
+                                [&] { return Values{zeros}; })[0];
+        });
+        Lanes all = builder.makeLanes(shape.back().getConstantTerm());
+        builder.store(interleave(builder, packing, rows), builder.getResults()[0].second,
+                      item * shape.back() + all.lane, all);
+      });
+}
+
 } // namespace
 
 void scheduleCpuElementwise(KernelBuilder &builder) {
-  if (!trySchedulePack(builder))
+  if (auto pack = builder.getResults()[0].first.getDefiningOp<PackOp>();
+      pack && pack.getDepth() > 1)
+    scheduleInterleavedPack(builder, pack);
+  else if (!trySchedulePack(builder))
     emitElementwiseRows(builder);
 }
 

@@ -12,7 +12,9 @@ static void schedulePool(KernelBuilder &builder, PoolOp op) {
       isMax ? getElementType(op) : chooseWindowSumType(builder, getElementType(op), op.getWindow());
   Arithmetic inputMath(builder, getElementType(op)), math(builder, type);
   BinaryKind combiner = isMax ? BinaryKind::Max : BinaryKind::Add;
-  auto start = [&](const Lanes &lanes) { return Values{math.identity(combiner, lanes.count)}; };
+  auto start = [&](const Dim &, const Lanes &lanes) {
+    return Values{math.identity(combiner, lanes.count)};
+  };
   auto update = [&](ValueRange accumulators, Value input, ArrayRef<Dim>, const Lanes &) {
     return Values{math.binary(combiner, accumulators[0], inputMath.cast(input, type))};
   };

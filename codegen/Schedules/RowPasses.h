@@ -15,6 +15,10 @@ using RowFunction = function_ref<Value(const Dim &position, const Lanes &lanes)>
 /// How many lanes a reduction along the last axis of `tensor` should use.
 int64_t chooseRowWidth(KernelBuilder &builder, Value tensor);
 
+/// Widens `vector` to `width` lanes, with the identity of `kind` in those past the end of the row.
+Value padLanes(KernelBuilder &builder, Arithmetic math, BinaryKind kind, Value vector,
+               const Lanes &lanes, int64_t width);
+
 /// Combines the vectors that `element` gives for positions [0, size) into `accumulator`, lane by
 /// lane, and returns it. The caller reduces its lanes.
 Value accumulateRow(KernelBuilder &builder, Arithmetic math, BinaryKind kind, const Dim &size,

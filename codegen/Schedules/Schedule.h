@@ -28,6 +28,8 @@ struct Schedule {
   /// Emits an error for an op or a target that `emit` cannot handle.
   LogicalResult (*verify)(Op, const Target &) = nullptr;
   MultiplyAdds (*countMultiplyAdds)(Op) = nullptr;
+  /// Whether this op needs all its operands in memory, whatever the next two fields allow.
+  bool (*refusesPrologues)(Op) = nullptr;
   Prologue firstOperand = Prologue::None, otherOperands = Prologue::None;
   Epilogue epilogue = Epilogue::Any;
   Overwrites overwrites = Overwrites::EpilogueInputs;
@@ -60,7 +62,10 @@ private:
 
   struct Model : LeadingOpInterface::ExternalModel<Model, Op> {
     Prologue getPrologue(Operation *op, unsigned operand) const {
-      return operand == 0 ? getSchedule(op).firstOperand : getSchedule(op).otherOperands;
+      const Schedule<Op> &schedule = getSchedule(op);
+      if (schedule.refusesPrologues && schedule.refusesPrologues(cast<Op>(op)))
+        return Prologue::None;
+      return operand == 0 ? schedule.firstOperand : schedule.otherOperands;
     }
     Epilogue getEpilogue(Operation *op) const { return getSchedule(op).epilogue; }
     Overwrites getOverwrites(Operation *op) const { return getSchedule(op).overwrites; }

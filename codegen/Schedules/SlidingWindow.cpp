@@ -46,22 +46,23 @@ public:
 
     Type type = getElementType(op->getOperand(0));
     Arithmetic math(builder, reduction.accumulatorType ? reduction.accumulatorType : type);
-    builder.loopVectors(
-        input.back(), chooseChannelWidth(builder, type),
-        [&](const Dim &channel, const Lanes &lanes) {
-          auto combine = [&](ArrayRef<TapRange> taps) {
-            return combineTaps(taps, pixel.front(), {}, channel, lanes, reduction.start(lanes));
-          };
-          Value total = builder.branch(
-              isInterior, [&] { return combine(whole); }, [&] { return combine(clipped); })[0];
-          if (reduction.mean)
-            total = math.div(total, math.fromIndices(builder.emit(divisor, lanes)));
-          if (reduction.accumulatorType)
-            total = math.cast(total, type);
-          Shape index(pixel);
-          index.push_back(channel);
-          ElementEmitter(builder, lanes).storeResults(op, index, total);
-        });
+    builder.loopVectors(input.back(), chooseChannelWidth(builder, type),
+                        [&](const Dim &channel, const Lanes &lanes) {
+                          auto combine = [&](ArrayRef<TapRange> taps) {
+                            return combineTaps(taps, pixel.front(), {}, channel, lanes,
+                                               reduction.start(channel, lanes));
+                          };
+                          Value total = builder.branch(
+                              isInterior, [&] { return combine(whole); },
+                              [&] { return combine(clipped); })[0];
+                          if (reduction.mean)
+                            total = math.div(total, math.fromIndices(builder.emit(divisor, lanes)));
+                          if (reduction.accumulatorType)
+                            total = math.cast(total, getElementType(op->getResult(0)));
+                          Shape index(pixel);
+                          index.push_back(channel);
+                          ElementEmitter(builder, lanes).storeResults(op, index, total);
+                        });
   }
 
 private:

@@ -15,15 +15,14 @@ namespace dropforge {
 /// How an op reduces the taps of one window.
 struct WindowReduction {
   /// Returns the initial accumulators. The first one becomes the result.
-  function_ref<Values(const Lanes &)> start;
+  function_ref<Values(const Dim &channel, const Lanes &)> start;
   /// Returns the accumulators after one more tap's `input`. `tap` is the tap's index in the window,
   /// followed by the channel.
   function_ref<Values(ValueRange accumulators, Value input, ArrayRef<Dim> tap, const Lanes &)>
       update;
   /// For an average pool, its kind. The result is then divided by `countTaps`.
   std::optional<PoolKind> mean;
-  /// If given, the type of the first accumulator, from which the result is cast to the input's
-  /// type.
+  /// If given, the type of the first accumulator, from which the result is cast to its own type.
   Type accumulatorType = nullptr;
 };
 

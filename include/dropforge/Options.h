@@ -41,6 +41,12 @@ enum class BatchNormOption : uint8_t { ByMode, Batch, Running };
 
 enum class TargetOption : uint8_t { Cpu, Cuda };
 
+/// What a float model's weights are quantised to.
+enum class QuantizeOption : uint8_t { None, Int8, Int4 };
+
+/// The type that matmuls and convolutions of float32 read.
+enum class PrecisionOption : uint8_t { Float32, Bfloat16, Float16 };
+
 /// What a compilation writes.
 enum class Emit : uint8_t { Module, Import, Graph, LLVM, Onnx, Ptx, Object, Dot };
 

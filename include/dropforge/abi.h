@@ -28,12 +28,14 @@
 #define DF_NOTE_NAME "Dropforge"
 #define DF_NOTE_TYPE 1
 
-/* The features beyond the baseline that x86-64 code may use, by LLVM's names. Bit i of
- * DfNote.cpu_features stands for the i-th. AArch64 code uses only the baseline. */
+/* The features beyond the baseline that code may use, by LLVM's names. Bit i of
+ * DfNote.cpu_features stands for the i-th of the module's architecture. */
 /* clang-format off */
 #define DF_X86_FEATURES(X) \
   X("sse3") X("ssse3") X("sse4.1") X("sse4.2") X("popcnt") X("avx") X("avx2") X("fma") X("f16c") \
-  X("bmi") X("bmi2") X("avx512f") X("avx512vl") X("avx512bw") X("avx512dq")
+  X("bmi") X("bmi2") X("avx512f") X("avx512vl") X("avx512bw") X("avx512dq") X("avxvnni") \
+  X("avx512vnni") X("avx512bf16")
+#define DF_AARCH64_FEATURES(X) X("dotprod")
 /* clang-format on */
 
 typedef struct DfNote {

@@ -60,10 +60,21 @@ LogicalResult checkTraining(Location location, const CompileOptions &options) {
   if (options.mode != ModeOption::Training)
     return emitOptionError(location)
            << OptionId::loss << " needs " << FixIt(OptionId::mode, "training");
-  return success();
+  if (options.precision == PrecisionOption::Float16)
+    return emitOptionError(location) << "small gradients vanish in float16, so train with "
+                                     << FixIt(OptionId::precision, "bfloat16");
+  return refuseAny(location, {{OptionId::quantize, options.quantize != QuantizeOption::None}},
+                   " does not fit ", OptionId::loss,
+                   ", since rounded weights cannot be trained; quantise the trained model");
 }
 
 LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) {
+  if (failed(refuseAny(location,
+                       {{OptionId::quantize, options.quantize != QuantizeOption::None},
+                        {OptionId::precision, options.precision != PrecisionOption::Float32}},
+                       " does not fit ", OptionSetting(OptionId::emit, "onnx"),
+                       ", which writes the model with the types that it has")))
+    return failure();
   return refuseAny(location,
                    {{{OptionId::dropoutAlways, "always"}, options.dropoutAlways},
                     {{OptionId::batchNorm, "batch"}, options.batchNorm == BatchNormOption::Batch}},

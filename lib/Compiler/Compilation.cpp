@@ -37,10 +37,12 @@ llvm::Expected<Target> findTarget(const CompileOptions &options) {
   llvm::Expected<Target> target = findCpuTarget(options.triple, options.cpu);
   if (!target || options.tilesFor.empty())
     return target;
-  llvm::Expected<Target> other = findCpuTarget(options.triple, options.tilesFor);
+  llvm::Expected<Target> other =
+      findCpuTarget(findPlatform(options.tilesFor, options.triple), options.tilesFor);
   if (!other)
     return other;
   // The instruction sets stay this CPU's, so that the code runs here.
+  other->triple = target->triple;
   other->cpu = target->cpu;
   other->features = target->features;
   return other;
@@ -116,7 +118,8 @@ private:
     if (!module)
       return failure();
     // cuDNN has bfloat16 convolutions from sm_80 on. For sm_75 they are widened, which is slower.
-    if (target->isGpu() && options.gpuArchitecture.empty() && convolvesBfloat16(*module))
+    if (target->isGpu() && options.gpuArchitecture.empty() &&
+        (convolvesBfloat16(*module) || options.precision == PrecisionOption::Bfloat16))
       target->gpuArchitecture = "sm_80";
     Mode mode = getMode(*module).value_or(Mode::Inference);
     report.addImport(*module, mode, *target);
@@ -191,7 +194,8 @@ private:
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
     buildGraphPipeline(passes, getTarget(module),
                        {options.prepack, options.reuseBuffers, options.fuseDropout,
-                        options.cudnnDropout, options.tf32, options.optimize, extend});
+                        options.cudnnDropout, options.tf32, options.optimize, options.quantize,
+                        options.precision, extend});
     // The instrumentations walk the whole module, so passes must not run on functions in parallel.
     context.disableMultithreading();
     LogicalResult outcome = passes.run(module);

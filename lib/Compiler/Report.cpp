@@ -104,6 +104,8 @@ void Report::addGraph(ModuleOp module, Mode mode) {
   addChanges("Recognised", {"df-recognize-layers"}, {"layer_norm", "gelu", "gelu_tanh", "softmax"},
              1);
 
+  addQuantization(module);
+
   // Dropouts are counted by site, since the backward pass repeats each of them.
   DenseSet<uint32_t> sites;
   main.walk([&](DropoutOp dropout) { sites.insert(dropout.getSite()); });
@@ -150,6 +152,26 @@ void Report::addGraph(ModuleOp module, Mode mode) {
 
   std::vector<std::string> resources = listResources(module, mode);
   addLine("Resources", resources.empty() ? "none" : llvm::join(resources, ", "));
+}
+
+void Report::addQuantization(ModuleOp module) {
+  func::FuncOp main = *getMain(module);
+  if (auto summary = main->getAttrOfType<StringAttr>(quantizedAttrName))
+    addLine("Quantised", summary.getValue());
+  if (auto nodes = main->getAttrOfType<ArrayAttr>(leftInFloatAttrName))
+    for (auto [position, node] : llvm::enumerate(nodes.getAsValueRange<StringAttr>()))
+      addLine(position == 0 ? "Left float" : "", node);
+
+  std::map<StringRef, int64_t> counts;
+  module.walk([&](Operation *op) {
+    if (auto microKernel = op->getAttrOfType<MicroKernelAttr>("microkernel"))
+      ++counts[stringifyDot(microKernel.getDot())];
+  });
+  auto items = llvm::map_to_vector(counts, [](const auto &entry) {
+    return formatv("{0} {1}", entry.second, entry.first).str();
+  });
+  if (!items.empty())
+    addLine("Narrow GEMM", llvm::join(items, ", "));
 }
 
 void Report::addProgram(const Program &program) {

@@ -35,6 +35,7 @@ private:
   using Clock = std::chrono::steady_clock;
 
   void addTraining(TrainingOp training);
+  void addQuantization(ModuleOp module);
   void addLine(StringRef label, const Twine &content);
   /// Adds a line such as "2 dropout, 53 batch_norm", which counts the `ops` that the `passes` added
   /// (with a `sign` of 1) or removed (with -1).

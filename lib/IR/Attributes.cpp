@@ -58,9 +58,28 @@ Shape WindowAttr::getOutputSizes(ArrayRef<Dim> inputSizes, bool ceil) const {
   return sizes;
 }
 
+LogicalResult MicroKernelAttr::verify(function_ref<InFlightDiagnostic()> emitError, Dot dot,
+                                      int64_t bits, int64_t chain) {
+  bool takesNarrowWeights = dot != Dot::BF16x2 && dot != Dot::I16x2;
+  if (bits != 8 && (!takesNarrowWeights || (bits != 2 && bits != 4)))
+    return emitError() << "a microkernel with '" << stringifyDot(dot) << "' cannot read weights of "
+                       << bits << " bits";
+  if (!llvm::is_contained({1, 2, 4, 8}, chain) || (chain > 1 && dot != Dot::U8I8x2))
+    return emitError() << "a microkernel with '" << stringifyDot(dot) << "' cannot chain " << chain
+                       << " steps";
+  return success();
+}
+
+int64_t MicroKernelAttr::getStepDepth() const {
+  return getDot() == Dot::Fma ? 1 : getDot() == Dot::BF16x2 || getDot() == Dot::I16x2 ? 2 : 4;
+}
+
 LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringRef, StringRef,
                                  StringRef, int64_t vectorBytes, int64_t vectorRegisters,
-                                 int64_t l1Bytes, int64_t l2Bytes, int64_t l3Bytes, GpuAttr) {
+                                 int64_t l1Bytes, int64_t l2Bytes, int64_t l3Bytes, Dot byteDot,
+                                 bool, GpuAttr) {
+  if (byteDot == Dot::Fma || byteDot == Dot::BF16x2)
+    return emitError() << "a target cannot multiply bytes with '" << stringifyDot(byteDot) << "'";
   if (vectorBytes < 8 || !llvm::isPowerOf2_64(vectorBytes) || vectorRegisters < 8)
     return emitError() << "a target needs at least 8 vector registers, of a power of two of at "
                        << "least 8 bytes, but has " << vectorRegisters << " of " << vectorBytes;

@@ -6,6 +6,7 @@
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Scatter.h"
 #include "dropforge/IR/Ops/Sort.h"
@@ -91,6 +92,10 @@ Value GraphBuilder::cast(Value input, Type elementType) {
 Value GraphBuilder::castBack(Value input, Type elementType) {
   return create<CastOp>(getTensorType(getShape(input), elementType), input,
                         /*elidable=*/isHalf(elementType) && getElementType(input).isF32());
+}
+
+Value GraphBuilder::roundSaturate(Value input, Value zero) {
+  return create<RoundSaturateOp>(input, broadcast(zero, getShape(input)));
 }
 
 Value GraphBuilder::broadcast(Value input, ArrayRef<Dim> shape) {
@@ -234,17 +239,21 @@ Value GraphBuilder::sort(Value input, const Dim &count, bool descending) {
   return create<SortOp>(getTensorType(shape, builder.getI64Type()), input, descending);
 }
 
-Value GraphBuilder::matmul(Value lhs, Value rhs) {
+Value GraphBuilder::matmul(Value lhs, Value rhs, Type accumulator) {
   Shape shape = getShape(lhs);
   shape.back() = getShape(rhs).back();
-  return create<MatMulOp>(withShape(lhs, shape), lhs, rhs, /*packed=*/false);
+  return create<MatMulOp>(getTensorType(shape, accumulator ? accumulator : getElementType(lhs)),
+                          lhs, rhs, /*packed=*/false);
 }
 
-Value GraphBuilder::conv(Value input, Value filter, WindowAttr window, int64_t groups) {
+Value GraphBuilder::conv(Value input, Value filter, WindowAttr window, int64_t groups,
+                         Type accumulator, Value pad) {
   Shape image = getShape(input), shape = {image.front()};
   shape.append(window.getOutputSizes(ArrayRef(image).drop_front().drop_back()));
   shape.push_back(getShape(filter).back());
-  return create<ConvOp>(withShape(input, shape), input, filter, window, groups, /*packed=*/false);
+  return create<ConvOp>(getTensorType(shape, accumulator ? accumulator : getElementType(input)),
+                        input, filter, pad, /*outliers=*/nullptr, window, groups, /*packed=*/false,
+                        /*exact=*/false, /*microkernel=*/nullptr);
 }
 
 ScanOp GraphBuilder::scan(ValueRange initial, ValueRange sequences, bool reverse,
@@ -286,8 +295,12 @@ Value GraphBuilder::lastStep(Value initial, Value stack, bool reverse) {
                  : pick(concat({first, stack}, 0), 0, steps);
 }
 
-Value GraphBuilder::pack(Value matrix, int64_t width) {
-  return create<PackOp>(withShape(matrix, getPackedShape(getShape(matrix), width)), matrix);
+Value GraphBuilder::pack(Value matrix, int64_t width, int64_t depth) {
+  Type type = getElementType(matrix);
+  Packing packing = Packing::of(type, depth);
+  return create<PackOp>(
+      getTensorType(packing.getShape(getShape(matrix), width), packing.getElementType(type)),
+      matrix, depth);
 }
 
 } // namespace dropforge

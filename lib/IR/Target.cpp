@@ -17,6 +17,8 @@ Target getTarget(Operation *op) {
           .l1Bytes = target.getL1Bytes(),
           .l2Bytes = target.getL2Bytes(),
           .l3Bytes = target.getL3Bytes(),
+          .byteDot = target.getByteDot(),
+          .hasBfloat16Dot = target.getBfloat16Dot(),
           .gpuArchitecture = target.getGpu() ? target.getGpu().getArchitecture().str() : ""};
 }
 
@@ -26,7 +28,12 @@ void setTarget(ModuleOp module, const Target &target) {
   module->setAttr(targetAttrName,
                   TargetAttr::get(context, target.triple, target.cpu, target.features,
                                   target.vectorBytes, target.vectorRegisters, target.l1Bytes,
-                                  target.l2Bytes, target.l3Bytes, gpu));
+                                  target.l2Bytes, target.l3Bytes, target.byteDot,
+                                  target.hasBfloat16Dot, gpu));
+}
+
+bool Target::hasFeature(StringRef name) const {
+  return llvm::is_contained(llvm::split(features, ','), "+" + name.str());
 }
 
 int64_t Target::getComputeCapability() const {
@@ -44,26 +51,35 @@ Dim Target::getItemsPerTask(const Dim &count, const Dim &usual) const {
              1);
 }
 
-int64_t Target::getTileRows(int64_t vectors) const {
+int64_t Target::getTileRows(int64_t vectors, MicroKernelAttr microKernel) const {
   // Each row needs a general register for its address.
   constexpr int64_t mostRows = 8;
   // Beside the accumulators, the registers hold one row of the micro-panel and one broadcast
   // element of the left operand.
-  return std::clamp<int64_t>((vectorRegisters - vectors - 1) / vectors, 1, mostRows);
+  int64_t taken = vectors + 1;
+  Dot dot = microKernel ? microKernel.getDot() : Dot::Fma;
+  // These two instructions do not accumulate, so their product needs a register. The second also
+  // needs a vector of ones, and the operands of two steps at once if it chains them.
+  if (dot == Dot::I16x2)
+    taken += 1;
+  if (dot == Dot::U8I8x2)
+    taken = std::min<int64_t>(microKernel.getChain(), 2) * taken + 2;
+  return std::clamp<int64_t>((vectorRegisters - taken) / vectors, 1, mostRows);
 }
 
-int64_t Target::choosePanelWidth(const Dim &columns, Type elementType) const {
+int64_t Target::choosePanelWidth(const Dim &columns, Type accumulatorType,
+                                 MicroKernelAttr microKernel) const {
   // Two multiply-add units with a latency of four need eight accumulators to stay busy, and
   // loads share their ports with address arithmetic and prefetches.
   constexpr double accumulatorsInFlight = 8, loadCost = 1.5;
-  int64_t lanes = getLanes(elementType), natural = std::max<int64_t>(vectorRegisters / 8, 1);
+  int64_t lanes = getLanes(accumulatorType), natural = std::max<int64_t>(vectorRegisters / 8, 1);
   if (!columns.isStatic())
     return natural * lanes;
 
   // The time for one row of the result: the number of micro-panels, times the time that the
   // microkernel takes for one index of K, divided by the rows that share it.
   auto estimateTime = [&](int64_t vectors) {
-    auto rows = double(getTileRows(vectors)), width = double(vectors);
+    auto rows = double(getTileRows(vectors, microKernel)), width = double(vectors);
     double step = std::max({rows * width, loadCost * (rows + width), accumulatorsInFlight});
     return double(llvm::divideCeil(columns.getConstantTerm(), vectors * lanes)) * step / rows;
   };

@@ -90,6 +90,13 @@ int64_t getElementBytes(Type type) {
   return llvm::divideCeil(getElementTypeOrSelf(type).getIntOrFloatBitWidth(), 8);
 }
 
+std::pair<int64_t, int64_t> getIntegerRange(Type type) {
+  unsigned bits = getElementTypeOrSelf(type).getIntOrFloatBitWidth();
+  if (isUnsigned(type))
+    return {0, llvm::maxUIntN(bits)};
+  return {llvm::minIntN(bits), llvm::maxIntN(bits)};
+}
+
 std::string getElementName(Type type) { return findElement(type)->name.str(); }
 
 int64_t getOnnxNumber(Type type) { return findElement(type)->onnxNumber; }

@@ -1,11 +1,14 @@
-// Makes the packing of each GEMM's right operand an explicit `df.pack`. A BLAS library packs inside
-// each call. As an op, packing can be folded on a constant, hoisted out of a loop, or fused with
-// the transpose before it.
+// Chooses each GEMM's microkernel, and makes the packing of its right operand an explicit
+// `df.pack`. A BLAS library packs inside each call. As an op, packing can be folded on a constant,
+// hoisted out of a loop, or fused with the transpose before it.
 
-#include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/CPU/Outliers.h"
 
 namespace dropforge {
 
@@ -18,59 +21,173 @@ namespace {
 /// for computing its address.
 constexpr int64_t fewChannels = 16;
 
+/// The value of a constant matrix, which may have just been rearranged for its GEMM.
+std::optional<HostTensor> matchWeights(Value matrix) {
+  auto transpose = matrix.getDefiningOp<TransposeOp>();
+  std::optional<HostTensor> constant = matchConstant(transpose ? transpose.getInput() : matrix);
+  return constant && transpose ? constant->transpose(transpose.getPermutation()) : constant;
+}
+
 /// Rewrites one op to read a packed operand.
 class Packer {
 public:
   Packer(Operation *op, const Target &target)
-      : rewriter(op), graph(rewriter, op->getLoc()), target(target) {}
+      : op(op), rewriter(op), graph(rewriter, op->getLoc()), target(target),
+        accumulator(getElementType(op->getResult(0))) {}
 
-  void pack(MatMulOp op) { replaceWithMatMul(op, op.getLhs(), op.getRhs()); }
+  void pack(MatMulOp matmul) { replaceWithMatMul(matmul.getRhs()); }
 
   /// For the GEMM, each group's filter is a matrix with a row for each tap and input channel.
-  void pack(ConvOp op) {
-    WindowAttr window = op.getWindow();
-    auto groups = int64_t(op.getGroups());
-    Shape filter = getShape(op.getFilter());
-    Dim depth = product(ArrayRef(filter).drop_back()), outputs = filter.back();
+  void pack(ConvOp conv) {
+    WindowAttr window = conv.getWindow();
+    auto groups = int64_t(conv.getGroups());
+    Value filter = conv.getFilter();
+    Dim outputs = getShape(filter).back(), depth = product(ArrayRef(getShape(filter)).drop_back());
     if (groups == 1 && window.getTapCount() == 1 && !window.isPadded() &&
         llvm::product_of(window.getStride()) == 1)
-      return replaceWithMatMul(op, op.getInput(), graph.reshape(op.getFilter(), {depth, outputs}));
+      return replaceWithMatMul(graph.reshape(filter, {depth, outputs}));
 
-    padFewChannels(op);
-    Value byGroup = graph.reshape(op.getFilter(), {depth, groups, floorDiv(outputs, groups)});
-    op.getFilterMutable().assign(packMatrix(graph.transpose(byGroup, {1, 0, 2})));
-    op.setPacked(true);
+    Value byGroup = graph.reshape(filter, {depth, groups, floorDiv(outputs, groups)});
+    Packed packed = packMatrix(graph.transpose(byGroup, {1, 0, 2}));
+    adaptLhs(packed.microKernel, filter, llvm::to_vector(llvm::seq(getRank(filter) - 1)));
+    padFewChannels(conv, conv.getPad());
+    conv.getFilterMutable().assign(packed.panels);
+    if (packed.outliers)
+      conv.getOutliersMutable().assign(packed.outliers);
+    conv.setMicrokernelAttr(packed.microKernel);
+    conv.setPacked(true);
+  }
+
+  void pack(BlockMatMulOp matmul) {
+    Type type = getElementType(matmul.getRhs());
+    int64_t bits = isSubByteInteger(type) ? type.getIntOrFloatBitWidth() : 8;
+    bool isQuantized = !matmul.getLhsScaleAndSum().empty();
+    Dot dot = isQuantized ? target.byteDot : Dot::Fma;
+    // Narrow weights cannot overflow 16 bits in 8 steps, and those of a byte always could.
+    if (dot == Dot::U8I8x2 || dot == Dot::I16x2)
+      dot = bits < 8 ? Dot::U8I8x2 : Dot::I16x2;
+    int64_t chain = dot == Dot::U8I8x2 ? std::gcd<int64_t>(matmul.getBlock() / 4, 8) : 1;
+    auto microKernel = rewriter.getAttr<MicroKernelAttr>(dot, bits, chain);
+    // The activations are signed, so the weights are the unsigned operand if there is one.
+    if (bits == 8 && dot == (isUnsigned(type) ? Dot::I8x4 : Dot::U8I8x4))
+      for (OpOperand *codes : {&matmul.getRhsMutable(), &matmul.getZeroMutable()})
+        codes->set(flipSignedness(graph, codes->get()));
+
+    // With integers, each accumulator has a float beside it, which leaves room for only two
+    // vectors.
+    Dim columns = getShape(matmul).back();
+    int64_t width = target.choosePanelWidth(columns, accumulator);
+    if (isQuantized)
+      width = std::min(width, 2 * target.getLanes(accumulator));
+    matmul.getRhsMutable().assign(
+        graph.pack(matmul.getRhs(), width, microKernel.getPackingDepth()));
+    for (OpOperand *parameter : {&matmul.getScaleMutable(), &matmul.getZeroMutable()})
+      if (getRank(parameter->get()) > 0)
+        parameter->set(graph.pack(parameter->get(), width));
+    matmul.setMicrokernelAttr(microKernel);
   }
 
   /// With few channels, moves the padding of the last spatial axis into an explicit `df.pad`. All
   /// the taps in a row of the window are then contiguous, and the GEMM reads them as one stretch.
+  /// `value` is what to pad with, or null for zeros.
   template <typename Op>
-  void padFewChannels(Op op) {
-    if (op.getGroups() != 1 || !isKnownLess(getShape(op.getInput()).back(), fewChannels))
+  void padFewChannels(Op conv, Value value = nullptr) {
+    if (conv.getGroups() != 1 || !isKnownLess(getShape(conv.getInput()).back(), fewChannels))
       return;
-    WindowAttr window = op.getWindow();
+    WindowAttr window = conv.getWindow();
     Shape low(window.getLow()), high(window.getHigh());
     Shape before(window.getRank() + 2), after(window.getRank() + 2);
     std::swap(before[window.getRank()], low.back());
     std::swap(after[window.getRank()], high.back());
-    op.getInputMutable().assign(graph.pad(op.getInput(), before, after));
-    op.setWindowAttr(window.withPadding(low, high));
+    // Integers wrap around, so a shift by the value and back leaves the input as it is.
+    Value input = value ? graph.sub(conv.getInput(), value) : conv.getInput();
+    input = graph.pad(input, before, after);
+    conv.getInputMutable().assign(value ? graph.add(input, value) : input);
+    conv.setWindowAttr(window.withPadding(low, high));
   }
 
 private:
-  Value packMatrix(Value matrix) {
-    return graph.pack(matrix,
-                      target.choosePanelWidth(getShape(matrix).back(), getElementType(matrix)));
+  struct Packed {
+    Value panels;
+    Value outliers;              ///< Null if there are none.
+    MicroKernelAttr microKernel; ///< Null for plain multiply-adds.
+  };
+
+  MicroKernelAttr chooseMicroKernel(Value matrix) {
+    Type lhs = getElementType(op->getOperand(0)), rhs = getElementType(matrix);
+    auto describe = [&](Dot dot, int64_t chain = 1) {
+      return rewriter.getAttr<MicroKernelAttr>(dot, 8, chain);
+    };
+    // A dot-product microkernel may copy some rows of the left operand onto the stack.
+    int64_t depth = ArrayRef(getShape(matrix)).drop_back().back().getStatic().value_or(0);
+    if (lhs == accumulator || depth < 1 || depth > Outlier::maxDepth)
+      return nullptr;
+    if (isFloat(lhs))
+      return lhs.isBF16() && rhs.isBF16() && target.hasBfloat16Dot ? describe(Dot::BF16x2)
+                                                                   : nullptr;
+    if (!rhs.isSignlessInteger(8))
+      return describe(Dot::I16x2);
+    if (target.byteDot != Dot::U8I8x2)
+      return describe(target.byteDot);
+    std::optional<HostTensor> weights = matchWeights(matrix);
+    std::optional<int64_t> chain = weights ? chooseChain(*weights) : std::nullopt;
+    return chain ? describe(Dot::U8I8x2, *chain) : describe(Dot::I16x2);
   }
 
-  void replaceWithMatMul(Operation *op, Value lhs, Value rhs) {
-    rewriter.replaceOpWithNewOp<MatMulOp>(op, op->getResultTypes()[0], lhs, packMatrix(rhs),
-                                          /*packed=*/true);
+  Packed packMatrix(Value matrix) {
+    MicroKernelAttr microKernel = chooseMicroKernel(matrix);
+    int64_t width = target.choosePanelWidth(getShape(matrix).back(), accumulator, microKernel);
+    if (const char *e = getenv("DF_NR"); e && microKernel)
+      width = atoi(e);
+    Value outliers;
+    if (microKernel && microKernel.getDot() == Dot::U8I8x2) {
+      SeparatedWeights parts =
+          separateOutliers(*matchWeights(matrix), microKernel.getChain(), width);
+      if (parts.outliers) {
+        matrix = graph.constant(parts.weights);
+        outliers = graph.constant(*parts.outliers);
+      }
+    }
+    return {graph.pack(matrix, width, Packing::of(microKernel).depth), outliers, microKernel};
   }
 
+  /// Gives the op's left operand the type that its microkernel takes. `weights` is the unpacked
+  /// right operand, whose `depthAxes` make up K.
+  void adaptLhs(MicroKernelAttr microKernel, Value weights, ArrayRef<int64_t> depthAxes) {
+    Value lhs = op->getOperand(0), result = op->getResult(0);
+    // Each element is read many times, so it is widened once, beforehand.
+    if (!microKernel && isFloat(accumulator))
+      op->setOperand(0, graph.cast(lhs, accumulator));
+    if (!microKernel || microKernel.getDot() == Dot::I16x2 || isFloat(accumulator) ||
+        isUnsigned(lhs.getType()) == (microKernel.getDot() != Dot::I8x4))
+      return;
+    op->setOperand(0, flipSignedness(graph, lhs));
+    if (auto conv = dyn_cast<ConvOp>(op); conv && conv.getWindow().isPadded()) {
+      Value pad = conv.getPad() ? conv.getPad() : graph.scalar(0, getElementType(lhs));
+      conv.getPadMutable().assign(flipSignedness(graph, pad));
+    }
+    // The flip has moved each code by 128.
+    Value shift =
+        graph.mul(sumWeights(graph, weights, depthAxes), isUnsigned(lhs.getType()) ? 128 : -128);
+    OpBuilder::InsertionGuard guard(rewriter);
+    rewriter.setInsertionPointAfter(op);
+    Value corrected = graph.add(result, shift);
+    result.replaceAllUsesExcept(corrected, corrected.getDefiningOp());
+  }
+
+  void replaceWithMatMul(Value matrix) {
+    Packed packed = packMatrix(matrix);
+    adaptLhs(packed.microKernel, matrix, getRank(matrix) - 2);
+    rewriter.replaceOpWithNewOp<MatMulOp>(op, op->getResultTypes()[0], op->getOperand(0),
+                                          packed.panels, packed.outliers, /*packed=*/true,
+                                          /*exact=*/false, packed.microKernel);
+  }
+
+  Operation *op;
   IRRewriter rewriter;
   GraphBuilder graph;
   const Target &target;
+  Type accumulator;
 };
 
 struct PackOperands : impl::PackOperandsBase<PackOperands> {
@@ -79,6 +196,9 @@ struct PackOperands : impl::PackOperandsBase<PackOperands> {
     getOperation().walk([&](Operation *op) {
       if (auto matmul = dyn_cast<MatMulOp>(op); matmul && !matmul.getPacked()) {
         Packer(op, target).pack(matmul);
+        ++numMatMuls;
+      } else if (auto blocks = dyn_cast<BlockMatMulOp>(op); blocks && !blocks.getMicrokernel()) {
+        Packer(op, target).pack(blocks);
         ++numMatMuls;
       } else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && conv.isGemm()) {
         Packer(op, target).pack(conv);

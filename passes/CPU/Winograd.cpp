@@ -65,10 +65,12 @@ std::optional<StringRef> findObstacle(const Convolution &conv) {
   if (!getStatic(window.getLow()) || !getShape(conv.input).back().isStatic() ||
       !conv.output.back().isStatic())
     return "that needs static padding and static numbers of channels";
+  if (conv.op->hasAttr("exact") || isInteger(conv.input.getType()))
+    return "it is quantised, and its integer sums must be exact";
   if (getElementBytes(conv.input.getType()) < 4)
     return "half precision is too coarse for its transforms";
-  if (auto op = dyn_cast<ConvOp>(conv.op); op && op.getExact())
-    return "it is quantised, and its integer sums must be exact";
+  if (getElementBytes(conv.op->getOperand(1).getType()) < 4)
+    return "its weights are narrower than float32, and would grow several times when transformed";
   if (auto op = dyn_cast<ConvOp>(conv.op); op && op.getPacked())
     return "its filter is already packed";
   if (isa<FilterGradientOp>(conv.op) && getShape(conv.op->getResult(0))[0] != 1)
@@ -127,7 +129,9 @@ public:
     Value tiles = transformInput();
     Value products = graph.create<ConvOp>(
         getTensorType(withChannels(tiles, conv.output.back() * area), getElementType(op)), tiles,
-        transformFilter(taps), getPointwise(), area * conv.groups, /*packed=*/true);
+        transformFilter(taps), /*pad=*/nullptr, /*outliers=*/nullptr, getPointwise(),
+        area * conv.groups,
+        /*packed=*/true, /*exact=*/false, /*microkernel=*/nullptr);
     Shape shape = withChannels(tiles, area);
     shape.push_back(conv.output.back());
     rewriter.replaceOpWithNewOp<WinogradOutputOp>(op, op.getType(), graph.reshape(products, shape),

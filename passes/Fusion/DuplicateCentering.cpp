@@ -1,5 +1,6 @@
-// Gives each reader of a centred tensor, `x - mean`, or of a cast from half precision its own copy.
-// Fusion never duplicates arithmetic, so a value that two kernels read would go through memory.
+// Gives each reader of a centred tensor, `x - mean`, of a cast from half precision or of
+// dequantised bytes its own copy. Fusion never duplicates arithmetic, so a value that two kernels
+// read would go through memory.
 
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
@@ -15,8 +16,21 @@ namespace dropforge {
 
 namespace {
 
+/// Whether `value` is bytes that were cast to floats, and then shifted or scaled at most `steps`
+/// times.
+bool isDequantized(Value value, int steps = 2) {
+  if (auto cast = value.getDefiningOp<CastOp>())
+    return isByteInteger(cast.getInput().getType()) && isFloat(cast.getType());
+  auto binary = value.getDefiningOp<BinaryOp>();
+  return steps > 0 && binary &&
+         (binary.getKind() == BinaryKind::Sub || binary.getKind() == BinaryKind::Mul) &&
+         binary.getRhs().getDefiningOp<BroadcastOp>() && isDequantized(binary.getLhs(), steps - 1);
+}
+
 /// Whether `op` costs less to recompute than to store, given that its input is in memory anyway.
 bool isCheapToRepeat(Operation &op) {
+  if (op.getNumResults() == 1 && isDequantized(op.getResult(0)))
+    return true;
   // The cast of a GEMM's result stays one op, so that it can be the GEMM's epilogue.
   if (auto cast = dyn_cast<CastOp>(op))
     return isHalf(cast.getInput().getType()) && getElementType(cast).isF32() &&

@@ -3,6 +3,7 @@
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/Sources.h"
@@ -115,7 +116,12 @@ private:
              (getPattern(producer) == FusionPattern::Anchor || epilogues.contains(producer)) &&
              llvm::all_of(producer->getUsers(), isElementwise);
     };
-    if (isElementwise(op) && llvm::any_of(op->getOperands(), continuesEpilogue))
+    // Codes are the smallest form of a tensor, so what reads them belongs to the next kernel.
+    auto isUnfinished = [&](Value operand) {
+      return continuesEpilogue(operand) &&
+             !(operand.getDefiningOp<RoundSaturateOp>() && isFloat(op->getResultTypes()[0]));
+    };
+    if (isElementwise(op) && llvm::any_of(op->getOperands(), isUnfinished))
       epilogues.insert(op);
   }
 
@@ -229,7 +235,9 @@ private:
 
     auto leading = dyn_cast<LeadingOpInterface>(op);
     if (!leading) {
-      if (position.indexedBy && epilogues.contains(op) && !isView(op))
+      bool leavesEpilogue =
+          position.indexedBy || (isa<RoundSaturateOp>(op) && hasLeadingOp(position));
+      if (leavesEpilogue && epilogues.contains(op) && !isView(op))
         return "this node is cheaper at the end of the matmul, convolution or pool before it";
       return std::nullopt;
     }

@@ -6,6 +6,7 @@
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/Ops/Winograd.h"
@@ -31,7 +32,7 @@ int64_t countNewElements(Operation *op, ArrayRef<HostTensor> operands) {
   if (isa<ConstantOp, BroadcastOp, TransposeOp, SliceOp>(op) ||
       (isView(op) && operands[0].compact().getElementCount() == 1))
     return 0;
-  if (!isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp>(op))
+  if (!isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, RoundSaturateOp>(op))
     return type.getNumElements();
   return llvm::product_of(getDistinctShape(operands));
 }

@@ -18,6 +18,7 @@
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
@@ -33,8 +34,8 @@ namespace {
 
 /// Whether `op` can compute its result in any order of axes, given operands in that order.
 bool acceptsAnyLayout(Operation *op) {
-  return isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, RebindOp, SliceOp, PadOp, ConcatOp,
-             ReduceOp>(op);
+  return isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, RoundSaturateOp, RebindOp, SliceOp,
+             PadOp, ConcatOp, ReduceOp>(op);
 }
 
 /// Whether applying the inverse of `permutation` to `value` costs nothing at run time: it cancels a

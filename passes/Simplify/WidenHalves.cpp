@@ -1,12 +1,15 @@
 // Moves chains of arithmetic on `f16` and `bf16` to `f32`, so that they round only at their ends.
 
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Pool.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Scatter.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {
@@ -23,7 +26,7 @@ bool isArithmetic(Operation *op) {
   // A softmax or a norm keeps intermediate values in its result, where half precision would round
   // them. That is what an epilogue of `SameType` says.
   auto leading = dyn_cast<LeadingOpInterface>(op);
-  return isa<UnaryOp, BinaryOp, ReduceOp, CumulateOp>(op) ||
+  return isa<UnaryOp, BinaryOp, ReduceOp, CumulateOp, MatMulOp, ConvOp>(op) ||
          (leading && leading.getEpilogue() == Epilogue::SameType);
 }
 
@@ -39,9 +42,16 @@ bool passesValuesOn(Operation *op) {
 /// ends up with no reader is erased as dead code.
 class Widener {
 public:
-  explicit Widener(PassStatistic &numWidened) : numWidened(numWidened) {}
+  Widener(const Target &target, PassStatistic &numWidened)
+      : target(target), numWidened(numWidened) {}
 
   void visit(Operation *op) {
+    bool isConstant = isa<ConstantOp>(op) || (op->getNumOperands() > 0 &&
+                                              llvm::all_of(op->getOperands(), [&](Value operand) {
+                                                return constants.contains(operand);
+                                              }));
+    if (isConstant)
+      constants.insert_range(op->getResults());
     if (auto cast = dyn_cast<CastOp>(op))
       return visit(cast);
     if (op->getNumResults() != 1 || !isHalf(op->getResultTypes()[0]))
@@ -53,6 +63,8 @@ public:
       Value wide = buildWideCopy(graph, op), rounded = graph.cast(wide, getElementType(result));
       result.replaceAllUsesWith(rounded);
       unrounded[rounded] = wide;
+      if (isConstant)
+        constants.insert(rounded);
       ++numWidened;
     } else if (passesValuesOn(op) && llvm::any_of(op->getOperands(), [&](Value operand) {
                  return unrounded.contains(operand);
@@ -77,10 +89,21 @@ private:
     }
   }
 
+  /// Whether a matmul or a convolution keeps an operand in half precision, and only sums in `f32`.
+  /// It does so with weights, which would double in size, and where the CPU multiplies `bf16`
+  /// itself.
+  bool readsHalves(OpOperand &use, bool hasUnrounded) const {
+    return !hasUnrounded || (use.getOperandNumber() == 1 && constants.contains(use.get())) ||
+           (target.hasBfloat16Dot && getElementType(use.get()).isBF16());
+  }
+
   Value buildWideCopy(GraphBuilder &graph, Operation *op) {
     Type f32 = graph.builder.getF32Type();
-    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-      if (Value wide = unrounded.lookup(operand))
+    auto operands = llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) {
+      Value operand = use.get(), wide = unrounded.lookup(operand);
+      if (isa<MatMulOp, ConvOp>(op) && readsHalves(use, wide != nullptr))
+        return operand;
+      if (wide)
         return wide;
       return isHalf(operand.getType()) ? graph.cast(operand, f32) : operand;
     });
@@ -91,12 +114,15 @@ private:
   }
 
   DenseMap<Value, Value> unrounded; ///< The `f32` counterpart of a value of half precision.
+  DenseSet<Value> constants;        ///< The values that constant folding will compute.
+  const Target &target;
   PassStatistic &numWidened;
 };
 
 struct WidenHalves : impl::WidenHalvesBase<WidenHalves> {
   void runOnOperation() override {
-    Widener widener(numWidened);
+    Target target = getTarget(getOperation());
+    Widener widener(target, numWidened);
     getOperation().walk([&](Operation *op) { widener.visit(op); });
     llvm::for_each(getOperation().getBody(), eraseDeadOps);
   }

@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include <sys/auxv.h>
+
 namespace dropforge::runtime {
 namespace {
 
@@ -16,7 +18,10 @@ struct Feature {
 #define DESCRIBE_FEATURE(name) {name, bool(__builtin_cpu_supports(name))},
 std::vector<Feature> listFeatures() { return {DF_X86_FEATURES(DESCRIBE_FEATURE)}; }
 #else
-std::vector<Feature> listFeatures() { return {}; }
+std::vector<Feature> listFeatures() {
+  // These are the DF_AARCH64_FEATURES, in order.
+  return {{"dotprod", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}};
+}
 #endif
 
 } // namespace

@@ -21,6 +21,8 @@
 //   member 1    a1 a1 b1 b1 c1 c1
 //
 // The members then act as more taps of a plain depthwise convolution.
+//
+// Packing also widens narrow operands, so a quantised image is bytes in memory and nowhere else.
 
 #include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/EvenSplit.h"
@@ -60,10 +62,20 @@ struct Axis {
   }
 };
 
+/// The type to sum in. For bytes that is `f32` while it holds every sum exactly, since a
+/// multiply-add of floats is faster than one of integers.
+Type chooseSumType(ConvOp op) {
+  Dim terms = product(ArrayRef(getShape(op.getFilter())).drop_back());
+  bool fitsFloat = isByteInteger(op.getInput().getType()) &&
+                   isByteInteger(op.getFilter().getType()) &&
+                   isKnownLessOrEqual(terms * UINT8_MAX * UINT8_MAX, 1 << 24);
+  return fitsFloat ? Builder(op).getF32Type() : getElementType(op);
+}
+
 class DepthwiseConv {
 public:
   DepthwiseConv(KernelBuilder &builder, ConvOp op)
-      : builder(builder), op(op), type(getElementType(op)), math(builder, type),
+      : builder(builder), op(op), type(chooseSumType(op)), math(builder, type),
         down(op, getRank(op) - 4), across(op, getRank(op) - 3),
         channels(getShape(op).back().getConstantTerm()),
         members(channels / int64_t(op.getGroups())), width(builder.target.getLanes(type)),
@@ -143,29 +155,35 @@ private:
                   position * patchChannels + lanes.lane, lanes);
   }
 
+  /// Reads one of the op's operands, in the type of the sums.
+  Value read(Value operand, const Dim &offset, const Lanes &lanes) {
+    Arithmetic own(builder, getElementType(operand));
+    return own.cast(own.fromStorage(builder.load(builder.getBuffer(operand), offset, lanes)), type);
+  }
+
   void packFilter(const Dim &channel, const Lanes &lanes) {
     int64_t count = down.taps * across.taps * members;
     builder.loop(0, count, count, [&](const Dim &row) {
-      Value weights =
-          builder.load(builder.getBuffer(op.getFilter()), row * channels + channel, lanes);
-      storePacked(math.fromStorage(weights), std::nullopt, filter, row);
+      storePacked(read(op.getFilter(), row * channels + channel, lanes), std::nullopt, filter, row);
     });
   }
 
   void packPatch(const Dim &channel, const Lanes &lanes) {
+    Value padding = op.getPad() ? read(op.getPad(), 0, lanes) : math.splat(0, lanes.count);
     builder.loop(0, down.getInputsPerPatch(), down.getInputsPerPatch(), [&](const Dim &row) {
       Dim y = at.row * down.stride + row - down.low;
       Value hasRow = builder.isWithin(y, down.input);
       builder.loop(
           0, across.getInputsPerPatch(), across.getInputsPerPatch(), [&](const Dim &column) {
             Dim x = at.column * across.stride + column - across.low;
-            auto read = [&] {
-              return Values{
-                  ElementEmitter(builder, lanes).emit(op.getInput(), getIndex(y, x, channel))};
+            auto readPixel = [&] {
+              return Values{read(op.getInput(),
+                                 linearize(getIndex(y, x, channel), getShape(op.getInput())),
+                                 lanes)};
             };
             Value vector = builder.branch(
                 builder.createOrFold<arith::AndIOp>(hasRow, builder.isWithin(x, across.input)),
-                read, [&] { return Values{math.splat(0, lanes.count)}; })[0];
+                readPixel, [&] { return Values{padding}; })[0];
             for (int64_t member : llvm::seq(members))
               storePacked(vector, member, patch,
                           (row * across.getInputsPerPatch() + column) * members + member);
@@ -208,10 +226,12 @@ private:
   void emitEpilogue(const Dim &row, const Dim &channel, const Lanes &lanes) {
     builder.loop(0, min(across.output - at.column, across.outputsPerPatch), across.outputsPerPatch,
                  [&](const Dim &pixel) {
+                   Value sum = builder.load(stripSums, pixel * patchChannels + lanes.lane, lanes);
+                   if (type != getElementType(op))
+                     sum = arith::FPToSIOp::create(
+                         builder, VectorType::get(lanes.count, getElementType(op)), sum);
                    ElementEmitter(builder, lanes)
-                       .storeResults(
-                           op, getIndex(at.row + row, at.column + pixel, channel),
-                           builder.load(stripSums, pixel * patchChannels + lanes.lane, lanes));
+                       .storeResults(op, getIndex(at.row + row, at.column + pixel, channel), sum);
                  });
   }
 

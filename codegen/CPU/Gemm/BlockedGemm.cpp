@@ -1,5 +1,7 @@
 #include "codegen/CPU/Gemm/BlockedGemm.h"
 
+#include "codegen/Builder/ElementEmitter.h"
+
 namespace dropforge {
 namespace {
 
@@ -9,21 +11,18 @@ constexpr int64_t blocksPerCache = 4;
 /// K is split into KC blocks only if a micro-panel is more than this many times as large as a block
 /// should be. Up to there it still fits the cache, and splitting costs more than it saves.
 constexpr int64_t maxBlocksPerMicroPanel = 3;
-/// The work of a task, which takes about twenty microseconds.
+/// The work of a task, which takes about twenty microseconds. A dot product counts as one.
 constexpr int64_t multiplyAddsPerTask = 1 << 20;
 /// MC / MR if K is split: how many register tiles use a KC block before the next one replaces it.
 constexpr int64_t rowTilesIfKIsSplit = 16;
-/// Rounding error grows with the length of a running sum. So if KC may exceed `maxUnchunkedDepth`,
-/// the accumulators restart from zero after each chunk of `chunkDepth`.
-constexpr int64_t maxUnchunkedDepth = 4096, chunkDepth = 1024;
+/// MC / MR if B is unpacked onto the stack, which takes as long as a few rows do.
+constexpr int64_t rowTilesIfUnpacking = 32;
+/// With no more rows than this, each weight is used too seldom to be worth unpacking.
+constexpr int64_t fewRows = 2;
+/// A GEMM with narrow weights has at least this many tasks, if it has the micro-panels.
+constexpr int64_t fewestTasks = 16;
 /// The denominator of the fixed-point number `Prefetch::rate`.
 constexpr int64_t prefetchRateScale = 1 << 12;
-
-/// The half-open range [begin, end).
-struct Range {
-  Dim begin, end;
-  Dim getSize() const { return end - begin; }
-};
 
 /// Splits [0, count) into parts whose sizes differ by one at most.
 struct Partition {
@@ -48,17 +47,17 @@ struct Partition {
 /// row tiles, and NC in micro-panels.
 class BlockedGemm {
 public:
-  /// Chooses MR and KC, which must be constants. `--df-pack-operands` has already chosen NR, which
-  /// is the last axis of the packed B.
-  BlockedGemm(KernelBuilder &builder, const Gemm &gemm)
-      : builder(builder), gemm(gemm), type(getElementType(gemm.op->getResult(0))),
-        math(builder, type), packedB(builder.getBuffer(gemm.op->getOperand(1))),
-        nr(getShape(gemm.op->getOperand(1)).back().getConstantTerm()),
-        blockElements(builder.target.l2Bytes / blocksPerCache / getElementBytes(type)),
-        microKernel(builder, type, nr), panels(ceilDiv(gemm.columns, nr)),
-        panelElements(gemm.segments * gemm.segmentLength * nr) {
+  /// Chooses MR and KC, which must be constants. `--df-pack-operands` has already chosen NR.
+  explicit BlockedGemm(TileMultiplier &multiplier)
+      : multiplier(multiplier), builder(multiplier.builder), gemm(multiplier.gemm),
+        nr(multiplier.nr), elementBytes(getElementBytes(gemm.op->getOperand(1).getType())),
+        blockElements(builder.target.l2Bytes / blocksPerCache / elementBytes),
+        stepDepth(gemm.kind ? gemm.kind.getStepDepth() : 1),
+        unpacksB(multiplier.getDepthSplit() == TileMultiplier::DepthSplit::ForUnpacking),
+        hasNarrowB(elementBytes < getElementBytes(gemm.op->getResultTypes()[0])),
+        panels(ceilDiv(gemm.columns, nr)), panelElements(multiplier.getPanelElements()) {
     // MR is as many rows as the registers hold, which decides the number of row tiles.
-    mr = microKernel.getMaxRows();
+    mr = multiplier.getMaxRows();
     rowTiles = ceilDiv(gemm.rows, mr);
     // A last tile of one or two rows would have too few accumulators to keep the multipliers busy.
     // So the rows are spread evenly, over tiles of MR and of MR - 1 rows. If M is known, MR shrinks
@@ -68,33 +67,44 @@ public:
 
     // KC is all of K, unless a single micro-panel would overflow the cache before the next row tile
     // could reuse it. K is then cut so that KC x NR is about one block.
-    if (panelElements.isStatic() && rowTiles != 1 &&
+    if (multiplier.getDepthSplit() == TileMultiplier::DepthSplit::ForCache &&
+        panelElements.isStatic() && rowTiles != 1 &&
         isKnownLess(maxBlocksPerMicroPanel * blockElements, panelElements))
       kcBlocks = ceilDiv(panelElements, blockElements).getConstantTerm();
+    if (unpacksB && mr > fewRows)
+      kcBlocks = ceilDiv(gemm.getDepth(), TileMultiplier::unpackedDepth).getConstantTerm();
     // If there are several segments, a KC block takes whole ones.
     if (gemm.segments != 1)
       kcBlocks = std::min(kcBlocks, gemm.segments.getConstantTerm());
 
     // With one KC block, each register tile goes straight on to its epilogue. With several, NC is
     // one micro-panel, and the MC x NR partial sums wait on the stack from one block to the next.
-    sums = builder.allocateStack(math.getRegisterType(),
-                                 (kcBlocks > 1 ? rowTilesIfKIsSplit : 1) * mr * nr);
+    rowTilesPerPanel = unpacksB ? rowTilesIfUnpacking : kcBlocks > 1 ? rowTilesIfKIsSplit : 0;
+    sums = builder.allocateStack(
+        Arithmetic(builder, getElementType(gemm.op->getResult(0))).getRegisterType(),
+        (kcBlocks > 1 ? rowTilesPerPanel : 1) * mr * nr);
   }
 
   /// Chooses NC and MC, which may depend on symbolic sizes, and emits a task.
   void emit() {
     // NC is as many whole micro-panels as fit a block, and at least one.
     Dim panelsPerBlock = max(min(floorDiv(blockElements, max(panelElements, 1)), panels), 1);
+    if (hasNarrowB)
+      panelsPerBlock =
+          min(panelsPerBlock, max(floorDiv(gemm.batches * panels * rowTiles, fewestTasks), 1));
+    if (unpacksB)
+      panelsPerBlock = 1;
     auto ncBlocks = Partition::bySize(panels, panelsPerBlock);
 
     // A is not packed, so MC need not fit any cache, and only sets the size of a task. A row tile
     // takes MR * K * NC multiply-adds, and a task gets as many row tiles as make up its work. If
     // that leaves too few tasks for a machine of many cores, `getItemsPerTask` makes them smaller.
-    Dim rowTilesPerTask =
-        floorDiv(multiplyAddsPerTask / mr, max(panelElements * panelsPerBlock, 1));
-    rowTilesPerTask = kcBlocks > 1 ? rowTilesIfKIsSplit
-                                   : builder.target.getItemsPerTask(
-                                         gemm.batches * ncBlocks.parts * rowTiles, rowTilesPerTask);
+    Dim rowTilesPerTask = floorDiv(multiplyAddsPerTask * stepDepth / mr,
+                                   max(gemm.getDepth() * nr * panelsPerBlock, 1));
+    rowTilesPerTask = rowTilesPerPanel > 0
+                          ? rowTilesPerPanel
+                          : builder.target.getItemsPerTask(gemm.batches * ncBlocks.parts * rowTiles,
+                                                           rowTilesPerTask);
     auto mcBlocks = Partition::bySize(rowTiles, rowTilesPerTask);
 
     // The MC block varies fastest. A thread takes consecutive tasks, and so reads each block of B
@@ -108,14 +118,6 @@ public:
   }
 
 private:
-  /// A part of K: the same positions `k` in each of some segments. It is a KC block, or a chunk of
-  /// one.
-  struct DepthRange {
-    /// 0 for the part that starts K, whose sums are stored. Those of all others are added to them.
-    Dim number;
-    Range segments, k;
-  };
-
   /// How the microkernel prefetches the next block of B, which follows the current one in memory.
   ///
   /// Each of `n` row tiles reads the whole of the current block. If each element that they read
@@ -134,8 +136,8 @@ private:
   /// One register tile's work within one KC block.
   struct Tile {
     Dim batch, firstRow;
-    Dim panelOffset; ///< Where its micro-panel starts in `packedB`.
-    Dim sumsOffset;  ///< Where its MR x NR sums start in `sums`.
+    Dim panel;      ///< The number of its micro-panel, counting those of earlier batches.
+    Dim sumsOffset; ///< Where its MR x NR sums start in `sums`.
     DepthRange kcBlock;
     Prefetch prefetch;
   };
@@ -146,8 +148,8 @@ private:
       return {number,
               Partition{gemm.segments, kcBlocks}.getPart(builder, number),
               {0, gemm.segmentLength}};
-    Dim kc =
-        ceilDiv(gemm.segmentLength, kcBlocks * MicroKernel::depthUnroll) * MicroKernel::depthUnroll;
+    int64_t unroll = multiplier.microKernel.depthUnroll;
+    Dim kc = ceilDiv(gemm.segmentLength, kcBlocks * unroll) * unroll;
     return {number, {0, 1}, {number * kc, builder.let(min((number + 1) * kc, gemm.segmentLength))}};
   }
 
@@ -159,8 +161,9 @@ private:
     Dim tallTiles = builder.let(max(gemm.rows - rowTiles * (mr - 1), 0));
 
     // The elements of each micro-panel that belong to this KC block.
-    Range inPanel = {(kcBlock.segments.begin * gemm.segmentLength + kcBlock.k.begin) * nr,
-                     ((kcBlock.segments.end - 1) * gemm.segmentLength + kcBlock.k.end) * nr};
+    Range inPanel = {
+        multiplier.countElements(kcBlock.segments.begin * gemm.segmentLength + kcBlock.k.begin),
+        multiplier.countElements((kcBlock.segments.end - 1) * gemm.segmentLength + kcBlock.k.end)};
     // The row tiles that read this block of B before the next one is needed. If K is split, this
     // task itself goes on to the next KC block. Otherwise the tasks of all MC blocks come first.
     Range readers = kcBlocks > 1 ? mcBlock : Range{0, rowTiles};
@@ -169,6 +172,10 @@ private:
     // For a symbolic M the number is a guess. A wrong one only leaves some lines to the hardware.
     int64_t staticReaders =
         std::max<int64_t>(readers.getSize().getStatic().value_or(rowTilesIfKIsSplit), 1);
+
+    if (unpacksB && mr > fewRows)
+      builder.when(builder.isLess(mr - 2, gemm.rows),
+                   [&] { multiplier.beginMicroPanel(batch * panels + ncBlock.begin, kcBlock); });
 
     builder.loop(mcBlock.begin, mcBlock.end, rowTiles, [&](const Dim &rowTile) {
       // The rows that this tile stores. Each earlier tile has MR - 1, and one more if it is tall.
@@ -183,12 +190,13 @@ private:
       Dim firstComputed = gemm.rows.isStatic()
                               ? firstRow
                               : builder.let(max(min(firstRow, gemm.rows - (mr - 1)), 0));
+      multiplier.beginRowTile(batch, {firstComputed, min(firstComputed + mr, gemm.rows)}, mr);
 
       builder.loop(ncBlock.begin, ncBlock.end, panels, [&](const Dim &panel) {
         Dim earlierTiles = (rowTile - readers.begin) * ncBlock.getSize() + panel - ncBlock.begin;
         Tile tile = {.batch = batch,
                      .firstRow = firstComputed,
-                     .panelOffset = (batch * panels + panel) * panelElements,
+                     .panel = batch * panels + panel,
                      .sumsOffset = kcBlocks > 1 ? (rowTile - mcBlock.begin) * mr * nr : 0,
                      .kcBlock = kcBlock,
                      .prefetch = {nextBlock,
@@ -199,11 +207,11 @@ private:
         auto emitEitherHeight = [&] {
           builder.when(
               builder.isLess(tallTiles == rowTiles ? -1 : rowTile, tallTiles),
-              [&] { emitTile(tile, listRows(firstComputed, mr)); },
-              [&] { emitTile(tile, listRows(firstComputed, mr - 1)); });
+              [&] { emitTile(tile, listRows(firstComputed, mr), mr <= fewRows); },
+              [&] { emitTile(tile, listRows(firstComputed, mr - 1), mr <= fewRows); });
         };
         builder.when(builder.isLess(mr - 2, gemm.rows), emitEitherHeight,
-                     [&] { emitRowPairs(tile); });
+                     [&] { emitFewRows(tile); });
 
         Dim skipped = firstRow - firstComputed;
         builder.when(
@@ -218,62 +226,36 @@ private:
   }
 
   /// Handles an M that turns out too small for either height, as in decoding one token, with
-  /// register tiles of two rows. An odd last row is computed twice, which costs little, since
-  /// reading B then takes longer than the arithmetic.
-  void emitRowPairs(Tile tile) {
+  /// register tiles of two rows. An odd last row is computed twice. With wide weights that costs
+  /// little, since reading B takes longer than the arithmetic. Narrow ones get a tile for a single
+  /// row.
+  void emitFewRows(Tile tile) {
     tile.prefetch.staticReaders = 1;
-    builder.loop(0, ceilDiv(gemm.rows, 2), mr, [&](const Dim &pair) {
-      tile.sumsOffset = 2 * pair * nr;
-      emitTile(tile, {2 * pair, builder.let(min(2 * pair + 1, gemm.rows - 1))});
-    });
-  }
-
-  /// Adds the tile's KC block to its `sums`, in chunks if the block may be deep.
-  void emitTile(const Tile &tile, ArrayRef<Dim> rows) {
-    const DepthRange &kcBlock = tile.kcBlock;
-    if (isKnownLessOrEqual(gemm.segments * gemm.segmentLength, kcBlocks * maxUnchunkedDepth))
-      return emitMicroKernel(tile, rows, kcBlock);
-
-    // A chunk is several short segments, or a part of a long one.
-    Dim segmentsPerChunk = max(floorDiv(chunkDepth, max(gemm.segmentLength, 1)), 1);
-    Dim segmentChunks =
-        gemm.segments == 1 ? 1 : builder.let(ceilDiv(kcBlock.segments.getSize(), segmentsPerChunk));
-    Dim kChunks = builder.let(max(ceilDiv(kcBlock.k.getSize(), chunkDepth), 1));
-    auto getChunk = [&](const Range &whole, const Dim &chunks, const Dim &length,
-                        const Dim &chunk) {
-      Dim begin = whole.begin + chunk * length;
-      return chunks == 1 ? whole : Range{begin, builder.let(min(begin + length, whole.end))};
-    };
-    builder.loop(0, segmentChunks, segmentChunks, [&](const Dim &outer) {
-      builder.loop(0, kChunks, kChunks, [&](const Dim &inner) {
-        // The sum of the three numbers is 0 only for the very first chunk of K.
-        emitMicroKernel(tile, rows,
-                        {kcBlock.number + outer + inner,
-                         getChunk(kcBlock.segments, segmentChunks, segmentsPerChunk, outer),
-                         getChunk(kcBlock.k, kChunks, chunkDepth, inner)});
+    auto emitPairs = [&] {
+      builder.loop(0, ceilDiv(gemm.rows, 2), mr, [&](const Dim &pair) {
+        tile.sumsOffset = 2 * pair * nr;
+        emitTile(tile, {2 * pair, builder.let(min(2 * pair + 1, gemm.rows - 1))}, true);
       });
+    };
+    if (!hasNarrowB)
+      return emitPairs();
+    builder.when(builder.isLess(1, gemm.rows), emitPairs, [&] {
+      tile.sumsOffset = 0;
+      emitTile(tile, {0}, true);
     });
   }
 
-  /// Accumulates one part of K in registers, across all of its segments, and adds it to `sums`.
-  void emitMicroKernel(const Tile &tile, ArrayRef<Dim> rows, const DepthRange &depth) {
-    auto accumulateSegment = [&](const Dim &segment, ValueRange accumulators) {
-      auto readA = llvm::map_to_vector(
-          rows, [&](const Dim &row) { return gemm.locateSegment(tile.batch, row, segment); });
-      auto getOffsetInPanel = [&](const Dim &k) { return (segment * gemm.segmentLength + k) * nr; };
-      auto readB = [&](const Dim &k, const Dim &column, const Lanes &lanes) {
-        return math.fromStorage(
-            builder.load(packedB, tile.panelOffset + getOffsetInPanel(k) + column, lanes));
-      };
-      auto prefetch = [&](const Dim &k) { emitPrefetch(tile.prefetch, getOffsetInPanel(k)); };
-      return microKernel.accumulate(
-          {readA, readB, depth.k.begin, depth.k.end, gemm.segmentLength, prefetch}, accumulators);
-    };
-    microKernel.emit(int64_t(rows.size()), {sums, tile.sumsOffset, nr},
-                     builder.isLess(0, depth.number), [&](const Values &zeros) {
-                       return builder.loopCarrying(depth.segments.begin, depth.segments.end,
-                                                   gemm.segments, zeros, accumulateSegment);
-                     });
+  void emitTile(const Tile &tile, ArrayRef<Dim> rows, bool hasFewRows) {
+    auto prefetch = [&](const Dim &offset) { emitPrefetch(tile.prefetch, offset); };
+    multiplier.multiply({.batch = tile.batch,
+                         .panel = tile.panel,
+                         .firstRow = tile.firstRow,
+                         .rows = rows,
+                         .kcBlock = tile.kcBlock,
+                         .kcBlocks = kcBlocks,
+                         .sums = {sums, tile.sumsOffset, nr},
+                         .hasFewRows = hasFewRows,
+                         .prefetch = prefetch});
   }
 
   /// Prefetches the share of the next block that falls to one iteration of the microkernel's loop.
@@ -283,11 +265,12 @@ private:
       return;
     Dim fetched = builder.let(floorDiv(
         builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchRateScale));
-    // The iteration reads `depthUnroll * nr` elements, and must fetch 1/n as many.
-    int64_t cacheLine = bufferAlignment / getElementBytes(type);
-    for (int64_t ahead = 0; ahead * prefetch.staticReaders < MicroKernel::depthUnroll * nr;
-         ahead += cacheLine)
-      builder.prefetch(packedB, prefetch.nextBlock + fetched + ahead);
+    // The iteration must fetch 1/n as many elements as it reads.
+    int64_t read =
+        multiplier.countElements(multiplier.microKernel.depthUnroll * stepDepth).getConstantTerm();
+    for (int64_t ahead = 0; ahead * prefetch.staticReaders < read;
+         ahead += bufferAlignment / elementBytes)
+      builder.prefetch(multiplier.packedB, prefetch.nextBlock + fetched + ahead);
   }
 
   /// Runs the epilogue on the given `rows` of the tile's sums. It is a loop that reads the stack,
@@ -309,26 +292,27 @@ private:
         [&] { emitColumns(builder.let(gemm.columns - fullPanels * nr)); });
   }
 
+  TileMultiplier &multiplier;
   KernelBuilder &builder;
   const Gemm &gemm;
-  Type type;
-  Arithmetic math;
-  Value packedB;
   Value sums; ///< The register tiles of C, on the stack.
   int64_t nr;
+  int64_t elementBytes;  ///< Of B.
   int64_t blockElements; ///< How large a block of B should be.
+  int64_t stepDepth;
+  bool unpacksB;
+  bool hasNarrowB; ///< Whether its elements are smaller than those of C.
   int64_t mr = 0;
   int64_t kcBlocks = 1; ///< ceil(K / KC)
-  MicroKernel microKernel;
+  /// MC / MR if a task has a single micro-panel, whose KC blocks are its outer loop. Otherwise 0.
+  int64_t rowTilesPerPanel = 0;
   Dim panels;        ///< ceil(N / NR)
-  Dim panelElements; ///< K * NR
+  Dim panelElements; ///< K * NR, unless weights share their bytes.
   Dim rowTiles;      ///< ceil(M / MR)
 };
 
 } // namespace
 
-void emitBlockedGemm(KernelBuilder &builder, const Gemm &gemm) {
-  BlockedGemm(builder, gemm).emit();
-}
+void emitBlockedGemm(TileMultiplier &multiplier) { BlockedGemm(multiplier).emit(); }
 
 } // namespace dropforge

@@ -37,37 +37,18 @@
 // - Weights come from main memory, and A is seldom tall enough to hide that. So it is B that stays
 //   in the second-level cache, and the microkernel prefetches the next block while it computes.
 // - C is never read or accumulated in memory. Each element is stored once, after the epilogue.
+//
+// The loops are the same for all types of operand. A `TileMultiplier` computes each register tile.
 
 #ifndef DROPFORGE_CODEGEN_CPU_GEMM_BLOCKEDGEMM_H
 #define DROPFORGE_CODEGEN_CPU_GEMM_BLOCKEDGEMM_H
 
-#include "codegen/Builder/ElementEmitter.h"
-#include "codegen/CPU/Gemm/MicroKernel.h"
+#include "codegen/CPU/Gemm/TileMultiplier.h"
 
 namespace dropforge {
 
-/// An op seen as a batch of GEMMs.
-///
-/// K is cut into `segments` of `segmentLength`, and each segment of a row of A is located on its
-/// own. So A need not exist as a matrix. A matmul has one segment, and a convolution has one for
-/// each tap of its window.
-struct Gemm {
-  /// The kernel's leading op. Its second operand is B, as `[batches..., ceil(N/NR), K, NR]`.
-  Operation *op;
-  Dim batches;
-  Dim rows;    ///< M
-  Dim columns; ///< N
-  Dim segments, segmentLength;
-
-  /// Locates a segment of a row of A, outside the microkernel's loop, and returns its reader.
-  function_ref<MicroKernel::RowReader(const Dim &batch, const Dim &row, const Dim &segment)>
-      locateSegment;
-  /// The index into the result of `op` of an element of C.
-  function_ref<Shape(const Dim &batch, const Dim &row, const Dim &column)> getResultIndex;
-};
-
-/// Emits the whole kernel: its tasks, its loops and its epilogue.
-void emitBlockedGemm(KernelBuilder &builder, const Gemm &gemm);
+/// Emits the whole kernel of the multiplier's GEMM: its tasks, its loops and its epilogue.
+void emitBlockedGemm(TileMultiplier &multiplier);
 
 } // namespace dropforge
 

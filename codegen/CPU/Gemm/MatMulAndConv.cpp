@@ -1,17 +1,41 @@
 // The CPU's schedules for `df.matmul` and `df.conv`, which describe each as a `Gemm`.
 
+#include "codegen/CPU/Gemm/MatMulAndConv.h"
+
 #include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/Gemm/BlockedGemm.h"
+#include "codegen/CPU/Gemm/DotMultiplier.h"
+#include "codegen/CPU/Gemm/FmaMultiplier.h"
 #include "codegen/CPU/Gemm/ImplicitIm2col.h"
 #include "dropforge/IR/Ops/MatMul.h"
 
 namespace dropforge {
 
-static void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
-  Shape shape = getShape(op);
+static bool usesDotProducts(MicroKernelAttr kind) { return kind && kind.getDot() != Dot::Fma; }
+
+static void emitGemm(KernelBuilder &builder, const Gemm &gemm) {
+  std::unique_ptr<TileMultiplier> multiplier;
+  if (usesDotProducts(gemm.kind))
+    multiplier = std::make_unique<DotMultiplier>(builder, gemm);
+  else
+    multiplier = std::make_unique<FmaMultiplier>(builder, gemm);
+  emitBlockedGemm(*multiplier);
+}
+
+LogicalResult verifyDepth(Operation *op, MicroKernelAttr kind, const Dim &depth) {
+  if (usesDotProducts(kind) && !(depth.isStatic() && isKnownLessOrEqual(depth, Outlier::maxDepth)))
+    return op->emitOpError() << "needs a static K of at most " << Outlier::maxDepth
+                             << " for its microkernel";
+  return success();
+}
+
+void withMatMulGemm(KernelBuilder &builder, Operation *op, MicroKernelAttr kind,
+                    function_ref<void(Gemm)> body) {
+  Value lhs = op->getOperand(0);
+  Shape shape = getShape(op->getResult(0));
   // B ends in `[micro-panels, K, NR]`. If it has no batch axes, all batches share it, and those of
   // A count as more rows of one GEMM.
-  size_t batchRank = getRank(op.getRhs()) - 3;
+  size_t batchRank = getRank(op->getOperand(1)) - 3;
   ArrayRef<Dim> batches = ArrayRef(shape).take_front(batchRank),
                 rows = ArrayRef(shape).drop_front(batchRank).drop_back();
 
@@ -24,11 +48,35 @@ static void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
   auto locateSegment = [&](const Dim &batch, const Dim &row,
                            const Dim &) -> MicroKernel::RowReader {
     return [&, batch, row](const Dim &k, const Lanes &lanes) {
-      return ElementEmitter(builder, lanes).emit(op.getLhs(), getIndex(batch, row, k));
+      Shape index = getIndex(batch, row, k);
+      if (Value buffer = builder.getBuffer(lhs))
+        return builder.load(buffer, linearize(index, getShape(lhs)), lanes);
+      return Arithmetic(builder, getElementType(lhs))
+          .toStorage(ElementEmitter(builder, lanes).emit(lhs, index));
     };
   };
-  emitBlockedGemm(builder, {op, product(batches), product(rows), shape.back(), 1,
-                            getShape(op.getLhs()).back(), locateSegment, getIndex});
+  body({op, product(batches), product(rows), shape.back(), 1, getShape(lhs).back(), locateSegment,
+        getIndex, kind});
+}
+
+static void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
+  withMatMulGemm(builder, op, op.getMicrokernelAttr(), [&](Gemm gemm) {
+    gemm.outliers = op.getOutliers();
+    emitGemm(builder, gemm);
+  });
+}
+
+/// A buffer of `size` copies of what `op` pads its input with.
+static Value emitPaddingRow(KernelBuilder &builder, ConvOp op, int64_t size) {
+  Value image = builder.getBuffer(op.getInput());
+  if (!op.getPad())
+    return builder.getZeros(image, size);
+  Value row = builder.allocateStack(getElementType(image), size);
+  builder.loopVectors(
+      size, builder.target.vectorBytes, [&](const Dim &position, const Lanes &lanes) {
+        builder.store(builder.load(builder.getBuffer(op.getPad()), 0, lanes), row, position, lanes);
+      });
+  return memref::CastOp::create(builder, image.getType(), row);
 }
 
 /// Each group is one GEMM of the batch. M is the number of output pixels, N the group's output
@@ -40,21 +88,20 @@ void scheduleConv(KernelBuilder &builder, ConvOp op) {
   ArrayRef<Dim> pixels = ArrayRef(output).drop_back();
   Dim columns = floorDiv(output.back(), groups);
 
-  Arithmetic math(builder, getElementType(op));
   Value image = builder.getBuffer(op.getInput());
-  // A segment in the padding is redirected to a row of zeros, so the microkernel has no border
+  // A segment in the padding is redirected to a row of padding, so the microkernel has no border
   // tests.
-  Value zeros = op.getWindow().isPadded()
-                    ? builder.getZeros(image, im2col.getSegmentLength().getConstantTerm())
-                    : nullptr;
+  Value padding = op.getWindow().isPadded()
+                      ? emitPaddingRow(builder, op, im2col.getSegmentLength().getConstantTerm())
+                      : nullptr;
 
   auto locateSegment = [&](const Dim &group, const Dim &row,
                            const Dim &segment) -> MicroKernel::RowReader {
     auto [offset, isInside] = im2col.locate(builder, group, delinearize(row, pixels), segment);
-    auto [buffer, first] = zeros ? builder.selectOrZeros(isInside, image, offset, zeros)
-                                 : std::pair(image, builder.let(offset));
+    auto [buffer, first] = padding ? builder.selectOrPadding(isInside, image, offset, padding)
+                                   : std::pair(image, builder.let(offset));
     return [&, buffer, first](const Dim &k, const Lanes &lanes) {
-      return math.fromStorage(builder.load(buffer, first + k, lanes));
+      return builder.load(buffer, first + k, lanes);
     };
   };
   auto getResultIndex = [&](const Dim &group, const Dim &row, const Dim &column) {
@@ -62,19 +109,24 @@ void scheduleConv(KernelBuilder &builder, ConvOp op) {
     index.push_back(group * columns + column);
     return index;
   };
-  emitBlockedGemm(builder, {op, groups, product(pixels), columns, im2col.getSegmentCount(),
-                            im2col.getSegmentLength(), locateSegment, getResultIndex});
+  emitGemm(builder, {op, groups, product(pixels), columns, im2col.getSegmentCount(),
+                     im2col.getSegmentLength(), locateSegment, getResultIndex,
+                     op.getMicrokernelAttr(), op.getOutliers()});
 }
 
 static const RegisterSchedule<MatMulOp> matMulSchedule({
     .emit = scheduleMatMul,
     .verify =
         [](MatMulOp op, const Target &target) {
-          return failed(verifyOnCpu(op, target)) ? failure() : verifyPacked(op, op.getPacked());
+          return failure(
+              failed(verifyOnCpu(op, target)) || failed(verifyPacked(op, op.getPacked())) ||
+              failed(verifyDepth(op, op.getMicrokernelAttr(), getShape(op.getLhs()).back())));
         },
     .countMultiplyAdds = [](MatMulOp op) -> MultiplyAdds {
       return {getElementCount(op), getShape(op.getLhs()).back()};
     },
+    // A dot product reads several values of K at once, which must be adjacent.
+    .refusesPrologues = [](MatMulOp op) { return usesDotProducts(op.getMicrokernelAttr()); },
     .firstOperand = Prologue::Transpose,
 });
 

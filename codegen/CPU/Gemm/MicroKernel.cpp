@@ -2,9 +2,17 @@
 
 namespace dropforge {
 
-MicroKernel::MicroKernel(KernelBuilder &builder, Type elementType, int64_t nr)
-    : builder(builder), math(builder, elementType), nr(nr),
-      lanes(builder.makeLanes(std::gcd(nr, builder.target.getLanes(elementType)))) {}
+static int64_t chooseDepthUnroll(MicroKernelAttr kind) {
+  constexpr int64_t usual = 4;
+  return kind ? std::max({usual, kind.getChain(), kind.getPackingDepth() / kind.getStepDepth()})
+              : usual;
+}
+
+MicroKernel::MicroKernel(KernelBuilder &builder, Type accumulatorType, int64_t nr,
+                         MicroKernelAttr kind, bool isASigned)
+    : depthUnroll(chooseDepthUnroll(kind)), builder(builder), math(builder, accumulatorType),
+      nr(nr), kind(kind), dot(kind ? kind.getDot() : Dot::Fma), isASigned(isASigned),
+      lanes(builder.makeLanes(std::gcd(nr, builder.target.getLanes(accumulatorType)))) {}
 
 void MicroKernel::emit(int64_t mr, const Destination &destination, Value addsToDestination,
                        function_ref<Values(Values)> body) {
@@ -26,11 +34,12 @@ void MicroKernel::emit(int64_t mr, const Destination &destination, Value addsToD
 }
 
 Values MicroKernel::accumulate(const Operands &operands, Values accumulators) {
+  int64_t chain = kind ? kind.getChain() : 1;
   auto emitUnrolled = [&](const Dim &iteration, Values carried) {
     if (operands.prefetch)
       operands.prefetch(iteration * depthUnroll);
-    for (int64_t k : llvm::seq(depthUnroll))
-      carried = addOuterProduct(operands, iteration * depthUnroll + k, carried);
+    for (int64_t k = 0; k < depthUnroll; k += chain)
+      carried = addOuterProducts(operands, iteration * depthUnroll + k, chain, carried);
     return carried;
   };
   Dim unrolledEnd = floorDiv(operands.end, depthUnroll);
@@ -40,22 +49,68 @@ Values MicroKernel::accumulate(const Operands &operands, Values accumulators) {
   if (mod(operands.depth, depthUnroll) == 0)
     return accumulators;
   // The remainder takes one k at a time.
-  return builder.loopCarrying(max(unrolledEnd * depthUnroll, operands.begin), operands.end,
-                              operands.depth, accumulators,
-                              std::bind_front(&MicroKernel::addOuterProduct, this, operands));
+  return builder.loopCarrying(
+      max(unrolledEnd * depthUnroll, operands.begin), operands.end, operands.depth, accumulators,
+      [&](const Dim &k, ValueRange carried) { return addOuterProducts(operands, k, 1, carried); });
+}
+
+Values MicroKernel::addOuterProducts(const Operands &operands, const Dim &first, int64_t count,
+                                     Values accumulators) {
+  if (dot != Dot::U8I8x2)
+    return addOuterProduct(operands, first, accumulators);
+  DotProduct product(builder, dot);
+  // A short chain is finished for one row before the next, so its 16-bit sums need few registers.
+  if (count <= (getenv("DF_RM") ? atoi(getenv("DF_RM")) : 2)) {
+    auto rowsOfB = llvm::map_to_vector(
+        llvm::seq(count), [&](int64_t step) { return readRowOfB(operands, first + step); });
+    Value *accumulator = accumulators.begin();
+    for (const RowReader &readA : operands.readA) {
+      Values pairs(rowsOfB[0].size());
+      for (auto [step, rowOfB] : llvm::enumerate(rowsOfB))
+        for (Value a = readA(first + int64_t(step), lanes);
+             auto [sum, b] : llvm::zip(pairs, rowOfB))
+          sum = multiplyAdd(a, b, sum);
+      for (Value sum : pairs) {
+        *accumulator = product.widen(sum, *accumulator);
+        ++accumulator;
+      }
+    }
+    return accumulators;
+  }
+  // A long one keeps a whole tile of 16-bit sums in registers, and the accumulators wait on the
+  // stack.
+  Values pairs(accumulators.size());
+  for (int64_t step : llvm::seq(count))
+    pairs = addOuterProduct(operands, first + step, pairs);
+  for (auto [accumulator, sum] : llvm::zip(accumulators, pairs))
+    accumulator = product.widen(sum, accumulator);
+  return accumulators;
 }
 
 Values MicroKernel::addOuterProduct(const Operands &operands, const Dim &k, Values accumulators) {
-  Values rowOfB;
-  for (int64_t column = 0; column < nr; column += lanes.count)
-    rowOfB.push_back(operands.readB(k, column + lanes.lane, lanes));
+  Values rowOfB = readRowOfB(operands, k);
   Value *accumulator = accumulators.begin();
   for (const RowReader &readA : operands.readA)
     for (Value a = readA(k, lanes); Value b : rowOfB) {
-      *accumulator = math.multiplyAdd(a, b, *accumulator);
+      *accumulator = multiplyAdd(a, b, *accumulator);
       ++accumulator;
     }
   return accumulators;
+}
+
+Values MicroKernel::readRowOfB(const Operands &operands, const Dim &k) {
+  Values row;
+  for (int64_t column = 0; column < nr; column += lanes.count)
+    row.push_back(operands.readB(k, column + lanes.lane, lanes));
+  return row;
+}
+
+Value MicroKernel::multiplyAdd(Value a, Value b, Value accumulator) {
+  if (dot == Dot::Fma)
+    return math.multiplyAdd(a, b, accumulator);
+  if (isASigned && dot != Dot::I8x4)
+    std::swap(a, b);
+  return DotProduct(builder, dot).accumulate(a, b, accumulator);
 }
 
 } // namespace dropforge

@@ -12,19 +12,19 @@
 //   A[5, k]  ->        c50        c51             and 1 register for the broadcast
 //
 // That is 12 multiply-adds for 8 loads. Callers supply A and B as functions that emit those loads.
+//
+// With a dot-product instruction, one *step* covers 2 or 4 values of K. The loads then give the
+// words of DotProduct.h, and `k` counts steps.
 
 #ifndef DROPFORGE_CODEGEN_CPU_GEMM_MICROKERNEL_H
 #define DROPFORGE_CODEGEN_CPU_GEMM_MICROKERNEL_H
 
-#include "codegen/Builder/KernelBuilder.h"
+#include "codegen/CPU/Gemm/DotProduct.h"
 
 namespace dropforge {
 
 class MicroKernel {
 public:
-  /// How many values of k one iteration of the loop handles.
-  static constexpr int64_t depthUnroll = 4;
-
   /// Emits element `k` of one row of A, broadcast to all lanes.
   using RowReader = std::function<Value(const Dim &k, const Lanes &)>;
 
@@ -47,10 +47,15 @@ public:
     Dim offset, rowStride;
   };
 
-  MicroKernel(KernelBuilder &builder, Type elementType, int64_t nr);
+  /// A null `kind` stands for plain multiply-adds. If the instruction takes one signed operand,
+  /// `isASigned` says which that is.
+  MicroKernel(KernelBuilder &builder, Type accumulatorType, int64_t nr,
+              MicroKernelAttr kind = nullptr, bool isASigned = false);
 
   /// The largest MR whose accumulators fit the registers.
-  int64_t getMaxRows() const { return builder.target.getTileRows(nr / lanes.count); }
+  int64_t getMaxRows() const { return builder.target.getTileRows(nr / lanes.count, kind); }
+  /// The lanes of one accumulator.
+  const Lanes &getLanes() const { return lanes; }
 
   /// Computes a register tile of `mr` rows. `body` takes accumulators of zeros, and passes them
   /// through one or more calls of `accumulate`. The tile is then added to `destination` if the `i1`
@@ -60,13 +65,25 @@ public:
   /// Emits the loop over k, and returns the updated `accumulators`, which are in row-major order.
   Values accumulate(const Operands &operands, Values accumulators);
 
+  /// How many values of k one iteration of the loop handles. It covers whole chains, and whole rows
+  /// of a micro-panel of narrow weights, so that their shifts are constants.
+  const int64_t depthUnroll;
+
 private:
+  /// Adds the outer products of `count` steps from `first` on, which are one chain at most.
+  Values addOuterProducts(const Operands &operands, const Dim &first, int64_t count,
+                          Values accumulators);
   Values addOuterProduct(const Operands &operands, const Dim &k, Values accumulators);
+  Values readRowOfB(const Operands &operands, const Dim &k);
+  Value multiplyAdd(Value a, Value b, Value accumulator);
 
   KernelBuilder &builder;
   Arithmetic math;
   int64_t nr;
-  Lanes lanes; ///< Of one accumulator.
+  MicroKernelAttr kind;
+  Dot dot;
+  bool isASigned;
+  Lanes lanes;
 };
 
 } // namespace dropforge

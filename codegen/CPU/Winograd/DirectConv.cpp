@@ -143,8 +143,8 @@ private:
     Shape shape = getShape(conv.image), shift = builder.unravel(tap, {taps, taps});
     Dim y = pixel.index[1] + shift[0] - conv.low[0], x = pixel.index[2] + shift[1] - conv.low[1];
     Value image = builder.getBuffer(conv.image), isInside = isInImage(y, x);
-    return builder.selectOrZeros(isInside, image, linearize({pixel.index[0], y, x, 0}, shape),
-                                 builder.getZeros(image, shape.back().getConstantTerm()));
+    return builder.selectOrPadding(isInside, image, linearize({pixel.index[0], y, x, 0}, shape),
+                                   builder.getZeros(image, shape.back().getConstantTerm()));
   }
 
   /// Whether the window has anything but zeros in `inputs` channels, from `firstInput` on.

@@ -32,7 +32,7 @@ TileTransform::Source TileTransform::readImage(KernelBuilder &builder, Value ima
     Dim y = tile[1] * stride + row - low[0], x = tile[2] * stride + column - low[1];
     Value isInside = builder.isWithin(y, shape[1]);
     isInside = builder.createOrFold<arith::AndIOp>(isInside, builder.isWithin(x, shape[2]));
-    auto [buffer, start] = builder.selectOrZeros(
+    auto [buffer, start] = builder.selectOrPadding(
         isInside, builder.getBuffer(image), linearize({tile[0], y, x, firstChannel}, shape), zeros);
     return [=, &builder](const Dim &channel, const Lanes &lanes) {
       return Arithmetic(builder, getElementType(image))

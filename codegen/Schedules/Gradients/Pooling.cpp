@@ -94,7 +94,7 @@ static void schedulePoolArgmax(KernelBuilder &builder, PoolArgmaxOp op) {
   Arithmetic math(builder, getElementType(op.getInput())), tapMath(builder, getElementType(op));
   // The accumulators are the best tap's number and its value. The value starts as NaN, with which
   // every comparison is false, so the first tap inside the image always replaces it.
-  auto start = [&](const Lanes &lanes) {
+  auto start = [&](const Dim &, const Lanes &lanes) {
     return Values{tapMath.splat(0, lanes.count), math.splat(NAN, lanes.count)};
   };
   auto update = [&](ValueRange best, Value input, ArrayRef<Dim> tap, const Lanes &lanes) {

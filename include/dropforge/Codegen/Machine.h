@@ -17,6 +17,8 @@ namespace dropforge {
 /// real caches, or any CPU of another platform. The target has only those instruction sets that the
 /// runtime can check for.
 llvm::Expected<Target> findCpuTarget(StringRef triple, StringRef cpu);
+/// The platform that has a CPU of this name, or else `preferred`.
+StringRef findPlatform(StringRef cpu, StringRef preferred);
 /// The target for a GPU. The CPU then only launches kernels, so by default its code runs on any.
 llvm::Expected<Target> findGpuTarget(StringRef architecture, StringRef triple, StringRef cpu);
 

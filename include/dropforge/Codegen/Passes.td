@@ -80,7 +80,8 @@ def ExpandMath : Pass<"df-expand-math", "::mlir::ModuleOp"> {
   let summary = "Replace single-precision functions with vector polynomials";
   let description = [{
     Ensures: no `exp`, `log`, `tanh` or `erf` on `f32` remains. In double
-    precision they stay, and become calls to the C library.
+    precision they stay, and become calls to the C library. Conversions of `f16`
+    become integer arithmetic, unless the target is a CPU with instructions for them.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"];
 }

@@ -116,6 +116,44 @@ def DF_PlacesAttr : TypedArrayAttrBase<DF_PlaceAttr, "a place for each result">;
 def DF_Resource : DF_Enum<"Resource", "what a session provides beyond memory and threads",
     [["Generator", "counter-based generator"], ["CudnnDropout", "cuDNN dropout states"]]>;
 
+// The instruction with which a microkernel multiplies. Each adds a few products into each lane of an
+// accumulator, and is named after its operands and the number of those products.
+//
+// Fma:    one product, in the accumulator's type, to which both operands are converted.
+// BF16x2: two products of bfloat16, into a float32 lane. x86 has `vdpbf16ps`.
+// I16x2:  two products of 16-bit integers, into a 32-bit lane. x86 has `pmaddwd`.
+// U8I8x2: two products of an unsigned and a signed byte, into a 16-bit lane, where they can overflow.
+//         x86 has `pmaddubsw`. Two such lanes make up a column.
+// U8I8x4: four products of an unsigned and a signed byte, into a 32-bit lane. VNNI has `vpdpbusd`.
+// I8x4:   four products of signed bytes, into a 32-bit lane. NEON has `sdot`.
+def DF_Dot : DF_Enum<"Dot", "a dot-product instruction",
+    [["Fma", "fma"], ["BF16x2", "bf16x2"], ["I16x2", "i16x2"], ["U8I8x2", "u8i8x2"],
+     ["U8I8x4", "u8i8x4"], ["I8x4", "i8x4"]]>;
+
+def DF_MicroKernelAttr : DF_Attr<"MicroKernel", "microkernel"> {
+  let summary = "how a GEMM multiplies, and so how its right operand is packed";
+  let description = [{
+    `dot` is the instruction. One *step* of the microkernel covers the 1, 2 or 4 values of
+    K that it takes for each column. `bits` is 2 or 4 for weights that share their bytes,
+    and otherwise 8. For `u8i8x2`, `chain` steps are added up in 16 bits before they are
+    widened, and the weights must be such that this cannot overflow.
+
+        #df.microkernel<u8i8x4>
+        #df.microkernel<u8i8x2, bits = 4, chain = 8>
+  }];
+  let parameters = (ins EnumParameter<DF_Dot>:$dot, DefaultValuedParameter<"int64_t", "8">:$bits,
+                        DefaultValuedParameter<"int64_t", "1">:$chain);
+  let assemblyFormat = "`<` $dot (`,` struct($bits, $chain)^)? `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    /// How many values of K one step covers.
+    int64_t getStepDepth() const;
+    /// How many values of K lie together for each column of a micro-panel. That is one step, or as
+    /// many narrow weights as fill 32 bits.
+    int64_t getPackingDepth() const { return getBits() < 8 ? 32 / getBits() : getStepDepth(); }
+  }];
+}
+
 def DF_GpuAttr : DF_Attr<"Gpu", "gpu"> {
   let summary = "the oldest GPU that a module runs on";
   let description = [{
@@ -125,6 +163,10 @@ def DF_GpuAttr : DF_Attr<"Gpu", "gpu"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+class DefaultValuedEnumParameter<EnumInfo info, string value> : EnumParameter<info> {
+  let defaultValue = value;
+}
+
 def DF_TargetAttr : DF_Attr<"Target", "target"> {
   let summary = "the machine that a module is compiled for";
   let description = [{
@@ -132,7 +174,10 @@ def DF_TargetAttr : DF_Attr<"Target", "target"> {
     the machine reads it there. `triple`, `cpu` and `features` are LLVM's names for
     the platform, the CPU to tune for, and the instruction sets that code may use.
     `l1_bytes` and `l2_bytes` are one core's data caches, and `l3_bytes` is the cache
-    that cores share. With a `gpu`, kernels run there and the CPU only launches them.
+    that cores share. `byte_dot` is the best instruction for products of bytes, and
+    `bfloat16_dot` says that there is one for bfloat16. Those two decide the microkernels,
+    which emulate an instruction that `features` lacks. With a `gpu`, kernels run there
+    and the CPU only launches them.
 
     What is left out, and a module without a target, describes a CPU with AVX2.
 
@@ -148,6 +193,8 @@ def DF_TargetAttr : DF_Attr<"Target", "target"> {
     DefaultValuedParameter<"int64_t", "32768">:$l1_bytes,
     DefaultValuedParameter<"int64_t", "524288">:$l2_bytes,
     DefaultValuedParameter<"int64_t", "8388608">:$l3_bytes,
+    DefaultValuedEnumParameter<DF_Dot, "Dot::U8I8x2">:$byte_dot,
+    DefaultValuedParameter<"bool", "false">:$bfloat16_dot,
     OptionalParameter<"GpuAttr">:$gpu);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;

@@ -83,6 +83,8 @@ public:
   /// Returns to the model's type after an op that was computed in a wider one. The cast is
   /// `elidable`, so later ops may read the unrounded value instead.
   Value castBack(Value input, Type elementType);
+  /// Rounds the `f32` `input`, adds `zero`, which is broadcast, and saturates to the type of that.
+  Value roundSaturate(Value input, Value zero);
   /// Casts to `i64`.
   Value toIndices(Value input) { return cast(input, builder.getI64Type()); }
 
@@ -130,16 +132,20 @@ public:
   /// The first `count` of the indices that sort each row.
   Value sort(Value input, const Dim &count, bool descending);
 
-  Value matmul(Value lhs, Value rhs);
-  Value conv(Value input, Value filter, WindowAttr window, int64_t groups);
+  /// The result has the type of `lhs`, unless an `accumulator` type is given.
+  Value matmul(Value lhs, Value rhs, Type accumulator = nullptr);
+  /// The result has the type of `input`, unless an `accumulator` type is given. The padding is
+  /// zeros, unless there is a scalar to `pad` with.
+  Value conv(Value input, Value filter, WindowAttr window, int64_t groups,
+             Type accumulator = nullptr, Value pad = nullptr);
   /// `step` takes the carried values and one index of each sequence, and gives what to stack.
   ScanOp scan(ValueRange initial, ValueRange sequences, bool reverse,
               function_ref<SmallVector<Value>(ValueRange carried, ValueRange items)> step);
   /// The final value that a scan carries, given the `stack` of all of them. It is `initial` if the
   /// scan takes no step.
   Value lastStep(Value initial, Value stack, bool reverse);
-  /// Packs `matrix` into micro-panels of `width` columns.
-  Value pack(Value matrix, int64_t width);
+  /// Packs `matrix` into micro-panels of `width` columns, with `depth` values of K in each row.
+  Value pack(Value matrix, int64_t width, int64_t depth = 1);
 
   /// Builds any op that has one result, and folds it if it can.
   template <typename Op, typename... Arguments>

@@ -13,6 +13,8 @@ struct Target {
   int64_t vectorBytes = 32;
   int64_t vectorRegisters = 16;
   int64_t l1Bytes = 32 << 10, l2Bytes = 512 << 10, l3Bytes = 8 << 20;
+  Dot byteDot = Dot::U8I8x2;
+  bool hasBfloat16Dot = false;
   /// LLVM's name for the oldest GPU to run on, such as "sm_90". Empty if kernels run on the CPU.
   std::string gpuArchitecture;
 
@@ -24,6 +26,8 @@ struct Target {
   /// On a GPU a task is a warp, whose threads stand for the lanes of a vector. The CPU's registers
   /// and caches then play no part.
   bool isGpu() const { return !gpuArchitecture.empty(); }
+  /// Whether code may use the instruction set that LLVM calls `name`.
+  bool hasFeature(StringRef name) const;
   /// The number in the GPU's name, such as 90 for "sm_90a". It is 0 for a CPU.
   int64_t getComputeCapability() const;
 
@@ -49,11 +53,13 @@ struct Target {
   /// How many multiply-adds a core does while one element arrives from the L3 cache.
   double getSharedCacheCost() const { return double(vectorBytes) * 0.25; }
 
-  /// MR: the most rows that a GEMM's register tile can have, if it is `vectors` wide.
-  int64_t getTileRows(int64_t vectors) const;
+  /// MR: the most rows that a GEMM's register tile can have, if it is `vectors` wide. A null
+  /// `microKernel` stands for plain multiply-adds.
+  int64_t getTileRows(int64_t vectors, MicroKernelAttr microKernel = nullptr) const;
   /// NR: the width, in elements, of the register tile and the micro-panels that multiply fastest
   /// by a matrix with this many `columns`.
-  int64_t choosePanelWidth(const Dim &columns, Type elementType) const;
+  int64_t choosePanelWidth(const Dim &columns, Type accumulatorType,
+                           MicroKernelAttr microKernel = nullptr) const;
 };
 
 /// The target of the module that `op` is, or lies in.

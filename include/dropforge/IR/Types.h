@@ -38,6 +38,8 @@ inline bool isNarrow(Type type) {
   return !isBool(type) &&
          getElementTypeOrSelf(type).getIntOrFloatBitWidth() < (isFloat(type) ? 16U : 8U);
 }
+inline bool isByteInteger(Type type) { return getElementTypeOrSelf(type).isInteger(8); }
+inline bool isSubByteInteger(Type type) { return isInteger(type) && isNarrow(type); }
 /// A float that has arithmetic, and so can have a gradient.
 inline bool isWideFloat(Type type) { return isFloat(type) && !isNarrow(type); }
 /// A float that is computed in `f32`.
@@ -53,6 +55,8 @@ int64_t getElementBytes(Type type);
 inline Type widenHalf(Type elementType) {
   return isHalf(elementType) ? mlir::Float32Type::get(elementType.getContext()) : elementType;
 }
+/// The lowest and the highest value of an integer type of under 64 bits.
+std::pair<int64_t, int64_t> getIntegerRange(Type type);
 /// The name that NumPy users know, such as `float32`.
 std::string getElementName(Type type);
 /// The element type's number in ONNX's `TensorProto.DataType`, which the runtime uses too.

@@ -15,6 +15,10 @@ class BatchNormOp;
 /// A unit attribute on the module, which makes the passes explain their decisions in remarks.
 constexpr StringLiteral remarksAttrName = "df.remarks";
 
+/// What `--df-quantize-model` has done to a function, and what it has left, for the report.
+constexpr StringLiteral quantizedAttrName = "df.quantized",
+                        leftInFloatAttrName = "df.left_in_float";
+
 #define GEN_PASS_DECL
 #include "dropforge/Passes/Passes.h.inc"
 
@@ -28,6 +32,8 @@ struct GraphPipelineOptions {
   bool cudnnDropout = true; ///< On a GPU, let cuDNN draw the masks of dropouts that are not fused.
   bool tf32 = false;        ///< On a GPU, let GEMMs of `f32` round their inputs to TF32.
   bool optimize = true;     ///< Run the passes that only make the model faster.
+  QuantizeOption quantize = QuantizeOption::None;
+  PrecisionOption precision = PrecisionOption::Float32;
   /// Called at each extension point, so that the caller can add its own passes on the module.
   std::function<void(PipelinePoint, OpPassManager &)> extend = nullptr;
 };

@@ -104,6 +104,84 @@ def RecognizeLayers : DF_Pass<"recognize-layers"> {
     Statistic<"numSoftmaxes", "softmaxes", "Softmaxes recognised">];
 }
 
+def QuantizeModel : DF_Pass<"quantize-model"> {
+  let summary = "Quantise a float model's large matmuls, convolutions and tables";
+  let description = [{
+    Weights are rounded now, and activations at run time, by their own range.
+
+    | Op | Weights | Activations |
+    |---|---|---|
+    | A matmul, for 8 bits | `i8`, by column | 8 bits with a zero point, by row |
+    | A matmul, for 4 bits | `i4`, in blocks of 32 | `i8`, in the same blocks |
+    | A convolution | `i8`, by output channel | 8 bits, by image |
+    | A gather from a table | `i8`, by row | |
+
+    Requires: constants are folded.
+
+    Ensures: each such op reads its operands through `df.dequantize`. The function's
+    `df.quantized` sums that up, and its `df.left_in_float` says which ops were left, and why.
+  }];
+  let options = [Option<"bits", "bits", "int64_t", "8", "The width of a matmul's weights: 8 or 4">];
+  let statistics = [
+    Statistic<"numQuantized", "quantized", "Ops quantised">,
+    Statistic<"numLeft", "left", "Ops left in float">];
+}
+
+def FuseQuantization : DF_Pass<"fuse-quantization"> {
+  let summary = "Compute on codes, in place of dequantised floats";
+  let description = [{
+    1. Each `df.dequantize` sinks below the ops that only move or select elements, and
+       cancels against a `df.quantize` with the same parameters.
+    2. A matmul or a convolution whose weights are dequantised reads their codes. If its
+       input is dequantised too, it multiplies integers.
+    3. The division of a `df.quantize` after such an op folds into its scales.
+
+    Requires: constants are folded, and the function is not to be differentiated.
+
+    Ensures: weights and tables keep the size of their codes, unless a remark says why not.
+  }];
+  let statistics = [
+    Statistic<"numCancelled", "cancelled", "Quantisations cancelled against a dequantisation">,
+    Statistic<"numIntegerProducts", "integer-products", "Products that became one integer GEMM">,
+    Statistic<"numNarrowWeights", "narrow-weights", "Other products that read their weights' codes">,
+    Statistic<"numRequantized", "requantized", "Quantisations whose scale was folded">];
+}
+
+def ExpandQuantization : DF_Pass<"expand-quantization"> {
+  let summary = "Expand the quantised arithmetic that has no kernel";
+  let description = [{
+    A `df.quantize` or a `df.dequantize` becomes elementwise ops, which have gradients. An
+    integer matmul or convolution becomes float ones, over parts of K that are short enough
+    never to round. That happens on a GPU, and where K is symbolic or over 65,536.
+
+    Ensures: no `df.quantize` or `df.dequantize` remains, and the target has a kernel for
+    each integer product that does.
+  }];
+  let options = [
+    Option<"integerKernels", "integer-kernels", "bool", "true",
+           "Leave the integer products that a CPU has kernels for">,
+    Option<"ifTraining", "if-training", "bool", "false",
+           "Expand only the conversions, and only in a module that trains">];
+  let statistics = [
+    Statistic<"numConversions", "conversions", "Quantisations and dequantisations expanded">,
+    Statistic<"numProducts", "products", "Integer products moved to floats">];
+}
+
+def MixPrecision : DF_Pass<"mix-precision"> {
+  let summary = "Make matmuls and convolutions of float32 read half precision";
+  let description = [{
+    On a CPU the result stays `f32`. On a GPU it is rounded to half precision and widened
+    again, as its libraries give it. A CPU's gradients of filters stay in `f32`.
+
+    Requires: the backward pass exists, if there is to be one, so that parameters and
+    gradients stay `f32`.
+
+    Ensures: both operands of each such op are casts to half precision, unless it is `exact`.
+  }];
+  let options = [Option<"float16", "float16", "bool", "false", "Round to f16 and not to bf16">];
+  let statistics = [Statistic<"numProducts", "products", "Products given half-precision operands">];
+}
+
 def PropagateLayout : DF_Pass<"propagate-layout"> {
   let summary = "Keep channels last from one layer to the next";
   let description = [{
@@ -182,10 +260,11 @@ def WidenHalves : DF_Pass<"widen-halves"> {
     Requires: `--df-call-libraries` has run, if it runs at all, since it matches ops on
     half precision.
 
-    Ensures: elementwise ops, reductions, softmaxes and norms of `f16` and `bf16` compute
-    in `f32`, and read each other's results unrounded. No cast is `elidable`. A value is
-    rounded only by the model's own casts, and for any other reader: a matmul, a
-    convolution, a comparison, a library call, a dropout, a loop's state or an output.
+    Ensures: elementwise ops, reductions, softmaxes, norms, matmuls and convolutions of `f16`
+    and `bf16` compute in `f32`, and read each other's results unrounded. Weights keep their
+    type. No cast is `elidable`. A value is rounded only by the model's own casts, and for any
+    other reader: a comparison, a library call, a dropout, a loop's state, an output, or a
+    matmul or convolution on a CPU that multiplies `bf16` itself.
   }];
   let statistics = [Statistic<"numWidened", "widened", "Arithmetic ops moved to float32">];
 }
@@ -250,12 +329,27 @@ def SplitSums : DF_Pass<"split-sums"> {
     Statistic<"numFilterGradients", "filter-gradients", "Filter gradients split">];
 }
 
+def MergeExtremes : DF_Pass<"merge-extremes"> {
+  let summary = "Find the minimum and the maximum of the same rows in one pass";
+  let description = [{
+    Requires: `--df-split-sums` has run, so that a reduction of a whole tensor has rows.
+
+    Ensures: each pair of a minimum and a maximum over the same last axes of an `f32` tensor
+    reads one `df.extremes`.
+  }];
+  let statistics = [Statistic<"numMerged", "merged", "Pairs of reductions merged">];
+}
+
 def PackOperands : DF_Pass<"pack-operands"> {
   let summary = "Pack the right operand of each GEMM into micro-panels";
   let description = [{
     The GEMM's microkernel reads its right operand as micro-panels of NR columns, each
     contiguous in memory. This pass makes that layout explicit, as a `df.pack`, and
     chooses NR for the target and the number of columns.
+
+    For narrow operands it also chooses the microkernel, from the target's dot products, and
+    gives the left operand the type that it takes. It chooses `u8i8x2` only for weights with
+    which that cannot overflow, once a few outliers are taken out.
 
     Requires: the backward pass exists, if there is to be one.
 

@@ -20,6 +20,13 @@ void write(char *element, T value, size_t bytes = sizeof(T)) {
 }
 
 uint64_t encodeSmallFloat(float value, const llvm::fltSemantics &semantics) {
+  // Whole models are converted to these two types, for which `APFloat` is too slow.
+  if (auto bits = std::bit_cast<uint32_t>(value); !std::isnan(value)) {
+    if (&semantics == &APFloat::IEEEhalf())
+      return std::bit_cast<uint16_t>(_Float16(value));
+    if (&semantics == &APFloat::BFloat())
+      return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+  }
   // E8M0 is only an exponent: it has no sign, and ONNX rounds its ties up.
   if (&semantics == &APFloat::Float8E8M0FNU()) {
     auto magnitude = std::bit_cast<uint32_t>(std::abs(value));
@@ -55,6 +62,10 @@ double ElementCodec::readFloat(const char *element) const {
   case Float:
     return bytes == 4 ? read<float>(element) : read<double>(element);
   case SmallFloat: {
+    if (semantics == &APFloat::IEEEhalf())
+      return float(read<_Float16>(element));
+    if (semantics == &APFloat::BFloat())
+      return std::bit_cast<float>(uint32_t(read<uint16_t>(element)) << 16);
     APFloat value(*semantics, APInt(16, read<uint16_t>(element, bytes)).trunc(bits));
     return value.isNaN() ? NAN : value.convertToDouble();
   }

@@ -5,9 +5,11 @@
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/Winograd.h"
+#include "lib/IR/Eval/PackMatrix.h"
 #include "lib/IR/Eval/ScalarArithmetic.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -91,6 +93,16 @@ public:
     });
   }
 
+  Result run(RoundSaturateOp) {
+    auto [lowest, highest] = getIntegerRange(elementType);
+    ElementCodec floats(operands[0].getElementType());
+    return map([&](ArrayRef<char *> at) {
+      double code = std::nearbyint(floats.readFloat(at[1])) + in.readFloat(at[2]);
+      out.writeInteger(at[0],
+                       code > double(lowest) ? int64_t(std::min(code, double(highest))) : lowest);
+    });
+  }
+
   Result run(BroadcastOp) { return operands[0].broadcast(shape); }
   Result run(ReshapeOp) { return operands[0].reshape(shape); }
   Result run(RebindOp) { return operands[0].reshape(shape); }
@@ -150,20 +162,7 @@ public:
     return result.reshape(shape);
   }
 
-  Result run(PackOp) {
-    int64_t panelAxis = int64_t(shape.size()) - 3, width = shape.back();
-    if (operands[0].compact().getElementCount() == 1 && operands[0].getShape().back() % width == 0)
-      return operands[0].reshape(shape);
-    SmallVector<int64_t> onePanel(operands[0].getShape());
-    onePanel.insert(onePanel.begin() + panelAxis, 1);
-    HostTensor matrix = operands[0].reshape(onePanel), result(elementType, shape);
-    for (int64_t panel : llvm::seq(shape[panelAxis])) {
-      int64_t columns = std::min(width, onePanel.back() - panel * width);
-      matrix.narrow(panelAxis + 2, panel * width, columns)
-          .copyTo(result.narrow(panelAxis, panel, 1).narrow(panelAxis + 2, 0, columns));
-    }
-    return result;
-  }
+  Result run(PackOp op) { return packMatrix(operands[0], op.getPacking(), elementType, shape); }
 
   /// Transforms a constant filter, which is an image of one tile. Other images are not folded.
   Result run(WinogradInputOp op) {
@@ -258,9 +257,9 @@ std::optional<HostTensor> evaluate(Operation *op, ArrayRef<HostTensor> operands)
   if (!type || !isGraphTensor(type) || !type.hasStaticShape())
     return std::nullopt;
   return TypeSwitch<Operation *, std::optional<HostTensor>>(op)
-      .Case<ConstantOp, DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, BroadcastOp,
-            ReshapeOp, RebindOp, BitcastOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, PackOp,
-            WinogradInputOp, ReduceOp>(
+      .Case<ConstantOp, DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp,
+            RoundSaturateOp, BroadcastOp, ReshapeOp, RebindOp, BitcastOp, TransposeOp, SliceOp,
+            PadOp, ConcatOp, GatherOp, PackOp, WinogradInputOp, ReduceOp>(
           [&](auto known) { return Evaluator(type, operands).run(known); })
       .Default(std::nullopt);
 }

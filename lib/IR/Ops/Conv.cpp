@@ -28,11 +28,21 @@ LogicalResult ConvOp::verify() {
   FailureOr<Shape> filter = inferFilter(*this, getInput(), getResult());
   if (failed(filter))
     return failure();
+  if (failed(expectProductTypes(*this)) ||
+      failed(expectMicroKernel(*this, getPacked(), getMicrokernelAttr(), getOutliers())))
+    return failure();
+  if (!isFloat(getType()) && getElementType(*this) == getElementType(getInput()))
+    return emitOpError() << "must have floats, or bytes with an int32 result, but has "
+                         << getElementName(getType());
+  if (getPad() && getPad().getType() != getTensorType({}, getElementType(getInput())))
+    return emitOpError("must pad with a scalar of its input's type");
+  if (!getPacked())
+    return expectShape(*this, "filter", getFilter(), *filter);
   auto groups = int64_t(getGroups());
-  if (getPacked())
-    filter =
-        Shape{groups, product(ArrayRef(*filter).drop_back()), floorDiv(filter->back(), groups)};
-  return expectMatrix(*this, "filter", getFilter(), *filter, getPacked());
+  return expectPacked(
+      *this, "filter", getFilter(),
+      {groups, product(ArrayRef(*filter).drop_back()), floorDiv(filter->back(), groups)},
+      Packing::of(getMicrokernelAttr()));
 }
 
 bool ConvOp::isDepthwise() {

@@ -1,7 +1,5 @@
 #include "lib/IR/Ops/Definition.h"
 
-#include "dropforge/IR/Ops/MatMul.h"
-
 namespace dropforge {
 
 OpFoldResult foldIfSameType(Operation *op) {
@@ -72,14 +70,53 @@ LogicalResult expectPlaces(Operation *op, ArrayAttr places) {
   return success();
 }
 
-LogicalResult expectMatrix(Operation *op, StringRef what, Value operand, ArrayRef<Dim> matrix,
-                           bool packed) {
-  if (!packed)
-    return expectShape(op, what, operand, matrix);
-  int64_t width = getRank(operand) > 0 ? getShape(operand).back().getStatic().value_or(0) : 0;
+LogicalResult expectPacked(Operation *op, StringRef what, Value operand, ArrayRef<Dim> matrix,
+                           Packing packing) {
+  int64_t width = packing.getWidth(operand);
   if (width < 1)
     return op->emitOpError() << "micro-panels must have a static, positive width";
-  return expectShape(op, what, operand, getPackedShape(matrix, width));
+  return expectShape(op, what, operand, packing.getShape(matrix, width));
+}
+
+LogicalResult expectProductTypes(Operation *op) {
+  Type lhs = getElementType(op->getOperand(0)), rhs = getElementType(op->getOperand(1)),
+       result = getElementType(op->getResult(0));
+  auto isF32OrHalf = [](Type type) { return type.isF32() || isHalf(type); };
+  bool isShortInteger = isInteger(rhs) && getElementBytes(rhs) <= 2 && !rhs.isUnsignedInteger(16);
+  if ((lhs == result && rhs == result) ||
+      (result.isSignlessInteger(32) && isByteInteger(lhs) && isShortInteger) ||
+      (result.isF32() && isF32OrHalf(lhs) && (isF32OrHalf(rhs) || isShortInteger)))
+    return success();
+  return op->emitOpError() << "cannot accumulate products of " << getElementName(lhs) << " and "
+                           << getElementName(rhs) << " in " << getElementName(result);
+}
+
+LogicalResult expectMicroKernel(Operation *op, bool packed, MicroKernelAttr microKernel,
+                                Value outliers) {
+  Dot dot = microKernel ? microKernel.getDot() : Dot::Fma;
+  if (outliers &&
+      (dot != Dot::U8I8x2 || getRank(outliers) != 1 || !getElementType(outliers).isInteger(32)))
+    return op->emitOpError("takes outliers only with 'u8i8x2', as a vector of int32");
+  if (!microKernel)
+    return success();
+  if (!packed)
+    return op->emitOpError("takes a microkernel only with a packed operand");
+  Type lhs = getElementType(op->getOperand(0)), rhs = getElementType(op->getOperand(1));
+  // Weights that share their bytes are small enough to count as signed or as unsigned.
+  bool areBytes = isByteInteger(lhs) && isByteInteger(rhs);
+  bool fits = true;
+  if (dot == Dot::BF16x2)
+    fits = lhs.isBF16() && rhs.isBF16();
+  else if (dot == Dot::I16x2)
+    fits = isByteInteger(lhs) && isInteger(rhs);
+  else if (dot == Dot::I8x4)
+    fits = areBytes && !isUnsigned(lhs) && (!isUnsigned(rhs) || microKernel.getBits() < 8);
+  else if (dot != Dot::Fma)
+    fits = areBytes && isUnsigned(lhs) != isUnsigned(rhs);
+  if (fits)
+    return success();
+  return op->emitOpError() << "cannot multiply " << getElementName(lhs) << " by "
+                           << getElementName(rhs) << " with '" << stringifyDot(dot) << "'";
 }
 
 LogicalResult expectWindowed(Operation *op, Value image, Value windows, WindowAttr window,

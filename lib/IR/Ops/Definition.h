@@ -5,6 +5,7 @@
 #define DROPFORGE_LIB_IR_OPS_DEFINITION_H
 
 #include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/Packing.h"
 #include "dropforge/IR/Registration.h"
 #include "lib/IR/Dim/DimSyntax.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -28,9 +29,16 @@ LogicalResult expectBytes(Operation *op, ElementsAttr value);
 /// The `places` of an op that writes buffers must be absent, or have one for each result.
 LogicalResult expectPlaces(Operation *op, ArrayAttr places);
 
-/// The right-hand side of a GEMM must have the shape `matrix`, or its packed form.
-LogicalResult expectMatrix(Operation *op, StringRef what, Value operand, ArrayRef<Dim> matrix,
-                           bool packed);
+/// `operand` must be `matrix` in micro-panels with this `packing`.
+LogicalResult expectPacked(Operation *op, StringRef what, Value operand, ArrayRef<Dim> matrix,
+                           Packing packing);
+/// The first two operands of a matmul or a convolution must have the result's type, or narrower
+/// ones that accumulate in it.
+LogicalResult expectProductTypes(Operation *op);
+/// The instruction of a packed GEMM's `microKernel` must take the types of its first two operands.
+/// `outliers` may be null.
+LogicalResult expectMicroKernel(Operation *op, bool packed, MicroKernelAttr microKernel,
+                                Value outliers);
 /// The first operand and `other` must be images with the spatial axes of `window`.
 LogicalResult expectImageRanks(Operation *op, WindowAttr window, Value other);
 /// Sliding `window` over `image` must give `windows`, which have these `channels`.

@@ -14,24 +14,70 @@ LogicalResult MatMulOp::verify() {
   Shape matrix(shape.begin(), isShared ? shape.begin() : shape.end() - 2);
   matrix.append({depth, columns});
   shape.back() = columns;
-  if (failed(expectMatrix(*this, "rhs", getRhs(), matrix, getPacked())))
+  if (failed(getPacked()
+                 ? expectPacked(*this, "rhs", getRhs(), matrix, Packing::of(getMicrokernelAttr()))
+                 : expectShape(*this, "rhs", getRhs(), matrix)))
     return failure();
-  return expectResultShape(*this, shape);
+  return failure(
+      failed(expectResultShape(*this, shape)) || failed(expectProductTypes(*this)) ||
+      failed(expectMicroKernel(*this, getPacked(), getMicrokernelAttr(), getOutliers())));
+}
+
+LogicalResult BlockMatMulOp::verify() {
+  if (failed(expectMinimumRank(*this, getLhs(), 2)) ||
+      failed(expectRank(*this, "result", getRank(*this), getRank(getLhs()))))
+    return failure();
+  MicroKernelAttr microKernel = getMicrokernelAttr();
+  Shape shape = getShape(getLhs());
+  auto block = int64_t(getBlock());
+  Dim depth = shape.back(), blocks = ceilDiv(depth, block), columns = getShape(*this).back();
+  bool isLhsQuantized = !getLhsScaleAndSum().empty();
+  Type f32 = mlir::Float32Type::get(getContext()), lhs = getElementType(getLhs());
+  if (!depth.isStatic() || getElementType(*this) != f32 ||
+      (isLhsQuantized
+           ? !lhs.isSignlessInteger(8) || getLhsScaleAndSum().size() != 2 || mod(depth, block) != 0
+           : lhs != f32))
+    return emitOpError("needs a static K, a float32 result, and a lhs of float32, or of int8 in "
+                       "whole blocks with their scales and sums");
+
+  auto expectMatrix = [&](StringRef what, Value operand, const Dim &rows, Packing packing) {
+    return microKernel ? expectPacked(*this, what, operand, {rows, columns}, packing)
+                       : expectShape(*this, what, operand, {rows, columns});
+  };
+  if (failed(expectMatrix("rhs", getRhs(), depth, Packing::of(microKernel))) ||
+      failed(expectMatrix("scale", getScale(), blocks, {})) ||
+      (getRank(getZero()) > 0 &&
+       failed(expectShape(*this, "zero", getZero(), getShape(getScale())))))
+    return failure();
+  shape.back() = blocks;
+  for (Value statistic : getLhsScaleAndSum())
+    if (failed(expectShape(*this, "each statistic of lhs", statistic, shape)))
+      return failure();
+  shape.back() = columns;
+  return failure(failed(expectResultShape(*this, shape)) ||
+                 failed(expectMicroKernel(*this, true, microKernel, nullptr)));
+}
+
+Packing PackOp::getPacking() {
+  return Packing::of(getElementType(getInput()), int64_t(getDepth()));
 }
 
 LogicalResult PackOp::verify() {
   if (failed(expectMinimumRank(*this, getInput(), 2)))
     return failure();
-  return expectMatrix(*this, "result", *this, getShape(getInput()), /*packed=*/true);
+  Packing packing = getPacking();
+  Type type = packing.getElementType(getElementType(getInput()));
+  if (packing.valuesPerElement > 1 && packing.depth != 4 * packing.valuesPerElement)
+    return emitOpError() << "needs a depth of " << 4 * packing.valuesPerElement
+                         << " to fill 32 bits";
+  if (packing.depth > 1 && getElementBytes(type) * packing.getColumnElements() > 4)
+    return emitOpError("cannot hold more than 32 bits together for a column");
+  if (getElementType(*this) != type)
+    return emitOpError() << "must give " << getElementName(type);
+  return expectPacked(*this, "result", *this, getShape(getInput()), packing);
 }
 
-Shape getPackedShape(ArrayRef<Dim> matrix, int64_t width) {
-  Shape shape(matrix.drop_back(2));
-  shape.append({ceilDiv(matrix.back(), width), matrix[matrix.size() - 2], width});
-  return shape;
-}
-
-static const RegisterOps<MatMulOp, PackOp> registration;
+static const RegisterOps<MatMulOp, BlockMatMulOp, PackOp> registration;
 
 } // namespace dropforge
 

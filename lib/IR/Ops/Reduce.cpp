@@ -38,7 +38,13 @@ BinaryKind getCombiner(ReduceKind kind) {
   llvm_unreachable("unknown reduce kind");
 }
 
-static const RegisterOps<ReduceOp, CumulateOp> registration;
+LogicalResult ExtremesOp::verify() {
+  if (failed(expectRank(*this, "input", getRank(getInput()), 2)))
+    return failure();
+  return expectResultShape(*this, {2, getShape(getInput())[0]});
+}
+
+static const RegisterOps<ReduceOp, CumulateOp, ExtremesOp> registration;
 
 } // namespace dropforge
 

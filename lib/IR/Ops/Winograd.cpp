@@ -29,10 +29,10 @@ LogicalResult expectTaps(Operation *op, Value image, Value taps, DenseElementsAt
     return failure();
   int64_t side = back.getType().getDimSize(1) - back.getType().getDimSize(0) + 1;
   Dim groups = max(floorDiv(getShape(taps)[0], std::max<int64_t>(side * side, 1)), 1);
-  return expectMatrix(op, "the taps", taps,
+  return expectPacked(op, "the taps", taps,
                       {side * side * groups, floorDiv(getShape(image)[3], groups),
                        floorDiv(getShape(op->getResult(0))[3], groups)},
-                      /*packed=*/true);
+                      Packing());
 }
 
 } // namespace
@@ -75,8 +75,8 @@ LogicalResult WinogradConvOp::verify() {
   if (failed(expectResultShape(*this, result)) ||
       failed(expectTaps(*this, getInput(), getTaps(), getBack())))
     return failure();
-  return expectMatrix(*this, "filter", getFilter(), {points * points, input[3], result[3]},
-                      /*packed=*/true);
+  return expectPacked(*this, "filter", getFilter(), {points * points, input[3], result[3]},
+                      Packing());
 }
 
 static const RegisterOps<WinogradInputOp, WinogradOutputOp, WinogradConvOp> registration;

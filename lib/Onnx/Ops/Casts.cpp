@@ -3,6 +3,8 @@
 #include "lib/Onnx/Ops/Casts.h"
 
 #include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Quantization.h"
 #include "lib/Onnx/Ops/Converters.h"
 
 namespace dropforge {
@@ -28,6 +30,12 @@ Value roundToPower(Node &node, Value x, Type type) {
 Value buildCast(Node &node, Type type) {
   GraphBuilder &graph = node.graph;
   Value x = node.getInput(0);
+  // A file may store its weights in half precision only to be smaller. Constant folding would widen
+  // a cast of them, but leaves a dequantisation to the op that reads it.
+  constexpr int64_t fewestWeights = 1 << 12;
+  if (isHalf(x.getType()) && type.isF32() && x.getDefiningOp<ConstantOp>() && getRank(x) >= 2 &&
+      !isKnownLess(getElementCount(x), fewestWeights))
+    return dequantize(graph, x, {graph.scalar(1, type), graph.scalar(0, getElementType(x))}, type);
   if (!isNarrow(type) || getElementType(x) == type)
     return graph.cast(x, type);
   if (!isFloat(type))

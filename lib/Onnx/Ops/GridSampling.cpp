@@ -93,6 +93,7 @@ Outputs convertDeformConv(Node &node) {
   Value input = node.getFloatInput(0, 3);
   Type type = getElementType(input), working = widenHalf(type);
   int64_t offsetGroups = node.hasAttribute("offset_group") ? node.getInt("offset_group") : 1;
+  requireSameElementType({input, node.getInput(1)});
   Filter filter(node, input, node.getInput(1));
   if (offsetGroups < 1 || filter.channels % offsetGroups != 0 || filter.kernel.size() > 3)
     refuse("it needs at most 3 axes, and an 'offset_group' that divides the {0} channels, but has "

@@ -2,27 +2,33 @@
 
 include "dropforge/IR/Base.td"
 
-def DF_ConvOp : DF_LeadingOp<"conv", [SameOperandsAndResultElementType]> {
-  let summary = "Convolution, with zero padding";
+def DF_ConvOp : DF_LeadingOp<"conv", [AttrSizedOperandSegments]> {
+  let summary = "Convolution";
   let description = [{
     The input is `[batch, spatial..., channels]` and the filter is
-    `[taps..., channels/groups, outputs]`. A bias is a separate `add`. With
-    `packed`, the filter is the `df.pack` of
-    `[groups, taps*channels/groups, outputs/groups]`.
-
-    `exact` says that the operands are whole numbers whose sums the element type holds
-    exactly, as in a quantised model. No rewrite may then round them differently.
+    `[taps..., channels/groups, outputs]`. A bias is a separate `add`.
 
         %y = df.conv %x, %w <size [3] stride [1] dilation [1] low [1] high [1]> groups 1
             : (tensor<1x32x8xf32>, tensor<3x8x16xf32>) -> tensor<1x32x16xf32>
+
+    The operands are floats of the result's type, or narrower as in a `df.matmul`. The
+    padding is zeros. An input of integers may have a scalar to `pad` with instead, such as
+    its zero point.
+
+    With `packed`, the filter is the `df.pack` of `[groups, taps*channels/groups, outputs/groups]`.
+    `microkernel`, `outliers` and `exact` are those of a `df.matmul`.
   }];
-  let arguments = (ins DF_FloatTensor:$input, DF_FloatTensor:$filter, DF_WindowAttr:$window,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$groups, UnitAttr:$packed,
-                       UnitAttr:$exact);
-  let results = (outs DF_FloatTensor:$result);
+  let arguments = (ins DF_NumberTensor:$input, DF_NumberTensor:$filter,
+                       Optional<DF_IntegerTensor>:$pad, Optional<DF_IntegerTensor>:$outliers,
+                       DF_WindowAttr:$window, ConfinedAttr<I64Attr, [IntPositive]>:$groups,
+                       UnitAttr:$packed, UnitAttr:$exact,
+                       OptionalAttr<DF_MicroKernelAttr>:$microkernel);
+  let results = (outs DF_NumberTensor:$result);
   let assemblyFormat = [{
-    $input `,` (`packed` $packed^)? $filter $window `groups` $groups (`exact` $exact^)? attr-dict
-    `:` functional-type(operands, $result)
+    $input `,` (`packed` $packed^)? $filter (`pad` $pad^)? (`outliers` $outliers^)? $window
+    `groups` $groups (`exact` $exact^)? (`with` $microkernel^)? attr-dict
+    `:` ` ` `(` type($input) `,` type($filter) (`pad` type($pad)^)?
+    (`outliers` type($outliers)^)? `)` `->` type($result)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

@@ -2,32 +2,92 @@
 
 include "dropforge/IR/Base.td"
 
-def DF_MatMulOp : DF_LeadingOp<"matmul", [SameOperandsAndResultElementType]> {
+def DF_MatMulOp : DF_LeadingOp<"matmul"> {
   let summary = "Matrix multiplication";
   let description = [{
     Multiplies `[batch..., M, K]` by `[batch..., K, N]`, or by one `[K, N]` that
-    all batches share. With `packed`, `rhs` is the `df.pack` of that operand.
+    all batches share.
 
         %y = df.matmul %x, %w : (tensor<8x64xf32>, tensor<64x10xf32>) -> tensor<8x10xf32>
+
+    The operands may be narrower than the result, whose type is then the accumulator's.
+    An `i32` result takes a `lhs` of 8 bits and a `rhs` of 8 or 16, and is exact. An `f32`
+    result takes half precision, or a `rhs` of such integers.
+
+        %s = df.matmul %q, %v : (tensor<8x64xui8>, tensor<64x10xi8>) -> tensor<8x10xi32>
+
+    With `packed`, `rhs` is the `df.pack` of that operand, in the layout of the
+    `microkernel`, which is `fma` by default. `outliers` lists weights that were taken out
+    of `rhs`, so that a 16-bit sum cannot overflow. It has the position in the list at which
+    each micro-panel's entries start, and their end. Each entry is `k << 16 | column << 8`,
+    with the weight in its low byte.
+
+    `exact` says that the operands are whole numbers whose sums the element type holds
+    exactly, as in a quantised model. No rewrite may then round them differently.
   }];
-  let arguments = (ins DF_NumberTensor:$lhs, DF_NumberTensor:$rhs, UnitAttr:$packed);
+  let arguments = (ins DF_NumberTensor:$lhs, DF_NumberTensor:$rhs,
+                       Optional<DF_IntegerTensor>:$outliers, UnitAttr:$packed, UnitAttr:$exact,
+                       OptionalAttr<DF_MicroKernelAttr>:$microkernel);
   let results = (outs DF_NumberTensor:$result);
   let assemblyFormat = [{
-    $lhs `,` (`packed` $packed^)? $rhs attr-dict `:` functional-type(operands, $result)
+    $lhs `,` (`packed` $packed^)? $rhs (`outliers` $outliers^)? (`exact` $exact^)?
+    (`with` $microkernel^)? attr-dict `:` functional-type(operands, $result)
+  }];
+  let builders = [OpBuilder<(ins "Type":$type, "Value":$lhs, "Value":$rhs, "bool":$packed),
+      "build($_builder, $_state, type, lhs, rhs, nullptr, packed, false, nullptr);">];
+  let hasVerifier = 1;
+}
+
+def DF_BlockMatMulOp : DF_LeadingOp<"block_matmul"> {
+  let summary = "Matrix multiplication by weights that are quantised in blocks";
+  let description = [{
+    `rhs` is `[K, N]`, and each `block` of K has a scale and a zero point for each column.
+    A weight is `(rhs - zero) * scale`. `scale` is `[ceil(K/block), N]`, and `zero` is the
+    same or a scalar. Weights of under 8 bits are unsigned.
+
+        %y = df.block_matmul %x, %w, %scale, %zero block 32
+            : (tensor<8x64xf32>, tensor<64x10xui4>, tensor<2x10xf32>, tensor<ui4>) -> tensor<8x10xf32>
+
+    `lhs` may be quantised in the same blocks, to `i8` with no zero point, if they divide K.
+    Two more operands of shape `[batch..., M, K/block]` then hold each block's scale, and
+    the sum of the values that it stands for.
+
+    With a `microkernel`, `rhs`, `scale` and any `zero` that is no scalar are each a `df.pack`.
+  }];
+  let arguments = (ins DF_NumberTensor:$lhs, DF_Tensor:$rhs, DF_FloatTensor:$scale, DF_Tensor:$zero,
+                       Variadic<DF_FloatTensor>:$lhs_scale_and_sum,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$block,
+                       OptionalAttr<DF_MicroKernelAttr>:$microkernel);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = [{
+    operands `block` $block (`with` $microkernel^)? attr-dict `:` functional-type(operands, $result)
   }];
   let hasVerifier = 1;
 }
 
-def DF_PackOp : DF_TensorOp<"pack", "Injective", [SameOperandsAndResultElementType]> {
+def DF_PackOp : DF_TensorOp<"pack", "Injective"> {
   let summary = "Cut a matrix into the micro-panels that a GEMM's microkernel reads";
   let description = [{
     `[batch..., K, N]` becomes `[batch..., ceil(N/width), K, width]`, where `width`
     is NR. Zeros fill the last micro-panel. On a constant, `--df-prepack` does it at compile time.
 
         %p = df.pack %w : tensor<64x40xf32> -> tensor<3x64x16xf32>
+
+    With a `depth`, each row of a micro-panel covers that many values of K, and holds them
+    together for each column, as a dot-product instruction wants. Zeros fill the last row.
+
+        %p = df.pack %w depth 4 : tensor<64x40xi8> -> tensor<3x16x64xi8>
+
+    Integers of 4 or 2 bits share their bytes, and the `depth` must fill 32 bits. Value `k` of
+    a column lies in byte `k % 4`, as field `k / 4` from the low end. So a shift and a mask
+    give four consecutive values.
+
+        %p = df.pack %w depth 8 : tensor<64x40xui4> -> tensor<3x8x64xui8>
   }];
-  let arguments = (ins DF_NumberTensor:$input);
-  let results = (outs DF_NumberTensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let arguments = (ins DF_Tensor:$input,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$depth);
+  let results = (outs DF_Tensor:$result);
+  let assemblyFormat = "$input (`depth` $depth^)? attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
+  let extraClassDeclaration = "Packing getPacking();";
 }

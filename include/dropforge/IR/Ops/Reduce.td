@@ -28,3 +28,16 @@ def DF_CumulateOp : DF_LeadingOp<"cumulate", [AllTypesMatch<["input", "result"]>
   let assemblyFormat = "$kind $input `axis` $axis attr-dict `:` type($input)";
   let hasVerifier = 1;
 }
+
+def DF_ExtremesOp : DF_LeadingOp<"extremes", [SameOperandsAndResultElementType]> {
+  let summary = "The least and the greatest element of each row, in one pass";
+  let description = [{
+    The result is `[2, rows]`, with the minima first. Each is what a `df.reduce` gives.
+
+        %e = df.extremes %x : tensor<8x64xf32> -> tensor<2x8xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input);
+  let results = (outs DF_FloatTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}

@@ -3,8 +3,7 @@
 namespace dropforge {
 
 /// Multiplies operands of rank 2 or more, with broadcasting between their batch axes.
-static Value multiplyMatrices(Node &node, Value lhs, Value rhs) {
-  requireSameElementType({lhs, rhs});
+static Value multiplyMatrices(Node &node, Value lhs, Value rhs, MatrixMultiplier multiply) {
   Shape left = getShape(lhs), right = getShape(rhs);
   Dim depth = node.facts.requireEqual(left.back(), right[right.size() - 2],
                                       "the inner dimensions of " + toString(left) + " and " +
@@ -21,14 +20,20 @@ static Value multiplyMatrices(Node &node, Value lhs, Value rhs) {
   bool isShared = product(ArrayRef(right).drop_back(2)) == 1;
   rhs = isShared ? node.graph.reshape(node.graph.rebind(rhs, right), ArrayRef(right).take_back(2))
                  : toBatch(rhs, right);
-  return node.graph.matmul(toBatch(lhs, left), rhs);
+  return multiply(toBatch(lhs, left), rhs);
 }
 
 Value buildMatMul(Node &node, Value lhs, Value rhs) {
+  requireSameElementType({lhs, rhs});
+  return buildMatMul(node, lhs, rhs,
+                     [&](Value left, Value right) { return node.graph.matmul(left, right); });
+}
+
+Value buildMatMul(Node &node, Value lhs, Value rhs, MatrixMultiplier multiply) {
   GraphBuilder &graph = node.graph;
   bool isRow = getRank(lhs) == 1, isColumn = getRank(rhs) == 1;
   Value result = multiplyMatrices(node, isRow ? graph.unsqueeze(lhs, 0) : lhs,
-                                  isColumn ? graph.unsqueeze(rhs, 1) : rhs);
+                                  isColumn ? graph.unsqueeze(rhs, 1) : rhs, multiply);
   Shape shape = getShape(result);
   if (isRow)
     shape.erase(shape.end() - 2);

@@ -11,6 +11,12 @@ namespace dropforge {
 /// and as a column on the right.
 Value buildMatMul(Node &node, Value lhs, Value rhs);
 
+/// Builds the product of operands whose shapes suit a `df.matmul`.
+using MatrixMultiplier = function_ref<Value(Value lhs, Value rhs)>;
+/// A `buildMatMul` that leaves the multiplication, and the check of the element types, to
+/// `multiply`.
+Value buildMatMul(Node &node, Value lhs, Value rhs, MatrixMultiplier multiply);
+
 } // namespace dropforge
 
 #endif

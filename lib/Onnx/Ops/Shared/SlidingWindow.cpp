@@ -98,7 +98,6 @@ Value findTapPositions(GraphBuilder &graph, WindowAttr window, ArrayRef<Dim> siz
 Filter::Filter(Node &node, Value image, Value weights)
     : value(weights), groups(node.hasAttribute("group") ? node.getInt("group") : 1) {
   int64_t rank = getRank(image);
-  requireSameElementType({image, value});
   std::optional<SmallVector<int64_t>> sizes = getStatic(getShape(value));
   if (!sizes || getRank(value) != rank)
     refuse("the weights must have {0} static sizes, but have shape {1}", rank,
@@ -127,13 +126,6 @@ Value readImage(Node &node, Value image, int64_t channels) {
   if (node.hasAttribute("group") && node.getInt("group") != 1)
     rule += " for a 'group' of " + std::to_string(node.getInt("group"));
   return node.requireShape(input, shape, rule);
-}
-
-Value buildConv(Node &node, Value image, Value weights) {
-  Filter filter(node, image, weights);
-  Value input = readImage(node, image, filter.channels);
-  WindowAttr window = readWindow(node, getSpatialSizes(input), filter.kernel, /*ceil=*/false);
-  return node.graph.conv(input, filter.value, window, filter.groups);
 }
 
 Value finishConvolution(Node &node, Value result, size_t biasInput) {

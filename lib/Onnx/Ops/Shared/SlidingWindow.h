@@ -51,9 +51,6 @@ struct Filter {
 
 /// Requires `image` to have `channels` channels, and returns it with them last.
 Value readImage(Node &node, Value image, int64_t channels);
-/// Builds a `df.conv` with the node's attributes. The operands have ONNX's layouts, and the result
-/// has its channels last.
-Value buildConv(Node &node, Value image, Value weights);
 /// Adds the input at `biasInput`, if the node has it, to the channels-last `result`, and transposes
 /// that to ONNX's layout.
 Value finishConvolution(Node &node, Value result, size_t biasInput);

@@ -1,0 +1,68 @@
+#include "codegen/CPU/Gemm/FmaMultiplier.h"
+
+namespace dropforge {
+
+/// Rounding error grows with the length of a running sum. So if KC may exceed `maxUnchunkedDepth`,
+/// the accumulators restart from zero after each chunk of `chunkDepth`.
+constexpr int64_t maxUnchunkedDepth = 4096, chunkDepth = 1024;
+
+void FmaMultiplier::multiply(const Tile &tile) {
+  const DepthRange &kcBlock = tile.kcBlock;
+  if (isKnownLessOrEqual(gemm.getDepth(), tile.kcBlocks * maxUnchunkedDepth))
+    return emitMicroKernel(tile, kcBlock);
+
+  // A chunk is several short segments, or a part of a long one.
+  Dim segmentsPerChunk = max(floorDiv(chunkDepth, max(gemm.segmentLength, 1)), 1);
+  Dim segmentChunks =
+      gemm.segments == 1 ? 1 : builder.let(ceilDiv(kcBlock.segments.getSize(), segmentsPerChunk));
+  Dim kChunks = builder.let(max(ceilDiv(kcBlock.k.getSize(), chunkDepth), 1));
+  auto getChunk = [&](const Range &whole, const Dim &chunks, const Dim &length, const Dim &chunk) {
+    Dim begin = whole.begin + chunk * length;
+    return chunks == 1 ? whole : Range{begin, builder.let(min(begin + length, whole.end))};
+  };
+  builder.loop(0, segmentChunks, segmentChunks, [&](const Dim &outer) {
+    builder.loop(0, kChunks, kChunks, [&](const Dim &inner) {
+      // The sum of the three numbers is 0 only for the very first chunk of K.
+      emitMicroKernel(tile, {kcBlock.number + outer + inner,
+                             getChunk(kcBlock.segments, segmentChunks, segmentsPerChunk, outer),
+                             getChunk(kcBlock.k, kChunks, chunkDepth, inner)});
+    });
+  });
+}
+
+Value FmaMultiplier::readB(const Tile &tile, const Dim &k, const Dim &column, const Lanes &lanes) {
+  return widen(builder.load(packedB, tile.panel * getPanelElements() + k * nr + column, lanes),
+               gemm.op->getOperand(1));
+}
+
+Value FmaMultiplier::widen(Value stored, Value source) const {
+  Arithmetic math(builder, getElementType(source));
+  return math.cast(math.fromStorage(stored), getElementType(gemm.op->getResult(0)));
+}
+
+/// Accumulates one part of K in registers, across all of its segments, and adds it to the sums.
+void FmaMultiplier::emitMicroKernel(const Tile &tile, const DepthRange &depth) {
+  auto accumulateSegment = [&](const Dim &segment, ValueRange accumulators) {
+    auto readA = llvm::map_to_vector(tile.rows, [&](const Dim &row) -> MicroKernel::RowReader {
+      return [this, read = gemm.locateSegment(tile.batch, row, segment)](const Dim &k,
+                                                                         const Lanes &lanes) {
+        return widen(read(k, lanes), gemm.op->getOperand(0));
+      };
+    });
+    Dim first = segment * gemm.segmentLength;
+    auto readRowOfB = [&](const Dim &k, const Dim &column, const Lanes &lanes) {
+      return readB(tile, first + k, column, lanes);
+    };
+    auto prefetch = [&](const Dim &k) { tile.prefetch(countElements(first + k)); };
+    return microKernel.accumulate(
+        {readA, readRowOfB, depth.k.begin, depth.k.end, gemm.segmentLength, prefetch},
+        accumulators);
+  };
+  microKernel.emit(int64_t(tile.rows.size()), tile.sums, builder.isLess(0, depth.number),
+                   [&](const Values &zeros) {
+                     return builder.loopCarrying(depth.segments.begin, depth.segments.end,
+                                                 gemm.segments, zeros, accumulateSegment);
+                   });
+}
+
+} // namespace dropforge

@@ -1,0 +1,115 @@
+// What `BlockedGemm` leaves to the kind of its operands: computing one register tile.
+
+#ifndef DROPFORGE_CODEGEN_CPU_GEMM_TILEMULTIPLIER_H
+#define DROPFORGE_CODEGEN_CPU_GEMM_TILEMULTIPLIER_H
+
+#include "codegen/CPU/Gemm/MicroKernel.h"
+#include "dropforge/IR/Packing.h"
+
+namespace dropforge {
+
+/// An op seen as a batch of GEMMs.
+///
+/// K is cut into `segments` of `segmentLength`, and each segment of a row of A is located on its
+/// own. So A need not exist as a matrix. A matmul has one segment, and a convolution has one for
+/// each tap of its window.
+struct Gemm {
+  /// The kernel's leading op. Its second operand is B, as a `df.pack`.
+  Operation *op;
+  Dim batches;
+  Dim rows;    ///< M
+  Dim columns; ///< N
+  Dim segments, segmentLength;
+
+  /// Locates a segment of a row of A, outside the microkernel's loop, and returns its reader. That
+  /// gives elements as they are stored.
+  function_ref<MicroKernel::RowReader(const Dim &batch, const Dim &row, const Dim &segment)>
+      locateSegment;
+  /// The index into the result of `op` of an element of C.
+  function_ref<Shape(const Dim &batch, const Dim &row, const Dim &column)> getResultIndex;
+
+  MicroKernelAttr kind = nullptr; ///< Null for plain multiply-adds.
+  Value outliers = nullptr;
+
+  /// K
+  Dim getDepth() const { return segments * segmentLength; }
+};
+
+/// The half-open range [begin, end).
+struct Range {
+  Dim begin, end;
+  Dim getSize() const { return end - begin; }
+};
+
+/// A part of K: the same positions `k` in each of some segments. It is a KC block, or a chunk of
+/// one.
+struct DepthRange {
+  /// 0 for the part that starts K, whose sums are stored. Those of all others are added to them.
+  Dim number;
+  Range segments, k;
+};
+
+class TileMultiplier {
+public:
+  /// One register tile's work within one KC block.
+  struct Tile {
+    Dim batch;
+    Dim panel;    ///< The number of its micro-panel, counting those of earlier batches.
+    Dim firstRow; ///< What the last `beginRowTile` was given.
+    ArrayRef<Dim> rows;
+    DepthRange kcBlock;
+    int64_t kcBlocks; ///< ceil(K / KC)
+    MicroKernel::Destination sums;
+    /// Whether A has so few rows that `beginMicroPanel` was not called.
+    bool hasFewRows;
+    /// To be called in each iteration of the microkernel's loop, with the offset in the micro-panel
+    /// that it has reached.
+    function_ref<void(const Dim &offset)> prefetch;
+  };
+
+  /// How the loops around the tiles may cut K.
+  enum class DepthSplit : uint8_t {
+    Never,
+    ForCache, ///< If a micro-panel would overflow the cache.
+    /// Into parts of about `unpackedDepth`, with one micro-panel at a time.
+    ForUnpacking,
+  };
+  static constexpr int64_t unpackedDepth = 512;
+
+  TileMultiplier(KernelBuilder &builder, const Gemm &gemm, Type accumulatorType)
+      : builder(builder), gemm(gemm), packing(Packing::of(gemm.kind)),
+        packedB(builder.getBuffer(gemm.op->getOperand(1))),
+        nr(packing.getWidth(gemm.op->getOperand(1))),
+        microKernel(builder, accumulatorType, nr, gemm.kind,
+                    /*isASigned=*/getElementType(gemm.op->getOperand(0)).isSignlessInteger()) {}
+  virtual ~TileMultiplier() = default;
+
+  /// The largest MR.
+  virtual int64_t getMaxRows() const { return microKernel.getMaxRows(); }
+  virtual DepthSplit getDepthSplit() const = 0;
+
+  /// Prepares `kcBlock` of a micro-panel for the row tiles that follow. Only `ForUnpacking` gets
+  /// this.
+  virtual void beginMicroPanel(const Dim & /*panel*/, const DepthRange & /*kcBlock*/) {}
+  /// Prepares `rows` of A for the micro-panels that follow. There are at most `mr`.
+  virtual void beginRowTile(const Dim & /*batch*/, const Range & /*rows*/, int64_t /*mr*/) {}
+  /// Stores the tile's sums, or adds to them after the first KC block.
+  virtual void multiply(const Tile &tile) = 0;
+
+  /// How many elements of B the first `depth` values of K take in a micro-panel.
+  Dim countElements(const Dim &depth) const {
+    return ceilDiv(depth, packing.depth) * nr * packing.getColumnElements();
+  }
+  Dim getPanelElements() const { return countElements(gemm.getDepth()); }
+
+  KernelBuilder &builder;
+  const Gemm &gemm;
+  const Packing packing;
+  const Value packedB;
+  const int64_t nr;
+  MicroKernel microKernel;
+};
+
+} // namespace dropforge
+
+#endif

@@ -1,0 +1,56 @@
+// Conversions between floats and the integer codes that stand for them.
+
+include "dropforge/IR/Base.td"
+
+// The scale and the zero point are each a scalar, or have the input's rank. Along each axis they have
+// the input's size or 1. The exception is `axis`, along which one number serves a whole `block`.
+class DF_AffineConversionOp<string mnemonic> : DF_TensorOp<mnemonic, "Opaque"> {
+  let arguments = (ins DF_Tensor:$input, DF_FloatTensor:$scale, DF_Tensor:$zero,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$block,
+                       DefaultValuedAttr<I64Attr, "0">:$axis);
+  let results = (outs DF_Tensor:$result);
+  let assemblyFormat = [{
+    operands (`block` $block^ `axis` $axis)? attr-dict `:` functional-type(operands, $result)
+  }];
+  let hasVerifier = 1;
+}
+
+def DF_QuantizeOp : DF_AffineConversionOp<"quantize"> {
+  let summary = "Turn floats into integer codes";
+  let description = [{
+    Each code is the `df.round_saturate` of `input / scale`, divided in the input's type.
+    The scale and the zero point are each a scalar, or have the input's rank and broadcast
+    to its shape. With a `block`, each of their elements serves that many along `axis`.
+    `--df-expand-quantization` replaces it.
+
+        %q = df.quantize %x, %scale, %zero
+            : (tensor<8x64xf32>, tensor<f32>, tensor<ui8>) -> tensor<8x64xui8>
+  }];
+}
+
+def DF_DequantizeOp : DF_AffineConversionOp<"dequantize"> {
+  let summary = "Turn codes into the floats that they stand for";
+  let description = [{
+    Computes `(input - zero) * scale`, in `f32` at least, with parameters as those of a
+    `df.quantize`. The codes may be small floats too. It is never folded, so that
+    `--df-fuse-quantization` finds the codes of a weight. `--df-expand-quantization` replaces it.
+
+        %w = df.dequantize %q, %scale, %zero block 32 axis 0
+            : (tensor<64x10xi4>, tensor<2x10xf32>, tensor<i4>) -> tensor<64x10xf32>
+  }];
+}
+
+def DF_RoundSaturateOp : DF_TensorOp<"round_saturate", "Elementwise",
+    [AllTypesMatch<["zero", "result"]>]> {
+  let summary = "Round to the nearest integer, add a zero point, and saturate";
+  let description = [{
+    Takes `f32` to an integer of up to 16 bits. Ties go to the even number, before the zero
+    point is added. NaN becomes the lowest integer.
+
+        %q = df.round_saturate %x, %zero : tensor<8xf32> -> tensor<8xui8>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, DF_Tensor:$zero);
+  let results = (outs DF_Tensor:$result);
+  let assemblyFormat = "$input `,` $zero attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
