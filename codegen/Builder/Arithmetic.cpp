@@ -330,21 +330,44 @@ Value Arithmetic::castFloatToInteger(Value x, Type resultType) {
   return select(compare(Predicate::Ne, x, x), result.splat(0, lanes), value);
 }
 
+/// Adding this rounds an `f32` of under 2^22 to an integer, which the low bits of the sum then
+/// hold.
+constexpr float roundingShifter = 0x1.8p23;
+
+/// `x` if it is above `code - zero`, and otherwise, or if it is NaN, a number that rounds to that.
+/// The quarter keeps the limit from being 0, with which LLVM would not find the one instruction for
+/// this.
+static Value raiseToCode(Arithmetic floats, Value x, int64_t code, Value zero) {
+  Value limit = floats.sub(floats.splat(double(code) - 0.25, getLaneCount(x)), zero);
+  return floats.select(floats.compare(Predicate::Lt, limit, x), x, limit);
+}
+
 Value Arithmetic::roundSaturate(Value x, Value zero) {
+  Type i32 = builder.getI32Type();
+  Arithmetic floats(builder, builder.getF32Type()), integers(builder, i32);
+  auto [lowest, highest] = getIntegerRange(type);
+  x = raiseToCode(floats, x, lowest, cast(zero, builder.getF32Type()));
+  // The bits of the sum grow with `x` even where it is too large to round. So the integers can do
+  // the saturating, which their narrowing instructions include.
+  Value bits =
+      Bits(builder, floats.add(x, floats.splatLike(roundingShifter, x))).to<arith::BitcastOp>(i32);
+  Value offset =
+      integers.sub(cast(zero, i32), integers.splatLike(std::bit_cast<int32_t>(roundingShifter), x));
+  Value code = integers.binary(BinaryKind::Max, integers.add(bits, offset),
+                               integers.splatLike(double(lowest), x));
+  return integers.cast(
+      integers.binary(BinaryKind::Min, code, integers.splatLike(double(highest), x)), type);
+}
+
+Value Arithmetic::roundSaturateAsFloat(Value x, Value zero) {
   Arithmetic floats(builder, builder.getF32Type());
   auto [lowest, highest] = getIntegerRange(type);
-  auto getLimit = [&](int64_t code) {
-    return floats.sub(floats.splatLike(double(code), x), cast(zero, builder.getF32Type()));
-  };
-  // Each select compiles to one instruction, and the first turns NaN into the lower limit.
-  Value low = getLimit(lowest), high = getLimit(highest);
-  x = select(floats.compare(Predicate::Lt, low, x), x, low);
-  x = select(floats.compare(Predicate::Lt, x, high), x, high);
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits of the sum.
-  Bits rounded(builder, floats.add(x, floats.splatLike(0x1.8p23, x)));
-  return add(
-      rounded.to<arith::BitcastOp>(builder.getI32Type()).to<arith::TruncIOp>(getRegisterType()),
-      zero);
+  zero = cast(zero, builder.getF32Type());
+  x = raiseToCode(floats, x, lowest, zero);
+  Value limit = floats.sub(floats.splatLike(double(highest) + 0.25, x), zero);
+  x = select(floats.compare(Predicate::Lt, x, limit), x, limit);
+  Value shifter = floats.splatLike(roundingShifter, x), shifted = floats.add(x, shifter);
+  return floats.sub(shifted, floats.sub(shifter, zero));
 }
 
 Value Arithmetic::combineLanes(BinaryKind kind, Value x) {

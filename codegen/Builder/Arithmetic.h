@@ -45,6 +45,8 @@ public:
   Value cast(Value x, Type resultType);
   /// Rounds the `f32` `x` to this integer type, adds `zero`, and saturates.
   Value roundSaturate(Value x, Value zero);
+  /// The same codes as `f32`, which is cheaper than converting them.
+  Value roundSaturateAsFloat(Value x, Value zero);
   /// Converts a vector of `i64` to this type.
   Value fromIndices(Value x) { return Arithmetic(builder, builder.getI64Type()).cast(x, type); }
   /// Reduces the lanes of `x` pairwise, to a vector of one. Their number must be a power of two.

@@ -95,9 +95,7 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
         return emitChecked(op, getMath(check.getCondition()).unary(UnaryKind::Not, x[1]), reported,
                            [&](ElementEmitter &) { return x[0]; });
       })
-      .Case([&](CastOp cast) {
-        return math.round(getMath(cast.getInput()).cast(emitOperands()[0], getElementType(tensor)));
-      })
+      .Case([&](CastOp cast) { return computeCast(cast, index); })
       .Case([&](RoundSaturateOp) {
         Values x = emitOperands();
         return math.roundSaturate(x[0], x[1]);
@@ -154,6 +152,17 @@ Value ElementEmitter::computeBinary(BinaryOp op, ArrayRef<Dim> index) {
     // An inactive lane passes the check even if it holds zero, and must not trap.
     return math.div(x, math.select(isZero, math.splat(1, lanes.count), y));
   });
+}
+
+Value ElementEmitter::computeCast(CastOp op, ArrayRef<Dim> index) {
+  // Codes that are dequantised in the kernel that made them need never be integers.
+  if (auto codes = op.getInput().getDefiningOp<RoundSaturateOp>();
+      codes && getElementType(op).isF32()) {
+    Value x = emit(codes.getInput(), index);
+    return getMath(codes).roundSaturateAsFloat(x, emit(codes.getZero(), index));
+  }
+  return getMath(op).round(
+      getMath(op.getInput()).cast(emit(op.getInput(), index), getElementType(op)));
 }
 
 Value ElementEmitter::computePadded(Operation *op, ArrayRef<Dim> source) {

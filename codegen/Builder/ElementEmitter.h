@@ -26,6 +26,7 @@
 namespace dropforge {
 
 class BinaryOp;
+class CastOp;
 class ConcatOp;
 class ConstantOp;
 class DimOp;
@@ -65,6 +66,7 @@ private:
   Value computeConstant(ConstantOp op);
   Value computeDim(DimOp op, ArrayRef<Dim> index);
   Value computeBinary(BinaryOp op, ArrayRef<Dim> index);
+  Value computeCast(CastOp op, ArrayRef<Dim> index);
   /// For a `df.pad` or `df.pack`: reads the operand at `source`, or gives zero outside the operand.
   Value computePadded(Operation *op, ArrayRef<Dim> source);
   /// Finds by binary search which of the inputs [first, end) holds `index`, and reads it. `starts`

@@ -59,11 +59,12 @@ int64_t Target::getTileRows(int64_t vectors, MicroKernelAttr microKernel) const 
   int64_t taken = vectors + 1;
   Dot dot = microKernel ? microKernel.getDot() : Dot::Fma;
   // These two instructions do not accumulate, so their product needs a register. The second also
-  // needs a vector of ones, and the operands of two steps at once if it chains them.
+  // needs a vector of ones. In a chain it holds a row of the micro-panel for each step, and a row
+  // of 16-bit sums.
   if (dot == Dot::I16x2)
     taken += 1;
   if (dot == Dot::U8I8x2)
-    taken = std::min<int64_t>(microKernel.getChain(), 2) * taken + 2;
+    taken += microKernel.getChain() == 1 ? 2 : microKernel.getChain() * vectors + 2;
   return std::clamp<int64_t>((vectorRegisters - taken) / vectors, 1, mostRows);
 }
 

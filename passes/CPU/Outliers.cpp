@@ -8,11 +8,13 @@ namespace {
 /// 255 times this is the most that 16 bits hold.
 constexpr int largestSum = 128;
 
-// The time that one row of the left operand takes for 32 weights, in units of about a cycle.
-constexpr double widenedCost = 1.25;
-constexpr std::array<std::pair<int64_t, double>, 3> chainCosts = {{{1, 1.0}, {2, 0.8}, {4, 0.7}}};
-/// The time that it takes for one outlier.
-constexpr double outlierCost = 1.5;
+// Times in cycles, as measured with AVX2 on a Zen 5 core. These are for one row and 32 weights.
+constexpr double widenedCost = 1.24;
+constexpr std::array<std::pair<int64_t, double>, 3> chainCosts = {{{1, 1.0}, {2, 0.79}, {4, 0.7}}};
+/// With any outliers, one row also pays these for each outlier, each column and each value of K.
+constexpr double outlierCost = 0.5, columnCost = 0.35, depthCost = 0.06;
+/// An outlier takes four bytes, so this keeps the weights from growing by over a tenth.
+constexpr double mostOutliersPerWeight = 0.025;
 
 /// The weights that meet in one 16-bit lane.
 struct Lane {
@@ -63,14 +65,15 @@ std::optional<int64_t> chooseChain(const HostTensor &weights) {
   for (auto [chain, chainCost] : chainCosts) {
     double outliers = 0;
     forEachUnsafeLane(sample, chain, [&](const Lane &) { ++outliers; });
-    if (double cost = chainCost + outlierCost * 32 * outliers / double(sample.getElementCount());
-        cost < leastCost) {
+    double share = outliers / double(sample.getElementCount());
+    double correction = outlierCost * share + columnCost / double(weights.getShape()[depthAxis]) +
+                        depthCost / double(weights.getShape().back());
+    if (double cost = chainCost + (outliers > 0 ? 32 * correction : 0);
+        cost < leastCost && share <= mostOutliersPerWeight) {
       leastCost = cost;
       best = chain;
     }
   }
-  if (const char *e = getenv("DF_CHAIN"))
-    return atoi(e) ? std::optional<int64_t>(atoi(e)) : std::nullopt;
   return best;
 }
 

@@ -7,7 +7,7 @@
 // least -128.
 //
 // Most weights are far smaller than their largest, so few lanes fail that test. The *outliers* that
-// make them fail are taken out of the matrix, and the microkernel adds their products one by one.
+// make them fail are taken out of the matrix, and the microkernel adds their products separately.
 
 #ifndef DROPFORGE_PASSES_CPU_OUTLIERS_H
 #define DROPFORGE_PASSES_CPU_OUTLIERS_H

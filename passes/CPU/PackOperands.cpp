@@ -137,10 +137,13 @@ private:
   Packed packMatrix(Value matrix) {
     MicroKernelAttr microKernel = chooseMicroKernel(matrix);
     int64_t width = target.choosePanelWidth(getShape(matrix).back(), accumulator, microKernel);
-    if (const char *e = getenv("DF_NR"); e && microKernel)
-      width = atoi(e);
     Value outliers;
     if (microKernel && microKernel.getDot() == Dot::U8I8x2) {
+      // The outliers cost as much for a short register tile as for the tallest.
+      int64_t lanes = target.getLanes(accumulator);
+      while (width > lanes &&
+             target.getTileRows(width / lanes, microKernel) < target.getTileRows(1, microKernel))
+        width = std::max(llvm::bit_floor(uint64_t(width - 1)), uint64_t(lanes));
       SeparatedWeights parts =
           separateOutliers(*matchWeights(matrix), microKernel.getChain(), width);
       if (parts.outliers) {

@@ -146,7 +146,8 @@ private:
   /// Whether the left operand is signed bytes in blocks, within which the weights' parameters are
   /// constant too.
   bool hasBlocksOfInput() const {
-    if (!input || !isa<MatMulOp>(op) || !input->hasBytes() || !weights.hasIntegers())
+    if (!input || !isa<MatMulOp>(op) || !input->hasBytes() ||
+        !(weights.hasIntegers() || isSubByteInteger(weights.codes.getType())))
       return false;
     Dim depth = getShape(input->codes).back();
     return input->axis == getRank(input->codes) - 1 && input->block % blockMultiple == 0 &&

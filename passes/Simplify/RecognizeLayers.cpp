@@ -63,8 +63,13 @@ WithConstant matchScaled(Value result) {
   return matchWithConstant(result, BinaryKind::Mul);
 }
 
-/// Allows for constants that were written with fewer digits than a float has.
-bool isClose(double found, double expected) { return std::abs(found / expected - 1) < 1e-5; }
+/// Allows for constants that were written with fewer digits than a float has, or that were rounded
+/// to the half precision of `like`.
+bool isClose(double found, double expected, Value like) {
+  Type type = like ? getElementType(like) : nullptr;
+  double tolerance = !type || !isHalf(type) ? 1e-5 : type.isF16() ? 0x1p-11 : 0x1p-8;
+  return std::abs(found / expected - 1) < tolerance;
+}
 
 /// A tree of multiplications, flattened to a constant coefficient and the other factors. Exporters
 /// multiply in different orders, and this makes them all compare equal.
@@ -88,7 +93,8 @@ struct Product {
 
   /// Whether this is `constant` times the `values`, in any order.
   bool is(double constant, ArrayRef<Value> values) const {
-    return isClose(coefficient, constant) && std::ranges::is_permutation(factors, values);
+    return isClose(coefficient, constant, values.front()) &&
+           std::ranges::is_permutation(factors, values);
   }
 
   double coefficient = 1;
@@ -100,10 +106,12 @@ std::pair<Value, UnaryKind> matchGeluGate(Value gate) {
   auto [curve, offset] = matchWithConstant(gate, BinaryKind::Add);
   if (offset != 1)
     return {};
-  if (auto [x, scale] = matchScaled(matchUnary(curve, UnaryKind::Erf)); isClose(scale, M_SQRT1_2))
+  if (auto [x, scale] = matchScaled(matchUnary(curve, UnaryKind::Erf));
+      isClose(scale, M_SQRT1_2, x))
     return {x, UnaryKind::Gelu};
   auto [polynomial, scale] = matchScaled(matchUnary(curve, UnaryKind::Tanh));
-  if (BinaryOp sum = matchBinary(polynomial, BinaryKind::Add); sum && isClose(scale, geluTanhScale))
+  if (BinaryOp sum = matchBinary(polynomial, BinaryKind::Add);
+      sum && isClose(scale, geluTanhScale, polynomial))
     for (int side : {0, 1})
       if (Value x = sum->getOperand(side);
           Product(sum->getOperand(1 - side), x).is(geluTanhCubic, {x, x, x}))

@@ -97,6 +97,14 @@ private:
            (target.hasBfloat16Dot && getElementType(use.get()).isBF16());
   }
 
+  /// Casts before any broadcast, where a constant such as a bias can be folded.
+  static Value widen(GraphBuilder &graph, Value half) {
+    auto broadcast = half.getDefiningOp<BroadcastOp>();
+    Value source =
+        broadcast && broadcast.getInput().getDefiningOp<ConstantOp>() ? broadcast.getInput() : half;
+    return graph.broadcast(graph.cast(source, graph.builder.getF32Type()), getShape(half));
+  }
+
   Value buildWideCopy(GraphBuilder &graph, Operation *op) {
     Type f32 = graph.builder.getF32Type();
     auto operands = llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) {
@@ -105,7 +113,7 @@ private:
         return operand;
       if (wide)
         return wide;
-      return isHalf(operand.getType()) ? graph.cast(operand, f32) : operand;
+      return isHalf(operand.getType()) ? widen(graph, operand) : operand;
     });
     Operation *copy = graph.builder.clone(*op);
     copy->setOperands(operands);

@@ -37,6 +37,8 @@ class OptionKeywords(TypedDict, total=False):
     gpu_arch: str | None
     cudnn_dropout: bool
     tf32: bool
+    quantize: str | None
+    precision: str | None
     fuse_dropout: bool
     prepack: bool
     reuse_buffers: bool
@@ -66,10 +68,12 @@ OPTIONS = {
     "target": Option("choice", "cpu", "cpu|cuda", "The kind of device to compile for. The default is cpu."),
     "cpu": Option("text", None, "", "LLVM's name for the CPU, such as x86-64-v3. The default is this machine's CPU, whose code an older one may be unable to run. For cuda or another platform, it is a CPU with no extensions."),
     "triple": Option("text", None, "", "The platform: aarch64-linux-gnu or x86_64-linux-gnu. The default is this machine's."),
-    "tiles_for": Option("text", None, "", "Use another CPU's vector width and register tiles, to test its schedules on this one."),
+    "tiles_for": Option("text", None, "", "Use another CPU's vector width, register tiles and microkernels, to test its schedules on this one."),
     "gpu_arch": Option("text", None, "", "The oldest GPU to run on. The default is sm_75, or sm_80 for a model with bfloat16 convolutions."),
     "cudnn_dropout": Option("switch", True, "", "On cuda, use the generated dropout kernel in place of cuDNN's. Its masks equal the CPU's."),
     "tf32": Option("switch", False, "", "On cuda, let float32 matmuls, convolutions and recurrent layers round their inputs to TF32."),
+    "quantize": Option("choice", None, "int8|int4", "Quantise a float model's large matmuls, convolutions and embedding tables, with no calibration data. A file that is already quantised needs no option."),
+    "precision": Option("choice", "float32", "float32|bfloat16|float16", "The type that matmuls and convolutions round their float32 operands to. They still sum in float32, and trained parameters stay float32. The default is float32."),
     "fuse_dropout": Option("switch", False, "", "Let active dropout share a kernel with its neighbours. Its masks stay the same."),
     "prepack": Option("switch", True, "", "Pack constant weights for the GEMM kernels in each run, instead of once at compile time."),
     "reuse_buffers": Option("switch", True, "", "Give each buffer its own memory, to find a fault in the memory plan."),

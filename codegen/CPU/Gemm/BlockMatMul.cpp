@@ -22,39 +22,14 @@ Value readParameter(KernelBuilder &builder, Value parameter, ArrayRef<Dim> index
   return Arithmetic(builder, getElementType(parameter)).cast(vector, builder.getF32Type());
 }
 
-/// For a left operand of floats. With many rows, a KC block of a micro-panel is dequantised onto
-/// the stack, for all of them. With few, each weight is dequantised in a register, as it is needed.
+/// For a left operand of floats, which multiplies dequantised weights.
 class DequantizingMultiplier final : public FmaMultiplier {
 public:
   DequantizingMultiplier(KernelBuilder &builder, const Gemm &gemm)
       : FmaMultiplier(builder, gemm), op(cast<BlockMatMulOp>(gemm.op)) {}
 
-  DepthSplit getDepthSplit() const override { return DepthSplit::ForUnpacking; }
-
-  void beginMicroPanel(const Dim &panel, const DepthRange &kcBlock) override {
-    // A KC block is rounded up to whole iterations of the microkernel.
-    unpacked = builder.allocateStack(builder.getF32Type(), (unpackedDepth + packing.depth) * nr);
-    const Lanes &lanes = microKernel.getLanes();
-    Dim rows = ceilDiv(gemm.getDepth(), packing.depth);
-    builder.loop(floorDiv(kcBlock.k.begin, packing.depth), ceilDiv(kcBlock.k.end, packing.depth),
-                 rows, [&](const Dim &row) {
-                   for (int64_t first = 0; first < nr; first += lanes.count)
-                     for (int64_t field : llvm::seq(packing.depth)) {
-                       Dim k = row * packing.depth + field, column = first + lanes.lane;
-                       builder.store(dequantize(panel, k, column, lanes), unpacked,
-                                     (k - kcBlock.k.begin) * nr + column, lanes);
-                     }
-                 });
-  }
-
 private:
-  Value readB(const Tile &tile, const Dim &k, const Dim &column, const Lanes &lanes) override {
-    if (tile.hasFewRows)
-      return dequantize(tile.panel, k, column, lanes);
-    return builder.load(unpacked, (k - tile.kcBlock.k.begin) * nr + column, lanes);
-  }
-
-  Value dequantize(const Dim &panel, const Dim &k, const Dim &column, const Lanes &lanes) {
+  Value readB(const Dim &panel, const Dim &k, const Dim &column, const Lanes &lanes) override {
     Arithmetic math(builder, builder.getF32Type());
     // The last row of a micro-panel may reach past K, and past the last block.
     auto length = int64_t(op.getBlock());
@@ -82,7 +57,6 @@ private:
   }
 
   BlockMatMulOp op;
-  Value unpacked; ///< `[KC, NR]` on the stack.
 };
 
 /// For a left operand that is quantised in the same blocks. Each block is a dot product of
@@ -98,11 +72,7 @@ public:
 
   /// With 32 registers, the floats stay in them beside the integers. With 16 they wait on the
   /// stack, since a tile of half the height would spend too long on unpacking the weights.
-  int64_t getMaxRows() const override {
-    if (const char *e = getenv("DF_MR"))
-      return atoi(e);
-    return builder.target.vectorRegisters >= 32 ? 6 : 4;
-  }
+  int64_t getMaxRows() const override { return builder.target.vectorRegisters >= 32 ? 6 : 4; }
 
   void multiply(const Tile &tile) override {
     SmallVector<MicroKernel::RowReader> rows = locateRows(tile);

@@ -161,9 +161,8 @@ private:
     Dim tallTiles = builder.let(max(gemm.rows - rowTiles * (mr - 1), 0));
 
     // The elements of each micro-panel that belong to this KC block.
-    Range inPanel = {
-        multiplier.countElements(kcBlock.segments.begin * gemm.segmentLength + kcBlock.k.begin),
-        multiplier.countElements((kcBlock.segments.end - 1) * gemm.segmentLength + kcBlock.k.end)};
+    Range depths = gemm.flatten(kcBlock);
+    Range inPanel = {multiplier.countElements(depths.begin), multiplier.countElements(depths.end)};
     // The row tiles that read this block of B before the next one is needed. If K is split, this
     // task itself goes on to the next KC block. Otherwise the tasks of all MC blocks come first.
     Range readers = kcBlocks > 1 ? mcBlock : Range{0, rowTiles};
@@ -173,9 +172,11 @@ private:
     int64_t staticReaders =
         std::max<int64_t>(readers.getSize().getStatic().value_or(rowTilesIfKIsSplit), 1);
 
-    if (unpacksB && mr > fewRows)
-      builder.when(builder.isLess(mr - 2, gemm.rows),
-                   [&] { multiplier.beginMicroPanel(batch * panels + ncBlock.begin, kcBlock); });
+    Value hasManyRows = mr > fewRows ? builder.isLess(mr - 2, gemm.rows) : builder.emitBool(false);
+    if (unpacksB)
+      builder.when(hasManyRows, [&] {
+        multiplier.beginMicroPanel(batch * panels + ncBlock.begin, kcBlock, kcBlocks);
+      });
 
     builder.loop(mcBlock.begin, mcBlock.end, rowTiles, [&](const Dim &rowTile) {
       // The rows that this tile stores. Each earlier tile has MR - 1, and one more if it is tall.
@@ -190,7 +191,8 @@ private:
       Dim firstComputed = gemm.rows.isStatic()
                               ? firstRow
                               : builder.let(max(min(firstRow, gemm.rows - (mr - 1)), 0));
-      multiplier.beginRowTile(batch, {firstComputed, min(firstComputed + mr, gemm.rows)}, mr);
+      multiplier.beginRowTile(batch, {firstComputed, min(firstComputed + mr, gemm.rows)}, mr,
+                              hasManyRows);
 
       builder.loop(ncBlock.begin, ncBlock.end, panels, [&](const Dim &panel) {
         Dim earlierTiles = (rowTile - readers.begin) * ncBlock.getSize() + panel - ncBlock.begin;

@@ -11,11 +11,24 @@ static Type getAccumulatorType(const Gemm &gemm) {
 
 DotMultiplier::DotMultiplier(KernelBuilder &builder, const Gemm &gemm)
     : TileMultiplier(builder, gemm, getAccumulatorType(gemm)), stepDepth(gemm.kind.getStepDepth()),
-      depth(gemm.getDepth().getConstantTerm()) {}
+      depth(gemm.getDepth().getConstantTerm()), outliers(builder, gemm.outliers, depth, nr) {}
 
-void DotMultiplier::beginRowTile(const Dim &batch, const Range &rows, int64_t mr) {
-  if (gemm.segments == 1 && depth % stepDepth == 0 && gemm.kind.getDot() != Dot::I16x2)
+void DotMultiplier::beginRowTile(const Dim &batch, const Range &rows, int64_t mr,
+                                 Value hasManyRows) {
+  if (gemm.segments != 1 || depth % stepDepth != 0 || gemm.kind.getDot() == Dot::I16x2)
+    copyRows(batch, rows, mr);
+  if (!gemm.outliers)
     return;
+  builder.when(hasManyRows, [&] {
+    outliers.transposeRows(llvm::map_to_vector(llvm::seq(mr), [&](int64_t slot) {
+      // The tile may be one row short of MR.
+      Dim row = slot + 1 < mr ? rows.begin + slot : builder.let(rows.end - 1);
+      return locateRow(batch, rows.begin, row);
+    }));
+  });
+}
+
+void DotMultiplier::copyRows(const Dim &batch, const Range &rows, int64_t mr) {
   Type type = builder.getIntegerType(32 / stepDepth);
   int64_t bytes = getElementBytes(type);
   // An odd number of cache lines keeps the rows out of each other's sets.
@@ -43,21 +56,28 @@ void DotMultiplier::beginRowTile(const Dim &batch, const Range &rows, int64_t mr
 
 void DotMultiplier::multiply(const Tile &tile) {
   SmallVector<MicroKernel::RowReader> rows = locateRows(tile);
-  microKernel.emit(int64_t(rows.size()), tile.sums, nullptr, [&](const Values &zeros) {
-    return accumulate(tile, rows, 0, llvm::divideCeilSigned(depth, stepDepth), zeros);
+  auto rowCount = int64_t(rows.size());
+  microKernel.emit(rowCount, tile.sums, nullptr, [&](Values initial) {
+    if (gemm.outliers && !tile.hasFewRows)
+      initial = outliers.multiply(tile.panel, rowCount, microKernel.getLanes().count);
+    return accumulate(tile, rows, 0, llvm::divideCeilSigned(depth, stepDepth), initial);
   });
-  if (gemm.outliers)
-    addOutliers(tile, rows);
+  if (gemm.outliers && tile.hasFewRows)
+    outliers.addToFewRows(tile.panel, rows, tile.sums);
 }
 
 SmallVector<MicroKernel::RowReader> DotMultiplier::locateRows(const Tile &tile) {
-  return llvm::map_to_vector(tile.rows, [&](const Dim &row) -> MicroKernel::RowReader {
-    if (!copiedRows)
-      return gemm.locateSegment(tile.batch, row, 0);
-    return [this, start = (row - tile.firstRow) * rowStride](const Dim &k, const Lanes &lanes) {
-      return builder.load(copiedRows, start + k, lanes);
-    };
-  });
+  return llvm::map_to_vector(
+      tile.rows, [&](const Dim &row) { return locateRow(tile.batch, tile.firstRow, row); });
+}
+
+MicroKernel::RowReader DotMultiplier::locateRow(const Dim &batch, const Dim &firstRow,
+                                                const Dim &row) {
+  if (!copiedRows)
+    return gemm.locateSegment(batch, row, 0);
+  return [this, start = (row - firstRow) * rowStride](const Dim &k, const Lanes &lanes) {
+    return builder.load(copiedRows, start + k, lanes);
+  };
 }
 
 Values DotMultiplier::accumulate(const Tile &tile, ArrayRef<MicroKernel::RowReader> rows,
@@ -94,34 +114,6 @@ Value DotMultiplier::readB(const Tile &tile, const Dim &step, const Dim &column,
       Arithmetic(builder, builder.getI32Type())
           .fromIndices(builder.emit(mod(step, stepsPerRow) * bits, builder.makeLanes(lanes)));
   return (Bits(builder, words) >> shift) & (0x01010101 * llvm::maxUIntN(bits));
-}
-
-void DotMultiplier::addOutliers(const Tile &tile, ArrayRef<MicroKernel::RowReader> rows) {
-  Value list = builder.getBuffer(gemm.outliers);
-  Dim length = getElementCount(gemm.outliers);
-  Type i32 = builder.getI32Type();
-  Arithmetic math(builder, i32), activations(builder, getElementType(gemm.op->getOperand(0)));
-  auto load = [&](const Dim &position) {
-    return Bits(builder, builder.load(list, position, Lanes()));
-  };
-  auto bind = [&](Value number, const Dim &extent) {
-    Value scalar = vector::ExtractOp::create(builder, number, 0);
-    return builder.bind(arith::IndexCastUIOp::create(builder, builder.getIndexType(), scalar),
-                        extent);
-  };
-  Dim begin = bind(load(tile.panel), length + 1), end = bind(load(tile.panel + 1), length + 1);
-  builder.loop(begin, end, length, [&](const Dim &position) {
-    Bits entry = load(position);
-    Dim k = bind(entry >> Outlier::depthShift, depth);
-    Dim column = bind((entry >> Outlier::columnShift) & 0xff, nr);
-    Value weight = entry.to<arith::TruncIOp>(builder.getI8Type()).to<arith::ExtSIOp>(i32);
-    for (auto [number, read] : llvm::enumerate(rows)) {
-      Dim offset = tile.sums.offset + int64_t(number) * tile.sums.rowStride + column;
-      Value a = activations.cast(read(k, Lanes()), i32);
-      builder.store(math.multiplyAdd(a, weight, builder.load(tile.sums.buffer, offset, Lanes())),
-                    tile.sums.buffer, offset, Lanes());
-    }
-  });
 }
 
 Value DotMultiplier::widenIfNeeded(Value vector, Value source) const {

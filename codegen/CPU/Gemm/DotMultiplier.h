@@ -3,7 +3,7 @@
 #ifndef DROPFORGE_CODEGEN_CPU_GEMM_DOTMULTIPLIER_H
 #define DROPFORGE_CODEGEN_CPU_GEMM_DOTMULTIPLIER_H
 
-#include "codegen/CPU/Gemm/TileMultiplier.h"
+#include "codegen/CPU/Gemm/OutlierProducts.h"
 
 namespace dropforge {
 
@@ -16,7 +16,7 @@ public:
 
   /// These micro-panels are a half or a quarter the size of those of floats, and fit the cache.
   DepthSplit getDepthSplit() const override { return DepthSplit::Never; }
-  void beginRowTile(const Dim &batch, const Range &rows, int64_t mr) override;
+  void beginRowTile(const Dim &batch, const Range &rows, int64_t mr, Value hasManyRows) override;
   void multiply(const Tile &tile) override;
 
 protected:
@@ -32,12 +32,14 @@ protected:
 private:
   /// The words of one step, for `lanes` columns from `column` on.
   Value readB(const Tile &tile, const Dim &step, const Dim &column, int64_t lanes);
-  void addOutliers(const Tile &tile, ArrayRef<MicroKernel::RowReader> rows);
+  void copyRows(const Dim &batch, const Range &rows, int64_t mr);
+  MicroKernel::RowReader locateRow(const Dim &batch, const Dim &firstRow, const Dim &row);
   /// Gives `I16x2` the 16 bits that it takes. `vector` has elements of the tensor `source`.
   Value widenIfNeeded(Value vector, Value source) const;
 
   Value copiedRows; ///< `[MR, rowStride]` on the stack, or null if A is read in place.
   int64_t rowStride = 0;
+  OutlierProducts outliers;
 };
 
 } // namespace dropforge

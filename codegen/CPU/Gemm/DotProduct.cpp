@@ -23,12 +23,21 @@ Value DotProduct::accumulate(Value x, Value y, Value sums) {
   if (dot == Dot::U8I8x4 || dot == Dot::I8x4)
     return dotFourBytes(x, y, sums);
   Value products = dot == Dot::U8I8x2 ? dotTwoBytes(x, y) : dotTwoShorts(x, y);
-  return sums ? arith::AddIOp::create(builder, sums, products) : products;
+  return sums ? keepOrder(arith::AddIOp::create(builder, sums, products)) : products;
 }
 
 Value DotProduct::widen(Value pairs, Value sums) {
-  return builder.createOrFold<arith::AddIOp>(sums,
-                                             dotTwoShorts(pairs, Bits(builder, pairs).splat(1)));
+  Value widened = dotTwoShorts(pairs, Bits(builder, pairs).splat(1));
+  return keepOrder(builder.createOrFold<arith::AddIOp>(sums, widened));
+}
+
+Value DotProduct::keepOrder(Value sums) {
+  if (getBits(sums) != 256 || !builder.target.hasFeature("avx2"))
+    return sums;
+  return LLVM::InlineAsmOp::create(builder, sums.getType(), sums, "", "=x,0",
+                                   /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                   LLVM::TailCallKind::None, nullptr, nullptr)
+      .getResult(0);
 }
 
 Value DotProduct::dotFourBytes(Value x, Value y, Value sums) {

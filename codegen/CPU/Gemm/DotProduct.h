@@ -29,6 +29,10 @@ private:
   Value dotTwoShorts(Value x, Value y);
   Value dotTwoBfloat16s(Value x, Value y, Value sums);
 
+  /// Passes `sums` through an empty piece of assembly, which LLVM cannot move. It would otherwise
+  /// reassociate integer additions and hoist loads, and then spill a tile that fits AVX2's
+  /// registers.
+  Value keepOrder(Value sums);
   /// The same bits, as a vector of another element type.
   Value reinterpret(Value vector, Type elementType);
   Value extend(Value vector, unsigned bits, bool isSigned = true);

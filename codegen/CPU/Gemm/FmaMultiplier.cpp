@@ -6,6 +6,37 @@ namespace dropforge {
 /// the accumulators restart from zero after each chunk of `chunkDepth`.
 constexpr int64_t maxUnchunkedDepth = 4096, chunkDepth = 1024;
 
+TileMultiplier::DepthSplit FmaMultiplier::getDepthSplit() const {
+  // A KC block takes whole segments, and must fit the stack.
+  bool canUnpack =
+      gemm.getDepth().isStatic() && gemm.getDepth() != 0 &&
+      (gemm.segments == 1 || isKnownLessOrEqual(gemm.segmentLength, 4 * unpackedDepth));
+  bool needsWidening =
+      getElementType(gemm.op->getOperand(1)) != getElementType(gemm.op->getResult(0));
+  return canUnpack && needsWidening ? DepthSplit::ForUnpacking : DepthSplit::ForCache;
+}
+
+void FmaMultiplier::beginMicroPanel(const Dim &panel, const DepthRange &kcBlock, int64_t kcBlocks) {
+  // A block of one segment is rounded up to whole iterations of the microkernel.
+  Dim kc = gemm.segments == 1 ? ceilDiv(gemm.segmentLength, kcBlocks) + microKernel.depthUnroll
+                              : ceilDiv(gemm.segments, kcBlocks) * gemm.segmentLength;
+  unpacked = builder.allocateStack(
+      Arithmetic(builder, getElementType(gemm.op->getResult(0))).getRegisterType(),
+      kc.getConstantTerm() * nr);
+  const Lanes &lanes = microKernel.getLanes();
+  Range depths = gemm.flatten(kcBlock);
+  auto unpackRow = [&](const Dim &row) {
+    for (int64_t first = 0; first < nr; first += lanes.count)
+      for (int64_t field : llvm::seq(packing.depth)) {
+        Dim k = row * packing.depth + field, column = first + lanes.lane;
+        builder.store(readB(panel, k, column, lanes), unpacked, (k - depths.begin) * nr + column,
+                      lanes);
+      }
+  };
+  builder.loop(floorDiv(depths.begin, packing.depth), ceilDiv(depths.end, packing.depth),
+               ceilDiv(gemm.getDepth(), packing.depth), unpackRow);
+}
+
 void FmaMultiplier::multiply(const Tile &tile) {
   const DepthRange &kcBlock = tile.kcBlock;
   if (isKnownLessOrEqual(gemm.getDepth(), tile.kcBlocks * maxUnchunkedDepth))
@@ -30,8 +61,8 @@ void FmaMultiplier::multiply(const Tile &tile) {
   });
 }
 
-Value FmaMultiplier::readB(const Tile &tile, const Dim &k, const Dim &column, const Lanes &lanes) {
-  return widen(builder.load(packedB, tile.panel * getPanelElements() + k * nr + column, lanes),
+Value FmaMultiplier::readB(const Dim &panel, const Dim &k, const Dim &column, const Lanes &lanes) {
+  return widen(builder.load(packedB, panel * getPanelElements() + k * nr + column, lanes),
                gemm.op->getOperand(1));
 }
 
@@ -51,7 +82,10 @@ void FmaMultiplier::emitMicroKernel(const Tile &tile, const DepthRange &depth) {
     });
     Dim first = segment * gemm.segmentLength;
     auto readRowOfB = [&](const Dim &k, const Dim &column, const Lanes &lanes) {
-      return readB(tile, first + k, column, lanes);
+      if (!unpacked || tile.hasFewRows)
+        return readB(tile.panel, first + k, column, lanes);
+      return builder.load(unpacked, (first + k - gemm.flatten(tile.kcBlock).begin) * nr + column,
+                          lanes);
     };
     auto prefetch = [&](const Dim &k) { tile.prefetch(countElements(first + k)); };
     return microKernel.accumulate(

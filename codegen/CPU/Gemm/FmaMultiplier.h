@@ -7,24 +7,28 @@
 
 namespace dropforge {
 
-/// Reads A in place. Operands that are narrower than the accumulators are widened as they are
-/// loaded.
+/// Reads A in place. If B is narrower than the accumulators, and A has many rows, each KC block of
+/// a micro-panel is first widened onto the stack for all of them. For a few rows, where memory is
+/// the limit, each weight is widened in a register.
 class FmaMultiplier : public TileMultiplier {
 public:
   FmaMultiplier(KernelBuilder &builder, const Gemm &gemm)
       : TileMultiplier(builder, gemm, getElementType(gemm.op->getResult(0))) {}
 
-  DepthSplit getDepthSplit() const override { return DepthSplit::ForCache; }
+  DepthSplit getDepthSplit() const override;
+  void beginMicroPanel(const Dim &panel, const DepthRange &kcBlock, int64_t kcBlocks) override;
   void multiply(const Tile &tile) override;
 
 protected:
-  /// One vector of row `k` of the tile's micro-panel, in the accumulators' type.
-  virtual Value readB(const Tile &tile, const Dim &k, const Dim &column, const Lanes &lanes);
+  /// One vector of row `k` of a micro-panel, in the accumulators' type.
+  virtual Value readB(const Dim &panel, const Dim &k, const Dim &column, const Lanes &lanes);
   /// Converts stored elements of the tensor `source` to the accumulators' type.
   Value widen(Value stored, Value source) const;
 
 private:
   void emitMicroKernel(const Tile &tile, const DepthRange &depth);
+
+  Value unpacked; ///< `[KC, NR]` on the stack, or null.
 };
 
 } // namespace dropforge

@@ -59,8 +59,9 @@ Values MicroKernel::addOuterProducts(const Operands &operands, const Dim &first,
   if (dot != Dot::U8I8x2)
     return addOuterProduct(operands, first, accumulators);
   DotProduct product(builder, dot);
+  constexpr int64_t longestChainByRow = 4;
   // A short chain is finished for one row before the next, so its 16-bit sums need few registers.
-  if (count <= (getenv("DF_RM") ? atoi(getenv("DF_RM")) : 2)) {
+  if (count <= longestChainByRow) {
     auto rowsOfB = llvm::map_to_vector(
         llvm::seq(count), [&](int64_t step) { return readRowOfB(operands, first + step); });
     Value *accumulator = accumulators.begin();

@@ -8,6 +8,20 @@
 
 namespace dropforge {
 
+/// The half-open range [begin, end).
+struct Range {
+  Dim begin, end;
+  Dim getSize() const { return end - begin; }
+};
+
+/// A part of K: the same positions `k` in each of some segments. It is a KC block, or a chunk of
+/// one.
+struct DepthRange {
+  /// 0 for the part that starts K, whose sums are stored. Those of all others are added to them.
+  Dim number;
+  Range segments, k;
+};
+
 /// An op seen as a batch of GEMMs.
 ///
 /// K is cut into `segments` of `segmentLength`, and each segment of a row of A is located on its
@@ -33,20 +47,11 @@ struct Gemm {
 
   /// K
   Dim getDepth() const { return segments * segmentLength; }
-};
-
-/// The half-open range [begin, end).
-struct Range {
-  Dim begin, end;
-  Dim getSize() const { return end - begin; }
-};
-
-/// A part of K: the same positions `k` in each of some segments. It is a KC block, or a chunk of
-/// one.
-struct DepthRange {
-  /// 0 for the part that starts K, whose sums are stored. Those of all others are added to them.
-  Dim number;
-  Range segments, k;
+  /// The values of K that a KC block covers, which are consecutive.
+  Range flatten(const DepthRange &kcBlock) const {
+    return {kcBlock.segments.begin * segmentLength + kcBlock.k.begin,
+            (kcBlock.segments.end - 1) * segmentLength + kcBlock.k.end};
+  }
 };
 
 class TileMultiplier {
@@ -60,7 +65,8 @@ public:
     DepthRange kcBlock;
     int64_t kcBlocks; ///< ceil(K / KC)
     MicroKernel::Destination sums;
-    /// Whether A has so few rows that `beginMicroPanel` was not called.
+    /// Whether A has so few rows that each weight is used once or twice. `beginMicroPanel` is then
+    /// not called.
     bool hasFewRows;
     /// To be called in each iteration of the microkernel's loop, with the offset in the micro-panel
     /// that it has reached.
@@ -90,9 +96,12 @@ public:
 
   /// Prepares `kcBlock` of a micro-panel for the row tiles that follow. Only `ForUnpacking` gets
   /// this.
-  virtual void beginMicroPanel(const Dim & /*panel*/, const DepthRange & /*kcBlock*/) {}
-  /// Prepares `rows` of A for the micro-panels that follow. There are at most `mr`.
-  virtual void beginRowTile(const Dim & /*batch*/, const Range & /*rows*/, int64_t /*mr*/) {}
+  virtual void beginMicroPanel(const Dim & /*panel*/, const DepthRange & /*kcBlock*/,
+                               int64_t /*kcBlocks*/) {}
+  /// Prepares `rows` of A for the micro-panels that follow. There are at most `mr`. The `i1`
+  /// `hasManyRows` is the opposite of those tiles' `hasFewRows`.
+  virtual void beginRowTile(const Dim & /*batch*/, const Range & /*rows*/, int64_t /*mr*/,
+                            Value /*hasManyRows*/) {}
   /// Stores the tile's sums, or adds to them after the first KC block.
   virtual void multiply(const Tile &tile) = 0;
 

@@ -113,10 +113,8 @@ Outputs convertMatMulNBits(Node &node) {
   if (getElementCount(node.getInput(1)) != 0) {
     Value weights = graph.transposeMatrix(readWeights(node, columns, blocks, block));
     x = graph.cast(getRank(x) == 1 ? graph.unsqueeze(x, 0) : x, f32);
-    bool hasPlainBlocks =
-        !node.hasInput(4) && !(node.hasInput(3) && isFloat(node.getInput(3).getType()));
     // Rounding has no gradient, so a model that trains keeps its activations as they are.
-    x = node.getInt("accuracy_level") == int8Accuracy && hasPlainBlocks &&
+    x = node.getInt("accuracy_level") == int8Accuracy && !node.hasInput(4) &&
                 node.state.options.loss.empty()
             ? roundToBlocks(graph, x, block)
             : graph.padAxis(x, getRank(x) - 1, 0, blocks * block - depth);
