@@ -1,5 +1,5 @@
-// The CPU's schedule for kernels with no leading op. It has a loop order of its own for `df.pack`,
-// which packs a GEMM's B at run time if B is not a constant.
+// The CPU's schedule for kernels with no leading op. It has loop orders of its own for `df.pack`,
+// which packs a GEMM's B at run time if B is not a constant, and for an image of few channels.
 
 #include "codegen/Schedules/Elementwise.h"
 
@@ -52,21 +52,27 @@ bool trySchedulePack(KernelBuilder &builder) {
   return true;
 }
 
+/// The first lane of each of the `vectors`, then the second lane of each, and so on.
+Value interleave(KernelBuilder &builder, ArrayRef<Value> vectors) {
+  int64_t count = int64_t(vectors.size()), width = getLaneCount(vectors[0]);
+  Value joined = vectors[0];
+  for (Value next : vectors.drop_front())
+    joined = vector::ShuffleOp::create(builder, joined, next,
+                                       llvm::to_vector(llvm::seq(getLaneCount(joined) + width)));
+  return vector::ShuffleOp::create(builder, joined, joined,
+                                   llvm::map_to_vector(llvm::seq(count * width), [&](int64_t lane) {
+                                     return lane % count * width + lane / count;
+                                   }));
+}
+
 /// One row of a micro-panel of a pack with a depth, from its `rows` of the matrix, as they are
 /// stored.
-Value interleave(KernelBuilder &builder, Packing packing, Values rows) {
-  int64_t elements = packing.getColumnElements(), width = getLaneCount(rows[0]);
+Value packRows(KernelBuilder &builder, Packing packing, Values rows) {
+  int64_t elements = packing.getColumnElements();
   for (int64_t k : llvm::seq(elements, packing.depth))
     rows[k % elements] = Bits(builder, rows[k % elements]) |
                          (Bits(builder, rows[k]) << (k / elements * 8 / packing.valuesPerElement));
-  Value joined = rows[0];
-  for (Value row : ArrayRef(rows).slice(1, elements - 1))
-    joined = vector::ShuffleOp::create(builder, joined, row,
-                                       llvm::to_vector(llvm::seq(getLaneCount(joined) + width)));
-  return vector::ShuffleOp::create(
-      builder, joined, joined, llvm::map_to_vector(llvm::seq(elements * width), [&](int64_t lane) {
-        return lane % elements * width + lane / elements;
-      }));
+  return interleave(builder, ArrayRef(rows).take_front(elements));
 }
 
 /// A pack with a depth reads several rows of the matrix for each row that it writes. It is always
@@ -99,9 +105,63 @@ void scheduleInterleavedPack(KernelBuilder &builder, PackOp pack) {
                                 [&] { return Values{zeros}; })[0];
         });
         Lanes all = builder.makeLanes(shape.back().getConstantTerm());
-        builder.store(interleave(builder, packing, rows), builder.getResults()[0].second,
+        builder.store(packRows(builder, packing, rows), builder.getResults()[0].second,
                       item * shape.back() + all.lane, all);
       });
+}
+
+/// For a kernel that moves an image's few channels last, as the first one of a convnet does. Lanes
+/// along the channels would each read another plane. So they run along the pixels, and the vectors
+/// of the channels are interleaved.
+///
+/// Returns false for any other kernel.
+bool tryScheduleFewChannels(KernelBuilder &builder) {
+  constexpr int64_t mostChannels = 4;
+  auto [result, buffer] = builder.getResults()[0];
+  Shape shape = getShape(result);
+  int64_t channels = shape.size() < 2 ? 0 : shape.back().getStatic().value_or(0);
+  if (builder.getResults().size() > 1 || channels < 2 || channels > mostChannels)
+    return false;
+  ArrayRef<Dim> rows = ArrayRef(shape).drop_back(2);
+  Dim length = shape[rows.size()];
+  int64_t width = builder.target.getLanes(getElementType(result));
+  auto emitPixels = [&](Shape index, const Dim &pixel, const Lanes &lanes) {
+    ElementEmitter emitter(builder, lanes);
+    index.append({pixel, 0});
+    Dim first = linearize(index, shape) - lanes.lane * channels;
+    auto planes = llvm::map_to_vector(llvm::seq(channels), [&](int64_t channel) {
+      index.back() = channel;
+      return Arithmetic(builder, getElementType(result)).toStorage(emitter.emit(result, index));
+    });
+    Lanes all = builder.makeLanes(lanes.count * channels);
+    if (lanes.mask)
+      all.mask = interleave(builder, Values(channels, lanes.mask));
+    builder.store(interleave(builder, planes), buffer, first + all.lane, all);
+  };
+  auto anyIndex = [&](ArrayRef<Dim> sizes) {
+    return llvm::map_to_vector<4>(
+        sizes, [&](const Dim &size) { return builder.bind(builder.emit(0), size); });
+  };
+  auto tryChannels = [&] {
+    Lanes lanes = builder.makeLanes(channels);
+    Shape index = anyIndex(ArrayRef(shape).drop_back());
+    index.push_back(lanes.lane);
+    ElementEmitter(builder, lanes).emit(result, index);
+  };
+  auto tryPixels = [&] {
+    Lanes lanes = builder.makeLanes(width);
+    emitPixels(anyIndex(rows), anyIndex(max(floorDiv(length, width), 2))[0] * width + lanes.lane,
+               lanes);
+  };
+  if (isKnownLess(length, width) || product(rows) == 1 || builder.drawsRandomNumbers() ||
+      !builder.needsPerLaneIndices(tryChannels) || builder.needsPerLaneIndices(tryPixels))
+    return false;
+  builder.distribute(product(rows), floorDiv(builder.elementsPerTask / channels, max(length, 1)),
+                     [&](const Dim &row) {
+                       builder.loopVectors(length, width,
+                                           std::bind_front(emitPixels, builder.unravel(row, rows)));
+                     });
+  return true;
 }
 
 } // namespace
@@ -110,7 +170,7 @@ void scheduleCpuElementwise(KernelBuilder &builder) {
   if (auto pack = builder.getResults()[0].first.getDefiningOp<PackOp>();
       pack && pack.getDepth() > 1)
     scheduleInterleavedPack(builder, pack);
-  else if (!trySchedulePack(builder))
+  else if (!trySchedulePack(builder) && !tryScheduleFewChannels(builder))
     emitElementwiseRows(builder);
 }
 

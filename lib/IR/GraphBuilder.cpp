@@ -252,7 +252,8 @@ Value GraphBuilder::conv(Value input, Value filter, WindowAttr window, int64_t g
   shape.append(window.getOutputSizes(ArrayRef(image).drop_front().drop_back()));
   shape.push_back(getShape(filter).back());
   return create<ConvOp>(getTensorType(shape, accumulator ? accumulator : getElementType(input)),
-                        input, filter, pad, /*outliers=*/nullptr, window, groups, /*packed=*/false,
+                        input, filter, pad, /*outliers=*/ValueRange(), window, groups,
+                        /*packed=*/false,
                         /*exact=*/false, /*microkernel=*/nullptr);
 }
 

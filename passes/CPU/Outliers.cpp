@@ -77,7 +77,8 @@ std::optional<int64_t> chooseChain(const HostTensor &weights) {
   return best;
 }
 
-SeparatedWeights separateOutliers(const HostTensor &weights, int64_t chain, int64_t width) {
+SeparatedWeights separateOutliers(const HostTensor &weights, int64_t chain, int64_t width,
+                                  SmallVectorImpl<int64_t> &entries) {
   int64_t columns = weights.getShape().back(), depth = weights.getShape().drop_back().back();
   int64_t panels = llvm::divideCeilSigned(columns, width);
   HostTensor rest(weights.getElementType(), weights.getShape());
@@ -99,15 +100,15 @@ SeparatedWeights separateOutliers(const HostTensor &weights, int64_t chain, int6
     }
   });
 
-  SmallVector<int64_t> list = {int64_t(byPanel.size()) + 1};
-  for (ArrayRef<uint32_t> entries : byPanel)
-    list.push_back(list.back() + int64_t(entries.size()));
-  if (list.back() == list.front())
+  SmallVector<int64_t> starts = {int64_t(entries.size())};
+  for (ArrayRef<uint32_t> own : byPanel) {
+    llvm::append_range(entries, own);
+    starts.push_back(int64_t(entries.size()));
+  }
+  if (starts.back() == starts.front())
     return {rest, std::nullopt};
-  for (ArrayRef<uint32_t> entries : byPanel)
-    llvm::append_range(list, entries);
   Type i32 = IntegerType::get(weights.getElementType().getContext(), 32);
-  return {rest, HostTensor::ofIntegers(i32, int64_t(list.size()), list)};
+  return {rest, HostTensor::ofIntegers(i32, int64_t(starts.size()), starts)};
 }
 
 } // namespace dropforge

@@ -22,12 +22,14 @@ std::optional<int64_t> chooseChain(const HostTensor &weights);
 
 struct SeparatedWeights {
   HostTensor weights; ///< With zeros in place of the outliers.
-  /// In the form that `df.matmul` describes. Nothing if there are none.
-  std::optional<HostTensor> outliers;
+  /// Where each micro-panel's entries start, as a `df.matmul` wants. Nothing if there are none.
+  std::optional<HostTensor> starts;
 };
 
-/// Takes out weights until `chain` steps cannot overflow. A micro-panel has `width` columns.
-SeparatedWeights separateOutliers(const HostTensor &weights, int64_t chain, int64_t width);
+/// Takes out weights until `chain` steps cannot overflow, and appends them to `entries`. A
+/// micro-panel has `width` columns.
+SeparatedWeights separateOutliers(const HostTensor &weights, int64_t chain, int64_t width,
+                                  SmallVectorImpl<int64_t> &entries);
 
 } // namespace dropforge
 

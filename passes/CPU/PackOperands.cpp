@@ -28,11 +28,31 @@ std::optional<HostTensor> matchWeights(Value matrix) {
   return constant && transpose ? constant->transpose(transpose.getPermutation()) : constant;
 }
 
+/// The outliers of all GEMMs of a function. With one list for them all, the kernels of layers that
+/// have the same shapes have the same types, and are generated only once.
+struct OutlierList {
+  /// Gives each of the `readers` the list as its last operand.
+  void finish(func::FuncOp function) const {
+    if (readers.empty())
+      return;
+    auto builder = OpBuilder::atBlockBegin(&function.front());
+    Value list = GraphBuilder(builder, function.getLoc())
+                     .constant(HostTensor::ofIntegers(builder.getI32Type(), int64_t(entries.size()),
+                                                      entries));
+    for (Operation *reader : readers)
+      TypeSwitch<Operation *>(reader).Case<MatMulOp, ConvOp>(
+          [&](auto op) { op.getOutliersMutable().append(list); });
+  }
+
+  SmallVector<int64_t> entries;
+  SmallVector<Operation *> readers;
+};
+
 /// Rewrites one op to read a packed operand.
 class Packer {
 public:
-  Packer(Operation *op, const Target &target)
-      : op(op), rewriter(op), graph(rewriter, op->getLoc()), target(target),
+  Packer(Operation *op, const Target &target, OutlierList &outliers)
+      : op(op), rewriter(op), graph(rewriter, op->getLoc()), target(target), outliers(outliers),
         accumulator(getElementType(op->getResult(0))) {}
 
   void pack(MatMulOp matmul) { replaceWithMatMul(matmul.getRhs()); }
@@ -52,8 +72,7 @@ public:
     adaptLhs(packed.microKernel, filter, llvm::to_vector(llvm::seq(getRank(filter) - 1)));
     padFewChannels(conv, conv.getPad());
     conv.getFilterMutable().assign(packed.panels);
-    if (packed.outliers)
-      conv.getOutliersMutable().assign(packed.outliers);
+    addOutliers(conv, packed);
     conv.setMicrokernelAttr(packed.microKernel);
     conv.setPacked(true);
   }
@@ -109,9 +128,16 @@ public:
 private:
   struct Packed {
     Value panels;
-    Value outliers;              ///< Null if there are none.
+    Value outlierStarts;         ///< Null if there are no outliers.
     MicroKernelAttr microKernel; ///< Null for plain multiply-adds.
   };
+
+  void addOutliers(auto reader, const Packed &packed) {
+    if (!packed.outlierStarts)
+      return;
+    reader.getOutliersMutable().assign(packed.outlierStarts);
+    outliers.readers.push_back(reader);
+  }
 
   MicroKernelAttr chooseMicroKernel(Value matrix) {
     Type lhs = getElementType(op->getOperand(0)), rhs = getElementType(matrix);
@@ -137,7 +163,7 @@ private:
   Packed packMatrix(Value matrix) {
     MicroKernelAttr microKernel = chooseMicroKernel(matrix);
     int64_t width = target.choosePanelWidth(getShape(matrix).back(), accumulator, microKernel);
-    Value outliers;
+    Value starts;
     if (microKernel && microKernel.getDot() == Dot::U8I8x2) {
       // The outliers cost as much for a short register tile as for the tallest.
       int64_t lanes = target.getLanes(accumulator);
@@ -145,13 +171,13 @@ private:
              target.getTileRows(width / lanes, microKernel) < target.getTileRows(1, microKernel))
         width = std::max(llvm::bit_floor(uint64_t(width - 1)), uint64_t(lanes));
       SeparatedWeights parts =
-          separateOutliers(*matchWeights(matrix), microKernel.getChain(), width);
-      if (parts.outliers) {
+          separateOutliers(*matchWeights(matrix), microKernel.getChain(), width, outliers.entries);
+      if (parts.starts) {
         matrix = graph.constant(parts.weights);
-        outliers = graph.constant(*parts.outliers);
+        starts = graph.constant(*parts.starts);
       }
     }
-    return {graph.pack(matrix, width, Packing::of(microKernel).depth), outliers, microKernel};
+    return {graph.pack(matrix, width, Packing::of(microKernel).depth), starts, microKernel};
   }
 
   /// Gives the op's left operand the type that its microkernel takes. `weights` is the unpacked
@@ -181,35 +207,39 @@ private:
   void replaceWithMatMul(Value matrix) {
     Packed packed = packMatrix(matrix);
     adaptLhs(packed.microKernel, matrix, getRank(matrix) - 2);
-    rewriter.replaceOpWithNewOp<MatMulOp>(op, op->getResultTypes()[0], op->getOperand(0),
-                                          packed.panels, packed.outliers, /*packed=*/true,
-                                          /*exact=*/false, packed.microKernel);
+    auto matmul = rewriter.replaceOpWithNewOp<MatMulOp>(
+        op, op->getResultTypes()[0], op->getOperand(0), packed.panels, /*packed=*/true);
+    matmul.setMicrokernelAttr(packed.microKernel);
+    addOutliers(matmul, packed);
   }
 
   Operation *op;
   IRRewriter rewriter;
   GraphBuilder graph;
   const Target &target;
+  OutlierList &outliers;
   Type accumulator;
 };
 
 struct PackOperands : impl::PackOperandsBase<PackOperands> {
   void runOnOperation() override {
     Target target = getTarget(getOperation());
+    OutlierList outliers;
     getOperation().walk([&](Operation *op) {
       if (auto matmul = dyn_cast<MatMulOp>(op); matmul && !matmul.getPacked()) {
-        Packer(op, target).pack(matmul);
+        Packer(op, target, outliers).pack(matmul);
         ++numMatMuls;
       } else if (auto blocks = dyn_cast<BlockMatMulOp>(op); blocks && !blocks.getMicrokernel()) {
-        Packer(op, target).pack(blocks);
+        Packer(op, target, outliers).pack(blocks);
         ++numMatMuls;
       } else if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.getPacked() && conv.isGemm()) {
-        Packer(op, target).pack(conv);
+        Packer(op, target, outliers).pack(conv);
         ++numConvs;
       } else if (auto gradient = dyn_cast<FilterGradientOp>(op)) {
-        Packer(op, target).padFewChannels(gradient);
+        Packer(op, target, outliers).padFewChannels(gradient);
       }
     });
+    outliers.finish(getOperation());
   }
 };
 

@@ -129,7 +129,7 @@ public:
     Value tiles = transformInput();
     Value products = graph.create<ConvOp>(
         getTensorType(withChannels(tiles, conv.output.back() * area), getElementType(op)), tiles,
-        transformFilter(taps), /*pad=*/nullptr, /*outliers=*/nullptr, getPointwise(),
+        transformFilter(taps), /*pad=*/nullptr, /*outliers=*/ValueRange(), getPointwise(),
         area * conv.groups,
         /*packed=*/true, /*exact=*/false, /*microkernel=*/nullptr);
     Shape shape = withChannels(tiles, area);

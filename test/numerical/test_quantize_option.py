@@ -88,18 +88,18 @@ def test_a_weight_that_is_not_finite_is_not_hidden(width):
 
 @for_each_width
 def test_layers_with_biases_and_a_tied_table(width):
-    graph, table, w, bias = Graph(), normal(2048, 96), normal(96, 96) / 10, normal(96)
+    graph, table, w, bias = Graph(), normal(4096, 256), normal(256, 96) / 10, normal(96)
     shared = graph.constant(table)
     graph.output("rows", "Gather", shared, graph.input("tokens", np.int64, 2, "m"))
-    x = graph.input("x", F32, 2, "m", 96)
+    x = graph.input("x", F32, 2, "m", 256)
     graph.output("layer", "Relu", graph.add("Add", graph.add("MatMul", x, w), bias))
-    head = graph.add("Reshape", x, np.int64([-1, 96]))
+    head = graph.add("Reshape", x, np.int64([-1, 256]))
     graph.output("head", "Gemm", head, shared, transB=1, alpha=0.5)
-    tokens, x = np.int64([[0, 2047, -1], [5, 5, 1000]]), normal(2, 3, 96)
+    tokens, x = np.int64([[0, 4095, -1], [5, 5, 1000]]), normal(2, 3, 256)
     rows, layer, head = start(graph, quantize=width).run(None, {"tokens": tokens, "x": x})
-    assert_quantized(rows, table[tokens].astype(float), width, [-1])
+    assert_quantized(rows, table[tokens].astype(float), "int8", [-1])
     assert_quantized(layer, np.maximum(x.astype(float) @ w + bias, 0), width)
-    assert_quantized(head, x.reshape(-1, 96).astype(float) @ table.T / 2, width, [-1])
+    assert_quantized(head, x.reshape(-1, 256).astype(float) @ table.T / 2, width, [-1])
 
 
 @with_and_without_rewrites

@@ -104,8 +104,10 @@ def test_half_floats(dtype, options):
     check_size(graph, options, compute)
 
 
-@pytest.mark.parametrize(("width", "bytes_per_weight"), [("int8", 1), ("int4", 0.5 + 4 / 32)])
-@pytest.mark.parametrize("op", ["MatMul", "Gather"])
+@pytest.mark.parametrize(
+    ("op", "width", "bytes_per_weight"),
+    [("MatMul", "int8", 1), ("MatMul", "int4", 0.5 + 2 / 32), ("Gather", "int8", 1), ("Gather", "int4", 1)],
+)
 def test_quantising_shrinks_a_float_model(op, width, bytes_per_weight):
     graph, w = Graph(), normal(K, N)
     if op == "MatMul":

@@ -170,24 +170,28 @@ private:
 
   void packPatch(const Dim &channel, const Lanes &lanes) {
     Value padding = op.getPad() ? read(op.getPad(), 0, lanes) : math.splat(0, lanes.count);
+    int64_t columns = across.getInputsPerPatch();
+    Dim left = at.column * across.stride - across.low;
+    auto both = [&](Value x, Value y) { return builder.createOrFold<arith::AndIOp>(x, y); };
+    Value hasColumns = builder.isLess(-1, left);
+    hasColumns = both(hasColumns, builder.isLess(left + columns - 1, across.input));
     builder.loop(0, down.getInputsPerPatch(), down.getInputsPerPatch(), [&](const Dim &row) {
       Dim y = at.row * down.stride + row - down.low;
       Value hasRow = builder.isWithin(y, down.input);
-      builder.loop(
-          0, across.getInputsPerPatch(), across.getInputsPerPatch(), [&](const Dim &column) {
-            Dim x = at.column * across.stride + column - across.low;
-            auto readPixel = [&] {
-              return Values{read(op.getInput(),
-                                 linearize(getIndex(y, x, channel), getShape(op.getInput())),
-                                 lanes)};
-            };
-            Value vector = builder.branch(
-                builder.createOrFold<arith::AndIOp>(hasRow, builder.isWithin(x, across.input)),
-                readPixel, [&] { return Values{padding}; })[0];
-            for (int64_t member : llvm::seq(members))
-              storePacked(vector, member, patch,
-                          (row * across.getInputsPerPatch() + column) * members + member);
-          });
+      auto packRow = [&](bool testsBorder) {
+        builder.loop(0, columns, columns, [&](const Dim &column) {
+          auto readPixel = [&] {
+            Shape index = getIndex(y, left + column, channel);
+            return Values{read(op.getInput(), linearize(index, getShape(op.getInput())), lanes)};
+          };
+          Value isInside = testsBorder ? both(hasRow, builder.isWithin(left + column, across.input))
+                                       : builder.emitBool(true);
+          Value vector = builder.branch(isInside, readPixel, [&] { return Values{padding}; })[0];
+          for (int64_t member : llvm::seq(members))
+            storePacked(vector, member, patch, (row * columns + column) * members + member);
+        });
+      };
+      builder.when(both(hasRow, hasColumns), [&] { packRow(false); }, [&] { packRow(true); });
     });
   }
 

@@ -17,7 +17,7 @@ void DotMultiplier::beginRowTile(const Dim &batch, const Range &rows, int64_t mr
                                  Value hasManyRows) {
   if (gemm.segments != 1 || depth % stepDepth != 0 || gemm.kind.getDot() == Dot::I16x2)
     copyRows(batch, rows, mr);
-  if (!gemm.outliers)
+  if (gemm.outliers.empty())
     return;
   builder.when(hasManyRows, [&] {
     outliers.transposeRows(llvm::map_to_vector(llvm::seq(mr), [&](int64_t slot) {
@@ -58,11 +58,11 @@ void DotMultiplier::multiply(const Tile &tile) {
   SmallVector<MicroKernel::RowReader> rows = locateRows(tile);
   auto rowCount = int64_t(rows.size());
   microKernel.emit(rowCount, tile.sums, nullptr, [&](Values initial) {
-    if (gemm.outliers && !tile.hasFewRows)
+    if (!gemm.outliers.empty() && !tile.hasFewRows)
       initial = outliers.multiply(tile.panel, rowCount, microKernel.getLanes().count);
     return accumulate(tile, rows, 0, llvm::divideCeilSigned(depth, stepDepth), initial);
   });
-  if (gemm.outliers && tile.hasFewRows)
+  if (!gemm.outliers.empty() && tile.hasFewRows)
     outliers.addToFewRows(tile.panel, rows, tile.sums);
 }
 

@@ -74,8 +74,8 @@ Values OutlierProducts::multiply(const Dim &panel, int64_t rowCount, int64_t lan
     // Only the low byte of each word of `a` is not zero, so the entry can stand for its weight.
     Value a = Bits(builder, builder.load(transposed, locate(k), rows)).to<arith::ExtUIOp>(i32);
     DotProduct product(builder, Dot::U8I8x2);
-    Value pairs =
-        product.accumulate(a, builder.load(builder.getBuffer(outliers), position, rows), nullptr);
+    Value pairs = product.accumulate(
+        a, builder.load(builder.getBuffer(outliers[1]), position, rows), nullptr);
     builder.store(product.widen(pairs, builder.load(sums, locate(column), rows)), sums,
                   locate(column), rows);
   });
@@ -100,7 +100,7 @@ void OutlierProducts::addToFewRows(const Dim &panel, ArrayRef<MicroKernel::RowRe
                                    const MicroKernel::Destination &sums) {
   Type i32 = builder.getI32Type();
   forEachEntry(panel, [&](const Dim &position, const Dim &k, const Dim &column) {
-    Value weight = Bits(builder, builder.load(builder.getBuffer(outliers), position, Lanes()))
+    Value weight = Bits(builder, builder.load(builder.getBuffer(outliers[1]), position, Lanes()))
                        .to<arith::TruncIOp>(builder.getI8Type())
                        .to<arith::ExtSIOp>(i32);
     for (auto [number, read] : llvm::enumerate(rows)) {
@@ -115,18 +115,18 @@ void OutlierProducts::addToFewRows(const Dim &panel, ArrayRef<MicroKernel::RowRe
 
 void OutlierProducts::forEachEntry(const Dim &panel,
                                    function_ref<void(const Dim &, const Dim &, const Dim &)> body) {
-  Dim length = getElementCount(outliers);
-  auto load = [&](const Dim &position) {
-    return Bits(builder, builder.load(builder.getBuffer(outliers), position, Lanes()));
+  Dim length = getElementCount(outliers[1]);
+  auto load = [&](size_t list, const Dim &position) {
+    return Bits(builder, builder.load(builder.getBuffer(outliers[list]), position, Lanes()));
   };
   auto bind = [&](Value number, const Dim &extent) {
     Value scalar = vector::ExtractOp::create(builder, number, 0);
     return builder.bind(arith::IndexCastUIOp::create(builder, builder.getIndexType(), scalar),
                         extent);
   };
-  Dim begin = bind(load(panel), length + 1), end = bind(load(panel + 1), length + 1);
+  Dim begin = bind(load(0, panel), length + 1), end = bind(load(0, panel + 1), length + 1);
   builder.loop(begin, end, length, [&](const Dim &position) {
-    Bits entry = load(position);
+    Bits entry = load(1, position);
     Dim k = bind(entry >> Outlier::depthShift, depth);
     body(position, k, bind((entry >> Outlier::columnShift) & 0xff, nr));
   });

@@ -17,7 +17,7 @@ public:
   /// The rows that one vector covers, and so the largest MR.
   static constexpr int64_t maxRows = 8;
 
-  OutlierProducts(KernelBuilder &builder, Value outliers, int64_t depth, int64_t nr)
+  OutlierProducts(KernelBuilder &builder, ValueRange outliers, int64_t depth, int64_t nr)
       : builder(builder), outliers(outliers), depth(depth), nr(nr) {}
 
   /// Transposes a row tile of A, given readers of its unsigned bytes.
@@ -36,7 +36,7 @@ private:
                     function_ref<void(const Dim &position, const Dim &k, const Dim &column)> body);
 
   KernelBuilder &builder;
-  Value outliers;
+  ValueRange outliers; ///< Where the entries of each micro-panel start, and the entries.
   int64_t depth, nr;
   Value transposed; ///< `[K, maxRows]` on the stack.
 };

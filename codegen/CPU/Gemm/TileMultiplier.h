@@ -43,7 +43,7 @@ struct Gemm {
   function_ref<Shape(const Dim &batch, const Dim &row, const Dim &column)> getResultIndex;
 
   MicroKernelAttr kind = nullptr; ///< Null for plain multiply-adds.
-  Value outliers = nullptr;
+  ValueRange outliers = {};       ///< Those of a `df.matmul`.
 
   /// K
   Dim getDepth() const { return segments * segmentLength; }

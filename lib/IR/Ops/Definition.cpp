@@ -92,11 +92,12 @@ LogicalResult expectProductTypes(Operation *op) {
 }
 
 LogicalResult expectMicroKernel(Operation *op, bool packed, MicroKernelAttr microKernel,
-                                Value outliers) {
+                                ValueRange outliers) {
   Dot dot = microKernel ? microKernel.getDot() : Dot::Fma;
-  if (outliers &&
-      (dot != Dot::U8I8x2 || getRank(outliers) != 1 || !getElementType(outliers).isInteger(32)))
-    return op->emitOpError("takes outliers only with 'u8i8x2', as a vector of int32");
+  auto isList = [](Value list) { return getRank(list) == 1 && getElementType(list).isInteger(32); };
+  if (!outliers.empty() &&
+      (dot != Dot::U8I8x2 || outliers.size() != 2 || !llvm::all_of(outliers, isList)))
+    return op->emitOpError("takes outliers only with 'u8i8x2', as two vectors of int32");
   if (!microKernel)
     return success();
   if (!packed)

@@ -36,9 +36,8 @@ LogicalResult expectPacked(Operation *op, StringRef what, Value operand, ArrayRe
 /// ones that accumulate in it.
 LogicalResult expectProductTypes(Operation *op);
 /// The instruction of a packed GEMM's `microKernel` must take the types of its first two operands.
-/// `outliers` may be null.
 LogicalResult expectMicroKernel(Operation *op, bool packed, MicroKernelAttr microKernel,
-                                Value outliers);
+                                ValueRange outliers);
 /// The first operand and `other` must be images with the spatial axes of `window`.
 LogicalResult expectImageRanks(Operation *op, WindowAttr window, Value other);
 /// Sliding `window` over `image` must give `windows`, which have these `channels`.

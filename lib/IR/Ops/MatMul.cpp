@@ -55,7 +55,7 @@ LogicalResult BlockMatMulOp::verify() {
       return failure();
   shape.back() = columns;
   return failure(failed(expectResultShape(*this, shape)) ||
-                 failed(expectMicroKernel(*this, true, microKernel, nullptr)));
+                 failed(expectMicroKernel(*this, true, microKernel, {})));
 }
 
 Packing PackOp::getPacking() {

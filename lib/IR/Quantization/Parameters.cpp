@@ -1,5 +1,6 @@
 // Builds `df.quantize` and `df.dequantize`, and the ops that choose their parameters at run time.
 
+#include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Quantization.h"
 
@@ -60,7 +61,14 @@ Quantization fitRange(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes, 
 }
 
 Quantization fitMagnitude(GraphBuilder &graph, Value input, ArrayRef<int64_t> axes) {
-  Value largest = graph.reduce(ReduceKind::Max, graph.unary(UnaryKind::Abs, input), axes);
+  auto bitcast = [&](Value value, Type type) {
+    return graph.create<BitcastOp>(getTensorType(getShape(value), type), value);
+  };
+  // Without their signs, the bits of floats have the order of the magnitudes, with NaN on top. So
+  // the maximum takes one instruction, where one of floats that keeps NaN takes four.
+  Value bits = bitcast(input, graph.builder.getI32Type());
+  bits = graph.binary(BinaryKind::And, bits, graph.splat(INT32_MAX, bits));
+  Value largest = bitcast(graph.reduce(ReduceKind::Max, bits, axes), getElementType(input));
   // Zeros get a scale of 0, with which any code stands for them.
   return {graph.div(largest, graph.splat(127, largest)),
           graph.scalar(0, graph.builder.getI8Type())};

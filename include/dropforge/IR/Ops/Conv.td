@@ -19,7 +19,7 @@ def DF_ConvOp : DF_LeadingOp<"conv", [AttrSizedOperandSegments]> {
     `microkernel`, `outliers` and `exact` are those of a `df.matmul`.
   }];
   let arguments = (ins DF_NumberTensor:$input, DF_NumberTensor:$filter,
-                       Optional<DF_IntegerTensor>:$pad, Optional<DF_IntegerTensor>:$outliers,
+                       Optional<DF_IntegerTensor>:$pad, Variadic<DF_IntegerTensor>:$outliers,
                        DF_WindowAttr:$window, ConfinedAttr<I64Attr, [IntPositive]>:$groups,
                        UnitAttr:$packed, UnitAttr:$exact,
                        OptionalAttr<DF_MicroKernelAttr>:$microkernel);

@@ -17,16 +17,17 @@ def DF_MatMulOp : DF_LeadingOp<"matmul"> {
         %s = df.matmul %q, %v : (tensor<8x64xui8>, tensor<64x10xi8>) -> tensor<8x10xi32>
 
     With `packed`, `rhs` is the `df.pack` of that operand, in the layout of the
-    `microkernel`, which is `fma` by default. `outliers` lists weights that were taken out
-    of `rhs`, so that a 16-bit sum cannot overflow. It has the position in the list at which
-    each micro-panel's entries start, and their end. Each entry is `k << 16 | column << 8`,
-    with the weight in its low byte.
+    `microkernel`, which is `fma` by default. `outliers` are weights that were taken out
+    of `rhs`, so that a 16-bit sum cannot overflow. The second of its two vectors is a list
+    that several ops may share, and the first has the position in it at which each
+    micro-panel's entries start, and their end. An entry is `k << 16 | column << 8`, with
+    the weight in its low byte.
 
     `exact` says that the operands are whole numbers whose sums the element type holds
     exactly, as in a quantised model. No rewrite may then round them differently.
   }];
   let arguments = (ins DF_NumberTensor:$lhs, DF_NumberTensor:$rhs,
-                       Optional<DF_IntegerTensor>:$outliers, UnitAttr:$packed, UnitAttr:$exact,
+                       Variadic<DF_IntegerTensor>:$outliers, UnitAttr:$packed, UnitAttr:$exact,
                        OptionalAttr<DF_MicroKernelAttr>:$microkernel);
   let results = (outs DF_NumberTensor:$result);
   let assemblyFormat = [{
@@ -34,7 +35,7 @@ def DF_MatMulOp : DF_LeadingOp<"matmul"> {
     (`with` $microkernel^)? attr-dict `:` functional-type(operands, $result)
   }];
   let builders = [OpBuilder<(ins "Type":$type, "Value":$lhs, "Value":$rhs, "bool":$packed),
-      "build($_builder, $_state, type, lhs, rhs, nullptr, packed, false, nullptr);">];
+      "build($_builder, $_state, type, lhs, rhs, ValueRange(), packed, false, nullptr);">];
   let hasVerifier = 1;
 }
 

@@ -80,6 +80,11 @@ Value readWeights(Node &node, int64_t columns, int64_t blocks, int64_t block) {
   // `g_idx` says which block each value of K belongs to, in place of its position.
   if (node.hasInput(4)) {
     Value groups = node.getIndexInput(4);
+    if (std::optional<HostTensor> constant = matchConstant(node.getInput(4)))
+      for (int64_t group : constant->toIntegers())
+        if (group < 0 || group >= blocks)
+          refuse("{0} must name one of the {1} blocks, but holds {2}", quote(node.getInputName(4)),
+                 blocks, group);
     Dim depth = getElementCount(groups) == blocks * block ? blocks * block : node.getInt("K");
     groups =
         node.requireShape(groups, depth, quote(node.getInputName(4)) + " must have 'K' values");

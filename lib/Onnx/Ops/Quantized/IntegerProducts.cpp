@@ -88,8 +88,10 @@ Value multiplySmallFloats(Node &node) {
 
 Outputs convertQLinearMatMul(Node &node) {
   node.declareSettings(0);
-  if (llvm::any_of(std::array{0, 3, 7},
-                   [&](size_t position) { return isFloat(node.getInput(position).getType()); }))
+  if (llvm::any_of(std::array{0, 3, 7}, [&](size_t position) {
+        Type type = node.getInput(position).getType();
+        return isFloat(type) && isNarrow(type);
+      }))
     return multiplySmallFloats(node);
   Codes lhs = readMatrix(node, 0, 2, Left), rhs = readMatrix(node, 3, 5, Right);
   return multiplyIntegers(node, lhs, rhs, [&](Value sums) {
@@ -147,7 +149,7 @@ Value convolveIntegers(Node &node, ConvInputs at) {
   if (node.hasInput(at.bias)) {
     requireElementType(node, at.bias, node.graph.builder.getI32Type());
     bias = node.requireShape(node.getInput(at.bias), Dim(filter.outputs),
-                             "the bias must match the output channels");
+                             quote(node.getInputName(at.bias)) + " must match the output channels");
   }
   return convolveCodes(node.graph, {input, imageZero}, {filter.value, filterZero}, window,
                        filter.groups, bias);
