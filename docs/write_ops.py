@@ -1,4 +1,4 @@
-"""Prints docs/ops.md. Each entry is found by compiling one of ONNX's tests of that op."""
+"""Prints docs/ops.md. Each entry is found by compiling an example or a node test of that op."""
 
 import contextlib
 import re
@@ -52,6 +52,29 @@ EXAMPLES = {
     "SequenceMap": f"{SEQUENCE} t = {MAP} y = SequenceAt(t, zero)",
     "SplitToSequence": "s = SplitToSequence(x) y = SequenceAt(s, zero)",
 }
+# ONNX has neither schemas nor tests for `com.microsoft`. Each op has its attributes and its inputs,
+# which are named in `make_microsoft_case`. `x` is the main input, and `zero` has its type.
+CODES = "x, scale, zero"
+UNARY = f"({CODES}, scale, zero)"
+BINARY = f"({CODES}, {CODES}, scale, zero)"
+MICROSOFT_EXAMPLES = {
+    "DequantizeLinear": f"({CODES})",
+    "DynamicQuantizeMatMul": "(x, bytes, scale)",
+    "GatherBlockQuantized": "<bits=8, block_size=16>(x, indices, scales)",
+    "MatMulIntegerToFloat": "(x, bytes, scale, scale)",
+    "MatMulNBits": "<K=16, N=16, bits=8, block_size=16>(x, bytes, scales_like_x)",
+    "QGemm": f"({CODES}, {CODES})",
+    "QLinearAdd": BINARY,
+    "QLinearAveragePool": "<kernel_shape=[2]>(image, scale, zero, scale, zero)",
+    "QLinearConcat": f"<axis=0>(scale, zero, {CODES}, {CODES})",
+    "QLinearGlobalAveragePool": "(image, scale, zero, scale, zero)",
+    "QLinearLeakyRelu": UNARY,
+    "QLinearMul": BINARY,
+    "QLinearSigmoid": UNARY,
+    "QLinearSoftmax": f"<opset=13>{UNARY}",
+    "QLinearWhere": f"(condition, {CODES}, {CODES}, scale, zero)",
+    "QuantizeLinear": "(x, scale)",
+}
 # Their first input only says what to make, or what to choose between.
 DATA_INPUT = {"Where": 1, "OneHot": 2}
 FAMILIES = {
@@ -61,6 +84,7 @@ FAMILIES = {
     "float4e2m1 int4 uint4 int2 uint2",
     "float8": "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz",
 }
+MICROSOFT_TYPES = " ".join(FAMILIES[family] for family in ("floats", "integers", "narrow"))
 MOST_CASES = 10
 NAMES = {"float": "float32", "double": "float64"}
 
@@ -157,6 +181,52 @@ def has_gradient(op: str, cases: list[Case], types: list[str]) -> bool:
     )
 
 
+def list_targets(cases: list[Case]) -> str:
+    targets = ("cpu", "cuda")
+    return ", ".join(
+        name for name in targets if all(compiles(*case, target=name) for case in cases)
+    )
+
+
+def make_microsoft_case(op: str, number: int) -> Case:
+    """The op's example, with a main input of the element type `number`."""
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 26, "com.microsoft": 1]> g () => (float[] y)
+        {{ y = com.microsoft.{op}{MICROSOFT_EXAMPLES[op]} }}""")
+    dtype = helper.tensor_dtype_to_np_dtype(number)
+    inputs = {
+        "x": np.ones((16, 16), dtype),
+        "image": np.ones((1, 2, 4), dtype),
+        "zero": np.ones((), dtype),
+        "scales_like_x": np.ones((16, 1), dtype),
+        "scale": np.ones((), np.float32),
+        "scales": np.ones((16, 1), np.float32),
+        "bytes": np.ones((16, 16), np.uint8),
+        "indices": np.ones(2, np.int64),
+        "condition": np.ones(16, bool),
+    }
+    return model, {name: x for name, x in inputs.items() if name in model.graph.node[0].input}
+
+
+def print_microsoft_ops() -> None:
+    print("""
+## com.microsoft
+
+ONNX Runtime's quantisers write these ops, and [Low precision](low-precision.md) says how they run.
+All other ops of this domain are refused.
+
+| Op | Types | Back ends |
+|---|---|---|""")
+    for op in MICROSOFT_EXAMPLES:
+        cases = {
+            name: make_microsoft_case(op, TensorProto.DataType.Value(name.upper()))
+            for name in MICROSOFT_TYPES.split()
+        }
+        working = {name: case for name, case in cases.items() if compiles(*case)}
+        assert working, f"the example of {op} does not compile"
+        print(f"| {op} | {describe_types(list(working))} | {list_targets([*working.values()])} |")
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     cases = defaultdict(list)
@@ -192,13 +262,10 @@ bits and all 8-bit floats. `cuda` is checked on a simulated GPU.
         )
         types = find_types(op, working)
         gradient = "yes" if has_gradient(op, working, types) else ""
-        targets = [
-            name
-            for name in ("cpu", "cuda")
-            if all(compiles(*case, target=name) for case in working)
-        ]
-        print(f"| {op} | {opsets} | {describe_types(types)} | {gradient} | {', '.join(targets)} |")
+        targets = list_targets(working)
+        print(f"| {op} | {opsets} | {describe_types(types)} | {gradient} | {targets} |")
     print(f"\nNot supported: {', '.join(missing)}.")
+    print_microsoft_ops()
 
 
 if __name__ == "__main__":
