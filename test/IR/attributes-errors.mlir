@@ -71,3 +71,28 @@ module attributes {df.target = #df.target<l2_bytes = 512>} {}
 
 // expected-error @below {{"df.target" must be a #df.target}}
 module attributes {df.target = "avx2"} {}
+
+// -----
+
+// expected-error @below {{a target cannot multiply bytes with 'fma'}}
+module attributes {df.target = #df.target<byte_dot = fma>} {}
+
+// -----
+
+// expected-error @below {{a microkernel with 'i16x2' cannot read weights of 4 bits}}
+module attributes {test.k = #df.microkernel<i16x2, bits = 4>} {}
+
+// -----
+
+// expected-error @below {{a microkernel with 'u8i8x4' cannot read weights of 3 bits}}
+module attributes {test.k = #df.microkernel<u8i8x4, bits = 3>} {}
+
+// -----
+
+// expected-error @below {{a microkernel with 'u8i8x4' cannot chain 2 steps}}
+module attributes {test.k = #df.microkernel<u8i8x4, chain = 2>} {}
+
+// -----
+
+// expected-error @below {{a microkernel with 'u8i8x2' cannot chain 3 steps}}
+module attributes {test.k = #df.microkernel<u8i8x2, chain = 3>} {}

@@ -8,3 +8,8 @@ module attributes {df.target = #df.target<l2_bytes = 1048576, cpu = "znver4", ve
 
 // CHECK: #df.target<gpu = <architecture = "sm_90">>
 module attributes {df.target = #df.target<gpu = <architecture = "sm_90">>} {}
+
+// -----
+
+// CHECK: #df.target<byte_dot = u8i8x4, bfloat16_dot = true>
+module attributes {df.target = #df.target<bfloat16_dot = true, byte_dot = u8i8x4>} {}

@@ -40,5 +40,13 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xi64> {
 
 // -----
 
+func.func @main(%x: tensor<1x65540xui8>, %w: tensor<1x16385x32xi8>) -> tensor<1x8xi32> {
+  // expected-error @below {{needs a static K of at most 65536 for its microkernel}}
+  %y = df.matmul %x, packed %w with <u8i8x4> : (tensor<1x65540xui8>, tensor<1x16385x32xi8>) -> tensor<1x8xi32>
+  return %y : tensor<1x8xi32>
+}
+
+// -----
+
 // expected-error @below {{module has no function '@main' of one block}}
 module {}

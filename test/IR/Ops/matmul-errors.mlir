@@ -21,3 +21,86 @@ func.func @f(%x: tensor<4x20xf32>) {
   %y = df.pack %x : tensor<4x20xf32> -> tensor<1x4x0xf32>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<2x8xui8>, %w: tensor<8x4xi8>) {
+  // expected-error @below {{cannot accumulate products of uint8 and int8 in int16}}
+  %y = df.matmul %x, %w : (tensor<2x8xui8>, tensor<8x4xi8>) -> tensor<2x4xi16>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x8xui8>, %w: tensor<8x4xi8>) {
+  // expected-error @below {{takes a microkernel only with a packed operand}}
+  %y = df.matmul %x, %w with <u8i8x4> : (tensor<2x8xui8>, tensor<8x4xi8>) -> tensor<2x4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x8xi8>, %w: tensor<1x2x16xi8>) {
+  // expected-error @below {{cannot multiply int8 by int8 with 'u8i8x4'}}
+  %y = df.matmul %x, packed %w with <u8i8x4> : (tensor<2x8xi8>, tensor<1x2x16xi8>) -> tensor<2x4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x8xui8>, %w: tensor<1x8x4xi8>) {
+  // expected-error @below {{rhs must have shape [4, 2, 4], but has [1, 8, 4]}}
+  %y = df.matmul %x, packed %w with <u8i8x4> : (tensor<2x8xui8>, tensor<1x8x4xi8>) -> tensor<2x4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x8xui8>, %w: tensor<1x2x16xi8>, %o: tensor<3xi32>) {
+  // expected-error @below {{takes outliers only with 'u8i8x2', as a vector of int32}}
+  %y = df.matmul %x, packed %w outliers %o with <u8i8x4>
+      : (tensor<2x8xui8>, tensor<1x2x16xi8>, tensor<3xi32>) -> tensor<2x4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x32xi8>, %w: tensor<32x4xui4>, %s: tensor<2x4xf32>, %z: tensor<ui4>) {
+  // expected-error @below {{needs a static K, a float32 result, and a lhs of float32, or of int8 in whole blocks with their scales and sums}}
+  %y = df.block_matmul %x, %w, %s, %z block 16
+      : (tensor<2x32xi8>, tensor<32x4xui4>, tensor<2x4xf32>, tensor<ui4>) -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x20xf32>, %w: tensor<20x4xui4>, %s: tensor<1x4xf32>, %z: tensor<ui4>) {
+  // expected-error @below {{scale must have shape [2, 4], but has [1, 4]}}
+  %y = df.block_matmul %x, %w, %s, %z block 16
+      : (tensor<2x20xf32>, tensor<20x4xui4>, tensor<1x4xf32>, tensor<ui4>) -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<8x4xui4>) {
+  // expected-error @below {{needs a depth of 8 to fill 32 bits}}
+  %y = df.pack %x depth 4 : tensor<8x4xui4> -> tensor<1x2x8xui8>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<8x4xbf16>) {
+  // expected-error @below {{cannot hold more than 32 bits together for a column}}
+  %y = df.pack %x depth 4 : tensor<8x4xbf16> -> tensor<1x2x16xbf16>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<8x4xui4>) {
+  // expected-error @below {{must give uint8}}
+  %y = df.pack %x depth 8 : tensor<8x4xui4> -> tensor<1x1x16xi8>
+  return
+}

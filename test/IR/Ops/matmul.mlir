@@ -10,3 +10,29 @@ func.func @round_trip(%x: tensor<2x4xf32>, %w: tensor<4x20xf32>) {
   %b = df.matmul %x, packed %p : (tensor<2x4xf32>, tensor<2x4x16xf32>) -> tensor<2x20xf32>
   return
 }
+
+func.func @narrow(%x: tensor<2x8xui8>, %w: tensor<8x4xi8>, %outliers: tensor<3xi32>, %f: tensor<2x2xf32>) {
+  // CHECK: df.matmul %{{.+}}, %{{.+}} exact :
+  %a = df.matmul %f, %f exact : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
+  // CHECK: df.pack %{{.+}} depth 4 : tensor<8x4xi8> -> tensor<1x2x16xi8>
+  %p = df.pack %w depth 4 : tensor<8x4xi8> -> tensor<1x2x16xi8>
+  // CHECK: df.matmul %{{.+}}, packed %{{.+}} outliers %{{.+}} with <u8i8x2, chain = 2>
+  %b = df.matmul %x, packed %p outliers %outliers with <u8i8x2, bits = 8, chain = 2>
+      : (tensor<2x8xui8>, tensor<1x2x16xi8>, tensor<3xi32>) -> tensor<2x4xi32>
+  return
+}
+
+func.func @blocks(%x: tensor<2x32xf32>, %w: tensor<32x4xui4>, %scale: tensor<2x4xf32>, %zero: tensor<ui4>,
+                  %codes: tensor<2x32xi8>, %each: tensor<2x2xf32>) {
+  // CHECK: df.block_matmul %arg0, %arg1, %arg2, %arg3 block 16 :
+  %a = df.block_matmul %x, %w, %scale, %zero block 16
+      : (tensor<2x32xf32>, tensor<32x4xui4>, tensor<2x4xf32>, tensor<ui4>) -> tensor<2x4xf32>
+  // CHECK: df.pack %{{.+}} depth 8 : tensor<32x4xui4> -> tensor<1x4x16xui8>
+  %p = df.pack %w depth 8 : tensor<32x4xui4> -> tensor<1x4x16xui8>
+  %s = df.pack %scale : tensor<2x4xf32> -> tensor<1x2x4xf32>
+  // CHECK: df.block_matmul %arg4, {{.+}}, %arg5, %arg5 block 16 with <u8i8x2, bits = 4, chain = 4>
+  %b = df.block_matmul %codes, %p, %s, %zero, %each, %each block 16 with <u8i8x2, bits = 4, chain = 4>
+      : (tensor<2x32xi8>, tensor<1x4x16xui8>, tensor<1x2x4xf32>, tensor<ui4>, tensor<2x2xf32>, tensor<2x2xf32>)
+      -> tensor<2x4xf32>
+  return
+}

@@ -21,3 +21,11 @@ func.func @cumulate(%x: tensor<4xf32>) {
   %y = df.cumulate max %x axis 0 : tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<3x4xf32>) {
+  // expected-error @below {{result must have shape [2, 3], but has [3, 2]}}
+  %y = df.extremes %x : tensor<3x4xf32> -> tensor<3x2xf32>
+  return
+}

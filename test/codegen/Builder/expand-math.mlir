@@ -1,4 +1,8 @@
 // RUN: dropforge-opt %s --df-expand-math | FileCheck %s
+// RUN: dropforge-opt %s --df-set-target='triple=x86_64-linux-gnu cpu=haswell' --df-expand-math | FileCheck %s --check-prefix=KEPT
+// RUN: dropforge-opt %s --df-set-target='triple=aarch64-linux-gnu cpu=generic' --df-expand-math | FileCheck %s --check-prefix=KEPT
+// RUN: dropforge-opt %s --df-set-target='triple=x86_64-linux-gnu cpu=x86-64' --df-expand-math | FileCheck %s --check-prefix=EXPANDED
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_90 --df-expand-math | FileCheck %s --check-prefix=EXPANDED
 
 // CHECK-LABEL: func @single
 // CHECK-NOT:     math.{{exp|log|tanh|erf|fma}}
@@ -22,4 +26,21 @@ func.func @untouched(%x: vector<4xf64>, %y: vector<8xf32>) -> (vector<4xf64>, ve
   %b = math.log %a : vector<4xf64>
   %c = math.sin %y : vector<8xf32>
   return %b, %c : vector<4xf64>, vector<8xf32>
+}
+
+// Conversions of float16 stay only on a CPU that has instructions for them.
+// KEPT-LABEL:     func @halves
+// KEPT:             arith.extf
+// KEPT:             arith.truncf
+// EXPANDED-LABEL: func @halves
+// EXPANDED-NOT:     f16
+// EXPANDED:         math.sin
+// EXPANDED-NOT:     f16
+func.func @halves(%stored: vector<8xi16>) -> vector<8xi16> {
+  %half = arith.bitcast %stored : vector<8xi16> to vector<8xf16>
+  %x = arith.extf %half : vector<8xf16> to vector<8xf32>
+  %y = math.sin %x : vector<8xf32>
+  %rounded = arith.truncf %y : vector<8xf32> to vector<8xf16>
+  %bits = arith.bitcast %rounded : vector<8xf16> to vector<8xi16>
+  return %bits : vector<8xi16>
 }

@@ -20,3 +20,26 @@ func.func @main(%w: tensor<64x64xf32>) -> tensor<4x64x16xf32> {
   %p = df.pack %t : tensor<64x64xf32> -> tensor<4x64x16xf32>
   return %p : tensor<4x64x16xf32>
 }
+
+// -----
+
+// A pack with a depth interleaves four rows of the matrix, and stores them at once.
+// CHECK-LABEL: func private @pack
+// CHECK:         %[[ROW:.+]] = vector.shuffle {{.*}} [0, 8, 16, 24, 1, 9, 17, 25,
+// CHECK:         vector.store %[[ROW]], {{.*}} vector<32xi8>
+func.func @main(%w: tensor<64x16xi8>) -> tensor<2x16x32xi8> {
+  %p = df.pack %w depth 4 : tensor<64x16xi8> -> tensor<2x16x32xi8>
+  return %p : tensor<2x16x32xi8>
+}
+
+// -----
+
+// Codes that the same kernel dequantises are rounded as floats, and never become integers.
+// CHECK-LABEL: func private @round_saturate_cast
+// CHECK-NOT:     arith.{{trunci|fptoui|bitcast}}
+// CHECK:         vector.store {{.*}}xf32>
+func.func @main(%x: tensor<64xf32>, %zero: tensor<64xui8>) -> tensor<64xf32> {
+  %codes = df.round_saturate %x, %zero : tensor<64xf32> -> tensor<64xui8>
+  %y = df.cast %codes : tensor<64xui8> -> tensor<64xf32>
+  return %y : tensor<64xf32>
+}

@@ -20,7 +20,7 @@ func.func @pointwise_with_no_wasted_columns(%x: tensor<1x9x8xf32>, %w: tensor<1x
 }
 
 // CHECK-LABEL: func @few_channels_are_padded_first
-// CHECK-NEXT:    %[[X:.+]] = df.pad %arg0 low [0, 1, 0]
+// CHECK:         %[[X:.+]] = df.pad %arg0 low [0, 1, 0]
 // CHECK:         df.conv %[[X]], packed %{{.*}} low [0] high [0]>
 func.func @few_channels_are_padded_first(%x: tensor<1x9x3xf32>, %w: tensor<3x3x16xf32>) -> tensor<1x9x16xf32> {
   %y = df.conv %x, %w <size [3] stride [1] dilation [1] low [1] high [1]> groups 1

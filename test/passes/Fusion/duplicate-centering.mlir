@@ -43,3 +43,26 @@ func.func @no_reduction_reads_the_input(%x: tensor<4xf32>, %shift: tensor<1xf32>
   %b = df.unary abs %shifted : tensor<4xf32>
   return %a, %b : tensor<4xf32>, tensor<4xf32>
 }
+
+// Both readers read the bytes, and so the floats are never stored.
+// CHECK-LABEL:   func @dequantized_bytes
+// CHECK-COUNT-2: df.cast %arg0
+// CHECK-COUNT-2: df.binary mul
+func.func @dequantized_bytes(%codes: tensor<4xui8>, %scale: tensor<f32>) -> (tensor<4xf32>, tensor<4xf32>) {
+  %scales = df.broadcast %scale : tensor<f32> -> tensor<4xf32>
+  %wide = df.cast %codes : tensor<4xui8> -> tensor<4xf32>
+  %x = df.binary mul %wide, %scales : tensor<4xf32>
+  %a = df.unary exp %x : tensor<4xf32>
+  %b = df.unary abs %x : tensor<4xf32>
+  return %a, %b : tensor<4xf32>, tensor<4xf32>
+}
+
+// CHECK-LABEL: func @integer_sums_are_no_smaller
+// CHECK:       df.cast
+// CHECK-NOT:   df.cast
+func.func @integer_sums_are_no_smaller(%sums: tensor<4xi32>) -> (tensor<4xf32>, tensor<4xf32>) {
+  %x = df.cast %sums : tensor<4xi32> -> tensor<4xf32>
+  %a = df.unary exp %x : tensor<4xf32>
+  %b = df.unary abs %x : tensor<4xf32>
+  return %a, %b : tensor<4xf32>, tensor<4xf32>
+}

@@ -101,3 +101,30 @@ func.func @shared(%x: tensor<4x4xf32>) -> (tensor<4x4xf32>, tensor<4x4xf32>) {
   %later = df.softmax %product : tensor<4x4xf32>
   return %first, %later : tensor<4x4xf32>, tensor<4x4xf32>
 }
+
+// An epilogue ends at its codes, which are the smallest form in which to store the tensor.
+// CHECK-LABEL: func @codes_pass_between_kernels
+// CHECK:           df.matmul
+// CHECK-NEXT:      df.round_saturate
+// CHECK-NEXT:      df.yield
+// CHECK:           df.matmul
+// CHECK-NEXT:      df.cast
+// CHECK-NEXT:      df.binary add
+func.func @codes_pass_between_kernels(%x: !x, %w: !x, %zero: tensor<4x4xui8>) -> !x {
+  %first = df.matmul %x, %x : (!x, !x) -> !x
+  %codes = df.round_saturate %first, %zero : !x -> tensor<4x4xui8>
+  %second = df.matmul %x, %w : (!x, !x) -> !x
+  %residual = df.cast %codes : tensor<4x4xui8> -> !x
+  %y = df.binary add %second, %residual : !x
+  return %y : !x
+}
+
+// CHECK-LABEL: func @a_dot_product_takes_no_transpose
+// CHECK:           df.transpose
+// CHECK-NEXT:      df.yield
+// CHECK:           df.matmul
+func.func @a_dot_product_takes_no_transpose(%x: tensor<4x4xui8>, %w: tensor<1x1x16xi8>) -> tensor<4x4xi32> {
+  %t = df.transpose %x [1, 0] : tensor<4x4xui8> -> tensor<4x4xui8>
+  %y = df.matmul %t, packed %w with <u8i8x4> : (tensor<4x4xui8>, tensor<1x1x16xi8>) -> tensor<4x4xi32>
+  return %y : tensor<4x4xi32>
+}

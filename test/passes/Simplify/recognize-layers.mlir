@@ -86,3 +86,32 @@ func.func @rows_but_not_columns(%x: !x) -> (!x, !x) {
   %z = df.binary div %exp, %columns : !x
   return %y, %z : !x, !x
 }
+
+// The nearest float16 to 1/sqrt(2) is 0.70703125, which would be too far off in float32.
+// CHECK-LABEL: func @rounded_to_half
+// CHECK-NEXT:    df.unary gelu %arg0
+func.func @rounded_to_half(%x: tensor<4xf16>) -> tensor<4xf16> {
+  %root = df.constant dense<0.70703125> : tensor<4xf16>
+  %one = df.constant dense<1.0> : tensor<4xf16>
+  %half = df.constant dense<0.5> : tensor<4xf16>
+  %scaled = df.binary mul %x, %root : tensor<4xf16>
+  %erf = df.unary erf %scaled : tensor<4xf16>
+  %gate = df.binary add %erf, %one : tensor<4xf16>
+  %gated = df.binary mul %x, %gate : tensor<4xf16>
+  %y = df.binary mul %gated, %half : tensor<4xf16>
+  return %y : tensor<4xf16>
+}
+
+// CHECK-LABEL: func @too_coarse_for_single
+// CHECK-NOT:     gelu
+func.func @too_coarse_for_single(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %root = df.constant dense<0.70703125> : tensor<4xf32>
+  %one = df.constant dense<1.0> : tensor<4xf32>
+  %half = df.constant dense<0.5> : tensor<4xf32>
+  %scaled = df.binary mul %x, %root : tensor<4xf32>
+  %erf = df.unary erf %scaled : tensor<4xf32>
+  %gate = df.binary add %erf, %one : tensor<4xf32>
+  %gated = df.binary mul %x, %gate : tensor<4xf32>
+  %y = df.binary mul %gated, %half : tensor<4xf32>
+  return %y : tensor<4xf32>
+}

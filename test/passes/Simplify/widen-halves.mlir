@@ -1,4 +1,6 @@
 // RUN: dropforge-opt %s --df-widen-halves | FileCheck %s
+// RUN: dropforge-opt %s --df-set-target='triple=x86_64-linux-gnu cpu=znver4' --df-widen-halves \
+// RUN:   | FileCheck %s --check-prefix=DOT
 
 // CHECK-LABEL: func @chain
 // CHECK:       %[[X:.*]] = df.cast %arg0 : tensor<2x4xf16> -> tensor<2x4xf32>
@@ -25,10 +27,37 @@ func.func @casts(%x: tensor<4xf32>) -> tensor<4xbf16> {
   return %y : tensor<4xbf16>
 }
 
-// CHECK-LABEL: func @products_and_moves_stay
-// CHECK-NOT:   f32
-func.func @products_and_moves_stay(%x: tensor<4x4xf16>) -> tensor<4x4xf16> {
+// CHECK-LABEL: func @stored_halves_are_read_as_they_are
+// CHECK-NEXT:  %[[MOVED:.*]] = df.transpose %arg0
+// CHECK-NEXT:  %[[SUMS:.*]] = df.matmul %arg0, %[[MOVED]] : {{.*}} -> tensor<4x4xf32>
+// CHECK-NEXT:  df.cast %[[SUMS]] : tensor<4x4xf32> -> tensor<4x4xf16>
+func.func @stored_halves_are_read_as_they_are(%x: tensor<4x4xf16>) -> tensor<4x4xf16> {
   %t = df.transpose %x [1, 0] : tensor<4x4xf16> -> tensor<4x4xf16>
   %y = df.matmul %x, %t : (tensor<4x4xf16>, tensor<4x4xf16>) -> tensor<4x4xf16>
   return %y : tensor<4x4xf16>
+}
+
+// A matmul reads its input unrounded, unless the CPU multiplies bfloat16. Weights keep their type,
+// even if they are computed from constants.
+// CHECK-LABEL: func @layer
+// CHECK:       %[[EXP:.*]] = df.unary exp
+// CHECK:       df.matmul %[[EXP]], %{{.*}} : (tensor<4x4xf32>, tensor<4x4xbf16>) -> tensor<4x4xf32>
+// DOT-LABEL:   func @layer
+// DOT:         df.matmul {{.*}} : (tensor<4x4xbf16>, tensor<4x4xbf16>) -> tensor<4x4xf32>
+func.func @layer(%x: tensor<4x4xbf16>) -> tensor<4x4xbf16> {
+  %stored = df.constant dense<2.0> : tensor<4x4xbf16>
+  %w = df.unary neg %stored : tensor<4x4xbf16>
+  %e = df.unary exp %x : tensor<4x4xbf16>
+  %y = df.matmul %e, %w : (tensor<4x4xbf16>, tensor<4x4xbf16>) -> tensor<4x4xbf16>
+  return %y : tensor<4x4xbf16>
+}
+
+// CHECK-LABEL: func @a_bias_is_widened_before_its_broadcast
+// CHECK:       %[[BIAS:.*]] = df.cast %{{.*}} : tensor<2xf16> -> tensor<2xf32>
+// CHECK-NEXT:  df.broadcast %[[BIAS]]
+func.func @a_bias_is_widened_before_its_broadcast(%x: tensor<4x2xf16>) -> tensor<4x2xf16> {
+  %bias = df.constant dense<[1.0, 2.0]> : tensor<2xf16>
+  %rows = df.broadcast %bias : tensor<2xf16> -> tensor<4x2xf16>
+  %y = df.binary add %x, %rows : tensor<4x2xf16>
+  return %y : tensor<4x2xf16>
 }

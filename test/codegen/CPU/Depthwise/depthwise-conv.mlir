@@ -23,3 +23,29 @@ func.func @main(%x: tensor<1x14x32xf32>, %w: tensor<3x2x32xf32>) -> tensor<1x14x
       : (tensor<1x14x32xf32>, tensor<3x2x32xf32>) -> tensor<1x14x32xf32>
   return %y : tensor<1x14x32xf32>
 }
+
+// -----
+
+// Bytes are summed as floats, which hold three of their products exactly.
+// CHECK-LABEL: func private @conv
+// CHECK:         arith.uitofp
+// CHECK:         vector.fma
+// CHECK:         arith.fptosi
+func.func @main(%x: tensor<1x14x32xui8>, %w: tensor<3x1x32xi8>) -> tensor<1x12x32xi32> {
+  %y = df.conv %x, %w <size [3] stride [1] dilation [1] low [0] high [0]> groups 32
+      : (tensor<1x14x32xui8>, tensor<3x1x32xi8>) -> tensor<1x12x32xi32>
+  return %y : tensor<1x12x32xi32>
+}
+
+// -----
+
+// Products with 16-bit weights could round, so they are summed as integers.
+// CHECK-LABEL: func private @conv
+// CHECK-NOT:     f32
+// CHECK:         arith.muli {{.*}} : vector<8xi32>
+// CHECK-NOT:     f32
+func.func @main(%x: tensor<1x14x32xui8>, %w: tensor<3x1x32xi16>) -> tensor<1x12x32xi32> {
+  %y = df.conv %x, %w <size [3] stride [1] dilation [1] low [0] high [0]> groups 32
+      : (tensor<1x14x32xui8>, tensor<3x1x32xi16>) -> tensor<1x12x32xi32>
+  return %y : tensor<1x12x32xi32>
+}

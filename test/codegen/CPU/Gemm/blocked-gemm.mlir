@@ -39,7 +39,7 @@ func.func @main(%x: tensor<7x32xf32>, %w: tensor<32x16xf32>) -> tensor<7x16xf32>
 // CHECK:         %{{.*}}:12 = scf.for
 // CHECK:         %{{.*}}:10 = scf.for
 // CHECK:         %{{.*}}:4 = scf.for
-// CHECK-NOT:     memref.prefetch
+// CHECK-NOT:     {{memref.prefetch|:2 = scf.for}}
 !x = tensor<?x16xf32, #df.dims<m, 16>>
 func.func @main(%x: !x, %w: tensor<16x16xf32>) -> !x {
   %y = df.matmul %x, %w : (!x, tensor<16x16xf32>) -> !x
@@ -54,5 +54,33 @@ func.func @main(%x: !x, %w: tensor<16x16xf32>) -> !x {
 // CHECK:         scf.for %{{.*}} = %c0 to %c4
 func.func @main(%x: tensor<60x8192xf32>, %w: tensor<8192x16xf32>) -> tensor<60x16xf32> {
   %y = df.matmul %x, %w : (tensor<60x8192xf32>, tensor<8192x16xf32>) -> tensor<60x16xf32>
+  return %y : tensor<60x16xf32>
+}
+
+// -----
+
+// Narrow weights also get a tile of one row, for decoding a token. It widens them in registers.
+// CHECK-LABEL: func private @matmul
+// CHECK:         %{{.*}}:4 = scf.for
+// CHECK:         } else {
+// CHECK:         %{{.*}}:2 = scf.for
+// CHECK-NOT:       scf.yield
+// CHECK:           arith.sitofp {{.*}} vector<8xi8> to vector<8xf32>
+!x = tensor<?x16xf32, #df.dims<m, 16>>
+func.func @main(%x: !x, %w: tensor<16x16xi8>) -> !x {
+  %y = df.matmul %x, %w : (!x, tensor<16x16xi8>) -> !x
+  return %y : !x
+}
+
+// -----
+
+// For many rows they are widened once, onto the stack, and the microkernel converts nothing.
+// CHECK-LABEL: func private @matmul
+// CHECK:         %[[WIDE:.+]] = arith.sitofp
+// CHECK:         vector.store %[[WIDE]], %alloca
+// CHECK:         vector.fma
+// CHECK-NOT:     arith.sitofp
+func.func @main(%x: tensor<60x32xf32>, %w: tensor<32x16xi8>) -> tensor<60x16xf32> {
+  %y = df.matmul %x, %w : (tensor<60x32xf32>, tensor<32x16xi8>) -> tensor<60x16xf32>
   return %y : tensor<60x16xf32>
 }
