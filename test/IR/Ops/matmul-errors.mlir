@@ -57,9 +57,9 @@ func.func @f(%x: tensor<2x8xui8>, %w: tensor<1x8x4xi8>) {
 // -----
 
 func.func @f(%x: tensor<2x8xui8>, %w: tensor<1x2x16xi8>, %o: tensor<3xi32>) {
-  // expected-error @below {{takes outliers only with 'u8i8x2', as a vector of int32}}
-  %y = df.matmul %x, packed %w outliers %o with <u8i8x4>
-      : (tensor<2x8xui8>, tensor<1x2x16xi8>, tensor<3xi32>) -> tensor<2x4xi32>
+  // expected-error @below {{takes outliers only with 'u8i8x2', as two vectors of int32}}
+  %y = df.matmul %x, packed %w outliers %o, %o with <u8i8x4>
+      : (tensor<2x8xui8>, tensor<1x2x16xi8>, tensor<3xi32>, tensor<3xi32>) -> tensor<2x4xi32>
   return
 }
 

@@ -11,14 +11,14 @@ func.func @round_trip(%x: tensor<2x4xf32>, %w: tensor<4x20xf32>) {
   return
 }
 
-func.func @narrow(%x: tensor<2x8xui8>, %w: tensor<8x4xi8>, %outliers: tensor<3xi32>, %f: tensor<2x2xf32>) {
+func.func @narrow(%x: tensor<2x8xui8>, %w: tensor<8x4xi8>, %list: tensor<2xi32>, %f: tensor<2x2xf32>) {
   // CHECK: df.matmul %{{.+}}, %{{.+}} exact :
   %a = df.matmul %f, %f exact : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
   // CHECK: df.pack %{{.+}} depth 4 : tensor<8x4xi8> -> tensor<1x2x16xi8>
   %p = df.pack %w depth 4 : tensor<8x4xi8> -> tensor<1x2x16xi8>
-  // CHECK: df.matmul %{{.+}}, packed %{{.+}} outliers %{{.+}} with <u8i8x2, chain = 2>
-  %b = df.matmul %x, packed %p outliers %outliers with <u8i8x2, bits = 8, chain = 2>
-      : (tensor<2x8xui8>, tensor<1x2x16xi8>, tensor<3xi32>) -> tensor<2x4xi32>
+  // CHECK: df.matmul %{{.+}}, packed %{{.+}} outliers %arg2, %arg2 with <u8i8x2, chain = 2>
+  %b = df.matmul %x, packed %p outliers %list, %list with <u8i8x2, bits = 8, chain = 2>
+      : (tensor<2x8xui8>, tensor<1x2x16xi8>, tensor<2xi32>, tensor<2xi32>) -> tensor<2x4xi32>
   return
 }
 

@@ -43,3 +43,15 @@ func.func @main(%x: tensor<64xf32>, %zero: tensor<64xui8>) -> tensor<64xf32> {
   %y = df.cast %codes : tensor<64xui8> -> tensor<64xf32>
   return %y : tensor<64xf32>
 }
+
+// -----
+
+// Moving three channels last reads a vector of pixels from each plane, and interleaves them.
+// CHECK-LABEL:   func private @transpose
+// CHECK-COUNT-3:   vector.load %arg2{{.*}} vector<8xf32>
+// CHECK:           %[[PIXELS:.+]] = vector.shuffle {{.*}} [0, 8, 16, 1, 9, 17,
+// CHECK:           vector.store %[[PIXELS]], {{.*}} vector<24xf32>
+func.func @main(%x: tensor<3x32x32xf32>) -> tensor<32x32x3xf32> {
+  %y = df.transpose %x [1, 2, 0] : tensor<3x32x32xf32> -> tensor<32x32x3xf32>
+  return %y : tensor<32x32x3xf32>
+}

@@ -25,13 +25,19 @@ func.func @chains(%x: !x) -> (!y, !y, !y, !y) {
 
 // Columns 17 and 18 each lose their larger weight, and column 19 has one of each sign. They are in
 // the third of four micro-panels, so the entries are 4 << 16 | 1 << 8 | 100 and
-// 5 << 16 | 2 << 8 | 256 - 90.
+// 5 << 16 | 2 << 8 | 256 - 90. The second matmul adds 1 << 16 | 127 to the same list.
 // CHECK-LABEL: func @outliers
-// CHECK:         %[[LIST:.+]] = df.constant dense<[5, 5, 5, 7, 7, 262500, 328358]>
-// CHECK:         df.matmul %arg0, packed %{{.*}} outliers %[[LIST]] with <u8i8x2, chain = 4>
-func.func @outliers(%x: !x) -> !y {
-  %large = df.constant dense<[[100, -70, 127], [60, -90, -128]]> : tensor<2x3xi8>
-  %w = df.pad %large low [4, 17] : tensor<2x3xi8> -> !w
-  %y = df.matmul %x, %w : (!x, !w) -> !y
-  return %y : !y
+// CHECK:         %[[LIST:.+]] = df.constant dense<[262500, 328358, 65663]>
+// CHECK:         %[[FIRST:.+]] = df.constant dense<[0, 0, 0, 2, 2]>
+// CHECK:         df.matmul {{.*}} outliers %[[FIRST]], %[[LIST]] with <u8i8x2, chain = 4>
+// CHECK:         %[[SECOND:.+]] = df.constant dense<[2, 3, 3, 3, 3]>
+// CHECK:         df.matmul {{.*}} outliers %[[SECOND]], %[[LIST]] with <u8i8x2, chain = 4>
+func.func @outliers(%x: !x) -> (!y, !y) {
+  %three = df.constant dense<[[100, -70, 127], [60, -90, -128]]> : tensor<2x3xi8>
+  %v = df.pad %three low [4, 17] : tensor<2x3xi8> -> !w
+  %a = df.matmul %x, %v : (!x, !w) -> !y
+  %one = df.constant dense<[[2], [127]]> : tensor<2x1xi8>
+  %w = df.pad %one low [0, 0] : tensor<2x1xi8> -> !w
+  %b = df.matmul %x, %w : (!x, !w) -> !y
+  return %a, %b : !y, !y
 }

@@ -32,9 +32,10 @@ func.func @main(%x: tensor<4x30xui8>, %w: tensor<1x8x32xi8>) -> tensor<4x8xi32> 
 // CHECK-LABEL: func private @matmul
 // CHECK:         vector.shuffle
 // CHECK:         arith.extui {{.*}} vector<8xi8> to vector<8xi32>
-func.func @main(%x: tensor<8x32xui8>, %w: tensor<1x8x32xi8>, %list: tensor<3xi32>) -> tensor<8x8xi32> {
-  %y = df.matmul %x, packed %w outliers %list with <u8i8x2>
-      : (tensor<8x32xui8>, tensor<1x8x32xi8>, tensor<3xi32>) -> tensor<8x8xi32>
+func.func @main(%x: tensor<8x32xui8>, %w: tensor<1x8x32xi8>, %starts: tensor<2xi32>, %list: tensor<3xi32>)
+    -> tensor<8x8xi32> {
+  %y = df.matmul %x, packed %w outliers %starts, %list with <u8i8x2>
+      : (tensor<8x32xui8>, tensor<1x8x32xi8>, tensor<2xi32>, tensor<3xi32>) -> tensor<8x8xi32>
   return %y : tensor<8x8xi32>
 }
 
@@ -44,8 +45,9 @@ func.func @main(%x: tensor<8x32xui8>, %w: tensor<1x8x32xi8>, %list: tensor<3xi32
 // CHECK-LABEL: func private @matmul
 // CHECK-NOT:     vector.shuffle
 // CHECK:         arith.muli {{.*}} : vector<1xi32>
-func.func @main(%x: tensor<1x32xui8>, %w: tensor<1x8x32xi8>, %list: tensor<3xi32>) -> tensor<1x8xi32> {
-  %y = df.matmul %x, packed %w outliers %list with <u8i8x2>
-      : (tensor<1x32xui8>, tensor<1x8x32xi8>, tensor<3xi32>) -> tensor<1x8xi32>
+func.func @main(%x: tensor<1x32xui8>, %w: tensor<1x8x32xi8>, %starts: tensor<2xi32>, %list: tensor<3xi32>)
+    -> tensor<1x8xi32> {
+  %y = df.matmul %x, packed %w outliers %starts, %list with <u8i8x2>
+      : (tensor<1x32xui8>, tensor<1x8x32xi8>, tensor<2xi32>, tensor<3xi32>) -> tensor<1x8xi32>
   return %y : tensor<1x8xi32>
 }
