@@ -107,10 +107,8 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
 
   // Compute on the codes of quantised tensors where the target can, and expand the rest.
   OpPassManager &codes = manager.nest<func::FuncOp>();
-  if (options.quantize != QuantizeOption::None) {
-    codes.addPass(createFoldConstants({.explain = false}));
+  if (options.quantize != QuantizeOption::None)
     codes.addPass(createQuantizeModel({options.quantize == QuantizeOption::Int4 ? 4 : 8}));
-  }
   if (!target.isGpu())
     addOptional(codes, createFuseQuantization());
   codes.addPass(createExpandQuantization({.integerKernels = options.optimize}));

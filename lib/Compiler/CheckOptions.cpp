@@ -36,6 +36,11 @@ LogicalResult checkSymbol(Location location, const CompileOptions &options) {
 }
 
 LogicalResult checkTarget(Location location, const CompileOptions &options) {
+  if (options.target == TargetOption::Cuda && options.quantize != QuantizeOption::None)
+    emitWarning(location)
+        << DiagnosticCode::OptionHasNoEffect << OptionSetting(OptionId::quantize)
+        << " rounds as it does for a CPU, but a GPU still computes in floats, so the "
+        << "module is no smaller and no faster";
   if (options.target == TargetOption::Cuda)
     return refuseAny(location,
                      {{OptionId::tilesFor, !options.tilesFor.empty()},

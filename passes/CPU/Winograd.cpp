@@ -69,8 +69,6 @@ std::optional<StringRef> findObstacle(const Convolution &conv) {
     return "it is quantised, and its integer sums must be exact";
   if (getElementBytes(conv.input.getType()) < 4)
     return "half precision is too coarse for its transforms";
-  if (getElementBytes(conv.op->getOperand(1).getType()) < 4)
-    return "its weights are narrower than float32, and would grow several times when transformed";
   if (auto op = dyn_cast<ConvOp>(conv.op); op && op.getPacked())
     return "its filter is already packed";
   if (isa<FilterGradientOp>(conv.op) && getShape(conv.op->getResult(0))[0] != 1)
@@ -78,7 +76,6 @@ std::optional<StringRef> findObstacle(const Convolution &conv) {
   return std::nullopt;
 }
 
-/// Whether the filter will be transformed once, at compile time.
 bool hasConstantFilter(const Convolution &conv) {
   if (!isa<ConvOp>(conv.op))
     return false;
@@ -117,7 +114,7 @@ public:
 
   /// Computes `Aᵀ (G filter ⊙ Bᵀ input)`, with one op or with one for each step.
   void rewrite(ConvOp op, bool asOneKernel) {
-    Value taps = packFilter(op.getFilter());
+    Value taps = graph.cast(packFilter(op.getFilter()), getElementType(op));
     mlir::DenseFPElementsAttr back =
         toAttribute(WinogradAlgorithm::transpose(algorithm.getOutputMatrix()));
     if (asOneKernel) {
@@ -173,7 +170,7 @@ private:
     Value byGroup =
         graph.moveAxis(graph.reshape(filter, {taps * taps, channels, groups, columns}), 2, 1);
     return graph.pack(graph.reshape(byGroup, {taps * taps * groups, channels, columns}),
-                      target.choosePanelWidth(columns, getElementType(filter)));
+                      target.choosePanelWidth(columns, getElementType(conv.input)));
   }
 
   /// Transforms the packed filter, as an image of one tile whose "channels" are all the elements of
@@ -235,13 +232,15 @@ bool tryWinograd(const Convolution &conv, const Target &target) {
     remark(conv.op, [&] { return describe(conv) + " does not use Winograd: " + obstacle->str(); });
     return false;
   }
-  WinogradCost cost({.output = conv.output,
-                     .inputChannels = getShape(conv.input).back().getConstantTerm(),
-                     .groups = conv.groups,
-                     .taps = conv.window.getSize()[0],
-                     .elementBytes = getElementBytes(conv.input.getType()),
-                     .hasConstantFilter = hasConstantFilter(conv)},
-                    target);
+  WinogradCost cost(
+      {.output = conv.output,
+       .inputChannels = getShape(conv.input).back().getConstantTerm(),
+       .groups = conv.groups,
+       .taps = conv.window.getSize()[0],
+       .elementBytes = getElementBytes(conv.input.getType()),
+       .hasConstantFilter = hasConstantFilter(conv),
+       .hasNarrowFilter = getElementType(conv.op->getOperand(1)) != getElementType(conv.input)},
+      target);
   std::optional<WinogradAlgorithm> algorithm = cost.choose();
   remark(conv.op, [&] {
     std::string choice =

@@ -11,8 +11,9 @@ constexpr int64_t typicalSide = 28, typicalInferenceBatch = 1, typicalTrainingBa
 
 WinogradCost::WinogradCost(const Convolution &conv, const Target &target)
     : conv(conv), target(target),
-      images(conv.output[0].getStatic().value_or(conv.hasConstantFilter ? typicalInferenceBatch
-                                                                        : typicalTrainingBatch)),
+      images(conv.output[0].getStatic().value_or(conv.hasConstantFilter || conv.hasNarrowFilter
+                                                     ? typicalInferenceBatch
+                                                     : typicalTrainingBatch)),
       height(conv.output[1].getStatic().value_or(typicalSide)),
       width(conv.output[2].getStatic().value_or(typicalSide)),
       outputChannels(conv.output[3].getConstantTerm()) {}
@@ -33,7 +34,8 @@ double WinogradCost::estimateDirect() const {
 
 double WinogradCost::estimate(const WinogradAlgorithm &algorithm) const {
   double tiles = countTiles(algorithm.getOutputs()), area = double(algorithm.getArea());
-  double filter = conv.hasConstantFilter ? 0 : estimateGemms(/*rows=*/0, area);
+  double filter =
+      conv.hasConstantFilter && !conv.hasNarrowFilter ? 0 : estimateGemms(/*rows=*/0, area);
   double transforms =
       2 * tiles * area * double(conv.inputChannels + outputChannels) * target.getSharedCacheCost();
   return estimateGemms(tiles, area) + filter + transforms;

@@ -30,6 +30,9 @@ public:
     Shape output; ///< `[batch, height, width, channels]`. The number of channels must be static.
     int64_t inputChannels, groups, taps, elementBytes;
     bool hasConstantFilter; ///< If so, the filter is transformed at compile time.
+    /// A narrow filter is transformed in each run even if it is constant, so that the module stays
+    /// small.
+    bool hasNarrowFilter;
   };
 
   WinogradCost(const Convolution &conv, const Target &target);

@@ -1,6 +1,5 @@
 // The fallback for quantised arithmetic, which needs no kernel of its own. It is also the oracle
-// that
-// `--no-optimize` compares the integer kernels with.
+// for the integer kernels, since a module that is compiled without optimisation uses it.
 
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/MatMul.h"

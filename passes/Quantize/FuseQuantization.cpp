@@ -3,12 +3,11 @@
 // Every quantised form arrives as float ops between `df.dequantize` and `df.quantize`. What a
 // matmul becomes depends on both of its operands:
 //
-//   left operand          weights                     becomes
-//   bytes, by row         bytes, by column            an integer matmul, and a rescale
-//   bytes, in blocks      integers, in those blocks   a `df.block_matmul` of integers
-//   floats                symmetric, by column        a matmul that widens the weights, and a
-//   rescale floats                any other codes             a `df.block_matmul` that dequantises
-//   them
+//   left operand       weights                     becomes
+//   bytes, by row      bytes, by column            an integer matmul, and a rescale
+//   bytes, in blocks   integers, in those blocks   a `df.block_matmul` of integers
+//   floats             symmetric, by column        a matmul of narrow weights, and a rescale
+//   floats             any other codes             a `df.block_matmul` that dequantises them
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/Conv.h"
@@ -30,9 +29,6 @@ namespace dropforge {
 #include "dropforge/Passes/Passes.h.inc"
 
 namespace {
-
-/// A block of activations must be a multiple of this, which every microkernel's layout divides.
-constexpr int64_t blockMultiple = 16;
 
 /// An operand that a `df.dequantize` computes.
 struct Operand : Quantization {
@@ -150,7 +146,8 @@ private:
         !(weights.hasIntegers() || isSubByteInteger(weights.codes.getType())))
       return false;
     Dim depth = getShape(input->codes).back();
-    return input->axis == getRank(input->codes) - 1 && input->block % blockMultiple == 0 &&
+    return input->axis == getRank(input->codes) - 1 &&
+           input->block % BlockMatMulOp::quantizedBlockMultiple == 0 &&
            mod(depth, input->block) == 0 && isKnownLessOrEqual(depth, Outlier::maxDepth) &&
            !isUnsigned(input->codes.getType()) && matchUniform(input->zero) == 0 &&
            (isByColumn || (weights.block == input->block && weights.axis == 0));

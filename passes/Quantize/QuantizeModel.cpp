@@ -8,8 +8,10 @@
 #include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/Quantize/Expansions.h"
 #include "passes/Quantize/RoundWeights.h"
 #include "passes/Remarks.h"
+#include "passes/Simplify/ConstantFolder.h"
 
 namespace dropforge {
 
@@ -33,26 +35,27 @@ public:
   using Base::Base;
 
   void runOnOperation() override {
+    if (bits != 8 && bits != 4) {
+      getOperation().emitError() << "'bits' must be 8 or 4, but is " << bits;
+      return signalPassFailure();
+    }
     target = getTarget(getOperation());
+    widenStoredHalves();
     Builder builder(&getContext());
     SmallVector<Attribute> leftInFloat;
-    std::map<StringRef, int64_t> counts;
     getOperation().walk([&](Operation *op) {
-      if (!isa<MatMulOp, ConvOp, ConvTransposeOp>(op) && !isLargeTable(op))
-        return;
-      if (!isFloat(op->getResultTypes()[0]))
+      if (!isCandidate(op))
         return;
       Obstacle obstacle = isa<GatherOp>(op) ? quantizeTable(op) : quantizeProduct(op);
       if (obstacle)
         leftInFloat.push_back(builder.getStringAttr(describeNode(op) + ": " + *obstacle));
-      else
-        ++counts[isa<GatherOp>(op) ? "table" : isa<ConvOp>(op) ? "convolution" : "matmul"];
       ++(obstacle ? numLeft : numQuantized);
     });
     llvm::for_each(getOperation().getBody(), eraseDeadOps);
-    getOperation()->setAttr(quantizedAttrName, builder.getStringAttr(summarize(counts)));
+    getOperation()->setAttr(quantizedAttrName, builder.getStringAttr(summarize()));
     getOperation()->setAttr(leftInFloatAttrName, builder.getArrayAttr(leftInFloat));
     roundedConstants.clear();
+    counts.clear();
   }
 
 private:
@@ -60,15 +63,35 @@ private:
   /// one that takes any weights. With a scale for each column, that costs little accuracy.
   int getLargestCode() const { return !target.isGpu() && target.byteDot == Dot::U8I8x2 ? 64 : 127; }
 
-  std::string summarize(const std::map<StringRef, int64_t> &counts) const {
+  std::string summarize() const {
     SmallVector<std::string> parts;
-    for (auto [kind, count] : counts) {
-      StringRef type = kind == "matmul" && bits == 4               ? "int4"
-                       : kind != "table" && getLargestCode() < 127 ? "int8 (weights of 7 bits)"
-                                                                   : "int8";
-      parts.push_back(formatv("{0} {1}{2} to {3}", count, kind, count == 1 ? "" : "s", type));
-    }
+    for (auto [key, count] : counts)
+      parts.push_back(
+          formatv("{0} {1}{2} to {3}", count, key.first, count == 1 ? "" : "s", key.second));
     return parts.empty() ? "nothing" : llvm::join(parts, ", ");
+  }
+
+  /// Turns weights that a file only stores in half precision into the plain constants that they
+  /// stand for, and folds all others.
+  void widenStoredHalves() {
+    getOperation().walk([](DequantizeOp op) {
+      IRRewriter rewriter(op);
+      GraphBuilder graph(rewriter, op.getLoc());
+      if (isHalf(op.getInput().getType()))
+        rewriter.replaceOp(op, expand(op, graph));
+    });
+    foldConstants(getOperation(), {});
+  }
+
+  /// Whether `op` is a product of floats that the file does not quantise itself, or reads a large
+  /// table.
+  static bool isCandidate(Operation *op) {
+    if (!isa<MatMulOp, ConvOp, ConvTransposeOp>(op))
+      return isLargeTable(op);
+    auto isDequantized = [](Value operand) {
+      return getRearrangedValue(operand).getDefiningOp<DequantizeOp>();
+    };
+    return isFloat(op->getResultTypes()[0]) && !llvm::all_of(op->getOperands(), isDequantized);
   }
 
   static bool isLargeTable(Operation *op) {
@@ -83,7 +106,10 @@ private:
     OpOperand &table = op->getOpOperand(0);
     if (isKnownLess(getShape(table.get()).back(), shortestTableRow))
       return formatv("its table's rows have fewer than {0} elements", shortestTableRow);
-    return replaceConstant(table, 1, roundByRow);
+    if (Obstacle obstacle = replaceConstant(table, 1, roundByRow))
+      return obstacle;
+    ++counts[{"table", "int8"}];
+    return std::nullopt;
   }
 
   Obstacle quantizeProduct(Operation *op) {
@@ -91,12 +117,19 @@ private:
       return obstacle;
     OpOperand &weights = op->getOpOperand(1);
     int64_t block = bits == 4 && isa<MatMulOp>(op) ? int4Block : 1;
+    StringRef type = block > 1                ? "int4"
+                     : getLargestCode() < 127 ? "int8 (weights of 7 bits)"
+                                              : "int8";
     // The weights of a file that quantises nothing else stay as they are.
     if (auto codes = getRearrangedValue(weights.get()).getDefiningOp<DequantizeOp>()) {
+      type = "int8 activations, beside the file's own weights";
       block =
           isSubByteInteger(codes.getInput().getType()) && codes.getBlock() == 1 && isa<MatMulOp>(op)
               ? int4Block
               : int64_t(codes.getBlock());
+      if (block > 1 && (isa<ConvOp>(op) || block % BlockMatMulOp::quantizedBlockMultiple != 0 ||
+                        mod(getShape(weights.get())[0], block) != 0))
+        return "the file quantises its weights, in blocks that no integer kernel takes";
     } else if (Obstacle obstacle = replaceConstant(weights, block, [&](const HostTensor &matrix) {
                  return block > 1 ? roundByBlock(matrix, block)
                                   : roundByColumn(matrix, getLargestCode());
@@ -104,6 +137,7 @@ private:
       return obstacle;
     }
     roundActivations(op, block);
+    ++counts[{isa<ConvOp>(op) ? "convolution" : "matmul", type}];
     return std::nullopt;
   }
 
@@ -114,8 +148,6 @@ private:
       return "transposed convolutions have no integer kernel";
     if (!matchConstant(codes ? codes.getInput() : weights))
       return "its right operand is not a constant";
-    if (getRearrangedValue(op->getOperand(0)).getDefiningOp<DequantizeOp>())
-      return "the file quantises it already";
     if (codes && !isInteger(codes.getInput().getType()))
       return "the file stores its weights as small floats";
     if (getElementType(weights).isF64())
@@ -170,6 +202,7 @@ private:
     int64_t last = getRank(x) - 1;
     auto conv = dyn_cast<ConvOp>(op);
     if (block > 1 && !conv) {
+      // With a ragged last block, only the weights are quantised.
       if (mod(getShape(x).back(), block) == 0)
         op->setOperand(0, roundToBlocks(graph, op->getOperand(0), block));
       return;
@@ -187,6 +220,8 @@ private:
   }
 
   Target target;
+  /// How many ops of each kind were quantised to each type.
+  std::map<std::pair<StringRef, StringRef>, int64_t> counts;
   /// Each constant is rounded once for each kind of op that reads it.
   DenseMap<std::pair<Value, mlir::OperationName>, Value> roundedConstants;
 };

@@ -102,6 +102,9 @@ private:
       operands.push_back(found->second.tensor);
       stored += operands.back().compact().getElementCount();
     }
+    // Weights are packed before they are widened only so that the module holds the narrow ones.
+    if (isa<CastOp>(op) && op->getOperand(0).getDefiningOp<PackOp>())
+      return std::nullopt;
     if (isPacking(op))
       return options.prepack && operands[0].getElementCount() <= stored + maxPrepackGrowth
                  ? evaluate(op, operands)

@@ -51,6 +51,8 @@ std::optional<StringRef> findObstacle(BatchNormOp norm) {
     return "other nodes also read its input, and need it unscaled";
   if (layer->hasAttr("packed") || !matchConstant(layer->getOperand(1)))
     return "the weights of the layer before it are not constants";
+  if (getElementType(layer->getOperand(1)) != getElementType(input))
+    return "the weights of the layer before it are of a narrower type";
   return std::nullopt;
 }
 

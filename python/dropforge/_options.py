@@ -69,7 +69,7 @@ OPTIONS = {
     "cpu": Option("text", None, "", "LLVM's name for the CPU, such as x86-64-v3. The default is this machine's CPU, whose code an older one may be unable to run. For cuda or another platform, it is a CPU with no extensions."),
     "triple": Option("text", None, "", "The platform: aarch64-linux-gnu or x86_64-linux-gnu. The default is this machine's."),
     "tiles_for": Option("text", None, "", "Use another CPU's vector width, register tiles and microkernels, to test its schedules on this one."),
-    "gpu_arch": Option("text", None, "", "The oldest GPU to run on. The default is sm_75, or sm_80 for a model with bfloat16 convolutions."),
+    "gpu_arch": Option("text", None, "", "The oldest GPU to run on. The default is sm_75, or sm_80 for bfloat16 convolutions or precision."),
     "cudnn_dropout": Option("switch", True, "", "On cuda, use the generated dropout kernel in place of cuDNN's. Its masks equal the CPU's."),
     "tf32": Option("switch", False, "", "On cuda, let float32 matmuls, convolutions and recurrent layers round their inputs to TF32."),
     "quantize": Option("choice", None, "int8|int4", "Quantise a float model's large matmuls, convolutions and embedding tables, with no calibration data. A file that is already quantised needs no option."),

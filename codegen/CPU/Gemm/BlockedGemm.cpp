@@ -21,6 +21,9 @@ constexpr int64_t rowTilesIfUnpacking = 32;
 constexpr int64_t fewRows = 2;
 /// A GEMM with narrow weights has at least this many tasks, if it has the micro-panels.
 constexpr int64_t fewestTasks = 16;
+/// How many bytes ahead a few rows prefetch weights that share their bytes. Unpacking those takes
+/// so many instructions that the core would otherwise have few loads in flight.
+constexpr int64_t streamDistance = 4096;
 /// The denominator of the fixed-point number `Prefetch::rate`.
 constexpr int64_t prefetchRateScale = 1 << 12;
 
@@ -248,7 +251,12 @@ private:
   }
 
   void emitTile(const Tile &tile, ArrayRef<Dim> rows, bool hasFewRows) {
-    auto prefetch = [&](const Dim &offset) { emitPrefetch(tile.prefetch, offset); };
+    auto prefetch = [&](const Dim &offset) {
+      if (hasFewRows && multiplier.packing.valuesPerElement > 1)
+        prefetchLines(tile.panel * panelElements + offset + streamDistance, 1);
+      else
+        emitPrefetch(tile.prefetch, offset);
+    };
     multiplier.multiply({.batch = tile.batch,
                          .panel = tile.panel,
                          .firstRow = tile.firstRow,
@@ -267,12 +275,16 @@ private:
       return;
     Dim fetched = builder.let(floorDiv(
         builder.let(prefetch.progress + offsetInPanel) * prefetch.rate, prefetchRateScale));
-    // The iteration must fetch 1/n as many elements as it reads.
+    prefetchLines(prefetch.nextBlock + fetched, prefetch.staticReaders);
+  }
+
+  /// Prefetches from `offset` in B on, 1/`readers` as much as one iteration of the microkernel
+  /// reads.
+  void prefetchLines(const Dim &offset, int64_t readers) {
     int64_t read =
         multiplier.countElements(multiplier.microKernel.depthUnroll * stepDepth).getConstantTerm();
-    for (int64_t ahead = 0; ahead * prefetch.staticReaders < read;
-         ahead += bufferAlignment / elementBytes)
-      builder.prefetch(multiplier.packedB, prefetch.nextBlock + fetched + ahead);
+    for (int64_t ahead = 0; ahead * readers < read; ahead += bufferAlignment / elementBytes)
+      builder.prefetch(multiplier.packedB, offset + ahead);
   }
 
   /// Runs the epilogue on the given `rows` of the tile's sums. It is a loop that reads the stack,

@@ -116,8 +116,6 @@ def QuantizeModel : DF_Pass<"quantize-model"> {
     | A convolution | `i8`, by output channel | 8 bits, by image |
     | A gather from a table | `i8`, by row | |
 
-    Requires: constants are folded.
-
     Ensures: each such op reads its operands through `df.dequantize`. The function's
     `df.quantized` sums that up, and its `df.left_in_float` says which ops were left, and why.
   }];

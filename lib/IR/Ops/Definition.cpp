@@ -1,5 +1,7 @@
 #include "lib/IR/Ops/Definition.h"
 
+#include "dropforge/IR/Ops/MatMul.h"
+
 namespace dropforge {
 
 OpFoldResult foldIfSameType(Operation *op) {
@@ -98,8 +100,22 @@ LogicalResult expectMicroKernel(Operation *op, bool packed, MicroKernelAttr micr
   if (!outliers.empty() &&
       (dot != Dot::U8I8x2 || outliers.size() != 2 || !llvm::all_of(outliers, isList)))
     return op->emitOpError("takes outliers only with 'u8i8x2', as two vectors of int32");
+  if (!outliers.empty() && (!isUnsigned(op->getOperand(0).getType()) ||
+                            getElementCount(outliers[0]) !=
+                                product(ArrayRef(getShape(op->getOperand(1))).drop_back(2)) + 1))
+    return op->emitOpError(
+        "takes outliers only with unsigned activations, and a start for each micro-panel");
   if (!microKernel)
     return success();
+  // Only a `df.block_matmul`, which always gives floats, has narrow weights or scales its integer
+  // sums.
+  bool hasBlocks = isa<BlockMatMulOp>(op);
+  Type result = getElementType(op->getResult(0));
+  if (!hasBlocks &&
+      (microKernel.getBits() < 8 ||
+       (dot == Dot::BF16x2 ? !result.isF32() : dot != Dot::Fma && !result.isSignlessInteger(32))))
+    return op->emitOpError() << "cannot accumulate in " << getElementName(result) << " with "
+                             << microKernel;
   if (!packed)
     return op->emitOpError("takes a microkernel only with a packed operand");
   Type lhs = getElementType(op->getOperand(0)), rhs = getElementType(op->getOperand(1));

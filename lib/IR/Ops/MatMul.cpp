@@ -40,6 +40,14 @@ LogicalResult BlockMatMulOp::verify() {
     return emitOpError("needs a static K, a float32 result, and a lhs of float32, or of int8 in "
                        "whole blocks with their scales and sums");
 
+  Type rhs = getElementType(getRhs());
+  if ((isSubByteInteger(rhs) && !isUnsigned(rhs)) ||
+      (isLhsQuantized && block % quantizedBlockMultiple != 0) ||
+      (microKernel && isLhsQuantized == (microKernel.getDot() == Dot::Fma)))
+    return emitOpError()
+           << "needs narrow weights to be unsigned, and a lhs of int8 to have a dot product "
+           << "and a multiple of " << quantizedBlockMultiple << " as its block";
+
   auto expectMatrix = [&](StringRef what, Value operand, const Dim &rows, Packing packing) {
     return microKernel ? expectPacked(*this, what, operand, {rows, columns}, packing)
                        : expectShape(*this, what, operand, {rows, columns});

@@ -49,8 +49,9 @@ def DF_BlockMatMulOp : DF_LeadingOp<"block_matmul"> {
         %y = df.block_matmul %x, %w, %scale, %zero block 32
             : (tensor<8x64xf32>, tensor<64x10xui4>, tensor<2x10xf32>, tensor<ui4>) -> tensor<8x10xf32>
 
-    `lhs` may be quantised in the same blocks, to `i8` with no zero point, if they divide K.
-    Two more operands of shape `[batch..., M, K/block]` then hold each block's scale, and
+    `lhs` may be quantised in the same blocks, to `i8` with no zero point, if they divide K
+    and are a multiple of 16. Two more operands of shape
+    `[batch..., M, K/block]` then hold each block's scale, and
     the sum of the values that it stands for.
 
     With a `microkernel`, `rhs`, `scale` and any `zero` that is no scalar are each a `df.pack`.
@@ -64,6 +65,10 @@ def DF_BlockMatMulOp : DF_LeadingOp<"block_matmul"> {
     operands `block` $block (`with` $microkernel^)? attr-dict `:` functional-type(operands, $result)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// With a quantised `lhs`, `block` is a multiple of this, which every microkernel's layout divides.
+    static constexpr int64_t quantizedBlockMultiple = 16;
+  }];
 }
 
 def DF_PackOp : DF_TensorOp<"pack", "Injective"> {

@@ -106,7 +106,7 @@ Outputs convertMatMulNBits(Node &node) {
            "kernels; export the model without that");
   int64_t depth = readSize(node, "K", 0), columns = readSize(node, "N", 0);
   int64_t block = readBlockSize(node), blocks = llvm::divideCeilSigned(depth, block);
-  Value x = node.getFloatInput(0, 1);
+  Value x = readWideFloats(node, 0, 1);
   Type type = getElementType(x), f32 = graph.builder.getF32Type();
   Shape shape = getShape(x);
   shape.back() = depth;
@@ -146,7 +146,7 @@ Value readTable(Node &node) {
     codes = unpackBits(graph, codes, readBits(node));
   Shape shape = getShape(codes);
   int64_t axis = normalizeAxis(node.getInt("quantize_axis"), getRank(codes));
-  Value scale = node.getFloatInput(2);
+  Value scale = readWideFloats(node, 2);
   // Small floats may have one block, or scales that broadcast along the other axes.
   bool isOneBlock = isFloat(type) && node.getInt("block_size") == 0;
   int64_t block = isOneBlock ? 1 : readBlockSize(node);

@@ -40,6 +40,8 @@ Type readCodeType(Node &node) {
 
 Outputs convertQuantizeLinear(Node &node) {
   node.declareSettings(1);
+  if (!getElementType(node.getInput(0)).isSignlessInteger(32))
+    readWideFloats(node, 0);
   Quantization quantization = readQuantization(node, 1, readCodeType(node), readGranularity(node));
   if (std::optional<HostTensor> scale = matchConstant(node.getInput(1));
       scale && llvm::any_of(scale->compact().toFloats(), [](double x) { return std::isnan(x); }))
@@ -52,13 +54,17 @@ Outputs convertQuantizeLinear(Node &node) {
 Outputs convertDequantizeLinear(Node &node) {
   node.declareSettings(1);
   Value codes = node.getInput(0);
+  if (Type type = codes.getType(); isWideFloat(type) || isBool(type) || getElementBytes(type) > 4)
+    refuse(DiagnosticCode::UnsupportedType,
+           "{0} must hold integers of up to 32 bits or floats of up to 8, but is {1}",
+           quote(node.getInputName(0)), getElementName(type));
   return dequantize(node.graph, codes,
                     readQuantization(node, 1, getElementType(codes), readGranularity(node)),
                     getPrecision(node, "output_dtype"));
 }
 
 Outputs convertDynamicQuantizeLinear(Node &node) {
-  auto [codes, quantization] = quantizeDynamically(node.graph, node.getFloatInput(0));
+  auto [codes, quantization] = quantizeDynamically(node.graph, readWideFloats(node, 0));
   return {codes, node.graph.cast(quantization.scale, getElementType(node.getInput(0))),
           quantization.zero};
 }

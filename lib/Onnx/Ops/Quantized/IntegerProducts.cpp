@@ -127,7 +127,7 @@ Outputs convertMatMulIntegerToFloat(Node &node) {
 
 Outputs convertDynamicQuantizeMatMul(Node &node) {
   node.declareSettings(1);
-  auto [codes, quantization] = quantizeDynamically(node.graph, node.getFloatInput(0, 1));
+  auto [codes, quantization] = quantizeDynamically(node.graph, readWideFloats(node, 0, 1));
   return multiplyToFloats(node, {codes, quantization.zero}, quantization.scale, {2, 3, 4});
 }
 

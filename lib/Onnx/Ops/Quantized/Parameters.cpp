@@ -66,6 +66,14 @@ Value readBytes(Node &node, size_t position, int64_t rank) {
   return input;
 }
 
+Value readWideFloats(Node &node, size_t position, int64_t rank) {
+  Value input = node.getFloatInput(position, rank);
+  if (isNarrow(input.getType()))
+    refuse(DiagnosticCode::UnsupportedType, "{0} cannot be {1} for this op; cast it first",
+           quote(node.getInputName(position)), getElementName(input.getType()));
+  return input;
+}
+
 void requireElementType(Node &node, size_t position, Type expected) {
   if (Type found = getElementType(node.getInput(position)); found != expected)
     refuse(DiagnosticCode::UnsupportedType, "{0} must be {1}, but is {2}",

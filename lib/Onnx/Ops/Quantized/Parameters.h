@@ -31,6 +31,9 @@ Quantization readQuantization(Node &node, size_t position, Type type,
 
 /// Reads the input at `position`, which must hold 8-bit integers and have at least `rank` axes.
 Value readBytes(Node &node, size_t position, int64_t rank = 0);
+/// Reads the input at `position`, which must hold floats of 16 bits or more, and have at least
+/// `rank` axes.
+Value readWideFloats(Node &node, size_t position, int64_t rank = 0);
 /// Refuses the input at `position` unless its element type is `expected`.
 void requireElementType(Node &node, size_t position, Type expected);
 
