@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from low_precision import F32, Graph, in_every_configuration, with_and_without_rewrites
+from low_precision import F32, I8, Graph, in_every_configuration, noise, with_and_without_rewrites
 from models import assert_close, normal, run
 from quantized_ops import convolve
 
@@ -152,6 +152,18 @@ def test_the_report_says_what_was_left_in_float_and_why(width):
     large, *exact = dropforge.Session(module).run(None, feed)
     assert_quantized(large, x.astype(float) @ weights["large"], width)
     assert_close(exact, [x @ weights["narrow"], short @ weights["thin"], x @ feed["keys"]])
+
+
+@for_each_width
+def test_a_file_with_quantised_weights_keeps_them_and_gets_quantised_activations(width):
+    graph, codes, x = Graph(), noise(I8, 64, 70), normal(5, 64)
+    w = graph.add("DequantizeLinear", codes, F32(0.5))
+    graph.output("y", "MatMul", graph.input("x", F32, "m", 64), w)
+    module = dropforge.compile(graph.build(), quantize=width)
+    (summary,) = find_entries(module.report, "Quantised")
+    assert "1 matmul to int8 activations" in summary
+    (y,) = dropforge.Session(module).run(None, {"x": x})
+    assert_quantized(y, x.astype(float) @ codes / 2, "int8")
 
 
 def test_nothing_is_quantised_unasked():

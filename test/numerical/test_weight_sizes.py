@@ -1,6 +1,7 @@
 """Narrow weights stay narrow in a module, and give the right results at a realistic size."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from low_precision import (
     select_cpus,
     with_options,
 )
-from models import normal, run_onnxruntime
+from models import assert_close_by_pixel, normal, run_onnxruntime
 from quantized_ops import add_matmul_nbits, avoid_ties, run_numpy
 
 import dropforge
@@ -106,7 +107,12 @@ def test_half_floats(dtype, options):
 
 @pytest.mark.parametrize(
     ("op", "width", "bytes_per_weight"),
-    [("MatMul", "int8", 1), ("MatMul", "int4", 0.5 + 2 / 32), ("Gather", "int8", 1), ("Gather", "int4", 1)],
+    [
+        ("MatMul", "int8", 1),
+        ("MatMul", "int4", 0.5 + 2 / 32),
+        ("Gather", "int8", 1),
+        ("Gather", "int4", 1),
+    ],
 )
 def test_quantising_shrinks_a_float_model(op, width, bytes_per_weight):
     graph, w = Graph(), normal(K, N)
@@ -116,3 +122,35 @@ def test_quantising_shrinks_a_float_model(op, width, bytes_per_weight):
         graph.output("y", op, w, graph.input("indices", np.int64, "m"))
     module = dropforge.compile(graph.build(), quantize=width)
     assert os.path.getsize(module) <= 1.15 * bytes_per_weight * w.size + ALLOWANCE
+
+
+@with_and_without_vnni
+def test_half_floats_that_the_file_casts_to_float32(options):
+    graph = Graph()
+    w, table = (graph.add("Cast", normal(K, K, seed=seed, dtype=F16), to=1) for seed in (0, 1))
+    graph.output("matmul", "Gemm", graph.input("x", F32, "m", K), w, transB=1)
+    graph.output("rows", "Gather", table, graph.input("indices", np.int64, "m"))
+    check_size(graph, options)
+
+
+@pytest.mark.parametrize("dtype", [F16, I8])
+def test_winograd_transforms_narrow_filters_in_each_run(dtype):
+    graph = Graph()
+    if dtype == F16:
+        w = graph.add("Cast", normal(256, 256, 3, 3, dtype=F16), to=1)
+    else:
+        w = graph.add("DequantizeLinear", noise(I8, 256, 256, 3, 3), draw_scales(256), axis=0)
+    graph.output("y", "Conv", graph.input("x", F32, 1, 256, 40, 40), w, pads=[1, 1, 1, 1])
+    model = graph.build()
+    module, feed = dropforge.compile(model), draw_feed(model)
+    found = dropforge.Session(module, threads=2).run(None, feed)
+    assert_close_by_pixel(found[0], run_onnxruntime(model, feed)[0])
+    assert b"winograd" in Path(module).read_bytes()
+    assert os.path.getsize(module) <= 1.15 * model.ByteSize() + ALLOWANCE
+
+
+def test_quantising_shrinks_half_floats_that_the_file_casts():
+    graph, w = Graph(), normal(K, N, dtype=F16)
+    graph.output("y", "MatMul", graph.input("x", F32, "m", K), graph.add("Cast", w, to=1))
+    module = dropforge.compile(graph.build(), quantize="int8")
+    assert os.path.getsize(module) <= 1.15 * w.size + ALLOWANCE

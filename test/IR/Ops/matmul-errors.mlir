@@ -104,3 +104,29 @@ func.func @f(%x: tensor<8x4xui4>) {
   %y = df.pack %x depth 8 : tensor<8x4xui4> -> tensor<1x1x16xi8>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<2x4xi8>, %w: tensor<1x1x16xi8>) {
+  // expected-error @below {{cannot accumulate in int8 with #df.microkernel<i8x4>}}
+  %y = df.matmul %x, packed %w with <i8x4> : (tensor<2x4xi8>, tensor<1x1x16xi8>) -> tensor<2x4xi8>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x4xui8>, %w: tensor<1x1x16xi8>, %list: tensor<3xi32>) {
+  // expected-error @below {{takes outliers only with unsigned activations, and a start for each micro-panel}}
+  %y = df.matmul %x, packed %w outliers %list, %list with <u8i8x2>
+      : (tensor<2x4xui8>, tensor<1x1x16xi8>, tensor<3xi32>, tensor<3xi32>) -> tensor<2x4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x16xf32>, %w: tensor<16x4xi4>, %s: tensor<1x4xf32>, %z: tensor<i4>) {
+  // expected-error @below {{needs narrow weights to be unsigned, and a lhs of int8 to have a dot product and a multiple of 16 as its block}}
+  %y = df.block_matmul %x, %w, %s, %z block 16
+      : (tensor<2x16xf32>, tensor<16x4xi4>, tensor<1x4xf32>, tensor<i4>) -> tensor<2x4xf32>
+  return
+}

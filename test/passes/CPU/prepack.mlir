@@ -64,3 +64,14 @@ func.func @two_bits() -> tensor<1x1x4xui8> {
   %p = df.pack %w depth 16 : tensor<16x1xui2> -> tensor<1x1x4xui8>
   return %p : tensor<1x1x4xui8>
 }
+
+// Weights that are widened after their packing stay narrow in the module.
+// CHECK-LABEL: func @widened
+// CHECK-NEXT:    df.constant {{.*}} : tensor<1x2x2xf16>
+// CHECK-NEXT:    df.cast
+func.func @widened() -> tensor<1x2x2xf32> {
+  %w = df.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf16>
+  %p = df.pack %w : tensor<2x2xf16> -> tensor<1x2x2xf16>
+  %wide = df.cast %p : tensor<1x2x2xf16> -> tensor<1x2x2xf32>
+  return %wide : tensor<1x2x2xf32>
+}

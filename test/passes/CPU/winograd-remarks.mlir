@@ -50,7 +50,7 @@ module attributes {df.remarks} {
     // expected-remark @below {{it is quantised, and its integer sums must be exact}}
     %0 = df.conv %codes, %w <size [3, 3] stride [1, 1] dilation [1, 1] low [1, 1] high [1, 1]> groups 1
         : (tensor<1x28x28x128xui8>, tensor<3x3x128x128xi8>) -> tensor<1x28x28x128xi32>
-    // expected-remark @below {{its weights are narrower than float32, and would grow several times when transformed}}
+    // expected-remark @below {{uses Winograd with 4x4 tiles}}
     %1 = df.conv %x, %w <size [3, 3] stride [1, 1] dilation [1, 1] low [1, 1] high [1, 1]> groups 1
         : (!x, tensor<3x3x128x128xi8>) -> !x
     return
