@@ -146,7 +146,7 @@ private:
     };
     // A dot-product microkernel may copy some rows of the left operand onto the stack.
     int64_t depth = ArrayRef(getShape(matrix)).drop_back().back().getStatic().value_or(0);
-    if (lhs == accumulator || depth < 1 || depth > Outlier::maxDepth)
+    if (lhs == accumulator || depth < 1 || depth > maxDotDepth)
       return nullptr;
     if (isFloat(lhs))
       return lhs.isBF16() && rhs.isBF16() && target.hasBfloat16Dot ? describe(Dot::BF16x2)

@@ -2,6 +2,7 @@
 // for the integer kernels, since a module that is compiled without optimisation uses it.
 
 #include "dropforge/IR/Ops/Conv.h"
+#include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/Quantization.h"
@@ -22,19 +23,36 @@ Value expand(QuantizeOp op, GraphBuilder &graph) {
   return graph.roundSaturate(quotient, spread(op.getZero()));
 }
 
-Value expand(DequantizeOp op, GraphBuilder &graph) {
-  Type working = widenHalf(getElementType(op));
+/// Dequantises `x`, which is the codes of `op` as floats.
+static Value shiftAndScale(DequantizeOp op, Value x, GraphBuilder &graph) {
   auto spread = [&](Value parameter) {
-    return spreadParameter(graph, graph.cast(parameter, working), Quantization::of(op),
+    return spreadParameter(graph, graph.cast(parameter, getElementType(x)), Quantization::of(op),
                            getShape(op));
   };
-  Value x = graph.cast(op.getInput(), working);
   if (matchUniform(op.getZero()) != 0)
     x = graph.sub(x, spread(op.getZero()));
   return graph.cast(graph.mul(x, spread(op.getScale())), getElementType(op));
 }
 
+Value expand(DequantizeOp op, GraphBuilder &graph) {
+  return shiftAndScale(op, graph.cast(op.getInput(), widenHalf(getElementType(op))), graph);
+}
+
 namespace {
+
+/// Expands the dequantisation of codes that `rounding` has just made, with the straight-through
+/// estimator as its gradient: the rounding counts as the identity, except where it saturates.
+Value expandStraightThrough(DequantizeOp op, RoundSaturateOp rounding, GraphBuilder &graph) {
+  Value x = rounding.getInput(), fixed = graph.create<DetachOp>(x);
+  Value codes = graph.cast(graph.roundSaturate(fixed, rounding.getZero()), getElementType(x));
+  Value unsaturated = graph.add(graph.unary(UnaryKind::Round, fixed),
+                                graph.cast(rounding.getZero(), getElementType(x)));
+  // This is zero, with the gradient of `x`.
+  Value carrier =
+      graph.keepWhere(graph.compare(Predicate::Eq, codes, unsaturated), graph.sub(x, fixed));
+  return shiftAndScale(op, graph.cast(graph.add(codes, carrier), widenHalf(getElementType(op))),
+                       graph);
+}
 
 int64_t getMagnitude(Value codes) {
   auto [lowest, highest] = getIntegerRange(codes.getType());
@@ -132,7 +150,7 @@ public:
       GraphBuilder graph(rewriter, op->getLoc());
       TypeSwitch<Operation *>(op)
           .Case<QuantizeOp, DequantizeOp>([&](auto conversion) {
-            rewriter.replaceOp(op, expand(conversion, graph));
+            rewriter.replaceOp(op, expandConversion(conversion, graph));
             ++numConversions;
           })
           .Case<MatMulOp, ConvOp>([&](auto product) {
@@ -142,9 +160,19 @@ public:
             ++numProducts;
           });
     });
+    llvm::for_each(getOperation().getBody(), eraseDeadOps);
   }
 
 private:
+  static Value expandConversion(QuantizeOp op, GraphBuilder &graph) { return expand(op, graph); }
+
+  Value expandConversion(DequantizeOp op, GraphBuilder &graph) {
+    auto rounding = op.getInput().getDefiningOp<RoundSaturateOp>();
+    return rounding && getOperation().getName() == forwardName
+               ? expandStraightThrough(op, rounding, graph)
+               : expand(op, graph);
+  }
+
   bool needsExpansion(auto op) const {
     if (ifTraining || op.getPacked() || isFloat(op.getType()) ||
         getElementType(op) == getElementType(op->getOperand(0)))
@@ -152,12 +180,12 @@ private:
     Dim depth = getDepth(op);
     if (!hasKernels || depth == 0)
       return true;
-    if (depth.isStatic() && depth.getConstantTerm() <= Outlier::maxDepth)
+    if (depth.isStatic() && depth.getConstantTerm() <= maxDotDepth)
       return false;
     remark(op, [&] {
       return formatv("its integers are multiplied as floats: the integer kernels need a static "
                      "reduction depth of at most {0}, but it is {1}",
-                     Outlier::maxDepth, printable(depth.str()))
+                     maxDotDepth, printable(depth.str()))
           .str();
     });
     return true;

@@ -17,6 +17,7 @@
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/Quantize/Dequantized.h"
 #include "passes/Quantize/Expansions.h"
 #include "passes/Quantize/Requantize.h"
 #include "passes/Quantize/SinkDequantization.h"
@@ -30,34 +31,12 @@ namespace dropforge {
 
 namespace {
 
-/// An operand that a `df.dequantize` computes.
-struct Operand : Quantization {
-  static std::optional<Operand> match(Value value) {
-    auto op = value.getDefiningOp<DequantizeOp>();
-    return op ? std::optional(Operand{of(op), op.getInput()}) : std::nullopt;
-  }
-
-  /// Whether the parameters differ only along the axis `along`, or not at all if that is -1.
-  bool variesOnly(int64_t along) const {
-    return llvm::none_of(llvm::seq(getRank(codes)), [&](int64_t own) {
-      return varies(own) && (own != along || (block > 1 && axis == own));
-    });
-  }
-  bool hasIntegers() const {
-    return isInteger(codes.getType()) && getElementBytes(codes.getType()) == 1 &&
-           getElementType(zero) == getElementType(codes);
-  }
-  bool hasBytes() const { return hasIntegers() && isByteInteger(codes.getType()); }
-
-  Value codes;
-};
-
 /// Rewrites one matmul or convolution, whose right operand is dequantised from a constant.
 class ProductFuser {
 public:
-  ProductFuser(Operation *op, Operand weights)
+  ProductFuser(Operation *op, Dequantized weights)
       : op(op), rewriter(op), graph(rewriter, op->getLoc()), f32(rewriter.getF32Type()),
-        input(Operand::match(op->getOperand(0))), weights(weights),
+        input(Dequantized::match(op->getOperand(0))), weights(weights),
         isByColumn(weights.variesOnly(getRank(weights.codes) - 1)) {}
 
   /// Multiplies the codes of both operands, unless their parameters vary along the reduction.
@@ -70,40 +49,39 @@ public:
     if (conv ? getRank(input->zero) > 0 || !input->variesOnly(0)
              : input->varies(last) || input->block > 1)
       return false;
-    Value bias = takeBias();
+    // The file's floats would not wrap around, so the sums must not.
+    int64_t largestWeight =
+        !isUnsigned(weights.codes.getType()) && matchUniform(weights.zero) == 0 ? 128 : UINT8_MAX;
+    int64_t depth = product(ArrayRef(getShape(weights.codes)).drop_back()).getConstantTerm();
+    int64_t headroom = INT32_MAX - depth * UINT8_MAX * largestWeight;
+    if (headroom < 0)
+      return false;
+    Value bias = takeBias(headroom);
     Codes lhs = {input->codes, input->zero}, rhs = {weights.codes, weights.zero};
     Value sums =
         conv ? convolveCodes(graph, lhs, rhs, conv.getWindow(), int64_t(conv.getGroups()), bias)
              : multiplyCodes(graph, lhs, rhs, bias);
     Value scale = graph.cast(weights.scale, f32), result = graph.cast(sums, f32);
-    if (getRank(input->scale) == 0)
-      scale = graph.mul(scale, graph.cast(input->scale, f32));
-    else
-      result = graph.mul(result, graph.cast(input->scale, f32));
-    replace(graph.mul(result, scale));
+    Value inputScale = graph.cast(input->scale, f32);
+    replace(getRank(inputScale) == 0 ? graph.mul(result, graph.mul(scale, inputScale))
+                                     : graph.mul(graph.mul(result, scale), inputScale));
     return true;
   }
 
-  /// Widens weights with no zero point as they are loaded, and scales the sums.
+  /// Widens the weights as they are loaded, and scales the sums.
   bool tryWidening() {
+    auto conv = dyn_cast<ConvOp>(op);
     if (!isByColumn || hasBlocksOfInput())
       return false;
-    Value narrow = weights.codes;
-    if (weights.hasBytes() || (weights.hasIntegers() && isa<ConvOp>(op))) {
-      Codes centered = centerWeights(graph, {weights.codes, weights.zero});
-      if (centered.zero && !isa<ConvOp>(op))
-        return false;
-      Type i16 = rewriter.getI16Type();
-      narrow = centered.zero
-                   ? graph.sub(graph.cast(centered.values, i16), graph.cast(centered.zero, i16))
-                   : centered.values;
-    } else if (!isHalf(narrow.getType()) || matchUniform(weights.zero) != 0) {
+    Codes narrow = {weights.codes, nullptr};
+    if (weights.hasBytes() || (weights.hasIntegers() && conv))
+      narrow = centerWeights(graph, {weights.codes, weights.zero});
+    else if (!isHalf(weights.codes.getType()) || matchUniform(weights.zero) != 0)
       return false;
-    }
+    if (narrow.zero && !conv)
+      return false;
     Value lhs = graph.cast(op->getOperand(0), f32);
-    auto conv = dyn_cast<ConvOp>(op);
-    Value sums = conv ? graph.conv(lhs, narrow, conv.getWindow(), int64_t(conv.getGroups()))
-                      : graph.matmul(lhs, narrow);
+    Value sums = conv ? convolveFloats(conv, lhs, narrow) : graph.matmul(lhs, narrow.values);
     replace(graph.mul(sums, graph.cast(weights.scale, f32)));
     return true;
   }
@@ -139,6 +117,22 @@ public:
   }
 
 private:
+  /// Convolves the floats `image` with `filter - zero`, correcting for the zero point as
+  /// `convolveCodes` does.
+  Value convolveFloats(ConvOp conv, Value image, Codes filter) {
+    auto groups = int64_t(conv.getGroups());
+    if (filter.zero && groups > 1)
+      filter = {subtractInShorts(graph, filter), nullptr};
+    Value sums = graph.conv(image, filter.values, conv.getWindow(), groups);
+    if (!filter.zero)
+      return sums;
+    Shape oneOutput = getShape(filter.values);
+    oneOutput.back() = 1;
+    Value windowSums = graph.conv(image, graph.filled(1, oneOutput, f32), conv.getWindow(), groups);
+    return graph.sub(
+        sums, graph.mul(graph.broadcast(windowSums, getShape(sums)), graph.cast(filter.zero, f32)));
+  }
+
   /// Whether the left operand is signed bytes in blocks, within which the weights' parameters are
   /// constant too.
   bool hasBlocksOfInput() const {
@@ -148,7 +142,7 @@ private:
     Dim depth = getShape(input->codes).back();
     return input->axis == getRank(input->codes) - 1 &&
            input->block % BlockMatMulOp::quantizedBlockMultiple == 0 &&
-           mod(depth, input->block) == 0 && isKnownLessOrEqual(depth, Outlier::maxDepth) &&
+           mod(depth, input->block) == 0 && isKnownLessOrEqual(depth, maxDotDepth) &&
            !isUnsigned(input->codes.getType()) && matchUniform(input->zero) == 0 &&
            (isByColumn || (weights.block == input->block && weights.axis == 0));
   }
@@ -166,15 +160,15 @@ private:
   }
 
   /// If the op's only reader adds an int32 bias that has the scale of the integer sums, makes that
-  /// reader the op to replace, and gives the bias's codes.
-  Value takeBias() {
+  /// reader the op to replace, and gives the bias's codes. None may be larger than `headroom`.
+  Value takeBias(int64_t headroom) {
     auto add = getOnlyUser<BinaryOp>(op->getResult(0));
     if (!add || add.getKind() != BinaryKind::Add || add.getLhs() != op->getResult(0))
       return nullptr;
     Value addend = add.getRhs();
     if (isa_and_nonnull<BroadcastOp, ReshapeOp>(addend.getDefiningOp()))
       addend = addend.getDefiningOp()->getOperand(0);
-    std::optional<Operand> bias = Operand::match(addend);
+    std::optional<Dequantized> bias = Dequantized::match(addend);
     Dim columns = getShape(add).back();
     if (!bias || !getElementType(bias->codes).isSignlessInteger(32) || bias->block > 1 ||
         getShape(bias->codes) != Shape{columns} || matchUniform(bias->zero) != 0)
@@ -187,9 +181,9 @@ private:
     auto list = [&](const HostTensor &values) {
       return values.reshape(values.getElementCount()).broadcast(codes->getShape()).toFloats();
     };
-    // A huge bias could overflow the sums, which floats would not.
     for (auto [code, scale, weightScale] : llvm::zip(list(*codes), list(*own), list(*others)))
-      if (std::abs(code) > 0x1p30 || !(std::abs(*inputScale * weightScale - scale) <= 2e-7 * scale))
+      if (std::abs(code) > double(headroom) ||
+          !(std::abs(*inputScale * weightScale - scale) <= 2e-7 * scale))
         return nullptr;
     replaced = add;
     rewriter.setInsertionPoint(add);
@@ -205,8 +199,8 @@ private:
   IRRewriter rewriter;
   GraphBuilder graph;
   Type f32;
-  std::optional<Operand> input;
-  Operand weights;
+  std::optional<Dequantized> input;
+  Dequantized weights;
   bool isByColumn;
 };
 
@@ -279,7 +273,7 @@ private:
   }
 
   void fuseProduct(Operation *op) {
-    std::optional<Operand> weights = Operand::match(op->getOperand(1));
+    std::optional<Dequantized> weights = Dequantized::match(op->getOperand(1));
     if (!weights || op->hasAttr("packed"))
       return;
     auto decline = [&](StringRef reason) {

@@ -8,8 +8,10 @@
 #include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/Quantize/Dequantized.h"
 #include "passes/Quantize/Expansions.h"
 #include "passes/Quantize/RoundWeights.h"
+#include "passes/Quantize/SinkDequantization.h"
 #include "passes/Remarks.h"
 #include "passes/Simplify/ConstantFolder.h"
 
@@ -41,6 +43,8 @@ public:
     }
     target = getTarget(getOperation());
     widenStoredHalves();
+    sinkDequantization(getOperation(), target);
+    foldConstants(getOperation(), {});
     Builder builder(&getContext());
     SmallVector<Attribute> leftInFloat;
     getOperation().walk([&](Operation *op) {
@@ -72,7 +76,7 @@ private:
   }
 
   /// Turns weights that a file only stores in half precision into the plain constants that they
-  /// stand for, and folds all others.
+  /// stand for.
   void widenStoredHalves() {
     getOperation().walk([](DequantizeOp op) {
       IRRewriter rewriter(op);
@@ -80,7 +84,6 @@ private:
       if (isHalf(op.getInput().getType()))
         rewriter.replaceOp(op, expand(op, graph));
     });
-    foldConstants(getOperation(), {});
   }
 
   /// Whether `op` is a product of floats that the file does not quantise itself, or reads a large
@@ -121,15 +124,11 @@ private:
                      : getLargestCode() < 127 ? "int8 (weights of 7 bits)"
                                               : "int8";
     // The weights of a file that quantises nothing else stay as they are.
-    if (auto codes = getRearrangedValue(weights.get()).getDefiningOp<DequantizeOp>()) {
+    if (std::optional<Dequantized> own = Dequantized::match(weights.get())) {
       type = "int8 activations, beside the file's own weights";
-      block =
-          isSubByteInteger(codes.getInput().getType()) && codes.getBlock() == 1 && isa<MatMulOp>(op)
-              ? int4Block
-              : int64_t(codes.getBlock());
-      if (block > 1 && (isa<ConvOp>(op) || block % BlockMatMulOp::quantizedBlockMultiple != 0 ||
-                        mod(getShape(weights.get())[0], block) != 0))
-        return "the file quantises its weights, in blocks that no integer kernel takes";
+      block = findActivationBlock(op, *own);
+      if (block == 0)
+        return "the file quantises its weights, in a way that no integer kernel takes";
     } else if (Obstacle obstacle = replaceConstant(weights, block, [&](const HostTensor &matrix) {
                  return block > 1 ? roundByBlock(matrix, block)
                                   : roundByColumn(matrix, getLargestCode());
@@ -141,15 +140,26 @@ private:
     return std::nullopt;
   }
 
+  /// The blocks in which an integer kernel needs the activations for these `weights`. It is 1 for
+  /// whole rows, and 0 if there is no such kernel.
+  static int64_t findActivationBlock(Operation *op, const Dequantized &weights) {
+    bool isByColumn = weights.variesOnly(getRank(weights.codes) - 1);
+    if (isByColumn && (isa<ConvOp>(op) ? weights.hasIntegers() : weights.hasBytes()))
+      return 1;
+    int64_t block = isByColumn ? int4Block : weights.axis == 0 ? weights.block : 1;
+    bool hasKernel = isa<MatMulOp>(op) && weights.hasIntegers() &&
+                     block % BlockMatMulOp::quantizedBlockMultiple == 0 &&
+                     mod(getShape(weights.codes)[0], block) == 0;
+    return hasKernel ? block : 0;
+  }
+
   static Obstacle findObstacle(Operation *op) {
     Value weights = op->getOperand(1);
-    auto codes = getRearrangedValue(weights).getDefiningOp<DequantizeOp>();
+    auto codes = weights.getDefiningOp<DequantizeOp>();
     if (isa<ConvTransposeOp>(op))
       return "transposed convolutions have no integer kernel";
     if (!matchConstant(codes ? codes.getInput() : weights))
       return "its right operand is not a constant";
-    if (codes && !isInteger(codes.getInput().getType()))
-      return "the file stores its weights as small floats";
     if (getElementType(weights).isF64())
       return "it is of float64";
     if (auto conv = dyn_cast<ConvOp>(op); conv && !conv.isGemm())
@@ -162,8 +172,8 @@ private:
           "it is too small: it has {0} weights and a reduction depth of {1}, and needs {2} "
           "and {3}",
           count.str(), depth.str(), fewestWeights, leastDepth);
-    if (isKnownLess(Outlier::maxDepth, depth))
-      return formatv("its reduction depth exceeds {0}", Outlier::maxDepth);
+    if (isKnownLess(maxDotDepth, depth))
+      return formatv("its reduction depth exceeds {0}", maxDotDepth);
     return std::nullopt;
   }
 

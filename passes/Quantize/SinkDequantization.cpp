@@ -1,8 +1,11 @@
 #include "passes/Quantize/SinkDequantization.h"
 
 #include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Pool.h"
 #include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Quantization.h"
@@ -85,6 +88,36 @@ Quantization gatherParameters(GraphBuilder &graph, GatherOp gather, Quantization
   return quantization;
 }
 
+/// The parameters after a reshape from `from` to `to`, if it keeps each axis along which they vary.
+std::optional<Quantization> reshapeParameters(GraphBuilder &graph, ArrayRef<Dim> from,
+                                              ArrayRef<Dim> to, Quantization quantization) {
+  SmallVector<std::pair<size_t, size_t>> keptAxes;
+  for (size_t axis : llvm::seq(from.size())) {
+    if (!quantization.varies(int64_t(axis)))
+      continue;
+    auto same = llvm::find_if(llvm::seq(to.size()), [&](size_t other) {
+      return to[other] == from[axis] &&
+             product(to.take_front(other)) == product(from.take_front(axis));
+    });
+    if (same == llvm::seq(to.size()).end())
+      return std::nullopt;
+    keptAxes.emplace_back(axis, *same);
+  }
+  Quantization result = {quantization.scale, quantization.zero};
+  for (auto [axis, other] : keptAxes)
+    if (int64_t(axis) == quantization.axis) {
+      result.block = quantization.block;
+      result.axis = int64_t(other);
+    }
+  moveParameters(result, [&](Value parameter) {
+    Shape shape(to.size(), 1);
+    for (auto [axis, other] : keptAxes)
+      shape[other] = getShape(parameter)[axis];
+    return graph.reshape(parameter, shape);
+  });
+  return result;
+}
+
 /// The parameters of the result of `op`, if it could read the codes of `source`, which is its first
 /// operand, and have its result dequantised instead.
 std::optional<Quantization> findResultParameters(GraphBuilder &graph, Operation *op,
@@ -100,13 +133,16 @@ std::optional<Quantization> findResultParameters(GraphBuilder &graph, Operation 
   if (auto gather = dyn_cast<GatherOp>(op); gather && gather.getIndices().size() == 1)
     return gatherParameters(graph, gather, quantization);
 
+  if (auto reshape = dyn_cast<ReshapeOp>(op); reshape && getElementCount(reshape) != 0)
+    return reshapeParameters(graph, getShape(source), getShape(reshape), quantization);
+
   auto isLikeSource = [&](Value operand) {
     auto other = operand.getDefiningOp<DequantizeOp>();
     return other && haveSameParameters(source, other) &&
            getElementType(other.getInput()) == getElementType(source.getInput());
   };
   auto pool = dyn_cast<PoolOp>(op);
-  bool commutes = isa<ReshapeOp, RebindOp, SliceOp, GatherOp>(op) ||
+  bool commutes = isa<RebindOp, SliceOp, GatherOp>(op) ||
                   (isa<ConcatOp>(op) && llvm::all_of(op->getOperands(), isLikeSource)) ||
                   (pool && pool.getKind() == PoolKind::Max && isStrictlyIncreasing(source) &&
                    !isNarrow(source.getInput().getType()));
@@ -118,6 +154,21 @@ std::optional<Quantization> findResultParameters(GraphBuilder &graph, Operation 
 /// Rewrites `op(dequantize(codes))` as `dequantize(op(codes))`. Returns null if that is not the
 /// same.
 Value sink(GraphBuilder &graph, Operation *op, DequantizeOp source) {
+  auto parameters = Quantization::of(source);
+  // A dequantisation computes in `f32` and then casts, so it can give half precision itself.
+  // Weights may also skip that rounding, as they do in a matmul.
+  auto isF32OrHalf = [](Value value) { return widenHalf(getElementType(value)).isF32(); };
+  if (auto cast = dyn_cast<CastOp>(op);
+      cast && isF32OrHalf(cast) && isF32OrHalf(source) &&
+      (getElementType(source).isF32() || matchConstant(getRearrangedValue(source.getInput()))))
+    return dequantize(graph, source.getInput(), parameters, getElementType(cast));
+  if (auto unary = dyn_cast<UnaryOp>(op);
+      unary && unary.getKind() == UnaryKind::Relu && parameters.isPerTensor() &&
+      isStrictlyIncreasing(source) && isByteInteger(source.getInput().getType()) &&
+      getElementType(parameters.zero) == getElementType(source.getInput()))
+    return dequantize(graph, graph.max(source.getInput(), parameters.zero), parameters,
+                      getElementType(source));
+
   std::optional<Quantization> quantization = findResultParameters(graph, op, source);
   if (!quantization)
     return nullptr;
@@ -130,9 +181,33 @@ Value sink(GraphBuilder &graph, Operation *op, DequantizeOp source) {
   return dequantize(graph, codes, *quantization, getElementType(source));
 }
 
+/// Rewrites `W x` as `(xᵀ Wᵀ)ᵀ` if `W` is one matrix of quantised weights, since only a right
+/// operand stays narrow.
+void moveWeightsRight(MatMulOp op) {
+  auto isWeights = [](Value value) {
+    auto source = getRearrangedValue(value).getDefiningOp<DequantizeOp>();
+    return source && matchConstant(getRearrangedValue(source.getInput()));
+  };
+  Value matrix = op.getLhs();
+  if (auto broadcast = matrix.getDefiningOp<BroadcastOp>())
+    matrix = broadcast.getInput();
+  Shape sizes(ArrayRef(getShape(op.getLhs())).take_back(2));
+  if (op.getPacked() || !isWeights(matrix) || isWeights(op.getRhs()) ||
+      getRank(op.getRhs()) != getRank(op) ||
+      ArrayRef(getShape(matrix)).take_back(2) != ArrayRef(sizes) ||
+      getElementCount(matrix) != product(sizes))
+    return;
+  IRRewriter rewriter(op);
+  GraphBuilder graph(rewriter, op.getLoc());
+  Value weights = graph.transposeMatrix(graph.reshape(matrix, sizes));
+  rewriter.replaceOp(
+      op, graph.transposeMatrix(graph.matmul(graph.transposeMatrix(op.getRhs()), weights)));
+}
+
 } // namespace
 
 int64_t sinkDequantization(func::FuncOp function, const Target &target) {
+  function.walk(moveWeightsRight);
   int64_t cancelled = 0;
   // One sweep suffices, since each op sees the dequantisations that were moved down to it.
   function.walk([&](Operation *op) {

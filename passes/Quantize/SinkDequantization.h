@@ -10,7 +10,8 @@ namespace dropforge {
 
 /// Moves each `df.dequantize` below the ops that only move or select elements, and cancels it
 /// against a `df.quantize` with the same parameters. The codes of activations also get the
-/// signedness that the target multiplies. Returns how many pairs it has cancelled.
+/// signedness that the target multiplies. Weights become the right operand of their matmul. Returns
+/// how many pairs it has cancelled.
 int64_t sinkDequantization(func::FuncOp function, const Target &target);
 
 } // namespace dropforge

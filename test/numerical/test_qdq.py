@@ -20,7 +20,9 @@ from low_precision import (
     noise,
     with_and_without_rewrites,
 )
-from models import ints, normal, run_onnxruntime
+from models import ints, normal, run, run_onnxruntime
+
+import dropforge
 
 SAME = {"pads": [1, 1, 1, 1]}
 
@@ -184,3 +186,21 @@ def test_a_small_network_on_each_target():
     x = g.snap(g.add("Conv", x, g.weights(4, 3, 3, 3), g.bias(4, step), **SAME), step, U8(99))
     g.output("y", "MatMul", x, g.weights(4, 3, axis=1))
     check_codes(g, [{}], {})
+
+
+def test_a_relu_between_a_dequantisation_and_its_convolution():
+    """PyTorch's quantisation-aware training exports this, and the convolution stays in integers."""
+    graph = QdqGraph()
+    x = graph.add("Relu", graph.snap(graph.input("x", F32, 1, 8, 6, 6), 2**-5, U8(100)))
+    graph.snap(graph.add("Conv", x, graph.weights(20, 8, 3, 3), **SAME), 2**-5, U8(128), "y")
+    check_codes(graph, [{}], {})
+    assert "Narrow GEMM" in dropforge.compile(graph.build()).report
+
+
+def test_sums_that_would_overflow_32_bits_do_not_wrap_around():
+    graph, depth = QdqGraph(), 40_000
+    a = graph.add("DequantizeLinear", graph.input("a", U8, 1, depth), F32(2**-8))
+    w = graph.add("DequantizeLinear", np.full((depth, 3), 255, U8), F32(2**-8))
+    graph.output("y", "MatMul", a, w)
+    (y,) = run(graph.build(), {"a": np.full((1, depth), 255, U8)})
+    np.testing.assert_allclose(y, depth * (255 / 256) ** 2, rtol=1e-4)

@@ -166,6 +166,21 @@ def test_a_file_with_quantised_weights_keeps_them_and_gets_quantised_activations
     assert_quantized(y, x.astype(float) @ codes / 2, "int8")
 
 
+def test_weights_that_no_integer_kernel_takes_keep_float_activations():
+    graph, codes, scales, x = Graph(), noise(I8, 64, 70), abs(normal(64)), normal(5, 64)
+    w = graph.add("DequantizeLinear", codes, scales, axis=0)
+    graph.output("scaled_by_row", "MatMul", graph.input("x", F32, "m", 64), w)
+    module = dropforge.compile(graph.build(), quantize="int8")
+    assert "scaled_by_row" in find_entries(module.report, "Left float")[0]
+    assert_close(dropforge.Session(module).run(None, {"x": x}), [x @ (codes * scales[:, None])])
+
+
+def test_huge_activations_do_not_overflow_before_the_weights_scale_them():
+    x, w = normal(3, 64) * F32(1e36), normal(64, 64) / 100
+    (y,) = start(build_matmul(w), quantize="int8").run(None, {"x": x})
+    assert_quantized(y / F32(1e36), x.astype(float) @ w / 1e36, "int8")
+
+
 def test_nothing_is_quantised_unasked():
     report = dropforge.compile(build_matmul(normal(64, 64)).build()).report
     assert not find_entries(report, "Quantised") + find_entries(report, "Left float")

@@ -15,12 +15,13 @@ from low_precision import (
     Graph,
     check_outputs,
     draw_feed,
+    draw_powers_of_two,
     draw_scales,
     noise,
     select_cpus,
     with_options,
 )
-from models import assert_close_by_pixel, normal, run_onnxruntime
+from models import assert_close_by_pixel, normal, run_onnxruntime, run_reference
 from quantized_ops import add_matmul_nbits, avoid_ties, run_numpy
 
 import dropforge
@@ -154,3 +155,28 @@ def test_quantising_shrinks_half_floats_that_the_file_casts():
     graph.output("y", "MatMul", graph.input("x", F32, "m", K), graph.add("Cast", w, to=1))
     module = dropforge.compile(graph.build(), quantize="int8")
     assert os.path.getsize(module) <= 1.15 * w.size + ALLOWANCE
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_weights_on_the_left(batch):
+    graph = Graph()
+    w = graph.add("DequantizeLinear", noise(I8, N, K), draw_scales(N), axis=0)
+    graph.output("y", "MatMul", w, graph.input("x", F32, *batch, K, "m"))
+    check_size(graph, {})
+
+
+def test_weights_that_are_reshaped_and_cast():
+    graph = Graph()
+    scales = draw_powers_of_two(-9, N).astype(F16)
+    w = graph.add("DequantizeLinear", noise(I8, N, K, 1), scales, axis=0)
+    w = graph.add("Reshape", graph.add("Cast", w, to=1), np.int64([N, K]))
+    graph.output("y", "Gemm", graph.input("x", F32, "m", K), w, transB=1)
+    check_size(graph, {}, run_reference)
+
+
+def test_a_filter_with_zero_points_and_float_activations():
+    graph = Graph()
+    w = noise(U8, 512, 512, 3, 3)
+    w = graph.add("DequantizeLinear", w, draw_scales(512), noise(U8, 512), axis=0)
+    graph.output("y", "Conv", graph.input("x", F32, 1, 512, 7, 7), w, pads=[1, 1, 1, 1])
+    check_size(graph, {})

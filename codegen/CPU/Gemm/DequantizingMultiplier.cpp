@@ -6,8 +6,9 @@
 //
 // - A code is masked where it lies in its word, without a shift. The row of A is divided by the
 //   matching powers of two beforehand.
-// - The scale and the zero point apply once to a whole block, as `scale * (sum(a * b) - zero *
-// sum(a))`.
+// - The scale and the zero point apply once to a whole block:
+//
+//     sum(a * (b - zero) * scale)  =  scale * (sum(a * b)  -  zero * sum(a))
 
 #include "codegen/Builder/Bits.h"
 #include "codegen/CPU/Gemm/BlockMatMul.h"
@@ -26,7 +27,7 @@ public:
 
   void multiply(const Tile &tile) override {
     if (!tile.hasFewRows || packing.depth == 1 || block % packing.depth != 0 ||
-        depth % packing.depth != 0 || depth > Outlier::maxDepth)
+        depth % packing.depth != 0 || depth > maxDotDepth)
       return FmaMultiplier::multiply(tile);
     // Nothing is unpacked, so the first KC block may as well cover all of K.
     builder.when(builder.isLess(tile.kcBlock.number, 1), [&] { multiplyFewRows(tile); });

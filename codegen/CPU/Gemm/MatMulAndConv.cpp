@@ -23,8 +23,8 @@ static void emitGemm(KernelBuilder &builder, const Gemm &gemm) {
 }
 
 LogicalResult verifyDepth(Operation *op, MicroKernelAttr kind, const Dim &depth) {
-  if (usesDotProducts(kind) && !(depth.isStatic() && isKnownLessOrEqual(depth, Outlier::maxDepth)))
-    return op->emitOpError() << "needs a static K of at most " << Outlier::maxDepth
+  if (usesDotProducts(kind) && !(depth.isStatic() && isKnownLessOrEqual(depth, maxDotDepth)))
+    return op->emitOpError() << "needs a static K of at most " << maxDotDepth
                              << " for its microkernel";
   return success();
 }

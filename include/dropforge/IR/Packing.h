@@ -7,6 +7,10 @@
 
 namespace dropforge {
 
+/// The largest K of the kernels for narrow operands. They copy whole rows onto the stack, and an
+/// outlier has 16 bits for its `k`.
+constexpr int64_t maxDotDepth = 1 << 16;
+
 struct Packing {
   /// The layout that a microkernel reads. A null one stands for plain multiply-adds.
   static Packing of(MicroKernelAttr microKernel);
@@ -29,8 +33,6 @@ struct Packing {
 /// One entry of the `outliers` of a `df.matmul` or a `df.conv`.
 struct Outlier {
   static constexpr int64_t columnShift = 8, depthShift = 16;
-  /// An entry can name no larger K.
-  static constexpr int64_t maxDepth = 1 << 16;
 
   static uint32_t encode(int64_t k, int64_t column, int8_t weight) {
     return uint32_t(k << depthShift | column << columnShift) | uint8_t(weight);

@@ -65,6 +65,8 @@ struct Codes {
 /// Gives the right operand's codes, of up to 8 bits, as `i8`. If they are constant and their
 /// differences from the zero point fit, it gives those, and no zero point.
 Codes centerWeights(GraphBuilder &graph, Codes weights);
+/// `values - zero` as `i16`, which holds any difference of two bytes.
+Value subtractInShorts(GraphBuilder &graph, Codes codes);
 /// The `i32` sums of `weights` over `axes`, which keep a size of 1.
 Value sumWeights(GraphBuilder &graph, Value weights, ArrayRef<int64_t> axes);
 

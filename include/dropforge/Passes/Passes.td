@@ -148,7 +148,8 @@ def FuseQuantization : DF_Pass<"fuse-quantization"> {
 def ExpandQuantization : DF_Pass<"expand-quantization"> {
   let summary = "Expand the quantised arithmetic that has no kernel";
   let description = [{
-    A `df.quantize` or a `df.dequantize` becomes elementwise ops, which have gradients. An
+    A `df.quantize` or a `df.dequantize` becomes elementwise ops. In `@forward`, a pair of
+    them gets the straight-through estimator as its gradient. An
     integer matmul or convolution becomes float ones, over parts of K that are short enough
     never to round. That happens on a GPU, and where K is symbolic or over 65,536.
 

@@ -101,6 +101,11 @@ Codes centerWeights(GraphBuilder &graph, Codes weights) {
   return {graph.cast(weights.values, i8), graph.cast(zero, i8)};
 }
 
+Value subtractInShorts(GraphBuilder &graph, Codes codes) {
+  Type i16 = graph.builder.getI16Type();
+  return graph.sub(graph.cast(codes.values, i16), graph.cast(codes.zero, i16));
+}
+
 Value sumWeights(GraphBuilder &graph, Value weights, ArrayRef<int64_t> axes) {
   Type i32 = graph.builder.getI32Type();
   std::optional<HostTensor> constant = matchConstant(weights);

@@ -56,7 +56,6 @@ Value multiplyCodes(GraphBuilder &graph, Codes lhs, Codes rhs, Value bias) {
 
 Value convolveCodes(GraphBuilder &graph, Codes image, Codes filter, WindowAttr window,
                     int64_t groups, Value bias) {
-  Type i16 = graph.builder.getI16Type();
   image.zero = dropIfZero(image.zero);
   // The importer has just moved the filter's axes, which must not hide that it is a constant.
   if (auto transpose = filter.values.getDefiningOp<TransposeOp>())
@@ -66,7 +65,7 @@ Value convolveCodes(GraphBuilder &graph, Codes image, Codes filter, WindowAttr w
   // Each group would need its own sums of the windows, and a grouped filter is small. So it is
   // widened instead, until it holds its differences from the zero point.
   if (filter.zero && groups > 1)
-    filter = {graph.sub(graph.cast(filter.values, i16), graph.cast(filter.zero, i16)), nullptr};
+    filter = {subtractInShorts(graph, filter), nullptr};
 
   auto convolve = [&](Value weights, Value offset) {
     Value sums = graph.conv(image.values, weights, window, groups, graph.builder.getI32Type(),

@@ -1,7 +1,9 @@
 #include "passes/Training/Gradients/Backpropagation.h"
 
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/Ops/Quantize.h"
 
 #include "dropforge/Passes/Differentiable.cpp.inc"
 
@@ -25,6 +27,15 @@ LogicalResult Backpropagation::run(ArrayRef<Operation *> ops) {
   for (Operation *op : ops)
     if (!isa<DetachOp>(op) && (llvm::any_of(op->getOperands(), isActive) ||
                                llvm::any_of(getCapturedValues(op), isActive))) {
+      // Other integers, such as indices, have no gradient by nature. Codes stand for floats that
+      // do.
+      if (isa<RoundSaturateOp>(op))
+        return emitError(op->getLoc()) << DiagnosticCode::NotTrainable
+                                       << "a trained parameter lies before this quantisation, and "
+                                          "its gradient would be lost in "
+                                       << "the integer ops that follow; train the float model or "
+                                          "its QDQ form, or leave out what lies before with "
+                                       << FixIt(OptionId::freeze);
       activeOps.push_back(op);
       for (Value result : op->getResults())
         addSource(result);

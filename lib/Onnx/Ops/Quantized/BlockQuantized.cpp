@@ -114,8 +114,10 @@ Outputs convertMatMulNBits(Node &node) {
                         "the last size of " + quote(node.getInputName(0)) + " must be 'K'");
   shape.back() = columns;
 
+  // A node with no weights at all stands for a product of zero.
+  checkScale(node, 2);
   Value y = graph.filled(0, shape, f32);
-  if (getElementCount(node.getInput(1)) != 0) {
+  if (getElementCount(node.getInput(1)) != 0 || getElementCount(node.getInput(2)) != 0) {
     Value weights = graph.transposeMatrix(readWeights(node, columns, blocks, block));
     x = graph.cast(getRank(x) == 1 ? graph.unsqueeze(x, 0) : x, f32);
     // Rounding has no gradient, so a model that trains keeps its activations as they are.
@@ -147,6 +149,7 @@ Value readTable(Node &node) {
   Shape shape = getShape(codes);
   int64_t axis = normalizeAxis(node.getInt("quantize_axis"), getRank(codes));
   Value scale = readWideFloats(node, 2);
+  checkScale(node, 2);
   // Small floats may have one block, or scales that broadcast along the other axes.
   bool isOneBlock = isFloat(type) && node.getInt("block_size") == 0;
   int64_t block = isOneBlock ? 1 : readBlockSize(node);

@@ -1,6 +1,5 @@
 // Converters for QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
 
-#include "dropforge/IR/Evaluate.h"
 #include "lib/Onnx/Ops/Converters.h"
 #include "lib/Onnx/Ops/Quantized/Parameters.h"
 #include "lib/Onnx/Ops/Shared/ContribSchema.h"
@@ -43,9 +42,6 @@ Outputs convertQuantizeLinear(Node &node) {
   if (!getElementType(node.getInput(0)).isSignlessInteger(32))
     readWideFloats(node, 0);
   Quantization quantization = readQuantization(node, 1, readCodeType(node), readGranularity(node));
-  if (std::optional<HostTensor> scale = matchConstant(node.getInput(1));
-      scale && llvm::any_of(scale->compact().toFloats(), [](double x) { return std::isnan(x); }))
-    refuse("the scale {0} must be a number, but holds NaN", quote(node.getInputName(1)));
   return quantizeToAnyType(node.graph,
                            node.graph.cast(node.getInput(0), getPrecision(node, "precision")),
                            quantization, !node.hasAttribute("saturate") || node.getInt("saturate"));

@@ -1,5 +1,6 @@
 #include "lib/Onnx/Ops/Quantized/Parameters.h"
 
+#include "dropforge/IR/Evaluate.h"
 #include "lib/Onnx/Ops/Casts.h"
 
 namespace dropforge {
@@ -32,8 +33,18 @@ static Value readParameter(Node &node, size_t position, const Granularity &granu
   return node.requireShape(graph.reshape(parameter, own), shape, rule);
 }
 
+void checkScale(Node &node, size_t position) {
+  // In the microscaling formats, whose scales are narrow, NaN is how a block of NaNs is stored.
+  Value scale = node.getFloatInput(position);
+  std::optional<HostTensor> constant =
+      isNarrow(scale.getType()) ? std::nullopt : matchConstant(scale);
+  if (constant &&
+      llvm::any_of(constant->compact().toFloats(), [](double x) { return std::isnan(x); }))
+    refuse("the scale {0} must be a number, but holds NaN", quote(node.getInputName(position)));
+}
+
 Value readScale(Node &node, size_t position, const Granularity &granularity) {
-  node.getFloatInput(position);
+  checkScale(node, position);
   Value scale = readParameter(node, position, granularity);
   // A scale of float8e8m0 has no arithmetic.
   return isNarrow(scale.getType()) ? node.graph.cast(scale, node.graph.builder.getF32Type())

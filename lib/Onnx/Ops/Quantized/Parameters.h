@@ -20,6 +20,8 @@ struct Granularity {
   int64_t block = 0;
 };
 
+/// Refuses the scale at `position` unless it holds floats, of which none is known to be NaN.
+void checkScale(Node &node, size_t position);
 /// Reads the scale at `position`, as a scalar or with the tensor's rank.
 Value readScale(Node &node, size_t position, const Granularity &granularity);
 /// Reads the zero point at `position` for codes of `type`, as a scalar or with the tensor's rank.
