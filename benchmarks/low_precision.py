@@ -1,7 +1,8 @@
 """Time quantised and half-precision models beside the peers, with their errors and their costs.
 
-The suite `files` guided tuning, and `others` did not. In `options`, Dropforge lowers the precision
-of a float32 file itself, and the peers run the nearest file that ONNX Runtime's tools make.
+In the suites `files` and `others`, all engines run the same file. In `options`, Dropforge lowers
+the precision of a float32 file itself, and the peers run the nearest file that ONNX Runtime's tools
+make.
 """
 
 import argparse

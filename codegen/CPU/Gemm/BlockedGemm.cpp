@@ -15,8 +15,9 @@ constexpr int64_t maxBlocksPerMicroPanel = 3;
 constexpr int64_t multiplyAddsPerTask = 1 << 20;
 /// MC / MR if K is split: how many register tiles use a KC block before the next one replaces it.
 constexpr int64_t rowTilesIfKIsSplit = 16;
-/// MC / MR if B is unpacked onto the stack, which takes as long as a few rows do.
-constexpr int64_t rowTilesIfUnpacking = 32;
+/// MC / MR if B is unpacked onto the stack, which takes as long as a few rows do. It shrinks as far
+/// as the second number if there would be too few tasks.
+constexpr int64_t rowTilesIfUnpacking = 32, fewestRowTilesIfUnpacking = 12;
 /// With no more rows than this, each weight is used too seldom to be worth unpacking.
 constexpr int64_t fewRows = 2;
 /// A GEMM with narrow weights has at least this many tasks, if it has the micro-panels.
@@ -92,9 +93,9 @@ public:
   void emit() {
     // NC is as many whole micro-panels as fit a block, and at least one.
     Dim panelsPerBlock = max(min(floorDiv(blockElements, max(panelElements, 1)), panels), 1);
+    Dim mostTilesPerTask = max(floorDiv(gemm.batches * panels * rowTiles, fewestTasks), 1);
     if (hasNarrowB)
-      panelsPerBlock =
-          min(panelsPerBlock, max(floorDiv(gemm.batches * panels * rowTiles, fewestTasks), 1));
+      panelsPerBlock = min(panelsPerBlock, mostTilesPerTask);
     if (unpacksB)
       panelsPerBlock = 1;
     auto ncBlocks = Partition::bySize(panels, panelsPerBlock);
@@ -108,6 +109,8 @@ public:
                           ? rowTilesPerPanel
                           : builder.target.getItemsPerTask(gemm.batches * ncBlocks.parts * rowTiles,
                                                            rowTilesPerTask);
+    if (unpacksB)
+      rowTilesPerTask = min(rowTilesPerTask, max(mostTilesPerTask, fewestRowTilesIfUnpacking));
     auto mcBlocks = Partition::bySize(rowTiles, rowTilesPerTask);
 
     // The MC block varies fastest. A thread takes consecutive tasks, and so reads each block of B
@@ -318,7 +321,8 @@ private:
   bool hasNarrowB; ///< Whether its elements are smaller than those of C.
   int64_t mr = 0;
   int64_t kcBlocks = 1; ///< ceil(K / KC)
-  /// MC / MR if a task has a single micro-panel, whose KC blocks are its outer loop. Otherwise 0.
+  /// The largest MC / MR if a task has a single micro-panel, whose KC blocks are its outer loop.
+  /// Otherwise 0.
   int64_t rowTilesPerPanel = 0;
   Dim panels;        ///< ceil(N / NR)
   Dim panelElements; ///< K * NR, unless weights share their bytes.

@@ -38,7 +38,8 @@
 //   in the second-level cache, and the microkernel prefetches the next block while it computes.
 // - C is never read or accumulated in memory. Each element is stored once, after the epilogue.
 //
-// The loops are the same for all types of operand. A `TileMultiplier` computes each register tile.
+// The loops are the same for all types of operand. A `TileMultiplier` computes each register tile,
+// and for narrow operands may first copy some rows of A, or widen a part of B, onto the stack.
 
 #ifndef DROPFORGE_CODEGEN_CPU_GEMM_BLOCKEDGEMM_H
 #define DROPFORGE_CODEGEN_CPU_GEMM_BLOCKEDGEMM_H
