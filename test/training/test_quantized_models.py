@@ -34,8 +34,8 @@ def test_a_qdq_pair_passes_its_gradient_straight_through_unless_it_saturates():
 
 def test_a_parameter_before_integer_ops_is_refused():
     nodes = """{
-        h = Mul(x, gain)  q, step, zero = DynamicQuantizeLinear(h)  s = MatMulInteger(q, codes, zero)
-        f = Cast<to=1>(s)  y = Mul(f, step) }"""
+        h = Mul(x, gain)  q, step, zero = DynamicQuantizeLinear(h)
+        s = MatMulInteger(q, codes, zero)  f = Cast<to=1>(s)  y = Mul(f, step) }"""
     with pytest.raises(dropforge.Error, match=r"DynamicQuantizeLinear.*gradient would be lost"):
         dropforge.compile(parse(SIGNATURE + nodes, gain=GAIN, codes=CODES), **OPTIONS)
 
