@@ -18,19 +18,25 @@ const OpRegistry &OpRegistry::get() {
                                  registerConvolutionOps,
                                  registerEinsumOps,
                                  registerElementwiseOps,
+                                 registerFusedActivationOps,
+                                 registerFusedNormOps,
+                                 registerFusedProductOps,
                                  registerGeneratorOps,
                                  registerGridSamplingOps,
+                                 registerGroupQueryAttentionOps,
                                  registerIfOps,
                                  registerIndexingOps,
                                  registerIntegerProductOps,
                                  registerLinearAlgebraOps,
                                  registerLoopOps,
                                  registerLossOps,
+                                 registerMultiHeadAttentionOps,
                                  registerNonMaxSuppressionOps,
                                  registerNormalizationOps,
                                  registerPoolingOps,
                                  registerQLinearOps,
                                  registerQuantizeOps,
+                                 registerQuantizedLstmOps,
                                  registerRandomOps,
                                  registerRecurrentOps,
                                  registerReductionOps,
@@ -45,6 +51,8 @@ const OpRegistry &OpRegistry::get() {
                                  registerSlicingOps,
                                  registerWithdrawnOps})
       registerFamily(all);
+    // These borrow the converters of the others, and so come last.
+    registerForerunnerOps(all);
     // The function bodies of these ops compile to code that is as fast as a converter's would be.
     for (const char *name : {"AffineGrid", "BlackmanWindow", "CenterCropPad", "HammingWindow",
                              "HannWindow", "SequenceMap"})
@@ -87,15 +95,14 @@ const onnx::OpSchema *OpRegistry::findSchema(const onnx::NodeProto &node, int64_
   const Definition *definition = find(node);
   if (!definition)
     return nullptr;
-  if (!definition->schemas.empty()) {
-    auto later = definition->schemas.upper_bound(opset);
-    return later == definition->schemas.begin() ? nullptr : std::prev(later)->second.get();
-  }
   // An opset that is newer than the library may have changed the op's meaning.
   StringRef domain = normalizeDomain(node.domain());
-  if (opset < 1 || opset > getNewestOpset(domain))
-    return nullptr;
-  return onnx::OpSchemaRegistry::Schema(node.op_type(), int(opset), domain.str());
+  if (opset >= 1 && opset <= getNewestOpset(domain))
+    if (const auto *schema =
+            onnx::OpSchemaRegistry::Schema(node.op_type(), int(opset), domain.str()))
+      return schema;
+  auto later = definition->schemas.upper_bound(opset);
+  return later == definition->schemas.begin() ? nullptr : std::prev(later)->second.get();
 }
 
 std::variant<SupportedOp, MissingOp> OpRegistry::lookUp(const onnx::NodeProto &node,

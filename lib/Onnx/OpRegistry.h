@@ -70,8 +70,12 @@ public:
   void add(StringRef domain, const Entry &entry);
   /// Adds a table of ops of `domain` whose schemas are in the ONNX library.
   void add(StringRef domain, ArrayRef<Entry> entries);
-  /// Adds an op that the ONNX library does not know. Call it once for each version of the op.
+  /// Adds a version of an op that the ONNX library does not know. If the library has the op too,
+  /// `schema` serves only the opsets before the library's first.
   void add(const onnx::OpSchema &schema, Converter convert, bool isRandom = false);
+
+  /// The converter of the standard op `name`, which must be registered.
+  Converter getConverter(StringRef name) const { return domains.at(onnxDomain).at(name).convert; }
 
   /// Finds the op that `node` uses under the given `opsets`.
   std::variant<SupportedOp, MissingOp> lookUp(const onnx::NodeProto &node,
@@ -86,7 +90,7 @@ private:
   struct Definition {
     Converter convert = nullptr;
     bool isRandom = false;
-    /// The op's own schemas, by their first opset. Empty if the ONNX library has them.
+    /// The schemas that the ONNX library lacks, by their first opset.
     std::map<int64_t, std::shared_ptr<const onnx::OpSchema>> schemas = {};
   };
 
@@ -95,6 +99,11 @@ private:
   /// By domain, and then by name.
   llvm::StringMap<llvm::StringMap<Definition>> domains;
 };
+
+/// Converts `node` as if it were the standard op `name`, whose inputs and attributes it must have.
+inline Outputs convertAs(StringRef name, Node &node) {
+  return OpRegistry::get().getConverter(name)(node);
+}
 
 /// Refuses a graph that uses ops which the registry lacks, with one message that lists them all.
 void refuseMissingOps(const onnx::GraphProto &graph, const Opsets &opsets);

@@ -38,10 +38,7 @@ Outputs convertHardSigmoid(Node &node) {
                           node.getFloat("beta"));
 }
 
-Outputs convertHardSwish(Node &node) {
-  Value x = node.getInput(0);
-  return node.graph.mul(x, buildHardSigmoid(node.graph, x, 1.0 / 6, 0.5));
-}
+Outputs convertHardSwish(Node &node) { return buildHardSwish(node.graph, node.getInput(0)); }
 
 Outputs convertElu(Node &node) {
   return buildElu(node.graph, node.getFloatInput(0), node.getFloat("alpha"));
@@ -67,9 +64,7 @@ Outputs convertMish(Node &node) {
 }
 
 Outputs convertSwish(Node &node) {
-  GraphBuilder &graph = node.graph;
-  Value x = node.getFloatInput(0);
-  return graph.mul(x, graph.unary(UnaryKind::Sigmoid, graph.mul(x, node.getFloat("alpha"))));
+  return buildSwish(node.graph, node.getFloatInput(0), node.getFloat("alpha"));
 }
 
 Outputs convertShrink(Node &node) {

@@ -1,5 +1,5 @@
-// Builders for the activations that are ONNX ops and can also be named in the `activations`
-// attribute of RNN, GRU and LSTM.
+// Builders for the activations that are ops, and can also be named in an attribute of a recurrent
+// layer or a fused op.
 
 #ifndef DROPFORGE_LIB_ONNX_OPS_ACTIVATIONS_H
 #define DROPFORGE_LIB_ONNX_OPS_ACTIVATIONS_H
@@ -22,6 +22,21 @@ inline Value buildThresholdedRelu(GraphBuilder &graph, Value x, double alpha) {
 inline Value buildHardSigmoid(GraphBuilder &graph, Value x, double alpha, double beta) {
   Value line = graph.add(graph.mul(x, alpha), beta);
   return graph.binary(BinaryKind::Min, graph.unary(UnaryKind::Relu, line), graph.splat(1, x));
+}
+
+/// `x * clamp(x / 6 + 1 / 2, 0, 1)`
+inline Value buildHardSwish(GraphBuilder &graph, Value x) {
+  return graph.mul(x, buildHardSigmoid(graph, x, 1.0 / 6, 0.5));
+}
+
+/// `x * sigmoid(alpha * x)`
+inline Value buildSwish(GraphBuilder &graph, Value x, double alpha) {
+  return graph.mul(x, graph.unary(UnaryKind::Sigmoid, graph.mul(x, alpha)));
+}
+
+/// `alpha * kind(beta * x)`, as in ScaledTanh and ParametricSoftplus.
+inline Value buildScaled(GraphBuilder &graph, UnaryKind kind, Value x, double alpha, double beta) {
+  return graph.mul(graph.unary(kind, graph.mul(x, beta)), alpha);
 }
 
 /// `x > 0 ? x : alpha * (exp(inputScale * x) - 1)`. Celu is this with an `inputScale` of 1/alpha.

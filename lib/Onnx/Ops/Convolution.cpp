@@ -7,22 +7,14 @@
 namespace dropforge {
 namespace {
 
-/// Reads the node's filter, and checks that it has the type of the image.
-Filter readFilter(Node &node) {
-  requireSameElementType({node.getInput(0), node.getInput(1)});
-  return {node, node.getInputOfRank(0, 3), node.getInput(1)};
-}
-
 Outputs convertConv(Node &node) {
-  Filter filter = readFilter(node);
-  Value input = readImage(node, node.getFloatInput(0), filter.channels);
-  WindowAttr window = readWindow(node, getSpatialSizes(input), filter.kernel, /*ceil=*/false);
-  return finishConvolution(node, node.graph.conv(input, filter.value, window, filter.groups), 2);
+  return buildConvolution(node, node.getFloatInput(0, 3), node.getInput(1));
 }
 
 Outputs convertConvTranspose(Node &node) {
   GraphBuilder &graph = node.graph;
-  Filter filter = readFilter(node);
+  requireSameElementType({node.getInput(0), node.getInput(1)});
+  Filter filter(node, node.getInputOfRank(0, 3), node.getInput(1));
   Value input = readImage(node, node.getInput(0), filter.outputs);
   size_t rank = filter.kernel.size();
   SmallVector<int64_t> stride = readIntList(node, "strides", rank, 1),

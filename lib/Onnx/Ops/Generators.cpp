@@ -98,6 +98,9 @@ Outputs convertRange(Node &node) {
   requireSameElementType(node.getInputs());
   auto scalars = llvm::map_to_vector(
       node.getInputs(), [&](Value input) { return node.asScalar(input, "each input"); });
+  // ONNX Runtime's own Range may omit the step.
+  if (scalars.size() == 2)
+    scalars.push_back(graph.splat(1, scalars[0]));
   Value steps = graph.cast(graph.iota(countRange(node, scalars), 0), getElementType(scalars[0]));
   Value offsets = graph.mul(steps, scalars[2]);
   return matchSplat(scalars[0]) == 0 ? offsets : graph.add(offsets, scalars[0]);

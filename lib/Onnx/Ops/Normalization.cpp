@@ -1,5 +1,7 @@
 // Converters for the normalisations that have no running statistics.
 
+#include "lib/Onnx/Ops/Normalization.h"
+
 #include "dropforge/IR/Ops/LayerNorm.h"
 #include "lib/Onnx/Ops/Converters.h"
 
@@ -17,13 +19,6 @@ Value applyAffine(Node &node, Value result) {
   return result;
 }
 
-/// `1 / sqrt(variance + epsilon)`
-Value buildInverseDeviation(Node &node, Value variance) {
-  GraphBuilder &graph = node.graph;
-  return graph.reciprocal(
-      graph.unary(UnaryKind::Sqrt, graph.add(variance, node.getFloat("epsilon"))));
-}
-
 Outputs convertLayerNormalization(Node &node) {
   GraphBuilder &graph = node.graph;
   Value input = node.getInput(0);
@@ -37,7 +32,7 @@ Outputs convertLayerNormalization(Node &node) {
   Type stash = node.getType("stash_type");
   auto [mean, variance] =
       graph.moments(graph.cast(input, stash), llvm::to_vector(llvm::seq(axis, getRank(input))));
-  return {result, mean, buildInverseDeviation(node, variance)};
+  return {result, mean, buildInverseDeviation(graph, variance, node.getFloat("epsilon"))};
 }
 
 Outputs convertRMSNormalization(Node &node) {
@@ -45,44 +40,26 @@ Outputs convertRMSNormalization(Node &node) {
   Value input = node.getFloatInput(0);
   input = graph.cast(input, widenHalf(getElementType(input)));
   int64_t axis = node.getAxis(getRank(input));
-  Value meanSquare = graph.reduce(ReduceKind::Mean, graph.square(input),
-                                  llvm::to_vector(llvm::seq(axis, getRank(input))));
-  Value result = graph.mul(input, buildInverseDeviation(node, meanSquare));
-  return applyAffine(node, graph.castBack(result, getElementType(node.getFloatInput(1))));
-}
-
-/// Splits each example into `groups` of channels, and normalises each group. The scale and the bias
-/// have `parts` elements: one for each channel, or before opset 21 one for each group.
-Value buildGroupNorm(Node &node, const Dim &groups, const Dim &parts) {
-  GraphBuilder &graph = node.graph;
-  requireSameElementType(node.getInputs());
-  Shape shape = getShape(node.getInput(0));
-  Dim perImage = product(ArrayRef(shape).drop_front());
-  Value rows = graph.reshape(node.getInput(0), {shape[0], groups, floorDiv(perImage, groups)});
-  Value result = graph.create<LayerNormOp>(rows, APFloat(node.getFloat("epsilon")));
-  result = graph.reshape(result, {shape[0], parts, floorDiv(perImage, parts)});
-  for (auto [position, kind] : {std::pair(1, BinaryKind::Mul), std::pair(2, BinaryKind::Add)}) {
-    Value vector = node.requireShape(node.getInput(position), parts,
-                                     "each parameter must match the input's channels");
-    result = graph.binary(kind, result, graph.unsqueeze(vector, 1));
-  }
-  return graph.reshape(result, shape);
+  Value factor = buildInverseRms(graph, input, axis, node.getFloat("epsilon"));
+  Value result = applyAffine(
+      node, graph.castBack(graph.mul(input, factor), getElementType(node.getFloatInput(1))));
+  // Only ONNX Runtime's SimplifiedLayerNormalization has a second output.
+  return {result, node.hasOutput(1) ? graph.cast(factor, node.getType("stash_type")) : nullptr};
 }
 
 Outputs convertInstanceNormalization(Node &node) {
   Dim channels = getShape(node.getFloatInput(0, 2))[1];
   if (channels == 0)
     return node.getInput(0);
-  return buildGroupNorm(node, channels, channels);
+  requireSameElementType(node.getInputs());
+  return buildGroupNorm(node, node.getInput(0), channels, channels);
 }
 
 Outputs convertGroupNormalization(Node &node) {
   Dim channels = getShape(node.getFloatInput(0, 2))[1];
-  int64_t groups = node.getInt("num_groups");
-  if (groups < 1 || channels == 0 || mod(channels, groups) != 0)
-    refuse(DiagnosticCode::UnsupportedAttribute,
-           "'num_groups' must divide the {0} channels, but is {1}", channels.str(), groups);
-  return buildGroupNorm(node, groups, node.getVersion() < 21 ? groups : channels);
+  int64_t groups = readGroupCount(node, "num_groups", channels);
+  requireSameElementType(node.getInputs());
+  return buildGroupNorm(node, node.getInput(0), groups, node.getVersion() < 21 ? groups : channels);
 }
 
 /// The function body in ONNX's schema computes the variance as E[x^2] - E[x]^2, which cancels for
@@ -91,12 +68,18 @@ Outputs convertMeanVarianceNormalization(Node &node) {
   constexpr double epsilon = 1e-9;
   GraphBuilder &graph = node.graph;
   Value input = node.getFloatInput(0), x = graph.cast(input, widenHalf(getElementType(input)));
-  SmallVector<int64_t> axes = node.getInts("axes");
+  // Before opset 9, the op is ONNX Runtime's, which takes images and has other attributes.
+  bool isEarly = node.getVersion() < 9;
+  SmallVector<int64_t> axes = !isEarly                          ? node.getInts("axes")
+                              : node.getFlag("across_channels") ? SmallVector<int64_t>{0, 1, 2, 3}
+                                                                : SmallVector<int64_t>{0, 2, 3};
   axes = axes.empty() ? llvm::to_vector_of<int64_t>(llvm::seq(getRank(x)))
                       : normalizeAxes(axes, getRank(x));
   auto [mean, variance] = graph.moments(x, axes);
-  Value deviation = graph.add(graph.unary(UnaryKind::Sqrt, variance), epsilon);
-  return graph.castBack(graph.div(graph.sub(x, mean), deviation), getElementType(input));
+  Value result = graph.sub(x, mean);
+  if (!isEarly || node.getInt("normalize_variance"))
+    result = graph.div(result, graph.add(graph.unary(UnaryKind::Sqrt, variance), epsilon));
+  return graph.castBack(result, getElementType(input));
 }
 
 Outputs convertLRN(Node &node) {
@@ -123,6 +106,40 @@ Outputs convertLRN(Node &node) {
 }
 
 } // namespace
+
+Value buildInverseDeviation(GraphBuilder &graph, Value variance, double epsilon) {
+  return graph.reciprocal(graph.unary(UnaryKind::Sqrt, graph.add(variance, epsilon)));
+}
+
+Value buildInverseRms(GraphBuilder &graph, Value x, int64_t axis, double epsilon) {
+  Value meanSquare =
+      graph.reduce(ReduceKind::Mean, graph.square(x), llvm::to_vector(llvm::seq(axis, getRank(x))));
+  return buildInverseDeviation(graph, meanSquare, epsilon);
+}
+
+int64_t readGroupCount(Node &node, StringRef name, const Dim &channels) {
+  int64_t groups = node.getInt(name);
+  if (groups < 1 || channels == 0 || mod(channels, groups) != 0)
+    refuse(DiagnosticCode::UnsupportedAttribute, "'{0}' must divide the {1} channels, but is {2}",
+           name, channels.str(), groups);
+  return groups;
+}
+
+Value buildGroupNorm(Node &node, Value input, const Dim &groups, const Dim &parts) {
+  GraphBuilder &graph = node.graph;
+  Shape shape = getShape(input);
+  Dim perImage = product(ArrayRef(shape).drop_front());
+  Value rows = graph.reshape(input, {shape[0], groups, floorDiv(perImage, groups)});
+  Value result = graph.create<LayerNormOp>(rows, APFloat(node.getFloat("epsilon")));
+  result = graph.reshape(result, {shape[0], parts, floorDiv(perImage, parts)});
+  for (auto [position, kind] : {std::pair(1, BinaryKind::Mul), std::pair(2, BinaryKind::Add)}) {
+    Value vector = node.requireShape(node.getFloatInput(position), parts,
+                                     "each parameter must match the input's channels");
+    result =
+        graph.binary(kind, result, graph.unsqueeze(graph.cast(vector, getElementType(input)), 1));
+  }
+  return graph.reshape(result, shape);
+}
 
 void registerNormalizationOps(OpRegistry &registry) {
   constexpr OpRegistry::Entry ops[] = {

@@ -3,15 +3,19 @@
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Pool.h"
 #include "lib/Onnx/Ops/Converters.h"
+#include "lib/Onnx/Ops/Shared/ContribSchema.h"
 #include "lib/Onnx/Ops/Shared/SlidingWindow.h"
 
 namespace dropforge {
 namespace {
 
-WindowAttr readPoolWindow(Node &node) {
-  Shape sizes(ArrayRef(getShape(node.getInputOfRank(0, 3))).drop_front(2));
+WindowAttr readPoolWindow(Node &node, ArrayRef<Dim> sizes) {
   return readWindow(node, sizes, readIntList(node, "kernel_shape", sizes.size(), 1),
                     node.getFlag("ceil_mode"));
+}
+
+WindowAttr readPoolWindow(Node &node) {
+  return readPoolWindow(node, ArrayRef(getShape(node.getInputOfRank(0, 3))).drop_front(2));
 }
 
 /// Builds a `df.pool`. Both `image` and the result have ONNX's layout, with the channels on axis 1.
@@ -67,6 +71,14 @@ Outputs convertMaxPool(Node &node) {
   WindowAttr window = readPoolWindow(node);
   Value maxima = buildPool(node, PoolKind::Max, node.getInput(0), window);
   return {maxima, node.hasOutput(1) ? findArgmax(node, window, maxima) : nullptr};
+}
+
+Outputs convertNhwcMaxPool(Node &node) {
+  Value image = node.getInputOfRank(0, 3);
+  Shape sizes = getSpatialSizes(image);
+  return toChannelsLast(node.graph,
+                        buildPool(node, PoolKind::Max, toChannelsFirst(node.graph, image),
+                                  readPoolWindow(node, sizes)));
 }
 
 Outputs convertAveragePool(Node &node) {
@@ -161,6 +173,9 @@ void registerPoolingOps(OpRegistry &registry) {
       {"MaxUnpool", convertMaxUnpool},
   };
   registry.add(onnxDomain, ops);
+  registry.add(withWindowAttributes(declareContribOp("NhwcMaxPool", "x"), /*needsKernel=*/true)
+                   .Attr("ceil_mode", "", onnx::AttributeProto::INT, /*required=*/false),
+               convertNhwcMaxPool);
 }
 
 } // namespace dropforge

@@ -4,9 +4,10 @@
 // expands. A layer that uses one of ONNX's variants, such as peepholes or other activations, is
 // expanded to a `df.scan` here, by the same builder.
 
-#include "dropforge/IR/Ops/Recurrent.h"
+#include "lib/Onnx/Ops/Recurrent.h"
+
 #include "dropforge/IR/Ops/Elementwise.h"
-#include "dropforge/IR/RecurrentScan.h"
+#include "dropforge/IR/Ops/Recurrent.h"
 #include "lib/Onnx/Ops/Activations.h"
 #include "lib/Onnx/Ops/Converters.h"
 
@@ -64,7 +65,7 @@ SmallVector<RecurrentLayer::Activation> readActivations(Node &node, size_t count
       };
     if (name == "scaledtanh")
       return [&, alpha = takeAlpha(1), beta = takeBeta(1)](Value x) {
-        return graph.mul(graph.unary(UnaryKind::Tanh, graph.mul(x, beta)), alpha);
+        return buildScaled(graph, UnaryKind::Tanh, x, alpha, beta);
       };
     refuse(DiagnosticCode::UnsupportedAttribute, "the activation {0} is not one that ONNX defines",
            quote(spelling));
@@ -101,58 +102,19 @@ Value readActiveSteps(Node &node, const Dim &steps, const Dim &batch) {
                        graph.broadcast(graph.unsqueeze(lengths, 1), shape));
 }
 
+/// Requires `value`, which stands for the input at `position`, to have `shape` and the layer's
+/// type.
+Value matchLayer(Node &node, Value value, size_t position, ArrayRef<Dim> shape) {
+  requireSameElementType({node.getInput(Sequence), value});
+  return node.requireShape(value, shape,
+                           quote(node.getInputName(position)) + " must match the layer's sizes");
+}
+
 /// Reads the input at `position`, which must have `shape`. An omitted input is all zeros.
 Value readOrZeros(Node &node, size_t position, ArrayRef<Dim> shape) {
   if (!node.hasInput(position))
     return node.graph.filled(0, shape, getElementType(node.getInput(Sequence)));
-  requireSameElementType({node.getInput(Sequence), node.getInput(position)});
-  return node.requireShape(node.getInput(position), shape,
-                           quote(node.getInputName(position)) + " must match the layer's sizes");
-}
-
-/// Reads the node's inputs and attributes. With `layout` set, ONNX puts the batch axis first, and
-/// this moves it to where `RecurrentLayer` has it.
-RecurrentLayer readLayer(Node &node, Cell cell) {
-  GraphBuilder &graph = node.graph;
-  std::string direction = node.getChoice("direction", {"forward", "reverse", "bidirectional"});
-  int64_t directions = direction == "bidirectional" ? 2 : 1;
-  bool isBatchFirst = node.getFlag("layout");
-  Value input = node.getFloatInput(Sequence, 3);
-  if (getRank(input) != 3)
-    refuse("the input must have 3 axes, but has shape {0}", toString(getShape(input)));
-  if (isBatchFirst)
-    input = graph.moveAxis(input, 1, 0);
-  Shape shape = getShape(input);
-  const Dim &steps = shape[0], &batch = shape[1], &features = shape[2];
-  node.facts.requireLessOrEqual(1, steps, "the sequence must not be empty");
-  Dim hidden = getShape(node.getInputOfRank(Recurrence, 3)).back();
-  if (node.hasAttribute("hidden_size"))
-    node.facts.requireEqual(hidden, node.getInt("hidden_size"),
-                            "the weights must match 'hidden_size'");
-
-  RecurrentLayer layer = {cell, input, nullptr, nullptr, nullptr, {}};
-  if (node.hasInput(SequenceLengths))
-    layer.activeSteps = readActiveSteps(node, steps, batch);
-  Dim width = getGateCount(cell) * hidden;
-  layer.weights = readOrZeros(node, Weights, {directions, width, features});
-  layer.recurrence = readOrZeros(node, Recurrence, {directions, width, hidden});
-  layer.biases = readOrZeros(node, Biases, {directions, 2 * width});
-  if (node.hasInput(Peepholes))
-    layer.peepholes = readOrZeros(node, Peepholes, {directions, 3 * hidden});
-  for (int64_t position : llvm::seq<int64_t>(FirstState, FirstState + getStateCount(cell)))
-    layer.initial.push_back(
-        isBatchFirst && node.hasInput(position)
-            ? graph.moveAxis(readOrZeros(node, position, {batch, directions, hidden}), 1, 0)
-            : readOrZeros(node, position, {directions, batch, hidden}));
-
-  layer.reverse = direction == "reverse";
-  if (!hasStandardActivations(node, cell, directions))
-    layer.activations = readActivations(node, directions * getStandardActivations(cell).size());
-  if (node.hasAttribute("clip"))
-    layer.clip = node.getFloat("clip");
-  layer.resetsBeforeMatMul = cell == Cell::Gru && !node.getFlag("linear_before_reset");
-  layer.couplesInputAndForget = node.getFlag("input_forget");
-  return layer;
+  return matchLayer(node, node.getInput(position), position, shape);
 }
 
 /// Builds a `df.recurrent`, and returns its results in the layouts that `buildRecurrentScan` has.
@@ -172,7 +134,8 @@ SmallVector<Value> buildRecurrentOp(GraphBuilder &graph, const RecurrentLayer &l
 
 template <Cell Kind>
 Outputs convertRecurrent(Node &node) {
-  RecurrentLayer layer = readLayer(node, Kind);
+  RecurrentLayer layer =
+      readRecurrentLayer(node, Kind, node.getInput(Weights), node.getInputOfRank(Recurrence, 3));
   Outputs outputs;
   for (Value result : layer.isStandard() ? buildRecurrentOp(node.graph, layer)
                                          : buildRecurrentScan(node.graph, layer))
@@ -182,6 +145,49 @@ Outputs convertRecurrent(Node &node) {
 }
 
 } // namespace
+
+RecurrentLayer readRecurrentLayer(Node &node, Cell cell, Value weights, Value recurrence) {
+  GraphBuilder &graph = node.graph;
+  std::string direction = node.getChoice("direction", {"forward", "reverse", "bidirectional"});
+  int64_t directions = direction == "bidirectional" ? 2 : 1;
+  bool isBatchFirst = node.getFlag("layout");
+  Value input = node.getFloatInput(Sequence, 3);
+  if (getRank(input) != 3)
+    refuse("the input must have 3 axes, but has shape {0}", toString(getShape(input)));
+  if (isBatchFirst)
+    input = graph.moveAxis(input, 1, 0);
+  Shape shape = getShape(input);
+  const Dim &steps = shape[0], &batch = shape[1], &features = shape[2];
+  node.facts.requireLessOrEqual(1, steps, "the sequence must not be empty");
+  Dim hidden = getShape(recurrence).back();
+  if (node.hasAttribute("hidden_size"))
+    node.facts.requireEqual(hidden, node.getInt("hidden_size"),
+                            "the weights must match 'hidden_size'");
+
+  RecurrentLayer layer = {cell, input, nullptr, nullptr, nullptr, {}};
+  if (node.hasInput(SequenceLengths))
+    layer.activeSteps = readActiveSteps(node, steps, batch);
+  Dim width = getGateCount(cell) * hidden;
+  layer.weights = matchLayer(node, weights, Weights, {directions, width, features});
+  layer.recurrence = matchLayer(node, recurrence, Recurrence, {directions, width, hidden});
+  layer.biases = readOrZeros(node, Biases, {directions, 2 * width});
+  if (node.hasInput(Peepholes))
+    layer.peepholes = readOrZeros(node, Peepholes, {directions, 3 * hidden});
+  for (int64_t position : llvm::seq<int64_t>(FirstState, FirstState + getStateCount(cell)))
+    layer.initial.push_back(
+        isBatchFirst && node.hasInput(position)
+            ? graph.moveAxis(readOrZeros(node, position, {batch, directions, hidden}), 1, 0)
+            : readOrZeros(node, position, {directions, batch, hidden}));
+
+  layer.reverse = direction == "reverse";
+  if (!hasStandardActivations(node, cell, directions))
+    layer.activations = readActivations(node, directions * getStandardActivations(cell).size());
+  if (node.hasAttribute("clip"))
+    layer.clip = node.getFloat("clip");
+  layer.resetsBeforeMatMul = cell == Cell::Gru && !node.getFlag("linear_before_reset");
+  layer.couplesInputAndForget = node.getFlag("input_forget");
+  return layer;
+}
 
 void registerRecurrentOps(OpRegistry &registry) {
   constexpr OpRegistry::Entry ops[] = {

@@ -1,10 +1,10 @@
 // Converters for experimental ops that ONNX has withdrawn, and that files converted before 2019
 // still contain. The ONNX library no longer has their schemas, so they are declared here.
 
+#include "lib/Onnx/Ops/Activations.h"
 #include "lib/Onnx/Ops/Converters.h"
+#include "lib/Onnx/Ops/Shared/ContribSchema.h"
 #include "lib/Onnx/Ops/Shared/SlidingWindow.h"
-
-#include <onnx/defs/schema.h>
 
 namespace dropforge {
 namespace {
@@ -12,6 +12,16 @@ namespace {
 Outputs convertAffine(Node &node) {
   return node.graph.add(node.graph.mul(node.getFloatInput(0), node.getFloat("alpha")),
                         node.getFloat("beta"));
+}
+
+Outputs convertScale(Node &node) {
+  return node.graph.mul(node.getFloatInput(0), node.getFloat("scale"));
+}
+
+template <UnaryKind Kind>
+Outputs convertScaled(Node &node) {
+  return buildScaled(node.graph, Kind, node.getFloatInput(0), node.getFloat("alpha"),
+                     node.getFloat("beta"));
 }
 
 Outputs convertImageScaler(Node &node) {
@@ -41,18 +51,11 @@ Outputs convertCrop(Node &node) {
   return result;
 }
 
-/// The schema of an op with one input and one output, which every opset is taken to have.
-onnx::OpSchema declareOp(const char *name) {
-  onnx::OpSchema schema;
-  schema.SetDomain(onnxDomain.str()).SetName(name).SinceVersion(1);
-  schema.Input(0, "input", "", "tensor(float)").Output(0, "output", "", "tensor(float)");
-  return schema;
-}
-
 } // namespace
 
 void registerWithdrawnOps(OpRegistry &registry) {
   using Attribute = onnx::AttributeProto;
+  auto declareOp = [](const char *name) { return declareDefaultDomainOp(name, "input"); };
   registry.add(declareOp("Affine")
                    .Attr("alpha", "", Attribute::FLOAT, 1.0F)
                    .Attr("beta", "", Attribute::FLOAT, 0.0F),
@@ -65,6 +68,12 @@ void registerWithdrawnOps(OpRegistry &registry) {
                    .Attr("scale", "", Attribute::FLOAT, 1.0F)
                    .Attr("bias", "", Attribute::FLOATS, /*required=*/false),
                convertImageScaler);
+  registry.add(declareOp("Scale").Attr("scale", "", Attribute::FLOAT, 1.0F), convertScale);
+  auto declareScaled = [&](const char *name) -> onnx::OpSchema {
+    return declareOp(name).Attr("alpha", "", Attribute::FLOAT).Attr("beta", "", Attribute::FLOAT);
+  };
+  registry.add(declareScaled("ParametricSoftplus"), convertScaled<UnaryKind::Softplus>);
+  registry.add(declareScaled("ScaledTanh"), convertScaled<UnaryKind::Tanh>);
 }
 
 } // namespace dropforge

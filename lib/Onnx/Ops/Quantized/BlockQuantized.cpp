@@ -193,13 +193,13 @@ Outputs convertGatherBlockQuantized(Node &node) {
 
 void registerBlockQuantizedOps(OpRegistry &registry) {
   using Attribute = onnx::AttributeProto;
-  registry.add(declareContribOp("GatherBlockQuantized", "data indices scales zero_points?")
+  registry.add(declareNarrowContribOp("GatherBlockQuantized", "data indices scales zero_points?")
                    .Attr("bits", "", Attribute::INT, int64_t(4))
                    .Attr("block_size", "", Attribute::INT, int64_t(128))
                    .Attr("gather_axis", "", Attribute::INT, int64_t(0))
                    .Attr("quantize_axis", "", Attribute::INT, int64_t(1)),
                convertGatherBlockQuantized);
-  registry.add(declareContribOp("MatMulNBits", "A B scales zero_points? g_idx? bias?")
+  registry.add(declareNarrowContribOp("MatMulNBits", "A B scales zero_points? g_idx? bias?")
                    .Attr("K", "", Attribute::INT)
                    .Attr("N", "", Attribute::INT)
                    .Attr("accuracy_level", "", Attribute::INT, int64_t(0))

@@ -77,7 +77,7 @@ void registerQuantizeOps(OpRegistry &registry) {
 
   // ONNX Runtime's quantiser uses its own versions for types that the model's opset lacks.
   auto declare = [](const char *name) {
-    onnx::OpSchema schema = declareContribOp(name, "x scale zero_point?");
+    onnx::OpSchema schema = declareNarrowContribOp(name, "x scale zero_point?");
     return schema.Attr("axis", "", onnx::AttributeProto::INT, /*required=*/false);
   };
   registry.add(declare("DequantizeLinear"), convertDequantizeLinear);

@@ -139,6 +139,8 @@ struct ConvInputs {
 /// Builds the node's integer convolution. The `i32` result has its channels last.
 Value convolveIntegers(Node &node, ConvInputs at) {
   Value image = readBytes(node, at.image, 3), weights = readBytes(node, at.filter, 3), bias;
+  if (node.getFlag("channels_last"))
+    image = toChannelsFirst(node.graph, image);
   Filter filter(node, image, weights);
   Value input = readImage(node, image, filter.channels);
   WindowAttr window = readWindow(node, getSpatialSizes(input), filter.kernel, /*ceil=*/false);
@@ -170,7 +172,8 @@ Outputs convertQLinearConv(Node &node) {
   Value imageScale = read(1, Granularity::perTensor()), filterScale = read(4, perChannel);
   Value scaled = rescale(node, sums, imageScale, filterScale, read(6, perChannel));
   Value zero = readZeroPoint(node, 7, getElementType(readBytes(node, 7)), perChannel);
-  return toChannelsFirst(graph, graph.roundSaturate(scaled, zero));
+  Value result = graph.roundSaturate(scaled, zero);
+  return node.getFlag("channels_last") ? result : toChannelsFirst(graph, result);
 }
 
 } // namespace
@@ -188,6 +191,13 @@ void registerIntegerProductOps(OpRegistry &registry) {
   registry.add(declareContribOp("MatMulIntegerToFloat",
                                 "A B a_scale b_scale a_zero_point? b_zero_point? bias?"),
                convertMatMulIntegerToFloat);
+  registry.add(
+      withWindowAttributes(
+          declareContribOp("QLinearConv",
+                           "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B?"))
+          .Attr("channels_last", "", onnx::AttributeProto::INT, /*required=*/false)
+          .Attr("group", "", onnx::AttributeProto::INT, /*required=*/false),
+      convertQLinearConv);
 }
 
 } // namespace dropforge

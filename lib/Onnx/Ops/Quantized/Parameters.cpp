@@ -115,4 +115,11 @@ std::pair<Value, Quantization> quantizeDynamically(GraphBuilder &graph, Value x)
   return {quantize(graph, x, scalars), scalars};
 }
 
+Value multiplyQuantized(GraphBuilder &graph, Value lhs, const Quantization &ofLhs, Value rhs,
+                        const Quantization &ofRhs) {
+  Value sums = multiplyCodes(graph, {lhs, ofLhs.zero}, {rhs, ofRhs.zero});
+  Value scale = graph.mul(ofRhs.scale, ofLhs.scale);
+  return graph.mul(graph.cast(sums, getElementType(scale)), scale);
+}
+
 } // namespace dropforge

@@ -44,6 +44,10 @@ Value quantizeToAnyType(GraphBuilder &graph, Value x, const Quantization &quanti
                         bool saturates = true);
 /// Quantises all of `x` to uint8 by its own range, and gives the codes and their scalar parameters.
 std::pair<Value, Quantization> quantizeDynamically(GraphBuilder &graph, Value x);
+/// The `f32` product of two matrices of codes, from their integer product. `ofLhs` is per tensor,
+/// and `ofRhs` may have a number for each column. The scales are `f32`.
+Value multiplyQuantized(GraphBuilder &graph, Value lhs, const Quantization &ofLhs, Value rhs,
+                        const Quantization &ofRhs);
 
 } // namespace dropforge
 

@@ -116,6 +116,19 @@ Outputs convertGlobalAveragePool(Node &node) {
   });
 }
 
+Outputs convertReduceMean(Node &node) {
+  Value x = readReal(node, 0);
+  SmallVector<int64_t> axes = normalizeAxes(node.getInts("axes"), getRank(x));
+  if (axes.empty())
+    axes = llvm::to_vector(llvm::seq(getRank(x)));
+  llvm::sort(axes);
+  Value mean = node.graph.reduce(ReduceKind::Mean, x, axes);
+  if (!node.getInt("keepdims"))
+    for (int64_t axis : llvm::reverse(axes))
+      mean = node.graph.squeeze(mean, axis);
+  return quantizeResult(node, mean, 3);
+}
+
 Outputs convertGemm(Node &node) {
   GraphBuilder &graph = node.graph;
   Type f32 = graph.builder.getF32Type(), i32 = graph.builder.getI32Type();
@@ -180,6 +193,10 @@ void registerQLinearOps(OpRegistry &registry) {
       declareContribOp("QLinearLeakyRelu", unary).Attr("alpha", "", Attribute::FLOAT, 0.01F),
       convertLeakyRelu);
   registry.add(declareContribOp("QLinearMul", binary), convertBinary<BinaryKind::Mul>);
+  registry.add(declareContribOp("QLinearReduceMean", unary)
+                   .Attr("axes", "", Attribute::INTS)
+                   .Attr("keepdims", "", Attribute::INT),
+               convertReduceMean);
   registry.add(declareContribOp("QLinearSigmoid", unary), convertSigmoid);
   registry.add(declareContribOp("QLinearSoftmax", unary)
                    .Attr("axis", "", Attribute::INT, lastAxis)

@@ -138,4 +138,12 @@ Value finishConvolution(Node &node, Value result, size_t biasInput) {
   return toChannelsFirst(node.graph, result);
 }
 
+Value buildConvolution(Node &node, Value image, Value weights) {
+  requireSameElementType({image, weights});
+  Filter filter(node, image, weights);
+  Value input = readImage(node, image, filter.channels);
+  WindowAttr window = readWindow(node, getSpatialSizes(input), filter.kernel, /*ceil=*/false);
+  return finishConvolution(node, node.graph.conv(input, filter.value, window, filter.groups), 2);
+}
+
 } // namespace dropforge

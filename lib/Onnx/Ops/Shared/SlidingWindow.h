@@ -54,6 +54,8 @@ Value readImage(Node &node, Value image, int64_t channels);
 /// Adds the input at `biasInput`, if the node has it, to the channels-last `result`, and transposes
 /// that to ONNX's layout.
 Value finishConvolution(Node &node, Value result, size_t biasInput);
+/// Builds the node's convolution, with the bias at input 2. All tensors have ONNX's layout.
+Value buildConvolution(Node &node, Value image, Value weights);
 
 } // namespace dropforge
 

@@ -1,0 +1,147 @@
+#include "lib/Onnx/Ops/Shared/AttentionBuilder.h"
+
+#include "dropforge/IR/Ops/Softmax.h"
+
+namespace dropforge {
+
+Value splitHeads(Node &node, Value input, int64_t heads, StringRef what) {
+  Shape shape = getShape(input);
+  if (shape.size() != 3 || heads < 1 || mod(shape[2], heads) != 0)
+    refuse("{0}, of shape {1}, cannot be split into {2} heads", what, toString(shape), heads);
+  return node.graph.moveAxis(
+      node.graph.reshape(input, {shape[0], shape[1], heads, floorDiv(shape[2], heads)}), 2, 1);
+}
+
+Value mergeHeads(GraphBuilder &graph, Value input) {
+  return graph.flattenFrom(graph.moveAxis(input, 1, 2), 2);
+}
+
+Value matchPast(Node &node, Value past, Value present) {
+  requireSameElementType({past, present});
+  Shape shape = getShape(present);
+  if (getRank(past) == 4)
+    shape[2] = getShape(past)[2];
+  return node.requireShape(past, shape, "the past must match the present");
+}
+
+Value appendToPast(Node &node, size_t pastPosition, Value present) {
+  if (!node.hasInput(pastPosition))
+    return present;
+  return node.graph.concat({matchPast(node, node.getFloatInput(pastPosition, 4), present), present},
+                           2);
+}
+
+Shape Attention::getScoresShape() const {
+  Shape shape = getShape(queries);
+  shape[3] = getShape(keys)[2];
+  return shape;
+}
+
+/// For grouped-query attention: repeats each key or value head once for each query head that shares
+/// it, which gives a tensor of `shape`.
+static Value repeatHeads(Node &node, Value input, ArrayRef<Dim> shape) {
+  Dim heads = getShape(input)[1];
+  if (heads == 0 || floorDiv(shape[1], heads) * heads != shape[1])
+    refuse("the {0} query heads must be a multiple of the {1} others", shape[1].str(), heads.str());
+  input = node.requireShape(input, {shape[0], heads, shape[2], shape[3]},
+                            "the queries, keys and values must match");
+  Shape grouped = {shape[0], heads, floorDiv(shape[1], heads), shape[2], shape[3]};
+  return node.graph.reshape(node.graph.broadcast(node.graph.unsqueeze(input, 2), grouped), shape);
+}
+
+Value maskScores(Node &node, const Attention &attention, Value scores) {
+  GraphBuilder &graph = node.graph;
+  Shape shape = getShape(scores);
+  auto allow = [&](Value isAllowed) {
+    scores = graph.select(isAllowed, scores, graph.splat(-HUGE_VAL, scores));
+  };
+  auto forEachExample = [&](Value numbers) {
+    return getRank(numbers) == 0 ? numbers : graph.reshape(numbers, {shape[0], 1, 1, 1});
+  };
+  for (Value bias : attention.biases)
+    scores = graph.add(scores, graph.cast(node.broadcastTo(bias, shape), getElementType(scores)));
+  for (Value mask : attention.masks)
+    allow(node.broadcastTo(mask, shape));
+
+  // `last` is the last key that each query sees. A query in the padding counts as the last real
+  // one, so that its window is never empty, which would give NaN.
+  Value keys = graph.iota(shape, 3), last;
+  if (attention.causalOffset)
+    last = graph.add(graph.iota(shape, 2), forEachExample(attention.causalOffset));
+  if (attention.keyCounts) {
+    Value lastReal = graph.broadcast(forEachExample(graph.add(attention.keyCounts, -1)), shape);
+    last = last ? graph.min(last, lastReal) : lastReal;
+  }
+  if (last)
+    allow(graph.compare(Predicate::Le, keys, last));
+  if (attention.window)
+    allow(graph.compare(Predicate::Lt, graph.sub(last, keys), double(attention.window)));
+  return scores;
+}
+
+/// The softmax of each row of `scores` together with its head's sink, if there are `sinks`.
+static Value buildWeights(GraphBuilder &graph, Value scores, Value sinks) {
+  if (!sinks)
+    return graph.create<SoftmaxOp>(scores);
+  Shape shape = getShape(scores);
+  Value column =
+      graph.broadcast(graph.reshape(graph.cast(sinks, getElementType(scores)), {shape[1], 1, 1}),
+                      {shape[0], shape[1], shape[2], 1});
+  return graph.narrow(graph.create<SoftmaxOp>(graph.concat({scores, column}, 3)), 3, 0, shape[3]);
+}
+
+AttentionResults buildAttention(Node &node, const Attention &attention) {
+  GraphBuilder &graph = node.graph;
+  Type type = getElementType(attention.queries), wide = widenHalf(type);
+  Shape shape = attention.getScoresShape();
+  Dim headSize = getShape(attention.queries)[3];
+  auto forEachQueryHead = [&](Value input, const Dim &size) {
+    return graph.cast(repeatHeads(node, input, {shape[0], shape[1], shape[3], size}), wide);
+  };
+
+  Value queries = graph.cast(attention.queries, wide);
+  Value scores =
+      graph.matmul(queries, graph.transposeMatrix(forEachQueryHead(attention.keys, headSize)));
+  Value scale = attention.scale
+                    ? graph.scalar(*attention.scale, wide)
+                    : graph.reciprocal(graph.unary(UnaryKind::Sqrt, graph.size(headSize, wide)));
+  Value scaled = graph.mul(scores, scale), capped = scaled;
+  if (double cap = attention.softcap; cap != 0)
+    capped = graph.mul(graph.unary(UnaryKind::Tanh, graph.mul(scaled, 1 / cap)), cap);
+  Value masked = maskScores(node, attention, capped);
+  Value weights = buildWeights(graph, masked, attention.sinks);
+  Value values = forEachQueryHead(attention.values, getShape(attention.values)[3]);
+  return {graph.cast(graph.matmul(weights, values), type), scaled, masked, weights};
+}
+
+Value buildRotation(Node &node, Value input, Value cosines, Value sines, const Dim &rotated,
+                    bool isInterleaved) {
+  GraphBuilder &graph = node.graph;
+  Shape shape = getShape(input);
+  Dim half = floorDiv(rotated, 2);
+  node.facts.requireEqual(2 * half, rotated, "the rotated size must be even");
+  node.facts.requireLessOrEqual(0, rotated, "the rotated size must not be negative");
+  node.facts.requireLessOrEqual(rotated, shape[3], "the rotated size must fit in a head");
+  for (Value *table : {&cosines, &sines}) {
+    requireSameElementType({input, *table});
+    node.facts.requireLessOrEqual(half, getShape(*table).back(), "each pair must have an angle");
+    Value used = graph.narrow(*table, getRank(*table) - 1, 0, half);
+    *table = graph.unsqueeze(node.broadcastTo(used, {shape[0], shape[2], half}), 1);
+  }
+
+  // The reshape puts the two elements of each pair, x and y, along `axis`.
+  int64_t axis = isInterleaved ? 4 : 3;
+  Shape paired = {shape[0], shape[1], shape[2], half};
+  paired.insert(paired.begin() + axis, 2);
+  Value pairs = graph.reshape(graph.narrow(input, 3, 0, 2 * half), paired);
+  Value x = graph.pick(pairs, axis, 0), y = graph.pick(pairs, axis, 1);
+  Value first = graph.sub(graph.mul(x, cosines), graph.mul(y, sines));
+  Value second = graph.add(graph.mul(x, sines), graph.mul(y, cosines));
+  Value result = graph.flattenFrom(
+      graph.concat({graph.unsqueeze(first, axis), graph.unsqueeze(second, axis)}, axis), 3);
+  if (2 * half == shape[3])
+    return result;
+  return graph.concat({result, graph.narrow(input, 3, 2 * half, shape[3] - 2 * half)}, 3);
+}
+
+} // namespace dropforge
