@@ -47,6 +47,13 @@ if(NOT DROPFORGE_RUNTIME_ONLY)
   else()
     install(DIRECTORY include/dropforge/ ${PROJECT_BINARY_DIR}/include/dropforge/
       DESTINATION ${headers} FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.def PATTERN *.td)
+    if(DROPFORGE_PYTHON)
+      # dropforge-compile --check runs in this copy of the package.
+      set(package ${libdir}/dropforge/python/dropforge)
+      install_relocatable(${package} _compiler _runtime)
+      install(DIRECTORY python/dropforge/ DESTINATION ${package}
+        FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
+    endif()
   endif()
 endif()
 

@@ -11,7 +11,7 @@ if(DROPFORGE_TRAINING)
 endif()
 
 nanobind_add_module(_compiler NB_SUPPRESS_WARNINGS CompilerBindings.cpp)
-target_link_libraries(_compiler PRIVATE Dropforge::Compiler DropforgeSupport)
+target_link_libraries(_compiler PRIVATE Dropforge::Compiler DropforgeArrays)
 add_dependencies(_compiler dropforge-link)
 
 set_target_properties(_runtime _compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
@@ -23,7 +23,7 @@ target_link_options(_compiler PRIVATE LINKER:--exclude-libs,ALL)
 # to `lib` because a wheel has that folder in the same place.
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources CONFIGURE_DEPENDS dropforge/*.py dropforge/*.pyi dropforge/py.typed
-     dropforge/_torch)
+     dropforge/_check dropforge/_torch)
 foreach(source ${sources} ${PROJECT_BINARY_DIR}/lib)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

@@ -1,6 +1,7 @@
 // The extension dropforge._compiler, which wraps the compiler's C++ API.
 
 #include "dropforge/Compiler.h"
+#include "lib/Support/Arrays/ArrayFiles.h"
 #include "python/Messages.h"
 
 #include <nanobind/stl/map.h>
@@ -21,18 +22,20 @@ ArrayValue toArray(nb::handle array) {
           nb::cast<std::vector<int64_t>>(array.attr("shape")), toString(array.attr("tobytes")())};
 }
 
+[[noreturn]] void raiseError(const std::string &message, DiagnosticCode code) {
+  nb::object error = getDiagnosticsClass("Error");
+  PyErr_SetObject(error.ptr(), error(decode(message), getCodeName(code)).ptr());
+  throw nb::python_error();
+}
+
 /// Sets one field from a value whose type `_request.py` has already checked.
 template <OptionKind Kind, typename Field>
 void setField(const OptionInfo &info, Field &field, nb::handle value) {
   if constexpr (Kind == OptionKind::Choice) {
-    if (auto word = nb::cast<std::string>(value); !setChoice(info, field, word)) {
-      std::string message = std::string(info.name) + " must be one of " +
-                            text::join(info.getChoices(), ", ") + ", but is " + text::quote(word);
-      nb::object error = getDiagnosticsClass("Error");
-      PyErr_SetObject(error.ptr(),
-                      error(message, getCodeName(DiagnosticCode::InvalidOption)).ptr());
-      throw nb::python_error();
-    }
+    if (auto word = nb::cast<std::string>(value); !setChoice(info, field, word))
+      raiseError(std::string(info.name) + " must be one of " + text::join(info.getChoices(), ", ") +
+                     ", but is " + text::quote(word),
+                 DiagnosticCode::InvalidOption);
   } else if constexpr (Kind == OptionKind::Path) {
     field = toString(value);
   } else if constexpr (Kind == OptionKind::Arrays) {
@@ -79,6 +82,26 @@ nb::tuple compileToFile(const nb::bytes &path, const std::optional<nb::bytes> &c
   return nb::make_tuple(diagnostics, decode(result.report), decode(result.statistics), files);
 }
 
+/// Returns the name, the element type, the shape and the bytes of each array in a file.
+nb::list readArrayFile(const nb::bytes &path) {
+  NamedArrays arrays;
+  try {
+    arrays = readArrays(toString(path));
+  } catch (const std::runtime_error &error) {
+    raiseError(error.what(), DiagnosticCode::FileError);
+  }
+  nb::list result;
+  for (const auto &[name, array] : arrays)
+    result.append(nb::make_tuple(decode(name), array.elementType, array.shape,
+                                 nb::bytes(array.bytes.data(), array.bytes.size())));
+  return result;
+}
+
+/// Protobuf gives Python a name as bytes if it is not valid UTF-8.
+std::string toName(nb::handle name) {
+  return nb::isinstance<nb::bytes>(name) ? toString(name) : nb::cast<std::string>(name);
+}
+
 } // namespace
 } // namespace dropforge::python
 
@@ -86,4 +109,8 @@ NB_MODULE(_compiler, extension) {
   using namespace dropforge::python;
   extension.def("compile", &compileToFile, nb::arg("path"), nb::arg("contents").none(),
                 nb::arg("output"), nb::arg("options"));
+  extension.def("read_arrays", &readArrayFile);
+  extension.def("printable",
+                [](nb::handle name) { return dropforge::text::printable(toName(name)); });
+  extension.def("quote", [](nb::handle name) { return dropforge::text::quote(toName(name)); });
 }

@@ -140,6 +140,7 @@ public:
 
   void setSeed(uint64_t seed, uint32_t stream) { df_session_set_seed(session, seed, stream); }
   uint64_t getSeed() const { return df_session_seed(session); }
+  int getThreads() const { return df_session_threads(session); }
 };
 
 } // namespace
@@ -183,7 +184,8 @@ NB_MODULE(_runtime, extension) {
       .def(nb::init<const nb::bytes &, int, const std::optional<nb::bytes> &, bool>(), nb::arg(),
            nb::arg(), nb::arg().none(), nb::arg())
       .def("set_seed", &Session::setSeed)
-      .def("get_seed", &Session::getSeed);
+      .def("get_seed", &Session::getSeed)
+      .def("get_threads", &Session::getThreads);
   if constexpr (DROPFORGE_TRAINING)
     bindTrainer(extension);
 }

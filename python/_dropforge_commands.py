@@ -7,6 +7,7 @@ from typing import NoReturn
 
 
 def _start(name: str) -> NoReturn:
+    os.environ.setdefault("DROPFORGE_PYTHON", sys.executable)  # A check runs in this Python.
     os.execv(
         os.path.join(os.path.dirname(__file__), "dropforge", "bin", name), [name, *sys.argv[1:]]
     )

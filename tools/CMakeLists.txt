@@ -14,9 +14,18 @@ endif()
 set_target_properties(dropforge-link PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/dropforge)
 
-add_executable(dropforge-compile dropforge-compile.cpp Display/StageDisplay.cpp)
+add_executable(dropforge-compile dropforge-compile.cpp Check/Check.cpp Display/StageDisplay.cpp)
 target_link_libraries(dropforge-compile PRIVATE Dropforge::Compiler DropforgeCommandLine)
 add_dependencies(dropforge-compile dropforge-link)
+
+# --check runs in the Python package. This is its folder, relative to the installed command's.
+if(DROPFORGE_WHEEL)
+  set(to_package ../..)
+else()
+  file(RELATIVE_PATH to_package /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR}/dropforge/python)
+endif()
+set_property(SOURCE Check/Check.cpp PROPERTY COMPILE_DEFINITIONS
+  DROPFORGE_INSTALLED_PACKAGE="${to_package}" DROPFORGE_BUILD_PYTHON="${Python_EXECUTABLE}")
 
 add_executable(write-options write-options.cpp)
 target_link_libraries(write-options PRIVATE DropforgeCommandLine)

@@ -3,6 +3,7 @@
 #include "dropforge/Compiler.h"
 #include "lib/Compiler/Drivers.h"
 #include "lib/Support/Arrays/ArrayFiles.h"
+#include "tools/Check/Check.h"
 #include "tools/Common/CommandLine.h"
 #include "tools/Common/Flags.h"
 #include "tools/Display/StageDisplay.h"
@@ -63,6 +64,7 @@ public:
     app.description("Compile an ONNX model to a native module.");
     app.footer(R"(Examples:
   dropforge-compile model.onnx -o model.so --report
+  dropforge-compile model.onnx --check --inputs in.npz
   dropforge-compile model.onnx -o model.so --dim batch=1 --cpu=x86-64-v3
   dropforge-compile model.onnx -o model.so --mode=training --loss=cross-entropy
   dropforge-compile model.onnx -o model.o --emit=object
@@ -76,13 +78,23 @@ public:
     app.add_flag("--report", wantsReport,
                  "Print what was eliminated, fused, packed and trained, and each stage's time.");
     app.add_flag("-q,--quiet", isQuiet, "Show no progress and no notes.");
+    check.addFlags(app);
     forEachOption(options, [&]<OptionKind Kind>(const OptionInfo &info, auto &field) {
       addFlag<Kind>(app, info, field)->group(info.group)->type_name(describeValue(info));
     });
   }
 
-  void run() const {
-    bool usesStandardOutput = outputPath.empty() || outputPath == "-";
+  void run() {
+    if (!check.isWanted())
+      return compileTo(outputPath);
+    std::string module = check.prepare(source, options, outputPath);
+    compileTo(module);
+    check.run(source, options, module);
+  }
+
+private:
+  void compileTo(const std::string &path) const {
+    bool usesStandardOutput = path.empty() || path == "-";
     if (usesStandardOutput &&
         std::set{Emit::Module, Emit::Object, Emit::Onnx}.contains(options.emit))
       throw CLI::ValidationError("a module, an object or a model needs a file: add -o FILE");
@@ -93,7 +105,7 @@ public:
     if (!isQuiet && !(usesStandardOutput && isTerminal(stdout)))
       hooks.onStage = std::bind_front(&StageDisplay::begin, &display.emplace(source.path));
     CompileResult result = usesStandardOutput ? compile(source, std::cout, options, hooks)
-                                              : compile(source, outputPath, options, hooks);
+                                              : compile(source, path, options, hooks);
     display.reset();
     printMessages(result);
     if (!result.succeeded())
@@ -102,7 +114,6 @@ public:
         << (wantsReport ? result.report : "") << result.statistics;
   }
 
-private:
   /// Prints all but the error. Remarks need --remarks, except that a weight which is not trained
   /// is worth a note to everyone.
   void printMessages(const CompileResult &result) const {
@@ -119,6 +130,7 @@ private:
   Source source;
   std::string outputPath;
   CompileOptions options;
+  Check check;
   bool wantsReport = false, isQuiet = false;
 };
 

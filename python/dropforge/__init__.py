@@ -5,6 +5,7 @@ from types import ModuleType
 
 from . import _runtime
 from ._communicator import Communicator
+from ._comparison import Comparison
 from ._compile import compile
 from ._diagnostics import CompileWarning, Diagnostic, Error, FixIt
 from ._inference_session import (
@@ -25,6 +26,7 @@ from ._trainer import Metrics, Traffic, Trainer
 __version__ = _runtime.VERSION
 __all__ = [
     "Communicator",
+    "Comparison",
     "CompileWarning",
     "Diagnostic",
     "Error",

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
-from . import _cache
+from . import _cache, _check
 from ._diagnostics import CompileWarning, Error
 from ._module import Module
 from ._options import OPTIONS, OptionKeywords
 from ._request import Request, check_options
-from ._values import to_path
+from ._values import Array, to_items, to_path
 
 if TYPE_CHECKING:
     import torch
@@ -66,6 +66,19 @@ def _run(request: Request, cache: Path | None) -> Module:
     return module
 
 
+def _compare(module: Module, request: Request, inputs: Any) -> None:
+    from ._check.compare import compare
+
+    if isinstance(inputs, str | os.PathLike):
+        inputs = to_path("the path of inputs", inputs)
+    elif inputs is not None:
+        inputs = dict(to_items("inputs", inputs))
+    module.comparison = comparison = compare(module, request, inputs, threads=None, seed=0)
+    print(comparison)
+    if comparison.failure:
+        raise Error(comparison.failure, "disagreement", comparison.node)
+
+
 def _show_options(function: Function) -> Function:
     """Make `help` and `inspect.signature` list each option, in place of `**options`."""
     signature = inspect.signature(function)
@@ -95,6 +108,8 @@ def compile(
     output_names: Sequence[str] | None = None,
     dynamic_axes: Mapping[str, Mapping[int, str]] | None = None,
     report: bool = False,
+    check: bool = False,
+    inputs: Mapping[str, Array] | str | os.PathLike[str] | None = None,
     cache: bool | str | os.PathLike[str] | None = None,
     **options: "Unpack[OptionKeywords]",
 ) -> Module:
@@ -108,11 +123,20 @@ def compile(
     `report=True` prints the report, which the result holds in any case. `cache` is a folder, or
     `True` for the user's own cache folder. By default it is `$DROPFORGE_CACHE`, if that is set.
 
+    `check=True` runs ONNX Runtime beside the module, prints how they compare, and raises an error
+    if they disagree. `inputs` maps names to arrays, or is a file of them. The default is random.
+
     The other keywords are the compiler's options:
     """
     checked = check_options(options)
     folder = _cache.find_folder(cache)
+    if inputs is not None and not check:
+        raise Error("inputs needs check=True")
     if _is_torch_module(model):
+        if check:
+            raise Error(
+                "check is for ONNX models; a torch.nn.Module is always compared with PyTorch"
+            )
         from . import _torch
 
         names = _torch.Names(input_names, output_names, dynamic_axes)
@@ -125,7 +149,10 @@ def compile(
             "torch.nn.Module"
         )
     else:
-        module = _run(Request(*_to_source(model), checked), folder)
+        request = Request(*_to_source(model), checked)
+        if check:
+            _check.require_checkable(request.path, checked)
+        module = _run(request, folder)
     for x in module.diagnostics:
         if x.severity == "warning":
             warnings.warn(CompileWarning(x.text, x.code, x.node, x.fixes), stacklevel=2)
@@ -133,4 +160,6 @@ def compile(
         for remark in module.remarks:
             print(remark)
     print((module.report if report else "") + module.statistics, end="")
+    if check:
+        _compare(module, request, inputs)
     return module

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import _runtime
+from ._comparison import Comparison
 from ._diagnostics import Diagnostic, Error
 from ._values import to_path
 
@@ -43,6 +44,8 @@ class Module:
     """With `statistics=True`, a table of each pass's counters."""
     from_cache: bool
     """Whether it came from the cache, and nothing was compiled."""
+    comparison: Comparison | None
+    """With `check=True`, how it compares with ONNX Runtime."""
 
     def __init__(self, name: str = "model.so", sources: Sequence[Path] = ()) -> None:
         folder = tempfile.mkdtemp(prefix="dropforge-")
@@ -51,6 +54,7 @@ class Module:
         self.report = self.statistics = ""
         self.diagnostics = []
         self.from_cache = False
+        self.comparison = None
         self._sources = [source.resolve() for source in sources]
 
     def __copy__(self) -> "Module":

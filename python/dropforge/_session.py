@@ -40,6 +40,11 @@ class Session(SessionBase[_runtime.Session]):
         super().__init__(native, seed, stream)
         self._output_positions = {spec.name: at for at, spec in enumerate(self.get_outputs())}
 
+    @property
+    def threads(self) -> int:
+        """The number of threads in use."""
+        return self._native.get_threads()
+
     def get_inputs(self) -> list[TensorSpec]:
         """The inputs that a run needs."""
         return to_specs(self._native.describe_inputs())

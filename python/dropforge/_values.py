@@ -7,7 +7,7 @@ import contextlib
 import importlib
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from ._runtime import ELEMENT_TYPES, convert_input, is_convertible, view_bfloat1
 
 Item = TypeVar("Item")
 
+_OPAQUE_BYTE = np.dtype("V1")
 _DLPACK_HOSTS = (1, 3)  # DLPack's device types for host memory: plain, and pinned by CUDA.
 
 
@@ -100,6 +101,10 @@ def to_element_type(name: str, value: Array, wanted: str | None) -> NDArray[Any]
 
     The rules are those of the commands. The runtime refuses an array that keeps another type.
     """
+    # NumPy's files do not say which of the types of one byte they hold.
+    is_narrow = wanted and not hasattr(np, wanted) and wanted != "bfloat16"
+    if wanted and is_narrow and isinstance(value, np.ndarray) and value.dtype == _OPAQUE_BYTE:
+        value = value.view(find_dtype(wanted))
     array = to_dense(name, value)
     if wanted is None or array.dtype.name == wanted or not hasattr(np, wanted):
         return array
@@ -112,6 +117,18 @@ def to_element_type(name: str, value: Array, wanted: str | None) -> NDArray[Any]
     converted = np.empty(array.shape, wanted)
     convert_input(name, as_bytes(array), source, as_bytes(converted), target)
     return converted
+
+
+def read_arrays(path: bytes, positional: Sequence[str] = ()) -> dict[str, NDArray[Any]]:
+    """Reads a file as the commands do. Arrays that have no names take the `positional` ones."""
+    from . import _compiler
+
+    arrays = {}
+    for at, (name, element_type, shape, data) in enumerate(_compiler.read_arrays(path)):
+        key = name or (positional[at] if at < len(positional) else "")
+        dtype = _OPAQUE_BYTE if element_type == _OPAQUE_BYTE.name else find_dtype(element_type)
+        arrays[key] = np.frombuffer(data, dtype).reshape(shape)
+    return arrays
 
 
 def find_dtype(name: str) -> np.dtype[Any]:

@@ -17,17 +17,13 @@ from onnx.backend import base
 
 import dropforge
 
+from ._sequences import assemble_output, is_sequence
 from ._values import to_dense
 
 Feed = dict[str, NDArray[Any]]
 
 _MAX_MODULES = 16
 _DEVICES = ("CPU", "CUDA")
-
-
-def _is_sequence(kind: onnx.TypeProto) -> bool:
-    content = kind.optional_type.elem_type if kind.HasField("optional_type") else kind
-    return bool(content.HasField("sequence_type"))
 
 
 def _declare(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
@@ -55,19 +51,6 @@ def _with_tensor_inputs(
         op = "Optional" if length is None else "SequenceConstruct" if items else "SequenceEmpty"
         copy.graph.node.append(helper.make_node(op, items, [name]))
     return copy
-
-
-def _assemble_output(output: onnx.ValueInfoProto, results: Feed) -> Any:
-    """Assemble one of the graph's outputs, which may be a sequence, from a module's tensors."""
-    name, is_sequence = output.name, _is_sequence(output.type)
-    if name in results:
-        return list(results[name]) if is_sequence else results[name]
-    if f"{name}[]" in results and output.type.HasField("optional_type"):
-        return None
-    items: list[NDArray[Any]] = []
-    while (item := results.get(f"{name}[{len(items)}]")) is not None:
-        items.append(item)
-    return items
 
 
 class PreparedModel(base.BackendRep):
@@ -107,7 +90,7 @@ class PreparedModel(base.BackendRep):
         for name, value in given.items():
             if value is None:
                 lengths[name] = None
-            elif name in self._types and _is_sequence(self._types[name]):
+            elif name in self._types and is_sequence(self._types[name]):
                 if not isinstance(value, list | tuple):
                     raise dropforge.Error(f"the input {name!r} is a sequence, so give a list")
                 lengths[name] = len(value)
@@ -126,7 +109,16 @@ class PreparedModel(base.BackendRep):
         results = dict(zip((spec.name for spec in session.get_outputs()), arrays, strict=True))
         outputs = self._model.graph.output
         named: Any = base.namedtupledict("Outputs", [output.name for output in outputs])
-        return named(*(_assemble_output(output, results) for output in outputs))  # type: ignore[no-any-return]
+        values = (
+            assemble_output(
+                x.name,
+                results,
+                is_sequence=is_sequence(x.type),
+                is_optional=x.type.HasField("optional_type"),
+            )
+            for x in outputs
+        )
+        return named(*values)  # type: ignore[no-any-return]
 
     def _name_inputs(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, Mapping):

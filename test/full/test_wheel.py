@@ -72,6 +72,11 @@ def test_resnet_and_training(environment, tmp_path):
     assert ".entry" in run("dropforge-compile small.onnx --target=cuda --emit=ptx")
     run("dropforge-compile small.onnx --triple=aarch64-linux-gnu -o arm.so")
 
+    subprocess.run(
+        [environment / "bin" / "pip", "install", "-q", "onnx", "onnxruntime"], check=True
+    )
+    assert "They agree" in run("dropforge-compile small.onnx --check")
+
 
 def test_it_needs_only_what_every_linux_has(environment):
     (package,) = environment.glob("lib/*/site-packages/dropforge")

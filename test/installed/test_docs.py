@@ -55,6 +55,11 @@ def write_troublesome_files():
     onnx.save(parse(graph, w1=normal(64, 3, 3, 3), w2=normal(128, 64, 3, 3)), "convnet.onnx")
     np.savez("photo.npz", image=normal(1, 3, 112, 112))
 
+    graph = """(uint8[2,2] pixels) => (float[] y) <float[2] scales = {1, 3}> {
+        [resize] large = Resize<mode = "linear">(pixels, , scales)  y = Cast<to = 1>(large) }"""
+    onnx.save(parse(graph), "enlarge.onnx")
+    np.savez("pixels.npz", pixels=np.uint8([[10, 20], [30, 40]]))
+
 
 def list_blocks_that_are_not_run():
     for page in PAGES:
