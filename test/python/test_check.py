@@ -185,6 +185,15 @@ def test_lower_precision_is_rounding(options):
     assert (comparison.outputs[0].verdict, comparison.node) == ("rounding", "p0")
 
 
+def test_an_outlier_makes_quantisation_coarse():
+    x = normal(4, 128)
+    x[:, 0] = 1000.1
+    w = normal(128, 64)
+    w[0] = 0
+    model = parse("(float[4,128] x) => (float[] y) { y = MatMul(x, w) }", w=w)
+    assert list_verdicts(model, {"x": x}, quantize="int8") == ["rounding"]
+
+
 def test_files_of_low_precision(tmp_path):
     assert list_verdicts(layers("float16", np.float16))[0] in ("agrees", "rounding")
     quantize_dynamic(layers(), tmp_path / "int8.onnx")

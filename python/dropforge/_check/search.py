@@ -113,8 +113,8 @@ class Search:
             """Opposite nudges come in pairs, so that one crosses any threshold that is near."""
             runs = []
             for seed in range(_NUDGED_PAIRS):
-                for size in (precision.nudge, -precision.nudge):
-                    nudge = make_nudge(size, seed)
+                for sign in (1, -1):
+                    nudge = make_nudge(precision, sign, seed)
                     with contextlib.suppress(ReferenceFailure):
                         runs.append(reference.run({x: nudge(value) for x, value in feed.items()}))
             return runs

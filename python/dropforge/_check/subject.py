@@ -63,13 +63,12 @@ class Subject:
         """The coarsest rounding inside the nodes, which their operands' types do not show."""
         options, inner = self.options, list(self.graph.expand(nodes))
         names = {_HALVES.get(x.i) for node in inner for x in node.attribute if x.name == "to"}
-        if is_quantizing(self.graph, nodes):
-            names.add("int8")
         if options["quantize"] and any(node.op_type == "Gather" for node in inner):
             names.add("int8")
         if any(_PRODUCT_OP.search(node.op_type) for node in inner):
             names |= {options["quantize"], "float16" if options["tf32"] else None}
             names |= {options["precision"]} - {"float32"}
+            names.add("int8" if is_quantizing(self.graph, nodes) else None)
         return max((PRECISIONS[name] for name in names if name), default=EXACT)
 
     def open_reference(self, outputs: Sequence[str], given: Arrays | None = None) -> Reference:

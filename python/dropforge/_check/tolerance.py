@@ -22,6 +22,8 @@ class Precision:
     """The difference that is allowed, relative to an element plus its tensor's typical size."""
     nudge: float
     """The relative change in the operands that rounding amounts to."""
+    step: float = 0
+    """A further change, relative to an operand's largest element, which sets a quantiser's step."""
 
 
 EXACT = Precision(0, 0)
@@ -30,8 +32,8 @@ PRECISIONS = {
     "float32": Precision(1e-4, 4e-6),
     "float16": Precision(4e-3, 2e-3),
     "bfloat16": Precision(3e-2, 1.6e-2),
-    "int8": Precision(5e-2, 2e-2),
-    "int4": Precision(0.2, 0.15),
+    "int8": Precision(5e-2, 2e-2, 1 / 128),
+    "int4": Precision(0.2, 0.15, 1 / 128),
 }
 
 
@@ -185,8 +187,8 @@ class Difference:
         return f"{self.summarize()}; {place}it is {found!s}, where ONNX Runtime's is {wanted!s}"
 
 
-def make_nudge(size: float, seed: int) -> Callable[[Value], Value]:
-    """A function that changes floats by up to `size` of themselves, as rounding might have.
+def make_nudge(by: Precision, sign: int, seed: int) -> Callable[[Value], Value]:
+    """A function that changes floats as rounding `by` that precision might have.
 
     Equal elements stay equal and round ones stay, since both runtimes must break such ties alike.
     """
@@ -201,7 +203,8 @@ def make_nudge(size: float, seed: int) -> Callable[[Value], Value]:
             bits = wide.view(np.uint64)
             steps = ((bits ^ (bits >> np.uint64(32))) * multiplier) / 2.0**63 - 1
             is_round = np.frexp(wide)[0] * 2 ** int(-np.log2(precision.nudge) * 2 / 3) % 1 == 0
-            nudged = np.where(is_round, wide, wide * (1 + size * steps))
+            step = by.step * measure_sizes(x).max(initial=0)
+            nudged = np.where(is_round, wide, wide + sign * steps * (by.nudge * abs(wide) + step))
             return nudged.astype(x.dtype).reshape(x.shape)
 
     def nudge_value(value: Value) -> Value:
