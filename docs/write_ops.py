@@ -52,28 +52,75 @@ EXAMPLES = {
     "SequenceMap": f"{SEQUENCE} t = {MAP} y = SequenceAt(t, zero)",
     "SplitToSequence": "s = SplitToSequence(x) y = SequenceAt(s, zero)",
 }
-# ONNX has neither schemas nor tests for `com.microsoft`. Each op has its attributes and its inputs,
-# which are named in `make_microsoft_case`. `x` is the main input, and `zero` has its type.
+# ONNX has neither schemas nor tests for ONNX Runtime's ops. Each has its attributes and its inputs,
+# which are named in `make_runtime_case`. `x` is the main input, and `zero` has its type.
 CODES = "x, scale, zero"
 UNARY = f"({CODES}, scale, zero)"
 BINARY = f"({CODES}, {CODES}, scale, zero)"
+EMBEDDING_PARAMETERS = "scale, scale, , scale, scale, zero, zero, , zero, zero"
 MICROSOFT_EXAMPLES = {
+    "Attention": "<num_heads=1>(tokens, projection)",
+    "BiasAdd": "(tokens, row, tokens)",
+    "BiasGelu": "(x, row)",
+    "BiasSoftmax": "<is_inner_broadcast=0>(x, row)",
+    "BiasSplitGelu": "(tokens, row)",
     "DequantizeLinear": f"({CODES})",
+    "DynamicQuantizeLSTM": "(tokens, w, r, , , , , , one_scale, byte, one_scale, byte)",
     "DynamicQuantizeMatMul": "(x, bytes, scale)",
+    "EmbedLayerNormalization": "(ids, , x, x, , row, row)",
+    "FastGelu": "(x)",
+    "FusedConv": "(pixels, pixels)",
+    "FusedGemm": "(x, x)",
+    "FusedMatMul": "(x, x)",
     "GatherBlockQuantized": "<bits=8, block_size=16>(x, indices, scales)",
+    "GatherND": "(x, ids)",
+    "Gelu": "(x)",
+    "GridSample": "(pixels, grid)",
+    "GroupNorm": "<activation=0, groups=1>(pixels, row, row)",
+    "GroupQueryAttention": "<num_heads=2, kv_num_heads=1>(tokens, , , , , index, index)",
     "MatMulIntegerToFloat": "(x, bytes, scale, scale)",
     "MatMulNBits": "<K=16, N=16, bits=8, block_size=16>(x, bytes, scales_like_x)",
+    "MultiHeadAttention": "<num_heads=1>(tokens, tokens, tokens)",
+    "NhwcConv": "(pixels, pixels)",
+    "NhwcMaxPool": "<kernel_shape=[2]>(image)",
+    "QAttention": "<num_heads=1>(tokens, projection, biases, scale, scale)",
+    "QEmbedLayerNormalization": f"(ids, , x, x, , row, row, , {EMBEDDING_PARAMETERS})",
     "QGemm": f"({CODES}, {CODES})",
     "QLinearAdd": BINARY,
     "QLinearAveragePool": "<kernel_shape=[2]>(image, scale, zero, scale, zero)",
     "QLinearConcat": f"<axis=0>(scale, zero, {CODES}, {CODES})",
+    "QLinearConv": "(image, scale, zero, image, scale, zero, scale, zero)",
     "QLinearGlobalAveragePool": "(image, scale, zero, scale, zero)",
     "QLinearLeakyRelu": UNARY,
     "QLinearMul": BINARY,
+    "QLinearReduceMean": f"<axes=[0], keepdims=0>{UNARY}",
     "QLinearSigmoid": UNARY,
     "QLinearSoftmax": f"<opset=13>{UNARY}",
     "QLinearWhere": f"(condition, {CODES}, {CODES}, scale, zero)",
     "QuantizeLinear": "(x, scale)",
+    "QuickGelu": "(x)",
+    "Range": "(zero, zero)",
+    "RotaryEmbedding": "(tokens, index, angles, angles)",
+    "SkipGroupNorm": "<activation=0, groups=1>(pixels, row, row, pixels)",
+    "SkipLayerNormalization": "(x, x, row)",
+    "SkipSimplifiedLayerNormalization": "(x, x, row)",
+    "TransposeMatMul": "(x, x)",
+    "Trilu": "(x)",
+}
+DEFAULT_DOMAIN_EXAMPLES = {
+    "Affine": "(x)",
+    "Crop": "(pixels)",
+    "DynamicSlice": "(x, indices, indices)",
+    "ImageScaler": "(pixels)",
+    "LayerNormalization": "(x, row)",
+    "MeanVarianceNormalization": "(pixels)",
+    "MemcpyFromHost": "(x)",
+    "MemcpyToHost": "(x)",
+    "ParametricSoftplus": "<alpha=1.0, beta=1.0>(x)",
+    "Scale": "(x)",
+    "ScaledTanh": "<alpha=1.0, beta=1.0>(x)",
+    "SimplifiedLayerNormalization": "(x, row)",
+    "ThresholdedRelu": "(x)",
 }
 # Their first input only says what to make, or what to choose between.
 DATA_INPUT = {"Where": 1, "OneHot": 2}
@@ -84,7 +131,7 @@ FAMILIES = {
     "float4e2m1 int4 uint4 int2 uint2",
     "float8": "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz",
 }
-MICROSOFT_TYPES = " ".join(FAMILIES[family] for family in ("floats", "integers", "narrow"))
+RUNTIME_TYPES = " ".join(FAMILIES[family] for family in ("floats", "integers", "narrow"))
 MOST_CASES = 10
 NAMES = {"float": "float32", "double": "float64"}
 
@@ -188,43 +235,75 @@ def list_targets(cases: list[Case]) -> str:
     )
 
 
-def make_microsoft_case(op: str, number: int) -> Case:
+def make_runtime_case(op: str, arguments: str, number: int) -> Case:
     """The op's example, with a main input of the element type `number`."""
+    outputs = "y, required" if op.endswith("QEmbedLayerNormalization") else "y"
     model = onnx.parser.parse_model(f"""
-        <ir_version: 10, opset_import: ["": 26, "com.microsoft": 1]> g () => (float[] y)
-        {{ y = com.microsoft.{op}{MICROSOFT_EXAMPLES[op]} }}""")
+        <ir_version: 10, opset_import: ["": 8, "com.microsoft": 1]> g () => (float[] y)
+        {{ {outputs} = {op}{arguments} }}""")
+    like_x = {
+        "x": (16, 16),
+        "row": (16,),
+        "tokens": (1, 2, 16),
+        "projection": (16, 3),
+        "angles": (4, 8),
+        "image": (1, 2, 4),
+        "pixels": (1, 2, 2, 16),
+        "zero": (),
+        "scales_like_x": (16, 1),
+    }
     dtype = helper.tensor_dtype_to_np_dtype(number)
-    inputs = {
-        "x": np.ones((16, 16), dtype),
-        "image": np.ones((1, 2, 4), dtype),
-        "zero": np.ones((), dtype),
-        "scales_like_x": np.ones((16, 1), dtype),
+    inputs = {name: np.ones(shape, dtype) for name, shape in like_x.items()} | {
         "scale": np.ones((), np.float32),
+        "one_scale": np.ones(1, np.float32),
         "scales": np.ones((16, 1), np.float32),
+        "biases": np.ones(3, np.float32),
+        "grid": np.ones((1, 2, 2, 2), np.float32),
+        "byte": np.ones(1, np.uint8),
         "bytes": np.ones((16, 16), np.uint8),
+        "w": np.ones((1, 16, 4), np.uint8),
+        "r": np.ones((1, 1, 4), np.uint8),
+        "index": np.ones(1, np.int64),
         "indices": np.ones(2, np.int64),
+        "ids": np.ones((1, 2), np.int64),
         "condition": np.ones(16, bool),
     }
     return model, {name: x for name, x in inputs.items() if name in model.graph.node[0].input}
 
 
-def print_microsoft_ops() -> None:
-    print("""
-## com.microsoft
-
-ONNX Runtime's quantisers write these ops, and [Low precision](low-precision.md) says how they run.
-All other ops of this domain are refused.
-
-| Op | Types | Back ends |
-|---|---|---|""")
-    for op in MICROSOFT_EXAMPLES:
+def print_runtime_table(examples: dict[str, str], prefix: str = "") -> None:
+    print("\n| Op | Types | Gradient | Back ends |\n|---|---|---|---|")
+    for op, arguments in examples.items():
         cases = {
-            name: make_microsoft_case(op, TensorProto.DataType.Value(name.upper()))
-            for name in MICROSOFT_TYPES.split()
+            name: make_runtime_case(
+                prefix + op, arguments, TensorProto.DataType.Value(name.upper())
+            )
+            for name in RUNTIME_TYPES.split()
         }
         working = {name: case for name, case in cases.items() if compiles(*case)}
         assert working, f"the example of {op} does not compile"
-        print(f"| {op} | {describe_types(list(working))} | {list_targets([*working.values()])} |")
+        gradient = "yes" if "float" in working and has_gradient(op, [working["float"]], []) else ""
+        targets = list_targets([*working.values()])
+        print(f"| {op} | {describe_types(list(working))} | {gradient} | {targets} |")
+
+
+def print_runtime_ops() -> None:
+    print("""
+## ONNX Runtime's ops
+
+ONNX Runtime's optimisers and quantisers write these ops, as do Optimum and onnxruntime-genai.
+[Their own page](contrib-ops.md) has their limits, and [Low precision](low-precision.md) says how
+the quantised ones run.
+
+### com.microsoft
+
+All other ops of this domain are refused.""")
+    print_runtime_table(MICROSOFT_EXAMPLES, "com.microsoft.")
+    print("""
+### In the default domain
+
+Each of these serves the opsets in which ONNX has no op of that name.""")
+    print_runtime_table(DEFAULT_DOMAIN_EXAMPLES)
 
 
 def main() -> None:
@@ -265,7 +344,7 @@ bits and all 8-bit floats. `cuda` is checked on a simulated GPU.
         targets = list_targets(working)
         print(f"| {op} | {opsets} | {describe_types(types)} | {gradient} | {targets} |")
     print(f"\nNot supported: {', '.join(missing)}.")
-    print_microsoft_ops()
+    print_runtime_ops()
 
 
 if __name__ == "__main__":

@@ -35,8 +35,7 @@ def write_assumed_files():
 
 def write_troublesome_files():
     """Writes the models and the data that the troubleshooting page takes as its examples."""
-    optimized = parse("(float[batch,8] x) => (float[] y) { [gelu] y = com.microsoft.FastGelu(x) }")
-    optimized.opset_import.add(domain="com.microsoft", version=1)
+    optimized = parse("(float[batch,8] x) => (float[] y) { [moe] y = com.microsoft.MoE(x) }")
     onnx.save(optimized, "optimized.onnx")
 
     graph = "(float[batch,8] x, int64[1] axes) => (float[] y) { [sum] y = ReduceSum(x, axes) }"

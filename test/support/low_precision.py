@@ -109,15 +109,16 @@ class Graph:
         return outputs if results > 1 else name
 
     def output(self, name, op, *inputs, **attributes):
-        """Adds a node whose result is an output. A failure quotes `name`."""
-        self.outputs.append(self.add(op, *inputs, name=name, **attributes))
+        """Adds a node whose results are outputs. A failure quotes `name`."""
+        self.add(op, *inputs, name=name, **attributes)
+        self.outputs += self.nodes[-1].output
         return name
 
-    def build(self):
+    def build(self, opset=21):
         outputs = map(helper.make_empty_tensor_value_info, self.outputs)
         graph = helper.make_graph(self.nodes, "g", self.inputs, outputs, self.initializers)
-        opsets = {"": 21} | {node.domain: 1 for node in self.nodes if node.domain}
-        imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
+        opsets = {"": opset} | {node.domain: 1 for node in self.nodes if node.domain}
+        imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
         return helper.make_model(graph, ir_version=10, opset_imports=imports)
 
 

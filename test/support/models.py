@@ -26,6 +26,8 @@ TILES = [None, "x86-64-v4", "x86-64"] if platform.machine() == "x86_64" else [No
 def parse(graph, opset=21, **weights):
     """`graph` is `(inputs) => (outputs) { nodes }`, and the keywords are its initializers."""
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {graph}')
+    if "com.microsoft." in graph:
+        model.opset_import.add(domain="com.microsoft", version=1)
     for name, value in weights.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
     return model

@@ -83,7 +83,8 @@ Dim countRange(Node &node, ArrayRef<Value> scalars) {
   }
   if (start && limit && std::abs(*limit - *start) >= 0x1p62)
     refuse("the distance from {0} to {1} is too large", formatNumber(*start), formatNumber(*limit));
-  Dim distance = node.getDimInput(1) - node.getDimInput(0), step = node.getDimInput(2);
+  Dim distance = node.getDimInput(1) - node.getDimInput(0),
+      step = node.hasInput(2) ? node.getDimInput(2) : 1;
   if (step == INT64_MIN)
     refuse("a step of {0} is too large", step.str());
   node.facts.requireUnequal(step, 0, "the step must not be 0");

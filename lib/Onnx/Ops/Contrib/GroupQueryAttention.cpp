@@ -39,7 +39,10 @@ enum Input : uint8_t {
 Value rotate(Node &node, Value input, size_t tables, Value positions, const Dim &rotated,
              bool isInterleaved) {
   auto lookUp = [&](size_t table) {
-    return lookUpRows(node.graph, readFloatsOfRank(node, table, 2), positions, "position");
+    Value angles = readFloatsOfRank(node, table, 2);
+    node.facts.requireEqual(2 * getShape(angles)[1], rotated,
+                            "the tables must have a column for each rotated pair");
+    return lookUpRows(node.graph, angles, positions, "position");
   };
   Value cosines = lookUp(tables);
   return buildRotation(node, input, cosines, lookUp(tables + 1), rotated, isInterleaved);
@@ -183,11 +186,17 @@ private:
       // Padding takes the last real position, which is sure to be in the tables.
       return graph.min(graph.add(steps, graph.unsqueeze(pastCounts, 1)),
                        graph.unsqueeze(graph.add(attention.keyCounts, -1), 1));
-    return node.requireShape(node.getIndexInput(Positions), {batch, length},
-                             "'position_ids' must match the queries");
+    Value given = node.requireShape(node.getIndexInput(Positions), {batch, length},
+                                    "'position_ids' must match the queries");
+    // In a prompt with no past, ONNX Runtime counts up from the first position of the first
+    // example.
+    Value first = graph.gather(graph.flattenFrom(given, 0), graph.splat(0, given), 0);
+    Value isPrompt = graph.compare(Predicate::Eq, graph.splatSize(total - length, given), 0);
+    return graph.select(isPrompt, graph.add(steps, first), given);
   }
 
   void rotateQueriesAndKeys() {
+    node.declareSettings(Cosines);
     Dim rotated = 2 * getShape(readFloatsOfRank(node, Cosines, 2))[1];
     Value positions = findPositions();
     for (Value *part : {&attention.queries, &attention.keys})

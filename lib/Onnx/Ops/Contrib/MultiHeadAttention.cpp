@@ -59,6 +59,22 @@ Value readPaddingBias(Node &node, size_t position, ArrayRef<Dim> shape) {
       graph.splat(readFloatOr(node, "mask_filter_value", defaultFilterValue), zeros));
 }
 
+/// Lets each query see the `past` keys, and the new ones up to its own position.
+void makeCausal(GraphBuilder &graph, Attention &attention, const Dim &past) {
+  Shape shape(ArrayRef(attention.getScoresShape()).drop_front(2));
+  Value offset = graph.size(past, graph.builder.getI64Type());
+  if (past + shape[0] == shape[1]) {
+    attention.causalOffset = offset;
+    return;
+  }
+  // ONNX Runtime shows the last query all keys, even if more of them are new than there are
+  // queries. A decoder that passes its whole KV cache as the keys relies on that.
+  Value queries = graph.iota(shape, 0);
+  Value isLast = graph.compare(Predicate::Eq, queries, graph.splatSize(shape[0] - 1, queries));
+  Value isEarlier = graph.compare(Predicate::Le, graph.iota(shape, 1), graph.add(queries, offset));
+  attention.masks.push_back(graph.binary(BinaryKind::Or, isLast, isEarlier));
+}
+
 /// Builds the attention with the node's attributes and masks. `past` of the keys are from the KV
 /// cache. The output has its heads merged.
 AttentionResults attend(Node &node, Attention attention, const Dim &past, size_t maskPosition,
@@ -69,12 +85,8 @@ AttentionResults attend(Node &node, Attention attention, const Dim &past, size_t
     attention.biases.push_back(readPaddingBias(node, maskPosition, shape));
   if (biasPosition && node.hasInput(*biasPosition))
     attention.biases.push_back(readAttentionBias(node, *biasPosition, shape));
-  // ONNX Runtime shows a single query all keys, even where several of them are new.
-  if (node.getFlag("unidirectional")) {
-    Dim isSingle = 1 - min(max(shape[2] - 1, 0), 1), added = shape[3] - past;
-    attention.causalOffset = node.graph.size(added == shape[2] ? past : past + isSingle * added,
-                                             node.graph.builder.getI64Type());
-  }
+  if (node.getFlag("unidirectional"))
+    makeCausal(node.graph, attention, past);
   AttentionResults results = buildAttention(node, attention);
   results.output = mergeHeads(node.graph, results.output);
   return results;
