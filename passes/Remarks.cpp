@@ -20,8 +20,10 @@ static std::optional<StringRef> describeFunction(ModuleOp module, func::FuncOp f
 
 void remark(Operation *op, function_ref<std::string()> explain) {
   auto module = op->getParentOfType<ModuleOp>();
-  // An op without a location belongs to no node that a user could ask about.
-  if (!module || !module->hasAttr(remarksAttrName) || isa<UnknownLoc>(op->getLoc()))
+  // An op without a location belongs to no node that a user could ask about, and a variant would
+  // repeat the remarks on `@main`.
+  if (!module || !module->hasAttr(remarksAttrName) || isa<UnknownLoc>(op->getLoc()) ||
+      isInVariant(op))
     return;
   if (auto prefix = describeFunction(module, op->getParentOfType<func::FuncOp>()))
     emitRemark(op->getLoc()) << *prefix << explain();

@@ -12,6 +12,10 @@ static Value emitAtom(ImplicitLocOpBuilder &builder, const Atom &atom,
     return builder.createOrFold<arith::MinSIOp>(lhs, emit(atom.rhs));
   if (atom.kind == Atom::Max)
     return builder.createOrFold<arith::MaxSIOp>(lhs, emit(atom.rhs));
+  if (atom.kind == Atom::Broadcast)
+    return builder.createOrFold<arith::SelectOp>(
+        builder.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, lhs, emit(1)), emit(atom.rhs),
+        lhs);
 
   // The atom is a floor division. An arithmetic shift also rounds a negative number down.
   if (std::optional<int64_t> divisor = atom.rhs.getStatic();

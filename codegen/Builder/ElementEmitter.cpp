@@ -21,8 +21,8 @@ bool ElementEmitter::supports(Operation *op) {
     return pack->hasOneUse() && pack->user_begin()->hasTrait<mlir::OpTrait::IsTerminator>() &&
            pack->user_begin()->getNumOperands() == 1;
   return isa<DimOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CheckOp, CastOp,
-             RoundSaturateOp, BroadcastOp, ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, PackOp,
-             ConcatOp, GatherOp, DropoutOp, RandomOp>(op);
+             RoundSaturateOp, BroadcastOp, StretchOp, ReshapeOp, RebindOp, TransposeOp, SliceOp,
+             PadOp, PackOp, ConcatOp, GatherOp, DropoutOp, RandomOp>(op);
 }
 
 void ElementEmitter::storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
@@ -64,6 +64,8 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {
     return math.fromStorage(builder.load(buffer, linearize(index, getShape(tensor)), lanes));
 
   Operation *op = tensor.getDefiningOp();
+  if (auto stretch = dyn_cast<StretchOp>(op))
+    return computeStretch(stretch, index);
   if (std::optional<Shape> source = getSourceIndex(op, index))
     return isa<PadOp, PackOp>(op) ? computePadded(op, *source) : emit(op->getOperand(0), *source);
   auto emitOperands = [&] {
@@ -163,6 +165,25 @@ Value ElementEmitter::computeCast(CastOp op, ArrayRef<Dim> index) {
   }
   return getMath(op).round(
       getMath(op.getInput()).cast(emit(op.getInput(), index), getElementType(op)));
+}
+
+Value ElementEmitter::computeStretch(StretchOp op, ArrayRef<Dim> index) {
+  Shape source = *getSourceIndex(op, index), sizes = getShape(op.getInput());
+  // A stride that is known only at run time would make each lane load by itself. So a branch
+  // decides the axis that the lanes run along, whose elements are then contiguous or all the same.
+  for (size_t axis : llvm::reverse(llvm::seq(index.size()))) {
+    if (source[axis] == index[axis] || builder.isUniform(index[axis]))
+      continue;
+    auto readAt = [&](const Dim &position) {
+      source[axis] = position;
+      return emitNested([&](ElementEmitter &own) { return own.emit(op.getInput(), source); },
+                        lanes.mask);
+    };
+    return builder.branch(
+        builder.isLess(1, sizes[axis]), [&] { return readAt(index[axis]); },
+        [&] { return readAt(0); })[0];
+  }
+  return emit(op.getInput(), source);
 }
 
 Value ElementEmitter::computePadded(Operation *op, ArrayRef<Dim> source) {

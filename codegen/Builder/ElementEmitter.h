@@ -31,6 +31,7 @@ class ConcatOp;
 class ConstantOp;
 class DimOp;
 class GatherOp;
+class StretchOp;
 
 /// Emits the elements of one vector's `Lanes`. An emitter remembers what it has emitted, so a
 /// schedule makes a new one in each loop body, and never uses one outside the region that it has
@@ -67,6 +68,7 @@ private:
   Value computeDim(DimOp op, ArrayRef<Dim> index);
   Value computeBinary(BinaryOp op, ArrayRef<Dim> index);
   Value computeCast(CastOp op, ArrayRef<Dim> index);
+  Value computeStretch(StretchOp op, ArrayRef<Dim> index);
   /// For a `df.pad` or `df.pack`: reads the operand at `source`, or gives zero outside the operand.
   Value computePadded(Operation *op, ArrayRef<Dim> source);
   /// Finds by binary search which of the inputs [first, end) holds `index`, and reads it. `starts`

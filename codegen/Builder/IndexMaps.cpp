@@ -41,6 +41,13 @@ std::optional<Shape> getSourceIndex(Operation *op, ArrayRef<Dim> index) {
             position = 0;
         return source;
       })
+      .Case([&](StretchOp stretch) {
+        for (auto [position, size, target] :
+             llvm::zip(source, getShape(stretch.getInput()), getShape(stretch)))
+          if (size != target)
+            position = position * min(size - 1, 1);
+        return source;
+      })
       .Case([&](ReshapeOp reshape) {
         return reshapeIndex(index, getShape(reshape), getShape(reshape.getInput()));
       })

@@ -102,7 +102,11 @@ Value HostCode::emitComparison(RequireOp check) {
   using enum arith::CmpIPredicate;
   constexpr std::array predicates = {eq, ne, slt, sle};
   Value lhs = emit(check.getLhs()), rhs = emit(check.getRhs());
-  return arith::CmpIOp::create(*this, predicates[size_t(check.getPredicate())], lhs, rhs);
+  Value holds = arith::CmpIOp::create(*this, predicates[size_t(check.getPredicate())], lhs, rhs);
+  for (const Dim &size : check.getStretchedSizes())
+    holds = arith::OrIOp::create(*this, holds,
+                                 arith::CmpIOp::create(*this, eq, emit(size), constant(1)));
+  return holds;
 }
 
 Values HostCode::emitSlotOffsets(func::FuncOp function) {

@@ -11,11 +11,18 @@ namespace {
 /// therefore show not to overflow: the bytes of each buffer, and each kernel's number of dot
 /// products.
 void collectSizesToBound(func::FuncOp function, SymbolTable &functions, std::set<Dim> &sizes) {
+  // The formulas that are bound to symbols so far, such as to a kernel's size parameters.
+  std::map<Dim, std::optional<Dim>> formulas;
+  auto expand = [&](const Dim &size) {
+    return size.substitute([&](const Dim &atom) { return formulas[atom]; });
+  };
   auto add = [&](const Dim &size) {
-    if (!size.isStatic() && !size.isDataDependent())
-      sizes.insert(size);
+    if (Dim formula = expand(size); !formula.isStatic() && !formula.isDataDependent())
+      sizes.insert(formula);
   };
   for (Operation &op : function.getOps()) {
+    if (auto bind = dyn_cast<BindOp>(op); bind && !bind.getInput())
+      formulas[bind.getSymbol()] = bind.getSource();
     if (func::FuncOp body = getStep(&op))
       collectSizesToBound(body, functions, sizes);
     if (auto launch = dyn_cast<LaunchOp>(op))

@@ -13,10 +13,12 @@ namespace dropforge {
 
 static std::string describeShapeCheck(RequireOp check) {
   constexpr std::array relations = {"==", "!=", "<", "<="};
-  return withLocation(check.getLoc(),
-                      formatv("{0}, which requires {1} {2} {3}", check.getMessage(),
-                              check.getLhs().str(), relations[size_t(check.getPredicate())],
-                              check.getRhs().str()));
+  std::string text =
+      formatv("{0}, which requires {1} {2} {3}", check.getMessage(), check.getLhs().str(),
+              relations[size_t(check.getPredicate())], check.getRhs().str());
+  for (const Dim &size : check.getStretchedSizes())
+    text += " or " + size.str() + " == 1";
+  return withLocation(check.getLoc(), text) + (check.getAssumed() ? DF_ASSUMED : "");
 }
 
 static Program::EntryPoint describeEntryPoint(func::FuncOp function, const WeightLayout &weights) {

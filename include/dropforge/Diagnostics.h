@@ -39,6 +39,7 @@ enum class DiagnosticCode : uint8_t {
   ActiveInInference, ///< A node stays random, or keeps its training behaviour, in inference.
   WeightsAreInputs,  ///< Weights are listed as inputs, so they cannot be folded or prepacked.
   TiedParameters,    ///< Several layers share a parameter, perhaps by accident.
+  RankAssumed,       ///< A rank depends on the run, and the module does not serve every case.
 
   // Remarks.
   FrozenWeight,    ///< An initializer is not trained, although the options would allow it.
@@ -67,6 +68,7 @@ constexpr const char *getCodeName(DiagnosticCode code) {
                                 "active-in-inference",
                                 "weights-are-inputs",
                                 "tied-parameters",
+                                "rank-assumed",
                                 "frozen-weight",
                                 "uniform-sequence",
                                 "pass-decision"};

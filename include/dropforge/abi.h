@@ -10,7 +10,8 @@
  * lists hold pointers and not structs. All targets are 64-bit and little-endian.
  *
  *   1.1  `backward` checks that its results are finite.
- *   1.2  Library calls are typed structs, and a GPU kernel states its block size. */
+ *   1.2  Library calls are typed structs, a GPU kernel states its block size, and the model may
+ *        have variants. */
 
 #ifndef DROPFORGE_ABI_H
 #define DROPFORGE_ABI_H
@@ -356,6 +357,7 @@ typedef struct DfTrainingInfo {
 } DfTrainingInfo;
 
 #define DF_DESCRIPTOR_SYMBOL "dropforge_module"
+#define DF_ASSUMED "{assumed}"
 
 /* The only symbol that a module exports. */
 typedef struct DfDescriptor {
@@ -371,13 +373,17 @@ typedef struct DfDescriptor {
   const void *weights;
   int64_t weight_bytes;
   int64_t entry_point_count;
-  const DfEntryPoint *const *entry_points; /* The first computes the model's outputs. */
+  /* The first computes the model's outputs. In a module with no loss, the others are its variants:
+   * they have the same inputs and outputs but for their shapes, and a run takes the first that
+   * passes its shape checks. */
+  const DfEntryPoint *const *entry_points;
   int64_t symbol_count;
   const char *const *symbols; /* The names of the symbolic sizes. */
   int64_t launch_count;
   const DfLaunchInfo *const *launches;
   int64_t shape_check_count;
-  const char *const *shape_checks;    /* A message for each. */
+  /* A message for each. It ends in DF_ASSUMED if ONNX allows the runs that fail the check. */
+  const char *const *shape_checks;
   const DfTrainingInfo *training;     /* NULL in a module that has no loss. */
   const char *gpu_architecture, *ptx; /* Empty for a CPU. */
   int64_t metadata_count;

@@ -185,7 +185,7 @@ node [fontname=Helvetica, fontsize=11, shape=box, style="rounded,filled", height
 edge [fontname=Helvetica, fontsize=9, color="#555555", arrowsize=0.7]
 )";
   Drawing drawing(os);
-  auto functions = module.getOps<func::FuncOp>();
+  auto functions = llvm::filter_to_vector(module.getOps<func::FuncOp>(), std::not_fn(isInVariant));
   for (func::FuncOp function : functions)
     drawing.addFunction(function, /*hasFrame=*/!llvm::hasSingleElement(functions));
   os << "}\n";

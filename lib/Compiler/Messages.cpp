@@ -19,15 +19,15 @@ static void deliver(const Message &message, const Hooks &hooks, CompileResult &r
 void collectMessages(MLIRContext &context, StringRef sourceName, const Hooks &hooks,
                      CompileResult &result) {
   auto handle = [&hooks, &result, prefix = printable(sourceName) + ": ",
-                 remarks = llvm::StringSet<>()](Diagnostic &diagnostic) mutable {
+                 seen = llvm::StringSet<>()](Diagnostic &diagnostic) mutable {
     Message message =
         hooks.spellOption ? toMessage(diagnostic, hooks.spellOption) : toMessage(diagnostic);
     // A position in MLIR text already names its file.
     if (!isa<mlir::FileLineColLoc>(diagnostic.getLocation()))
       message.text.insert(0, prefix);
-    // A node may be imported several times, or become several ops, and get the same remark for
-    // each.
-    if (message.severity != Message::Remark || remarks.insert(message.text).second)
+    // A node may be imported several times, or become several ops, and get the same remark or
+    // warning for each.
+    if (message.severity == Message::Error || seen.insert(message.text).second)
       deliver(message, hooks, result);
     return success();
   };

@@ -8,6 +8,7 @@
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Symbols.h"
 #include "dropforge/Passes/Passes.h"
 #include "dropforge/Passes/Training.h"
 #include "dropforge/abi.h"
@@ -26,10 +27,20 @@ std::string formatBytes(const Dim &size) {
                              : formatv("{0:f1} MiB", bytes / 1024 / 1024).str();
 }
 
+/// The report describes the usual run, so it leaves out the variants.
+void walkUsualOps(Operation *root, function_ref<void(Operation *)> visit) {
+  root->walk<mlir::WalkOrder::PreOrder>([&](Operation *op) {
+    if (op->hasAttr(variantAttrName))
+      return WalkResult::skip();
+    visit(op);
+    return WalkResult::advance();
+  });
+}
+
 /// Adds `sign` to the count of each op's kind. A BatchNorm counts only if it folds into weights,
 /// since one that is merely rewritten as a multiplication has not been eliminated.
 void countOps(Operation *root, int sign, llvm::StringMap<int64_t> &counts) {
-  root->walk([&](Operation *op) {
+  walkUsualOps(root, [&](Operation *op) {
     auto unary = dyn_cast<UnaryOp>(op);
     if (auto norm = dyn_cast<BatchNormOp>(op); norm && !foldsIntoWeights(norm))
       return;
@@ -152,6 +163,7 @@ void Report::addGraph(ModuleOp module, Mode mode) {
 
   std::vector<std::string> resources = listResources(module, mode);
   addLine("Resources", resources.empty() ? "none" : llvm::join(resources, ", "));
+  addSizes(module);
 }
 
 void Report::addQuantization(ModuleOp module) {
@@ -163,7 +175,7 @@ void Report::addQuantization(ModuleOp module) {
       addLine(position == 0 ? "Left float" : "", node);
 
   std::map<StringRef, int64_t> counts;
-  module.walk([&](Operation *op) {
+  walkUsualOps(module, [&](Operation *op) {
     if (auto microKernel = op->getAttrOfType<MicroKernelAttr>("microkernel"))
       ++counts[stringifyDot(microKernel.getDot())];
   });
@@ -181,11 +193,23 @@ void Report::addProgram(const Program &program) {
       kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));
-  if (size_t count = program.shapeChecks.size())
+}
+
+void Report::addSizes(ModuleOp module) {
+  int64_t checks = 0;
+  std::set<Dim> bound;
+  walkUsualOps(module, [&](Operation *op) {
+    checks += isa<RequireOp>(op);
+    for (const Shape &symbols : {getSymbolsBoundAfter(op), getSymbolsBoundForBody(op)})
+      bound.insert(symbols.begin(), symbols.end());
+  });
+  if (checks > 0)
     addLine("Checks",
-            Twine(count) + (count == 1 ? " shape check" : " shape checks") + " in each run");
-  if (auto count = llvm::count_if(program.symbols, std::mem_fn(&Dim::isDataDependent)))
-    addLine("Sizes", Twine(count) + " data-dependent, found in each run");
+            Twine(checks) + (checks == 1 ? " shape check" : " shape checks") + " in each run");
+  if (!bound.empty())
+    addLine("Sizes", Twine(bound.size()) + " data-dependent, found in each run");
+  if (auto count = llvm::count_if(getEntryPoints(module), isInVariant))
+    addLine("Variants", Twine(count) + " more, for unusual sizes and ranks");
 }
 
 void Report::beginStage(StringRef name) {

@@ -25,6 +25,22 @@ LogicalResult verifySignature(func::FuncOp function) {
   return success();
 }
 
+/// The runtime reads the names and the element types of a variant's tensors from `main`.
+LogicalResult verifyVariant(func::FuncOp function, func::FuncOp main) {
+  auto agree = [](Type lhs, Type rhs) {
+    return getElementTypeOrSelf(lhs) == getElementTypeOrSelf(rhs);
+  };
+  auto getTensors = [](func::FuncOp own) {
+    return llvm::filter_to_vector(own.getArgumentTypes(), isGraphTensor);
+  };
+  if (isInVariant(function) &&
+      (!llvm::equal(getTensors(function), getTensors(main), agree) ||
+       !llvm::equal(function.getResultTypes(), main.getResultTypes(), agree)))
+    return function.emitError(
+        "a variant must have the inputs and outputs of '@main', but for their shapes");
+  return success();
+}
+
 /// Checks that the ops of `block` are `df` ops, and that each symbol is bound once, before its
 /// uses. `bound` has the symbols that are known on entry. Loop bodies are checked too, outlined or
 /// not.
@@ -103,12 +119,14 @@ LogicalResult verifyModel(ModuleOp module) {
       continue;
     auto function = dyn_cast<func::FuncOp>(op);
     if (!function || !function.getBody().hasOneBlock() ||
-        (function.isPublic() ? function.getName() != mainName && !findTraining(module)
-                             : !steps.contains(function)))
-      return op.emitOpError("cannot be compiled: a model holds only '@main', its loops' bodies and "
-                            "its training functions");
+        (function.isPublic()
+             ? function.getName() != mainName && isInVariant(function) == bool(findTraining(module))
+             : !steps.contains(function)))
+      return op.emitOpError(
+          "cannot be compiled: a model holds only '@main', its loops' bodies, and "
+          "its variants or its training functions");
     if (function.isPublic() &&
-        (failed(verifySignature(function)) ||
+        (failed(verifySignature(function)) || failed(verifyVariant(function, *getMain(module))) ||
          failed(verifyOps(function.front(), {symbols.begin(), symbols.end()}))))
       return failure();
   }

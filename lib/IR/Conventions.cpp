@@ -19,6 +19,11 @@ FailureOr<func::FuncOp> getMain(ModuleOp module) {
   return main;
 }
 
+bool isInVariant(Operation *op) {
+  Operation *function = isa<func::FuncOp>(op) ? op : op->getParentOfType<func::FuncOp>();
+  return function && function->hasAttr(variantAttrName);
+}
+
 SmallVector<func::FuncOp> getEntryPoints(ModuleOp module) {
   SmallVector<func::FuncOp> entries;
   for (auto function : module.getOps<func::FuncOp>())

@@ -72,6 +72,11 @@ Value GraphBuilder::clampIndex(Value index, const Dim &size) {
   return min(unary(UnaryKind::Relu, index), splatSize(size - 1, index));
 }
 
+Value GraphBuilder::wrapIndex(Value index, const Dim &size) {
+  Value isNegative = compare(Predicate::Lt, index, 0);
+  return select(isNegative, add(index, splatSize(size, index)), index);
+}
+
 Value GraphBuilder::isIndex(Value index, const Dim &size) {
   Value isNatural = compare(Predicate::Le, splat(0, index), index);
   return both(isNatural, compare(Predicate::Lt, index, splatSize(size, index)));
@@ -100,6 +105,10 @@ Value GraphBuilder::roundSaturate(Value input, Value zero) {
 
 Value GraphBuilder::broadcast(Value input, ArrayRef<Dim> shape) {
   return create<BroadcastOp>(withShape(input, shape), input);
+}
+
+Value GraphBuilder::stretch(Value input, ArrayRef<Dim> shape) {
+  return create<StretchOp>(withShape(input, shape), input);
 }
 
 Value GraphBuilder::reshape(Value input, ArrayRef<Dim> shape) {

@@ -27,11 +27,13 @@ bool isStopGradient(const onnx::NodeProto &node) {
 /// Builds one function from a model's graph.
 class GraphImporter : NodeImporter {
 public:
-  GraphImporter(ModuleOp module, StringRef name, LoadedModel &model, const ImportOptions &options)
+  GraphImporter(ModuleOp module, StringRef name, LoadedModel &model, const ImportOptions &options,
+                Variant &variant)
       : model(model), builder(OpBuilder::atBlockEnd(module.getBody())),
         function(
             func::FuncOp::create(builder, module.getLoc(), name, builder.getFunctionType({}, {}))),
-        body(*function.addEntryBlock()), graph(builder, module.getLoc()), facts(graph),
+        owner(function), body(*function.addEntryBlock()), graph(builder, module.getLoc()),
+        facts(graph, variant),
         state{*this, options, model.variables, graph, facts, model.tensors, body} {
     builder.setInsertionPointToEnd(&body);
   }
@@ -46,6 +48,10 @@ public:
           origins.at(input.getOwner())->input(int(input.getOperandNumber()));
     });
     warnAboutTrainingMode();
+    facts.variant.separatesNamesakes = llvm::any_of(model.signature.namesakes, [&](auto &pair) {
+      return facts.variant.isGeneral && facts.resolve(pair.first) != facts.resolve(pair.second);
+    });
+    owner.release();
     return imported;
   }
 
@@ -53,15 +59,16 @@ public:
     tracer = &uses;
     importMainGraph();
     tracer->trace(lookUp(loss).getValues());
-    function.erase();
   }
 
 private:
   void importMainGraph() {
     scopes.emplace_back();
     for (const ModelInput &input : model.signature.inputs) {
-      facts.reserveNames(getShape(input.type));
-      define(input.name, asDeclared(input.name, body.addArgument(input.type, function.getLoc())));
+      // All variants share one table of symbols, so each avoids the names of the others' inputs.
+      facts.reserveNames(getShape(input.generalType));
+      Type type = facts.variant.isGeneral ? input.generalType : input.type;
+      define(input.name, asDeclared(input.name, body.addArgument(type, function.getLoc())));
     }
     importNodes(model.proto.graph());
     graph.location = function.getLoc();
@@ -102,6 +109,16 @@ private:
         names.push_back(model.signature.inputs[argument.getArgNumber()].name);
       }
     }
+    return names;
+  }
+
+  std::vector<std::string> findDimensions(const Dim &size) const override {
+    std::vector<std::string> names;
+    size.forEachVariable([&](const Atom &symbol) {
+      auto found = model.signature.namesakes.find(Dim::symbol(symbol.name));
+      names.push_back(found == model.signature.namesakes.end() ? symbol.name
+                                                               : found->second.getAsAtom()->name);
+    });
     return names;
   }
 
@@ -251,7 +268,7 @@ private:
     for (Value result : op.getResults()) {
       checkShape(getShape(result), getElementType(result));
       for (const Dim &size : getShape(result))
-        facts.assumeNonNegative(size);
+        facts.noteNonNegative(size);
     }
     // `mlir::verify` would also check dominance, which fails in a body that is not yet attached to
     // its loop.
@@ -322,6 +339,8 @@ private:
   Opsets opsets = model.opsets;
   OpBuilder builder;
   func::FuncOp function;
+  /// Erases the function, unless the import succeeds.
+  OwningOpRef<func::FuncOp> owner;
   Block &body;
   GraphBuilder graph;
   ShapeFacts facts;
@@ -343,14 +362,15 @@ private:
 } // namespace
 
 ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,
-                          const ImportOptions &options) {
-  return GraphImporter(module, name, model, options).import();
+                          const ImportOptions &options, Variant &variant) {
+  return GraphImporter(module, name, model, options, variant).import();
 }
 
 ImportedGraph importForInference(ModuleOp module, LoadedModel &model) {
   ImportOptions options;
   options.mode = ModeOption::Inference;
-  ImportedGraph main = importGraph(module, mainName, model, options);
+  Variant variant;
+  ImportedGraph main = importGraph(module, mainName, model, options, variant);
   IRRewriter rewriter(module.getContext());
   main.function.walk([&](DropoutOp dropout) { dropout.eliminate(rewriter); });
   eraseDeadOps(main.function.front());
@@ -359,7 +379,8 @@ ImportedGraph importForInference(ModuleOp module, LoadedModel &model) {
 
 void traceGraph(ModuleOp module, LoadedModel &model, const ImportOptions &options, StringRef loss,
                 UseTracer &tracer) {
-  GraphImporter(module, forwardName, model, options).trace(loss, tracer);
+  Variant variant;
+  GraphImporter(module, forwardName, model, options, variant).trace(loss, tracer);
 }
 
 } // namespace dropforge

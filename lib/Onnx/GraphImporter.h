@@ -9,6 +9,7 @@
 #define DROPFORGE_LIB_ONNX_GRAPHIMPORTER_H
 
 #include "lib/Onnx/LoadedModel.h"
+#include "lib/Onnx/Shapes/Variant.h"
 
 namespace dropforge {
 
@@ -21,9 +22,10 @@ struct ImportedGraph {
   MaskDropouts maskDropouts;
 };
 
-/// Adds the model's graph to `module`, as the function `name`.
+/// Adds the model's graph to `module`, as the function `name`, and notes in `variant` what that
+/// has assumed. A refusal leaves `module` unchanged.
 ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,
-                          const ImportOptions &options);
+                          const ImportOptions &options, Variant &variant);
 
 /// Adds the model's graph to `module` as `@main`, without dropout and with BatchNorm's running
 /// statistics, whatever the file says.

@@ -4,6 +4,7 @@
 #include "dropforge/Onnx/Import.h"
 
 #include "lib/Onnx/GraphImporter.h"
+#include "lib/Onnx/ImportVariants.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
 #include "lib/Onnx/Training/ImportForTraining.h"
@@ -69,7 +70,7 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
   return buildModule(context, getModuleMode(options), [&](ModuleOp module) {
     LoadedModel model(&context, source, options);
     if (options.loss.empty())
-      importGraph(module, mainName, model, options);
+      importVariants(module, model, options);
     else
       importForTraining(module, model, options);
     warnAboutDefaults(module.getLoc(), model.signature);
@@ -84,7 +85,7 @@ OwningOpRef<ModuleOp> importOnnxNode(MLIRContext &context, const OnnxSource &sou
   options.loss.clear();
   return buildModule(context, getModuleMode(options), [&](ModuleOp module) {
     LoadedModel model(&context, source, options, position);
-    importGraph(module, mainName, model, options);
+    importVariants(module, model, options);
   });
 }
 

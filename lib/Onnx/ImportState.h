@@ -21,6 +21,8 @@ public:
   virtual Outputs importSubgraph(const onnx::GraphProto &graph, ArrayRef<OnnxValue> inputs) = 0;
   /// The names of the model's inputs on whose contents `value` depends.
   virtual SmallVector<StringRef> findSources(Value value) const = 0;
+  /// The names that the file gives to the symbols of `size`, which must not be data-dependent.
+  virtual std::vector<std::string> findDimensions(const Dim &size) const = 0;
 };
 
 struct ImportState {

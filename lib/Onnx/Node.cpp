@@ -167,24 +167,13 @@ std::optional<SmallVector<int64_t>> Node::getStaticInts(StringRef name, size_t p
   return values;
 }
 
-void Node::requireBroadcast(const Dim &dataDependent, const Dim &size, const Twine &rule) const {
-  // A `Dim` has no conditional: `isOne` is 1 if the size is 1, and otherwise 0.
-  Dim isOne = max(min(dataDependent, 2 - dataDependent), 0);
-  facts.requireEqual(dataDependent + isOne * (size - 1), size, rule);
-}
-
 Shape Node::broadcastShapes(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const {
   auto unifySizes = [&](const Dim &left, const Dim &right) {
     if (left == 1 || right == 1 || left == right)
       return left == 1 ? right : left;
     std::string rule =
         "the shapes " + toString(lhs) + " and " + toString(rhs) + " must match to broadcast";
-    if (left.isDataDependent() == right.isDataDependent())
-      return facts.requireEqual(left, right, rule);
-    auto [dataDependent, size] =
-        left.isDataDependent() ? std::pair(left, right) : std::pair(right, left);
-    requireBroadcast(dataDependent, size, rule);
-    return size;
+    return facts.requireBroadcast(left, right, rule);
   };
   Shape shape(lhs.size() < rhs.size() ? rhs : lhs);
   for (auto [size, left, right] :
@@ -198,17 +187,14 @@ Value Node::broadcastTo(Value value, ArrayRef<Dim> shape) const {
   std::string rule = "the shape " + toString(own) + " must broadcast to " + toString(shape);
   if (own.size() > shape.size())
     refuse("{0}", rule);
-  for (auto [axis, size, target] : llvm::enumerate(own, shape.take_back(own.size()))) {
-    // Only the run knows whether this axis is broadcast. A gather with clamped indices serves both
-    // cases.
-    if (size.isDataDependent() && !target.isDataDependent() && target != 1) {
-      requireBroadcast(size, target, rule);
-      value = graph.gather(value, graph.clampIndex(graph.iota(target, 0), size), int64_t(axis));
-    }
-    if (size != 1)
+  Shape stretched = own;
+  for (auto [size, wide, target] : llvm::zip(own, stretched, shape.take_back(own.size()))) {
+    if (facts.resolve(size) == 1)
+      size = wide = 1;
+    else if (wide = target; !facts.requireStretch(size, target, rule))
       size = target;
   }
-  return graph.broadcast(requireShape(value, own, rule), shape);
+  return graph.broadcast(graph.stretch(graph.rebind(value, own), stretched), shape);
 }
 
 SmallVector<Value> Node::broadcastTogether(ValueRange values) const {
@@ -230,6 +216,17 @@ Value Node::requireShape(Value value, ArrayRef<Dim> shape, const Twine &rule) co
   for (auto [size, target] : llvm::zip(own, shape))
     facts.requireEqual(size, target, rule);
   return graph.rebind(value, shape);
+}
+
+bool Node::chooseRank(const Dim &lhs, const Dim &rhs, size_t which, Value source) const {
+  RankChoice choice = {formatv("{0}:{1}", llvm::join(proto.output(), ","), which), graph.location,
+                       std::nullopt};
+  if (Dim difference = facts.resolve(lhs - rhs); !difference.isDataDependent())
+    choice.fix = FixIt(OptionId::dims, state.importer.findDimensions(difference));
+  else if (auto inputs = source ? state.importer.findSources(source) : SmallVector<StringRef>();
+           !inputs.empty())
+    choice.fix = FixIt(OptionId::constants, std::vector<std::string>(inputs.begin(), inputs.end()));
+  return facts.chooseRank(lhs, rhs, choice);
 }
 
 int64_t normalizeAxis(int64_t axis, int64_t rank) {

@@ -114,9 +114,7 @@ public:
 
   // Broadcasting and shapes. Each of these emits a shape check for what it cannot prove.
 
-  /// The result of ONNX's multidirectional broadcasting. Whether an axis is broadcast is decided at
-  /// compile time, so a symbolic size must equal the size that it meets, even if it turns out to be
-  /// 1. The exception is a data-dependent size that meets one which is not: it may be 1.
+  /// The result of ONNX's multidirectional broadcasting.
   Shape broadcastShapes(ArrayRef<Dim> lhs, ArrayRef<Dim> rhs) const;
   /// Broadcasts `value` to exactly `shape`, by ONNX's unidirectional broadcasting.
   Value broadcastTo(Value value, ArrayRef<Dim> shape) const;
@@ -127,6 +125,9 @@ public:
   /// Requires `value` to have `shape`, and returns it with exactly those formulas in its type.
   /// `rule` is the message if it does not.
   Value requireShape(Value value, ArrayRef<Dim> shape, const Twine &rule) const;
+  /// Whether two sizes are equal in this variant, where that decides the rank of the node's result.
+  /// `which` tells apart the node's choices, and `source` is the tensor that a size was read from.
+  bool chooseRank(const Dim &lhs, const Dim &rhs, size_t which, Value source = nullptr) const;
 
   ImportState &state;
   /// Builds ops at the node's place in the function, with the node's location.
@@ -135,8 +136,6 @@ public:
 
 private:
   const onnx::AttributeProto &getAttribute(StringRef name) const;
-  /// Requires the size `dataDependent` to be `size` or 1.
-  void requireBroadcast(const Dim &dataDependent, const Dim &size, const Twine &rule) const;
 
   const onnx::NodeProto &proto;
   const SupportedOp &op;

@@ -49,6 +49,7 @@ const OpRegistry &OpRegistry::get() {
                                  registerSequenceOps,
                                  registerSignalOps,
                                  registerSlicingOps,
+                                 registerSplittingOps,
                                  registerWithdrawnOps})
       registerFamily(all);
     // These borrow the converters of the others, and so come last.

@@ -52,6 +52,8 @@ void outline(Operation *loop, SymbolTable &functions) {
       loop->getLoc(), "step",
       rewriter.getFunctionType(body.getArgumentTypes(), yield->getOperandTypes()));
   step.setPrivate();
+  if (isInVariant(loop))
+    step->setAttr(variantAttrName, rewriter.getUnitAttr());
   functions.insert(step, loop->getParentOfType<func::FuncOp>()->getIterator());
   step.getBody().takeBody(body);
   rewriter.setInsertionPoint(yield);

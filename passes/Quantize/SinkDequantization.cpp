@@ -69,10 +69,7 @@ Quantization gatherParameters(GraphBuilder &graph, GatherOp gather, Quantization
   auto axis = int64_t(gather.getAxis());
   Value indices = gather.getIndices()[0];
   if (quantization.block > 1 && quantization.axis == axis) {
-    indices = graph.toIndices(indices);
-    Value size = graph.splatSize(getShape(gather.getInput())[axis], indices);
-    indices =
-        graph.select(graph.compare(Predicate::Lt, indices, 0), graph.add(indices, size), indices);
+    indices = graph.wrapIndex(graph.toIndices(indices), getShape(gather.getInput())[axis]);
     indices =
         graph.div(indices, graph.splat(double(std::exchange(quantization.block, 1)), indices));
   } else if (quantization.axis > axis) {

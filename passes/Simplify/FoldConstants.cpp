@@ -73,7 +73,8 @@ struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
   void runOnOperation() override {
     numFolded += foldConstants(getOperation(), {.explain = explain});
     // The body of a branch or a loop may never run, whether it is a region or a private function.
-    if (getOperation().isPrivate())
+    // Nor need a variant.
+    if (getOperation().isPrivate() || isInVariant(getOperation()))
       return;
     for (Operation &op : getOperation().getOps())
       if (failed(checkElements(&op)))

@@ -34,8 +34,8 @@ namespace {
 
 /// Whether `op` can compute its result in any order of axes, given operands in that order.
 bool acceptsAnyLayout(Operation *op) {
-  return isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, RoundSaturateOp, RebindOp, SliceOp,
-             PadOp, ConcatOp, ReduceOp>(op);
+  return isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, RoundSaturateOp, RebindOp, StretchOp,
+             SliceOp, PadOp, ConcatOp, ReduceOp>(op);
 }
 
 /// Whether applying the inverse of `permutation` to `value` costs nothing at run time: it cancels a

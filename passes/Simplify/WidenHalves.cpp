@@ -33,8 +33,8 @@ bool isArithmetic(Operation *op) {
 /// Whether `op` gains nothing from `f32` itself, but can pass an unrounded operand on to arithmetic
 /// that follows it.
 bool passesValuesOn(Operation *op) {
-  return isa<BroadcastOp, ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp,
-             ScatterOp, SelectOp, PoolOp>(op);
+  return isa<BroadcastOp, StretchOp, ReshapeOp, RebindOp, TransposeOp, SliceOp, PadOp, ConcatOp,
+             GatherOp, ScatterOp, SelectOp, PoolOp>(op);
 }
 
 /// Visits ops in order, and builds an `f32` copy beside each one of half precision that needs it.

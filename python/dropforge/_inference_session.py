@@ -2,14 +2,18 @@
 
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from numpy.typing import NDArray
 
 from ._compile import ModelProto, compile
 from ._diagnostics import Error
 from ._runtime import has_gpu
 from ._session import Session
+from ._specialiser import Specialiser, lacks_rank
+from ._values import Array
 
 _TARGETS = {"CPUExecutionProvider": "cpu", "CUDAExecutionProvider": "cuda"}
 
@@ -75,7 +79,7 @@ def set_default_logger_severity(level: int) -> None:
 
 
 class InferenceSession(Session):
-    """A `Session` that compiles its model first."""
+    """A `Session` that compiles its model first, and again if a run needs other ranks."""
 
     def __init__(
         self,
@@ -103,13 +107,33 @@ class InferenceSession(Session):
             "dims": settings.dims,
             "optimize": int(settings.graph_optimization_level) > 0,
         }
-        module = compile(path_or_bytes, **defaults | options)
+        options = defaults | options
+        module = compile(path_or_bytes, **options)
         try:
             super().__init__(module, settings.intra_op_num_threads, seed)
         except Error as error:
             if providers and len(providers) > 1:
                 error.args = (f"{error}; only the first provider is tried",)
             raise
+        self._specialiser = None
+        for warning in module.diagnostics:
+            if warning.code == "rank-assumed" and warning.fixes:
+                self._specialiser = Specialiser(
+                    self, warning, path_or_bytes, options, settings.intra_op_num_threads
+                )
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Array],
+        run_options: object = None,
+    ) -> list[NDArray[Any]]:
+        try:
+            return super().run(output_names, input_feed, run_options)
+        except Error as error:
+            if not (self._specialiser and lacks_rank(error)):
+                raise
+        return self._specialiser.run(output_names, input_feed)
 
     def get_session_options(self) -> SessionOptions:
         return self._settings

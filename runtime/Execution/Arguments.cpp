@@ -19,9 +19,10 @@ Arguments::Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry)
     : descriptor(descriptor), entry(entry), tensors(entry.input_count),
       symbols(descriptor.symbol_count), symbolSources(descriptor.symbol_count) {}
 
-void Arguments::bind(std::span<const DfTensor> given) {
+bool Arguments::bind(std::span<const DfTensor> given) {
   std::ranges::fill(tensors, nullptr);
   std::ranges::fill(symbolSources, nullptr);
+  conflict.reset();
   for (const DfTensor &tensor : given) {
     const DfTensor *&slot = tensors[findInput(tensor.name)];
     if (slot)
@@ -39,6 +40,7 @@ void Arguments::bind(std::span<const DfTensor> given) {
   }
   if (!missing.empty())
     fail(DF_INVALID_ARGUMENT, "missing input: ", missing);
+  return !conflict;
 }
 
 size_t Arguments::findInput(const char *name) const {
@@ -74,11 +76,12 @@ void Arguments::bindOne(size_t index, const DfTensor &tensor) {
     fits = dim.symbol < 0 ? size == dim.size : size >= 0;
     if (!fits || dim.symbol < 0)
       continue;
-    if (const char *source = symbolSources[dim.symbol]; source && symbols[dim.symbol] != size)
-      refuse("has ", printable(dim.text), " = ", size, " on axis ", axis, ", but input ",
-             quote(source), " has ", printable(dim.text), " = ", symbols[dim.symbol]);
-    symbols[dim.symbol] = size;
-    symbolSources[dim.symbol] = input.name;
+    if (!symbolSources[dim.symbol]) {
+      symbols[dim.symbol] = size;
+      symbolSources[dim.symbol] = input.name;
+    } else if (symbols[dim.symbol] != size && !conflict) {
+      conflict = {index, axis};
+    }
   }
   if (!fits)
     refuse("must have shape [",
@@ -96,6 +99,18 @@ std::string Arguments::describeSymbols() const {
       text += (text.empty() ? " (" : ", ") + printable(descriptor.symbols[index]) + " = " +
               std::to_string(symbols[index]);
   return text.empty() ? text : text + ")";
+}
+
+std::string Arguments::describeConflict() const {
+  if (!conflict)
+    return "";
+  auto [index, axis] = *conflict;
+  const DfDimInfo &dim = *entry.inputs[index]->dims[axis];
+  auto describe = [&](const char *input, int64_t size) {
+    return "input " + quote(input) + " has " + printable(dim.text) + " = " + std::to_string(size);
+  };
+  return describe(entry.inputs[index]->name, tensors[index]->shape[axis]) + " on axis " +
+         std::to_string(axis) + ", but " + describe(symbolSources[dim.symbol], symbols[dim.symbol]);
 }
 
 } // namespace dropforge::runtime

@@ -6,6 +6,7 @@
 #include "dropforge/abi.h"
 #include "dropforge/runtime.h"
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,8 +17,9 @@ class Arguments {
 public:
   Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry);
 
-  /// Checks names, types and shapes, and finds the symbols' values.
-  void bind(std::span<const DfTensor> given);
+  /// Checks names, types and shapes, and finds the symbols' values. Returns false if two axes give
+  /// one symbol different values.
+  [[nodiscard]] bool bind(std::span<const DfTensor> given);
 
   /// In the order of the inputs. Null where an input has its default.
   std::span<const DfTensor *const> getTensors() const { return tensors; }
@@ -25,6 +27,8 @@ public:
   int64_t *getSymbols() { return symbols.data(); }
   /// Such as " (batch = 1, seq = 600)". Empty if there are no symbols.
   std::string describeSymbols() const;
+  /// Why `bind` returned false. Empty if it did not.
+  std::string describeConflict() const;
 
 private:
   size_t findInput(const char *name) const;
@@ -35,6 +39,8 @@ private:
   std::vector<const DfTensor *> tensors;
   std::vector<int64_t> symbols;
   std::vector<const char *> symbolSources; ///< For each symbol, the input that gave its value.
+  /// The first input and axis whose size is not that of its symbol.
+  std::optional<std::pair<size_t, size_t>> conflict;
 };
 
 } // namespace dropforge::runtime

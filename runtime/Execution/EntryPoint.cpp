@@ -6,26 +6,44 @@
 
 namespace dropforge::runtime {
 
-EntryPoint::Outputs::Outputs(const DfEntryPoint &entry) {
-  for (const DfTensorInfo *output : std::span(entry.outputs, entry.output_count))
-    dims.resize(dims.size() + output->rank);
-}
-
 void EntryPoint::Outputs::clear() {
   tensors.clear();
   leases.clear();
 }
 
-EntryPoint::EntryPoint(ModuleInstance &instance, const DfEntryPoint &entry)
-    : instance(instance), entry(entry), arguments(instance.getModule().getDescriptor(), entry),
-      outputPool(4 * entry.output_count), last(entry), next(entry) {}
+EntryPoint::EntryPoint(ModuleInstance &instance, std::span<const DfEntryPoint *const> entries)
+    : instance(instance), outputPool(4 * entries[0]->output_count) {
+  for (const DfEntryPoint *entry : entries) {
+    variants.push_back({*entry, Arguments(instance.getModule().getDescriptor(), *entry)});
+    size_t axes = 0;
+    for (const DfTensorInfo *output : std::span(entry->outputs, entry->output_count))
+      axes += output->rank;
+    next.dims.resize(std::max(next.dims.size(), axes));
+  }
+  last.dims = next.dims;
+}
+
+void EntryPoint::runAnyVariant(std::span<const DfTensor> inputs, const DfKey &key,
+                               const auto &placeOutputs) {
+  for (Variant &variant : variants) {
+    current = &variant;
+    variant.failedCheck.reset();
+    if (!variant.arguments.bind(inputs) || !plan())
+      continue;
+    next.clear();
+    placeOutputs();
+    try {
+      return instance.run(variant.entry, variant.arguments, *this, key);
+    } catch (const FailedShapeCheck &check) {
+      variant.failedCheck = check;
+    }
+  }
+  refuse();
+}
 
 void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key) {
   try {
-    arguments.bind(inputs);
-    plan();
-    allocateOutputs();
-    instance.run(entry, arguments, *this, key);
+    runAnyVariant(inputs, key, [&] { allocateOutputs(); });
   } catch (...) {
     last.clear();
     next.clear();
@@ -37,26 +55,51 @@ void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key) {
 
 void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key,
                      std::span<double> results) {
-  arguments.bind(inputs);
-  plan();
-  next.clear();
-  for (double &result : results)
-    next.tensors.push_back({"", DF_FLOAT64, 0, nullptr, &result});
-  instance.run(entry, arguments, *this, key);
+  runAnyVariant(inputs, key, [&] {
+    for (double &result : results)
+      next.tensors.push_back({"", DF_FLOAT64, 0, nullptr, &result});
+  });
 }
 
-void EntryPoint::plan() {
+bool EntryPoint::plan() {
   int64_t arenaBytes = 0;
-  if (int64_t failedCheck = entry.plan(arguments.getSymbols(), next.dims.data(), &arenaBytes))
-    fail(DF_INVALID_ARGUMENT, instance.getModule().getDescriptor().shape_checks[failedCheck - 1],
-         arguments.describeSymbols());
+  if (int64_t number =
+          current->entry.plan(current->arguments.getSymbols(), next.dims.data(), &arenaBytes)) {
+    current->failedCheck = {number - 1};
+    return false;
+  }
   if (arenaBytes < 0)
     fail(DF_OUT_OF_RESOURCES, "the inputs' sizes make a tensor too large for any memory",
-         arguments.describeSymbols());
+         current->arguments.describeSymbols());
   instance.reserveArena(arenaBytes);
+  return true;
+}
+
+void EntryPoint::refuse() const {
+  // A check that ONNX itself asks for is the cause, and one that a variant only assumes may not be.
+  const Variant *blamed = nullptr;
+  std::string_view rule;
+  for (const Variant &variant : variants) {
+    if (!variant.failedCheck)
+      continue;
+    blamed = &variant;
+    rule = instance.getModule().getDescriptor().shape_checks[variant.failedCheck->index];
+    if (!rule.ends_with(DF_ASSUMED))
+      break;
+    rule.remove_suffix(std::string_view(DF_ASSUMED).size());
+  }
+  std::string conflict = variants[0].arguments.describeConflict();
+  if (!blamed)
+    fail(DF_INVALID_ARGUMENT, conflict);
+  std::string message = (conflict.empty() ? "" : conflict + "; ") + std::string(rule);
+  if (auto sides = blamed->failedCheck->sides)
+    fail(DF_RUN_FAILED, message, ", but they are ", sides->first, " and ", sides->second,
+         blamed->arguments.describeSymbols());
+  fail(DF_INVALID_ARGUMENT, message, blamed->arguments.describeSymbols());
 }
 
 void EntryPoint::allocateOutputs() {
+  const DfEntryPoint &entry = current->entry;
   const int64_t *shape = next.dims.data();
   for (const DfTensorInfo *output : std::span(entry.outputs, entry.output_count)) {
     next.tensors.push_back(
@@ -73,7 +116,7 @@ void EntryPoint::allocate(size_t index) {
   for (int64_t size : std::span(output.shape, output.rank))
     if (__builtin_mul_overflow(bytes, size, &bytes))
       fail(DF_OUT_OF_RESOURCES, "output ", quote(output.name), " is too large",
-           arguments.describeSymbols());
+           current->arguments.describeSymbols());
   next.leases[index] = outputPool.borrow(bytes);
   output.data = next.leases[index].getData();
 }

@@ -9,9 +9,14 @@ namespace dropforge::runtime {
 
 /// A run binds the inputs, calls the module's `plan` to check their shapes and size the buffers,
 /// and then calls the module's `run`. Once it has seen its largest shapes, it allocates nothing.
+///
+/// The model's own entry point may have variants, for sizes that break its assumptions. A run takes
+/// the first that passes its shape checks, and starts again if it fails one on the way.
 class EntryPoint : private OutputSink {
 public:
-  EntryPoint(ModuleInstance &instance, const DfEntryPoint &entry);
+  EntryPoint(ModuleInstance &instance, std::span<const DfEntryPoint *const> entries);
+  EntryPoint(ModuleInstance &instance, const DfEntryPoint &entry)
+      : EntryPoint(instance, std::array{&entry}) {}
 
   void run(std::span<const DfTensor> inputs, const DfKey &key);
   /// Runs an entry point whose outputs are all `f64` scalars, and writes those to `results`.
@@ -22,8 +27,14 @@ public:
   OutputPool::Lease takeOutput(size_t index) { return std::move(last.leases[index]); }
 
 private:
+  struct Variant {
+    const DfEntryPoint &entry;
+    Arguments arguments;
+    /// Why it did not serve the last run, unless that was a conflict among its `arguments`.
+    std::optional<FailedShapeCheck> failedCheck = std::nullopt;
+  };
+
   struct Outputs {
-    explicit Outputs(const DfEntryPoint &entry);
     void clear();
 
     std::vector<int64_t> dims; ///< All outputs' shapes, one after another.
@@ -31,16 +42,21 @@ private:
     std::vector<OutputPool::Lease> leases;
   };
 
-  /// Runs the shape checks, finds the outputs' shapes, and reserves the arena.
-  void plan();
+  /// Runs the first variant that serves `inputs`. `placeOutputs` fills `next` once it is planned.
+  void runAnyVariant(std::span<const DfTensor> inputs, const DfKey &key, const auto &placeOutputs);
+  /// Runs the shape checks, finds the outputs' shapes, and reserves the arena. Returns false if a
+  /// check fails.
+  bool plan();
+  /// Fails a run that no variant serves.
+  [[noreturn]] void refuse() const;
   void allocateOutputs();
   void allocate(size_t index);
   std::span<const DfTensor> getTensors() const override { return next.tensors; }
   const DfTensor &resize(size_t index, const int64_t *shape) override;
 
   ModuleInstance &instance;
-  const DfEntryPoint &entry;
-  Arguments arguments;
+  std::vector<Variant> variants;
+  Variant *current = nullptr;
   OutputPool outputPool;
   /// The last run's outputs stay alive during the next run, which may take them as inputs.
   Outputs last, next;

@@ -135,8 +135,7 @@ void HostServices::deliver(int64_t output, const void *data, const int64_t *shap
 }
 
 void HostServices::failShapeCheck(int64_t index, int64_t lhs, int64_t rhs) {
-  fail(DF_RUN_FAILED, descriptor.shape_checks[index], ", but they are ", lhs, " and ", rhs,
-       arguments.describeSymbols());
+  throw FailedShapeCheck{index, std::pair(lhs, rhs)};
 }
 
 void HostServices::checkFaults() {

@@ -21,6 +21,14 @@ public:
   virtual const DfTensor &resize(size_t index, const int64_t *shape) = 0;
 };
 
+/// A shape check that does not hold. `HostServices` throws it as it is, since another variant of
+/// the model may serve the run.
+struct FailedShapeCheck {
+  int64_t index;
+  /// The two sizes that it compared, if it was made in the middle of the run.
+  std::optional<std::pair<int64_t, int64_t>> sides = std::nullopt;
+};
+
 /// Lives for one run.
 class HostServices {
 public:

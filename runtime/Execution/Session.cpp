@@ -9,7 +9,7 @@
 namespace dropforge::runtime {
 
 Session::Session(std::shared_ptr<const Module> module, const DeviceOptions &options)
-    : instance(std::move(module), options), main(instance, instance.getModule().getMain()) {
+    : instance(std::move(module), options), main(instance, instance.getModule().getVariants()) {
   drawSeed();
 }
 

@@ -35,6 +35,11 @@ public:
   bool isForGpu() const { return *descriptor->gpu_architecture != '\0'; }
   /// The entry point that computes the model's outputs.
   const DfEntryPoint &getMain() const { return *descriptor->entry_points[0]; }
+  /// The entry points that compute the model, of which `getMain` is the first.
+  std::span<const DfEntryPoint *const> getVariants() const {
+    return {descriptor->entry_points,
+            descriptor->training ? 1 : size_t(descriptor->entry_point_count)};
+  }
   const DfEntryPoint &getEntryPoint(std::string_view name) const;
   /// A hash by which ranks check that they have the same module.
   uint64_t getFingerprint() const;

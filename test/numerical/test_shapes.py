@@ -89,11 +89,11 @@ def test_a_slice_of_a_table_bounds_the_length():
         session.run(None, {"x": np.zeros(101, "f")})
 
 
-def test_symbols_that_are_broadcast_together_must_be_equal():
+def test_symbols_that_are_broadcast_together_must_be_equal_or_one():
     session = open_session("(float[a] x, float[b] y) => (float[] z) { z = Add(x, y) }")
     assert session.run(None, {"x": np.ones(2, "f"), "y": np.ones(2, "f")})[0].tolist() == [2, 2]
-    with pytest.raises(dropforge.Error, match=r"requires b == a \(a = 2, b = 1\)"):
-        session.run(None, {"x": np.ones(2, "f"), "y": np.ones(1, "f")})
+    with pytest.raises(dropforge.Error, match=r"a == b or a == 1 or b == 1 \(a = 2, b = 3\)"):
+        session.run(None, {"x": np.ones(2, "f"), "y": np.ones(3, "f")})
 
 
 def test_a_reshape_must_divide_evenly():

@@ -26,7 +26,9 @@ def OutlineKernels : CountingPass<"df-outline-kernels"> {
     Requires: the memory is planned.
 
     Ensures: each `df.fused` is a `df.launch` of a private function on tensors.
-    Equal groups share one function, so repeated layers are compiled once.
+    Equal groups share one function, so repeated layers are compiled once. So do
+    groups that differ only in the names of their sizes. Their function has symbols
+    of its own, which a `df.bind` sets before each launch.
   }];
   let statistics = [Statistic<"numLaunches", "launches", "Fused groups that became launches">];
   let dependentDialects = ["::dropforge::DropforgeDialect", "::mlir::func::FuncDialect"];

@@ -21,6 +21,9 @@ constexpr StringLiteral defaultAttrName = "df.default"; ///< On an optional argu
 constexpr StringLiteral writesAttrName = "df.writes";   ///< On a result that is state.
 constexpr StringLiteral fusionAttrName = "df.fusion";   ///< On an op.
 constexpr StringLiteral slotsAttrName = "df.slots";     ///< On a planned function.
+/// On a function that computes the model for inputs which `@main` does not serve, and on the bodies
+/// of its loops. A run tries `@main` and then each such variant, until one passes its shape checks.
+constexpr StringLiteral variantAttrName = "df.variant";
 /// On a constant that may yet become a parameter, while the importer chooses those.
 constexpr StringLiteral tracedAttrName = "df.traced";
 
@@ -31,6 +34,9 @@ constexpr int64_t bufferAlignment = 64;
 FailureOr<Mode> getMode(ModuleOp module);
 /// Emits an error if the module has no `@main`.
 FailureOr<func::FuncOp> getMain(ModuleOp module);
+
+/// Whether `op` is a variant of `@main`, or is part of one.
+bool isInVariant(Operation *op);
 
 /// The functions that the runtime calls, with `@main` first.
 SmallVector<func::FuncOp> getEntryPoints(ModuleOp module);

@@ -1,7 +1,7 @@
 // Symbolic integers: tensor dimensions, and the index expressions built from them.
 //
 // A `Dim` is a constant plus a sum of terms, and a term is a coefficient times a product of atoms.
-// An atom is a symbol, a loop variable, or a `floordiv`, `min` or `max` that did not simplify:
+// An atom is a symbol, a loop variable, or a function such as `floordiv` that did not simplify:
 //
 //     2*batch*seq + floordiv(height + 1, 2) + 3
 //     ^^^^^^^^^^^   ^^^^^^^^^^^^^^^^^^^^^^^   ^
@@ -74,7 +74,16 @@ private:
 
 /// A variable of the polynomial: a symbol, a loop variable, or a function that does not simplify.
 struct Atom {
-  enum Kind : uint8_t { Symbol, Index, DataDependentSize, DataDependentValue, FloorDiv, Min, Max };
+  enum Kind : uint8_t {
+    Symbol,
+    Index,
+    DataDependentSize,
+    DataDependentValue,
+    FloorDiv,
+    Min,
+    Max,
+    Broadcast
+  };
 
   Kind kind;
   std::string name; ///< Of a symbol or an index.
@@ -101,6 +110,8 @@ Dim ceilDiv(const Dim &numerator, const Dim &divisor);
 Dim mod(const Dim &numerator, const Dim &divisor);
 Dim min(const Dim &lhs, const Dim &rhs);
 Dim max(const Dim &lhs, const Dim &rhs);
+/// The size that two axes broadcast to: the one that is not 1. If neither is, they must be equal.
+Dim broadcast(const Dim &lhs, const Dim &rhs);
 
 /// True only if the comparison can be proved for all values of the symbols.
 bool isKnownNonNegative(const Dim &dim);
@@ -112,6 +123,9 @@ using Shape = SmallVector<Dim, 4>;
 llvm::hash_code hash_value(const Dim &dim);
 inline llvm::hash_code hash_value(const Shape &shape) { return llvm::hash_combine_range(shape); }
 raw_ostream &operator<<(raw_ostream &os, const Dim &dim);
+
+/// The sizes that `dim` is the `broadcast` of, in order, or else `dim` itself.
+Shape getBroadcastSizes(const Dim &dim);
 
 Dim product(ArrayRef<Dim> dims);
 inline bool isDataDependent(ArrayRef<Dim> dims) {

@@ -54,6 +54,8 @@ public:
   Value remainder(Value lhs, Value rhs);
   /// Clamps `index` to [0, size).
   Value clampIndex(Value index, const Dim &size);
+  /// Counts a negative `index` from the end of an axis of `size`.
+  Value wrapIndex(Value index, const Dim &size);
   /// Whether `index` lies in [0, size).
   Value isIndex(Value index, const Dim &size);
   // Arithmetic with a number as `rhs`.
@@ -89,6 +91,8 @@ public:
   Value toIndices(Value input) { return cast(input, builder.getI64Type()); }
 
   Value broadcast(Value input, ArrayRef<Dim> shape);
+  /// Broadcasts the symbolic axes that turn out to have size 1.
+  Value stretch(Value input, ArrayRef<Dim> shape);
   Value reshape(Value input, ArrayRef<Dim> shape);
   /// Merges the axes from `axis` on into one.
   Value flattenFrom(Value input, int64_t axis);

@@ -24,9 +24,9 @@ std::strong_ordering compareFactors(const Term &lhs, const Term &rhs) {
 
 void printName(raw_ostream &os, StringRef name) {
   auto isWordCharacter = [](char c) { return llvm::isAlnum(c) || c == '_'; };
-  bool isPlain = !name.empty() && !llvm::isDigit(name.front()) &&
-                 llvm::all_of(name, isWordCharacter) &&
-                 !llvm::is_contained({"floordiv", "min", "max", "size", "value"}, name);
+  bool isPlain =
+      !name.empty() && !llvm::isDigit(name.front()) && llvm::all_of(name, isWordCharacter) &&
+      !llvm::is_contained({"floordiv", "min", "max", "broadcast", "size", "value"}, name);
   if (isPlain) {
     os << name;
     return;
@@ -52,7 +52,8 @@ void printAtom(raw_ostream &os, const Atom &atom) {
     return printName(os, atom.name);
   const char *function = atom.kind == Atom::FloorDiv ? "floordiv"
                          : atom.kind == Atom::Min    ? "min"
-                                                     : "max";
+                         : atom.kind == Atom::Max    ? "max"
+                                                     : "broadcast";
   os << function << '(' << atom.lhs << ", " << atom.rhs << ')';
 }
 
@@ -145,6 +146,8 @@ Dim Dim::substitute(function_ref<std::optional<Dim>(const Dim &)> replace) const
       return original;
     if (atom->kind == Atom::FloorDiv)
       return floorDiv(lhs, rhs.isStatic() ? max(rhs, 1) : rhs);
+    if (atom->kind == Atom::Broadcast)
+      return broadcast(lhs, rhs);
     return atom->kind == Atom::Min ? min(lhs, rhs) : max(lhs, rhs);
   };
   Dim result = constant;

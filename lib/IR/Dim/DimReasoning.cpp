@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <set>
 
 namespace dropforge {
 namespace {
@@ -70,8 +71,8 @@ private:
         return atom->kind != Atom::DataDependentValue;
       if (atom->kind == Atom::FloorDiv)
         return prove(atom->lhs);
-      return atom->kind == Atom::Min ? prove(atom->lhs) && prove(atom->rhs)
-                                     : prove(atom->lhs) || prove(atom->rhs);
+      return atom->kind == Atom::Max ? prove(atom->lhs) || prove(atom->rhs)
+                                     : prove(atom->lhs) && prove(atom->rhs);
     });
   }
 
@@ -176,6 +177,29 @@ Dim max(const Dim &lhs, const Dim &rhs) {
   if (isKnownLessOrEqual(lhs, rhs))
     return rhs;
   return makeAtom(Atom::Max, std::max(lhs, rhs), std::min(lhs, rhs));
+}
+
+Shape getBroadcastSizes(const Dim &dim) {
+  const Atom *atom = dim.getAsAtom();
+  if (!atom || atom->kind != Atom::Broadcast)
+    return {dim};
+  Shape sizes = getBroadcastSizes(atom->lhs);
+  sizes.push_back(atom->rhs);
+  return sizes;
+}
+
+// The canonical form is a chain over the sorted sizes, so it does not depend on their grouping.
+Dim broadcast(const Dim &lhs, const Dim &rhs) {
+  std::set<Dim> sizes;
+  for (const Dim &side : {lhs, rhs})
+    llvm::copy(getBroadcastSizes(side), std::inserter(sizes, sizes.end()));
+  Dim result = 1;
+  for (const Dim &size : sizes) {
+    if (size != 1 && size.isStatic())
+      return size;
+    result = result == 1 ? size : makeAtom(Atom::Broadcast, result, size);
+  }
+  return result;
 }
 
 bool isKnownNonNegative(const Dim &dim) { return SignProver().prove(dim); }

@@ -11,15 +11,16 @@ ParseResult parseCall(AsmParser &parser, StringRef function, Dim &result) {
     return failure();
   if (function == "floordiv" && isKnownLessOrEqual(rhs, 0))
     return parser.emitError(location, "a divisor must be positive, but is ") << rhs.str();
-  result = function == "min"   ? min(lhs, rhs)
-           : function == "max" ? max(lhs, rhs)
-                               : floorDiv(lhs, rhs);
+  result = function == "min"         ? min(lhs, rhs)
+           : function == "max"       ? max(lhs, rhs)
+           : function == "broadcast" ? broadcast(lhs, rhs)
+                                     : floorDiv(lhs, rhs);
   return success();
 }
 
 mlir::OptionalParseResult parseOptionalFactor(AsmParser &parser, Dim &factor) {
   if (StringRef function;
-      succeeded(parser.parseOptionalKeyword(&function, {"floordiv", "min", "max"})))
+      succeeded(parser.parseOptionalKeyword(&function, {"floordiv", "min", "max", "broadcast"})))
     return parseCall(parser, function, factor);
   if (StringRef kind; succeeded(parser.parseOptionalKeyword(&kind, {"size", "value"}))) {
     std::string name;

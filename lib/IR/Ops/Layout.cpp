@@ -39,6 +39,16 @@ LogicalResult BroadcastOp::canonicalize(BroadcastOp op, PatternRewriter &rewrite
   return success();
 }
 
+LogicalResult StretchOp::verify() {
+  auto fits = [](const Dim &size, const Dim &target) { return size == target || !size.isStatic(); };
+  Shape from = getShape(getInput()), to = getShape(getResult());
+  if (!llvm::equal(from, to, fits))
+    return emitOpError() << "cannot stretch " << toString(from) << " to " << toString(to);
+  return success();
+}
+
+OpFoldResult StretchOp::fold(FoldAdaptor) { return foldChain(*this); }
+
 LogicalResult ReshapeOp::verify() {
   if (getElementCount(getInput()) != getElementCount(getResult()))
     return emitOpError() << "turns " << getElementCount(getInput()).str() << " elements into "
@@ -101,7 +111,8 @@ bool isMatrixTranspose(Operation *op) {
          llvm::is_sorted(transpose.getPermutation().drop_back());
 }
 
-static const RegisterOps<BroadcastOp, ReshapeOp, RebindOp, BitcastOp, TransposeOp> registration;
+static const RegisterOps<BroadcastOp, StretchOp, ReshapeOp, RebindOp, BitcastOp, TransposeOp>
+    registration;
 
 } // namespace dropforge
 

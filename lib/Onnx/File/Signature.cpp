@@ -82,6 +82,7 @@ public:
       withTensorName("input", input.name(), [&] { readInput(input); });
     for (ModelInput &input : signature.inputs)
       withTensorName("input", input.name, [&] { applySizes(input); });
+    separateNamesakes();
     return std::move(signature);
   }
 
@@ -160,13 +161,17 @@ private:
   }
 
   /// Replaces an input's `declared` shape with the `given` one, which must fit it. A symbol that
-  /// gets a size this way has that size in the other inputs too.
+  /// gets a size this way has that size in the other inputs too, unless they are given their own.
   void fixShape(std::optional<Shape> &declared, ArrayRef<int64_t> given) {
     Shape shape = llvm::to_vector_of<Dim, 4>(given);
     bool fits = !declared || declared->size() == given.size();
-    for (auto [dim, size] : llvm::zip(declared.value_or(shape), given))
-      fits &= dim.isStatic() ? dim == size
-                             : sizes.try_emplace(dim.getAsAtom()->name, size).first->second == size;
+    for (auto [dim, size] : llvm::zip(declared.value_or(shape), given)) {
+      const Atom *symbol = dim.getAsAtom();
+      if (symbol)
+        sizes.try_emplace(symbol->name, size);
+      fits &= symbol ? !options.dims.contains(symbol->name) || options.dims.at(symbol->name) == size
+                     : dim == size;
+    }
     if (!fits)
       refuse(DiagnosticCode::InvalidOption, "the shape {0} does not match {1}", toString(shape),
              toString(substituteSizes(declared.value_or(shape))));
@@ -184,6 +189,27 @@ private:
     Shape shape = substituteSizes(getShape(input.type));
     checkShape(shape, input.type.getElementType());
     input.type = getTensorType(shape, input.type.getElementType());
+  }
+
+  /// ONNX says that axes of one name are equal, but ONNX Runtime does not hold a file to that, and
+  /// exporters are often told one name for unrelated axes. So the general types give each axis
+  /// after the first of a name the symbol that it would have had without one.
+  void separateNamesakes() {
+    std::set<Dim> taken, seen;
+    for (const ModelInput &input : signature.inputs)
+      llvm::copy(getShape(input.type), std::inserter(taken, taken.end()));
+    for (ModelInput &input : signature.inputs) {
+      Shape shape = getShape(input.type);
+      for (auto [axis, size] : llvm::enumerate(shape)) {
+        if (size.isStatic() || seen.insert(size).second)
+          continue;
+        Dim own = readDim({}, input.name, axis);
+        while (!taken.insert(own).second)
+          own = Dim::symbol(own.getAsAtom()->name + "_");
+        signature.namesakes[own] = std::exchange(size, own);
+      }
+      input.generalType = getTensorType(shape, input.type.getElementType());
+    }
   }
 
   MLIRContext *context;

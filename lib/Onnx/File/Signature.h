@@ -4,6 +4,7 @@
 #ifndef DROPFORGE_LIB_ONNX_FILE_SIGNATURE_H
 #define DROPFORGE_LIB_ONNX_FILE_SIGNATURE_H
 
+#include "dropforge/IR/Dim.h"
 #include "lib/Onnx/File/TensorReader.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -15,6 +16,8 @@ struct ModelInput {
   RankedTensorType type;
   /// The initializer of the same name, if there is one. It makes the input optional.
   std::optional<HostTensor> defaultValue;
+  /// `type` in a general variant, where each symbolic axis has a symbol of its own.
+  RankedTensorType generalType = nullptr;
 };
 
 /// The tensors that the model's graph starts from.
@@ -28,6 +31,8 @@ struct Signature {
   llvm::StringSet<> sequences;
   /// The names of the initializers that `ImportOptions::weights` replaced.
   std::vector<std::string> replaced;
+  /// For each symbol that only the general types have, the file's symbol for its axis.
+  std::map<Dim, Dim> namesakes;
 };
 
 /// Refuses options that name a dimension or an input which `graph` does not have.

@@ -49,6 +49,7 @@ void registerSelectionOps(OpRegistry &registry);
 void registerSequenceOps(OpRegistry &registry);
 void registerSignalOps(OpRegistry &registry);
 void registerSlicingOps(OpRegistry &registry);
+void registerSplittingOps(OpRegistry &registry);
 void registerWithdrawnOps(OpRegistry &registry);
 
 } // namespace dropforge

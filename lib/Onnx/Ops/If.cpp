@@ -9,6 +9,8 @@
 //     b = while (!condition) { yield else_branch }   // starts from a
 //
 // A loop that does not run returns what it started from, so `b` is the result either way.
+//
+// Branches whose results differ in rank cannot meet again, so each goes into a variant of its own.
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/Elementwise.h"
@@ -103,24 +105,32 @@ private:
   std::array<Outputs, 2> results;
 };
 
+/// Returns the condition's value in this variant, for an If whose branches differ in rank.
+bool chooseBranch(Node &node, Value condition) {
+  // PyTorch exports `squeeze` of a symbolic axis as an If on `size == 1`. Choosing by the size and
+  // not by the boolean lets a run find its variant before any kernel starts.
+  auto comparison = getViewedValue(condition).getDefiningOp<CompareOp>();
+  if (comparison && comparison.getPredicate() == Predicate::Eq) {
+    std::optional<Shape> lhs = matchDims(comparison.getLhs(), node.facts),
+                         rhs = matchDims(comparison.getRhs(), node.facts);
+    if (lhs && rhs)
+      return node.chooseRank(lhs->front(), rhs->front(), 0);
+  }
+  if (node.facts.variant.isOnly)
+    node.refuseNonConstant(
+        condition,
+        "the branches differ in a result's type or rank, so the condition must be constant");
+  return node.chooseRank(node.bindSize(condition), 1, 0, condition);
+}
+
 Outputs convertIf(Node &node) {
   Value condition = toCondition(node, node.getInput(0));
   if (std::optional<double> known = matchSplat(condition))
     return importBody(node, *known != 0 ? "then_branch" : "else_branch", {}, node.getOutputCount());
   if (Branches branches(node); branches.reconcile())
     return branches.build(condition);
-  constexpr StringLiteral rule =
-      "the branches differ in a result's type or rank, so the condition must be ";
-  // PyTorch exports `squeeze` of a symbolic axis as an If on `size == 1`, whose branches differ in
-  // rank. Only one rank can be compiled, so a shape check requires the size not to be 1, as for a
-  // Squeeze without axes, and only the other branch is imported.
-  auto comparison = getViewedValue(condition).getDefiningOp<CompareOp>();
-  if (!comparison || comparison.getPredicate() != Predicate::Eq ||
-      !matchDims(comparison.getLhs(), node.facts) || !matchDims(comparison.getRhs(), node.facts))
-    node.refuseNonConstant(condition, rule + "constant");
-  node.facts.requireUnequal(traceDims(comparison.getLhs(), node.facts)[0],
-                            traceDims(comparison.getRhs(), node.facts)[0], rule + "false");
-  return importBody(node, "else_branch", {}, node.getOutputCount());
+  return importBody(node, chooseBranch(node, condition) ? "then_branch" : "else_branch", {},
+                    node.getOutputCount());
 }
 
 } // namespace

@@ -46,8 +46,7 @@ Outputs convertOneHot(Node &node) {
   Shape shape = getShape(indices);
   shape.insert(shape.begin() + axis,
                node.facts.requireSize(depth, "the depth must not be negative"));
-  indices = graph.select(graph.compare(Predicate::Lt, indices, 0),
-                         graph.add(indices, graph.splatSize(shape[axis], indices)), indices);
+  indices = graph.wrapIndex(indices, shape[axis]);
   Value values =
       node.requireShape(node.getInput(2), {2}, "'values' must be an off and an on value");
   return graph.select(

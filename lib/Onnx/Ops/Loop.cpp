@@ -105,7 +105,7 @@ private:
           // In the body the iteration is below the trip count. Knowing that lets a slice at the
           // iteration's index have a static size.
           if (symbolicTripCount && !hasDataDependentValue(*symbolicTripCount))
-            node.facts.assumeNonNegative(*symbolicTripCount - unrolled - iteration - 1);
+            node.facts.noteNonNegative(*symbolicTripCount - unrolled - iteration - 1);
           Outputs next = readCondition(importIteration(
               node, iteration, getInputs(unrolled + iteration, carried), outputCount));
           next[0] = mayRunIteration(unrolled + iteration + 1, next[0].tensor);

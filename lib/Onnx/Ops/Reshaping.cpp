@@ -40,12 +40,34 @@ void resolveDataDependentSizes(Node &node, ArrayRef<Dim> from, Shape &shape,
       size = facts.requireSize(size + flag * (rest - 1), rule, /*mustName=*/true);
 }
 
+/// Returns the result's size for a symbolic `size` in Reshape's target shape, where 0 stands for
+/// the input's size `own`.
+Dim copyIfZero(Node &node, const Dim &size, const Dim &own, bool infersOne,
+               const std::string &rule) {
+  ShapeFacts &facts = node.facts;
+  std::string reason = rule + ", since a size of 0 would copy the input's";
+  // A size that `own` is the broadcast of is 0 only if `own` is.
+  if (!own.isStatic() && broadcast(size, own) == own)
+    return size;
+  // Unless a size is inferred, or several are 0 at once, a copy changes the number of elements. The
+  // run fails either way, so the usual variant need not leave it to another.
+  if (!infersOne && !size.isDataDependent()) {
+    facts.requireLessOrEqual(min(own, 1), size, reason);
+    return size;
+  }
+  if (facts.assumeLessOrEqual(min(own, 1), size, reason))
+    return size;
+  facts.requireLessOrEqual(0, size, rule);
+  return facts.shorten(max(size, (1 - size) * own));
+}
+
 Outputs convertReshape(Node &node) {
   Value input = node.getInput(0);
   Shape from = getShape(input), shape = node.getDims("shape", 1).value_or(Shape());
   std::string rule = "cannot reshape " + toString(from) + " to " + toString(shape);
   resolveDataDependentSizes(node, from, shape, rule);
   Dim *inferred = nullptr;
+  bool infersOne = llvm::is_contained(shape, -1);
   for (auto [axis, size] : llvm::enumerate(shape)) {
     if (size == -1 && !inferred) {
       inferred = &size;
@@ -55,8 +77,7 @@ Outputs convertReshape(Node &node) {
         refuse("{0}: the input has no axis {1} to copy", rule, axis);
       size = from[axis];
     } else if (!size.isStatic() && !node.getFlag("allowzero") && axis < from.size()) {
-      node.facts.requireLessOrEqual(min(from[axis], 1), size,
-                                    rule + ", since a size of 0 would copy the input's");
+      size = copyIfZero(node, size, from[axis], infersOne, rule);
     }
     node.facts.requireLessOrEqual(0, size, rule);
   }
@@ -88,14 +109,10 @@ Outputs convertSqueeze(Node &node) {
     axes = normalizeAxes(*axes, getRank(input));
   Shape before = getShape(input), after;
   for (auto [axis, size] : llvm::enumerate(before)) {
-    if (axes ? llvm::is_contained(*axes, int64_t(axis)) : size == 1) {
+    if (axes ? llvm::is_contained(*axes, int64_t(axis)) : node.chooseRank(size, 1, axis))
       size = 1;
-      continue;
-    }
-    if (!axes)
-      node.facts.requireUnequal(size, 1,
-                                "without axes, a size of 1 would change the result's rank");
-    after.push_back(size);
+    else
+      after.push_back(size);
   }
   return node.graph.reshape(node.requireShape(input, before, "a squeezed axis must have size 1"),
                             after);

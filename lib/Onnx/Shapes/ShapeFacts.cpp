@@ -3,6 +3,9 @@
 #include "dropforge/IR/Conventions.h"
 #include "dropforge/IR/Ops/Shapes.h"
 #include "lib/Onnx/Refusal.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+#include <numeric>
 
 namespace dropforge {
 
@@ -21,6 +24,12 @@ static int getComplexity(const Dim &dim) {
   if (dim.isDataDependent())
     return !atom || !atom->isVariable() ? 5 : atom->kind == Atom::DataDependentSize ? 4 : 6;
   return dim.isStatic() ? 0 : !atom ? 2 : atom->isVariable() ? 1 : 3;
+}
+
+static int countSymbols(const Dim &dim) {
+  int count = 0;
+  dim.forEachVariable([&](const Atom &) { ++count; });
+  return count;
 }
 
 void ShapeFacts::reserveNames(ArrayRef<Dim> inputSizes) {
@@ -55,6 +64,15 @@ Dim ShapeFacts::requireSize(const Dim &size, const Twine &rule, bool mustName) {
   requireLessOrEqual(0, formula, rule);
   if (mustName ? !formula.isDataDependent() : !hasDataDependentValue(formula))
     return formula;
+  return bindFormula(formula);
+}
+
+Dim ShapeFacts::shorten(const Dim &size) {
+  constexpr int mostSymbols = 24;
+  return countSymbols(size) > mostSymbols || hasDataDependentValue(size) ? bindFormula(size) : size;
+}
+
+Dim ShapeFacts::bindFormula(const Dim &formula) {
   if (auto found = known.names.find(formula); found != known.names.end())
     return resolve(found->second);
   Dim symbol = known.names[formula] = makeSymbol();
@@ -77,7 +95,9 @@ Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) 
     return simple;
   if (isKnownLess(simple, complex) || isKnownLess(complex, simple))
     refuse("{0}: {1} is not {2}", rule.str(), simple.str(), complex.str());
-  if (getComplexity(complex) < getComplexity(simple))
+  if (getComplexity(complex) < getComplexity(simple) ||
+      (getComplexity(complex) == getComplexity(simple) &&
+       getBroadcastSizes(complex).size() < getBroadcastSizes(simple).size()))
     std::swap(simple, complex);
   if (!known.equalities.insert({simple, complex}).second)
     return simple;
@@ -97,8 +117,123 @@ Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) 
 }
 
 void ShapeFacts::requireUnequal(const Dim &lhs, const Dim &rhs, const Twine &rule) {
-  if (!isLess(lhs, rhs) && !isLess(rhs, lhs))
-    emitShapeCheck(Predicate::Ne, lhs, rhs, rule);
+  if (isUnequal(lhs, rhs))
+    return;
+  emitShapeCheck(Predicate::Ne, lhs, rhs, rule);
+  known.inequalities.insert({lhs, rhs});
+}
+
+bool ShapeFacts::isUnequal(const Dim &lhs, const Dim &rhs) const {
+  // An even number is not 1: no sum of terms is a number that their coefficients' GCD leaves over.
+  Dim difference = lhs - rhs;
+  int64_t divisor = 0;
+  for (const Term &term : difference.getTerms())
+    divisor = std::gcd(divisor, term.coefficient == INT64_MIN ? 1 : term.coefficient);
+  return (divisor > 1 && difference.getConstantTerm() % divisor != 0) ||
+         known.inequalities.contains({lhs, rhs}) || isLess(lhs, rhs) || isLess(rhs, lhs);
+}
+
+bool ShapeFacts::mayStretch(const Dim &size, const Dim &target) const {
+  if (isUnequal(size, 1))
+    return false;
+  // Find the sizes that are 1 whenever `size` is, and see whether they make `target` 1 too.
+  Shape ones = {size};
+  for (size_t next = 0; next < ones.size(); ++next) {
+    Dim one = ones[next];
+    const Atom *atom = one.getAsAtom();
+    if (atom && atom->kind == Atom::Broadcast)
+      ones.append({atom->lhs, atom->rhs});
+    else if (atom && atom->kind == Atom::Min && (isLess(1, atom->lhs) || isLess(1, atom->rhs)))
+      ones.push_back(isLess(1, atom->lhs) ? atom->rhs : atom->lhs);
+  }
+  auto toOne = [&](const Dim &part) {
+    return llvm::is_contained(ones, part) ? std::optional<Dim>(1) : std::nullopt;
+  };
+  return !toOne(target) && target.substitute(toOne) != 1;
+}
+
+bool ShapeFacts::requireStretch(const Dim &given, const Dim &wanted, const Twine &rule) {
+  Dim size = resolve(given), target = resolve(wanted);
+  if (!mayStretch(size, target)) {
+    requireEqual(size, target, rule);
+    return false;
+  }
+  // Even the usual variant stretches a data-dependent size, which is often 1. A run that failed an
+  // assumption about one would have to start again.
+  if (!variant.isGeneral && (!size.isDataDependent() || target.isDataDependent())) {
+    assumeEqual(size, target, rule);
+    return false;
+  }
+  if (known.stretches.insert({size, target}).second)
+    emitShapeCheck(Predicate::Eq, size, target, rule, size);
+  return true;
+}
+
+Dim ShapeFacts::requireBroadcast(const Dim &lhs, const Dim &rhs, const Twine &rule) {
+  Dim left = resolve(lhs), right = resolve(rhs);
+  if (left == 1 || right == 1 || left == right)
+    return left == 1 ? right : left;
+  bool stretchesLeft = mayStretch(left, right), stretchesRight = mayStretch(right, left);
+  if (!stretchesLeft && !stretchesRight)
+    return requireEqual(left, right, rule);
+  if (!variant.isGeneral && left.isDataDependent() == right.isDataDependent())
+    return assumeEqual(left, right, rule);
+  if (!variant.isGeneral && (left.isDataDependent() ? stretchesRight : stretchesLeft)) {
+    llvm::SaveAndRestore assuming(isAssuming, true);
+    variant.hasAssumptions = true;
+    auto [size, target] = left.isDataDependent() ? std::pair(left, right) : std::pair(right, left);
+    requireStretch(size, target, rule);
+    return resolve(target);
+  }
+  Dim both = resolve(broadcast(left, right));
+  if (!stretchesLeft || !stretchesRight || both == left || both == right) {
+    auto [size, target] = !stretchesRight || (stretchesLeft && both == right)
+                              ? std::pair(left, right)
+                              : std::pair(right, left);
+    requireStretch(size, target, rule);
+    return resolve(target);
+  }
+  if (!known.stretches.contains({left, both}) || !known.stretches.contains({right, both}))
+    emitShapeCheck(Predicate::Eq, left, right, rule, {left, right});
+  both = shorten(both);
+  known.stretches.insert({{left, both}, {right, both}});
+  return both;
+}
+
+Dim ShapeFacts::assumeEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) {
+  llvm::SaveAndRestore assuming(isAssuming, true);
+  variant.hasAssumptions = true;
+  return requireEqual(lhs, rhs, rule);
+}
+
+bool ShapeFacts::assumeLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) {
+  Dim low = resolve(lhs), high = resolve(rhs);
+  if (isLessOrEqual(low, high))
+    return true;
+  if (variant.isGeneral || isLess(high, low))
+    return false;
+  llvm::SaveAndRestore assuming(isAssuming, true);
+  variant.hasAssumptions = true;
+  requireLessOrEqual(low, high, rule);
+  return true;
+}
+
+bool ShapeFacts::chooseRank(const Dim &lhs, const Dim &rhs, const RankChoice &choice) {
+  constexpr StringLiteral rule =
+      "the rank of its result depends on the run, and the module has another";
+  Dim left = resolve(lhs), right = resolve(rhs);
+  if (left == right || isUnequal(left, right))
+    return left == right;
+  if (llvm::none_of(variant.choices,
+                    [&](const RankChoice &own) { return own.name == choice.name; }))
+    variant.choices.push_back(choice);
+  llvm::SaveAndRestore assuming(isAssuming, true);
+  bool isEqual = variant.taken.contains(choice.name);
+  if (isEqual)
+    requireEqual(left, right, rule);
+  else
+    requireUnequal(left, right, rule);
+  return isEqual;
 }
 
 void ShapeFacts::requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) {
@@ -110,10 +245,10 @@ void ShapeFacts::requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine 
   if (isKnownLess(high, low))
     refuse("{0}: {1} is more than {2}", rule.str(), low.str(), high.str());
   emitShapeCheck(Predicate::Le, low, high, rule);
-  assumeNonNegative(high - low);
+  noteNonNegative(high - low);
 }
 
-void ShapeFacts::assumeNonNegative(const Dim &size) {
+void ShapeFacts::noteNonNegative(const Dim &size) {
   if (!isKnownNonNegative(size))
     known.nonNegative.insert(size);
 }
@@ -158,9 +293,11 @@ Dim ShapeFacts::max(const Dim &lhs, const Dim &rhs) const {
 }
 
 void ShapeFacts::emitShapeCheck(Predicate predicate, const Dim &lhs, const Dim &rhs,
-                                const Twine &rule) {
-  RequireOp::create(graph.builder, graph.location, predicate,
-                    DimsAttr::get(graph.builder.getContext(), {lhs, rhs}), rule.str());
+                                const Twine &rule, ArrayRef<Dim> unlessOne) {
+  OpBuilder &builder = graph.builder;
+  RequireOp::create(builder, graph.location, predicate, builder.getAttr<DimsAttr>(Shape{lhs, rhs}),
+                    rule.str(), unlessOne.empty() ? nullptr : builder.getAttr<DimsAttr>(unlessOne),
+                    isAssuming);
 }
 
 } // namespace dropforge

@@ -7,6 +7,9 @@
 // - Otherwise a shape check (`df.require`) is emitted, which fails a run with that message. Nodes
 //   that are imported later may then assume the relation.
 //
+// The `assume` methods are for what ONNX does not ask for, but nearly always holds. Only the usual
+// variant makes such assumptions, as Variant.h explains.
+//
 // In the dialect, equal shapes must have equal types, so knowing that `m == n` is not enough: one
 // of them must replace the other. `resolve` rewrites a size with the equalities known so far, and
 // the importer applies it to each tensor that a node reads.
@@ -19,6 +22,7 @@
 #define DROPFORGE_LIB_ONNX_SHAPES_SHAPEFACTS_H
 
 #include "dropforge/IR/GraphBuilder.h"
+#include "lib/Onnx/Shapes/Variant.h"
 #include "llvm/ADT/ScopeExit.h"
 
 #include <map>
@@ -33,7 +37,7 @@ bool hasDataDependentValue(const Dim &dim);
 /// The facts that hold at the builder's insertion point.
 class ShapeFacts {
 public:
-  explicit ShapeFacts(GraphBuilder &graph) : graph(graph) {}
+  ShapeFacts(GraphBuilder &graph, Variant &variant) : variant(variant), graph(graph) {}
 
   /// Returns an object that, when it is destroyed, forgets the facts established meanwhile. A shape
   /// check in a loop or a branch may never run, so it proves nothing outside.
@@ -53,13 +57,28 @@ public:
   /// shape checks, and could not tell that it is not negative. With `mustName`, any data-dependent
   /// formula is bound to one, which keeps the formulas built from it short.
   Dim requireSize(const Dim &size, const Twine &rule, bool mustName = false);
+  /// Returns `size`, which must not be negative, or a symbol bound to it if its formula is long.
+  /// Formulas that spell out a conditional would otherwise grow exponentially along a graph.
+  Dim shorten(const Dim &size);
 
   /// Requires two sizes to be equal, and returns the simpler of their formulas.
   Dim requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
   void requireUnequal(const Dim &lhs, const Dim &rhs, const Twine &rule);
   void requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
+  /// Requires two sizes to be equal or one of them to be 1, and returns the size that they
+  /// broadcast to.
+  Dim requireBroadcast(const Dim &lhs, const Dim &rhs, const Twine &rule);
+  /// Requires `size`, which is not known to be 1, to be `target` or 1. Returns true if only a run
+  /// can tell which, and false if they are now known to be equal.
+  bool requireStretch(const Dim &size, const Dim &target, const Twine &rule);
+
+  /// Whether `lhs <= rhs` holds from here on, by a proof or by an assumption of the usual variant.
+  bool assumeLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
+  /// Whether two sizes are equal in this variant, where that decides a rank.
+  bool chooseRank(const Dim &lhs, const Dim &rhs, const RankChoice &choice);
+
   /// Records, with no shape check, that `size` is not negative.
-  void assumeNonNegative(const Dim &size);
+  void noteNonNegative(const Dim &size);
 
   /// Rewrites `dim` with the equalities that have been required so far.
   Dim resolve(const Dim &dim) const;
@@ -75,12 +94,24 @@ public:
   /// The maximum, which is just one of the operands if the facts order them.
   Dim max(const Dim &lhs, const Dim &rhs) const;
 
+  Variant &variant;
+
 private:
+  /// Returns a data-dependent size that is bound to `formula`.
+  Dim bindFormula(const Dim &formula);
+  bool isUnequal(const Dim &lhs, const Dim &rhs) const;
+  /// Whether `size` can be 1 while `target` is not.
+  bool mayStretch(const Dim &size, const Dim &target) const;
+  /// `requireEqual`, as an assumption of the usual variant.
+  Dim assumeEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
   /// Makes `resolve` replace `atom` with `simpler` from now on.
   void replace(const Dim &atom, const Dim &simpler);
-  void emitShapeCheck(Predicate predicate, const Dim &lhs, const Dim &rhs, const Twine &rule);
+  void emitShapeCheck(Predicate predicate, const Dim &lhs, const Dim &rhs, const Twine &rule,
+                      ArrayRef<Dim> unlessOne = {});
 
   GraphBuilder &graph;
+  /// Whether the shape checks that are emitted now are assumptions.
+  bool isAssuming = false;
   struct {
     /// What `resolve` substitutes for each atom.
     std::map<Dim, Dim> replacements;
@@ -89,7 +120,7 @@ private:
     /// Formulas that are known to be at least 0. `a <= b` is stored as `b - a`.
     std::set<Dim> nonNegative;
     /// The pairs that already have a shape check.
-    std::set<std::pair<Dim, Dim>> equalities;
+    std::set<std::pair<Dim, Dim>> equalities, inequalities, stretches;
   } known;
   /// The symbol names in use, each with the next suffix to try after it.
   llvm::StringMap<int> nameCounts;

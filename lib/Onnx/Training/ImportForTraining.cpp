@@ -4,6 +4,7 @@
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/IR/Ops/State.h"
 #include "lib/Onnx/GraphImporter.h"
+#include "lib/Onnx/ImportVariants.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
 
@@ -72,7 +73,9 @@ void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions 
   model.variables = chooseVariables(module.getLoc(), graph, model.signature, options, tryImport);
   remarkOnFrozen(module.getLoc(), model.variables.frozen);
   ImportedGraph main = importForInference(module, model);
-  importGraph(module, forwardName, model, options);
+  Variant variant;
+  importGraph(module, forwardName, model, options, variant);
+  warnAboutRanks(variant.choices);
   if (auto draws = main.function.getOps<RandomOp>(); !draws.empty())
     emitWarning((*draws.begin()).getLoc())
         << DiagnosticCode::ActiveInInference

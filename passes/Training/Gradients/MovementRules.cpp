@@ -19,6 +19,21 @@ void propagateBroadcast(BroadcastOp op, Value dy, Backpropagation &backward) {
   backward.add(op.getInput(), graph.reshape(graph.reduce(ReduceKind::Sum, dy, axes), from));
 }
 
+/// Adds the gradient along each axis that may be repeated, by a scatter whose indices are either
+/// all different or all 0.
+void propagateStretch(StretchOp op, Value dy, Backpropagation &backward) {
+  GraphBuilder &graph = backward.graph;
+  Shape shape = getShape(op);
+  for (auto [axis, size] : llvm::enumerate(getShape(op.getInput()))) {
+    if (size == shape[axis])
+      continue;
+    Value sources = graph.clampIndex(graph.iota(std::exchange(shape[axis], size), 0), size);
+    dy = graph.scatter(ScatterKind::Add, dy, graph.filled(0, shape, getElementType(dy)), sources,
+                       int64_t(axis));
+  }
+  backward.add(op.getInput(), dy);
+}
+
 void propagateReshape(ReshapeOp op, Value dy, Backpropagation &backward) {
   backward.add(op.getInput(), backward.graph.reshape(dy, getShape(op.getInput())));
 }
@@ -85,6 +100,7 @@ void propagateGather(GatherOp op, Value dy, Backpropagation &backward) {
 } // namespace
 
 static const RegisterGradient<BroadcastOp, propagateBroadcast> broadcastGradient;
+static const RegisterGradient<StretchOp, propagateStretch> stretchGradient;
 static const RegisterGradient<ReshapeOp, propagateReshape> reshapeGradient;
 static const RegisterGradient<RebindOp, propagateRebind> rebindGradient;
 static const RegisterGradient<TransposeOp, propagateTranspose> transposeGradient;

@@ -13,6 +13,17 @@ def DF_BroadcastOp : DF_MovementOp<"broadcast", "Broadcast"> {
   let hasCanonicalizeMethod = 1;
 }
 
+def DF_StretchOp : DF_MovementOp<"stretch", "Injective"> {
+  let summary = "Repeat a tensor along the symbolic axes that turn out to have size 1";
+  let description = [{
+    A broadcast that only the run can decide. Where the two shapes differ, an
+    earlier `df.require` fails the run unless the input's size is the result's, or 1.
+
+        df.require rows eq seq unless_one [rows], "the mask must broadcast"
+        %y = df.stretch %x : tensor<?xf32, #df.dims<rows>> -> tensor<?xf32, #df.dims<seq>>
+  }];
+}
+
 def DF_ReshapeOp : DF_MovementOp<"reshape", "Elementwise"> {
   let summary = "The same elements, in the same order, under another shape";
   let description = [{

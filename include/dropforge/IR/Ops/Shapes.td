@@ -9,14 +9,29 @@ def DF_RequireOp : DF_Op<"require"> {
     If the comparison is false the run fails with `message`. That happens before
     any kernel runs, unless a side is data-dependent or the op is in a loop.
 
+    The check also holds if any size in `unless_one` is 1, as broadcasting allows.
+    An `assumed` fact is one that ONNX does not ask for, so another variant of the
+    model may serve a run that fails it.
+
         df.require seq le 512, "the slice must fit"
+        df.require rows eq seq unless_one [rows], "the mask must broadcast"
   }];
-  let arguments = (ins DF_Predicate:$predicate, DF_DimsAttr:$sides, StrAttr:$message);
-  let assemblyFormat = "custom<Comparison>($predicate, $sides) `,` $message attr-dict";
+  let arguments = (ins DF_Predicate:$predicate, DF_DimsAttr:$sides, StrAttr:$message,
+                       OptionalAttr<DF_DimsAttr>:$unless_one, UnitAttr:$assumed);
+  let builders = [OpBuilder<(ins "Predicate":$predicate, "DimsAttr":$sides, "StringRef":$message), [{
+    build($_builder, $_state, predicate, sides, message, /*unless_one=*/nullptr);
+  }]>];
+  let assemblyFormat = [{
+    custom<Comparison>($predicate, $sides) (`unless_one` custom<DimList>($unless_one)^)?
+    `,` $message attr-dict
+  }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     Dim getLhs() { return getSides().getDims()[0]; }
     Dim getRhs() { return getSides().getDims()[1]; }
+    ArrayRef<Dim> getStretchedSizes() {
+      return getUnlessOneAttr() ? getUnlessOneAttr().getDims() : ArrayRef<Dim>();
+    }
   }];
 }
 

@@ -179,8 +179,7 @@ Outputs convertGatherBlockQuantized(Node &node) {
   Value table = readTable(node), indices = node.getIndexInput(1);
   int64_t axis = normalizeAxis(node.getInt("gather_axis"), getRank(table));
   Dim size = getShape(table)[axis];
-  indices = graph.select(graph.compare(Predicate::Lt, indices, 0),
-                         graph.add(indices, graph.splatSize(size, indices)), indices);
+  indices = graph.wrapIndex(indices, size);
   // Unlike in a Gather, an index that is out of range gives zeros.
   Value rows = graph.gather(table, graph.clampIndex(indices, size), axis);
   Shape perRow = getShape(indices);
