@@ -238,3 +238,18 @@ def test_resize_by_scales_of_the_run():
     for scale in (0, -1, np.nan):
         with pytest.raises(dropforge.Error, match="a scale must be positive"):
             run(model, {"x": normal(2, 3), "s": np.float32([1, scale])})
+
+
+@pytest.mark.usefixtures("target")
+def test_the_phase_of_a_negative_mean_is_pi():
+    """The nodes after the STFT are those that PyTorch exports for `atan2`."""
+    graph = """(float[1, 60] x) => (float[] y) {
+        s = STFT(x, step, , length)  f = Gather<axis=2>(s, first)
+        re, im = Split<axis=-1, num_outputs=2>(f)  q = Div(im, re)  a = Atan(q)
+        up = Add(a, pi)  down = Sub(a, pi)  above = Greater(im, zero)  left = Less(re, zero)
+        turned = Where(above, up, down)  y = Where(left, turned, a) }"""
+    sizes = {"step": np.int64(5), "length": np.int64(20), "first": np.int64(0)}
+    model = parse(graph, pi=np.float32(np.pi), zero=np.float32(0), **sizes)
+    x = np.linspace(-1, 1.1, 60, dtype=np.float32)
+    expected = np.angle(np.lib.stride_tricks.sliding_window_view(x, 20)[::5].sum(1))
+    assert_close(run(model, {"x": x[None]}), [expected.reshape(1, -1, 1)])

@@ -156,6 +156,18 @@ Outputs convertDFT(Node &node) {
   }));
 }
 
+/// Returns the imaginary part of a real signal's `spectrum`, made barely positive at a first
+/// frequency that is negative. PyTorch exports `atan2` in a form that gives -pi for an imaginary
+/// part of exactly 0, where PyTorch itself gives pi. Vocoders such as Kokoro's read that phase, and
+/// are right in ONNX Runtime only through its rounding error.
+Value liftFirstFrequency(GraphBuilder &graph, const Complex &spectrum) {
+  constexpr double belowRounding = 0x1p-60;
+  Value real = spectrum.real;
+  Value isFirst = graph.compare(Predicate::Eq, graph.iota(getShape(real), getRank(real) - 1), 0);
+  return graph.select(graph.both(isFirst, graph.compare(Predicate::Lt, real, 0)),
+                      graph.mul(real, -belowRounding), spectrum.imaginary);
+}
+
 Outputs convertSTFT(Node &node) {
   GraphBuilder &graph = node.graph;
   Value signal = node.getFloatInput(0, 2);
@@ -182,7 +194,11 @@ Outputs convertSTFT(Node &node) {
     return graph.mul(part, graph.cast(window, getElementType(part)));
   });
   Dim count = node.getInt("onesided") ? floorDiv(length, 2) + 1 : length;
-  return writeComplex(node, Fourier(graph, /*isInverse=*/false).transform(x, count));
+  Complex spectrum = Fourier(graph, /*isInverse=*/false).transform(x, count);
+  // ONNX Runtime's first frequency is exactly real only if the length is a power of two.
+  if (!x.imaginary && length.isStatic() && !llvm::isPowerOf2_64(length.getConstantTerm()))
+    spectrum.imaginary = liftFirstFrequency(graph, spectrum);
+  return writeComplex(node, spectrum);
 }
 
 Outputs convertMelWeightMatrix(Node &node) {

@@ -134,7 +134,7 @@ private:
     length = shape[2];
     // A layer that shares another's KV cache has no keys of its own.
     shape[1] = groups;
-    if (getShape(attention.keys)[2] == 0)
+    if (getShape(attention.keys)[2] == 0 && node.hasInput(PastKey))
       shape[2] = 0;
     for (Value *part : {&attention.keys, &attention.values}) {
       requireSameElementType({attention.queries, *part});
