@@ -253,7 +253,8 @@ def make_runtime_case(op: str, arguments: str, number: int) -> Case:
         "scales_like_x": (16, 1),
     }
     dtype = helper.tensor_dtype_to_np_dtype(number)
-    inputs = {name: np.ones(shape, dtype) for name, shape in like_x.items()} | {
+    inputs: Inputs = {name: np.ones(shape, dtype) for name, shape in like_x.items()}
+    inputs |= {
         "scale": np.ones((), np.float32),
         "one_scale": np.ones(1, np.float32),
         "scales": np.ones((16, 1), np.float32),
