@@ -8,6 +8,7 @@
 #include "lib/Onnx/File/InlineFunctions.h"
 #include "lib/Onnx/Node.h"
 #include "lib/Onnx/OpRegistry.h"
+#include "lib/Onnx/Ops/Shared/RaggedAxes.h"
 #include "lib/Onnx/Schema.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
 #include "lib/Onnx/Training/MaskDropout.h"
@@ -145,7 +146,8 @@ private:
     OnnxValue value =
         scope == scopes.rend() ? scopes.front()[name] = readInitializer(name) : scope->at(name);
     if (value.tensor)
-      value.tensor = facts.resolve(value.tensor);
+      for (Value *place : value.getPlaces())
+        *place = facts.resolve(*place);
     // The resolved value is remembered only in the innermost scope. For a name of an outer one, it
     // was built inside a subgraph, from facts that hold only there.
     if (scope == scopes.rbegin())
@@ -284,19 +286,27 @@ private:
         tracer->noteFold(folded, op.getResult(0));
       op.getResult(0).replaceAllUsesWith(folded);
       for (OnnxValue &output : outputs)
-        llvm::replace(output.getValues(), Value(op.getResult(0)), folded);
+        for (Value *place : output.getPlaces())
+          if (*place == op.getResult(0))
+            *place = folded;
     }
   }
 
   /// Adds the graph output `name` to `results`. A module returns only tensors, so each item of a
-  /// list becomes an output of its own, such as `boxes[0]`.
+  /// list becomes an output of its own, such as `boxes[0]`. A ragged stack becomes two: all
+  /// its items' elements in turn, and their shapes.
   void addResults(StringRef name, SmallVector<Result> &results) {
     OnnxValue value = lookUp(name);
-    if (value.tensor)
+    if (value.sizes) {
+      value = makeRagged(graph, value, llvm::to_vector(llvm::seq(value.getItemRank())));
+      results.push_back(Result::named(value.tensor, name.str() + "[elements]"));
+      results.push_back(Result::named(value.sizes, name.str() + "[shapes]"));
+    } else if (value.tensor) {
       results.push_back(Result::named(value.tensor, name));
-    else if (value.items.empty())
+    } else if (value.items.empty()) {
       results.push_back(
           Result::named(graph.filled(0, {0}, builder.getF32Type()), name.str() + "[]"));
+    }
     for (auto [position, item] : llvm::enumerate(value.items))
       results.push_back(Result::named(item, formatv("{0}[{1}]", name, position).str()));
   }

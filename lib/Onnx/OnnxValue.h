@@ -4,7 +4,7 @@
 #define DROPFORGE_LIB_ONNX_ONNXVALUE_H
 
 #include "dropforge/IR/Support.h"
-#include "mlir/IR/Value.h"
+#include "dropforge/IR/Types.h"
 
 namespace dropforge {
 
@@ -18,27 +18,50 @@ struct OnnxValue {
     Tensor,
     /// A sequence whose length is known at compile time, in `items`. Their shapes may differ.
     List,
-    /// Any other sequence. Its items have one shape, and lie along the first axis of `tensor`.
+    /// Any other sequence. Its items have one rank, and lie along the first axis of `tensor`, as
+    /// Ops/Shared/RaggedAxes.h describes.
     Stack,
   };
 
   OnnxValue(Value tensor = nullptr) : kind(tensor ? Tensor : Absent), tensor(tensor) {}
   static OnnxValue list(ArrayRef<Value> items) { return {List, nullptr, items}; }
-  static OnnxValue stack(Value tensor) { return {Stack, tensor, {}}; }
+  static OnnxValue stack(Value tensor, Value sizes = nullptr, ArrayRef<int64_t> raggedAxes = {}) {
+    OnnxValue value(Stack, tensor, {});
+    value.sizes = sizes;
+    value.raggedAxes.assign(raggedAxes);
+    return value;
+  }
 
   bool isSequence() const { return kind == List || kind == Stack; }
   /// The kind, in words for a message.
   const char *describe() const {
     return isSequence() ? "a sequence" : kind == Tensor ? "a tensor" : "an empty optional";
   }
-  /// The IR values that represent it: `tensor`, the `items`, or none.
-  MutableArrayRef<Value> getValues() {
-    return tensor ? MutableArrayRef(tensor) : MutableArrayRef(items);
+  /// A sequence's number of items.
+  Dim getLength() const {
+    return tensor ? getShape(sizes ? sizes : tensor).front() : int64_t(items.size());
+  }
+  /// The rank of a stack's items.
+  int64_t getItemRank() const { return getRank(tensor) - 1 + int64_t(raggedAxes.size()); }
+
+  /// The fields that hold the IR values which represent it.
+  SmallVector<Value *> getPlaces() {
+    SmallVector<Value *> places(llvm::make_pointer_range(items));
+    llvm::copy_if(std::array{&tensor, &sizes}, std::back_inserter(places),
+                  [](const Value *place) { return bool(*place); });
+    return places;
+  }
+  SmallVector<Value> getValues() {
+    return llvm::map_to_vector(getPlaces(), [](Value *place) { return *place; });
   }
 
   Kind kind;
   Value tensor;
   SmallVector<Value, 0> items;
+  /// For a stack: the axes on which its items may differ in size, in ascending order.
+  SmallVector<int64_t, 0> raggedAxes;
+  /// If there are such axes: each item's sizes on them, as a row of this `i64` matrix.
+  Value sizes;
 
 private:
   OnnxValue(Kind kind, Value tensor, ArrayRef<Value> items)

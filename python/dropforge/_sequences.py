@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
@@ -23,6 +24,10 @@ def assemble_output(
     """The graph's output called `name`, from all of a module's `results`."""
     if name in results:
         return list(results[name]) if is_sequence else results[name]
+    if f"{name}[shapes]" in results:
+        shapes = results[f"{name}[shapes]"]
+        parts = np.split(results[f"{name}[elements]"], shapes.prod(axis=1).cumsum())
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]
     if f"{name}[]" in results and is_optional:
         return None
     items: list[NDArray[Any]] = []

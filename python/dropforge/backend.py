@@ -68,8 +68,6 @@ class PreparedModel(base.BackendRep):
         # What the modules are specialised on: the values of these inputs, and maybe all shapes.
         self._constants: set[str] = set()
         self._fixes_shapes = False
-        # What to specialise on if a run fails, which may be due to an assumption of the compiler.
-        self._fixes_for_runs: set[dropforge.FixIt] = set()
         self._sessions: dict[Hashable, dropforge.Session] = {}
         if all(kind.HasField("tensor_type") for kind in self._types.values()):
             try:
@@ -104,7 +102,7 @@ class PreparedModel(base.BackendRep):
                 arrays = session.run(None, {n: feed[n] for n in feed if n not in self._constants})
                 break
             except dropforge.Error as error:
-                if not self._apply(error.fixes) and not self._apply(self._fixes_for_runs):
+                if not self._apply(error.fixes):
                     raise
         results = dict(zip((spec.name for spec in session.get_outputs()), arrays, strict=True))
         outputs = self._model.graph.output
@@ -156,9 +154,6 @@ class PreparedModel(base.BackendRep):
         constants = {name: array for name, array in feed.items() if name in self._constants}
         model = _with_tensor_inputs(self._model, lengths, feed)
         module = dropforge.compile(model, shapes=shapes, constants=constants, **self._options)
-        for remark in module.remarks:
-            if remark.code == "uniform-sequence":
-                self._fixes_for_runs.update(remark.fixes)
         return dropforge.Session(module, **self._session_options)
 
     def _apply(self, fixes: Iterable[dropforge.FixIt]) -> bool:

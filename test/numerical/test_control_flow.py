@@ -1,27 +1,17 @@
-"""If, Loop, Scan, functions, sequences and optionals."""
+"""If, Loop, Scan, functions and optionals."""
 
 import os
 
 import numpy as np
 import onnx
 import pytest
-from models import assert_close, compare, ints, normal, parse, run, run_onnxruntime
+from models import assert_close, branch, compare, ints, loop, normal, parse, run, run_onnxruntime
 
 import dropforge
 
 pytestmark = pytest.mark.usefixtures("target")
 
 FLAGS = np.array(True), np.array(False)
-
-
-def branch(then, otherwise, output="float[] r"):
-    return f"""If(c) <then_branch = t () => ({output}) {{ {then} }},
-                      else_branch = e () => ({output}) {{ {otherwise} }}>"""
-
-
-def loop(inputs, arguments, results, body):
-    return f"""Loop({inputs}) <body = b (int64 i, bool go, {arguments}) => (bool on, {results})
-        {{ {body} }}>"""
 
 
 @pytest.mark.parametrize(
@@ -158,46 +148,6 @@ def test_a_scan_along_other_axes_and_backwards():
             body = b (float[2] s, float[2] p, float[2] q) => (float[2] t, float[2] o) {
                 m = Mul(s, p)  t = Add(m, q)  o = Mul(t, h) }> }"""
     compare(parse(graph), *({"h": normal(2), "x": normal(2, n), "z": normal(n, 2)} for n in (1, 6)))
-
-
-@pytest.mark.parametrize("count", ["n", "twenty"])
-@pytest.mark.parametrize("join", ["axis=0", "axis=1", "axis=-1, new_axis=1"])
-def test_a_sequence_that_a_loop_builds(count, join):
-    body = "f = Cast<to=1>(i)  m = Mul(x, f)  t = SequenceInsert(s, m)  on = Identity(go)"
-    graph = f"""(float[k, 2] x, int64 n, int64 at) => (float[] y, float[] picked, int64 length) {{
-        empty = SequenceEmpty()
-        all = {loop(f"{count}, , empty", "seq(float[]) s", "seq(float[]) t", body)}
-        more = SequenceInsert(all, x, at)  less = SequenceErase(more, zero)
-        y = ConcatFromSequence<{join}>(less)  picked = SequenceAt(more, at)
-        length = SequenceLength(more) }}"""
-    cases = [(3, 1, 0), (1, 5, -2), (2, 4, 4)]
-    feeds = [{"x": normal(k, 2), "n": np.array(n), "at": np.array(at)} for k, n, at in cases]
-    compare(parse(graph, twenty=np.int64(20), zero=np.int64(0)), *feeds)
-
-
-def test_a_sequence_of_symbolic_length():
-    graph = """(float[2, n] x) => (float[] y) {
-        columns = SplitToSequence<axis=1, keepdims=0>(x)
-        mapped = SequenceMap(columns) <body = b (float[2] c) => (float[2] d) { d = Softmax(c) }>
-        y = ConcatFromSequence<axis=0, new_axis=1>(mapped) }"""
-    compare(parse(graph), {"x": normal(2, 1)}, {"x": normal(2, 7)})
-
-
-def test_branches_that_give_sequences_of_two_lengths():
-    choice = branch("r = SequenceConstruct(x, x)", "r = SequenceEmpty()", "seq(float[]) r")
-    graph = f"""(float[n] x, bool c) => (float[] y) {{
-        s = {choice}  m = Neg(x)  t = SequenceInsert(s, m)  y = ConcatFromSequence<axis=0>(t) }}"""
-    compare(parse(graph), *({"x": normal(3), "c": c} for c in FLAGS))
-
-
-def test_sequences_as_inputs_and_outputs():
-    graph = """(seq(float[3]) xs) => (seq(float[]) ys, seq(float[]) parts, seq(float[]) none) {
-        x = SequenceAt(xs, last)  ys = SequenceInsert(xs, x)  parts = SplitToSequence(x, sizes)
-        none = SequenceEmpty() }"""
-    session = dropforge.Session(dropforge.compile(parse(graph, last=np.int64(-1), sizes=[1, 2])))
-    assert [spec.name for spec in session.get_outputs()] == ["ys", "parts[0]", "parts[1]", "none[]"]
-    xs = normal(2, 3)
-    assert_close(session.run(None, {"xs": xs}), [xs[[0, 1, 1]], xs[1, :1], xs[1, 1:], normal(0)], 0)
 
 
 def with_functions(functions):

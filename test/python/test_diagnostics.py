@@ -17,10 +17,9 @@ LINEAR = "(float[n,9] x) => (float[] y) { y = MatMul(x, w) }"
 WEIGHT_AS_INPUT = parse(LINEAR.replace("x)", "x, float[9,9] w)"), w=normal(9, 9))
 SEQUENCE = parse(
     """(float[9] x, int64 n) => (seq(float[]) y) {
-    empty = SequenceEmpty()
-    y = Loop(n, , empty) <body = b (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) t) {
-        end = Unsqueeze(i, zero)  cut = Slice(x, zero, end)  t = SequenceInsert(s, cut)
-        on = Identity(go) }> }""",
+    first = SequenceConstruct(x)
+    y = Loop(n, , first) <body = b (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) t) {
+        row = Unsqueeze(x, zero)  t = SequenceInsert(s, row)  on = Identity(go) }> }""",
     zero=[0],
 )
 
@@ -102,12 +101,10 @@ def test_a_fix_it_survives_the_rendezvous_of_the_ranks(tmp_path):
     assert command("dropforge-train", *line).stderr.endswith("with --loss\n")
 
 
-def test_a_remark_says_how_to_avoid_a_check_that_a_run_may_fail():
-    module = dropforge.compile(SEQUENCE)
-    (remark,) = module.remarks
-    assert (remark.code, remark.fixes) == ("uniform-sequence", (FixIt("constants", ("n",)),))
-    with pytest.raises(dropforge.Error, match="compiled with a constant for 'n'"):
-        dropforge.Session(module).run(None, {"x": normal(9), "n": np.array(3)})
+def test_a_sequence_of_several_ranks_needs_a_constant_length():
+    assert refusal(SEQUENCE).fixes == (FixIt("constants", ("n",)),)
+    (y,) = backend.run_model(SEQUENCE, [normal(9), np.array(2)])
+    assert [item.shape for item in y] == [(9,), (1, 9), (1, 9)]
 
 
 def test_a_fix_it_has_the_exact_name_that_a_message_must_escape():

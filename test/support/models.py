@@ -33,6 +33,16 @@ def parse(graph, opset=21, **weights):
     return model
 
 
+def branch(then, otherwise, output="float[] r"):
+    return f"""If(c) <then_branch = t () => ({output}) {{ {then} }},
+                      else_branch = e () => ({output}) {{ {otherwise} }}>"""
+
+
+def loop(inputs, arguments, results, body):
+    return f"""Loop({inputs}) <body = b (int64 i, bool go, {arguments}) => (bool on, {results})
+        {{ {body} }}>"""
+
+
 def normal(*shape, seed=0, dtype=np.float32):
     """Standard normal values, which depend only on the seed and the shape."""
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)

@@ -148,6 +148,18 @@ def test_a_recurrent_layer_inside_a_loop():
     assert len(check_gradients(nodes, weights, "double[n] x", [{"n": 2}])) == 4
 
 
+def test_a_loop_over_parts_of_different_sizes():
+    nodes = """
+        p = MatMul(x, w)  parts = SplitToSequence(p, two)  n = SequenceLength(parts)
+        total = Loop(n, , h) <body = b (int64 i, bool go, double[] s) => (bool on, double[] t) {
+            part = SequenceAt(parts, i)  e = Tanh(part)  m = ReduceMean(e, zero)  z = Mul(s, m)
+            t = Add(z, s)  on = Identity(go) }>
+        more = SequenceInsert(parts, a, n)  all = ConcatFromSequence<axis=0>(more)
+        y = Mul(all, total)"""
+    weights = {"w": (3, 2), "h": (1, 2), "a": (3, 2), "two": np.int64(2), "zero": ints(0)}
+    assert len(check_gradients(nodes, weights, "double[n, 3] x", [{"n": 5}])) == 3
+
+
 def test_a_loop_whose_shapes_change_has_no_gradient():
     graph = """(int64 n) => (float[] y) {
         y = Loop(n, , a) <body = b (int64 i, bool go, float[] s) => (bool on, float[] t) {

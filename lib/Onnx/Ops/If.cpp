@@ -16,6 +16,7 @@
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "lib/Onnx/Ops/Converters.h"
 #include "lib/Onnx/Ops/Shared/LoopBuilder.h"
+#include "lib/Onnx/Ops/Shared/RaggedAxes.h"
 #include "lib/Onnx/Ops/Shared/StackedSequence.h"
 #include "lib/Onnx/Ops/Shared/Subgraph.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
@@ -38,11 +39,13 @@ public:
   bool reconcile() {
     for (auto [onTrue, onFalse] : llvm::zip(results[0], results[1])) {
       if (onTrue.isSequence() && onFalse.isSequence() &&
-          (onTrue.kind != onFalse.kind || onTrue.items.size() != onFalse.items.size())) {
+          (onTrue.tensor || onFalse.tensor || onTrue.items.size() != onFalse.items.size())) {
         bodies[0].fill([&] { onTrue = toStack(node, onTrue); });
         bodies[1].fill([&] { onFalse = toStack(node, onFalse); });
-        bodies[0].fill([&] { fillIfEmpty(onTrue, onFalse); });
-        bodies[1].fill([&] { fillIfEmpty(onFalse, onTrue); });
+        if (onTrue.tensor && onFalse.tensor && onTrue.getItemRank() != onFalse.getItemRank())
+          return false;
+        bodies[0].fill([&] { matchLayout(onTrue, onFalse, bodies[1]); });
+        bodies[1].fill([&] { matchLayout(onFalse, onTrue, bodies[0]); });
       }
       auto agree = [](Value x, Value y) {
         return getRank(x) == getRank(y) && getElementType(x) == getElementType(y);
@@ -83,20 +86,18 @@ public:
     values[0] = graph.unary(UnaryKind::Not, condition);
     auto next = bodies[1].finish(values, yielded[1]).begin();
     for (OnnxValue &output : results[1])
-      for (Value &value : output.getValues())
-        value = *++next;
+      for (Value *place : output.getPlaces())
+        *place = *++next;
     return results[1];
   }
 
 private:
-  /// Turns an empty list, whose items have no type, into an empty stack that is typed like `other`.
-  void fillIfEmpty(OnnxValue &sequence, const OnnxValue &other) {
-    if (sequence.tensor)
-      return;
-    Shape shape = llvm::map_to_vector<4>(
-        getShape(other.tensor), [](const Dim &size) { return size.isStatic() ? size : 0; });
-    shape.front() = 0;
-    sequence = OnnxValue::stack(graph.filled(0, shape, getElementType(other.tensor)));
+  /// Makes `sequence` a stack with all the ragged axes of the `other` branch's. An empty list,
+  /// whose items have no type, takes that of the other's items.
+  void matchLayout(OnnxValue &sequence, const OnnxValue &other, const LoopBody &otherBody) {
+    sequence = sequence.tensor
+                   ? makeRagged(graph, sequence, other.raggedAxes)
+                   : makeEmptyStack(graph, other, std::bind_front(&LoopBody::isLocal, &otherBody));
   }
 
   Node &node;

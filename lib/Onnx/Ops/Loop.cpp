@@ -9,7 +9,6 @@
 #include "lib/Onnx/File/GraphUtils.h"
 #include "lib/Onnx/Ops/Converters.h"
 #include "lib/Onnx/Ops/Shared/LoopBuilder.h"
-#include "lib/Onnx/Ops/Shared/StackedSequence.h"
 #include "lib/Onnx/Ops/Shared/Subgraph.h"
 #include "lib/Onnx/Ops/Slicing.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
@@ -54,7 +53,7 @@ public:
     Outputs outputs(state.begin() + 1, state.end());
     for (ArrayRef<Value> parts : scanOutputs) {
       // If the remaining loop runs no iteration, the data-dependent sizes of its stack are
-      // arbitrary, and a concatenation's shape check could fail. Inserting into a stack allows for
+      // arbitrary, and a concatenation's shape check could fail. `insertScanOutput` allows for
       // that.
       Value rest = parts.back();
       if (unrolled > 0 && getShape(rest).front().isDataDependent())
@@ -68,7 +67,7 @@ public:
 private:
   /// Unrolls iterations for as long as the condition is known to be true, and returns whether that
   /// finished the loop. A few iterations are cheaper inline. A loop that carries a sequence is
-  /// unrolled much further, since the sequence then stays a list, whose items may differ in shape.
+  /// unrolled much further, since the sequence then stays a list, which costs nothing at run time.
   bool unroll() {
     constexpr int64_t mostUnrolled = 16, mostUnrolledWithSequences = 1 << 14;
     bool hasSequences =
@@ -119,7 +118,7 @@ private:
   /// Puts the `rows` of the unrolled iterations before the `stack` of the remaining ones.
   Value joinUnrolled(ArrayRef<Value> rows, Value stack) {
     for (Value row : llvm::reverse(rows))
-      stack = insertIntoStack(node, stack, graph.squeeze(row, 0), 0);
+      stack = insertScanOutput(node, stack, graph.squeeze(row, 0), 0);
     return stack;
   }
 

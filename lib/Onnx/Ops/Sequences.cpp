@@ -15,14 +15,10 @@ const OnnxValue &getSequence(Node &node) {
   return value;
 }
 
-Dim getLength(const OnnxValue &sequence) {
-  return sequence.tensor ? getShape(sequence.tensor).front() : int64_t(sequence.items.size());
-}
-
 /// Reads the position in the sequence that `input` gives, and counts it from the start. `last` is
 /// the highest valid position, and the default.
 Dim readPosition(Node &node, size_t input, const Dim &last) {
-  Dim length = getLength(getSequence(node)),
+  Dim length = getSequence(node).getLength(),
       given = node.hasInput(input) ? node.getDimInput(input) : last;
   std::string rule = "position " + given.str() + " must lie in a sequence of " + length.str();
   Dim position = node.facts.requireSize(
@@ -31,10 +27,10 @@ Dim readPosition(Node &node, size_t input, const Dim &last) {
   return position;
 }
 
-/// Returns the node's sequence as one stacked tensor.
-Value getStack(Node &node) {
-  Value stack = toStack(node, getSequence(node)).tensor;
-  if (!stack)
+/// Returns the node's sequence as a stack.
+OnnxValue getStack(Node &node) {
+  OnnxValue stack = toStack(node, getSequence(node));
+  if (!stack.tensor)
     refuse("{0} must not be empty", quote(node.getInputName(0)));
   return stack;
 }
@@ -47,22 +43,22 @@ Outputs convertSequenceConstruct(Node &node) {
 }
 
 Outputs convertSequenceLength(Node &node) {
-  return node.graph.dims(getLength(getSequence(node)), {}, node.graph.builder.getI64Type());
+  return node.graph.dims(getSequence(node).getLength(), {}, node.graph.builder.getI64Type());
 }
 
 Outputs convertSequenceAt(Node &node) {
   const OnnxValue &sequence = getSequence(node);
-  Dim position = readPosition(node, 1, getLength(sequence) - 1);
+  Dim position = readPosition(node, 1, sequence.getLength() - 1);
   if (sequence.kind == OnnxValue::List && position.isStatic())
     return node.facts.resolve(sequence.items[position.getConstantTerm()]);
-  return node.graph.pick(getStack(node), 0, position);
+  return getItem(node, getStack(node), position);
 }
 
 Outputs convertSequenceInsert(Node &node) {
   OnnxValue sequence = getSequence(node);
-  Dim position = readPosition(node, 2, getLength(sequence));
+  Dim position = readPosition(node, 2, sequence.getLength());
   if (sequence.kind == OnnxValue::Stack || (!position.isStatic() && !sequence.items.empty()))
-    return OnnxValue::stack(insertIntoStack(node, getStack(node), node.getInput(1), position));
+    return insertItem(node, getStack(node), node.getInput(1), position);
   sequence.items.insert(sequence.items.begin() + position.getStatic().value_or(0),
                         node.getInput(1));
   requireSameElementType(sequence.items);
@@ -70,33 +66,29 @@ Outputs convertSequenceInsert(Node &node) {
 }
 
 Outputs convertSequenceErase(Node &node) {
-  GraphBuilder &graph = node.graph;
   OnnxValue sequence = getSequence(node);
-  Dim last = getLength(sequence) - 1, position = readPosition(node, 1, last);
+  Dim last = sequence.getLength() - 1, position = readPosition(node, 1, last);
   if (sequence.kind == OnnxValue::List && position.isStatic()) {
     sequence.items.erase(sequence.items.begin() + position.getConstantTerm());
     return sequence;
   }
-  Value kept = graph.iota(last, 0);
-  Value isAfter = graph.compare(Predicate::Le, graph.splatSize(position, kept), kept);
-  return OnnxValue::stack(
-      graph.gather(getStack(node), graph.add(kept, graph.toIndices(isAfter)), 0));
+  return eraseItem(node, getStack(node), position);
 }
 
 Outputs convertConcatFromSequence(Node &node) {
-  GraphBuilder &graph = node.graph;
   ArrayRef<Value> items = getSequence(node).items;
-  if (!node.getInt("new_axis") && !items.empty())
-    return buildConcat(node, items, node.getAxis(getRank(items.front())));
-  Value stack = getStack(node);
-  int64_t axis = node.getAxis(getRank(stack) - !node.getInt("new_axis"));
-  stack = graph.moveAxis(stack, 0, axis);
-  if (node.getInt("new_axis"))
-    return stack;
-  Shape shape = getShape(stack);
-  shape[axis + 1] = shape[axis] * shape[axis + 1];
-  shape.erase(shape.begin() + axis);
-  return graph.reshape(stack, shape);
+  bool addsAxis = node.getInt("new_axis");
+  if (!items.empty()) {
+    int64_t axis = node.getAxis(getRank(items.front()) + addsAxis);
+    if (!addsAxis)
+      return buildConcat(node, items, axis);
+    auto toRow = [&](Value item) { return node.graph.unsqueeze(item, 0); };
+    return node.graph.moveAxis(buildConcat(node, llvm::map_to_vector(items, toRow), 0), 0, axis);
+  }
+  OnnxValue stack = getStack(node);
+  int64_t axis = node.getAxis(stack.getItemRank() + addsAxis);
+  return addsAxis ? node.graph.moveAxis(stackItems(node, stack), 0, axis)
+                  : concatItems(node, stack, axis);
 }
 
 Outputs convertOptional(Node &node) {

@@ -6,6 +6,8 @@
 namespace dropforge {
 namespace {
 
+constexpr StringLiteral sumRule = "the parts' sizes must add up to the axis";
+
 /// Cuts the node's first input along `axis` into consecutive parts of the given `sizes`.
 SmallVector<Value> buildSplit(Node &node, int64_t axis, Shape sizes) {
   Value input = node.getInput(0);
@@ -14,8 +16,7 @@ SmallVector<Value> buildSplit(Node &node, int64_t axis, Shape sizes) {
     part = node.facts.requireSize(part, "a part's size must not be negative");
     starts.push_back(starts.back() + part);
   }
-  node.facts.requireEqual(starts.back(), getShape(input)[axis],
-                          "the parts' sizes must add up to the axis");
+  node.facts.requireEqual(starts.back(), getShape(input)[axis], sumRule);
   SmallVector<Value> parts;
   for (auto [start, part] : llvm::zip(starts, sizes))
     parts.push_back(node.graph.narrow(input, axis, start, part));
@@ -41,8 +42,21 @@ Outputs convertSplit(Node &node) {
   return Outputs(parts.begin(), parts.end());
 }
 
-/// The result is a list if the number of parts is a modest constant. Otherwise it is a stack, so
-/// the parts must be of one size.
+/// Requires the run-time `sizes` to be those of parts of an axis of `size`.
+void requirePartition(Node &node, Value sizes, const Dim &size) {
+  GraphBuilder &graph = node.graph;
+  auto bind = [&](ReduceKind kind, Value values) {
+    return node.bindSize(graph.reduceAll(kind, values));
+  };
+  node.facts.requireLessOrEqual(
+      bind(ReduceKind::Max, graph.toIndices(graph.compare(Predicate::Lt, sizes, 0))), 0,
+      "a part's size must not be negative");
+  // Capping each size keeps the sum from wrapping around.
+  Value capped = graph.min(sizes, graph.splatSize(size + 1, sizes));
+  node.facts.requireEqual(bind(ReduceKind::Sum, capped), size, sumRule);
+}
+
+/// The result is a list if the number of parts is a modest constant, and otherwise a stack.
 Outputs convertSplitToSequence(Node &node) {
   constexpr int64_t longestList = 1 << 14;
   GraphBuilder &graph = node.graph;
@@ -55,29 +69,37 @@ Outputs convertSplitToSequence(Node &node) {
         !node.hasInput(1) || (getRank(node.getInput(1)) == 0 && matchSplat(node.getInput(1)) == 1);
     return isByOnes && !node.getInt("keepdims") ? graph.squeeze(parts, at) : parts;
   };
-  constexpr StringLiteral equalParts = "parts whose number depends on the run must be equal";
   Dim size = getShape(input)[axis];
   auto stackParts = [&](const Dim &count, const Dim &each) {
     Shape shape = getShape(input);
     shape[axis] = count * each;
-    input = node.requireShape(input, shape, equalParts);
+    input = node.requireShape(input, shape, sumRule);
     shape[axis] = each;
     shape.insert(shape.begin() + axis, count);
     return OnnxValue::stack(finish(graph.moveAxis(graph.reshape(input, shape), axis, 0), axis + 1));
   };
+  auto stackUnequalParts = [&](Value sizes) {
+    return OnnxValue::stack(graph.moveAxis(input, axis, 0), graph.unsqueeze(sizes, 1), axis);
+  };
   if (Dim count = node.hasInput(1) ? getElementCount(node.getInput(1)) : 0; !count.isStatic()) {
-    Dim each = floorDiv(size, count);
-    node.facts.requireLessOrEqual(
-        node.bindSize(graph.reduceAll(ReduceKind::Max, node.getIndexInput(1))), each, equalParts);
-    return stackParts(count, each);
+    Value sizes = graph.reshape(node.getIndexInput(1), count);
+    if (std::optional<double> each = matchSplat(node.getInput(1)); each >= 0 && each <= INT32_MAX)
+      return stackParts(count, int64_t(*each));
+    requirePartition(node, sizes, size);
+    return stackUnequalParts(sizes);
   }
   Shape sizes = node.hasInput(1) ? node.getSizesInput(1) : Shape{1};
   if (!node.hasInput(1) || getRank(node.getInput(1)) == 0) {
     Dim each = sizes[0];
     node.facts.requireLessOrEqual(1, each, "a part's size must be positive");
     std::optional<int64_t> count = ceilDiv(size, each).getStatic();
-    if (!count || *count > longestList)
-      return stackParts(floorDiv(size, each), each);
+    if (!count || *count > longestList) {
+      if (floorDiv(size, each) * each == size)
+        return stackParts(floorDiv(size, each), each);
+      Value starts = graph.iota(ceilDiv(size, each), 0), step = graph.splatSize(each, starts);
+      return stackUnequalParts(
+          graph.min(step, graph.sub(graph.splatSize(size, starts), graph.mul(starts, step))));
+    }
     sizes.assign(*count, each);
     if (*count > 0)
       sizes.back() = size - each * (*count - 1);

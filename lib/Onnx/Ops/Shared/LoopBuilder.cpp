@@ -1,6 +1,7 @@
 #include "lib/Onnx/Ops/Shared/LoopBuilder.h"
 
 #include "dropforge/IR/Ops/Loops.h"
+#include "lib/Onnx/Ops/Shared/RaggedAxes.h"
 #include "lib/Onnx/Ops/Shared/StackedSequence.h"
 
 namespace dropforge {
@@ -56,17 +57,15 @@ struct Slot {
   /// iteration is carried as a stack instead, to which the body appends.
   bool isCarried;
   OnnxValue initial;
-  /// The type of the empty stack that replaces an initial empty list in the next attempt. The list
-  /// has no element type or rank until the body shows what goes into it.
-  Type emptyStack = nullptr;
-  /// The axes whose size changes between iterations.
-  std::set<size_t> varying = {};
+  /// For each of its tensors, the axes whose size changes between iterations.
+  std::array<std::set<size_t>, 2> varying = {};
 };
 
 class LoopBuilder {
 public:
   LoopBuilder(Node &node, ArrayRef<OnnxValue> initial, size_t stackCount)
-      : node(node), graph(node.graph), carriedCount(initial.size()) {
+      : node(node), graph(node.graph), outside(graph.builder.saveInsertionPoint()),
+        carriedCount(initial.size()) {
     for (const OnnxValue &value : initial)
       slots.push_back({true, toStack(node, value)});
     slots.append(stackCount, {false, OnnxValue::list({})});
@@ -79,13 +78,9 @@ public:
     SmallVector<Value> initial;
     SmallVector<OnnxValue> current;
     for (Slot &slot : slots) {
-      if (Type type = std::exchange(slot.emptyStack, nullptr))
-        slot.initial =
-            OnnxValue::stack(graph.filled(0, getShape(type), getElementTypeOrSelf(type)));
       OnnxValue &argument = current.emplace_back(slot.initial);
-      if (argument.tensor)
-        argument.tensor =
-            body.addArgument(initial.emplace_back(argument.tensor).getType(), slot.varying);
+      for (auto [place, varying] : llvm::zip(argument.getPlaces(), slot.varying))
+        *place = body.addArgument(initial.emplace_back(*place).getType(), varying);
     }
 
     bool isFixedPoint = true;
@@ -102,12 +97,17 @@ public:
             stacked.push_back(after.tensor);
             continue;
           }
-          after = append(node, before, after.tensor);
+          after =
+              OnnxValue::stack(before.tensor ? insertScanOutput(node, before.tensor, after.tensor,
+                                                                before.getLength())
+                                             : graph.unsqueeze(after.tensor, 0));
         }
         after = toStack(node, after);
         isFixedPoint &= fitsOrWiden(slot, body, before, after);
-        if (isFixedPoint && before.tensor)
-          carried.push_back(rebindLikeArgument(after.tensor, before.tensor, slot.varying));
+        if (isFixedPoint)
+          for (auto [value, argument, varying] :
+               llvm::zip(after.getValues(), before.getValues(), slot.varying))
+            carried.push_back(rebindLikeArgument(value, argument, varying));
       }
     });
     if (!isFixedPoint)
@@ -121,42 +121,66 @@ public:
       OnnxValue &output = outputs.emplace_back(slot.initial);
       if (outputs.size() > carriedCount)
         output = OnnxValue(slot.isCarried ? *nextCarried++ : *nextStack++);
-      else if (output.tensor)
-        output.tensor = *nextCarried++;
+      else
+        for (Value *place : output.getPlaces())
+          *place = *nextCarried++;
     }
     return outputs;
   }
 
 private:
   /// Whether the value that the body yields (`after`) has the type that was assumed for its
-  /// argument (`before`). If not, widens `slot` for the next attempt.
-  bool fitsOrWiden(Slot &slot, const LoopBody &body, const OnnxValue &before,
-                   const OnnxValue &after) {
+  /// argument (`before`). If not, widens `slot` for the next attempt. A sequence that is less
+  /// ragged than assumed is made to fit.
+  bool fitsOrWiden(Slot &slot, const LoopBody &body, OnnxValue &before, OnnxValue &after) {
+    auto isLocal = std::bind_front(&LoopBody::isLocal, &body);
+    // An empty list has no element type or rank until the body shows what goes into it.
     if (before.kind == OnnxValue::List && after.kind == OnnxValue::Stack) {
-      Shape shape = getShape(after.tensor);
-      for (auto [axis, size] : llvm::enumerate(shape))
-        if (axis == 0 || body.isLocal(size)) {
-          slot.varying.insert(axis);
-          size = 0;
-        }
-      slot.emptyStack = getTensorType(shape, getElementType(after.tensor));
+      for (auto [value, varying] : llvm::zip(after.getValues(), slot.varying))
+        for (auto [axis, size] : llvm::enumerate(getShape(value)))
+          if (axis == 0 || isLocal(size))
+            varying.insert(axis);
+      slot.initial = buildOutside([&] { return makeEmptyStack(graph, after, isLocal); });
       return false;
     }
+    if (before.kind == OnnxValue::Stack && after.kind == OnnxValue::List)
+      after = makeEmptyStack(graph, before, [](const Dim &) { return false; });
     if (before.kind != after.kind)
       refuse("a carried value must keep its kind, but {0} becomes {1}", before.describe(),
              after.describe());
     if (!before.tensor)
       return true;
-    if (getRank(before.tensor) != getRank(after.tensor) ||
+    if (before.getItemRank() != after.getItemRank() ||
         getElementType(before.tensor) != getElementType(after.tensor))
-      refuse("a carried value must keep its type and rank, but {0} {1} becomes {2} {3}",
-             getElementName(before.tensor.getType()), toString(getShape(before.tensor)),
-             getElementName(after.tensor.getType()), toString(getShape(after.tensor)));
-    size_t known = slot.varying.size();
-    for (auto [axis, size, next] : llvm::enumerate(getShape(before.tensor), getShape(after.tensor)))
-      if (node.facts.resolve(size) != node.facts.resolve(next))
-        slot.varying.insert(axis);
-    return slot.varying.size() == known;
+      refuse("a carried value must keep its type and rank, but {0} becomes {1}",
+             describeType(before), describeType(after));
+    after = makeRagged(graph, after, before.raggedAxes);
+    if (after.raggedAxes != before.raggedAxes) {
+      slot.initial =
+          buildOutside([&] { return makeRagged(graph, slot.initial, after.raggedAxes); });
+      // The numbers of rows and of items are taken to vary, which saves an attempt.
+      slot.varying.fill({0});
+      return false;
+    }
+    bool fits = true;
+    for (auto [argument, value, varying] :
+         llvm::zip(before.getValues(), after.getValues(), slot.varying))
+      for (auto [axis, size, next] : llvm::enumerate(getShape(argument), getShape(value)))
+        if (node.facts.resolve(size) != node.facts.resolve(next))
+          fits &= !varying.insert(axis).second;
+    return fits;
+  }
+
+  OnnxValue buildOutside(function_ref<OnnxValue()> build) {
+    OpBuilder::InsertionGuard guard(graph.builder);
+    graph.builder.restoreInsertionPoint(outside);
+    return build();
+  }
+
+  static std::string describeType(const OnnxValue &value) {
+    return getElementName(value.tensor.getType()) + " " +
+           (value.isSequence() ? "items of rank " + std::to_string(value.getItemRank())
+                               : toString(getShape(value.tensor)));
   }
 
   /// Gives `next` the same formulas as `argument` on the axes that do not vary. The sizes are known
@@ -170,11 +194,33 @@ private:
 
   Node &node;
   GraphBuilder &graph;
+  /// The place before the loop, where the initial values are built.
+  OpBuilder::InsertPoint outside;
   size_t carriedCount;
   SmallVector<Slot> slots;
 };
 
 } // namespace
+
+Value insertScanOutput(Node &node, Value stack, Value item, const Dim &position) {
+  constexpr StringLiteral rule = "a scan output must have the same shape in every iteration";
+  requireSameElementType({stack, item});
+  Value row = node.graph.unsqueeze(item, 0);
+  Shape shape = getShape(stack), rowShape = getShape(row);
+  Dim length = shape.front();
+  if (length == 0)
+    return row;
+  // A stack that is empty at run time accepts an item of any shape. Multiplying both sizes by its
+  // length makes the shape check pass in that case.
+  for (auto [size, own] : llvm::drop_begin(llvm::zip(shape, rowShape)))
+    if (!size.isStatic() || !own.isStatic()) {
+      node.facts.requireEqual(length * size, length * own, rule);
+      size = own;
+    }
+  stack = node.graph.rebind(stack, shape);
+  shape.front() = 1;
+  return insertRows(node.graph, stack, node.requireShape(row, shape, rule), position);
+}
 
 Outputs buildLoop(Node &node, ArrayRef<OnnxValue> initial, size_t stackCount,
                   IterationBuilder buildIteration) {

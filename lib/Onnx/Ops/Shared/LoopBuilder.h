@@ -5,7 +5,8 @@
 // data-dependent symbol. Which sizes change shows only in the body's results, and those depend on
 // the arguments' types. `buildLoop` therefore iterates to a fixed point: it assumes that no size
 // changes, builds the body, gives a symbol to each size that did change, and starts again. Sizes
-// only ever go from fixed to varying, so this ends, and those that never change stay static.
+// only ever go from fixed to varying, so this ends, and those that never change stay static. The
+// ragged axes of a sequence are found in the same way.
 
 #ifndef DROPFORGE_LIB_ONNX_OPS_SHARED_LOOPBUILDER_H
 #define DROPFORGE_LIB_ONNX_OPS_SHARED_LOOPBUILDER_H
@@ -52,6 +53,10 @@ using IterationBuilder = function_ref<Outputs(const Dim &iteration, ArrayRef<Onn
 /// iteration. `buildIteration` is called once for each attempt at the body.
 Outputs buildLoop(Node &node, ArrayRef<OnnxValue> initial, size_t stackCount,
                   IterationBuilder buildIteration);
+
+/// Returns the `stack` of a scan output with `item` before `position`. Unlike a sequence's items,
+/// those of a scan output must have one shape.
+Value insertScanOutput(Node &node, Value stack, Value item, const Dim &position);
 
 } // namespace dropforge
 

@@ -1,6 +1,5 @@
-// Operations on a sequence that is stored as a stack: one tensor, whose first axis runs over the
-// items. That form serves when the length or a position is known only at run time, and it requires
-// all items to have one shape.
+// Operations on a sequence that is stored as a stack, the form that serves when the length or a
+// position is known only at run time. RaggedAxes.h describes its layout.
 
 #ifndef DROPFORGE_LIB_ONNX_OPS_SHARED_STACKEDSEQUENCE_H
 #define DROPFORGE_LIB_ONNX_OPS_SHARED_STACKEDSEQUENCE_H
@@ -13,11 +12,23 @@ namespace dropforge {
 /// an empty list, whose items have no type yet.
 OnnxValue toStack(Node &node, const OnnxValue &value);
 
-/// Returns `stack` with `item` inserted before `position`.
-Value insertIntoStack(Node &node, Value stack, Value item, const Dim &position);
+/// An empty stack for items like those of `stack`. Each size for which `isUnknown` holds is 0.
+OnnxValue makeEmptyStack(GraphBuilder &graph, const OnnxValue &stack,
+                         function_ref<bool(const Dim &)> isUnknown);
 
-/// Returns `sequence`, which is a stack or a list, with `item` appended.
-OnnxValue append(Node &node, OnnxValue sequence, Value item);
+// In these, `position` counts from the start, and the caller has checked it.
+
+Value getItem(Node &node, const OnnxValue &stack, const Dim &position);
+OnnxValue insertItem(Node &node, OnnxValue stack, Value item, const Dim &position);
+OnnxValue eraseItem(Node &node, const OnnxValue &stack, const Dim &position);
+
+/// Requires the items to have one shape, and returns them along a new first axis.
+Value stackItems(Node &node, const OnnxValue &stack);
+/// Requires the items' shapes to match off `axis`, and joins them along it.
+Value concatItems(Node &node, const OnnxValue &stack, int64_t axis);
+
+/// Returns `rows` with the `inserted` ones before the one at `position`.
+Value insertRows(GraphBuilder &graph, Value rows, Value inserted, const Dim &position);
 
 } // namespace dropforge
 
