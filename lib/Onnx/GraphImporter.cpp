@@ -8,7 +8,7 @@
 #include "lib/Onnx/File/InlineFunctions.h"
 #include "lib/Onnx/Node.h"
 #include "lib/Onnx/OpRegistry.h"
-#include "lib/Onnx/Ops/Shared/RaggedAxes.h"
+#include "lib/Onnx/OutputTensors.h"
 #include "lib/Onnx/Schema.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
 #include "lib/Onnx/Training/MaskDropout.h"
@@ -292,30 +292,11 @@ private:
     }
   }
 
-  /// Adds the graph output `name` to `results`. A module returns only tensors, so each item of a
-  /// list becomes an output of its own, such as `boxes[0]`. A ragged stack becomes two: all
-  /// its items' elements in turn, and their shapes.
-  void addResults(StringRef name, SmallVector<Result> &results) {
-    OnnxValue value = lookUp(name);
-    if (value.sizes) {
-      value = makeRagged(graph, value, llvm::to_vector(llvm::seq(value.getItemRank())));
-      results.push_back(Result::named(value.tensor, name.str() + "[elements]"));
-      results.push_back(Result::named(value.sizes, name.str() + "[shapes]"));
-    } else if (value.tensor) {
-      results.push_back(Result::named(value.tensor, name));
-    } else if (value.items.empty()) {
-      results.push_back(
-          Result::named(graph.filled(0, {0}, builder.getF32Type()), name.str() + "[]"));
-    }
-    for (auto [position, item] : llvm::enumerate(value.items))
-      results.push_back(Result::named(item, formatv("{0}[{1}]", name, position).str()));
-  }
-
   /// Adds the function's results, and the attributes of its arguments.
   void finishFunction() {
     SmallVector<Result> results;
     for (const onnx::ValueInfoProto &output : model.proto.graph().output())
-      addResults(output.name(), results);
+      results.append(toResults(graph, output.name(), lookUp(output.name())));
     for (auto [name, value] : state.pendingStatistics)
       results.push_back(
           Result::written(value, StateAttr::get(Role::Pending, builder.getStringAttr(name))));

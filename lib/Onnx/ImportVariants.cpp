@@ -1,6 +1,7 @@
 #include "lib/Onnx/ImportVariants.h"
 
 #include "lib/Onnx/GraphImporter.h"
+#include "lib/Onnx/OutputTensors.h"
 #include "lib/Onnx/Refusal.h"
 
 #include <deque>
@@ -133,6 +134,7 @@ void importVariants(ModuleOp module, LoadedModel &model, const ImportOptions &op
     attempt->function.setName("variant" + std::to_string(count++));
     attempt->function->setAttr(variantAttrName, mlir::UnitAttr::get(module.getContext()));
   }
+  unifyResults(llvm::to_vector(module.getOps<func::FuncOp>()), model.proto.graph());
   warnAboutRanks(general.listUntried());
   if (count == 1 && first.choices.empty() && general.firstRefusal)
     emitRemark(module.getLoc()) << "the module serves only the usual sizes, since for others "

@@ -176,3 +176,16 @@ def test_a_ragged_output_has_no_padding():
     x = normal(9, 2)
     found = session.run(None, {"x": x, "sizes": ints(8, 0, 1)})
     assert_close(found, [x.ravel(), np.array([[8, 2], [0, 2], [1, 2]])], 0)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "s = SplitToSequence<keepdims=0>(x)  y = SequenceInsert(s, z)",
+        "a = Add(z, w)  b = ReduceSum(a)  c = Mul(z, b)  y = SplitToSequence(c)",
+    ],
+    ids=["one shape", "static length"],
+)
+def test_an_output_that_is_regular_only_at_the_usual_sizes(nodes):
+    model = parse(f"(float[k, n] x, float[n] z) => (y) {{ {nodes} }}", w=normal(3))
+    compare_sequences(model, *({"x": normal(2, 3), "z": normal(n)} for n in (3, 1)))

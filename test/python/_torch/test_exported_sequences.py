@@ -11,9 +11,10 @@ from models import compare, ints, normal
 pytestmark = [pytest.mark.usefixtures("target"), pytest.mark.filterwarnings("ignore")]
 
 
-def export(module, feed):
+def export(module, feed, axis):
+    """Each input is symbolic on `axis`, or on its only one."""
     file = io.BytesIO()
-    axes = {name: {at: f"{name}{at}" for at in range(x.ndim)} for name, x in feed.items()}
+    axes = {name: {min(axis, x.ndim - 1): f"{name}_length"} for name, x in feed.items()}
     arguments = tuple(map(torch.from_numpy, feed.values()))
     torch.onnx.export(
         module, arguments, file, dynamo=False, input_names=list(feed), dynamic_axes=axes
@@ -29,13 +30,12 @@ def test_repeat_interleave(axis):
         def forward(self, x, repeats):
             return torch.repeat_interleave(x, repeats, axis)
 
-    # For axis 0, the export's Reshape misreads a count of 0, in ONNX Runtime too.
-    cases = [[2, 1, 3, 1], [5], range(1, 30), *([[2, 0, 3], [0, 0]] if axis else [])]
+    cases = [[2, 0, 3, 1], [0, 0], [5], range(30)]
     feeds = [
         {"x": np.moveaxis(normal(len(repeats), 3), 0, axis), "repeats": ints(*repeats)}
         for repeats in cases
     ]
-    compare(export(Repeat(), feeds[0]), *feeds)
+    compare(export(Repeat(), feeds[0], axis), *feeds)
 
 
 def test_a_scripted_loop_over_an_uneven_split():
@@ -47,7 +47,7 @@ def test_a_scripted_loop_over_an_uneven_split():
             return torch.cat(parts, 1)
 
     feeds = [{"x": normal(2, n)} for n in (7, 6, 1)]
-    compare(export(torch.jit.script(Center()), feeds[0]), *feeds)
+    compare(export(torch.jit.script(Center()), feeds[0], 1), *feeds)
 
 
 def test_a_split_by_the_sizes_in_a_tensor():
@@ -60,4 +60,4 @@ def test_a_split_by_the_sizes_in_a_tensor():
             return torch.cat(totals)
 
     feeds = [{"x": normal(sum(x), 2), "sizes": ints(*x)} for x in ([2, 0, 3], [1], [4, 1, 0, 2])]
-    compare(export(torch.jit.script(Totals()), feeds[0]), *feeds)
+    compare(export(torch.jit.script(Totals()), feeds[0], 0), *feeds)
