@@ -83,7 +83,7 @@ SmallVector<Result> toResults(GraphBuilder &graph, StringRef name, OnnxValue val
   return results;
 }
 
-void unifyResults(SmallVector<func::FuncOp> variants, const onnx::GraphProto &graph) {
+void unifyResults(ArrayRef<func::FuncOp> variants, const onnx::GraphProto &graph) {
   struct Split {
     func::FuncOp function;
     SmallVector<Group, 0> groups = {};

@@ -17,7 +17,7 @@ SmallVector<Result> toResults(GraphBuilder &graph, StringRef name, OnnxValue val
 /// Gives all `variants` the same results. A sequence may have one shape or a static length only at
 /// the usual sizes, and then all give it in the ragged form. Erases each variant but the first for
 /// which that is impossible.
-void unifyResults(SmallVector<func::FuncOp> variants, const onnx::GraphProto &graph);
+void unifyResults(ArrayRef<func::FuncOp> variants, const onnx::GraphProto &graph);
 
 } // namespace dropforge
 
