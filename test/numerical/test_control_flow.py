@@ -49,9 +49,7 @@ def test_a_condition_on_shapes_is_decided_at_import_where_it_can_be():
     model = parse(graph, one=[1])
     assert "df.while" not in dropforge.compile(model, emit="import").text
     compare(model, {"x": normal(2, 1)}, dims={"n": 1})
-    compare(model, {"x": normal(2, 3)})
-    with pytest.raises(dropforge.Error, match="differ in a result's type or rank"):
-        run(model, {"x": normal(2, 1)})
+    compare(model, {"x": normal(2, 3)}, {"x": normal(2, 1)})
 
 
 def test_branches_of_two_ranks_name_the_input_to_fix():
@@ -59,7 +57,7 @@ def test_branches_of_two_ranks_name_the_input_to_fix():
         f"(float[1] x, bool c) => (float[] y) {{ y = {branch('r = Squeeze(x)', 'r = Neg(x)')} }}"
     )
     with pytest.raises(dropforge.Error, match=r"constants=\{'c'"):
-        dropforge.compile(parse(graph))
+        dropforge.compile(parse(graph), variants=False)
 
 
 @pytest.mark.parametrize("count", ["n", "three", "forty"])

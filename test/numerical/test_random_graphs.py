@@ -25,17 +25,17 @@ class RandomGraph:
         if self.pick([False, True]):
             shape[self.pick(range(len(shape)))] = "n"
         self.values, self.nodes, self.weights = [("x", shape)], [], {}
+        self.inputs = dict(self.values)
         steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
         while len(self.nodes) < 14:
             self.pick(steps)(*self.pick(self.values[-3:]))
 
     def build(self):
         outputs = {self.values[-1][0], self.values[-2][0], self.pick(self.values[1:])[0]}
+        outputs.add(self.cut_symbolic_axis(*self.pick(self.values)))
         signature = ", ".join(f"float[] {name}" for name in sorted(outputs))
-        shape = ",".join(map(str, self.values[0][1]))
-        return parse(
-            f"(float[{shape}] x) => ({signature}) {{ {' '.join(self.nodes)} }}", **self.weights
-        )
+        inputs = ", ".join(f"float[{','.join(map(str, s))}] {x}" for x, s in self.inputs.items())
+        return parse(f"({inputs}) => ({signature}) {{ {' '.join(self.nodes)} }}", **self.weights)
 
     def pick(self, choices):
         return choices[self.random.integers(len(choices))]
@@ -57,6 +57,19 @@ class RandomGraph:
         """Returns a static axis, and a function that gives the shape with that axis resized."""
         axis = self.pick([axis for axis, size in enumerate(shape) if size != "n"])
         return axis, lambda size: [*shape[:axis], size, *shape[axis + 1 :]]
+
+    def cut_symbolic_axis(self, x, shape):
+        """Nothing follows this slice, since its size is neither a number nor "n"."""
+        axis = shape.index("n") if "n" in shape else 0
+        cut = self.pick([(0, 1), (1, 2**62), (0, -1), (-1, 2**62), (-3, 9)])
+        part = self.emit("Slice", shape, x, *[self.constant([value]) for value in (*cut, axis)])
+        return self.emit(self.pick(["Neg", "Squeeze"]), shape, part)
+
+    def add_input(self, x, shape):
+        """Adds an input whose symbolic axis has the first input's name, and is sometimes 1."""
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = [self.pick([1, size, size]) for size in shape]
+        self.emit(self.pick(["Add", "Mul"]), shape, *self.random.permutation([x, name]))
 
     def add_unary(self, x, shape):
         self.emit(self.pick(["Relu", "Tanh", "Neg", "Sigmoid", "Gelu"]), shape, x)
@@ -184,7 +197,12 @@ class RandomGraph:
 def test_random_graph(seed, target):
     is_x86 = target == "cpu" and platform.machine() == "x86_64"
     tiles_for = "x86-64-v4" if seed % 3 == 0 and is_x86 else None
-    model = RandomGraph(seed).build()
+    graph = RandomGraph(seed)
+    model = graph.build()
     feeds = [make_inputs(model, n=n) for n in (1, 5, 24)]
+    feeds.append(feeds[0] | {"x": feeds[1]["x"]})
+    # ONNX leaves open what a window gives on an empty axis, and a scatter has no row to write.
+    if not any("kernel_shape" in node or "Scatter" in node for node in graph.nodes):
+        feeds.append(make_inputs(model, n=0))
     # A whole row may be a difference of nearly equal values of about 1, and so be mostly rounding.
     compare(model, *feeds, tolerance=2e-4, floor=0.05, tiles_for=tiles_for)

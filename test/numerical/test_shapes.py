@@ -128,14 +128,16 @@ def test_a_size_of_zero_is_never_misread(nodes, message):
         open_session(graph).run(None, {"x": np.zeros((3, 0), "f")})
 
 
-def test_a_formula_that_keeps_doubling_is_refused():
+def test_a_formula_that_keeps_doubling():
+    """Only the general variant gives such a formula a name, which stops its growth."""
     doubling = """a{0} = Slice(x{0}, z, e, z, two) b{0} = Slice(x{0}, z, e, z, three)
         x{1} = Concat<axis=0>(a{0}, b{0})"""
     nodes = " ".join(doubling.format(layer, layer + 1) for layer in range(30))
+    graph = f"(float[n] x0) => (float[] x30) {{ {nodes} }}"
+    model = parse(graph, z=[0], e=[OPEN_END], two=[2], three=[3])
     with pytest.raises(dropforge.Error, match=r"the formula for a size.*dims="):
-        open_session(
-            f"(float[n] x0) => (float[] x30) {{ {nodes} }}", z=[0], e=[OPEN_END], two=[2], three=[3]
-        )
+        dropforge.compile(model, variants=False)
+    check(model, {"n": 5}, {"n": 1000})
 
 
 @pytest.mark.parametrize("split", ["(x, four)", "(x, sizes)", "(x)"])

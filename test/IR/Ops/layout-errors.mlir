@@ -37,3 +37,11 @@ func.func @bitcast(%x: tensor<4xf32>) {
   %y = df.bitcast %x : tensor<4xf32> -> tensor<4xi64>
   return
 }
+
+// -----
+
+func.func @stretch(%x: tensor<1xf32>) {
+  // expected-error @below {{cannot stretch [1] to [3]}}
+  %y = df.stretch %x : tensor<1xf32> -> tensor<3xf32>
+  return
+}
