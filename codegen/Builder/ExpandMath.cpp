@@ -1,4 +1,4 @@
-// `--df-expand-math`: replaces `exp`, `log`, `tanh` and `erf` on `f32` with polynomials, which stay
+// `--df-expand-math`: replaces the common functions of `f32` with polynomials, which stay
 // in vector registers where a call to the C library would take one lane at a time. It also
 // expands the conversions of `f16` for a machine that lacks them.
 
@@ -8,6 +8,7 @@
 #include "dropforge/Codegen/Passes.h"
 #include "dropforge/IR/Target.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 #include <numbers>
@@ -66,6 +67,57 @@ LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Computes `sin(x)` as `(-1)^n * sin(x - n pi)`, and `cos(x)` as `sin(x + pi/2)`. Working in `f64`
+/// keeps the result accurate next to its zeros, and never above 1.
+Value approximateSine(ImplicitLocOpBuilder &builder, Value given, bool isCosine) {
+  Arithmetic math(builder, builder.getF64Type());
+  auto number = [&](double value) { return math.splat(value, getLaneCount(given)); };
+  Value x = Arithmetic(builder, builder.getF32Type()).cast(given, builder.getF64Type());
+  // Adding 1.5 * 2^52 rounds to an integer, and leaves `n` in the sum's low bits.
+  Value phase = number(isCosine ? 0.5 : 0), offset = number(0x1.8p52);
+  Value sum = math.add(math.multiplyAdd(x, number(std::numbers::inv_pi), phase), offset);
+  Value halfTurns = math.sub(math.sub(sum, offset), phase);
+  // Subtract multiples of pi in two parts. The first has so few bits that they are exact.
+  constexpr double shortPi = 0x1.921fb54p1, restOfPi = 0x1.10b4611a62633p-29;
+  Value r = math.multiplyAdd(halfTurns, number(-restOfPi),
+                             math.multiplyAdd(halfTurns, number(-shortPi), x));
+
+  // Taylor's series up to r^13 has an error of 7e-10 on |r| <= pi/2.
+  constexpr std::array factorials = {6227020800.0, -39916800.0, 362880.0, -5040.0,
+                                     120.0,        -6.0,        1.0};
+  Value square = math.mul(r, r), total = number(1 / factorials[0]);
+  for (double factorial : llvm::drop_begin(factorials))
+    total = math.multiplyAdd(total, square, number(1 / factorial));
+  auto toBits = [&](Value value) {
+    return Bits(builder, value).to<arith::BitcastOp>(builder.getI64Type());
+  };
+  Bits flipped = toBits(math.mul(total, r)) ^ (toBits(sum) << 63);
+  Value result = flipped.to<arith::BitcastOp>(builder.getF64Type());
+  return math.cast(result, builder.getF32Type());
+}
+
+/// Keeps each `sin` and `cos` of `f32` only for a vector with a lane that is too large for
+/// `approximateSine`.
+void expandSines(ModuleOp module) {
+  module.walk([](Operation *op) {
+    if (!isa<math::SinOp, math::CosOp>(op) || !isa<VectorType>(op->getResultTypes()[0]) ||
+        !getElementTypeOrSelf(op->getResult(0)).isF32())
+      return;
+    ImplicitLocOpBuilder builder(op->getLoc(), op);
+    Arithmetic math(builder, builder.getF32Type());
+    Value x = op->getOperand(0), result = approximateSine(builder, x, isa<math::CosOp>(op));
+    Value isLarge = math.compare(Predicate::Lt, math.splat(0x1p24, getLaneCount(x)),
+                                 math.unary(UnaryKind::Abs, x));
+    auto mend = [&](OpBuilder &, Location) {
+      scf::YieldOp::create(builder, math.select(isLarge, builder.clone(*op)->getResult(0), result));
+    };
+    auto keep = [&](OpBuilder &, Location) { scf::YieldOp::create(builder, result); };
+    Value hasLarge = vector::ReductionOp::create(builder, vector::CombiningKind::OR, isLarge);
+    op->replaceAllUsesWith(scf::IfOp::create(builder, hasLarge, mend, keep));
+    op->erase();
+  });
+}
+
 /// Replaces each conversion of `f16` together with the bitcast that `Arithmetic` puts beside it.
 void expandHalfConversions(ModuleOp module) {
   module.walk([](arith::BitcastOp bitcast) {
@@ -86,6 +138,9 @@ struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
     if (target.isGpu() ||
         !(target.hasFeature("f16c") || StringRef(target.triple).starts_with("aarch64")))
       expandHalfConversions(getOperation());
+    // A GPU is slow in `f64`, and its own `sin` is no call.
+    if (!target.isGpu())
+      expandSines(getOperation());
     auto isExpanded = [](StringRef name) {
       return llvm::is_contained({"log", "tanh", "erf"}, name.split('.').second);
     };

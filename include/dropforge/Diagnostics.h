@@ -42,9 +42,8 @@ enum class DiagnosticCode : uint8_t {
   RankAssumed,       ///< A rank depends on the run, and the module does not serve every case.
 
   // Remarks.
-  FrozenWeight,    ///< An initializer is not trained, although the options would allow it.
-  UniformSequence, ///< Each run checks that the tensors of a sequence have one shape.
-  PassDecision,    ///< A pass explains a decision. These need the option `remarks`.
+  FrozenWeight, ///< An initializer is not trained, although the options would allow it.
+  PassDecision, ///< A pass explains a decision. These need the option `remarks`.
 };
 
 /// The code's name in Python, such as "needs-constant".
@@ -70,7 +69,6 @@ constexpr const char *getCodeName(DiagnosticCode code) {
                                 "tied-parameters",
                                 "rank-assumed",
                                 "frozen-weight",
-                                "uniform-sequence",
                                 "pass-decision"};
   static_assert(names.size() == size_t(DiagnosticCode::PassDecision) + 1);
   return names[size_t(code)];

@@ -37,7 +37,7 @@ public:
                                               : prepareRnn();
 
     Value active = layer.activeSteps;
-    Values sequences = {graph.add(graph.matmul(layer.input, weights), step.bias)};
+    Values sequences = {graph.add(multiply(layer.input, weights), step.bias)};
     if (active)
       sequences.push_back(active);
     Values initial =
@@ -105,7 +105,7 @@ private:
     enum Gate : uint8_t { Input, Output, Forget, Candidate };
     Value peepholes = layer.peepholes ? pickDirection(layer.peepholes) : nullptr;
     auto advance = [this, peepholes](ValueRange states, Value input) {
-      Value gates = graph.add(graph.matmul(states[0], recurrence), input);
+      Value gates = graph.add(multiply(states[0], recurrence), input);
       auto buildGate = [&](Gate gate, Value cell) {
         Value sum = takeGates(gates, gate);
         return activateGate(
@@ -120,6 +120,11 @@ private:
       return Values{graph.mul(outputGate, activate(2, cell)), cell};
     };
     return {graph.add(inputBias, stateBias), advance};
+  }
+
+  Value multiply(Value x, Value matrix) {
+    return layer.multiply ? layer.multiply(x, direction, /*isState=*/x != layer.input)
+                          : graph.matmul(x, matrix);
   }
 
   /// Returns this direction's part of a tensor whose first axis runs over the directions.

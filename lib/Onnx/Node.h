@@ -71,11 +71,12 @@ public:
   /// counts as 0.
   Dim bindSize(Value scalar) const { return facts.bindElement(scalar, 0, /*isSize=*/true); }
 
-  /// Declares that the inputs from `first` on are settings: they configure the op, as a scale or a
-  /// bound does, and are not weights even if they are floats. An initializer that is used only as a
-  /// setting is not trained unless the user names it.
-  void declareSettings(size_t first) {
-    for (OnnxValue &input : llvm::drop_begin(inputs, std::min(first, inputs.size())))
+  /// Declares that `count` inputs from `first` on are settings: they configure the op, as a scale
+  /// or a bound does, and are not weights even if they are floats. An initializer that is used only
+  /// as a setting is not trained unless the user names it.
+  void declareSettings(size_t first, size_t count = SIZE_MAX) {
+    for (OnnxValue &input :
+         MutableArrayRef(inputs).drop_front(std::min(first, inputs.size())).take_front(count))
       llvm::append_range(settings, input.getValues());
   }
   ArrayRef<Value> getSettings() const { return settings; }

@@ -13,15 +13,18 @@
 // a constant, and for a residual branch, which ends in the same transpose. If it is not free for
 // some operand, the transpose stays where it is.
 
+#include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/LayerNorm.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
+#include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/Remarks.h"
 
@@ -91,6 +94,55 @@ Value sinkThroughGather(GraphBuilder &graph, GatherOp op) {
   return graph.transpose(graph.gather(transpose.getInput(), op.getIndices(), axis), permutation);
 }
 
+/// Sinks a transpose below an InstanceNorm or a GroupNorm, which is a `df.layer_norm` of an image
+/// that is reshaped to `[batch, groups, rest]`. With the channels last, a row of that is scattered
+/// over the whole image. So the moments are reduced for each channel, with the lanes along the
+/// channels, and then for each group. A GPU has too few threads for that, with one for a channel.
+Value sinkThroughGroupNorm(GraphBuilder &graph, LayerNormOp op) {
+  constexpr int64_t fewestChannels = 8;
+  auto transpose = getViewedValue(op.getInput()).getDefiningOp<TransposeOp>();
+  if (!transpose || getRank(op) != 3 || getRank(transpose) < 3 || getTarget(op).isGpu())
+    return nullptr;
+  Value image = transpose.getInput();
+  ArrayRef<int64_t> permutation = transpose.getPermutation();
+  Shape shape = getShape(image), rows = getShape(op);
+  int64_t last = getRank(image) - 1, channels = shape[last].getStatic().value_or(0),
+          groups = rows[1].getStatic().value_or(0);
+  if (permutation[0] != 0 || permutation[1] != last || shape[0] != rows[0] ||
+      product(shape) != product(rows) || channels < fewestChannels || groups == 0 ||
+      channels % groups != 0)
+    return nullptr;
+
+  auto averageGroups = [&](Value x) {
+    Value means = graph.reduce(ReduceKind::Mean, x, llvm::to_vector(llvm::seq<int64_t>(1, last)));
+    if (groups == channels)
+      return means;
+    Shape grouped = {shape[0], groups, channels / groups};
+    return graph.reshape(
+        graph.broadcast(graph.reduce(ReduceKind::Mean, graph.reshape(means, grouped), 2), grouped),
+        getShape(means));
+  };
+  Value x = graph.cast(image, widenHalf(getElementType(image)));
+  Value centred = graph.sub(x, averageGroups(x));
+  Value variance =
+      graph.add(averageGroups(graph.square(centred)), op.getEpsilon().convertToDouble());
+  Value result = graph.mul(centred, graph.reciprocal(graph.unary(UnaryKind::Sqrt, variance)));
+  return graph.reshape(graph.transpose(graph.castBack(result, getElementType(image)), permutation),
+                       rows);
+}
+
+/// PyTorch exports a GroupNorm as an InstanceNorm between two reshapes, with a bias of zeros. This
+/// drops that bias and merges the reshapes, so that a sunk transpose reaches the ops after them.
+Value mergeReshapes(GraphBuilder &graph, ReshapeOp op) {
+  Value input = op.getInput();
+  if (auto sum = input.getDefiningOp<BinaryOp>();
+      sum && sum.getKind() == BinaryKind::Add && matchSplat(sum.getRhs()) == 0)
+    input = sum.getLhs();
+  auto first = input.getDefiningOp<ReshapeOp>();
+  return first && first.getInput().getDefiningOp<TransposeOp>() ? graph.reshape(input, getShape(op))
+                                                                : nullptr;
+}
+
 /// Rewrites `op(transpose(x), ...)` as `transpose(op(x, ...))`, and a transpose of a transpose as
 /// one or none. Returns null if `op` stays as it is.
 Value sinkTransposes(GraphBuilder &graph, Operation *op) {
@@ -98,6 +150,10 @@ Value sinkTransposes(GraphBuilder &graph, Operation *op) {
     return transposeCheaply(graph, transpose.getInput(), transpose.getPermutation());
   if (auto gather = dyn_cast<GatherOp>(op))
     return sinkThroughGather(graph, gather);
+  if (auto norm = dyn_cast<LayerNormOp>(op))
+    return sinkThroughGroupNorm(graph, norm);
+  if (auto reshape = dyn_cast<ReshapeOp>(op))
+    return mergeReshapes(graph, reshape);
   if (!acceptsAnyLayout(op))
     return nullptr;
   for (Value candidate : op->getOperands()) {
@@ -142,7 +198,7 @@ struct PropagateLayout : impl::PropagateLayoutBase<PropagateLayout> {
       IRRewriter rewriter(op);
       GraphBuilder graph(rewriter, op->getLoc());
       if (Value replacement = sinkTransposes(graph, op)) {
-        numSunk += !isa<TransposeOp>(op);
+        numSunk += !isa<TransposeOp, ReshapeOp>(op);
         rewriter.replaceOp(op, replacement);
       }
     });

@@ -1,6 +1,7 @@
 """Elementwise arithmetic and casts at the edges of each type, folded and at run time."""
 
 import math
+import platform
 from fractions import Fraction
 
 import ml_dtypes
@@ -184,3 +185,19 @@ def test_exp_over_its_whole_range():
     np.testing.assert_array_equal(
         compute("Exp(x)", np.float32, folded=False, x=edges), [1, 0, 0, np.inf, np.inf, np.nan]
     )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"cpu": "x86-64"}] if platform.machine() == "x86_64" else [{}]
+)
+@pytest.mark.parametrize(("op", "function"), [("Sin", np.sin), ("Cos", np.cos)])
+def test_sines_are_accurate_at_every_size(op, function, options):
+    zeros = np.pi / 2 * np.concatenate([np.arange(2000), np.geomspace(2e3, 1e7, 4000).round()])
+    x = np.float32([*zeros, *np.geomspace(1e-40, 3e38, 8000), 2**24, np.inf, np.nan])
+    x = np.random.default_rng(0).permutation(np.concatenate([x, -x]))
+    (y,) = run(parse(f"(float[n] x) => (float[] y) {{ y = {op}(x) }}"), {"x": x}, **options)
+    with np.errstate(invalid="ignore"):
+        expected = function(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(y, expected, rtol=2.5e-7, atol=0)
+    np.testing.assert_array_equal(np.signbit(y[x == 0]), np.signbit(expected[x == 0]))
+    assert np.nanmax(abs(y)) == 1

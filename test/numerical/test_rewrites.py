@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from models import compare, make_inputs, normal, parse, run, run_reference
+from models import check, compare, make_inputs, normal, parse, run, run_reference
 
 pytestmark = pytest.mark.usefixtures("target")
 
@@ -168,3 +168,25 @@ def test_names_that_differ_only_in_punctuation():
         )
     y, where = run(model, {"x.0": np.float32([3, 1]), "x/0": np.float32([1, 1])})
     assert (y.tolist(), where.tolist()) == ([2, 0], [[0]])
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        "n = InstanceNormalization(c, gain, bias)",
+        "n = GroupNormalization<num_groups=4>(c, gain, bias)",
+        """shape = Shape(c)  g = Reshape(c, grouped)  i = InstanceNormalization(g, ones, zeros)
+           n = Reshape(i, shape)""",
+    ],
+)
+def test_a_norm_between_convolutions_keeps_the_channels_last(norm, target):
+    graph = f"""(float[b,3,h,w] x) => (float[] y) {{
+        c = Conv(x, first, offset)  {norm}  r = Relu(n)  y = Conv(r, second) }}"""
+    weights = {"first": normal(40, 3, 1, 1), "second": normal(2, 40, 1, 1)}
+    weights |= {"offset": normal(40) + 30, "gain": normal(40, seed=1), "bias": normal(40, seed=2)}
+    weights |= {"grouped": [0, 4, -1], "ones": np.ones(4, "f"), "zeros": np.zeros(4, "f")}
+    model = parse(graph, **weights)
+    sizes = [{"b": 2, "h": 9, "w": 13}, {"b": 1, "h": 70, "w": 50}]
+    module = check(model, *sizes, tolerance=2e-4, floor=5, remarks=True)
+    if target == "cpu":
+        assert [x.node for x in module.remarks if "a transpose of" in x.text] == ["c", "y"]

@@ -82,10 +82,12 @@ def ExpandMath : Pass<"df-expand-math", "::mlir::ModuleOp"> {
   let summary = "Replace single-precision functions with vector polynomials";
   let description = [{
     Ensures: no `exp`, `log`, `tanh` or `erf` on `f32` remains. In double
-    precision they stay, and become calls to the C library. Conversions of `f16`
+    precision they stay, and become calls to the C library. On a CPU, `sin` and
+    `cos` on `f32` call it only for arguments above 2^24. Conversions of `f16`
     become integer arithmetic, unless the target is a CPU with instructions for them.
   }];
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect",
+                           "::mlir::vector::VectorDialect"];
 }
 
 def LowerGpuOps : Pass<"df-lower-gpu-ops", "::mlir::ModuleOp"> {

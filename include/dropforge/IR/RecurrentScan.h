@@ -53,11 +53,14 @@ struct RecurrentLayer {
   Value peepholes = nullptr;
   /// For an LSTM: whether the forget gate is one minus the input gate.
   bool couplesInputAndForget = false;
+  /// For an LSTM: multiplies its input or its hidden state by that direction's weights, in place of
+  /// a float matmul.
+  std::function<Value(Value x, int64_t direction, bool isState)> multiply = nullptr;
 
   /// Whether the layer uses no variant, so that a `df.recurrent` can stand for it.
   bool isStandard() const {
     return !reverse && activations.empty() && !clip && !activeSteps && !resetsBeforeMatMul &&
-           !peepholes && !couplesInputAndForget;
+           !peepholes && !couplesInputAndForget && !multiply;
   }
 };
 

@@ -187,7 +187,8 @@ def PropagateLayout : DF_Pass<"propagate-layout"> {
     ONNX has channels first (NCHW) and the layers of `df` have them last (NHWC), so the
     importer puts a transpose before and after each convolution and pool. This pass
     sinks transposes through elementwise ops, slices, pads, gathers, concatenations and
-    reductions, as long as no other operand then needs a transpose at run time.
+    reductions, as long as no other operand then needs a transpose at run time. On a CPU
+    it also sinks them through an InstanceNorm or a GroupNorm, which becomes reductions.
 
     Ensures: where only such ops lie between two layers, the transposes between them
     have cancelled.

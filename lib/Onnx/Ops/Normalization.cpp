@@ -131,12 +131,16 @@ Value buildGroupNorm(Node &node, Value input, const Dim &groups, const Dim &part
   Dim perImage = product(ArrayRef(shape).drop_front());
   Value rows = graph.reshape(input, {shape[0], groups, floorDiv(perImage, groups)});
   Value result = graph.create<LayerNormOp>(rows, APFloat(node.getFloat("epsilon")));
-  result = graph.reshape(result, {shape[0], parts, floorDiv(perImage, parts)});
+  // Parameters for each channel apply in the input's own shape, so a transpose can sink past them.
+  Shape byPart = parts == shape[1] ? shape : Shape{shape[0], parts, floorDiv(perImage, parts)};
+  Shape column(byPart.size() - 1, 1);
+  column[0] = parts;
+  result = graph.reshape(result, byPart);
   for (auto [position, kind] : {std::pair(1, BinaryKind::Mul), std::pair(2, BinaryKind::Add)}) {
     Value vector = node.requireShape(node.getFloatInput(position), parts,
                                      "each parameter must match the input's channels");
-    result =
-        graph.binary(kind, result, graph.unsqueeze(graph.cast(vector, getElementType(input)), 1));
+    result = graph.binary(kind, result,
+                          graph.reshape(graph.cast(vector, getElementType(input)), column));
   }
   return graph.reshape(result, shape);
 }

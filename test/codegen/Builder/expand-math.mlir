@@ -20,11 +20,11 @@ func.func @single(%x: vector<8xf32>) -> vector<8xf32> {
 // CHECK-LABEL: func @untouched
 // CHECK-NEXT:    math.exp
 // CHECK-NEXT:    math.log
-// CHECK-NEXT:    math.sin
+// CHECK-NEXT:    math.tan
 func.func @untouched(%x: vector<4xf64>, %y: vector<8xf32>) -> (vector<4xf64>, vector<8xf32>) {
   %a = math.exp %x : vector<4xf64>
   %b = math.log %a : vector<4xf64>
-  %c = math.sin %y : vector<8xf32>
+  %c = math.tan %y : vector<8xf32>
   return %b, %c : vector<4xf64>, vector<8xf32>
 }
 
@@ -34,13 +34,23 @@ func.func @untouched(%x: vector<4xf64>, %y: vector<8xf32>) -> (vector<4xf64>, ve
 // KEPT:             arith.truncf
 // EXPANDED-LABEL: func @halves
 // EXPANDED-NOT:     f16
-// EXPANDED:         math.sin
+// EXPANDED:         math.tan
 // EXPANDED-NOT:     f16
 func.func @halves(%stored: vector<8xi16>) -> vector<8xi16> {
   %half = arith.bitcast %stored : vector<8xi16> to vector<8xf16>
   %x = arith.extf %half : vector<8xf16> to vector<8xf32>
-  %y = math.sin %x : vector<8xf32>
+  %y = math.tan %x : vector<8xf32>
   %rounded = arith.truncf %y : vector<8xf32> to vector<8xf16>
   %bits = arith.bitcast %rounded : vector<8xf16> to vector<8xi16>
   return %bits : vector<8xi16>
+}
+
+// CHECK-LABEL: func @sine
+// CHECK-NOT:     math.sin
+// CHECK:         vector.fma {{.*}} : vector<8xf64>
+// CHECK:         scf.if
+// CHECK-NEXT:      math.sin
+func.func @sine(%x: vector<8xf32>) -> vector<8xf32> {
+  %y = math.sin %x : vector<8xf32>
+  return %y : vector<8xf32>
 }

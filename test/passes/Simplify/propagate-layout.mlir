@@ -41,3 +41,28 @@ func.func @stops_at_softmax_and_dropout(%x: !last, %p: tensor<f32>, %key: !df.ke
   %z:2 = df.dropout %t, %p, %key site 0 : !first
   return %y, %z#0 : !first, !first
 }
+
+// CHECK-LABEL: func @group_norm_keeps_channels_last
+// CHECK-NOT:     df.transpose
+// CHECK:         df.reduce mean %arg0 axes [1] : tensor<2x5x8xf32> -> tensor<2x1x8xf32>
+// CHECK:         df.reduce mean %{{.*}} axes [2] : tensor<2x2x4xf32>
+// CHECK-NOT:     df.transpose
+// CHECK:         return
+func.func @group_norm_keeps_channels_last(%x: !last) -> !last {
+  %t = df.transpose %x [0, 2, 1] : !last -> !first
+  %rows = df.reshape %t : !first -> tensor<2x2x20xf32>
+  %n = df.layer_norm %rows epsilon 1.0e-05 : tensor<2x2x20xf32>
+  %image = df.reshape %n : tensor<2x2x20xf32> -> !first
+  %y = df.transpose %image [0, 2, 1] : !first -> !last
+  return %y : !last
+}
+
+// CHECK-LABEL: func @rows_that_cut_through_channels
+// CHECK-NEXT:    df.transpose
+// CHECK:         df.layer_norm
+func.func @rows_that_cut_through_channels(%x: !last) -> tensor<2x5x8xf32> {
+  %t = df.transpose %x [0, 2, 1] : !last -> !first
+  %rows = df.reshape %t : !first -> tensor<2x5x8xf32>
+  %y = df.layer_norm %rows epsilon 1.0e-05 : tensor<2x5x8xf32>
+  return %y : tensor<2x5x8xf32>
+}

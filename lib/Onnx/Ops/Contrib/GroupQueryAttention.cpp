@@ -196,7 +196,7 @@ private:
   }
 
   void rotateQueriesAndKeys() {
-    node.declareSettings(Cosines);
+    node.declareSettings(Cosines, 2);
     Dim rotated = 2 * getShape(readFloatsOfRank(node, Cosines, 2))[1];
     Value positions = findPositions();
     for (Value *part : {&attention.queries, &attention.keys})

@@ -1,10 +1,8 @@
 // The converter for DynamicQuantizeLSTM, which ONNX Runtime's dynamic quantiser makes of an LSTM.
 //
 // It is an LSTM whose matmuls multiply codes. The whole input is quantised once, before the scan,
-// and the hidden state at each step. So the layer is built as a float one, and its matmuls are then
-// replaced.
+// and the hidden state at each step.
 
-#include "dropforge/IR/Ops/MatMul.h"
 #include "lib/Onnx/Ops/Contrib/Inputs.h"
 #include "lib/Onnx/Ops/Converters.h"
 #include "lib/Onnx/Ops/Quantized/Parameters.h"
@@ -34,7 +32,7 @@ struct Weights {
     zeros = reshape(scalePosition + 1);
   }
 
-  /// Floats in the layout of an LSTM's weights, for the matmuls that are to be replaced.
+  /// Floats in the layout of an LSTM's weights, which give the layer its sizes.
   Value makePlaceholder(GraphBuilder &graph) const {
     return graph.transposeMatrix(graph.cast(codes, graph.builder.getF32Type()));
   }
@@ -50,33 +48,20 @@ Outputs convertDynamicQuantizeLstm(Node &node) {
   Value forInput = both[0].makePlaceholder(graph), forState = both[1].makePlaceholder(graph);
   RecurrentLayer layer = readRecurrentLayer(node, Cell::Lstm, forInput, forState);
 
-  // The matrices, in the order of the matmuls that read them.
-  SmallVector<std::pair<Value, Quantization>> matrices;
-  for (int64_t direction : llvm::seq(getShape(layer.weights)[0].getConstantTerm()))
-    for (auto [weights, checked] : llvm::zip(both, std::array{layer.weights, layer.recurrence})) {
-      Shape shape = getShape(checked);
-      auto pick = [&](Value value) { return graph.pick(value, 0, direction); };
-      auto pickRow = [&](Value value) {
-        return getRank(value) == 1 ? pick(value)
-                                   : graph.rebind(graph.unsqueeze(pick(value), 0), {1, shape[1]});
-      };
-      matrices.push_back({graph.rebind(pick(weights.codes), {shape[2], shape[1]}),
-                          {pickRow(weights.scales), pickRow(weights.zeros)}});
-    }
-
-  Block &block = *graph.builder.getBlock();
-  Block::iterator previous = block.back().getIterator();
+  layer.multiply = [&](Value x, int64_t direction, bool isState) {
+    const Weights &weights = both[isState];
+    Shape shape = getShape(isState ? layer.recurrence : layer.weights);
+    auto pick = [&](Value value) { return graph.pick(value, 0, direction); };
+    auto pickRow = [&](Value value) {
+      return getRank(value) == 1 ? pick(value)
+                                 : graph.rebind(graph.unsqueeze(pick(value), 0), {1, shape[1]});
+    };
+    Value matrix = graph.rebind(pick(weights.codes), {shape[2], shape[1]});
+    auto [codes, quantization] = quantizeDynamically(graph, x);
+    return multiplyQuantized(graph, codes, quantization, matrix,
+                             {pickRow(weights.scales), pickRow(weights.zeros)});
+  };
   SmallVector<Value> results = buildRecurrentScan(graph, layer);
-  SmallVector<MatMulOp> matmuls;
-  block.walk(std::next(previous), block.end(), [&](MatMulOp op) { matmuls.push_back(op); });
-  OpBuilder::InsertionGuard guard(graph.builder);
-  for (auto [matmul, matrix] : llvm::zip_equal(matmuls, matrices)) {
-    graph.builder.setInsertionPoint(matmul);
-    auto [codes, quantization] = quantizeDynamically(graph, matmul.getLhs());
-    matmul.replaceAllUsesWith(
-        multiplyQuantized(graph, codes, quantization, matrix.first, matrix.second));
-    matmul.erase();
-  }
   return Outputs(results.begin(), results.end());
 }
 
