@@ -4,6 +4,8 @@
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Operation.h"
 
+#include "mlir/IR/BuiltinDialect.h"
+#include "llvm/Support/xxhash.h"
 #include <cstring>
 
 namespace dropforge {
@@ -130,6 +132,26 @@ ElementsAttr HostTensor::toAttribute() const {
           type, llvm::map_to_vector(toIntegers(), [](int64_t value) { return value != 0; }));
     return DenseElementsAttr::getFromRawBuffer(type, tensor.getBytes());
   }
+  // Equal weights share one blob, so the variants of a model do not each hold a packed copy. A blob
+  // is named after a sample of its bytes, which finds it without reading a whole weight.
+  constexpr size_t sampleBytes = 1024;
+  auto &manager = mlir::DenseResourceElementsHandle::getManagerInterface(type.getContext());
+  StringRef bytes(tensor.getBytes().data(), tensor.getBytes().size());
+  std::string name = formatv(
+      "weight_{0}_{1:x-}", bytes.size(),
+      llvm::xxh3_64bits((bytes.take_front(sampleBytes) + bytes.take_back(sampleBytes)).str()));
+  if (auto *entry = manager.getBlobManager().lookup(name)) {
+    ArrayRef<char> stored = entry->getBlob()->getData();
+    if (stored.size() == bytes.size() &&
+        (stored.data() == bytes.data() || stored == tensor.getBytes()) &&
+        entry->getBlob()->getDataAlignment() >= size_t(getElementBytes(elementType)))
+      return DenseResourceElementsAttr::get(
+          type, mlir::DenseResourceElementsHandle(
+                    entry, cast<mlir::BuiltinDialect>(manager.getDialect())));
+    // The blob manager finds a free name by linear search, so offer it one that is free.
+    manager.getBlobManager().getBlobMap(
+        [&](const auto &blobs) { name += "_" + std::to_string(blobs.size()); });
+  }
   // A view of another constant must not depend on that one's blob, which may be released.
   if (!tensor.owner) {
     tensor = HostTensor(elementType, shape);
@@ -138,11 +160,7 @@ ElementsAttr HostTensor::toAttribute() const {
   auto keepAlive = [owner = tensor.owner](void *, size_t, size_t) {};
   mlir::AsmResourceBlob blob(tensor.getBytes(), getElementBytes(elementType), keepAlive,
                              /*dataIsMutable=*/false);
-  // The blob manager finds a free name by linear search, so offer it one that is free.
-  auto &manager = mlir::DenseResourceElementsHandle::getManagerInterface(type.getContext());
-  size_t count = 0;
-  manager.getBlobManager().getBlobMap([&](const auto &blobs) { count = blobs.size(); });
-  return DenseResourceElementsAttr::get(type, "weight" + std::to_string(count), std::move(blob));
+  return DenseResourceElementsAttr::get(type, name, std::move(blob));
 }
 
 HostTensor HostTensor::broadcast(ArrayRef<int64_t> newShape) const {

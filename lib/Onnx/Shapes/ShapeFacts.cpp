@@ -32,8 +32,9 @@ static int countSymbols(const Dim &dim) {
   return count;
 }
 
-void ShapeFacts::reserveNames(ArrayRef<Dim> inputSizes) {
-  for (const Dim &size : inputSizes)
+void ShapeFacts::reserveNames(ArrayRef<Dim> shape) {
+  llvm::append_range(inputSizes, shape);
+  for (const Dim &size : shape)
     size.forEachVariable([&](const Atom &symbol) { nameCounts[symbol.name] = 1; });
 }
 
@@ -95,9 +96,13 @@ Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) 
     return simple;
   if (isKnownLess(simple, complex) || isKnownLess(complex, simple))
     refuse("{0}: {1} is not {2}", rule.str(), simple.str(), complex.str());
-  if (getComplexity(complex) < getComplexity(simple) ||
-      (getComplexity(complex) == getComplexity(simple) &&
-       getBroadcastSizes(complex).size() < getBroadcastSizes(simple).size()))
+  // Of two equal axes of the inputs, a general variant keeps the first one's symbol. Otherwise the
+  // batch would have another name in each layer that reads a cache.
+  auto rank = [&](const Dim &size) {
+    auto position = variant.isGeneral ? llvm::find(inputSizes, size) - inputSizes.begin() : 0;
+    return std::tuple(getComplexity(size), getBroadcastSizes(size).size(), position);
+  };
+  if (rank(complex) < rank(simple))
     std::swap(simple, complex);
   if (!known.equalities.insert({simple, complex}).second)
     return simple;

@@ -46,7 +46,7 @@ public:
   }
 
   /// Reserves the names of the symbols in an input's shape, so that no new symbol takes one.
-  void reserveNames(ArrayRef<Dim> inputSizes);
+  void reserveNames(ArrayRef<Dim> shape);
   /// Returns a new data-dependent symbol, named after the current node. The caller must bind it.
   Dim makeSymbol(bool isSize = true);
   /// Returns a data-dependent symbol for the element at the row-major `position` of an integer or
@@ -122,6 +122,8 @@ private:
     /// The pairs that already have a shape check.
     std::set<std::pair<Dim, Dim>> equalities, inequalities, stretches;
   } known;
+  /// The sizes of all the inputs' axes, in order.
+  Shape inputSizes;
   /// The symbol names in use, each with the next suffix to try after it.
   llvm::StringMap<int> nameCounts;
 };
