@@ -1,8 +1,10 @@
 #include "codegen/Host/HostCode.h"
 
 #include "codegen/Builder/DimEmitter.h"
+#include "codegen/KernelInfo.h"
 #include "dropforge/IR/Conventions.h"
 #include "dropforge/abi.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace dropforge {
 
@@ -107,6 +109,27 @@ Value HostCode::emitComparison(RequireOp check) {
     holds = arith::OrIOp::create(*this, holds,
                                  arith::CmpIOp::create(*this, eq, emit(size), constant(1)));
   return holds;
+}
+
+// The branch is in a function of its own. Lowering a branch moves all the ops after it to a new
+// block, so many in one `run` would take quadratic time.
+void HostCode::checkShape(Value holds, size_t index, Value lhs, Value rhs) {
+  SmallVector<Value> operands = {call, holds, constant(index), lhs, rhs};
+  if (!shapeChecker) {
+    InsertionGuard guard(*this);
+    ValueRange arguments =
+        beginFunction(runPrefix + "shape.check", ValueRange(operands).getTypes(), {});
+    shapeChecker = cast<func::FuncOp>(getBlock()->getParentOp());
+    llvm::SaveAndRestore context(call, arguments[0]);
+    auto pass = [&](OpBuilder &, Location) { scf::YieldOp::create(*this); };
+    auto fail = [&](OpBuilder &, Location) {
+      callService(offsetof(DfServices, fail_shape_check), arguments.drop_front(2));
+      scf::YieldOp::create(*this);
+    };
+    scf::IfOp::create(*this, arguments[1], pass, fail);
+    func::ReturnOp::create(*this);
+  }
+  func::CallOp::create(*this, shapeChecker, operands);
 }
 
 Values HostCode::emitSlotOffsets(func::FuncOp function) {

@@ -36,6 +36,8 @@ public:
 
   /// An `i1` for whether a shape check holds.
   Value emitComparison(RequireOp check);
+  /// Fails the run with shape check number `index`, unless it `holds`.
+  void checkShape(Value holds, size_t index, Value lhs, Value rhs);
   /// The index of a shape check among the descriptor's messages.
   size_t getNumber(RequireOp check) const { return shapeCheckNumbers.at(check); }
   /// The offset in the arena of each slot of a planned `function`, and then the end of the last.
@@ -62,6 +64,7 @@ private:
   SmallVector<Dim> symbols;
   llvm::StringMap<size_t> symbolOffsets; ///< In bytes, into the array of symbols.
   DenseMap<Operation *, size_t> shapeCheckNumbers;
+  func::FuncOp shapeChecker; ///< What `checkShape` calls, once it is needed.
 
   // These belong to the function that is being built.
   llvm::StringMap<Value> inputSizes; ///< The symbols that are not data-dependent.

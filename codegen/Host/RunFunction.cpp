@@ -135,14 +135,8 @@ void RunBuilder::emit(BindOp op, Frame &frame) {
 void RunBuilder::emit(RequireOp check, Frame &) {
   if (isCheckedOnEntry(check))
     return;
-  auto pass = [&](OpBuilder &, Location) { scf::YieldOp::create(code); };
-  auto fail = [&](OpBuilder &, Location) {
-    code.callService(offsetof(DfServices, fail_shape_check),
-                     {code.constant(code.getNumber(check)), code.emit(check.getLhs()),
-                      code.emit(check.getRhs())});
-    scf::YieldOp::create(code);
-  };
-  scf::IfOp::create(code, code.emitComparison(check), pass, fail);
+  Value holds = code.emitComparison(check), lhs = code.emit(check.getLhs());
+  code.checkShape(holds, code.getNumber(check), lhs, code.emit(check.getRhs()));
 }
 
 Value RunBuilder::read(Value address, int64_t bytes) {

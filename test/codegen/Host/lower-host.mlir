@@ -25,7 +25,9 @@ func.func @main(%x: tensor<?xf32, #df.dims<n>>) -> tensor<?xf32, #df.dims<n>> {
 // CHECK-LABEL: func @run.main(
 // CHECK:         llvm.call {{.*}} -> i64
 // CHECK:         %[[HOLDS:.+]] = arith.cmpi sle
-// CHECK:         scf.if %[[HOLDS]] {
+// CHECK:         call @run.shape.check(%arg0, %[[HOLDS]],
+// CHECK-LABEL: func @run.shape.check(
+// CHECK:         scf.if %arg1 {
 // CHECK-NEXT:    } else {
 // CHECK:           llvm.call
 func.func @main(%x: tensor<4xf32>, %count: tensor<i64>) -> tensor<4xf32> {
