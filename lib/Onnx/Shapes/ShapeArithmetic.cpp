@@ -33,7 +33,8 @@ std::optional<Dim> divide(const Dim &x, const Dim &y, ShapeFacts &facts) {
     return std::nullopt;
   facts.requireLessOrEqual(1, y, "an integer must not be divided by zero");
   // ONNX rounds towards zero and a `Dim` rounds down, so the two signs of `x` are divided apart.
-  return floorDiv(facts.max(x, 0), y) - floorDiv(facts.max(0 - x, 0), y);
+  auto [positive, negative] = facts.splitBySign(x);
+  return floorDiv(positive, y) - floorDiv(negative, y);
 }
 
 std::optional<Dim> apply(BinaryKind kind, const Dim &x, const Dim &y, ShapeFacts &facts) {

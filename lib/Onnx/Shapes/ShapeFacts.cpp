@@ -251,6 +251,29 @@ void ShapeFacts::requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine 
     refuse("{0}: {1} is more than {2}", rule.str(), low.str(), high.str());
   emitShapeCheck(Predicate::Le, low, high, rule);
   noteNonNegative(high - low);
+  settleSigns();
+}
+
+std::pair<Dim, Dim> ShapeFacts::splitBySign(const Dim &value) {
+  Dim positive = max(value, 0), negative = max(0 - value, 0);
+  if (positive != 0 && negative != 0 && !value.isDataDependent() &&
+      !llvm::is_contained(known.unknownSigns, value))
+    known.unknownSigns.push_back(value);
+  return {positive, negative};
+}
+
+void ShapeFacts::settleSigns() {
+  llvm::erase_if(known.unknownSigns, [&](const Dim &original) {
+    Dim value = resolve(original);
+    if (!isLessOrEqual(0, value))
+      return false;
+    // Formulas that were resolved in the meantime have the newer form.
+    for (const Dim &form : {original, value})
+      for (auto [part, simpler] : {std::pair(form, value), std::pair(0 - form, Dim(0))})
+        if (Dim clamped = dropforge::max(part, 0); clamped != part && clamped.getAsAtom())
+          replace(clamped, simpler);
+    return true;
+  });
 }
 
 void ShapeFacts::noteNonNegative(const Dim &size) {

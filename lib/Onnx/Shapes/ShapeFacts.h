@@ -60,6 +60,8 @@ public:
   /// Returns `size`, which must not be negative, or a symbol bound to it if its formula is long.
   /// Formulas that spell out a conditional would otherwise grow exponentially along a graph.
   Dim shorten(const Dim &size);
+  /// Returns a data-dependent size that is bound to `formula`, which must not be negative.
+  Dim bindFormula(const Dim &formula);
 
   /// Requires two sizes to be equal, and returns the simpler of their formulas.
   Dim requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
@@ -79,6 +81,10 @@ public:
 
   /// Records, with no shape check, that `size` is not negative.
   void noteNonNegative(const Dim &size);
+  /// Returns `max(value, 0)` and `max(-value, 0)`. If a later shape check shows that `value` is not
+  /// negative, `resolve` simplifies both. PyTorch computes the sizes of a convolution's result
+  /// ahead of the convolution, whose check is what gives their sign.
+  std::pair<Dim, Dim> splitBySign(const Dim &value);
 
   /// Rewrites `dim` with the equalities that have been required so far.
   Dim resolve(const Dim &dim) const;
@@ -97,8 +103,6 @@ public:
   Variant &variant;
 
 private:
-  /// Returns a data-dependent size that is bound to `formula`.
-  Dim bindFormula(const Dim &formula);
   bool isUnequal(const Dim &lhs, const Dim &rhs) const;
   /// Whether `size` can be 1 while `target` is not.
   bool mayStretch(const Dim &size, const Dim &target) const;
@@ -106,6 +110,8 @@ private:
   Dim assumeEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
   /// Makes `resolve` replace `atom` with `simpler` from now on.
   void replace(const Dim &atom, const Dim &simpler);
+  /// Replaces the parts of each value in `unknownSigns` that is now known not to be negative.
+  void settleSigns();
   void emitShapeCheck(Predicate predicate, const Dim &lhs, const Dim &rhs, const Twine &rule,
                       ArrayRef<Dim> unlessOne = {});
 
@@ -119,6 +125,8 @@ private:
     std::map<Dim, Dim> names;
     /// Formulas that are known to be at least 0. `a <= b` is stored as `b - a`.
     std::set<Dim> nonNegative;
+    /// The values that `splitBySign` could not decide, in order.
+    std::vector<Dim> unknownSigns;
     /// The pairs that already have a shape check.
     std::set<std::pair<Dim, Dim>> equalities, inequalities, stretches;
   } known;
