@@ -51,6 +51,12 @@ def test_a_symbolic_size_meets_a_static_one():
     compare(model, feed(x=(2, 19)), feed(x=(2, 1)))
 
 
+def test_a_symbolic_number_of_scales_may_be_one():
+    graph = "(int8[2,n] x, float[m] scale) => (float[] y) { y = DequantizeLinear(x, scale) }"
+    x = np.int8([[1, -2, 3], [4, 5, -6]])
+    compare(parse(graph), {"x": x, "scale": normal(3)}, {"x": x, "scale": normal(1)})
+
+
 def test_a_skip_connection_of_one_pixel():
     graph = """(float[1,3,h,w] x) => (float[] y) {
         fine = Conv(x, k)

@@ -24,6 +24,9 @@ static Value readParameter(Node &node, size_t position, const Granularity &granu
   if (own.size() == 1 || own.size() > shape.size()) {
     Shape line(shape.size(), 1);
     line[axis] = shape[axis];
+    // A symbolic length may turn out to be 1, which means one value for the whole tensor.
+    if (own.size() == 1 && !own[0].isStatic())
+      parameter = node.broadcastTo(parameter, shape[axis]);
     return graph.reshape(node.requireShape(parameter, shape[axis], rule), line);
   }
   own.insert(own.begin(), shape.size() - own.size(), 1);
