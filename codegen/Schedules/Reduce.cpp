@@ -34,8 +34,9 @@ public:
     builder.distribute(product(items), itemsPerTask, [&](const Dim &item) {
       Shape index = delinearize(item, items);
       auto finish = [&](Value total, const Lanes &lanes) {
+        // The mean of no elements is 0, as in ONNX Runtime.
         if (op.getKind() == ReduceKind::Mean)
-          total = math.div(total, math.fromIndices(builder.emit(inputsPerResult, lanes)));
+          total = math.div(total, math.fromIndices(builder.emit(max(inputsPerResult, 1), lanes)));
         ElementEmitter(builder, lanes).storeResults(op, index, math.cast(total, type));
       };
       if (reducesLastAxis) {

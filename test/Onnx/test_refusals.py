@@ -47,7 +47,7 @@ def assert_refused(model, message, **options):
         ),
         (
             "MaxPool<kernel_shape=[9]>(image)",
-            "the window must fit in the padded input: 9 is more than 5",
+            "the window must fit in the padded input, or overhang it by less than two strides",
         ),
         (
             "MaxPool<kernel_shape=[2], strides=[0]>(image)",

@@ -237,7 +237,7 @@ def test_dynamic_quantize_lstm_multiplies_integers():
     g, (codes, parameters) = Graph(), lstm_weights(I8, 2, True)
     inputs = g.input("x", F32, "s", 1, 6), *codes, *[None] * 5, *parameters
     g.output("y", "ms.DynamicQuantizeLSTM", *inputs, direction="bidirectional")
-    lines = dropforge.compile(g.build(), emit="import").text.splitlines()
+    lines = dropforge.compile(g.build(), emit="import", variants=False).text.splitlines()
     matmuls = [line for line in lines if "df.matmul" in line]
     assert len(matmuls) == 4
     assert all("xi32" in line for line in matmuls)

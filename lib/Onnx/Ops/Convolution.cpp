@@ -36,7 +36,6 @@ Outputs convertConvTranspose(Node &node) {
   shape.back() = filter.channels;
   for (size_t axis : llvm::seq(rank)) {
     Dim &size = shape[axis + 1];
-    node.facts.requireLessOrEqual(1, size, "the input must not be empty");
     Dim fullSize = (size - 1) * stride[axis] + getSpan(filter.kernel[axis], dilation[axis]);
     Dim first = padding == "VALID" ? 0 : pads[axis];
     Dim wanted = fullSize + extra[axis] - first - (padding == "VALID" ? 0 : pads[rank + axis]);
@@ -70,7 +69,7 @@ Outputs convertCol2Im(Node &node) {
   if (sizes.empty() || block.size() != sizes.size())
     refuse("the image and the block must have one rank, but have {0} and {1}", sizes.size(),
            block.size());
-  WindowAttr window = readWindow(node, sizes, block, /*ceil=*/false);
+  WindowAttr window = readWindow(node, sizes, block);
   Shape grid = window.getOutputSizes(sizes);
   Dim taps = window.getTapCount(), channels = floorDiv(shape[1], taps);
   Value columns = node.requireShape(node.getInput(0), {shape[0], channels * taps, product(grid)},

@@ -101,7 +101,7 @@ Outputs convertDeformConv(Node &node) {
            filter.channels, filter.kernel.size(), offsetGroups);
   Value image = graph.cast(readImage(node, input, filter.channels), working);
   Shape sizes = getSpatialSizes(image);
-  WindowAttr window = readWindow(node, sizes, filter.kernel, /*ceil=*/false);
+  WindowAttr window = readWindow(node, sizes, filter.kernel);
   Shape grid = window.getOutputSizes(sizes);
   Dim batch = getShape(input)[0], taps = window.getTapCount(), pixels = product(grid);
   auto rank = int64_t(sizes.size());

@@ -1,5 +1,7 @@
 // Converters for the pooling ops, and for MaxUnpool.
 
+#include "lib/Onnx/Ops/Pooling.h"
+
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Pool.h"
 #include "lib/Onnx/Ops/Converters.h"
@@ -9,29 +11,71 @@
 namespace dropforge {
 namespace {
 
-WindowAttr readPoolWindow(Node &node, ArrayRef<Dim> sizes) {
-  return readWindow(node, sizes, readIntList(node, "kernel_shape", sizes.size(), 1),
-                    node.getFlag("ceil_mode"));
+/// The window of a pool.
+struct PoolWindow {
+  /// With the node's own padding.
+  WindowAttr declared;
+  /// With more padding at the end of an axis that is shorter than the window.
+  WindowAttr extended;
+};
+
+/// Reads the window for an image with the spatial `sizes`. Published models meet images that are
+/// smaller than a window, as in the OCR of a narrow crop. ONNX Runtime then rounds the number of
+/// strides towards zero: a window that overhangs by less than a stride gives one result, and one
+/// that overhangs by less than two gives none.
+PoolWindow readPoolWindow(Node &node, ArrayRef<Dim> sizes) {
+  constexpr StringLiteral rule = "the window must fit in the padded input";
+  ShapeFacts &facts = node.facts;
+  WindowAttr window = readWindow(node, sizes, readIntList(node, "kernel_shape", sizes.size(), 1),
+                                 /*mustFit=*/false);
+  if (StringRef(readAutoPad(node)).starts_with("SAME"))
+    return {window, window};
+  bool ceil = node.getFlag("ceil_mode");
+  Shape high(window.getHigh());
+  for (auto [axis, size] : llvm::enumerate(sizes)) {
+    int64_t span = window.getSpan(axis), stride = window.getStride()[axis];
+    int64_t least = ceil ? span - stride + 1 : span;
+    Dim padded = size + window.getLow()[axis] + high[axis];
+    if (facts.isLessOrEqual(least, padded))
+      continue;
+    // This settles most padded windows, so that their models need no general variant.
+    facts.requireLessOrEqual(1, size, "the input must not be empty");
+    if (facts.assumeLessOrEqual(least, padded, rule))
+      continue;
+    facts.requireLessOrEqual(span - 2 * stride + 1, padded,
+                             rule + ", or overhang it by less than two strides");
+    if (!ceil)
+      high[axis] = high[axis] + facts.shorten(mod(facts.max(span - padded, 0), stride));
+  }
+  return {window, window.withPadding(window.getLow(), high)};
 }
 
-WindowAttr readPoolWindow(Node &node) {
+PoolWindow readPoolWindow(Node &node) {
   return readPoolWindow(node, ArrayRef(getShape(node.getInputOfRank(0, 3))).drop_front(2));
+}
+
+/// Builds a `df.pool` of an image whose channels are last.
+Value poolChannelsLast(Node &node, PoolKind kind, Value image, WindowAttr window) {
+  Shape shape = getShape(image);
+  bool ceil = node.getFlag("ceil_mode");
+  llvm::copy(window.getOutputSizes(getSpatialSizes(image), ceil), shape.begin() + 1);
+  // Exporters write an adaptive pool whose input already has the wanted size as a 1x1 window, which
+  // is the identity.
+  if (window.getTapCount() == 1 && !window.isPadded() && shape == getShape(image) &&
+      llvm::product_of(window.getStride()) == 1)
+    return image;
+  Value result = node.graph.create<PoolOp>(getTensorType(shape, getElementType(image)), kind, image,
+                                           window, ceil);
+  if (node.facts.variant.isGeneral)
+    for (Dim &size : MutableArrayRef(shape).drop_front().drop_back())
+      size = node.facts.shorten(size);
+  return node.graph.rebind(result, shape);
 }
 
 /// Builds a `df.pool`. Both `image` and the result have ONNX's layout, with the channels on axis 1.
 Value buildPool(Node &node, PoolKind kind, Value image, WindowAttr window) {
-  Value input = toChannelsLast(node.graph, image);
-  Shape sizes = getSpatialSizes(input);
-  bool ceil = node.getFlag("ceil_mode");
-  // Exporters write an adaptive pool whose input already has the wanted size as a 1x1 window, which
-  // is the identity.
-  if (window.getTapCount() == 1 && !window.isPadded() &&
-      window.getOutputSizes(sizes, ceil) == sizes && llvm::product_of(window.getStride()) == 1)
-    return image;
-  Shape shape = getShape(input);
-  llvm::copy(window.getOutputSizes(sizes, ceil), shape.begin() + 1);
-  Type type = getTensorType(shape, getElementType(input));
-  return toChannelsFirst(node.graph, node.graph.create<PoolOp>(type, kind, input, window, ceil));
+  return toChannelsFirst(node.graph,
+                         poolChannelsLast(node, kind, toChannelsLast(node.graph, image), window));
 }
 
 /// Builds MaxPool's `Indices` output: for each window, the position in the flattened input of the
@@ -68,22 +112,20 @@ Value findArgmax(Node &node, WindowAttr window, Value maxima) {
 }
 
 Outputs convertMaxPool(Node &node) {
-  WindowAttr window = readPoolWindow(node);
+  WindowAttr window = readPoolWindow(node).extended;
   Value maxima = buildPool(node, PoolKind::Max, node.getInput(0), window);
   return {maxima, node.hasOutput(1) ? findArgmax(node, window, maxima) : nullptr};
 }
 
 Outputs convertNhwcMaxPool(Node &node) {
   Value image = node.getInputOfRank(0, 3);
-  Shape sizes = getSpatialSizes(image);
-  return toChannelsLast(node.graph,
-                        buildPool(node, PoolKind::Max, toChannelsFirst(node.graph, image),
-                                  readPoolWindow(node, sizes)));
+  return poolChannelsLast(node, PoolKind::Max, image,
+                          readPoolWindow(node, getSpatialSizes(image)).extended);
 }
 
 Outputs convertAveragePool(Node &node) {
-  return buildPool(node, node.getFlag("count_include_pad") ? PoolKind::PaddedMean : PoolKind::Mean,
-                   node.getInput(0), readPoolWindow(node));
+  Value image = toChannelsLast(node.graph, node.getInputOfRank(0, 3));
+  return toChannelsFirst(node.graph, buildAveragePool(node, image));
 }
 
 /// Builds the Lp norm `sum(|x|^p)^(1/p)` of the node's input. `sum` adds up each window.
@@ -109,7 +151,7 @@ Outputs convertLpPool(Node &node) {
   return buildNorm(node, [&](Value powers) {
     // The sum is a mean times the number of taps. With `ceil_mode` the last window may reach past
     // the padding, and would divide by fewer taps, so the padding is extended to cover it.
-    WindowAttr window = readPoolWindow(node);
+    WindowAttr window = readPoolWindow(node).extended;
     Shape sizes(ArrayRef(getShape(powers)).drop_front(2)), high;
     Shape grid = window.getOutputSizes(sizes, node.getFlag("ceil_mode"));
     for (auto [axis, size] : llvm::enumerate(sizes))
@@ -161,6 +203,24 @@ Outputs convertMaxUnpool(Node &node) {
 }
 
 } // namespace
+
+Value buildAveragePool(Node &node, Value image) {
+  auto [declared, extended] = readPoolWindow(node, getSpatialSizes(image));
+  if (!node.getFlag("count_include_pad"))
+    return poolChannelsLast(node, PoolKind::Mean, image, extended);
+  if (extended == declared)
+    return poolChannelsLast(node, PoolKind::PaddedMean, image, declared);
+  // The node's own padding counts and the overhang does not, so the former joins the image.
+  size_t rank = declared.getSize().size();
+  Shape before(rank + 2), after(rank + 2), overhang(rank);
+  for (size_t axis : llvm::seq(rank)) {
+    before[axis + 1] = declared.getLow()[axis];
+    after[axis + 1] = declared.getHigh()[axis];
+    overhang[axis] = extended.getHigh()[axis] - declared.getHigh()[axis];
+  }
+  return poolChannelsLast(node, PoolKind::Mean, node.graph.pad(image, before, after),
+                          declared.withPadding(Shape(rank), overhang));
+}
 
 void registerPoolingOps(OpRegistry &registry) {
   constexpr OpRegistry::Entry ops[] = {

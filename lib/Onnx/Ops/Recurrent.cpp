@@ -136,12 +136,8 @@ template <Cell Kind>
 Outputs convertRecurrent(Node &node) {
   RecurrentLayer layer =
       readRecurrentLayer(node, Kind, node.getInput(Weights), node.getInputOfRank(Recurrence, 3));
-  Outputs outputs;
-  for (Value result : layer.isStandard() ? buildRecurrentOp(node.graph, layer)
-                                         : buildRecurrentScan(node.graph, layer))
-    outputs.push_back(node.getFlag("layout") ? node.graph.moveAxis(result, getRank(result) - 2, 0)
-                                             : result);
-  return outputs;
+  return finishRecurrentLayer(node, layer.isStandard() ? buildRecurrentOp(node.graph, layer)
+                                                       : buildRecurrentScan(node.graph, layer));
 }
 
 } // namespace
@@ -156,9 +152,12 @@ RecurrentLayer readRecurrentLayer(Node &node, Cell cell, Value weights, Value re
     refuse("the input must have 3 axes, but has shape {0}", toString(getShape(input)));
   if (isBatchFirst)
     input = graph.moveAxis(input, 1, 0);
+  // A layer needs a step, so an empty sequence gets one, which `finishRecurrentLayer` discards.
+  if (Dim length = getShape(input)[0];
+      !node.facts.assumeLessOrEqual(1, length, "the sequence must not be empty"))
+    input = graph.pad(input, Shape(3), {max(length, 1) - length, 0, 0});
   Shape shape = getShape(input);
   const Dim &steps = shape[0], &batch = shape[1], &features = shape[2];
-  node.facts.requireLessOrEqual(1, steps, "the sequence must not be empty");
   Dim hidden = getShape(recurrence).back();
   if (node.hasAttribute("hidden_size"))
     node.facts.requireEqual(hidden, node.getInt("hidden_size"),
@@ -187,6 +186,31 @@ RecurrentLayer readRecurrentLayer(Node &node, Cell cell, Value weights, Value re
   layer.resetsBeforeMatMul = cell == Cell::Gru && !node.getFlag("linear_before_reset");
   layer.couplesInputAndForget = node.getFlag("input_forget");
   return layer;
+}
+
+Outputs finishRecurrentLayer(Node &node, SmallVector<Value> results) {
+  GraphBuilder &graph = node.graph;
+  bool isBatchFirst = node.getFlag("layout");
+  Dim steps = getShape(node.getInput(Sequence))[isBatchFirst];
+  Value lengths;
+  if (node.hasInput(SequenceLengths) &&
+      (node.hasInput(FirstState) || node.hasInput(FirstState + 1)))
+    lengths = graph.unsqueeze(
+        graph.rebind(node.getInput(SequenceLengths), getShape(results.back())[1]), 1);
+  if (steps != getShape(results.front())[0]) {
+    results.front() = graph.narrow(results.front(), 0, 0, steps);
+    if (!lengths)
+      lengths = graph.size(steps, graph.builder.getI64Type());
+  }
+  // As in ONNX Runtime, a sequence with no step ends in states of zeros, and not in its first ones.
+  if (lengths)
+    for (Value &state : llvm::drop_begin(results))
+      state = graph.keepWhere(
+          graph.broadcast(graph.compare(Predicate::Ne, lengths, 0), getShape(state)), state);
+  if (isBatchFirst)
+    for (Value &result : results)
+      result = graph.moveAxis(result, getRank(result) - 2, 0);
+  return Outputs(results.begin(), results.end());
 }
 
 void registerRecurrentOps(OpRegistry &registry) {

@@ -12,6 +12,8 @@ namespace dropforge {
 /// and have at least 3 axes. With `layout` set, ONNX puts the batch axis first, and this moves it
 /// to where `RecurrentLayer` has it.
 RecurrentLayer readRecurrentLayer(Node &node, Cell cell, Value weights, Value recurrence);
+/// Turns the `results` of that layer into the node's outputs.
+Outputs finishRecurrentLayer(Node &node, SmallVector<Value> results);
 
 } // namespace dropforge
 

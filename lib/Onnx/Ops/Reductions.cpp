@@ -98,7 +98,9 @@ Outputs convertArgExtreme(Node &node) {
   Value input = node.getInput(0);
   Shape shape = getShape(input);
   int64_t axis = node.getAxis(getRank(input));
-  node.facts.requireLessOrEqual(1, shape[axis], "the axis must not be empty");
+  Dim length = std::exchange(shape[axis], 1);
+  if (!node.facts.isLessOrEqual(1, length))
+    node.facts.requireLessOrEqual(min(product(shape), 1), length, "the axis must not be empty");
   return dropAxes(node, graph.argExtreme(Kind, input, axis, node.getFlag("select_last_index")),
                   axis);
 }

@@ -13,8 +13,9 @@ Value readFeatures(Node &node) {
   Value input = node.getFloatInput(0, 4);
   if (getRank(input) != 4)
     refuse("the input must have 4 axes, but has shape {0}", toString(getShape(input)));
+  Dim hasRegions = min(getShape(node.getInputOfRank(1, 2))[0], 1);
   for (Shape whole = getShape(input); const Dim &size : llvm::drop_begin(whole, 2))
-    node.facts.requireLessOrEqual(1, size, "the image must not be empty");
+    node.facts.requireLessOrEqual(hasRegions, size, "the image must not be empty");
   return node.graph.cast(toChannelsLast(node.graph, input), widenHalf(getElementType(input)));
 }
 

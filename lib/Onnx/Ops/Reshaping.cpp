@@ -61,6 +61,28 @@ Dim copyIfZero(Node &node, const Dim &size, const Dim &own, bool infersOne,
   return facts.shorten(max(size, (1 - size) * own));
 }
 
+/// Returns the size in place of Reshape's -1, which `shape` has as a 1.
+Dim inferSize(Node &node, ArrayRef<Dim> from, ArrayRef<Dim> shape, const std::string &rule) {
+  Dim total = product(from), known = product(shape);
+  std::string ambiguity = rule + ": any size would fit in place of -1";
+  bool allowsZero = node.getFlag("allowzero");
+  if (known == 0 && !allowsZero)
+    refuse("{0}", ambiguity);
+  if (known != 0)
+    if (Dim quotient = floorDiv(total, known); !allowsZero || quotient * known == total ||
+                                               node.facts.assumeLessOrEqual(1, known, ambiguity))
+      return quotient;
+  // Beside a 0, ONNX Runtime leaves the empty axes of both shapes out of the division.
+  auto multiplyNonZero = [&](ArrayRef<Dim> sizes) {
+    return product(
+        llvm::map_to_vector(sizes, [&](const Dim &size) { return node.facts.max(size, 1); }));
+  };
+  Dim isEmpty = 1 - min(known, 1);
+  Dim size = floorDiv(max(total, isEmpty * multiplyNonZero(from)), multiplyNonZero(shape));
+  // Attention multiplies and divides this size again and again, so its formula gets a name.
+  return known == 0 ? size : node.facts.bindFormula(size);
+}
+
 Outputs convertReshape(Node &node) {
   Value input = node.getInput(0);
   Shape from = getShape(input), shape = node.getDims("shape", 1).value_or(Shape());
@@ -82,10 +104,8 @@ Outputs convertReshape(Node &node) {
     node.facts.requireLessOrEqual(0, size, rule);
   }
   checkShape(shape, getElementType(input));
-  if (inferred && product(shape) == 0)
-    refuse("{0}: any size would fit in place of -1", rule);
   if (inferred)
-    *inferred = floorDiv(product(from), product(shape));
+    *inferred = inferSize(node, from, shape, rule);
   if (product(from) == product(shape))
     return node.graph.reshape(input, shape);
   node.facts.requireEqual(product(from), product(shape),

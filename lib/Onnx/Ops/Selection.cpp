@@ -57,7 +57,12 @@ Outputs convertCompress(Node &node) {
   if (getRank(node.getInput(1)) != 1)
     refuse("the condition must be a vector, but has shape {0}",
            toString(getShape(node.getInput(1))));
-  return node.graph.gather(input, findNonZero(node, node.getInput(1)), axis);
+  // ONNX Runtime ignores the part of a condition that is longer than the axis.
+  Value condition = node.getInput(1);
+  Dim length = getShape(condition)[0], size = getShape(input)[axis];
+  if (!node.facts.assumeLessOrEqual(length, size, "the condition must not be longer than the axis"))
+    condition = node.graph.narrow(condition, 0, 0, node.facts.min(length, size));
+  return node.graph.gather(input, findNonZero(node, condition), axis);
 }
 
 Outputs convertTopK(Node &node) {

@@ -170,16 +170,19 @@ Outputs convertPad(Node &node) {
 
 Value buildConcat(Node &node, ValueRange inputs, int64_t axis) {
   requireSameElementType(inputs);
-  Shape shape = getShape(inputs.front());
-  SmallVector<Value> pieces;
-  for (Value input : inputs) {
-    if (getRank(input) == int64_t(shape.size()))
-      shape[axis] = getShape(input)[axis];
-    Value piece = node.requireShape(input, shape, "the inputs' shapes must match off the axis");
-    if (shape[axis] != 0)
-      pieces.push_back(piece);
+  // As in ONNX Runtime, an input that adds nothing along the axis may have any other sizes.
+  int64_t rank = getRank(inputs.front());
+  SmallVector<Value> pieces = llvm::filter_to_vector(
+      inputs, [&](Value input) { return getRank(input) != rank || getShape(input)[axis] != 0; });
+  if (pieces.empty())
+    return inputs.front();
+  Shape shape = getShape(getRank(pieces.front()) == rank ? pieces.front() : inputs.front());
+  for (Value &piece : pieces) {
+    if (getRank(piece) == rank)
+      shape[axis] = getShape(piece)[axis];
+    piece = node.requireShape(piece, shape, "the inputs' shapes must match off the axis");
   }
-  return pieces.empty() ? inputs.front() : node.graph.concat(pieces, axis);
+  return node.graph.concat(pieces, axis);
 }
 
 void registerSlicingOps(OpRegistry &registry) {

@@ -143,7 +143,7 @@ Value convolveIntegers(Node &node, ConvInputs at) {
     image = toChannelsFirst(node.graph, image);
   Filter filter(node, image, weights);
   Value input = readImage(node, image, filter.channels);
-  WindowAttr window = readWindow(node, getSpatialSizes(input), filter.kernel, /*ceil=*/false);
+  WindowAttr window = readWindow(node, getSpatialSizes(input), filter.kernel);
   Value imageZero =
       readZeroPoint(node, at.imageZero, getElementType(image), Granularity::perTensor());
   Value filterZero =

@@ -3,9 +3,9 @@
 // Each is a float op between dequantisations and a quantisation, and is imported as just that. The
 // passes then treat it as they treat a file in the QDQ format.
 
-#include "dropforge/IR/Ops/Pool.h"
 #include "dropforge/IR/Ops/Softmax.h"
 #include "lib/Onnx/Ops/Converters.h"
+#include "lib/Onnx/Ops/Pooling.h"
 #include "lib/Onnx/Ops/Quantized/Parameters.h"
 #include "lib/Onnx/Ops/Shared/BroadcastMatMul.h"
 #include "lib/Onnx/Ops/Shared/ContribSchema.h"
@@ -96,17 +96,7 @@ Value convertPool(Node &node, function_ref<Value(Value)> pool) {
 }
 
 Outputs convertAveragePool(Node &node) {
-  return convertPool(node, [&](Value image) {
-    Shape sizes = getSpatialSizes(image), shape = getShape(image);
-    bool ceil = node.getFlag("ceil_mode");
-    WindowAttr window =
-        readWindow(node, sizes, readIntList(node, "kernel_shape", sizes.size(), 1), ceil);
-    llvm::copy(window.getOutputSizes(sizes, ceil), shape.begin() + 1);
-    return node.graph.create<PoolOp>(getTensorType(shape, getElementType(image)),
-                                     node.getFlag("count_include_pad") ? PoolKind::PaddedMean
-                                                                       : PoolKind::Mean,
-                                     image, window, ceil);
-  });
+  return convertPool(node, [&](Value image) { return buildAveragePool(node, image); });
 }
 
 Outputs convertGlobalAveragePool(Node &node) {

@@ -61,8 +61,7 @@ Outputs convertDynamicQuantizeLstm(Node &node) {
     return multiplyQuantized(graph, codes, quantization, matrix,
                              {pickRow(weights.scales), pickRow(weights.zeros)});
   };
-  SmallVector<Value> results = buildRecurrentScan(graph, layer);
-  return Outputs(results.begin(), results.end());
+  return finishRecurrentLayer(node, buildRecurrentScan(graph, layer));
 }
 
 } // namespace

@@ -42,7 +42,8 @@ int64_t getSpan(int64_t size, int64_t dilation) {
   return (size - 1) * dilation + 1;
 }
 
-WindowAttr readWindow(Node &node, ArrayRef<Dim> inputSizes, ArrayRef<int64_t> kernel, bool ceil) {
+WindowAttr readWindow(Node &node, ArrayRef<Dim> inputSizes, ArrayRef<int64_t> kernel,
+                      bool mustFit) {
   size_t rank = inputSizes.size();
   SmallVector<int64_t> stride = readIntList(node, "strides", rank, 1);
   SmallVector<int64_t> dilation = readIntList(node, "dilations", rank, 1);
@@ -66,9 +67,9 @@ WindowAttr readWindow(Node &node, ArrayRef<Dim> inputSizes, ArrayRef<int64_t> ke
       low[axis] = pads[axis];
       high[axis] = pads[rank + axis];
     }
-    node.facts.requireLessOrEqual(ceil ? span - stride[axis] + 1 : span,
-                                  size + low[axis] + high[axis],
-                                  "the window must fit in the padded input");
+    if (mustFit)
+      node.facts.requireLessOrEqual(span, size + low[axis] + high[axis],
+                                    "the window must fit in the padded input");
   }
   return WindowAttr::get(node.graph.builder.getContext(), kernel, stride, dilation, low, high);
 }
@@ -142,7 +143,7 @@ Value buildConvolution(Node &node, Value image, Value weights) {
   requireSameElementType({image, weights});
   Filter filter(node, image, weights);
   Value input = readImage(node, image, filter.channels);
-  WindowAttr window = readWindow(node, getSpatialSizes(input), filter.kernel, /*ceil=*/false);
+  WindowAttr window = readWindow(node, getSpatialSizes(input), filter.kernel);
   return finishConvolution(node, node.graph.conv(input, filter.value, window, filter.groups), 2);
 }
 

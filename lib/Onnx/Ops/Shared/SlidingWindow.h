@@ -24,9 +24,10 @@ SmallVector<int64_t> readIntList(Node &node, StringRef name, size_t length, int6
 std::string readAutoPad(Node &node);
 /// Returns the extent of a window of `size` taps with a `dilation`, from its first tap to its last.
 int64_t getSpan(int64_t size, int64_t dilation);
-/// Reads the node's strides, dilations and padding for an input with the spatial `inputSizes`, and
-/// requires the window to fit. `ceil` is the pools' `ceil_mode`.
-WindowAttr readWindow(Node &node, ArrayRef<Dim> inputSizes, ArrayRef<int64_t> kernel, bool ceil);
+/// Reads the node's strides, dilations and padding for an input with the spatial `inputSizes`. With
+/// `mustFit`, requires the window to fit in the padded input.
+WindowAttr readWindow(Node &node, ArrayRef<Dim> inputSizes, ArrayRef<int64_t> kernel,
+                      bool mustFit = true);
 
 /// Returns `[grid..., kernel...]`: the input coordinate along `axis` of each tap of each window. It
 /// is out of range for a tap in the padding.
