@@ -269,7 +269,7 @@ void ShapeFacts::settleSigns() {
       return false;
     // Formulas that were resolved in the meantime have the newer form.
     for (const Dim &form : {original, value})
-      for (auto [part, simpler] : {std::pair(form, value), std::pair(0 - form, Dim(0))})
+      for (const auto &[part, simpler] : {std::pair(form, value), std::pair(0 - form, Dim(0))})
         if (Dim clamped = dropforge::max(part, 0); clamped != part && clamped.getAsAtom())
           replace(clamped, simpler);
     return true;
