@@ -1,8 +1,8 @@
 """Time quantised and half-precision models beside the peers, with their errors and their costs.
 
-In the suites `files` and `others`, all engines run the same file. In `options`, Dropforge lowers
-the precision of a float32 file itself, and the peers run the nearest file that ONNX Runtime's tools
-make.
+In the suites `files`, `others` and `fused`, all engines run the same file. In `options`, Dropforge
+lowers the precision of a float32 file itself, and the peers run the nearest file that ONNX
+Runtime's tools make.
 """
 
 import argparse
@@ -51,6 +51,7 @@ SUITES = {
         mobilenet_qoperator=0.12, efficientnet_qdq=0.3, distilgpt2_q4_step=0.02,
         e5_q4_no_level=2e-4, resnet18_fp16=0.005,
     ),
+    "fused": as_they_are(minilm_o3=2e-4, kokoro_int8=0.1),
     "options": {
         "quantize_int8": Case("minilm", 0.3, "minilm_int8", {"quantize": "int8"}),
         "quantize_int4": Case("minilm", 0.5, "minilm_q4", {"quantize": "int4"}),
@@ -63,9 +64,17 @@ def read_expected(folder: Path) -> Iterable[Any]:
     return list(np.load(folder / "expected.npz").values())
 
 
+def measure_spectrum(sound: Any) -> Any:
+    """The mean level in each of 32 bands."""
+    frames = sound.ravel()[: sound.size // 64 * 64].reshape(-1, 64) * np.hanning(64)
+    return np.sqrt(abs(np.fft.rfft(frames))[:, :32].mean(0))
+
+
 def measure_error(outputs: Iterable[Any], folder: Path) -> float:
     """The largest distance of an output from the expected one, relative to that one's norm."""
-    pairs = zip(outputs, read_expected(folder), strict=True)
+    pairs = list(zip(outputs, read_expected(folder), strict=True))
+    if "waveform" in np.load(folder / "expected.npz"):  # Rounding moves phases and durations.
+        pairs = [(measure_spectrum(x), measure_spectrum(right)) for x, right in pairs]
     return float(np.max([np.linalg.norm(x - right) / np.linalg.norm(right) for x, right in pairs]))
 
 

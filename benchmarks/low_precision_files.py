@@ -1,8 +1,9 @@
-"""Quantised and float16 files, made from published models by ONNX Runtime's tools.
+"""Quantised, float16 and optimised files, made from published models by ONNX Runtime's tools.
 
 Each is a folder with model.onnx, inputs.npz and expected.npz, which holds ONNX Runtime's outputs.
 """
 
+import json
 import logging
 import runpy
 import shutil
@@ -29,6 +30,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization import CalibrationMethod, QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.quantization.onnx_model import ONNXModel
+from onnxruntime.transformers import fusion_options, optimizer
 from onnxruntime.transformers.onnx_model import OnnxModel as TransformerModel
 from packages import download
 from PIL import Image
@@ -125,6 +127,27 @@ def distilgpt2_step(path: Path) -> Samples:
     return [{"input_ids": tokens[:, [LENGTH]], **dict(zip(empty, cache, strict=True))}]
 
 
+def kokoro(path: Path) -> Samples:
+    """A sentence for a model of speech. The style is seeded, and is none of the real voices."""
+    repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
+    shutil.copyfile(hf_hub_download(repository, "onnx/model_quantized.onnx"), path)
+    tokenizer = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_bytes())
+    phonemes = "$ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.$"  # noqa: RUF001
+    ids = np.array([[tokenizer["model"]["vocab"][symbol] for symbol in phonemes]])
+    style = 0.1 * np.random.default_rng(0).standard_normal((1, 256), np.float32)
+    return [{"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}]
+
+
+def minilm_o3(path: Path) -> Samples:
+    """The fusions that Optimum asks of ONNX Runtime at its level O3."""
+    samples = minilm(path)
+    options = fusion_options.FusionOptions("bert")
+    options.enable_embed_layer_norm, options.enable_gelu_approximation = False, True
+    model = optimizer.optimize_model(str(path), "bert", 12, 384, options, opt_level=2)
+    model.save_model_to_file(str(path))
+    return samples
+
+
 def dynamic(source: Source, path: Path, **options: Any) -> Samples:
     samples = source(path)
     quantization.quantize_dynamic(onnx.load(path), path, **options)
@@ -196,6 +219,9 @@ FILES: dict[str, Source] = {
     # In float16, with inputs and outputs in float32.
     "minilm_fp16": partial(float16, minilm),
     "resnet18_fp16": partial(float16, resnet18),
+    # With ONNX Runtime's fused ops.
+    "minilm_o3": minilm_o3,
+    "kokoro_int8": kokoro,
 }
 
 

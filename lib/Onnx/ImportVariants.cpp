@@ -135,7 +135,9 @@ void importVariants(ModuleOp module, LoadedModel &model, const ImportOptions &op
     attempt->function->setAttr(variantAttrName, mlir::UnitAttr::get(module.getContext()));
   }
   unifyResults(llvm::to_vector(module.getOps<func::FuncOp>()), model.proto.graph());
-  warnAboutRanks(general.listUntried());
+  std::vector<RankChoice> unserved = general.listUntried();
+  llvm::copy_if(first.choices, std::back_inserter(unserved), std::mem_fn(&RankChoice::mayChange));
+  warnAboutRanks(unserved);
   if (count == 1 && first.choices.empty() && general.firstRefusal)
     emitRemark(module.getLoc()) << "the module serves only the usual sizes, since for others "
                                 << toMessage(general.firstRefusal->diagnostics.back()).text;

@@ -219,9 +219,15 @@ Value Node::requireShape(Value value, ArrayRef<Dim> shape, const Twine &rule) co
 }
 
 bool Node::chooseRank(const Dim &lhs, const Dim &rhs, size_t which, Value source) const {
-  RankChoice choice = {formatv("{0}:{1}", llvm::join(proto.output(), ","), which), graph.location,
-                       std::nullopt};
-  if (Dim difference = facts.resolve(lhs - rhs); !difference.isDataDependent())
+  // The iterations of an unrolled loop choose apart. The body of any other is imported several
+  // times, with new symbols in each.
+  Dim difference = facts.resolve(lhs - rhs);
+  bool isInLoop = !state.iterations.empty();
+  RankChoice choice = {formatv("{0}:{1}:{2}", llvm::join(proto.output(), ","), which,
+                               isInLoop ? "" : difference.str()),
+                       graph.location, std::nullopt,
+                       isInLoop && difference.isDataDependent() && !source};
+  if (!difference.isDataDependent())
     choice.fix = FixIt(OptionId::dims, state.importer.findDimensions(difference));
   else if (auto inputs = source ? state.importer.findSources(source) : SmallVector<StringRef>();
            !inputs.empty())

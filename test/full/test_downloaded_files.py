@@ -4,18 +4,17 @@ One module must agree with ONNX Runtime on every feed of a file.
 """
 
 import bisect
-import json
 import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
+from low_precision import measure_spectrum
+from low_precision_files import kokoro
 from models import BUILD, assert_close, normal, run, run_onnxruntime
 from torchvision.models import detection
 from torchvision.ops import MultiScaleRoIAlign
@@ -192,23 +191,10 @@ def test_optimums_merged_t5_decoder_with_and_without_its_cache():
     compare(folder / "decoder_model_merged.onnx", feeds)
 
 
-def measure_spectrum(sound):
-    """The mean level in each of 32 bands."""
-    frames = sound.ravel()[: sound.size // 64 * 64].reshape(-1, 64) * np.hanning(64)
-    return np.sqrt(abs(np.fft.rfft(frames))[:, :32].mean(0))
-
-
-def test_quantised_kokoro():
+def test_quantised_kokoro(tmp_path):
     """Rounding moves the phases and durations of its speech, so this compares spectra."""
-    repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
-    path = hf_hub_download(repository, "onnx/model_quantized.onnx")
-    tokenizer = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_bytes())
-    phonemes = "$ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.$"  # noqa: RUF001
-    feed = {
-        "input_ids": np.array([[tokenizer["model"]["vocab"][symbol] for symbol in phonemes]]),
-        "style": 0.1 * np.random.default_rng(0).standard_normal((1, 256), np.float32),
-        "speed": np.ones(1, np.float32),
-    }
+    path = tmp_path / "model.onnx"
+    (feed,) = kokoro(path)
     (ours,), (theirs,) = run(path, feed), run_onnxruntime(path, feed)
     assert ours.size == pytest.approx(theirs.size, rel=0.05)
     found, expected = measure_spectrum(ours), measure_spectrum(theirs)

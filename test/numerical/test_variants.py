@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from models import assert_close, compare, normal, parse, run_onnxruntime
+from models import assert_close, branch, compare, loop, normal, parse, run_onnxruntime
 
 import dropforge
 
@@ -319,3 +319,45 @@ def test_a_session_specialises_on_values():
         for flags in ("0000", "0111", "1011", "1111")
     ]
     check_specialises(model, feeds, dropforge.FixIt("constants", ("f2", "f3")))
+
+
+def test_an_empty_list_of_axes_squeezes_all():
+    model = parse("(float[n,1,4] x) => (float[] y) { y = Squeeze(x, axes) }", axes=np.int64([]))
+    compare(model, feed(x=(1, 1, 4)), feed(x=(2, 1, 4)))
+
+
+@pytest.mark.parametrize("is_then", [True, False])
+def test_a_branch_that_does_not_fit_the_sizes_fails_only_when_taken(is_then):
+    bodies = ["r = MatMul(x, x)", "r = Neg(x)"][:: 1 if is_then else -1]
+    model = parse(f"(float[2,n] x, bool c) => (float[] y) {{ y = {branch(*bodies)} }}")
+    compare(model, feed(x=(2, 3)) | {"c": np.array(not is_then)}, dims={"n": 3})
+    session = dropforge.InferenceSession(model, dims={"n": 3})
+    with pytest.raises(dropforge.Error, match=r"_branch cannot run \(node 'r' \(MatMul\): the"):
+        session.run(None, feed(x=(2, 3)) | {"c": np.array(is_then)})
+
+
+@pytest.mark.parametrize(
+    ("bodies", "message"),
+    [
+        (("r = MatMul(x, x)", "r = Gemm(x, x)"), "the inner dimensions"),
+        (("r = Neg(nothing)", "r = Neg(x)"), "'nothing' is not an input"),
+        (("r = Cast<to=7>(x)", "r = Neg(x)"), "differ in a result's type"),
+    ],
+)
+def test_branches_that_no_variant_can_serve(bodies, message):
+    with pytest.raises(dropforge.Error, match=message):
+        dropforge.compile(
+            parse(f"(float[2,3] x, bool c) => (float[] y) {{ y = {branch(*bodies)} }}")
+        )
+
+
+def test_a_rank_that_differs_between_iterations():
+    body = """row = Gather(x, i)  p = Greater(row, zero)  found = NonZero(p)  at = Squeeze(found)
+              picked = Gather(row, at)  part = ReduceSum<keepdims=0>(picked)
+              after = Add(before, part)  on = Identity(go)"""
+    graph = f"""(float[n,3] x) => (float[] y) {{ s = Shape(x)  rows = Gather(s, first)
+        y = {loop("rows, , zero", "float[] before", "float[] after", body)} }}"""
+    model = parse(graph, zero=np.float32(0), first=0)
+    compare(model, {"x": np.float32([[1, 2, -3], [-1, 5, -2]])}, dims={"n": 2})
+    with pytest.warns(dropforge.CompileWarning, match=r"node 'at' \(Squeeze\): the rank"):
+        dropforge.compile(model)

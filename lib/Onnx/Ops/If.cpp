@@ -24,14 +24,29 @@
 namespace dropforge {
 namespace {
 
-/// The two branches of an If. The constructor imports each into the body of a future `df.while`.
+constexpr std::array branchNames = {"then_branch", "else_branch"};
+
+/// The two branches of an If, each of which is imported into the body of a future `df.while`.
 class Branches {
 public:
   explicit Branches(Node &node)
-      : node(node), graph(node.graph), bodies{LoopBody(node), LoopBody(node)} {
-    for (auto [body, name, result] :
-         llvm::zip(bodies, std::array{"then_branch", "else_branch"}, results))
-      body.fill([&] { result = importBody(node, name, {}, node.getOutputCount()); });
+      : node(node), graph(node.graph), bodies{LoopBody(node), LoopBody(node)} {}
+
+  /// Imports one branch. If the sizes make that impossible, returns why. Any other fault of the
+  /// branch refuses the model.
+  std::optional<std::string> import(size_t branch) {
+    mlir::ScopedDiagnosticHandler ignore(graph.builder.getContext(), [&](Diagnostic &) {
+      return success(node.facts.contradiction.has_value());
+    });
+    try {
+      bodies[branch].fill([&] {
+        results[branch] = importBody(node, branchNames[branch], {}, node.getOutputCount());
+      });
+    } catch (const AlreadyReported &) {
+      if (!node.facts.contradiction)
+        throw;
+    }
+    return std::exchange(node.facts.contradiction, std::nullopt);
   }
 
   /// Returns whether each result has one kind, rank and element type in both branches. Two
@@ -55,6 +70,13 @@ public:
         return false;
     }
     return true;
+  }
+
+  /// Whether each tensor has one element type in both branches, as all variants of a model need.
+  bool agreeInTypes() const {
+    return llvm::equal(results[0], results[1], [](const OnnxValue &x, const OnnxValue &y) {
+      return !x.tensor || !y.tensor || getElementType(x.tensor) == getElementType(y.tensor);
+    });
   }
 
   /// Creates the two loops, and returns the If's results.
@@ -117,21 +139,36 @@ bool chooseBranch(Node &node, Value condition) {
     if (lhs && rhs)
       return node.chooseRank(lhs->front(), rhs->front(), 0);
   }
-  if (node.facts.variant.isOnly)
+  // A variant takes one branch in all iterations, so a loop must not compute the condition.
+  bool mayChange = !node.state.iterations.empty() &&
+                   getViewedValue(condition).getParentBlock() != &node.state.body;
+  if (node.facts.variant.isOnly || mayChange)
     node.refuseNonConstant(
-        condition,
-        "the branches differ in a result's type or rank, so the condition must be constant");
+        condition, "the branches differ in a result's rank, so the condition must be constant");
   return node.chooseRank(node.bindSize(condition), 1, 0, condition);
 }
 
 Outputs convertIf(Node &node) {
   Value condition = toCondition(node, node.getInput(0));
+  auto importInPlace = [&](bool isTrue) {
+    return importBody(node, branchNames[!isTrue], {}, node.getOutputCount());
+  };
   if (std::optional<double> known = matchSplat(condition))
-    return importBody(node, *known != 0 ? "then_branch" : "else_branch", {}, node.getOutputCount());
-  if (Branches branches(node); branches.reconcile())
+    return importInPlace(*known != 0);
+  Branches branches(node);
+  // A branch that does not fit the sizes fails only the runs that take it, as in ONNX Runtime.
+  for (size_t branch : {0, 1})
+    if (std::optional<std::string> reason = branches.import(branch)) {
+      node.facts.requireEqual(node.bindSize(condition), int64_t(branch),
+                              formatv("its {0} cannot run ({1})", branchNames[branch], *reason));
+      return importInPlace(branch == 1);
+    }
+  if (branches.reconcile())
     return branches.build(condition);
-  return importBody(node, chooseBranch(node, condition) ? "then_branch" : "else_branch", {},
-                    node.getOutputCount());
+  if (!branches.agreeInTypes())
+    node.refuseNonConstant(
+        condition, "the branches differ in a result's type, so the condition must be constant");
+  return importInPlace(chooseBranch(node, condition));
 }
 
 } // namespace

@@ -125,6 +125,9 @@ Outputs convertFlatten(Node &node) {
 Outputs convertSqueeze(Node &node) {
   Value input = node.getInput(0);
   std::optional<SmallVector<int64_t>> axes = node.getStaticInts("axes", 1);
+  // TensorFlow's exporter writes an empty list to mean all axes, and ONNX Runtime reads it so.
+  if (axes && axes->empty())
+    axes.reset();
   if (axes)
     axes = normalizeAxes(*axes, getRank(input));
   Shape before = getShape(input), after;

@@ -95,7 +95,7 @@ Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) 
   if (simple == complex)
     return simple;
   if (isKnownLess(simple, complex) || isKnownLess(complex, simple))
-    refuse("{0}: {1} is not {2}", rule.str(), simple.str(), complex.str());
+    contradict(rule + ": " + simple.str() + " is not " + complex.str());
   // Of two equal axes of the inputs, a general variant keeps the first one's symbol. Otherwise the
   // batch would have another name in each layer that reads a cache.
   auto rank = [&](const Dim &size) {
@@ -246,9 +246,9 @@ void ShapeFacts::requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine 
   if (isLessOrEqual(low, high))
     return;
   if (low == 0 && isKnownLess(high, 0))
-    refuse("{0}: {1} is below 0", rule.str(), high.str());
+    contradict(rule + ": " + high.str() + " is below 0");
   if (isKnownLess(high, low))
-    refuse("{0}: {1} is more than {2}", rule.str(), low.str(), high.str());
+    contradict(rule + ": " + low.str() + " is more than " + high.str());
   emitShapeCheck(Predicate::Le, low, high, rule);
   noteNonNegative(high - low);
   settleSigns();
@@ -318,6 +318,11 @@ Dim ShapeFacts::min(const Dim &lhs, const Dim &rhs) const {
 
 Dim ShapeFacts::max(const Dim &lhs, const Dim &rhs) const {
   return isLessOrEqual(rhs, lhs) ? lhs : isLessOrEqual(lhs, rhs) ? rhs : dropforge::max(lhs, rhs);
+}
+
+void ShapeFacts::contradict(const Twine &reason) {
+  contradiction = withLocation(graph.location, reason);
+  refuse("{0}", reason.str());
 }
 
 void ShapeFacts::emitShapeCheck(Predicate predicate, const Dim &lhs, const Dim &rhs,

@@ -101,8 +101,11 @@ public:
   Dim max(const Dim &lhs, const Dim &rhs) const;
 
   Variant &variant;
+  /// The message of a refusal that only the sizes have caused, while it is being thrown.
+  std::optional<std::string> contradiction;
 
 private:
+  [[noreturn]] void contradict(const Twine &reason);
   bool isUnequal(const Dim &lhs, const Dim &rhs) const;
   /// Whether `size` can be 1 while `target` is not.
   bool mayStretch(const Dim &size, const Dim &target) const;

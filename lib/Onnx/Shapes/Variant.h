@@ -26,6 +26,8 @@ struct RankChoice {
   Location location;
   /// What would decide it at compile time. Nothing if it depends on the result of a computation.
   std::optional<FixIt> fix;
+  /// Whether it may differ between the iterations of a loop, which no variant allows.
+  bool mayChange;
 };
 
 struct Variant {
