@@ -200,3 +200,13 @@ def test_a_counter_and_a_condition_of_rank_one(steps):
             => (bool[1] on, float[] row, bool[] flag) {{
             on = Identity(go)  row = Gather(x, i)  flag = Identity(go) }}> }}"""
     compare(parse(graph, three=np.int64(3), yes=[True]), {"x": normal(5, 4), "n": np.array(3)})
+
+
+def test_a_weight_that_a_loop_passes_on_is_prepacked(target):
+    body = "m = MatMul(s, v)  t = Tanh(m)  same = Identity(v)  on = Identity(go)"
+    steps = loop("n, , x, w", "float[] s, float[] v", "float[] t, float[] same", body)
+    graph = f"(float[k, 40] x, int64 n) => (float[] y, float[] last) {{ y, last = {steps} }}"
+    model = parse(graph, w=normal(40, 40) / 9)
+    compare(model, *[{"x": normal(2, 40), "n": np.array(n)} for n in (0, 5)])
+    if target == "cpu":
+        assert "1 operands at compile time" in dropforge.compile(model).report

@@ -59,6 +59,9 @@ struct Slot {
   OnnxValue initial;
   /// For each of its tensors, the axes whose size changes between iterations.
   std::array<std::set<size_t>, 2> varying = {};
+  /// Whether the body passes it on unchanged, as Paddle's exporter does with each weight. The body
+  /// then reads the initial value, which is neither copied nor packed in each iteration.
+  bool isInvariant = false;
 };
 
 class LoopBuilder {
@@ -79,6 +82,8 @@ public:
     SmallVector<OnnxValue> current;
     for (Slot &slot : slots) {
       OnnxValue &argument = current.emplace_back(slot.initial);
+      if (slot.isInvariant)
+        continue;
       for (auto [place, varying] : llvm::zip(argument.getPlaces(), slot.varying))
         *place = body.addArgument(initial.emplace_back(*place).getType(), varying);
     }
@@ -88,6 +93,16 @@ public:
     body.fill([&] {
       Outputs next = buildIteration(body.iteration, ArrayRef(current).take_front(carriedCount));
       for (auto [position, slot, before, after] : llvm::enumerate(slots, current, next)) {
+        if (slot.isInvariant)
+          continue;
+        // The first value is the condition, which `df.while` must carry.
+        if (position > 0 && before.kind == OnnxValue::Tensor && after.kind == OnnxValue::Tensor &&
+            getViewedValue(after.tensor) == before.tensor &&
+            after.tensor.getType() == before.tensor.getType()) {
+          slot.isInvariant = true;
+          isFixedPoint = false;
+          continue;
+        }
         if (position >= carriedCount) {
           if (after.kind != OnnxValue::Tensor)
             refuse("a scan output must be a tensor, but is {0}", after.describe());
@@ -121,7 +136,7 @@ public:
       OnnxValue &output = outputs.emplace_back(slot.initial);
       if (outputs.size() > carriedCount)
         output = OnnxValue(slot.isCarried ? *nextCarried++ : *nextStack++);
-      else
+      else if (!slot.isInvariant)
         for (Value *place : output.getPlaces())
           *place = *nextCarried++;
     }

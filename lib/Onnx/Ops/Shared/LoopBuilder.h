@@ -6,7 +6,7 @@
 // the arguments' types. `buildLoop` therefore iterates to a fixed point: it assumes that no size
 // changes, builds the body, gives a symbol to each size that did change, and starts again. Sizes
 // only ever go from fixed to varying, so this ends, and those that never change stay static. The
-// ragged axes of a sequence are found in the same way.
+// ragged axes of a sequence are found in the same way, as are the values that never change.
 
 #ifndef DROPFORGE_LIB_ONNX_OPS_SHARED_LOOPBUILDER_H
 #define DROPFORGE_LIB_ONNX_OPS_SHARED_LOOPBUILDER_H
