@@ -62,11 +62,8 @@ public:
   }
 
   /// The choices that lead to variants which have not been tried.
-  std::vector<RankChoice> listUntried() const {
-    std::vector<RankChoice> choices;
-    for (const Branch &branch : pending)
-      choices.push_back(*branch.choice);
-    return choices;
+  SmallVector<RankChoice> listUntried() const {
+    return llvm::map_to_vector(pending, [](const Branch &branch) { return *branch.choice; });
   }
 
   std::optional<Attempt> firstRefusal;
@@ -135,7 +132,7 @@ void importVariants(ModuleOp module, LoadedModel &model, const ImportOptions &op
     attempt->function->setAttr(variantAttrName, mlir::UnitAttr::get(module.getContext()));
   }
   unifyResults(llvm::to_vector(module.getOps<func::FuncOp>()), model.proto.graph());
-  std::vector<RankChoice> unserved = general.listUntried();
+  SmallVector<RankChoice> unserved = general.listUntried();
   llvm::copy_if(first.choices, std::back_inserter(unserved), std::mem_fn(&RankChoice::mayChange));
   warnAboutRanks(unserved);
   if (count == 1 && first.choices.empty() && general.firstRefusal)

@@ -3,9 +3,8 @@
 #include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Operation.h"
-
-#include "mlir/IR/BuiltinDialect.h"
 #include "llvm/Support/xxhash.h"
+
 #include <cstring>
 
 namespace dropforge {

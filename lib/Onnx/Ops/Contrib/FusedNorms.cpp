@@ -59,7 +59,7 @@ enum EmbedInput : uint8_t {
   SegmentTable,
   Gain,
   Shift,
-  Mask
+  AttentionMask
 };
 
 /// `decode` turns elements of the table or the vector at a position into floats. `positions` is
@@ -104,8 +104,8 @@ Outputs embedAndNormalize(Node &node, Value positions, function_ref<Value(size_t
   Value scaled = graph.mul(buildLayerNorm(node, sum), readVector(Gain));
   Type i32 = graph.builder.getI32Type();
   Value lengths = graph.filled(0, shape[0], i32);
-  if (node.hasInput(Mask)) {
-    Value ones = graph.cast(graph.compare(Predicate::Eq, readLikeWords(Mask), 1), i32);
+  if (node.hasInput(AttentionMask)) {
+    Value ones = graph.cast(graph.compare(Predicate::Eq, readLikeWords(AttentionMask), 1), i32);
     lengths = graph.squeeze(graph.reduce(ReduceKind::Sum, ones, 1), 1);
   }
   return {graph.add(scaled, readVector(Shift)), lengths, sum};

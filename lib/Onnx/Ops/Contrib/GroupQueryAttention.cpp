@@ -15,7 +15,7 @@
 namespace dropforge {
 namespace {
 
-enum Input : uint8_t {
+enum GroupQueryInput : uint8_t {
   Query,
   Key,
   ValueInput,

@@ -114,8 +114,8 @@ Outputs convertMatMulNBits(Node &node) {
                         "the last size of " + quote(node.getInputName(0)) + " must be 'K'");
   shape.back() = columns;
 
-  // A node with no weights at all stands for a product of zero.
   checkScale(node, 2);
+  // A node with no weights at all stands for a product of zero.
   Value y = graph.filled(0, shape, f32);
   if (getElementCount(node.getInput(1)) != 0 || getElementCount(node.getInput(2)) != 0) {
     Value weights = graph.transposeMatrix(readWeights(node, columns, blocks, block));
