@@ -17,7 +17,8 @@ static std::string describeShapeCheck(RequireOp check) {
       formatv("{0}, which requires {1} {2} {3}", check.getMessage(), check.getLhs().str(),
               relations[size_t(check.getPredicate())], check.getRhs().str());
   for (const Dim &size : check.getStretchedSizes())
-    text += " or " + size.str() + " == 1";
+    text += formatv(" or {0} == {1}", (size - size.getConstantTerm()).str(),
+                    1 - size.getConstantTerm());
   return withLocation(check.getLoc(), text) + (check.getAssumed() ? DF_ASSUMED : "");
 }
 

@@ -360,7 +360,7 @@ ImportedGraph importGraph(ModuleOp module, StringRef name, LoadedModel &model,
 ImportedGraph importForInference(ModuleOp module, LoadedModel &model) {
   ImportOptions options;
   options.mode = ModeOption::Inference;
-  Variant variant;
+  Variant variant = model.onlyVariant;
   ImportedGraph main = importGraph(module, mainName, model, options, variant);
   IRRewriter rewriter(module.getContext());
   main.function.walk([&](DropoutOp dropout) { dropout.eliminate(rewriter); });
@@ -370,7 +370,7 @@ ImportedGraph importForInference(ModuleOp module, LoadedModel &model) {
 
 void traceGraph(ModuleOp module, LoadedModel &model, const ImportOptions &options, StringRef loss,
                 UseTracer &tracer) {
-  Variant variant;
+  Variant variant = model.onlyVariant;
   GraphImporter(module, forwardName, model, options, variant).trace(loss, tracer);
 }
 

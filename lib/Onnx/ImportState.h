@@ -45,6 +45,8 @@ struct ImportState {
   /// The iteration number of each loop around the current node, from the outermost. A loop that is
   /// unrolled has no entry.
   Shape iterations = {};
+  /// The conditions that each rank choice has had, one for each iteration of an unrolled loop.
+  llvm::StringMap<Shape> rankConditions = {};
   /// For fix-its: the model's inputs which, as constants, would let the loops around the current
   /// node be unrolled.
   SmallVector<StringRef> unrollingInputs = {};

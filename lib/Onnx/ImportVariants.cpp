@@ -27,13 +27,18 @@ struct Attempt {
 /// Walks the tree of rank choices. An import finds its choices as it goes, and each of them leads
 /// to another import, which agrees up to that choice and then takes it.
 ///
-/// A model is often valid for only one outcome: a convolution accepts only one rank. The runs that
-/// have the other outcome fail in any runtime, so a refused import is just passed over.
+/// A model is often valid for only one outcome: a convolution accepts only one rank. A run that has
+/// the other outcome fails at that node in any runtime, so a refused import is just passed over.
 class RankSearch {
 public:
   RankSearch(ModuleOp module, LoadedModel &model, const ImportOptions &options, bool isGeneral)
-      : module(module), model(model), options(options),
-        root{.isGeneral = isGeneral, .isOnly = !options.variants} {}
+      : module(module), model(model), options(options), root(model.onlyVariant) {
+    root.isGeneral = isGeneral;
+    root.isOnly &= !options.variants;
+    pending.front().taken = root.taken;
+  }
+
+  void noteValid() { root.isValidElsewhere = true; }
 
   /// Returns the next variant that the model is valid for, from the fewest choices taken.
   std::optional<Attempt> next() {
@@ -117,13 +122,25 @@ void importVariants(ModuleOp module, LoadedModel &model, const ImportOptions &op
   if (!main)
     throw AlreadyReported();
   const Variant &first = main->variant;
+  bool isSettled = !options.ranks.empty();
+  for (const std::string &name : options.ranks)
+    if (name != "none" &&
+        llvm::none_of(first.choices, [&](const RankChoice &choice) { return choice.name == name; }))
+      emitWarning(module.getLoc())
+          << DiagnosticCode::OptionHasNoEffect << OptionSetting(OptionId::ranks, name)
+          << " has no effect, since no rank depends on such a condition";
   if (!options.variants)
-    return warnAboutRanks(usual.listUntried());
+    return warnAboutRanks(isSettled ? SmallVector<RankChoice>() : usual.listUntried());
   if (!first.hasAssumptions && first.choices.empty() && model.signature.namesakes.empty())
     return;
 
+  general.noteValid();
   size_t count = 1;
-  while (std::optional<Attempt> attempt = count < mostVariants ? general.next() : std::nullopt) {
+  for (bool isFirst = true; count < mostVariants && (!isSettled || (isFirst && !first.isGeneral));
+       isFirst = false) {
+    std::optional<Attempt> attempt = general.next();
+    if (!attempt)
+      break;
     if (!addsRuns(attempt->variant, first)) {
       attempt->function.erase();
       continue;
@@ -132,8 +149,12 @@ void importVariants(ModuleOp module, LoadedModel &model, const ImportOptions &op
     attempt->function->setAttr(variantAttrName, mlir::UnitAttr::get(module.getContext()));
   }
   unifyResults(llvm::to_vector(module.getOps<func::FuncOp>()), model.proto.graph());
-  SmallVector<RankChoice> unserved = general.listUntried();
-  llvm::copy_if(first.choices, std::back_inserter(unserved), std::mem_fn(&RankChoice::mayChange));
+  // Settling any of the choices leaves more variants for the others.
+  SmallVector<RankChoice> unserved = isSettled ? SmallVector<RankChoice>() : general.listUntried();
+  llvm::copy_if(first.choices, std::back_inserter(unserved),
+                [isShort = !unserved.empty()](const RankChoice &choice) {
+                  return isShort || choice.mayChange;
+                });
   warnAboutRanks(unserved);
   if (count == 1 && first.choices.empty() && general.firstRefusal)
     emitRemark(module.getLoc()) << "the module serves only the usual sizes, since for others "
@@ -145,8 +166,7 @@ void warnAboutRanks(ArrayRef<RankChoice> choices) {
     return;
   std::map<OptionId, std::set<std::string>> fixes;
   for (const RankChoice &choice : choices)
-    if (choice.fix)
-      fixes[choice.fix->option].insert(choice.fix->values.begin(), choice.fix->values.end());
+    fixes[choice.fix.option].insert(choice.fix.values.begin(), choice.fix.values.end());
   InFlightDiagnostic warning = emitWarning(choices.front().location);
   warning << DiagnosticCode::RankAssumed
           << "the rank of its result depends on the run, and the module does not serve every case";

@@ -41,6 +41,8 @@ LoadedModel::LoadedModel(MLIRContext *context, const OnnxSource &source,
   normalizeGraph(*proto.mutable_graph(), tensors);
   refuseMissingOps(proto.graph(), opsets);
   signature = readSignature(context, proto, tensors, options);
+  onlyVariant.isOnly = options.ranks.empty();
+  onlyVariant.taken.insert(options.ranks.begin(), options.ranks.end());
 }
 
 } // namespace dropforge

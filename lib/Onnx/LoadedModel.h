@@ -6,6 +6,7 @@
 
 #include "dropforge/Onnx/Import.h"
 #include "lib/Onnx/File/Opsets.h"
+#include "lib/Onnx/Shapes/Variant.h"
 #include "lib/Onnx/Training/ChooseParameters.h"
 
 namespace dropforge {
@@ -23,6 +24,8 @@ struct LoadedModel {
   Signature signature;
   /// The initializers that an import reads as state. Empty unless the model is being trained.
   Variables variables;
+  /// The variant to import if there can be only one, as in training.
+  Variant onlyVariant;
 };
 
 } // namespace dropforge

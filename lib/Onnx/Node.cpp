@@ -219,13 +219,23 @@ Value Node::requireShape(Value value, ArrayRef<Dim> shape, const Twine &rule) co
 }
 
 bool Node::chooseRank(const Dim &lhs, const Dim &rhs, size_t which, Value source) const {
+  Dim difference = facts.resolve(lhs - rhs);
+  if (difference.isStatic())
+    return difference == 0;
+  // The name is plain, so that it can be copied from a message to a command line.
+  std::string name = llvm::join(proto.output(), "_") + ":" + std::to_string(which);
+  std::ranges::replace_if(
+      name, [](char c) { return !llvm::isAlnum(c) && !StringRef("/.:").contains(c); }, '_');
   // The iterations of an unrolled loop choose apart. The body of any other is imported several
   // times, with new symbols in each.
-  Dim difference = facts.resolve(lhs - rhs);
   bool isInLoop = !state.iterations.empty();
-  RankChoice choice = {formatv("{0}:{1}:{2}", llvm::join(proto.output(), ","), which,
-                               isInLoop ? "" : difference.str()),
-                       graph.location, std::nullopt,
+  Shape &conditions = state.rankConditions[name];
+  if (!isInLoop && !llvm::is_contained(conditions, difference))
+    conditions.push_back(difference);
+  if (auto count = isInLoop ? 0 : llvm::find(conditions, difference) - conditions.begin())
+    name += ":" + std::to_string(count);
+
+  RankChoice choice = {name, graph.location, FixIt(OptionId::ranks, name),
                        isInLoop && difference.isDataDependent() && !source};
   if (!difference.isDataDependent())
     choice.fix = FixIt(OptionId::dims, state.importer.findDimensions(difference));

@@ -118,6 +118,9 @@ std::variant<SupportedOp, MissingOp> OpRegistry::lookUp(const onnx::NodeProto &n
                                               : DiagnosticCode::UnsupportedDomain,
                      describe()};
   std::optional<int64_t> opset = opsets.find(domain);
+  // ONNX Runtime's optimiser imports its own domain only when it saves a model.
+  if (!opset && domain == "com.microsoft")
+    opset = 1;
   if (!opset)
     return MissingOp{DiagnosticCode::UnsupportedOpset,
                      describe() + " with no opset for its domain"};

@@ -12,7 +12,7 @@ from ._compile import ModelProto, compile
 from ._diagnostics import Error
 from ._runtime import has_gpu
 from ._session import Session
-from ._specialiser import Specialiser, lacks_rank
+from ._specialiser import Specialiser, find_rank_condition
 from ._values import Array
 
 _TARGETS = {"CPUExecutionProvider": "cpu", "CUDAExecutionProvider": "cuda"}
@@ -116,11 +116,8 @@ class InferenceSession(Session):
                 error.args = (f"{error}; only the first provider is tried",)
             raise
         self._specialiser = None
-        for warning in module.diagnostics:
-            if warning.code == "rank-assumed" and warning.fixes:
-                self._specialiser = Specialiser(
-                    self, warning, path_or_bytes, options, settings.intra_op_num_threads
-                )
+        if any(x.code == "rank-assumed" for x in module.diagnostics):
+            self._specialiser = Specialiser(path_or_bytes, options, self.threads, self.seed)
 
     def run(
         self,
@@ -131,7 +128,7 @@ class InferenceSession(Session):
         try:
             return super().run(output_names, input_feed, run_options)
         except Error as error:
-            if not (self._specialiser and lacks_rank(error)):
+            if not (self._specialiser and find_rank_condition(error)):
                 raise
         return self._specialiser.run(output_names, input_feed)
 

@@ -24,6 +24,7 @@ class OptionKeywords(TypedDict, total=False):
     constants: Mapping[str, Array] | None
     fix_defaults: bool
     variants: bool
+    ranks: str | Iterable[str] | None
     weights: str | os.PathLike[str] | None
     loss: str | None
     loss_reduction: str | None
@@ -60,6 +61,7 @@ OPTIONS = {
     "constants": Option("arrays", None, "", "Turn an input into a constant."),
     "fix_defaults": Option("switch", False, "", "Turn each input that has a default value in the file into a constant."),
     "variants": Option("switch", True, "", "Compile only for the usual sizes, which takes less time. A run is then refused if it needs a symbolic size of 1 to broadcast, two axes of one name to differ, or another rank."),
+    "ranks": Option("globs", None, "", "Compile for one combination of ranks: that in which only the named conditions hold, or none for \"none\". A message about a rank gives its condition's name."),
     "weights": Option("path", None, "", "Replace initializers by name with the tensors of a safetensors file, such as a checkpoint."),
     "loss": Option("choice", None, "cross-entropy|mse|l1|bce|output:NAME", "Add the backward pass and the optimizer's update for this loss. It needs the training mode, and the other training options need it."),
     "loss_reduction": Option("choice", None, "mean|sum", "How a loss given by output:NAME combines the examples of a batch. Unless the compiler can prove that, gradient accumulation and data-parallel training need it to be stated."),

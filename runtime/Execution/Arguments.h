@@ -29,6 +29,8 @@ public:
   std::string describeSymbols() const;
   /// Why `bind` returned false. Empty if it did not.
   std::string describeConflict() const;
+  /// The input and the axis that made `bind` return false.
+  std::optional<std::pair<size_t, size_t>> getConflict() const { return conflict; }
 
 private:
   size_t findInput(const char *name) const;
@@ -39,7 +41,6 @@ private:
   std::vector<const DfTensor *> tensors;
   std::vector<int64_t> symbols;
   std::vector<const char *> symbolSources; ///< For each symbol, the input that gave its value.
-  /// The first input and axis whose size is not that of its symbol.
   std::optional<std::pair<size_t, size_t>> conflict;
 };
 

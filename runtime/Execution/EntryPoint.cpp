@@ -91,7 +91,11 @@ void EntryPoint::refuse() const {
   std::string conflict = variants[0].arguments.describeConflict();
   if (!blamed)
     fail(DF_INVALID_ARGUMENT, conflict);
-  std::string message = (conflict.empty() ? "" : conflict + "; ") + std::string(rule);
+  // Axes of one name may differ, so that is part of the cause only if the check concerns them.
+  std::string message(rule);
+  if (auto at = variants[0].arguments.getConflict();
+      at && rule.find(blamed->entry.inputs[at->first]->dims[at->second]->text) != rule.npos)
+    message.insert(0, conflict + "; ");
   if (auto sides = blamed->failedCheck->sides)
     fail(DF_RUN_FAILED, message, ", but they are ", sides->first, " and ", sides->second,
          blamed->arguments.describeSymbols());

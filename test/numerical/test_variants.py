@@ -290,7 +290,7 @@ def check_specialises(model, feeds, fix):
         session = dropforge.InferenceSession(model)
         plain = dropforge.Session(dropforge.compile(model))
     assert (caught[0].message.code, caught[0].message.fixes) == ("rank-assumed", (fix,))
-    with pytest.raises(dropforge.Error, match="the rank of its result depends on the run"):
+    with pytest.raises(dropforge.Error, match="no variant of the module has this run's ranks"):
         plain.run(None, feeds[-1])
     for inputs in feeds * 2:
         assert_close(session.run(None, inputs), run_onnxruntime(model, inputs))
@@ -299,14 +299,14 @@ def check_specialises(model, feeds, fix):
 def test_a_session_specialises_on_sizes():
     model = parse("(float[a,b,c,d] x) => (float[] y) { y = Squeeze(x) }")
     feeds = [feed(x=shape) for shape in [(2, 3, 4, 5), (1, 1, 1, 5), (1, 1, 1, 6), (1, 1, 1, 1)]]
-    check_specialises(model, feeds, dropforge.FixIt("dims", ("c", "d")))
+    check_specialises(model, feeds, dropforge.FixIt("dims", ("a", "b", "c", "d")))
 
 
 def test_a_session_specialises_on_sizes_that_are_formulas():
     graph = """(float[1,1,a,b,c] x, float[d] z) => (float[] y, float[] w) {
         p = MaxPool<kernel_shape=[2,2,2], strides=[2,2,2]>(x)  y = Squeeze(p)  w = Squeeze(z) }"""
     feeds = [feed(x=(1, 1, 4, 4, 4), z=(2,)), feed(x=(1, 1, 2, 3, 2), z=(1,))]
-    check_specialises(parse(graph), feeds, dropforge.FixIt("dims", ("c", "d")))
+    check_specialises(parse(graph), feeds, dropforge.FixIt("dims", ("a", "b", "c", "d")))
 
 
 def test_a_session_specialises_on_values():
@@ -318,7 +318,7 @@ def test_a_session_specialises_on_values():
         feed(x0=(3,)) | {f"f{i}": np.array(flag == "1") for i, flag in enumerate(flags)}
         for flags in ("0000", "0111", "1011", "1111")
     ]
-    check_specialises(model, feeds, dropforge.FixIt("constants", ("f2", "f3")))
+    check_specialises(model, feeds, dropforge.FixIt("constants", ("f0", "f1", "f2", "f3")))
 
 
 def test_an_empty_list_of_axes_squeezes_all():
@@ -361,3 +361,70 @@ def test_a_rank_that_differs_between_iterations():
     compare(model, {"x": np.float32([[1, 2, -3], [-1, 5, -2]])}, dims={"n": 2})
     with pytest.warns(dropforge.CompileWarning, match=r"node 'at' \(Squeeze\): the rank"):
         dropforge.compile(model)
+
+
+def test_a_session_specialises_on_what_was_found():
+    nodes = " ".join(
+        f"p{i} = Greater(x, c{i})  found{i} = NonZero(p{i})  y{i} = Squeeze(found{i})"
+        for i in range(4)
+    )
+    outputs = ", ".join(f"int64[] y{i}" for i in range(4))
+    model = parse(
+        f"(float[n] x) => ({outputs}) {{ {nodes} }}", **{f"c{i}": np.float32(i) for i in range(4)}
+    )
+    feeds = [{"x": np.float32(x)} for x in ([9, 9], [9, 1.5], [9, 0.5], [9, -1])]
+    conditions = ("y0:1", "y1:1", "y2:1", "y3:1")
+    check_specialises(model, feeds, dropforge.FixIt("ranks", conditions))
+    compare(model, feeds[-1], ranks=conditions)
+    with pytest.warns(dropforge.CompileWarning, match="no rank depends on such a condition"):
+        dropforge.compile(model, ranks=["y9:1"])
+
+
+def test_an_untaken_branch_that_does_not_fit_a_rank():
+    choice = branch("r = ReduceSum(s, one)", "r = Neg(s)")
+    model = parse(
+        f"(float[n,4] x, bool c) => (float[] y) {{ s = Squeeze(x)  y = {choice} }}", one=[1]
+    )
+    compare(
+        model,
+        *[feed(x=(n, 4)) | {"c": np.array(c)} for n, c in [(1, False), (2, False), (2, True)]],
+    )
+
+
+def test_an_empty_cache_of_another_batch():
+    graph = """(float[batch,past,3] cache, float[batch,new,3] x) => (float[] y) {
+        both = Concat<axis=1>(cache, x)  y = Tanh(both) }"""
+    model = parse(graph)
+    compare(model, feed(cache=(1, 0, 3), x=(2, 2, 3)), feed(cache=(2, 4, 3), x=(2, 2, 3)))
+    with pytest.raises(
+        dropforge.Error, match="input 'x' has batch = 2 on axis 0, but input 'cache' has"
+    ):
+        dropforge.InferenceSession(model).run(None, feed(cache=(1, 4, 3), x=(2, 2, 3)))
+
+
+def test_axes_that_may_differ_are_not_blamed():
+    graph = (
+        "(float[n] a, float[n] b) => (float[] y, float[] z) { y = Neg(b)  z = Reshape(a, pairs) }"
+    )
+    with pytest.raises(dropforge.Error, match=r"^node 'z' \(Reshape\)"):
+        dropforge.InferenceSession(parse(graph, pairs=[-1, 2])).run(None, feed(a=(3,), b=(4,)))
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_an_empty_axis_whose_padding_turns_out_to_be_none(mode):
+    graph = (
+        f"""(float[n,3] x, int64[4] pads) => (float[] y) {{ y = Pad<mode="{mode}">(x, pads) }}"""
+    )
+    (y,) = dropforge.InferenceSession(parse(graph)).run(
+        None, feed(x=(0, 3)) | {"pads": np.int64([0, 1, 0, 1])}
+    )
+    assert y.shape == (0, 5)
+
+
+def test_the_largest_integer_is_an_open_end_backwards_too():
+    graph = "(float[n] x) => (float[] y) { y = Slice(x, back, end, zero, back) }"
+    compare(parse(graph, back=[-1], end=[OPEN_END], zero=[0]), feed(x=(4,)), feed(x=(0,)))
+
+
+def test_ops_of_onnx_runtime_need_no_import():
+    compare(parse("(float[n] x) => (float[] y) { y = com.microsoft.Gelu(x) }"), feed(x=(5,)))

@@ -74,7 +74,7 @@ int runProgram(std::vector<std::string> words) {
 }
 
 /// Three words for each value of an option: its name, a key if it is a map, and the value. Arrays
-/// go through a file in `folder`. Integers and globs are only for training, which is refused.
+/// go through a file in `folder`. Integers are only for training, which is refused.
 std::vector<std::string> listOptions(CompileOptions &options, const fs::path &folder) {
   using enum OptionKind;
   std::vector<std::string> words;
@@ -89,6 +89,9 @@ std::vector<std::string> listOptions(CompileOptions &options, const fs::path &fo
       add(field ? "1" : "0");
     } else if constexpr (Kind == Choice) {
       add(info.getWords()[size_t(field)]);
+    } else if constexpr (Kind == Globs) {
+      for (const std::string &item : field)
+        add(item);
     } else if constexpr (Kind == Sizes) {
       for (const auto &[name, size] : field)
         add(std::to_string(size), name);

@@ -32,10 +32,13 @@ public:
   explicit Branches(Node &node)
       : node(node), graph(node.graph), bodies{LoopBody(node), LoopBody(node)} {}
 
-  /// Imports one branch. If the sizes make that impossible, returns why. Any other fault of the
-  /// branch refuses the model.
+  /// Imports one branch. If the sizes or this variant's ranks make that impossible, returns why.
+  /// Any other fault of the branch refuses the model.
   std::optional<std::string> import(size_t branch) {
-    mlir::ScopedDiagnosticHandler ignore(graph.builder.getContext(), [&](Diagnostic &) {
+    mlir::ScopedDiagnosticHandler ignore(graph.builder.getContext(), [&](Diagnostic &diagnostic) {
+      if (node.facts.variant.isValidElsewhere &&
+          diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
+        node.facts.contradiction = toMessage(diagnostic).text;
       return success(node.facts.contradiction.has_value());
     });
     try {

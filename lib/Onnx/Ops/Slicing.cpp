@@ -14,6 +14,18 @@ Outputs convertConcat(Node &node) {
   return buildConcat(node, node.getInputs(), hasAxis ? node.getAxis(rank) : normalizeAxis(1, rank));
 }
 
+/// Returns `piece` with the sizes of `shape`, which it must have unless `length` is 0. A cache
+/// often starts as such a tensor, with a batch of 1.
+Value fitIfEmpty(Node &node, Value piece, ArrayRef<Dim> shape, const Dim &length, StringRef rule) {
+  Shape own = getShape(piece);
+  for (auto [size, target] : llvm::zip(own, shape))
+    if (!size.isStatic() || !target.isStatic()) {
+      node.facts.requireEqualUnlessZero(size, target, length, rule);
+      size = target;
+    }
+  return node.graph.rebind(piece, own);
+}
+
 /// Normalises a Slice's start or end along an axis of `size`: a negative bound counts from the end,
 /// and the result is clamped to [lowest, highest]. The usual variant assumes that a symbolic bound
 /// keeps one sign, so that the formula stays simple, unless the bound is read from a tensor.
@@ -66,7 +78,10 @@ SlicedAxis sliceAxis(Node &node, const Dim &size, const Dim &start, const Dim &e
   bool isTail = start == 1 && sign == 1 && isKnownLessOrEqual(INT32_MAX, end) && !size.isStatic() &&
                 node.state.iterations.empty();
   Dim first = isTail ? start : normalizeBound(facts, start, size, facts.min(0, highest), highest);
-  Dim last = normalizeBound(facts, end, size, 0 - isBackwards, highest);
+  // ONNX Runtime reads the largest integer as an open end in either direction.
+  bool isOpen = isBackwards != 0 && (end == INT32_MAX || end == INT64_MAX);
+  Dim last = isOpen ? size - isBackwards * (size + 1)
+                    : normalizeBound(facts, end, size, 0 - isBackwards, highest);
   Dim count = ceilDiv(facts.max((last - first) * sign, 0), facts.shorten(max(step, 0 - step)));
   return {first, step, facts.variant.isGeneral || !step.isStatic() ? facts.shorten(count) : count};
 }
@@ -107,7 +122,7 @@ Value extendAxis(Node &node, Value input, int64_t axis, const Dim &low, const Di
   GraphBuilder &graph = node.graph;
   std::string mode = node.getString("mode");
   Dim size = getShape(input)[axis];
-  node.facts.requireLessOrEqual(1, size, "an empty axis cannot fill its padding");
+  node.facts.requireLessOrEqual(min(low + high, 1), size, "an empty axis cannot fill its padding");
   Value position = graph.iota(low + size + high, 0);
   position = graph.sub(position, graph.splatSize(low, position));
   if (mode == "edge") {
@@ -176,11 +191,21 @@ Value buildConcat(Node &node, ValueRange inputs, int64_t axis) {
       inputs, [&](Value input) { return getRank(input) != rank || getShape(input)[axis] != 0; });
   if (pieces.empty())
     return inputs.front();
-  Shape shape = getShape(getRank(pieces.front()) == rank ? pieces.front() : inputs.front());
+  // The other sizes are those of an input that is known to add something, or else of the last.
+  auto *filled = llvm::find_if(pieces, [&](Value piece) {
+    return getRank(piece) != rank || node.facts.isLess(0, getShape(piece)[axis]);
+  });
+  Value model = filled == pieces.end() ? pieces.back() : *filled;
+  Shape shape = getShape(getRank(model) == rank ? model : inputs.front());
+  Dim isModelEmpty = 1 - node.facts.min(shape[axis], 1);
+  constexpr StringLiteral rule = "the inputs' shapes must match off the axis";
   for (Value &piece : pieces) {
+    Shape own = getShape(piece);
     if (getRank(piece) == rank)
-      shape[axis] = getShape(piece)[axis];
-    piece = node.requireShape(piece, shape, "the inputs' shapes must match off the axis");
+      shape[axis] = own[axis];
+    if (getRank(piece) == rank && own != shape && !node.facts.isLess(0, own[axis]))
+      piece = fitIfEmpty(node, piece, shape, own[axis] + isModelEmpty, rule);
+    piece = node.requireShape(piece, shape, rule);
   }
   return node.graph.concat(pieces, axis);
 }

@@ -121,6 +121,16 @@ Dim ShapeFacts::requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) 
   return simple;
 }
 
+void ShapeFacts::requireEqualUnlessZero(const Dim &lhs, const Dim &rhs, const Dim &waiver,
+                                        const Twine &rule) {
+  if (resolve(lhs) == resolve(rhs))
+    return;
+  if (variant.isGeneral)
+    emitShapeCheck(Predicate::Eq, resolve(lhs), resolve(rhs), rule, waiver + 1);
+  else
+    assumeEqual(lhs, rhs, rule);
+}
+
 void ShapeFacts::requireUnequal(const Dim &lhs, const Dim &rhs, const Twine &rule) {
   if (isUnequal(lhs, rhs))
     return;
@@ -224,8 +234,6 @@ bool ShapeFacts::assumeLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &
 }
 
 bool ShapeFacts::chooseRank(const Dim &lhs, const Dim &rhs, const RankChoice &choice) {
-  constexpr StringLiteral rule =
-      "the rank of its result depends on the run, and the module has another";
   Dim left = resolve(lhs), right = resolve(rhs);
   if (left == right || isUnequal(left, right))
     return left == right;
@@ -234,6 +242,9 @@ bool ShapeFacts::chooseRank(const Dim &lhs, const Dim &rhs, const RankChoice &ch
     variant.choices.push_back(choice);
   llvm::SaveAndRestore assuming(isAssuming, true);
   bool isEqual = variant.taken.contains(choice.name);
+  std::string rule = formatv("the rank of its result depends on the condition '{0}', and no "
+                             "variant of the module has this run's ranks",
+                             choice.name);
   if (isEqual)
     requireEqual(left, right, rule);
   else

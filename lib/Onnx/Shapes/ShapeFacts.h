@@ -65,6 +65,8 @@ public:
 
   /// Requires two sizes to be equal, and returns the simpler of their formulas.
   Dim requireEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
+  /// Requires two sizes to be equal unless `waiver` is 0. The usual variant assumes that they are.
+  void requireEqualUnlessZero(const Dim &lhs, const Dim &rhs, const Dim &waiver, const Twine &rule);
   void requireUnequal(const Dim &lhs, const Dim &rhs, const Twine &rule);
   void requireLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
   /// Requires two sizes to be equal or one of them to be 1, and returns the size that they

@@ -21,19 +21,21 @@ namespace dropforge {
 
 /// A condition that decides a rank, such as whether one axis of a Squeeze's input is 1.
 struct RankChoice {
-  /// Identifies it across imports.
+  /// Identifies it across imports, and in the option `ranks`.
   std::string name;
   Location location;
-  /// What would decide it at compile time. Nothing if it depends on the result of a computation.
-  std::optional<FixIt> fix;
+  /// What would decide it at compile time.
+  FixIt fix;
   /// Whether it may differ between the iterations of a loop, which no variant allows.
   bool mayChange;
 };
 
 struct Variant {
   bool isGeneral = false;
-  /// Whether the module can have no other variant.
+  /// Whether the module can have no other variant, and the options do not settle its ranks.
   bool isOnly = true;
+  /// Whether another variant has been imported, which shows that the model itself is valid.
+  bool isValidElsewhere = false;
   /// The names of the rank choices whose conditions hold. The others' do not.
   std::set<std::string> taken = {};
 

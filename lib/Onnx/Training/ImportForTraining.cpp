@@ -73,9 +73,10 @@ void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions 
   model.variables = chooseVariables(module.getLoc(), graph, model.signature, options, tryImport);
   remarkOnFrozen(module.getLoc(), model.variables.frozen);
   ImportedGraph main = importForInference(module, model);
-  Variant variant;
+  Variant variant = model.onlyVariant;
   importGraph(module, forwardName, model, options, variant);
-  warnAboutRanks(variant.choices);
+  if (options.ranks.empty())
+    warnAboutRanks(variant.choices);
   if (auto draws = main.function.getOps<RandomOp>(); !draws.empty())
     emitWarning((*draws.begin()).getLoc())
         << DiagnosticCode::ActiveInInference

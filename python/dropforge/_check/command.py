@@ -20,6 +20,8 @@ def _parse_options(words: Sequence[str]) -> dict[str, Any]:
         match OPTIONS[name].kind:
             case "switch":
                 options[name] = value == "1"
+            case "globs":
+                options.setdefault(name, []).append(value)
             case "sizes":
                 options.setdefault(name, {})[key] = int(value)
             case "shapes":
