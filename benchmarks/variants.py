@@ -6,7 +6,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from engines import Run, open_onnxruntime, read_inputs
+from engines import Run, read_inputs
 from suites import find_low_precision_file
 from timing import compare, describe_cpu, in_fresh_process
 
@@ -23,14 +23,11 @@ def compile_module(folder: Path, variants: bool) -> float:
     return seconds
 
 
-def load(folder: Path, threads: int, variants: bool | None, is_cut: bool) -> Run:
-    """`variants` is None for ONNX Runtime."""
+def load(folder: Path, threads: int, variants: bool, is_cut: bool) -> Run:
     inputs = read_inputs(folder)
     if is_cut:
         # One token type is broadcast over all tokens, which only the general variant takes.
         inputs["token_type_ids"] = inputs["token_type_ids"][:, :1].copy()
-    if variants is None:
-        return partial(open_onnxruntime(folder / "model.onnx", threads).run, None, inputs)
     return partial(dropforge.Session(folder / f"variants-{variants}.so", threads).run, None, inputs)
 
 
@@ -52,7 +49,6 @@ def main() -> None:
             "Usual sizes, without variants": engine(False, False),
             "Usual sizes": engine(True, False),
             "A size of 1": engine(True, True),
-            "A size of 1, in ONNX Runtime": engine(None, True),
         }
         for label, seconds in compare(engines, cli.rounds, cli.seconds).items():
             print(f"  {label:32}{1e3 * seconds:8.2f} ms", flush=True)
