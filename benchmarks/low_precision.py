@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from engines import load_dropforge, load_onnxruntime, load_openvino
+from speech import measure_spectrum
 from startup import measure_start
 from suites import add_models_argument, find_low_precision_file
 from timing import Engine, compare, describe_cpu, in_fresh_process, time_engine
@@ -64,16 +65,10 @@ def read_expected(folder: Path) -> Iterable[Any]:
     return list(np.load(folder / "expected.npz").values())
 
 
-def measure_spectrum(sound: Any) -> Any:
-    """The mean level in each of 32 bands."""
-    frames = sound.ravel()[: sound.size // 64 * 64].reshape(-1, 64) * np.hanning(64)
-    return np.sqrt(abs(np.fft.rfft(frames))[:, :32].mean(0))
-
-
 def measure_error(outputs: Iterable[Any], folder: Path) -> float:
     """The largest distance of an output from the expected one, relative to that one's norm."""
     pairs = list(zip(outputs, read_expected(folder), strict=True))
-    if "waveform" in np.load(folder / "expected.npz"):  # Rounding moves phases and durations.
+    if "waveform" in np.load(folder / "expected.npz"):
         pairs = [(measure_spectrum(x), measure_spectrum(right)) for x, right in pairs]
     return float(np.max([np.linalg.norm(x - right) / np.linalg.norm(right) for x, right in pairs]))
 

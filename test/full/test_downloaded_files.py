@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from low_precision import measure_spectrum
 from low_precision_files import kokoro
 from models import BUILD, assert_close, normal, run, run_onnxruntime
+from speech import measure_spectrum
 from torchvision.models import detection
 from torchvision.ops import MultiScaleRoIAlign
 
