@@ -118,6 +118,8 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   OpPassManager &layouts = manager.nest<func::FuncOp>();
   if (target.isGpu())
     layouts.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
+  else
+    addOptional(layouts, createRecognizeAttention());
   addOptional(layouts, createPropagateLayout());
   manager.addPass(createChooseStateLayout());
   manager.addPass(createDifferentiate());
@@ -143,12 +145,15 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   }
   addOptional(operands, createSplitSums());
   if (!target.isGpu()) {
+    addOptional(operands, createSplitAttention());
     addOptional(operands, createMergeExtremes());
+    addOptional(operands, createMergeProjections());
     operands.addPass(createPackOperands());
   }
   addSimplification(operands, /*isLast=*/true);
   if (options.prepack)
     addOptional(operands, createPrepack());
+  addOptional(operands, createAppendInPlace());
   manager.addPass(createCheckGradients());
   manager.addPass(createOutlineLoops());
 
