@@ -1,3 +1,8 @@
+// Flash-Decoding: divides the keys of an attention with few queries into parts, each of which gets
+// tasks of its own.
+
+#include "dropforge/IR/Ops/Attention.h"
+#include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {
@@ -7,8 +12,39 @@ namespace dropforge {
 
 namespace {
 
+/// A part has at least this many keys for each query, so that merging the parts costs little.
+constexpr int64_t keysPerPart = 64;
+
+Dim countParts(AttentionOp op) {
+  Shape keys = getShape(op.getKeys());
+  Dim queries = getShape(op.getQueries())[1];
+  if (queries == keys[1] || isKnownLess(keys[1], 2 * keysPerPart))
+    return 1;
+  Dim wanted = ceilDiv(Target::wantedTasks, max(keys[0] * keys[2], 1));
+  return max(min(floorDiv(keys[1], keysPerPart * max(queries, 1)), wanted), 1);
+}
+
 struct SplitAttention : impl::SplitAttentionBase<SplitAttention> {
-  void runOnOperation() override {}
+  void runOnOperation() override {
+    getOperation().walk([&](AttentionOp op) {
+      Dim parts = countParts(op);
+      if (op.isSplit() || parts == 1 || !op.getStatistics().use_empty())
+        return;
+      OpBuilder builder(op->getContext());
+      builder.setInsertionPointAfter(op);
+      Value merged =
+          MergeAttentionOp::create(builder, op.getLoc(), op.getOutput().getType(), op.getOutput(),
+                                   op.getStatistics(), op.getNanToZeroAttr());
+      op.getOutput().replaceAllUsesExcept(merged, merged.getDefiningOp());
+      op.setNanToZero(false);
+      for (Value result : op->getResults()) {
+        Shape shape = getShape(result);
+        shape.insert(shape.begin(), parts);
+        result.setType(getTensorType(shape, builder.getF32Type()));
+      }
+      ++numSplit;
+    });
+  }
 };
 
 } // namespace

@@ -3,6 +3,7 @@
 
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/Fusion/AttentionOperands.h"
 
 namespace dropforge {
 
@@ -15,9 +16,16 @@ struct AnnotateFusion : impl::AnnotateFusionBase<AnnotateFusion> {
   using Base::Base;
 
   void runOnOperation() override {
+    // Like a broadcast, these are copied into each kernel that reads them.
+    DenseSet<Operation *> recomputed;
+    getOperation().walk(
+        [&](Operation *op) { recomputed.insert_range(findRecomputedOperands(op)); });
     getOperation().walk([&](FusibleOpInterface op) {
-      FusionPattern pattern =
-          fuseDropout && isa<DropoutOp>(*op) ? FusionPattern::Elementwise : op.getFusionPattern();
+      FusionPattern pattern = op.getFusionPattern();
+      if (recomputed.contains(op))
+        pattern = FusionPattern::Broadcast;
+      else if (fuseDropout && isa<DropoutOp>(*op))
+        pattern = FusionPattern::Elementwise;
       op->setAttr(fusionAttrName, FusionPatternAttr::get(&getContext(), pattern));
       ++(pattern == FusionPattern::Opaque ? numOpaque : numFusible);
     });

@@ -128,10 +128,14 @@ private:
   void visit(Operation *op) {
     bool isCopiedEverywhere = llvm::all_of(op->getUses(), [&](OpOperand &use) {
       // A view outside any kernel needs its operand in memory.
-      return isRecomputed(use) && (positions.contains(use.getOwner()) || !isView(use.getOwner()));
+      Operation *reader = use.getOwner();
+      return isRecomputed(use) &&
+             (positions.contains(reader) || copied.contains(reader) || !isView(reader));
     });
-    if (isCopiedEverywhere)
+    if (isCopiedEverywhere) {
+      copied.insert(op);
       return;
+    }
     std::optional<Obstacle> obstacle = joinAllReaders(op);
     if (!obstacle)
       return;
@@ -262,6 +266,7 @@ private:
   SmallVector<FusionGroup> groups; ///< Their ops are last to first, until `run` reverses them.
   DenseMap<Operation *, Position> positions; ///< Of each op that is in a group.
   DenseSet<Operation *> epilogues;           ///< What `markEpilogue` has found.
+  DenseSet<Operation *> copied; ///< The ops that each of their readers computes for itself.
   /// Why each view outside all groups joined none, which is also why its producer cannot.
   DenseMap<Operation *, Obstacle> viewObstacles;
 };

@@ -1,0 +1,215 @@
+#include "codegen/CPU/Attention/AttentionTiles.h"
+
+#include "codegen/Builder/ElementEmitter.h"
+#include "codegen/Builder/IndexMaps.h"
+#include "codegen/Schedules/RowPasses.h"
+
+namespace dropforge {
+
+AttentionTiles::AttentionTiles(KernelBuilder &builder)
+    : builder(builder), math(builder, builder.getF32Type()),
+      width(builder.target.getLanes(builder.getF32Type())),
+      tileVectors(std::max<int64_t>(builder.target.vectorRegisters / 8, 1)),
+      tileRows(builder.target.getTileRows(tileVectors)) {}
+
+StackMatrix AttentionTiles::allocate(int64_t rows, int64_t columns) {
+  auto stride = int64_t(llvm::alignTo(columns, width));
+  return {builder.allocateStack(builder.getF32Type(), rows * stride), stride};
+}
+
+StackMatrix AttentionTiles::allocateScores(int64_t rows, int64_t keys) {
+  // Rows that are a power of two apart would compete for a few sets of the cache.
+  return allocate(rows, keys + bufferAlignment / int64_t(sizeof(float)));
+}
+
+Value AttentionTiles::allocatePacked(int64_t keys, int64_t size) {
+  return builder.allocateStack(builder.getF32Type(), keys * size);
+}
+
+int64_t AttentionTiles::chooseKeysPerBlock(int64_t bytesPerKey) const {
+  // With more keys than this, a tile's scores would crowd the first-level cache.
+  constexpr int64_t mostKeys = 512;
+  int64_t fitting = builder.target.l2Bytes / 4 / bytesPerKey, step = tileVectors * width;
+  return std::clamp(fitting / step * step, step, mostKeys);
+}
+
+Value AttentionTiles::read(const Head &head, const Dim &position, const Dim &column,
+                           const Lanes &lanes) {
+  return ElementEmitter(builder, lanes).emit(head.tensor, head.getIndex(position, column));
+}
+
+Value AttentionTiles::padToWidth(Value vector) {
+  return padLanes(builder, math, BinaryKind::Add, vector, {getLaneCount(vector)}, width);
+}
+
+void AttentionTiles::copyRow(const Head &head, const Dim &position, const StackMatrix &matrix,
+                             double factor) {
+  builder.loopVectors(head.getSize(), width, [&](const Dim &column, const Lanes &lanes) {
+    Value vector = padToWidth(read(head, position, column, lanes));
+    Lanes whole = builder.makeLanes(width);
+    store(math.mul(vector, math.splat(factor, width)), matrix, 0, column - lanes.lane + whole.lane,
+          whole);
+  });
+}
+
+void AttentionTiles::copyRows(const Head &head, const Dim &first, const Dim &count,
+                              const StackMatrix &matrix) {
+  builder.loop(0, count, count,
+               [&](const Dim &row) { copyRow(head, first + row, matrix.from(row)); });
+}
+
+void AttentionTiles::clearRows(const StackMatrix &matrix, const Dim &count) {
+  builder.loopVectors(count * matrix.stride, width, [&](const Dim &position, const Lanes &lanes) {
+    store(math.splat(0, width), matrix, 0, position, lanes);
+  });
+}
+
+Value AttentionTiles::deinterleave(Value lhs, Value rhs, int64_t parity) {
+  return vector::ShuffleOp::create(
+      builder, lhs, rhs,
+      llvm::map_to_vector(llvm::seq(width), [&](int64_t lane) { return 2 * lane + parity; }));
+}
+
+Values AttentionTiles::transpose(Values rows) {
+  // Each round rotates the bits of an element's position by one, so these swap row and column.
+  for (int64_t round = 1; round < width; round *= 2) {
+    Values next;
+    for (int64_t parity : {0, 1})
+      for (int64_t row = 0; row < width; row += 2)
+        next.push_back(deinterleave(rows[row], rows[row + 1], parity));
+    rows = next;
+  }
+  return rows;
+}
+
+Value AttentionTiles::sumEach(Values vectors) {
+  // Each round adds neighbouring lanes, and so fits the partial sums of two vectors in one.
+  for (; vectors.size() > 1; vectors.truncate(vectors.size() / 2))
+    for (size_t pair = 0; pair < vectors.size() / 2; ++pair) {
+      Value lhs = vectors[2 * pair], rhs = vectors[2 * pair + 1];
+      Value even = deinterleave(lhs, rhs, 0);
+      vectors[pair] = math.add(even, deinterleave(lhs, rhs, 1));
+    }
+  return vectors[0];
+}
+
+void AttentionTiles::withKeys(const Head &head, const Dim &firstKey,
+                              function_ref<void(ArrayRef<Dim>)> body) {
+  Dim count = getShape(head.tensor)[1], first = builder.let(firstKey);
+  auto listKeys = [&](bool isWhole) {
+    return llvm::map_to_vector(llvm::seq(width), [&](int64_t lane) {
+      return isWhole ? first + lane : builder.let(min(first + lane, count - 1));
+    });
+  };
+  builder.when(
+      mod(count, width) == 0 ? builder.emitBool(true) : builder.isLess(first + width - 1, count),
+      [&] { body(listKeys(true)); }, [&] { body(listKeys(false)); });
+}
+
+void AttentionTiles::pack(const Head &head, const Range &vectors, Value packed) {
+  int64_t size = head.getSize();
+  Dim count = builder.let(vectors.getSize());
+  builder.loop(0, count, count, [&](const Dim &vector) {
+    withKeys(head, (vectors.begin + vector) * width, [&](ArrayRef<Dim> keys) {
+      builder.loopVectors(size, width, [&](const Dim &column, const Lanes &lanes) {
+        Values columns = transpose(llvm::map_to_vector(
+            keys, [&](const Dim &key) { return padToWidth(read(head, key, column, lanes)); }));
+        Lanes whole = builder.makeLanes(width);
+        for (int64_t step : llvm::seq(lanes.count))
+          builder.store(columns[step], packed,
+                        (vector * size + column - lanes.lane + step) * width + whole.lane, whole);
+      });
+    });
+  });
+}
+
+void AttentionTiles::prefetch(const Head &head, const Dim &position) {
+  Value tensor = head.tensor;
+  Shape index = head.getIndex(position, 0);
+  for (; !builder.getBuffer(tensor); tensor = tensor.getDefiningOp()->getOperand(0)) {
+    // Only views and casts lie between a head and its buffer, unless the head is one number.
+    if (tensor.getDefiningOp()->getNumOperands() == 0)
+      return;
+    index = getSourceIndex(tensor.getDefiningOp(), index).value_or(index);
+  }
+  Dim offset = linearize(index, getShape(tensor));
+  int64_t perLine = bufferAlignment / getElementBytes(tensor.getType());
+  for (int64_t column = 0; column < head.getSize(); column += perLine)
+    builder.prefetch(builder.getBuffer(tensor), offset + column);
+}
+
+/// A reader of each of `rows` rows of `matrix`, for the microkernel.
+static SmallVector<MicroKernel::RowReader> readRows(AttentionTiles::Reader matrix, int64_t rows) {
+  return llvm::map_to_vector(llvm::seq(rows), [&](int64_t row) -> MicroKernel::RowReader {
+    return [=](const Dim &k, const Lanes &lanes) { return matrix(row, k, lanes); };
+  });
+}
+
+void AttentionTiles::multiplyByPacked(const StackMatrix &lhs, int64_t rows, Value packed,
+                                      int64_t size, const Range &vectors,
+                                      const StackMatrix &products) {
+  auto readLhs = std::bind_front(&AttentionTiles::load, this, lhs);
+  auto multiply = [&](const Dim &first, int64_t count) {
+    auto readRhs = [&](const Dim &k, const Dim &column, const Lanes &lanes) {
+      Dim vector = first + floorDiv(column, width);
+      return builder.load(packed, (vector * size + k) * width + lanes.lane, lanes);
+    };
+    MicroKernel kernel(builder, builder.getF32Type(), count * width);
+    kernel.emit(rows, {products.buffer, products.at(0, first * width), products.stride}, nullptr,
+                [&](Values zeros) {
+                  return kernel.accumulate({readRows(readLhs, rows), readRhs, 0, size, size},
+                                           zeros);
+                });
+  };
+  Dim tiles = builder.let(floorDiv(builder.let(vectors.getSize()), tileVectors));
+  builder.loop(0, tiles, tiles,
+               [&](const Dim &tile) { multiply(vectors.begin + tile * tileVectors, tileVectors); });
+  builder.loop(vectors.begin + tiles * tileVectors, vectors.end, vectors.end,
+               [&](const Dim &vector) { multiply(vector, 1); });
+}
+
+void AttentionTiles::multiplyInPlace(const StackMatrix &lhs, const Head &head, const Dim &firstKey,
+                                     const StackMatrix &products, const Dim &column) {
+  withKeys(head, firstKey, [&](ArrayRef<Dim> keys) {
+    // Each key has an accumulator, with its lanes along the head.
+    Values sums = builder.loopVectorsCarrying(
+        head.getSize(), width, Values(width, math.splat(0, width)),
+        [&](const Dim &position, const Lanes &lanes, Values carried) {
+          Value query = padToWidth(load(lhs, 0, position, lanes));
+          for (auto [key, sum] : llvm::zip(keys, carried))
+            sum = math.multiplyAdd(query, padToWidth(read(head, key, position, lanes)), sum);
+          return carried;
+        });
+    Lanes lanes = builder.makeLanes(width);
+    store(sumEach(sums), products, 0, column + lanes.lane, lanes);
+  });
+}
+
+void AttentionTiles::accumulate(Reader lhs, int64_t rows, Reader rhs, int64_t columns,
+                                const Range &depth, const StackMatrix &sums) {
+  auto multiply = [&](const Dim &first, int64_t count) {
+    auto readRhs = [&](const Dim &k, const Dim &column, const Lanes &lanes) {
+      return rhs(k, first + column, lanes);
+    };
+    MicroKernel kernel(builder, builder.getF32Type(), count);
+    kernel.emit(rows, {sums.buffer, sums.at(0, first), sums.stride}, builder.emitBool(true),
+                [&](Values zeros) {
+                  return kernel.accumulate(
+                      {readRows(lhs, rows), readRhs, depth.begin, depth.end, depth.end}, zeros);
+                });
+  };
+  // Whole register tiles come first, then whole vectors, and then the remaining columns.
+  int64_t tileWidth = tileVectors * width, tiles = columns / tileWidth;
+  builder.loop(0, tiles, tiles, [&](const Dim &tile) { multiply(tile * tileWidth, tileWidth); });
+  if (int64_t count = columns % tileWidth / width * width; count > 0)
+    multiply(tiles * tileWidth, count);
+  if (int64_t count = columns % width; count > 0)
+    multiply(columns - count, count);
+}
+
+void AttentionTiles::accumulate(Reader lhs, int64_t rows, const StackMatrix &rhs,
+                                const Range &depth, const StackMatrix &sums) {
+  accumulate(lhs, rows, std::bind_front(&AttentionTiles::load, this, rhs), rhs.stride, depth, sums);
+}
+
+} // namespace dropforge

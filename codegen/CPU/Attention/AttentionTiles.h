@@ -1,0 +1,106 @@
+// The data movement and the two kinds of GEMM from which the attention kernels are made.
+//
+// All work on small matrices on the task's stack, in *tiles* of a few rows. Keys are counted in
+// vectors, since a row of scores has its lanes along the keys.
+
+#ifndef DROPFORGE_CODEGEN_CPU_ATTENTION_ATTENTIONTILES_H
+#define DROPFORGE_CODEGEN_CPU_ATTENTION_ATTENTIONTILES_H
+
+#include "codegen/CPU/Gemm/TileMultiplier.h"
+
+namespace dropforge {
+
+/// A row-major matrix of `f32` on the stack.
+struct StackMatrix {
+  /// The part from `row` on.
+  StackMatrix from(const Dim &row) const { return {buffer, stride, offset + row * stride}; }
+  Dim at(const Dim &row, const Dim &column) const { return offset + row * stride + column; }
+
+  Value buffer;
+  int64_t stride;
+  Dim offset = 0;
+};
+
+/// One head of a `[batch, length, heads, size]` tensor.
+struct Head {
+  int64_t getSize() const { return getShape(tensor)[3].getConstantTerm(); }
+  Shape getIndex(const Dim &position, const Dim &column) const {
+    return {batch, position, head, column};
+  }
+
+  Value tensor;
+  Dim batch, head;
+};
+
+class AttentionTiles {
+public:
+  /// Emits one vector of a matrix. `column` includes the lane variable.
+  using Reader = function_ref<Value(const Dim &row, const Dim &column, const Lanes &)>;
+
+  explicit AttentionTiles(KernelBuilder &builder);
+
+  /// An uninitialised matrix, whose rows are padded to whole vectors.
+  StackMatrix allocate(int64_t rows, int64_t columns);
+  /// A matrix with a row for each of some queries, and a column for each key of a block.
+  StackMatrix allocateScores(int64_t rows, int64_t keys);
+  /// Room for `pack`.
+  Value allocatePacked(int64_t keys, int64_t size);
+  /// The number of keys in a block, whose `bytesPerKey` each must stay in the second-level cache.
+  int64_t chooseKeysPerBlock(int64_t bytesPerKey) const;
+
+  Value load(const StackMatrix &matrix, const Dim &row, const Dim &column, const Lanes &lanes) {
+    return builder.load(matrix.buffer, matrix.at(row, column), lanes);
+  }
+  void store(Value vector, const StackMatrix &matrix, const Dim &row, const Dim &column,
+             const Lanes &lanes) {
+    builder.store(vector, matrix.buffer, matrix.at(row, column), lanes);
+  }
+  Value read(const Head &head, const Dim &position, const Dim &column, const Lanes &lanes);
+  /// Copies `position` of `head`, times `factor`, to the first row of `matrix`, and zeros its
+  /// padding.
+  void copyRow(const Head &head, const Dim &position, const StackMatrix &matrix, double factor = 1);
+  /// Copies `count` positions from `first` on.
+  void copyRows(const Head &head, const Dim &first, const Dim &count, const StackMatrix &matrix);
+  void clearRows(const StackMatrix &matrix, const Dim &count);
+  /// Transposes the `vectors` of keys of `head` into `packed`, which is `[vectors, size, lanes]`.
+  /// The lanes past the last key repeat it.
+  void pack(const Head &head, const Range &vectors, Value packed);
+  /// Prefetches `position` of `head`, which may lie past its end.
+  void prefetch(const Head &head, const Dim &position);
+
+  /// Sets the `vectors` of `rows` rows of `products` to the dot products, `size` long, of `lhs`
+  /// with the keys that are `packed`.
+  void multiplyByPacked(const StackMatrix &lhs, int64_t rows, Value packed, int64_t size,
+                        const Range &vectors, const StackMatrix &products);
+  /// Sets the vector at `column` of the first row of `products` to the dot products of the first
+  /// row of `lhs` with the keys of `head` from `firstKey` on, which it reads in place.
+  void multiplyInPlace(const StackMatrix &lhs, const Head &head, const Dim &firstKey,
+                       const StackMatrix &products, const Dim &column);
+  /// Adds `lhs * rhs`, over the given `depth`, to `rows` by `columns` of `sums`. The depth starts
+  /// on a multiple of 4.
+  void accumulate(Reader lhs, int64_t rows, Reader rhs, int64_t columns, const Range &depth,
+                  const StackMatrix &sums);
+  /// The same, with a right operand on the stack, whose padding gives whole vectors.
+  void accumulate(Reader lhs, int64_t rows, const StackMatrix &rhs, const Range &depth,
+                  const StackMatrix &sums);
+
+  KernelBuilder &builder;
+  Arithmetic math;
+  const int64_t width;                 ///< The lanes of a vector.
+  const int64_t tileVectors, tileRows; ///< The register tile.
+
+private:
+  /// Extends a short vector with zeros.
+  Value padToWidth(Value vector);
+  Values transpose(Values rows);
+  /// The vector whose lane `i` is the sum of the lanes of `vectors[i]`.
+  Value sumEach(Values vectors);
+  /// Takes every other lane of `lhs` and then of `rhs`, starting at `parity`.
+  Value deinterleave(Value lhs, Value rhs, int64_t parity);
+  /// Calls `body` with the keys of the vector at `firstKey`, none of which is past the last.
+  void withKeys(const Head &head, const Dim &firstKey, function_ref<void(ArrayRef<Dim>)> body);
+};
+
+} // namespace dropforge
+
+#endif

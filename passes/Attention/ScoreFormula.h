@@ -1,0 +1,57 @@
+// The closed form of what a `ScorePath` does to the products of queries and keys.
+
+#ifndef DROPFORGE_PASSES_ATTENTION_SCOREFORMULA_H
+#define DROPFORGE_PASSES_ATTENTION_SCOREFORMULA_H
+
+#include "dropforge/IR/GraphBuilder.h"
+#include "passes/Attention/ScorePath.h"
+
+namespace dropforge {
+
+class BinaryOp;
+class ConcatOp;
+class DropoutOp;
+class SelectOp;
+class SliceOp;
+
+/// The operands of a `df.attention`, with the batch axes that the scores have in the graph. It
+/// starts as the plain products, and absorbs one step of the path after another.
+class ScoreFormula {
+public:
+  ScoreFormula(GraphBuilder &graph, MatMulOp products);
+
+  /// Returns false if the step has no place in the formula.
+  bool absorb(const ScorePath::Step &step);
+  /// Whether the sinks' column, if there was one, has been cut off again.
+  bool isComplete() const { return !hasSinkColumn; }
+
+  Value queries;        ///< `[batch..., queries, size]`
+  Value transposedKeys; ///< `[batch..., size, keys]`
+  /// These have the shape of the scores, or are null.
+  Value mask, bias, dropout;
+  Value sinks; ///< `[batch..., queries, 1]`, or null.
+  double scale = 1, softcap = 0;
+  bool nanToZero = false;
+
+private:
+  /// Applies a view of the scores to all the operands.
+  bool absorbView(Operation *op);
+  bool absorbBinary(BinaryOp op, const ScorePath::Step &step);
+  bool absorbFactor(Value factor, bool divides);
+  bool absorbSelect(SelectOp op, unsigned operand);
+  bool absorbSinks(ConcatOp op, unsigned operand);
+  bool absorbDropout(DropoutOp op);
+  void addBias(Value term) { bias = bias ? graph.add(bias, term) : term; }
+  Value toFloat32(Value value) { return graph.cast(value, graph.builder.getF32Type()); }
+
+  GraphBuilder &graph;
+  bool isAfterSoftmax = false, hasSinkColumn = false;
+};
+
+/// Returns `value` without the constant factors that were applied to it, before or after any views,
+/// and multiplies `scale` by them.
+Value peelScale(GraphBuilder &graph, Value value, double &scale);
+
+} // namespace dropforge
+
+#endif
