@@ -26,8 +26,6 @@ namespace {
 /// Packing a block of keys takes less time than one tile of rows does, so a task wants many tiles.
 /// It has at least the first number if there are as many, and at most the second.
 constexpr int64_t fewestTilesPerTask = 16, mostTilesPerTask = 32;
-/// How many keys ahead a single query prefetches.
-constexpr int64_t prefetchedKeys = 32;
 
 class AttentionSchedule {
 public:
@@ -84,8 +82,10 @@ private:
     RunningSoftmax softmax(tiles, mostTiles * tileRows, values.getSize());
     builder.loop(0, tileCount * tileRows, tileCount * tileRows, [&](const Dim &number) {
       ScoreRow row = rows.get(number);
-      tiles.copyRow({scoring.queries, row.batch, row.head}, row.query, queries.from(number),
-                    scoring.scale);
+      Head head = {scoring.queries, row.batch, row.head};
+      if (packs)
+        tiles.prefetch(head, row.query + prefetchedRows);
+      tiles.copyRow(head, row.query, queries.from(number), scoring.scale);
       softmax.begin(number, readSink(row));
     });
 
@@ -164,7 +164,7 @@ private:
       builder.loop(0, rows, rows, [&](const Dim &row) {
         builder.loop(row * share, min((row + 1) * share, tiles.width), tiles.width,
                      [&](const Dim &lane) {
-                       tiles.prefetch(keys, builder.let(firstKey + lane + prefetchedKeys));
+                       tiles.prefetch(keys, builder.let(firstKey + lane + prefetchedRows));
                        tiles.prefetch(values, builder.let(firstKey + lane));
                      });
         tiles.multiplyInPlace(queries.from(row), keys, firstKey, products.from(row), column);

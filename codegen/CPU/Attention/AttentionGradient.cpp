@@ -148,8 +148,9 @@ private:
     scoring.forEachKey(block, vectors, [&](const Dim &column, const Lanes &lanes) {
       auto spread = [&](Value single) { return builder.broadcast(single, lanes.count); };
       Dim key = block.firstKey + column;
-      Value shifted = math.sub(tiles.load(weights, number, column, lanes), spread(greatest));
-      Value weight = math.mul(math.unary(UnaryKind::Exp, shifted), spread(inverse));
+      Value weight =
+          math.mul(tiles.exponentiate(tiles.load(weights, number, column, lanes), spread(greatest)),
+                   spread(inverse));
       Value factor = scoring.dropout ? scoring.read(scoring.dropout, row, key, lanes) : spread(one);
       Value gradient = math.mul(tiles.load(scoresGradient, number, column, lanes), factor);
       gradient = math.mul(weight, math.sub(gradient, spread(delta)));

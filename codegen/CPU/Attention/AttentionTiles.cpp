@@ -1,8 +1,11 @@
 #include "codegen/CPU/Attention/AttentionTiles.h"
 
+#include "codegen/Builder/Bits.h"
 #include "codegen/Builder/ElementEmitter.h"
 #include "codegen/Builder/IndexMaps.h"
 #include "codegen/Schedules/RowPasses.h"
+
+#include <numbers>
 
 namespace dropforge {
 
@@ -54,8 +57,10 @@ void AttentionTiles::copyRow(const Head &head, const Dim &position, const StackM
 
 void AttentionTiles::copyRows(const Head &head, const Dim &first, const Dim &count,
                               const StackMatrix &matrix) {
-  builder.loop(0, count, count,
-               [&](const Dim &row) { copyRow(head, first + row, matrix.from(row)); });
+  builder.loop(0, count, count, [&](const Dim &row) {
+    prefetch(head, first + row + prefetchedRows);
+    copyRow(head, first + row, matrix.from(row));
+  });
 }
 
 void AttentionTiles::clearRows(const StackMatrix &matrix, const Dim &count) {
@@ -110,6 +115,9 @@ void AttentionTiles::pack(const Head &head, const Range &vectors, Value packed) 
   int64_t size = head.getSize();
   Dim count = builder.let(vectors.getSize());
   builder.loop(0, count, count, [&](const Dim &vector) {
+    builder.loop(0, width, width, [&](const Dim &lane) {
+      prefetch(head, (vectors.begin + vector) * width + lane + prefetchedRows);
+    });
     withKeys(head, (vectors.begin + vector) * width, [&](ArrayRef<Dim> keys) {
       builder.loopVectors(size, width, [&](const Dim &column, const Lanes &lanes) {
         Values columns = transpose(llvm::map_to_vector(
@@ -136,6 +144,32 @@ void AttentionTiles::prefetch(const Head &head, const Dim &position) {
   int64_t perLine = bufferAlignment / getElementBytes(tensor.getType());
   for (int64_t column = 0; column < head.getSize(); column += perLine)
     builder.prefetch(builder.getBuffer(tensor), offset + column);
+}
+
+Value AttentionTiles::exponentiate(Value score, Value greatest) {
+  // This is the method of ExpandMath.cpp in base 2, less what only a positive or a very negative
+  // argument needs. For small heads, the difference is a twentieth of the kernel's time.
+  constexpr int lowestPower = -100, exponentBias = 127;
+  auto number = [&](double value) { return math.splat(value, getLaneCount(score)); };
+  Value x = math.binary(BinaryKind::Max, math.sub(score, greatest),
+                        number(lowestPower * std::numbers::ln2));
+  Value log2e = number(std::numbers::log2e), offset = number(0x1.8p23 - lowestPower);
+  Value sum = math.multiplyAdd(x, log2e, offset);
+  Value fraction = math.multiplyAdd(x, log2e, math.sub(offset, sum));
+  // The exponent field is 0 at the lowest power, and the polynomial's factor makes up for that
+  // shift.
+  Value power = (Bits(builder, sum).to<arith::BitcastOp>(builder.getI32Type()) << 23)
+                    .to<arith::BitcastOp>(builder.getF32Type());
+  // A minimax polynomial for 2^x on [-1/2, 1/2], with an error of 1e-7.
+  constexpr std::array coefficients = {0.00132647272, 0.00967151281, 0.0555073374,
+                                       0.240222421,   0.693146978,   1.0};
+  auto getCoefficient = [&](double value) {
+    return number(std::ldexp(value, exponentBias + lowestPower));
+  };
+  Value total = getCoefficient(coefficients[0]);
+  for (double coefficient : llvm::drop_begin(coefficients))
+    total = math.multiplyAdd(total, fraction, getCoefficient(coefficient));
+  return math.mul(total, power);
 }
 
 /// A reader of each of `rows` rows of `matrix`, for the microkernel.

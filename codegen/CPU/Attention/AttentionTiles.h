@@ -32,6 +32,10 @@ struct Head {
   Dim batch, head;
 };
 
+/// How many positions ahead a head is prefetched. Its rows lie apart, among those of other heads,
+/// which the hardware's prefetcher follows poorly.
+constexpr int64_t prefetchedRows = 32;
+
 class AttentionTiles {
 public:
   /// Emits one vector of a matrix. `column` includes the lane variable.
@@ -83,6 +87,10 @@ public:
   /// The same, with a right operand on the stack, whose padding gives whole vectors.
   void accumulate(Reader lhs, int64_t rows, const StackMatrix &rhs, const Range &depth,
                   const StackMatrix &sums);
+
+  /// `exp(score - greatest)`, where no score is above `greatest`. A result under 2^-100 becomes 0,
+  /// since its products with the values could be subnormal, which some CPUs compute very slowly.
+  Value exponentiate(Value score, Value greatest);
 
   KernelBuilder &builder;
   Arithmetic math;

@@ -13,7 +13,7 @@ void RunningSoftmax::begin(const Dim &row, Value sink) {
   // The maximum is finite, so that a block of hidden keys gives exponentials of 0 and not NaN.
   Value maximum =
       math.binary(BinaryKind::Max, sink, math.splat(std::numeric_limits<float>::lowest(), 1));
-  Value sum = math.unary(UnaryKind::Exp, math.sub(sink, maximum));
+  Value sum = tiles.exponentiate(sink, maximum);
   Lanes lanes = builder.makeLanes(tiles.width);
   tiles.store(builder.broadcast(maximum, lanes.count), maxima, row, lanes.lane, lanes);
   tiles.store(padLanes(builder, math, BinaryKind::Add, sum, Lanes(), lanes.count), sums, row,
@@ -50,14 +50,14 @@ void RunningSoftmax::update(const Dim &first, int64_t rows, const StackMatrix &s
 
   Values added = passOverScores(
       Values(rows, math.splat(0, lanes.count)), [&](int64_t row, const Dim &column, Value sum) {
-        Value exponential = math.unary(
-            UnaryKind::Exp, math.sub(tiles.load(scores, row, column, lanes), greatest[row]));
+        Value exponential =
+            tiles.exponentiate(tiles.load(scores, row, column, lanes), greatest[row]);
         tiles.store(exponential, scores, row, column, lanes);
         return math.add(sum, exponential);
       });
 
   for (int64_t row : llvm::seq(rows)) {
-    Value decay = math.unary(UnaryKind::Exp, math.sub(before[row], greatest[row]));
+    Value decay = tiles.exponentiate(before[row], greatest[row]);
     Value sum =
         math.multiplyAdd(tiles.load(sums, first + row, lanes.lane, lanes), decay, added[row]);
     tiles.store(sum, sums, first + row, lanes.lane, lanes);

@@ -1,0 +1,164 @@
+"""The fused attention kernels, against PyTorch in float64."""
+
+import re
+
+import numpy as np
+import pytest
+from attention import LOWEST, Attention, make_visible
+from models import TILES, assert_close, check, normal, parse, run_onnxruntime
+from philox import dropout_mask
+
+import dropforge
+
+# The batch, the queries and the keys: prompts, pieces of prompts and single tokens, around the
+# sizes of a vector, a tile, a task, a block of keys and a part.
+SIZES = [
+    (1, 1, 1), (2, 5, 5), (3, 1, 17), (1, 1, 127), (2, 1, 128), (1, 1, 2100), (2, 3, 700),
+    (2, 64, 64), (1, 33, 530), (1, 600, 600), (0, 4, 4), (2, 0, 4), (2, 3, 0), (2, 1, 0),
+]  # fmt: skip
+KINDS = ["all", "causal", "window", "right padding", "left padding", "scattered"]
+
+
+def list_kernels(model, **options):
+    """The leading op of each kernel that has one."""
+    text = dropforge.compile(model, emit="graph", variants=False, **options).text
+    return re.findall(r"df\.(\w*attention\w*|softmax\w*|matmul)\b", text)
+
+
+def open_fused(attention, threads=2, **options):
+    model = attention.build()
+    assert list_kernels(model, **options) == ["attention", "merge_attention"]
+    module = dropforge.compile(model, guard_pages=True, variants=False, **options)
+    return dropforge.Session(module, threads=threads, seed=7)
+
+
+def assert_right(session, attention, inputs, kept=None, tolerance=1e-5):
+    expected = attention.compute(inputs, kept)[0].detach().float().numpy()
+    assert_close(session.run(None, inputs), [expected], tolerance, floor=0.5)
+
+
+@pytest.mark.parametrize("tiles", TILES)
+@pytest.mark.parametrize(
+    "attention",
+    [
+        Attention(heads=6, key_heads=2, size=64, value_size=64, fill=LOWEST),
+        Attention(heads=7, key_heads=1, size=26, value_size=91, fill=-np.inf, replaces=True),
+    ],
+)
+def test_each_size_with_each_kind_of_mask(attention, tiles):
+    session = open_fused(attention, tiles_for=tiles)
+    for sizes in SIZES:
+        for kind in KINDS:
+            assert_right(session, attention, attention.make_inputs(make_visible(kind, *sizes)))
+
+
+@pytest.mark.parametrize(
+    "attention",
+    [
+        Attention(size=1, value_size=3),
+        Attention(heads=1, key_heads=1, size=512, value_size=512),
+        Attention(softcap=1.5, fill=LOWEST),
+        Attention(has_bias=True),
+        Attention(key_heads=2, has_bias=True, fill=-1e4, replaces=True),
+        Attention(has_sinks=True, fill=-np.inf),
+        Attention(fill=-np.inf, guards_nan=True),
+        Attention(fill=LOWEST, replaces=True),
+    ],
+)
+def test_each_feature(attention):
+    session = open_fused(attention)
+    for sizes in SIZES:
+        assert_right(session, attention, attention.make_inputs(make_visible("left padding", *sizes)))
+
+
+@pytest.mark.parametrize("fill", [-np.inf, LOWEST, -1e9, -1e4])
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_row_that_sees_no_key_gives_what_the_ops_give(fill, replaces):
+    attention = Attention(fill=fill, replaces=replaces)
+    session = open_fused(attention)
+    for sizes in [(2, 20, 20), (2, 1, 300)]:
+        visible = make_visible("causal", *sizes).copy()
+        visible[1, -1] = False
+        inputs = attention.make_inputs(visible)
+        # Adding -10000 leaves a score three decimals.
+        tolerance = 2e-3 if fill == -1e4 else 1e-5
+        assert_close(session.run(None, inputs), run_onnxruntime(attention.build(), inputs), tolerance, floor=0.5)
+
+
+@pytest.mark.parametrize("sizes", [(2, 40, 40), (2, 1, 300)])
+def test_a_huge_score_outweighs_a_finite_mask(sizes):
+    attention = Attention(fill=-1e4)
+    inputs = attention.make_inputs(make_visible("right padding", *sizes))
+    inputs["q"], inputs["k"][1, :, -1] = abs(inputs["q"]) + 1, 1e4
+    # With one name for both lengths, the attention is not split.
+    model = attention.build()
+    if sizes[1] == sizes[2]:
+        model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "n"
+        model.graph.input[3].type.tensor_type.shape.dim[2].dim_param = "n"
+    session = dropforge.Session(dropforge.compile(model))
+    assert_right(session, attention, inputs)
+    np.testing.assert_allclose(session.run(None, inputs)[0][1, :, 0], inputs["v"][1, :, -1])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_query_that_is_not_finite_spoils_only_its_row(value):
+    attention = Attention(fill=LOWEST)
+    session = open_fused(attention)
+    for sizes in [(1, 20, 20), (1, 1, 300)]:
+        inputs = attention.make_inputs(make_visible("causal", *sizes))
+        inputs["q"][0, 1, -1, 3] = value
+        assert_right(session, attention, inputs)
+
+
+@pytest.mark.parametrize("tiles", TILES)
+def test_dropout_has_the_masks_of_the_opaque_op(tiles):
+    attention = Attention(key_heads=2, fill=LOWEST, ratio=0.25)
+    session = open_fused(attention, mode="training", tiles_for=tiles)
+    for step, (b, m, n) in enumerate(SIZES):
+        kept = dropout_mask((b, 4, m, n), 0.25, 7, step=step)
+        assert_right(session, attention, attention.make_inputs(make_visible("window", b, m, n)), kept)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    attention = Attention(key_heads=2, fill=LOWEST)
+    inputs = attention.make_inputs(make_visible("causal", 1, 1, 3000))
+    one, five = (open_fused(attention, threads).run(None, inputs)[0] for threads in (1, 5))
+    np.testing.assert_array_equal(one, five)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        # Heads and examples in one axis, as PyTorch's MultiheadAttention has them.
+        """(float[m, h, 8] a, float[n, h, 8] b) => (float[] y) {
+        q = Transpose<perm=[1, 0, 2]>(a)  k = Transpose<perm=[1, 2, 0]>(b)
+        v = Transpose<perm=[1, 0, 2]>(b)  s = MatMul(q, k)  p = Softmax(s)  o = MatMul(p, v)
+        y = Transpose<perm=[1, 0, 2]>(o) }""",
+        # One head, whose keys have their channels first, and a maximum that is subtracted by hand.
+        """(float[m, 8] q, float[8, n] k, float[n, 5] v) => (float[] y) {
+        s = MatMul(q, k)  top = ReduceMax(s, last)  d = Sub(s, top)  p = Softmax(d)  y = MatMul(p, v) }""",
+        # Windows of an image, with a temperature for each head, and a bias that is scaled.
+        """(float[h, 3, 2, m, 8] q, float[h, 3, 2, 8, n] k, float[h, 3, 2, n, 8] v, float[m, n] b)
+        => (float[] y) { s = MatMul(q, k)  t = Mul(s, warmth)  u = Sub(t, b)  w = Div(u, two)
+        p = Softmax(w)  y = MatMul(p, v) }""",
+    ],
+)
+def test_other_forms(graph):
+    model = parse(graph, last=np.array([-1]), warmth=normal(2, 1, 1), two=np.float32(2))
+    assert list_kernels(model) == ["attention", "merge_attention"]
+    check(model, {"m": 7, "n": 19, "h": 3}, {"m": 1, "n": 200, "h": 1}, floor=0.5)
+
+
+def find_buffer_sizes(model, **options):
+    """The formulas of all slots of the memory plan."""
+    text = dropforge.compile(model, emit="graph", **options).text
+    return " ".join(re.findall(r"df\.slots = #df\.dims<(.*)>", text))
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "training", "loss": "mse"}])
+def test_memory_grows_with_the_length_and_not_its_square(options):
+    graph = """(float[1, 8, n, 4] x) => (float[1, 8, n, 4] y) {
+        q = MatMul(x, w)  y = Attention<is_causal=1>(q, q, q) }"""
+    model = parse(graph, opset=23, w=normal(4, 4))
+    assert "n*n" not in find_buffer_sizes(model, **options)
+    assert "n*n" in find_buffer_sizes(model, optimize=False, **options)

@@ -1,0 +1,61 @@
+"""The backward pass of fused attention, against PyTorch in float64."""
+
+
+import numpy as np
+import pytest
+import torch
+from attention import LOWEST, Attention, make_visible
+from models import TILES, assert_close, normal
+from philox import dropout_mask
+
+import dropforge
+
+
+def check_gradients(attention, kind, sizes, names=("q", "k", "v"), **options):
+    inputs = attention.make_inputs(make_visible(kind, *sizes))
+    model = attention.build(*((name, inputs[name].shape) for name in names))
+    options |= {"mode": "training", "loss": "mse", "train": ["*_shift"]}
+    fused = dropforge.compile(model, emit="graph", **options).text
+    assert "df.attention_gradient" in fused
+    assert "df.softmax" not in fused
+
+    b, m, n = sizes
+    labels = normal(b, attention.heads, m, attention.value_size, seed=9)
+    trainer = dropforge.Trainer(dropforge.compile(model, guard_pages=True, **options), seed=7, threads=2)
+    loss = trainer.backward(inputs | {"labels": labels})
+    kept = dropout_mask((b, attention.heads, m, n), attention.ratio, 7) if attention.ratio else None
+    output, tensors = attention.compute(inputs, kept)
+    expected = torch.nn.functional.mse_loss(output, torch.tensor(labels).double())
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), 1e-5)
+    gradients = trainer.gradients()
+    for name in names:
+        right = tensors[name].grad.float().numpy()
+        assert_close([gradients[f"{name}_shift"]], [right], floor=abs(right).max() / 3)
+
+
+@pytest.mark.parametrize("tiles", TILES)
+@pytest.mark.parametrize(
+    ("kind", "sizes"), [("causal", (1, 530, 530)), ("window", (2, 101, 333)), ("scattered", (3, 1, 7))]
+)
+def test_grouped_heads_with_masks_and_dropout(kind, sizes, tiles):
+    attention = Attention(key_heads=2, size=26, value_size=72, fill=LOWEST, ratio=0.25)
+    check_gradients(attention, kind, sizes, tiles_for=tiles)
+
+
+@pytest.mark.parametrize(
+    ("attention", "names"),
+    [
+        (Attention(size=32, value_size=32), "q"),
+        (Attention(), "v"),
+        (Attention(softcap=1.5, fill=LOWEST), "q k v"),
+        (Attention(fill=LOWEST, replaces=True), "q k v"),
+        (Attention(fill=-np.inf, guards_nan=True), "q k v"),
+        (Attention(has_bias=True, fill=-1e4, replaces=True), "q k bias"),
+        (Attention(has_bias=True), "bias"),
+        (Attention(has_sinks=True, fill=-np.inf), "q k v sinks"),
+    ],
+)
+def test_each_feature(attention, names):
+    """With padding on the left, the first queries of the second example see no key."""
+    check_gradients(attention, "left padding", (2, 48, 48), names.split())
