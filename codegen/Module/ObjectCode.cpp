@@ -9,6 +9,7 @@
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Target/TargetMachine.h"
@@ -27,12 +28,26 @@ bool isHostCode(const llvm::GlobalValue *value) {
   return isa<llvm::Function>(value) && cast<llvm::Function>(value)->hasOptNone();
 }
 
+/// Whether `function` must touch each page of its frame on entry, so that it cannot jump over the
+/// stack's guard page. That takes microseconds in each task. The runtime gives kernels 4 MiB of
+/// stack, so only a frame that comes near that needs it.
+bool needsStackProbes(llvm::Function &function) {
+  constexpr uint64_t safeBytes = 2 << 20;
+  uint64_t bytes = 0;
+  for (llvm::Instruction &instruction : llvm::instructions(function))
+    if (auto *buffer = dyn_cast<llvm::AllocaInst>(&instruction))
+      bytes += buffer->getAllocationSize(function.getDataLayout())
+                   .value_or(llvm::TypeSize::getFixed(safeBytes));
+  return bytes >= safeBytes;
+}
+
 void setAttributes(llvm::Function &function, const Target &target) {
   function.addFnAttr(llvm::Attribute::NoUnwind);
   if (!StringRef(target.cpu).starts_with("x86-64"))
     function.addFnAttr("tune-cpu", target.cpu);
   function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
-  function.addFnAttr("probe-stack", "inline-asm");
+  if (needsStackProbes(function))
+    function.addFnAttr("probe-stack", "inline-asm");
   if (function.getName().starts_with(runPrefix) || function.getName().starts_with(planPrefix)) {
     // Host code is one long block. Optimising it gains nothing, and takes quadratic time.
     function.addFnAttr(llvm::Attribute::OptimizeNone);

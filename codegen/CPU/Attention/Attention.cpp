@@ -27,6 +27,7 @@ namespace {
 /// It has at least the first number if there are as many, and at most the second.
 constexpr int64_t fewestTilesPerTask = 16, mostTilesPerTask = 32;
 
+int64_t knob(const char *n) { return getenv(n) ? atoi(getenv(n)) : n[1] == 'D' ? 16 : 0; }
 class AttentionSchedule {
 public:
   AttentionSchedule(KernelBuilder &builder, AttentionOp op)
@@ -41,7 +42,10 @@ public:
                         min(floorDiv(rowTiles, fewestTilesPerTask), wanted));
     if (shape[1] == 1)
       rowBlocks = 1;
-    Shape task = builder.distribute({shape[0], parts, keyHeads, rowBlocks});
+    Shape task = knob("ORD") ? builder.distribute({shape[0], keyHeads, parts, rowBlocks})
+                             : builder.distribute({shape[0], parts, keyHeads, rowBlocks});
+    if (knob("ORD"))
+      std::swap(task[1], task[2]);
     part = task[1];
     keys = {scoring.keys, task[0], task[2]};
     values = {scoring.values, task[0], task[2]};
@@ -116,6 +120,10 @@ private:
 
               auto readWeight = std::bind_front(&AttentionTiles::load, &tiles, scores);
               auto readValue = [&](const Dim &key, const Dim &column, const Lanes &lanes) {
+                if (knob("VD") && column == lanes.lane)
+                  tiles.prefetch(values, block.firstKey + key + knob("VD"));
+                if (knob("KV") && column == lanes.lane)
+                  tiles.prefetch(keys, block.firstKey + key + block.keyCount);
                 return tiles.read(values, block.firstKey + key, column, lanes);
               };
               Range depth = scoring.getKeys(block, vectors);
@@ -159,16 +167,13 @@ private:
                        const Range &vectors, const StackMatrix &products) {
     builder.loop(vectors.begin, vectors.end, vectors.end, [&](const Dim &vector) {
       Dim column = vector * tiles.width, firstKey = builder.let(block.firstKey + column);
-      // Each row prefetches its share, so that the loads arrive at an even pace.
-      auto share = int64_t(llvm::divideCeil(tiles.width, rows));
-      builder.loop(0, rows, rows, [&](const Dim &row) {
-        builder.loop(row * share, min((row + 1) * share, tiles.width), tiles.width,
-                     [&](const Dim &lane) {
-                       tiles.prefetch(keys, builder.let(firstKey + lane + prefetchedRows));
-                       tiles.prefetch(values, builder.let(firstKey + lane));
-                     });
-        tiles.multiplyInPlace(queries.from(row), keys, firstKey, products.from(row), column);
-      });
+      tiles.multiplyInPlace(queries, rows, keys, firstKey, products.from(0, column),
+                            [&](const Dim &key) {
+                              if (knob("KD"))
+                                tiles.prefetch(keys, key + knob("KD"));
+                              if (knob("VK"))
+                                tiles.prefetch(values, key);
+                            });
     });
   }
 

@@ -202,20 +202,31 @@ void AttentionTiles::multiplyByPacked(const StackMatrix &lhs, int64_t rows, Valu
                [&](const Dim &vector) { multiply(vector, 1); });
 }
 
-void AttentionTiles::multiplyInPlace(const StackMatrix &lhs, const Head &head, const Dim &firstKey,
-                                     const StackMatrix &products, const Dim &column) {
-  withKeys(head, firstKey, [&](ArrayRef<Dim> keys) {
-    // Each key has an accumulator, with its lanes along the head.
-    Values sums = builder.loopVectorsCarrying(
-        head.getSize(), width, Values(width, math.splat(0, width)),
-        [&](const Dim &position, const Lanes &lanes, Values carried) {
-          Value query = padToWidth(load(lhs, 0, position, lanes));
-          for (auto [key, sum] : llvm::zip(keys, carried))
-            sum = math.multiplyAdd(query, padToWidth(read(head, key, position, lanes)), sum);
-          return carried;
-        });
-    Lanes lanes = builder.makeLanes(width);
-    store(sumEach(sums), products, 0, column + lanes.lane, lanes);
+void AttentionTiles::multiplyInPlace(const StackMatrix &lhs, int64_t rows, const Head &head,
+                                     const Dim &firstKey, const StackMatrix &products,
+                                     function_ref<void(const Dim &)> prefetchFor) {
+  // Each dot product first becomes a vector of partial sums, with its lanes along the head.
+  StackMatrix partials = allocate(rows * width, width);
+  Lanes whole = builder.makeLanes(width);
+  builder.loop(0, width, width, [&](const Dim &number) {
+    Dim key = builder.let(min(firstKey + number, getShape(head.tensor)[1] - 1));
+    prefetchFor(key);
+    auto addColumns = [&](const Dim &column, const Lanes &lanes, Values sums) {
+      Value vector = padToWidth(read(head, key, column, lanes));
+      for (int64_t row : llvm::seq(rows))
+        sums[row] = math.multiplyAdd(padToWidth(load(lhs, row, column, lanes)), vector, sums[row]);
+      return sums;
+    };
+    Values sums = builder.loopVectorsCarrying(head.getSize(), width,
+                                              Values(rows, math.splat(0, width)), addColumns);
+    for (int64_t row : llvm::seq(rows))
+      store(sums[row], partials, row * width + number, whole.lane, whole);
+  });
+  builder.loop(0, rows, rows, [&](const Dim &row) {
+    Values vectors = llvm::map_to_vector(llvm::seq(width), [&](int64_t number) {
+      return load(partials, row * width + number, whole.lane, whole);
+    });
+    store(sumEach(vectors), products, row, whole.lane, whole);
   });
 }
 

@@ -12,8 +12,10 @@ namespace dropforge {
 
 /// A row-major matrix of `f32` on the stack.
 struct StackMatrix {
-  /// The part from `row` on.
-  StackMatrix from(const Dim &row) const { return {buffer, stride, offset + row * stride}; }
+  /// The part from `row` and `column` on.
+  StackMatrix from(const Dim &row, const Dim &column = 0) const {
+    return {buffer, stride, at(row, column)};
+  }
   Dim at(const Dim &row, const Dim &column) const { return offset + row * stride + column; }
 
   Value buffer;
@@ -76,10 +78,10 @@ public:
   /// with the keys that are `packed`.
   void multiplyByPacked(const StackMatrix &lhs, int64_t rows, Value packed, int64_t size,
                         const Range &vectors, const StackMatrix &products);
-  /// Sets the vector at `column` of the first row of `products` to the dot products of the first
-  /// row of `lhs` with the keys of `head` from `firstKey` on, which it reads in place.
-  void multiplyInPlace(const StackMatrix &lhs, const Head &head, const Dim &firstKey,
-                       const StackMatrix &products, const Dim &column);
+  /// Sets the first vector of `rows` rows of `products` to the dot products of `lhs` with the keys
+  /// of `head` from `firstKey` on, which it reads in place.
+  void multiplyInPlace(const StackMatrix &lhs, int64_t rows, const Head &head, const Dim &firstKey,
+                       const StackMatrix &products, function_ref<void(const Dim &)> prefetchFor);
   /// Adds `lhs * rhs`, over the given `depth`, to `rows` by `columns` of `sums`. The depth starts
   /// on a multiple of 4.
   void accumulate(Reader lhs, int64_t rows, Reader rhs, int64_t columns, const Range &depth,
