@@ -38,16 +38,19 @@ SessionBase::SessionBase(const nb::bytes &path) {
   module.reset(loaded);
 }
 
+static nb::tuple describeTensor(const DfTensorSpec &spec) {
+  nb::list shape;
+  for (size_t axis = 0; axis < spec.rank; ++axis)
+    shape.append(spec.shape[axis] < 0 ? nb::object(decode(spec.dim_names[axis]))
+                                      : nb::int_(spec.shape[axis]));
+  return nb::make_tuple(decode(spec.name), df_element_name(spec.type), shape,
+                        spec.is_optional != 0);
+}
+
 nb::list SessionBase::describe(const DfTensorSpec *(*find)(const DfModule *, size_t)) const {
   nb::list specs;
-  while (const DfTensorSpec *spec = find(module.get(), specs.size())) {
-    nb::list shape;
-    for (size_t axis = 0; axis < spec->rank; ++axis)
-      shape.append(spec->shape[axis] < 0 ? nb::object(decode(spec->dim_names[axis]))
-                                         : nb::int_(spec->shape[axis]));
-    specs.append(nb::make_tuple(decode(spec->name), df_element_name(spec->type), shape,
-                                spec->is_optional != 0));
-  }
+  while (const DfTensorSpec *spec = find(module.get(), specs.size()))
+    specs.append(describeTensor(*spec));
   return specs;
 }
 
@@ -141,6 +144,49 @@ public:
   void setSeed(uint64_t seed, uint32_t stream) { df_session_set_seed(session, seed, stream); }
   uint64_t getSeed() const { return df_session_seed(session); }
   int getThreads() const { return df_session_threads(session); }
+
+  /// For each state, its tensor's description, its output's name and its growing axis.
+  nb::list describeStates() const {
+    nb::list specs;
+    while (const DfStateSpec *spec = df_module_state(module.get(), specs.size()))
+      specs.append(
+          nb::make_tuple(describeTensor(spec->tensor), decode(spec->output), spec->growing_axis));
+    return specs;
+  }
+
+  void reset() {
+    nb::gil_scoped_release release;
+    std::scoped_lock lock(*mutex);
+    df_session_reset(session);
+  }
+
+  void rewind(int64_t length) { call(df_session_rewind, session, length); }
+
+  /// All states are read under one lock, so that another thread's run cannot come between them.
+  std::vector<Output> getState() {
+    std::unique_lock lock(*mutex, std::defer_lock);
+    {
+      nb::gil_scoped_release release;
+      lock.lock();
+    }
+    std::vector<Output> values;
+    while (const DfTensor *state = df_session_state(session, values.size())) {
+      size_t size = df_tensor_size(state);
+      void *data = ::operator new(size);
+      nb::capsule owner(data, [](void *bytes) noexcept { ::operator delete(bytes); });
+      DfError error;
+      if (DfStatus status = df_session_get_state(session, state->name, data, size, &error))
+        throw RuntimeFailure::fromLastCall(status, error, spellAsKeyword);
+      values.emplace_back(std::vector<int64_t>(state->shape, state->shape + state->rank),
+                          OutputBytes(data, {size}, owner));
+    }
+    return values;
+  }
+
+  void setState(const std::vector<Input> &values) {
+    std::vector<DfTensor> tensors = toTensors(values);
+    call(df_session_set_state, session, tensors.data(), tensors.size());
+  }
 };
 
 } // namespace
@@ -185,7 +231,12 @@ NB_MODULE(_runtime, extension) {
            nb::arg(), nb::arg().none(), nb::arg())
       .def("set_seed", &Session::setSeed)
       .def("get_seed", &Session::getSeed)
-      .def("get_threads", &Session::getThreads);
+      .def("get_threads", &Session::getThreads)
+      .def("describe_states", &Session::describeStates)
+      .def("reset", &Session::reset)
+      .def("rewind", &Session::rewind)
+      .def("get_state", &Session::getState)
+      .def("set_state", &Session::setState);
   if constexpr (DROPFORGE_TRAINING)
     bindTrainer(extension);
 }

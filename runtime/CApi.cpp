@@ -81,6 +81,10 @@ const DfTensorSpec *df_module_batch_input(const DfModule *module, size_t index) 
   return findAt((*module)->getBatchInputs(), index);
 }
 
+const DfStateSpec *df_module_state(const DfModule *module, size_t index) {
+  return findAt((*module)->getStates(), index);
+}
+
 const DfVariableSpec *df_module_variable(const DfModule *module, size_t index) {
   return findAt((*module)->getVariables(), index);
 }
@@ -147,6 +151,29 @@ DfBuffer *df_session_take_output(DfSession *session, size_t index) {
 }
 
 void df_buffer_release(DfBuffer *buffer) { delete buffer; }
+
+void df_session_reset(DfSession *session) { session->instance.getSessionState().reset(); }
+
+DfStatus df_session_rewind(DfSession *session, int64_t length, DfError *error) {
+  return catchAsStatus(error, session != nullptr,
+                       [&] { session->instance.getSessionState().rewind(length); });
+}
+
+const DfTensor *df_session_state(const DfSession *session, size_t index) {
+  return findAt(session->instance.getSessionState().describe(), index);
+}
+
+DfStatus df_session_get_state(const DfSession *session, const char *name, void *data, size_t size,
+                              DfError *error) {
+  return catchAsStatus(error, session && name && (data || size == 0),
+                       [&] { session->instance.getSessionState().get(name, data, size); });
+}
+
+DfStatus df_session_set_state(DfSession *session, const DfTensor *values, size_t count,
+                              DfError *error) {
+  return catchAsStatus(error, session && (values || count == 0),
+                       [&] { session->instance.getSessionState().set({values, count}); });
+}
 
 void df_session_set_profiling(DfSession *session, int enabled) {
   session->instance.getProfile().setEnabled(enabled != 0);

@@ -19,4 +19,14 @@ std::unique_ptr<Device> Device::open(const Module &module, const DeviceOptions &
                          "of CUDA 13 and cuDNN 9");
 }
 
+Block Device::allocateWithRoom(size_t size, size_t room) {
+  try {
+    return allocate(size + room);
+  } catch (const Failure &failure) {
+    if (room == 0 || failure.status != DF_OUT_OF_RESOURCES)
+      throw;
+  }
+  return allocate(size);
+}
+
 } // namespace dropforge::runtime

@@ -49,6 +49,8 @@ public:
 
   /// The block must not outlive the device.
   virtual Block allocate(size_t size) = 0;
+  /// Allocates `size` bytes, and `room` more to grow into if the memory allows.
+  Block allocateWithRoom(size_t size, size_t room);
   virtual void clear(void *data, size_t size) = 0;
   /// Copies from the host, whose bytes may be reused once this returns.
   virtual void copyIn(void *data, const void *host, size_t size) = 0;

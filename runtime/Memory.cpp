@@ -20,6 +20,7 @@ Block::Block(size_t size) : size(size) {
 }
 
 OutputPool::Lease OutputPool::borrow(size_t size) {
+  bool hasGrown = false;
   for (const std::shared_ptr<Entry> &entry : entries) {
     // A small output that the caller keeps must not pin a large block.
     size_t available = entry->block.getSize();
@@ -27,10 +28,12 @@ OutputPool::Lease OutputPool::borrow(size_t size) {
       entry->isLent = true;
       return Lease(entry);
     }
+    hasGrown |= available < size && size - available <= available / 4;
   }
   if (entries.size() == capacity)
     entries.erase(entries.begin());
-  return Lease(entries.emplace_back(std::make_shared<Entry>(size)));
+  // An output that has just outgrown a block is likely to grow again, as a KV cache does.
+  return Lease(entries.emplace_back(std::make_shared<Entry>(hasGrown ? size + size / 4 : size)));
 }
 
 } // namespace dropforge::runtime

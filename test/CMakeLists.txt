@@ -11,6 +11,8 @@ function(add_c_test name)
 endfunction()
 
 add_c_test(c-api)
+add_c_test(c-state)
+target_link_options(c-state-test PRIVATE LINKER:--wrap=_Znwm,--wrap=aligned_alloc)
 add_c_test(count-threads)
 add_c_test(unknown-routine)
 if(DROPFORGE_TRAINING)

@@ -37,7 +37,7 @@ target_link_libraries(dropforge-opt PRIVATE Dropforge::Compiler)
 add_library(DropforgeDisplay STATIC Display/ProfileDisplay.cpp Display/RunDisplay.cpp)
 target_link_libraries(DropforgeDisplay PUBLIC Dropforge::RuntimeStatic DropforgeCommandLine)
 
-add_executable(dropforge-run dropforge-run.cpp)
+add_executable(dropforge-run dropforge-run.cpp Run/Feed.cpp)
 target_link_libraries(dropforge-run PRIVATE DropforgeDisplay)
 
 if(DROPFORGE_TRAINING)

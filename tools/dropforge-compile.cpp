@@ -51,6 +51,8 @@ CLI::Option *addFlag(CLI::App &app, const OptionInfo &info, Field &field) {
         field[name] = parseNumber<int64_t>(flag, value);
       else if constexpr (Kind == Shapes)
         field[name] = parseShape(flag, value);
+      else if constexpr (Kind == Names)
+        field[name] = value;
       else
         field[name] = readArray(value, name);
     };

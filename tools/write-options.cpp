@@ -71,8 +71,9 @@ PythonKind getPythonKind(OptionKind kind) {
       {"sizes", "Mapping[str, int] | None"},
       {"shapes", "Mapping[str, Sequence[int]] | None"},
       {"arrays", "Mapping[str, Array] | None"},
+      {"names", "Mapping[str, str] | None"},
   });
-  static_assert(kinds.size() == size_t(OptionKind::Arrays) + 1);
+  static_assert(kinds.size() == size_t(OptionKind::Names) + 1);
   return kinds[size_t(kind)];
 }
 

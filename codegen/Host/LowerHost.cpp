@@ -7,6 +7,7 @@
 #include "codegen/Host/RunFunction.h"
 #include "codegen/KernelInfo.h"
 #include "dropforge/Codegen/Passes.h"
+#include "dropforge/IR/Ops/Append.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -27,8 +28,8 @@ LogicalResult verifyReady(func::FuncOp function, SymbolTable &functions) {
   for (Operation &op : function.getOps()) {
     auto launch = dyn_cast<LaunchOp>(op);
     if (launch ? !isKernel(functions.lookup(launch.getKernel()))
-               : !isa<BindOp, LibraryCallOp, ConstantOp, ReadOp, OutlinedScanOp, OutlinedWhileOp,
-                      RequireOp, func::ReturnOp>(op) &&
+               : !isa<AppendOp, BindOp, LibraryCallOp, ConstantOp, ReadOp, OutlinedScanOp,
+                      OutlinedWhileOp, RequireOp, func::ReturnOp>(op) &&
                      !isView(&op))
       return op.emitOpError("is not a launch of a generated kernel");
   }

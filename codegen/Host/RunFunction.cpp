@@ -6,6 +6,7 @@
 #include "codegen/KernelInfo.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
+#include "dropforge/IR/SessionState.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {
@@ -46,8 +47,12 @@ void RunBuilder::build(func::FuncOp entry) {
   SmallVector<size_t> outputNumbers = {0};
   for (const Result &result : results)
     outputNumbers.push_back(outputNumbers.back() + !result.getState());
+  SmallVector<OpOperand *> written = getWrittenOutputs(entry);
   auto placeOutput = [&](size_t position, Value buffer) {
     const Result &result = results[position];
+    if (auto append = dyn_cast<AppendOp>(written[position]->getOwner()))
+      return code.advance(loadFromList(offsetof(DfRunContext, outputs), outputNumbers[position]),
+                          code.emitBytes(append.getPast()));
     if (isDataDependent(getShape(result.value)))
       return reserve(code.constant(blockCount++), code.emitBytes(buffer));
     return result.getState()
@@ -75,8 +80,8 @@ Values RunBuilder::emitBody(func::FuncOp function, ValueRange inputs, Value aren
     frame.addresses[argument] = address;
   for (Value offset : code.emitSlotOffsets(function))
     frame.slots.push_back(code.advance(arena, offset));
-  // Constants, reads of state and views need no code. `getAddress` resolves them where they are
-  // used.
+  // Constants, reads of state, views and appends need no code. `getAddress` resolves them where
+  // they are used.
   for (Operation &op : function.getOps())
     TypeSwitch<Operation *>(&op)
         .Case<LaunchOp, LibraryCallOp, BindOp, RequireOp, OutlinedScanOp, OutlinedWhileOp>(
@@ -196,6 +201,8 @@ Value RunBuilder::getAddress(Value value, const Frame &frame) {
   Value buffer = getViewedValue(value);
   if (auto read = buffer.getDefiningOp<ReadOp>())
     return getAddress(read.getState());
+  if (auto append = buffer.getDefiningOp<AppendOp>())
+    return getAddress(append.getPast(), frame);
   if (auto weight = buffer.getDefiningOp<ConstantOp>())
     return code.advance(code.loadField(offsetof(DfRunContext, weights)),
                         code.constant(weights.getOffset(weight.getValue())));

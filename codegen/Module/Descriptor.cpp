@@ -60,7 +60,8 @@ private:
                          : llvm::Constant::getNullValue(weights->getType()),
         text(program.gpuArchitecture), text(program.ptx), word(program.metadata.size()),
         texts(llvm::to_vector_of<std::string>(llvm::make_first_range(program.metadata))),
-        texts(llvm::to_vector_of<std::string>(llvm::make_second_range(program.metadata))));
+        texts(llvm::to_vector_of<std::string>(llvm::make_second_range(program.metadata))),
+        word(program.states.size()), records(program.states));
   }
 
   Constant *getNote(const Target &target) {
@@ -104,6 +105,16 @@ private:
         global(llvm::ConstantDataArray::get(module.getContext(), launch.checkKinds)),
         word(launch.routine), word(launch.usesDropoutStates), word(launch.threadsPerBlock),
         word(launch.tasksPerBlock));
+  }
+
+  Constant *describe(const Program::State &state) {
+    return record<DfStateInfo>(
+        word(state.growingAxis), records(state.sources),
+        global(llvm::ConstantDataArray::get(module.getContext(), state.appends)));
+  }
+
+  Constant *describe(const Program::SizeSource &source) {
+    return record<DfSizeSource>(word(source.input), word(source.axis), word(source.factor));
   }
 
   Constant *describe(const Program::Training &training) {

@@ -57,6 +57,8 @@ bool isGeneratedHeader(StringRef contents) { return contents.starts_with(firstLi
 std::string generateHeader(const Program &program) {
   const std::string &symbol = program.symbol;
   const Program::EntryPoint &main = program.entryPoints.front();
+  ArrayRef<Program::Tensor> inputs = main.inputs;
+  size_t states = program.states.size();
   std::string header;
   llvm::raw_string_ostream os(header);
   os << firstLine
@@ -70,12 +72,12 @@ std::string generateHeader(const Program &program) {
 )",
                 symbol);
   defineTensorMacros(
-      main.inputs, symbol + "_input_",
-      [&](size_t position) { return toLiteral(main.inputs[position].name); }, os);
+      inputs.drop_back(states), symbol + "_input_",
+      [&](size_t position) { return toLiteral(inputs[position].name); }, os);
   os << "\n/* The numbers of the outputs, for df_session_output. */\n";
   defineTensorMacros(
-      main.outputs, symbol + "_output_", [](size_t position) { return std::to_string(position); },
-      os);
+      ArrayRef(main.outputs).drop_back(states), symbol + "_output_",
+      [](size_t position) { return std::to_string(position); }, os);
   os << formatv(R"(
 #ifdef __cplusplus
 extern "C" const DfLinkedModule {0}{1};

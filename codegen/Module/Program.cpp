@@ -6,6 +6,7 @@
 #include "dropforge/IR/Ops/LibraryCall.h"
 #include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/State.h"
+#include "dropforge/IR/SessionState.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/abi.h"
 
@@ -35,6 +36,24 @@ static Program::EntryPoint describeEntryPoint(func::FuncOp function, const Weigh
     if (!result.getState())
       entry.outputs.push_back({result.getName().str(), result.value.getType()});
   return entry;
+}
+
+static std::vector<Program::State> describeStates(ArrayRef<func::FuncOp> entries) {
+  func::FuncOp main = entries.front();
+  SmallVector<SessionState> ofMain = getSessionStates(main);
+  std::vector<Program::State> states;
+  for (const SessionState &state : ofMain) {
+    ArrayRef<Type> inputs = main.getArgumentTypes().take_front(ofMain.front().past.getArgNumber());
+    states.push_back({state.growingAxis.value_or(-1), {}, {}});
+    for (const Dim &size : state.initialShape) {
+      auto [input, axis, factor] = findSizeSource(size, inputs).value_or(SizeSource{-1, 0, 0});
+      states.back().sources.push_back({input, axis, factor});
+    }
+  }
+  for (func::FuncOp entry : entries)
+    for (auto [state, own] : llvm::zip(states, getSessionStates(entry)))
+      state.appends.push_back(bool(own.getAppend()));
+  return states;
 }
 
 static Program::Launch describeLaunch(Operation *op) {
@@ -134,6 +153,7 @@ Program::Program(Mode mode, std::vector<std::string> resources, ModuleOp module)
     : mode(mode), resources(std::move(resources)), weights(module), symbols(getSymbols(module)) {
   for (func::FuncOp function : getEntryPoints(module))
     entryPoints.push_back(describeEntryPoint(function, weights));
+  states = describeStates(getEntryPoints(module));
   llvm::append_range(launches, llvm::map_range(getLaunches(module), describeLaunch));
   module.walk([&](RequireOp check) { shapeChecks.push_back(describeShapeCheck(check)); });
   if (TrainingOp op = findTraining(module))

@@ -27,6 +27,7 @@ struct ArrayValue {
 using SizesByName = std::map<std::string, int64_t>;
 using ShapesByName = std::map<std::string, std::vector<int64_t>>;
 using ArraysByName = std::map<std::string, ArrayValue>;
+using NamesByName = std::map<std::string, std::string>;
 
 // Options.def lists the words for each of these enums in the order of its enumerators.
 

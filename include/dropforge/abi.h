@@ -11,7 +11,7 @@
  *
  *   1.1  `backward` checks that its results are finite.
  *   1.2  Library calls are typed structs, a GPU kernel states its block size, and the model may
- *        have variants. */
+ *        have variants and state. */
 
 #ifndef DROPFORGE_ABI_H
 #define DROPFORGE_ABI_H
@@ -356,6 +356,24 @@ typedef struct DfTrainingInfo {
   const DfTensorInfo *const *replaced;
 } DfTrainingInfo;
 
+/* A size that is `factor` times that of an axis of an input. `input` is -1 if there is none. */
+typedef struct DfSizeSource {
+  int64_t input, axis, factor;
+} DfSizeSource;
+
+/* A tensor that a session keeps from one run to the next. With n states, the last n inputs of each
+ * entry point are their values before a run, and the last n outputs their values after it. Those
+ * are on the device, and have the stored layout: ONNX's, with the growing axis moved to the front.
+ */
+typedef struct DfStateInfo {
+  int64_t growing_axis; /* In ONNX's layout, or -1 if the state has a fixed size. */
+  /* For each stored axis, where it gets its size if it is symbolic and does not grow. */
+  const DfSizeSource *const *sources;
+  /* For each entry point, whether it appends in place. The output then has the address of the
+   * input, whose own bytes do not change. Otherwise the two must not overlap. */
+  const int64_t *appends;
+} DfStateInfo;
+
 #define DF_DESCRIPTOR_SYMBOL "dropforge_module"
 #define DF_ASSUMED "{assumed}"
 
@@ -388,6 +406,10 @@ typedef struct DfDescriptor {
   const char *gpu_architecture, *ptx; /* Empty for a CPU. */
   int64_t metadata_count;
   const char *const *metadata_keys, *const *metadata_values;
+
+  /* Since 1.2. A module that trains has none. */
+  int64_t state_count;
+  const DfStateInfo *const *states;
 } DfDescriptor;
 
 /* An object file exports only this, under a name that the user chose. It has no ELF note. */

@@ -133,6 +133,13 @@ typedef struct DfVariableSpec {
   int is_parameter; /* If 0, it is a running statistic. */
 } DfVariableSpec;
 
+/* A tensor that a session keeps from one run to the next. It is no input or output of a run. */
+typedef struct DfStateSpec {
+  DfTensorSpec tensor; /* With the name and the layout of the ONNX file's input. */
+  const char *output;  /* The ONNX file's output that gives its next value. */
+  int growing_axis;    /* -1 if it has a fixed size. */
+} DfStateSpec;
+
 /* One of the ONNX file's metadata_props, or a field of it such as "onnx.producer_name". */
 typedef struct DfMetadata {
   const char *key, *value;
@@ -157,6 +164,7 @@ DF_API const DfTensorSpec *df_module_input(const DfModule *module, size_t index)
 DF_API const DfTensorSpec *df_module_output(const DfModule *module, size_t index);
 /* The inputs of a training step: the model's inputs, and `labels` for a built-in loss. */
 DF_API const DfTensorSpec *df_module_batch_input(const DfModule *module, size_t index);
+DF_API const DfStateSpec *df_module_state(const DfModule *module, size_t index);
 DF_API const DfVariableSpec *df_module_variable(const DfModule *module, size_t index);
 DF_API const DfMetadata *df_module_metadata(const DfModule *module, size_t index);
 
@@ -196,6 +204,24 @@ DF_API const DfTensor *df_session_output(const DfSession *session, size_t index)
 typedef struct DfBuffer DfBuffer;
 DF_API DfBuffer *df_session_take_output(DfSession *session, size_t index);
 DF_API void df_buffer_release(DfBuffer *buffer);
+
+/* A run that succeeds advances the session's state. A run that fails changes none of it, and nor
+ * does one of the functions below. They take and give ONNX's layouts.
+ *
+ * After a reset, as in a new session, a growing axis is empty and a state of fixed size is zeros.
+ * Any other symbolic axis, such as the batch, takes its size from the next run's inputs. */
+DF_API void df_session_reset(DfSession *session);
+/* Cuts each growing axis back to `length`, and leaves a state of fixed size as it is. */
+DF_API DfStatus df_session_rewind(DfSession *session, int64_t length, DfError *error);
+/* The name, the type and the current shape of a state, with no data. NULL past the last state. It
+ * lives as long as the session, and follows the state as that changes. */
+DF_API const DfTensor *df_session_state(const DfSession *session, size_t index);
+/* Copies a state to the `size` bytes at `data`. */
+DF_API DfStatus df_session_get_state(const DfSession *session, const char *name, void *data,
+                                     size_t size, DfError *error);
+/* Replaces the state with copies of `values`, which must name each of its tensors. */
+DF_API DfStatus df_session_set_state(DfSession *session, const DfTensor *values, size_t count,
+                                     DfError *error);
 
 typedef struct DfKernelProfile {
   const char *kernel;

@@ -62,6 +62,9 @@ LogicalResult checkTraining(Location location, const CompileOptions &options) {
                       {OptionId::train, !options.train.empty()},
                       {OptionId::freeze, !options.freeze.empty()}},
                      " needs ", FixIt(OptionId::loss));
+  if (!options.state.empty())
+    return emitOptionError(location) << OptionId::state << " does not fit " << OptionId::loss
+                                     << ", since no gradient flows from one run to the next";
   if (options.mode != ModeOption::Training)
     return emitOptionError(location)
            << OptionId::loss << " needs " << FixIt(OptionId::mode, "training");
@@ -78,7 +81,9 @@ LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) 
                        {{OptionId::quantize, options.quantize != QuantizeOption::None},
                         {OptionId::precision, options.precision != PrecisionOption::Float32}},
                        " does not fit ", OptionSetting(OptionId::emit, "onnx"),
-                       ", which writes the model with the types that it has")))
+                       ", which writes the model with the types that it has")) ||
+      failed(refuseAny(location, {{OptionId::state, !options.state.empty()}}, " does not fit ",
+                       OptionSetting(OptionId::emit, "onnx"), ", since an ONNX file has no state")))
     return failure();
   return refuseAny(location,
                    {{{OptionId::dropoutAlways, "always"}, options.dropoutAlways},
@@ -104,6 +109,7 @@ LogicalResult checkOptionsForMlir(Location location, const ImportOptions &option
                        {{OptionId::dims, !options.dims.empty()},
                         {OptionId::shapes, !options.shapes.empty()},
                         {OptionId::constants, !options.constants.empty()},
+                        {OptionId::state, !options.state.empty()},
                         {OptionId::fixDefaults, options.fixDefaults},
                         {OptionId::batchNorm, options.batchNorm != BatchNormOption::ByMode},
                         {OptionId::weights, !options.weights.empty()},

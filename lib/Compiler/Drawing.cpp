@@ -1,5 +1,6 @@
 #include "lib/Compiler/Drawing.h"
 
+#include "dropforge/IR/Ops/Append.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Kernels.h"
 #include "dropforge/IR/Ops/Layout.h"
@@ -77,7 +78,7 @@ public:
     for (Operation &op : function.front().without_terminator()) {
       if (auto kernel = dyn_cast<FusedOp>(op))
         addKernel(kernel);
-      else if (writesBuffers(&op))
+      else if (writesBuffers(&op) || isa<AppendOp>(op))
         addOp(&op);
     }
     for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {

@@ -8,6 +8,7 @@
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/SessionState.h"
 #include "dropforge/IR/Symbols.h"
 #include "dropforge/Passes/Passes.h"
 #include "dropforge/Passes/Training.h"
@@ -164,6 +165,7 @@ void Report::addGraph(ModuleOp module, Mode mode) {
   std::vector<std::string> resources = listResources(module, mode);
   addLine("Resources", resources.empty() ? "none" : llvm::join(resources, ", "));
   addSizes(module);
+  addStates(main);
 }
 
 void Report::addQuantization(ModuleOp module) {
@@ -210,6 +212,24 @@ void Report::addSizes(ModuleOp module) {
     addLine("Sizes", Twine(bound.size()) + " data-dependent, found in each run");
   if (auto count = llvm::count_if(getEntryPoints(module), isInVariant))
     addLine("Variants", Twine(count) + " more, for unusual sizes and ranks");
+}
+
+void Report::addStates(func::FuncOp main) {
+  StringRef label = "State";
+  for (const SessionState &state : getSessionStates(main)) {
+    Shape shape = getShape(state.past);
+    std::string growth = "has a fixed size, and is written to a second buffer";
+    if (std::optional<int64_t> axis = state.growingAxis) {
+      std::ranges::rotate(shape.begin(), shape.begin() + 1, shape.begin() + *axis + 1);
+      growth = formatv(state.getAppend() ? "grows in place along axis {0}"
+                                         : "grows along axis {0}, and is copied in each run",
+                       *axis);
+    }
+    auto name = main.getArgAttrOfType<StringAttr>(state.past.getArgNumber(), nameAttrName);
+    addLine(std::exchange(label, ""),
+            formatv("{0}: {1} {2} {3}", printable(name ? name.getValue() : ""),
+                    getElementName(state.past.getType()), printable(toString(shape)), growth));
+  }
 }
 
 void Report::beginStage(StringRef name) {

@@ -37,6 +37,7 @@ private:
   void addTraining(TrainingOp training);
   void addQuantization(ModuleOp module);
   void addSizes(ModuleOp module);
+  void addStates(func::FuncOp main);
   void addLine(StringRef label, const Twine &content);
   /// Adds a line such as "2 dropout, 53 batch_norm", which counts the `ops` that the `passes` added
   /// (with a `sign` of 1) or removed (with -1).

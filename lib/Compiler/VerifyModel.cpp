@@ -3,6 +3,7 @@
 #include "dropforge/IR/Ops/Kernels.h"
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/State.h"
+#include "dropforge/IR/SessionState.h"
 #include "dropforge/IR/Symbols.h"
 
 namespace dropforge {
@@ -38,6 +39,28 @@ LogicalResult verifyVariant(func::FuncOp function, func::FuncOp main) {
        !llvm::equal(function.getResultTypes(), main.getResultTypes(), agree)))
     return function.emitError(
         "a variant must have the inputs and outputs of '@main', but for their shapes");
+  return success();
+}
+
+/// All variants must store the same states in the same way, and the runtime must be able to find
+/// the shape of each after a reset.
+LogicalResult verifySessionStates(func::FuncOp function, func::FuncOp main) {
+  SmallVector<SessionState> states = getSessionStates(function);
+  if (!states.empty() && findTraining(cast<ModuleOp>(function->getParentOp())))
+    return function.emitError("a module that trains cannot keep state in the session");
+  if (!std::ranges::equal(states, getSessionStates(main), {}, &SessionState::growingAxis,
+                          &SessionState::growingAxis))
+    return function.emitError(
+        "a variant must have the states of '@main', growing along the same axes");
+  for (const SessionState &state : function == main ? ArrayRef(states) : ArrayRef<SessionState>()) {
+    ArrayRef<Type> inputs = main.getArgumentTypes().take_front(states.front().past.getArgNumber());
+    for (auto [axis, size, initial] : llvm::enumerate(getShape(state.past), state.initialShape))
+      if (state.growingAxis && axis == 0 ? size.isStatic() || initial != 0
+          : size.isStatic()              ? initial != size
+                                         : !findSizeSource(initial, inputs))
+        return emitError(state.past.getLoc())
+               << "axis " << axis << " of a state cannot start with the size " << initial.str();
+  }
   return success();
 }
 
@@ -127,6 +150,7 @@ LogicalResult verifyModel(ModuleOp module) {
           "its variants or its training functions");
     if (function.isPublic() &&
         (failed(verifySignature(function)) || failed(verifyVariant(function, *getMain(module))) ||
+         failed(verifySessionStates(function, *getMain(module))) ||
          failed(verifyOps(function.front(), {symbols.begin(), symbols.end()}))))
       return failure();
   }

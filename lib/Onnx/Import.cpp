@@ -6,6 +6,7 @@
 #include "lib/Onnx/GraphImporter.h"
 #include "lib/Onnx/ImportVariants.h"
 #include "lib/Onnx/Refusal.h"
+#include "lib/Onnx/State/KeepState.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
 #include "lib/Onnx/Training/ImportForTraining.h"
 
@@ -35,13 +36,15 @@ OwningOpRef<ModuleOp> buildModule(MLIRContext &context, Mode mode,
 }
 
 /// Warns if weights are optional inputs, which makes the module slower.
-void warnAboutDefaults(Location location, const Signature &signature) {
-  auto optional = llvm::filter_to_vector(
-      signature.inputs, [](const ModelInput &input) { return input.defaultValue.has_value(); });
+void warnAboutDefaults(Location location, const LoadedModel &model) {
+  SmallVector<StringRef> optional;
+  for (auto [position, input] : llvm::enumerate(model.signature.inputs))
+    if (input.defaultValue && std::ranges::count(model.states, position, &StatePair::input) == 0)
+      optional.push_back(input.name);
   if (!optional.empty())
     emitWarning(location) << DiagnosticCode::WeightsAreInputs << "the file lists "
                           << optional.size() << " of its weights as inputs, such as "
-                          << quote(optional.front().name)
+                          << quote(optional.front())
                           << ", so they cannot be folded or packed, which costs speed; "
                           << FixIt(OptionId::fixDefaults) << " makes them constants";
 }
@@ -73,7 +76,9 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
       importVariants(module, model, options);
     else
       importForTraining(module, model, options);
-    warnAboutDefaults(module.getLoc(), model.signature);
+    if (!model.states.empty())
+      keepState(module, model.signature, model.states);
+    warnAboutDefaults(module.getLoc(), model);
     notes = collectNotes(model);
   });
 }
@@ -83,6 +88,7 @@ OwningOpRef<ModuleOp> importOnnxNode(MLIRContext &context, const OnnxSource &sou
   // These concern the model as a whole, and decide nothing about one node.
   options.weights.clear();
   options.loss.clear();
+  options.state.clear();
   return buildModule(context, getModuleMode(options), [&](ModuleOp module) {
     LoadedModel model(&context, source, options, position);
     importVariants(module, model, options);

@@ -3,6 +3,7 @@
 #include "lib/Onnx/GraphImporter.h"
 #include "lib/Onnx/OutputTensors.h"
 #include "lib/Onnx/Refusal.h"
+#include "lib/Onnx/State/StateShapes.h"
 
 #include <deque>
 
@@ -34,6 +35,7 @@ public:
   RankSearch(ModuleOp module, LoadedModel &model, const ImportOptions &options, bool isGeneral)
       : module(module), model(model), options(options), root(model.onlyVariant) {
     root.isGeneral = isGeneral;
+    root.hasFallback = !isGeneral && options.variants;
     root.isOnly &= !options.variants;
     pending.front().taken = root.taken;
   }
@@ -118,6 +120,13 @@ void importVariants(ModuleOp module, LoadedModel &model, const ImportOptions &op
   // The usual sizes may contradict the graph, as when it needs two axes of one name to differ.
   if (!main && options.variants)
     main = general.next();
+  // Only an import shows what the states' sizes are, and the next one can build on that.
+  if (main && !model.states.empty() &&
+      refineSignature(model.signature, model.states,
+                      findStateShapes(main->function, model.signature, model.states))) {
+    main->function.erase();
+    return importVariants(module, model, options);
+  }
   (main ? *main : *usual.firstRefusal).emitDiagnostics(module.getContext());
   if (!main)
     throw AlreadyReported();

@@ -41,6 +41,7 @@ LoadedModel::LoadedModel(MLIRContext *context, const OnnxSource &source,
   normalizeGraph(*proto.mutable_graph(), tensors);
   refuseMissingOps(proto.graph(), opsets);
   signature = readSignature(context, proto, tensors, options);
+  states = findStatePairs(proto.graph(), signature, options.state);
   onlyVariant.isOnly = options.ranks.empty();
   onlyVariant.taken.insert(options.ranks.begin(), options.ranks.end());
 }

@@ -7,6 +7,7 @@
 #include "dropforge/Onnx/Import.h"
 #include "lib/Onnx/File/Opsets.h"
 #include "lib/Onnx/Shapes/Variant.h"
+#include "lib/Onnx/State/StatePairs.h"
 #include "lib/Onnx/Training/ChooseParameters.h"
 
 namespace dropforge {
@@ -22,6 +23,7 @@ struct LoadedModel {
   Opsets opsets;
   TensorReader tensors;
   Signature signature;
+  std::vector<StatePair> states;
   /// The initializers that an import reads as state. Empty unless the model is being trained.
   Variables variables;
   /// The variant to import if there can be only one, as in training.

@@ -22,6 +22,7 @@ enum class OptionKind : uint8_t {
   Sizes,   ///< A map from names to sizes.
   Shapes,  ///< A map from names to shapes.
   Arrays,  ///< A map from names to arrays.
+  Names,   ///< A map from names to other names.
 };
 
 /// One row of Options.def, which describes the columns.

@@ -5,6 +5,7 @@
 #include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/Random.h"
 #include "dropforge/IR/Ops/Shapes.h"
+#include "dropforge/IR/SessionState.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace dropforge {
@@ -34,11 +35,14 @@ SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
     if (!writesBuffers(&op) && !isa<BindOp, func::ReturnOp>(op))
       continue;
     for (OpOperand &use : op.getOpOperands())
-      if (auto found = positions.find(getViewedValue(use.get())); found != positions.end()) {
+      if (auto found = positions.find(getViewedValue(use.get())); found != positions.end())
         lifetimes[found->second].last = time;
-        if (isa<func::ReturnOp>(op))
-          lifetimes[found->second].output = use.getOperandNumber();
-      }
+    if (isa<func::ReturnOp>(op))
+      for (auto [number, use] : llvm::enumerate(getWrittenOutputs(function)))
+        if (auto found = positions.find(getViewedValue(use->get())); found != positions.end()) {
+          lifetimes[found->second].last = time;
+          lifetimes[found->second].output = number;
+        }
     for (OpResult result : op.getResults()) {
       positions[result] = lifetimes.size();
       lifetimes.push_back({result, time, time, std::nullopt});

@@ -12,9 +12,10 @@ namespace dropforge {
 /// so reading a view counts as reading the buffer behind it.
 struct Lifetime {
   OpResult value;
-  int64_t first;                 ///< The time at which it is written.
-  int64_t last;                  ///< The time at which it is last read.
-  std::optional<int64_t> output; ///< Its position among the function's results, if it is one.
+  int64_t first; ///< The time at which it is written.
+  int64_t last;  ///< The time at which it is last read.
+  /// Its position among the function's results, if it is one, or is the rows appended to one.
+  std::optional<int64_t> output;
 };
 
 /// The lifetimes of all buffers that the function's ops write, in the order of `first`.

@@ -25,7 +25,8 @@
 //   slot but lies outside the arena, so that the runtime can grow it.
 //
 // The function's results need no allocation, since their kernels write them straight to the
-// outputs. VerifyPlan.cpp checks the finished plan.
+// outputs. Nor do the rows of a `df.append`, which go straight to the end of their state.
+// VerifyPlan.cpp checks the finished plan.
 
 #include "dropforge/Passes/Passes.h"
 #include "passes/Memory/Lifetimes.h"

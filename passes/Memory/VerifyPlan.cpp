@@ -1,15 +1,19 @@
 // Checks a memory plan by replaying its writes in program order. A fault in a plan would corrupt
 // results silently, so this runs in every compilation.
 //
-// It proves three things, for all values of the symbolic sizes:
+// It proves four things, for all values of the symbolic sizes:
 // 1. Each buffer ends inside its slot, and each result of the function is written to its output.
 // 2. No kernel writes over a buffer that is still live, except in place over its own input.
 // 3. No kernel reads the old value of a variable that has been overwritten.
+// 4. Each `df.append` extends its own state, with rows that a kernel writes right after the old
+// ones.
+//    So no run changes the rows that a state had before it.
 //
 // It shares Lifetimes.h with the planner, but none of the placement: it reads only the `places` and
 // `df.slots` in the IR, as code generation does.
 
 #include "dropforge/IR/Ops/State.h"
+#include "dropforge/IR/SessionState.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/Memory/Lifetimes.h"
 
@@ -115,6 +119,24 @@ LogicalResult verifyStateWrites(func::FuncOp function) {
   return success();
 }
 
+/// An append has no kernel, so its result is right only if its two operands already lie end to end
+/// in the state's buffer.
+LogicalResult verifyAppends(func::FuncOp function) {
+  DenseMap<Operation *, int64_t> outputs;
+  for (const SessionState &state : getSessionStates(function))
+    if (AppendOp append = state.getAppend(); append && state.growingAxis)
+      outputs[append] = state.next->getOperandNumber();
+  for (AppendOp append : function.getOps<AppendOp>()) {
+    if (!outputs.contains(append))
+      return append.emitOpError("must extend a state that grows, and be that state's next value");
+    auto rows = dyn_cast<OpResult>(getViewedValue(append.getRows()));
+    auto place = PlaceAttr::get(append.getContext(), Storage::Output, outputs[append], 0);
+    if (!rows || dropforge::getPlace(rows) != place)
+      return append.emitOpError() << "needs a kernel to write its rows to " << place;
+  }
+  return success();
+}
+
 struct VerifyPlan : impl::VerifyPlanBase<VerifyPlan> {
   void runOnOperation() override {
     auto slots = getOperation()->getAttrOfType<DimsAttr>(slotsAttrName);
@@ -124,7 +146,8 @@ struct VerifyPlan : impl::VerifyPlanBase<VerifyPlan> {
         return signalPassFailure();
       ++numVerified;
     }
-    if (!getOperation().isExternal() && failed(verifyStateWrites(getOperation())))
+    if (!getOperation().isExternal() &&
+        (failed(verifyStateWrites(getOperation())) || failed(verifyAppends(getOperation()))))
       return signalPassFailure();
     markAllAnalysesPreserved();
   }

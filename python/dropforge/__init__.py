@@ -20,7 +20,7 @@ from ._inference_session import (
 )
 from ._module import Module
 from ._session import Session
-from ._session_base import TensorSpec
+from ._session_base import StateSpec, TensorSpec
 from ._trainer import Metrics, Traffic, Trainer
 
 __version__ = _runtime.VERSION
@@ -39,6 +39,7 @@ __all__ = [
     "Module",
     "Session",
     "SessionOptions",
+    "StateSpec",
     "TensorSpec",
     "Traffic",
     "Trainer",

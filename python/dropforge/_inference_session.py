@@ -130,7 +130,7 @@ class InferenceSession(Session):
         except Error as error:
             if not (self._specialiser and find_rank_condition(error)):
                 raise
-        return self._specialiser.run(output_names, input_feed)
+        return self._specialiser.run(self, output_names, input_feed)
 
     def get_session_options(self) -> SessionOptions:
         return self._settings

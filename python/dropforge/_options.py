@@ -22,6 +22,7 @@ class OptionKeywords(TypedDict, total=False):
     dims: Mapping[str, int] | None
     shapes: Mapping[str, Sequence[int]] | None
     constants: Mapping[str, Array] | None
+    state: Mapping[str, str] | None
     fix_defaults: bool
     variants: bool
     ranks: str | Iterable[str] | None
@@ -59,6 +60,7 @@ OPTIONS = {
     "dims": Option("sizes", None, "", "Fix a symbolic dimension. Those that stay symbolic may have any size at run time."),
     "shapes": Option("shapes", None, "", "Fix an input's shape, and with it the symbolic dimensions that the input has."),
     "constants": Option("arrays", None, "", "Turn an input into a constant."),
+    "state": Option("names", None, "", "Keep that output in the session, as the next run's input. Both leave the signature. One * on each side pairs many."),
     "fix_defaults": Option("switch", False, "", "Turn each input that has a default value in the file into a constant."),
     "variants": Option("switch", True, "", "Compile only for the usual sizes, which takes less time. A run is then refused if it needs a symbolic size of 1 to broadcast, two axes of one name to differ, or another rank."),
     "ranks": Option("globs", None, "", "Compile for one combination of ranks: that in which only the named conditions hold, or none for \"none\". A message about a rank gives its condition's name."),

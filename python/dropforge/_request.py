@@ -92,6 +92,7 @@ _CHECKS: dict[str, _Check] = {
     "sizes": _mapping(_to_size),
     "shapes": _mapping(_to_shape),
     "arrays": _mapping(to_dense),
+    "names": _mapping(lambda name, other: to_text(f"the name paired with {name!r}", other)),
 }
 """The check for each kind of option."""
 

@@ -8,8 +8,15 @@ from numpy.typing import NDArray
 
 from . import _runtime
 from ._diagnostics import Error
-from ._session_base import SessionBase, TensorSpec, to_path_and_threads, to_specs
-from ._values import Array, to_path, to_text
+from ._session_base import (
+    SessionBase,
+    StateSpec,
+    TensorSpec,
+    to_onnx_type,
+    to_path_and_threads,
+    to_specs,
+)
+from ._values import Array, find_dtype, to_integer, to_path, to_text
 
 
 class Session(SessionBase[_runtime.Session]):
@@ -39,6 +46,8 @@ class Session(SessionBase[_runtime.Session]):
         native = _runtime.Session(*to_path_and_threads(module, threads), encoded, bool(untrained))
         super().__init__(native, seed, stream)
         self._output_positions = {spec.name: at for at, spec in enumerate(self.get_outputs())}
+        self._state_types = {spec[0]: spec[1] for spec, _, _ in native.describe_states()}
+        self._input_types |= self._state_types
 
     @property
     def threads(self) -> int:
@@ -52,6 +61,13 @@ class Session(SessionBase[_runtime.Session]):
     def get_overridable_initializers(self) -> list[TensorSpec]:
         """The inputs that have defaults."""
         return to_specs(self._native.describe_inputs(), optional=True)
+
+    def get_state_specs(self) -> list[StateSpec]:
+        """The tensors that the session keeps from one run to the next."""
+        return [
+            StateSpec(name, to_onnx_type(element), shape, output, None if axis < 0 else axis)
+            for (name, element, shape, _), output, axis in self._native.describe_states()
+        ]
 
     def run(
         self,
@@ -69,8 +85,31 @@ class Session(SessionBase[_runtime.Session]):
         outputs = self._run("input_feed", input_feed)
         return [outputs[position] for position in positions] or outputs
 
+    def reset(self) -> None:
+        """Go back to the start: each growing axis is empty, and a state of fixed size is zeros."""
+        self._native.reset()
+
+    def rewind(self, length: int) -> None:
+        """Cut each growing axis back to `length`. A state of fixed size stays as it is."""
+        self._native.rewind(to_integer("the length to rewind to", length, bits=63))
+
+    def get_state(self) -> dict[str, NDArray[Any]]:
+        """A copy of the state, by the names of the ONNX file's inputs, and in their layouts."""
+        values = zip(self._state_types.items(), self._native.get_state(), strict=True)
+        return {
+            name: data.view(find_dtype(element)).reshape(shape)
+            for (name, element), (shape, data) in values
+        }
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        """Replace the state with a copy of `state`, which has the form that `get_state` gives."""
+        self._native.set_state(self._to_tensors("state", state))
+
     def _find_output(self, name: str) -> int:
         if to_text("an output's name", name) not in self._output_positions:
+            if any(spec.output == name for spec in self.get_state_specs()):
+                text = f"{name!r} is state that the session keeps, and not an output"
+                raise Error(f"{text}; read it with get_state()", "invalid-argument")
             shown = name.encode(errors="replace").decode()
             unknown = _runtime.describe_unknown("output", shown, list(self._output_positions))
             raise Error(f"the model has {unknown}", "invalid-argument")

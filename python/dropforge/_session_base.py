@@ -29,12 +29,25 @@ class TensorSpec:
     """A symbolic size is text, such as "batch"."""
 
 
+@dataclass(frozen=True)
+class StateSpec(TensorSpec):
+    """A tensor that a session keeps, with the name and the layout of the ONNX file's input."""
+
+    output: str
+    """The ONNX file's output that gives its next value."""
+    growing_axis: int | None
+
+
+def to_onnx_type(element: str) -> str:
+    return f"tensor({_ONNX_NAMES.get(element, element)})"
+
+
 def to_specs(
     described: Iterable[tuple[str, str, list[int | str], bool]], *, optional: bool = False
 ) -> list[TensorSpec]:
     """Convert the native descriptions of the required tensors, or of the `optional` ones."""
     return [
-        TensorSpec(name, f"tensor({_ONNX_NAMES.get(element, element)})", shape)
+        TensorSpec(name, to_onnx_type(element), shape)
         for name, element, shape, is_optional in described
         if is_optional == optional
     ]

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ._compile import compile
@@ -24,6 +25,10 @@ def find_rank_condition(error: Error) -> str | None:
     return found and found[1]
 
 
+def _is_equal(state: Mapping[str, NDArray[Any]], other: Mapping[str, NDArray[Any]]) -> bool:
+    return all(np.array_equal(value, other[name]) for name, value in state.items())
+
+
 class Specialiser:
     """Keeps a session for each of the most recent combinations of ranks."""
 
@@ -34,14 +39,27 @@ class Specialiser:
         self._streams = itertools.count(1)  # So that no session repeats another's random numbers.
         self._find_session = functools.lru_cache(_MOST_SESSIONS)(self._compile)
 
-    def run(self, names: Sequence[str] | None, feed: Mapping[str, Array]) -> list[NDArray[Any]]:
-        """Starts with no condition holding, and reverses each one that the run fails."""
+    def run(
+        self, owner: Session, names: Sequence[str] | None, feed: Mapping[str, Array]
+    ) -> list[NDArray[Any]]:
+        """Starts with no condition holding, and reverses each one that the run fails.
+
+        The run starts from the state of `owner`, and advances it.
+        """
+        state = owner.get_state()
         ranks: frozenset[str] = frozenset()
         tried = set()
         while True:
             tried.add(ranks)
             try:
-                return self._find_session(ranks).run(names, feed)
+                session = self._find_session(ranks)
+                session.reset()
+                # An initial state has no batch yet, so it is not copied.
+                if not _is_equal(state, session.get_state()):
+                    session.set_state(state)
+                outputs = session.run(names, feed)
+                owner.set_state(session.get_state())
+                return outputs
             except Error as error:
                 condition = find_rank_condition(error)
                 if not condition or (ranks := ranks ^ {condition}) in tried:

@@ -7,19 +7,52 @@
 
 namespace dropforge::runtime {
 
-template <typename Item>
-static std::string join(const Item *items, size_t count, auto toText) {
-  std::string text;
-  for (size_t index = 0; index < count; ++index)
-    text += (index > 0 ? ", " : "") + toText(items[index]);
-  return text;
+std::optional<size_t> findByteSize(const DfTensor &tensor) {
+  size_t bytes = df_element_size(tensor.type);
+  for (int64_t size : std::span(tensor.shape, tensor.rank))
+    if (__builtin_mul_overflow(bytes, size, &bytes))
+      return std::nullopt;
+  return bytes;
+}
+
+void checkTensor(const DfTensor &tensor, const DfTensorInfo &info, const DfStateInfo *state) {
+  auto refuse = [&](const auto &...parts) {
+    fail(DF_INVALID_ARGUMENT, state ? "state " : "input ", quote(info.name), " ", parts...);
+  };
+  if (int64_t(tensor.type) != info.element_type) {
+    const char *found = df_element_name(tensor.type);
+    refuse("must be ", df_element_name(DfElementType(info.element_type)), ", but is ",
+           found ? found : "of an unknown type");
+  }
+  if (tensor.rank > 0 && !tensor.shape)
+    refuse("has no shape");
+
+  auto locate = [&](size_t axis) { return state ? toOnnxAxis(*state, axis) : axis; };
+  bool fits = int64_t(tensor.rank) == info.rank, isEmpty = false;
+  for (size_t axis = 0; fits && axis < tensor.rank; ++axis) {
+    const DfDimInfo &dim = *info.dims[axis];
+    int64_t size = tensor.shape[locate(axis)];
+    isEmpty |= size == 0;
+    fits = dim.symbol < 0 ? size == dim.size : size >= 0;
+  }
+  if (!fits) {
+    std::vector<std::string> sizes(info.rank);
+    for (size_t axis = 0; axis < sizes.size(); ++axis)
+      sizes[locate(axis)] = printable(info.dims[axis]->text);
+    refuse("must have shape [", text::join(sizes, ", "), "], but has ",
+           describeShape({tensor.shape, tensor.rank}));
+  }
+  if (!isEmpty && (!tensor.data ||
+                   reinterpret_cast<uintptr_t>(tensor.data) % df_element_size(tensor.type) != 0))
+    refuse(tensor.data ? "has data that is not aligned for its type" : "has no data");
 }
 
 Arguments::Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry)
-    : descriptor(descriptor), entry(entry), tensors(entry.input_count),
-      symbols(descriptor.symbol_count), symbolSources(descriptor.symbol_count) {}
+    : descriptor(descriptor), entry(entry), inputCount(entry.input_count - descriptor.state_count),
+      tensors(entry.input_count), symbols(descriptor.symbol_count),
+      symbolSources(descriptor.symbol_count) {}
 
-bool Arguments::bind(std::span<const DfTensor> given) {
+bool Arguments::bind(std::span<const DfTensor> given, StateStore &state) {
   std::ranges::fill(tensors, nullptr);
   std::ranges::fill(symbolSources, nullptr);
   conflict.reset();
@@ -31,65 +64,53 @@ bool Arguments::bind(std::span<const DfTensor> given) {
   }
 
   std::string missing;
-  for (size_t index = 0; index < tensors.size(); ++index) {
+  for (size_t index = 0; index < inputCount; ++index) {
     const DfTensorInfo &input = *entry.inputs[index];
     if (tensors[index])
-      bindOne(index, *tensors[index]);
+      checkTensor(*tensors[index], input);
     else if (input.default_offset < 0)
       missing += (missing.empty() ? "" : ", ") + quote(input.name);
   }
   if (!missing.empty())
     fail(DF_INVALID_ARGUMENT, "missing input: ", missing);
+  for (size_t index = inputCount; const DfTensor &past : state.prepare(tensors))
+    tensors[index++] = &past;
+  for (size_t index = 0; index < tensors.size(); ++index)
+    if (tensors[index])
+      bindSymbols(index);
   return !conflict;
 }
 
 size_t Arguments::findInput(const char *name) const {
   if (!name)
     fail(DF_INVALID_ARGUMENT, "an input has no name");
-  for (size_t index = 0; index < tensors.size(); ++index)
-    if (std::strcmp(entry.inputs[index]->name, name) == 0)
-      return index;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (std::strcmp(entry.inputs[index]->name, name) != 0)
+      continue;
+    if (index >= inputCount)
+      fail(DF_INVALID_ARGUMENT, quote(name),
+           " is state that the session keeps, and not an input; leave it out, or set the state");
+    return index;
+  }
   std::vector<std::string> known;
-  for (const DfTensorInfo *input : std::span(entry.inputs, entry.input_count))
+  for (const DfTensorInfo *input : std::span(entry.inputs, inputCount))
     known.emplace_back(input->name);
   fail(DF_INVALID_ARGUMENT, "the model has ", text::describeUnknown("input", name, known));
 }
 
-void Arguments::bindOne(size_t index, const DfTensor &tensor) {
+void Arguments::bindSymbols(size_t index) {
   const DfTensorInfo &input = *entry.inputs[index];
-  auto refuse = [&](const auto &...parts) {
-    fail(DF_INVALID_ARGUMENT, "input ", quote(input.name), " ", parts...);
-  };
-  if (int64_t(tensor.type) != input.element_type) {
-    const char *found = df_element_name(tensor.type);
-    refuse("must be ", df_element_name(DfElementType(input.element_type)), ", but is ",
-           found ? found : "of an unknown type");
-  }
-  if (tensor.rank > 0 && !tensor.shape)
-    refuse("has no shape");
-
-  bool fits = int64_t(tensor.rank) == input.rank, isEmpty = false;
-  for (size_t axis = 0; fits && axis < tensor.rank; ++axis) {
-    const DfDimInfo &dim = *input.dims[axis];
-    int64_t size = tensor.shape[axis];
-    isEmpty |= size == 0;
-    fits = dim.symbol < 0 ? size == dim.size : size >= 0;
-    if (!fits || dim.symbol < 0)
+  for (int64_t axis = 0; axis < input.rank; ++axis) {
+    int64_t symbol = input.dims[axis]->symbol, size = tensors[index]->shape[axis];
+    if (symbol < 0)
       continue;
-    if (!symbolSources[dim.symbol]) {
-      symbols[dim.symbol] = size;
-      symbolSources[dim.symbol] = input.name;
-    } else if (symbols[dim.symbol] != size && !conflict) {
+    if (!symbolSources[symbol]) {
+      symbols[symbol] = size;
+      symbolSources[symbol] = input.name;
+    } else if (symbols[symbol] != size && !conflict) {
       conflict = {index, axis};
     }
   }
-  if (!fits)
-    refuse("must have shape [",
-           join(input.dims, input.rank, [](auto *dim) { return printable(dim->text); }),
-           "], but has ", describeShape({tensor.shape, tensor.rank}));
-  if (!isEmpty && (!tensor.data ||
-                   reinterpret_cast<uintptr_t>(tensor.data) % df_element_size(tensor.type) != 0))
-    refuse(tensor.data ? "has data that is not aligned for its type" : "has no data");
 }
 
 std::string Arguments::describeSymbols() const {
@@ -109,8 +130,11 @@ std::string Arguments::describeConflict() const {
   auto describe = [&](const char *input, int64_t size) {
     return "input " + quote(input) + " has " + printable(dim.text) + " = " + std::to_string(size);
   };
+  size_t shown =
+      index < inputCount ? axis : toOnnxAxis(*descriptor.states[index - inputCount], axis);
   return describe(entry.inputs[index]->name, tensors[index]->shape[axis]) + " on axis " +
-         std::to_string(axis) + ", but " + describe(symbolSources[dim.symbol], symbols[dim.symbol]);
+         std::to_string(shown) + ", but " +
+         describe(symbolSources[dim.symbol], symbols[dim.symbol]);
 }
 
 } // namespace dropforge::runtime

@@ -3,8 +3,7 @@
 #ifndef DROPFORGE_RUNTIME_EXECUTION_ARGUMENTS_H
 #define DROPFORGE_RUNTIME_EXECUTION_ARGUMENTS_H
 
-#include "dropforge/abi.h"
-#include "dropforge/runtime.h"
+#include "runtime/Execution/StateStore.h"
 
 #include <optional>
 #include <span>
@@ -13,13 +12,21 @@
 
 namespace dropforge::runtime {
 
+/// The bytes of a tensor whose sizes are not negative, unless that overflows.
+std::optional<size_t> findByteSize(const DfTensor &tensor);
+
+/// Fails unless a caller's `tensor` has data, and the type and the static sizes of `info`. With a
+/// `state`, `info` has that one's stored layout, and `tensor` has ONNX's.
+void checkTensor(const DfTensor &tensor, const DfTensorInfo &info,
+                 const DfStateInfo *state = nullptr);
+
 class Arguments {
 public:
   Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry);
 
-  /// Checks names, types and shapes, and finds the symbols' values. Returns false if two axes give
-  /// one symbol different values.
-  [[nodiscard]] bool bind(std::span<const DfTensor> given);
+  /// Checks names, types and shapes, and finds the symbols' values. The `state` follows the `given`
+  /// inputs. Returns false if two axes give one symbol different values.
+  [[nodiscard]] bool bind(std::span<const DfTensor> given, StateStore &state);
 
   /// In the order of the inputs. Null where an input has its default.
   std::span<const DfTensor *const> getTensors() const { return tensors; }
@@ -34,10 +41,12 @@ public:
 
 private:
   size_t findInput(const char *name) const;
-  void bindOne(size_t index, const DfTensor &tensor);
+  void bindSymbols(size_t index);
 
   const DfDescriptor &descriptor;
   const DfEntryPoint &entry;
+  /// How many of the entry point's inputs come from the caller.
+  size_t inputCount;
   std::vector<const DfTensor *> tensors;
   std::vector<int64_t> symbols;
   std::vector<const char *> symbolSources; ///< For each symbol, the input that gave its value.

@@ -28,7 +28,7 @@ void EntryPoint::runAnyVariant(std::span<const DfTensor> inputs, const DfKey &ke
   for (Variant &variant : variants) {
     current = &variant;
     variant.failedCheck.reset();
-    if (!variant.arguments.bind(inputs) || !plan())
+    if (!variant.arguments.bind(inputs, instance.getSessionState()) || !plan())
       continue;
     next.clear();
     placeOutputs();
@@ -44,6 +44,9 @@ void EntryPoint::runAnyVariant(std::span<const DfTensor> inputs, const DfKey &ke
 void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key) {
   try {
     runAnyVariant(inputs, key, [&] { allocateOutputs(); });
+    size_t count = next.leases.size();
+    instance.getSessionState().commit(std::span(next.tensors).subspan(count));
+    next.tensors.resize(count);
   } catch (...) {
     last.clear();
     next.clear();
@@ -105,10 +108,10 @@ void EntryPoint::refuse() const {
 void EntryPoint::allocateOutputs() {
   const DfEntryPoint &entry = current->entry;
   const int64_t *shape = next.dims.data();
+  next.leases.resize(entry.output_count - instance.getSessionState().size());
   for (const DfTensorInfo *output : std::span(entry.outputs, entry.output_count)) {
     next.tensors.push_back(
         {output->name, DfElementType(output->element_type), size_t(output->rank), shape, nullptr});
-    next.leases.emplace_back();
     allocate(next.tensors.size() - 1);
     shape += output->rank;
   }
@@ -116,12 +119,16 @@ void EntryPoint::allocateOutputs() {
 
 void EntryPoint::allocate(size_t index) {
   DfTensor &output = next.tensors[index];
-  size_t bytes = df_element_size(output.type);
-  for (int64_t size : std::span(output.shape, output.rank))
-    if (__builtin_mul_overflow(bytes, size, &bytes))
-      fail(DF_OUT_OF_RESOURCES, "output ", quote(output.name), " is too large",
-           current->arguments.describeSymbols());
-  next.leases[index] = outputPool.borrow(bytes);
+  std::optional<size_t> bytes = findByteSize(output);
+  if (!bytes)
+    fail(DF_OUT_OF_RESOURCES, "output ", quote(output.name), " is too large",
+         current->arguments.describeSymbols());
+  if (size_t count = next.leases.size(); index >= count) {
+    output.data =
+        instance.getSessionState().placeNext(index - count, current - variants.data(), *bytes);
+    return;
+  }
+  next.leases[index] = outputPool.borrow(*bytes);
   output.data = next.leases[index].getData();
 }
 

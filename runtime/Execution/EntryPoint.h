@@ -38,6 +38,7 @@ private:
     void clear();
 
     std::vector<int64_t> dims; ///< All outputs' shapes, one after another.
+    /// During a run, the next value of each state follows the outputs. Those have no leases.
     std::vector<DfTensor> tensors;
     std::vector<OutputPool::Lease> leases;
   };

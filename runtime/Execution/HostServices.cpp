@@ -131,7 +131,11 @@ void HostServices::copy(void *to, const void *from, int64_t bytes) {
 
 void HostServices::deliver(int64_t output, const void *data, const int64_t *shape) {
   const DfTensor &tensor = outputs.resize(output, shape);
-  device.copyOut(const_cast<void *>(tensor.data), data, df_tensor_size(&tensor));
+  bool isState = output >= std::ssize(outputs.getTensors()) - descriptor.state_count;
+  if (isState)
+    device.copyWithin(const_cast<void *>(tensor.data), data, df_tensor_size(&tensor));
+  else
+    device.copyOut(const_cast<void *>(tensor.data), data, df_tensor_size(&tensor));
 }
 
 void HostServices::failShapeCheck(int64_t index, int64_t lhs, int64_t rhs) {

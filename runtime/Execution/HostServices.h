@@ -11,7 +11,7 @@
 
 namespace dropforge::runtime {
 
-/// Where a run's results go, on the host.
+/// Where a run's results go: the outputs on the host, and then the next states on the device.
 class OutputSink {
 public:
   virtual ~OutputSink() = default;

@@ -7,7 +7,7 @@ namespace dropforge::runtime {
 
 ModuleInstance::ModuleInstance(std::shared_ptr<const Module> loaded, const DeviceOptions &options)
     : module(std::move(loaded)), device(Device::open(*module, options)),
-      profile(module->getDescriptor()) {
+      sessionState(*module, *device), profile(module->getDescriptor()) {
   for (const DfVariableInfo *variable : module->getStoredVariables())
     state[DF_VALUE].push_back(
         const_cast<char *>(device->getWeights() + variable->stored->default_offset));
@@ -15,22 +15,28 @@ ModuleInstance::ModuleInstance(std::shared_ptr<const Module> loaded, const Devic
 
 void ModuleInstance::reserve(Block &block, size_t bytes) {
   if (bytes > block.getSize() || !block.getData()) {
+    // Sizes that creep up, as they do with a KV cache, must not allocate in each run.
+    size_t room = bytes < block.getSize() * 3 / 2 ? bytes / 2 : 0;
     block = {}; // Frees the old block first, to lower the peak.
-    block = device->allocate(bytes);
+    block = device->allocateWithRoom(bytes, room);
   }
 }
 
 void ModuleInstance::stage(const DfEntryPoint &entry, const Arguments &arguments,
                            std::span<const DfTensor> outputs, const DfKey &key) {
   constexpr size_t alignment = 256;
+  // A buffer that is on the device already, as a default or a state is, counts as 0 bytes.
   auto forEachBuffer = [&](auto visit) {
     for (size_t index = 0; const DfTensor *input : arguments.getTensors()) {
+      bool isOnHost = input && index < entry.input_count - sessionState.size();
       int64_t defaultOffset = entry.inputs[index++]->default_offset;
       visit(input ? input->data : device->getWeights() + defaultOffset,
-            input ? df_tensor_size(input) : 0, true);
+            isOnHost ? df_tensor_size(input) : 0, true);
     }
-    for (const DfTensor &output : outputs)
+    for (const DfTensor &output : outputs.first(outputs.size() - sessionState.size()))
       visit(df_tensor_size(&output) > 0 ? output.data : nullptr, df_tensor_size(&output), false);
+    for (const DfTensor &next : outputs.last(sessionState.size()))
+      visit(next.data, 0, false);
     visit(&key, sizeof key, true);
   };
   auto getRoom = [&](size_t bytes) {
@@ -69,7 +75,9 @@ void ModuleInstance::run(const DfEntryPoint &entry, Arguments &arguments, Output
       .run(entry, context, key);
   // Copy the staged outputs back. An empty output is not staged, nor is one of data-dependent
   // shape, which the run has delivered.
-  for (size_t index = 0; const DfTensor &output : outputs.getTensors())
+  std::span<const DfTensor> results = outputs.getTensors();
+  for (size_t index = 0;
+       const DfTensor &output : results.first(results.size() - sessionState.size()))
     if (void *staged = context.outputs[index++]; staged && staged != output.data)
       device->copyOut(const_cast<void *>(output.data), staged, df_tensor_size(&output));
 }

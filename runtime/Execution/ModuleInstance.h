@@ -1,5 +1,5 @@
 // A module instantiated on a device. It owns what the entry points of one session or trainer share:
-// the device, the arena, the addresses of the variables, and the profile.
+// the device, the arena, the state, the addresses of the variables, and the profile.
 
 #ifndef DROPFORGE_RUNTIME_EXECUTION_MODULEINSTANCE_H
 #define DROPFORGE_RUNTIME_EXECUTION_MODULEINSTANCE_H
@@ -21,10 +21,13 @@ public:
   /// points at the initial values in the module's weights.
   std::vector<void *> &getState(DfRole role) { return state[role]; }
 
+  StateStore &getSessionState() { return sessionState; }
+  const StateStore &getSessionState() const { return sessionState; }
+
   /// The arena only ever grows.
   void reserveArena(size_t bytes) { reserve(arena, bytes); }
   /// Runs an entry point whose `arguments` are bound, and whose arena is reserved. The inputs and
-  /// the `outputs` are on the host.
+  /// the `outputs` are on the host, but for the states among them.
   void run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs, const DfKey &key);
 
   Profile &getProfile() { return profile; }
@@ -42,6 +45,7 @@ private:
 
   std::shared_ptr<const Module> module;
   std::unique_ptr<Device> device;
+  StateStore sessionState;
   Block arena, staging;
   std::vector<Block> dataDependentBlocks;
   std::vector<void *> addresses;

@@ -209,7 +209,8 @@ Migration::Translator migrateLibraryCall(DfLaunchInfo &launch) {
 } // namespace
 
 Migration::Migration(const DfDescriptor &old)
-    : descriptor(old), launches(old.launch_count), translators(old.launch_count) {
+    : launches(old.launch_count), translators(old.launch_count) {
+  std::memcpy(&descriptor, &old, offsetof(DfDescriptor, state_count));
   bool hasCheckKinds = old.abi_minor >= 1;
   size_t storedBytes =
       hasCheckKinds ? offsetof(DfLaunchInfo, routine) : offsetof(DfLaunchInfo, check_kinds);

@@ -36,7 +36,7 @@ public:
   }
 
 private:
-  DfDescriptor descriptor;
+  DfDescriptor descriptor = {};
   std::vector<DfLaunchInfo> launches;
   std::vector<const DfLaunchInfo *> launchPointers;
   std::vector<Translator> translators; ///< Empty where the launch is a kernel.

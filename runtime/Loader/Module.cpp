@@ -48,8 +48,13 @@ void Module::readDescriptor(const DfNote &note) {
   checksum = note.checksum;
   for (int64_t index = 0; index < descriptor->metadata_count; ++index)
     metadata.push_back({descriptor->metadata_keys[index], descriptor->metadata_values[index]});
-  inputs = describeTensors(getMain().inputs, getMain().input_count);
-  outputs = describeTensors(getMain().outputs, getMain().output_count);
+  const DfEntryPoint &main = getMain();
+  inputs = describeTensors(main.inputs, main.input_count - descriptor->state_count);
+  outputs = describeTensors(main.outputs, main.output_count - descriptor->state_count);
+  for (const DfStateInfo *state : std::span(descriptor->states, descriptor->state_count))
+    states.push_back({describeTensor(*main.inputs[inputs.size() + states.size()], state),
+                      main.outputs[outputs.size() + states.size()]->name,
+                      int(state->growing_axis)});
   const DfTrainingInfo *training = descriptor->training;
   if (training) {
     recipe.emplace(*descriptor);
@@ -106,17 +111,21 @@ std::span<const DfVariableInfo *const> Module::getStoredVariables() const {
 std::vector<DfTensorSpec> Module::describeTensors(const DfTensorInfo *const *tensors,
                                                   int64_t count) {
   std::vector<DfTensorSpec> specs;
-  for (const DfTensorInfo *tensor : std::span(tensors, count)) {
-    std::vector<int64_t> &shape = shapes.emplace_back();
-    std::vector<const char *> &names = dimNames.emplace_back();
-    for (const DfDimInfo *dim : std::span(tensor->dims, tensor->rank)) {
-      shape.push_back(dim->size);
-      names.push_back(dim->text);
-    }
-    specs.push_back({tensor->name, DfElementType(tensor->element_type), shape.size(), shape.data(),
-                     names.data(), tensor->default_offset >= 0});
-  }
+  for (const DfTensorInfo *tensor : std::span(tensors, count))
+    specs.push_back(describeTensor(*tensor));
   return specs;
+}
+
+DfTensorSpec Module::describeTensor(const DfTensorInfo &tensor, const DfStateInfo *state) {
+  std::vector<int64_t> &shape = shapes.emplace_back(tensor.rank);
+  std::vector<const char *> &names = dimNames.emplace_back(tensor.rank);
+  for (size_t stored = 0; stored < shape.size(); ++stored) {
+    size_t axis = state ? toOnnxAxis(*state, stored) : stored;
+    shape[axis] = tensor.dims[stored]->size;
+    names[axis] = tensor.dims[stored]->text;
+  }
+  return {tensor.name,  DfElementType(tensor.element_type), shape.size(), shape.data(),
+          names.data(), tensor.default_offset >= 0};
 }
 
 DfVariableSpec Module::describeVariable(const DfVariableInfo &variable) {

@@ -19,6 +19,13 @@ namespace dropforge::runtime {
 
 class ModuleFile;
 
+/// The position in ONNX's layout of a state's stored `axis`.
+inline size_t toOnnxAxis(const DfStateInfo &state, size_t axis) {
+  if (int64_t(axis) > state.growing_axis)
+    return axis;
+  return axis == 0 ? state.growing_axis : axis - 1;
+}
+
 /// Immutable once it is constructed, so any number of threads may share it.
 class Module {
 public:
@@ -55,6 +62,7 @@ public:
   std::span<const DfTensorSpec> getInputs() const { return inputs; }
   std::span<const DfTensorSpec> getOutputs() const { return outputs; }
   std::span<const DfTensorSpec> getBatchInputs() const { return batchInputs; }
+  std::span<const DfStateSpec> getStates() const { return states; }
   std::span<const DfVariableSpec> getVariables() const { return variables; }
   std::span<const DfMetadata> getMetadata() const { return metadata; }
 
@@ -63,6 +71,8 @@ private:
   /// Migrates and checks the descriptor, and fills in all that the getters return.
   void readDescriptor(const DfNote &note);
   std::vector<DfTensorSpec> describeTensors(const DfTensorInfo *const *tensors, int64_t count);
+  /// With a `state`, the tensor has that one's stored layout, and the result has ONNX's.
+  DfTensorSpec describeTensor(const DfTensorInfo &tensor, const DfStateInfo *state = nullptr);
   DfVariableSpec describeVariable(const DfVariableInfo &variable);
 
   std::shared_ptr<void> library;
@@ -73,6 +83,7 @@ private:
   std::string cpuFeatures;
   DfModuleInfo info = {};
   std::vector<DfTensorSpec> inputs, outputs, batchInputs;
+  std::vector<DfStateSpec> states;
   std::vector<DfVariableSpec> variables;
   std::vector<DfMetadata> metadata;
   // The specs above point into these lists.

@@ -98,6 +98,9 @@ std::vector<std::string> listOptions(CompileOptions &options, const fs::path &fo
     } else if constexpr (Kind == Shapes) {
       for (const auto &[name, shape] : field)
         add(CLI::detail::join(shape, " "), name);
+    } else if constexpr (Kind == Names) {
+      for (const auto &[name, other] : field)
+        add(other, name);
     } else if constexpr (Kind == Arrays) {
       if (std::string path = folder / (info.name + std::string(".npz")); !field.empty()) {
         writeArrays(path, {field.begin(), field.end()});

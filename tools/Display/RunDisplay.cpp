@@ -63,6 +63,9 @@ void printInfo(const DfModule *module) {
     printSpec("Input", *df_module_input(module, index));
   for (size_t index = 0; index < info.output_count; ++index)
     printSpec("Output", *df_module_output(module, index));
+  for (size_t index = 0; const DfStateSpec *state = df_module_state(module, index); ++index)
+    std::printf("%-12s%s: %s, from %s\n", "State", text::printable(state->tensor.name).c_str(),
+                describe(state->tensor).c_str(), text::printable(state->output).c_str());
   if (info.loss)
     std::printf("%-12s%s loss, %s, reduction %s\n", "Training", info.loss, info.optimizer,
                 info.loss_reduction);

@@ -34,6 +34,16 @@ struct Program {
     std::string name;
     std::vector<Tensor> inputs, outputs;
   };
+  /// A `DfSizeSource`.
+  struct SizeSource {
+    int64_t input, axis, factor;
+  };
+  /// A `DfStateInfo`.
+  struct State {
+    int64_t growingAxis;
+    std::vector<SizeSource> sources;
+    SmallVector<int64_t> appends;
+  };
   /// A `DfVariableInfo`.
   struct Variable {
     Tensor stored;
@@ -60,6 +70,7 @@ struct Program {
   std::vector<EntryPoint> entryPoints;
   std::vector<Launch> launches;
   std::vector<std::string> shapeChecks; ///< The message of each.
+  std::vector<State> states;
   std::optional<Training> training;
   /// The GPU's architecture and the kernels' PTX, which are both empty for a CPU.
   std::string gpuArchitecture, ptx;

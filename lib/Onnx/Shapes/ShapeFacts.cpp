@@ -233,6 +233,31 @@ bool ShapeFacts::assumeLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &
   return true;
 }
 
+bool ShapeFacts::speculateEqual(const Dim &lhs, const Dim &rhs, const Twine &rule) {
+  Dim left = resolve(lhs), right = resolve(rhs);
+  if (left != right && (!variant.hasFallback || isUnequal(left, right)))
+    return false;
+  if (left != right)
+    assumeEqual(left, right, rule);
+  return true;
+}
+
+bool ShapeFacts::speculateElements(Value tensor, const Dim &value, const Twine &rule) {
+  if (!variant.hasFallback)
+    return false;
+  Value source = getViewedValue(tensor);
+  if (llvm::any_of(known.uniformTensors, [&](const auto &fact) {
+        return fact.first == source && resolve(fact.second) == resolve(value);
+      }))
+    return true;
+  Value numbers = graph.toIndices(tensor);
+  Value differs = graph.compare(Predicate::Ne, numbers, graph.splatSize(value, numbers));
+  Value count = graph.reduceAll(ReduceKind::Sum, graph.toIndices(differs));
+  assumeEqual(bindElement(count, 0, /*isSize=*/true), 0, rule);
+  known.uniformTensors.emplace_back(source, value);
+  return true;
+}
+
 bool ShapeFacts::chooseRank(const Dim &lhs, const Dim &rhs, const RankChoice &choice) {
   Dim left = resolve(lhs), right = resolve(rhs);
   if (left == right || isUnequal(left, right))

@@ -78,6 +78,12 @@ public:
 
   /// Whether `lhs <= rhs` holds from here on, by a proof or by an assumption of the usual variant.
   bool assumeLessOrEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
+  /// Whether two sizes are equal from here on, by a proof or by an assumption. It assumes nothing
+  /// unless a general variant is there for the other runs.
+  bool speculateEqual(const Dim &lhs, const Dim &rhs, const Twine &rule);
+  /// Whether each element of an integer `tensor` is `value` from here on, by such an assumption. A
+  /// run checks that once, however many nodes ask.
+  bool speculateElements(Value tensor, const Dim &value, const Twine &rule);
   /// Whether two sizes are equal in this variant, where that decides a rank.
   bool chooseRank(const Dim &lhs, const Dim &rhs, const RankChoice &choice);
 
@@ -134,6 +140,8 @@ private:
     std::vector<Dim> unknownSigns;
     /// The pairs that already have a shape check.
     std::set<std::pair<Dim, Dim>> equalities, inequalities, stretches;
+    /// The tensors whose elements are all known to be one size.
+    SmallVector<std::pair<Value, Dim>, 1> uniformTensors;
   } known;
   /// The sizes of all the inputs' axes, in order.
   Shape inputSizes;

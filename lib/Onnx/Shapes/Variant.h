@@ -34,6 +34,8 @@ struct Variant {
   bool isGeneral = false;
   /// Whether the module can have no other variant, and the options do not settle its ranks.
   bool isOnly = true;
+  /// Whether a general variant will serve the runs that fail its assumptions.
+  bool hasFallback = false;
   /// Whether another variant has been imported, which shows that the model itself is valid.
   bool isValidElsewhere = false;
   /// The names of the rank choices whose conditions hold. The others' do not.

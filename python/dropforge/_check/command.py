@@ -26,6 +26,8 @@ def _parse_options(words: Sequence[str]) -> dict[str, Any]:
                 options.setdefault(name, {})[key] = int(value)
             case "shapes":
                 options.setdefault(name, {})[key] = list(map(int, value.split()))
+            case "names":
+                options.setdefault(name, {})[key] = value
             case "arrays":
                 options[name] = read_arrays(os.fsencode(value))
             case _:

@@ -16,8 +16,8 @@ from .._diagnostics import Error
 from .._request import Request
 from .._runtime import describe_unknown
 from .._sequences import Value, is_sequence
-from .._session import Session
 from .._values import Array, read_arrays, to_element_type
+from .file_session import FileSession
 from .graph import Graph, get_name
 from .model import get_element_type, load_model
 from .random_inputs import InputSpec, guess_inputs
@@ -37,13 +37,17 @@ _VERDICTS: dict[Verdict, str] = {
 }
 
 
-def _time_runs(run: Callable[[], object]) -> float:
-    """The median time of a run. The first quarter of the runs, or of their time, is a warm-up."""
+def _time_runs(run: Callable[[], object], prepare: Callable[[], None] = lambda: None) -> float:
+    """The median time of a run, each of which follows an untimed `prepare`.
+
+    The first quarter of the runs, or of their time, is a warm-up.
+    """
 
     def repeat(share: float) -> list[float]:
         seconds: list[float] = []
         deadline = time.perf_counter() + share * _TIMING_SECONDS
         while not seconds or (time.perf_counter() < deadline and len(seconds) < share * _MOST_RUNS):
+            prepare()
             start = time.perf_counter()
             run()
             seconds.append(time.perf_counter() - start)
@@ -69,7 +73,7 @@ def _is_all_nan(value: Value) -> bool:
 
 
 def _choose_feed(
-    graph: onnx.GraphProto, session: Session, run: Callable[[Arrays], Values], seed: int
+    graph: onnx.GraphProto, session: FileSession, run: Callable[[Arrays], Values], seed: int
 ) -> Arrays:
     """The first guess that ONNX Runtime can `run`, and if possible with numbers for results."""
     types = {value.name: get_element_type(value.type) for value in graph.input}
@@ -164,7 +168,8 @@ def _compare(subject: Subject, reference: Reference, origin: str) -> Comparison:
         {lambda: run_module(session, feed, wanted): found, lambda: reference.run(inputs): wanted},
     )
 
-    seconds = _time_runs(lambda: session.run(None, feed))
+    own_inputs = session.without_state(feed)
+    seconds = _time_runs(lambda: session.step(own_inputs), lambda: session.load_state(feed))
     try:
         deployed = Reference(subject.graph.model, subject.folder, session.threads, as_deployed=True)
         reference_seconds = _time_runs(lambda: deployed.run(inputs))
@@ -211,12 +216,13 @@ def compare(
 
     `given` is the inputs, the path of their file, or None for random ones.
     """
-    session, constants = Session(module, threads, seed), request.options["constants"]
-    if isinstance(given, bytes):
-        given = read_arrays(given, [spec.name for spec in session.get_inputs()])
+    session, constants = FileSession(module, threads, seed), request.options["constants"]
     with tempfile.TemporaryDirectory(prefix="dropforge-") as name:
         folder = Path(name)
         model = load_model(request, folder)
+        if isinstance(given, bytes):
+            needed = {spec.name for spec in session.get_inputs()}
+            given = read_arrays(given, [x.name for x in model.graph.input if x.name in needed])
         try:
             reference = Reference(model, folder, session.threads)
             if given is None:
@@ -227,7 +233,7 @@ def compare(
                     seed,
                 )
             else:
-                feed = _convert_feed(model.graph, given, constants)
+                feed = session.add_initial_state(_convert_feed(model.graph, given, constants))
             inputs = _to_inputs(model.graph, {**feed, **constants})
             subject = Subject(Graph(model), folder, request.options, session, feed, inputs)
             return _compare(subject, reference, ", random" if given is None else "")

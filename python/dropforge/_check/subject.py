@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from .._diagnostics import Error
 from .._request import Request
 from .._sequences import Value, assemble_output
-from .._session import Session
+from .file_session import FileSession
 from .graph import Graph, Node
 from .reference import Reference
 from .tolerance import EXACT, PRECISIONS, Precision
@@ -28,10 +28,9 @@ _PRODUCT_OP = re.compile("MatMul|Gemm|Conv|Einsum|Attention|LSTM|GRU|RNN")
 _HALVES = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
 
 
-def run_module(session: Session, feed: Arrays, like: Values) -> dict[str, Value]:
+def run_module(session: FileSession, feed: Arrays, like: Values) -> dict[str, Value]:
     """The outputs that `like` names. Those that are sequences there are sequences here."""
-    names = [spec.name for spec in session.get_outputs()]
-    results = dict(zip(names, session.run(None, feed), strict=True))
+    results = dict(zip(session.get_output_names(), session.run(None, feed), strict=True))
     return {
         name: assemble_output(name, results, is_sequence=isinstance(x, list), is_optional=x is None)
         for name, x in like.items()
@@ -53,7 +52,7 @@ class Subject:
     folder: Path
     """It holds the model's weights."""
     options: Mapping[str, Any]
-    session: Session
+    session: FileSession
     feed: Arrays
     """The inputs as the module takes them."""
     inputs: Values
@@ -85,12 +84,14 @@ class Subject:
         # Unused inputs stay, since the options may name them or their sizes.
         used = {value.name for value in model.graph.input}
         model.graph.input.extend(x for x in self._list_inputs() if x.name not in used)
-        options = {**self.options, "weights": None}  # The loaded model has those weights.
+        # The loaded model has the replaced weights, and the probe may lack the states' outputs.
+        options = {**self.options, "weights": None, "state": {}}
         path, module = self.folder / "probe.onnx", self.folder / "probe.so"
         path.write_bytes(model.SerializeToString())
         if error := Request(os.fsencode(path), None, options).run(module).error:
             raise Error(error.text.removeprefix(f"{path}: "), error.code, error.node)
-        return run_module(Session(module, self.session.threads, self.session.seed), self.feed, like)
+        session = FileSession(module, self.session.threads, self.session.seed)
+        return run_module(session, self.feed, like)
 
     def _list_inputs(self) -> list[onnx.ValueInfoProto]:
         return [value for value in self.graph.model.graph.input if value.name in self.inputs]

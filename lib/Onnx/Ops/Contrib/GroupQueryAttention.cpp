@@ -4,6 +4,9 @@
 // Each example of a batch has its own length, so its new keys and values go to their own rows of
 // the KV cache. That takes indices and masks. The only size that an input's value decides is
 // `total_sequence_length`, which files compute from a shape.
+//
+// In nearly all runs no example is padded, and the past holds just the tokens so far. The usual
+// variant assumes that, which makes the present a plain concatenation.
 
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "lib/Onnx/Ops/Contrib/Inputs.h"
@@ -86,7 +89,9 @@ public:
   Outputs convert() {
     refuseUnsupported();
     readHeads();
-    readLengths();
+    isUnpadded = assumeNoPadding();
+    if (!isUnpadded)
+      readLengths();
     if (node.hasInput(QueryNorm) || node.hasInput(KeyNorm)) {
       attention.queries = normalize(attention.queries, QueryNorm, "q_norm_epsilon");
       attention.keys = normalize(attention.keys, KeyNorm, "k_norm_epsilon");
@@ -149,6 +154,33 @@ private:
                              quote(node.getInputName(position)) + " must match the batch");
   }
 
+  /// Whether this variant serves only runs in which each example's keys are all of the past, and
+  /// then one for each query.
+  bool assumeNoPadding() {
+    if (node.hasInput(QueryLengths) || getShape(attention.keys)[2] != length ||
+        !node.facts.variant.hasFallback)
+      return false;
+    Dim past = 0;
+    if (node.hasInput(PastKey)) {
+      constexpr StringLiteral rule = "the past must hold just the tokens so far";
+      auto getLength = [&](size_t position) {
+        return getShape(node.getFloatInput(position, 4))[2];
+      };
+      past = getLength(PastKey);
+      // A past of static length is nearly always a buffer of the greatest length.
+      if (past.isStatic() && past != 0 && node.getDimInput(TotalLength) != past + length)
+        return false;
+      if (!node.facts.speculateEqual(getLength(PastValue), past, rule) ||
+          !node.facts.speculateEqual(node.getDimInput(TotalLength), past + length, rule))
+        return false;
+    }
+    total = past + length;
+    readForEachExample(LastKeyPositions);
+    pastCounts = graph.size(past, graph.builder.getI64Type());
+    return node.facts.speculateElements(node.getInput(LastKeyPositions), total - 1,
+                                        "no example may be padded");
+  }
+
   void readLengths() {
     // Without a past, all keys are new, and the size needs no value from the run.
     total = length;
@@ -182,6 +214,8 @@ private:
   /// `[batch, length]`: the position of each query.
   Value findPositions() const {
     Value steps = graph.iota({batch, length}, 1);
+    if (!node.hasInput(Positions) && isUnpadded)
+      return graph.add(steps, pastCounts);
     if (!node.hasInput(Positions))
       // Padding takes the last real position, which is sure to be in the tables.
       return graph.min(graph.add(steps, graph.unsqueeze(pastCounts, 1)),
@@ -211,6 +245,11 @@ private:
     if (!node.hasInput(position))
       return added;
     Value past = matchPast(node, node.getFloatInput(position, 4), added);
+    if (isUnpadded) {
+      Shape shape = getShape(past);
+      shape[2] = total - length;
+      return graph.concat({graph.rebind(past, shape), added}, 2);
+    }
     Dim capacity = getShape(past)[2];
     Value kept = getShape(added)[2] == length ? pastCounts : attention.keyCounts;
     kept = graph.create<CheckOp>(kept, graph.isIndex(kept, capacity + 1),
@@ -265,7 +304,9 @@ private:
   Attention attention;
   /// The numbers of examples, of queries, and of keys, padding included.
   Dim batch, length, total;
-  /// `[batch]`: how many tokens came before each example's first query.
+  bool isUnpadded = false;
+  /// `[batch]`: how many tokens came before each example's first query. If no example is padded, it
+  /// is one scalar for all.
   Value pastCounts;
 };
 
