@@ -100,6 +100,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
 
   OpPassManager &layers = manager.nest<func::FuncOp>();
   addSimplification(layers);
+  addOptional(layers, createAppendInPlace());
   layers.addPass(createFoldBatchNorm({options.optimize}));
   addOptional(layers, createRecognizeLayers());
   addSimplification(layers);
@@ -153,7 +154,6 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   addSimplification(operands, /*isLast=*/true);
   if (options.prepack)
     addOptional(operands, createPrepack());
-  addOptional(operands, createAppendInPlace());
   manager.addPass(createCheckGradients());
   manager.addPass(createOutlineLoops());
 

@@ -3,6 +3,7 @@
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Kernels.h"
 #include "dropforge/IR/Ops/Loops.h"
+#include "dropforge/IR/SessionState.h"
 #include "dropforge/Passes/Passes.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/Fusion/FusionGroups.h"
@@ -88,10 +89,11 @@ void fuse(const FusionGroup &group) {
 
 /// Each output must be written by a kernel. So this adds a kernel that copies each output that is
 /// an input, a constant or a repeat of another output. Returns the number of copies.
-int64_t copyUnwrittenOutputs(Operation *terminator) {
+int64_t copyUnwrittenOutputs(func::FuncOp function) {
   int64_t count = 0;
   DenseSet<Value> written;
-  for (OpOperand &output : terminator->getOpOperands()) {
+  SmallVector<OpOperand *> outputs = getWrittenOutputs(function);
+  for (OpOperand &output : llvm::make_pointee_range(outputs)) {
     Value buffer = getViewedValue(output.get());
     if (!isGraphTensor(buffer.getType()))
       continue;
@@ -99,10 +101,10 @@ int64_t copyUnwrittenOutputs(Operation *terminator) {
     // loop's body, that check may run after the kernel, which could by then have overrun the
     // output.
     bool mayNotFit = getByteSize(buffer) != getByteSize(output.get()) &&
-                     (getByteSize(buffer).isDataDependent() ||
-                      cast<func::FuncOp>(terminator->getParentOp()).isPrivate());
+                     (getByteSize(buffer).isDataDependent() || function.isPrivate());
     if (mayNotFit || !writesBuffers(buffer.getDefiningOp()) || !written.insert(buffer).second) {
-      output.set(FusedOpBuilder(terminator).finish(output.get(), buffer.getLoc()).getResult(0));
+      output.set(
+          FusedOpBuilder(output.getOwner()).finish(output.get(), buffer.getLoc()).getResult(0));
       ++count;
     }
   }
@@ -132,7 +134,7 @@ struct Fuse : impl::FuseBase<Fuse> {
         numFused += group.ops.size() - 1;
       }
       eraseDeadOps(block);
-      numCopies += copyUnwrittenOutputs(block.getTerminator());
+      numCopies += copyUnwrittenOutputs(getOperation());
       numKernels += llvm::range_size(block.getOps<FusedOp>());
     }
   }

@@ -1,5 +1,6 @@
 #include "passes/Fusion/FusionGroups.h"
 
+#include "dropforge/IR/Ops/Append.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
@@ -183,6 +184,8 @@ private:
       return found->second;
     if (getPattern(reader) == FusionPattern::Broadcast)
       return {reader, broadcastReason};
+    if (isa<AppendOp>(reader))
+      return {reader, "that node keeps it in the session's state"};
     if (!reader->hasTrait<mlir::OpTrait::IsTerminator>())
       return {reader, isa<BindOp>(reader) ? "that node computes a size from it, on the host"
                       : isa<LibraryCallOp>(reader)

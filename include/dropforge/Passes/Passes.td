@@ -201,7 +201,17 @@ def RecognizeAttention : DF_Pass<"recognize-attention"> {
 }
 
 def AppendInPlace : DF_Pass<"append-in-place"> {
-  let summary = "Grow each state where it lies";
+  let summary = "Grow each state in place, if a run only adds rows to it";
+  let description = [{
+    It follows the state through transposes, and through the splitting and stacking of a cache
+    that holds both keys and values.
+
+    Requires: each state is stored with its growing axis first, as the importer leaves it.
+
+    Ensures: if a state's next value is its past followed by rows whose number is known when
+    the run starts, that value is a `df.append`. The later readers of the model's concatenation
+    read a transpose of it. A remark names each other state that grows.
+  }];
   let statistics = [Statistic<"numAppends", "appends", "States that grow in place">];
 }
 
@@ -537,7 +547,8 @@ def VerifyPlan : DF_Pass<"verify-plan"> {
 
     Ensures: each buffer fits its slot. It shares no byte with another live buffer, except
     with an input that its kernel may overwrite in place. A variable's state is written
-    only after its last read.
+    only after its last read. Each `df.append` extends its own state, with rows that a kernel
+    writes right after the old ones.
   }];
   let statistics = [Statistic<"numVerified", "verified", "Buffers verified">];
 }
