@@ -5,7 +5,6 @@ Each is a folder with model.onnx, inputs.npz and expected.npz, which holds ONNX 
 
 import json
 import logging
-import runpy
 import shutil
 import tempfile
 import warnings
@@ -23,7 +22,7 @@ import timm
 import torch
 import transformers
 import zoo
-from decoding import EXAMPLE
+from decoder_exports import DISTILGPT2, export_distilgpt2
 from engines import open_onnxruntime
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
@@ -107,10 +106,9 @@ def vit(path: Path) -> Samples:
 
 def distilgpt2_step(path: Path) -> Samples:
     """One new token, with the key-value cache that a passage left."""
-    example = runpy.run_path(str(EXAMPLE))
     with tempfile.TemporaryDirectory() as folder:
         exported = Path(folder, "model.onnx")
-        example["export"](exported)
+        export_distilgpt2(exported)
         onnx.save(onnx.load(exported), path)  # As one file, which the quantiser needs.
     # The 4-bit quantiser takes only a MatMul by an initializer. This model has Gemms, and a head
     # that transposes the table of embeddings.
@@ -119,7 +117,7 @@ def distilgpt2_step(path: Path) -> Samples:
     model.replace_gemm_with_matmul()
     model.save_model_to_file(path)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(example["MODEL"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILGPT2)
     tokens = np.array([tokenizer.encode(" ".join(PROSE.read_text().split()[:LENGTH]))])
     session = open_onnxruntime(path, 2)
     empty = {spec.name: np.zeros((1, 12, 0, 64), np.float32) for spec in session.get_inputs()[1:]}

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,13 +37,21 @@ def time_engine(engine: Engine, seconds: float) -> float:
     return statistics.median(repeat(seconds))
 
 
-def compare(engines: Mapping[str, Engine], rounds: int, seconds: float) -> dict[str, float]:
-    """Each engine's median time over several rounds, which alternate the engines' order."""
-    times: dict[str, list[float]] = {name: [] for name in engines}
+def in_rounds(
+    measurements: Mapping[str, Callable[[], Result]], rounds: int
+) -> dict[str, list[Result]]:
+    """Each measurement's results over several rounds, which alternate their order."""
+    results: dict[str, list[Result]] = {name: [] for name in measurements}
     for round_number in range(rounds):
-        for name in sorted(engines, reverse=round_number % 2 == 1):
-            times[name].append(in_fresh_process(time_engine, engines[name], seconds))
-    return {name: statistics.median(values) for name, values in times.items()}
+        for name in sorted(measurements, reverse=round_number % 2 == 1):
+            results[name].append(in_fresh_process(measurements[name]))
+    return results
+
+
+def compare(engines: Mapping[str, Engine], rounds: int, seconds: float) -> dict[str, float]:
+    """Each engine's median time over several rounds."""
+    timers = {name: partial(time_engine, engine, seconds) for name, engine in engines.items()}
+    return {name: statistics.median(times) for name, times in in_rounds(timers, rounds).items()}
 
 
 def read_memory(field: str) -> float:

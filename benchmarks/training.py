@@ -27,7 +27,7 @@ def prepare(name: str, dynamic: bool) -> tuple[Path, str]:
     if not (folder / "batch.npz").exists():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            job.export(folder, symbolic_batch=dynamic)
+            job.export(folder, symbolic_axes={0: "batch"} if dynamic else None)
     dropforge.compile(
         folder / "model.onnx", mode="training", loss="cross-entropy", optimizer=job.optimizer
     ).save(folder / "model.so")

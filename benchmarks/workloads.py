@@ -24,7 +24,7 @@ class Workload:
         logits = self.model(*self.inputs.values())
         return nn.functional.cross_entropy(logits.flatten(0, -2), self.labels.flatten())
 
-    def export(self, folder: Path, *, symbolic_batch: bool = False) -> None:
+    def export(self, folder: Path, *, symbolic_axes: dict[int, str] | None = None) -> None:
         """Write model.onnx, and batch.npz with the inputs and `labels`."""
         folder.mkdir(parents=True, exist_ok=True)
         torch.onnx.export(
@@ -33,7 +33,7 @@ class Workload:
             folder / "model.onnx",
             input_names=list(self.inputs),
             output_names=["logits"],
-            dynamic_axes={name: {0: "batch"} for name in self.inputs} if symbolic_batch else None,
+            dynamic_axes=dict.fromkeys(self.inputs, symbolic_axes) if symbolic_axes else None,
             dynamo=False,
             opset_version=17,
             training=torch.onnx.TrainingMode.TRAINING,
@@ -73,8 +73,11 @@ def resnet18() -> Workload:
     )
 
 
-def minilm() -> Workload:
-    config = transformers.BertConfig(num_hidden_layers=6, hidden_size=384, intermediate_size=1536)
+def minilm(positions: int = 512) -> Workload:
+    config = transformers.BertConfig(
+        num_hidden_layers=6, hidden_size=384, intermediate_size=1536,
+        max_position_embeddings=positions,
+    )  # fmt: skip
     inputs = zoo.tokens(config.vocab_size, batch=8)
     return Workload(TextClassifier(config), inputs, torch.randint(2, (8,)), "adamw")
 

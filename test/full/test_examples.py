@@ -23,10 +23,3 @@ def test_the_convnet_learns_fashion_mnist_on_one_rank_and_on_two(tmp_path, monke
 
 def test_a_published_models_head_learns_it_too(tmp_path):
     assert find_accuracy("fine_tune", tmp_path) >= 80
-
-
-def test_text_is_generated(tmp_path):
-    command = [ROOT / "scripts" / "example", "generate_text", tmp_path, "--tokens=9"]
-    assert "language is to learn it from the language itself." in subprocess.check_output(
-        command, text=True
-    )

@@ -1,13 +1,13 @@
 """PyTorch's exports, published models with their real weights, and many other families."""
 
 import families
-import generate_text
 import numpy as np
 import published
 import pytest
 import torch
 import transformers
 import zoo
+from decoder_exports import DISTILGPT2, export_distilgpt2
 from huggingface_hub import hf_hub_download
 from models import BUILD, assert_close, ints, run, run_onnxruntime
 
@@ -145,20 +145,20 @@ def test_a_piper_voice():
 def test_distilgpt2_generates_the_same_tokens_with_its_cache():
     path = BUILD / "models" / "distilgpt2.onnx"
     if not path.exists():
-        generate_text.export(path)
+        path.parent.mkdir(exist_ok=True)
+        export_distilgpt2(path)
     session = dropforge.Session(dropforge.compile(path))
-    tokenizer = transformers.AutoTokenizer.from_pretrained(generate_text.MODEL)
-    model = transformers.AutoModelForCausalLM.from_pretrained(generate_text.MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILGPT2)
+    model = transformers.AutoModelForCausalLM.from_pretrained(DISTILGPT2)
     for text in ["Alan Turing theorized that computers would one day", "In"]:
-        prompt = tokenizer.encode(text)
+        tokens = tokenizer.encode(text)
         reference = model.generate(
-            torch.tensor([prompt]), max_new_tokens=40, do_sample=False, eos_token_id=None,
+            torch.tensor([tokens]), max_new_tokens=40, do_sample=False, eos_token_id=None,
             pad_token_id=0, output_logits=True, return_dict_in_generate=True,
         )  # fmt: skip
-        tokens = list(generate_text.generate(session, prompt, 40))
-        assert tokens == reference.sequences[0, len(prompt) :].tolist()
-
-    empty = {spec.name: np.zeros((1, 12, 0, 64), "f") for spec in session.get_inputs()[1:]}
-    _, *cache = session.run(None, {"input_ids": ints(*prompt, *tokens[:8])[None], **empty})
-    step = {"input_ids": ints(tokens[8])[None], **dict(zip(empty, cache, strict=True))}
-    assert_close(session.run(["logits"], step), [reference.logits[9].numpy()], TOLERANCE)
+        cache = {spec.name: np.zeros((1, 12, 0, 64), "f") for spec in session.get_inputs()[1:]}
+        for expected in reference.logits:
+            logits, *present = session.run(None, {"input_ids": ints(*tokens)[None], **cache})
+            assert_close([logits], [expected.numpy()], TOLERANCE)
+            cache, tokens = dict(zip(cache, present, strict=True)), [logits.argmax()]
+            assert tokens == [expected.argmax()]

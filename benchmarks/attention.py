@@ -1,0 +1,158 @@
+"""Time encoders on long inputs, and show how attention's memory grows with the length."""
+
+import argparse
+import importlib.metadata
+import shutil
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from decoders import Stateful
+from engines import load_dropforge, load_onnxruntime
+from language_models import STATE, find_file, read_prompt
+from suites import EXPORTS
+from timing import compare, describe_cpu, in_fresh_process, read_memory
+
+import dropforge
+
+FOLDER = EXPORTS / "attention"
+PARTS = ["speed", "prompt", "training"]
+LENGTHS = [1000, 2000, 4000, 8000]
+MINILM_LENGTH = 512
+# Whisper's encoder amplifies rounding: ONNX Runtime itself is 7e-4 from PyTorch.
+TOLERANCE = 3e-3
+
+
+def write_minilm(folder: Path) -> None:
+    """The published file, with tokens that fill its longest input, so that none is padding."""
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "model.onnx"
+    )
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, MINILM_LENGTH))
+    mask, types = np.ones_like(ids), np.zeros_like(ids)
+    np.savez(folder / "inputs.npz", input_ids=ids, attention_mask=mask, token_type_ids=types)
+
+
+def write_whisper_encoder(folder: Path) -> None:
+    import published  # Loads PyTorch, whose threads must stay out of the timed processes.
+    import zoo
+
+    warnings.simplefilter("ignore")
+    exported = zoo.export(
+        "whisper_encoder", folder, legacy=True, dynamic=True, models=published.MODELS
+    )
+    for name in "model.onnx", "inputs.npz":
+        (exported / name).rename(folder / name)
+    shutil.rmtree(exported)
+
+
+def compile_and_check(folder: Path, threads: int) -> None:
+    dropforge.compile(folder / "model.onnx").save(folder / "model.so")
+    (found,), (right,) = load_dropforge(folder, threads)(), load_onnxruntime(folder, threads)()
+    error = abs(found - right).max() / abs(right).max()
+    if not error <= TOLERANCE:
+        raise SystemExit(f"{folder.name}: the error is {error:.1e}, over {TOLERANCE:.0e}")
+
+
+def print_speed(threads: int, rounds: int, seconds: float) -> None:
+    print(f"\n{'Model':20}{'Dropforge':>12}{'ONNX Runtime':>14}{'Ratio':>8}")
+    for name, write in {
+        "minilm_512": write_minilm,
+        "whisper_encoder": write_whisper_encoder,
+    }.items():
+        folder = FOLDER / name
+        if not (folder / "inputs.npz").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            in_fresh_process(write, folder)
+        in_fresh_process(compile_and_check, folder, threads)
+        engines = {
+            "ours": partial(load_dropforge, folder, threads),
+            "peer": partial(load_onnxruntime, folder, threads),
+        }
+        ours, theirs = compare(engines, rounds, seconds).values()
+        print(
+            f"{name:20}{1e3 * ours:9.2f} ms{1e3 * theirs:11.2f} ms{theirs / ours:8.2f}", flush=True
+        )
+
+
+def measure_growth(run: Callable[[int], object], length: int) -> float:
+    """The peak MiB of a run, beyond a run of two tokens, which loads all the weights."""
+    run(2)
+    before = read_memory("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")  # Restarts the peak from the present size.
+    run(length)
+    return read_memory("VmHWM") - before
+
+
+def compile_decoder() -> Path:
+    folder = find_file("genai")
+    dropforge.compile(folder / "model.onnx", state=STATE).save(folder / "state.so")
+    return folder / "state.so"
+
+
+def measure_prompt(module: Path, threads: int, length: int) -> float:
+    decoder, prompt = Stateful(dropforge.Session(module, threads=threads)), read_prompt(length)
+    return measure_growth(lambda count: decoder.generate(prompt[:count], 1), length)
+
+
+def compile_training_step(longest: int) -> Path:
+    import workloads
+
+    warnings.simplefilter("ignore")
+    folder = FOLDER / "training"
+    workloads.minilm(positions=longest).export(folder, symbolic_axes={0: "batch", 1: "length"})
+    dropforge.compile(
+        folder / "model.onnx", mode="training", loss="cross-entropy", optimizer="adamw"
+    ).save(folder / "model.so")
+    return folder / "model.so"
+
+
+def measure_training_step(module: Path, threads: int, length: int) -> float:
+    trainer = dropforge.Trainer(module, 1e-4, threads=threads)
+
+    def step(count: int) -> None:
+        ids = np.random.default_rng(0).integers(1000, 30000, (1, count))
+        batch = {"input_ids": ids, "attention_mask": np.ones_like(ids), "labels": np.array([1])}
+        if not np.isfinite(loss := trainer.step(batch)):
+            raise SystemExit(f"the loss is {loss} at {count} tokens")
+
+    return measure_growth(step, length)
+
+
+def print_memory(title: str, measure: Callable[[int], float], lengths: list[int]) -> None:
+    print(f"\n{title}\n{'Tokens':8}{'Peak':>12}{'For each token':>18}")
+    for length in lengths:
+        peak = in_fresh_process(measure, length)
+        print(f"{length:<8}{peak:8.0f} MiB{1024 * peak / length:14.0f} KiB", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/run attention", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--lengths", nargs="+", type=int, default=LENGTHS, metavar="TOKENS")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5, help="measurements of each engine")
+    parser.add_argument("--seconds", type=float, default=1.0, help="of each measurement")
+    cli = parser.parse_args()
+    if unknown := set(cli.parts) - set(PARTS):
+        parser.error(f"unknown part: {', '.join(sorted(unknown))}")
+
+    peer, parts = importlib.metadata.version("onnxruntime"), cli.parts or PARTS
+    print(f"{describe_cpu()}, {cli.threads} threads, ONNX Runtime {peer}")
+    if "speed" in parts:
+        print_speed(cli.threads, cli.rounds, cli.seconds)
+    if "prompt" in parts:
+        measure = partial(measure_prompt, in_fresh_process(compile_decoder), cli.threads)
+        print_memory("SmolLM2-135M reads a prompt in one run", measure, cli.lengths)
+    if "training" in parts:
+        module = in_fresh_process(compile_training_step, max(cli.lengths))
+        measure = partial(measure_training_step, module, cli.threads)
+        print_memory("MiniLM takes a training step on one sequence", measure, cli.lengths)
+
+
+if __name__ == "__main__":
+    main()
