@@ -147,6 +147,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   if (!target.isGpu()) {
     addOptional(operands, createSplitAttention());
     addOptional(operands, createMergeExtremes());
+    addOptional(operands, createNarrowWeights());
     addOptional(operands, createMergeProjections());
     operands.addPass(createPackOperands());
   }
@@ -160,6 +161,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   // Form the kernels, and place their buffers.
   OpPassManager &kernels = manager.nest<func::FuncOp>();
   addOptional(kernels, createDuplicateCentering());
+  addOptional(kernels, createDuplicateMoves());
   addOptional(kernels, createAnnotateFusion({options.fuseDropout}));
   kernels.addPass(createFuse());
   kernels.addPass(createPlanMemory({options.reuseBuffers && options.optimize}));

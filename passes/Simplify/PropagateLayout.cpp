@@ -101,7 +101,8 @@ Value sinkThroughGather(GraphBuilder &graph, GatherOp op) {
 Value sinkThroughGroupNorm(GraphBuilder &graph, LayerNormOp op) {
   constexpr int64_t fewestChannels = 8;
   auto transpose = getViewedValue(op.getInput()).getDefiningOp<TransposeOp>();
-  if (!transpose || getRank(op) != 3 || getRank(transpose) < 3 || getTarget(op).isGpu())
+  if (!transpose || op.getRms() || getRank(op) != 3 || getRank(transpose) < 3 ||
+      getTarget(op).isGpu())
     return nullptr;
   Value image = transpose.getInput();
   ArrayRef<int64_t> permutation = transpose.getPermutation();

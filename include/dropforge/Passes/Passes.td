@@ -87,7 +87,7 @@ def FoldBatchNorm : DF_Pass<"fold-batch-norm"> {
 }
 
 def RecognizeLayers : DF_Pass<"recognize-layers"> {
-  let summary = "Recognise LayerNorm, GELU and softmax in their decomposed forms";
+  let summary = "Recognise LayerNorm, RMSNorm, GELU and softmax in their decomposed forms";
   let description = [{
     Exporters write these layers as several ops for opsets that lack them. As one op,
     each has a kernel and a gradient of its own.
@@ -100,7 +100,7 @@ def RecognizeLayers : DF_Pass<"recognize-layers"> {
   }];
   let statistics = [
     Statistic<"numGelus", "gelus", "GELUs recognised">,
-    Statistic<"numLayerNorms", "layer-norms", "LayerNorms recognised">,
+    Statistic<"numLayerNorms", "layer-norms", "LayerNorms and RMSNorms recognised">,
     Statistic<"numSoftmaxes", "softmaxes", "Softmaxes recognised">];
 }
 
@@ -205,8 +205,34 @@ def AppendInPlace : DF_Pass<"append-in-place"> {
   let statistics = [Statistic<"numAppends", "appends", "States that grow in place">];
 }
 
+def NarrowWeights : DF_Pass<"narrow-weights"> {
+  let summary = "Store weights in half precision, where that changes none of them";
+  let description = [{
+    Most language models are published in half precision, and widened when they are exported.
+    A step of decoding takes as long as reading its weights, so it gains from the narrow ones.
+    The kernels widen them again, and compute in `f32` as before.
+
+    Requires: the target is a CPU, and operands are not packed yet.
+
+    Ensures: if the weights of the matmuls that may have few rows overflow the L3 cache, each
+    such matrix of weights or of scales is `bf16` or `f16` if that type holds all its elements
+    exactly. So is each table of a gather.
+  }];
+  let statistics = [Statistic<"numNarrowed", "narrowed", "Constants stored in half precision">];
+}
+
 def MergeProjections : DF_Pass<"merge-projections"> {
   let summary = "Merge matmuls that read one input";
+  let description = [{
+    With few rows, the projections to queries, keys and values are each too small to keep the
+    threads busy. As one matmul they have one barrier, and their readers take slices of its result.
+
+    Requires: the target is a CPU, and operands are not packed yet.
+
+    Ensures: matmuls of one input by constant weights of one kind are one matmul, with any
+    constant biases, if they may have few rows. One stays apart if it would lose an epilogue,
+    or if a reader would need a copy of its slice.
+  }];
   let statistics = [Statistic<"numMerged", "merged", "Matmuls merged into others">];
 }
 
@@ -414,10 +440,12 @@ def Prepack : DF_Pass<"prepack"> {
 
     Ensures: no `df.pack` of a constant remains, unless it would write out a huge broadcast.
     Frozen weights are constants. Any other operand, such as a trained weight, is
-    packed in each run, since an update would miss a prepacked copy.
+    packed in each run, since an update would miss a prepacked copy. A gather of rows reads
+    the packed copy of its table if a matmul has one, so a tied embedding is stored once.
   }];
   let statistics = [
     Statistic<"numPrepacked", "prepacked", "Operands packed at compile time">,
+    Statistic<"numTied", "tied-tables", "Gathers that read a matmul's packed weights">,
     Statistic<"numLeft", "packed-in-each-run", "Operands left to be packed in each run">];
 }
 
@@ -448,6 +476,21 @@ def DuplicateCentering : DF_Pass<"duplicate-centering"> {
     Ensures: `x - broadcast(y)` has one reader, if a reduction keeps `x` in memory anyway.
     A cast from half precision to `f32` also has one reader, unless its input is a matmul
     or a convolution.
+  }];
+  let statistics = [Statistic<"numCopies", "copies", "Copies of ops made">];
+}
+
+def DuplicateMoves : DF_Pass<"duplicate-moves"> {
+  let summary = "Let each reader of a slice or a transpose read its source in place";
+  let description = [{
+    A rotary embedding reads each head twice, at different indices, so fusion would first copy
+    the heads out of the projection's result. With its own copy of the slices and transposes,
+    each reader reads that result instead.
+
+    Requires: no CSE follows, since it would merge the copies.
+
+    Ensures: a slice or a transpose that keeps rows contiguous has one reader, if one of its
+    readers moves the elements again and all of them can fuse it.
   }];
   let statistics = [Statistic<"numCopies", "copies", "Copies of ops made">];
 }
