@@ -28,12 +28,13 @@ static void scheduleSoftmax(KernelBuilder &builder, SoftmaxOp op) {
   });
 }
 
-/// Three passes: the mean, the variance, and the results.
+/// Three passes: the mean, the variance, and the results. An RMSNorm skips the first.
 static void scheduleLayerNorm(KernelBuilder &builder, LayerNormOp op) {
   forEachRow(builder, op, [&](RowPasses &row) {
-    RowPasses::Moments moments = row.computeMoments(
-        std::bind_front(&RowPasses::computeFirstOperand, &row),
-        std::bind_front(&RowPasses::readFirstOperand, &row), op.getEpsilon().convertToDouble());
+    RowPasses::Moments moments =
+        row.computeMoments(std::bind_front(&RowPasses::computeFirstOperand, &row),
+                           std::bind_front(&RowPasses::readFirstOperand, &row),
+                           op.getEpsilon().convertToDouble(), op.getRms());
     row.storeResults([&](const Dim &position, const Lanes &lanes) {
       return row.normalize(row.readFirstOperand(position, lanes), moments);
     });

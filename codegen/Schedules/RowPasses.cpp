@@ -91,16 +91,25 @@ Value RowPasses::reduce(BinaryKind kind, RowFunction element) {
 
 Value RowPasses::average(RowFunction element) { return narrow(computeWideMean(element)); }
 
-RowPasses::Moments RowPasses::computeMoments(RowFunction first, RowFunction again, double epsilon) {
+RowPasses::Moments RowPasses::computeMoments(RowFunction first, RowFunction again, double epsilon,
+                                             bool isRms) {
+  auto computeScale = [&](RowFunction centred) {
+    Value variance = average([&](const Dim &position, const Lanes &lanes) {
+      Value x = centred(position, lanes);
+      return math.mul(x, x);
+    });
+    Value deviation = math.unary(UnaryKind::Sqrt, math.add(variance, math.splat(epsilon, 1)));
+    return math.div(math.splat(1, 1), deviation);
+  };
+  if (isRms)
+    return {nullptr, computeScale(first), nullptr};
+
   Value wideMean = computeWideMean(first), mean = narrow(wideMean);
   // The variance takes a second pass, since `mean(x²) - mean(x)²` cancels badly if the mean is
   // large.
-  Value variance = average([&](const Dim &position, const Lanes &lanes) {
-    Value centred = apply(BinaryKind::Sub, again(position, lanes), mean);
-    return math.mul(centred, centred);
+  Value scale = computeScale([&](const Dim &position, const Lanes &lanes) {
+    return apply(BinaryKind::Sub, again(position, lanes), mean);
   });
-  Value deviation = math.unary(UnaryKind::Sqrt, math.add(variance, math.splat(epsilon, 1)));
-  Value scale = math.div(math.splat(1, 1), deviation);
   if (wideMean == mean)
     return {mean, scale, nullptr};
   Value lost = Arithmetic(builder, getSumType()).sub(wideMean, math.cast(mean, getSumType()));
@@ -108,7 +117,7 @@ RowPasses::Moments RowPasses::computeMoments(RowFunction first, RowFunction agai
 }
 
 Value RowPasses::normalize(Value vector, const Moments &moments) {
-  Value centred = apply(BinaryKind::Sub, vector, moments.mean);
+  Value centred = moments.mean ? apply(BinaryKind::Sub, vector, moments.mean) : vector;
   if (!moments.meanError)
     return apply(BinaryKind::Mul, centred, moments.scale);
   Value scale = builder.broadcast(moments.scale, getLaneCount(vector));

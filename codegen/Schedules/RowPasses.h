@@ -55,15 +55,15 @@ public:
 
   /// What normalises a row. Each is a vector of one.
   struct Moments {
-    Value mean;
+    Value mean;  ///< Null for an RMSNorm, which does not centre the row.
     Value scale; ///< `1 / sqrt(variance + epsilon)`
     /// A long row's mean is computed in `f64`. This is what rounding it to `mean` has lost, times
     /// `scale`. It is null for a short row.
     Value meanError;
   };
   /// Two passes, for the mean and the variance. The first calls `first` for the elements, and the
-  /// second calls `again`.
-  Moments computeMoments(RowFunction first, RowFunction again, double epsilon);
+  /// second calls `again`. With `isRms` there is no mean, and so only one pass.
+  Moments computeMoments(RowFunction first, RowFunction again, double epsilon, bool isRms);
   /// `(vector - mean) * scale`
   Value normalize(Value vector, const Moments &moments);
 

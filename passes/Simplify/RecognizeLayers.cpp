@@ -1,5 +1,5 @@
-// Pattern matching for GELU, LayerNorm and softmax, which exporters write as several ops. Each
-// pattern is matched backwards from its last op, which is a multiplication or a division.
+// Pattern matching for GELU, LayerNorm, RMSNorm and softmax, which exporters write as several ops.
+// Each pattern is matched backwards from its last op, which is a multiplication or a division.
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
@@ -160,16 +160,28 @@ Value buildOnRows(GraphBuilder &graph, Value x, ArrayRef<int64_t> axes,
   return graph.reshape(graph.create<Op>(rows, attributes...), getShape(x));
 }
 
-/// Recognises `c / sqrt(mean(c * c) + epsilon)`, where `c = x - mean(x)`.
+/// Matches `x / sqrt(broadcast(y))`, also with a reciprocal or a power of -0.5. Gives `x` and `y`.
+std::pair<Value, Value> matchRootQuotient(Value result) {
+  if (BinaryOp product = matchBinary(result, BinaryKind::Mul))
+    for (int side : {0, 1})
+      if (BinaryOp power = matchBinary(matchBroadcast(product->getOperand(side)), BinaryKind::Pow);
+          power && matchSplat(power.getRhs()) == -0.5)
+        return {product->getOperand(1 - side), power.getLhs()};
+  auto [x, root] = matchRowQuotient(result);
+  return {x, matchUnary(root, UnaryKind::Sqrt)};
+}
+
+/// Recognises `c / sqrt(mean(c * c) + epsilon)`. That is a LayerNorm of `x` if `c = x - mean(x)`,
+/// and otherwise an RMSNorm of `c`.
 Value recognizeLayerNorm(Value result, GraphBuilder &graph) {
-  auto [centred, deviation] = matchRowQuotient(result);
-  auto [variance, epsilon] =
-      matchWithConstant(matchUnary(deviation, UnaryKind::Sqrt), BinaryKind::Add);
+  auto [centred, radicand] = matchRootQuotient(result);
+  auto [variance, epsilon] = matchWithConstant(radicand, BinaryKind::Add);
   ReduceOp mean = matchReduce(variance, ReduceKind::Mean);
   if (!mean || !Product(mean.getInput(), centred).is(1, {centred, centred}))
     return nullptr;
-  return buildOnRows<LayerNormOp>(graph, matchShifted(centred, ReduceKind::Mean, mean),
-                                  mean.getAxes(), APFloat(epsilon));
+  Value x = matchShifted(centred, ReduceKind::Mean, mean);
+  return buildOnRows<LayerNormOp>(graph, x ? x : centred, mean.getAxes(), APFloat(epsilon),
+                                  /*rms=*/!x);
 }
 
 /// Recognises `e / sum(e)`, where `e = exp(x - max(x))`.

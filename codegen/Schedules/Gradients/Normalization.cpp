@@ -26,23 +26,25 @@ static void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op
 
 /// With `y` the normalised input, `dx = (dy - mean(dy) - y * mean(y * dy)) / deviation`. The
 /// forward pass does not store the mean and the deviation, which are cheap to compute again while
-/// the row is in cache.
+/// the row is in cache. An RMSNorm has no term `mean(dy)`.
 static void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op) {
   forEachRow(builder, op, [&](RowPasses &row) {
     Arithmetic &math = row.math;
     auto readInput = std::bind_front(&RowPasses::readSecondOperand, &row);
     RowPasses::Moments moments =
-        row.computeMoments(readInput, readInput, op.getEpsilon().convertToDouble());
+        row.computeMoments(readInput, readInput, op.getEpsilon().convertToDouble(), op.getRms());
     auto normalize = [&](const Dim &position, const Lanes &lanes) {
       return row.normalize(readInput(position, lanes), moments);
     };
-    Value meanDy = row.average(std::bind_front(&RowPasses::computeFirstOperand, &row));
+    auto computeDy = std::bind_front(&RowPasses::computeFirstOperand, &row);
+    Value meanDy = op.getRms() ? nullptr : row.average(computeDy);
     Value meanYDy = row.average([&](const Dim &position, const Lanes &lanes) {
-      Value dy = row.readFirstOperand(position, lanes);
+      Value dy = meanDy ? row.readFirstOperand(position, lanes) : computeDy(position, lanes);
       return math.mul(dy, normalize(position, lanes));
     });
     row.storeResults([&](const Dim &position, const Lanes &lanes) {
-      Value centred = row.apply(BinaryKind::Sub, row.readFirstOperand(position, lanes), meanDy);
+      Value dy = row.readFirstOperand(position, lanes);
+      Value centred = meanDy ? row.apply(BinaryKind::Sub, dy, meanDy) : dy;
       Value difference =
           math.sub(centred, row.apply(BinaryKind::Mul, normalize(position, lanes), meanYDy));
       return row.apply(BinaryKind::Mul, difference, moments.scale);

@@ -40,11 +40,16 @@ Outputs convertRMSNormalization(Node &node) {
   Value input = node.getFloatInput(0);
   input = graph.cast(input, widenHalf(getElementType(input)));
   int64_t axis = node.getAxis(getRank(input));
-  Value factor = buildInverseRms(graph, input, axis, node.getFloat("epsilon"));
-  Value result = applyAffine(
-      node, graph.castBack(graph.mul(input, factor), getElementType(node.getFloatInput(1))));
+  double epsilon = node.getFloat("epsilon");
+  Value rows =
+      graph.create<LayerNormOp>(graph.flattenFrom(input, axis), APFloat(epsilon), /*rms=*/true);
+  Value result = applyAffine(node, graph.castBack(graph.reshape(rows, getShape(input)),
+                                                  getElementType(node.getFloatInput(1))));
   // Only ONNX Runtime's SimplifiedLayerNormalization has a second output.
-  return {result, node.hasOutput(1) ? graph.cast(factor, node.getType("stash_type")) : nullptr};
+  if (!node.hasOutput(1))
+    return result;
+  return {result,
+          graph.cast(buildInverseRms(graph, input, axis, epsilon), node.getType("stash_type"))};
 }
 
 Outputs convertInstanceNormalization(Node &node) {

@@ -130,8 +130,8 @@ LogicalResult propagateBatchNormTraining(BatchNormTrainingOp op, Backpropagation
 }
 
 void propagateLayerNorm(LayerNormOp op, Value dy, Backpropagation &backward) {
-  backward.add(op.getInput(),
-               backward.graph.create<LayerNormGradientOp>(dy, op.getInput(), op.getEpsilon()));
+  backward.add(op.getInput(), backward.graph.create<LayerNormGradientOp>(
+                                  dy, op.getInput(), op.getEpsilon(), op.getRms()));
 }
 
 /// The probabilities from which to compute a softmax's gradient. Exporters follow attention's

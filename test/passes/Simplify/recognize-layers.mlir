@@ -115,3 +115,47 @@ func.func @too_coarse_for_single(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = df.binary mul %gated, %half : tensor<4xf32>
   return %y : tensor<4xf32>
 }
+
+// CHECK-LABEL: func @rms_norm
+// CHECK-NEXT:    %[[QUOTIENT:.+]] = df.layer_norm rms %arg0 epsilon 2.5
+// CHECK-NEXT:    %[[RECIPROCAL:.+]] = df.layer_norm rms %arg0
+// CHECK-NEXT:    %[[POWER:.+]] = df.layer_norm rms %arg0
+// CHECK-NEXT:    return %[[QUOTIENT]], %[[RECIPROCAL]], %[[POWER]]
+!column = tensor<4x1xf32>
+func.func @rms_norm(%x: !x) -> (!x, !x, !x) {
+  %epsilon = df.constant dense<0.25> : !column
+  %one = df.constant dense<1.0> : !column
+  %exponent = df.constant dense<-0.5> : !column
+  %square = df.binary mul %x, %x : !x
+  %mean = df.reduce mean %square axes [1] : !x -> !column
+  %padded = df.binary add %mean, %epsilon : !column
+  %root = df.unary sqrt %padded : !column
+  %roots = df.broadcast %root : !column -> !x
+  %a = df.binary div %x, %roots : !x
+  %inverse = df.binary div %one, %root : !column
+  %inverses = df.broadcast %inverse : !column -> !x
+  %b = df.binary mul %inverses, %x : !x
+  %power = df.binary pow %padded, %exponent : !column
+  %powers = df.broadcast %power : !column -> !x
+  %c = df.binary mul %x, %powers : !x
+  return %a, %b, %c : !x, !x, !x
+}
+
+// CHECK-LABEL: func @rms_of_another_value_or_of_columns
+// CHECK-NOT:     df.layer_norm
+func.func @rms_of_another_value_or_of_columns(%x: !x, %other: !x) -> (!x, !x) {
+  %epsilon = df.constant dense<0.25> : !column
+  %square = df.binary mul %x, %x : !x
+  %mean = df.reduce mean %square axes [1] : !x -> !column
+  %padded = df.binary add %mean, %epsilon : !column
+  %root = df.unary sqrt %padded : !column
+  %roots = df.broadcast %root : !column -> !x
+  %a = df.binary div %other, %roots : !x
+  %epsilons = df.constant dense<0.25> : tensor<1x4xf32>
+  %down = df.reduce mean %square axes [0] : !x -> tensor<1x4xf32>
+  %sum = df.binary add %down, %epsilons : tensor<1x4xf32>
+  %row = df.unary sqrt %sum : tensor<1x4xf32>
+  %rows = df.broadcast %row : tensor<1x4xf32> -> !x
+  %b = df.binary div %x, %rows : !x
+  return %a, %b : !x, !x
+}

@@ -9,10 +9,14 @@ def DF_LayerNormOp : DF_LeadingOp<"layer_norm", [AllTypesMatch<["input", "result
     the shift are separate ops, which fusion puts in the same kernel.
 
         %y = df.layer_norm %x epsilon 1.0e-5 : tensor<8x64xf32>
+
+    With `rms` it is RMSNorm, which takes the mean to be 0: `input / sqrt(mean(input²) + epsilon)`.
+
+        %y = df.layer_norm rms %x epsilon 1.0e-5 : tensor<8x64xf32>
   }];
-  let arguments = (ins DF_FloatTensor:$input, F64Attr:$epsilon);
+  let arguments = (ins DF_FloatTensor:$input, F64Attr:$epsilon, UnitAttr:$rms);
   let results = (outs DF_FloatTensor:$result);
-  let assemblyFormat = "$input `epsilon` $epsilon attr-dict `:` type($input)";
+  let assemblyFormat = "(`rms` $rms^)? $input `epsilon` $epsilon attr-dict `:` type($input)";
   let hasVerifier = 1;
 }
 
@@ -22,8 +26,10 @@ def DF_LayerNormGradientOp : DF_LeadingOp<"layer_norm_gradient",
   let description = [{
         %dx = df.layer_norm_gradient %dy, %x epsilon 1.0e-5 : tensor<8x64xf32>
   }];
-  let arguments = (ins DF_FloatTensor:$gradient, DF_FloatTensor:$input, F64Attr:$epsilon);
+  let arguments = (ins DF_FloatTensor:$gradient, DF_FloatTensor:$input, F64Attr:$epsilon,
+                       UnitAttr:$rms);
   let results = (outs DF_FloatTensor:$result);
-  let assemblyFormat = "$gradient `,` $input `epsilon` $epsilon attr-dict `:` type($result)";
+  let assemblyFormat =
+      "(`rms` $rms^)? $gradient `,` $input `epsilon` $epsilon attr-dict `:` type($result)";
   let hasVerifier = 1;
 }

@@ -15,8 +15,8 @@ namespace {
 
 Value widen(GraphBuilder &graph, Value x) { return graph.cast(x, widenHalf(getElementType(x))); }
 
-Value buildLayerNorm(Node &node, Value x) {
-  return node.graph.create<LayerNormOp>(x, APFloat(node.getFloat("epsilon")));
+Value buildLayerNorm(Node &node, Value x, bool isRms = false) {
+  return node.graph.create<LayerNormOp>(x, APFloat(node.getFloat("epsilon")), isRms);
 }
 
 /// The sum of the node's first input, `skip`, and any bias.
@@ -35,16 +35,16 @@ Outputs convertSkipNorm(Node &node) {
   constexpr size_t gain = 2, shift = 3, bias = IsRms ? 3 : 4;
   GraphBuilder &graph = node.graph;
   Type type = getElementType(node.getInput(0)), f32 = graph.builder.getF32Type();
-  Value sum = addResidual(node, node.getInput(1), bias), mean, factor, result;
+  Value sum = addResidual(node, node.getInput(1), bias), mean, factor;
+  Value result = graph.mul(buildLayerNorm(node, sum, IsRms), readRow(node, gain, sum));
   int64_t last = getRank(sum) - 1;
   if (IsRms) {
     factor = buildInverseRms(graph, sum, last, node.getFloat("epsilon"));
     mean = graph.splat(0, factor);
-    result = graph.mul(graph.mul(sum, factor), readRow(node, gain, sum));
   } else {
     std::tie(mean, factor) = graph.moments(sum, last);
     factor = buildInverseDeviation(graph, factor, node.getFloat("epsilon"));
-    result = addBias(node, graph.mul(buildLayerNorm(node, sum), readRow(node, gain, sum)), shift);
+    result = addBias(node, result, shift);
   }
   return {graph.castBack(result, type), graph.cast(mean, f32), graph.cast(factor, f32),
           graph.castBack(sum, type)};
