@@ -129,16 +129,27 @@ Value buildRotation(Node &node, Value input, Value cosines, Value sines, const D
     *table = graph.unsqueeze(node.broadcastTo(used, {shape[0], shape[2], half}), 1);
   }
 
-  // The reshape puts the two elements of each pair, x and y, along `axis`.
+  // A pair (x, y) becomes (x, y) * (cos, cos) + (y, x) * (-sin, sin), which is one elementwise
+  // kernel. The tables of pairs are the same in all layers, so a run computes them once.
   int64_t axis = isInterleaved ? 4 : 3;
-  Shape paired = {shape[0], shape[1], shape[2], half};
-  paired.insert(paired.begin() + axis, 2);
-  Value pairs = graph.reshape(graph.narrow(input, 3, 0, 2 * half), paired);
-  Value x = graph.pick(pairs, axis, 0), y = graph.pick(pairs, axis, 1);
-  Value first = graph.sub(graph.mul(x, cosines), graph.mul(y, sines));
-  Value second = graph.add(graph.mul(x, sines), graph.mul(y, cosines));
+  auto pairUp = [&](Value first, Value second) {
+    Value pairs = graph.concat({graph.unsqueeze(first, axis), graph.unsqueeze(second, axis)}, axis);
+    return isInterleaved ? graph.flattenFrom(pairs, 3) : pairs;
+  };
+  Value pairs = graph.narrow(input, 3, 0, 2 * half), swapped;
+  if (isInterleaved) {
+    // An axis of pairs would leave vectors of two lanes, so each element picks a neighbour instead.
+    Value next = graph.narrow(graph.padAxis(pairs, 3, 0, 1), 3, 1, 2 * half);
+    Value previous = graph.narrow(graph.padAxis(pairs, 3, 1, 0), 3, 0, 2 * half);
+    Value isFirst = graph.flattenFrom(graph.compare(Predicate::Eq, graph.iota({half, 2}, 1), 0), 0);
+    swapped = graph.select(graph.broadcast(isFirst, getShape(pairs)), next, previous);
+  } else {
+    pairs = graph.reshape(pairs, {shape[0], shape[1], shape[2], 2, half});
+    swapped = graph.flip(pairs, axis);
+  }
+  Value straight = graph.mul(pairs, pairUp(cosines, cosines));
   Value result = graph.flattenFrom(
-      graph.concat({graph.unsqueeze(first, axis), graph.unsqueeze(second, axis)}, axis), 3);
+      graph.add(straight, graph.mul(swapped, pairUp(graph.neg(sines), sines))), 3);
   if (2 * half == shape[3])
     return result;
   return graph.concat({result, graph.narrow(input, 3, 2 * half, shape[3] - 2 * half)}, 3);
