@@ -54,6 +54,20 @@ Value expandStraightThrough(DequantizeOp op, RoundSaturateOp rounding, GraphBuil
                        graph);
 }
 
+/// The codes, the scales and the sums of `op`, from ordinary ops.
+SmallVector<Value> expandBlocks(QuantizeBlocksOp op, GraphBuilder &graph) {
+  Shape shape = getShape(op.getScale());
+  auto axis = int64_t(shape.size());
+  shape.push_back(int64_t(op.getBlock()));
+  Value blocks = graph.reshape(op.getInput(), shape);
+  Quantization each = fitMagnitude(graph, blocks, axis);
+  Value codes = graph.roundSaturate(graph.div(blocks, each.scale), each.zero);
+  Value sums = graph.reduce(ReduceKind::Sum, graph.cast(codes, graph.builder.getI32Type()), axis);
+  sums = graph.mul(graph.cast(sums, getElementType(blocks)), each.scale);
+  return {graph.reshape(codes, getShape(op.getCodes())), graph.squeeze(each.scale, axis),
+          graph.squeeze(sums, axis)};
+}
+
 int64_t getMagnitude(Value codes) {
   auto [lowest, highest] = getIntegerRange(codes.getType());
   return std::max(-lowest, highest);
@@ -151,6 +165,12 @@ public:
       TypeSwitch<Operation *>(op)
           .Case<QuantizeOp, DequantizeOp>([&](auto conversion) {
             rewriter.replaceOp(op, expandConversion(conversion, graph));
+            ++numConversions;
+          })
+          .Case([&](QuantizeBlocksOp blocks) {
+            if (hasKernels && !ifTraining)
+              return;
+            rewriter.replaceOp(op, expandBlocks(blocks, graph));
             ++numConversions;
           })
           .Case<MatMulOp, ConvOp>([&](auto product) {

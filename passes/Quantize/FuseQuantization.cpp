@@ -149,6 +149,9 @@ private:
 
   /// The scale of each block of the left operand, and the sum of its values.
   SmallVector<Value> describeInputBlocks() {
+    if (auto rounding = input->codes.getDefiningOp<QuantizeBlocksOp>();
+        rounding && input->scale == rounding.getScale())
+      return {rounding.getScale(), rounding.getSum()};
     Shape blocks = getShape(input->codes);
     blocks.back() = floorDiv(blocks.back(), input->block);
     Shape split = blocks;

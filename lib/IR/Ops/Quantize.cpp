@@ -44,6 +44,19 @@ LogicalResult DequantizeOp::verify() {
   return expectParameters(*this);
 }
 
+LogicalResult QuantizeBlocksOp::verify() {
+  if (failed(expectMinimumRank(*this, getInput(), 1)))
+    return failure();
+  Shape shape = getShape(getInput()), blocks = shape;
+  auto block = int64_t(getBlock());
+  blocks.back() = floorDiv(shape.back(), block);
+  if (!getElementType(getInput()).isF32() || !getElementType(getCodes()).isSignlessInteger(8) ||
+      !getElementType(getScale()).isF32() || mod(shape.back(), block) != 0)
+    return emitOpError("needs whole blocks of float32, codes of int8, and scales of float32");
+  return failure(failed(expectShape(*this, "codes", getCodes(), shape)) ||
+                 failed(expectShape(*this, "scale", getScale(), blocks)));
+}
+
 LogicalResult RoundSaturateOp::verify() {
   if (!getElementType(getInput()).isF32())
     return emitOpError() << "takes only float32, but has " << getElementName(getInput().getType());
@@ -51,7 +64,7 @@ LogicalResult RoundSaturateOp::verify() {
                  failed(expectResultShape(*this, getShape(getInput()))));
 }
 
-static const RegisterOps<QuantizeOp, DequantizeOp, RoundSaturateOp> registration;
+static const RegisterOps<QuantizeOp, DequantizeOp, QuantizeBlocksOp, RoundSaturateOp> registration;
 
 } // namespace dropforge
 

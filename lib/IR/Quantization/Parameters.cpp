@@ -81,10 +81,12 @@ Value roundToBlocks(GraphBuilder &graph, Value input, int64_t block) {
   Type type = getElementType(input);
   input =
       graph.padAxis(graph.cast(input, graph.builder.getF32Type()), last, 0, blocks * block - depth);
-  shape.append({blocks, block});
-  Quantization each = fitMagnitude(graph, graph.reshape(input, shape), last + 1);
-  Quantization quantization = {graph.squeeze(each.scale, last + 1), each.zero, block, last};
-  return dequantize(graph, quantize(graph, input, quantization), quantization, type);
+  shape.push_back(blocks);
+  Type i8 = graph.builder.getI8Type(), statistics = getTensorType(shape, getElementType(input));
+  auto op =
+      QuantizeBlocksOp::create(graph.builder, graph.location, getTensorType(getShape(input), i8),
+                               statistics, statistics, input, block);
+  return dequantize(graph, op.getCodes(), {op.getScale(), graph.scalar(0, i8), block, last}, type);
 }
 
 } // namespace dropforge

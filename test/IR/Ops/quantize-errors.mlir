@@ -46,3 +46,11 @@ func.func @f(%x: tensor<4xf16>, %z: tensor<4xi8>) {
   %y = df.round_saturate %x, %z : tensor<4xf16> -> tensor<4xi8>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<40xf32>) {
+  // expected-error @below {{needs whole blocks of float32, codes of int8, and scales of float32}}
+  %y:3 = df.quantize_blocks %x block 16 : tensor<40xf32> -> tensor<40xi8>, tensor<2xf32>
+  return
+}

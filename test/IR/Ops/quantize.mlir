@@ -9,5 +9,7 @@ func.func @round_trip(%x: tensor<2x40xf32>, %scale: tensor<f32>, %scales: tensor
       : (tensor<2x40xi4>, tensor<2x3xf32>, tensor<i4>) -> tensor<2x40xf32>
   // CHECK: df.round_saturate %arg0, %{{.+}} : tensor<2x40xf32> -> tensor<2x40xi4>
   %r = df.round_saturate %x, %q : tensor<2x40xf32> -> tensor<2x40xi4>
+  // CHECK: df.quantize_blocks %arg0 block 8 : tensor<2x40xf32> -> tensor<2x40xi8>, tensor<2x5xf32>
+  %b:3 = df.quantize_blocks %x block 8 : tensor<2x40xf32> -> tensor<2x40xi8>, tensor<2x5xf32>
   return
 }

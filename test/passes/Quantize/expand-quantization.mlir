@@ -70,3 +70,13 @@ func.func @symbolic_depth(%x: !x, %w: !w) -> tensor<2x4xi32> {
   %y = df.matmul %x, %w : (!x, !w) -> tensor<2x4xi32>
   return %y : tensor<2x4xi32>
 }
+
+// CHECK-LABEL: func @activations_in_blocks
+// KERNELS-NEXT:  df.quantize_blocks
+// FLOATS:        df.reduce max
+// FLOATS:        df.round_saturate
+// FLOATS:        df.reduce sum
+func.func @activations_in_blocks(%x: tensor<3x64xf32>) -> (tensor<3x64xi8>, tensor<3x2xf32>) {
+  %q, %scale, %sum = df.quantize_blocks %x block 32 : tensor<3x64xf32> -> tensor<3x64xi8>, tensor<3x2xf32>
+  return %q, %sum : tensor<3x64xi8>, tensor<3x2xf32>
+}

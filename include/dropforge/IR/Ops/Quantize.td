@@ -40,6 +40,24 @@ def DF_DequantizeOp : DF_AffineConversionOp<"dequantize"> {
   }];
 }
 
+def DF_QuantizeBlocksOp : DF_LeadingOp<"quantize_blocks", [AllTypesMatch<["scale", "sum"]>]> {
+  let summary = "Quantise each block of each row by its largest magnitude";
+  let description = [{
+    Gives the left operand of a `df.block_matmul` of integers. The blocks divide the last axis.
+    A block's `scale` is its largest magnitude over 127, its `codes` are the `df.quantize` of
+    its elements with no zero point, and its `sum` adds up the values that those stand for.
+    `--df-expand-quantization` replaces it if there are no integer kernels.
+
+        %q, %scale, %sum = df.quantize_blocks %x block 32
+            : tensor<8x64xf32> -> tensor<8x64xi8>, tensor<8x2xf32>
+  }];
+  let arguments = (ins DF_FloatTensor:$input, ConfinedAttr<I64Attr, [IntPositive]>:$block);
+  let results = (outs DF_IntegerTensor:$codes, DF_FloatTensor:$scale, DF_FloatTensor:$sum);
+  let assemblyFormat =
+      "$input `block` $block attr-dict `:` type($input) `->` type($codes) `,` type($scale)";
+  let hasVerifier = 1;
+}
+
 def DF_RoundSaturateOp : DF_TensorOp<"round_saturate", "Elementwise",
     [AllTypesMatch<["zero", "result"]>]> {
   let summary = "Round to the nearest integer, add a zero point, and saturate";
