@@ -8,6 +8,7 @@
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/CPU/FewRows.h"
 #include "passes/CPU/Outliers.h"
 
 namespace dropforge {
@@ -160,9 +161,23 @@ private:
     return chain ? describe(Dot::U8I8x2, *chain) : describe(Dot::I16x2);
   }
 
+  /// With one row, a task is a micro-panel, and an odd number of few leaves a thread idle. This
+  /// gives a narrower width if that avoids it, and its register tile has as many accumulators.
+  int64_t balancePanels(int64_t columns, int64_t width) const {
+    constexpr int64_t manyPanels = 16;
+    int64_t lanes = target.getLanes(accumulator), narrower = width - lanes;
+    int64_t panels = llvm::divideCeilSigned(columns, width);
+    auto getTileSize = [&](int64_t nr) { return target.getTileRows(nr / lanes) * nr; };
+    bool gains = panels % 2 == 1 && panels < manyPanels && narrower > 0 &&
+                 columns % (2 * narrower) == 0 && getTileSize(narrower) >= getTileSize(width);
+    return gains ? narrower : width;
+  }
+
   Packed packMatrix(Value matrix) {
     MicroKernelAttr microKernel = chooseMicroKernel(matrix);
     int64_t width = target.choosePanelWidth(getShape(matrix).back(), accumulator, microKernel);
+    if (!microKernel && streamsWeights(op))
+      width = balancePanels(getShape(matrix).back().getConstantTerm(), width);
     Value starts;
     if (microKernel && microKernel.getDot() == Dot::U8I8x2) {
       // The outliers cost as much for a short register tile as for the tallest.

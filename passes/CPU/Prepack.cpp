@@ -5,6 +5,8 @@
 // needs no check here: a trained weight is a `df.read`, and an input with a default is an argument,
 // so neither is a constant. A frozen weight is a constant, and is prepacked as in inference.
 
+#include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
@@ -53,10 +55,53 @@ int64_t countPacks(func::FuncOp function) {
   return count;
 }
 
+/// Whether the weights of `matmul` are the transpose of `table`, packed without a depth.
+bool isTied(MatMulOp matmul, const HostTensor &table) {
+  std::optional<HostTensor> packed = matchConstant(matmul.getRhs());
+  int64_t rows = table.getShape()[0], length = table.getShape()[1];
+  if (!packed || !matmul.getRhs().getDefiningOp<ConstantOp>() || !matmul.getPacked() ||
+      matmul.getMicrokernel() || packed->getShape().size() != 3 ||
+      packed->getElementType() != table.getElementType() || packed->getShape()[1] != length ||
+      getShape(matmul).back() != rows)
+    return false;
+  int64_t width = packed->getShape()[2];
+  return llvm::all_of(llvm::seq(packed->getShape()[0]), [&](int64_t panel) {
+    int64_t count = std::min(width, rows - panel * width);
+    HostTensor columns =
+        packed->narrow(0, panel, 1).narrow(2, 0, count).transpose({0, 2, 1}).dense();
+    return columns.getBytes() == table.narrow(0, panel * width, count).dense().getBytes();
+  });
+}
+
+/// Makes a gather of rows of a large table read the micro-panels of the one of `matmuls` that is
+/// tied to it, as a language model's head is to its embedding. Returns whether there is one.
+bool readTiedWeights(GatherOp gather, ArrayRef<MatMulOp> matmuls) {
+  // A row takes a cache line for each element there, which only a large saving is worth.
+  constexpr int64_t fewestElements = 1 << 20;
+  std::optional<HostTensor> table = matchConstant(gather.getInput());
+  if (!table || table->getShape().size() != 2 || table->getElementCount() < fewestElements ||
+      gather.getAxis() != 0 || gather.getIndices().size() != 1)
+    return false;
+  const auto *tied =
+      llvm::find_if(matmuls, [&](MatMulOp matmul) { return isTied(matmul, *table); });
+  if (tied == matmuls.end())
+    return false;
+  OpBuilder builder(gather);
+  GraphBuilder graph(builder, gather.getLoc());
+  Value packed = builder.clone(*MatMulOp(*tied).getRhs().getDefiningOp())->getResult(0);
+  Shape shape = getShape(packed);
+  Value rows = graph.reshape(graph.transposeMatrix(packed), {shape[0] * shape[2], shape[1]});
+  gather.getInputMutable().assign(graph.narrow(rows, 0, 0, table->getShape()[0]));
+  return true;
+}
+
 struct Prepack : impl::PrepackBase<Prepack> {
   void runOnOperation() override {
     int64_t before = countPacks(getOperation());
     foldConstants(getOperation(), {.prepack = true});
+    auto matmuls = llvm::to_vector(getOperation().getOps<MatMulOp>());
+    getOperation().walk([&](GatherOp gather) { numTied += readTiedWeights(gather, matmuls); });
+    llvm::for_each(getOperation().getBody(), eraseDeadOps);
     int64_t left = countPacks(getOperation());
     numPrepacked += before - left;
     numLeft += left;

@@ -10,6 +10,7 @@
 // CHECK-NEXT:   1 folded
 // CHECK:      df-prepack
 // CHECK-NEXT:   1 prepacked
+// CHECK-NEXT:   0 tied-tables
 // CHECK-NEXT:   1 packed-in-each-run
 // CHECK:      df-fuse
 // CHECK-NEXT:   3 kernels

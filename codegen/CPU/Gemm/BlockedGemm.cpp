@@ -22,8 +22,8 @@ constexpr int64_t rowTilesIfUnpacking = 32, fewestRowTilesIfUnpacking = 12;
 constexpr int64_t fewRows = 2;
 /// A GEMM with narrow weights has at least this many tasks, if it has the micro-panels.
 constexpr int64_t fewestTasks = 16;
-/// How many bytes ahead a few rows prefetch weights that share their bytes. Unpacking those takes
-/// so many instructions that the core would otherwise have few loads in flight.
+/// How many bytes ahead a few rows prefetch their weights. The hardware's prefetcher alone keeps
+/// fewer lines in flight, and stops at the end of each page.
 constexpr int64_t streamDistance = 4096;
 /// The denominator of the fixed-point number `Prefetch::rate`.
 constexpr int64_t prefetchRateScale = 1 << 12;
@@ -234,19 +234,15 @@ private:
   }
 
   /// Handles an M that turns out too small for either height, as in decoding one token, with
-  /// register tiles of two rows. An odd last row is computed twice. With wide weights that costs
-  /// little, since reading B takes longer than the arithmetic. Narrow ones get a tile for a single
-  /// row.
+  /// register tiles of two rows, or of one if that is all. An odd last row is computed twice, which
+  /// costs little, since reading B takes longer than the arithmetic.
   void emitFewRows(Tile tile) {
-    tile.prefetch.staticReaders = 1;
     auto emitPairs = [&] {
       builder.loop(0, ceilDiv(gemm.rows, 2), mr, [&](const Dim &pair) {
         tile.sumsOffset = 2 * pair * nr;
         emitTile(tile, {2 * pair, builder.let(min(2 * pair + 1, gemm.rows - 1))}, true);
       });
     };
-    if (!hasNarrowB)
-      return emitPairs();
     builder.when(builder.isLess(1, gemm.rows), emitPairs, [&] {
       tile.sumsOffset = 0;
       emitTile(tile, {0}, true);
@@ -255,8 +251,8 @@ private:
 
   void emitTile(const Tile &tile, ArrayRef<Dim> rows, bool hasFewRows) {
     auto prefetch = [&](const Dim &offset) {
-      if (hasFewRows && multiplier.packing.valuesPerElement > 1)
-        prefetchLines(tile.panel * panelElements + offset + streamDistance, 1);
+      if (hasFewRows)
+        prefetchLines(tile.panel * panelElements + offset + streamDistance / elementBytes, 1);
       else
         emitPrefetch(tile.prefetch, offset);
     };

@@ -34,12 +34,14 @@ func.func @main(%x: tensor<7x32xf32>, %w: tensor<32x16xf32>) -> tensor<7x16xf32>
 
 // -----
 
-// A symbolic M gets microkernels of 6, 5 and 2 rows. The last does not prefetch.
+// A symbolic M gets microkernels of 6, 5, 2 and 1 rows. The last two prefetch the stream of weights.
 // CHECK-LABEL: func private @matmul
 // CHECK:         %{{.*}}:12 = scf.for
 // CHECK:         %{{.*}}:10 = scf.for
 // CHECK:         %{{.*}}:4 = scf.for
-// CHECK-NOT:     {{memref.prefetch|:2 = scf.for}}
+// CHECK:           memref.prefetch
+// CHECK:         %{{.*}}:2 = scf.for
+// CHECK:           memref.prefetch
 !x = tensor<?x16xf32, #df.dims<m, 16>>
 func.func @main(%x: !x, %w: tensor<16x16xf32>) -> !x {
   %y = df.matmul %x, %w : (!x, tensor<16x16xf32>) -> !x
@@ -59,7 +61,7 @@ func.func @main(%x: tensor<60x8192xf32>, %w: tensor<8192x16xf32>) -> tensor<60x1
 
 // -----
 
-// Narrow weights also get a tile of one row, for decoding a token. It widens them in registers.
+// The tile of one row, for decoding a token, widens narrow weights in registers.
 // CHECK-LABEL: func private @matmul
 // CHECK:         %{{.*}}:4 = scf.for
 // CHECK:         } else {
