@@ -30,9 +30,10 @@ RMS_NORMS = {
 def test_rms_norm_is_one_kernel(form, size):
     model = parse(
         f"""(float[m, {size}] a, float[m, {size}] residual) => (float[m, {size}] y) {{
-            x = Add(a, residual)  s = Pow(x, two)  mean = ReduceMean(s, last)  v = Add(mean, epsilon)
-            {RMS_NORMS[form]} }}""",
-        opset=23, two=F32(2), last=ints(-1), epsilon=F32(0.25), exponent=F32(-0.5), gain=normal(size),
+            x = Add(a, residual)  s = Pow(x, two)  mean = ReduceMean(s, last)
+            v = Add(mean, epsilon)  {RMS_NORMS[form]} }}""",
+        opset=23, two=F32(2), last=ints(-1), epsilon=F32(0.25), exponent=F32(-0.5),
+        gain=normal(size),
     )  # fmt: skip
     check(model, {"m": 1}, {"m": 5})
     assert count_kernels(model) == 1
@@ -71,11 +72,12 @@ def test_projections_of_four_bits_merge(level, kernels):
     x = graph.input("x", F32, "m", 96)
     for name, columns in {"q": 70, "k": 19}.items():
         add_matmul_nbits(graph, name, x, 96, columns, zeros="packed", accuracy_level=level)
+    apart = graph.build()
     graph.output("y", "Concat", "k", "q", axis=1)
     model = graph.build()
     del model.graph.output[:2]
     feeds = [{"x": avoid_ties(draw_feed(model, m=rows)["x"])} for rows in (1, 9)]
-    check_outputs(model, feeds, {}, run_numpy)
+    check_outputs(model, feeds, {}, lambda _, feed: [np.hstack(run_numpy(apart, feed)[::-1])])
     assert count_kernels(model) == kernels
 
 

@@ -2,7 +2,7 @@
 
 // One kernel finds each block's scale, and stores its codes, its scale and its sum.
 // CHECK-LABEL: func private @quantize_blocks
-// CHECK:         arith.maxsi
+// CHECK:         arith.andi
 // CHECK:         arith.divf
 // CHECK:         vector.store {{.*}} vector<8xi8>
 // CHECK-COUNT-2: vector.store {{.*}} vector<1xf32>

@@ -18,7 +18,8 @@
 // INT4:          %[[CODES:.+]] = df.constant dense_resource<[[NIBBLES:.+]]> : tensor<64x64xi4>
 // INT4-NEXT:     %[[SCALE:.+]] = df.constant dense_resource<[[SCALES:.+]]> : tensor<2x64xbf16>
 // INT4:          %[[W:.+]] = df.dequantize %[[CODES]], %[[SCALE]], %{{.*}} block 32 axis 0
-// INT4:          df.quantize_blocks %arg0 block 32 : {{.*}} -> tensor<2x64xi8>
+// INT4:          df.quantize_blocks %arg0 block 32 : {{.*}} -> tensor<2x64xi8>, tensor<2x2xf32>
+// INT4-NEXT:     df.constant dense<0> : tensor<i8>
 // CHECK-NEXT:    %[[X:.+]] = df.dequantize
 // CHECK-NEXT:    df.matmul %[[X]], %[[W]]
 // AVX2:          df.quantized = "1 matmul to int8 (weights of 7 bits)"
