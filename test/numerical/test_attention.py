@@ -56,6 +56,7 @@ def test_each_size_with_each_kind_of_mask(attention, tiles):
     "attention",
     [
         Attention(size=1, value_size=3),
+        Attention(heads=200, key_heads=1, size=2, value_size=2),
         Attention(heads=1, key_heads=1, size=512, value_size=512),
         Attention(softcap=1.5, fill=LOWEST),
         Attention(has_bias=True),
@@ -67,8 +68,10 @@ def test_each_size_with_each_kind_of_mask(attention, tiles):
 )
 def test_each_feature(attention):
     session = open_fused(attention)
-    for sizes in SIZES:
-        assert_right(session, attention, attention.make_inputs(make_visible("left padding", *sizes)))
+    for sizes in (sizes for sizes in SIZES if attention.heads * np.prod(sizes) < 2e6):
+        assert_right(
+            session, attention, attention.make_inputs(make_visible("left padding", *sizes))
+        )
 
 
 @pytest.mark.parametrize("fill", [-np.inf, LOWEST, -1e9, -1e4])
@@ -82,7 +85,12 @@ def test_a_row_that_sees_no_key_gives_what_the_ops_give(fill, replaces):
         inputs = attention.make_inputs(visible)
         # Adding -10000 leaves a score three decimals.
         tolerance = 2e-3 if fill == -1e4 else 1e-5
-        assert_close(session.run(None, inputs), run_onnxruntime(attention.build(), inputs), tolerance, floor=0.5)
+        assert_close(
+            session.run(None, inputs),
+            run_onnxruntime(attention.build(), inputs),
+            tolerance,
+            floor=0.5,
+        )
 
 
 @pytest.mark.parametrize("sizes", [(2, 40, 40), (2, 1, 300)])
@@ -90,12 +98,7 @@ def test_a_huge_score_outweighs_a_finite_mask(sizes):
     attention = Attention(fill=-1e4)
     inputs = attention.make_inputs(make_visible("right padding", *sizes))
     inputs["q"], inputs["k"][1, :, -1] = abs(inputs["q"]) + 1, 1e4
-    # With one name for both lengths, the attention is not split.
-    model = attention.build()
-    if sizes[1] == sizes[2]:
-        model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "n"
-        model.graph.input[3].type.tensor_type.shape.dim[2].dim_param = "n"
-    session = dropforge.Session(dropforge.compile(model))
+    session = open_fused(attention)
     assert_right(session, attention, inputs)
     np.testing.assert_allclose(session.run(None, inputs)[0][1, :, 0], inputs["v"][1, :, -1])
 
@@ -116,7 +119,9 @@ def test_dropout_has_the_masks_of_the_opaque_op(tiles):
     session = open_fused(attention, mode="training", tiles_for=tiles)
     for step, (b, m, n) in enumerate(SIZES):
         kept = dropout_mask((b, 4, m, n), 0.25, 7, step=step)
-        assert_right(session, attention, attention.make_inputs(make_visible("window", b, m, n)), kept)
+        assert_right(
+            session, attention, attention.make_inputs(make_visible("window", b, m, n)), kept
+        )
 
 
 def test_results_do_not_depend_on_the_number_of_threads():

@@ -63,7 +63,11 @@ class Attention:
             inputs["sinks"] = f"float[b, {self.heads}, m, 1]"
             weights |= {"start": ints(0), "last": ints(-1)}
             nodes.append("end = Shape<start=3>(s0)")
-            steps += [f"Concat<axis=3>(#, {x['sinks']})", "Softmax(#)", "Slice(#, start, end, last)"]
+            steps += [
+                f"Concat<axis=3>(#, {x['sinks']})",
+                "Softmax(#)",
+                "Slice(#, start, end, last)",
+            ]
         else:
             steps.append("Softmax(#)")
         for number, step in enumerate(steps):
@@ -78,7 +82,9 @@ class Attention:
             p = "dropped"
         signature = ", ".join(f"{kind} {name}" for name, kind in inputs.items())
         body = "\n".join(nodes)
-        return parse(f"({signature}) => (float[] y) {{ {body} y = MatMul({p}, {x['v']}) }}", **weights)
+        return parse(
+            f"({signature}) => (float[] y) {{ {body} y = MatMul({p}, {x['v']}) }}", **weights
+        )
 
     def make_inputs(self, visible):
         """Random inputs for `visible`, which is `[batch, queries, keys]`."""

@@ -1,6 +1,5 @@
 """The backward pass of fused attention, against PyTorch in float64."""
 
-
 import numpy as np
 import pytest
 import torch
@@ -21,7 +20,9 @@ def check_gradients(attention, kind, sizes, names=("q", "k", "v"), **options):
 
     b, m, n = sizes
     labels = normal(b, attention.heads, m, attention.value_size, seed=9)
-    trainer = dropforge.Trainer(dropforge.compile(model, guard_pages=True, **options), seed=7, threads=2)
+    trainer = dropforge.Trainer(
+        dropforge.compile(model, guard_pages=True, **options), seed=7, threads=2
+    )
     loss = trainer.backward(inputs | {"labels": labels})
     kept = dropout_mask((b, attention.heads, m, n), attention.ratio, 7) if attention.ratio else None
     output, tensors = attention.compute(inputs, kept)
@@ -36,7 +37,8 @@ def check_gradients(attention, kind, sizes, names=("q", "k", "v"), **options):
 
 @pytest.mark.parametrize("tiles", TILES)
 @pytest.mark.parametrize(
-    ("kind", "sizes"), [("causal", (1, 530, 530)), ("window", (2, 101, 333)), ("scattered", (3, 1, 7))]
+    ("kind", "sizes"),
+    [("causal", (1, 530, 530)), ("window", (2, 101, 333)), ("scattered", (3, 1, 7))],
 )
 def test_grouped_heads_with_masks_and_dropout(kind, sizes, tiles):
     attention = Attention(key_heads=2, size=26, value_size=72, fill=LOWEST, ratio=0.25)

@@ -27,125 +27,85 @@ namespace {
 /// It has at least the first number if there are as many, and at most the second.
 constexpr int64_t fewestTilesPerTask = 16, mostTilesPerTask = 32;
 
-int64_t knob(const char *n) { return getenv(n) ? atoi(getenv(n)) : n[1] == 'D' ? 16 : 0; }
-class AttentionSchedule {
+/// What one task computes.
+struct Share {
+  Dim batch, keyHead;
+  Dim part, parts; ///< Of the keys.
+  Range rows;      ///< Row `r` is query `r / groupSize` of the group's head `r % groupSize`.
+};
+
+/// How a task goes through its rows.
+struct Tiling {
+  int64_t tileRows, mostTiles;
+  bool packs; ///< Whether it copies each block of keys and values to the stack.
+};
+
+class AttentionTask {
 public:
-  AttentionSchedule(KernelBuilder &builder, AttentionOp op)
-      : builder(builder), op(op), tiles(builder), math(tiles.math), scoring(tiles, op),
-        shape(getShape(op.getQueries())), parts(op.isSplit() ? getShape(op.getOutput())[0] : 1) {}
+  AttentionTask(AttentionOp op, AttentionTiles &tiles, Scoring &scoring, const Share &share,
+                Tiling tiling)
+      : op(op), tiles(tiles), builder(tiles.builder), math(tiles.math), scoring(scoring),
+        share(share), tileRows(tiling.tileRows), packs(tiling.packs),
+        keys{scoring.keys, share.batch, share.keyHead},
+        values{scoring.values, share.batch, share.keyHead},
+        keysPerBlock(tiles.chooseKeysPerBlock(4 * (keys.getSize() + values.getSize()))),
+        queries(tiles.allocate(tiling.mostTiles * tileRows, keys.getSize())),
+        scores(tiles.allocateScores(tileRows, keysPerBlock)),
+        softmax(tiles, tiling.mostTiles * tileRows, values.getSize()) {
+    if (packs) {
+      packedKeys = tiles.allocatePacked(keysPerBlock, keys.getSize());
+      copiedValues = tiles.allocate(keysPerBlock, values.getSize());
+    }
+  }
 
   void emit() {
-    Dim keyHeads = getShape(scoring.keys)[2], rowCount = shape[1] * scoring.groupSize;
-    Dim rowTiles = ceilDiv(rowCount, tiles.tileRows);
-    Dim wanted = ceilDiv(Target::wantedTasks, max(shape[0] * keyHeads * parts, 1));
-    Dim rowBlocks = max(ceilDiv(rowTiles, mostTilesPerTask),
-                        min(floorDiv(rowTiles, fewestTilesPerTask), wanted));
-    if (shape[1] == 1)
-      rowBlocks = 1;
-    Shape task = knob("ORD") ? builder.distribute({shape[0], keyHeads, parts, rowBlocks})
-                             : builder.distribute({shape[0], parts, keyHeads, rowBlocks});
-    if (knob("ORD"))
-      std::swap(task[1], task[2]);
-    part = task[1];
-    keys = {scoring.keys, task[0], task[2]};
-    values = {scoring.values, task[0], task[2]};
-
-    auto emitSingleQuery = [&] {
-      // A group that is too large for one tile is cut evenly.
-      auto count = int64_t(llvm::divideCeil(scoring.groupSize, tiles.tileRows));
-      emitTask({0, scoring.groupSize}, int64_t(llvm::divideCeil(scoring.groupSize, count)), count,
-               /*packs=*/false);
-    };
-    auto emitTiled = [&] {
-      Dim divisor = builder.let(max(rowBlocks, 1));
-      auto getBound = [&](const Dim &block) {
-        return builder.let(min(floorDiv(block * rowTiles, divisor) * tiles.tileRows, rowCount));
-      };
-      emitTask({getBound(task[3]), getBound(task[3] + 1)}, tiles.tileRows, mostTilesPerTask,
-               /*packs=*/true);
-    };
-    // An attention that was not split has many queries, or else few keys.
-    bool mayHaveOneQuery =
-        shape[1] == 1 || (op.isSplit() && scoring.groupSize <= mostTilesPerTask * tiles.tileRows);
-    builder.when(mayHaveOneQuery ? builder.isLess(shape[1], 2) : builder.emitBool(false),
-                 emitSingleQuery, emitTiled);
+    ScoreRows rows = {builder.let(share.rows.getSize()),
+                      std::bind_front(&AttentionTask::getRow, this)};
+    Dim tileCount = builder.let(ceilDiv(rows.count, tileRows));
+    builder.loop(0, tileCount * tileRows, tileCount * tileRows,
+                 std::bind_front(&AttentionTask::beginRow, this));
+    // Bounding the scores reads all keys, which is cheap only beside many rows and all parts.
+    scoring.chooseSkipping(rows, keys,
+                           packs ? builder.isLess(share.parts, 2) : builder.emitBool(false));
+    Range vectors = getPart(scoring.findVisibleVectors(rows));
+    scoring.forEachBlock(vectors, keysPerBlock, [&](const KeyBlock &block) {
+      if (packs) {
+        tiles.pack(keys, block.vectors, packedKeys);
+        tiles.copyRows(values, block.firstKey, block.keyCount, copiedValues);
+      }
+      builder.loop(0, tileCount, tileCount, [&](const Dim &tile) {
+        Range seen = scoring.findVisibleVectors(rows.slice(tile * tileRows, tileRows), block);
+        builder.when(builder.isLess(seen.begin, seen.end),
+                     [&] { emitTile(tile * tileRows, block, seen); });
+      });
+    });
+    builder.loop(0, rows.count, rows.count, std::bind_front(&AttentionTask::storeRow, this));
   }
 
 private:
-  /// Computes the given rows, of which there are at most `mostTiles` tiles.
-  void emitTask(const Range &own, int64_t tileRows, int64_t mostTiles, bool packs) {
-    Dim count = builder.let(own.getSize()), tileCount = builder.let(ceilDiv(count, tileRows));
-    // The last tile is filled up with copies of the last row.
-    ScoreRows rows = {count, [&](const Dim &number) -> ScoreRow {
-                        Dim row = builder.let(min(own.begin + number, own.end - 1));
-                        return {keys.batch,
-                                keys.head * scoring.groupSize + mod(row, scoring.groupSize),
-                                floorDiv(row, scoring.groupSize)};
-                      }};
-    StackMatrix queries = tiles.allocate(mostTiles * tileRows, keys.getSize());
-    RunningSoftmax softmax(tiles, mostTiles * tileRows, values.getSize());
-    builder.loop(0, tileCount * tileRows, tileCount * tileRows, [&](const Dim &number) {
-      ScoreRow row = rows.get(number);
-      Head head = {scoring.queries, row.batch, row.head};
-      if (packs)
-        tiles.prefetch(head, row.query + prefetchedRows);
-      tiles.copyRow(head, row.query, queries.from(number), scoring.scale);
-      softmax.begin(number, readSink(row));
-    });
-
-    int64_t keysPerBlock = tiles.chooseKeysPerBlock(4 * (keys.getSize() + values.getSize()));
-    StackMatrix scores = tiles.allocateScores(tileRows, keysPerBlock);
-    Value packedKeys = packs ? tiles.allocatePacked(keysPerBlock, keys.getSize()) : nullptr;
-    StackMatrix copiedValues =
-        packs ? tiles.allocate(keysPerBlock, values.getSize()) : StackMatrix{};
-    // All parts must agree on which keys they divide, and they do since they have the same rows.
-    scoring.chooseSkipping(rows, keys, /*boundsScores=*/packs && !op.isSplit());
-    scoring.forEachBlock(
-        getPart(scoring.findVisibleVectors(rows)), keysPerBlock, [&](const KeyBlock &block) {
-          if (packs) {
-            tiles.pack(keys, block.vectors, packedKeys);
-            tiles.copyRows(values, block.firstKey, block.keyCount, copiedValues);
-          }
-          builder.loop(0, tileCount, mostTiles, [&](const Dim &tile) {
-            Dim first = tile * tileRows;
-            ScoreRows tileOfRows = rows.slice(first, tileRows);
-            Range vectors = scoring.findVisibleVectors(tileOfRows, block);
-            builder.when(builder.isLess(vectors.begin, vectors.end), [&] {
-              if (packs)
-                tiles.multiplyByPacked(queries.from(first), tileRows, packedKeys, keys.getSize(),
-                                       vectors, scores);
-              else
-                multiplyInPlace(queries.from(first), tileRows, block, vectors, scores);
-              weigh(softmax, first, tileOfRows, block, vectors, scores);
-
-              auto readWeight = std::bind_front(&AttentionTiles::load, &tiles, scores);
-              auto readValue = [&](const Dim &key, const Dim &column, const Lanes &lanes) {
-                if (knob("VD") && column == lanes.lane)
-                  tiles.prefetch(values, block.firstKey + key + knob("VD"));
-                if (knob("KV") && column == lanes.lane)
-                  tiles.prefetch(keys, block.firstKey + key + block.keyCount);
-                return tiles.read(values, block.firstKey + key, column, lanes);
-              };
-              Range depth = scoring.getKeys(block, vectors);
-              StackMatrix sums = softmax.weighted.from(first);
-              if (packs)
-                tiles.accumulate(readWeight, tileRows, copiedValues, depth, sums);
-              else
-                tiles.accumulate(readWeight, tileRows, readValue, values.getSize(), depth, sums);
-            });
-          });
-        });
-    builder.loop(0, count, count,
-                 [&](const Dim &number) { storeRow(softmax, number, rows.get(number)); });
+  /// The last tile is filled up with copies of the last row.
+  ScoreRow getRow(const Dim &number) {
+    Dim row = builder.let(min(share.rows.begin + number, share.rows.end - 1));
+    return {share.batch, share.keyHead * scoring.groupSize + mod(row, scoring.groupSize),
+            floorDiv(row, scoring.groupSize)};
   }
 
-  /// This task's share of `vectors`.
+  /// This task's share of `vectors`. All parts divide the same ones, since they have the same rows.
   Range getPart(const Range &vectors) {
-    Dim count = builder.let(vectors.getSize()), divisor = builder.let(parts);
-    auto getBound = [&](const Dim &number) {
-      return builder.let(vectors.begin + floorDiv(number * count, divisor));
+    Dim count = builder.let(vectors.getSize()), divisor = builder.let(share.parts);
+    auto getBound = [&](const Dim &part) {
+      return builder.let(vectors.begin + floorDiv(part * count, divisor));
     };
-    return {getBound(part), getBound(part + 1)};
+    return {getBound(share.part), getBound(share.part + 1)};
+  }
+
+  void beginRow(const Dim &number) {
+    ScoreRow row = getRow(number);
+    Head head = {scoring.queries, row.batch, row.head};
+    if (packs)
+      tiles.prefetch(head, row.query + prefetchedRows);
+    tiles.copyRow(head, row.query, queries.from(number), scoring.scale);
+    softmax.begin(number, readSink(row));
   }
 
   /// The score that starts the row's softmax. Only the first part counts it.
@@ -159,35 +119,35 @@ private:
       return builder.branch(builder.isLess(0, scoring.keyCount), none,
                             [&] { return Values{math.splat(0, 1)}; });
     };
-    return builder.branch(builder.isLess(0, part), none, read)[0];
+    return builder.branch(builder.isLess(0, share.part), none, read)[0];
   }
 
-  /// Computes a tile's products from keys that come straight from memory.
-  void multiplyInPlace(const StackMatrix &queries, int64_t rows, const KeyBlock &block,
-                       const Range &vectors, const StackMatrix &products) {
+  /// Takes the tile of rows at `first` through the `vectors` of `block`.
+  void emitTile(const Dim &first, const KeyBlock &block, const Range &vectors) {
+    computeProducts(first, block, vectors);
+    builder.loop(0, tileRows, tileRows, [&](const Dim &row) {
+      scoring.finishScores(getRow(first + row), block, vectors, scores.from(row));
+    });
+    softmax.update(first, tileRows, scores, vectors);
+    if (scoring.dropout)
+      applyDropout(first, block, vectors);
+    addValues(first, block, vectors);
+  }
+
+  void computeProducts(const Dim &first, const KeyBlock &block, const Range &vectors) {
+    if (packs)
+      return tiles.multiplyByPacked(queries.from(first), tileRows, packedKeys, keys.getSize(),
+                                    vectors, scores);
     builder.loop(vectors.begin, vectors.end, vectors.end, [&](const Dim &vector) {
-      Dim column = vector * tiles.width, firstKey = builder.let(block.firstKey + column);
-      tiles.multiplyInPlace(queries, rows, keys, firstKey, products.from(0, column),
-                            [&](const Dim &key) {
-                              if (knob("KD"))
-                                tiles.prefetch(keys, key + knob("KD"));
-                              if (knob("VK"))
-                                tiles.prefetch(values, key);
-                            });
+      Dim column = vector * tiles.width;
+      tiles.multiplyInPlace(queries.from(first), tileRows, keys,
+                            builder.let(block.firstKey + column), scores.from(0, column), values);
     });
   }
 
-  /// Turns a tile's products into the weights of the values.
-  void weigh(RunningSoftmax &softmax, const Dim &first, const ScoreRows &rows,
-             const KeyBlock &block, const Range &vectors, const StackMatrix &scores) {
-    builder.loop(0, rows.count, rows.count, [&](const Dim &row) {
-      scoring.finishScores(rows.get(row), block, vectors, scores.from(row));
-    });
-    softmax.update(first, rows.count.getConstantTerm(), scores, vectors);
-    if (!scoring.dropout)
-      return;
-    builder.loop(0, rows.count, rows.count, [&](const Dim &number) {
-      ScoreRow row = rows.get(number);
+  void applyDropout(const Dim &first, const KeyBlock &block, const Range &vectors) {
+    builder.loop(0, tileRows, tileRows, [&](const Dim &number) {
+      ScoreRow row = getRow(first + number);
       scoring.forEachKey(block, vectors, [&](const Dim &column, const Lanes &lanes) {
         Value factor = scoring.read(scoring.dropout, row, block.firstKey + column, lanes);
         tiles.store(math.mul(tiles.load(scores, number, column, lanes), factor), scores, number,
@@ -196,9 +156,23 @@ private:
     });
   }
 
-  void storeRow(RunningSoftmax &softmax, const Dim &number, const ScoreRow &row) {
-    Dim position =
-        linearize({part, row.batch, row.query, row.head}, {parts, shape[0], shape[1], shape[2]});
+  void addValues(const Dim &first, const KeyBlock &block, const Range &vectors) {
+    auto readWeight = std::bind_front(&AttentionTiles::load, &tiles, scores);
+    Range depth = scoring.getKeys(block, vectors);
+    StackMatrix sums = softmax.weighted.from(first);
+    if (packs)
+      return tiles.accumulate(readWeight, tileRows, copiedValues, depth, sums);
+    auto readValue = [&](const Dim &key, const Dim &column, const Lanes &lanes) {
+      return tiles.read(values, block.firstKey + key, column, lanes);
+    };
+    tiles.accumulate(readWeight, tileRows, readValue, values.getSize(), depth, sums);
+  }
+
+  void storeRow(const Dim &number) {
+    ScoreRow row = getRow(number);
+    Shape shape = getShape(scoring.queries);
+    Dim position = linearize({share.part, row.batch, row.query, row.head},
+                             {share.parts, shape[0], shape[1], shape[2]});
     auto [maximum, sum] = softmax.getStatistics(number);
     if (Value statistics = findResultBuffer(builder, op.getStatistics())) {
       builder.store(maximum, statistics, 2 * position, Lanes());
@@ -214,18 +188,56 @@ private:
           });
   }
 
-  KernelBuilder &builder;
   AttentionOp op;
-  AttentionTiles tiles;
+  AttentionTiles &tiles;
+  KernelBuilder &builder;
   Arithmetic &math;
-  Scoring scoring;
-  Shape shape; ///< Of the queries.
-  Dim parts, part;
-  Head keys, values; ///< This task's.
+  Scoring &scoring;
+  Share share;
+  int64_t tileRows;
+  bool packs;
+  Head keys, values;
+  int64_t keysPerBlock;
+  StackMatrix queries; ///< All of the task's, times the scale.
+  StackMatrix scores;  ///< Of one tile.
+  RunningSoftmax softmax;
+  Value packedKeys;
+  StackMatrix copiedValues = {};
 };
 
 void scheduleAttention(KernelBuilder &builder, AttentionOp op) {
-  AttentionSchedule(builder, op).emit();
+  AttentionTiles tiles(builder);
+  Scoring scoring(tiles, op);
+  Shape keys = getShape(op.getKeys());
+  Dim queries = getShape(op.getQueries())[1],
+      parts = op.isSplit() ? getShape(op.getOutput())[0] : 1;
+  Dim rows = queries * scoring.groupSize, rowTiles = ceilDiv(rows, tiles.tileRows);
+  Dim wanted = ceilDiv(Target::wantedTasks, max(keys[0] * keys[2] * parts, 1));
+  Dim rowBlocks =
+      max(ceilDiv(rowTiles, mostTilesPerTask), min(floorDiv(rowTiles, fewestTilesPerTask), wanted));
+  Shape task = builder.distribute({keys[0], parts, keys[2], rowBlocks});
+  auto emitTask = [&](const Range &own, Tiling tiling) {
+    AttentionTask(op, tiles, scoring, {task[0], task[2], task[1], parts, own}, tiling).emit();
+  };
+
+  // A single query's group of heads is cut into even tiles.
+  int64_t groupTiles = llvm::divideCeilSigned(scoring.groupSize, tiles.tileRows);
+  auto emitSingleQuery = [&] {
+    emitTask({0, scoring.groupSize},
+             {llvm::divideCeilSigned(scoring.groupSize, groupTiles), groupTiles, /*packs=*/false});
+  };
+  auto emitManyQueries = [&] {
+    Dim divisor = builder.let(max(rowBlocks, 1));
+    auto getBound = [&](const Dim &block) {
+      return builder.let(min(floorDiv(block * rowTiles, divisor) * tiles.tileRows, rows));
+    };
+    emitTask({getBound(task[3]), getBound(task[3] + 1)},
+             {tiles.tileRows, mostTilesPerTask, /*packs=*/true});
+  };
+  // An attention that was not split has many queries or few keys, and needs no second schedule.
+  bool mayDecode = (queries == 1 || op.isSplit()) && groupTiles <= fewestTilesPerTask;
+  builder.when(mayDecode ? builder.isLess(queries, 2) : builder.emitBool(false), emitSingleQuery,
+               emitManyQueries);
 }
 
 /// Counts the hidden keys too, since only the run knows them.

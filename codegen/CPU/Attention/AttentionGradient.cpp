@@ -39,7 +39,7 @@ public:
     ScoreRows rows = {shape[1], [&](const Dim &query) -> ScoreRow {
                         return {task[0], task[1], builder.let(min(query, shape[1] - 1))};
                       }};
-    scoring.chooseSkipping(rows, keys, /*boundsScores=*/true);
+    scoring.chooseSkipping(rows, keys, /*boundsScores=*/builder.emitBool(true));
     storeRows(
         op.getQueriesGradient(), 0, shape[1],
         [&](const Dim &, const Dim &, const Lanes &lanes) { return math.splat(0, lanes.count); });

@@ -204,13 +204,14 @@ void AttentionTiles::multiplyByPacked(const StackMatrix &lhs, int64_t rows, Valu
 
 void AttentionTiles::multiplyInPlace(const StackMatrix &lhs, int64_t rows, const Head &head,
                                      const Dim &firstKey, const StackMatrix &products,
-                                     function_ref<void(const Dim &)> prefetchFor) {
+                                     const Head &values) {
   // Each dot product first becomes a vector of partial sums, with its lanes along the head.
   StackMatrix partials = allocate(rows * width, width);
   Lanes whole = builder.makeLanes(width);
   builder.loop(0, width, width, [&](const Dim &number) {
     Dim key = builder.let(min(firstKey + number, getShape(head.tensor)[1] - 1));
-    prefetchFor(key);
+    prefetch(head, key + prefetchedRows);
+    prefetch(values, key);
     auto addColumns = [&](const Dim &column, const Lanes &lanes, Values sums) {
       Value vector = padToWidth(read(head, key, column, lanes));
       for (int64_t row : llvm::seq(rows))

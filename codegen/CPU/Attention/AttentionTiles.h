@@ -79,9 +79,9 @@ public:
   void multiplyByPacked(const StackMatrix &lhs, int64_t rows, Value packed, int64_t size,
                         const Range &vectors, const StackMatrix &products);
   /// Sets the first vector of `rows` rows of `products` to the dot products of `lhs` with the keys
-  /// of `head` from `firstKey` on, which it reads in place.
+  /// of `head` from `firstKey` on, which it reads in place. It prefetches their `values`.
   void multiplyInPlace(const StackMatrix &lhs, int64_t rows, const Head &head, const Dim &firstKey,
-                       const StackMatrix &products, function_ref<void(const Dim &)> prefetchFor);
+                       const StackMatrix &products, const Head &values);
   /// Adds `lhs * rhs`, over the given `depth`, to `rows` by `columns` of `sums`. The depth starts
   /// on a multiple of 4.
   void accumulate(Reader lhs, int64_t rows, Reader rhs, int64_t columns, const Range &depth,

@@ -54,7 +54,7 @@ Value Scoring::areScoresSmall(const ScoreRows &rows, const Head &keyHead) {
       builder, math.compare(Predicate::Lt, spread, math.splat(softHidingGap - underflow, 1)), 0);
 }
 
-void Scoring::chooseSkipping(const ScoreRows &rows, const Head &keyHead, bool boundsScores) {
+void Scoring::chooseSkipping(const ScoreRows &rows, const Head &keyHead, Value boundsScores) {
   if (!spans)
     return;
   Value isSoft = builder.loopCarrying(
@@ -62,12 +62,13 @@ void Scoring::chooseSkipping(const ScoreRows &rows, const Head &keyHead, bool bo
         return Values{
             arith::OrIOp::create(builder, found[0], readSpanField(rows.get(row), SpanIsSoft))};
       })[0];
-  skips = builder.branch(
-      builder.isLess(0, builder.bind(isSoft, 2)),
-      [&] {
-        return Values{boundsScores ? areScoresSmall(rows, keyHead) : builder.emitBool(false)};
-      },
-      [&] { return Values{builder.emitBool(true)}; })[0];
+  auto decideSoft = [&] {
+    return builder.branch(
+        boundsScores, [&] { return Values{areScoresSmall(rows, keyHead)}; },
+        [&] { return Values{builder.emitBool(false)}; });
+  };
+  skips = builder.branch(builder.isLess(0, builder.bind(isSoft, 2)), decideSoft,
+                         [&] { return Values{builder.emitBool(true)}; })[0];
 }
 
 Range Scoring::findVisibleVectors(const ScoreRows &rows) {

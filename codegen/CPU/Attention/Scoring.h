@@ -53,9 +53,9 @@ public:
         builder(tiles.builder), math(tiles.math), bias(op.getBias()), spans(op.getSpans()) {}
 
   /// Decides whether the task skips the keys that its `rows` hide. Keys that are hidden only softly
-  /// are skipped if `boundsScores`, and if the queries and `keyHead` prove too small to outweigh
-  /// that.
-  void chooseSkipping(const ScoreRows &rows, const Head &keyHead, bool boundsScores);
+  /// are skipped if the `i1` `boundsScores`, and if the queries and `keyHead` prove too small to
+  /// outweigh that.
+  void chooseSkipping(const ScoreRows &rows, const Head &keyHead, Value boundsScores);
   /// The vectors of keys in which any of `rows` sees one.
   Range findVisibleVectors(const ScoreRows &rows);
   /// The same within `block`, counted from its start.
