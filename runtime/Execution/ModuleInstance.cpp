@@ -16,7 +16,7 @@ ModuleInstance::ModuleInstance(std::shared_ptr<const Module> loaded, const Devic
 void ModuleInstance::reserve(Block &block, size_t bytes) {
   if (bytes > block.getSize() || !block.getData()) {
     // Sizes that creep up, as they do with a KV cache, must not allocate in each run.
-    size_t room = bytes < block.getSize() * 3 / 2 ? bytes / 2 : 0;
+    size_t room = bytes < block.getSize() * 5 / 4 ? bytes / 4 : 0;
     block = {}; // Frees the old block first, to lower the peak.
     block = device->allocateWithRoom(bytes, room);
   }

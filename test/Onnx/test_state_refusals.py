@@ -27,7 +27,10 @@ MODEL = parse("""(float[b,n] x, float[b,p] "past.0", float[b,p] "past.1", float[
     [
         ({"fixd": "wider"}, r"no input named 'fixd' \(did you mean 'fixed'\?\)"),
         ({"fixed": "widr"}, r"no output named 'widr' \(did you mean 'wider'\?\)"),
-        ({"pasts.*": "present.*"}, r"'pasts.\*' matches no input; the model has 'past.0', 'past.1'"),
+        (
+            {"pasts.*": "present.*"},
+            r"'pasts.\*' matches no input; the model has 'past.0', 'past.1'",
+        ),
         ({"past.*": "next.*"}, "for the input 'past.0', the model has no output named 'next.0'"),
         ({"past.*": "present.0"}, r"exactly one \* on each side"),
         ({"*.*": "*.*"}, r"exactly one \* on each side"),

@@ -80,9 +80,9 @@ int main(int argc, char **argv) {
   df_session_reset(session);
   printState(session);
 
-  // The state and the arena grow geometrically, so each moves only once or twice while the length
+  // The state and the arena grow geometrically, so each moves only a few times while the length
   // doubles.
-  // CHECK-NEXT: length 2000, and {{[1-4]}} of the last 1000 runs allocated
+  // CHECK-NEXT: length 2000, and {{[1-6]}} of the last 1000 runs allocated
   int allocatingRuns = 0;
   for (int run = 0; run < 2000; ++run) {
     allocations = 0;

@@ -257,6 +257,49 @@ def test_group_query_attention_falls_back_in_the_middle_of_a_run():
     assert_same_state(session.get_state(), before)
 
 
+@pytest.mark.parametrize(
+    ("past", "rows", "axis", "start"),
+    [
+        ("float16[b,p,4]", "x = Cast<to=10>(given)", 1, np.zeros((3, 0, 4), np.float16)),
+        ("bool[b,p,4]", "x = Greater(given, zero)", 1, np.zeros((3, 0, 4), bool)),
+        ("float[p,b,4]", "x = Transpose<perm=[1,0,2]>(given)", 0, np.zeros((0, 3, 4), "f")),
+        ("float[1,1,p]", "x = Reshape(given, flat)", 2, np.zeros((1, 1, 0), "f")),
+        (
+            "float[heads,2,p]",
+            """t = Transpose<perm=[0,2,1]>(given)  c = Concat<axis=0>(t, t)
+               x = Slice(c, from, to, on)""",
+            2,
+            np.zeros((6, 2, 0), "f"),
+        ),
+    ],
+    ids=["half", "boolean", "first axis", "only axis", "a multiple of the batch"],
+)
+def test_types_and_layouts(past, rows, axis, start):
+    model = parse(
+        f"""(float[b,n,4] given, {past} past) => (float[] y, {past.split("[")[0]}[] present) {{
+          {rows}  present = Concat<axis={axis}>(past, x)  y = Cast<to=1>(present) }}""",
+        **{"zero": np.float32(0), "flat": [1, 1, -1], "from": [0], "to": [2], "on": [1]},
+    )
+    session, report = open_session(model, {"past": "present"})
+    assert f"grows in place along axis {axis}" in report
+    reference = FedBack(model, {"past": "present"}, past=start)
+    follow(session, reference, [{"given": normal(3, n, 4)} for n in (2, 0, 1, 3)])
+
+
+@pytest.mark.parametrize("mode", ["inference", "training"])
+def test_a_counter_beside_a_dropout(mode):
+    model = parse(
+        """(int64 count, float[64] x) => (int64 next, float[] y) {
+          next = Add(count, one)  y = Dropout(x) }""",
+        one=1,
+    )
+    session, _ = open_session(model, {"count": "next"}, mode=mode)
+    for _ in range(3):
+        (y,) = session.run(None, {"x": np.ones(64, np.float32)})
+        assert set(y) == ({1} if mode == "inference" else {0, 2})
+    assert_same_state(session.get_state(), {"count": np.array(3)})
+
+
 def test_a_recurrent_layer_starts_from_zeros():
     model = parse(
         """(float[1,b,6] h, float[t,b,4] x, float[1,b,6] c) => (float[] y, float[] hn, float[] cn) {

@@ -99,12 +99,14 @@ private:
     Shape outcomes = relations.findOutcomes(next), equals = relations.findEquals(size);
     if (outcomes.size() == 1 && outcomes.front().isStatic())
       return outcomes.front();
-    auto isEqual = [&](const Dim &other) { return llvm::is_contained(equals, other); };
+    auto isEqual = [&](const Dim &other) {
+      return llvm::is_contained(equals, other) ||
+             llvm::is_contained(getBroadcastSizes(other), size);
+    };
     auto isComputedFromIt = [&](const Dim &other) {
-      return !isEqual(other) && !other.isDataDependent() &&
-             llvm::any_of(equals, [&](const Dim &own) {
-               return own.getAsAtom() && own.getAsAtom()->isVariable() && other.dependsOn(own);
-             });
+      return !isEqual(other) && llvm::any_of(equals, [&](const Dim &own) {
+        return own.getAsAtom() && own.getAsAtom()->isVariable() && other.dependsOn(own);
+      });
     };
     if (llvm::none_of(outcomes, isComputedFromIt)) {
       for (const Dim &other : equals)
@@ -174,8 +176,10 @@ bool refineSignature(Signature &signature, ArrayRef<StatePair> pairs, ArrayRef<S
     Shape usual = getShape(input.type), general = getShape(input.generalType);
     for (auto [axis, size, initial] : llvm::enumerate(usual, shape.initial)) {
       if (shape.growingAxis != int64_t(axis)) {
-        if (initial.isStatic())
+        if (initial.isStatic()) {
+          signature.namesakes.erase(general[axis]);
           size = general[axis] = initial;
+        }
       } else if (steady.contains(size)) {
         do
           size = Dim::symbol("past_" + size.getAsAtom()->name);

@@ -49,7 +49,9 @@ class FileSession(Session):
         state = self.get_state()
         self.step(feed)  # Only a run shows the size of the batch.
         for spec, after in zip(self.get_state_specs(), self.get_state().values(), strict=True):
-            shape = tuple(0 if axis == spec.growing_axis else x for axis, x in enumerate(after.shape))
+            shape = tuple(
+                0 if axis == spec.growing_axis else x for axis, x in enumerate(after.shape)
+            )
             if state[spec.name].shape != shape:
                 state[spec.name] = np.zeros(shape, after.dtype)
         return {**feed, **state}

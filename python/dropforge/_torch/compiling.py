@@ -46,8 +46,8 @@ def _choose_parameters(exported: Exported, train: list[str], freeze: list[str]) 
 
 
 def _runs_as_given(options: Mapping[str, Any]) -> bool:
-    """Whether the options give a module that runs on this CPU, with the traced weights."""
-    others = ("cpu", "triple", "tiles_for", "weights", "constants")
+    """Whether the options give a module for this CPU, with the traced weights and signature."""
+    others = ("cpu", "triple", "tiles_for", "weights", "constants", "state")
     is_native = options["target"] == "cpu" and options["emit"] == "module"
     return is_native and not any(options[name] for name in others)
 
