@@ -1,6 +1,7 @@
 add_library(DropforgeRuntimeObjects OBJECT
   CApi.cpp Device.cpp Memory.cpp
   CPU/Cores.cpp CPU/CpuDevice.cpp CPU/GuardPages.cpp CPU/Stack.cpp CPU/ThreadPool.cpp
+  CPU/WeightForecast.cpp
   Execution/Arguments.cpp Execution/EntryPoint.cpp Execution/HostServices.cpp
   Execution/ModuleInstance.cpp Execution/Profile.cpp Execution/Session.cpp
   Loader/Compatibility.cpp Loader/Migration.cpp Loader/Module.cpp Loader/ModuleFile.cpp

@@ -4,6 +4,7 @@
 #include "runtime/Device.h"
 
 #include "runtime/CPU/ThreadPool.h"
+#include "runtime/CPU/WeightForecast.h"
 
 #include <algorithm>
 #include <mutex>
@@ -15,7 +16,8 @@ namespace {
 class CpuDevice : public Device {
 public:
   CpuDevice(const Module &module, int threadCount)
-      : weights(module.getWeights(0)), threads(threadCount) {}
+      : weights(module.getWeights(0)), forecast(module.getDescriptor(), weights),
+        threads(threadCount) {}
 
   bool isHost() const override { return true; }
   int getThreadCount() const override { return threads.getSize(); }
@@ -31,6 +33,7 @@ public:
 
   void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &) override {
     fault.reset();
+    forecast.update();
     if (hasStackForKernels())
       entry.run(&context);
     else
@@ -59,12 +62,13 @@ public:
     threads.run(
         count,
         [](void *work, int64_t number) { (*static_cast<decltype(runTask) *>(work))(number); },
-        &runTask);
+        &runTask, forecast.advance(index, buffers));
     return !fault;
   }
 
 private:
   const char *weights;
+  WeightForecast forecast;
   ThreadPool threads;
   std::mutex faultMutex;
   std::optional<Fault> fault;

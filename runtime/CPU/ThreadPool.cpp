@@ -61,7 +61,7 @@ void ThreadPool::stop() {
       worker.join();
 }
 
-void ThreadPool::run(int64_t taskCount, Work work, void *context) {
+void ThreadPool::run(int64_t taskCount, Work work, void *context, std::span<const char> upcoming) {
   if (taskCount == 1 || workers.empty()) {
     for (int64_t task = 0; task < taskCount; ++task)
       work(context, task);
@@ -69,8 +69,19 @@ void ThreadPool::run(int64_t taskCount, Work work, void *context) {
   }
   currentWork = work;
   currentContext = context;
+  upcomingStart.store(uintptr_t(upcoming.data()), std::memory_order_relaxed);
+  upcomingBytes.store(upcoming.size(), std::memory_order_relaxed);
   for (int64_t first = 0; first < taskCount; first += UINT32_MAX)
     runBatch(first, uint32_t(std::min<int64_t>(taskCount - first, UINT32_MAX)));
+}
+
+void ThreadPool::prefetchUntil(size_t self, auto isDone) const {
+  // The limit leaves most of the second-level cache to what the thread has just computed.
+  constexpr size_t limit = 256 << 10;
+  size_t share = upcomingBytes.load(std::memory_order_relaxed) / shares.size();
+  uintptr_t start = upcomingStart.load(std::memory_order_relaxed) + self * share;
+  for (size_t offset = 0; offset < std::min(share, limit) && !isDone(); offset += cacheLine)
+    __builtin_prefetch(reinterpret_cast<const void *>(start + offset), /*rw=*/0, /*locality=*/2);
 }
 
 void ThreadPool::runBatch(int64_t first, uint32_t count) {
@@ -85,7 +96,9 @@ void ThreadPool::runBatch(int64_t first, uint32_t count) {
   generation.notify_all();
 
   runTasks(0);
-  while (!spinUntil([&] { return unfinished.load(std::memory_order_acquire) == 0; })) {
+  auto isFinished = [&] { return unfinished.load(std::memory_order_acquire) == 0; };
+  prefetchUntil(0, isFinished);
+  while (!spinUntil(isFinished)) {
   }
 }
 
@@ -109,7 +122,9 @@ void ThreadPool::runTasks(size_t self) {
 
 void ThreadPool::runWorker(size_t self) {
   for (uint32_t seen = 0; !isStopping; runTasks(self)) {
-    if (!spinUntil([&] { return generation != seen; }))
+    auto hasWork = [&] { return generation != seen; };
+    prefetchUntil(self, hasWork);
+    if (!spinUntil(hasWork))
       generation.wait(seen);
     seen = generation;
   }

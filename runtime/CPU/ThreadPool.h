@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 namespace dropforge::runtime {
@@ -25,8 +26,10 @@ public:
   int getSize() const { return int(shares.size()); }
 
   using Work = void (*)(void *context, int64_t task);
-  /// Calls `work` for tasks 0 to `taskCount` - 1, and returns once all are done.
-  void run(int64_t taskCount, Work work, void *context);
+  /// Calls `work` for tasks 0 to `taskCount` - 1, and returns once all are done. `upcoming` is
+  /// memory that a later launch will probably read, in the order of its tasks. A thread that has to
+  /// wait prefetches its share of that.
+  void run(int64_t taskCount, Work work, void *context, std::span<const char> upcoming = {});
 
 private:
   static constexpr size_t cacheLine = 64;
@@ -43,6 +46,8 @@ private:
   void runBatch(int64_t first, uint32_t count);
   /// Runs the tasks of thread `self`'s share, and then steals until none is left.
   void runTasks(size_t self);
+  /// Prefetches the start of thread `self`'s share of the upcoming memory, until `isDone`.
+  void prefetchUntil(size_t self, auto isDone) const;
   /// The main loop of a worker thread.
   void runWorker(size_t self);
   void stop();
@@ -55,6 +60,9 @@ private:
   Work currentWork = nullptr;
   void *currentContext = nullptr;
   int64_t firstTask = 0;
+  // An idle worker may see these two from different launches, which is harmless to a prefetch.
+  std::atomic<uintptr_t> upcomingStart = 0;
+  std::atomic<size_t> upcomingBytes = 0;
 
   /// Is incremented for each batch, which wakes the workers.
   alignas(cacheLine) std::atomic<uint32_t> generation = 0;
