@@ -24,6 +24,8 @@ public:
     SmallVector<MicroKernel::RowReader> rows = locateRows(tile);
     int64_t steps = int64_t(op.getBlock()) / stepDepth, lanes = microKernel.getLanes().count;
     auto addBlock = [&](const Dim &block, ValueRange totals) {
+      if (tile.hasFewRows)
+        prefetchParameters(builder, op, tile.panel, block);
       Values zeros(totals.size(), integers.splat(0, lanes));
       return addScaled(tile, block, accumulate(tile, rows, block * steps, steps, zeros), totals);
     };

@@ -15,6 +15,21 @@ Value readParameter(KernelBuilder &builder, Value parameter, ArrayRef<Dim> index
   return Arithmetic(builder, getElementType(parameter)).cast(vector, builder.getF32Type());
 }
 
+void prefetchParameters(KernelBuilder &builder, BlockMatMulOp op, const Dim &panel,
+                        const Dim &block) {
+  constexpr int64_t blocksAhead = 16;
+  for (Value parameter : {Value(op.getScale()), Value(op.getZero())}) {
+    Value buffer = builder.getBuffer(parameter);
+    if (!buffer || getRank(parameter) == 0)
+      continue;
+    Shape shape = getShape(parameter);
+    int64_t width = shape[2].getConstantTerm(),
+            line = bufferAlignment / getElementBytes(parameter.getType());
+    for (int64_t column = 0; column < width; column += line)
+      builder.prefetch(buffer, (panel * shape[1] + block + blocksAhead) * width + column);
+  }
+}
+
 static void scheduleBlockMatMul(KernelBuilder &builder, BlockMatMulOp op) {
   auto *create =
       op.getLhsScaleAndSum().empty() ? createDequantizingMultiplier : createBlockDotMultiplier;

@@ -20,6 +20,10 @@ std::unique_ptr<TileMultiplier> createBlockDotMultiplier(KernelBuilder &builder,
 /// block and the column.
 Value readParameter(KernelBuilder &builder, Value parameter, ArrayRef<Dim> index,
                     const Lanes &lanes);
+/// For a few rows, which read each scale and zero point once: prefetches those that are needed some
+/// time after the ones of `block` of `panel`.
+void prefetchParameters(KernelBuilder &builder, BlockMatMulOp op, const Dim &panel,
+                        const Dim &block);
 
 } // namespace dropforge
 

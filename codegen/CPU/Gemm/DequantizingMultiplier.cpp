@@ -94,6 +94,7 @@ private:
 
   /// Adds the products of block `number` to `totals`.
   Values addBlock(const Tile &tile, ArrayRef<Row> rows, const Dim &number, Values totals) {
+    prefetchParameters(builder, op, tile.panel, number);
     // A single row alternates between two sets of accumulators, to hide the multiply-add's latency.
     size_t sets = rows.size() == 1 ? 2 : 1, count = totals.size();
     Values initial(sets * count, math.splat(0, lanes.count));
