@@ -214,7 +214,7 @@ def NarrowWeights : DF_Pass<"narrow-weights"> {
 
     Requires: the target is a CPU, and operands are not packed yet.
 
-    Ensures: if the weights of the matmuls that may have few rows overflow the L3 cache, each
+    Ensures: if the weights of the matmuls that may have few rows take over 32 MiB, each
     such matrix of weights or of scales is `bf16` or `f16` if that type holds all its elements
     exactly. So is each table of a gather.
   }];
