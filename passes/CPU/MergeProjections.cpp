@@ -95,7 +95,7 @@ void merge(ArrayRef<Projection> group) {
   // A projection that has no part gets zeros.
   auto join = [&](const HostTensor &whole, auto getPart) {
     for (auto [own, start] : llvm::zip(group, starts))
-      if (std::optional<HostTensor> part = getPart(own))
+      if (const std::optional<HostTensor> &part = getPart(own))
         part->copyTo(
             whole.narrow(int64_t(whole.getShape().size()) - 1, start, part->getShape().back()));
     return graph.constant(whole);

@@ -81,6 +81,7 @@ void ThreadPool::prefetchUntil(size_t self, auto isDone) const {
   size_t share = upcomingBytes.load(std::memory_order_relaxed) / shares.size();
   uintptr_t start = upcomingStart.load(std::memory_order_relaxed) + self * share;
   for (size_t offset = 0; offset < std::min(share, limit) && !isDone(); offset += cacheLine)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address need not lie in any object.
     __builtin_prefetch(reinterpret_cast<const void *>(start + offset), /*rw=*/0, /*locality=*/2);
 }
 

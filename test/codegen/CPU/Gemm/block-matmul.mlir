@@ -34,7 +34,10 @@ func.func @main(%x: tensor<1x64xf32>, %w: tensor<64x8xui4>, %scale: tensor<2x8xf
 // -----
 
 // With codes on the left, a block's eight steps stay in 16 bits, and are widened and scaled once.
+// One row prefetches both the scales and the weights.
 // CHECK-LABEL:   func private @block_matmul
+// CHECK:           memref.prefetch {{.*}} : memref<?xf32>
+// CHECK:           memref.prefetch {{.*}} : memref<?xi8>
 // CHECK-COUNT-8:   pmadd.ub.sw
 // CHECK-NOT:       pmadd.ub.sw
 // CHECK:           pmadd.wd
