@@ -174,9 +174,11 @@ private:
     Range readers = kcBlocks > 1 ? mcBlock : Range{0, rowTiles};
     Dim nextBlock = (batch * panels + ncBlock.end - 1) * panelElements + inPanel.end;
     Dim prefetchRate = builder.let(floorDiv(prefetchRateScale, max(readers.getSize(), 1)));
-    // For a symbolic M the number is a guess. A wrong one only leaves some lines to the hardware.
+    // For a symbolic M the number is a guess. A low one only prefetches some lines again, where a
+    // high one would leave a short prompt waiting for most of its weights.
+    constexpr int64_t fewReaders = 2;
     int64_t staticReaders =
-        std::max<int64_t>(readers.getSize().getStatic().value_or(rowTilesIfKIsSplit), 1);
+        std::max<int64_t>(readers.getSize().getStatic().value_or(fewReaders), 1);
 
     Value hasManyRows = mr > fewRows ? builder.isLess(mr - 2, gemm.rows) : builder.emitBool(false);
     if (unpacksB)
