@@ -12,8 +12,10 @@ namespace dropforge {
 
 /// A row-major matrix of `f32` on the stack.
 struct StackMatrix {
-  /// The part from `row` on.
-  StackMatrix from(const Dim &row) const { return {buffer, stride, offset + row * stride}; }
+  /// The part from `row` and `column` on.
+  StackMatrix from(const Dim &row, const Dim &column = 0) const {
+    return {buffer, stride, at(row, column)};
+  }
   Dim at(const Dim &row, const Dim &column) const { return offset + row * stride + column; }
 
   Value buffer;
@@ -31,6 +33,10 @@ struct Head {
   Value tensor;
   Dim batch, head;
 };
+
+/// How many positions ahead a head is prefetched. Its rows lie apart, among those of other heads,
+/// which the hardware's prefetcher follows poorly.
+constexpr int64_t prefetchedRows = 32;
 
 class AttentionTiles {
 public:
@@ -72,10 +78,10 @@ public:
   /// with the keys that are `packed`.
   void multiplyByPacked(const StackMatrix &lhs, int64_t rows, Value packed, int64_t size,
                         const Range &vectors, const StackMatrix &products);
-  /// Sets the vector at `column` of the first row of `products` to the dot products of the first
-  /// row of `lhs` with the keys of `head` from `firstKey` on, which it reads in place.
-  void multiplyInPlace(const StackMatrix &lhs, const Head &head, const Dim &firstKey,
-                       const StackMatrix &products, const Dim &column);
+  /// Sets the first vector of `rows` rows of `products` to the dot products of `lhs` with the keys
+  /// of `head` from `firstKey` on, which it reads in place.
+  void multiplyInPlace(const StackMatrix &lhs, int64_t rows, const Head &head, const Dim &firstKey,
+                       const StackMatrix &products, function_ref<void(const Dim &)> prefetchFor);
   /// Adds `lhs * rhs`, over the given `depth`, to `rows` by `columns` of `sums`. The depth starts
   /// on a multiple of 4.
   void accumulate(Reader lhs, int64_t rows, Reader rhs, int64_t columns, const Range &depth,
@@ -83,6 +89,10 @@ public:
   /// The same, with a right operand on the stack, whose padding gives whole vectors.
   void accumulate(Reader lhs, int64_t rows, const StackMatrix &rhs, const Range &depth,
                   const StackMatrix &sums);
+
+  /// `exp(score - greatest)`, where no score is above `greatest`. A result under 2^-100 becomes 0,
+  /// since its products with the values could be subnormal, which some CPUs compute very slowly.
+  Value exponentiate(Value score, Value greatest);
 
   KernelBuilder &builder;
   Arithmetic math;
