@@ -2,6 +2,7 @@
 // weights have all their columns.
 
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Append.h"
 #include "dropforge/IR/Ops/Attention.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
@@ -55,6 +56,9 @@ bool isReadInPlace(Value value) {
     Operation *reader = use.getOwner();
     if (isView(reader) || isa<TransposeOp, SliceOp>(reader))
       return isReadInPlace(reader->getResult(0));
+    // The rows of a cache are copied into it in any case, with their heads transposed.
+    if (isa<AppendOp>(reader))
+      return true;
     if (auto leading = dyn_cast<LeadingOpInterface>(reader))
       return isa<AttentionOp>(reader) ||
              leading.getPrologue(use.getOperandNumber()) == Prologue::Any;

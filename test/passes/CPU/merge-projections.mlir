@@ -65,3 +65,16 @@ func.func @many_rows(%x: tensor<128x2xf32>) -> tensor<128x2xf32> {
   %y = df.concat %q, %k axis 1 : (tensor<128x1xf32>, tensor<128x1xf32>) -> tensor<128x2xf32>
   return %y : tensor<128x2xf32>
 }
+
+// CHECK-LABEL: func @appended_to_a_cache
+// CHECK:         df.matmul {{.*}} -> tensor<1x2xf32>
+// CHECK-NOT:     df.matmul
+!cache = tensor<?x1xf32, #df.dims<m + 1, 1>>
+func.func @appended_to_a_cache(%x: tensor<1x2xf32>, %keys: !y, %values: !y) -> (!cache, !cache) {
+  %w = df.constant dense<5.0> : tensor<2x1xf32>
+  %k = df.matmul %x, %w : (tensor<1x2xf32>, tensor<2x1xf32>) -> tensor<1x1xf32>
+  %v = df.matmul %x, %w : (tensor<1x2xf32>, tensor<2x1xf32>) -> tensor<1x1xf32>
+  %all_keys = df.append %keys, %k : (!y, tensor<1x1xf32>) -> !cache
+  %all_values = df.append %values, %v : (!y, tensor<1x1xf32>) -> !cache
+  return %all_keys, %all_values : !cache, !cache
+}
