@@ -49,7 +49,9 @@ Value buildSpans(GraphBuilder &graph, Value bias, Value mask, const Dim &keys) {
   return graph.create<VisibleKeysOp>(getTensorType(shape, graph.builder.getI64Type()), bias, mask);
 }
 
-Value buildAttention(GraphBuilder &graph, const ScoreFormula &formula, MatMulOp weighing) {
+/// Builds what the path's second matmul computes.
+Value buildAttention(GraphBuilder &graph, const ScoreFormula &formula, const ScorePath &path) {
+  MatMulOp weighing = path.weighing;
   auto [batch, heads] = chooseBatchAndHeads(weighing);
   auto toFourAxes = [&](Value value) {
     Shape shape = getShape(value);
@@ -58,7 +60,8 @@ Value buildAttention(GraphBuilder &graph, const ScoreFormula &formula, MatMulOp 
   Type f32 = graph.builder.getF32Type();
   Value queries = graph.moveAxis(toFourAxes(formula.queries), 1, 2);
   Value keys = graph.transpose(toFourAxes(formula.transposedKeys), {0, 3, 1, 2});
-  Value values = graph.moveAxis(toFourAxes(graph.cast(weighing.getRhs(), f32)), 1, 2);
+  Value values = path.isTransposed ? graph.transposeMatrix(weighing.getLhs()) : weighing.getRhs();
+  values = graph.moveAxis(toFourAxes(graph.cast(values, f32)), 1, 2);
   // Of each group of equal heads, the first serves all.
   if (int64_t group = std::gcd(countRepeats(keys, 2), countRepeats(values, 2)); group > 1)
     for (Value *shared : {&keys, &values}) {
@@ -76,7 +79,7 @@ Value buildAttention(GraphBuilder &graph, const ScoreFormula &formula, MatMulOp 
   Value spans = bias ? buildSpans(graph, bias, mask, scores[3]) : nullptr;
   mask = expand(mask);
   bias = expand(bias);
-  Value dropout = formula.dropout ? toFourAxes(formula.dropout) : nullptr;
+  Value factors = formula.factors ? toFourAxes(formula.factors) : nullptr;
   Value sinks = formula.sinks ? graph.squeeze(toFourAxes(formula.sinks), 3) : nullptr;
 
   output[3] = getShape(values)[3];
@@ -85,11 +88,13 @@ Value buildAttention(GraphBuilder &graph, const ScoreFormula &formula, MatMulOp 
   OpBuilder &builder = graph.builder;
   auto op = AttentionOp::create(
       builder, graph.location, getTensorType(output, f32), getTensorType(statistics, f32), queries,
-      keys, values, mask, bias, spans, dropout, builder.getF64FloatAttr(formula.scale),
+      keys, values, mask, bias, spans, factors, builder.getF64FloatAttr(formula.scale),
       formula.softcap != 0 ? builder.getF64FloatAttr(formula.softcap) : nullptr, sinks,
       formula.nanToZero ? builder.getUnitAttr() : nullptr);
-  return graph.castBack(graph.reshape(graph.moveAxis(op.getOutput(), 2, 1), getShape(weighing)),
-                        getElementType(weighing));
+  Value result = graph.moveAxis(op.getOutput(), 2, 1);
+  if (path.isTransposed)
+    result = graph.transposeMatrix(result);
+  return graph.castBack(graph.reshape(result, getShape(weighing)), getElementType(weighing));
 }
 
 /// Replaces the matmul at the end of `path`, or else says why not.
@@ -101,7 +106,8 @@ NearMiss fuse(ScorePath &path, Location location) {
                      describeNode(matmul), getElementName(matmul.getRhs().getType()));
   if (getRank(path.weighing.getLhs()) != getRank(path.weighing.getRhs()))
     return "all its heads weigh one matrix of values";
-  for (const Dim &size : {getShape(path.products.getLhs()).back(), getShape(path.weighing).back()})
+  for (const Dim &size : {getShape(path.products.getLhs()).back(),
+                          getShape(path.weighing).end()[path.isTransposed ? -2 : -1]})
     if (!isKnownLess(0, size) || !size.isStatic() || size.getConstantTerm() > maxHeadSize)
       return formatv("its head size is {0}, and the kernel needs a static one from 1 to {1}",
                      printable(size.str()), maxHeadSize);
@@ -115,7 +121,7 @@ NearMiss fuse(ScorePath &path, Location location) {
                                      "nor a dropout of its weights";
   if (!formula.isComplete())
     return "its softmax spans more than its keys";
-  rewriter.replaceOp(path.weighing, buildAttention(graph, formula, path.weighing));
+  rewriter.replaceOp(path.weighing, buildAttention(graph, formula, path));
   return {};
 }
 

@@ -47,6 +47,8 @@ private:
       copy->getResult(0).setType(getTensorType(shape, getElementType(op->getResult(0))));
       return copy->getResult(0);
     }
+    if (auto transpose = dyn_cast<TransposeOp>(op))
+      return graph.transpose(remove(transpose.getInput(), depth), transpose.getPermutation());
     if (!isa<BroadcastOp, ReshapeOp, RebindOp, StretchOp>(op))
       return nullptr;
     Shape source = getShape(op->getOperand(0));

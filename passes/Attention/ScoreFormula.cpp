@@ -65,10 +65,15 @@ bool ScoreFormula::absorb(const ScorePath::Step &step) {
   }
   if (isa<ReshapeOp, RebindOp, StretchOp, BroadcastOp>(op))
     return absorbView(op);
+  if (auto transpose = dyn_cast<TransposeOp>(op))
+    return absorbTranspose(transpose);
   if (isAfterSoftmax) {
-    // The path has a select here only if it is the guard, or reads the weights just once.
-    if (isa<SelectOp>(op))
-      return nanToZero = !step.getInput().hasOneUse() && !dropout;
+    auto select = dyn_cast<SelectOp>(op);
+    // Only the guard against NaN reads the weights more than once.
+    if (select && !step.getInput().hasOneUse())
+      return nanToZero = !factors;
+    if (select)
+      return absorbSecondMask(select, step.operand);
     return isa<DropoutOp>(op) && step.operand == 0 && absorbDropout(cast<DropoutOp>(op));
   }
   return TypeSwitch<Operation *, bool>(op)
@@ -108,8 +113,23 @@ bool ScoreFormula::absorbView(Operation *op) {
   apply(queries, 1);
   apply(transposedKeys, 2);
   apply(sinks, 1);
-  for (Value *operand : {&mask, &bias, &dropout})
+  for (Value *operand : {&mask, &bias, &factors})
     apply(*operand);
+  return true;
+}
+
+bool ScoreFormula::absorbTranspose(TransposeOp op) {
+  ArrayRef<int64_t> permutation = op.getPermutation();
+  int64_t last = getRank(op) - 1;
+  bool swaps = permutation[last] == last - 1 && permutation[last - 1] == last;
+  if (swaps ? isAfterSoftmax : permutation[last] != last || permutation[last - 1] != last - 1)
+    return false;
+  for (Value *operand : {&queries, &transposedKeys, &sinks, &mask, &bias, &factors})
+    if (*operand)
+      *operand = graph.transpose(*operand, permutation);
+  // A softmax down the columns of `keys * transpose(queries)` starts with such a swap.
+  if (swaps)
+    std::swap(queries, transposedKeys);
   return true;
 }
 
@@ -164,6 +184,20 @@ bool ScoreFormula::absorbSelect(SelectOp op, unsigned operand) {
   Value fill = toFloat32(op->getOperand(3 - operand));
   bias = graph.select(keeps, bias ? bias : graph.splat(0, fill), fill);
   mask = mask ? graph.both(mask, keeps) : keeps;
+  lastMasking = {op, operand};
+  return true;
+}
+
+bool ScoreFormula::absorbSecondMask(SelectOp op, unsigned operand) {
+  if (!lastMasking.op || lastMasking.op->getOperand(0) != op.getCondition() ||
+      lastMasking.operand != operand || matchSplat(op->getOperand(3 - operand)) != 0)
+    return false;
+  // A row that sees no key must have finite weights, for the factors to turn into zeros.
+  Value keeps = operand == 1 ? op.getCondition() : graph.unary(UnaryKind::Not, op.getCondition());
+  Value ones = graph.splat(1, bias);
+  bias = graph.select(keeps, bias,
+                      graph.max(bias, graph.splat(std::numeric_limits<float>::lowest(), bias)));
+  factors = graph.keepWhere(keeps, factors ? factors : ones);
   return true;
 }
 
@@ -176,14 +210,14 @@ bool ScoreFormula::absorbSinks(ConcatOp op, unsigned operand) {
 }
 
 bool ScoreFormula::absorbDropout(DropoutOp op) {
-  if (dropout || !op.getMask().use_empty())
+  if (!op.getMask().use_empty())
     return false;
   // The same dropout of ones gives the factor of each weight, with the same mask.
   Value ones = graph.filled(1, getShape(op.getInput()), graph.builder.getF32Type());
-  auto factors = cast<DropoutOp>(graph.builder.clone(*op));
-  factors.getInputMutable().assign(ones);
-  dropout = factors.getOutput();
-  dropout.setType(ones.getType());
+  auto copy = cast<DropoutOp>(graph.builder.clone(*op));
+  copy.getInputMutable().assign(ones);
+  copy->getResult(0).setType(ones.getType());
+  factors = factors ? graph.mul(factors, copy.getOutput()) : copy.getOutput();
   return true;
 }
 

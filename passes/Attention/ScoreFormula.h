@@ -12,7 +12,7 @@ class BinaryOp;
 class ConcatOp;
 class DropoutOp;
 class SelectOp;
-class SliceOp;
+class TransposeOp;
 
 /// The operands of a `df.attention`, with the batch axes that the scores have in the graph. It
 /// starts as the plain products, and absorbs one step of the path after another.
@@ -28,7 +28,7 @@ public:
   Value queries;        ///< `[batch..., queries, size]`
   Value transposedKeys; ///< `[batch..., size, keys]`
   /// These have the shape of the scores, or are null.
-  Value mask, bias, dropout;
+  Value mask, bias, factors;
   Value sinks; ///< `[batch..., queries, 1]`, or null.
   double scale = 1, softcap = 0;
   bool nanToZero = false;
@@ -36,15 +36,19 @@ public:
 private:
   /// Applies a view of the scores to all the operands.
   bool absorbView(Operation *op);
+  bool absorbTranspose(TransposeOp op);
   bool absorbBinary(BinaryOp op, const ScorePath::Step &step);
   bool absorbFactor(Value factor, bool divides);
   bool absorbSelect(SelectOp op, unsigned operand);
+  /// Speech models apply their mask again after the softmax, to clear the rows that see no key.
+  bool absorbSecondMask(SelectOp op, unsigned operand);
   bool absorbSinks(ConcatOp op, unsigned operand);
   bool absorbDropout(DropoutOp op);
   void addBias(Value term) { bias = bias ? graph.add(bias, term) : term; }
   Value toFloat32(Value value) { return graph.cast(value, graph.builder.getF32Type()); }
 
   GraphBuilder &graph;
+  ScorePath::Step lastMasking = {};
   bool isAfterSoftmax = false, hasSinkColumn = false;
 };
 

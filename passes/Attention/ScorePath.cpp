@@ -131,6 +131,11 @@ public:
       unsigned operand = weights.use_begin()->getOperandNumber();
       if (op->getBlock() != weights.getParentBlock())
         break;
+      if (auto matmul = isMatrixTranspose(op) ? getOnlyUser<MatMulOp>(op->getResult(0)) : nullptr;
+          matmul && matmul.getRhs() == op->getResult(0) && matmul->getBlock() == op->getBlock()) {
+        path.weighing = matmul;
+        return path.isTransposed = true;
+      }
       if (path.weighing = dyn_cast<MatMulOp>(op); path.weighing) {
         miss = "its weights are the second operand of " + describeNode(op) + ", and not the first";
         return operand == 0;

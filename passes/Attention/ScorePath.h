@@ -23,6 +23,9 @@ struct ScorePath {
   };
 
   MatMulOp products, weighing;
+  /// Whether `weighing` is `transpose(values) * transpose(weights)`, as for an image whose channels
+  /// come first.
+  bool isTransposed = false;
   /// The ops between the two matmuls, in order, the softmax included. Those that leave a softmax's
   /// result unchanged, such as subtracting each row's maximum, are left out.
   SmallVector<Step> steps;

@@ -1,5 +1,6 @@
 #include "passes/Fusion/AttentionOperands.h"
 
+#include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/Attention.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
@@ -53,7 +54,7 @@ bool isCheap(Operation *op) {
 }
 
 /// Adds the cheap ops that lead to `scores`, nearest first, down to tensors that are smaller.
-void addFormula(Value scores, Ops &found) {
+void addFormula(Value scores, Ops &found, bool takesDropout = false) {
   // This bounds the size of the kernel's code.
   constexpr size_t maxOps = 48;
   auto countLongAxes = [](Value value) {
@@ -64,6 +65,10 @@ void addFormula(Value scores, Ops &found) {
     Operation *op = value.getDefiningOp();
     if (op && isCheap(op) && formula.size() < maxOps)
       formula.insert(op);
+    // The attention's own dropout is one of ones.
+    if (auto dropout = dyn_cast_or_null<DropoutOp>(op);
+        dropout && takesDropout && matchSplat(dropout.getInput()))
+      found.insert(op);
   };
   consider(scores);
   for (size_t next = 0; next < formula.size(); ++next)
@@ -76,14 +81,6 @@ void addFormula(Value scores, Ops &found) {
         consider(operand);
     }
   found.insert_range(formula);
-}
-
-void addDropout(Value factors, Ops &found) {
-  Operation *op = factors.getDefiningOp();
-  for (; isRearrangement(op); op = op->getOperand(0).getDefiningOp())
-    found.insert(op);
-  if (isa_and_nonnull<DropoutOp>(op))
-    found.insert(op);
 }
 
 } // namespace
@@ -100,8 +97,8 @@ Ops findRecomputedOperands(Operation *op) {
         addMasks(scoring);
         for (Value heads : {scoring.getQueries(), scoring.getKeys(), scoring.getValues()})
           addViews(heads, found);
-        if (scoring.getDropout())
-          addDropout(scoring.getDropout(), found);
+        if (scoring.getFactors())
+          addFormula(scoring.getFactors(), found, /*takesDropout=*/true);
       });
   return found;
 }

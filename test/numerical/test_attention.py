@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from attention import LOWEST, Attention, make_visible
-from models import TILES, assert_close, check, normal, parse, run_onnxruntime
+from models import TILES, assert_close, check, make_inputs, normal, parse, run_onnxruntime
 from philox import dropout_mask
 
 import dropforge
@@ -142,6 +142,13 @@ def test_results_do_not_depend_on_the_number_of_threads():
         # One head, whose keys have their channels first, and a maximum that is subtracted by hand.
         """(float[m, 8] q, float[8, n] k, float[n, 5] v) => (float[] y) {
         s = MatMul(q, k)  top = ReduceMax(s, last)  d = Sub(s, top)  p = Softmax(d)  y = MatMul(p, v) }""",
+        # An image whose channels come first, as in YOLO.
+        """(float[h, 2, 8, m] a, float[h, 2, 8, n] k, float[h, 2, 5, n] v) => (float[] y) {
+        q = Transpose<perm=[0, 1, 3, 2]>(a)  s = MatMul(q, k)  p = Softmax(s)
+        t = Transpose<perm=[0, 1, 3, 2]>(p)  y = MatMul(v, t) }""",
+        # The keys along the rows of the scores, and a bias for them.
+        """(float[h, 8, m] q, float[h, n, 8] k, float[h, 5, n] v, float[n, 1] b) => (float[] y) {
+        s = MatMul(k, q)  t = Add(s, b)  p = Softmax<axis=1>(t)  y = MatMul(v, p) }""",
         # Windows of an image, with a temperature for each head, and a bias that is scaled.
         """(float[h, 3, 2, m, 8] q, float[h, 3, 2, 8, n] k, float[h, 3, 2, n, 8] v, float[m, n] b)
         => (float[] y) { s = MatMul(q, k)  t = Mul(s, warmth)  u = Sub(t, b)  w = Div(u, two)
@@ -152,6 +159,20 @@ def test_other_forms(graph):
     model = parse(graph, last=np.array([-1]), warmth=normal(2, 1, 1), two=np.float32(2))
     assert list_kernels(model) == ["attention", "merge_attention"]
     check(model, {"m": 7, "n": 19, "h": 3}, {"m": 1, "n": 200, "h": 1}, floor=0.5)
+
+
+@pytest.mark.parametrize("fill", [-np.inf, -1e4])
+def test_a_mask_that_is_applied_again_after_the_softmax(fill):
+    graph = """(float[b, m, 8] q, float[b, 8, n] k, float[b, n, 8] v, bool[b, 1, n] hidden)
+        => (float[] y) { s = MatMul(q, k)  t = Where(hidden, fill, s)  p = Softmax(t)
+        w = Where(hidden, zero, p)  y = MatMul(w, v) }"""
+    model = parse(graph, fill=np.float32(fill), zero=np.float32(0))
+    assert list_kernels(model) == ["attention", "merge_attention"]
+    session = dropforge.Session(dropforge.compile(model))
+    for sizes in [{"m": 20, "n": 20}, {"m": 1, "n": 300}]:
+        inputs = make_inputs(model, b=3, **sizes)
+        inputs["hidden"][1], inputs["q"][2, 0, 0] = True, np.nan
+        assert_close(session.run(None, inputs), run_onnxruntime(model, inputs), floor=0.5)
 
 
 def find_buffer_sizes(model, **options):

@@ -8,7 +8,7 @@
 //             for each tile of rows that sees any of it
 //               scores = queries * transpose(keys)        a tile's scores stay in the L1 cache
 //               the soft cap, the mask and the bias
-//               the running softmax, and the dropout
+//               the running softmax, and any dropout
 //               weighted += exponentials * values
 //           divide by the sums, and store
 //
@@ -129,8 +129,8 @@ private:
       scoring.finishScores(getRow(first + row), block, vectors, scores.from(row));
     });
     softmax.update(first, tileRows, scores, vectors);
-    if (scoring.dropout)
-      applyDropout(first, block, vectors);
+    if (scoring.factors)
+      applyFactors(first, block, vectors);
     addValues(first, block, vectors);
   }
 
@@ -145,11 +145,11 @@ private:
     });
   }
 
-  void applyDropout(const Dim &first, const KeyBlock &block, const Range &vectors) {
+  void applyFactors(const Dim &first, const KeyBlock &block, const Range &vectors) {
     builder.loop(0, tileRows, tileRows, [&](const Dim &number) {
       ScoreRow row = getRow(first + number);
       scoring.forEachKey(block, vectors, [&](const Dim &column, const Lanes &lanes) {
-        Value factor = scoring.read(scoring.dropout, row, block.firstKey + column, lanes);
+        Value factor = scoring.read(scoring.factors, row, block.firstKey + column, lanes);
         tiles.store(math.mul(tiles.load(scores, number, column, lanes), factor), scores, number,
                     column, lanes);
       });

@@ -1,7 +1,7 @@
 // The CPU's schedule for `df.attention_gradient`, after FlashAttention's backward pass.
 //
-// With the weights P = exp(scores - greatest) / sum, the dropout's factors F and the output's
-// gradient dO:
+// With the weights P = exp(scores - greatest) / sum, the factors F, as of a dropout, and the
+// output's gradient dO:
 //
 //   dV = transpose(P * F) x dO            dS = P * (F * (dO x transpose(V)) - deltas)
 //   dK = transpose(dS) x Q * scale        dQ = dS x K * scale
@@ -151,7 +151,7 @@ private:
       Value weight =
           math.mul(tiles.exponentiate(tiles.load(weights, number, column, lanes), spread(greatest)),
                    spread(inverse));
-      Value factor = scoring.dropout ? scoring.read(scoring.dropout, row, key, lanes) : spread(one);
+      Value factor = scoring.factors ? scoring.read(scoring.factors, row, key, lanes) : spread(one);
       Value gradient = math.mul(tiles.load(scoresGradient, number, column, lanes), factor);
       gradient = math.mul(weight, math.sub(gradient, spread(delta)));
       if (Value bias = findResultBuffer(builder, op.getBiasGradient()))

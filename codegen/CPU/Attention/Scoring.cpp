@@ -176,7 +176,7 @@ void Scoring::forEachKey(const KeyBlock &block, const Range &vectors,
   // register.
   Range columns = getKeys(block, vectors);
   builder.loopVectors(
-      builder.let(columns.getSize()), (dropout ? 4 : 1) * tiles.width,
+      builder.let(columns.getSize()), (factors ? 4 : 1) * tiles.width,
       [&](const Dim &position, const Lanes &lanes) { body(columns.begin + position, lanes); });
 }
 

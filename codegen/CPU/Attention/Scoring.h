@@ -48,7 +48,7 @@ public:
   template <typename Op>
   Scoring(AttentionTiles &tiles, Op op)
       : queries(op.getQueries()), keys(op.getKeys()), values(op.getValues()), mask(op.getMask()),
-        dropout(op.getDropout()), scale(op.getScale().convertToDouble()),
+        factors(op.getFactors()), scale(op.getScale().convertToDouble()),
         softcap(op.getSoftcap() ? op.getSoftcap()->convertToDouble() : 0), tiles(tiles),
         builder(tiles.builder), math(tiles.math), bias(op.getBias()), spans(op.getSpans()) {}
 
@@ -72,13 +72,13 @@ public:
   /// row's span, or past the last, gets minus infinity.
   void finishScores(const ScoreRow &row, const KeyBlock &block, const Range &vectors,
                     const StackMatrix &scores);
-  /// Loops over the keys in the `vectors` of `block`, with as many lanes as suit the dropout.
+  /// Loops over the keys in the `vectors` of `block`, with as many lanes as suit a dropout.
   void forEachKey(const KeyBlock &block, const Range &vectors,
                   function_ref<void(Dim column, const Lanes &)> body);
-  /// Emits elements of the mask, the bias or the dropout.
+  /// Emits elements of the mask, the bias or the factors.
   Value read(Value tensor, const ScoreRow &row, const Dim &key, const Lanes &lanes);
 
-  const Value queries, keys, values, mask, dropout;
+  const Value queries, keys, values, mask, factors;
   const double scale, softcap;
   const Dim keyCount = getShape(keys)[1];
   /// How many query heads share one head of the keys.

@@ -185,8 +185,8 @@ def RecognizeAttention : DF_Pass<"recognize-attention"> {
   let summary = "Recognise attention in a softmax between two matmuls";
   let description = [{
     Between the first matmul and the softmax it accepts scales, a soft cap, biases, masks and
-    sinks. After the softmax it accepts a guard against NaN, and a dropout. Reshapes, and casts
-    to and from half precision, may lie anywhere.
+    sinks. After the softmax it accepts a guard against NaN, the last mask again, and dropout.
+    Reshapes, transposes and casts to and from half precision may lie anywhere.
 
     Requires: the target is a CPU, softmax has been recognised, and the IR is canonical.
 
@@ -516,7 +516,8 @@ def AnnotateFusion : DF_Pass<"annotate-fusion"> {
 
     Ensures: each op that implements `FusibleOpInterface` has a `df.fusion`. A dropout is
     `opaque`, or `elementwise` with `fuse-dropout`. Its mask is a pure function of the
-    element's index, and so is the same either way.
+    element's index, and so is the same either way. The views, masks and dropout that an
+    attention computes for itself are `broadcast`, like all that is copied into each reader.
   }];
   let options = [
     Option<"fuseDropout", "fuse-dropout", "bool", "false", "Let dropout share a kernel">];

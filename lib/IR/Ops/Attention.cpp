@@ -28,17 +28,18 @@ LogicalResult expectScoring(Op op) {
   Shape scores = {queries[0], queries[2], queries[1], keys[1]}, spans = scores;
   spans[3] = 4;
   if (op.getSpans())
-    for (auto [size, found] : llvm::zip(MutableArrayRef(spans).drop_back(), getShape(op.getSpans())))
+    for (auto [size, found] :
+         llvm::zip(MutableArrayRef(spans).drop_back(), getShape(op.getSpans())))
       if (found == 1)
         size = 1;
-  return success(
-      succeeded(expectShape(op, "keys", op.getKeys(), {queries[0], keys[1], keys[2], queries[3]})) &&
-      succeeded(
-          expectShape(op, "values", op.getValues(), {queries[0], keys[1], keys[2], valueSize})) &&
-      succeeded(expectShapeIfAny(op, "mask", op.getMask(), scores)) &&
-      succeeded(expectShapeIfAny(op, "bias", op.getBias(), scores)) &&
-      succeeded(expectShapeIfAny(op, "spans", op.getSpans(), spans)) &&
-      succeeded(expectShapeIfAny(op, "dropout", op.getDropout(), scores)));
+  return success(succeeded(expectShape(op, "keys", op.getKeys(),
+                                       {queries[0], keys[1], keys[2], queries[3]})) &&
+                 succeeded(expectShape(op, "values", op.getValues(),
+                                       {queries[0], keys[1], keys[2], valueSize})) &&
+                 succeeded(expectShapeIfAny(op, "mask", op.getMask(), scores)) &&
+                 succeeded(expectShapeIfAny(op, "bias", op.getBias(), scores)) &&
+                 succeeded(expectShapeIfAny(op, "spans", op.getSpans(), spans)) &&
+                 succeeded(expectShapeIfAny(op, "factors", op.getFactors(), scores)));
 }
 
 /// The shape of `like`, with `size` for its last axis.

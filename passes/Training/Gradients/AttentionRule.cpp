@@ -28,7 +28,7 @@ Value buildSinksGradient(GraphBuilder &graph, AttentionOp op, Value deltas) {
 LogicalResult propagateAttention(AttentionOp op, Backpropagation &backward) {
   if (backward.get(op.getStatistics()) || op.isSplit())
     return op.emitOpError("has a gradient only for its whole output");
-  if (op.getDropout() && backward.needs(op.getDropout()))
+  if (op.getFactors() && backward.needs(op.getFactors()))
     return op.emitError()
            << DiagnosticCode::NotTrainable
            << "a dropout has no gradient for its ratio, which depends on a parameter";
@@ -46,7 +46,7 @@ LogicalResult propagateAttention(AttentionOp op, Backpropagation &backward) {
       graph.builder, op.getLoc(), op.getQueries().getType(), forEachQueryHead(op.getKeys()),
       forEachQueryHead(op.getValues()), needsBias ? op.getBias().getType() : nullptr,
       op.getQueries(), op.getKeys(), op.getValues(), op.getMask(), op.getBias(),
-      needsBias ? nullptr : op.getSpans(), op.getDropout(), op.getScaleAttr(), op.getSoftcapAttr(),
+      needsBias ? nullptr : op.getSpans(), op.getFactors(), op.getScaleAttr(), op.getSoftcapAttr(),
       dy, op.getStatistics(), deltas);
   backward.send(op.getQueries(), [&] { return gradients.getQueriesGradient(); });
   backward.send(op.getKeys(),

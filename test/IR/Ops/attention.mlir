@@ -13,9 +13,9 @@ func.func @round_trip(%q: !q, %k: !k, %mask: !mask, %bias: !scores, %sinks: tens
                       %deltas: tensor<2x3x4xf32>) {
   // CHECK: df.visible_keys %arg3 mask %arg2
   %spans = df.visible_keys %bias mask %mask : (!scores, !mask) -> !spans
-  // CHECK: df.attention %arg0, %arg1, %arg1 scale 5.0{{.*}} softcap 3.0{{.*}} mask %arg2 bias %arg3 spans %{{.+}} dropout %arg3 sinks %arg4 nan_to_zero
+  // CHECK: df.attention %arg0, %arg1, %arg1 scale 5.0{{.*}} softcap 3.0{{.*}} mask %arg2 bias %arg3 spans %{{.+}} factors %arg3 sinks %arg4 nan_to_zero
   %y, %statistics = df.attention %q, %k, %k scale 0.5 softcap 30.0 mask %mask bias %bias
-      spans %spans dropout %bias sinks %sinks nan_to_zero
+      spans %spans factors %bias sinks %sinks nan_to_zero
       : (!q, !k, !k, !mask, !scores, !spans, !scores, tensor<2x4x3xf32>) -> (!q, !statistics)
   // CHECK: df.attention_gradient %arg0, %arg1, %arg1 scale 5.0{{.*}} bias %arg3 from %{{.+}}, %{{.+}}, %arg5
   %gradients:4 = df.attention_gradient %q, %k, %k scale 0.5 bias %bias from %y, %statistics, %deltas

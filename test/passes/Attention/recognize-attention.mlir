@@ -46,7 +46,7 @@ func.func @padding_and_guard(%q: !q, %kt: !kt, %v: !v, %real: tensor<2x1x1x5xi1>
 
 // CHECK-LABEL: func @soft_cap_and_dropout
 // CHECK:         %[[FACTORS:.+]], %{{.+}} = df.dropout %{{.+}}, %arg3, %arg4 site 7
-// CHECK:         df.attention {{.*}} scale 1.000000e+00 softcap 3.200000e+01 dropout %[[FACTORS]]
+// CHECK:         df.attention {{.*}} scale 1.000000e+00 softcap 3.200000e+01 factors %[[FACTORS]]
 func.func @soft_cap_and_dropout(%q: !q, %kt: !kt, %v: !v, %ratio: tensor<f32>, %key: !df.key) -> !q {
   %cap = df.constant dense<32.0> : !s
   %products = df.matmul %q, %kt : (!q, !kt) -> !s

@@ -29,7 +29,7 @@ func.func @views_masks_and_own_dropout(%q: !x, %cache: tensor<6x1x2x8xf32>, %key
   %ratio = df.constant dense<0.5> : tensor<f32>
   %ones = df.broadcast %ratio : tensor<f32> -> !s
   %factors:2 = df.dropout %ones, %ratio, %key site 0 : !s
-  %y:2 = df.attention %q, %k, %k scale 1.0 bias %seen spans %spans dropout %factors#0
+  %y:2 = df.attention %q, %k, %k scale 1.0 bias %seen spans %spans factors %factors#0
       : (!x, !x, !x, !s, tensor<1x2x6x4xi64>, !s) -> (!x, !statistics)
   %dropped:2 = df.dropout %y#0, %ratio, %key site 1 : !x
   return %dropped#0 : !x

@@ -10,11 +10,11 @@ def DF_Int64Tensor : DF_TensorWhere<"::mlir::getElementTypeOrSelf($_self).isSign
 class DF_ScoringOp<string mnemonic> : DF_LeadingOp<mnemonic, [AttrSizedOperandSegments]> {
   dag scoreArguments = (ins DF_Float32Tensor:$queries, DF_Float32Tensor:$keys,
       DF_Float32Tensor:$values, Optional<DF_BoolTensor>:$mask, Optional<DF_Float32Tensor>:$bias,
-      Optional<DF_Int64Tensor>:$spans, Optional<DF_Float32Tensor>:$dropout, F64Attr:$scale,
+      Optional<DF_Int64Tensor>:$spans, Optional<DF_Float32Tensor>:$factors, F64Attr:$scale,
       OptionalAttr<F64Attr>:$softcap);
   string scoreSyntax = [{
     $queries `,` $keys `,` $values `scale` $scale (`softcap` $softcap^)? (`mask` $mask^)?
-    (`bias` $bias^)? (`spans` $spans^)? (`dropout` $dropout^)?
+    (`bias` $bias^)? (`spans` $spans^)? (`factors` $factors^)?
   }];
   let hasVerifier = 1;
 }
@@ -29,12 +29,13 @@ def DF_AttentionOp : DF_ScoringOp<"attention"> {
         products = scale * queries * transpose(keys)
         capped   = softcap * tanh(products / softcap)
         scores   = select(mask, capped, 0) + bias
-        output   = (softmax(scores) * dropout) * values
+        output   = (softmax(scores) * factors) * values
 
-    `mask`, `bias` and `dropout` have the shape of the scores, `[batch, heads, queries, keys]`.
+    `mask`, `bias` and `factors` have the shape of the scores, `[batch, heads, queries, keys]`.
     The kernel computes their elements itself, so they need not exist in memory. Any chain of
     additions and selects has this form: hiding a key with `where(m, scores, -inf)` gives the
-    mask `m` and the bias `select(m, 0, -inf)`.
+    mask `m` and the bias `select(m, 0, -inf)`. A dropout of the weights gives the factors
+    `dropout(ones)`.
 
     `spans` is the `df.visible_keys` of the mask and the bias, with which the kernel skips keys.
     `sinks`, of shape `[batch, heads, queries]`, is one more score in each row, which has no
