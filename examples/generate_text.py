@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for the model, which later runs reuse")
     parser.add_argument("prompt", nargs="?", help="answer this and stop; without it, chat")
     parser.add_argument("--tokens", type=int, default=256, help="the most in one answer")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     folder = arguments.folder / "smollm2-135m-int4"
     if not (folder / "model.onnx").exists():
         print(f"Building {MODEL} in {folder}", file=sys.stderr)
