@@ -407,7 +407,7 @@ typedef struct DfDescriptor {
   int64_t metadata_count;
   const char *const *metadata_keys, *const *metadata_values;
 
-  /* Since 1.2. A module that trains has none. */
+  /* Since 1.2, if `size` covers them. A module that trains has none. */
   int64_t state_count;
   const DfStateInfo *const *states;
 } DfDescriptor;

@@ -211,6 +211,8 @@ Migration::Translator migrateLibraryCall(DfLaunchInfo &launch) {
 Migration::Migration(const DfDescriptor &old)
     : launches(old.launch_count), translators(old.launch_count) {
   std::memcpy(&descriptor, &old, offsetof(DfDescriptor, state_count));
+  if (old.abi_minor >= 2)
+    return;
   bool hasCheckKinds = old.abi_minor >= 1;
   size_t storedBytes =
       hasCheckKinds ? offsetof(DfLaunchInfo, routine) : offsetof(DfLaunchInfo, check_kinds);

@@ -1,8 +1,9 @@
-// Brings a module of format 1.0 or 1.1 up to the current format when it is loaded.
+// Brings a module of an older format up to the current one when it is loaded.
 //
-// The descriptor is copied, with the fields that its format lacks filled in. The module's code
-// cannot be changed, and still makes its library calls with a list of buffers and a list of
-// integers. So each call site gets a translator from those lists to the routine's typed struct.
+// The descriptor is copied, with the fields that its format lacks filled in. The code of a
+// module from before 1.2 cannot be changed, and still makes its library calls with a list of
+// buffers and a list of integers. So each call site gets a translator from those lists to the
+// routine's typed struct.
 
 #ifndef DROPFORGE_RUNTIME_LOADER_MIGRATION_H
 #define DROPFORGE_RUNTIME_LOADER_MIGRATION_H
@@ -21,7 +22,9 @@ public:
   using Call = std::variant<DfMatMulCall, DfConvCall, DfSoftmaxCall, DfDropoutCall, DfRnnCall>;
   using Translator = std::function<Call(void *const *buffers, const int64_t *values)>;
 
-  static bool isNeeded(const DfDescriptor &descriptor) { return descriptor.abi_minor < 2; }
+  static bool isNeeded(const DfDescriptor &descriptor) {
+    return descriptor.abi_minor < 2 || descriptor.size < int64_t(sizeof descriptor);
+  }
 
   /// Fails if `old` names a routine that its format does not have. `old` must outlive this object.
   explicit Migration(const DfDescriptor &old);
