@@ -85,7 +85,7 @@ class Subject:
         used = {value.name for value in model.graph.input}
         model.graph.input.extend(x for x in self._list_inputs() if x.name not in used)
         # The loaded model has the replaced weights, and the probe may lack the states' outputs.
-        options = {**self.options, "weights": None, "state": {}}
+        options = {**self.options, "weights": None, "state": None}
         path, module = self.folder / "probe.onnx", self.folder / "probe.so"
         path.write_bytes(model.SerializeToString())
         if error := Request(os.fsencode(path), None, options).run(module).error:
