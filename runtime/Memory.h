@@ -19,6 +19,11 @@ public:
   /// Adopts memory that a device has allocated.
   Block(std::shared_ptr<void> data, size_t size) : data(std::move(data)), size(size) {}
 
+  /// Grows a block of the host by moving its pages, which copies no bytes and faults in none of
+  /// them again. The block must be empty or have only ever grown in this way, and have no other
+  /// owner. Returns false, and changes nothing, if the system refuses.
+  [[nodiscard]] bool remap(size_t newSize);
+
   void *getData() const { return data.get(); }
   size_t getSize() const { return size; }
 

@@ -64,7 +64,14 @@ void StateStore::reserve(const State &state, Block &block, size_t bytes, size_t 
   if (bytes <= block.getSize() && block.getData())
     return;
   // The first allocation has room to spare too, or the first step after a prompt would move it.
-  Block larger = device.allocateWithRoom(bytes, state.grows() ? bytes / 2 : 0);
+  size_t room = state.grows() ? bytes / 2 : 0;
+  if (state.grows() && device.isHost()) {
+    if (!block.remap(bytes + room) && !block.remap(bytes))
+      fail(DF_OUT_OF_RESOURCES, "cannot allocate ", bytes, " bytes of memory for state ",
+           quote(state.stored.name));
+    return;
+  }
+  Block larger = device.allocateWithRoom(bytes, room);
   device.copyWithin(larger.getData(), block.getData(), kept);
   device.wait();
   block = std::move(larger);

@@ -158,6 +158,16 @@ def test_a_failed_call_changes_nothing():
     follow(session, reference, [second])
 
 
+@pytest.mark.cpu_only
+def test_a_state_keeps_its_rows_as_it_outgrows_many_buffers():
+    model = parse("(float[n] x, float[p] past) => (float[] all) { all = Concat<axis=0>(past, x) }")
+    session, _ = open_session(model, {"past": "all"})
+    chunks = [normal(3**power) for power in range(15)]
+    for x in chunks:
+        session.run(None, {"x": x})
+    np.testing.assert_array_equal(session.get_state()["past"], np.concatenate(chunks))
+
+
 def test_a_run_that_is_too_large_changes_nothing():
     model = parse(
         """(float[b,n,0] x, float[b,p] past) => (float[] present) {
