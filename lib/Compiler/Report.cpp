@@ -113,7 +113,8 @@ void Report::addGraph(ModuleOp module, Mode mode) {
     main = *getMain(module);
   addChanges("Eliminated", {"df-eliminate-dropout", "df-fold-batch-norm"},
              {"dropout", "batch_norm"}, -1);
-  addChanges("Recognised", {"df-recognize-layers", "df-recognize-attention"}, {"attention", "layer_norm", "gelu", "gelu_tanh", "softmax"}, 1);
+  addChanges("Recognised", {"df-recognize-layers", "df-recognize-attention"},
+             {"attention", "layer_norm", "gelu", "gelu_tanh", "softmax"}, 1);
 
   addQuantization(module);
 

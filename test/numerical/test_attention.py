@@ -141,7 +141,8 @@ def test_results_do_not_depend_on_the_number_of_threads():
         y = Transpose<perm=[1, 0, 2]>(o) }""",
         # One head, whose keys have their channels first, and a maximum that is subtracted by hand.
         """(float[m, 8] q, float[8, n] k, float[n, 5] v) => (float[] y) {
-        s = MatMul(q, k)  top = ReduceMax(s, last)  d = Sub(s, top)  p = Softmax(d)  y = MatMul(p, v) }""",
+        s = MatMul(q, k)  top = ReduceMax(s, last)  d = Sub(s, top)
+        p = Softmax(d)  y = MatMul(p, v) }""",
         # An image whose channels come first, as in YOLO.
         """(float[h, 2, 8, m] a, float[h, 2, 8, n] k, float[h, 2, 5, n] v) => (float[] y) {
         q = Transpose<perm=[0, 1, 3, 2]>(a)  s = MatMul(q, k)  p = Softmax(s)

@@ -44,7 +44,8 @@ class Attention:
             for name in "kv":
                 nodes.append(f"""{name}5 = Unsqueeze({x[name]}, axis)
                     {name}x = Expand({name}5, copies)  {name}b = Shape<end=1>({name})
-                    {name}r = Shape<start=2>({name})  {name}s = Concat<axis=0>({name}b, merged, {name}r)
+                    {name}r = Shape<start=2>({name})
+                    {name}s = Concat<axis=0>({name}b, merged, {name}r)
                     {name}4 = Reshape<allowzero=1>({name}x, {name}s)""")
                 x[name] = f"{name}4"
         nodes.append(f"kt = Transpose<perm=[0, 1, 3, 2]>({x['k']})  s0 = MatMul({x['q']}, kt)")
