@@ -60,7 +60,8 @@ Value buildAttention(GraphBuilder &graph, const ScoreFormula &formula, const Sco
   Type f32 = graph.builder.getF32Type();
   Value queries = graph.moveAxis(toFourAxes(formula.queries), 1, 2);
   Value keys = graph.transpose(toFourAxes(formula.transposedKeys), {0, 3, 1, 2});
-  Value values = path.isTransposed ? graph.transposeMatrix(weighing.getLhs()) : weighing.getRhs();
+  Value values = path.isTransposed ? graph.transposeMatrix(weighing.getLhs())
+                                   : giveBatchAxes(graph, weighing.getRhs(), weighing);
   values = graph.moveAxis(toFourAxes(graph.cast(values, f32)), 1, 2);
   // Of each group of equal heads, the first serves all.
   if (int64_t group = std::gcd(countRepeats(keys, 2), countRepeats(values, 2)); group > 1)
@@ -90,7 +91,8 @@ Value buildAttention(GraphBuilder &graph, const ScoreFormula &formula, const Sco
       builder, graph.location, getTensorType(output, f32), getTensorType(statistics, f32), queries,
       keys, values, mask, bias, spans, factors, builder.getF64FloatAttr(formula.scale),
       formula.softcap != 0 ? builder.getF64FloatAttr(formula.softcap) : nullptr, sinks,
-      formula.nanToZero ? builder.getUnitAttr() : nullptr);
+      formula.nanToZero ? builder.getUnitAttr() : nullptr,
+      formula.emptyToZero ? builder.getUnitAttr() : nullptr);
   Value result = graph.moveAxis(op.getOutput(), 2, 1);
   if (path.isTransposed)
     result = graph.transposeMatrix(result);
@@ -104,8 +106,6 @@ NearMiss fuse(ScorePath &path, Location location) {
         matmul.getType().getElementType() != getElementType(matmul.getRhs()))
       return formatv("{0} multiplies {1}, and the kernel has only float32 and half precision",
                      describeNode(matmul), getElementName(matmul.getRhs().getType()));
-  if (getRank(path.weighing.getLhs()) != getRank(path.weighing.getRhs()))
-    return "all its heads weigh one matrix of values";
   for (const Dim &size : {getShape(path.products.getLhs()).back(),
                           getShape(path.weighing).end()[path.isTransposed ? -2 : -1]})
     if (!isKnownLess(0, size) || !size.isStatic() || size.getConstantTerm() > maxHeadSize)
@@ -117,8 +117,9 @@ NearMiss fuse(ScorePath &path, Location location) {
   ScoreFormula formula(graph, path.products);
   for (const ScorePath::Step &step : path.steps)
     if (!formula.absorb(step))
-      return describeNode(step.op) + " is not a scale, a soft cap, a bias or a mask of its scores, "
-                                     "nor a dropout of its weights";
+      return describeNode(step.op) +
+             " does not fit the kernel, which takes scales, a soft cap, and then biases and masks "
+             "before a softmax over the keys, and dropout after it";
   if (!formula.isComplete())
     return "its softmax spans more than its keys";
   rewriter.replaceOp(path.weighing, buildAttention(graph, formula, path));

@@ -41,9 +41,16 @@ Value peelScale(GraphBuilder &graph, Value value, double &scale) {
   return value;
 }
 
+Value giveBatchAxes(GraphBuilder &graph, Value rhs, MatMulOp matmul) {
+  Shape shape(ArrayRef(getShape(matmul)).drop_back(2));
+  llvm::append_range(shape, ArrayRef(getShape(rhs)).take_back(2));
+  return graph.broadcast(rhs, shape);
+}
+
 ScoreFormula::ScoreFormula(GraphBuilder &graph, MatMulOp products) : graph(graph) {
   queries = toFloat32(peelScale(graph, products.getLhs(), scale));
-  transposedKeys = toFloat32(peelScale(graph, products.getRhs(), scale));
+  transposedKeys =
+      giveBatchAxes(graph, toFloat32(peelScale(graph, products.getRhs(), scale)), products);
 }
 
 bool ScoreFormula::absorb(const ScorePath::Step &step) {
@@ -152,6 +159,9 @@ bool ScoreFormula::absorbBinary(BinaryOp op, const ScorePath::Step &step) {
     constexpr double vanishing = -1e30;
     if (!bias || matchSplat(step.getOther()).value_or(0) > vanishing)
       return false;
+    // A score that is raised has no gradient.
+    Value keeps = graph.compare(Predicate::Le, other, bias);
+    mask = mask ? graph.both(mask, keeps) : keeps;
     bias = graph.max(bias, other);
     return true;
   }
@@ -192,12 +202,12 @@ bool ScoreFormula::absorbSecondMask(SelectOp op, unsigned operand) {
   if (!lastMasking.op || lastMasking.op->getOperand(0) != op.getCondition() ||
       lastMasking.operand != operand || matchSplat(op->getOperand(3 - operand)) != 0)
     return false;
-  // A row that sees no key must have finite weights, for the factors to turn into zeros.
+  emptyToZero = true;
+  // After a fill of minus infinity, the hidden keys of any other row have no weight already.
+  if (matchSplat(lastMasking.op->getOperand(3 - operand)) == -HUGE_VAL)
+    return true;
   Value keeps = operand == 1 ? op.getCondition() : graph.unary(UnaryKind::Not, op.getCondition());
-  Value ones = graph.splat(1, bias);
-  bias = graph.select(keeps, bias,
-                      graph.max(bias, graph.splat(std::numeric_limits<float>::lowest(), bias)));
-  factors = graph.keepWhere(keeps, factors ? factors : ones);
+  factors = graph.keepWhere(keeps, factors ? factors : graph.splat(1, bias));
   return true;
 }
 

@@ -31,7 +31,7 @@ public:
   Value mask, bias, factors;
   Value sinks; ///< `[batch..., queries, 1]`, or null.
   double scale = 1, softcap = 0;
-  bool nanToZero = false;
+  bool nanToZero = false, emptyToZero = false;
 
 private:
   /// Applies a view of the scores to all the operands.
@@ -51,6 +51,9 @@ private:
   ScorePath::Step lastMasking = {};
   bool isAfterSoftmax = false, hasSinkColumn = false;
 };
+
+/// Repeats `rhs`, the right operand of `matmul`, if it is one matrix for the whole batch.
+Value giveBatchAxes(GraphBuilder &graph, Value rhs, MatMulOp matmul);
 
 /// Returns `value` without the constant factors that were applied to it, before or after any views,
 /// and multiplies `scale` by them.

@@ -22,8 +22,7 @@ bool isComputedPerElement(Operation *op) {
 
 /// Whether `matmul` multiplies two activations, and not one by a weight.
 bool isBetweenActivations(MatMulOp matmul) {
-  return getRank(matmul.getLhs()) == getRank(matmul.getRhs()) &&
-         !isa_and_nonnull<ConstantOp, ReadOp>(getRearrangedValue(matmul.getRhs()).getDefiningOp());
+  return !isa_and_nonnull<ConstantOp, ReadOp>(getRearrangedValue(matmul.getRhs()).getDefiningOp());
 }
 
 /// Matches `x - broadcast(max(x))` over the last axis, which some models put before the softmax.

@@ -32,11 +32,12 @@ struct SplitAttention : impl::SplitAttentionBase<SplitAttention> {
         return;
       OpBuilder builder(op->getContext());
       builder.setInsertionPointAfter(op);
-      Value merged =
-          MergeAttentionOp::create(builder, op.getLoc(), op.getOutput().getType(), op.getOutput(),
-                                   op.getStatistics(), op.getNanToZeroAttr());
+      Value merged = MergeAttentionOp::create(builder, op.getLoc(), op.getOutput().getType(),
+                                              op.getOutput(), op.getStatistics(),
+                                              op.getNanToZeroAttr(), op.getEmptyToZeroAttr());
       op.getOutput().replaceAllUsesExcept(merged, merged.getDefiningOp());
       op.setNanToZero(false);
+      op.setEmptyToZero(false);
       for (Value result : op->getResults()) {
         Shape shape = getShape(result);
         shape.insert(shape.begin(), parts);

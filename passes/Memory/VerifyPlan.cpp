@@ -6,8 +6,7 @@
 // 2. No kernel writes over a buffer that is still live, except in place over its own input.
 // 3. No kernel reads the old value of a variable that has been overwritten.
 // 4. Each `df.append` extends its own state, with rows that a kernel writes right after the old
-// ones.
-//    So no run changes the rows that a state had before it.
+//    ones. So no run changes the rows that a state had before it.
 //
 // It shares Lifetimes.h with the planner, but none of the placement: it reads only the `places` and
 // `df.slots` in the IR, as code generation does.

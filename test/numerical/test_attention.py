@@ -5,7 +5,17 @@ import re
 import numpy as np
 import pytest
 from attention import LOWEST, Attention, make_visible
-from models import TILES, assert_close, check, make_inputs, normal, parse, run_onnxruntime
+from models import (
+    TILES,
+    assert_close,
+    check,
+    compare,
+    ints,
+    make_inputs,
+    normal,
+    parse,
+    run_onnxruntime,
+)
 from philox import dropout_mask
 
 import dropforge
@@ -150,6 +160,11 @@ def test_results_do_not_depend_on_the_number_of_threads():
         # The keys along the rows of the scores, and a bias for them.
         """(float[h, 8, m] q, float[h, n, 8] k, float[h, 5, n] v, float[n, 1] b) => (float[] y) {
         s = MatMul(k, q)  t = Add(s, b)  p = Softmax<axis=1>(t)  y = MatMul(v, p) }""",
+        # One head of keys for all queries, which the importer makes a plain matrix.
+        """(float[1, 8, m, 8] q, float[1, 1, 8, n] k, float[1, 1, n, 8] v) => (float[] y) {
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }""",
+        """(float[h, m, 8] q, float[8, n] k, float[n, 5] v) => (float[] y) {
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }""",
         # Windows of an image, with a temperature for each head, and a bias that is scaled.
         """(float[h, 3, 2, m, 8] q, float[h, 3, 2, 8, n] k, float[h, 3, 2, n, 8] v, float[m, n] b)
         => (float[] y) { s = MatMul(q, k)  t = Mul(s, warmth)  u = Sub(t, b)  w = Div(u, two)
@@ -174,6 +189,28 @@ def test_a_mask_that_is_applied_again_after_the_softmax(fill):
         inputs = make_inputs(model, b=3, **sizes)
         inputs["hidden"][1], inputs["q"][2, 0, 0] = True, np.nan
         assert_close(session.run(None, inputs), run_onnxruntime(model, inputs), floor=0.5)
+
+
+@pytest.mark.parametrize("hidden", [False, np.float32(-np.inf), np.float32(LOWEST)])
+def test_the_onnx_op_gives_zeros_for_a_query_that_sees_no_key(hidden, target):
+    graph = f"""(float[2, 2, 9, 8] q, float[2, 2, 9, 8] k,
+        {"bool" if hidden is False else "float"}[2, 1, 9, 9] mask) => (float[] y) {{
+        y = Attention(q, k, k, mask) }}"""
+    model = parse(graph, opset=23)
+    assert target == "cuda" or list_kernels(model) == ["attention"]
+    inputs = make_inputs(model)
+    visible = make_visible("left padding", 2, 9, 9)[:, None]
+    inputs["mask"], inputs["q"][0, 0, 4, 0] = np.where(visible, inputs["mask"], hidden), np.nan
+    compare(model, inputs, floor=0.5)
+
+
+def test_causal_queries_are_the_last_of_the_keys_that_are_not_padding(target):
+    graph = """(float[3, 2, m, 8] q, float[3, 2, 30, 8] k, int64[3] counts) => (float[] y) {
+        y = Attention<is_causal=1>(q, k, k, "", "", "", counts) }"""
+    model = parse(graph, opset=24)
+    compare(
+        model, *(make_inputs(model, m=m) | {"counts": ints(7, 0, 30)} for m in (1, 9)), floor=0.5
+    )
 
 
 def find_buffer_sizes(model, **options):

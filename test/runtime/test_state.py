@@ -378,3 +378,12 @@ def test_a_check_compares_the_next_state_too(inputs):
     module = dropforge.compile(decoder(), state=CACHE, check=True, inputs=inputs)
     verdicts = {output.name: output.verdict for output in module.comparison.outputs}
     assert verdicts == dict.fromkeys(["present.key", "y", "present.value"], "agrees")
+
+
+def test_a_matching_input_with_no_output_stays_an_input():
+    graph = """(float[n] x, float[p] past_own, float[1] past_cross) => (float[] y, float[] next_own)
+        { next_own = Concat<axis=0>(past_own, x)  y = Add(next_own, past_cross) }"""
+    session = dropforge.InferenceSession(parse(graph), state={"past_*": "next_*"})
+    assert [spec.name for spec in session.get_inputs()] == ["x", "past_cross"]
+    session.run(None, {"x": [1], "past_cross": [0]})
+    assert session.run(None, {"x": [2], "past_cross": [10]})[0].tolist() == [11, 12]

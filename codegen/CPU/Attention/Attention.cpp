@@ -183,7 +183,7 @@ private:
           values.getSize(), tiles.width, [&](const Dim &column, const Lanes &lanes) {
             Value vector = tiles.load(softmax.weighted, number, column, lanes);
             if (!op.isSplit())
-              vector = normalizeRow(builder, vector, sum, op.getNanToZero());
+              vector = normalizeRow(builder, vector, sum, ZeroedRows(op));
             builder.store(vector, output, position * values.getSize() + column, lanes);
           });
   }

@@ -55,7 +55,7 @@ public:
             Dim first = number * blockRows;
             emitBlock(rows.slice(first, builder.let(min(shape[1] - first, blockRows))), block);
           });
-          for (auto [result, sums] :
+          for (const auto &[result, sums] :
                {std::pair<Value, StackMatrix>(op.getKeysGradient(), keysGradient),
                 {op.getValuesGradient(), valuesGradient}})
             storeRows(result, block.firstKey, block.keyCount,

@@ -190,7 +190,7 @@ void AttentionTiles::multiplyByPacked(const StackMatrix &lhs, int64_t rows, Valu
     };
     MicroKernel kernel(builder, builder.getF32Type(), count * width);
     kernel.emit(rows, {products.buffer, products.at(0, first * width), products.stride}, nullptr,
-                [&](Values zeros) {
+                [&](const Values &zeros) {
                   return kernel.accumulate({readRows(readLhs, rows), readRhs, 0, size, size},
                                            zeros);
                 });
@@ -239,7 +239,7 @@ void AttentionTiles::accumulate(Reader lhs, int64_t rows, Reader rhs, int64_t co
     };
     MicroKernel kernel(builder, builder.getF32Type(), count);
     kernel.emit(rows, {sums.buffer, sums.at(0, first), sums.stride}, builder.emitBool(true),
-                [&](Values zeros) {
+                [&](const Values &zeros) {
                   return kernel.accumulate(
                       {readRows(lhs, rows), readRhs, depth.begin, depth.end, depth.end}, zeros);
                 });

@@ -34,7 +34,7 @@ static void scheduleMergeAttention(KernelBuilder &builder, MergeAttentionOp op) 
           0, parts, parts, Values{math.splat(0, lanes.count), math.splat(0, 1)}, addPart);
       index.back() = column;
       ElementEmitter(builder, lanes)
-          .storeResults(op, index, normalizeRow(builder, totals[0], totals[1], op.getNanToZero()));
+          .storeResults(op, index, normalizeRow(builder, totals[0], totals[1], ZeroedRows(op)));
     });
   };
   // One step of decoding is a single task, and so needs no barrier.

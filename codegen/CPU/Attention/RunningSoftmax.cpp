@@ -75,15 +75,16 @@ std::pair<Value, Value> RunningSoftmax::getStatistics(const Dim &row) {
   return {maximum, math.combineLanes(BinaryKind::Add, tiles.load(sums, row, lanes.lane, lanes))};
 }
 
-Value normalizeRow(KernelBuilder &builder, Value weighted, Value sum, bool nanToZero) {
+Value normalizeRow(KernelBuilder &builder, Value weighted, Value sum, ZeroedRows zeroed) {
   Arithmetic math(builder, builder.getF32Type());
   int64_t lanes = getLaneCount(weighted);
   Value result = math.mul(weighted, builder.broadcast(math.div(math.splat(1, 1), sum), lanes));
-  if (!nanToZero)
+  if (!zeroed.allNan && !zeroed.empty)
     return result;
   Value zeros = math.splat(0, lanes);
-  return math.select(math.compare(Predicate::Lt, zeros, builder.broadcast(sum, lanes)), result,
-                     zeros);
+  return math.select(math.compare(zeroed.allNan ? Predicate::Lt : Predicate::Ne, zeros,
+                                  builder.broadcast(sum, lanes)),
+                     result, zeros);
 }
 
 } // namespace dropforge

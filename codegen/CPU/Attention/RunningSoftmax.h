@@ -36,9 +36,17 @@ private:
   const StackMatrix maxima, sums;
 };
 
-/// Divides `weighted` by `sum`, a vector of one. With `nanToZero`, a row without a softmax gets
-/// zeros.
-Value normalizeRow(KernelBuilder &builder, Value weighted, Value sum, bool nanToZero);
+/// Which rows give zeros in place of NaN.
+struct ZeroedRows {
+  /// `Op` is an attention, or the merging of its parts.
+  template <typename Op>
+  explicit ZeroedRows(Op op) : allNan(op.getNanToZero()), empty(op.getEmptyToZero()) {}
+
+  bool allNan, empty;
+};
+
+/// Divides `weighted` by `sum`, a vector of one.
+Value normalizeRow(KernelBuilder &builder, Value weighted, Value sum, ZeroedRows zeroed);
 
 } // namespace dropforge
 

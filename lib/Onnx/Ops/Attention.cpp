@@ -38,7 +38,14 @@ void readMasks(Node &node, Attention &attention) {
   if (node.hasInput(6))
     attention.keyCounts =
         node.requireShape(node.getIndexInput(6), shape[0], "each example must have one length");
-  if (node.getInt("is_causal"))
+  attention.zeroesEmptyRows = node.hasInput(3) || node.hasInput(6);
+  if (!node.getInt("is_causal"))
+    return;
+  // The queries follow the past, or else are the last of each example's keys.
+  if (attention.keyCounts && !node.hasInput(4))
+    attention.causalOffset =
+        graph.sub(attention.keyCounts, graph.splatSize(shape[2], attention.keyCounts));
+  else
     attention.causalOffset = graph.size(node.hasInput(4) ? getShape(node.getInput(4))[2] : 0,
                                         graph.builder.getI64Type());
 }

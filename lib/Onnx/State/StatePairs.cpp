@@ -43,7 +43,7 @@ Names sortByLikeness(Names names, StringRef pattern) {
 
 /// The pairs of names that one use of the option stands for.
 std::vector<std::pair<std::string, std::string>> expand(StringRef input, StringRef output,
-                                                        const Names &inputs) {
+                                                        const Names &inputs, const Names &outputs) {
   // A name that the model has is no pattern, even if it has a `*`.
   if (llvm::is_contained(inputs, input) || (!input.contains('*') && !output.contains('*')))
     return {{input.str(), output.str()}};
@@ -57,6 +57,10 @@ std::vector<std::pair<std::string, std::string>> expand(StringRef input, StringR
   if (pairs.empty())
     refuseState("the pattern {0} matches no input; the model has {1}", quote(input),
                 text::list(sortByLikeness(inputs, input)));
+  // An input with no output stays an input, as does the cache of a decoder's cross-attention.
+  auto isUnpaired = [&](const auto &pair) { return !llvm::is_contained(outputs, pair.second); };
+  if (!llvm::all_of(pairs, isUnpaired))
+    std::erase_if(pairs, isUnpaired);
   return pairs;
 }
 
@@ -70,7 +74,7 @@ std::vector<StatePair> findStatePairs(const onnx::GraphProto &graph, const Signa
   std::map<size_t, std::string> outputOfInput;
   std::map<std::string, std::string> inputOfOutput;
   for (const auto &[inputPattern, outputPattern] : option)
-    for (const auto &[input, output] : expand(inputPattern, outputPattern, inputs)) {
+    for (const auto &[input, output] : expand(inputPattern, outputPattern, inputs, outputs)) {
       auto position = size_t(llvm::find(inputs, input) - inputs.begin());
       if (position == inputs.size() && llvm::is_contained(listNames(graph.input()), input))
         refuseState("the input {0} is a constant, so it cannot be state", quote(input));

@@ -106,7 +106,7 @@ func.func @scores_have_another_reader(%q: !q, %kt: !kt, %v: !v) -> (!q, !s) {
 func.func @unknown_step(%q: !q, %kt: !kt, %v: !v, %decay: !s) -> !q {
   %products = df.matmul %q, %kt : (!q, !kt) -> !s
   %scores = df.binary mul %products, %decay : !s loc("decay"("Mul"))
-  // expected-remark @below {{node 'decay' (Mul) is not a scale, a soft cap, a bias or a mask of its scores}}
+  // expected-remark @below {{node 'decay' (Mul) does not fit the kernel}}
   %weights = df.softmax %scores : !s
   %y = df.matmul %weights, %v : (!s, !v) -> !q
   return %y : !q

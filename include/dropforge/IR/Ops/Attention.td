@@ -39,8 +39,8 @@ def DF_AttentionOp : DF_ScoringOp<"attention"> {
 
     `spans` is the `df.visible_keys` of the mask and the bias, with which the kernel skips keys.
     `sinks`, of shape `[batch, heads, queries]`, is one more score in each row, which has no
-    value to weigh. A row whose softmax is NaN, as when all its scores are minus infinity,
-    gives NaN, or zeros with `nan_to_zero`.
+    value to weigh. A row whose softmax is NaN gives NaN, or zeros with `nan_to_zero`.
+    `empty_to_zero` gives zeros only for a row whose scores are all minus infinity.
 
     `statistics` is `[batch, queries, heads, 2]`: each row's greatest score, and its sum of
     `exp(scores - greatest)`.
@@ -53,11 +53,12 @@ def DF_AttentionOp : DF_ScoringOp<"attention"> {
             -> (tensor<1x8x6x64xf32>, tensor<1x8x6x2xf32>)
   }];
   let arguments = !con(scoreArguments,
-                       (ins Optional<DF_Float32Tensor>:$sinks, UnitAttr:$nan_to_zero));
+                       (ins Optional<DF_Float32Tensor>:$sinks, UnitAttr:$nan_to_zero,
+                            UnitAttr:$empty_to_zero));
   let results = (outs DF_Float32Tensor:$output, DF_Float32Tensor:$statistics);
   let assemblyFormat = scoreSyntax # [{
-    (`sinks` $sinks^)? (`nan_to_zero` $nan_to_zero^)? attr-dict
-    `:` functional-type(operands, results)
+    (`sinks` $sinks^)? (`nan_to_zero` $nan_to_zero^)?
+    (`empty_to_zero` $empty_to_zero^)? attr-dict `:` functional-type(operands, results)
   }];
   let extraClassDeclaration = [{
     bool isSplit() { return getRank(getOutput()) == 5; }
@@ -114,17 +115,17 @@ def DF_MergeAttentionOp : DF_LeadingOp<"merge_attention"> {
   let summary = "Combine the parts of a split `df.attention`";
   let description = [{
     It rescales the parts to one greatest score, adds them, and divides by the sum of the
-    exponentials. `nan_to_zero` is as in `df.attention`.
+    exponentials. The two flags are as in `df.attention`.
 
         %y = df.merge_attention %parts, %statistics
             : (tensor<4x1x1x6x64xf32>, tensor<4x1x1x6x2xf32>) -> tensor<1x1x6x64xf32>
   }];
   let arguments = (ins DF_Float32Tensor:$parts, DF_Float32Tensor:$statistics,
-                       UnitAttr:$nan_to_zero);
+                       UnitAttr:$nan_to_zero, UnitAttr:$empty_to_zero);
   let results = (outs DF_Float32Tensor:$result);
   let assemblyFormat = [{
-    $parts `,` $statistics (`nan_to_zero` $nan_to_zero^)? attr-dict
-    `:` functional-type(operands, results)
+    $parts `,` $statistics (`nan_to_zero` $nan_to_zero^)?
+    (`empty_to_zero` $empty_to_zero^)? attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
 }

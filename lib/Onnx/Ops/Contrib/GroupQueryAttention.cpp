@@ -109,7 +109,10 @@ public:
 
 private:
   void refuseUnsupported() const {
-    refuseFlag(node, "sliding_window_cache");
+    if (node.getFlag("sliding_window_cache"))
+      refuse(DiagnosticCode::UnsupportedAttribute,
+             "'sliding_window_cache' is not supported; onnxruntime-genai's builder omits it with "
+             "windowed_kv_cache=false");
     for (StringRef name : {"k_quant_type", "v_quant_type"})
       if (node.hasAttribute(name) && node.getString(name) != "NONE")
         refuse(DiagnosticCode::UnsupportedAttribute,

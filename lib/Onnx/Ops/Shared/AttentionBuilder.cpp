@@ -49,17 +49,17 @@ static Value repeatHeads(Node &node, Value input, ArrayRef<Dim> shape) {
   return node.graph.reshape(node.graph.broadcast(node.graph.unsqueeze(input, 2), grouped), shape);
 }
 
-Value maskScores(Node &node, const Attention &attention, Value scores) {
+/// Whether each query may see each key, by all but the biases. It is null if all may.
+static Value findAllowedKeys(Node &node, const Attention &attention) {
   GraphBuilder &graph = node.graph;
-  Shape shape = getShape(scores);
+  Shape shape = attention.getScoresShape();
+  Value allowed;
   auto allow = [&](Value isAllowed) {
-    scores = graph.select(isAllowed, scores, graph.splat(-HUGE_VAL, scores));
+    allowed = allowed ? graph.both(allowed, isAllowed) : isAllowed;
   };
   auto forEachExample = [&](Value numbers) {
     return getRank(numbers) == 0 ? numbers : graph.reshape(numbers, {shape[0], 1, 1, 1});
   };
-  for (Value bias : attention.biases)
-    scores = graph.add(scores, graph.cast(node.broadcastTo(bias, shape), getElementType(scores)));
   for (Value mask : attention.masks)
     allow(node.broadcastTo(mask, shape));
 
@@ -76,7 +76,37 @@ Value maskScores(Node &node, const Attention &attention, Value scores) {
     allow(graph.compare(Predicate::Le, keys, last));
   if (attention.window)
     allow(graph.compare(Predicate::Lt, graph.sub(last, keys), double(attention.window)));
-  return scores;
+  return allowed;
+}
+
+static Value hideKeys(GraphBuilder &graph, Value allowed, Value scores) {
+  return allowed ? graph.select(allowed, scores, graph.splat(-HUGE_VAL, scores)) : scores;
+}
+
+Value maskScores(Node &node, const Attention &attention, Value scores) {
+  GraphBuilder &graph = node.graph;
+  for (Value bias : attention.biases)
+    scores = graph.add(
+        scores, graph.cast(node.broadcastTo(bias, getShape(scores)), getElementType(scores)));
+  return hideKeys(graph, findAllowedKeys(node, attention), scores);
+}
+
+/// Like `findAllowedKeys`, but a bias of its type's lowest number or less hides a key too.
+static Value findVisibleKeys(Node &node, const Attention &attention) {
+  GraphBuilder &graph = node.graph;
+  Value visible = findAllowedKeys(node, attention);
+  for (Value bias : attention.biases) {
+    if (!isFloat(bias.getType()))
+      continue;
+    auto type = cast<FloatType>(getElementType(bias));
+    double lowest =
+        APFloat::getLargest(type.getFloatSemantics(), /*Negative=*/true).convertToDouble();
+    Value isHidden =
+        graph.compare(Predicate::Le, node.broadcastTo(bias, attention.getScoresShape()), lowest);
+    Value own = graph.unary(UnaryKind::Not, isHidden);
+    visible = visible ? graph.both(visible, own) : own;
+  }
+  return visible;
 }
 
 /// The softmax of each row of `scores` together with its head's sink, if there are `sinks`.
@@ -109,7 +139,10 @@ AttentionResults buildAttention(Node &node, const Attention &attention) {
   if (double cap = attention.softcap; cap != 0)
     capped = graph.mul(graph.unary(UnaryKind::Tanh, graph.mul(scaled, 1 / cap)), cap);
   Value masked = maskScores(node, attention, capped);
-  Value weights = buildWeights(graph, masked, attention.sinks);
+  Value visible = attention.zeroesEmptyRows ? findVisibleKeys(node, attention) : nullptr;
+  Value weights = buildWeights(graph, hideKeys(graph, visible, masked), attention.sinks);
+  if (visible)
+    weights = graph.keepWhere(visible, weights);
   Value values = forEachQueryHead(attention.values, getShape(attention.values)[3]);
   return {graph.cast(graph.matmul(weights, values), type), scaled, masked, weights};
 }

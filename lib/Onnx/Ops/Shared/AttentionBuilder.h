@@ -43,6 +43,8 @@ struct Attention {
   int64_t window = 0;
   /// `[heads]`: for each head, one more logit in the softmax, which has no value to weigh.
   Value sinks = nullptr;
+  /// Whether a query that sees no key gives zeros, and not NaN or the mean of the values.
+  bool zeroesEmptyRows = false;
 };
 
 /// What `buildAttention` computes. The stages of the scores are float32 for half-precision inputs.
