@@ -33,11 +33,11 @@ public:
 
   void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &) override {
     fault.reset();
-    forecast.update();
     if (hasStackForKernels())
       entry.run(&context);
     else
       KernelThread([&] { entry.run(&context); }).join();
+    forecast.update();
   }
 
   std::optional<Fault> findFault() override { return fault; }
