@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 from low_precision import F16, F32, I4, I8, U8, Graph, draw_powers_of_two, draw_scales, noise
-from models import BUILD, ROOT, assert_close, normal, parse, run, run_onnxruntime
+from models import BUILD, ROOT, assert_close, ints, normal, parse, run, run_onnxruntime
 from quantized_ops import add_matmul_nbits, avoid_ties, run_numpy
 
 import dropforge
@@ -167,3 +167,16 @@ def test_quantising_a_float_model(emulate, width, bound, options):
     model = parse("(float[m, 203] x) => (float[] y) { y = MatMul(x, w) }", w=w)
     found, expected = emulate(model, x, quantize=width, **options), (x.astype(float) @ w).ravel()
     assert 1e-4 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < bound
+
+
+@pytest.mark.parametrize("queries", [1, 50])
+def test_attention(emulate, queries):
+    """The queries are the last of the keys, so one query is a step of decoding."""
+    graph = """(float[1, 2, n, 26] x) => (float[] y) { last = Slice(x, start, end, axis)
+        q = Concat<axis=1>(last, last, last)  y = Attention(q, x, x, mask) }"""
+    bounds = {"start": ints(-queries), "end": ints(2**62), "axis": ints(2)}
+    mask = np.tri(queries, 301, 301 - queries, dtype=bool)
+    model, x = parse(graph, opset=23, mask=mask, **bounds), normal(1, 2, 301, 26)
+    assert "df.attention" in dropforge.compile(model, triple=TRIPLE, emit="graph").text
+    [expected] = run_onnxruntime(model, {"x": x})
+    assert_close([emulate(model, x).reshape(expected.shape)], [expected], floor=0.5)
