@@ -8,6 +8,7 @@
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
+#include "passes/NanGuard.h"
 #include "passes/Remarks.h"
 
 namespace dropforge {
@@ -37,17 +38,6 @@ bool subtractsRowMaximum(Operation *op) {
   return maximum && shift.hasOneUse() && maximum.getKind() == ReduceKind::Max &&
          maximum.getInput() == difference.getLhs() &&
          maximum.getAxes() == ArrayRef<int64_t>(getRank(shift) - 1);
-}
-
-/// Matches `where(weights != weights, 0, weights)`, which exporters add for rows that see no key.
-SelectOp findNanGuard(Value weights) {
-  for (auto select : llvm::map_range(weights.getUsers(), llvm::DynCastTo<SelectOp>))
-    if (auto test = select ? select.getCondition().getDefiningOp<CompareOp>() : nullptr;
-        test && test->hasOneUse() && test.getPredicate() == Predicate::Ne &&
-        test.getLhs() == weights && test.getRhs() == weights && weights.getNumUses() == 3 &&
-        matchSplat(select.getOnTrue()) == 0)
-      return select;
-  return nullptr;
 }
 
 /// Searches the ops that `next` leads to from `start`, nearest first, for a matmul of activations.
@@ -114,7 +104,7 @@ public:
   /// Follows `weights` on to the matmul with the values.
   bool traceOn(Value weights) {
     for (int depth = 0; depth < maxSteps; ++depth) {
-      if (SelectOp guard = findNanGuard(weights)) {
+      if (SelectOp guard = findNanGuard(weights); guard && guard.getCondition().hasOneUse()) {
         path.steps.push_back({guard, 2});
         weights = guard;
         continue;

@@ -3,12 +3,12 @@
 
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Append.h"
-#include "dropforge/IR/Ops/Attention.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/CPU/FewRows.h"
+#include "passes/Fusion/FusionGroups.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace dropforge {
@@ -37,16 +37,15 @@ struct Projection {
   std::optional<HostTensor> bias;
 };
 
-bool hasPattern(Operation *op, FusionPattern pattern) {
+bool isElementwise(Operation *op) {
   auto fusible = dyn_cast<FusibleOpInterface>(op);
-  return fusible && fusible.getFusionPattern() == pattern;
+  return fusible && fusible.getFusionPattern() == FusionPattern::Elementwise;
 }
 
 /// Whether the readers of a matmul's `result` would be its epilogue.
 bool hasEpilogue(Value result) {
   return llvm::all_of(result.getUsers(), [](Operation *reader) {
-    return isView(reader) ? hasEpilogue(reader->getResult(0))
-                          : hasPattern(reader, FusionPattern::Elementwise);
+    return isView(reader) ? hasEpilogue(reader->getResult(0)) : isElementwise(reader);
   });
 }
 
@@ -57,13 +56,7 @@ bool isReadInPlace(Value value) {
     if (isView(reader) || isa<TransposeOp, SliceOp>(reader))
       return isReadInPlace(reader->getResult(0));
     // The rows of a cache are copied into it in any case, with their heads transposed.
-    if (isa<AppendOp>(reader))
-      return true;
-    if (auto leading = dyn_cast<LeadingOpInterface>(reader))
-      return isa<AttentionOp>(reader) ||
-             leading.getPrologue(use.getOperandNumber()) == Prologue::Any;
-    return hasPattern(reader, FusionPattern::Elementwise) ||
-           hasPattern(reader, FusionPattern::Injective);
+    return isa<AppendOp>(reader) || canFuseMoves(use);
   });
 }
 

@@ -1,10 +1,10 @@
 // Gives each reader of a slice or a transpose its own copy. Fusion stores a value that is read at
 // two different indices, though these ops cost nothing to repeat.
 
-#include "dropforge/IR/Ops/Attention.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/Fusion/FusionGroups.h"
 
 namespace dropforge {
 
@@ -22,16 +22,6 @@ bool movesRows(Operation *op) {
   return isa_and_nonnull<ReshapeOp>(op) && movesRows(op->getOperand(0).getDefiningOp());
 }
 
-/// Whether the reader can compute this operand in its own kernel.
-bool canFuse(OpOperand &use) {
-  if (auto leading = dyn_cast<LeadingOpInterface>(use.getOwner()))
-    return isa<AttentionOp>(*leading) ||
-           leading.getPrologue(use.getOperandNumber()) == Prologue::Any;
-  auto reader = dyn_cast<FusibleOpInterface>(use.getOwner());
-  return reader && llvm::is_contained({FusionPattern::Elementwise, FusionPattern::Injective},
-                                      reader.getFusionPattern());
-}
-
 struct DuplicateMoves : impl::DuplicateMovesBase<DuplicateMoves> {
   void runOnOperation() override {
     auto moves =
@@ -41,7 +31,7 @@ struct DuplicateMoves : impl::DuplicateMovesBase<DuplicateMoves> {
       SetVector<Operation *> readers(llvm::from_range, op->getUsers());
       // Elementwise readers alone may well share one kernel, and one index.
       if (llvm::none_of(readers, llvm::IsaPred<SliceOp, TransposeOp, ReshapeOp, PadOp>) ||
-          !llvm::all_of(op->getUses(), canFuse))
+          !llvm::all_of(op->getUses(), canFuseMoves))
         continue;
       for (Operation *reader : llvm::drop_begin(readers)) {
         reader->replaceUsesOfWith(op->getResult(0), OpBuilder(op).clone(*op)->getResult(0));

@@ -1,6 +1,7 @@
 #include "passes/Fusion/FusionGroups.h"
 
 #include "dropforge/IR/Ops/Append.h"
+#include "dropforge/IR/Ops/Attention.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
@@ -277,6 +278,15 @@ private:
 } // namespace
 
 SmallVector<FusionGroup> findFusionGroups(Block &block) { return Grouper().run(block); }
+
+bool canFuseMoves(OpOperand &use) {
+  if (auto leading = dyn_cast<LeadingOpInterface>(use.getOwner()))
+    return isa<AttentionOp>(*leading) ||
+           leading.getPrologue(use.getOperandNumber()) == Prologue::Any;
+  auto reader = dyn_cast<FusibleOpInterface>(use.getOwner());
+  return reader && llvm::is_contained({FusionPattern::Elementwise, FusionPattern::Injective},
+                                      reader.getFusionPattern());
+}
 
 bool isRecomputed(OpOperand &use) {
   Operation *producer = use.get().getDefiningOp(), *reader = use.getOwner();

@@ -43,6 +43,10 @@ SmallVector<FusionGroup> findFusionGroups(Block &block);
 /// broadcast or a scalar constant.
 bool isRecomputed(OpOperand &use);
 
+/// Whether the reader could follow slices and transposes of this operand in its own kernel. It asks
+/// the op itself, and so serves passes that run before `--df-annotate-fusion`.
+bool canFuseMoves(OpOperand &use);
+
 } // namespace dropforge
 
 #endif

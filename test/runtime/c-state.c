@@ -7,20 +7,10 @@
 // RUN: dropforge-compile %t.onnxtxt --state past=present -o %t.so
 // RUN: c-state-test %t.so | FileCheck %s
 
+#include "count-allocations.h"
 #include "dropforge/runtime.h"
 
 #include <stdio.h>
-
-// The linker sends the runtime's allocations through these.
-static int allocations = 0;
-#define COUNT(function, parameters, arguments)                                                     \
-  void *__real_##function parameters;                                                              \
-  void *__wrap_##function parameters {                                                             \
-    ++allocations;                                                                                 \
-    return __real_##function arguments;                                                            \
-  }
-COUNT(_Znwm, (size_t size), (size))                                      // NOLINT
-COUNT(aligned_alloc, (size_t alignment, size_t size), (alignment, size)) // NOLINT
 
 static void printState(const DfSession *session) {
   float values[8];

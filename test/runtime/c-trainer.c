@@ -5,20 +5,10 @@
 // RUN: dropforge-compile %t.onnxtxt -o %t.so --mode=training --loss=mse --optimizer=sgd
 // RUN: c-trainer-test %t.so %t.safetensors | FileCheck %s
 
+#include "count-allocations.h"
 #include "dropforge/runtime.h"
 
 #include <stdio.h>
-
-// The linker sends the runtime's allocations through these.
-static int allocations = 0;
-#define COUNT(function, parameters, arguments)                                                     \
-  void *__real_##function parameters;                                                              \
-  void *__wrap_##function parameters {                                                             \
-    ++allocations;                                                                                 \
-    return __real_##function arguments;                                                            \
-  }
-COUNT(_Znwm, (size_t size), (size))                                      // NOLINT
-COUNT(aligned_alloc, (size_t alignment, size_t size), (alignment, size)) // NOLINT
 
 static float readWeight(const DfTrainer *trainer) {
   float weight = 0;

@@ -148,7 +148,7 @@ void AttentionTiles::prefetch(const Head &head, const Dim &position) {
 
 Value AttentionTiles::exponentiate(Value score, Value greatest) {
   // This is the method of ExpandMath.cpp in base 2, less what only a positive or a very negative
-  // argument needs. For small heads, the difference is a twentieth of the kernel's time.
+  // argument needs. For small heads, the difference is about 3% of the kernel's time.
   constexpr int lowestPower = -100, exponentBias = 127;
   auto number = [&](double value) { return math.splat(value, getLaneCount(score)); };
   Value x = math.binary(BinaryKind::Max, math.sub(score, greatest),

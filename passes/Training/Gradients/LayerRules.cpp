@@ -10,6 +10,7 @@
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Pool.h"
 #include "dropforge/IR/Ops/Softmax.h"
+#include "passes/NanGuard.h"
 #include "passes/Training/Gradients/Backpropagation.h"
 
 namespace dropforge {
@@ -138,15 +139,8 @@ void propagateLayerNorm(LayerNormOp op, Value dy, Backpropagation &backward) {
 /// softmax with `Where(IsNaN(p), 0, p)`, since a row that is wholly masked gives NaN. Using the
 /// result of that `Where`, if there is one, gives such a row a gradient of 0 and not NaN.
 Value findProbabilities(SoftmaxOp op) {
-  // The pattern reads `p` three times: twice in `p != p`, and once in the select.
-  if (op.getLog() || op->getResult(0).getNumUses() != 3)
-    return op;
-  for (auto select : llvm::map_range(op->getUsers(), llvm::DynCastTo<SelectOp>))
-    if (auto test = select ? select.getCondition().getDefiningOp<CompareOp>() : nullptr;
-        test && test.getPredicate() == Predicate::Ne && test.getLhs() == op &&
-        test.getRhs() == op && matchSplat(select.getOnTrue()) == 0)
-      return select;
-  return op;
+  SelectOp guard = op.getLog() ? nullptr : findNanGuard(op);
+  return guard ? guard.getResult() : op.getResult();
 }
 
 void propagateSoftmax(SoftmaxOp op, Value dy, Backpropagation &backward) {
