@@ -38,6 +38,8 @@ void setField(const OptionInfo &info, Field &field, nb::handle value) {
                  DiagnosticCode::InvalidOption);
   } else if constexpr (Kind == OptionKind::Path) {
     field = toString(value);
+  } else if constexpr (Kind == OptionKind::Array) {
+    field = toArray(value);
   } else if constexpr (Kind == OptionKind::Arrays) {
     for (auto [name, array] : nb::cast<nb::dict>(value))
       field[nb::cast<std::string>(name)] = toArray(array);

@@ -36,13 +36,16 @@ CLI::Option *addFlag(CLI::App &app, const OptionInfo &info, Field &field) {
         refuseChoice(flag, word, info.getChoices());
     };
     return app.add_option_function<std::string>(flag, choose, help);
-  } else if constexpr (Kind == Text || Kind == Integer) {
+  } else if constexpr (Kind == Text || Kind == Integer || Kind == Real) {
     return app.add_option(flag, field, help);
   } else if constexpr (Kind == Path) {
     // An empty path, as from an unset shell variable, would silently mean no file.
     return app.add_option(flag, field, help)->check([](const std::string &path) {
       return path.empty() ? "expected a file" : "";
     });
+  } else if constexpr (Kind == Array) {
+    return app.add_option_function<std::string>(
+        flag, [&](const std::string &path) { field = readArray(path, info.name); }, help);
   } else if constexpr (Kind == Globs) {
     return app.add_option(flag, field, help + " Repeatable.")->allow_extra_args(false);
   } else {
@@ -51,6 +54,8 @@ CLI::Option *addFlag(CLI::App &app, const OptionInfo &info, Field &field) {
         field[name] = parseNumber<int64_t>(flag, value);
       else if constexpr (Kind == Shapes)
         field[name] = parseShape(flag, value);
+      else if constexpr (Kind == Reals)
+        field[name] = parseReal(flag, value);
       else if constexpr (Kind == Names)
         field[name] = value;
       else

@@ -67,10 +67,13 @@ PythonKind getPythonKind(OptionKind kind) {
       {"text", "str | None"},
       {"path", "str | os.PathLike[str] | None"},
       {"integer", "int | None"},
+      {"real", "float | None"},
+      {"array", "Array | str | os.PathLike[str] | None"},
       {"globs", "str | Iterable[str] | None"},
       {"sizes", "Mapping[str, int] | None"},
       {"shapes", "Mapping[str, Sequence[int]] | None"},
       {"arrays", "Mapping[str, Array] | None"},
+      {"reals", "Mapping[str, float] | None"},
       {"names", "Mapping[str, str] | None"},
   });
   static_assert(kinds.size() == size_t(OptionKind::Names) + 1);

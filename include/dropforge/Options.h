@@ -27,6 +27,7 @@ struct ArrayValue {
 using SizesByName = std::map<std::string, int64_t>;
 using ShapesByName = std::map<std::string, std::vector<int64_t>>;
 using ArraysByName = std::map<std::string, ArrayValue>;
+using RealsByName = std::map<std::string, double>;
 using NamesByName = std::map<std::string, std::string>;
 
 // Options.def lists the words for each of these enums in the order of its enumerators.
@@ -39,6 +40,9 @@ enum class ModeOption : uint8_t {
 
 /// Which statistics BatchNorm uses.
 enum class BatchNormOption : uint8_t { ByMode, Batch, Running };
+
+/// Which pass of a differentiated model a module holds, for another framework's autograd.
+enum class DirectionOption : uint8_t { None, Forward, Backward };
 
 enum class TargetOption : uint8_t { Cpu, Cuda };
 

@@ -18,10 +18,13 @@ enum class OptionKind : uint8_t {
   Text,    ///< Any string.
   Path,    ///< The path of a file whose contents the compiler reads.
   Integer, ///< A signed number.
+  Real,    ///< A floating-point number.
+  Array,   ///< An array, or the path of a file that holds one.
   Globs,   ///< A list of patterns for names.
   Sizes,   ///< A map from names to sizes.
   Shapes,  ///< A map from names to shapes.
   Arrays,  ///< A map from names to arrays.
+  Reals,   ///< A map from names to floating-point numbers.
   Names,   ///< A map from names to other names.
 };
 

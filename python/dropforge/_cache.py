@@ -56,15 +56,18 @@ def _describe_machine() -> list[object]:
     return [VERSION, compiler.st_size, compiler.st_mtime_ns, *cpu]
 
 
+def _describe_array(array: Any) -> object:
+    return [array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+
+
 def _describe_option(name: str, value: Any) -> object:
     """An option's value as JSON, with a digest in place of the contents of a file or an array."""
     if OPTIONS[name].kind == "path":
         return value and [_digest(Path(os.fsdecode(value)))]
+    if OPTIONS[name].kind == "array" and value is not None:
+        return _describe_array(value)
     if OPTIONS[name].kind == "arrays":
-        return {
-            key: [array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
-            for key, array in value.items()
-        }
+        return {key: _describe_array(array) for key, array in value.items()}
     return value
 
 

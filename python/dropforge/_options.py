@@ -18,6 +18,7 @@ class Option(NamedTuple):
 class OptionKeywords(TypedDict, total=False):
     mode: str | None
     dropout: str | None
+    insert_dropout: Mapping[str, float] | None
     batch_norm: str | None
     dims: Mapping[str, int] | None
     shapes: Mapping[str, Sequence[int]] | None
@@ -30,9 +31,18 @@ class OptionKeywords(TypedDict, total=False):
     loss: str | None
     loss_reduction: str | None
     class_axis: int | None
+    label_smoothing: float | None
+    class_weights: Array | str | os.PathLike[str] | None
     optimizer: str | None
     train: str | Iterable[str] | None
     freeze: str | Iterable[str] | None
+    recompute: bool
+    lora: str | Iterable[str] | None
+    lora_rank: int | None
+    lora_alpha: float | None
+    lora_dropout: float | None
+    differentiate: str | Iterable[str] | None
+    direction: str | None
     target: str | None
     cpu: str | None
     triple: str | None
@@ -56,6 +66,7 @@ class OptionKeywords(TypedDict, total=False):
 OPTIONS = {
     "mode": Option("choice", "auto", "auto|inference|training", "What dropout and BatchNorm do. The default, auto, follows the file. The others turn dropout off or on, whatever the file says."),
     "dropout": Option("choice", None, "always", "Keep every dropout active, even in an inference module, for Monte-Carlo dropout."),
+    "insert_dropout": Option("reals", None, "", "Put a dropout after each node whose name matches, for a file that was exported without any."),
     "batch_norm": Option("choice", None, "batch|running", "Which statistics every BatchNorm uses, whatever the mode."),
     "dims": Option("sizes", None, "", "Fix a symbolic dimension. Those that stay symbolic may have any size at run time."),
     "shapes": Option("shapes", None, "", "Fix an input's shape, and with it the symbolic dimensions that the input has."),
@@ -68,9 +79,18 @@ OPTIONS = {
     "loss": Option("choice", None, "cross-entropy|mse|l1|bce|output:NAME", "Add the backward pass and the optimizer's update for this loss. It needs the training mode, and the other training options need it."),
     "loss_reduction": Option("choice", None, "mean|sum", "How a loss given by output:NAME combines the examples of a batch. Unless the compiler can prove that, gradient accumulation and data-parallel training need it to be stated."),
     "class_axis": Option("integer", None, "", "The class axis of cross-entropy. The default is the last axis."),
+    "label_smoothing": Option("real", None, "", "The share of each label of cross-entropy that is spread over all classes. The default is 0."),
+    "class_weights": Option("array", None, "", "A weight for each class of cross-entropy."),
     "optimizer": Option("choice", None, "sgd|adam|adamw", "The optimizer. The default is adamw."),
     "train": Option("globs", None, "", "Train only the initializers whose names match."),
     "freeze": Option("globs", None, "", "Do not train the initializers whose names match, even if they are chosen for training."),
+    "recompute": Option("switch", False, "", "Compute activations again in the backward pass, instead of keeping them. A step takes less memory and more time, and has the same masks and gradients."),
+    "lora": Option("globs", None, "", "Add a low-rank adapter to each product whose constant weight, or whose node, has a matching name. Only the adapters are trained, and what the option train names."),
+    "lora_rank": Option("integer", None, "", "The adapters' rank. The default is 8."),
+    "lora_alpha": Option("real", None, "", "An adapter's result is scaled by this number over its rank. The default is 16."),
+    "lora_dropout": Option("real", None, "", "The dropout on each adapter's input. The default is 0."),
+    "differentiate": Option("globs", None, "", "The inputs whose gradients another framework's autograd needs."),
+    "direction": Option("choice", None, "forward|backward", "Which pass to compile for that framework. The forward pass also returns the tensors that the backward pass reads. That takes them and the outputs' gradients, and returns the inputs'."),
     "target": Option("choice", "cpu", "cpu|cuda", "The kind of device to compile for. The default is cpu."),
     "cpu": Option("text", None, "", "LLVM's name for the CPU, such as x86-64-v3. The default is this machine's CPU, whose code an older one may be unable to run. For cuda or another platform, it is a CPU with no extensions."),
     "triple": Option("text", None, "", "The platform: aarch64-linux-gnu or x86_64-linux-gnu. The default is this machine's."),

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from ._diagnostics import Diagnostic, Error
 from ._options import OPTIONS
-from ._values import to_dense, to_integer, to_items, to_path, to_text
+from ._values import read_arrays, to_dense, to_integer, to_items, to_number, to_path, to_text
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,15 @@ def _to_globs(what: str, globs: object) -> list[str]:
     return [to_text(f"a glob in {what}", glob) for glob in several]
 
 
+def _to_array(what: str, value: Any) -> NDArray[Any]:
+    if not isinstance(value, str | os.PathLike):
+        return to_dense(what, value)
+    arrays = read_arrays(to_path(f"the path of {what}", value))
+    if len(arrays) != 1 and what not in arrays:
+        raise Error(f"{os.fspath(value)} must hold one array, or one that is named {what!r}")
+    return arrays.get(what, next(iter(arrays.values())))
+
+
 _Check = Callable[[str, Any], Any]
 """Takes a name for messages and a user's value, and gives the value that native code reads."""
 
@@ -88,10 +99,13 @@ _CHECKS: dict[str, _Check] = {
     "text": _optional(to_text),
     "path": _optional(lambda what, value: to_path(f"the path of {what}", value)),
     "integer": _optional(lambda what, value: to_integer(what, value, bits=31, signed=True)),
+    "real": _optional(to_number),
+    "array": _optional(_to_array),
     "globs": _to_globs,
     "sizes": _mapping(_to_size),
     "shapes": _mapping(_to_shape),
     "arrays": _mapping(to_dense),
+    "reals": _mapping(lambda name, value: to_number(f"the value for {name!r}", value)),
     "names": _mapping(lambda name, other: to_text(f"the name paired with {name!r}", other)),
 }
 """The check for each kind of option."""

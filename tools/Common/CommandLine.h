@@ -22,6 +22,13 @@ Integer parseNumber(const std::string &option, const std::string &text) {
   return *number;
 }
 
+inline double parseReal(const std::string &option, const std::string &text) {
+  std::optional<double> number = fromText<double>(text);
+  if (!number)
+    throw CLI::ValidationError(option, "expected a number, but found '" + text + "'");
+  return *number;
+}
+
 /// Adds a repeatable flag that takes NAME=VALUE, and calls `assign` for each use of it.
 CLI::Option *
 addAssignments(CLI::App &app, const std::string &option, const std::string &help,
