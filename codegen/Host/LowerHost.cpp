@@ -52,7 +52,7 @@ struct LowerHost : impl::LowerHostBase<LowerHost> {
         kernels.push_back(function);
       else if (function && failed(verifyReady(function, functions)))
         return signalPassFailure();
-      else if (isa<func::FuncOp, TrainingOp, VariableOp>(op))
+      else if (isa<func::FuncOp, TrainingOp, VariableOp, FrozenOp, AdapterOp>(op))
         lowered.push_back(&op);
     }
 

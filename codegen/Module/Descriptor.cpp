@@ -61,7 +61,9 @@ private:
         text(program.gpuArchitecture), text(program.ptx), word(program.metadata.size()),
         texts(llvm::to_vector_of<std::string>(llvm::make_first_range(program.metadata))),
         texts(llvm::to_vector_of<std::string>(llvm::make_second_range(program.metadata))),
-        word(program.states.size()), records(program.states));
+        word(program.states.size()), records(program.states),
+        program.training ? describeExport(*program.training)
+                         : llvm::Constant::getNullValue(weights->getType()));
   }
 
   Constant *getNote(const Target &target) {
@@ -122,7 +124,28 @@ private:
         text(training.loss), text(training.reduction), text(training.optimizer),
         word(training.lossOutput), word(training.variables.size()), records(training.variables),
         word(training.settings.size()), texts(training.settings), word(training.onnxOffset),
-        word(training.onnxBytes), word(training.replaced.size()), records(training.replaced));
+        word(training.onnxBytes), /*replaced_count=*/word(0), list({}));
+  }
+
+  Constant *describeExport(const Program::Training &training) {
+    auto torchNames = llvm::map_to_vector(training.variables, [&](auto &variable) -> Constant * {
+      return record<DfTorchName>(text(variable.torchName), word(variable.isTorchTransposed));
+    });
+    return record<DfExportInfo>(word(training.frozen.size()), records(training.frozen),
+                                word(training.adapters.size()), records(training.adapters),
+                                list(torchNames), word(training.dataFiles.size()),
+                                texts(training.dataFiles));
+  }
+
+  Constant *describe(const Program::Frozen &frozen) {
+    return record<DfFrozenInfo>(describe(frozen.tensor), word(frozen.isReplaced));
+  }
+
+  Constant *describe(const Program::Adapter &adapter) {
+    auto real = [&](double value) { return word(llvm::bit_cast<uint64_t>(value)); };
+    return record<DfAdapterInfo>(text(adapter.name), text(adapter.weight), real(adapter.alpha),
+                                 real(adapter.dropout), word(adapter.isMerged),
+                                 real(adapter.mergeScale), word(adapter.isTransposed));
   }
 
   Constant *describe(const Program::Variable &variable) {
@@ -132,7 +155,7 @@ private:
         word(variable.isParameter ? DF_PARAMETER
              : variable.isWritten ? DF_MOVING_STATISTIC
                                   : DF_FIXED_STATISTIC),
-        word(variable.onnxOffset), word(variable.readyAt));
+        /*onnx_offset=*/word(0), word(variable.readyAt));
   }
 
   Constant *describe(const Program::Tensor &tensor) {

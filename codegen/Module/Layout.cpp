@@ -17,11 +17,11 @@ WeightLayout::WeightLayout(ModuleOp module) {
   }
   for (VariableOp variable : module.getOps<VariableOp>())
     add(variable.getInitial());
-  if (TrainingOp training = findTraining(module)) {
-    for (NamedAttribute weight : training.getReplacedWeights())
-      add(cast<ElementsAttr>(weight.getValue()));
+  // No kernel reads what is new from here on, so a GPU does not get it.
+  if (TrainingOp training = findTraining(module))
     add(training.getOnnxAttr());
-  }
+  for (FrozenOp frozen : module.getOps<FrozenOp>())
+    add(frozen.getValue());
 }
 
 void WeightLayout::add(ElementsAttr value) {

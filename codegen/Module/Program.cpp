@@ -126,11 +126,22 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
                                     op.getOnnxAttr() ? op.getOnnxAttr().getNumElements() : 0,
                                 .variables = {},
                                 .settings = {},
-                                .replaced = {}};
-  for (NamedAttribute weight : op.getReplacedWeights())
-    training.replaced.push_back({weight.getName().str(),
-                                 cast<ElementsAttr>(weight.getValue()).getType(),
-                                 weights.getOffset(weight.getValue())});
+                                .frozen = {},
+                                .adapters = {},
+                                .dataFiles = {}};
+  for (FrozenOp frozen : module.getOps<FrozenOp>())
+    training.frozen.push_back({{frozen.getName().str(), frozen.getValue().getType(),
+                                weights.getOffset(frozen.getValue())},
+                               frozen.getReplaced()});
+  for (AdapterOp adapter : module.getOps<AdapterOp>())
+    training.adapters.push_back({adapter.getName().str(), adapter.getWeight().str(),
+                                 adapter.getAlpha().convertToDouble(),
+                                 adapter.getDropout().convertToDouble(),
+                                 adapter.getMerge().value_or(llvm::APFloat(0.0)).convertToDouble(),
+                                 adapter.getMerge().has_value(), adapter.getTransposed()});
+  if (mlir::ArrayAttr files = op.getDataFilesAttr())
+    for (StringRef name : files.getAsValueRange<StringAttr>())
+      training.dataFiles.push_back(name.str());
   DenseMap<StateAttr, int64_t> ready = findReadyLaunches(module);
   for (VariableOp variable : module.getOps<VariableOp>()) {
     SmallVector<int64_t> axes(variable.getAxes());
@@ -141,8 +152,9 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
          axes,
          variable.getKind() == VariableKind::Parameter,
          ready.contains(variable.getState(Role::Pending)),
-         int64_t(variable.getOnnxOffset()),
-         ready.lookup(variable.getState(Role::Pending))});
+         ready.lookup(variable.getState(Role::Pending)),
+         variable.getTorchName().value_or("").str(),
+         variable.getTorchTransposed()});
   }
   for (StateLayout state(module); StringAttr name : state.settings.keys())
     training.settings.push_back(name.str());

@@ -11,7 +11,7 @@
  *
  *   1.1  `backward` checks that its results are finite.
  *   1.2  Library calls are typed structs, a GPU kernel states its block size, and the model may
- *        have variants and state. */
+ *        have variants and state. A module that trains has a DfExportInfo. */
 
 #ifndef DROPFORGE_ABI_H
 #define DROPFORGE_ABI_H
@@ -320,7 +320,8 @@ typedef struct DfVariableInfo {
   /* Axis i of `stored` is axis axes[i] of the tensor that users see. */
   const int64_t *axes;
   int64_t kind; /* A DfVariableKind. */
-  /* Where the variable's bytes are inserted in the ONNX file. The variables are in this order. */
+  /* Before DfExportInfo: where the variable's bytes are inserted in the ONNX file, which then has
+   * all else. The variables are in this order. Now 0. */
   int64_t onnx_offset;
   /* Once `backward` reaches this launch, the variable's DF_PENDING is final, and its allreduce can
    * start. It is DfDescriptor.launch_count if that is so only at the end of the pass. */
@@ -349,12 +350,50 @@ typedef struct DfTrainingInfo {
   const DfVariableInfo *const *variables;
   int64_t setting_count;
   const char *const *settings;
-  /* An ONNX file in the weights, less the variables' bytes. Empty if it would exceed 2 GiB. */
+  /* An ONNX file in the weights, which lacks the initializers that are variables or frozen weights.
+   * Its last field is the graph. Empty if the module cannot export. */
   int64_t onnx_offset, onnx_bytes;
-  /* The frozen weights that are not those of the model's file. A checkpoint holds them too. */
+  /* Before DfExportInfo: the frozen weights that are replaced. Now none. */
   int64_t replaced_count;
   const DfTensorInfo *const *replaced;
 } DfTrainingInfo;
+
+/* An initializer that training leaves alone, and that the module's ONNX file lacks. */
+typedef struct DfFrozenInfo {
+  /* In ONNX's layout, but with a whole byte for an element of fewer bits. */
+  const DfTensorInfo *tensor;
+  /* Whether it differs from that of the model's file. A checkpoint then holds it too. */
+  int64_t is_replaced;
+} DfFrozenInfo;
+
+/* A low-rank adapter, whose variables are NAME.lora_A and NAME.lora_B. */
+typedef struct DfAdapterInfo {
+  const char *name;
+  const char *weight; /* The name of the initializer that it adapts. */
+  double alpha, dropout;
+  /* Whether an export adds `merge_scale` B A to that frozen weight. Otherwise the ONNX file has the
+   * adapter's own nodes. */
+  int64_t is_merged;
+  double merge_scale;
+  int64_t is_transposed; /* Whether the weight is [inputs, outputs]. */
+} DfAdapterInfo;
+
+typedef struct DfTorchName {
+  const char *name;      /* Empty if it is not known. */
+  int64_t is_transposed; /* Whether PyTorch has the transpose of the tensor that users see. */
+} DfTorchName;
+
+/* What a module that trains needs only to write files. */
+typedef struct DfExportInfo {
+  int64_t frozen_count;
+  const DfFrozenInfo *const *frozen;
+  int64_t adapter_count;
+  const DfAdapterInfo *const *adapters;
+  const DfTorchName *const *torch_names; /* For each variable, if there are adapters. */
+  /* The files of external data that the model's own file names. An export never removes one. */
+  int64_t data_file_count;
+  const char *const *data_files;
+} DfExportInfo;
 
 /* A size that is `factor` times that of an axis of an input. `input` is -1 if there is none. */
 typedef struct DfSizeSource {
@@ -410,6 +449,8 @@ typedef struct DfDescriptor {
   /* Since 1.2, if `size` covers them. A module that trains has none. */
   int64_t state_count;
   const DfStateInfo *const *states;
+  /* Since 1.2, if `size` covers it. NULL in a module that has no loss. */
+  const DfExportInfo *export_info;
 } DfDescriptor;
 
 /* An object file exports only this, under a name that the user chose. It has no ELF note. */

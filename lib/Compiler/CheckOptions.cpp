@@ -2,6 +2,7 @@
 
 #include "dropforge/Codegen/Backend.h"
 #include "dropforge/IR/Diagnostics.h"
+#include "lib/Support/Numbers.h"
 
 namespace dropforge {
 namespace {
@@ -71,9 +72,38 @@ LogicalResult checkTraining(Location location, const CompileOptions &options) {
   if (options.precision == PrecisionOption::Float16)
     return emitOptionError(location) << "small gradients vanish in float16, so train with "
                                      << FixIt(OptionId::precision, "bfloat16");
-  return refuseAny(location, {{OptionId::quantize, options.quantize != QuantizeOption::None}},
-                   " does not fit ", OptionId::loss,
-                   ", since rounded weights cannot be trained; quantise the trained model");
+  return refuseAny(
+      location,
+      {{OptionId::quantize, options.quantize != QuantizeOption::None && options.lora.empty()}},
+      " does not fit ", OptionId::loss,
+      ", since rounded weights cannot be trained; quantise the trained model, or train adapters "
+      "with ",
+      FixIt(OptionId::lora));
+}
+
+LogicalResult checkAdapters(Location location, const CompileOptions &options) {
+  constexpr int64_t highestRank = 4096;
+  if (int64_t rank = options.loraRank.value_or(1); rank < 1 || rank > highestRank)
+    return emitOptionError(location)
+           << OptionId::loraRank << " must be from 1 to " << highestRank << ", but is " << rank;
+  if (double alpha = options.loraAlpha.value_or(1); !(alpha > 0 && std::isfinite(float(alpha))))
+    return emitOptionError(location)
+           << OptionId::loraAlpha << " must be a positive number, but is " << toText(alpha);
+  if (double ratio = options.loraDropout.value_or(0); !(ratio >= 0 && float(ratio) < 1))
+    return emitOptionError(location)
+           << OptionId::loraDropout << " must be in [0, 1), but is " << toText(ratio);
+  // A file of weights may bring its own adapters.
+  if (!options.weights.empty())
+    return success();
+  if (options.lora.empty())
+    return refuseAny(location,
+                     {{OptionId::loraRank, options.loraRank.has_value()},
+                      {OptionId::loraAlpha, options.loraAlpha.has_value()},
+                      {OptionId::loraDropout, options.loraDropout.has_value()}},
+                     " needs ", FixIt(OptionId::lora));
+  return refuseAny(location, {{OptionId::lora, options.loss.empty() || options.emit == Emit::Onnx}},
+                   " needs ", FixIt(OptionId::loss), " to train adapters, or ",
+                   FixIt(OptionId::weights), " to deploy them");
 }
 
 LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) {
@@ -95,7 +125,7 @@ LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) 
 } // namespace
 
 LogicalResult checkOptions(Location location, const CompileOptions &options) {
-  if (failed(checkSymbol(location, options)))
+  if (failed(checkSymbol(location, options)) || failed(checkAdapters(location, options)))
     return failure();
   // Writing ONNX involves neither a target nor training.
   if (options.emit == Emit::Onnx)
@@ -113,6 +143,7 @@ LogicalResult checkOptionsForMlir(Location location, const ImportOptions &option
                         {OptionId::fixDefaults, options.fixDefaults},
                         {OptionId::batchNorm, options.batchNorm != BatchNormOption::ByMode},
                         {OptionId::weights, !options.weights.empty()},
+                        {OptionId::lora, !options.lora.empty()},
                         {OptionId::loss, !options.loss.empty()}},
                        " applies only to ONNX files")))
     return failure();

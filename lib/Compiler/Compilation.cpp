@@ -5,6 +5,7 @@
 #include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/PassStatistics.h"
 #include "dropforge/Passes/Passes.h"
 #include "lib/Compiler/CheckOptions.h"
@@ -13,6 +14,7 @@
 #include "lib/Compiler/Messages.h"
 #include "lib/Compiler/Report.h"
 #include "lib/Compiler/VerifyModel.h"
+#include "lib/Support/OnnxFile.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/Support/raw_os_ostream.h"
 
@@ -59,6 +61,16 @@ LogicalResult refuseGpuOps(ModuleOp module) {
   return failure(module.walk(visit).wasInterrupted());
 }
 
+/// Removes what a training module has only for its ONNX export. One whose weights are quantised
+/// would need their floats for that.
+void dropExport(ModuleOp module) {
+  if (TrainingOp training = findTraining(module))
+    training.removeOnnxAttr();
+  for (FrozenOp frozen : llvm::make_early_inc_range(module.getOps<FrozenOp>()))
+    if (!frozen.getReplaced())
+      frozen.erase();
+}
+
 /// Frees the weights that a pass has made dead. Folding and prepacking copy weights, so without
 /// this the compiler would hold several copies of a large model.
 struct WeightReleaser : PassInstrumentation {
@@ -93,7 +105,9 @@ public:
 
   CompileResult run(std::ostream &stream, const NativeOutput &native) {
     llvm::raw_os_ostream os(stream);
-    if (succeeded(runStages(os, native)) && result.succeeded())
+    if (succeeded(options.emit == Emit::Onnx ? emitOnnx(stream, native.path)
+                                             : runStages(os, native)) &&
+        result.succeeded())
       result.report = report.finish();
     else if (result.succeeded())
       emitError(UnknownLoc::get(&context), "the compilation failed");
@@ -104,12 +118,23 @@ public:
   }
 
 private:
+  /// Writes to `path` unless that is empty, since only a file can have external data beside it.
+  LogicalResult emitOnnx(std::ostream &stream, const std::string &path) {
+    beginStage("import");
+    if (failed(checkOptions(UnknownLoc::get(&context), options)))
+      return failure();
+    return writeOnnx(context, source, options, notes, [&](const OnnxFile &file) {
+      if (path.empty())
+        return file.write(stream);
+      refuseToOverwriteData(source, notes.externalFiles, path);
+      file.save(path, notes.externalFiles);
+    });
+  }
+
   LogicalResult runStages(raw_ostream &text, const NativeOutput &native) {
     beginStage("import");
     if (failed(checkOptions(UnknownLoc::get(&context), options)))
       return failure();
-    if (options.emit == Emit::Onnx)
-      return writeOnnx(context, source, options, notes, text);
     llvm::Expected<Target> target = findTarget(options);
     if (!target)
       return check(target.takeError(), DiagnosticCode::InvalidOption);
@@ -117,6 +142,8 @@ private:
                                             : readModel(context, source, options, notes);
     if (!module)
       return failure();
+    if (options.quantize != QuantizeOption::None)
+      dropExport(*module);
     // cuDNN has bfloat16 convolutions from sm_80 on. For sm_75 they are widened, which is slower.
     if (target->isGpu() && options.gpuArchitecture.empty() &&
         (convolvesBfloat16(*module) || options.precision == PrecisionOption::Bfloat16))
@@ -258,6 +285,19 @@ private:
 };
 
 } // namespace
+
+void refuseToOverwrite(const std::filesystem::path &input, const std::filesystem::path &output,
+                       const char *what) {
+  if (std::error_code ignored; std::filesystem::equivalent(input, output, ignored))
+    throw std::runtime_error(output.string() + ": the output would overwrite the " + what);
+}
+
+void refuseToOverwriteData(const Source &source, std::span<const std::string> externalFiles,
+                           const std::filesystem::path &output) {
+  for (const std::string &name : externalFiles)
+    refuseToOverwrite(std::filesystem::path(source.path).parent_path() / name, output,
+                      "model's weights");
+}
 
 CompileResult runStages(const Source &source, const CompileOptions &options, const Hooks &hooks,
                         std::ostream &stream, const NativeOutput &native) {

@@ -39,11 +39,6 @@ std::string chooseSymbol(const CompileOptions &options, const fs::path &output) 
   return options.symbol.empty() ? toIdentifier(output.stem().string()) : options.symbol;
 }
 
-void refuseToOverwrite(const fs::path &input, const fs::path &output, const char *what) {
-  if (std::error_code ignored; fs::equivalent(input, output, ignored))
-    throw std::runtime_error(output.string() + ": the output would overwrite the " + what);
-}
-
 /// The path of an object file's header. Throws if writing there would destroy a user's own file.
 fs::path findHeaderPath(const fs::path &object) {
   fs::path header = fs::path(object).replace_extension(".h");
@@ -87,6 +82,8 @@ CompileResult compile(const Source &source, const std::string &outputPath,
     if (!source.contents)
       refuseToOverwrite(source.path, outputPath, "model");
     refuseToOverwrite(options.weights, outputPath, "weights");
+    if (std::ostringstream unused; options.emit == Emit::Onnx)
+      return runStages(source, options, hooks, unused, {outputPath, ""});
     std::optional<PendingFile> header;
     if (options.emit == Emit::Object)
       header.emplace(findHeaderPath(outputPath));
@@ -101,8 +98,7 @@ CompileResult compile(const Source &source, const std::string &outputPath,
                                      {file.getPath(), chooseSymbol(options, outputPath)});
     if (!result.succeeded())
       return result;
-    for (const std::string &name : result.externalFiles)
-      refuseToOverwrite(fs::path(source.path).parent_path() / name, outputPath, "model's weights");
+    refuseToOverwriteData(source, result.externalFiles, outputPath);
     if (stream.is_open())
       stream.close();
     file.finish(/*isComplete=*/stream.good());

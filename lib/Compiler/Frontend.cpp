@@ -108,7 +108,7 @@ OwningOpRef<ModuleOp> readNode(MLIRContext &context, const Source &source, size_
 }
 
 LogicalResult writeOnnx(MLIRContext &context, const Source &source, const ImportOptions &options,
-                        ModelNotes &notes, raw_ostream &os) {
+                        ModelNotes &notes, OnnxWriter writer) {
   FailureOr<OpenSource> opened = OpenSource::open(context, source);
   if (failed(opened))
     return failure();
@@ -116,7 +116,7 @@ LogicalResult writeOnnx(MLIRContext &context, const Source &source, const Import
     return emitError(UnknownLoc::get(&context))
            << DiagnosticCode::InvalidOption << OptionSetting(OptionId::emit, "onnx")
            << " applies only to ONNX files";
-  return writeInferenceOnnx(context, opened->onnx, options, notes, os);
+  return writeInferenceOnnx(context, opened->onnx, options, notes, writer);
 }
 
 } // namespace dropforge

@@ -18,7 +18,7 @@ OwningOpRef<ModuleOp> readNode(MLIRContext &context, const Source &source, size_
 
 /// Writes an ONNX source as the ONNX model that inference runs.
 LogicalResult writeOnnx(MLIRContext &context, const Source &source, const ImportOptions &options,
-                        ModelNotes &notes, raw_ostream &os);
+                        ModelNotes &notes, OnnxWriter writer);
 
 } // namespace dropforge
 

@@ -138,7 +138,7 @@ LogicalResult verifyModel(ModuleOp module) {
   SmallVector<Dim> symbols = getSymbols(module);
   llvm::erase_if(symbols, std::mem_fn(&Dim::isDataDependent));
   for (Operation &op : *module.getBody()) {
-    if (isa<TrainingOp, VariableOp>(op))
+    if (isa<TrainingOp, VariableOp, FrozenOp, AdapterOp>(op))
       continue;
     auto function = dyn_cast<func::FuncOp>(op);
     if (!function || !function.getBody().hasOneBlock() ||

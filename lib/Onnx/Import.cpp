@@ -7,8 +7,10 @@
 #include "lib/Onnx/ImportVariants.h"
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/State/KeepState.h"
+#include "lib/Onnx/Training/Adapters/Adapters.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
 #include "lib/Onnx/Training/ImportForTraining.h"
+#include "lib/Support/OnnxFile.h"
 
 namespace dropforge {
 namespace {
@@ -72,10 +74,12 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
                                  const ImportOptions &options, ModelNotes &notes) {
   return buildModule(context, getModuleMode(options), [&](ModuleOp module) {
     LoadedModel model(&context, source, options);
-    if (options.loss.empty())
+    if (options.loss.empty()) {
+      deployAdapters(module.getLoc(), model, options);
       importVariants(module, model, options);
-    else
+    } else {
       importForTraining(module, model, options);
+    }
     if (!model.states.empty())
       keepState(module, model.signature, model.states);
     warnAboutDefaults(module.getLoc(), model);
@@ -96,15 +100,27 @@ OwningOpRef<ModuleOp> importOnnxNode(MLIRContext &context, const OnnxSource &sou
 }
 
 LogicalResult writeInferenceOnnx(MLIRContext &context, const OnnxSource &source,
-                                 const ImportOptions &options, ModelNotes &notes, raw_ostream &os) {
+                                 const ImportOptions &options, ModelNotes &notes,
+                                 OnnxWriter writer) {
   auto write = [&](ModuleOp module) {
     LoadedModel model(&context, source, options);
+    hoistConstantNodes(model);
+    deployAdapters(module.getLoc(), model, options);
     OnnxExport file(model, importForInference(module, model).maskDropouts);
-    if (!file.fitsOneFile())
+    if (file.outline.empty())
       refuse(DiagnosticCode::LimitExceeded,
-             "the model's weights exceed the 2 GiB that one ONNX file holds");
-    os << file.bytes;
+             "the model's nodes and subgraphs exceed the 2 GiB that one ONNX file holds");
     notes = collectNotes(model);
+    std::vector<TensorToStore> initializers;
+    for (const auto &[name, value] : file.frozen)
+      initializers.push_back(
+          {name, getElementName(value.getElementType()), value.getShape().vec(),
+           [bytes = value.getBytes()] { return std::string_view(bytes.data(), bytes.size()); }});
+    try {
+      writer(OnnxFile(file.outline, std::move(initializers)));
+    } catch (const std::runtime_error &error) {
+      refuse(DiagnosticCode::FileError, "{0}", printable(error.what()));
+    }
   };
   return success(bool(buildModule(context, Mode::Inference, write)));
 }

@@ -78,6 +78,11 @@ void PendingFile::finish(bool isComplete) const {
     fail(errno != 0 ? errno : EIO);
 }
 
+void PendingFile::flushToDisk() const {
+  std::unique_ptr<FILE, int (*)(FILE *)> written(std::fopen(temporary.c_str(), "rbe"), std::fclose);
+  finish(/*isComplete=*/written && fsync(fileno(written.get())) == 0);
+}
+
 void PendingFile::commit() const {
   if (std::error_code ignored; keptPermissions) // Some file systems have no permissions.
     fs::permissions(temporary, *keptPermissions, ignored);
@@ -94,9 +99,7 @@ void PendingFile::fail(int error) const {
 void writeDurably(const fs::path &destination, const std::function<void(std::ostream &)> &write) {
   PendingFile file(destination);
   file.write(write);
-  std::unique_ptr<FILE, int (*)(FILE *)> written(std::fopen(file.getPath().c_str(), "rbe"),
-                                                 std::fclose);
-  file.finish(/*isComplete=*/written && fsync(fileno(written.get())) == 0);
+  file.flushToDisk();
   file.commit();
 }
 

@@ -23,6 +23,8 @@ public:
   void write(const std::function<void(std::ostream &)> &writeContents) const;
   /// For a caller that writes to `getPath()` itself: throws for `errno` unless `isComplete`.
   void finish(bool isComplete) const;
+  /// Waits until the temporary file is on the disk.
+  void flushToDisk() const;
   void commit() const;
 
 private:

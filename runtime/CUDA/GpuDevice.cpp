@@ -43,7 +43,7 @@ public:
       kernels.push_back(kernel);
     }
     libraryCalls.emplace(stream, launches);
-    // A training module's weights end with its ONNX file, which no kernel reads.
+    // From a training module's ONNX file on, the weights serve only its exports.
     bool hasOnnx = descriptor.training && descriptor.training->onnx_bytes > 0;
     weights = stream.allocate(hasOnnx ? descriptor.training->onnx_offset : descriptor.weight_bytes);
     stream.copyIn(weights.getData(), descriptor.weights, weights.getSize());

@@ -210,7 +210,16 @@ Migration::Translator migrateLibraryCall(DfLaunchInfo &launch) {
 
 Migration::Migration(const DfDescriptor &old)
     : launches(old.launch_count), translators(old.launch_count) {
-  std::memcpy(&descriptor, &old, offsetof(DfDescriptor, state_count));
+  std::memcpy(&descriptor, &old, std::min(size_t(old.size), sizeof descriptor));
+  if (old.training) {
+    frozen.reserve(old.training->replaced_count);
+    for (const DfTensorInfo *weight :
+         std::span(old.training->replaced, old.training->replaced_count))
+      frozenPointers.push_back(&frozen.emplace_back(DfFrozenInfo{weight, /*is_replaced=*/1}));
+    exportInfo.frozen_count = std::ssize(frozen);
+    exportInfo.frozen = frozenPointers.data();
+    descriptor.export_info = &exportInfo;
+  }
   if (old.abi_minor >= 2)
     return;
   bool hasCheckKinds = old.abi_minor >= 1;

@@ -44,6 +44,9 @@ private:
   std::vector<const DfLaunchInfo *> launchPointers;
   std::vector<Translator> translators; ///< Empty where the launch is a kernel.
   std::vector<int64_t> checkKindsOfFormat10;
+  DfExportInfo exportInfo = {};
+  std::vector<DfFrozenInfo> frozen;
+  std::vector<const DfFrozenInfo *> frozenPointers;
 };
 
 } // namespace dropforge::runtime

@@ -52,6 +52,10 @@ public:
   uint64_t getFingerprint() const;
   /// The variables, in the layouts that the module's code uses. Empty unless the module trains.
   std::span<const DfVariableInfo *const> getStoredVariables() const;
+  /// The low-rank adapters of a module that trains.
+  std::span<const DfAdapterInfo *const> getAdapters() const {
+    return {descriptor->export_info->adapters, size_t(descriptor->export_info->adapter_count)};
+  }
   /// The host's address of a position in the weights.
   const char *getWeights(int64_t offset) const {
     return static_cast<const char *>(descriptor->weights) + offset;

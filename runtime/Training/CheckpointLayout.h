@@ -4,7 +4,9 @@
 #ifndef DROPFORGE_RUNTIME_TRAINING_CHECKPOINTLAYOUT_H
 #define DROPFORGE_RUNTIME_TRAINING_CHECKPOINTLAYOUT_H
 
+#include "lib/Support/Adapters.h"
 #include "lib/Support/Checkpoint.h"
+#include "runtime/Training/FrozenWeights.h"
 #include "runtime/Training/Trainer.h"
 
 namespace dropforge::runtime {
@@ -40,24 +42,6 @@ void forEachTensor(const VariableStore &variables, const Section &section, auto 
       visit(variable, section.prefix + spec.tensor.name);
     ++variable;
   }
-}
-
-/// The frozen weights that were replaced when the module was compiled. A checkpoint holds them, or
-/// else deploying it would go back to the weights of the model's file.
-inline std::map<std::string, StoredTensor> listReplacedWeights(const Module &module) {
-  const DfTrainingInfo &info = *module.getDescriptor().training;
-  std::map<std::string, StoredTensor> weights;
-  for (const DfTensorInfo *weight : std::span(info.replaced, info.replaced_count)) {
-    std::vector<int64_t> shape;
-    for (const DfDimInfo *dim : std::span(weight->dims, weight->rank))
-      shape.push_back(dim->size);
-    DfTensor tensor = {weight->name, DfElementType(weight->element_type), shape.size(),
-                       shape.data(), nullptr};
-    weights[weight->name] = {df_element_name(tensor.type),
-                             shape,
-                             {module.getWeights(weight->default_offset), df_tensor_size(&tensor)}};
-  }
-  return weights;
 }
 
 } // namespace dropforge::runtime

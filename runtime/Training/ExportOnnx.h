@@ -1,7 +1,7 @@
 // Writes a trained model as an ONNX file.
 //
-// The module holds the file's bytes with each variable's data left out. So an export only splices
-// the current values in, and the runtime needs no protobuf library.
+// The module holds an outline of the file. An export appends the variables and the frozen weights
+// to that, one at a time, and merges each adapter into its weight on the way.
 
 #ifndef DROPFORGE_RUNTIME_TRAINING_EXPORTONNX_H
 #define DROPFORGE_RUNTIME_TRAINING_EXPORTONNX_H
@@ -10,7 +10,8 @@
 
 namespace dropforge::runtime {
 
-/// Replaces the file at `path` atomically. Fails if a variable has diverged.
+/// Replaces the file at `path` atomically, with external data if it needs that. Fails if a variable
+/// has diverged.
 void exportOnnx(const Trainer &trainer, const std::string &path);
 
 } // namespace dropforge::runtime

@@ -22,15 +22,27 @@ public:
   TensorMatcher(const Module &module, VariableStore &variables, const SafetensorsFile &file)
       : variables(variables), file(file), unclaimed(file.getTensors()) {
     claim({DF_VALUE, ""});
-    for (const auto &[name, weight] : listReplacedWeights(module))
-      if (auto stored = unclaimed.extract(name); !stored || stored.mapped().bytes != weight.bytes)
-        refuse(file, "the frozen weight ", quote(name),
+    std::string buffer;
+    for (const DfFrozenInfo *weight : getFrozenWeights(module)) {
+      if (!weight->is_replaced)
+        continue;
+      auto stored = unclaimed.extract(weight->tensor->name);
+      if (!stored || stored.mapped().bytes != readFrozenWeight(module, *weight, buffer))
+        refuse(file, "the frozen weight ", quote(weight->tensor->name),
                " is not the one that the checkpoint was trained with");
+    }
     for (const auto &[name, tensor] : unclaimed)
       if (!name.starts_with(optimizerStatePrefix))
         refuse(file, "the checkpoint has the tensor ", quote(name),
-               ", which this module does not train; compile it again, and name that tensor too in ",
-               fixIt(OptionId::train));
+               ", which this module does not train; compile it again, and name that ",
+               isAdapterName(name) ? "layer" : "tensor", " too in ",
+               fixIt(isAdapterName(name) ? OptionId::lora : OptionId::train));
+    auto alpha = file.getMetadata().find(adapterAlphaKey);
+    for (const DfAdapterInfo *adapter : module.getAdapters())
+      if (alpha != file.getMetadata().end() && fromText<double>(alpha->second) != adapter->alpha)
+        refuse(file, "the checkpoint's adapters have the alpha ", printable(alpha->second),
+               ", but the module's have ", toText(adapter->alpha), "; compile it again with ",
+               fixIt(OptionId::loraAlpha));
   }
 
   /// Whether the file has any tensor of `section`.

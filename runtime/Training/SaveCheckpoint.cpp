@@ -37,9 +37,14 @@ void saveCheckpoint(const Trainer &trainer, const std::string &path) {
                              return trainer.variables.readInto(role, variable, buffer);
                            }});
       });
-  for (const auto &[name, weight] : listReplacedWeights(trainer.module))
-    tensors.push_back(
-        {name, weight.elementType, weight.shape, [bytes = weight.bytes] { return bytes; }});
+  // Without the replaced weights, deploying the checkpoint would go back to the file's own.
+  for (const DfFrozenInfo *weight : getFrozenWeights(trainer.module))
+    if (weight->is_replaced)
+      tensors.push_back(describeFrozenWeight(trainer.module, *weight, buffer));
+  for (const DfAdapterInfo *adapter : trainer.module.getAdapters()) {
+    metadata[adapterAlphaKey] = toText(adapter->alpha);
+    metadata[std::string(adapterKeyPrefix) + adapter->name] = text::printable(adapter->weight);
+  }
   std::optional<SavedDropoutStates> states = trainer.device.saveDropoutStates(trainer.key);
   if (states) {
     metadata[dropoutStatesName] = states->origin;

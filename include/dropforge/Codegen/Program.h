@@ -50,15 +50,30 @@ struct Program {
     SmallVector<int64_t> axes;
     bool isParameter;
     bool isWritten; ///< Whether a backward pass writes its pending buffer.
-    int64_t onnxOffset, readyAt;
+    int64_t readyAt;
+    std::string torchName;
+    bool isTorchTransposed;
   };
-  /// A `DfTrainingInfo`.
+  /// A `DfFrozenInfo`.
+  struct Frozen {
+    Tensor tensor;
+    bool isReplaced;
+  };
+  /// A `DfAdapterInfo`.
+  struct Adapter {
+    std::string name, weight;
+    double alpha, dropout, mergeScale;
+    bool isMerged, isTransposed;
+  };
+  /// A `DfTrainingInfo`, and its `DfExportInfo`.
   struct Training {
     std::string loss, reduction, optimizer;
     int64_t lossOutput, onnxOffset, onnxBytes;
     std::vector<Variable> variables;
     std::vector<std::string> settings;
-    std::vector<Tensor> replaced;
+    std::vector<Frozen> frozen;
+    std::vector<Adapter> adapters;
+    std::vector<std::string> dataFiles;
   };
 
   Program(Mode mode, std::vector<std::string> resources, ModuleOp module);

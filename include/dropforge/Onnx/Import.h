@@ -54,10 +54,16 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
 OwningOpRef<ModuleOp> importOnnxNode(MLIRContext &context, const OnnxSource &source,
                                      size_t position, ImportOptions options);
 
-/// Writes the model to `os` as binary ONNX for inference: dropout is off, BatchNorm uses its
-/// running statistics, and the options' weights, constants and sizes are applied.
+class OnnxFile;
+/// Writes a file to where it belongs. It may throw a `std::runtime_error`.
+using OnnxWriter = function_ref<void(const OnnxFile &)>;
+
+/// Hands the model to `writer` as binary ONNX for inference: dropout is off, BatchNorm uses its
+/// running statistics, and the options' weights, constants and sizes are applied. By then `notes`
+/// is filled in.
 LogicalResult writeInferenceOnnx(MLIRContext &context, const OnnxSource &source,
-                                 const ImportOptions &options, ModelNotes &notes, raw_ostream &os);
+                                 const ImportOptions &options, ModelNotes &notes,
+                                 OnnxWriter writer);
 
 } // namespace dropforge
 

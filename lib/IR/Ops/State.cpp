@@ -5,11 +5,6 @@
 namespace dropforge {
 
 LogicalResult TrainingOp::verify() {
-  for (NamedAttribute weight : getReplacedWeights())
-    if (auto value = dyn_cast<ElementsAttr>(weight.getValue());
-        !value || !isGraphTensor(value.getType()) || failed(expectBytes(*this, value)))
-      return emitOpError() << "the replaced weight " << weight.getName()
-                           << " must be a constant tensor";
   return getOnnxAttr() ? expectBytes(*this, getOnnxAttr()) : success();
 }
 
@@ -19,6 +14,18 @@ LogicalResult VariableOp::verify() {
   if (!getAxes().empty() && !isPermutation(getAxes(), int64_t(getShape(getType()).size())))
     return emitOpError() << "[" << getAxes() << "] is not a permutation of its axes";
   return expectBytes(*this, getInitial());
+}
+
+LogicalResult FrozenOp::verify() {
+  if (!isGraphTensor(getValue().getType()))
+    return emitOpError() << "must be a tensor, but is " << getValue().getType();
+  return expectBytes(*this, getValue());
+}
+
+LogicalResult AdapterOp::verify() {
+  if (double ratio = getDropout().convertToDouble(); !(ratio >= 0 && ratio < 1))
+    return emitOpError() << "the dropout must be in [0, 1), but is " << ratio;
+  return success();
 }
 
 TrainingOp findTraining(ModuleOp module) {
@@ -37,7 +44,7 @@ SmallVector<VariableOp> getParameters(ModuleOp module) {
   });
 }
 
-static const RegisterOps<TrainingOp, VariableOp, ReadOp> registration;
+static const RegisterOps<TrainingOp, VariableOp, FrozenOp, AdapterOp, ReadOp> registration;
 
 } // namespace dropforge
 

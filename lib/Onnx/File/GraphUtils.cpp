@@ -18,6 +18,40 @@ onnx::NodeProto makeIdentity(const std::string &input, const std::string &output
   return node;
 }
 
+const onnx::AttributeProto *findAttribute(const onnx::NodeProto &node, StringRef name) {
+  auto found = llvm::find_if(node.attribute(), [&](auto &own) { return own.name() == name; });
+  return found == node.attribute().end() ? nullptr : &*found;
+}
+
+int64_t getIntAttribute(const onnx::NodeProto &node, StringRef name, int64_t absent) {
+  const onnx::AttributeProto *attribute = findAttribute(node, name);
+  return attribute ? attribute->i() : absent;
+}
+
+float getFloatAttribute(const onnx::NodeProto &node, StringRef name, float absent) {
+  const onnx::AttributeProto *attribute = findAttribute(node, name);
+  return attribute ? attribute->f() : absent;
+}
+
+static onnx::AttributeProto &resetAttribute(onnx::NodeProto &node, StringRef name,
+                                            onnx::AttributeProto::AttributeType type) {
+  auto found =
+      llvm::find_if(*node.mutable_attribute(), [&](auto &own) { return own.name() == name; });
+  onnx::AttributeProto &attribute =
+      found == node.attribute().end() ? *node.add_attribute() : *found;
+  attribute.set_name(name.str());
+  attribute.set_type(type);
+  return attribute;
+}
+
+void setAttribute(onnx::NodeProto &node, StringRef name, int64_t value) {
+  resetAttribute(node, name, onnx::AttributeProto::INT).set_i(value);
+}
+
+void setFloatAttribute(onnx::NodeProto &node, StringRef name, float value) {
+  resetAttribute(node, name, onnx::AttributeProto::FLOAT).set_f(value);
+}
+
 SmallVector<const onnx::GraphProto *> getSubgraphs(const onnx::NodeProto &node) {
   SmallVector<const onnx::GraphProto *> graphs;
   for (const onnx::AttributeProto &attribute : node.attribute())

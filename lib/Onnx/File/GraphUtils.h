@@ -23,6 +23,17 @@ std::optional<StringRef> findMetadata(const auto &proto, StringRef key) {
 
 onnx::NodeProto makeIdentity(const std::string &input, const std::string &output);
 
+/// The attribute `name`, or null if the node does not have it.
+const onnx::AttributeProto *findAttribute(const onnx::NodeProto &node, StringRef name);
+/// The value of an integer attribute, or `absent`.
+int64_t getIntAttribute(const onnx::NodeProto &node, StringRef name, int64_t absent = 0);
+/// The value of a float attribute, or `absent`.
+float getFloatAttribute(const onnx::NodeProto &node, StringRef name, float absent);
+/// Sets an integer attribute, and adds it if the node does not have it.
+void setAttribute(onnx::NodeProto &node, StringRef name, int64_t value);
+/// Sets a float attribute, and adds it if the node does not have it.
+void setFloatAttribute(onnx::NodeProto &node, StringRef name, float value);
+
 /// The graphs among a node's attributes, such as a Loop's body.
 SmallVector<const onnx::GraphProto *> getSubgraphs(const onnx::NodeProto &node);
 

@@ -2,7 +2,9 @@
 
 #include "dropforge/IR/Conventions.h"
 #include "lib/Onnx/Refusal.h"
+#include "lib/Support/Adapters.h"
 #include "lib/Support/Checkpoint.h"
+#include "lib/Support/Numbers.h"
 #include "lib/Support/Text.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/JSON.h"
@@ -100,6 +102,10 @@ private:
       if (hasOptimizerState && name.starts_with(optimizerStatePrefix))
         continue;
       auto found = signature.constants.find(name);
+      if (found == signature.constants.end() && isAdapterName(name)) {
+        readAdapterWeight(name, stored, file);
+        continue;
+      }
       if (found == signature.constants.end())
         refuse(DiagnosticCode::InvalidOption,
                "{0} has the tensor {1}, but the model has no such initializer",
@@ -118,15 +124,33 @@ private:
     }
   }
 
+  void readAdapterWeight(const std::string &name, const StoredTensor &stored,
+                         const std::shared_ptr<SafetensorsFile> &file) {
+    if (stored.elementType != "float32")
+      refuse(DiagnosticCode::InvalidOption, "an adapter is float32, but {0} has {1} as {2}",
+             printable(options.weights), quote(name), stored.elementType);
+    signature.adapterWeights.emplace(
+        name, TensorReader::view(mlir::Float32Type::get(context), stored.shape,
+                                 {{stored.bytes.data(), stored.bytes.size()}, file}));
+    auto alpha = file->getMetadata().find(adapterAlphaKey);
+    if (alpha == file->getMetadata().end())
+      return;
+    signature.adapterAlpha = fromText<double>(alpha->second);
+    if (!signature.adapterAlpha || !std::isfinite(*signature.adapterAlpha))
+      refuse(DiagnosticCode::FileError, "{0} is damaged: its adapters' alpha is {1}",
+             printable(options.weights), quote(alpha->second));
+  }
+
   void readInput(const onnx::ValueInfoProto &proto) {
     const std::string &name = proto.name();
     auto initializer = signature.constants.find(name);
     bool hasDefault = initializer != signature.constants.end();
     // An input that has an initializer is normally optional. But IR version 3 lists every weight as
     // an input, and training needs the weights as variables, so in both cases it stays an
-    // initializer.
+    // initializer. It does with adapters too, which belong to constant weights.
     if (hasDefault && !options.constants.contains(name) &&
-        (model.ir_version() <= 3 || options.fixDefaults || !options.loss.empty()))
+        (model.ir_version() <= 3 || options.fixDefaults || !options.loss.empty() ||
+         !signature.adapterWeights.empty()))
       return;
     auto [type, isSequence] = InputType(proto);
     if (!type->has_tensor_type())

@@ -31,6 +31,10 @@ struct Signature {
   llvm::StringSet<> sequences;
   /// The names of the initializers that `ImportOptions::weights` replaced.
   std::vector<std::string> replaced;
+  /// The tensors of `ImportOptions::weights` that are not initializers, but parameters of low-rank
+  /// adapters, and the alpha that it records for them.
+  std::map<std::string, HostTensor> adapterWeights;
+  std::optional<double> adapterAlpha;
   /// For each symbol that only the general types have, the file's symbol for its axis.
   std::map<Dim, Dim> namesakes;
 };

@@ -87,10 +87,8 @@ HostTensor packBits(const HostTensor &tensor) {
     return elements;
   HostTensor packed(IntegerType::get(type.getContext(), 8),
                     countPackedBytes(type, tensor.getShape()));
-  size_t bits = type.getIntOrFloatBitWidth();
-  auto *bytes = reinterpret_cast<uint8_t *>(packed.getMutableData());
-  for (auto [position, element] : llvm::enumerate(elements.getBytes()))
-    bytes[position * bits / 8] |= (element & llvm::maxUIntN(bits)) << (position * bits % 8);
+  llvm::copy(packSubByteElements(elements.getBytes(), type.getIntOrFloatBitWidth()),
+             packed.getMutableData());
   return packed;
 }
 

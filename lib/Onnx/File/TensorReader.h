@@ -37,6 +37,8 @@ public:
   /// The files of external data that have been read, relative to the model's folder.
   std::vector<std::string> listFiles() const { return external.listFiles(); }
 
+  MLIRContext *getContext() const { return context; }
+
   /// Wraps `bytes` as a tensor, and refuses them if their length does not match. They are copied
   /// only if they are misaligned for the element type.
   static HostTensor view(Type elementType, ArrayRef<int64_t> shape, SharedBytes bytes);

@@ -51,8 +51,8 @@ bool matchesAny(ArrayRef<std::string> globs, StringRef name) {
 class ParameterChooser {
 public:
   ParameterChooser(const onnx::GraphProto &graph, const Signature &signature,
-                   const ImportOptions &options)
-      : graph(graph), signature(signature), options(options) {
+                   const ImportOptions &options, const llvm::StringSet<> &adapters)
+      : graph(graph), signature(signature), options(options), adapters(adapters) {
     forEachNode(graph, [&](const onnx::NodeProto &node) { nodes.push_back(&node); });
     for (const onnx::NodeProto *node : nodes)
       for (auto [position, name] : llvm::enumerate(node->input()))
@@ -124,7 +124,9 @@ private:
     Variables variables;
     for (StringRef name : floatInitializers) {
       if (isStatisticOfOneLayer(name)) {
-        variables.kinds[name] = VariableKind::Statistic;
+        // A checkpoint of adapters holds only what is trained.
+        if (adapters.empty() || !isFrozen(*getReaders(name).front().node))
+          variables.kinds[name] = VariableKind::Statistic;
       } else if (isAllowedByOptions(name)) {
         bool isNamed = llvm::is_contained(options.train, name) || matchesAny(specific, name);
         std::optional<StringRef> reason = findReasonToFreeze(name, isNamed);
@@ -133,6 +135,9 @@ private:
         else if (!getValue(name).getShape().empty() || isWeight(name) || isNamed)
           variables.frozen.push_back({name.str(), reason->str()});
       }
+      // An adapter that is not trained is still saved and merged with the others.
+      if (adapters.contains(name))
+        variables.kinds.try_emplace(name, VariableKind::Statistic);
     }
     return variables;
   }
@@ -180,8 +185,8 @@ private:
   }
 
   bool isAllowedByOptions(StringRef name) const {
-    return (options.train.empty() || matchesAny(options.train, name)) &&
-           !matchesAny(options.freeze, name);
+    bool isChosen = adapters.empty() ? options.train.empty() : adapters.contains(name);
+    return (isChosen || matchesAny(options.train, name)) && !matchesAny(options.freeze, name);
   }
 
   /// Whether the initializer is a running statistic of one BatchNorm layer, and nothing else reads
@@ -250,6 +255,11 @@ private:
     }
     if (llvm::is_contained(variables.kinds.values(), VariableKind::Parameter))
       return;
+    if (!adapters.empty())
+      refuse(DiagnosticCode::NotTrainable,
+             "there is no parameter to train: each adapter of {0} is frozen, or the loss does not "
+             "depend on it",
+             OptionId::lora);
     const auto *used = llvm::find_if(floatInitializers, [&](StringRef name) {
       return tracer.getUses(name) != Uses() && !isStatisticOfOneLayer(name);
     });
@@ -296,6 +306,7 @@ private:
   const onnx::GraphProto &graph;
   const Signature &signature;
   const ImportOptions &options;
+  const llvm::StringSet<> &adapters;
   std::vector<const onnx::NodeProto *> nodes;
   llvm::StringMap<SmallVector<Reader>> readers;
   SmallVector<StringRef> initializers, floatInitializers;
@@ -307,8 +318,8 @@ private:
 
 Variables chooseVariables(Location location, const onnx::GraphProto &graph,
                           const Signature &signature, const ImportOptions &options,
-                          TrialImport tryImport) {
-  return ParameterChooser(graph, signature, options).choose(location, tryImport);
+                          const llvm::StringSet<> &adapters, TrialImport tryImport) {
+  return ParameterChooser(graph, signature, options, adapters).choose(location, tryImport);
 }
 
 } // namespace dropforge

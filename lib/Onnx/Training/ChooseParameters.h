@@ -39,10 +39,11 @@ struct Variables {
 using TrialImport = function_ref<void(const Variables &, UseTracer &)>;
 
 /// Chooses the variables, and refuses options or models that leave training meaningless. Warnings
-/// go to `location`. The names in the result point into `graph`.
+/// go to `location`. The names in the result point into `graph`. If there are any `adapters`'
+/// parameters, those are the default choice.
 Variables chooseVariables(Location location, const onnx::GraphProto &graph,
                           const Signature &signature, const ImportOptions &options,
-                          TrialImport tryImport);
+                          const llvm::StringSet<> &adapters, TrialImport tryImport);
 
 } // namespace dropforge
 

@@ -1,22 +1,15 @@
 #include "lib/Onnx/Training/ExportOnnx.h"
 
 #include "lib/Onnx/File/GraphUtils.h"
+#include "lib/Onnx/Refusal.h"
+#include "lib/Support/OnnxFile.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/LEB128.h"
 
 namespace dropforge {
 namespace {
 
-/// Sets an integer attribute, and adds it if the node does not have it.
-void setAttribute(onnx::NodeProto &node, StringRef name, int64_t value) {
-  auto found =
-      llvm::find_if(*node.mutable_attribute(), [&](auto &own) { return own.name() == name; });
-  onnx::AttributeProto &attribute =
-      found == node.attribute().end() ? *node.add_attribute() : *found;
-  attribute.set_name(name.str());
-  attribute.set_type(onnx::AttributeProto::INT);
-  attribute.set_i(value);
-}
+/// An initializer with more elements is left out of the outline.
+constexpr int64_t largestInOutline = 1024;
 
 /// Rewrites a graph's nodes for inference: dropouts become Identity nodes, and BatchNorm uses its
 /// running statistics. It walks backwards, so that it knows whether a dropout's mask is read, and
@@ -118,62 +111,59 @@ void rewriteInputs(onnx::GraphProto &graph, const LoadedModel &model) {
   }
 }
 
-/// Encodes the tag and the length that protobuf writes before the bytes of field `number`.
-std::string encodeFieldHeader(int number, size_t length) {
-  constexpr int lengthDelimited = 2;
-  std::string header;
-  llvm::raw_string_ostream os(header);
-  llvm::encodeULEB128(number << 3 | lengthDelimited, os);
-  llvm::encodeULEB128(length, os);
-  return header;
+/// Lists the file's initializers by name: the constants that are needed, and the defaults of
+/// optional inputs.
+std::map<std::string, HostTensor> listInitializers(const LoadedModel &model,
+                                                   function_ref<bool(StringRef)> isNeeded) {
+  std::map<std::string, HostTensor> initializers;
+  for (const auto &[name, value] : model.signature.constants)
+    if (isNeeded(name))
+      initializers.emplace(name, value);
+  for (const ModelInput &input : model.signature.inputs)
+    if (input.defaultValue)
+      initializers.emplace(input.name, *input.defaultValue);
+  return initializers;
 }
 
-/// An entry of the graph's `initializer` field, serialised as `header` followed by the raw data.
-/// Protobuf accepts fields in any order, so the data can come last.
-struct Initializer {
-  Initializer(StringRef name, const HostTensor &value) : name(name), value(packBits(value)) {
-    onnx::TensorProto proto;
-    proto.set_name(name.str());
-    proto.set_data_type(int(getOnnxNumber(value.getElementType())));
-    proto.mutable_dims()->Add(value.getShape().begin(), value.getShape().end());
-    header = proto.SerializeAsString() +
-             encodeFieldHeader(onnx::TensorProto::kRawDataFieldNumber, getData().size());
-    header.insert(0, encodeFieldHeader(onnx::GraphProto::kInitializerFieldNumber, getSize()));
-  }
+void declareInput(onnx::GraphProto &graph, const std::string &name, const HostTensor &value) {
+  onnx::ValueInfoProto &input = *graph.add_input();
+  input.set_name(name);
+  onnx::TypeProto::Tensor &type = *input.mutable_type()->mutable_tensor_type();
+  type.set_elem_type(int(getOnnxNumber(value.getElementType())));
+  onnx::TensorShapeProto &shape = *type.mutable_shape();
+  for (int64_t size : value.getShape())
+    shape.add_dim()->set_dim_value(size);
+}
 
-  StringRef getData() const { return {value.getBytes().data(), value.getBytes().size()}; }
-  size_t getSize() const { return header.size() + getData().size(); }
-
-  StringRef name;
-  HostTensor value;
-  std::string header;
-};
-
-/// Lists the file's initializers: the variables in their own order, then the constants that are
-/// read, then the defaults of optional inputs.
-std::vector<Initializer> listInitializers(const LoadedModel &model,
-                                          function_ref<bool(StringRef)> isRead) {
-  const Signature &signature = model.signature;
-  std::vector<Initializer> initializers;
-  for (StringRef name : model.variables.kinds.keys())
-    initializers.emplace_back(name, signature.constants.at(name));
-  auto names = llvm::to_vector(signature.constants.keys());
-  llvm::sort(names);
-  for (StringRef name : names)
-    if (isRead(name) && !model.variables.kinds.contains(name))
-      initializers.emplace_back(name, signature.constants.at(name));
-  for (const ModelInput &input : signature.inputs)
-    if (input.defaultValue)
-      initializers.emplace_back(input.name, *input.defaultValue);
-  return initializers;
+void addInitializer(onnx::GraphProto &graph, const std::string &name, const HostTensor &value) {
+  onnx::TensorProto &proto = *graph.add_initializer();
+  proto.set_name(name);
+  proto.set_data_type(int(getOnnxNumber(value.getElementType())));
+  proto.mutable_dims()->Add(value.getShape().begin(), value.getShape().end());
+  HostTensor packed = packBits(value);
+  proto.set_raw_data(packed.getBytes().data(), packed.getBytes().size());
 }
 
 } // namespace
 
-OnnxExport::OnnxExport(LoadedModel &model, const MaskDropouts &maskDropouts) {
+void hoistConstantNodes(LoadedModel &model) {
+  llvm::erase_if(*model.proto.mutable_graph()->mutable_node(), [&](onnx::NodeProto &node) {
+    if (!isOnnxOp(node, "Constant") || node.attribute_size() != 1 || node.output_size() != 1 ||
+        !node.attribute(0).has_t() || model.signature.constants.contains(node.output(0)))
+      return false;
+    onnx::TensorProto &tensor = *node.mutable_attribute(0)->mutable_t();
+    if (tensor.dims_size() == 0 || (tensor.dims_size() == 1 && tensor.dims(0) <= largestInOutline))
+      return false;
+    model.signature.constants.try_emplace(
+        node.output(0),
+        withTensorName("constant", node.output(0), [&] { return model.tensors.take(tensor); }));
+    return true;
+  });
+}
+
+OnnxExport::OnnxExport(LoadedModel &model, const MaskDropouts &maskDropouts,
+                       const llvm::StringSet<> &leftOut) {
   NodeRewriter rewriter(model, model.proto.graph(), maskDropouts);
-  // The model's other fields, the graph and the initializers are serialised apart and concatenated,
-  // which protobuf reads as one message.
   onnx::ModelProto file = model.proto;
   onnx::GraphProto graph = std::move(*file.mutable_graph());
   file.clear_graph();
@@ -187,24 +177,23 @@ OnnxExport::OnnxExport(LoadedModel &model, const MaskDropouts &maskDropouts) {
   llvm::StringSet<> inputs;
   for (const onnx::ValueInfoProto &input : graph.input())
     inputs.insert(input.name());
-  std::vector<Initializer> initializers = listInitializers(model, [&](StringRef name) {
-    return rewriter.liveness.isLive(name) || inputs.contains(name);
-  });
-  size_t graphSize = graph.ByteSizeLong();
-  for (const Initializer &initializer : initializers)
-    graphSize += initializer.getSize();
-  std::string header =
-      file.SerializeAsString() + encodeFieldHeader(onnx::ModelProto::kGraphFieldNumber, graphSize);
-  if (header.size() + graphSize > size_t(INT_MAX))
-    return;
-  bytes = header + graph.SerializeAsString();
-  for (const Initializer &initializer : initializers) {
-    bytes += initializer.header;
-    if (model.variables.kinds.contains(initializer.name))
-      holes[initializer.name] = int64_t(bytes.size());
+  auto isNeeded = [&](StringRef name) {
+    return rewriter.liveness.isLive(name) || inputs.contains(name) || leftOut.contains(name);
+  };
+  for (const auto &[name, value] : listInitializers(model, isNeeded)) {
+    if (file.ir_version() <= 3 && !inputs.contains(name))
+      declareInput(graph, name, value);
+    if (model.variables.kinds.contains(name))
+      continue;
+    // The descriptor has a weight's name as a C string.
+    if ((value.getElementCount() > largestInOutline && !StringRef(name).contains('\0')) ||
+        leftOut.contains(name))
+      frozen.emplace_back(name, value);
     else
-      bytes += initializer.getData();
+      addInitializer(graph, name, value);
   }
+  if (file.ByteSizeLong() + graph.ByteSizeLong() < largestOnnxFile)
+    outline = makeOnnxOutline(file.SerializeAsString(), graph.SerializeAsString());
 }
 
 } // namespace dropforge

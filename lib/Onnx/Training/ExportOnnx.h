@@ -1,13 +1,8 @@
-// Writes a model back as an ONNX file for inference.
+// Turns a model back into an ONNX file for inference.
 //
-// A training module must be able to export its trained weights as ONNX, but the runtime does not
-// link protobuf. So the compiler serialises the whole file ahead of time, and leaves a hole where
-// each variable's raw data belongs:
-//
-//     [model] [graph length] [nodes] [name, shape, length] HOLE [name, shape, length] HOLE ...
-//
-// A variable never changes its size, so every length prefix can already count the missing bytes.
-// The runtime exports by copying `bytes`, and inserting each variable's current value at its hole.
+// A training module must be able to export its trained weights as ONNX, and should not hold its
+// frozen weights a second time for that. So the result is an outline, which lacks those
+// initializers. lib/Support/OnnxFile.h puts the file together.
 
 #ifndef DROPFORGE_LIB_ONNX_TRAINING_EXPORTONNX_H
 #define DROPFORGE_LIB_ONNX_TRAINING_EXPORTONNX_H
@@ -16,17 +11,19 @@
 
 namespace dropforge {
 
-/// The serialised file. For a model without variables it has no holes, and is complete.
+/// Replaces the main graph's Constant nodes that may hold weights with constants of the signature.
+/// Those are not trained, and an export writes them as initializers.
+void hoistConstantNodes(LoadedModel &model);
+
 struct OnnxExport {
-  OnnxExport(LoadedModel &model, const MaskDropouts &maskDropouts);
+  /// The outline lacks the model's variables, its large initializers, and those in `leftOut`.
+  OnnxExport(LoadedModel &model, const MaskDropouts &maskDropouts,
+             const llvm::StringSet<> &leftOut = {});
 
-  /// False if the file would exceed protobuf's limit of 2 GiB. `bytes` is then empty.
-  bool fitsOneFile() const { return !bytes.empty(); }
-
-  std::string bytes;
-  /// The offset in `bytes` at which each variable is inserted. The offsets ascend in the order of
-  /// the variables.
-  llvm::StringMap<int64_t> holes;
+  /// Empty if even this would exceed protobuf's limit of 2 GiB.
+  std::string outline;
+  /// The initializers that the outline lacks, other than the variables.
+  std::vector<std::pair<std::string, HostTensor>> frozen;
 };
 
 } // namespace dropforge

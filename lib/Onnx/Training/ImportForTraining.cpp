@@ -6,6 +6,7 @@
 #include "lib/Onnx/GraphImporter.h"
 #include "lib/Onnx/ImportVariants.h"
 #include "lib/Onnx/Refusal.h"
+#include "lib/Onnx/Training/Adapters/Adapters.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
 
 namespace dropforge {
@@ -60,17 +61,50 @@ void remarkOnFrozen(Location location, ArrayRef<FrozenTensor> frozen) {
     remark << "; the compiler's report lists " << frozen.size() - 1 << " more";
 }
 
+/// Gives `training` the outline of the ONNX export, and creates a `df.frozen` for each initializer
+/// that this lacks. Those include each weight that a checkpoint holds, or an export merges into.
+void declareExport(OpBuilder &builder, TrainingOp training, LoadedModel &model,
+                   const MaskDropouts &maskDropouts, ArrayRef<Adapter> adapters) {
+  llvm::StringSet<> replaced;
+  replaced.insert_range(model.signature.replaced);
+  llvm::StringSet<> leftOut = replaced;
+  for (const Adapter &adapter : adapters)
+    if (adapter.canMerge())
+      leftOut.insert(adapter.layer.front().weight);
+  OnnxExport file(model, maskDropouts, leftOut);
+  if (auto bytes = std::make_shared<std::string>(std::move(file.outline)); !bytes->empty())
+    training.setOnnxAttr(
+        HostTensor(builder.getI8Type(), int64_t(bytes->size()), bytes->data(), bytes)
+            .toAttribute());
+  if (std::vector<std::string> files = model.tensors.listFiles(); !files.empty())
+    training.setDataFilesAttr(builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(files)));
+  for (const auto &[name, value] : file.frozen)
+    FrozenOp::create(builder, training.getLoc(), name, value.toAttribute(),
+                     replaced.contains(name));
+}
+
+void declareAdapter(OpBuilder &builder, const Adapter &adapter, const ImportOptions &options) {
+  const Product &product = adapter.layer.front();
+  AdapterOp::create(builder, builder.getUnknownLoc(), adapter.layer.name, product.weight,
+                    llvm::APFloat(adapter.alpha), llvm::APFloat(options.loraDropout.value_or(0)),
+                    adapter.canMerge() ? builder.getF64FloatAttr(adapter.getMergeScale()) : nullptr,
+                    product.isTransposed);
+}
+
 } // namespace
 
 void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options) {
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   TrainingOp training = declareTraining(builder, model, options);
+  hoistConstantNodes(model);
+  TrainedAdapters adapters(module.getLoc(), model, options);
   const onnx::GraphProto &graph = model.proto.graph();
   auto tryImport = [&](const Variables &variables, UseTracer &tracer) {
     model.variables = variables;
     traceGraph(module, model, options, graph.output(int(training.getOutput())).name(), tracer);
   };
-  model.variables = chooseVariables(module.getLoc(), graph, model.signature, options, tryImport);
+  model.variables = chooseVariables(module.getLoc(), graph, model.signature, options,
+                                    adapters.getParameterNames(), tryImport);
   remarkOnFrozen(module.getLoc(), model.variables.frozen);
   ImportedGraph main = importForInference(module, model);
   Variant variant = model.onlyVariant;
@@ -82,24 +116,15 @@ void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions 
         << DiagnosticCode::ActiveInInference
         << "this draw is not a dropout, so evaluation and the exported model stay random";
 
-  auto file = std::make_shared<OnnxExport>(model, main.maskDropouts);
-  if (file->fitsOneFile())
-    training.setOnnxAttr(
-        HostTensor(builder.getI8Type(), int64_t(file->bytes.size()), file->bytes.data(), file)
-            .toAttribute());
-  // A frozen weight that the options replaced differs from the ONNX file's. The module keeps it, so
-  // that its checkpoints can include it.
-  NamedAttrList replaced;
-  for (StringRef name : model.signature.replaced)
-    if (!model.variables.kinds.contains(name))
-      replaced.append(name, model.signature.constants.at(name).toAttribute());
-  if (!replaced.empty())
-    training.setReplacedAttr(replaced.getDictionary(module.getContext()));
   builder.setInsertionPointAfter(training);
   for (auto [name, kind] : model.variables.kinds)
     VariableOp::create(builder, module.getLoc(), kind, name,
                        model.signature.constants.at(name).toAttribute(), ArrayRef<int64_t>(),
-                       file->holes.lookup(name));
+                       nullptr);
+  adapters.detach();
+  declareExport(builder, training, model, main.maskDropouts, adapters.getAll());
+  for (const Adapter &adapter : adapters.getAll())
+    declareAdapter(builder, adapter, options);
 }
 
 } // namespace dropforge

@@ -10,6 +10,7 @@ namespace dropforge {
 /// Chooses the model's variables, and fills `module` with:
 /// - a `df.training`, which has the loss, the optimizer and the ONNX export;
 /// - a `df.variable` for each parameter and running statistic;
+/// - a `df.frozen` for each other large initializer, and a `df.adapter` for each adapter;
 /// - `@main`, the model as evaluation runs it;
 /// - `@forward`, the model in training mode, from which passes derive the backward pass.
 void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options);

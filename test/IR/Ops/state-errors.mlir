@@ -10,5 +10,10 @@ df.variable parameter "w" = dense<0> : tensor<2xi32>
 
 // -----
 
-// expected-error @below {{the replaced weight "w" must be a constant tensor}}
-df.training mse of 0 optimizer sgd {replaced = {w = 1 : i32}}
+// expected-error @below {{must be a tensor, but is}}
+df.frozen "w" = dense<0.0> : vector<2xf32>
+
+// -----
+
+// expected-error @below {{the dropout must be in [0, 1), but is 1}}
+df.adapter "fc" of "w" alpha 16.0 dropout 1.0

@@ -9,9 +9,9 @@ def DF_TrainingOp : DF_Op<"training", [HasParent<"::mlir::ModuleOp">]> {
   let description = [{
     The loss reads result number `of` of `@forward`, which is the model in
     training mode. `@main` is the same model as inference runs it. `onnx` is an
-    ONNX file of `@main` with the variables' bytes left out, from which the runtime
-    exports. `replaced` has the frozen weights that did not come from the source file,
-    which a checkpoint must therefore hold. `reduction` says whether the loss is a mean
+    ONNX file of `@main` without the initializers that are a `df.variable` or a `df.frozen`,
+    from which the runtime exports. `data_files` names the source model's files of external
+    data, which an export must leave alone. `reduction` says whether the loss is a mean
     or a sum over the examples of a batch. `--df-add-loss` sets it, and takes the user's
     `stated_reduction` where it can prove neither.
 
@@ -19,7 +19,7 @@ def DF_TrainingOp : DF_Op<"training", [HasParent<"::mlir::ModuleOp">]> {
   }];
   let arguments = (ins DF_Loss:$loss, ConfinedAttr<I64Attr, [IntNonNegative]>:$output,
                        DefaultValuedAttr<I64Attr, "-1">:$class_axis, DF_Optimizer:$optimizer,
-                       OptionalAttr<ElementsAttr>:$onnx, OptionalAttr<DictionaryAttr>:$replaced,
+                       OptionalAttr<ElementsAttr>:$onnx, OptionalAttr<StrArrayAttr>:$data_files,
                        DefaultValuedAttr<DF_LossReduction, "LossReduction::Mean">:$reduction,
                        OptionalAttr<DF_LossReduction>:$stated_reduction);
   let assemblyFormat = [{
@@ -27,31 +27,58 @@ def DF_TrainingOp : DF_Op<"training", [HasParent<"::mlir::ModuleOp">]> {
     (`reduction` $reduction^)? (`stated_reduction` $stated_reduction^)? attr-dict
   }];
   let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    ::llvm::ArrayRef<::mlir::NamedAttribute> getReplacedWeights() {
-      return getReplacedAttr() ? getReplacedAttr().getValue() : ::llvm::ArrayRef<::mlir::NamedAttribute>();
-    }
-  }];
 }
 
 def DF_VariableOp : DF_Op<"variable", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "A tensor that training changes";
   let description = [{
     The optimizer changes a `parameter`, and the forward pass a `statistic`. With
-    `axes`, it is stored as that transpose of the tensor that users see. Its bytes
-    belong at `onnx_offset` in the file that `df.training` holds.
+    `axes`, it is stored as that transpose of the tensor that users see. In a model with
+    adapters, `torch_name` is its name in PyTorch if that is known, and `torch_transposed`
+    says that PyTorch has the transpose of what users see.
 
         df.variable parameter "fc.bias" = dense<0.0> : tensor<10xf32>
   }];
   let arguments = (ins DF_VariableKind:$kind, StrAttr:$name, ElementsAttr:$initial,
                        DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$axes,
-                       DefaultValuedAttr<I64Attr, "0">:$onnx_offset);
+                       OptionalAttr<StrAttr>:$torch_name, UnitAttr:$torch_transposed);
   let assemblyFormat = "$kind $name (`axes` $axes^)? attr-dict `=` $initial";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     ::mlir::Type getType() { return getInitial().getType(); }
     StateAttr getState(Role role) { return StateAttr::get(role, getNameAttr()); }
   }];
+}
+
+def DF_FrozenOp : DF_Op<"frozen", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "An initializer that training leaves alone, but that the runtime must read";
+  let description = [{
+    An export writes it, and so does a checkpoint if it is `replaced`, that is, if it did not
+    come from the source file. No function refers to this op. They use a `df.constant` of the
+    same value, and a module stores equal bytes once.
+
+        df.frozen "fc.weight" {replaced} = dense<1.0> : tensor<10x64xf32>
+  }];
+  let arguments = (ins StrAttr:$name, ElementsAttr:$value, UnitAttr:$replaced);
+  let assemblyFormat = "$name attr-dict `=` $value";
+  let hasVerifier = 1;
+}
+
+def DF_AdapterOp : DF_Op<"adapter", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Says that two variables are a low-rank adapter of a frozen weight";
+  let description = [{
+    The variables are `NAME.lora_A` and `NAME.lora_B`. The functions already compute with them,
+    so this op only serves checkpoints and exports. With `merge`, an export adds that multiple
+    of `B A` to the `df.frozen` named `weight`, or its transpose if the weight is `transposed`.
+    Without, the exported graph has the adapter's own nodes.
+
+        df.adapter "fc" of "fc.weight" alpha 16.0 dropout 0.1 merge 2.0
+  }];
+  let arguments = (ins StrAttr:$name, StrAttr:$weight, F64Attr:$alpha, F64Attr:$dropout,
+                       OptionalAttr<F64Attr>:$merge, UnitAttr:$transposed);
+  let assemblyFormat =
+      "$name `of` $weight `alpha` $alpha `dropout` $dropout (`merge` $merge^)? attr-dict";
+  let hasVerifier = 1;
 }
 
 def DF_ReadOp : DF_Op<"read", [Pure]> {
