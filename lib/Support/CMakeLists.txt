@@ -1,6 +1,6 @@
 add_library(DropforgeSupport OBJECT
-  Adapters.cpp OnnxFile.cpp
-  Arrays/Conversion.cpp FileKinds.cpp PendingFile.cpp Arrays/Safetensors.cpp Text.cpp)
+  Adapters.cpp Arrays/Conversion.cpp Arrays/Safetensors.cpp FileKinds.cpp Glob.cpp OnnxFile.cpp
+  PendingFile.cpp Text.cpp)
 target_link_libraries(DropforgeSupport PUBLIC DropforgeHeaders)
 set_target_properties(DropforgeSupport PROPERTIES CXX_VISIBILITY_PRESET hidden)
 

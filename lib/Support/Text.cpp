@@ -82,8 +82,7 @@ std::string join(std::span<const std::string> parts, std::string_view separator)
   return result;
 }
 
-std::string list(std::span<const std::string> names) {
-  constexpr size_t mostListed = 12;
+std::string list(std::span<const std::string> names, size_t mostListed) {
   std::string result;
   for (const std::string &name : names.first(std::min(names.size(), mostListed)))
     result += (result.empty() ? "" : ", ") + quote(name);

@@ -17,7 +17,7 @@ std::string quote(std::string_view name);
 
 std::string join(std::span<const std::string> parts, std::string_view separator);
 /// The first few of the `names`, in quotes, or "none".
-std::string list(std::span<const std::string> names);
+std::string list(std::span<const std::string> names, size_t mostListed = 12);
 /// " (did you mean 'x'?)" if one of the `known` names is close to `name`, or else empty.
 std::string suggest(std::string_view name, std::span<const std::string> known);
 /// For example, "no input named 'imag' (did you mean 'image'?); it has 'image', 'mask'"

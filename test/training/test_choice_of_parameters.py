@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from models import command, normal, parse
+from onnx import numpy_helper
 from trainers import compile_for_training
 
 import dropforge
@@ -156,3 +157,22 @@ def test_the_command_says_what_it_leaves_out(tmp_path):
     line = ["dropforge-compile", "model.onnx", "-o", "model.so", "--mode=training", "--loss=mse"]
     assert "note: model.onnx: 'c' is not trained, since" in command(*line, cwd=tmp_path).stderr
     assert command(*line, "--quiet", cwd=tmp_path).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("glob", "words"),
+    [
+        ("*q_porj*", "near names are 'l0.q_proj.w', 'l1.q_proj.w'$"),
+        ("L1.V_PROJ.W", "near names are 'l1.v_proj.w'$"),
+        ("v_proj", r"are 'l1.v_proj.w'; a pattern must match a whole name, as '\*v_proj\*' would"),
+        ("classifier*", "the model has 'l0.q_proj.w', 'l1.q_proj.w', 'l1.v_proj.w'$"),
+    ],
+)
+@pytest.mark.parametrize("option", ["train", "freeze"])
+def test_a_glob_that_matches_nothing_lists_near_names(option, glob, words):
+    model = parse("(float[2] x) => (float[2] y) { y = Sum(x, a, b, c) }", a=[1.0], b=[2.0], c=[3.0])
+    for position, name in enumerate(["l0.q_proj.w", "l1.q_proj.w", "l1.v_proj.w"]):
+        model.graph.initializer[position].CopyFrom(numpy_helper.from_array(normal(2), name))
+        model.graph.node[0].input[position + 1] = name
+    with pytest.raises(dropforge.Error, match=words):
+        compile_for_training(model, "mse", **{option: [glob]})

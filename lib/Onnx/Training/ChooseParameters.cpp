@@ -5,11 +5,13 @@
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Training/ExporterNotes.h"
 #include "lib/Support/Checkpoint.h"
-
-#include <fnmatch.h>
+#include "lib/Support/Glob.h"
 
 namespace dropforge {
 namespace {
+
+using glob::matches;
+using glob::matchesAny;
 
 /// The positions of the running statistics among BatchNormalization's inputs.
 constexpr int meanInput = 3, varianceInput = 4;
@@ -38,15 +40,6 @@ struct ValueSummary {
   /// attention mask does.
   bool isMask = false;
 };
-
-/// A name always matches itself, even if it contains a glob's special characters.
-bool matches(const std::string &glob, StringRef name) {
-  return glob == name || fnmatch(glob.c_str(), name.str().c_str(), 0) == 0;
-}
-
-bool matchesAny(ArrayRef<std::string> globs, StringRef name) {
-  return llvm::any_of(globs, [&](const std::string &glob) { return matches(glob, name); });
-}
 
 class ParameterChooser {
 public:
@@ -214,13 +207,9 @@ private:
   /// Refuses a `glob` that matches none of the `names`, since it is probably a typing error.
   static void requireMatch(OptionId option, const std::string &glob, ArrayRef<StringRef> names,
                            StringRef kind) {
-    constexpr size_t mostListed = 5;
     if (llvm::none_of(names, [&](StringRef name) { return matches(glob, name); }))
-      refuse(DiagnosticCode::InvalidOption, "{0} matches no {1}; the model has {2}{3}",
-             OptionSetting(option, glob), kind,
-             names.empty() ? "none"
-                           : llvm::join(llvm::map_range(names.take_front(mostListed), quote), ", "),
-             names.size() > mostListed ? " and others" : "");
+      refuse(DiagnosticCode::InvalidOption, "{0} {1}", OptionSetting(option, glob),
+             glob::describeNoMatch(glob, kind, llvm::to_vector_of<std::string>(names)));
   }
 
   void checkTrainGlobs(const Variables &variables) const {
