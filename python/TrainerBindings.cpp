@@ -91,6 +91,7 @@ public:
   void save(const nb::bytes &path) { call(df_trainer_save, trainer, path.c_str()); }
   void load(const nb::bytes &path) { call(df_trainer_load, trainer, path.c_str()); }
   void exportOnnx(const nb::bytes &path) { call(df_trainer_export_onnx, trainer, path.c_str()); }
+  void saveAdapter(const nb::bytes &path) { call(df_trainer_save_adapter, trainer, path.c_str()); }
 
 private:
   DfTrainer *trainer = nullptr;
@@ -119,6 +120,7 @@ void bindTrainer(nb::module_ &extension) {
       .def("write", &Trainer::write)
       .def("save", &Trainer::save)
       .def("load", &Trainer::load)
+      .def("save_adapter", &Trainer::saveAdapter)
       .def("export_onnx", &Trainer::exportOnnx);
 }
 

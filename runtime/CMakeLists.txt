@@ -13,7 +13,7 @@ if(DROPFORGE_TRAINING)
   target_sources(DropforgeRuntimeObjects PRIVATE
     Distributed/CommunicatorApi.cpp Distributed/Communicator.cpp Distributed/Launcher.cpp
     Training/DataParallel.cpp Training/ExportOnnx.cpp Training/GradientAllReduce.cpp
-    Training/FrozenWeights.cpp
+    Training/FrozenWeights.cpp Training/SaveAdapter.cpp
     Training/Hyperparameters.cpp Training/LoadCheckpoint.cpp Training/SaveCheckpoint.cpp
     Training/Trainer.cpp Training/TrainerApi.cpp Training/VariableStore.cpp)
   if(TARGET DropforgeMpiHeaders)

@@ -38,6 +38,10 @@ add_executable(node-support-test Compiler/node-support.cpp)
 target_link_libraries(node-support-test PRIVATE Dropforge::Compiler)
 set_target_properties(node-support-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+add_executable(write-onnx-test training/write-onnx.cpp)
+target_link_libraries(write-onnx-test PRIVATE DropforgeArrays)
+set_target_properties(write-onnx-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 add_executable(fuzz EXCLUDE_FROM_ALL
   fuzz/fuzz.cpp ../runtime/Loader/Compatibility.cpp ../runtime/Loader/ModuleFile.cpp)
 target_link_libraries(fuzz PRIVATE Dropforge::Compiler DropforgeArrays)

@@ -87,6 +87,10 @@ private:
     Handle<DfTrainer> trainer = withErrorPrefix(modulePath, [&] {
       return create(df_trainer_join, df_trainer_release, module.get(), threads, ranks.get());
     });
+    if (!outputs.exported.empty())
+      call(df_trainer_can_export_onnx, trainer.get());
+    if (!outputs.adapterFolder.empty())
+      call(df_trainer_can_save_adapter, trainer.get());
     Plan plan = prepareTrainer(trainer.get());
     Dataset data(dataPath, module.get(), ranks);
     std::optional<Dataset> validation;
@@ -103,6 +107,8 @@ private:
       return;
     if (!outputs.exported.empty())
       call(df_trainer_export_onnx, trainer.get(), outputs.exported.c_str());
+    if (!outputs.adapterFolder.empty())
+      call(df_trainer_save_adapter, trainer.get(), outputs.adapterFolder.c_str());
     if (uint64_t steps = df_trainer_step_count(trainer.get()) - firstStep;
         wantsProfile && steps > 0)
       printProfile(df_trainer_session(trainer.get()), steps);
@@ -191,6 +197,9 @@ private:
         ->type_name("FILE.csv");
     app.add_option("--export", outputs.exported, "Write the trained model for inference.")
         ->type_name("FILE.onnx");
+    app.add_option("--save-adapter", outputs.adapterFolder,
+                   "Write the trained low-rank adapters as PEFT loads them.")
+        ->type_name("FOLDER");
   }
 
   /// Loads any checkpoint, sets the seed and the hyperparameters, and returns the run's plan.

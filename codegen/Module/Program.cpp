@@ -23,14 +23,31 @@ static std::string describeShapeCheck(RequireOp check) {
   return withLocation(check.getLoc(), text) + (check.getAssumed() ? DF_ASSUMED : "");
 }
 
+/// Whether an input has no elements, and no size that other inputs do not give too.
+static bool saysNothing(Type input, ArrayRef<Type> all) {
+  auto isEmpty = [](Type type) { return llvm::is_contained(getShape(type), 0); };
+  auto isKnown = [&](const Dim &size) {
+    return size.isStatic() || llvm::any_of(all, [&](Type other) {
+             return isGraphTensor(other) && !isEmpty(other) &&
+                    llvm::is_contained(getShape(other), size);
+           });
+  };
+  return isEmpty(input) && llvm::all_of(getShape(input), isKnown);
+}
+
 static Program::EntryPoint describeEntryPoint(func::FuncOp function, const WeightLayout &weights) {
   Program::EntryPoint entry;
   entry.name = function.getName();
   for (auto [position, type] : llvm::enumerate(function.getArgumentTypes())) {
     auto name = function.getArgAttrOfType<StringAttr>(position, nameAttrName);
-    if (isGraphTensor(type))
-      entry.inputs.push_back({name ? name.str() : "input" + std::to_string(position), type,
-                              weights.getOffset(function.getArgAttr(position, defaultAttrName))});
+    if (!isGraphTensor(type))
+      continue;
+    // An empty KV cache need not be fed in training. Any offset will do for its default.
+    bool isOptional = findTraining(function->getParentOfType<ModuleOp>()) &&
+                      saysNothing(type, function.getArgumentTypes());
+    entry.inputs.push_back(
+        {name ? name.str() : "input" + std::to_string(position), type,
+         isOptional ? 0 : weights.getOffset(function.getArgAttr(position, defaultAttrName))});
   }
   for (const Result &result : getResults(function))
     if (!result.getState())

@@ -329,8 +329,15 @@ DF_API DfStatus df_trainer_set_note(DfTrainer *trainer, const char *key, const c
  * loaded. */
 DF_API const char *df_trainer_note(const DfTrainer *trainer, const char *key);
 
-/* Writes the model for inference, with the current weights. */
+/* Writes the model for inference, with the current weights. Past 2 GiB, those go to a file of
+ * external data beside it. */
 DF_API DfStatus df_trainer_export_onnx(const DfTrainer *trainer, const char *path, DfError *error);
+/* Writes the low-rank adapters, and the modules that are trained whole, as PEFT loads them. */
+DF_API DfStatus df_trainer_save_adapter(const DfTrainer *trainer, const char *folder,
+                                        DfError *error);
+/* Not every module supports the two above. These fail as they would, before any training. */
+DF_API DfStatus df_trainer_can_export_onnx(const DfTrainer *trainer, DfError *error);
+DF_API DfStatus df_trainer_can_save_adapter(const DfTrainer *trainer, DfError *error);
 
 /* ---- Data-parallel training -------------------------------------------------------------------
  * An inference-only build leaves these functions out too.

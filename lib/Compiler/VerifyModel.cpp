@@ -5,6 +5,7 @@
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/SessionState.h"
 #include "dropforge/IR/Symbols.h"
+#include "lib/Support/Adapters.h"
 
 namespace dropforge {
 namespace {
@@ -128,6 +129,33 @@ LogicalResult verifyState(ModuleOp module) {
   return failure(module.walk(checkOp).wasInterrupted());
 }
 
+/// Checks that the runtime can merge each adapter: its factors are `f32` variables whose product is
+/// as large as its weight.
+LogicalResult verifyAdapters(ModuleOp module) {
+  llvm::StringMap<ShapedType> variables, frozen;
+  for (VariableOp variable : module.getOps<VariableOp>())
+    variables[variable.getName()] = variable.getInitial().getShapedType();
+  for (FrozenOp weight : module.getOps<FrozenOp>())
+    frozen[weight.getName()] = weight.getValue().getShapedType();
+  for (AdapterOp adapter : module.getOps<AdapterOp>()) {
+    ShapedType a = variables.lookup((adapter.getName() + adapterSuffixA).str()),
+               b = variables.lookup((adapter.getName() + adapterSuffixB).str()),
+               weight = adapter.getMerge() ? frozen.lookup(adapter.getWeight()) : nullptr;
+    auto isFactor = [](ShapedType type) {
+      return type && type.getElementType().isF32() && type.getRank() > 0 &&
+             type.getNumElements() > 0;
+    };
+    if (!isFactor(a) || !isFactor(b))
+      return adapter.emitOpError("needs its two factors as variables of f32");
+    int64_t rank = a.getDimSize(0);
+    if (weight &&
+        (!isWideFloat(weight) || b.getNumElements() % rank != 0 ||
+         weight.getNumElements() != a.getNumElements() / rank * (b.getNumElements() / rank)))
+      return adapter.emitOpError("cannot be merged into a ") << weight;
+  }
+  return success();
+}
+
 } // namespace
 
 LogicalResult verifyModel(ModuleOp module) {
@@ -154,7 +182,7 @@ LogicalResult verifyModel(ModuleOp module) {
          failed(verifyOps(function.front(), {symbols.begin(), symbols.end()}))))
       return failure();
   }
-  return verifyState(module);
+  return failure(failed(verifyState(module)) || failed(verifyAdapters(module)));
 }
 
 } // namespace dropforge

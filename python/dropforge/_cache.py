@@ -138,7 +138,8 @@ def run_cached(folder: Path, request: Request, output: Path) -> tuple[Outcome, b
     for partial in output.parent.iterdir():
         partial.unlink()
     outcome = request.run(output)
-    if outcome.error:
+    # An entry cannot hold an ONNX model with external data, which must keep its file's name.
+    if outcome.error or Path(f"{output}.data").exists():
         return outcome, False
     # If a source changed during the compilation, its digest may not describe what was compiled.
     external = [(model.parent / name).stat().st_ctime_ns for name in outcome.external_files]

@@ -10,6 +10,7 @@ from pathlib import Path
 from . import _runtime
 from ._comparison import Comparison
 from ._diagnostics import Diagnostic, Error
+from ._request import Request, check_options
 from ._values import to_path
 
 
@@ -83,12 +84,22 @@ class Module:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the module to `path`. On failure, a file that is already there is untouched.
 
-        An object file gets its header beside it, with the suffix `.h`.
+        An object file gets its header beside it, with the suffix `.h`, and an ONNX model of
+        over 2 GiB its external data.
         """
         destination = Path(os.fsdecode(to_path("a module's path", path)))
         if destination.resolve() in self._sources:
             raise Error(f"{destination}: the output would overwrite what it was compiled from")
+        if Path(f"{self._path}.data").exists():
+            self._save_with_external_data(destination)
+            return
         if (header := self._path.with_suffix(".h")).exists():
             _check_header(header, destination)
             copy_atomically(header, destination.with_suffix(".h"))
         copy_atomically(self._path, destination)
+
+    def _save_with_external_data(self, destination: Path) -> None:
+        """An ONNX model names its data's file, so the compiler must write both again."""
+        request = Request(os.fsencode(self._path), None, check_options({"emit": "onnx"}))
+        if error := request.run(destination).error:
+            raise Error(error.text, error.code)

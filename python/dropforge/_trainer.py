@@ -234,6 +234,10 @@ class Trainer(SessionBase["_runtime.Trainer"]):
         """Write the model for inference, with the current weights."""
         self._native.export_onnx(to_path("a model's path", path))
 
+    def save_adapter(self, folder: str | os.PathLike[str]) -> None:
+        """Write the adapters, and the modules that are trained whole, as PEFT loads them."""
+        self._native.save_adapter(to_path("an adapter's folder", folder))
+
     def _before_collective(self) -> contextlib.AbstractContextManager[None]:
         """See `Communicator._before_collective`. With no communicator, this does nothing."""
         return (

@@ -84,14 +84,19 @@ private:
 
 } // namespace
 
+void requireOutline(const Module &module) {
+  if (module.getDescriptor().training->onnx_bytes == 0)
+    fail(DF_FILE_FAILED,
+         "the module cannot export: it does not hold the model's own weights, since the compiler "
+         "quantised them or they are too large; save a checkpoint, and compile the model's file "
+         "with ",
+         fixIt(OptionId::weights));
+}
+
 void exportOnnx(const Trainer &trainer, const std::string &path) {
   const DfDescriptor &descriptor = trainer.module.getDescriptor();
   const DfTrainingInfo &info = *descriptor.training;
-  if (info.onnx_bytes == 0)
-    fail(DF_FILE_FAILED, "cannot write ", printable(path),
-         ": the module does not hold the model's own weights, since they were quantised or are too "
-         "large; save a checkpoint, and compile the model's file with ",
-         fixIt(OptionId::weights));
+  requireOutline(trainer.module);
   trainer.variables.requireFinite(path);
   std::string_view model(trainer.module.getWeights(info.onnx_offset), info.onnx_bytes);
   catchFileErrors([&] {

@@ -10,6 +10,9 @@
 
 namespace dropforge::runtime {
 
+/// Fails unless the module holds what an export needs.
+void requireOutline(const Module &module);
+
 /// Replaces the file at `path` atomically, with external data if it needs that. Fails if a variable
 /// has diverged.
 void exportOnnx(const Trainer &trainer, const std::string &path);

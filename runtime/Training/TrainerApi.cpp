@@ -6,6 +6,7 @@
 #include "runtime/Distributed/CommunicatorApi.h"
 #include "runtime/Training/Checkpoint.h"
 #include "runtime/Training/ExportOnnx.h"
+#include "runtime/Training/SaveAdapter.h"
 
 using namespace dropforge::runtime;
 
@@ -145,4 +146,16 @@ const char *df_trainer_note(const DfTrainer *trainer, const char *key) {
 
 DfStatus df_trainer_export_onnx(const DfTrainer *trainer, const char *path, DfError *error) {
   return catchAsStatus(error, trainer && path, [&] { exportOnnx(trainer->core, path); });
+}
+
+DfStatus df_trainer_save_adapter(const DfTrainer *trainer, const char *folder, DfError *error) {
+  return catchAsStatus(error, trainer && folder, [&] { saveAdapter(trainer->core, folder); });
+}
+
+DfStatus df_trainer_can_export_onnx(const DfTrainer *trainer, DfError *error) {
+  return catchAsStatus(error, trainer != nullptr, [&] { requireOutline(trainer->core.module); });
+}
+
+DfStatus df_trainer_can_save_adapter(const DfTrainer *trainer, DfError *error) {
+  return catchAsStatus(error, trainer != nullptr, [&] { requireTorchNames(trainer->core.module); });
 }

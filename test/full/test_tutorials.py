@@ -1,10 +1,8 @@
 """Follows both tutorials on the published model, and checks the output that they show."""
 
-import shutil
-
 import numpy as np
 import onnxruntime
-from models import ROOT, assert_close
+from models import assert_close
 from pages import TUTORIALS, run_page, use_installation
 
 import dropforge
@@ -13,7 +11,6 @@ import dropforge
 def test_tutorials(prefix, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     use_installation(prefix, monkeypatch)
-    shutil.copy(ROOT / "examples" / "tickets.tsv", tmp_path)
     for page in TUTORIALS:
         run_page(page)
 
@@ -21,5 +18,5 @@ def test_tutorials(prefix, tmp_path, monkeypatch):
     inputs = dict(np.load("test.npz"))
     labels = inputs.pop("labels")
     expected = onnxruntime.InferenceSession("tuned.onnx").run(None, inputs)
-    assert_close(dropforge.Session("router.so").run(None, inputs), expected, 1e-4)
-    assert np.mean(expected[0].argmax(axis=1) == labels) > 0.9
+    assert_close(dropforge.Session("reviews.so").run(None, inputs), expected, 1e-4)
+    assert np.mean(expected[0].argmax(axis=1) == labels) > 0.84

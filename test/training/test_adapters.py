@@ -52,7 +52,8 @@ QUANTIZED_FORMS = {
         [layer] r = QLinearMatMul(q, step, zero, codes, steps, zeros, out_step, zero)
         y = DequantizeLinear(r, out_step, zero)""",
     "qgemm": f"""{STATIC}
-        [layer] y = com.microsoft.QGemm<transB=1>(q, step, zero, codes_t, steps, zeros, sum_bias)""",
+        [layer] y = com.microsoft.QGemm<transB=1>(
+            q, step, zero, codes_t, steps, zeros, sum_bias)""",
 }
 
 

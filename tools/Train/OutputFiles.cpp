@@ -47,6 +47,19 @@ void checkNothingIsLost(const Outputs &outputs, const Inputs &inputs) {
         resumes ? "" : "go on from it with --resume, ");
   check(outputs.metrics, "--metrics", resumes && MetricsFile::hasHeader(outputs.metrics));
   check(outputs.exported, "--export", resumes);
+  if (!outputs.adapterFolder.empty())
+    check(fs::path(outputs.adapterFolder) / "adapter_model.safetensors", "--save-adapter", resumes);
+}
+
+/// The folder is created at the end, so this tries the nearest one that exists.
+void checkFolderWritable(const std::string &folder) {
+  if (folder.empty())
+    return;
+  fs::path existing = fs::absolute(folder);
+  for (std::error_code ignored; !fs::exists(existing, ignored) && existing.has_relative_path();)
+    existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot write " + folder);
 }
 
 } // namespace
@@ -60,6 +73,7 @@ OutputLock::OutputLock(const Outputs &outputs, const Inputs &inputs)
                          {inputs.data, inputs.validation,
                           isSameFile(inputs.resumed, outputs.checkpoint) ? "" : inputs.resumed});
   checkWritable(outputs);
+  checkFolderWritable(outputs.adapterFolder);
   if (!outputs.mayOverwrite)
     checkNothingIsLost(outputs, inputs);
 }

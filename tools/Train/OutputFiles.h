@@ -16,6 +16,7 @@ struct Inputs {
 /// The paths that a run writes. One that it does not have is empty.
 struct Outputs {
   std::string checkpoint, metrics, exported, trace;
+  std::string adapterFolder;
   /// How often a checkpoint is written in addition to the end of each epoch. 0 means never.
   uint64_t stepsPerCheckpoint = 0;
   bool mayOverwrite = false;

@@ -6,7 +6,7 @@
 #include "lib/Onnx/GraphImporter.h"
 #include "lib/Onnx/ImportVariants.h"
 #include "lib/Onnx/Refusal.h"
-#include "lib/Onnx/Training/Adapters/Adapters.h"
+#include "lib/Onnx/Training/Adapters/TorchNames.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
 
 namespace dropforge {
@@ -97,7 +97,7 @@ void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions 
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   TrainingOp training = declareTraining(builder, model, options);
   hoistConstantNodes(model);
-  TrainedAdapters adapters(module.getLoc(), model, options);
+  TrainedAdapters adapters(module, model, options);
   const onnx::GraphProto &graph = model.proto.graph();
   auto tryImport = [&](const Variables &variables, UseTracer &tracer) {
     model.variables = variables;
@@ -117,10 +117,14 @@ void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions 
         << "this draw is not a dropout, so evaluation and the exported model stay random";
 
   builder.setInsertionPointAfter(training);
-  for (auto [name, kind] : model.variables.kinds)
+  llvm::StringMap<TorchName> torchNames = findTorchNames(model, adapters);
+  for (auto [name, kind] : model.variables.kinds) {
+    TorchName torch = torchNames.lookup(name);
     VariableOp::create(builder, module.getLoc(), kind, name,
                        model.signature.constants.at(name).toAttribute(), ArrayRef<int64_t>(),
-                       nullptr);
+                       torch.name.empty() ? nullptr : builder.getStringAttr(torch.name),
+                       torch.isTransposed);
+  }
   adapters.detach();
   declareExport(builder, training, model, main.maskDropouts, adapters.getAll());
   for (const Adapter &adapter : adapters.getAll())

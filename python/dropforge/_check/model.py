@@ -16,6 +16,8 @@ from .._request import Request
 from .._values import read_arrays
 from .graph import list_subgraphs, walk_model
 
+WEIGHT_OPTIONS = ("weights", "lora", "lora_rank", "lora_alpha", "lora_dropout")
+"""The options that change the weights, which the loaded model already has."""
 _INLINE_BYTES = 4096
 """Smaller tensors stay in the model, since ONNX Runtime infers shapes from their values."""
 _ALIGNMENT = 64
@@ -26,8 +28,12 @@ def load_model(request: Request, folder: Path) -> onnx.ModelProto:
     path = Path(os.fsdecode(request.path))
     model = _parse(path, request.contents)
     options = request.options
-    if options["weights"]:
-        _replace_weights(model.graph, read_arrays(options["weights"]))
+    weights = read_arrays(options["weights"]) if options["weights"] else {}
+    if any(name.endswith(".lora_A") for name in weights):
+        path = _deploy_adapters(request, folder)
+        model = _parse(path, None)
+    else:
+        _replace_weights(model.graph, weights)
     if model.ir_version <= 3 or options["fix_defaults"]:
         _fix_defaults(model.graph, options["constants"])
         model.ir_version = max(model.ir_version, 4)
@@ -57,6 +63,15 @@ def get_element_type(kind: onnx.TypeProto) -> str:
         return str(helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type).name)
     wrapper = kind.optional_type if kind.HasField("optional_type") else kind.sequence_type
     return get_element_type(wrapper.elem_type)
+
+
+def _deploy_adapters(request: Request, folder: Path) -> Path:
+    """Have the compiler write the model with its new weights, since only it can place adapters."""
+    options = {name: request.options[name] for name in WEIGHT_OPTIONS} | {"emit": "onnx"}
+    path = folder / "adapted.onnx"
+    if error := Request(request.path, request.contents, options).run(path).error:
+        raise Error(error.text, error.code)
+    return path
 
 
 def _replace_weights(graph: onnx.GraphProto, weights: Mapping[str, NDArray[Any]]) -> None:

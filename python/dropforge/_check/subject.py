@@ -16,6 +16,7 @@ from .._request import Request
 from .._sequences import Value, assemble_output
 from .file_session import FileSession
 from .graph import Graph, Node
+from .model import WEIGHT_OPTIONS
 from .reference import Reference
 from .tolerance import EXACT, PRECISIONS, Precision
 
@@ -85,7 +86,7 @@ class Subject:
         used = {value.name for value in model.graph.input}
         model.graph.input.extend(x for x in self._list_inputs() if x.name not in used)
         # The loaded model has the replaced weights, and the probe may lack the states' outputs.
-        options = {**self.options, "weights": None, "state": None}
+        options = {**self.options, **dict.fromkeys(WEIGHT_OPTIONS), "state": None}
         path, module = self.folder / "probe.onnx", self.folder / "probe.so"
         path.write_bytes(model.SerializeToString())
         if error := Request(os.fsencode(path), None, options).run(module).error:

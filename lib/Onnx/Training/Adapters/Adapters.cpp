@@ -1,6 +1,7 @@
 #include "lib/Onnx/Training/Adapters/Adapters.h"
 
 #include "lib/Onnx/Training/Adapters/AttachAdapter.h"
+#include "lib/Onnx/Training/Adapters/EmptyCaches.h"
 #include "lib/Onnx/Training/Adapters/ExpandProducts.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
 #include "lib/Support/Adapters.h"
@@ -64,7 +65,8 @@ void deployAdapters(Location location, LoadedModel &model, const ImportOptions &
   if (!hasAdapters(model, options))
     return;
   hoistConstantNodes(model);
-  std::vector<Adapter> adapters = chooseAdapters(location, model, options, /*trains=*/false);
+  std::vector<Adapter> adapters =
+      chooseAdapters(location, model.signature, findLayers(model), options, /*trains=*/false);
   prepareGraph(model, adapters, /*dropout=*/0);
   for (const Adapter &adapter :
        llvm::make_filter_range(adapters, std::mem_fn(&Adapter::canMerge))) {
@@ -79,11 +81,14 @@ void deployAdapters(Location location, LoadedModel &model, const ImportOptions &
   }
 }
 
-TrainedAdapters::TrainedAdapters(Location location, LoadedModel &model,
+TrainedAdapters::TrainedAdapters(ModuleOp module, LoadedModel &model,
                                  const ImportOptions &options) {
   if (!hasAdapters(model, options))
     return;
-  adapters = chooseAdapters(location, model, options, /*trains=*/true);
+  layers = findLayers(model);
+  adapters = chooseAdapters(module.getLoc(), model.signature, layers, options, /*trains=*/true);
+  deployedInputs = model.signature.inputs;
+  makeCachesEmpty(module, model);
   double dropout = options.loraDropout.value_or(0);
   prepareGraph(model, adapters, dropout);
   GraphEditor &editor = trainingEdits.emplace(model);
@@ -97,8 +102,10 @@ TrainedAdapters::TrainedAdapters(Location location, LoadedModel &model,
 }
 
 void TrainedAdapters::detach() {
-  if (trainingEdits)
-    trainingEdits->undo();
+  if (!trainingEdits)
+    return;
+  trainingEdits->undo();
+  trainingEdits->model.signature.inputs = deployedInputs;
 }
 
 } // namespace dropforge

@@ -2,11 +2,11 @@
 
 #include "lib/Onnx/Refusal.h"
 #include "lib/Support/Adapters.h"
+#include "lib/Support/Glob.h"
 #include "lib/Support/Numbers.h"
 #include "lib/Support/Text.h"
 #include "llvm/Support/xxhash.h"
 
-#include <fnmatch.h>
 #include <random>
 
 namespace dropforge {
@@ -15,22 +15,18 @@ namespace {
 constexpr int64_t defaultRank = 8;
 constexpr double defaultAlpha = 16;
 
-bool matches(const std::string &glob, StringRef name) {
-  return glob == name || fnmatch(glob.c_str(), name.str().c_str(), 0) == 0;
+/// Whether `pattern` matches a name of the weight. That includes those which PyTorch had for it.
+bool matchesWeight(const std::string &pattern, const Layer &layer) {
+  return glob::matches(pattern, layer.front().weight) || glob::matches(pattern, layer.name) ||
+         glob::matches(pattern, layer.name + ".weight");
 }
 
-/// Whether `glob` matches a name of the weight. That includes those which PyTorch had for it.
-bool matchesWeight(const std::string &glob, const Layer &layer) {
-  return matches(glob, layer.front().weight) || matches(glob, layer.name) ||
-         matches(glob, layer.name + ".weight");
-}
-
-bool matchesNode(const std::string &glob, const Layer &single) {
+bool matchesNode(const std::string &pattern, const Layer &single) {
   const Product &product = single.front();
   std::string path = findModulePath(*product.node);
-  return matches(glob, getName(*product.node)) || matches(glob, single.name) ||
-         matches(glob, product.node->input(product.weightInput)) ||
-         (!path.empty() && matches(glob, path));
+  return glob::matches(pattern, getName(*product.node)) || glob::matches(pattern, single.name) ||
+         glob::matches(pattern, product.node->input(product.weightInput)) ||
+         (!path.empty() && glob::matches(pattern, path));
 }
 
 /// PEFT's initialisation of A, which is PyTorch's for a linear layer: uniform within one over the
@@ -47,24 +43,25 @@ HostTensor drawUniform(Type type, ArrayRef<int64_t> shape, StringRef name) {
 
 class AdapterChooser {
 public:
-  AdapterChooser(Location location, LoadedModel &model, const ImportOptions &options)
-      : location(location), signature(model.signature), options(options), layers(findLayers(model)),
+  AdapterChooser(Location location, const Signature &signature, ArrayRef<Layer> layers,
+                 const ImportOptions &options)
+      : location(location), signature(signature), options(options), layers(layers),
         given(signature.adapterWeights) {}
 
   std::vector<Adapter> choose(bool trains) {
     if (!trains && given.empty())
       refuse(DiagnosticCode::InvalidOption, "{0} needs {1}, since {2} has no adapters",
              OptionId::lora, FixIt(OptionId::loss), printable(options.weights));
-    for (const std::string &glob : options.lora)
-      checkGlob(glob);
+    for (const std::string &pattern : options.lora)
+      checkGlob(pattern);
     readSettings();
     std::vector<Adapter> adapters;
     for (const Layer &layer : layers) {
       auto isWanted = [&](const Layer &own) {
-        return isGiven(own) ||
-               (trains && findObstacle(own).empty() && llvm::any_of(options.lora, [&](auto &glob) {
-                  return matchesWeight(glob, layer) || matchesNode(glob, own);
-                }));
+        return isGiven(own) || (trains && findObstacle(own).empty() &&
+                                llvm::any_of(options.lora, [&](auto &pattern) {
+                                  return matchesWeight(pattern, layer) || matchesNode(pattern, own);
+                                }));
       };
       bool isWhole =
           layer.parts.empty()
@@ -91,9 +88,9 @@ private:
 
   /// As in PEFT, a weight that is trained whole gets no adapter.
   bool isTrained(const Product &product) const {
-    auto namesWeight = [&](const std::string &glob) { return matches(glob, product.weight); };
     return isWideFloat(signature.constants.at(product.weight).getElementType()) &&
-           llvm::any_of(options.train, namesWeight) && llvm::none_of(options.freeze, namesWeight);
+           glob::matchesAny(options.train, product.weight) &&
+           !glob::matchesAny(options.freeze, product.weight);
   }
 
   StringRef findObstacle(const Layer &layer) const {
@@ -108,17 +105,17 @@ private:
   }
 
   /// Refuses a glob that gives no layer an adapter, and warns of the layers that it cannot.
-  void checkGlob(const std::string &glob) const {
+  void checkGlob(const std::string &pattern) const {
     auto matched =
         llvm::filter_to_vector(llvm::make_pointer_range(layers), [&](const Layer *layer) {
-          auto isNamed = [&](const Layer &single) { return matchesNode(glob, single); };
-          return matchesWeight(glob, *layer) ||
+          auto isNamed = [&](const Layer &single) { return matchesNode(pattern, single); };
+          return matchesWeight(pattern, *layer) ||
                  (layer->parts.empty() ? isNamed(*layer) : llvm::any_of(layer->parts, isNamed));
         });
-    OptionSetting setting(OptionId::lora, glob);
+    OptionSetting setting(OptionId::lora, pattern);
     if (matched.empty())
-      refuse(DiagnosticCode::InvalidOption, "{0} matches no product with a constant weight{1}",
-             setting, "; the model has " + text::list(listNames()));
+      refuse(DiagnosticCode::InvalidOption, "{0} {1}", setting,
+             glob::describeNoMatch(pattern, "product with a constant weight", listNames()));
     if (llvm::none_of(matched, [&](const Layer *layer) { return findObstacle(*layer).empty(); }))
       refuse(DiagnosticCode::InvalidOption,
              "{0} matches {1}, which cannot have an adapter, since {2}", setting,
@@ -195,7 +192,7 @@ private:
   Location location;
   const Signature &signature;
   const ImportOptions &options;
-  std::vector<Layer> layers;
+  ArrayRef<Layer> layers;
   /// The tensors from the option `weights` that no adapter has taken yet.
   std::map<std::string, HostTensor> given;
   int64_t rank = 0;
@@ -204,9 +201,10 @@ private:
 
 } // namespace
 
-std::vector<Adapter> chooseAdapters(Location location, LoadedModel &model,
-                                    const ImportOptions &options, bool trains) {
-  return AdapterChooser(location, model, options).choose(trains);
+std::vector<Adapter> chooseAdapters(Location location, const Signature &signature,
+                                    ArrayRef<Layer> layers, const ImportOptions &options,
+                                    bool trains) {
+  return AdapterChooser(location, signature, layers, options).choose(trains);
 }
 
 } // namespace dropforge

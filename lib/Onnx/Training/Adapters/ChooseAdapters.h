@@ -24,8 +24,9 @@ struct Adapter {
 
 /// Returns the adapters that the option `weights` has. If the model `trains`, the layers that the
 /// option `lora` matches get new ones too. Warnings go to `location`.
-std::vector<Adapter> chooseAdapters(Location location, LoadedModel &model,
-                                    const ImportOptions &options, bool trains);
+std::vector<Adapter> chooseAdapters(Location location, const Signature &signature,
+                                    ArrayRef<Layer> layers, const ImportOptions &options,
+                                    bool trains);
 
 } // namespace dropforge
 
