@@ -104,6 +104,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   layers.addPass(createFoldBatchNorm({options.optimize}));
   addOptional(layers, createRecognizeLayers());
   addSimplification(layers);
+  addOptional(manager, createHoistSlices());
   addCallerPasses(PipelinePoint::Simplified);
 
   // Compute on the codes of quantised tensors where the target can, and expand the rest.
@@ -124,6 +125,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   addOptional(layouts, createPropagateLayout());
   manager.addPass(createChooseStateLayout());
   manager.addPass(createDifferentiate());
+  addOptional(manager, createChunkLogits());
   manager.addPass(createAddOptimizer());
   addCallerPasses(PipelinePoint::Differentiated);
 
@@ -153,8 +155,12 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
     operands.addPass(createPackOperands());
   }
   addSimplification(operands, /*isLast=*/true);
-  if (options.prepack)
-    addOptional(operands, createPrepack());
+  if (options.prepack) {
+    addOptional(manager, createShareFrozenWeights());
+    addOptional(manager.nest<func::FuncOp>(), createPrepack());
+  }
+  if (options.optimize || options.recompute)
+    manager.addPass(createRecompute({options.recompute}));
   manager.addPass(createCheckGradients());
   manager.addPass(createOutlineLoops());
 

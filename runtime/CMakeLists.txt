@@ -15,7 +15,8 @@ if(DROPFORGE_TRAINING)
     Training/DataParallel.cpp Training/ExportOnnx.cpp Training/GradientAllReduce.cpp
     Training/FrozenWeights.cpp Training/SaveAdapter.cpp
     Training/Hyperparameters.cpp Training/LoadCheckpoint.cpp Training/SaveCheckpoint.cpp
-    Training/Trainer.cpp Training/TrainerApi.cpp Training/VariableStore.cpp)
+    Training/Trainer.cpp Training/TrainerApi.cpp Training/VariableStore.cpp
+    Training/WeightLayout.cpp)
   if(TARGET DropforgeMpiHeaders)
     target_sources(DropforgeRuntimeObjects PRIVATE Distributed/Mpi.cpp)
     target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeMpiHeaders)

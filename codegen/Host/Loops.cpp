@@ -8,12 +8,20 @@ namespace dropforge {
 
 /// Each result of a scan stacks one value from every iteration. The body writes straight into its
 /// slice of each result, and reads a carried value from the slice that the iteration before wrote.
-/// So nothing is copied.
+/// So nothing is copied. A value that is carried in place lives in its result from the start.
 void RunBuilder::emit(OutlinedScanOp scan, Frame &frame) {
   auto body = functions.lookup<func::FuncOp>(scan.getStep());
   Values inputs = getAddresses(scan.getInputs(), frame), results = placeResults(scan, frame);
-  Dim iterations = getShape(scan.getResult(0)).front();
-  size_t carried = scan.getCarried();
+  Dim iterations = getShape(scan.getResults().back()).front();
+  size_t carried = scan.getCarried(), unstacked = scan.getInPlace() ? carried : 0;
+  for (OpResult result : scan.getResults().take_front(unstacked)) {
+    size_t position = result.getResultNumber();
+    Value initial = std::exchange(inputs[position], results[position]);
+    auto written = dyn_cast<OpResult>(getViewedValue(scan.getInputs()[position]));
+    if (!written || getPlace(written) != getPlace(result))
+      code.callService(offsetof(DfServices, copy),
+                       {results[position], initial, code.emitBytes(result)});
+  }
 
   auto buildIteration = [&](OpBuilder &, Location, Value number, ValueRange previous) {
     if (scan.getReverse())
@@ -26,7 +34,8 @@ void RunBuilder::emit(OutlinedScanOp scan, Frame &frame) {
     for (size_t position : llvm::seq<size_t>(carried, inputs.size() - scan.getShared()))
       arguments[position] = getSlice(inputs[position], body.getArgument(position));
     Values outputs = emitBody(body, arguments, frame.slots.back(), [&](size_t position, Value) {
-      return getSlice(results[position], getReturned(body)[position]);
+      return position < unstacked ? results[position]
+                                  : getSlice(results[position], getReturned(body)[position]);
     });
     scf::YieldOp::create(code, ArrayRef(outputs).take_front(carried));
   };

@@ -138,7 +138,22 @@ private:
   }
 
   Constant *describe(const Program::Frozen &frozen) {
-    return record<DfFrozenInfo>(describe(frozen.tensor), word(frozen.isReplaced));
+    return record<DfFrozenInfo>(
+        describe(frozen.tensor), word(frozen.isReplaced),
+        frozen.layout
+            ? describe(*frozen.layout)
+            : llvm::ConstantPointerNull::get(llvm::PointerType::getUnqual(module.getContext())));
+  }
+
+  Constant *describe(const Program::FrozenLayout &layout) {
+    auto numbers = [&](ArrayRef<int64_t> values) {
+      return global(llvm::ConstantDataArray::get(module.getContext(), values));
+    };
+    return record<DfWeightLayout>(word(getOnnxNumber(layout.element)),
+                                  word(getOnnxNumber(getElementTypeOrSelf(layout.stored))),
+                                  word(layout.sizes.size()), numbers(layout.sizes),
+                                  numbers(layout.strides), word(layout.columns), word(layout.width),
+                                  word(layout.isFlipped));
   }
 
   Constant *describe(const Program::Adapter &adapter) {

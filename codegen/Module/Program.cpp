@@ -132,6 +132,22 @@ static DenseMap<StateAttr, int64_t> findReadyLaunches(ModuleOp module) {
   return ready;
 }
 
+static Program::Frozen describeFrozen(FrozenOp op, const WeightLayout &weights) {
+  Type stored = op.getValue().getType();
+  std::optional<Program::FrozenLayout> layout;
+  if (op.getOriginal())
+    layout = {*op.getElement(),
+              stored,
+              llvm::to_vector(op.getSizes()),
+              llvm::to_vector(op.getStrides()),
+              op.getColumns(),
+              op.getWidth(),
+              op.getFlipped()};
+  return {{op.getName().str(), op.getOriginal().value_or(stored), weights.getOffset(op.getValue())},
+          op.getReplaced(),
+          layout};
+}
+
 static Program::Training describeTraining(TrainingOp op, const WeightLayout &weights) {
   ModuleOp module = op.getParentOp();
   Program::Training training = {.loss = getOptionName(op.getLoss()).str(),
@@ -147,9 +163,7 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
                                 .adapters = {},
                                 .dataFiles = {}};
   for (FrozenOp frozen : module.getOps<FrozenOp>())
-    training.frozen.push_back({{frozen.getName().str(), frozen.getValue().getType(),
-                                weights.getOffset(frozen.getValue())},
-                               frozen.getReplaced()});
+    training.frozen.push_back(describeFrozen(frozen, weights));
   for (AdapterOp adapter : module.getOps<AdapterOp>())
     training.adapters.push_back({adapter.getName().str(), adapter.getWeight().str(),
                                  adapter.getAlpha().convertToDouble(),

@@ -358,12 +358,28 @@ typedef struct DfTrainingInfo {
   const DfTensorInfo *const *replaced;
 } DfTrainingInfo;
 
+/* How the kernels' copy of a frozen weight differs from the bytes of the ONNX file.
+ *
+ * Those bytes are taken as elements of `element_type`, and listed by a nest of `rank` loops, each
+ * with a size and a stride. If `width` is 0, that list is stored as ONNX would store it. Otherwise
+ * it is a matrix of that many `columns`, in micro-panels of `width` columns as `df.pack` makes
+ * them. */
+typedef struct DfWeightLayout {
+  int64_t element_type;
+  int64_t stored_type; /* Differs if float32 is stored in half precision, or codes share bytes. */
+  int64_t rank;
+  const int64_t *sizes, *strides;
+  int64_t columns, width;
+  int64_t is_flipped; /* Whether each element's top bit is inverted, to make it unsigned. */
+} DfWeightLayout;
+
 /* An initializer that training leaves alone, and that the module's ONNX file lacks. */
 typedef struct DfFrozenInfo {
   /* In ONNX's layout, but with a whole byte for an element of fewer bits. */
   const DfTensorInfo *tensor;
   /* Whether it differs from that of the model's file. A checkpoint then holds it too. */
   int64_t is_replaced;
+  const DfWeightLayout *layout; /* Of the bytes at the tensor's offset, or NULL if it is its own. */
 } DfFrozenInfo;
 
 /* A low-rank adapter, whose variables are NAME.lora_A and NAME.lora_B. */

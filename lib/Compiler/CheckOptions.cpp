@@ -60,6 +60,7 @@ LogicalResult checkTraining(Location location, const CompileOptions &options) {
                      {{OptionId::optimizer, !options.optimizer.empty()},
                       {OptionId::classAxis, options.classAxis.has_value()},
                       {OptionId::lossReduction, !options.lossReduction.empty()},
+                      {OptionId::recompute, options.recompute},
                       {OptionId::train, !options.train.empty()},
                       {OptionId::freeze, !options.freeze.empty()}},
                      " needs ", FixIt(OptionId::loss));

@@ -221,8 +221,8 @@ private:
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
     buildGraphPipeline(passes, getTarget(module),
                        {options.prepack, options.reuseBuffers, options.fuseDropout,
-                        options.cudnnDropout, options.tf32, options.optimize, options.quantize,
-                        options.precision, extend});
+                        options.cudnnDropout, options.tf32, options.optimize, options.recompute,
+                        options.quantize, options.precision, extend});
     // The instrumentations walk the whole module, so passes must not run on functions in parallel.
     context.disableMultithreading();
     LogicalResult outcome = passes.run(module);

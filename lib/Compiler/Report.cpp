@@ -152,7 +152,8 @@ void Report::addGraph(ModuleOp module, Mode mode) {
         unshared = unshared + getByteSize(result);
   }
   addLine("Fused", formatv("{0} ops into {1} kernels", ops, kernels));
-  if (int64_t prepacked = -changes["df-prepack"]["pack"]; prepacked + packs > 0)
+  int64_t prepacked = -changes["df-prepack"]["pack"] - changes["df-share-frozen-weights"]["pack"];
+  if (prepacked + packs > 0)
     addLine("Packed", formatv("{0} operands at compile time, {1} in each run", prepacked, packs));
 
   ArrayRef<Dim> slots = main->getAttrOfType<DimsAttr>(slotsAttrName).getDims();
@@ -166,6 +167,8 @@ void Report::addGraph(ModuleOp module, Mode mode) {
   addLine("Resources", resources.empty() ? "none" : llvm::join(resources, ", "));
   addSizes(module);
   addStates(main);
+  if (main.getName() == backwardName)
+    step.emplace(module);
 }
 
 void Report::addQuantization(ModuleOp module) {
@@ -195,6 +198,23 @@ void Report::addProgram(const Program &program) {
       kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
   addLine("Weights", formatBytes(program.weights.bytes));
+  if (step)
+    addMemory(*step, program.weights.bytes);
+}
+
+/// The variables' initial values are among the module's weights, but leave memory once they are copied.
+void Report::addMemory(const StepMemory &memory, int64_t weightBytes) {
+  std::string total = formatBytes(weightBytes + memory.gradients + memory.optimizer + memory.activations) + " for a step";
+  auto sizes = llvm::map_to_vector(memory.sizes, [](const auto &entry) {
+    return formatv("{0} = {1}", printable(entry.first.str()), entry.second).str();
+  });
+  if (!sizes.empty())
+    total += " if " + llvm::join(sizes, ", ") + "; fix those sizes to see it for others";
+  addLine("Memory", total);
+  addLine("", formatBytes(memory.activations) + " of activations" +
+                  (memory.isIncomplete ? ", and more whose sizes depend on the data" : ""));
+  addLine("", formatv("{0} of parameters, {1} of gradients and {2} for the optimizer", formatBytes(memory.variables), formatBytes(memory.gradients), formatBytes(memory.optimizer)));
+  addLine("", formatBytes(std::max<int64_t>(weightBytes - memory.variables, 0)) + " of frozen weights and other constants");
 }
 
 void Report::addSizes(ModuleOp module) {

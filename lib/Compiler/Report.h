@@ -8,6 +8,7 @@
 #include "dropforge/Codegen/Program.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/Onnx/Import.h"
+#include "lib/Compiler/StepMemory.h"
 #include "mlir/Pass/PassInstrumentation.h"
 
 #include <chrono>
@@ -38,6 +39,7 @@ private:
   void addQuantization(ModuleOp module);
   void addSizes(ModuleOp module);
   void addStates(func::FuncOp main);
+  void addMemory(const StepMemory &memory, int64_t weightBytes);
   void addLine(StringRef label, const Twine &content);
   /// Adds a line such as "2 dropout, 53 batch_norm", which counts the `ops` that the `passes` added
   /// (with a `sign` of 1) or removed (with -1).
@@ -46,6 +48,7 @@ private:
   std::string text;
   /// The net change in the number of ops, by the pass's name and then by the op's.
   llvm::StringMap<llvm::StringMap<int64_t>> changes;
+  std::optional<StepMemory> step; ///< For a module that trains.
   SmallVector<std::string> times;
   StringRef stage;
   Clock::time_point stageStart;

@@ -267,7 +267,8 @@ Value GraphBuilder::conv(Value input, Value filter, WindowAttr window, int64_t g
 }
 
 ScanOp GraphBuilder::scan(ValueRange initial, ValueRange sequences, bool reverse,
-                          function_ref<SmallVector<Value>(ValueRange, ValueRange)> step) {
+                          function_ref<SmallVector<Value>(ValueRange, ValueRange)> step,
+                          bool inPlace) {
   auto body = std::make_unique<Block>();
   for (Value value : initial)
     body->addArgument(value.getType(), location);
@@ -283,13 +284,14 @@ ScanOp GraphBuilder::scan(ValueRange initial, ValueRange sequences, bool reverse
     YieldOp::create(builder, location, yielded);
     for (Value value : yielded) {
       Shape shape = getShape(value);
-      shape.insert(shape.begin(), getShape(sequences.front()).front());
+      if (!inPlace || stacks.size() >= initial.size())
+        shape.insert(shape.begin(), getShape(sequences.front()).front());
       stacks.push_back(withShape(value, shape));
     }
   }
   SmallVector<Value> inputs(initial);
   llvm::append_range(inputs, sequences);
-  auto op = ScanOp::create(builder, location, stacks, inputs, initial.size(), reverse);
+  auto op = ScanOp::create(builder, location, stacks, inputs, initial.size(), reverse, inPlace);
   op.getBodyRegion().push_back(body.release());
   return op;
 }

@@ -4,7 +4,6 @@
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/Ops/Conv.h"
-#include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
@@ -21,13 +20,6 @@ namespace {
 /// With fewer channels than this, one tap's stretch of the reduction depth K is too short to pay
 /// for computing its address.
 constexpr int64_t fewChannels = 16;
-
-/// The value of a constant matrix, which may have just been rearranged for its GEMM.
-std::optional<HostTensor> matchWeights(Value matrix) {
-  auto transpose = matrix.getDefiningOp<TransposeOp>();
-  std::optional<HostTensor> constant = matchConstant(transpose ? transpose.getInput() : matrix);
-  return constant && transpose ? constant->transpose(transpose.getPermutation()) : constant;
-}
 
 /// The outliers of all GEMMs of a function. With one list for them all, the kernels of layers that
 /// have the same shapes have the same types, and are generated only once.
@@ -95,8 +87,7 @@ public:
 
     // With integers, each accumulator has a float beside it, which leaves room for only two
     // vectors.
-    Dim columns = getShape(matmul).back();
-    int64_t width = target.choosePanelWidth(columns, accumulator);
+    int64_t width = target.choosePanelWidth(getShape(matmul.getRhs()).back(), accumulator);
     if (isQuantized)
       width = std::min(width, 2 * target.getLanes(accumulator));
     matmul.getRhsMutable().assign(
@@ -156,7 +147,7 @@ private:
       return describe(Dot::I16x2);
     if (target.byteDot != Dot::U8I8x2)
       return describe(target.byteDot);
-    std::optional<HostTensor> weights = matchWeights(matrix);
+    std::optional<HostTensor> weights = matchConstant(matrix);
     std::optional<int64_t> chain = weights ? chooseChain(*weights) : std::nullopt;
     return chain ? describe(Dot::U8I8x2, *chain) : describe(Dot::I16x2);
   }
@@ -186,7 +177,7 @@ private:
              target.getTileRows(width / lanes, microKernel) < target.getTileRows(1, microKernel))
         width = std::max(llvm::bit_floor(uint64_t(width - 1)), uint64_t(lanes));
       SeparatedWeights parts =
-          separateOutliers(*matchWeights(matrix), microKernel.getChain(), width, outliers.entries);
+          separateOutliers(*matchConstant(matrix), microKernel.getChain(), width, outliers.entries);
       if (parts.starts) {
         matrix = graph.constant(parts.weights);
         starts = graph.constant(*parts.starts);

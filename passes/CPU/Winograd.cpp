@@ -20,6 +20,7 @@
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/CPU/WinogradCost.h"
+#include "passes/FrozenWeights.h"
 #include "passes/Remarks.h"
 
 namespace dropforge {
@@ -82,7 +83,7 @@ bool hasConstantFilter(const Convolution &conv) {
   Value filter = cast<ConvOp>(conv.op).getFilter();
   while (isa_and_nonnull<ReshapeOp, TransposeOp, SliceOp>(filter.getDefiningOp()))
     filter = filter.getDefiningOp()->getOperand(0);
-  return filter.getDefiningOp<ConstantOp>() != nullptr;
+  return filter.getDefiningOp<ConstantOp>() && !isFrozenWeight(filter);
 }
 
 /// As in "the 3x3 convolution of stride 2x2 from 64 to 128 channels".

@@ -1,12 +1,13 @@
-// Gives each reader of a centred tensor, `x - mean`, of a cast from half precision or of
-// dequantised bytes its own copy. Fusion never duplicates arithmetic, so a value that two kernels
-// read would go through memory.
+// Gives each reader of a centred tensor, `x - mean`, of a cast from half precision, of
+// dequantised bytes or of a one-hot mask its own copy. Fusion never duplicates arithmetic, so a
+// value that two kernels read would go through memory.
 
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Reduce.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {
@@ -31,6 +32,10 @@ bool isDequantized(Value value, int steps = 2) {
 bool isCheapToRepeat(Operation &op) {
   if (op.getNumResults() == 1 && isDequantized(op.getResult(0)))
     return true;
+  // A one-hot mask compares positions with labels, and needs no memory at all.
+  if (isa<CompareOp>(op))
+    return op.getOperand(0).getDefiningOp<IotaOp>() &&
+           op.getOperand(1).getDefiningOp<BroadcastOp>();
   // The cast of a GEMM's result stays one op, so that it can be the GEMM's epilogue.
   if (auto cast = dyn_cast<CastOp>(op))
     return isHalf(cast.getInput().getType()) && getElementType(cast).isF32() &&

@@ -56,6 +56,11 @@ bool canOverwrite(OpResult result, Value input) {
   // Of the library calls, only a dropout runs in place.
   if (auto call = dyn_cast<LibraryCallOp>(result.getOwner()))
     return call.getInPlaceOperand() && getViewedValue(call.getInPlaceOperand()) == input;
+  if (auto scan = dyn_cast<OutlinedScanOp>(result.getOwner())) {
+    auto inputs = llvm::map_to_vector(scan.getInputs(), getViewedValue);
+    return scan.getInPlace() && result.getResultNumber() < scan.getCarried() &&
+           inputs[result.getResultNumber()] == input && llvm::count(inputs, input) == 1;
+  }
   auto kernel = dyn_cast<FusedOp>(result.getOwner());
   if (!kernel || getElementCount(input) != getElementCount(result) ||
       getByteSize(input) != getByteSize(result))

@@ -19,7 +19,7 @@ namespace {
 int64_t hoistInvariants(ScanOp scan) {
   // A scan of data-dependent length may stand for a branch that is not taken, whose ops must not
   // run.
-  if (getShape(scan.getResult(0)).front().isDataDependent())
+  if (getShape(scan.getResults().back()).front().isDataDependent())
     return 0;
   auto isOutside = [&](Value value) { return value.getParentBlock() != scan.getBody(); };
   int64_t count = 0;
@@ -65,7 +65,7 @@ void outline(Operation *loop, SymbolTable &functions) {
   if (auto scan = dyn_cast<ScanOp>(loop))
     rewriter.replaceOpWithNewOp<OutlinedScanOp>(scan, scan.getResultTypes(), step.getName(), inputs,
                                                 scan.getCarried(), shared.size(), scan.getReverse(),
-                                                nullptr);
+                                                scan.getInPlace(), nullptr);
   else
     rewriter.replaceOpWithNewOp<OutlinedWhileOp>(
         loop, loop->getResultTypes(), step.getName(), inputs, shared.size(),

@@ -1,12 +1,16 @@
 #include "passes/Memory/Placement.h"
 
 #include "dropforge/IR/Conventions.h"
+#include "passes/TypicalSizes.h"
 
 #include <map>
 #include <set>
 
 namespace dropforge {
 namespace {
+
+/// Placing by size takes quadratic time. More allocations than this are placed in program order.
+constexpr size_t maxSearched = 8192;
 
 bool areLiveTogether(const Allocation &lhs, const Allocation &rhs) {
   return lhs.first <= rhs.last && rhs.first <= lhs.last;
@@ -51,17 +55,47 @@ int64_t placeInGaps(MutableArrayRef<Allocation *> allocations) {
 } // namespace
 
 int64_t placeAtOffsets(MutableArrayRef<Allocation *> allocations) {
-  // The search for gaps takes quadratic time. Beyond this many allocations, they are put in slots
-  // instead, and the slots are laid end to end.
-  constexpr size_t maxSearched = 8192;
   if (allocations.size() <= maxSearched)
     return placeInGaps(allocations);
+  // The slots are laid end to end.
   SmallVector<int64_t> starts = {0};
   for (const Dim &size : placeInSlots(allocations, 0))
     starts.push_back(starts.back() + getAlignedSize(size));
   for (Allocation *allocation : allocations)
     allocation->offset = starts[std::exchange(allocation->slot, 0)];
   return starts.back();
+}
+
+/// Greedy by size again. A slot gets its size from its first allocation, so a small one that lives
+/// long, as an activation does in training, never holds a slot that a larger one needs.
+Shape placeInSharedSlots(ArrayRef<Allocation *> allocations, int64_t firstSlot) {
+  if (allocations.size() > maxSearched)
+    return placeInSlots(allocations, firstSlot);
+  auto bySize = llvm::map_to_vector(
+      allocations, [](Allocation *own) { return std::pair(estimateSize(own->bytes), own); });
+  std::ranges::sort(bySize, {},
+                    [](const auto &own) { return std::pair(-own.first, own.second->first); });
+  Shape sizes;
+  SmallVector<std::map<int64_t, const Allocation *>> occupants; // By the time of their last use.
+  for (Allocation *allocation : llvm::make_second_range(bySize)) {
+    auto isFree = [&](size_t slot) {
+      auto next = occupants[slot].lower_bound(allocation->first);
+      return next == occupants[slot].end() || !areLiveTogether(*next->second, *allocation);
+    };
+    // The best slot is the smallest that is provably large enough. Any other may have to grow.
+    auto free = llvm::filter_to_vector(llvm::reverse(llvm::seq(sizes.size())), isFree);
+    const size_t *fitting = llvm::find_if(
+        free, [&](size_t slot) { return isKnownLessOrEqual(allocation->bytes, sizes[slot]); });
+    size_t slot = fitting != free.end() ? *fitting : free.empty() ? sizes.size() : free.front();
+    if (slot == sizes.size()) {
+      sizes.push_back(allocation->bytes);
+      occupants.emplace_back();
+    }
+    sizes[slot] = max(sizes[slot], allocation->bytes);
+    occupants[slot].emplace(allocation->last, allocation);
+    allocation->slot = int64_t(slot) + firstSlot;
+  }
+  return sizes;
 }
 
 /// This is linear-scan register allocation, with slots for registers and no limit on their number.

@@ -23,6 +23,9 @@ int64_t placeAtOffsets(MutableArrayRef<Allocation *> allocations);
 /// in the order of `first`.
 Shape placeInSlots(ArrayRef<Allocation *> allocations, int64_t firstSlot);
 
+/// The same with less memory, for sizes that do not depend on the data.
+Shape placeInSharedSlots(ArrayRef<Allocation *> allocations, int64_t firstSlot);
+
 } // namespace dropforge
 
 #endif

@@ -75,7 +75,7 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
                                             : symbolic)
           .push_back(&allocation);
     Shape slots = {placeAtOffsets(fixed)};
-    slots.append(placeInSlots(symbolic, 1));
+    slots.append(placeInSharedSlots(symbolic, 1));
     numBlocks += placeInSlots(dataDependent, 0).size();
     numStaticBytes += slots.front().getConstantTerm();
     numSlots += slots.size() - 1;

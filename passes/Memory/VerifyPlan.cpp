@@ -11,6 +11,7 @@
 // It shares Lifetimes.h with the planner, but none of the placement: it reads only the `places` and
 // `df.slots` in the IR, as code generation does.
 
+#include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/SessionState.h"
 #include "dropforge/Passes/Passes.h"
@@ -118,6 +119,23 @@ LogicalResult verifyStateWrites(func::FuncOp function) {
   return success();
 }
 
+/// A scan that carries in place gives its step the same bytes as an argument and as a result. So
+/// only the kernel that writes the result may read the argument, and only element by element.
+LogicalResult verifyCarriedInPlace(OutlinedScanOp scan) {
+  Block &step = getStep(scan).front();
+  for (BlockArgument argument :
+       step.getArguments().take_front(scan.getInPlace() ? scan.getCarried() : 0)) {
+    auto next = dyn_cast<OpResult>(
+        getViewedValue(step.getTerminator()->getOperand(argument.getArgNumber())));
+    for (Operation &op : step)
+      if (!isView(&op) &&
+          llvm::is_contained(llvm::map_range(op.getOperands(), getViewedValue), argument) &&
+          !(next && next.getOwner() == &op && canOverwrite(next, argument)))
+        return op.emitOpError("reads a value that is carried in place, but cannot overwrite it");
+  }
+  return success();
+}
+
 /// An append has no kernel, so its result is right only if its two operands already lie end to end
 /// in the state's buffer.
 LogicalResult verifyAppends(func::FuncOp function) {
@@ -148,6 +166,9 @@ struct VerifyPlan : impl::VerifyPlanBase<VerifyPlan> {
     if (!getOperation().isExternal() &&
         (failed(verifyStateWrites(getOperation())) || failed(verifyAppends(getOperation()))))
       return signalPassFailure();
+    for (OutlinedScanOp scan : getOperation().getOps<OutlinedScanOp>())
+      if (failed(verifyCarriedInPlace(scan)))
+        return signalPassFailure();
     markAllAnalysesPreserved();
   }
 };

@@ -3,7 +3,10 @@
 
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
@@ -148,6 +151,16 @@ Value expand(ConvOp op, GraphBuilder &graph) {
   return graph.add(sums, graph.mul(totals, graph.cast(pad, getElementType(sums))));
 }
 
+/// Such a conversion needs no gradient, and `--df-fuse-quantization` may keep its codes.
+bool dequantizesWeights(Operation *op) {
+  return isa<DequantizeOp>(op) && llvm::all_of(op->getOperands(), [](Value operand) {
+           while (isa_and_nonnull<BroadcastOp, CastOp, ReshapeOp, SliceOp, TransposeOp>(
+               operand.getDefiningOp()))
+             operand = operand.getDefiningOp()->getOperand(0);
+           return operand.getDefiningOp<ConstantOp>() != nullptr;
+         });
+}
+
 Dim getDepth(MatMulOp op) { return getShape(op.getLhs()).back(); }
 Dim getDepth(ConvOp op) { return product(ArrayRef(getShape(op.getFilter())).drop_back()); }
 
@@ -164,6 +177,8 @@ public:
       GraphBuilder graph(rewriter, op->getLoc());
       TypeSwitch<Operation *>(op)
           .Case<QuantizeOp, DequantizeOp>([&](auto conversion) {
+            if (ifTraining && dequantizesWeights(op))
+              return;
             rewriter.replaceOp(op, expandConversion(conversion, graph));
             ++numConversions;
           })

@@ -17,6 +17,7 @@
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/FrozenWeights.h"
 #include "passes/Quantize/Dequantized.h"
 #include "passes/Quantize/Expansions.h"
 #include "passes/Quantize/Requantize.h"
@@ -42,7 +43,7 @@ public:
   /// Multiplies the codes of both operands, unless their parameters vary along the reduction.
   bool tryIntegers() {
     auto conv = dyn_cast<ConvOp>(op);
-    if (!input || !input->hasBytes() || !isByColumn ||
+    if (!input || !input->hasBytes() || !isByColumn || isInTraining(op) ||
         !(conv ? weights.hasIntegers() : weights.hasBytes()))
       return false;
     int64_t last = getRank(input->codes) - 1;
@@ -71,7 +72,11 @@ public:
   /// Widens the weights as they are loaded, and scales the sums.
   bool tryWidening() {
     auto conv = dyn_cast<ConvOp>(op);
-    if (!isByColumn || hasBlocksOfInput())
+    // Centring frozen codes would make a second copy of them.
+    bool needsCentering =
+        weights.hasIntegers() &&
+        !(getElementType(weights.codes).isSignlessInteger(8) && matchUniform(weights.zero) == 0);
+    if (!isByColumn || hasBlocksOfInput() || (needsCentering && isInTraining(op)))
       return false;
     Codes narrow = {weights.codes, nullptr};
     if (weights.hasBytes() || (weights.hasIntegers() && conv))
@@ -112,7 +117,7 @@ public:
     replace(graph.create<BlockMatMulOp>(getTensorType(getShape(op->getResult(0)), f32), lhs, codes,
                                         scale, zero,
                                         isQuantized ? describeInputBlocks() : SmallVector<Value>(),
-                                        block, /*microkernel=*/nullptr));
+                                        block, /*microkernel=*/nullptr, /*transposed=*/false));
     return true;
   }
 
@@ -136,7 +141,7 @@ private:
   /// Whether the left operand is signed bytes in blocks, within which the weights' parameters are
   /// constant too.
   bool hasBlocksOfInput() const {
-    if (!input || !isa<MatMulOp>(op) || !input->hasBytes() ||
+    if (!input || !isa<MatMulOp>(op) || !input->hasBytes() || isInTraining(op) ||
         !(weights.hasIntegers() || isSubByteInteger(weights.codes.getType())))
       return false;
     Dim depth = getShape(input->codes).back();
@@ -211,8 +216,9 @@ private:
 /// field of the bytes holds one stretch of a row, so that unpacking reads and writes contiguously.
 Value gatherPacked(GatherOp op, GraphBuilder &graph) {
   Type type = getElementType(op);
-  std::optional<HostTensor> table =
-      isSubByteInteger(type) ? matchConstant(op.getInput()) : std::nullopt;
+  std::optional<HostTensor> table = isSubByteInteger(type) && !isFrozenWeight(op.getInput())
+                                        ? matchConstant(op.getInput())
+                                        : std::nullopt;
   auto bits = int64_t(type.getIntOrFloatBitWidth());
   if (!table || int64_t(op.getAxis() + op.getIndices().size()) == getRank(op.getInput()) ||
       table->getElementCount() == 0 || table->getShape().back() % (8 / bits) != 0)
@@ -287,6 +293,8 @@ private:
     if (getElementType(op->getResult(0)).isF64() || getElementCount(weights->codes) == 0 ||
         (isa<MatMulOp>(op) && getRank(weights->codes) != 2))
       return decline("it is of float64, is empty, or differs from batch to batch");
+    if (isa<ConvOp>(op) && isInTraining(op))
+      return decline("a convolution in a module that trains dequantises its filter in each step");
     ProductFuser fuser(op, *weights);
     if (fuser.tryIntegers())
       ++numIntegerProducts;

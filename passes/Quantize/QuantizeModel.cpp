@@ -8,6 +8,7 @@
 #include "dropforge/IR/Ops/Quantize.h"
 #include "dropforge/IR/Quantization.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/FrozenWeights.h"
 #include "passes/Quantize/Dequantized.h"
 #include "passes/Quantize/Expansions.h"
 #include "passes/Quantize/RoundWeights.h"
@@ -135,7 +136,9 @@ private:
                })) {
       return obstacle;
     }
-    roundActivations(op, block);
+    // Rounding has no gradient, so a model that trains keeps its activations as they are.
+    if (!isInTraining(op))
+      roundActivations(op, block);
     ++counts[{isa<ConvOp>(op) ? "convolution" : "matmul", type}];
     return std::nullopt;
   }

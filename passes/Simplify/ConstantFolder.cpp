@@ -10,6 +10,7 @@
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/Ops/Winograd.h"
+#include "passes/FrozenWeights.h"
 #include "passes/Remarks.h"
 
 namespace dropforge {
@@ -59,9 +60,11 @@ Value buildConstant(Value original, const HostTensor &tensor) {
 /// each is freed after its last use. Only those that an unfolded op reads become constants.
 class ConstantFolder {
 public:
-  explicit ConstantFolder(FoldingOptions options) : options(options) {}
+  ConstantFolder(FoldingOptions options, bool trains) : options(options), trains(trains) {}
 
   void visit(Operation *op) {
+    if (auto constant = dyn_cast<ConstantOp>(op); constant && trains && isLarge(constant))
+      return;
     std::optional<HostTensor> result = fold(op);
     for (OpOperand &operand : op->getOpOperands()) {
       auto found = known.find(operand.get());
@@ -149,6 +152,7 @@ private:
   }
 
   FoldingOptions options;
+  bool trains; ///< If so, the large constants are frozen weights, and nothing is folded from them.
   DenseMap<Value, Known> known;
   int64_t numFolded = 0;
 };
@@ -158,7 +162,7 @@ private:
 int64_t foldConstants(func::FuncOp function, FoldingOptions options) {
   int64_t numFolded = 0;
   for (Block &block : function.getBody()) {
-    ConstantFolder folder(options);
+    ConstantFolder folder(options, isInTraining(function));
     block.walk([&](Operation *op) { folder.visit(op); });
     numFolded += folder.getNumFolded();
     eraseDeadOps(block);

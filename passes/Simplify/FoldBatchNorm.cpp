@@ -12,6 +12,7 @@
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/FrozenWeights.h"
 #include "passes/Remarks.h"
 
 namespace dropforge {
@@ -51,6 +52,8 @@ std::optional<StringRef> findObstacle(BatchNormOp norm) {
     return "other nodes also read its input, and need it unscaled";
   if (layer->hasAttr("packed") || !matchConstant(layer->getOperand(1)))
     return "the weights of the layer before it are not constants";
+  if (isFrozenWeight(layer->getOperand(1)))
+    return "the weights of the layer before it are frozen, and are stored as they will be exported";
   if (getElementType(layer->getOperand(1)) != getElementType(input))
     return "the weights of the layer before it are of a narrower type";
   return std::nullopt;

@@ -215,7 +215,8 @@ Migration::Migration(const DfDescriptor &old)
     frozen.reserve(old.training->replaced_count);
     for (const DfTensorInfo *weight :
          std::span(old.training->replaced, old.training->replaced_count))
-      frozenPointers.push_back(&frozen.emplace_back(DfFrozenInfo{weight, /*is_replaced=*/1}));
+      frozenPointers.push_back(
+          &frozen.emplace_back(DfFrozenInfo{weight, /*is_replaced=*/1, nullptr}));
     exportInfo.frozen_count = std::ssize(frozen);
     exportInfo.frozen = frozenPointers.data();
     descriptor.export_info = &exportInfo;

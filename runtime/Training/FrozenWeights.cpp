@@ -1,5 +1,9 @@
 #include "runtime/Training/FrozenWeights.h"
 
+#include "lib/Support/Arrays/Elements.h"
+#include "lib/Support/Arrays/SubByte.h"
+#include "runtime/Training/WeightLayout.h"
+
 namespace dropforge::runtime {
 
 static std::vector<int64_t> getShape(const DfTensorInfo &tensor) {
@@ -20,7 +24,16 @@ std::string_view readFrozenWeight(const Module &module, const DfFrozenInfo &weig
   std::vector<int64_t> shape = getShape(info);
   DfTensor tensor = {info.name, DfElementType(info.element_type), shape.size(), shape.data(),
                      nullptr};
-  return buffer.assign(module.getWeights(info.default_offset), df_tensor_size(&tensor));
+  const char *stored = module.getWeights(info.default_offset);
+  if (!weight.layout)
+    return buffer.assign(stored, df_tensor_size(&tensor));
+  std::string bytes = undoLayout(*weight.layout, stored);
+  size_t bits = findElement(tensor.type)->bits;
+  if (bits >= 8)
+    return buffer = std::move(bytes);
+  buffer.resize(df_tensor_size(&tensor));
+  widenSubByteElements(bytes.data(), bits, buffer);
+  return buffer;
 }
 
 TensorToStore describeFrozenWeight(const Module &module, const DfFrozenInfo &weight,

@@ -1,5 +1,7 @@
 #include "codegen/CPU/Attention/AttentionTiles.h"
 
+#include "codegen/CPU/Shuffles.h"
+
 #include "codegen/Builder/Bits.h"
 #include "codegen/Builder/ElementEmitter.h"
 #include "codegen/Builder/IndexMaps.h"
@@ -69,31 +71,13 @@ void AttentionTiles::clearRows(const StackMatrix &matrix, const Dim &count) {
   });
 }
 
-Value AttentionTiles::deinterleave(Value lhs, Value rhs, int64_t parity) {
-  return vector::ShuffleOp::create(
-      builder, lhs, rhs,
-      llvm::map_to_vector(llvm::seq(width), [&](int64_t lane) { return 2 * lane + parity; }));
-}
-
-Values AttentionTiles::transpose(Values rows) {
-  // Each round rotates the bits of an element's position by one, so these swap row and column.
-  for (int64_t round = 1; round < width; round *= 2) {
-    Values next;
-    for (int64_t parity : {0, 1})
-      for (int64_t row = 0; row < width; row += 2)
-        next.push_back(deinterleave(rows[row], rows[row + 1], parity));
-    rows = next;
-  }
-  return rows;
-}
-
 Value AttentionTiles::sumEach(Values vectors) {
   // Each round adds neighbouring lanes, and so fits the partial sums of two vectors in one.
   for (; vectors.size() > 1; vectors.truncate(vectors.size() / 2))
     for (size_t pair = 0; pair < vectors.size() / 2; ++pair) {
       Value lhs = vectors[2 * pair], rhs = vectors[2 * pair + 1];
-      Value even = deinterleave(lhs, rhs, 0);
-      vectors[pair] = math.add(even, deinterleave(lhs, rhs, 1));
+      Value even = deinterleave(builder, lhs, rhs, 0);
+      vectors[pair] = math.add(even, deinterleave(builder, lhs, rhs, 1));
     }
   return vectors[0];
 }
@@ -120,8 +104,9 @@ void AttentionTiles::pack(const Head &head, const Range &vectors, Value packed) 
     });
     withKeys(head, (vectors.begin + vector) * width, [&](ArrayRef<Dim> keys) {
       builder.loopVectors(size, width, [&](const Dim &column, const Lanes &lanes) {
-        Values columns = transpose(llvm::map_to_vector(
-            keys, [&](const Dim &key) { return padToWidth(read(head, key, column, lanes)); }));
+        Values columns = transposeVectors(builder, llvm::map_to_vector(keys, [&](const Dim &key) {
+                                            return padToWidth(read(head, key, column, lanes));
+                                          }));
         Lanes whole = builder.makeLanes(width);
         for (int64_t step : llvm::seq(lanes.count))
           builder.store(columns[step], packed,

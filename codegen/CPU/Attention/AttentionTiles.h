@@ -102,11 +102,8 @@ public:
 private:
   /// Extends a short vector with zeros.
   Value padToWidth(Value vector);
-  Values transpose(Values rows);
   /// The vector whose lane `i` is the sum of the lanes of `vectors[i]`.
   Value sumEach(Values vectors);
-  /// Takes every other lane of `lhs` and then of `rhs`, starting at `parity`.
-  Value deinterleave(Value lhs, Value rhs, int64_t parity);
   /// Calls `body` with the keys of the vector at `firstKey`, none of which is past the last.
   void withKeys(const Head &head, const Dim &firstKey, function_ref<void(ArrayRef<Dim>)> body);
 };

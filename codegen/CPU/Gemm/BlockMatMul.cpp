@@ -5,6 +5,7 @@
 #include "codegen/CPU/Convolution.h"
 #include "codegen/CPU/Gemm/BlockedGemm.h"
 #include "codegen/CPU/Gemm/MatMulAndConv.h"
+#include "codegen/CPU/Gemm/TransposedGemm.h"
 
 namespace dropforge {
 
@@ -31,10 +32,17 @@ void prefetchParameters(KernelBuilder &builder, BlockMatMulOp op, const Dim &pan
 }
 
 static void scheduleBlockMatMul(KernelBuilder &builder, BlockMatMulOp op) {
-  auto *create =
-      op.getLhsScaleAndSum().empty() ? createDequantizingMultiplier : createBlockDotMultiplier;
-  withMatMulGemm(builder, op, op.getMicrokernelAttr(),
-                 [&](const Gemm &gemm) { emitBlockedGemm(*create(builder, gemm)); });
+  auto createDequantizer = [&](const Gemm &gemm) {
+    return createDequantizingMultiplier(builder, gemm);
+  };
+  withMatMulGemm(builder, op, op.getMicrokernelAttr(), [&](const Gemm &gemm) {
+    if (op.getTransposed())
+      emitTransposedGemm(builder, gemm, createDequantizer);
+    else if (op.getLhsScaleAndSum().empty())
+      emitBlockedGemm(*createDequantizer(gemm));
+    else
+      emitBlockedGemm(*createBlockDotMultiplier(builder, gemm));
+  });
 }
 
 static const RegisterSchedule<BlockMatMulOp> blockMatMulSchedule({

@@ -5,14 +5,14 @@
 #ifndef DROPFORGE_CODEGEN_CPU_GEMM_BLOCKMATMUL_H
 #define DROPFORGE_CODEGEN_CPU_GEMM_BLOCKMATMUL_H
 
-#include "codegen/CPU/Gemm/TileMultiplier.h"
+#include "codegen/CPU/Gemm/FmaMultiplier.h"
 #include "dropforge/IR/Ops/MatMul.h"
 
 namespace dropforge {
 
 /// For a left operand of floats.
-std::unique_ptr<TileMultiplier> createDequantizingMultiplier(KernelBuilder &builder,
-                                                             const Gemm &gemm);
+std::unique_ptr<FmaMultiplier> createDequantizingMultiplier(KernelBuilder &builder,
+                                                            const Gemm &gemm);
 /// For a left operand that is quantised in the same blocks.
 std::unique_ptr<TileMultiplier> createBlockDotMultiplier(KernelBuilder &builder, const Gemm &gemm);
 

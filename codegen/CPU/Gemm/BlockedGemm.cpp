@@ -57,7 +57,9 @@ public:
         nr(multiplier.nr), elementBytes(getElementBytes(gemm.op->getOperand(1).getType())),
         blockElements(builder.target.l2Bytes / blocksPerCache / elementBytes),
         stepDepth(gemm.kind ? gemm.kind.getStepDepth() : 1),
-        unpacksB(multiplier.getDepthSplit() == TileMultiplier::DepthSplit::ForUnpacking),
+        transposesB(multiplier.getDepthSplit() == TileMultiplier::DepthSplit::ForTransposing),
+        unpacksB(transposesB ||
+                 multiplier.getDepthSplit() == TileMultiplier::DepthSplit::ForUnpacking),
         hasNarrowB(elementBytes < getElementBytes(gemm.op->getResultTypes()[0])),
         panels(ceilDiv(gemm.columns, nr)), panelElements(multiplier.getPanelElements()) {
     // MR is as many rows as the registers hold, which decides the number of row tiles.
@@ -75,7 +77,7 @@ public:
         panelElements.isStatic() && rowTiles != 1 &&
         isKnownLess(maxBlocksPerMicroPanel * blockElements, panelElements))
       kcBlocks = ceilDiv(panelElements, blockElements).getConstantTerm();
-    if (unpacksB && mr > fewRows)
+    if (transposesB || (unpacksB && mr > fewRows))
       kcBlocks = ceilDiv(gemm.getDepth(), TileMultiplier::unpackedDepth).getConstantTerm();
     // If there are several segments, a KC block takes whole ones.
     if (gemm.segments != 1)
@@ -154,8 +156,8 @@ private:
       return {number,
               Partition{gemm.segments, kcBlocks}.getPart(builder, number),
               {0, gemm.segmentLength}};
-    int64_t unroll = multiplier.microKernel.depthUnroll;
-    Dim kc = ceilDiv(gemm.segmentLength, kcBlocks * unroll) * unroll;
+    int64_t multiple = multiplier.getDepthMultiple();
+    Dim kc = ceilDiv(gemm.segmentLength, kcBlocks * multiple) * multiple;
     return {number, {0, 1}, {number * kc, builder.let(min((number + 1) * kc, gemm.segmentLength))}};
   }
 
@@ -180,7 +182,8 @@ private:
     int64_t staticReaders =
         std::max<int64_t>(readers.getSize().getStatic().value_or(fewReaders), 1);
 
-    Value hasManyRows = mr > fewRows ? builder.isLess(mr - 2, gemm.rows) : builder.emitBool(false);
+    Value hasManyRows = mr > fewRows && !transposesB ? builder.isLess(mr - 2, gemm.rows)
+                                                     : builder.emitBool(transposesB);
     if (unpacksB)
       builder.when(hasManyRows, [&] {
         multiplier.beginMicroPanel(batch * panels + ncBlock.begin, kcBlock, kcBlocks);
@@ -251,7 +254,8 @@ private:
     });
   }
 
-  void emitTile(const Tile &tile, ArrayRef<Dim> rows, bool hasFewRows) {
+  void emitTile(const Tile &tile, ArrayRef<Dim> rows, bool isShort) {
+    bool hasFewRows = isShort && !transposesB;
     auto prefetch = [&](const Dim &offset) {
       if (hasFewRows)
         prefetchLines(tile.panel * panelElements + offset + streamDistance / elementBytes, 1);
@@ -284,8 +288,9 @@ private:
   void prefetchLines(const Dim &offset, int64_t readers) {
     int64_t read =
         multiplier.countElements(multiplier.microKernel.depthUnroll * stepDepth).getConstantTerm();
+    Dim first = multiplier.locate(offset);
     for (int64_t ahead = 0; ahead * readers < read; ahead += bufferAlignment / elementBytes)
-      builder.prefetch(multiplier.packedB, offset + ahead);
+      builder.prefetch(multiplier.packedB, first + ahead);
   }
 
   /// Runs the epilogue on the given `rows` of the tile's sums. It is a loop that reads the stack,
@@ -315,7 +320,7 @@ private:
   int64_t elementBytes;  ///< Of B.
   int64_t blockElements; ///< How large a block of B should be.
   int64_t stepDepth;
-  bool unpacksB;
+  bool transposesB, unpacksB;
   bool hasNarrowB; ///< Whether its elements are smaller than those of C.
   int64_t mr = 0;
   int64_t kcBlocks = 1; ///< ceil(K / KC)

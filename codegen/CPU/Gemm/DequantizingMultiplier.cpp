@@ -12,7 +12,6 @@
 
 #include "codegen/Builder/Bits.h"
 #include "codegen/CPU/Gemm/BlockMatMul.h"
-#include "codegen/CPU/Gemm/FmaMultiplier.h"
 
 namespace dropforge {
 namespace {
@@ -33,7 +32,6 @@ public:
     builder.when(builder.isLess(tile.kcBlock.number, 1), [&] { multiplyFewRows(tile); });
   }
 
-private:
   Value readB(const Dim &panel, const Dim &k, const Dim &column, const Lanes &vector) override {
     Value code;
     if (packing.depth == 1) {
@@ -50,6 +48,7 @@ private:
     return math.mul(centered, readParameter(builder, op.getScale(), index, vector));
   }
 
+private:
   /// The words of one row of a micro-panel, for a vector of columns from `column` on.
   Bits readWords(const Dim &panel, const Dim &row, const Dim &column) {
     Lanes bytes = builder.makeLanes(4 * lanes.count);
@@ -160,8 +159,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<TileMultiplier> createDequantizingMultiplier(KernelBuilder &builder,
-                                                             const Gemm &gemm) {
+std::unique_ptr<FmaMultiplier> createDequantizingMultiplier(KernelBuilder &builder,
+                                                            const Gemm &gemm) {
   return std::make_unique<DequantizingMultiplier>(builder, gemm);
 }
 

@@ -16,13 +16,17 @@ TileMultiplier::DepthSplit FmaMultiplier::getDepthSplit() const {
   return canUnpack && needsWidening ? DepthSplit::ForUnpacking : DepthSplit::ForCache;
 }
 
-void FmaMultiplier::beginMicroPanel(const Dim &panel, const DepthRange &kcBlock, int64_t kcBlocks) {
+void FmaMultiplier::allocateUnpacked(int64_t kcBlocks) {
   // A block of one segment is rounded up to whole iterations of the microkernel.
-  Dim kc = gemm.segments == 1 ? ceilDiv(gemm.segmentLength, kcBlocks) + microKernel.depthUnroll
+  Dim kc = gemm.segments == 1 ? ceilDiv(gemm.segmentLength, kcBlocks) + getDepthMultiple()
                               : ceilDiv(gemm.segments, kcBlocks) * gemm.segmentLength;
   unpacked = builder.allocateStack(
       Arithmetic(builder, getElementType(gemm.op->getResult(0))).getRegisterType(),
       kc.getConstantTerm() * nr);
+}
+
+void FmaMultiplier::beginMicroPanel(const Dim &panel, const DepthRange &kcBlock, int64_t kcBlocks) {
+  allocateUnpacked(kcBlocks);
   const Lanes &lanes = microKernel.getLanes();
   Range depths = gemm.flatten(kcBlock);
   auto unpackRow = [&](const Dim &row) {

@@ -12,23 +12,25 @@ namespace dropforge {
 /// the limit, each weight is widened in a register.
 class FmaMultiplier : public TileMultiplier {
 public:
-  FmaMultiplier(KernelBuilder &builder, const Gemm &gemm)
-      : TileMultiplier(builder, gemm, getElementType(gemm.op->getResult(0))) {}
+  FmaMultiplier(KernelBuilder &builder, const Gemm &gemm, int64_t width = 0)
+      : TileMultiplier(builder, gemm, getElementType(gemm.op->getResult(0)), width) {}
 
   DepthSplit getDepthSplit() const override;
   void beginMicroPanel(const Dim &panel, const DepthRange &kcBlock, int64_t kcBlocks) override;
   void multiply(const Tile &tile) override;
 
-protected:
   /// One vector of row `k` of a micro-panel, in the accumulators' type.
   virtual Value readB(const Dim &panel, const Dim &k, const Dim &column, const Lanes &lanes);
+
+protected:
   /// Converts stored elements of the tensor `source` to the accumulators' type.
   Value widen(Value stored, Value source) const;
+  void allocateUnpacked(int64_t kcBlocks);
+
+  Value unpacked; ///< `[KC, NR]` on the stack, or null.
 
 private:
   void emitMicroKernel(const Tile &tile, const DepthRange &depth);
-
-  Value unpacked; ///< `[KC, NR]` on the stack, or null.
 };
 
 } // namespace dropforge

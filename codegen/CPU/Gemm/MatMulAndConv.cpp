@@ -7,6 +7,7 @@
 #include "codegen/CPU/Gemm/DotMultiplier.h"
 #include "codegen/CPU/Gemm/FmaMultiplier.h"
 #include "codegen/CPU/Gemm/ImplicitIm2col.h"
+#include "codegen/CPU/Gemm/TransposedGemm.h"
 #include "dropforge/IR/Ops/MatMul.h"
 
 namespace dropforge {
@@ -62,7 +63,12 @@ void withMatMulGemm(KernelBuilder &builder, Operation *op, MicroKernelAttr kind,
 static void scheduleMatMul(KernelBuilder &builder, MatMulOp op) {
   withMatMulGemm(builder, op, op.getMicrokernelAttr(), [&](Gemm gemm) {
     gemm.outliers = op.getOutliers();
-    emitGemm(builder, gemm);
+    if (op.getTransposed())
+      emitTransposedGemm(builder, gemm, [&](const Gemm &stored) {
+        return std::make_unique<FmaMultiplier>(builder, stored);
+      });
+    else
+      emitGemm(builder, gemm);
   });
 }
 

@@ -79,13 +79,16 @@ public:
     ForCache, ///< If a micro-panel would overflow the cache.
     /// Into parts of about `unpackedDepth`, with one micro-panel at a time.
     ForUnpacking,
+    /// The same, even for a few rows, since B cannot be read where it lies.
+    ForTransposing,
   };
   static constexpr int64_t unpackedDepth = 512;
 
-  TileMultiplier(KernelBuilder &builder, const Gemm &gemm, Type accumulatorType)
+  /// NR is the `width` that is given, or else that of the packed operand.
+  TileMultiplier(KernelBuilder &builder, const Gemm &gemm, Type accumulatorType, int64_t width = 0)
       : builder(builder), gemm(gemm), packing(Packing::of(gemm.kind)),
         packedB(builder.getBuffer(gemm.op->getOperand(1))),
-        nr(packing.getWidth(gemm.op->getOperand(1))),
+        nr(width > 0 ? width : packing.getWidth(gemm.op->getOperand(1))),
         microKernel(builder, accumulatorType, nr, gemm.kind,
                     /*isASigned=*/getElementType(gemm.op->getOperand(0)).isSignlessInteger()) {}
   virtual ~TileMultiplier() = default;
@@ -93,9 +96,11 @@ public:
   /// The largest MR.
   virtual int64_t getMaxRows() const { return microKernel.getMaxRows(); }
   virtual DepthSplit getDepthSplit() const = 0;
+  /// What KC must be a multiple of, if K has one segment.
+  virtual int64_t getDepthMultiple() const { return microKernel.depthUnroll; }
 
-  /// Prepares `kcBlock` of a micro-panel for the row tiles that follow. Only `ForUnpacking` gets
-  /// this.
+  /// Prepares `kcBlock` of a micro-panel for the row tiles that follow. Only `ForUnpacking` and
+  /// `ForTransposing` get this.
   virtual void beginMicroPanel(const Dim & /*panel*/, const DepthRange & /*kcBlock*/,
                                int64_t /*kcBlocks*/) {}
   /// Prepares `rows` of A for the micro-panels that follow. There are at most `mr`. The `i1`
@@ -109,7 +114,9 @@ public:
   Dim countElements(const Dim &depth) const {
     return ceilDiv(depth, packing.depth) * nr * packing.getColumnElements();
   }
-  Dim getPanelElements() const { return countElements(gemm.getDepth()); }
+  virtual Dim getPanelElements() const { return countElements(gemm.getDepth()); }
+  /// Where in `packedB` an element lies, given its `offset` in the order in which the GEMM reads B.
+  virtual Dim locate(const Dim &offset) { return offset; }
 
   KernelBuilder &builder;
   const Gemm &gemm;

@@ -54,10 +54,18 @@ struct Program {
     std::string torchName;
     bool isTorchTransposed;
   };
+  /// A `DfWeightLayout`.
+  struct FrozenLayout {
+    Type element, stored;
+    SmallVector<int64_t> sizes, strides;
+    uint64_t columns, width;
+    bool isFlipped;
+  };
   /// A `DfFrozenInfo`.
   struct Frozen {
     Tensor tensor;
     bool isReplaced;
+    std::optional<FrozenLayout> layout;
   };
   /// A `DfAdapterInfo`.
   struct Adapter {

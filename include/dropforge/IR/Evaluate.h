@@ -14,7 +14,7 @@ std::optional<HostTensor> evaluate(Operation *op, ArrayRef<HostTensor> operands)
 /// The common shape of some tensors, with a 1 for each axis along which all of them repeat.
 SmallVector<int64_t> getDistinctShape(ArrayRef<HostTensor> tensors);
 
-/// The value of a `df.constant`, seen through any broadcasts and reshapes.
+/// The value of a `df.constant`, seen through any broadcasts, reshapes and transposes.
 std::optional<HostTensor> matchConstant(Value value);
 
 /// The tensor that `value` only repeats or rearranges, which may be `value` itself.

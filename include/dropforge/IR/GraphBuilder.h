@@ -144,7 +144,8 @@ public:
              Type accumulator = nullptr, Value pad = nullptr);
   /// `step` takes the carried values and one index of each sequence, and gives what to stack.
   ScanOp scan(ValueRange initial, ValueRange sequences, bool reverse,
-              function_ref<SmallVector<Value>(ValueRange carried, ValueRange items)> step);
+              function_ref<SmallVector<Value>(ValueRange carried, ValueRange items)> step,
+              bool inPlace = false);
   /// The final value that a scan carries, given the `stack` of all of them. It is `initial` if the
   /// scan takes no step.
   Value lastStep(Value initial, Value stack, bool reverse);

@@ -78,6 +78,9 @@ private:
   std::shared_ptr<const void> owner;
 };
 
+/// The dense bytes that ONNX stores, in which elements of under 8 bits share their bytes.
+HostTensor packBits(const HostTensor &tensor);
+
 /// Frees the weights that `root` no longer refers to. The context would keep them for ever.
 void releaseUnusedWeights(Operation *root);
 

@@ -32,6 +32,7 @@ struct GraphPipelineOptions {
   bool cudnnDropout = true; ///< On a GPU, let cuDNN draw the masks of dropouts that are not fused.
   bool tf32 = false;        ///< On a GPU, let GEMMs of `f32` round their inputs to TF32.
   bool optimize = true;     ///< Run the passes that only make the model faster.
+  bool recompute = false;   ///< Compute activations again in the backward pass.
   QuantizeOption quantize = QuantizeOption::None;
   PrecisionOption precision = PrecisionOption::Float32;
   /// Called at each extension point, so that the caller can add its own passes on the module.

@@ -57,6 +57,7 @@ def FoldConstants : DF_Pass<"fold-constants"> {
     - `df.pack` and `df.winograd_input` are left to `--df-prepack`.
     - Arithmetic that half precision would round waits until `--df-widen-halves` has
       moved it to `f32`.
+    - A frozen weight of a module that trains is left to `--df-share-frozen-weights`.
 
     An element check that constants make fail is an error: an index out of range, an
     integer division by zero, or a `df.check`. In a branch or a loop, which may never
@@ -160,7 +161,7 @@ def ExpandQuantization : DF_Pass<"expand-quantization"> {
     Option<"integerKernels", "integer-kernels", "bool", "true",
            "Leave the integer products that a CPU has kernels for">,
     Option<"ifTraining", "if-training", "bool", "false",
-           "Expand only the conversions, and only in a module that trains">];
+           "Expand only the conversions of activations, and only in a module that trains">];
   let statistics = [
     Statistic<"numConversions", "conversions", "Quantisations and dequantisations expanded">,
     Statistic<"numProducts", "products", "Integer products moved to floats">];
@@ -449,7 +450,7 @@ def Prepack : DF_Pass<"prepack"> {
     Requires: `--df-pack-operands` has run.
 
     Ensures: no `df.pack` of a constant remains, unless it would write out a huge broadcast.
-    Frozen weights are constants. Any other operand, such as a trained weight, is
+    Any other operand, such as a trained weight, is
     packed in each run, since an update would miss a prepacked copy. A gather of rows reads
     the packed copy of its table if a matmul has one, so a tied embedding is stored once.
   }];
@@ -485,7 +486,7 @@ def DuplicateCentering : DF_Pass<"duplicate-centering"> {
 
     Ensures: `x - broadcast(y)` has one reader, if a reduction keeps `x` in memory anyway.
     A cast from half precision to `f32` also has one reader, unless its input is a matmul
-    or a convolution.
+    or a convolution. So does a one-hot mask.
   }];
   let statistics = [Statistic<"numCopies", "copies", "Copies of ops made">];
 }

@@ -27,6 +27,20 @@ def AddLoss : DF_TrainingPass<"add-loss"> {
     Statistic<"numProven", "proven-reductions", "Losses proven to be a mean or a sum">];
 }
 
+def HoistSlices : DF_TrainingPass<"hoist-slices"> {
+  let summary = "Slice the rows of a matmul's operand, instead of those of its result";
+  let description = [{
+    A language model's own loss often drops the last token's logits. Dropping that token's hidden
+    state instead leaves only whole rows between the head and the softmax, as `--df-chunk-logits` needs.
+
+    Requires: `@loss` exists and is not differentiated yet.
+
+    Ensures: no slice that keeps the last axis whole is the only reader of a matmul by one
+    matrix, whether directly or through elementwise ops.
+  }];
+  let statistics = [Statistic<"numHoisted", "hoisted", "Slices moved before a matmul">];
+}
+
 def ChooseStateLayout : DF_TrainingPass<"choose-state-layout"> {
   let summary = "Store each parameter in the layout in which it is read";
   let description = [{
@@ -60,6 +74,65 @@ def Differentiate : DF_TrainingPass<"differentiate"> {
   let statistics = [
     Statistic<"numGradients", "gradients", "Parameters that get a gradient">,
     Statistic<"numConditional", "conditional", "Parameters that a run may leave without one">];
+}
+
+def ChunkLogits : DF_TrainingPass<"chunk-logits"> {
+  let summary = "Compute a large vocabulary's logits, loss and gradients a few rows at a time";
+  let description = [{
+    A language model's logits have a number for each token and each word, and can be larger than
+    all its other activations together. Each row of them, and of their gradient, depends on one
+    token alone. So a loop takes a chunk of rows from the last matmul through the softmax and back.
+
+    Requires: `--df-differentiate` has run, and no operand is packed.
+
+    Ensures: in `@backward`, the tensors around a softmax over at least `min-classes` exist only
+    for `rows` at a time, in the body of a `df.scan`. The gradients of the head's weights are summed
+    in place. A remark says why that is impossible, if it is.
+  }];
+  let options = [
+    Option<"chunkRows", "rows", "int64_t", "256", "The most rows in a chunk">,
+    Option<"minClasses", "min-classes", "int64_t", "4096", "The fewest classes that are worth it">];
+  let statistics = [Statistic<"numChunked", "chunked", "Softmaxes computed in chunks">];
+}
+
+def ShareFrozenWeights : DF_TrainingPass<"share-frozen-weights"> {
+  let summary = "Store each frozen weight once";
+  let description = [{
+    In a module that trains, nothing is folded from a constant of over 1,024 elements. This pass
+    prepacks it, as the first GEMM reads it, or else transposes it as its first reader does. Of
+    over 32 MiB of weights, each packed one is stored in half precision if that changes no element.
+
+    Requires: `--df-pack-operands` has run, if the target is a CPU.
+
+    Ensures: all functions read that one copy. A matmul by the weight's transpose is `transposed`,
+    and any other reader gets a view that undoes the layout. The weight's `df.frozen` holds the
+    same copy, with the layout that the runtime undoes when it exports.
+  }];
+  let statistics = [
+    Statistic<"numPrepacked", "prepacked", "Operands packed at compile time">,
+    Statistic<"numTransposed", "transposed", "Matmuls that transpose a packed weight">,
+    Statistic<"numNarrowed", "narrowed", "Weights stored in half precision">];
+}
+
+def Recompute : DF_TrainingPass<"recompute"> {
+  let summary = "Compute values again in the backward pass, instead of keeping them";
+  let description = [{
+    What depends only on frozen weights, such as a dequantised filter, is always computed again.
+    So is an elementwise result, if the backward pass keeps its operands anyway.
+
+    With `segments`, this is gradient checkpointing. The forward pass is cut where few bytes are
+    live, into segments that make the estimated peak smallest. Only what crosses a cut is kept,
+    and nothing that is computed from weights alone.
+    A dropout draws the same mask again, since that depends only on the key and the position.
+
+    Requires: `--df-differentiate` has run, and no CSE follows.
+
+    Ensures: each such value has a copy before its first reader in the backward pass.
+  }];
+  let options = [Option<"segments", "segments", "bool", "false", "Recompute whole segments">];
+  let statistics = [
+    Statistic<"numCuts", "cuts", "Cuts between segments">,
+    Statistic<"numCopies", "copies", "Ops repeated in the backward pass">];
 }
 
 def AddOptimizer : DF_TrainingPass<"add-optimizer"> {

@@ -278,7 +278,7 @@ std::optional<HostTensor> matchConstant(Value value) {
   Operation *op = value.getDefiningOp();
   if (isa_and_nonnull<ConstantOp>(op))
     return evaluate(op, {});
-  if (isa_and_nonnull<BroadcastOp, ReshapeOp>(op))
+  if (isa_and_nonnull<BroadcastOp, ReshapeOp, TransposeOp>(op))
     if (std::optional<HostTensor> input = matchConstant(op->getOperand(0)))
       return evaluate(op, *input);
   return std::nullopt;

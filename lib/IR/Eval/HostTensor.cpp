@@ -1,5 +1,6 @@
 #include "dropforge/IR/HostTensor.h"
 
+#include "lib/Support/Arrays/SubByte.h"
 #include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Operation.h"
@@ -253,6 +254,17 @@ void HostTensor::forEach(ArrayRef<HostTensor> tensors, function_ref<void(ArrayRe
       index[axis] = 0;
     }
   }
+}
+
+HostTensor packBits(const HostTensor &tensor) {
+  Type type = tensor.getElementType();
+  HostTensor elements = tensor.dense();
+  size_t bits = type.getIntOrFloatBitWidth();
+  if (!isNarrow(type) || bits >= 8)
+    return elements;
+  auto packed = std::make_shared<std::string>(packSubByteElements(elements.getBytes(), bits));
+  return {IntegerType::get(type.getContext(), 8, IntegerType::Unsigned), int64_t(packed->size()),
+          packed->data(), packed};
 }
 
 void releaseUnusedWeights(Operation *root) {

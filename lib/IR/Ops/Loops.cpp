@@ -13,21 +13,22 @@ bool isStackOf(const Dim &steps, Type stack, Type item) {
 }
 
 /// Checks either form of a scan against the type of one step.
-LogicalResult expectSteps(Operation *op, size_t carried, size_t shared, TypeRange arguments,
-                          TypeRange yielded) {
+LogicalResult expectSteps(auto op, size_t shared, TypeRange arguments, TypeRange yielded) {
   TypeRange inputs = op->getOperandTypes(), results = op->getResultTypes();
-  if (results.empty() || cast<ShapedType>(results[0]).getRank() == 0 ||
+  size_t carried = op.getCarried(), unstacked = op.getInPlace() ? carried : 0;
+  if (results.size() <= unstacked || cast<ShapedType>(results.back()).getRank() == 0 ||
       carried + shared > inputs.size() || carried > results.size() ||
       arguments.size() != inputs.size() || yielded.size() != results.size())
     return op->emitOpError("needs an argument for each input, and a stack for each yielded value");
-  Dim steps = getShape(results[0]).front();
+  Dim steps = getShape(results.back()).front();
   auto isStack = std::bind_front(isStackOf, steps);
   for (auto [position, input, argument] : llvm::enumerate(inputs, arguments)) {
     bool isSequence = carried <= position && position + shared < inputs.size();
     if (isSequence ? !isStack(input, argument) : input != argument)
       return op->emitOpError() << "input " << position << " does not fit the step's " << argument;
   }
-  if (!llvm::equal(results, yielded, isStack) ||
+  if (!llvm::equal(results.drop_front(unstacked), yielded.drop_front(unstacked), isStack) ||
+      !llvm::equal(results.take_front(unstacked), yielded.take_front(unstacked)) ||
       !llvm::equal(yielded.take_front(carried), inputs.take_front(carried)))
     return op->emitOpError("must stack what its steps yield, with the carried values first");
   return success();
@@ -107,9 +108,8 @@ LogicalResult ScanOp::verifyRegions() {
   if (getInputs().size() <= getCarried())
     return emitOpError("needs a sequence");
   FailureOr<TypeRange> yielded = getYieldedTypes(*this);
-  return failed(yielded)
-             ? failure()
-             : expectSteps(*this, getCarried(), 0, getBody()->getArgumentTypes(), *yielded);
+  return failed(yielded) ? failure()
+                         : expectSteps(*this, 0, getBody()->getArgumentTypes(), *yielded);
 }
 
 LogicalResult WhileOp::verifyRegions() {
@@ -120,9 +120,8 @@ LogicalResult WhileOp::verifyRegions() {
 
 LogicalResult OutlinedScanOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {
   FailureOr<FunctionType> step = getStepType(*this, symbols);
-  return failed(step)
-             ? failure()
-             : expectSteps(*this, getCarried(), getShared(), step->getInputs(), step->getResults());
+  return failed(step) ? failure()
+                      : expectSteps(*this, getShared(), step->getInputs(), step->getResults());
 }
 
 LogicalResult OutlinedWhileOp::verifySymbolUses(mlir::SymbolTableCollection &symbols) {

@@ -14,6 +14,12 @@ LogicalResult MatMulOp::verify() {
   Shape matrix(shape.begin(), isShared ? shape.begin() : shape.end() - 2);
   matrix.append({depth, columns});
   shape.back() = columns;
+  if (getTransposed()) {
+    if (!getPacked() || !isShared || getMicrokernel() || !getStatic(matrix) || depth == 0)
+      return emitOpError("can transpose only one packed matrix of a static shape, with no "
+                         "microkernel");
+    std::swap(matrix[0], matrix[1]);
+  }
   if (failed(getPacked()
                  ? expectPacked(*this, "rhs", getRhs(), matrix, Packing::of(getMicrokernelAttr()))
                  : expectShape(*this, "rhs", getRhs(), matrix)))
@@ -30,8 +36,14 @@ LogicalResult BlockMatMulOp::verify() {
   MicroKernelAttr microKernel = getMicrokernelAttr();
   Shape shape = getShape(getLhs());
   auto block = int64_t(getBlock());
-  Dim depth = shape.back(), blocks = ceilDiv(depth, block), columns = getShape(*this).back();
+  Dim depth = shape.back(), columns = getShape(*this).back();
   bool isLhsQuantized = !getLhsScaleAndSum().empty();
+  if (getTransposed()) {
+    if (isLhsQuantized || !depth.isStatic() || depth == 0)
+      return emitOpError("can transpose its weights only for a lhs of floats, and a static N");
+    std::swap(depth, columns);
+  }
+  Dim blocks = ceilDiv(depth, block);
   Type f32 = mlir::Float32Type::get(getContext()), lhs = getElementType(getLhs());
   if (!depth.isStatic() || getElementType(*this) != f32 ||
       (isLhsQuantized
@@ -61,7 +73,7 @@ LogicalResult BlockMatMulOp::verify() {
   for (Value statistic : getLhsScaleAndSum())
     if (failed(expectShape(*this, "each statistic of lhs", statistic, shape)))
       return failure();
-  shape.back() = columns;
+  shape.back() = getTransposed() ? depth : columns;
   return failure(failed(expectResultShape(*this, shape)) ||
                  failed(expectMicroKernel(*this, true, microKernel, {})));
 }

@@ -19,6 +19,9 @@ LogicalResult VariableOp::verify() {
 LogicalResult FrozenOp::verify() {
   if (!isGraphTensor(getValue().getType()))
     return emitOpError() << "must be a tensor, but is " << getValue().getType();
+  if (getOriginal() &&
+      (!isGraphTensor(*getOriginal()) || !getElement() || getSizes().size() != getStrides().size()))
+    return emitOpError("needs an original tensor, an element type, and a stride for each size");
   return expectBytes(*this, getValue());
 }
 

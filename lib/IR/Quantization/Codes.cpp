@@ -2,6 +2,7 @@
 // model, and the general evaluator takes many times as long for each element.
 
 #include "dropforge/IR/Evaluate.h"
+#include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Quantization.h"
 #include "lib/Support/Arrays/SubByte.h"
 
@@ -48,6 +49,9 @@ Value flipSignedness(GraphBuilder &graph, Value codes) {
                      ? graph.builder.getIntegerType(bits)
                      : graph.builder.getIntegerType(bits, /*isSigned=*/false);
   int topBit = 1 << (bits - 1);
+  // The flipped codes keep the order of their file, by which a frozen weight is found for export.
+  if (auto transpose = codes.getDefiningOp<TransposeOp>(); transpose && matchConstant(codes))
+    return graph.transpose(flipSignedness(graph, transpose.getInput()), transpose.getPermutation());
   std::optional<HostTensor> constant = matchConstant(codes);
   if (!constant) {
     Value bytes = graph.cast(codes, graph.builder.getIntegerType(8, /*isSigned=*/false));

@@ -8,8 +8,6 @@
 // `sum(b)` is a constant for weights, and the last term is usually absent, since `centerWeights`
 // removes `zb`. All terms wrap around in 32 bits, so the result is exact whenever it fits.
 
-#include "dropforge/IR/Evaluate.h"
-#include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Quantization.h"
 
 namespace dropforge {
@@ -57,10 +55,6 @@ Value multiplyCodes(GraphBuilder &graph, Codes lhs, Codes rhs, Value bias) {
 Value convolveCodes(GraphBuilder &graph, Codes image, Codes filter, WindowAttr window,
                     int64_t groups, Value bias) {
   image.zero = dropIfZero(image.zero);
-  // The importer has just moved the filter's axes, which must not hide that it is a constant.
-  if (auto transpose = filter.values.getDefiningOp<TransposeOp>())
-    if (std::optional<HostTensor> constant = matchConstant(transpose.getInput()))
-      filter.values = graph.constant(constant->transpose(transpose.getPermutation()));
   filter = centerWeights(graph, filter);
   // Each group would need its own sums of the windows, and a grouped filter is small. So it is
   // widened instead, until it holds its differences from the zero point.

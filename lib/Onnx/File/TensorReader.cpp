@@ -80,18 +80,6 @@ void checkShape(ArrayRef<Dim> shape, Type elementType) {
            toString(shape), gibibytes, largestTensorGiB);
 }
 
-HostTensor packBits(const HostTensor &tensor) {
-  Type type = tensor.getElementType();
-  HostTensor elements = tensor.dense();
-  if (!isPacked(type))
-    return elements;
-  HostTensor packed(IntegerType::get(type.getContext(), 8),
-                    countPackedBytes(type, tensor.getShape()));
-  llvm::copy(packSubByteElements(elements.getBytes(), type.getIntOrFloatBitWidth()),
-             packed.getMutableData());
-  return packed;
-}
-
 HostTensor TensorReader::take(Proto &proto) {
   Type type = convertElementType(context, proto.data_type());
   SmallVector<int64_t> shape(proto.dims().begin(), proto.dims().end());

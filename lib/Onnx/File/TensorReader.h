@@ -18,10 +18,6 @@ Type convertElementType(MLIRContext *context, int64_t code);
 /// length.
 void checkShape(ArrayRef<Dim> shape, Type elementType);
 
-/// Returns the bytes of `tensor` as ONNX stores them: dense and row-major, with elements of under 8
-/// bits packed into bytes.
-HostTensor packBits(const HostTensor &tensor);
-
 /// Reads the tensors of one model. `folder` is where its external data is looked up.
 class TensorReader {
 public:

@@ -46,7 +46,7 @@ LogicalResult Backpropagation::run(ArrayRef<Operation *> ops) {
     if (llvm::none_of(op->getResults(), [&](Value result) { return bool(get(result)); }))
       continue;
     auto differentiable = dyn_cast<DifferentiableOpInterface>(op);
-    if (!differentiable || op->hasAttr("packed"))
+    if (!differentiable || op->hasAttr("packed") || op->hasAttr("in_place"))
       return op->emitOpError("lies between a parameter and the loss, but has no gradient");
     graph.location = op->getLoc();
     if (failed(differentiable.propagate(*this)))

@@ -64,6 +64,14 @@ void propagateMatMul(MatMulOp op, Value dy, Backpropagation &backward) {
   backward.send(lhs, [&] { return graph.matmul(dy, graph.transposeMatrix(rhs)); });
 }
 
+/// The weights are frozen, and stay quantised.
+void propagateBlockMatMul(BlockMatMulOp op, Value dy, Backpropagation &backward) {
+  backward.add(op.getLhs(),
+               backward.graph.create<BlockMatMulOp>(
+                   op.getLhs().getType(), dy, op.getRhs(), op.getScale(), op.getZero(),
+                   ValueRange(), op.getBlock(), op.getMicrokernelAttr(), !op.getTransposed()));
+}
+
 void propagateConv(ConvOp op, Value dy, Backpropagation &backward) {
   GraphBuilder &graph = backward.graph;
   auto groups = int64_t(op.getGroups());
@@ -158,6 +166,7 @@ Value buildWeightGradient(GraphBuilder &graph, Value lhs, Value rhs, Value dy) {
 }
 
 static const RegisterGradient<MatMulOp, propagateMatMul> matMulGradient;
+static const RegisterGradient<BlockMatMulOp, propagateBlockMatMul> blockMatMulGradient;
 static const RegisterGradient<ConvOp, propagateConv> convGradient;
 static const RegisterGradient<ConvTransposeOp, propagateConvTranspose> convTransposeGradient;
 static const RegisterGradient<PoolOp, propagatePool> poolGradient;

@@ -27,3 +27,12 @@ func.func @round_trip(%zero: tensor<4xf32>, %xs: tensor<9x4xf32>, %go: tensor<i1
       : (tensor<i1>) -> tensor<i1>
   return
 }
+
+func.func @in_place(%zero: tensor<4xf32>, %xs: tensor<9x4xf32>) {
+  // CHECK: df.scan(%{{.+}}, %{{.+}}) carried 1 in_place
+  %total, %stack = df.scan(%zero, %xs) carried 1 in_place : (tensor<4xf32>, tensor<9x4xf32>) -> (tensor<4xf32>, tensor<9x4xf32>) {
+  ^bb0(%sum: tensor<4xf32>, %x: tensor<4xf32>):
+    df.yield %sum, %x : tensor<4xf32>, tensor<4xf32>
+  }
+  return
+}

@@ -130,3 +130,20 @@ func.func @f(%x: tensor<2x16xf32>, %w: tensor<16x4xi4>, %s: tensor<1x4xf32>, %z:
       : (tensor<2x16xf32>, tensor<16x4xi4>, tensor<1x4xf32>, tensor<i4>) -> tensor<2x4xf32>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<3x3xf32>) {
+  // expected-error @below {{can transpose only one packed matrix of a static shape, with no microkernel}}
+  %y = df.matmul %x, %x transposed : (tensor<3x3xf32>, tensor<3x3xf32>) -> tensor<3x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x16xi8>, %w: tensor<16x16xui4>, %scale: tensor<1x16xf32>, %zero: tensor<ui4>, %each: tensor<2x1xf32>) {
+  // expected-error @below {{can transpose its weights only for a lhs of floats, and a static N}}
+  %y = df.block_matmul %x, %w, %scale, %zero, %each, %each block 16 transposed
+      : (tensor<2x16xi8>, tensor<16x16xui4>, tensor<1x16xf32>, tensor<ui4>, tensor<2x1xf32>, tensor<2x1xf32>) -> tensor<2x16xf32>
+  return
+}

@@ -36,3 +36,12 @@ func.func @blocks(%x: tensor<2x32xf32>, %w: tensor<32x4xui4>, %scale: tensor<2x4
       -> tensor<2x4xf32>
   return
 }
+
+func.func @transposed(%dy: tensor<2x4xf32>, %p: tensor<1x32x4xf32>, %w: tensor<32x4xui4>, %scale: tensor<2x4xf32>, %zero: tensor<ui4>) {
+  // CHECK: df.matmul %arg0, packed %arg1 transposed :
+  %a = df.matmul %dy, packed %p transposed : (tensor<2x4xf32>, tensor<1x32x4xf32>) -> tensor<2x32xf32>
+  // CHECK: df.block_matmul %arg0, %arg2, %arg3, %arg4 block 16 transposed :
+  %b = df.block_matmul %dy, %w, %scale, %zero block 16 transposed
+      : (tensor<2x4xf32>, tensor<32x4xui4>, tensor<2x4xf32>, tensor<ui4>) -> tensor<2x32xf32>
+  return
+}

@@ -17,3 +17,8 @@ df.frozen "w" = dense<0.0> : vector<2xf32>
 
 // expected-error @below {{the dropout must be in [0, 1), but is 1}}
 df.adapter "fc" of "w" alpha 16.0 dropout 1.0
+
+// -----
+
+// expected-error @below {{needs an original tensor, an element type, and a stride for each size}}
+df.frozen "w" {original = tensor<2xf32>} = dense<0.0> : tensor<2xf32>

@@ -66,3 +66,14 @@ func.func @integer_sums_are_no_smaller(%sums: tensor<4xi32>) -> (tensor<4xf32>, 
   %b = df.unary abs %x : tensor<4xf32>
   return %a, %b : tensor<4xf32>, tensor<4xf32>
 }
+
+// CHECK-LABEL:   func @one_hot
+// CHECK-COUNT-2: df.compare eq
+func.func @one_hot(%labels: tensor<4x1xi64>, %x: tensor<4x9xf32>) -> (tensor<4x9xf32>, tensor<4x9xf32>) {
+  %classes = df.iota axis 1 : tensor<4x9xi64>
+  %wide = df.broadcast %labels : tensor<4x1xi64> -> tensor<4x9xi64>
+  %mask = df.compare eq %classes, %wide : tensor<4x9xi64>
+  %a = df.select %mask, %x, %x : tensor<4x9xf32>
+  %b = df.select %mask, %a, %x : tensor<4x9xf32>
+  return %a, %b : tensor<4x9xf32>, tensor<4x9xf32>
+}

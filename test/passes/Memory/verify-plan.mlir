@@ -82,3 +82,22 @@ func.func @accepted(%x: !x) attributes {df.slots = #df.dims<64>} {
   }
   return
 }
+
+// -----
+
+// The step's first argument and its first result are the same bytes.
+!x = tensor<4x4xf32>
+func.func private @step(%sum: !x, %item: !x) -> (!x, !x) attributes {df.slots = #df.dims<0>} {
+  // expected-error @+1 {{reads a value that is carried in place, but cannot overwrite it}}
+  %next, %copy = df.fused(%sum) into [#df.place<output 0 at 0>, #df.place<output 1 at 0>] : (!x) -> (!x, !x) {
+  ^bb0(%in: !x):
+    %t = df.transpose %in [1, 0] : !x -> !x
+    df.yield %t, %t : !x, !x
+  }
+  return %next, %copy : !x, !x
+}
+func.func @f(%zero: !x, %xs: tensor<2x4x4xf32>) -> (!x, tensor<2x4x4xf32>) attributes {df.slots = #df.dims<0>} {
+  %total, %stack = df.outlined_scan @step(%zero, %xs) carried 1 in_place shared 0
+      into [#df.place<output 0 at 0>, #df.place<output 1 at 0>] : (!x, tensor<2x4x4xf32>) -> (!x, tensor<2x4x4xf32>)
+  return %total, %stack : !x, tensor<2x4x4xf32>
+}

@@ -11,6 +11,8 @@ def DF_ScanOp : DF_Op<"scan", [RecursiveMemoryEffects, RecursivelySpeculatable, 
     each other input, and may read any value from outside. Each result stacks one
     yielded value along a new first axis.
     With `reverse` the steps run from the last index to the first.
+    With `in_place` the carried values are not stacked: each step overwrites them, and their
+    results are the last ones. At least one other value is then yielded.
 
         %sums = df.scan(%zero, %xs) carried 1
             : (tensor<4xf32>, tensor<9x4xf32>) -> tensor<9x4xf32> {
@@ -20,11 +22,11 @@ def DF_ScanOp : DF_Op<"scan", [RecursiveMemoryEffects, RecursivelySpeculatable, 
         }
   }];
   let arguments = (ins Variadic<DF_Tensor>:$inputs, ConfinedAttr<I64Attr, [IntNonNegative]>:$carried,
-                       UnitAttr:$reverse);
+                       UnitAttr:$reverse, UnitAttr:$in_place);
   let results = (outs Variadic<DF_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = [{
-    `(` $inputs `)` `carried` $carried (`reverse` $reverse^)? attr-dict
+    `(` $inputs `)` `carried` $carried (`in_place` $in_place^)? (`reverse` $reverse^)? attr-dict
     `:` functional-type($inputs, $outputs) $bodyRegion
   }];
   let hasRegionVerifier = 1;
@@ -83,11 +85,11 @@ def DF_OutlinedScanOp : DF_Op<"outlined_scan", [DeclareOpInterfaceMethods<Symbol
   let arguments = (ins FlatSymbolRefAttr:$step, Variadic<DF_Value>:$inputs,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$carried,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$shared, UnitAttr:$reverse,
-                       OptionalAttr<DF_PlacesAttr>:$places);
+                       UnitAttr:$in_place, OptionalAttr<DF_PlacesAttr>:$places);
   let results = (outs Variadic<DF_Tensor>:$outputs);
   let assemblyFormat = [{
-    $step `(` $inputs `)` `carried` $carried `shared` $shared (`reverse` $reverse^)?
-    (`into` $places^)? attr-dict `:` functional-type($inputs, $outputs)
+    $step `(` $inputs `)` `carried` $carried (`in_place` $in_place^)? `shared` $shared
+    (`reverse` $reverse^)? (`into` $places^)? attr-dict `:` functional-type($inputs, $outputs)
   }];
 }
 

@@ -23,19 +23,22 @@ def DF_MatMulOp : DF_LeadingOp<"matmul"> {
     micro-panel's entries start, and their end. An entry is `k << 16 | column << 8`, with
     the weight in its low byte.
 
+    With `transposed`, which needs `packed` and no microkernel, `rhs` is the `df.pack` of one
+    `[N, K]`. So a backward pass reads the same packed weights as the forward pass.
+
     `exact` says that the operands are whole numbers whose sums the element type holds
     exactly, as in a quantised model. No rewrite may then round them differently.
   }];
   let arguments = (ins DF_NumberTensor:$lhs, DF_NumberTensor:$rhs,
                        Variadic<DF_IntegerTensor>:$outliers, UnitAttr:$packed, UnitAttr:$exact,
-                       OptionalAttr<DF_MicroKernelAttr>:$microkernel);
+                       OptionalAttr<DF_MicroKernelAttr>:$microkernel, UnitAttr:$transposed);
   let results = (outs DF_NumberTensor:$result);
   let assemblyFormat = [{
-    $lhs `,` (`packed` $packed^)? $rhs (`outliers` $outliers^)? (`exact` $exact^)?
-    (`with` $microkernel^)? attr-dict `:` functional-type(operands, $result)
+    $lhs `,` (`packed` $packed^)? $rhs (`transposed` $transposed^)? (`outliers` $outliers^)?
+    (`exact` $exact^)? (`with` $microkernel^)? attr-dict `:` functional-type(operands, $result)
   }];
   let builders = [OpBuilder<(ins "Type":$type, "Value":$lhs, "Value":$rhs, "bool":$packed),
-      "build($_builder, $_state, type, lhs, rhs, ValueRange(), packed, false, nullptr);">];
+      "build($_builder, $_state, type, lhs, rhs, ValueRange(), packed, false, nullptr, false);">];
   let hasVerifier = 1;
 }
 
@@ -54,15 +57,19 @@ def DF_BlockMatMulOp : DF_LeadingOp<"block_matmul"> {
     `[batch..., M, K/block]` then hold each block's scale, and
     the sum of the values that it stands for.
 
+    With `transposed`, a `lhs` of floats is `[batch..., M, N]`, and is multiplied by the transpose
+    of the weights, as in a backward pass.
+
     With a `microkernel`, `rhs`, `scale` and any `zero` that is no scalar are each a `df.pack`.
   }];
   let arguments = (ins DF_NumberTensor:$lhs, DF_Tensor:$rhs, DF_FloatTensor:$scale, DF_Tensor:$zero,
                        Variadic<DF_FloatTensor>:$lhs_scale_and_sum,
                        ConfinedAttr<I64Attr, [IntPositive]>:$block,
-                       OptionalAttr<DF_MicroKernelAttr>:$microkernel);
+                       OptionalAttr<DF_MicroKernelAttr>:$microkernel, UnitAttr:$transposed);
   let results = (outs DF_FloatTensor:$result);
   let assemblyFormat = [{
-    operands `block` $block (`with` $microkernel^)? attr-dict `:` functional-type(operands, $result)
+    operands `block` $block (`transposed` $transposed^)? (`with` $microkernel^)? attr-dict
+    `:` functional-type(operands, $result)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

@@ -58,8 +58,18 @@ def DF_FrozenOp : DF_Op<"frozen", [HasParent<"::mlir::ModuleOp">]> {
     same value, and a module stores equal bytes once.
 
         df.frozen "fc.weight" {replaced} = dense<1.0> : tensor<10x64xf32>
+
+    With an `original` type, `value` is the copy that `--df-share-frozen-weights` has laid out for
+    the kernels. The other attributes then say how, as the fields of `DfWeightLayout` do in `abi.h`.
   }];
-  let arguments = (ins StrAttr:$name, ElementsAttr:$value, UnitAttr:$replaced);
+  let arguments = (ins StrAttr:$name, ElementsAttr:$value, UnitAttr:$replaced,
+                       OptionalAttr<TypeAttr>:$original, OptionalAttr<TypeAttr>:$element,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$sizes,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$strides,
+                       DefaultValuedAttr<I64Attr, "0">:$columns,
+                       DefaultValuedAttr<I64Attr, "0">:$width, UnitAttr:$flipped);
+  let builders = [OpBuilder<(ins "StringRef":$name, "ElementsAttr":$value, "bool":$replaced),
+      "build($_builder, $_state, name, value, replaced, nullptr, nullptr);">];
   let assemblyFormat = "$name attr-dict `=` $value";
   let hasVerifier = 1;
 }

@@ -1,0 +1,83 @@
+"""Pretrained models for fine-tuning: as ONNX files, and with PEFT's adapters in PyTorch."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import peft
+import torch
+import transformers
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+
+class Logits(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        logits: Tensor = self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+        return logits
+
+
+def load(repository: str, classifies: bool) -> Any:
+    """The model, with no dropout, as its published ONNX files have none."""
+    torch.manual_seed(0)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    kind = (
+        transformers.AutoModelForSequenceClassification
+        if classifies
+        else transformers.AutoModelForCausalLM
+    )
+    return kind.from_pretrained(repository, dtype="float32", use_cache=False).eval()
+
+
+def export(model: nn.Module, path: Path) -> None:
+    """Export as Optimum does, which folds the weights and leaves the layers' names on the nodes."""
+    names = ["input_ids", "attention_mask"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            Logits(model).eval(),
+            tuple(torch.ones(2, 8, dtype=torch.int64) for _ in names),
+            path,
+            input_names=names,
+            output_names=["logits"],
+            dynamic_axes={name: {0: "batch", 1: "length"} for name in names},
+            dynamo=False,
+            opset_version=18,
+        )
+
+
+def quantize(source: Path, path: Path) -> None:
+    # Importing this turns on the logs of every library.
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+
+
+def make_step(
+    model: Any, layers: list[str], batch: dict[str, NDArray[Any]], rank: int, learning_rate: float
+) -> Callable[[], float]:
+    """PEFT's training step, with adapters on the `layers`."""
+    adapted = peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=16, target_modules=layers))
+    trained = [x for x in adapted.parameters() if x.requires_grad]
+    optimizer = torch.optim.AdamW(trained, learning_rate, fused=True)
+    inputs = {name: torch.from_numpy(np.array(x)) for name, x in batch.items()}
+    labels = inputs.pop("labels")
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(adapted(**inputs).logits.flatten(0, -2), labels.flatten())
+        loss.backward()
+        optimizer.step()
+        return float(loss.detach())
+
+    return step
