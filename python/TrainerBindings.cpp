@@ -49,10 +49,10 @@ public:
 
   void apply() { call(df_trainer_apply, trainer); }
 
-  std::tuple<double, double, double> measure(const std::vector<Input> &batch) {
+  std::tuple<double, double, double, uint64_t> measure(const std::vector<Input> &batch) {
     DfMetrics metrics = {};
     call(df_trainer_measure, trainer, toTensors(batch).data(), batch.size(), &metrics);
-    return {metrics.loss, metrics.count, metrics.correct};
+    return {metrics.loss, metrics.count, metrics.correct, df_trainer_measured_labels(trainer)};
   }
 
   double countTerms(const std::vector<Input> &batch) {

@@ -298,13 +298,16 @@ DF_API DfSession *df_trainer_session(DfTrainer *trainer);
 
 typedef struct DfMetrics {
   double loss;
-  double count;   /* How many terms the loss is the mean of. Ignored labels do not count. */
+  double count;   /* How many terms the loss is the mean of, or the sum of their class weights. */
   double correct; /* For cross-entropy, how many labels have the highest logit. */
 } DfMetrics;
 
 /* Evaluates the model on a batch, as df_trainer_session does, and then computes the loss. */
 DF_API DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                    DfMetrics *metrics, DfError *error);
+/* For cross-entropy, how many labels of the last measured batch were not ignored. The accuracy is
+ * `correct` over this number, which equals `count` unless there are class weights. */
+DF_API uint64_t df_trainer_measured_labels(const DfTrainer *trainer);
 
 /* Copies a variable to the `size` bytes at `data`. */
 DF_API DfStatus df_trainer_read_variable(const DfTrainer *trainer, const char *name, void *data,

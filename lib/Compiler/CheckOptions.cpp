@@ -59,6 +59,8 @@ LogicalResult checkTraining(Location location, const CompileOptions &options) {
     return refuseAny(location,
                      {{OptionId::optimizer, !options.optimizer.empty()},
                       {OptionId::classAxis, options.classAxis.has_value()},
+                      {OptionId::labelSmoothing, options.labelSmoothing.has_value()},
+                      {OptionId::classWeights, options.classWeights.has_value()},
                       {OptionId::lossReduction, !options.lossReduction.empty()},
                       {OptionId::recompute, options.recompute},
                       {OptionId::train, !options.train.empty()},

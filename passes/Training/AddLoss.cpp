@@ -31,6 +31,13 @@ LogicalResult checkOutput(TrainingOp training, func::FuncOp forward, const Resul
                : refuse() << "which must be one number, but has shape " << toString(shape);
   if (training.getLoss() == Loss::CrossEntropy && (axis < -rank || axis >= rank))
     return refuse() << "whose shape " << toString(shape) << " has no class axis " << axis;
+  if (ElementsAttr weights = training.getClassWeightsAttr();
+      weights && training.getLoss() == Loss::CrossEntropy)
+    if (Dim classes = shape[axis < 0 ? axis + rank : axis];
+        classes.isStatic() && classes != weights.getNumElements())
+      return refuse() << "which has " << classes.str() << " classes on axis " << axis << ", but "
+                      << OptionId::classWeights << " has " << weights.getNumElements()
+                      << " weights";
   for (unsigned argument : llvm::seq(forward.getNumArguments()))
     if (auto name = forward.getArgAttrOfType<StringAttr>(argument, nameAttrName);
         name && name == labelsName)
@@ -84,7 +91,7 @@ struct AddLoss : impl::AddLossBase<AddLoss> {
       training.setReduction(addTermCountForModelLoss(forward));
       numProven += training.getReduction() != LossReduction::Unknown;
     } else {
-      addTermCountForBuiltInLoss(forward, training.getLoss());
+      addTermCountForBuiltInLoss(forward, training);
       ++numBuiltIn;
     }
     if (failed(applyStatedReduction(training, forward)))

@@ -49,12 +49,12 @@ bool runsModel(func::FuncOp function) {
 
 } // namespace
 
-void addTermCountForBuiltInLoss(func::FuncOp forward, Loss loss) {
+void addTermCountForBuiltInLoss(func::FuncOp forward, TrainingOp training) {
   BlockArgument labels =
       forward.getArgument(llvm::count_if(forward.getArgumentTypes(), isGraphTensor) - 1);
   addTermCountOfInput(forward, labels, [&](GraphBuilder &graph, Value input) -> LossTerms {
-    if (loss == Loss::CrossEntropy)
-      return {.tally = graph.compare(Predicate::Ne, input, ignoredLabel)};
+    if (training.getLoss() == Loss::CrossEntropy)
+      return {.tally = tallyLabels(graph, training, input)};
     return {.tally = nullptr, .size = getElementCount(input)};
   });
 }

@@ -8,12 +8,12 @@
 #define DROPFORGE_PASSES_TRAINING_COUNTLOSSTERMS_H
 
 #include "dropforge/IR/Conventions.h"
-#include "dropforge/IR/Ops/StateEnums.h"
+#include "dropforge/IR/Ops/State.h"
 
 namespace dropforge {
 
 /// Adds `@weigh` for a built-in loss. `forward` must already take the labels.
-void addTermCountForBuiltInLoss(func::FuncOp forward, Loss loss);
+void addTermCountForBuiltInLoss(func::FuncOp forward, TrainingOp training);
 
 /// Adds `@weigh` for a loss that the model computes itself, as the first result of `forward`. If
 /// that is not provably a mean, `@weigh` counts the examples. Returns the loss's reduction.

@@ -3,6 +3,7 @@
 #include "dropforge/IR/Labels.h"
 #include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/Softmax.h"
+#include "lib/Support/LossWeighting.h"
 
 namespace dropforge {
 namespace {
@@ -26,6 +27,14 @@ Shape toInputShape(Shape shape, StringRef input) {
         !size.isStatic() && !(atom && atom->kind == Atom::Symbol))
       size = Dim::symbol(formatv("{0}_dim{1}", input, axis).str());
   return shape;
+}
+
+double getSmoothing(TrainingOp training) {
+  return training.getLabelSmoothingAttr() ? training.getLabelSmoothingAttr().getValueAsDouble() : 0;
+}
+
+Value getClassWeights(GraphBuilder &graph, TrainingOp training) {
+  return graph.constant(HostTensor(training.getClassWeightsAttr()));
 }
 
 /// Builds a loss at the end of a function's body, before its terminator if it has one.
@@ -86,16 +95,37 @@ private:
                                            : graph.unary(UnaryKind::Abs, error);
   }
 
+  /// Multiplies `scores`, whose last axis has the classes, by the class weights if there are any.
+  Value weighClasses(Value scores) {
+    if (!training.getClassWeightsAttr())
+      return scores;
+    Value weights = graph.cast(getClassWeights(graph, training), getElementType(scores));
+    Dim classes = getShape(scores).back(), given = getShape(weights).front();
+    if (classes != given)
+      RequireOp::create(builder, graph.location, Predicate::Eq,
+                        builder.getAttr<DimsAttr>(Shape{classes, given}),
+                        "the output must have as many classes as there are class weights");
+    return graph.mul(scores, graph.rebind(weights, classes));
+  }
+
   Measures buildCrossEntropy(Value logits) {
     int64_t last = getRank(logits) - 1, axis = int64_t(training.getClassAxis());
     logits = graph.moveAxis(logits, axis < 0 ? axis + last + 1 : axis, last);
     Shape shape = getShape(logits);
     Dim classes = shape.pop_back_val();
-    Labels labels(graph, addLabels(shape, builder.getI64Type()), classes, ignoredLabel);
+    Value given = addLabels(shape, builder.getI64Type());
+    Labels labels(graph, given, classes, ignoredLabel);
 
+    Value scores = weighClasses(graph.create<SoftmaxOp>(logits, /*log=*/true));
+    Value terms = labels.pick(scores);
+    if (double smoothing = getSmoothing(training); smoothing > 0) {
+      Value uniform = graph.squeeze(graph.reduce(ReduceKind::Mean, scores, last), last);
+      terms = graph.add(graph.mul(terms, 1 - smoothing),
+                        graph.mul(graph.keepWhere(labels.getCounted(), uniform), smoothing));
+    }
     auto sum = [&](Value terms) { return graph.reduceAll(ReduceKind::Sum, widen(terms)); };
-    Value total = sum(labels.pick(graph.create<SoftmaxOp>(logits, /*log=*/true)));
-    Value count = sum(labels.getCounted()), loss = graph.neg(graph.div(total, count));
+    Value count = sum(tallyLabels(graph, training, given));
+    Value loss = graph.neg(graph.div(sum(terms), count));
     Value predicted = graph.squeeze(graph.argExtreme(ReduceKind::Max, logits, last), last);
     return {loss, count, sum(graph.compare(Predicate::Eq, predicted, labels.getIndices()))};
   }
@@ -107,6 +137,18 @@ private:
 };
 
 } // namespace
+
+Value tallyLabels(GraphBuilder &graph, TrainingOp training, Value labels) {
+  if (!training.getClassWeightsAttr())
+    return graph.compare(Predicate::Ne, labels, ignoredLabel);
+  Value weights = getClassWeights(graph, training);
+  if (getSmoothing(training) > 0)
+    weights = graph.max(weights, graph.splat(negligibleWeight, weights));
+  Dim classes = getShape(weights).front();
+  Labels checked(graph, labels, classes, ignoredLabel);
+  return graph.keepWhere(checked.getCounted(),
+                         graph.gather(weights, graph.clampIndex(checked.getIndices(), classes), 0));
+}
 
 Value appendLoss(TrainingOp training, func::FuncOp function, Value output) {
   return LossBuilder(training, function).build(output).loss;

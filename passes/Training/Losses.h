@@ -4,14 +4,17 @@
 #define DROPFORGE_PASSES_TRAINING_LOSSES_H
 
 #include "dropforge/IR/Conventions.h"
+#include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/State.h"
 
 namespace dropforge {
 
 /// The name of the input that a built-in loss adds.
 constexpr StringLiteral labelsName = "labels";
-/// The class label that cross-entropy leaves out, as PyTorch's `ignore_index` does by default.
-constexpr int64_t ignoredLabel = -100;
+
+/// What each of the `labels` adds to the number that cross-entropy divides by: its class's weight,
+/// or 1 if there are no class weights, or 0 if it is ignored.
+Value tallyLabels(GraphBuilder &graph, TrainingOp training, Value labels);
 
 /// Appends the loss of `output` to the body of `function`, and gives it as an `f64` scalar. Unless
 /// `output` is the loss itself, the function gets the labels as its last tensor argument.

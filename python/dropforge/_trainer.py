@@ -26,6 +26,8 @@ class Metrics:
     """How many terms the loss is the mean of. An `int`, unless the terms have weights."""
     correct: int
     """For cross-entropy, how many labels have the highest logit."""
+    labels: int = 0
+    """For cross-entropy, how many labels are not ignored. The accuracy is `correct / labels`."""
 
 
 @dataclass(frozen=True)
@@ -201,8 +203,8 @@ class Trainer(SessionBase["_runtime.Trainer"]):
 
     def measure(self, batch: Mapping[str, Array]) -> Metrics:
         """The loss and the accuracy of the outputs that `evaluate` gives for `batch`."""
-        loss, count, correct = self._native.measure(self._prepare("a batch", batch))
-        return Metrics(loss, _to_count(count), int(correct))
+        loss, count, correct, labels = self._native.measure(self._prepare("a batch", batch))
+        return Metrics(loss, _to_count(count), int(correct), labels)
 
     def count_terms(self, batch: Mapping[str, Array]) -> float:
         """How many terms the batch's loss is the mean of. It does not run the model."""

@@ -18,6 +18,7 @@ TrainingRecipe::TrainingRecipe(const DfDescriptor &descriptor)
     : optimizer(parseOptimizer(descriptor.training->optimizer)),
       reduction(parseBatchReduction(descriptor.training->reduction)),
       hasBuiltInLoss(descriptor.training->loss != std::string_view("output")),
+      isClassifier(descriptor.training->loss == std::string_view("cross-entropy")),
       checksGradients(descriptor.abi_minor >= 1) {}
 
 } // namespace dropforge::runtime

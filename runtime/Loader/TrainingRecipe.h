@@ -17,6 +17,7 @@ struct TrainingRecipe {
   Optimizer optimizer;
   BatchReduction reduction;
   bool hasBuiltInLoss; ///< If not, the loss is one of the model's own outputs.
+  bool isClassifier;   ///< Whether the loss is cross-entropy.
   /// Whether the backward pass checks that its results are finite, which it does since format 1.1.
   bool checksGradients;
 };

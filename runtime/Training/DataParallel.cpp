@@ -94,16 +94,15 @@ double DataParallel::countTerms(std::span<const DfTensor> shard) {
                                            [&] { return Numbers{trainer.countTerms(shard)}; })[0];
 }
 
-DfMetrics DataParallel::measure(std::span<const DfTensor> shard) {
-  auto [total, count, correct, unused] =
-      communicator->rendezvousAndReduce(makeClaims("is measuring"), [&] {
-        DfMetrics own = trainer.isEmptyShard(shard) ? DfMetrics() : trainer.measureLocally(shard);
-        // The mean of no terms is NaN, which must not reach the total.
-        if (own.count == 0)
-          return Numbers();
-        return Numbers{own.loss * (isLossASum() ? 1 : own.count), own.count, own.correct};
-      });
-  return {count == 0 ? NAN : isLossASum() ? total : total / count, count, correct};
+Measurement DataParallel::measure(std::span<const DfTensor> shard) {
+  auto [total, count, correct,
+        labels] = communicator->rendezvousAndReduce(makeClaims("is measuring"), [&] {
+    Measurement own = trainer.isEmptyShard(shard) ? Measurement() : trainer.measureLocally(shard);
+    // The mean of no terms is NaN, which must not reach the total.
+    double sum = own.count == 0 ? 0 : own.loss * (isLossASum() ? 1 : own.count);
+    return Numbers{sum, own.count, own.correct, own.labels};
+  });
+  return {{count == 0 ? NAN : isLossASum() ? total : total / count, count, correct}, labels};
 }
 
 void DataParallel::agreeOnUpdate(const std::function<void()> &prepare) {

@@ -31,6 +31,10 @@ namespace dropforge::runtime {
 
 class Trainer;
 
+struct Measurement : DfMetrics {
+  double labels; ///< For cross-entropy, how many labels are not ignored.
+};
+
 /// The collective forms of a trainer's operations. Each `shard` is this rank's part of a batch, and
 /// each result is that of the whole batch.
 class DataParallel {
@@ -47,7 +51,7 @@ public:
   /// Leaves the gradients in the trainer's target buffers, and returns the loss.
   double runBackwardPass(std::span<const DfTensor> shard, double scale);
   double countTerms(std::span<const DfTensor> shard);
-  DfMetrics measure(std::span<const DfTensor> shard);
+  Measurement measure(std::span<const DfTensor> shard);
   /// Fails on all ranks unless `prepare` succeeds on all, and all would make the same update.
   void agreeOnUpdate(const std::function<void()> &prepare);
   /// Fails on all ranks unless all are about to write the same, valid `values` to variables.

@@ -109,6 +109,9 @@ double Trainer::computeGradients(std::span<const DfTensor> batch, double scale) 
   // No kernel has checked the sum of the ranks' losses, nor any loss in a module of format 1.0.
   if (!std::isfinite(loss))
     refuseStep("the loss is not finite, but " + toText(std::isnan(loss) ? NAN : loss));
+  // The mean over labels that all have a negligible weight stands for a division by 0.
+  if (recipe.isClassifier && std::abs(scale * loss) > 1 / std::sqrt(negligibleWeight))
+    refuseStep("the loss is not finite, since no label's class has a weight");
   if (hasGradients)
     accumulation.run({}, key, {});
   for (size_t index = 0; ConditionalParameter &parameter : conditionalParameters)
@@ -127,7 +130,7 @@ void Trainer::refuseStep(std::string_view cause) const {
            " is not finite; look for too high a learning rate");
   fail(DF_NOT_FINITE, cause, ", in step ", stepCount + 1,
        ", so nothing was updated; look for too high a learning rate, NaN or infinity in the batch, "
-       "a root or a logarithm of 0, or labels that are all ignored");
+       "a root or a logarithm of 0, or labels that are all ignored or have no weight");
 }
 
 double Trainer::runBackwardPass(std::span<const DfTensor> batch, double scale) {
@@ -228,10 +231,21 @@ void Trainer::setSetting(std::string_view setting, double value) {
 }
 
 DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
-  return dataParallel ? dataParallel->measure(batch) : measureLocally(batch);
+  Measurement found = dataParallel ? dataParallel->measure(batch) : measureLocally(batch);
+  measuredLabels = uint64_t(found.labels);
+  return {found.loss, found.count, found.correct};
 }
 
-DfMetrics Trainer::measureLocally(std::span<const DfTensor> batch) {
+/// How many of the `int64_t` labels are not ignored. The array may be unaligned.
+static double countLabels(const DfTensor &labels) {
+  size_t counted = 0;
+  for (size_t offset = 0, size = df_tensor_size(&labels); offset < size; offset += sizeof(int64_t))
+    counted += std::memcmp(static_cast<const char *>(labels.data) + offset, &ignoredLabel,
+                           sizeof(int64_t)) != 0;
+  return double(counted);
+}
+
+Measurement Trainer::measureLocally(std::span<const DfTensor> batch) {
   const DfEntryPoint &entry = module.getEntryPoint("measure");
   // The labels go to `measure`, after the model's output. All other tensors go to the model.
   std::vector<DfTensor> inputs, scored(1);
@@ -246,7 +260,8 @@ DfMetrics Trainer::measureLocally(std::span<const DfTensor> batch) {
   std::array<double, 3> results = {};
   measurement.run(scored, key, results);
   auto [loss, count, correct] = results;
-  return {loss, recipe.hasBuiltInLoss ? count : countTerms(batch), correct};
+  return {{loss, recipe.hasBuiltInLoss ? count : countTerms(batch), correct},
+          recipe.isClassifier ? countLabels(scored[1]) : 0};
 }
 
 void Trainer::read(DfRole role, const char *name, void *data, size_t size) const {

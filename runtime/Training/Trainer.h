@@ -61,6 +61,7 @@ public:
   Device &device;
   uint32_t firstStream = 0; ///< The random stream of rank 0.
   DfTraffic traffic = {};
+  uint64_t measuredLabels = 0; ///< How many labels the last `measure` has scored.
 
   // A checkpoint saves and restores the members from here to `notes`.
   VariableStore variables;
@@ -90,7 +91,7 @@ private:
   void commitPass();
   /// Whether a rank's part of a batch has no examples.
   bool isEmptyShard(std::span<const DfTensor> batch) const;
-  DfMetrics measureLocally(std::span<const DfTensor> batch);
+  Measurement measureLocally(std::span<const DfTensor> batch);
   /// Fails unless each value names a variable, and has its type and shape.
   void checkValues(std::span<const DfTensor> values) const;
   double computeClippingScale();

@@ -107,6 +107,10 @@ DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t co
                          [&] { *metrics = trainer->core.measure({batch, count}); });
 }
 
+uint64_t df_trainer_measured_labels(const DfTrainer *trainer) {
+  return trainer->core.measuredLabels;
+}
+
 DfStatus df_trainer_read_variable(const DfTrainer *trainer, const char *name, void *data,
                                   size_t size, DfError *error) {
   return catchAsStatus(error, trainer && name && (data || size == 0),

@@ -76,13 +76,16 @@ void Loop::checkData() {
                              std::to_string(plan.examplesInEpoch) + " examples, but " +
                              data.getPath() + " gives " + std::to_string(usable));
   std::vector<size_t> order = orderExamples(usable, std::nullopt, 0);
-  std::array<double, 1> hasTerms = {double(std::ranges::any_of(
-      batching.findOwnParts(order), [&](Examples part) { return countTerms(part) > 0; }))};
+  std::array<double, 1> hasTerms = {
+      double(std::ranges::any_of(batching.findOwnParts(order),
+                                 [&](Examples part) { return !isWeightless(countTerms(part)); }))};
   ranks.allReduce(hasTerms);
   if (hasTerms[0] == 0)
-    throw std::runtime_error(data.getPath() +
-                             (isClassifier() ? ": all of its labels are -100, which is ignored"
-                                             : ": the loss ignores all of its examples"));
+    throw std::runtime_error(
+        data.getPath() +
+        (isClassifier()
+             ? ": all of its labels are -100, which is ignored, or have a class weight of 0"
+             : ": the loss ignores all of its examples"));
 }
 
 void Loop::announce() {
@@ -202,7 +205,7 @@ std::optional<double> Loop::takeStep(Examples examples) {
   }
 
   double total = std::reduce(terms.begin(), terms.end()), wholeLoss = 0;
-  if (total == 0)
+  if (isWeightless(total))
     return std::nullopt;
   blamingData(data, [&] {
     for (size_t index = 0; index < parts.size(); ++index) {
@@ -221,6 +224,7 @@ std::optional<double> Loop::takeStep(Examples examples) {
 
 std::string Loop::validate(MetricsFile::Row &row) {
   DfMetrics sum = {};
+  uint64_t labels = 0;
   std::vector<size_t> order = orderExamples(batching.countUsable(*validation), std::nullopt, 0);
   for (Examples part : batching.findOwnParts(order)) {
     std::array<double, 1> interruptions = {double(isInterrupted)};
@@ -233,12 +237,13 @@ std::string Loop::validate(MetricsFile::Row &row) {
                 [&] { call(df_trainer_measure, trainer, batch.data(), batch.size(), &found); });
     sum = {sum.loss + (found.count > 0 ? found.count * found.loss : 0), sum.count + found.count,
            sum.correct + found.correct};
+    labels += df_trainer_measured_labels(trainer);
   }
   std::string text =
       ", validation loss " + formatNumber("%.4g", row.validationLoss.emplace(sum.loss / sum.count));
   if (isClassifier())
     text += formatNumber(", accuracy %.2f%%",
-                         100 * row.validationAccuracy.emplace(sum.correct / sum.count));
+                         100 * row.validationAccuracy.emplace(sum.correct / double(labels)));
   return text;
 }
 

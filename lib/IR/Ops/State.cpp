@@ -5,6 +5,10 @@
 namespace dropforge {
 
 LogicalResult TrainingOp::verify() {
+  if (ElementsAttr weights = getClassWeightsAttr();
+      weights && (!weights.getElementType().isF64() || weights.getShapedType().getRank() != 1 ||
+                  !isGraphTensor(weights.getType()) || failed(expectBytes(*this, weights))))
+    return emitOpError() << "the class weights must be a constant vector of f64";
   return getOnnxAttr() ? expectBytes(*this, getOnnxAttr()) : success();
 }
 

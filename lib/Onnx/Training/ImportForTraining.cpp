@@ -8,6 +8,7 @@
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Training/Adapters/TorchNames.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
+#include "lib/Support/Numbers.h"
 
 namespace dropforge {
 namespace {
@@ -29,6 +30,50 @@ std::pair<Loss, int64_t> parseLoss(StringRef text, const onnx::GraphProto &graph
          "the loss must be cross-entropy, mse, l1, bce or output:NAME, but is {0}", quote(text));
 }
 
+/// Reads the option `class_weights` as an `f64` vector.
+ElementsAttr readClassWeights(Builder &builder, TensorReader &tensors, const ArrayValue &given) {
+  if (given.shape.size() != 1)
+    refuse(DiagnosticCode::InvalidOption, "{0} must be a vector, but has {1} axes",
+           OptionId::classWeights, given.shape.size());
+  bool isInteger = StringRef(given.elementType).contains("int") || given.elementType == "bool";
+  if (!isInteger && !StringRef(given.elementType).contains("float"))
+    refuse(DiagnosticCode::InvalidOption, "{0} must hold real numbers, but is {1}",
+           OptionId::classWeights, printable(given.elementType));
+  SmallVector<double> weights =
+      isInteger ? llvm::to_vector_of<double>(tensors.read(given, builder.getI64Type()).toIntegers())
+                : tensors.read(given, builder.getF64Type()).toFloats();
+  for (auto [index, weight] : llvm::enumerate(weights))
+    if (!std::isfinite(weight) || weight < 0)
+      refuse(DiagnosticCode::InvalidOption,
+             "{0} must be finite and not negative, but class {1} has {2}", OptionId::classWeights,
+             index, toText(weight));
+  if (llvm::all_of(weights, [](double weight) { return weight == 0; }))
+    refuse(DiagnosticCode::InvalidOption, "{0} gives no class a weight above 0",
+           OptionId::classWeights);
+  return DenseElementsAttr::get(RankedTensorType::get(given.shape, builder.getF64Type()),
+                                ArrayRef(weights));
+}
+
+/// Checks the options that only cross-entropy has, and records them in `training`.
+void configureCrossEntropy(TrainingOp training, TensorReader &tensors,
+                           const ImportOptions &options) {
+  for (auto [option, isGiven] : {std::pair(OptionId::classAxis, options.classAxis.has_value()),
+                                 {OptionId::labelSmoothing, options.labelSmoothing.has_value()},
+                                 {OptionId::classWeights, options.classWeights.has_value()}})
+    if (isGiven && training.getLoss() != Loss::CrossEntropy)
+      refuse(DiagnosticCode::InvalidOption,
+             "{0} applies only to cross-entropy, but the loss is {1}", option, quote(options.loss));
+  Builder builder(training);
+  double smoothing = options.labelSmoothing.value_or(0);
+  if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1)
+    refuse(DiagnosticCode::InvalidOption, "{0} must be in [0, 1], but is {1}",
+           OptionId::labelSmoothing, toText(smoothing));
+  if (smoothing > 0)
+    training.setLabelSmoothingAttr(builder.getF64FloatAttr(smoothing));
+  if (options.classWeights)
+    training.setClassWeightsAttr(readClassWeights(builder, tensors, *options.classWeights));
+}
+
 /// Creates the `df.training` from the options.
 TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
                            const ImportOptions &options) {
@@ -38,9 +83,6 @@ TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
   if (!optimizer)
     refuse(DiagnosticCode::InvalidOption, "the optimizer must be sgd, adam or adamw, but is {0}",
            quote(options.optimizer));
-  if (options.classAxis && loss != Loss::CrossEntropy)
-    refuse(DiagnosticCode::InvalidOption, "{0} applies only to cross-entropy, but the loss is {1}",
-           OptionId::classAxis, quote(options.loss));
   std::optional<LossReduction> reduction = symbolizeLossReduction(options.lossReduction);
   if (!options.lossReduction.empty() &&
       reduction.value_or(LossReduction::Unknown) == LossReduction::Unknown)
@@ -49,7 +91,8 @@ TrainingOp declareTraining(OpBuilder &builder, const LoadedModel &model,
   return TrainingOp::create(builder, builder.getUnknownLoc(), loss, output,
                             options.classAxis.value_or(-1), *optimizer, nullptr, nullptr,
                             LossReduction::Mean,
-                            reduction ? builder.getAttr<LossReductionAttr>(*reduction) : nullptr);
+                            reduction ? builder.getAttr<LossReductionAttr>(*reduction) : nullptr,
+                            /*label_smoothing=*/nullptr, /*class_weights=*/nullptr);
 }
 
 void remarkOnFrozen(Location location, ArrayRef<FrozenTensor> frozen) {
@@ -98,6 +141,7 @@ void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions 
   TrainingOp training = declareTraining(builder, model, options);
   hoistConstantNodes(model);
   TrainedAdapters adapters(module, model, options);
+  configureCrossEntropy(training, model.tensors, options);
   const onnx::GraphProto &graph = model.proto.graph();
   auto tryImport = [&](const Variables &variables, UseTracer &tracer) {
     model.variables = variables;

@@ -22,3 +22,8 @@ df.adapter "fc" of "w" alpha 16.0 dropout 1.0
 
 // expected-error @below {{needs an original tensor, an element type, and a stride for each size}}
 df.frozen "w" {original = tensor<2xf32>} = dense<0.0> : tensor<2xf32>
+
+// -----
+
+// expected-error @below {{the class weights must be a constant vector of f64}}
+df.training cross_entropy of 0 optimizer sgd {class_weights = dense<1.0> : tensor<3xf32>}

@@ -41,6 +41,16 @@ module {
 // -----
 
 module {
+  // expected-error @below {{which has 2 classes on axis -1, but CompileOptions::classWeights has 3 weights}}
+  df.training cross_entropy of 0 optimizer sgd {class_weights = dense<1.0> : tensor<3xf64>}
+  func.func @forward(%x: tensor<4x2xf32> {df.name = "x"}) -> (tensor<4x2xf32> {df.name = "y"}) {
+    return %x : tensor<4x2xf32>
+  }
+}
+
+// -----
+
+module {
   // expected-error @below {{adds an input named 'labels', but the model has one already}}
   df.training mse of 0 optimizer sgd
   func.func @forward(%x: tensor<4xf32> {df.name = "labels"}) -> (tensor<4xf32> {df.name = "y"}) {

@@ -36,6 +36,22 @@ module attributes {df.mode = #df.mode<training>} {
 
 // -----
 
+// With class weights, a label counts as its weight. Smoothing adds the mean over all classes.
+// CHECK-LABEL: func @weigh
+// CHECK:       df.gather
+// CHECK-LABEL: func @loss
+// CHECK:       df.softmax log
+// CHECK:       df.reduce mean
+module attributes {df.mode = #df.mode<training>} {
+  df.training cross_entropy of 0 optimizer sgd
+      {class_weights = dense<[1.0, 3.0]> : tensor<2xf64>, label_smoothing = 0.1 : f64}
+  func.func @forward(%x: tensor<4x2xf32>) -> tensor<4x2xf32> {
+    return %x : tensor<4x2xf32>
+  }
+}
+
+// -----
+
 // For a loss of the model's own, @weigh computes only what that loss divides by.
 // CHECK-LABEL: func @weigh
 // CHECK-SAME:  %{{.*}}: tensor<4xf32>, %[[MASK:.*]]: tensor<4xf32>)

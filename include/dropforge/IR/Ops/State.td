@@ -13,7 +13,8 @@ def DF_TrainingOp : DF_Op<"training", [HasParent<"::mlir::ModuleOp">]> {
     from which the runtime exports. `data_files` names the source model's files of external
     data, which an export must leave alone. `reduction` says whether the loss is a mean
     or a sum over the examples of a batch. `--df-add-loss` sets it, and takes the user's
-    `stated_reduction` where it can prove neither.
+    `stated_reduction` where it can prove neither. `label_smoothing` and `class_weights`,
+    which is an `f64` vector, are those of PyTorch's cross-entropy.
 
         df.training cross_entropy of 0 class_axis -1 optimizer adamw
   }];
@@ -21,7 +22,9 @@ def DF_TrainingOp : DF_Op<"training", [HasParent<"::mlir::ModuleOp">]> {
                        DefaultValuedAttr<I64Attr, "-1">:$class_axis, DF_Optimizer:$optimizer,
                        OptionalAttr<ElementsAttr>:$onnx, OptionalAttr<StrArrayAttr>:$data_files,
                        DefaultValuedAttr<DF_LossReduction, "LossReduction::Mean">:$reduction,
-                       OptionalAttr<DF_LossReduction>:$stated_reduction);
+                       OptionalAttr<DF_LossReduction>:$stated_reduction,
+                       OptionalAttr<F64Attr>:$label_smoothing,
+                       OptionalAttr<ElementsAttr>:$class_weights);
   let assemblyFormat = [{
     $loss `of` $output (`class_axis` $class_axis^)? `optimizer` $optimizer (`onnx` $onnx^)?
     (`reduction` $reduction^)? (`stated_reduction` $stated_reduction^)? attr-dict
