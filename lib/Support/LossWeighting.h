@@ -10,16 +10,9 @@
 
 namespace dropforge {
 
-/// The class label that cross-entropy leaves out, as PyTorch's `ignore_index` does by default.
-constexpr int64_t ignoredLabel = -100;
-
-/// With label smoothing, a label whose class has the weight 0 still adds to the loss's numerator.
-/// It therefore counts as this much, which changes no sum of real weights, but gives a part that
-/// has only such labels a finite loss and a share of the batch. The two cancel in their product.
-constexpr double negligibleWeight = 0x1p-600;
-
 /// Whether a whole batch with that count has no mean, since its labels are ignored or weightless.
-constexpr bool isWeightless(double batchTerms) { return batchTerms < negligibleWeight * 0x1p64; }
+/// With label smoothing, a module counts a weightless label as 2^-600 and not as 0.
+constexpr bool isWeightless(double batchTerms) { return batchTerms < 0x1p-500; }
 
 /// What a module's loss is over the examples of a batch.
 enum class BatchReduction : uint8_t { Mean, Sum, Unknown };

@@ -3,7 +3,6 @@
 #include "dropforge/IR/Labels.h"
 #include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/Softmax.h"
-#include "lib/Support/LossWeighting.h"
 
 namespace dropforge {
 namespace {

@@ -11,6 +11,13 @@ namespace dropforge {
 
 /// The name of the input that a built-in loss adds.
 constexpr StringLiteral labelsName = "labels";
+/// The class label that cross-entropy leaves out, as PyTorch's `ignore_index` does by default.
+constexpr int64_t ignoredLabel = -100;
+/// With label smoothing, a label whose class has the weight 0 still adds to the loss's numerator.
+/// It therefore counts as this much, which changes no sum of real weights, but gives a part of a
+/// batch that has only such labels a finite loss and a share. The two cancel in their product.
+/// lib/Support/LossWeighting.h tells such a count from a real one.
+constexpr double negligibleWeight = 0x1p-600;
 
 /// What each of the `labels` adds to the number that cross-entropy divides by: its class's weight,
 /// or 1 if there are no class weights, or 0 if it is ignored.
