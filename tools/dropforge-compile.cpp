@@ -121,15 +121,17 @@ private:
         << (wantsReport ? result.report : "") << result.statistics;
   }
 
-  /// Prints all but the error. Remarks need --remarks, except that a weight which is not trained
-  /// is worth a note to everyone.
+  /// Prints all but the error. Remarks need --remarks, except that a weight which is not trained,
+  /// or an option that has no effect, is worth a note to everyone.
   void printMessages(const CompileResult &result) const {
     for (const Message &message : result.messages) {
       if (message.severity == Message::Warning)
         printWarning("dropforge-compile", message.text);
       else if (message.severity == Message::Remark && options.remarks)
         printRemark("dropforge-compile", message.text);
-      else if (message.code == DiagnosticCode::FrozenWeight && !isQuiet && result.succeeded())
+      else if ((message.code == DiagnosticCode::FrozenWeight ||
+                message.code == DiagnosticCode::OptionHasNoEffect) &&
+               !isQuiet && result.succeeded())
         printNote("dropforge-compile", message.text);
     }
   }

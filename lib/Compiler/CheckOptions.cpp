@@ -109,6 +109,20 @@ LogicalResult checkAdapters(Location location, const CompileOptions &options) {
                    FixIt(OptionId::weights), " to deploy them");
 }
 
+void warnIfInsertedDropoutIsOff(Location location, const CompileOptions &options) {
+  bool keepsDropout = options.mode == ModeOption::Training || options.dropoutAlways;
+  if (options.insertDropout.empty() || (keepsDropout && options.emit != Emit::Onnx))
+    return;
+  InFlightDiagnostic warning = emitWarning(location);
+  warning << DiagnosticCode::OptionHasNoEffect << OptionSetting(OptionId::insertDropout)
+          << " has no effect";
+  if (options.emit == Emit::Onnx)
+    warning << ", since " << OptionSetting(OptionId::emit, "onnx") << " writes no dropout";
+  else
+    warning << " without " << FixIt(OptionId::dropoutAlways, "always") << " or "
+            << OptionSetting(OptionId::mode, "training");
+}
+
 LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) {
   if (failed(refuseAny(location,
                        {{OptionId::quantize, options.quantize != QuantizeOption::None},
@@ -130,6 +144,7 @@ LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) 
 LogicalResult checkOptions(Location location, const CompileOptions &options) {
   if (failed(checkSymbol(location, options)) || failed(checkAdapters(location, options)))
     return failure();
+  warnIfInsertedDropoutIsOff(location, options);
   // Writing ONNX involves neither a target nor training.
   if (options.emit == Emit::Onnx)
     return checkOnnxOutput(location, options);
@@ -143,6 +158,7 @@ LogicalResult checkOptionsForMlir(Location location, const ImportOptions &option
                         {OptionId::shapes, !options.shapes.empty()},
                         {OptionId::constants, !options.constants.empty()},
                         {OptionId::state, !options.state.empty()},
+                        {OptionId::insertDropout, !options.insertDropout.empty()},
                         {OptionId::fixDefaults, options.fixDefaults},
                         {OptionId::batchNorm, options.batchNorm != BatchNormOption::ByMode},
                         {OptionId::weights, !options.weights.empty()},

@@ -12,12 +12,28 @@
 namespace dropforge {
 namespace {
 
-/// Whether any dropout of the module is active in inference.
-bool hasActiveDropout(ModuleOp module) {
-  auto findActive = [](DropoutOp op) {
-    return op.isActive(Mode::Inference) ? WalkResult::interrupt() : WalkResult::advance();
+/// Whether any dropout of the module is active in `mode`.
+bool hasActiveDropout(ModuleOp module, Mode mode) {
+  auto findActive = [&](DropoutOp op) {
+    return op.isActive(mode) ? WalkResult::interrupt() : WalkResult::advance();
   };
   return module.walk(findActive).wasInterrupted();
+}
+
+/// Says so if the options ask for dropout, and the model has none. Many models train well without
+/// it, so for training this is only a remark.
+void reportMissingDropout(ModuleOp module, const ImportOptions &options) {
+  bool isTraining =
+      options.mode == ModeOption::Training && options.direction == DirectionOption::None;
+  if ((!options.dropoutAlways && !isTraining) || hasActiveDropout(module, Mode::Training))
+    return;
+  Location nowhere = UnknownLoc::get(module.getContext());
+  InFlightDiagnostic report = options.dropoutAlways ? emitWarning(nowhere) : emitRemark(nowhere);
+  report << DiagnosticCode::OptionHasNoEffect;
+  if (options.dropoutAlways)
+    report << OptionSetting(OptionId::dropoutAlways, "always") << " has no effect, since ";
+  report << "the file has no dropout left, as after an export in eval mode; add some with "
+         << FixIt(OptionId::insertDropout) << ", or export the model in training mode";
 }
 
 /// Applies the options to a module that was parsed from MLIR text, which keeps its recorded mode.
@@ -27,7 +43,7 @@ LogicalResult applyOptions(ModuleOp module, const ImportOptions &options) {
     return failure();
   if (options.dropoutAlways)
     module.walk([](DropoutOp dropout) { dropout.setMode(DropoutMode::Always); });
-  else if (options.mode == ModeOption::Inference && hasActiveDropout(module))
+  else if (options.mode == ModeOption::Inference && hasActiveDropout(module, Mode::Inference))
     emitWarning(nowhere) << DiagnosticCode::ActiveInInference
                          << "a dropout whose own mode is 'always' stays active under "
                          << OptionSetting(OptionId::mode, "inference");
@@ -86,11 +102,8 @@ OwningOpRef<ModuleOp> readModel(MLIRContext &context, const Source &source,
   OwningOpRef<ModuleOp> module =
       opened->isMlir ? parseModel(context, opened->onnx.contents, source.path, options)
                      : importOnnx(context, opened->onnx, options, notes);
-  if (module && options.dropoutAlways && !hasActiveDropout(*module))
-    emitWarning(UnknownLoc::get(&context))
-        << DiagnosticCode::OptionHasNoEffect << OptionSetting(OptionId::dropoutAlways, "always")
-        << " has no effect, since the file has no dropout left: exporting in eval mode removes it, "
-           "so export the model in training mode";
+  if (module)
+    reportMissingDropout(*module, options);
   return module;
 }
 

@@ -183,6 +183,8 @@ private:
         graph.location = getNodeLocation(builder.getContext(), getName(*node), node->op_type());
       try {
         importNode(*node);
+        if (!isInFunctionBody)
+          model.insertedDropouts.insertAfter(*node, scopes.back(), state);
       } catch (const AlreadyReported &) {
         throw;
       } catch (const std::exception &error) {

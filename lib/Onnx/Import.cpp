@@ -80,6 +80,7 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
     } else {
       importForTraining(module, model, options);
     }
+    model.insertedDropouts.checkInserted();
     if (!model.states.empty())
       keepState(module, model.signature, model.states);
     warnAboutDefaults(module.getLoc(), model);
@@ -93,6 +94,7 @@ OwningOpRef<ModuleOp> importOnnxNode(MLIRContext &context, const OnnxSource &sou
   options.weights.clear();
   options.loss.clear();
   options.state.clear();
+  options.insertDropout.clear();
   return buildModule(context, getModuleMode(options), [&](ModuleOp module) {
     LoadedModel model(&context, source, options, position);
     importVariants(module, model, options);

@@ -40,6 +40,7 @@ LoadedModel::LoadedModel(MLIRContext *context, const OnnxSource &source,
   inlineLocalFunctions(proto, opsets);
   normalizeGraph(*proto.mutable_graph(), tensors);
   refuseMissingOps(proto.graph(), opsets);
+  insertedDropouts = InsertedDropouts(proto.graph(), options.insertDropout);
   signature = readSignature(context, proto, tensors, options);
   states = findStatePairs(proto.graph(), signature, options.state);
   onlyVariant.isOnly = options.ranks.empty();

@@ -9,6 +9,7 @@
 #include "lib/Onnx/Shapes/Variant.h"
 #include "lib/Onnx/State/StatePairs.h"
 #include "lib/Onnx/Training/ChooseParameters.h"
+#include "lib/Onnx/Training/InsertDropout.h"
 
 namespace dropforge {
 
@@ -24,6 +25,7 @@ struct LoadedModel {
   TensorReader tensors;
   Signature signature;
   std::vector<StatePair> states;
+  InsertedDropouts insertedDropouts;
   /// The initializers that an import reads as state. Empty unless the model is being trained.
   Variables variables;
   /// The variant to import if there can be only one, as in training.

@@ -22,8 +22,8 @@ batches, image = [(image, labels)] * 2, image[:1]
 def write_assumed_files():
     """Writes the model and the data that the pages assume a reader has."""
     graph = """(float[batch,3,8,8] image) => (float[] logits) {
-        a = Conv(image, "stem.weight")  b = Gelu(a)  c = Flatten(b)  d = Dropout(c)
-        logits = MatMul(d, "head.weight") }"""
+        a = Conv(image, "stem.weight")  [Gelu_1] b = Gelu(a)  c = Flatten(b)
+        d = Dropout(c)  logits = MatMul(d, "head.weight") }"""
     weights = {"stem.weight": normal(4, 3, 3, 3) / 5, "head.weight": normal(144, 4) / 12}
     onnx.save(parse(graph, **weights), "model.onnx")
     np.savez("in.npz", image=normal(2, 3, 8, 8))
