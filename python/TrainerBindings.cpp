@@ -2,6 +2,8 @@
 
 #include "python/CommunicatorBindings.h"
 
+#include <nanobind/stl/pair.h>
+
 namespace dropforge::python {
 namespace {
 
@@ -33,6 +35,39 @@ public:
     double value = 0;
     call(df_trainer_hyperparameter, trainer, name, &value);
     return value;
+  }
+
+  /// A group's patterns, and its own hyperparameters.
+  using Group = std::pair<std::vector<std::string>, std::vector<std::pair<std::string, double>>>;
+
+  void setGroups(const std::vector<Group> &groups) {
+    std::vector<std::vector<const char *>> patterns(groups.size());
+    std::vector<std::vector<DfHyperparameter>> values(groups.size());
+    std::vector<DfParameterGroup> views(groups.size());
+    for (size_t index = 0; index < groups.size(); ++index) {
+      for (const std::string &pattern : groups[index].first)
+        patterns[index].push_back(pattern.c_str());
+      for (const auto &[name, value] : groups[index].second)
+        values[index].push_back({name.c_str(), value});
+      views[index] = {patterns[index].data(), patterns[index].size(), values[index].data(),
+                      values[index].size()};
+    }
+    call(df_trainer_set_groups, trainer, views.data(), views.size());
+  }
+
+  std::vector<Group> getGroups() const {
+    std::vector<Group> groups;
+    while (const DfParameterGroup *view = df_trainer_group(trainer, groups.size())) {
+      auto &[patterns, values] = groups.emplace_back();
+      patterns.assign(view->patterns, view->patterns + view->pattern_count);
+      for (auto [name, value] : std::span(view->hyperparameters, view->hyperparameter_count))
+        values.emplace_back(name, value);
+    }
+    return groups;
+  }
+
+  void setGroupHyperparameter(size_t group, const char *name, double value) {
+    call(df_trainer_set_group_hyperparameter, trainer, group, name, value);
   }
 
   double step(const std::vector<Input> &batch) {
@@ -109,6 +144,9 @@ void bindTrainer(nb::module_ &extension) {
       .def("get_step_count", &Trainer::getStepCount)
       .def("set_hyperparameter", &Trainer::setHyperparameter)
       .def("get_hyperparameter", &Trainer::getHyperparameter)
+      .def("set_groups", &Trainer::setGroups)
+      .def("get_groups", &Trainer::getGroups)
+      .def("set_group_hyperparameter", &Trainer::setGroupHyperparameter)
       .def("step", &Trainer::step)
       .def("backward", &Trainer::backward)
       .def("apply", &Trainer::apply)

@@ -13,10 +13,10 @@ if(DROPFORGE_TRAINING)
   target_sources(DropforgeRuntimeObjects PRIVATE
     Distributed/CommunicatorApi.cpp Distributed/Communicator.cpp Distributed/Launcher.cpp
     Training/DataParallel.cpp Training/ExportOnnx.cpp Training/GradientAllReduce.cpp
-    Training/FrozenWeights.cpp Training/SaveAdapter.cpp
-    Training/Hyperparameters.cpp Training/LoadCheckpoint.cpp Training/SaveCheckpoint.cpp
-    Training/Trainer.cpp Training/TrainerApi.cpp Training/VariableStore.cpp
-    Training/WeightLayout.cpp)
+    Training/FrozenWeights.cpp Training/Hyperparameters.cpp Training/LoadCheckpoint.cpp
+    Training/ParameterGroups.cpp Training/SaveAdapter.cpp Training/SaveCheckpoint.cpp
+    Training/Trainer.cpp Training/TrainerApi.cpp
+    Training/UpdateFactors.cpp Training/VariableStore.cpp Training/WeightLayout.cpp)
   if(TARGET DropforgeMpiHeaders)
     target_sources(DropforgeRuntimeObjects PRIVATE Distributed/Mpi.cpp)
     target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeMpiHeaders)

@@ -340,7 +340,11 @@ typedef struct DfVariableInfo {
  * and each gradient is within the setting "gradient_limit.float32" or "gradient_limit.float64".
  * After the loss it gives one number for each parameter that only a branch or a loop reads, under
  * that parameter's name: 0 if none of those ran. `update` takes such a parameter's number of steps
- * from the setting "step.NAME", and leaves the parameter alone if that is 0. */
+ * from the setting "step.NAME", and leaves the parameter alone if that is 0.
+ *
+ * An `update` that has the setting "lr" reads the hyperparameters and "step", which all parameters
+ * share. Since 1.2 it may instead read each parameter's own factors, as the settings "FACTOR.NAME".
+ * Those of a float32 parameter are floats, at the start of the double's bytes. */
 typedef struct DfTrainingInfo {
   const char *loss;      /* A built-in loss's name, or "output" if the model computes its own. */
   const char *reduction; /* "mean", "sum" or "unknown". */

@@ -270,6 +270,29 @@ DF_API DfStatus df_trainer_set_hyperparameter(DfTrainer *trainer, const char *na
 DF_API DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, double *value,
                                           DfError *error);
 
+typedef struct DfHyperparameter {
+  const char *name;
+  double value;
+} DfHyperparameter;
+
+/* The parameters whose names match one of the glob `patterns`. They have the trainer's value for
+ * each hyperparameter that the group does not list. A group cannot list "max_grad_norm". */
+typedef struct DfParameterGroup {
+  const char *const *patterns;
+  size_t pattern_count;
+  const DfHyperparameter *hyperparameters;
+  size_t hyperparameter_count;
+} DfParameterGroup;
+
+/* Replaces the trainer's groups with copies of these. A parameter belongs to the first that matches
+ * it. Fails for a pattern that matches no parameter. The optimizer's state is kept. */
+DF_API DfStatus df_trainer_set_groups(DfTrainer *trainer, const DfParameterGroup *groups,
+                                      size_t count, DfError *error);
+DF_API DfStatus df_trainer_set_group_hyperparameter(DfTrainer *trainer, size_t group,
+                                                    const char *name, double value, DfError *error);
+/* NULL past the last one. It lives until the groups are replaced, or a checkpoint is loaded. */
+DF_API const DfParameterGroup *df_trainer_group(const DfTrainer *trainer, size_t index);
+
 /* Runs the forward pass, the backward pass and the update. `loss` may be NULL. Fails if the loss or
  * a gradient is not finite. Once the trainer has taken a step with its largest shapes, a step
  * allocates nothing. */
@@ -321,8 +344,8 @@ DF_API DfStatus df_trainer_write_variables(DfTrainer *trainer, const DfTensor *v
                                            DfError *error);
 
 /* A checkpoint holds all that the next step depends on, except for the random stream: the
- * variables, the optimizer's state, the hyperparameters, accumulated gradients, the seed and the
- * notes. It is written atomically. */
+ * variables, the optimizer's state, the hyperparameters and groups, accumulated gradients, the seed
+ * and the notes. It is written atomically. */
 DF_API DfStatus df_trainer_save(const DfTrainer *trainer, const char *path, DfError *error);
 DF_API DfStatus df_trainer_load(DfTrainer *trainer, const char *path, DfError *error);
 /* A note is the caller's own text, such as its position in the data, which checkpoints keep. */

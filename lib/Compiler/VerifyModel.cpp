@@ -111,8 +111,9 @@ LogicalResult verifyState(ModuleOp module) {
   auto check = [&](Operation *op, StateAttr state, Type type) -> LogicalResult {
     bool isSetting = state.getRole() == Role::Setting;
     bool isInference = op->getParentOfType<func::FuncOp>() == module.lookupSymbol(mainName);
-    if (type == (isSetting ? getTensorType({}, mlir::Float64Type::get(op->getContext()))
-                           : types.lookup(state.getName())) &&
+    Type element = getElementTypeOrSelf(type);
+    if ((isSetting ? (element.isF64() || element.isF32()) && type == getTensorType({}, element)
+                   : type == types.lookup(state.getName())) &&
         (!isInference || (isa<ReadOp>(op) && state.getRole() == Role::Value)))
       return success();
     return op->emitOpError() << "cannot use " << state << " as a " << type << " here";

@@ -1,4 +1,7 @@
 // Builds the optimizer as ordinary graphs, so that each parameter's update fuses into one kernel.
+//
+// The runtime turns each parameter's hyperparameters into the scalar factors of its update. So
+// parameters can have different hyperparameters, and still share their kernels.
 
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/State.h"
@@ -51,17 +54,30 @@ public:
     return vector;
   }
 
-  /// The step count of a conditional parameter, or null for any other. The runtime sets it to 0 for
-  /// an update in which the parameter has no gradient.
-  Value findOwnStep() {
-    return conditional.contains(current.getName())
-               ? graph.setting(("step." + current.getName()).str())
-               : nullptr;
+  /// Reads the parameter's own setting `name`, which has the parameter's element type.
+  Value readFactor(StringRef name) {
+    StringAttr setting = builder.getStringAttr(name + "." + current.getName());
+    return graph.read(StateAttr::get(Role::Setting, setting),
+                      getTensorType({}, getElementTypeOrSelf(current.getType())));
+  }
+
+  Value scale(Value vector, StringRef factor) { return graph.mul(vector, readFactor(factor)); }
+  /// `x * xFactor + y * yFactor`
+  Value combine(Value x, StringRef xFactor, Value y, StringRef yFactor) {
+    Value first = scale(x, xFactor);
+    return graph.add(first, scale(y, yFactor));
+  }
+
+  /// The parameter's gradient, times the `f64` scalar by which clipping scales all of them.
+  Value readClippedGradient(Value gradientScale) {
+    Value gradient = read(Role::Gradient);
+    return graph.mul(gradient, graph.cast(gradientScale, getElementType(gradient)));
   }
 
   /// Writes the next value of a parameter or a moment, unless this update has no gradient for it.
   Value update(Role role, Value vector) {
-    if (Value step = findOwnStep()) {
+    if (conditional.contains(current.getName())) {
+      Value step = graph.setting(("step." + current.getName()).str());
       Value hasNoGradient =
           graph.broadcast(graph.compare(Predicate::Eq, step, 0), getShape(vector));
       vector = graph.select(hasNoGradient, read(role), vector);
@@ -71,18 +87,8 @@ public:
 
   /// The gradient of the L2 penalty, `decay * vector`. An infinite element, as in an attention
   /// mask, gets 0, since multiplying it would give NaN even with a `decay` of 0.
-  Value penalize(Value vector, Value decay) {
-    return scale(graph.keepWhere(graph.isFinite(vector), vector), decay);
-  }
-
-  /// Multiplies `vector` by the `f64` scalar `factor`.
-  Value scale(Value vector, Value factor) {
-    return graph.mul(vector, graph.cast(factor, getElementType(vector)));
-  }
-  /// `x * xFactor + y * yFactor`, with `f64` scalars as the factors.
-  Value combine(Value x, Value xFactor, Value y, Value yFactor) {
-    Value first = scale(x, xFactor);
-    return graph.add(first, scale(y, yFactor));
+  Value penalize(Value vector) {
+    return scale(graph.keepWhere(graph.isFinite(vector), vector), "decay");
   }
 
   /// Replaces subnormal numbers with 0. Where a gradient stays 0, the momentum would otherwise
@@ -124,75 +130,57 @@ void addNorm(ModuleOp module) {
   function.results.push_back(Result::named(graph.unary(UnaryKind::Sqrt, total), "norm"));
 }
 
-/// Adds the update of `torch.optim.SGD`:
+/// Adds the update of `torch.optim.SGD`. Its factors give the forms with and without Nesterov's
+/// momentum, and that of a parameter which has none.
 ///
-///   g = gradient * gradient_scale + weight_decay * value
-///   velocity = momentum * velocity + g
-///   value -= lr * (nesterov ? g + momentum * velocity : velocity)
+///   g = gradient * gradient_scale + decay * value
+///   velocity = first_keep * velocity + first_gain * g
+///   value -= step_size * (of_gradient * g + of_velocity * velocity)
 void addSgd(ModuleOp module, bool hasMomentum) {
   OptimizerFunction function(module, hasMomentum ? "update" : "update_without_momentum");
   GraphBuilder &graph = function.graph;
-  Value learningRate = graph.setting("lr"), decay = graph.setting("weight_decay");
-  Value gradientScale = graph.setting("gradient_scale"), momentum = graph.setting("momentum");
-  // Both forms of the step are `ofGradient * g + ofVelocity * velocity`, so one kernel serves both.
-  Value ofGradient = graph.setting("nesterov"), one = graph.splat(1, learningRate);
-  Value ofVelocity = graph.select(graph.compare(Predicate::Eq, ofGradient, 0), one, momentum);
+  Value gradientScale = graph.setting("gradient_scale");
   function.forEachParameter([&] {
-    Value value = function.read(Role::Value);
-    Value step = function.scale(function.read(Role::Gradient), gradientScale);
-    step = graph.add(step, function.penalize(value, decay));
+    Value value = function.read(Role::Value), step = function.readClippedGradient(gradientScale);
+    step = graph.add(step, function.penalize(value));
     if (hasMomentum) {
       Value velocity = function.flushSubnormal(
-          graph.add(function.scale(function.read(Role::FirstMoment), momentum), step));
-      step = function.combine(step, ofGradient, function.update(Role::FirstMoment, velocity),
-                              ofVelocity);
+          function.combine(function.read(Role::FirstMoment), "first_keep", step, "first_gain"));
+      step = function.combine(step, "of_gradient", function.update(Role::FirstMoment, velocity),
+                              "of_velocity");
     }
-    function.update(Role::Value, graph.sub(value, function.scale(step, learningRate)));
+    function.update(Role::Value, graph.sub(value, function.scale(step, "step_size")));
   });
 }
 
 /// Adds the update of `torch.optim.Adam`, or of `AdamW` if it `decouplesDecay`:
 ///
 ///   g = gradient * gradient_scale
-///   Adam: g += weight_decay * value        AdamW: value *= 1 - lr * weight_decay
-///   m = beta1 * m + (1 - beta1) * g
-///   v = beta2 * v + (1 - beta2) * g^2
-///   value -= lr / (1 - beta1^step) * m / (sqrt(v) / sqrt(1 - beta2^step) + eps)
+///   Adam: g += decay * value        AdamW: value *= decay
+///   m = first_keep * m + first_gain * g
+///   v = second_keep * v + second_gain * g^2
+///   value -= step_size * m / (sqrt(v) * correction + eps)
 void addAdam(ModuleOp module, bool decouplesDecay) {
   OptimizerFunction function(module, "update");
   GraphBuilder &graph = function.graph;
-  Value learningRate = graph.setting("lr"), decay = graph.setting("weight_decay");
-  Value beta1 = graph.setting("beta1"), beta2 = graph.setting("beta2");
-  Value gradientScale = graph.setting("gradient_scale"), epsilon = graph.setting("eps");
-  Value oneMinusBeta1 = graph.complement(beta1), oneMinusBeta2 = graph.complement(beta2);
-  Value decayFactor = graph.complement(graph.mul(learningRate, decay));
-  // Gives the bias-corrected step size, and the factor that corrects `sqrt(v)`.
-  auto correctBias = [&](Value step) {
-    auto findBias = [&](Value beta) {
-      return graph.complement(graph.binary(BinaryKind::Pow, beta, step));
-    };
-    Value stepSize = graph.div(learningRate, findBias(beta1));
-    return std::pair(stepSize, graph.reciprocal(graph.unary(UnaryKind::Sqrt, findBias(beta2))));
-  };
-  std::pair common = correctBias(graph.setting("step"));
-
+  Value gradientScale = graph.setting("gradient_scale");
   function.forEachParameter([&] {
-    Value ownStep = function.findOwnStep();
-    auto [stepSize, correction] = ownStep ? correctBias(ownStep) : common;
     Value value = function.read(Role::Value),
-          gradient = function.scale(function.read(Role::Gradient), gradientScale);
+          gradient = function.readClippedGradient(gradientScale);
     if (decouplesDecay)
-      value = function.scale(value, decayFactor);
+      value = function.scale(value, "decay");
     else
-      gradient = graph.add(gradient, function.penalize(value, decay));
-    Value mean = function.combine(function.read(Role::FirstMoment), beta1, gradient, oneMinusBeta1);
+      gradient = graph.add(gradient, function.penalize(value));
+    Value mean =
+        function.combine(function.read(Role::FirstMoment), "first_keep", gradient, "first_gain");
     mean = function.update(Role::FirstMoment, function.flushSubnormal(mean));
     Value square = graph.square(gradient);
-    square = function.update(Role::SecondMoment, function.combine(function.read(Role::SecondMoment),
-                                                                  beta2, square, oneMinusBeta2));
-    Value root = function.scale(graph.unary(UnaryKind::Sqrt, square), correction);
-    Value direction = graph.div(mean, graph.add(root, graph.cast(epsilon, getElementType(root))));
-    function.update(Role::Value, graph.sub(value, function.scale(direction, stepSize)));
+    square =
+        function.combine(function.read(Role::SecondMoment), "second_keep", square, "second_gain");
+    square = function.update(Role::SecondMoment, square);
+    Value root = function.scale(graph.unary(UnaryKind::Sqrt, square), "correction");
+    Value direction = graph.div(mean, graph.add(root, function.readFactor("eps")));
+    function.update(Role::Value, graph.sub(value, function.scale(direction, "step_size")));
   });
 }
 

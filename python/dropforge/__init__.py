@@ -4,10 +4,12 @@ import importlib
 from types import ModuleType
 
 from . import _runtime
+from ._batches import pad_batch
 from ._communicator import Communicator
 from ._comparison import Comparison
 from ._compile import compile
 from ._diagnostics import CompileWarning, Diagnostic, Error, FixIt
+from ._groups import ParameterGroup
 from ._inference_session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -37,6 +39,7 @@ __all__ = [
     "Metrics",
     "ModelMetadata",
     "Module",
+    "ParameterGroup",
     "Session",
     "SessionOptions",
     "StateSpec",
@@ -46,6 +49,7 @@ __all__ = [
     "compile",
     "get_available_providers",
     "get_device",
+    "pad_batch",
     "set_default_logger_severity",
 ]
 

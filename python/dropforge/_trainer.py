@@ -3,8 +3,8 @@
 import contextlib
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from . import _runtime
 from ._communicator import Communicator
 from ._diagnostics import Error
+from ._groups import ParameterGroup, to_betas, to_native_groups, view_groups
 from ._session_base import SessionBase, Tensors, TensorSpec, to_path_and_threads, to_specs
 from ._values import Array, as_bytes, to_items, to_number, to_path
 
@@ -26,7 +27,7 @@ class Metrics:
     """How many terms the loss is the mean of. An `int`, unless the terms have weights."""
     correct: int
     """For cross-entropy, how many labels have the highest logit."""
-    labels: int = 0
+    labels: int = field(default=0, compare=False)
     """For cross-entropy, how many labels are not ignored. The accuracy is `correct / labels`."""
 
 
@@ -98,12 +99,16 @@ class Trainer(SessionBase["_runtime.Trainer"]):
         eps: float | None = None,
         weight_decay: float | None = None,
         max_grad_norm: float | None = None,
+        groups: Iterable[Mapping[str, Any]] | None = None,
         threads: int | None = None,
         seed: int | None = None,
         stream: int = 0,
         communicator: object = None,
     ) -> None:
         """`module`, `threads`, `seed` and `stream` are as for a `Session`.
+
+        Each of the `groups` has `params`, a glob or a list of globs, and hyperparameters for the
+        parameters that match. The first match wins, and the trainer's values apply otherwise.
 
         With a `Communicator`, or one of mpi4py, each rank makes one trainer, and they stay
         identical. `step`, `backward` and `measure` then take this rank's part of a batch, and give
@@ -120,7 +125,7 @@ class Trainer(SessionBase["_runtime.Trainer"]):
         super().__init__(native, seed, stream)
         given = {
             "lr": lr, "momentum": momentum, "nesterov": nesterov, "betas": betas, "eps": eps,
-            "weight_decay": weight_decay, "max_grad_norm": max_grad_norm,
+            "weight_decay": weight_decay, "max_grad_norm": max_grad_norm, "groups": groups,
         }  # fmt: skip
         for name, value in given.items():
             if value is not None:
@@ -141,9 +146,7 @@ class Trainer(SessionBase["_runtime.Trainer"]):
     @betas.setter
     def betas(self, values: Sequence[float]) -> None:
         old_first, _ = self.betas
-        if not isinstance(values, Sequence | np.ndarray) or len(values) != 2:
-            raise Error(f"betas must be two numbers, but is {values!r}")
-        first, second = (to_number("a beta", value) for value in values)
+        first, second = to_betas(values)
         self._native.set_hyperparameter("beta1", first)
         try:
             self._native.set_hyperparameter("beta2", second)
@@ -161,6 +164,15 @@ class Trainer(SessionBase["_runtime.Trainer"]):
     def max_grad_norm(self, limit: float | None) -> None:
         value = math.inf if limit is None else to_number("max_grad_norm", limit)
         self._native.set_hyperparameter("max_grad_norm", value)
+
+    @property
+    def groups(self) -> Sequence[ParameterGroup]:
+        """Views through which a scheduler changes a group: `trainer.groups[0]["lr"] = 1e-4`."""
+        return view_groups(self._native)
+
+    @groups.setter
+    def groups(self, groups: Iterable[Mapping[str, Any]]) -> None:
+        self._native.set_groups(to_native_groups(groups))
 
     @property
     def step_count(self) -> int:
@@ -227,7 +239,7 @@ class Trainer(SessionBase["_runtime.Trainer"]):
         self._native.save(to_path("a checkpoint's path", path))
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Resume from a checkpoint, with its hyperparameters and its seed."""
+        """Resume from a checkpoint, with its hyperparameters, its groups and its seed."""
         with self._before_collective():
             encoded = to_path("a checkpoint's path", path)
         self._native.load(encoded)
@@ -247,6 +259,14 @@ class Trainer(SessionBase["_runtime.Trainer"]):
             if self._communicator
             else contextlib.nullcontext()
         )
+
+    def _to_tensors(self, what: str, values: Mapping[str, Array]) -> Tensors:
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Mapping):
+            raise Error(
+                f"{what} must map names to arrays, but is a list of examples; "
+                "dropforge.pad_batch makes a batch of those"
+            )
+        return super()._to_tensors(what, values)
 
     def _prepare(self, what: str, values: Mapping[str, Array]) -> Tensors:
         with self._before_collective():

@@ -84,7 +84,9 @@ def to_dense(name: str, value: Array) -> NDArray[Any]:
     try:
         array = _from_dlpack(value) if is_foreign else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"input {name!r} is not an array: {error}") from error
+        is_ragged = "inhomogeneous" in str(error)
+        cause = "its rows differ in length; dropforge.pad_batch pads them" if is_ragged else error
+        raise Error(f"input {name!r} is not an array: {cause}") from error
     if array.dtype.name not in ELEMENT_TYPES:
         raise Error(f"input {name!r} must hold real numbers or booleans, but is {array.dtype}")
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:

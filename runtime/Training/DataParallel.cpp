@@ -50,6 +50,7 @@ std::string DataParallel::makeStepClaims(std::string_view activity) const {
                        " passes";
   for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
     claims.append("\nhas ").append(entry.name).append(" = ").append(toText(entry.value));
+  trainer.groups.appendClaims(claims);
   return claims;
 }
 

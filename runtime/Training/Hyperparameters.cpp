@@ -32,7 +32,11 @@ size_t Hyperparameters::find(std::string_view name) const {
 }
 
 void Hyperparameters::set(std::string_view name, double value) {
-  Entry &entry = entries[find(name)];
+  entries[find(check(name, value))].value = value;
+}
+
+const char *Hyperparameters::check(std::string_view name, double value) const {
+  const Entry &entry = entries[find(name)];
   auto require = [&](Range range, bool holds, const char *rule) {
     if (entry.range == range && !holds)
       fail(DF_INVALID_ARGUMENT, name, " must be ", rule, ", but is ", value);
@@ -41,7 +45,7 @@ void Hyperparameters::set(std::string_view name, double value) {
   require(Range::BelowOne, value >= 0 && value < 1, "in [0, 1)");
   require(Range::Positive, value > 0, "positive");
   require(Range::Flag, value == 0 || value == 1, "0 or 1");
-  entry.value = value;
+  return entry.name;
 }
 
 } // namespace dropforge::runtime

@@ -15,7 +15,7 @@ class Hyperparameters {
 public:
   enum class Range : uint8_t { NonNegative, BelowOne, Positive, Flag };
   struct Entry {
-    std::string_view name;
+    const char *name;
     double value;
     Range range;
   };
@@ -27,6 +27,8 @@ public:
   double get(std::string_view name) const { return entries[find(name)].value; }
   /// Fails for a name that the optimizer lacks, or a value that is out of range.
   void set(std::string_view name, double value);
+  /// Fails where `set` would. Returns the name as a C string that lives for ever.
+  const char *check(std::string_view name, double value) const;
 
   const std::vector<Entry> &getAll() const { return entries; }
 

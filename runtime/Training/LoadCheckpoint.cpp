@@ -105,6 +105,7 @@ public:
     Hyperparameters hyperparameters = trainer.hyperparameters;
     for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
       hyperparameters.set(entry.name, getNumber<double>(entry.name));
+    ParameterGroups groups = trainer.makeGroups(readGroups());
     auto seed = getNumber<uint64_t>("seed"), passes = getNumber<uint64_t>("passes"),
          steps = getNumber<uint64_t>("step");
     std::vector<Trainer::ConditionalParameter> conditional = trainer.conditionalParameters;
@@ -124,6 +125,7 @@ public:
     trainer.hasGradients = matcher.hasClaimed(DF_GRADIENT);
     trainer.conditionalParameters = std::move(conditional);
     trainer.hyperparameters = hyperparameters;
+    trainer.groups = std::move(groups);
     trainer.setSeed(seed, trainer.firstStream);
     trainer.key.step = passes;
     trainer.device.restoreDropoutStates(trainer.key, dropoutStates);
@@ -135,6 +137,8 @@ public:
   }
 
 private:
+  bool has(std::string_view name) const { return file.getMetadata().contains(withPrefix(name)); }
+
   const std::string &getText(std::string_view name) const {
     auto found = file.getMetadata().find(withPrefix(name));
     if (found == file.getMetadata().end())
@@ -150,7 +154,20 @@ private:
   }
 
   uint64_t getNumberOr(const std::string &name, uint64_t absent) const {
-    return file.getMetadata().contains(withPrefix(name)) ? getNumber<uint64_t>(name) : absent;
+    return has(name) ? getNumber<uint64_t>(name) : absent;
+  }
+
+  std::vector<GroupRequest> readGroups() const {
+    std::vector<GroupRequest> groups;
+    for (std::string prefix; has((prefix = "group." + toText(groups.size()) + ".") + "params.0");) {
+      GroupRequest &group = groups.emplace_back();
+      for (std::string key; has(key = prefix + "params." + toText(group.patterns.size()));)
+        group.patterns.push_back(getText(key));
+      for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
+        if (has(prefix + entry.name))
+          group.hyperparameters.emplace_back(entry.name, getNumber<double>(prefix + entry.name));
+    }
+    return groups;
   }
 
   TensorMatcher checkTensors() const {

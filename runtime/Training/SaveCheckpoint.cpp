@@ -16,6 +16,14 @@ void saveCheckpoint(const Trainer &trainer, const std::string &path) {
                        {withPrefix("step"), toText(trainer.stepCount)}};
   for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
     metadata[withPrefix(entry.name)] = toText(entry.value);
+  for (size_t index = 0; index < trainer.groups.getCount(); ++index) {
+    const DfParameterGroup &group = trainer.groups.getView(index);
+    std::string prefix = withPrefix("group." + toText(index) + ".");
+    for (size_t pattern = 0; pattern < group.pattern_count; ++pattern)
+      metadata[prefix + "params." + toText(pattern)] = group.patterns[pattern];
+    for (auto [name, value] : std::span(group.hyperparameters, group.hyperparameter_count))
+      metadata[prefix + name] = toText(value);
+  }
   for (const Trainer::ConditionalParameter &parameter : trainer.conditionalParameters) {
     metadata[withPrefix("step.") + parameter.name] = toText(parameter.stepCount);
     if (trainer.hasGradients)

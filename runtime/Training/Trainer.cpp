@@ -22,7 +22,8 @@ static const Module &requireTraining(const Session &session) {
 Trainer::Trainer(Session &session)
     : module(requireTraining(session)), recipe(*module.getRecipe()),
       device(session.instance.getDevice()), variables(session.instance),
-      hyperparameters(recipe.optimizer, module.getInfo().optimizer), session(session),
+      hyperparameters(recipe.optimizer, module.getInfo().optimizer),
+      groups({}, variables.getVariables(), hyperparameters), session(session),
       info(*module.getDescriptor().training), isSgd(recipe.optimizer == Optimizer::Sgd),
       settings(info.setting_count),
       settingsOnDevice(device.allocate(settings.size() * sizeof(double))),
@@ -44,7 +45,26 @@ Trainer::Trainer(Session &session)
   passResults.resize(pass.output_count);
   for (const DfTensorInfo *output : std::span(pass.outputs, pass.output_count).subspan(1))
     conditionalParameters.push_back({output->name, std::string("step.") + output->name});
+  for (size_t variable = 0; const DfVariableSpec &spec : variables.getVariables()) {
+    if (spec.is_parameter && !findSetting("lr")) {
+      auto found =
+          std::ranges::find(conditionalParameters, spec.tensor.name, &ConditionalParameter::name);
+      updatedParameters.push_back(
+          {variable, FactorSlots(spec.tensor, std::bind_front(&Trainer::findSetting, this)),
+           found == conditionalParameters.end()
+               ? std::nullopt
+               : std::optional(found - conditionalParameters.begin())});
+    }
+    ++variable;
+  }
   setSeed(session.getSeed(), 0);
+}
+
+ParameterGroups Trainer::makeGroups(std::span<const GroupRequest> requests) const {
+  if (!requests.empty() && updatedParameters.empty())
+    fail(DF_INVALID_MODULE, "the module is from an older compiler, and cannot have parameter "
+                            "groups; compile the model again");
+  return {requests, variables.getVariables(), hyperparameters};
 }
 
 void Trainer::join(std::shared_ptr<Communicator> communicator) {
@@ -109,8 +129,8 @@ double Trainer::computeGradients(std::span<const DfTensor> batch, double scale) 
   // No kernel has checked the sum of the ranks' losses, nor any loss in a module of format 1.0.
   if (!std::isfinite(loss))
     refuseStep("the loss is not finite, but " + toText(std::isnan(loss) ? NAN : loss));
-  // The mean over labels that all have a negligible weight stands for a division by 0.
-  if (recipe.isClassifier && std::abs(scale * loss) > 1 / std::sqrt(negligibleWeight))
+  // A smoothed loss over weightless labels is about the inverse of their count, not infinite.
+  if (recipe.isClassifier && isWeightless(1 / std::abs(scale * loss)))
     refuseStep("the loss is not finite, since no label's class has a weight");
   if (hasGradients)
     accumulation.run({}, key, {});
@@ -189,10 +209,10 @@ void Trainer::commitPass() {
 }
 
 void Trainer::apply() {
-  bool needsMoments = !isSgd || hyperparameters.get("momentum") != 0;
+  bool usesMoments = needsMoments();
   auto allocateMoments = [&] {
     for (auto [role, name] : getMoments())
-      if (hasGradients && needsMoments)
+      if (hasGradients && usesMoments)
         variables.allocate(role);
   };
   dataParallel ? dataParallel->agreeOnUpdate(allocateMoments) : allocateMoments();
@@ -200,16 +220,40 @@ void Trainer::apply() {
     return;
   hasGradients = false;
   setSetting("gradient_scale", computeClippingScale());
-  setSetting("step", double(stepCount + 1));
-  for (const ConditionalParameter &parameter : conditionalParameters)
-    setSetting(parameter.stepSetting, parameter.hasGradient ? double(parameter.stepCount + 1) : 0);
-  for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
-    setSetting(entry.name, entry.value);
+  setUpdateSettings();
   uploadSettings();
-  (needsMoments ? update : *updateWithoutMomentum).run({}, key, {});
+  (usesMoments ? update : *updateWithoutMomentum).run({}, key, {});
   ++stepCount;
   for (ConditionalParameter &parameter : conditionalParameters)
     parameter.stepCount += parameter.hasGradient;
+}
+
+bool Trainer::needsMoments() const {
+  bool isNeeded = !isSgd;
+  for (size_t group = 0; group <= groups.getCount(); ++group)
+    isNeeded = isNeeded || groups.get(group, "momentum", hyperparameters) != 0;
+  return isNeeded;
+}
+
+void Trainer::setUpdateSettings() {
+  for (const ConditionalParameter &parameter : conditionalParameters)
+    setSetting(parameter.stepSetting, parameter.hasGradient ? double(parameter.stepCount + 1) : 0);
+  if (updatedParameters.empty()) {
+    setSetting("step", double(stepCount + 1));
+    for (const Hyperparameters::Entry &entry : hyperparameters.getAll())
+      setSetting(entry.name, entry.value);
+    return;
+  }
+  for (size_t group = 0; group <= groups.getCount(); ++group) {
+    auto computeAfter = [&](uint64_t steps) {
+      return computeFactors(recipe.optimizer, groups, group, hyperparameters, steps + 1);
+    };
+    FactorSlots::Factors common = computeAfter(stepCount);
+    for (const auto &[variable, slots, conditional] : updatedParameters)
+      if (groups.getGroupOf(variable) == group)
+        slots.store(conditional ? computeAfter(conditionalParameters[*conditional].stepCount)
+                                : common);
+  }
 }
 
 /// The factor by which `torch.nn.utils.clip_grad_norm_` would scale the gradients.
@@ -225,9 +269,14 @@ double Trainer::computeClippingScale() {
   return std::min(limit / (length + 1e-6), 1.0);
 }
 
+double *Trainer::findSetting(std::string_view setting) const {
+  auto found = settingsByName.find(setting);
+  return found == settingsByName.end() ? nullptr : found->second;
+}
+
 void Trainer::setSetting(std::string_view setting, double value) {
-  if (auto found = settingsByName.find(setting); found != settingsByName.end())
-    *found->second = value;
+  if (double *slot = findSetting(setting))
+    *slot = value;
 }
 
 DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
@@ -238,6 +287,7 @@ DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
 
 /// How many of the `int64_t` labels are not ignored. The array may be unaligned.
 static double countLabels(const DfTensor &labels) {
+  constexpr int64_t ignoredLabel = -100;
   size_t counted = 0;
   for (size_t offset = 0, size = df_tensor_size(&labels); offset < size; offset += sizeof(int64_t))
     counted += std::memcmp(static_cast<const char *>(labels.data) + offset, &ignoredLabel,

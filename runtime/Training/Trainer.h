@@ -9,7 +9,7 @@
 
 #include "runtime/Execution/Session.h"
 #include "runtime/Training/DataParallel.h"
-#include "runtime/Training/Hyperparameters.h"
+#include "runtime/Training/UpdateFactors.h"
 #include "runtime/Training/VariableStore.h"
 
 #include <map>
@@ -31,6 +31,9 @@ public:
 
   /// Each rank draws from the stream `streamOfRank0` plus its rank.
   void setSeed(uint64_t seed, uint32_t streamOfRank0);
+
+  /// Checks the `requests`, and gives what may be assigned to `groups`.
+  ParameterGroups makeGroups(std::span<const GroupRequest> requests) const;
 
   double step(std::span<const DfTensor> batch);
   double backward(std::span<const DfTensor> batch, double scale);
@@ -66,6 +69,7 @@ public:
   // A checkpoint saves and restores the members from here to `notes`.
   VariableStore variables;
   Hyperparameters hyperparameters;
+  ParameterGroups groups;
   DfKey key = {};            ///< Its step counts the backward passes.
   uint64_t stepCount = 0;    ///< Counts the updates.
   bool hasGradients = false; ///< Whether DF_GRADIENT holds gradients that are yet to be applied.
@@ -95,6 +99,12 @@ private:
   /// Fails unless each value names a variable, and has its type and shape.
   void checkValues(std::span<const DfTensor> values) const;
   double computeClippingScale();
+  /// Whether the next update reads or writes the optimizer's moments.
+  bool needsMoments() const;
+  /// Sets all that the next update reads, except for the clipping's scale.
+  void setUpdateSettings();
+  /// Null if the module has no such setting.
+  double *findSetting(std::string_view setting) const;
   /// Does nothing if the module has no such setting. Takes effect at `uploadSettings`.
   void setSetting(std::string_view setting, double value);
   void uploadSettings() {
@@ -106,6 +116,13 @@ private:
   bool isSgd;
   std::vector<double> settings;
   std::map<std::string_view, double *> settingsByName;
+  /// A parameter whose update has factors of its own. Older modules have no such parameters.
+  struct UpdatedParameter {
+    size_t variable;
+    FactorSlots slots;
+    std::optional<size_t> conditional; ///< Its index in `conditionalParameters`.
+  };
+  std::vector<UpdatedParameter> updatedParameters;
   Block settingsOnDevice;
   EntryPoint backwardPass, termCounter, measurement, accumulation, norm, update;
   std::optional<EntryPoint> updateWithoutMomentum;

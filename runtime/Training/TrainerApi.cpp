@@ -72,6 +72,47 @@ DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, d
                        [&] { *value = trainer->core.hyperparameters.get(name); });
 }
 
+static GroupRequest toRequest(const DfParameterGroup &group) {
+  auto require = [](bool isGiven) {
+    if (!isGiven)
+      fail(DF_INVALID_ARGUMENT, "a parameter group has NULL in place of an array or a string");
+  };
+  require(group.patterns || group.pattern_count == 0);
+  require(group.hyperparameters || group.hyperparameter_count == 0);
+  GroupRequest request;
+  for (const char *pattern : std::span(group.patterns, group.pattern_count)) {
+    require(pattern);
+    request.patterns.emplace_back(pattern);
+  }
+  for (auto [name, value] : std::span(group.hyperparameters, group.hyperparameter_count)) {
+    require(name);
+    request.hyperparameters.emplace_back(name, value);
+  }
+  return request;
+}
+
+DfStatus df_trainer_set_groups(DfTrainer *trainer, const DfParameterGroup *groups, size_t count,
+                               DfError *error) {
+  return catchAsStatus(error, trainer && (groups || count == 0), [&] {
+    std::vector<GroupRequest> requests;
+    for (const DfParameterGroup &group : std::span(groups, count))
+      requests.push_back(toRequest(group));
+    trainer->core.groups = trainer->core.makeGroups(requests);
+  });
+}
+
+DfStatus df_trainer_set_group_hyperparameter(DfTrainer *trainer, size_t group, const char *name,
+                                             double value, DfError *error) {
+  return catchAsStatus(error, trainer && name, [&] {
+    trainer->core.groups.set(group, name, value, trainer->core.hyperparameters);
+  });
+}
+
+const DfParameterGroup *df_trainer_group(const DfTrainer *trainer, size_t index) {
+  const ParameterGroups &groups = trainer->core.groups;
+  return index < groups.getCount() ? &groups.getView(index) : nullptr;
+}
+
 DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count, double *loss,
                          DfError *error) {
   return catchOnAllRanks(getRanks(trainer), error, trainer && (batch || count == 0),

@@ -154,6 +154,9 @@ def check_failures(world):
     trainer.lr = 0.001 * (1 + world.rank)
     refuse("rank 0 has lr = 0.001, but rank 1 has lr = 0.002", step_with())
     trainer.lr = 0.001
+    trainer.groups = [{"params": "head*", "lr": world.rank}]
+    refuse("rank 1 has the group 0 with 'head.', lr = 1", step_with())
+    trainer.groups = []
 
     assert trainer.step(good) == untroubled.step(good)
     assert_same(trainer.parameters(), untroubled.parameters())

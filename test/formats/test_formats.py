@@ -77,3 +77,9 @@ def test_the_module_refuses_a_gradient_that_is_not_finite(module):
     with pytest.raises(dropforge.Error, match="not finite"):
         trainer.step({"x": 1e30 * X, "labels": LABELS + 1e18})
     assert not trainer.parameters()["w"].any()
+
+
+@on_x86
+def test_a_released_module_refuses_parameter_groups():
+    with pytest.raises(dropforge.Error, match="cannot have parameter groups; compile the model"):
+        dropforge.Trainer(MODULES[0], groups=[{"params": "w", "lr": 0.1}])

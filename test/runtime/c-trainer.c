@@ -63,6 +63,21 @@ int main(int argc, char **argv) {
   const float *outputs = df_session_output(df_trainer_session(trainer), 0)->data;
   printf("step %d %s output %g loss %g\n", (int)df_trainer_step_count(trainer),
          df_trainer_note(trainer, "place"), outputs[1], metrics.loss);
+
+  // With the group's learning rate, a step reaches the minimum.
+  // CHECK-NEXT: 2 group w* lr 0.5, 0 allocations, weight 3
+  const char *patterns[] = {"w*", NULL};
+  DfHyperparameter rate = {"lr", 0.125};
+  DfParameterGroup group = {patterns, 1, &rate, 1}, faulty = {patterns, 2, NULL, 0};
+  df_trainer_set_groups(trainer, &group, 1, NULL);
+  printf("%d ", df_trainer_set_groups(trainer, &faulty, 1, NULL));
+  before = allocations;
+  df_trainer_set_group_hyperparameter(trainer, 0, "lr", 0.5, NULL);
+  df_trainer_step(trainer, batch, 2, NULL, NULL);
+  during = allocations - before;
+  const DfParameterGroup *kept = df_trainer_group(trainer, 0);
+  printf("group %s %s %g, %d allocations, weight %g\n", kept->patterns[0],
+         kept->hyperparameters->name, kept->hyperparameters->value, during, readWeight(trainer));
   df_trainer_release(trainer);
 
   // CHECK-NEXT: 2 the module trains, and holds only its initial weights

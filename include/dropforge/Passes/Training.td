@@ -138,8 +138,9 @@ def Recompute : DF_TrainingPass<"recompute"> {
 def AddOptimizer : DF_TrainingPass<"add-optimizer"> {
   let summary = "Add the functions that turn gradients into updates";
   let description = [{
-    The formulas are those of `torch.optim`. The hyperparameters are settings, which
-    the runtime can change between steps.
+    The formulas are those of `torch.optim`. Each parameter's update reads its scalar
+    factors from settings of its own, such as `step_size.NAME`, which the runtime computes
+    from the hyperparameters of the parameter's group.
 
     | Function | Computes |
     |---|---|
