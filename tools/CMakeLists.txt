@@ -42,7 +42,8 @@ target_link_libraries(dropforge-run PRIVATE DropforgeDisplay)
 
 if(DROPFORGE_TRAINING)
   add_executable(dropforge-train dropforge-train.cpp
-    Train/Batching.cpp Train/Dataset.cpp Train/Loop.cpp Train/MetricsFile.cpp Train/OutputFiles.cpp
-    Train/Plan.cpp Train/Progress.cpp Train/Ranks.cpp Train/ExampleReader.cpp)
+    Train/Batching.cpp Train/BestEpoch.cpp Train/Dataset.cpp Train/ExampleReader.cpp Train/Groups.cpp
+    Train/Loop.cpp Train/MetricsFile.cpp Train/OutputFiles.cpp Train/Plan.cpp Train/Progress.cpp
+    Train/Ranks.cpp Train/ShardedArray.cpp)
   target_link_libraries(dropforge-train PRIVATE DropforgeDisplay ZLIB::ZLIB)
 endif()

@@ -4,12 +4,22 @@
 #include "tools/Common/Runtime.h"
 #include "tools/Display/ProfileDisplay.h"
 #include "tools/Display/RunDisplay.h"
+#include "tools/Train/BestEpoch.h"
 #include "tools/Train/Loop.h"
 
 #include <filesystem>
+#include <fstream>
 
 namespace dropforge {
 namespace {
+
+bool isSharedLibrary(const std::string &path) {
+  std::error_code ignored;
+  std::string magic(4, '\0');
+  if (std::filesystem::is_regular_file(path, ignored))
+    std::ifstream(path).read(magic.data(), std::streamsize(magic.size()));
+  return magic == "\177ELF";
+}
 
 class TrainCommand {
 public:
@@ -18,14 +28,15 @@ public:
     app.footer(R"(Examples:
   dropforge-train model.so --data train.npz --epochs 3 --lr 0.001 --checkpoint run.safetensors
   dropforge-train model.so --data train.npz --epochs 5 --resume run.safetensors --export trained.onnx
+  dropforge-train model.so --data shard*.safetensors --validation test.npz --epochs 50 --keep-best --patience 3
   mpirun -n 8 dropforge-train model.so --data train.npz --batch-size 256 --checkpoint run.safetensors)");
     app.add_option("module", modulePath, "The compiled module.")->required()->type_name("FILE");
-    app.add_option("--data", dataPath,
-                   "The model's inputs and `labels`, with the examples along the first axis.")
-        ->required()
-        ->type_name("FILE.npz");
-    app.add_option("--validation", validationPath, "Data to evaluate on after each epoch.")
-        ->type_name("FILE.npz");
+    addDataOption(
+        "--data", dataPaths,
+        "The model's inputs and `labels`, with the examples along the first axis, in .npz "
+        "or safetensors files. Arrays of one name follow one another.")
+        ->required();
+    addDataOption("--validation", validationPaths, "Data to evaluate on after each epoch.");
     addCount("--epochs", &Plan::epochs, 1,
              "The total number of epochs, including those of a resumed run. The default is 1.");
     addCount(
@@ -35,9 +46,10 @@ public:
              "Accumulate the gradients of N batches for each update.");
     app.add_flag_callback(
         "--no-shuffle", [&] { overridePlan(&Plan::shuffles, false); },
-        "Take the examples in the file's order.");
+        "Take the examples in the files' order.");
     addOptimizerOptions();
     addFileOptions();
+    addRankingOptions();
     addSessionOptions(app, threads, seed);
     app.add_option_function<double>(
            "--timeout",
@@ -62,7 +74,7 @@ public:
   }
 
 private:
-  /// Applies the defaults for the checkpoint to write and the one to resume from.
+  /// Applies the defaults for the checkpoints to write and the one to resume from.
   void chooseCheckpoint() {
     if (outputs.checkpoint.empty())
       outputs.checkpoint = resumePath;
@@ -70,18 +82,25 @@ private:
       outputs.checkpoint = std::filesystem::path(modulePath).replace_extension(".safetensors");
     if (app.count("--resume") > 0 && resumePath.empty())
       resumePath = outputs.checkpoint;
+    if (bestPath.empty())
+      bestPath = std::filesystem::path(outputs.checkpoint).replace_extension(".best.safetensors");
+    if (app.count("--keep-best") > 0)
+      outputs.best = bestPath;
     if (savesNothing)
       outputs.checkpoint.clear();
   }
 
-  void train(const Ranks &ranks) {
-    std::optional<OutputLock> lock;
+  void lockOutputs(const Ranks &ranks) {
     if (ranks.isFirst())
-      lock.emplace(outputs, Inputs{modulePath, dataPath, validationPath, resumePath});
+      lock.emplace(outputs, Inputs{modulePath, resumePath, dataPaths, validationPaths});
+  }
+
+  void train(const Ranks &ranks) {
+    lockOutputs(ranks);
     Handle<DfModule> module = create(df_module_load, df_module_release, modulePath.c_str());
     ranks.agree(std::string(resumePath.empty() ? "starts afresh" : "resumes") +
                 (seed ? "\nhas --seed " + toText(*seed) : "\nhas no --seed") +
-                (validationPath.empty() ? "\nhas no --validation" : "\nhas a --validation") +
+                (validationPaths.empty() ? "\nhas no --validation" : "\nhas a --validation") +
                 (outputs.checkpoint.empty() ? "\nhas --no-checkpoint" : "\nsaves a checkpoint") +
                 "\nhas --checkpoint-every " + toText(outputs.stepsPerCheckpoint));
     Handle<DfTrainer> trainer = withErrorPrefix(modulePath, [&] {
@@ -91,26 +110,38 @@ private:
       call(df_trainer_can_export_onnx, trainer.get());
     if (!outputs.adapterFolder.empty())
       call(df_trainer_can_save_adapter, trainer.get());
-    Plan plan = prepareTrainer(trainer.get());
-    Dataset data(dataPath, module.get(), ranks);
+    Plan resumed = prepareTrainer(trainer.get()), plan = applyFlags(resumed);
+    if (plan.keepsBest && outputs.best.empty()) {
+      outputs.best = bestPath;
+      lockOutputs(ranks);
+    }
+    Dataset data(dataPaths, module.get(), ranks);
     std::optional<Dataset> validation;
-    if (!validationPath.empty())
-      validation.emplace(validationPath, module.get(), ranks);
+    if (!validationPaths.empty())
+      validation.emplace(validationPaths, module.get(), ranks);
+    ranks.agree(
+        std::string(plan.monitor == Monitor::None ? "ranks no epochs" : "ranks its epochs") +
+        (plan.keepsBest && outputs.exports() ? "\nexports the best epoch"
+                                                     : "\nexports no best epoch"));
+    uint64_t firstStep = df_trainer_step_count(trainer.get());
+    if (plan.monitor != Monitor::None && validation)
+      prepareRanking(plan, resumed, firstStep, *validation, outputs, ranks);
     wantsProfile = (wantsProfile || !outputs.trace.empty()) && ranks.isFirst();
 
-    uint64_t firstStep = df_trainer_step_count(trainer.get());
     df_session_set_profiling(df_trainer_session(trainer.get()), wantsProfile);
-    Loop(module.get(), trainer.get(), ranks, plan, data, validation ? &*validation : nullptr,
-         outputs)
-        .run();
+    Loop loop(module.get(), trainer.get(), ranks, plan, data, validation ? &*validation : nullptr,
+              outputs);
+    loop.run();
+    uint64_t steps = df_trainer_step_count(trainer.get()) - firstStep;
+    if (loop.hasBest() && outputs.exports())
+      call(df_trainer_load, trainer.get(), outputs.best.c_str());
     if (!ranks.isFirst())
       return;
     if (!outputs.exported.empty())
       call(df_trainer_export_onnx, trainer.get(), outputs.exported.c_str());
     if (!outputs.adapterFolder.empty())
       call(df_trainer_save_adapter, trainer.get(), outputs.adapterFolder.c_str());
-    if (uint64_t steps = df_trainer_step_count(trainer.get()) - firstStep;
-        wantsProfile && steps > 0)
+    if (wantsProfile && steps > 0)
       printProfile(df_trainer_session(trainer.get()), steps);
     if (!outputs.trace.empty())
       writeTrace(df_trainer_session(trainer.get()), outputs.trace);
@@ -121,6 +152,22 @@ private:
   template <typename Field>
   void overridePlan(Field Plan::*field, Field value) {
     planOverrides.emplace_back([=](Plan &plan) { plan.*field = value; });
+  }
+
+  /// Adds an option that takes several files. If the module follows them, the parser takes it for
+  /// one of them, so it is handed back here.
+  CLI::Option *addDataOption(const std::string &option, std::vector<std::string> &paths,
+                             const std::string &help) {
+    auto assign = [&](const std::vector<std::string> &given) {
+      CLI::Option *module = app.get_option("module");
+      for (const std::string &path : given)
+        if (module->empty() && given.size() > 1 && isSharedLibrary(path))
+          module->add_result(modulePath = path);
+        else
+          paths.push_back(path);
+    };
+    return app.add_option_function<std::vector<std::string>>(option, assign, help)
+        ->type_name("FILE");
   }
 
   void addCount(const std::string &option, uint64_t Plan::*field, uint32_t least,
@@ -170,6 +217,27 @@ private:
     add("beta1", "The decay of Adam's first moment. The default is 0.9.");
     add("beta2", "The decay of Adam's second moment. The default is 0.999.");
     add("eps", "The term that Adam adds to its denominator. The default is 1e-8.");
+    app.add_option_function<std::vector<std::string>>(
+           "--group",
+           [&](auto &texts) { groups = std::vector<GroupOption>(texts.begin(), texts.end()); },
+           "Hyperparameters for the parameters whose names match, such as "
+           "'*.bias:lr=1e-4,weight_decay=0'. "
+           "The first match wins. Repeatable.")
+        ->allow_extra_args(false)
+        ->type_name("GLOB:NAME=X,...");
+  }
+
+  void addRankingOptions() {
+    app.add_option("--keep-best", bestPath,
+                   "Also keep the checkpoint of the best epoch, which --export then writes. The "
+                   "default is the checkpoint's path with the suffix .best.safetensors.")
+        ->expected(0, 1)
+        ->type_name("[FILE]");
+    addCount("--patience", &Plan::patience, 0,
+             "Stop early, once N epochs in a row have not improved on the best. 0 never stops.");
+    addChoice<std::optional<Monitor>>(
+        app, "--monitor", monitor, {{"loss", Monitor::Loss}, {"accuracy", Monitor::Accuracy}},
+        "The validation metric by which an epoch is the best. The default is the loss.");
   }
 
   void addFileOptions() {
@@ -202,7 +270,8 @@ private:
         ->type_name("FOLDER");
   }
 
-  /// Loads any checkpoint, sets the seed and the hyperparameters, and returns the run's plan.
+  /// Loads any checkpoint, sets the seed and the hyperparameters, and returns the checkpoint's
+  /// plan, or else the default one.
   Plan prepareTrainer(DfTrainer *trainer) const {
     if (!resumePath.empty())
       call(df_trainer_load, trainer, resumePath.c_str());
@@ -214,21 +283,39 @@ private:
                                toText(*seed));
     for (const auto &[name, value] : hyperparameters)
       call(df_trainer_set_hyperparameter, trainer, name.c_str(), value);
+    if (!groups.empty())
+      setGroups(trainer, groups);
 
     Plan plan;
     call(df_trainer_hyperparameter, trainer, "lr", &plan.peakLearningRate);
     withErrorPrefix(resumePath, [&] { plan.restoreFrom(trainer); });
+    return plan;
+  }
+
+  Plan applyFlags(Plan plan) const {
     for (const auto &apply : planOverrides)
       apply(plan);
     plan.decay = decay.value_or(plan.decay);
+    plan.monitor = monitor.value_or(plan.monitor);
+    plan.keepsBest = plan.keepsBest || !outputs.best.empty();
+    if (plan.monitor == Monitor::None && (plan.keepsBest || plan.patience > 0))
+      plan.monitor = Monitor::Loss;
+    if (plan.monitor != Monitor::None && validationPaths.empty())
+      throw std::runtime_error(
+          std::string("--keep-best, --patience and --monitor need --validation") +
+          (resumePath.empty() ? "" : ", and a resumed run keeps them"));
     return plan;
   }
 
   CLI::App &app;
-  std::string modulePath, dataPath, validationPath, resumePath;
+  std::string modulePath, resumePath, bestPath;
+  std::vector<std::string> dataPaths, validationPaths;
   Outputs outputs;
+  std::optional<OutputLock> lock;
   std::vector<std::function<void(Plan &)>> planOverrides;
   std::optional<Decay> decay;
+  std::optional<Monitor> monitor;
+  std::vector<GroupOption> groups;
   std::map<std::string, double> hyperparameters;
   std::optional<uint64_t> seed;
   int threads = 0;

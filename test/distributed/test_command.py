@@ -5,12 +5,13 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from launcher import TRAIN, finish, start, train
 from models import command, normal, parse
 from onnx import numpy_helper
 from problems import assert_alike, differentiate, read_tensors, tagger, take, tokens
-from trainers import compile_for_training, images, network
+from trainers import compile_for_training, images, network, write_safetensors
 
 BASIC = "model.so --data train.npz --batch-size 16 --lr 0.01 --seed 5"
 
@@ -55,6 +56,30 @@ def test_the_weights_are_numpys(ranks):
 )
 def test_any_number_of_ranks_trains_alike(options):
     assert_same_on_any_number_of_ranks(f"{BASIC} {options}")
+
+
+def test_class_weights_groups_and_shards_train_alike_and_stop_together():
+    weights = np.arange(tokens(50)["labels"].max() + 1) / 3
+    compile_for_training(tagger(), class_weights=weights, label_smoothing=0.1).save("model.so")
+    write_safetensors(Path("more.safetensors"), tokens(9, seed=2))
+    line = (
+        f"{BASIC} --data more.safetensors --validation test.npz --group w2:lr=0.03 --accumulate 2"
+    )
+    line += " --epochs 30 --patience 1 --keep-best --export out.onnx --overwrite"
+    assert_same_on_any_number_of_ranks(line, counts=[3])
+    assert len(read_column("3.csv", "validation_loss")) < 30
+    best = read_tensors("3.best.safetensors")
+    assert_alike(best, read_tensors("1.best.safetensors"))
+    for weight in onnx.load("out.onnx").graph.initializer:
+        np.testing.assert_array_equal(numpy_helper.to_array(weight), best[weight.name])
+    assert "stopping early" in train(2, f"{line} --resume 3.safetensors")[0]
+
+
+def test_ranks_compare_the_contents_of_safetensors():
+    for seed in (0, 1):
+        write_safetensors(Path(f"{seed}.data"), tokens(9, seed=seed))
+    job = start(*((1, TRAIN, "model.so", "--data", f"{seed}.data") for seed in (0, 1)))
+    assert "with the checksum" in finish(job, fails=True)[1]
 
 
 def test_ranks_take_whole_batches_of_a_fixed_size():

@@ -76,7 +76,7 @@ def write_safetensors(path, tensors, metadata=None):
     header, data = {"__metadata__": metadata or {}}, b""
     for name, array in tensors.items():
         offsets = [len(data), len(data := data + array.tobytes())]
-        dtype = f"F{8 * array.itemsize}"
+        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
         header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
     text = json.dumps(header).encode()
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)

@@ -11,7 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from models import BUILD, assert_close, command, normal, parse, run_onnxruntime
-from trainers import assert_same, compile_for_training, images, linear, network, read_safetensors
+from trainers import (
+    assert_same,
+    compile_for_training,
+    images,
+    linear,
+    network,
+    read_safetensors,
+    write_safetensors,
+)
 
 import dropforge
 
@@ -169,11 +177,17 @@ def test_arrays_may_be_saved_in_any_way():
 
 
 @pytest.mark.limits_memory
-def test_large_data_is_not_loaded():
+@pytest.mark.parametrize("shards", [0, 16])
+def test_large_data_is_not_loaded(shards):
     model = parse("(float[n, 8192] x) => (float[n, 1] y) { y = MatMul(x, w) }", w=normal(8192, 1))
     compile_for_training(model, "mse").save("model.so")
-    np.savez("train.npz", x=np.broadcast_to(np.float32(0), (8192, 8192)), labels=normal(8192, 1))
-    run = start(f"{BASIC} --epochs 999 --threads 1", stdout=subprocess.PIPE)
+    rows = 8192 // max(shards, 1)
+    data = {"x": np.broadcast_to(np.float32(0), (rows, 8192)), "labels": normal(rows, 1)}
+    np.savez("train.npz", **data)
+    if shards:
+        write_safetensors(Path("shard.safetensors"), data)
+    more = " --data shard.safetensors" * max(shards - 1, 0)
+    run = start(f"{BASIC}{more} --epochs 999 --threads 1", stdout=subprocess.PIPE)
     assert any(line.startswith(b"epoch 1/") for line in run.stdout)
     status = Path(f"/proc/{run.pid}/status").read_text()
     run.kill()

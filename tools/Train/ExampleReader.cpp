@@ -14,10 +14,6 @@
 namespace dropforge {
 namespace {
 
-/// Reading one example can make the kernel map megabytes around it, so a large array's pages are
-/// released after every few examples. They stay in the page cache.
-constexpr size_t rowsBetweenReleases = 16, smallMapping = size_t(64) << 20;
-
 File makeTemporaryFile() {
   std::string path = std::filesystem::temp_directory_path() / "dropforge-data-XXXXXX";
   File file(fdopen(mkstemp(path.data()), "w+b"), std::fclose);
@@ -68,7 +64,7 @@ std::vector<size_t> findRanksSharingFile(FILE *file, const Ranks &ranks) {
 
 ExampleReader::ExampleReader(const NpzArchive &archive, const NpzArchive::Member &member,
                              const Ranks &ranks)
-    : name(member.name) {
+    : name(member.name), checksum(member.checksum) {
   File unpacked = member.offset ? File(nullptr, std::fclose) : makeTemporaryFile();
   if (unpacked)
     archive.stream(member, [&](std::string_view piece) { append(unpacked.get(), piece); });
@@ -81,7 +77,7 @@ ExampleReader::ExampleReader(const NpzArchive &archive, const NpzArchive::Member
   if (header.shape.empty())
     throw std::runtime_error("it has no axis for the examples");
   elementType = header.elementType;
-  shape = batchShape = header.shape;
+  shape = header.shape;
   if (header.isBigEndian || header.isColumnMajor) {
     unpacked = makeTemporaryFile();
     append(unpacked.get(), decodeNpy(std::string(bytes)).bytes);
@@ -89,6 +85,19 @@ ExampleReader::ExampleReader(const NpzArchive &archive, const NpzArchive::Member
   } else {
     bytes.remove_prefix(header.dataOffset);
   }
+}
+
+ExampleReader::ExampleReader(const SafetensorsFile &file, const std::string &name,
+                             const Ranks &ranks)
+    : name(name) {
+  const StoredTensor &tensor = file.getTensors().at(name);
+  if (tensor.shape.empty())
+    throw std::runtime_error("it has no axis for the examples");
+  elementType = tensor.elementType;
+  shape = tensor.shape;
+  File opened = openFile(file.getPath());
+  map(opened.get(), tensor.bytes.data() - file.getBytes().data(), tensor.bytes.size());
+  checksum = computeChecksum(findRanksSharingFile(opened.get(), ranks), ranks);
 }
 
 uint32_t ExampleReader::computeChecksum(const std::vector<size_t> &readers,
@@ -130,35 +139,28 @@ void ExampleReader::map(FILE *file, size_t offset, size_t size) {
 void ExampleReader::releasePages() const { madvise(mapping.get(), mappedBytes, MADV_DONTNEED); }
 
 void ExampleReader::convertTo(DfElementType type, const Ranks &ranks) {
-  DfElementType from = findElementType(elementType);
-  if (from == type)
+  storedType = findElementType(elementType);
+  givenType = type;
+  if (storedType == givenType)
     return;
-  converted = type;
-  size_t unit = df_element_size(from);
+  size_t unit = df_element_size(storedType);
+  std::vector<char> converted;
   forEachPiece(bytes, ranks.share(bytes.size() / unit), unit, [&](std::string_view piece) {
-    batch.resize(piece.size() / unit * df_element_size(type));
-    convertElements(piece, from, batch.data(), type);
+    converted.resize(piece.size() / unit * df_element_size(givenType));
+    convertElements(piece, storedType, converted.data(), givenType);
     releasePages();
   });
 }
 
-DfTensor ExampleReader::read(std::span<const size_t> examples) {
-  DfElementType from = findElementType(elementType), to = converted.value_or(from);
-  size_t rowBytes = bytes.size() / shape.front();
-  size_t givenBytes = rowBytes / df_element_size(from) * df_element_size(to);
-  batch.resize(examples.size() * givenBytes);
-  for (char *next = batch.data(); size_t example : examples) {
-    std::string_view row = bytes.substr(example * rowBytes, rowBytes);
-    if (converted)
-      convertElements(row, from, next, to);
-    else
-      row.copy(next, rowBytes);
-    next += givenBytes;
-    if (mappedBytes > smallMapping && ++rowsRead % rowsBetweenReleases == 0)
-      releasePages();
+void ExampleReader::read(size_t example, std::vector<char> &batch) {
+  size_t rowBytes = bytes.size() / getSize(), start = batch.size();
+  std::string_view row = bytes.substr(example * rowBytes, rowBytes);
+  if (storedType == givenType) {
+    batch.insert(batch.end(), row.begin(), row.end());
+    return;
   }
-  batchShape.front() = int64_t(examples.size());
-  return {name.c_str(), to, batchShape.size(), batchShape.data(), batch.data()};
+  batch.resize(start + rowBytes / df_element_size(storedType) * df_element_size(givenType));
+  convertElements(row, storedType, batch.data() + start, givenType);
 }
 
 } // namespace dropforge

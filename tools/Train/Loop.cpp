@@ -4,6 +4,7 @@
 #include "lib/Support/Text.h"
 #include "tools/Common/Runtime.h"
 #include "tools/Common/Terminal.h"
+#include "tools/Train/BestEpoch.h"
 
 #include <array>
 #include <cmath>
@@ -27,7 +28,7 @@ void blamingData(const Dataset &data, auto action) {
   } catch (const RuntimeFailure &failure) {
     if (failure.status == DF_COMMUNICATION_FAILED || failure.status == DF_RANKS_DISAGREE)
       throw;
-    throw std::runtime_error(data.getPath() + ": " + failure.what());
+    throw std::runtime_error(data.getName() + ": " + failure.what());
   }
 }
 
@@ -37,13 +38,17 @@ Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan 
            Dataset &data, Dataset *validation, Outputs files)
     : module(module), trainer(trainer),
       reduction(parseBatchReduction(df_module_info(module)->loss_reduction)), ranks(ranks),
-      plan(given), batching(module, ranks, plan.batchSize), data(data), validation(validation),
-      outputs(std::move(files)),
+      plan(given), groups(trainer), batching(module, ranks, plan.batchSize), data(data),
+      validation(validation), outputs(std::move(files)),
       metrics(ranks.isFirst() ? outputs.metrics : "", df_trainer_step_count(trainer)),
       progress(/*isSilent=*/!ranks.isFirst()) {
   ranks.agree(plan.describe());
   if (!outputs.mayOverwrite && !std::isnan(plan.lastLoss))
     metrics.requireOwn(plan.lastLoss);
+  if (plan.monitor == Monitor::Accuracy && !isClassifier())
+    throw std::runtime_error(
+        "--monitor=accuracy needs the loss cross-entropy, but the module's is " +
+        text::printable(df_module_info(module)->loss));
   checkReduction();
   checkData();
   plan.examplesInEpoch = batching.countUsable(data);
@@ -67,14 +72,14 @@ void Loop::checkReduction() const {
 void Loop::checkData() {
   for (const Dataset *dataset : {&data, validation})
     if (dataset && batching.countUsable(*dataset) == 0)
-      throw std::runtime_error(dataset->getPath() + ": its " + std::to_string(dataset->getSize()) +
+      throw std::runtime_error(dataset->getName() + ": its " + std::to_string(dataset->getSize()) +
                                " examples do not fill the model's fixed batch of " +
                                std::to_string(batching.getFixedSize().value_or(0)));
   size_t usable = batching.countUsable(data);
   if (plan.examplesDone > 0 && plan.examplesInEpoch != usable)
     throw std::runtime_error("the checkpoint is in the middle of an epoch of " +
                              std::to_string(plan.examplesInEpoch) + " examples, but " +
-                             data.getPath() + " gives " + std::to_string(usable));
+                             data.getName() + " gives " + std::to_string(usable));
   std::vector<size_t> order = orderExamples(usable, std::nullopt, 0);
   std::array<double, 1> hasTerms = {
       double(std::ranges::any_of(batching.findOwnParts(order),
@@ -82,7 +87,7 @@ void Loop::checkData() {
   ranks.allReduce(hasTerms);
   if (hasTerms[0] == 0)
     throw std::runtime_error(
-        data.getPath() +
+        data.getName() +
         (isClassifier()
              ? ": all of its labels are -100, which is ignored, or have a class weight of 0"
              : ": the loss ignores all of its examples"));
@@ -118,7 +123,7 @@ void Loop::announce() {
       printNote("dropforge-train", "the model's batch is fixed at " +
                                        std::to_string(batching.getFixedSize().value_or(0)) +
                                        ", so a last short batch of " + std::to_string(dropped) +
-                                       " is dropped from each pass over " + dataset->getPath());
+                                       " is dropped from each pass over " + dataset->getName());
   if (!outputs.checkpoint.empty())
     progress.print("saving to " + text::printable(outputs.checkpoint));
   if (savedStep)
@@ -131,8 +136,18 @@ void Loop::run() {
   catchInterruptions();
   announce();
   try {
-    while (plan.finishedEpochs < plan.epochs)
+    if (MetricsFile::Row row = {}; awaitsRanking(plan)) {
+      validate(row);
+      rank(row);
+    }
+    while (plan.finishedEpochs < plan.epochs && !isOutOfPatience(plan))
       runEpoch();
+    if (plan.finishedEpochs < plan.epochs)
+      progress.print("stopping early after epoch " + std::to_string(plan.finishedEpochs) +
+                     ", with a --patience of " + std::to_string(plan.patience));
+    if (plan.monitor != Monitor::None)
+      progress.print(describeBest(plan) +
+                     (hasBest() ? ", in " + text::printable(outputs.best) : ""));
     reportTraffic();
   } catch (const std::runtime_error &error) {
     if (!savedStep || outputs.checkpoint.empty())
@@ -157,6 +172,7 @@ void Loop::runEpoch() {
     uint64_t step = df_trainer_step_count(trainer) + 1;
     double learningRate = plan.getLearningRate(step - 1, totalSteps);
     call(df_trainer_set_hyperparameter, trainer, "lr", learningRate);
+    groups.scale(plan.getScheduleFactor(step - 1, totalSteps));
     std::optional<double> loss = takeStep(examples);
     // A step with no loss terms counts with the mean so far, which it thus leaves unchanged.
     plan.lossSum += loss.value_or(plan.lossSum / double(std::max<uint64_t>(plan.examplesDone, 1))) *
@@ -179,6 +195,8 @@ void Loop::runEpoch() {
       progress.endEpoch(meanLoss, validation ? validate(row) : "");
     row.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     metrics.add(row);
+    if (awaitsRanking(plan))
+      rank(row);
   }
 }
 
@@ -245,6 +263,18 @@ std::string Loop::validate(MetricsFile::Row &row) {
     text += formatNumber(", accuracy %.2f%%",
                          100 * row.validationAccuracy.emplace(sum.correct / double(labels)));
   return text;
+}
+
+void Loop::rank(const MetricsFile::Row &row) {
+  std::optional<double> score =
+      plan.monitor == Monitor::Loss ? row.validationLoss : row.validationAccuracy;
+  if (!score)
+    throw std::runtime_error("interrupted");
+  if (!rankEpoch(plan, df_trainer_step_count(trainer), *score) || !plan.keepsBest)
+    return;
+  plan.storeIn(trainer);
+  if (ranks.isFirst())
+    call(df_trainer_save, trainer, outputs.best.c_str());
 }
 
 void Loop::save() {

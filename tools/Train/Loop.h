@@ -5,6 +5,7 @@
 
 #include "lib/Support/LossWeighting.h"
 #include "tools/Train/Batching.h"
+#include "tools/Train/Groups.h"
 #include "tools/Train/MetricsFile.h"
 #include "tools/Train/OutputFiles.h"
 #include "tools/Train/Plan.h"
@@ -18,9 +19,12 @@ public:
   Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan plan, Dataset &data,
        Dataset *validation, Outputs outputs);
 
-  /// Trains for the remaining epochs. Throws if the loss is not finite. On SIGINT or SIGTERM, it
-  /// saves a checkpoint and then throws.
+  /// Trains for the remaining epochs, or until the patience runs out. Throws if the loss is not
+  /// finite. On SIGINT or SIGTERM, it saves a checkpoint and then throws.
   void run();
+
+  /// Whether the run has a best checkpoint at `Outputs::best`.
+  bool hasBest() const { return plan.keepsBest && plan.ranking.bestEpoch > 0; }
 
 private:
   bool isClassifier() const;
@@ -38,6 +42,9 @@ private:
   std::optional<double> takeStep(Examples examples);
   /// Evaluates the validation data into `row`, and returns the result as text.
   std::string validate(MetricsFile::Row &row);
+  /// Ranks the epoch that `row` has validated, and saves it if it is the best. Throws if a signal
+  /// has cut the validation short.
+  void rank(const MetricsFile::Row &row);
   void save();
   /// Prints how much the ranks have communicated.
   void reportTraffic();
@@ -47,6 +54,7 @@ private:
   BatchReduction reduction;
   const Ranks &ranks;
   Plan plan;
+  GroupSchedule groups;
   Batching batching;
   Dataset &data, *validation;
   Outputs outputs;

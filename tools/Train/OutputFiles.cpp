@@ -12,16 +12,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// An empty file, such as `mktemp` makes, holds no work.
-bool hasContents(const std::string &path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored) && !fs::is_empty(path, ignored);
-}
-
 /// Tries each output now, so that one which cannot be written does not cost an epoch of training.
 void checkWritable(const Outputs &outputs) {
   for (const std::string *path :
-       {&outputs.checkpoint, &outputs.metrics, &outputs.exported, &outputs.trace}) {
+       {&outputs.checkpoint, &outputs.best, &outputs.metrics, &outputs.exported, &outputs.trace}) {
     try {
       if (!path->empty())
         PendingFile probe(*path);
@@ -35,6 +29,7 @@ void checkWritable(const Outputs &outputs) {
 }
 
 /// A run may replace a file that has contents only if it resumes the work that the file holds.
+/// For the best checkpoint, `prepareRanking` decides that.
 void checkNothingIsLost(const Outputs &outputs, const Inputs &inputs) {
   auto check = [](const std::string &path, const char *flag, bool resumesFile,
                   const char *otherAdvice = "") {
@@ -64,14 +59,26 @@ void checkFolderWritable(const std::string &folder) {
 
 } // namespace
 
+bool hasContents(const std::string &path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && !fs::is_empty(path, ignored);
+}
+
 OutputLock::OutputLock(const Outputs &outputs, const Inputs &inputs)
     : checkpoint(outputs.checkpoint),
-      metrics(isSameFile(outputs.metrics, outputs.checkpoint) ? "" : outputs.metrics) {
-  // Only the checkpoint may be the file that is resumed.
-  requireDistinctOutputs({outputs.checkpoint, outputs.metrics, outputs.exported, outputs.trace},
-                         inputs.module,
-                         {inputs.data, inputs.validation,
-                          isSameFile(inputs.resumed, outputs.checkpoint) ? "" : inputs.resumed});
+      best(isSameFile(outputs.best, outputs.checkpoint) ? "" : outputs.best),
+      metrics(isSameFile(outputs.metrics, outputs.checkpoint) ||
+                      isSameFile(outputs.metrics, outputs.best)
+                  ? ""
+                  : outputs.metrics) {
+  std::vector<std::string> read = inputs.data;
+  read.insert(read.end(), inputs.validation.begin(), inputs.validation.end());
+  // Only a checkpoint may be the file that is resumed.
+  if (!isSameFile(inputs.resumed, outputs.checkpoint) && !isSameFile(inputs.resumed, outputs.best))
+    read.push_back(inputs.resumed);
+  requireDistinctOutputs(
+      {outputs.checkpoint, outputs.best, outputs.metrics, outputs.exported, outputs.trace},
+      inputs.module, read);
   checkWritable(outputs);
   checkFolderWritable(outputs.adapterFolder);
   if (!outputs.mayOverwrite)

@@ -23,6 +23,14 @@ static void forEachField(Plan &plan, auto visit) {
   visit("examples_done", plan.examplesDone);
   visit("loss_sum", plan.lossSum);
   visit("last_loss", plan.lastLoss);
+  visit("monitor", plan.monitor);
+  visit("patience", plan.patience);
+  visit("keep_best", plan.keepsBest);
+  visit("ranked_epochs", plan.ranking.rankedEpochs);
+  visit("best_epoch", plan.ranking.bestEpoch);
+  visit("best_step", plan.ranking.bestStep);
+  visit("best_score", plan.ranking.bestScore);
+  visit("validation_checksum", plan.ranking.dataChecksum);
 }
 
 /// The type as which a field is written: bools and enums are integers.
@@ -53,7 +61,8 @@ void Plan::restoreFrom(const DfTrainer *trainer) {
     if (number)
       field = Field(*number);
   });
-  if (batchesPerStep == 0 || examplesDone > examplesInEpoch)
+  if (batchesPerStep == 0 || examplesDone > examplesInEpoch || monitor > Monitor::Accuracy ||
+      ranking.bestEpoch > ranking.rankedEpochs)
     throw std::runtime_error("the checkpoint is damaged: its place in the data is impossible");
 }
 
@@ -67,6 +76,13 @@ double Plan::getLearningRate(uint64_t step, uint64_t totalSteps) const {
   double remaining =
       decay == Decay::Linear ? 1 - progress : (1 + std::cos(std::numbers::pi * progress)) / 2;
   return finalLearningRate + (peakLearningRate - finalLearningRate) * remaining;
+}
+
+double Plan::getScheduleFactor(uint64_t step, uint64_t totalSteps) const {
+  Plan unit = *this;
+  unit.peakLearningRate = 1;
+  unit.finalLearningRate = peakLearningRate > 0 ? finalLearningRate / peakLearningRate : 0;
+  return unit.getLearningRate(step, totalSteps);
 }
 
 } // namespace dropforge
