@@ -54,7 +54,7 @@ def _stack(name: str, arrays: Sequence[NDArray[Any]], fill: float | None) -> NDA
         fill, dtype = _IGNORED_LABEL, np.dtype(np.int64)
     batch = np.full((len(arrays), *shape), _to_fill(name, 0 if fill is None else fill, dtype))
     for row, array in enumerate(arrays):
-        batch[(row, *map(slice, array.shape))] = array
+        batch[(slice(row, row + 1), *(slice(size) for size in array.shape))] = array
     return batch
 
 
