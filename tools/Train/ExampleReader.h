@@ -42,7 +42,7 @@ private:
   std::shared_ptr<void> mapping;
   size_t mappedBytes = 0;
   std::string_view bytes;
-  DfElementType storedType = {}, givenType = {};
+  DfElementType storedType = DF_UINT8, givenType = DF_UINT8; ///< `convertTo` sets these.
 };
 
 } // namespace dropforge
