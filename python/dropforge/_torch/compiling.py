@@ -14,7 +14,7 @@ import torch
 from .._diagnostics import Error
 from .._module import Module
 from .._request import Request
-from . import graph_edits, verify
+from . import probes, verify
 from .export import Exported, Names, export
 from .samples import make_samples
 
@@ -64,17 +64,17 @@ def compile_module(
         exported = export(model, example, names, options, Path(folder))
 
         def compile_proto(proto: onnx.ModelProto, chosen: Mapping[str, Any]) -> Module:
-            path, contents = graph_edits.to_source(proto, type(model).__name__, Path(folder))
+            path, contents = probes.to_source(proto, type(model).__name__, Path(folder))
             return run(Request(path, contents, dict(chosen)))
 
         @functools.cache
         def open_check_probe() -> verify.Evaluate:
             chosen = {name: options[name] for name in ("mode", "batch_norm", "dims", "shapes")}
-            proto = graph_edits.expose_trace_checks(graph_edits.fix_draws(exported.proto))
+            proto = probes.expose_trace_checks(probes.fix_draws(exported.proto))
             return verify.open_session(compile_proto(proto, chosen))
 
         def fails_trace_check(feed: verify.Values) -> bool:
-            if not graph_edits.list_trace_checks(exported.proto):
+            if not probes.list_trace_checks(exported.proto):
                 return False
             try:
                 return any(index.any() for index in open_check_probe()(feed))
@@ -89,8 +89,8 @@ def compile_module(
         # A module that is random or for another machine cannot be compared itself.
         meaning = {name: options[name] for name in _MEANING}
         probe = module
-        if graph_edits.is_random(exported.proto):
-            probe = compile_proto(graph_edits.fix_draws(exported.proto), meaning)
+        if probes.is_random(exported.proto):
+            probe = compile_proto(probes.fix_draws(exported.proto), meaning)
         elif not _runs_as_given(options):
             probe = compile_proto(exported.proto, meaning)
 
@@ -102,7 +102,7 @@ def compile_module(
         verify.check_gradients(subject, probe, moves_all=not names_parameters)
         # The compiler recognises a dropout that is written with random ops, and leaves it out of
         # evaluation. It cannot do so in a probe whose random ops were replaced by constants.
-        if graph_edits.has_draws(exported.proto):
+        if probes.has_draws(exported.proto):
             sizes = {name: options[name] for name in ("dims", "shapes")}
             probe = compile_proto(exported.proto, {"mode": "inference", **sizes})
             verify.check_evaluation(subject, verify.open_session(probe))

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-STOP_GRADIENT = "dropforge::StopGradient"
+from . import custom_ops
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,26 +54,13 @@ def decomposes(
     return register
 
 
-class _StopGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, value: Tensor) -> Tensor:
-        return value.clone()
-
-    @staticmethod
-    def symbolic(graph: Any, value: Any) -> Any:
-        return graph.op(STOP_GRADIENT, value).setType(value.type())
-
-
 def needs_gradient(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
 
 
 def stop_gradient(value: Any) -> Any:
     """A `detach` that the export keeps."""
-    if not needs_gradient(value):
-        return value
-    with torch.no_grad():
-        return _StopGradient.apply(value)
+    return custom_ops.stop_gradient(value.detach()) if needs_gradient(value) else value
 
 
 def gradient_where(condition: Tensor, x: Tensor) -> Tensor:

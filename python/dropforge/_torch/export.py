@@ -1,7 +1,6 @@
 """From a PyTorch module to the ONNX model that means the same in the chosen mode."""
 
 import copy
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,35 +8,18 @@ from typing import Any
 
 import onnx
 import torch
+from onnxscript import ir
 from torch import Tensor
 
 from .._diagnostics import Error
 from . import graph_edits, limits
 from .call import Call
-from .logged import find_logged_items
-from .reference import scratch_state
-from .trace_checks import Site
-from .tracing import Tracing
+from .symbolic_axes import capture_with_axes
+from .translation import translate
 
-_NEWEST_TRACED_OPSET = 20
+_LARGEST_MESSAGE = 2**31 - 2**27
+"""How many bytes of weights fit in one protobuf message, beside the nodes."""
 _Norm = torch.nn.modules.batchnorm._NormBase
-
-_IRRELEVANT_WARNINGS = (
-    # These are about the exporter, and about options that the user did not choose.
-    "You are using the legacy TorchScript-based ONNX export",
-    "The feature will be removed",
-    "Setting `training` to something other than default is deprecated",
-    # `indexing_ops` wraps negative indices before the exporter sees them.
-    "Exporting aten::index operator of advanced indexing",
-    "Exporting aten::index operator with indices of type Byte",
-    # `verify` runs other batch sizes.
-    "Exporting a model to ONNX with a batch_size other than 1",
-    # Only a BatchNorm with momentum=None reads its counter, and that one is refused.
-    "ONNX Preprocess - Removing mutation .*num_batches_tracked'",
-    # This says that a norm uses the statistics of its input, which it should.
-    "ONNX export mode is set to .* but operator '(batch|instance)_norm' is set to",
-)
-"""The exporter's warnings that say nothing about the result. All others reach the user."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +56,7 @@ class Exported:
     parameters: list[str]
     """The initializers that autograd gives a gradient of the loss."""
     statistics: set[str]
-    """The names of BatchNorm's running statistics."""
+    """The names of BatchNorm's running statistics, and of the other buffers that training moves."""
 
 
 def _copy_module(model: torch.nn.Module) -> torch.nn.Module:
@@ -148,36 +130,23 @@ def _find_loss(options: Mapping[str, Any], outputs: list[str]) -> Loss | None:
     return Loss(kind, outputs.index(name), -1 if axis is None else axis)
 
 
-def _wrap(model: torch.nn.Module, call: Call, logged: set[Site]) -> torch.nn.Module:
-    """A module with the same state under the same names, which takes and gives only tensors."""
-
-    def forward(*given: Tensor) -> tuple[Tensor, ...]:
-        tracing = Tracing(logged)
-        with tracing:
-            outputs = call(*given)
-        return tracing.finish(list(outputs.values()))
-
-    shell = torch.nn.Module()
-    for part in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set", "training"):
-        vars(shell)[part] = vars(model)[part]
-    shell.forward = forward
-    return shell
+def _name_parameters(model: torch.nn.Module, leaves: set[Tensor], graph: ir.Graph) -> list[str]:
+    """The initializers' names for the `leaves`."""
+    names = [name for name, x in model.named_parameters() if x in leaves and x.numel() > 0]
+    if lost := [name for name in names if name not in graph.initializers]:
+        raise Error(
+            f"the parameter {lost[0]!r} gets a gradient in PyTorch, but the export has lost it"
+        )
+    return names
 
 
-def _name_parameters(
-    model: torch.nn.Module, leaves: set[Tensor], graph: onnx.GraphProto
-) -> list[str]:
-    """The initializers' names for the `leaves`. Of a tied weight's names, the graph has one."""
-    stored = {tensor.name for tensor in graph.initializer}
-    named = model.named_parameters(remove_duplicate=False)
-    found = {name: x for name, x in named if x in leaves and name in stored}
-    lost = leaves - set(found.values())
-    for name, parameter in model.named_parameters():
-        if parameter in lost and parameter.numel() > 0:
-            raise Error(
-                f"the parameter {name!r} gets a gradient in PyTorch, but the export has lost it"
-            )
-    return list(found)
+def _serialize(model: ir.Model, path: Path) -> onnx.ModelProto:
+    """Weights that are too large for one message go to a file beside `path`."""
+    if sum(x.const_value.nbytes for x in model.graph.initializers.values()) > _LARGEST_MESSAGE:
+        ir.save(model, path, external_data="weights.bin")
+        return onnx.load(path, load_external_data=False)
+    proto: onnx.ModelProto = ir.to_proto(model)
+    return proto
 
 
 def _export(
@@ -185,7 +154,7 @@ def _export(
 ) -> Exported:
     input_names = _choose("input_names", names.inputs, list(call.inputs))
     inputs = dict(zip(input_names, call.inputs.values(), strict=True))
-    results = limits.run_stateless(model, call)
+    results, moving = limits.run_example(model, call, trains=bool(options.get("loss")))
     if not results:
         raise Error("the module's forward must return a tensor")
     own = [f"{name}_output" if name in inputs else name for name in results]
@@ -193,30 +162,23 @@ def _export(
     axes = _find_batch_axes(inputs) if names.dynamic_axes is None else names.dynamic_axes
     if unknown := axes.keys() - {*inputs, *outputs}:
         raise Error(f"dynamic_axes names {min(unknown)!r}, but the inputs are {', '.join(inputs)}")
+    if len({*inputs, *outputs}) < len(input_names) + len(outputs):
+        raise Error(f"the inputs and outputs need distinct names, but have {input_names + outputs}")
     loss = _find_loss(options, outputs)
     leaves = limits.find_leaves(list(results.values())[loss.position]) if loss else set()
     renamed = dict(zip(results, outputs, strict=True))
     del results  # Their autograd graph holds all the activations.
-    logged = find_logged_items(model, call)
 
-    with scratch_state(model):
-        torch.onnx.export(
-            _wrap(model, call, logged),
-            tuple(x.clone() for x in inputs.values()),
-            path,
-            input_names=input_names,
-            output_names=outputs,
-            dynamic_axes={name: dict(own) for name, own in axes.items()},
-            dynamo=False,
-            opset_version=_NEWEST_TRACED_OPSET,
-            training=torch.onnx.TrainingMode.PRESERVE,
-            do_constant_folding=False,
-        )
-    proto = onnx.load(path, load_external_data=False)
-    graph_edits.mark_nodes(proto.graph)
-    graph_edits.restore_state(model, proto.graph)
-    parameters = _name_parameters(model, leaves, proto.graph)
-    statistics = limits.list_statistics(model)
+    own_axes = [axes.get(name, {}) for name in inputs]
+    program = capture_with_axes(model, call, own_axes, moving)
+    exported = translate(program, input_names, outputs)
+    graph_edits.merge_tied_weights(exported.graph, model)
+    limits.refuse_lost_updates(moving, graph_edits.list_updates(exported.graph))
+    graph_edits.connect_state(exported.graph, len(outputs))
+    graph_edits.name_axes(exported.graph, axes)
+    parameters = _name_parameters(model, leaves, exported.graph)
+    statistics = limits.list_statistics(model) | set(moving)
+    proto = _serialize(exported, path)
     return Exported(proto, model, call, inputs, axes, renamed, loss, parameters, statistics)
 
 
@@ -228,9 +190,7 @@ def export(
     Weights of over 2 GiB are written to `folder` as external data.
     """
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad(), warnings.catch_warnings():
-            for message in _IRRELEVANT_WARNINGS:
-                warnings.filterwarnings("ignore", message)
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
             model = _copy_module(original)
             call = Call(model, example)
             _set_mode(model, options)

@@ -1,112 +1,85 @@
-"""Corrects the ONNX model that PyTorch's exporter wrote, and derives variants of it to compare."""
+"""Gives a translated graph the state and the signature that a compiled module has."""
 
-import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping
 
-import onnx
 import torch
+from onnxscript import ir
 
-from .decompositions import STOP_GRADIENT
-from .reference import NORMAL_DRAW, UNIFORM_DRAW
-from .trace_checks import TRACE_CHECK
-
-
-def _walk(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _walk(attribute.g)
+from .onnx_ops import UPDATE
 
 
-def mark_nodes(graph: onnx.GraphProto) -> None:
-    """Turns the tracer's own ops into standard ones, and marks where PyTorch differs from ONNX."""
-    for position, node in enumerate(_walk(graph)):
-        kind = f"{node.domain}::{node.op_type}"
-        if kind == STOP_GRADIENT:
-            node.domain, node.op_type = "", "Identity"
-            node.metadata_props.add(key="dropforge.stop_gradient")
-        elif kind == TRACE_CHECK:
-            # A failed run reports the node's name, which ONNX wants to be unique.
-            node.domain, node.op_type = "", "Gather"
-            node.name = f"{node.attribute.pop().s.decode()} #{position}"
-            node.metadata_props.add(key=TRACE_CHECK)
-        elif kind == "::BatchNormalization":
-            node.metadata_props.add(key="dropforge.unbiased_variance")
+def _find_original(value: ir.Value) -> ir.Value:
+    """The value that this is a copy of."""
+    while (node := value.producer()) and node.op_type in ("Identity", "Cast", "CastLike", "Expand"):
+        value = node.inputs[0]
+    return value
 
 
-def restore_state(model: torch.nn.Module, graph: onnx.GraphProto) -> None:
-    """Undoes two effects of tracing: it updates running statistics, and merges equal weights."""
-    state = model.state_dict()
-
-    def read(name: str, kind: int) -> onnx.TensorProto:
-        value = state[name].contiguous()
-        data = value.reshape(-1).view(torch.uint8).numpy().tobytes()
-        return onnx.TensorProto(name=name, dims=value.shape, data_type=kind, raw_data=data)
-
-    buffers = {name for name, _ in model.named_buffers()}
-    kinds = {tensor.name: tensor.data_type for tensor in graph.initializer}
-    for tensor in graph.initializer:
-        if tensor.name in buffers and tensor.name in state:
-            tensor.CopyFrom(read(tensor.name, tensor.data_type))
-    for node in list(graph.node):
-        if node.op_type != "Identity" or not {*node.input, *node.output} <= state.keys():
-            continue
-        if state[node.input[0]].data_ptr() != state[node.output[0]].data_ptr():
-            graph.initializer.append(read(node.output[0], kinds[node.input[0]]))
-            graph.node.remove(node)
+def list_updates(graph: ir.Graph) -> set[str]:
+    """The buffers that the graph updates, other than BatchNorm's."""
+    return {node.metadata_props[UPDATE] for node in graph if UPDATE in node.metadata_props}
 
 
-def has_draws(proto: onnx.ModelProto) -> bool:
-    """Whether the model draws random numbers other than in Dropout nodes."""
-    return any(node.op_type.startswith("Random") for node in _walk(proto.graph))
+def connect_state(graph: ir.Graph, outputs: int) -> None:
+    """Leaves it to the compiler to update the buffers, and removes what then has no effect.
+
+    The graph keeps its first `outputs`. The others are the new values of buffers and inputs.
+    """
+    while len(graph.outputs) > outputs:
+        graph.outputs.pop()
+    stored: dict[ir.Value, ir.Value] = {}  # The running statistic that each new value is for.
+    for node in graph:
+        if UPDATE in node.metadata_props:
+            node.replace_input_with(2, graph.initializers[node.metadata_props[UPDATE]])
+        elif node.op_type == "BatchNormalization" and len(node.outputs) == 3:
+            # A layer that is applied twice reads its initializers both times.
+            for position, new in enumerate(node.outputs[1:], 3):
+                old = node.inputs[position]
+                stored[new] = stored.get(_find_original(old), old)
+                node.replace_input_with(position, stored[new])
+    for node in reversed(graph):
+        is_read = any(x.uses() or x.is_graph_output() for x in node.outputs)
+        if not is_read and UPDATE not in node.metadata_props:
+            graph.remove(node, safe=True)
+    for value in [x for x in graph.initializers.values() if not x.uses()]:
+        del graph.initializers[value.name]
+    for value in [x for x in graph.inputs if not x.uses()]:
+        graph.inputs.remove(value)
 
 
-def is_random(proto: onnx.ModelProto) -> bool:
-    return has_draws(proto) or any(node.op_type == "Dropout" for node in _walk(proto.graph))
+def merge_tied_weights(graph: ir.Graph, model: torch.nn.Module) -> None:
+    """Of a tied weight's names, the graph keeps the first, as `named_parameters` does."""
+    first: dict[torch.Tensor, ir.Value] = {}
+    for named in (model.named_parameters, model.named_buffers):
+        for name, tensor in named(remove_duplicate=False):
+            value = graph.initializers.get(name)
+            if value is not None and first.setdefault(tensor, value) is not value:
+                value.replace_all_uses_with(first[tensor])
 
 
-def _set_attributes(node: onnx.NodeProto, **values: float) -> None:
-    kept = [attribute for attribute in node.attribute if attribute.name not in values]
-    del node.attribute[:]
-    node.attribute.extend(kept + [onnx.helper.make_attribute(*item) for item in values.items()])
+def _require_shape(graph: ir.Graph, value: ir.Value) -> None:
+    """Makes a run fail unless the input has the sizes that the export has fixed."""
+    sizes = [size if isinstance(size, int) else 0 for size in value.shape]
+    shape = ir.node("Constant", [], {"value_ints": sizes})
+    reshape = ir.node("Reshape", [None, shape.outputs[0]], name=f"fixed sizes of {value.name}")
+    shape.outputs[0].name, reshape.outputs[0].name = f"/{value.name}_shape", f"/{value.name}_fixed"
+    value.replace_all_uses_with(reshape.outputs[0])
+    reshape.replace_input_with(0, value)
+    graph.insert_before(graph[0], [shape, reshape])
 
 
-def fix_draws(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy with no dropout, whose random ops give the same constants as in `reference.py`."""
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(proto)
-    for node in _walk(fixed.graph):
-        if node.op_type == "Dropout":
-            node.op_type = "Identity"
-            del node.input[1:], node.output[1:], node.attribute[:]
-        elif node.op_type.startswith("RandomUniform"):
-            _set_attributes(node, low=UNIFORM_DRAW, high=UNIFORM_DRAW)
-        elif node.op_type.startswith("RandomNormal"):
-            _set_attributes(node, mean=NORMAL_DRAW, scale=0.0)
-    return fixed
-
-
-def list_trace_checks(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
-    return [x for x in proto.graph.node if any(y.key == TRACE_CHECK for y in x.metadata_props)]
-
-
-def expose_trace_checks(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy with one output for each trace check, which is 0 unless that check would fail."""
-    exposed = onnx.ModelProto()
-    exposed.CopyFrom(proto)
-    indices = dict.fromkeys(node.input[1] for node in list_trace_checks(proto))
-    del exposed.graph.output[:]
-    exposed.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, indices))
-    return exposed
-
-
-def to_source(proto: onnx.ModelProto, name: str, folder: Path) -> tuple[bytes, bytes | None]:
-    """The `path` and `contents` of a `Request`. A model with external weights needs a real file."""
-    contents = proto.SerializeToString()
-    if not any(map(onnx.external_data_helper.uses_external_data, proto.graph.initializer)):
-        return os.fsencode(f"<{name}>"), contents
-    path = folder / "model.onnx"
-    path.write_bytes(contents)
-    return os.fsencode(path), None
+def name_axes(graph: ir.Graph, axes: Mapping[str, Mapping[int, str]]) -> None:
+    """Replaces the exporter's symbols by the user's. An output's other sizes get no name."""
+    symbols: dict[str, str] = {}
+    for value in (*graph.inputs, *graph.outputs):
+        sizes, is_input = list(value.shape), value.is_graph_input()
+        named = {axis % len(sizes): name for axis, name in axes.get(value.name, {}).items()}
+        if is_input and any(isinstance(sizes[axis], int) for axis in named):
+            _require_shape(graph, value)
+        for axis, size in enumerate(sizes):
+            if not isinstance(size, int):
+                sizes[axis] = named.get(axis, symbols.get(size.value))
+                symbols.setdefault(size.value, sizes[axis])
+            elif is_input:
+                sizes[axis] = named.get(axis, size)
+        value.shape = ir.Shape(sizes)

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from .decompositions import decomposes, gradient_only, gradient_where, needs_gradient, stop_gradient
-from .division_ops import remainder
 
 
 def _is_mask(item: Any) -> bool:
@@ -66,7 +65,7 @@ def _roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
     x = input
     for shift, dim in zip(shifts, dims, strict=True):
         before = [slice(None)] * (dim % x.ndim)
-        start = remainder(-shift, x.size(dim).clamp_min(1))
+        start = -shift % torch.sym_max(x.size(dim), 1)
         x = torch.cat([x[(*before, slice(start, None))], x[(*before, slice(start))]], dim)
     return x.reshape_as(input)  # The compiler cannot prove that the parts add up to the whole.
 

@@ -1,6 +1,5 @@
 """Decompositions of the layers whose dropout, statistics or masks the exporter gets wrong."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,38 +8,31 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._diagnostics import Error
+from . import custom_ops
 from .decompositions import decomposes, widen
 
 
-def _unstack(function: Callable[..., Any], x: Tensor, state: Any, *rest: Any) -> Any:
-    """One recurrent layer at a time, with the dropout between them that the exporter drops."""
-    if not isinstance(rest[1], bool):  # A packed sequence has its sizes before its state.
-        layers, ratio, trains = rest[3:6]
-        if layers > 1 and ratio > 0 and trains:
-            raise Error(
-                "the export would lose the dropout between recurrent layers on a packed sequence; "
-                "pad the sequence, or set the layers' dropout to 0"
-            )
-        return NotImplemented
+def _recur(kind: str, x: Tensor, state: Any, *rest: Any) -> tuple[Tensor, ...]:
+    """One op for each layer, with dropout between them. The exporter would unroll the sequence."""
     weights, has_biases, layers, ratio, trains, is_bidirectional, is_batch_first = rest
-    if layers == 1 or ratio == 0:
-        return NotImplemented
-    states = state if isinstance(state, list | tuple) else [state]
+    states = state if kind == "lstm" else [state]
     each, directions, finals = len(weights) // layers, 1 + is_bidirectional, []
+    if each != directions * (4 if has_biases else 2):
+        raise Error("ONNX's LSTM has no proj_size; apply a Linear to the layer's output instead")
+    x = x.transpose(0, 1) if is_batch_first else x
     for layer in range(layers):
-        own = [item[layer * directions : (layer + 1) * directions] for item in states]
-        x, *final = function(
+        x, *final = custom_ops.recur(
+            kind,
             functional.dropout(x, ratio, trains) if layer > 0 else x,
-            own if len(own) > 1 else own[0],
+            [item[layer * directions : (layer + 1) * directions] for item in states],
             weights[layer * each : (layer + 1) * each],
-            *(has_biases, 1, 0.0, trains, is_bidirectional, is_batch_first),
         )
         finals.append(final)
-    return x, *map(torch.cat, zip(*finals, strict=True))
+    return x.transpose(0, 1) if is_batch_first else x, *map(torch.cat, zip(*finals, strict=True))
 
 
-for _function in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu):
-    decomposes(_function)(partial(_unstack, _function))
+for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    decomposes(getattr(torch, _kind))(partial(_recur, _kind))
 
 
 def _drop_channels(rank: int, input: Tensor, p: float = 0.5, training: bool = True) -> Any:
@@ -68,8 +60,16 @@ def _batch_norm(
     eps: float = 1e-5,
 ) -> Any:
     """A layer with no running statistics uses the batch's, in `eval()` too."""
-    if running_mean is not None:
-        return NotImplemented
+    if running_mean is not None and running_var is not None:
+        weight = torch.ones(running_mean.shape).to(input.dtype) if weight is None else weight
+        bias = torch.zeros(weight.shape).to(weight.dtype) if bias is None else bias
+        y, mean, variance = custom_ops.batch_norm(
+            input, weight, bias, running_mean, running_var, training, momentum, eps
+        )
+        if training:
+            running_mean.copy_(mean.detach())
+            running_var.copy_(variance.detach())
+        return y
     x, per_channel = widen(input), (-1, *[1] * (input.ndim - 2))
     variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0, keepdim=True)
     y = (x - mean) * (variance + eps).rsqrt()
@@ -112,22 +112,28 @@ def _attend(
     key: Tensor,
     value: Tensor,
     attn_mask: Tensor | None = None,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    """A query that may attend to nothing gives zeros, and no gradient.
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """The exporter's dropout is off, and it gives NaN for a query that may attend to nothing.
 
-    The exporter's softmax gives NaN there. It repairs only the values of a boolean mask.
+    PyTorch gives such a query zeros, and no gradient.
     """
-    if attn_mask is None:
-        return NotImplemented
-    if attn_mask.dtype != torch.bool:
-        is_empty = attn_mask.amax(-1, keepdim=True) == -torch.inf
-        mask = attn_mask.masked_fill(is_empty, 0)
-    elif query.requires_grad or key.requires_grad:
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
+    scores = query @ key.transpose(-2, -1) * (query.size(-1) ** -0.5 if scale is None else scale)
+    is_empty, zero = None, scores.new_zeros(())
+    if is_causal:
+        is_seen = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+        scores = scores + torch.where(is_seen, zero, -torch.inf)
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
         is_empty = ~attn_mask.any(-1, keepdim=True)
-        mask = attn_mask | is_empty
-    else:
-        return NotImplemented
-    result = functional.scaled_dot_product_attention(query, key, value, mask, *args, **kwargs)
-    return result.masked_fill(is_empty, 0)
+        scores = scores + torch.where(attn_mask | is_empty, zero, -torch.inf)
+    elif attn_mask is not None:
+        is_empty = attn_mask.amax(-1, keepdim=True) == -torch.inf
+        scores = scores + attn_mask.masked_fill(is_empty, 0).to(scores.dtype)
+    weights = scores.softmax(-1)
+    result = (functional.dropout(weights, dropout_p) if dropout_p else weights) @ value
+    return result if is_empty is None else result.masked_fill(is_empty, 0)

@@ -1,6 +1,7 @@
-"""Refuses what a trace cannot hold: state that `forward` changes, and custom gradients."""
+"""Finds the state that `forward` changes, and refuses what an export cannot hold."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ BatchNorm = torch.nn.modules.batchnorm._BatchNorm
 
 
 def list_statistics(model: torch.nn.Module) -> set[str]:
-    """The buffers of the BatchNorms, which are the only ones that a compiled module updates."""
+    """The buffers of the BatchNorms."""
     layers = model.named_modules(remove_duplicate=False)
     norms = {name: layer for name, layer in layers if isinstance(layer, BatchNorm)}
     return {name for prefix, norm in norms.items() for name, _ in norm.named_buffers(prefix)}
@@ -25,38 +26,72 @@ def _are_equal(x: Tensor, y: Tensor) -> bool:
 
 def _list_state(model: torch.nn.Module) -> dict[str, Tensor]:
     statistics = list_statistics(model)
-    return {
-        **{f"parameter {name!r}": x for name, x in model.named_parameters()},
-        **{f"buffer {name!r}": x for name, x in model.named_buffers() if name not in statistics},
-    }
+    buffers = {name: x for name, x in model.named_buffers() if name not in statistics}
+    return dict(model.named_parameters()) | buffers
 
 
 def _run_watching_state(
-    model: torch.nn.Module, call: Call, *, may_resize: bool
-) -> dict[str, Tensor]:
-    before = {what: (x, x._version, x.detach().clone()) for what, x in _list_state(model).items()}
+    model: torch.nn.Module, call: Call, *, may_resize: bool = False
+) -> tuple[dict[str, Tensor], list[str]]:
+    """The outputs, and the names of the parameters and buffers that the call changes."""
+    before = {name: (x, x._version, x.detach().clone()) for name, x in _list_state(model).items()}
     torch.default_generator.manual_seed(0)
     with Repeatable():
         outputs = call.run_example()
-    for what, now in _list_state(model).items():
-        if what not in before or (may_resize and now.shape != before[what][0].shape):
+    changed = []
+    for name, now in _list_state(model).items():
+        if name not in before or (may_resize and now.shape != before[name][0].shape):
             continue
-        tensor, version, value = before[what]
+        tensor, version, value = before[name]
         # A write counts even if it leaves the values alone for this example.
         is_written = tensor._version != version or (now is not tensor and now.grad_fn is not None)
         if is_written or not _are_equal(now, value):
-            raise Error(
-                f"the module's forward changes its {what}, which a compiled module cannot do; "
-                "make it an input and an output, or put that layer in eval()"
-            )
-    return outputs
+            changed.append(name)
+    return outputs, changed
 
 
-def run_stateless(model: torch.nn.Module, call: Call) -> dict[str, Tensor]:
-    """The outputs for the example. A first call may build a cache, but none may change state."""
+def _refuse_change(what: str, name: str, when: str = "") -> NoReturn:
+    raise Error(
+        f"the module's forward changes its {what} {name!r}{when}, which a compiled module cannot "
+        "do; make it an input and an output, or put that layer in eval()"
+    )
+
+
+def _check_changes(model: torch.nn.Module, call: Call, changed: list[str], *, trains: bool) -> None:
+    """Only a backward pass changes state, and only float buffers."""
+    buffers = dict(model.named_buffers())
+    for name in changed:
+        if name not in buffers:
+            _refuse_change("parameter", name)
+        if not trains:
+            _refuse_change("buffer", name, " with no loss to train on")
+        if buffers[name].dtype not in (torch.float32, torch.float64):
+            _refuse_change(f"{str(buffers[name].dtype).removeprefix('torch.')} buffer", name)
+    if changed:
+        with scratch_state(model):
+            for name in _run_watching_state(model.eval(), call)[1]:
+                _refuse_change("buffer", name, " in eval() too")
+
+
+def refuse_lost_updates(moving: Collection[str], exported: Collection[str]) -> None:
+    for name in moving:
+        if name not in exported:
+            _refuse_change("buffer", name, " inside one of PyTorch's ops")
+
+
+def run_example(
+    model: torch.nn.Module, call: Call, *, trains: bool
+) -> tuple[dict[str, Tensor], list[str]]:
+    """The outputs, and the buffers other than BatchNorm's that a call updates.
+
+    A first call may also build a cache.
+    """
     with scratch_state(model):
-        first = _run_watching_state(model, call, may_resize=True)
-        second = _run_watching_state(model, call, may_resize=False)
+        first, moving = _run_watching_state(model, call, may_resize=True)
+    with scratch_state(model):
+        second, again = _run_watching_state(model, call)
+    moving = list(dict.fromkeys(moving + again))
+    _check_changes(model, call, moving, trains=trains)
     for name, x in first.items():
         y = second.get(name)
         if y is None or x.shape != y.shape or not _are_close(x, y):
@@ -65,7 +100,7 @@ def run_stateless(model: torch.nn.Module, call: Call) -> dict[str, Tensor]:
                 "keeps state in an attribute or draws random numbers outside PyTorch; a trace "
                 "would hold that constant"
             )
-    return second
+    return second, moving
 
 
 def _are_close(x: Tensor, y: Tensor) -> bool:

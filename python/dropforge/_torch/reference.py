@@ -91,7 +91,11 @@ class Repeatable(torch.overrides.TorchFunctionMode):
 def scratch_state(
     model: torch.nn.Module, change: Callable[[Tensor], Tensor] | None = None
 ) -> Iterator[None]:
-    """Undoes what the block does to modes and buffers. `change` alters the state for the block."""
+    """Undoes what the block does to modes and buffers. `change` alters the state for the block.
+
+    A buffer that is assigned a tensor of another shape is a cache, and keeps it.
+    """
+    slots = [(x._buffers, *item) for x in model.modules() for item in x._buffers.items()]
     modes = [(layer, layer.training) for layer in model.modules()]
     saved = [(x, x.data) for x in (*model.buffers(), *(model.parameters() if change else ()))]
     for tensor, data in saved:
@@ -103,3 +107,20 @@ def scratch_state(
             tensor.data = data
         for layer, mode in modes:
             layer.training = mode
+        for buffers, name, old in slots:
+            if old is not None and getattr(buffers.get(name), "shape", None) == old.shape:
+                buffers[name] = old
+
+
+@contextlib.contextmanager
+def scratch_attributes(model: torch.nn.Module) -> Iterator[None]:
+    """Undoes what the block stores in the layers' attributes, and in their lists and dicts."""
+    tables = [vars(layer) for layer in model.modules()]
+    containers = [x for table in tables for x in table.values() if isinstance(x, dict | list)]
+    saved = [(x, x.copy()) for x in (*tables, *containers)]
+    try:
+        yield
+    finally:
+        for container, contents in saved:
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(contents)

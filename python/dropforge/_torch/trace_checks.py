@@ -1,66 +1,62 @@
 """Trace checks: run-time checks of each value that `forward` took out of a tensor into Python.
 
-A trace holds such a value as a constant, with whatever `if` or `for` it steered. So the graph also
-computes the tensor, and a run fails if that no longer has the traced value.
+An export runs `forward` on tensors that have no values. Where it asks for one, it gets the
+example's, which the export then holds as a constant, with whatever `if` or `for` it steered. So the
+graph also computes the tensor, and a run fails if that no longer has the traced value.
 """
 
+import functools
 import inspect
 import os
 import traceback
-import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .._diagnostics import Error
+from . import custom_ops
 from .decompositions import needs_gradient
-from .formatting import is_formatting
 
 Site = tuple[CodeType, int] | None
 """A line of the model's Python code."""
 
-TRACE_CHECK = "dropforge::TraceCheck"
-"""The op that the exporter writes for a check, which `graph_edits` turns into a Gather."""
-
+_TRUTHS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
 _CONVERSIONS = {
-    Tensor.__bool__, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__array__,
-    Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.is_nonzero, torch.is_nonzero,
+    *_TRUTHS, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__array__,
+    Tensor.item, Tensor.tolist, Tensor.numpy,
 }  # fmt: skip
 _TESTS: dict[Callable[..., Any], Callable[..., Tensor]] = {
-    Tensor.__len__: lambda x: torch.as_tensor(x.shape[0]),
     Tensor.__contains__: lambda x, element: (x == element).any(),
-    **dict.fromkeys((torch.equal, Tensor.equal), lambda x, y: (x == y).all()),
+    **dict.fromkeys(
+        (torch.equal, Tensor.equal),
+        lambda x, y: (x == y).all() if x.shape == y.shape else torch.tensor(False),
+    ),
     **dict.fromkeys(
         (torch.allclose, Tensor.allclose), lambda *x, **y: torch.isclose(*x, **y).all()
     ),
 }
-"""For each function that gives a Python value, the same value as a tensor."""
-_NUMBERS = (Tensor.__int__, Tensor.__index__, Tensor.__float__)
-_STRINGS = (Tensor.__repr__, Tensor.__format__)
-_FACTORIES = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
-_COMPARISONS = (Tensor.__eq__, Tensor.eq, Tensor.ne, Tensor.gt, Tensor.le)
+"""For each function that gives a Python truth value, the same value as a tensor."""
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
 
 
-class _Assertion(torch.autograd.Function):
-    """ONNX has no assertion, so this becomes a Gather, which fails for an index out of range."""
+class NeedsValues(BaseException):
+    """Starts the export again, with the example's values. The model's code must not catch it."""
 
-    @staticmethod
-    def forward(context: Any, table: Tensor, index: Tensor, name: str) -> Tensor:
-        return table[0].clone()
 
-    @staticmethod
-    def symbolic(graph: Any, table: Any, index: Any, name: str) -> Any:
-        return graph.op(TRACE_CHECK, table, index, name_s=name).setType(table.type().with_sizes([]))
+def is_library(frame: FrameType) -> bool:
+    """Whether the frame runs PyTorch's code or this package's, rather than the model's."""
+    return frame.f_code.co_filename.startswith(_LIBRARIES)
 
 
 def find_site() -> Site:
     """The innermost line of the model's own code."""
     for frame, line in traceback.walk_stack(inspect.currentframe()):
-        if not frame.f_code.co_filename.startswith(_LIBRARIES):
+        if not is_library(frame):
             return frame.f_code, line
     return None
 
@@ -70,77 +66,85 @@ def find_line() -> str:
     return f"{os.path.basename(site[0].co_filename)}:{site[1]}" if site else "an unknown line"
 
 
+def fill_parameters(model: torch.nn.Module, values: Mapping[str, Tensor]) -> None:
+    """An export that computes the example's values leaves those of the parameters uninitialised."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
+        for name, fake in model.named_parameters():
+            if fake.real_tensor is not None:
+                fake.real_tensor.copy_(values[name])
+
+
+def _call_on_example(function: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Calls the function on the example's value of `x`, unseen by the export."""
+    if isinstance(x, FakeTensor) and x.real_tensor is None and x.constant is None:
+        raise NeedsValues
+    if isinstance(x, FakeTensor):
+        x = x.constant if x.real_tensor is None else x.real_tensor
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        return function(x.detach().clone(), *args, **kwargs)
+
+
 class TraceChecks:
-    """Collects the checks of one trace."""
+    """Collects the checks of one export."""
 
     def __init__(self, logged: Container[Site]) -> None:
         """`logged` has the lines whose `.item()` has no effect on the outputs."""
         self._logged = logged
-        self._passed: list[Tensor] = []
-        self._sizes: set[Tensor] = set()
-        self._unchecked: set[Tensor] = set()
+        self._conditions: dict[object, tuple[Any, str]] = {}
 
     def call(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        """Calls the function, and checks any value that it takes out of the trace."""
-        taken: list[Tensor] | None
-        if self._is_for_display(function):
-            taken = []
-        elif function in _CONVERSIONS:
-            is_test = function in (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
-            taken = [args[0].bool() if is_test else args[0]]
-        elif function in _TESTS:
-            taken = None
-        elif function in _FACTORIES and args and isinstance(args[-1], list | tuple):
-            taken = [x for x in torch.utils._pytree.tree_leaves(args[-1]) if isinstance(x, Tensor)]
-        else:
-            result = function(*args, **kwargs)
-            self._note_sizes(function, args, result)
-            return result
-        with warnings.catch_warnings():  # The tracer warns of what is now checked.
-            warnings.simplefilter("ignore", torch.jit.TracerWarning)
-            result = function(*args, **kwargs)
-            for x in [_TESTS[function](*args, **kwargs)] if taken is None else taken:
-                self._add_check(x)
+        """Calls the function, and checks any value that it takes out of the export."""
+        if function in _TESTS:
+            return self.call(Tensor.__bool__, [_TESTS[function](*args, **kwargs)], {})
+        if function is Tensor.__format__ and args[1]:
+            return _call_on_example(function, *args)
+        if function not in _CONVERSIONS:
+            return function(*args, **kwargs)
+        result = _call_on_example(function, *args, **kwargs)
+        if function in _TRUTHS:
+            self._hold(args[0].bool())
+        elif function is not Tensor.item or find_site() not in self._logged:
+            self._hold(args[0])
         return result
 
-    def attach(self, output: Tensor) -> Tensor:
-        """A tensor equal to `output`, which cannot be computed without passing each check."""
-        if not self._passed:
-            return output
-        passed = self._passed[0]
-        for other in self._passed[1:]:
-            passed = passed & other
-        self._passed = [passed]
-        return torch.where(passed, output, output.new_zeros(()))
+    def require(self, holds: Tensor | torch.SymBool | bool) -> None:
+        """Makes a run fail unless `holds` is true. The error names the model's current line."""
+        if isinstance(holds, Tensor):
+            self._conditions[id(holds)] = holds, find_line()
+        elif isinstance(holds, torch.SymBool) and holds.node.expr.free_symbols:
+            self._conditions.setdefault(holds.node.expr, (holds, find_line()))
 
-    def _is_for_display(self, function: Callable[..., Any]) -> bool:
-        if function is Tensor.item:
-            return find_site() in self._logged
-        return function in _STRINGS or (function in _NUMBERS and is_formatting())
+    def attach(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Tensors equal to the `outputs`, which cannot be computed without passing each check."""
+        passed = [
+            custom_ops.check(
+                holds if isinstance(holds, Tensor) else torch.full((), holds, dtype=torch.bool),
+                f"traced for one value at {line}",
+            )
+            for holds, line in self._conditions.values()
+        ]
+        if not passed:
+            return tuple(outputs)
+        all_passed = functools.reduce(torch.logical_and, passed)
+        return tuple(torch.where(all_passed, x, x.new_zeros(())) for x in outputs)
 
-    def _note_sizes(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
-        """A test such as `length > 1` needs no check, since the samples cover both outcomes."""
-        if function is Tensor.size or function == Tensor.shape.__get__:
-            self._sizes.update(result if isinstance(result, tuple) else [result])
-        elif function in _COMPARISONS and len(args) == 2:
-            size, bound = args
-            if size in self._sizes and isinstance(bound, int) and bound == 1:
-                self._unchecked.add(result)
-
-    def _add_check(self, x: Tensor) -> None:
-        if x in self._unchecked or x.numel() == 0:
-            return
+    def _hold(self, x: Tensor) -> None:
         if needs_gradient(x):
             raise Error(
                 f"at {find_line()}, forward turns a value that training changes into a Python "
                 "value, which the trace would hold constant; keep it a tensor"
             )
-        traced = torch.tensor(x.tolist(), dtype=x.dtype)
-        holds = x == traced
+        values, shape = _call_on_example(lambda y: (y.flatten().tolist(), y.shape), x)
+        for size, traced_size in zip(x.shape, shape, strict=True):
+            self.require(size == traced_size)
+        if not values:
+            return
+        # Padding to the traced length keeps the sizes of `x` symbolic.
+        flat = torch.cat([x.flatten(), x.new_zeros(len(values))])[: len(values)] if shape else x
+        traced = torch.tensor(values if shape else values[0], dtype=x.dtype)
+        holds = flat == traced
         if x.is_floating_point():  # The compiled module may round differently.
-            holds = holds | ((x - traced).abs() <= traced.abs() * 1e-5)
-        index = 2 * (~(holds.all() if x.ndim else holds)).long()
-        name = f"traced for one value at {find_line()}"
-        self._passed.append(_Assertion.apply(torch.tensor([True, False]), index, name))
+            holds = holds | ((flat - traced).abs() <= traced.abs() * 1e-5)
+        self.require(holds.all() if shape else holds)

@@ -1,10 +1,10 @@
-"""The `TorchFunctionMode` under which a module is traced.
+"""The `TorchFunctionMode` under which `torch.export` runs a module.
 
-It applies the decompositions, adds the trace checks, and records where a gradient is stopped.
+It applies the decompositions, adds the trace checks, and records where a gradient is stopped and
+where a buffer is updated.
 """
 
 import inspect
-import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
 from types import FunctionType
 from typing import Any
@@ -24,25 +24,20 @@ from . import (  # noqa: F401
     reduction_ops,
 )
 from .aliases import Aliases
+from .buffers import MovingBuffers
 from .decompositions import DECOMPOSITIONS, needs_gradient, stop_gradient
+from .size_checks import checking_sizes
 from .trace_checks import Site, TraceChecks
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _RARE_OPTIONS = ("out", "dtype", "size_average", "reduce", "weight")
 """Options that a decomposition need not have. PyTorch passes them on as `None`."""
-_SUBSCRIPTS = (Tensor.__getitem__, Tensor.select, torch.select)
 _DESCRIPTIONS = (
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__),
     *(x.__get__ for x in (Tensor.shape, Tensor.ndim, Tensor.dtype, Tensor.device)),
+    *(x.__get__ for x in (Tensor.requires_grad, Tensor.grad_fn, Tensor.is_leaf, Tensor._base)),
 )
 """The functions that read none of a tensor's values."""
-_CHECKING = (
-    functional.batch_norm,
-    functional.group_norm,
-    functional.instance_norm,
-    functional.embedding,
-)
-"""Functions that test sizes only to raise an error, so the tracer's warning about that is noise."""
 
 
 def _refuse_untraceable(function: Callable[..., Any], args: Sequence[Any]) -> None:
@@ -96,22 +91,23 @@ _COMPOSITES = {
 
 
 class Tracing(torch.overrides.TorchFunctionMode):
-    """Makes the trace mean what PyTorch computes, gradients included."""
+    """Makes the export mean what PyTorch computes, gradients included."""
 
-    def __init__(self, logged: Container[Site]) -> None:
+    def __init__(
+        self, model: torch.nn.Module, logged: Container[Site], moving: Sequence[str]
+    ) -> None:
         super().__init__()
         self._checks, self._aliases = TraceChecks(logged), Aliases()
-        self._detached_weights: list[Tensor] = []
+        self._buffers = MovingBuffers(model, moving)
 
-    def finish(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """The outputs to export. Call it after leaving the mode."""
-        if any(x._version for x in self._detached_weights):
-            raise Error(
-                "forward writes to a parameter through `.data` or `detach()`, which a compiled "
-                "module cannot do; compute a new tensor from the parameter"
-            )
+    def run(
+        self, call: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
+        """The outputs to export."""
+        with self._buffers.watching_assignments(), checking_sizes(self._checks), self:
+            outputs = call(*inputs)
         self._aliases.check_reads(outputs)
-        return tuple(map(self._checks.attach, outputs))
+        return self._checks.attach(outputs)
 
     def __torch_function__(
         self,
@@ -120,10 +116,10 @@ class Tracing(torch.overrides.TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        kwargs = kwargs or {}
+        kwargs = dict(kwargs or {})
         _refuse_untraceable(function, args)
         if function in _DESCRIPTIONS:
-            return self._checks.call(function, args, kwargs)
+            return function(*args, **kwargs)
         self._aliases.check_reads(pytree.tree_leaves((args, kwargs)))
         if function in (torch.detach, Tensor.detach, Tensor.data.__get__):
             return self._detach(args[0])
@@ -132,35 +128,21 @@ class Tracing(torch.overrides.TorchFunctionMode):
                 return _COMPOSITES[function](*args, **kwargs)
         if not torch.is_grad_enabled():
             args, kwargs = pytree.tree_map(self._detach, (args, kwargs))
-        if function in _CHECKING:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Converting a tensor to a Python boolean")
-                return self._call(function, args, kwargs)
-        return self._call(function, args, kwargs)
+        out = kwargs.pop("out") if isinstance(kwargs.get("out"), Tensor) else None
+        target = args[0] if out is None and args and isinstance(args[0], Tensor) else out
+        version = None if target is None else target._version
+        result = _decompose(function, args, kwargs)
+        if result is NotImplemented:
+            result = self._checks.call(function, args, kwargs)
+        if out is not None:
+            result = out.copy_(result)
+        if target is not None and target._version != version:
+            self._aliases.note_write(target)
+            self._buffers.note_write(target)
+        return result
 
     def _detach(self, value: Any) -> Any:
         if not needs_gradient(value):
             return value
-        detached = stop_gradient(value)
-        self._aliases.add(detached, value)
-        if value.is_leaf:
-            self._detached_weights.append(detached)
+        self._aliases.add(detached := stop_gradient(value), value)
         return detached
-
-    def _call(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        first = args[0] if args and isinstance(args[0], Tensor) else None
-        version = None if first is None else first._version
-        result = _decompose(function, args, kwargs)
-        if result is NotImplemented:
-            result = self._checks.call(function, args, kwargs)
-        if first is None:
-            return result
-        if first._version != version:
-            self._aliases.note_write(first)
-        base = first if first._base is None else first._base
-        for x in result if isinstance(result, tuple) else [result]:
-            if isinstance(x, Tensor) and x._base is base:
-                self._aliases.add(x, first, is_subscript=function in _SUBSCRIPTS)
-        return result
