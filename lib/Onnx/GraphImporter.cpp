@@ -11,6 +11,7 @@
 #include "lib/Onnx/OutputTensors.h"
 #include "lib/Onnx/Schema.h"
 #include "lib/Onnx/Shapes/ShapeArithmetic.h"
+#include "lib/Onnx/Training/BufferUpdate.h"
 #include "lib/Onnx/Training/MaskDropout.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -241,7 +242,7 @@ private:
     Block &block = *builder.getBlock();
     Operation *previous = block.empty() ? nullptr : &block.back();
     Node node(proto, op, std::move(inputs), state);
-    Outputs outputs = op.convert(node);
+    Outputs outputs = findUpdatedBuffer(proto) ? convertBufferUpdate(node) : op.convert(node);
     if (isStopGradient(proto) && !state.options.loss.empty() &&
         outputs[0].kind == OnnxValue::Tensor && isWideFloat(outputs[0].tensor.getType()))
       outputs[0].tensor = graph.create<DetachOp>(outputs[0].tensor);

@@ -1,5 +1,6 @@
 #include "lib/Onnx/File/GraphUtils.h"
 
+#include "lib/Onnx/File/Opsets.h"
 #include "lib/Onnx/Refusal.h"
 
 #include <queue>
@@ -8,6 +9,12 @@ namespace dropforge {
 
 StringRef getName(const onnx::NodeProto &node) {
   return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
+}
+
+std::optional<StringRef> findUpdatedBuffer(const onnx::NodeProto &node) {
+  if (isOnnxOp(node, "Where") && node.input_size() == 3 && findMetadata(node, "dropforge.update"))
+    return node.input(2);
+  return std::nullopt;
 }
 
 onnx::NodeProto makeIdentity(const std::string &input, const std::string &output) {

@@ -21,6 +21,10 @@ std::optional<StringRef> findMetadata(const auto &proto, StringRef key) {
   return std::nullopt;
 }
 
+/// If the node is a Where with the mark `dropforge.update`, the name of the initializer that it
+/// updates in training, which is its last input.
+std::optional<StringRef> findUpdatedBuffer(const onnx::NodeProto &node);
+
 onnx::NodeProto makeIdentity(const std::string &input, const std::string &output);
 
 /// The attribute `name`, or null if the node does not have it.

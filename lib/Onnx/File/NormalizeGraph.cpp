@@ -43,13 +43,13 @@ bool takesRandomSite(const onnx::NodeProto &node) {
          });
 }
 
-/// Erases the nodes that no output depends on. Graph editors leave such nodes behind, and they
-/// must not cause a refusal even if their op is unknown or their inputs are undefined.
+/// Erases the nodes that no output or buffer depends on. Graph editors leave such nodes behind, and
+/// they must not cause a refusal even if their op is unknown or their inputs are undefined.
 void dropUnusedNodes(onnx::GraphProto &graph) {
   Liveness liveness(graph);
   DenseSet<const onnx::NodeProto *> used;
   liveness.walk([&](const onnx::NodeProto &node) {
-    if (liveness.hasLiveOutput(node) || takesRandomSite(node)) {
+    if (liveness.hasLiveOutput(node) || takesRandomSite(node) || findUpdatedBuffer(node)) {
       used.insert(&node);
       liveness.keep(node);
     }

@@ -91,7 +91,7 @@ Outputs convertBatchNormalization(Node &node) {
   auto norm = BatchNormTrainingOp::create(graph.builder, graph.location, input, perChannel[0],
                                           perChannel[1], epsilon);
   Value variance = estimateVariance(node, norm);
-  if (node.state.variables.updatedMeans.contains(node.getInputName(3))) {
+  if (node.state.variables.updated.contains(node.getInputName(3))) {
     updateStatistic(node, 3, norm.getMean());
     updateStatistic(node, 4, variance);
   }

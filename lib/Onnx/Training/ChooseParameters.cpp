@@ -6,6 +6,7 @@
 #include "lib/Onnx/Training/ExporterNotes.h"
 #include "lib/Support/Checkpoint.h"
 #include "lib/Support/Glob.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace dropforge {
 namespace {
@@ -50,6 +51,9 @@ public:
     for (const onnx::NodeProto *node : nodes)
       for (auto [position, name] : llvm::enumerate(node->input()))
         readers[name].push_back({node, int(position)});
+    for (const onnx::NodeProto *node : nodes)
+      if (std::optional<StringRef> buffer = findUpdatedBuffer(*node))
+        buffers.insert(*buffer);
     for (const onnx::TensorProto &initializer : graph.initializer())
       if (isWideFloat(getValue(initializers.emplace_back(initializer.name())).getElementType()))
         floatInitializers.push_back(initializer.name());
@@ -73,8 +77,16 @@ public:
       requireMatch(OptionId::freeze, glob, initializers, "initializer");
     for (const onnx::NodeProto *node : nodes) {
       if (node->input_size() > varianceInput && isStatistic(*node, meanInput) && !isFrozen(*node))
-        variables.updatedMeans.insert(node->input(meanInput));
+        variables.updated.insert(node->input(meanInput));
       listSubgraphWeights(*node, variables.frozen);
+    }
+    for (StringRef name : buffers) {
+      if (!variables.kinds.contains(name))
+        refuse(DiagnosticCode::NotTrainable,
+               "the buffer {0} cannot be updated, since it is not a floating-point initializer",
+               quote(name));
+      if (!matchesAny(options.freeze, name))
+        variables.updated.insert(name);
     }
     checkParameters(variables);
     for (StringRef name : floatInitializers) {
@@ -116,9 +128,9 @@ private:
     });
     Variables variables;
     for (StringRef name : floatInitializers) {
-      if (isStatisticOfOneLayer(name)) {
+      if (isKeptAsStatistic(name)) {
         // A checkpoint of adapters holds only what is trained.
-        if (adapters.empty() || !isFrozen(*getReaders(name).front().node))
+        if (adapters.empty() || !isStatisticOfOneLayer(name) || !isFrozen(*getReaders(name).front().node))
           variables.kinds[name] = VariableKind::Statistic;
       } else if (isAllowedByOptions(name)) {
         bool isNamed = llvm::is_contained(options.train, name) || matchesAny(specific, name);
@@ -195,6 +207,10 @@ private:
            !isHalf(signature.constants.at(name).getElementType());
   }
 
+  bool isKeptAsStatistic(StringRef name) const {
+    return buffers.contains(name) || isStatisticOfOneLayer(name);
+  }
+
   /// Whether the options keep a BatchNorm from updating its statistics: they freeze a statistic, or
   /// they train neither the layer's scale, its bias nor its mean.
   bool isFrozen(const onnx::NodeProto &norm) const {
@@ -214,7 +230,7 @@ private:
 
   void checkTrainGlobs(const Variables &variables) const {
     auto trainable = llvm::filter_to_vector(floatInitializers, [&](StringRef name) {
-      return !isStatisticOfOneLayer(name) && !findReasonToFreeze(name, /*isNamed=*/true);
+      return !isKeptAsStatistic(name) && !findReasonToFreeze(name, /*isNamed=*/true);
     });
     for (const std::string &glob : options.train) {
       auto frozen = llvm::find_if(variables.frozen, [&](auto &own) { return own.name == glob; });
@@ -235,7 +251,7 @@ private:
                "the initializer {0} cannot be trained, since a checkpoint keeps names that start "
                "with '{1}' for itself",
                quote(name), optimizerStatePrefix);
-      bool changes = kind == VariableKind::Parameter || variables.updatedMeans.contains(name);
+      bool changes = kind == VariableKind::Parameter || variables.updated.contains(name);
       if (Type type = getValue(name).getElementType(); changes && isHalf(type))
         refuse(DiagnosticCode::NotTrainable,
                "the trained tensor {0} is {1}, which is too coarse for small updates; export the "
@@ -250,7 +266,7 @@ private:
              "depend on it",
              OptionId::lora);
     const auto *used = llvm::find_if(floatInitializers, [&](StringRef name) {
-      return tracer.getUses(name) != Uses() && !isStatisticOfOneLayer(name);
+      return tracer.getUses(name) != Uses() && !isKeptAsStatistic(name);
     });
     if (used == floatInitializers.end())
       refuse(DiagnosticCode::NotTrainable,
@@ -299,6 +315,8 @@ private:
   std::vector<const onnx::NodeProto *> nodes;
   llvm::StringMap<SmallVector<Reader>> readers;
   SmallVector<StringRef> initializers, floatInitializers;
+  /// The tensors that a node updates, other than BatchNorm's statistics.
+  llvm::SetVector<StringRef> buffers;
   ExporterNotes exporter = ExporterNotes(graph);
   UseTracer tracer;
 };

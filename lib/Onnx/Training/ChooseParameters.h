@@ -24,11 +24,12 @@ namespace dropforge {
 
 /// The initializers that a training module keeps as state.
 struct Variables {
-  /// Whether each is a parameter or a BatchNorm's running statistic, in the file's order.
+  /// Whether each is a parameter or a statistic, in the file's order. A statistic is a BatchNorm's,
+  /// or another buffer that the forward pass updates.
   llvm::MapVector<StringRef, VariableKind> kinds;
-  /// The names of the running means that training updates, together with their variances. A frozen
-  /// BatchNorm's is not among them.
-  llvm::StringSet<> updatedMeans;
+  /// The statistics that training updates, which a frozen one is not among. A running mean stands
+  /// for its variance too.
+  llvm::StringSet<> updated;
   /// The initializers that are not trained although the options do not exclude them, for the
   /// report.
   std::vector<FrozenTensor> frozen;

@@ -35,6 +35,8 @@ private:
     onnx::NodeProto node = original;
     if (auto dropped = maskDropouts.find(&original); dropped != maskDropouts.end())
       return keep(makeIdentity(dropped->second, node.output(0)));
+    if (std::optional<StringRef> buffer = findUpdatedBuffer(node))
+      return keep(makeIdentity(buffer->str(), node.output(0)));
     for (auto [attribute, source] : llvm::zip(*node.mutable_attribute(), original.attribute()))
       if (attribute.has_g())
         NodeRewriter(model, source.g(), maskDropouts).moveNodesTo(*attribute.mutable_g());

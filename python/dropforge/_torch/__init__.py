@@ -1,26 +1,32 @@
 """Compiles a PyTorch module: exports it to ONNX, and refuses it unless the result agrees with it.
 
-PyTorch's TorchScript exporter records one run of the module, and silently gets some things wrong.
-The files of this package prevent that, or detect it:
+`torch.export` records one run of the module, and its translation to ONNX silently gets some things
+wrong. The files of this package prevent that, or detect it:
 
     compiling       The steps, in order.
-    export          Copies the module, sets its mode and calls the exporter, through `call`.
-    tracing         Intercepts each PyTorch function that is called during the trace.
+    export          Copies the module, sets its mode and exports it, through `call`.
+    symbolic_axes   Chooses an example for which the export's sizes stay symbolic.
+    translation     Runs PyTorch's exporter. `naming` tidies its graph.
+    tracing         Intercepts each PyTorch function that is called during the export.
     decompositions  Replaces the ops that the exporter mistranslates, with the `*_ops` files.
-    trace_checks    Adds run-time checks for the values that steered Python's control flow.
-                    `formatting` and `logged` find the values that need none.
-    aliases, limits Refuse what a trace cannot hold.
-    graph_edits     Corrects the exported ONNX graph, and derives the probes that `verify` runs.
-    verify          Runs the compiled module beside PyTorch (`reference`) on `samples` of inputs.
-                    `agreement` tells rounding errors from real differences.
+                    `custom_ops` are those that ATen lacks, and `onnx_ops` translates them.
+    trace_checks    Adds run-time checks for the values that steered Python's control flow, and
+                    `size_checks` for the sizes. `formatting` and `logged` find those that need none.
+    buffers         Marks the updates of buffers.
+    aliases, limits Refuse what an export cannot hold.
+    graph_edits     Gives the ONNX graph its state and its signature.
+    verify          Runs the compiled module, or one of its `probes`, beside PyTorch (`reference`) on
+                    `samples` of inputs. `agreement` tells rounding errors from real differences.
 """
 
 from .._diagnostics import Error
 
 try:
-    import onnx  # noqa: F401
+    import onnxscript  # noqa: F401
 except ImportError as missing:
-    raise Error("exporting a PyTorch module needs the onnx package: pip install onnx") from missing
+    raise Error(
+        "exporting a PyTorch module needs two more packages: pip install onnx onnxscript"
+    ) from missing
 
 from .compiling import compile_module
 from .export import Names

@@ -16,11 +16,12 @@ class MovingBuffers:
     def __init__(self, model: torch.nn.Module, names: Sequence[str]) -> None:
         self._model = model
         self._originals = {name: model.get_buffer(name) for name in names}
+        self._stored = {name: x.clone() for name, x in self._originals.items()}
 
     def note_write(self, written: Tensor) -> None:
         if name := self._find_name(find_base(written)):
             buffer = self._model.get_buffer(name)
-            buffer.copy_(custom_ops.update(buffer, name))
+            buffer.copy_(custom_ops.update(buffer, self._stored[name], name))
 
     @contextlib.contextmanager
     def watching_assignments(self) -> Iterator[None]:
@@ -29,7 +30,7 @@ class MovingBuffers:
         def assign(layer: torch.nn.Module, key: str, value: Tensor | None) -> Tensor | None:
             old = layer._buffers.get(key)
             name = None if value is None or value is old else self._find_name(old)
-            return custom_ops.update(value, name) if name else value
+            return custom_ops.update(value, self._stored[name], name) if name else value
 
         with torch.nn.modules.module.register_module_buffer_registration_hook(assign):
             yield

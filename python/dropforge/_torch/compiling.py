@@ -1,9 +1,11 @@
 """The steps from a PyTorch module to a compiled module that is known to agree with it."""
 
+import dataclasses
 import fnmatch
 import functools
 import glob
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from typing import Any
 import onnx
 import torch
 
-from .._diagnostics import Error
+from .._diagnostics import CompileWarning, Error
 from .._module import Module
 from .._request import Request
 from . import probes, verify
@@ -20,8 +22,14 @@ from .samples import make_samples
 
 Compile = Callable[[Request], Module]
 
-_MEANING = ("mode", "batch_norm", "loss", "class_axis", "train", "freeze", "dims", "shapes")
-"""The options that change what a module computes, rather than how or where."""
+_MEANING = (
+    *("mode", "batch_norm", "train", "freeze", "dims", "shapes"),
+    *("loss", "class_axis", "label_smoothing", "class_weights"),
+)
+"""The options that change what a module computes, rather than how or where.
+
+The PyTorch module has no adapters and no inserted dropout, so their options are not among them.
+"""
 
 
 def _matches(name: str, globs: list[str]) -> bool:
@@ -45,12 +53,32 @@ def _choose_parameters(exported: Exported, train: list[str], freeze: list[str]) 
     return {"train": globs + chosen, "freeze": freeze + list(map(glob.escape, constants))}
 
 
+def _find_adapted(exported: Exported, globs: list[str]) -> list[str]:
+    """The weights whose gradients are compared in place of the adapters'.
+
+    Globs that name only nodes give no weights, and then all are compared.
+    """
+    weights = {name: exported.model.get_parameter(name) for name in exported.parameters}
+    trainable = [name for name, x in weights.items() if x.element_size() >= 4]
+    return [name for name in trainable if _matches(name, globs)] or trainable
+
+
 def _runs_as_given(options: Mapping[str, Any]) -> bool:
     """Whether the options give a module for this CPU, with the traced weights and signature."""
     others = ("cpu", "triple", "tiles_for", "weights", "constants", "state", "insert_dropout")
     is_native = options["target"] == "cpu" and options["emit"] == "module"
     has_plain_loss = not options["label_smoothing"] and options["class_weights"] is None
     return is_native and has_plain_loss and not any(options[name] for name in others)
+
+
+def _warn_of_fixed_symbols(exported: Exported, module: Module) -> Module:
+    for symbol in exported.fixed_symbols:
+        text = (
+            f"one of the module's ops cannot be exported for a symbolic {symbol!r}, so the "
+            "compiled module takes only the example's; leave that axis out of dynamic_axes"
+        )
+        warnings.warn(CompileWarning(text), stacklevel=4)
+    return module
 
 
 def compile_module(
@@ -81,25 +109,32 @@ def compile_module(
             except Error:  # The inputs fail for another reason, before any check is reached.
                 return False
 
-        names_parameters = bool(options["train"] or options["freeze"])
-        if options.get("loss"):
-            options = options | _choose_parameters(exported, options["train"], options["freeze"])
+        meaning = {name: options[name] for name in _MEANING}
+        moves_all = not (options["train"] or options["freeze"] or options["lora"])
+        if options["loss"] and options["lora"]:
+            adapted = _find_adapted(exported, options["lora"] + options["train"])
+            exported = dataclasses.replace(exported, parameters=adapted)
+            meaning |= {"train": adapted, "freeze": []}
+            if not adapted:  # A base in half precision cannot be trained.
+                meaning = {name: options[name] for name in ("mode", "batch_norm", "dims", "shapes")}
+        elif options["loss"]:
+            chosen = _choose_parameters(exported, options["train"], options["freeze"])
+            options, meaning = options | chosen, meaning | chosen
         module = compile_proto(exported.proto, options)
 
         # A module that is random or for another machine cannot be compared itself.
-        meaning = {name: options[name] for name in _MEANING}
         probe = module
         if probes.is_random(exported.proto):
             probe = compile_proto(probes.fix_draws(exported.proto), meaning)
-        elif not _runs_as_given(options):
+        elif options["lora"] or not _runs_as_given(options):
             probe = compile_proto(exported.proto, meaning)
 
         samples = make_samples(exported.inputs, exported.axes, options["dims"], options["shapes"])
         subject = verify.Subject(exported, samples, fails_trace_check)
-        if not options.get("loss"):
+        if not meaning.get("loss"):
             verify.check_outputs(subject, probe)
-            return module
-        verify.check_gradients(subject, probe, moves_all=not names_parameters)
+            return _warn_of_fixed_symbols(exported, module)
+        verify.check_gradients(subject, probe, moves_all=moves_all)
         # The compiler recognises a dropout that is written with random ops, and leaves it out of
         # evaluation. It cannot do so in a probe whose random ops were replaced by constants.
         if probes.has_draws(exported.proto):
@@ -108,4 +143,4 @@ def compile_module(
             verify.check_evaluation(subject, verify.open_session(probe))
         else:
             verify.check_evaluation(subject, verify.open_trainer(probe).evaluate)
-        return module
+        return _warn_of_fixed_symbols(exported, module)

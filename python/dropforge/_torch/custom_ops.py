@@ -22,8 +22,8 @@ def check(holds: Tensor, name: str) -> Tensor:
 
 
 @custom_op("dropforge::update", mutates_args=())
-def update(value: Tensor, buffer: str) -> Tensor:
-    """In training, `value`, which becomes the buffer's next value. In evaluation, the buffer."""
+def update(value: Tensor, stored: Tensor, name: str) -> Tensor:
+    """In training, `value`, which becomes the named buffer's next. In evaluation, `stored`."""
     return value.clone()
 
 
@@ -56,18 +56,28 @@ def _(
 
 
 @custom_op("dropforge::recur", mutates_args=())
-def recur(kind: str, x: Tensor, states: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
+def recur(
+    kind: str, x: Tensor, lengths: Tensor | None, states: list[Tensor], weights: list[Tensor]
+) -> list[Tensor]:
     """One recurrent layer over the first axis of `x`. It gives the output and the final states.
 
     `kind` names one of PyTorch's functions, such as "lstm", whose layouts the tensors have.
     """
-    directions = len(states[0])
+    function, directions = getattr(torch, kind), len(states[0])
     state, has_biases = states if kind == "lstm" else states[0], len(weights) == 4 * directions
-    options = (has_biases, 1, 0.0, False, directions == 2, False)
-    return [y.contiguous() for y in getattr(torch, kind)(x, state, weights, *options)]
+    options = (weights, has_biases, 1, 0.0, False, directions == 2)
+    if lengths is None:
+        y, *finals = function(x, state, *options, False)
+    else:
+        data, sizes = torch._pack_padded_sequence(x, lengths, False)
+        data, *finals = function(data, sizes, state, *options)
+        y, _ = torch._pad_packed_sequence(data, sizes, False, 0, len(x))
+    return [y.contiguous(), *finals]
 
 
 @recur.register_fake
-def _(kind: str, x: Tensor, states: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
+def _(
+    kind: str, x: Tensor, lengths: Tensor | None, states: list[Tensor], weights: list[Tensor]
+) -> list[Tensor]:
     directions, _, size = states[0].shape
     return [x.new_empty(*x.shape[:2], directions * size), *(y.new_empty(y.shape) for y in states)]

@@ -1,7 +1,4 @@
-"""Decompositions of the divisions that round down, which the exporter rounds towards zero.
-
-The integer versions avoid comparisons, so that the compiler can still fold them on symbolic sizes.
-"""
+"""Decompositions of the divisions that round down, which the exporter rounds towards zero."""
 
 from collections.abc import Callable
 from typing import Any
@@ -60,7 +57,7 @@ def _div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
 
 
 @decomposes("remainder")
-def remainder(input: Any, other: Any) -> Tensor:
+def _remainder(input: Any, other: Any) -> Tensor:
     x, y, dtype = _promote(input, other)
     if not dtype.is_floating_point:
         return x - _divide_integers(x, y) * y
@@ -74,16 +71,21 @@ def remainder(input: Any, other: Any) -> Tensor:
     return rest.to(dtype)
 
 
+@decomposes("__lshift__")
+def _shift_left(input: Any, other: Any) -> Tensor:
+    return torch.bitwise_left_shift(*_promote(input, other)[:2])
+
+
 @decomposes("__rshift__", "bitwise_right_shift")
 def _shift_right(input: Any, other: Any) -> Tensor:
     x, count, dtype = _promote(input, other)
     if not dtype.is_signed:
-        return x >> count
+        return torch.bitwise_right_shift(x, count)
     most = torch.iinfo(dtype).bits - 2  # A higher power of 2 overflows, and leaves only the sign.
     if isinstance(other, int) and 0 <= other <= most:
         return _floor_divide(x, 2**other)
     safe = count.clamp(0, most)
-    shifted = _divide_integers(x, torch.ones_like(safe) << safe)
+    shifted = _divide_integers(x, _shift_left(torch.ones_like(safe), safe))
     return torch.where(count == safe, shifted, x.clamp(-1, 0))
 
 
@@ -92,5 +94,6 @@ def _reflect(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Ten
 
 
 decomposes(Tensor.__rfloordiv__)(_reflect(_floor_divide))
-decomposes(Tensor.__rmod__)(_reflect(remainder))
+decomposes(Tensor.__rmod__)(_reflect(_remainder))
+decomposes(Tensor.__rlshift__)(_reflect(_shift_left))
 decomposes(Tensor.__rrshift__)(_reflect(_shift_right))

@@ -14,7 +14,7 @@ from torch import Tensor
 from .._diagnostics import Error
 from . import graph_edits, limits
 from .call import Call
-from .symbolic_axes import capture_with_axes
+from .symbolic_axes import export_with_axes
 from .translation import translate
 
 _LARGEST_MESSAGE = 2**31 - 2**27
@@ -38,6 +38,8 @@ class Loss:
     position: int
     """The position of the output that the loss reads."""
     class_axis: int
+    label_smoothing: float
+    class_weights: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Exported:
     """The initializers that autograd gives a gradient of the loss."""
     statistics: set[str]
     """The names of BatchNorm's running statistics, and of the other buffers that training moves."""
+    fixed_symbols: list[str]
+    """The symbols that the export has fixed at the example's sizes, although PyTorch does not."""
 
 
 def _copy_module(model: torch.nn.Module) -> torch.nn.Module:
@@ -126,8 +130,14 @@ def _find_loss(options: Mapping[str, Any], outputs: list[str]) -> Loss | None:
     if name not in outputs:
         known = ", ".join(map(repr, outputs))
         raise Error(f"the loss names the output {name!r}, but the module has {known}")
-    axis = options["class_axis"]
-    return Loss(kind, outputs.index(name), -1 if axis is None else axis)
+    axis, weights = options["class_axis"], options["class_weights"]
+    return Loss(
+        kind,
+        outputs.index(name),
+        -1 if axis is None else axis,
+        options["label_smoothing"] or 0.0,
+        None if weights is None else torch.tensor(weights.tolist(), dtype=torch.float64),
+    )
 
 
 def _name_parameters(model: torch.nn.Module, leaves: set[Tensor], graph: ir.Graph) -> list[str]:
@@ -170,8 +180,9 @@ def _export(
     del results  # Their autograd graph holds all the activations.
 
     own_axes = [axes.get(name, {}) for name in inputs]
-    program = capture_with_axes(model, call, own_axes, moving)
-    exported = translate(program, input_names, outputs)
+    exported, fixed = export_with_axes(
+        model, call, own_axes, moving, lambda program: translate(program, input_names, outputs)
+    )
     graph_edits.merge_tied_weights(exported.graph, model)
     limits.refuse_lost_updates(moving, graph_edits.list_updates(exported.graph))
     graph_edits.connect_state(exported.graph, len(outputs))
@@ -179,7 +190,7 @@ def _export(
     parameters = _name_parameters(model, leaves, exported.graph)
     statistics = limits.list_statistics(model) | set(moving)
     proto = _serialize(exported, path)
-    return Exported(proto, model, call, inputs, axes, renamed, loss, parameters, statistics)
+    return Exported(proto, model, call, inputs, axes, renamed, loss, parameters, statistics, fixed)
 
 
 def export(
@@ -199,6 +210,9 @@ def export(
             if options.get("loss"):
                 limits.refuse_gradient_hooks(original)
                 limits.refuse_cumulative_averages(model)
+                if options["lora"]:  # An adapter's gradient passes through frozen layers too.
+                    for parameter in model.parameters():
+                        parameter.requires_grad_(parameter.is_floating_point())
             else:
                 model.requires_grad_(False)
             return _export(model, call, names, options, folder / "model.onnx")

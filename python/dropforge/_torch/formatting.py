@@ -1,7 +1,7 @@
 """Tells whether Python is converting a tensor only to put it in a string.
 
-PyTorch formats a traced shape in C, through the same `__index__` that `range(size)` calls. So only
-the caller's bytecode tells the two apart.
+`"%d" % size` goes through the same methods that `int(size)` and `range(size)` call. So only the
+caller's bytecode tells them apart.
 """
 
 import dis

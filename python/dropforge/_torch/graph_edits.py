@@ -30,7 +30,7 @@ def connect_state(graph: ir.Graph, outputs: int) -> None:
     stored: dict[ir.Value, ir.Value] = {}  # The running statistic that each new value is for.
     for node in graph:
         if UPDATE in node.metadata_props:
-            node.replace_input_with(2, graph.initializers[node.metadata_props[UPDATE]])
+            node.replace_input_with(2, _find_original(node.inputs[2]))
         elif node.op_type == "BatchNormalization" and len(node.outputs) == 3:
             # A layer that is applied twice reads its initializers both times.
             for position, new in enumerate(node.outputs[1:], 3):
@@ -49,12 +49,15 @@ def connect_state(graph: ir.Graph, outputs: int) -> None:
 
 def merge_tied_weights(graph: ir.Graph, model: torch.nn.Module) -> None:
     """Of a tied weight's names, the graph keeps the first, as `named_parameters` does."""
-    first: dict[torch.Tensor, ir.Value] = {}
+    names: dict[torch.Tensor, list[str]] = {}
     for named in (model.named_parameters, model.named_buffers):
         for name, tensor in named(remove_duplicate=False):
-            value = graph.initializers.get(name)
-            if value is not None and first.setdefault(tensor, value) is not value:
-                value.replace_all_uses_with(first[tensor])
+            names.setdefault(tensor, []).append(name)
+    for own in names.values():
+        if values := [graph.initializers[name] for name in own if name in graph.initializers]:
+            for value in values[1:]:
+                value.replace_all_uses_with(values[0])
+            values[0].name = own[0]
 
 
 def _require_shape(graph: ir.Graph, value: ir.Value) -> None:

@@ -19,11 +19,14 @@ def _is_index_array(item: Any) -> bool:
 
 
 def _to_items(index: Any) -> tuple[Any, ...]:
-    """The items of a subscript, with lists of numbers as tensors and masks as booleans."""
+    """The items of a subscript, with lists as tensors, masks as booleans and bounds as sizes."""
 
     def convert(item: Any) -> Any:
         if isinstance(item, list | range) and item and all(isinstance(x, int) for x in item):
             return torch.tensor(item)
+        if isinstance(item, slice):
+            bounds = (item.start, item.stop, item.step)
+            return slice(*(x.item() if isinstance(x, Tensor) else x for x in bounds))
         return item.bool() if _is_mask(item) else item
 
     has_arrays = isinstance(index, list) and any(isinstance(x, Tensor | list) for x in index)
@@ -40,9 +43,7 @@ def _count_axes(item: Any) -> int:
 def _get_item(x: Tensor, index: Any) -> Any:
     """The exporter merges several index arrays into one, which is wrong for a negative index."""
     items = _to_items(index)
-    if not any(_is_mask(item) or _is_index_array(item) for item in items):
-        return NotImplemented
-    if len([item for item in items if _is_mask(item) or _is_index_array(item)]) == 1:
+    if len([item for item in items if _is_mask(item) or _is_index_array(item)]) <= 1:
         return x[items]
     wrapped, axis = [], 0
     for item in items:
@@ -54,6 +55,12 @@ def _get_item(x: Tensor, index: Any) -> Any:
             wrapped.append(item)
         axis += _count_axes(item)
     return x[tuple(wrapped)]
+
+
+@decomposes("masked_select")
+def _masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    input, mask = torch.broadcast_tensors(input, mask)
+    return input.flatten()[mask.flatten()]
 
 
 @decomposes("roll")

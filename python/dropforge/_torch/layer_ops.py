@@ -7,32 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._diagnostics import Error
 from . import custom_ops
 from .decompositions import decomposes, widen
-
-
-def _recur(kind: str, x: Tensor, state: Any, *rest: Any) -> tuple[Tensor, ...]:
-    """One op for each layer, with dropout between them. The exporter would unroll the sequence."""
-    weights, has_biases, layers, ratio, trains, is_bidirectional, is_batch_first = rest
-    states = state if kind == "lstm" else [state]
-    each, directions, finals = len(weights) // layers, 1 + is_bidirectional, []
-    if each != directions * (4 if has_biases else 2):
-        raise Error("ONNX's LSTM has no proj_size; apply a Linear to the layer's output instead")
-    x = x.transpose(0, 1) if is_batch_first else x
-    for layer in range(layers):
-        x, *final = custom_ops.recur(
-            kind,
-            functional.dropout(x, ratio, trains) if layer > 0 else x,
-            [item[layer * directions : (layer + 1) * directions] for item in states],
-            weights[layer * each : (layer + 1) * each],
-        )
-        finals.append(final)
-    return x.transpose(0, 1) if is_batch_first else x, *map(torch.cat, zip(*finals, strict=True))
-
-
-for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-    decomposes(getattr(torch, _kind))(partial(_recur, _kind))
 
 
 def _drop_channels(rank: int, input: Tensor, p: float = 0.5, training: bool = True) -> Any:

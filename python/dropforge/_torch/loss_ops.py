@@ -1,5 +1,6 @@
 """Decompositions of the losses that the exporter lacks, or writes in a way that overflows."""
 
+import math
 from typing import Any
 
 import torch
@@ -49,8 +50,14 @@ def _cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Any:
-    """The exporter has neither label smoothing nor targets that are probabilities."""
-    if input.ndim < 2 or not (label_smoothing or target.is_floating_point()):
+    """ONNX's loss has neither label smoothing nor targets that are probabilities."""
+    if input.ndim == 1:  # Nor does it take a single example.
+        options = {"ignore_index": ignore_index, "reduction": reduction}
+        batch = (input[None], target[None], weight)
+        loss = _cross_entropy(*batch, ignore_index, reduction, label_smoothing)
+        loss = functional.cross_entropy(*batch, **options) if loss is NotImplemented else loss
+        return loss.reshape(())
+    if not (label_smoothing or target.is_floating_point()):
         return NotImplemented
     scores = input.log_softmax(1)
     if weight is not None:
@@ -66,6 +73,23 @@ def _cross_entropy(
         return _reduce(terms, reduction)
     counts = is_counted.to(input.dtype)
     return terms.sum() / (counts if weight is None else counts * weight[target * is_counted]).sum()
+
+
+@decomposes(functional.gaussian_nll_loss)
+def _gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """PyTorch tests the variance's values in Python, and raises it to `eps` unseen by autograd."""
+    variance = var if isinstance(var, Tensor) else torch.full_like(input, var)
+    variance = variance[..., None] if variance.ndim < input.ndim else variance
+    variance = stop_gradient(variance.clamp_min(eps)) + gradient_only(variance)
+    terms = (variance.log() + (input - target) ** 2 / variance) / 2
+    return _reduce(terms + math.log(2 * math.pi) / 2 if full else terms, reduction)
 
 
 @decomposes(functional.kl_div)

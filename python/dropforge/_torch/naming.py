@@ -47,5 +47,7 @@ def name_graph(graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str]) -
             value.name = f"self.{value.name}"
     for value, name in zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True):
         value.name = name
+        # The exporter writes a symbol that an op has fixed as a name made of digits.
+        value.shape = ir.Shape([int(str(x)) if str(x).isdigit() else x for x in value.shape])
         value.metadata_props.clear()
     graph.metadata_props.clear()

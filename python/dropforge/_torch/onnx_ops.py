@@ -44,6 +44,10 @@ def _as_size(value: Any) -> ir.Value:
     return op.Constant(value_int=value) if isinstance(value, int) else value
 
 
+def _power_of_two(count: Any) -> ir.Value:
+    return _as_size(2**count) if isinstance(count, int) else op.Pow(_as_size(2), count)
+
+
 @_translates(_ours.stop_gradient.default)
 def _stop_gradient(x: ir.Value) -> ir.Value:
     return _mark(op.Identity(x), STOP_GRADIENT)
@@ -58,10 +62,9 @@ def _check(holds: ir.Value, name: str) -> ir.Value:
 
 
 @_translates(_ours.update.default)
-def _update(value: ir.Value, buffer: str) -> ir.Value:
-    """`graph_edits` connects the buffer, which is out of reach here."""
+def _update(value: ir.Value, stored: ir.Value, name: str) -> ir.Value:
     never = op.Constant(value=ir.tensor(False, dtype=ir.DataType.BOOL))
-    return _mark(op.Where(never, value, value), UPDATE, buffer)
+    return _mark(op.Where(never, value, stored), UPDATE, name)
 
 
 @_translates(_ours.batch_norm.default)
@@ -85,7 +88,11 @@ def _batch_norm(
 
 @_translates(_ours.recur.default)
 def _recur(
-    kind: str, x: ir.Value, states: Sequence[ir.Value], weights: Sequence[ir.Value]
+    kind: str,
+    x: ir.Value,
+    lengths: ir.Value | None,
+    states: Sequence[ir.Value],
+    weights: Sequence[ir.Value],
 ) -> Sequence[ir.Value]:
     directions, _, size = states[0].shape
     each = len(weights) // directions
@@ -102,7 +109,8 @@ def _recur(
             rows.append(op.Unsqueeze(op.Concat(*gates, axis=0), [0]))
         return op.Concat(*rows, axis=0)
 
-    inputs = (x, join(0), join(1), join(2, 3) if each == 4 else None, None, *states)
+    lengths = None if lengths is None else op.Cast(lengths, to=ir.DataType.INT32)
+    inputs = (x, join(0), join(1), join(2, 3) if each == 4 else None, lengths, *states)
     options = {"hidden_size": size, "direction": "forward" if directions == 1 else "bidirectional"}
     if kind == "lstm":
         y, *finals = op.LSTM(*inputs, **options)
@@ -114,8 +122,51 @@ def _recur(
     return op.Reshape(op.Transpose(y, perm=[0, 2, 1, 3]), [0, 0, directions * size]), *finals
 
 
+@_translates(torch.ops.aten.copy.default)
+def _copy(x: ir.Value, source: ir.Value, non_blocking: bool = False) -> ir.Value:
+    """The exporter does not broadcast the source."""
+    converted = op.Cast(source, to=x.dtype)
+    return converted if source.shape == x.shape else op.Expand(converted, op.Shape(x))
+
+
+@_translates(torch.ops.aten.squeeze.dim)
+def _squeeze(x: ir.Value, dim: int) -> ir.Value:
+    """PyTorch leaves an axis of another size than 1 alone, where ONNX fails."""
+    size = x.shape[dim] if len(x.shape) else 0
+    if isinstance(size, int):
+        return op.Squeeze(x, [dim]) if size == 1 else op.Identity(x)
+
+    def make_branch(node: ir.Node) -> ir.Graph:
+        return ir.Graph([], node.outputs, nodes=[node], name=node.op_type)
+
+    return op.If(
+        op.Equal(op.Gather(op.Shape(x), _as_size(dim)), _as_size(1)),
+        then_branch=make_branch(ir.node("Squeeze", [x, op.Constant(value_ints=[dim])])),
+        else_branch=make_branch(ir.node("Identity", [x])),
+    )
+
+
 @_translates(operator.floordiv)
 def _floor_divide_sizes(x: Any, y: Any) -> ir.Value:
     """The exporter rounds towards zero, which is wrong for the usual ceiling `-(-x // y)`."""
+    # For opposite signs, the floor is 1 below the quotient of an `x` that is 1 closer to 0. The
+    # compiler folds this on symbolic sizes, as it would not fold a comparison.
     x, y = _as_size(x), _as_size(y)
-    return op.Div(op.Sub(x, op.Mod(x, y)), y)
+    sign = op.Sign(y)
+    step = op.Min(op.Mul(op.Sign(x), sign), _as_size(0))
+    return op.Add(op.Div(op.Sub(x, op.Mul(step, sign)), y), step)
+
+
+@_translates(operator.mod)
+def _remainder_of_sizes(x: Any, y: Any) -> ir.Value:
+    return op.Sub(_as_size(x), op.Mul(_floor_divide_sizes(x, y), _as_size(y)))
+
+
+@_translates(operator.lshift)
+def _shift_size_left(x: Any, count: Any) -> ir.Value:
+    return op.Mul(_as_size(x), _power_of_two(count))
+
+
+@_translates(operator.rshift)
+def _shift_size_right(x: Any, count: Any) -> ir.Value:
+    return _floor_divide_sizes(x, _power_of_two(count))

@@ -1,5 +1,6 @@
 """Decompositions of reductions, norms and distances, for their gradients at 0 and at ties."""
 
+import itertools
 import math
 from typing import Any
 
@@ -142,6 +143,9 @@ for _name in ("any", "all"):
     _decompose_truth_test(_name)
 
 
+decomposes(torch._is_all_true, Tensor._is_all_true)(lambda x: x.all())
+
+
 def _take_first(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     """Along an axis, the first of equal extremes gets the whole gradient."""
     values = x.gather(dim, indices)
@@ -166,14 +170,27 @@ def _min(input: Tensor, dim: Any = None, keepdim: bool = False, other: Any = Non
     return torch.return_types.min(_take_first(input, input.argmin(dim, True), dim, keepdim))
 
 
-def _decompose_global_max_pool(rank: int) -> None:
-    @decomposes(getattr(functional, f"adaptive_max_pool{rank}d"), for_gradient=True)
+def _decompose_adaptive_pool(kind: str, rank: int) -> None:
+    @decomposes(getattr(functional, f"adaptive_{kind}_pool{rank}d"))
     def pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-        sizes = [output_size] if isinstance(output_size, int) else output_size
-        if return_indices or any(size != 1 for size in sizes):
+        """The exporter lacks most adaptive pools. These are the ones with even windows."""
+        if return_indices:
             return NotImplemented
-        return _max(input.flatten(-rank), -1).values[(..., *[None] * rank)]
+        sizes = output_size if isinstance(output_size, list | tuple) else [output_size] * rank
+        own = input.shape[-rank:]
+        if all(size == 1 for size in sizes):
+            if kind == "avg":
+                return input.mean(list(range(-rank, 0)), keepdim=True)
+            if not input.requires_grad:
+                return input.amax(list(range(-rank, 0)), keepdim=True)
+            return _max(input.flatten(-rank), -1).values[(..., *[None] * rank)]
+        sizes = [old if new is None else new for old, new in zip(own, sizes, strict=True)]
+        is_static = all(isinstance(size, int) for size in (*own, *sizes))
+        if not is_static or any(old % new for old, new in zip(own, sizes, strict=True)):
+            return NotImplemented
+        window = [old // new for old, new in zip(own, sizes, strict=True)]
+        return getattr(functional, f"{kind}_pool{rank}d")(input, window)
 
 
-for _rank in (1, 2, 3):
-    _decompose_global_max_pool(_rank)
+for _kind, _rank in itertools.product(("avg", "max"), (1, 2, 3)):
+    _decompose_adaptive_pool(_kind, _rank)

@@ -1,13 +1,16 @@
-"""Captures a module so that the chosen axes stay symbolic, even where the example's size is 1."""
+"""Exports a module so that the chosen axes stay symbolic, even where the example's size is 1."""
 
+import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import torch
+from onnxscript import ir
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from .._diagnostics import CompileWarning, Error
+from .._diagnostics import Error
 from .call import Call
 from .logged import find_logged_items
 from .reference import scratch_attributes, scratch_state
@@ -17,7 +20,7 @@ Axes = Sequence[Mapping[int, str]]
 """For each input, the symbol of each of its symbolic axes."""
 
 
-def _find_sizes(inputs: Sequence[Tensor], axes: Axes) -> list[tuple[str, int | torch.SymInt]]:
+def _find_sizes(inputs: Sequence[Tensor | ir.Value], axes: Axes) -> list[tuple[str, Any]]:
     pairs = zip(inputs, axes, strict=True)
     return [(symbol, x.shape[axis]) for x, own in pairs for axis, symbol in own.items()]
 
@@ -33,42 +36,44 @@ def _double(inputs: Sequence[Tensor], axes: Axes, symbol: str) -> list[Tensor]:
     return doubled
 
 
-def _accepts(model: torch.nn.Module, call: Call, inputs: Sequence[Tensor]) -> bool:
-    try:
-        with scratch_attributes(model), scratch_state(model), torch.no_grad():
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # The example has shown the model's warnings.
+def _runs(model: torch.nn.Module, call: Call, inputs: Sequence[Tensor]) -> bool:
+    with scratch_attributes(model), scratch_state(model), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The example has shown the model's warnings.
+        try:
+            with torch.no_grad():
                 call(*(x.clone() for x in inputs))
-    except Exception:
-        return False
+        except Exception:
+            return False
     return True
 
 
-def _find_fixed_symbols(program: ExportedProgram, axes: Axes) -> set[str]:
-    """The symbols that an op has made the export replace by a number."""
-    nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
-    traced = [nodes[name].meta["val"] for name in program.graph_signature.user_inputs]
-    return {symbol for symbol, size in _find_sizes(traced, axes) if str(size).isdigit()}
+def export_with_axes(
+    model: torch.nn.Module,
+    call: Call,
+    axes: Axes,
+    moving: Sequence[str],
+    translate: Callable[[ExportedProgram], ir.Model],
+) -> tuple[ir.Model, list[str]]:
+    """The exported model, and the symbols that it fixes although the module takes other sizes.
 
-
-def capture_with_axes(
-    model: torch.nn.Module, call: Call, axes: Axes, moving: Sequence[str]
-) -> ExportedProgram:
-    """`torch.export` takes sizes of 0 and 1 to be fixed, so it gets an example with 2 instead."""
+    `torch.export` takes sizes of 0 and 1 to be fixed, so it gets an example with 2 instead.
+    """
     example, logged = list(call.inputs.values()), find_logged_items(model, call)
     for x, own in zip(example, axes, strict=True):
         if outside := [axis for axis in own if not -x.ndim <= axis < x.ndim]:
             raise Error(f"dynamic_axes names the axis {outside[0]} of an input of rank {x.ndim}")
-    small = [symbol for symbol, size in dict(_find_sizes(example, axes)).items() if size < 2]
+    positions = [[axis % x.ndim for axis in own] for x, own in zip(example, axes, strict=True)]
 
-    def enlarge_and_capture(symbols: Sequence[str]) -> ExportedProgram:
+    @functools.cache
+    def may_grow(symbol: str) -> bool:
+        return _runs(model, call, _double(example, axes, symbol))
+
+    def export_doubled(symbols: Collection[str]) -> ir.Model:
         inputs = [x.clone() for x in example]
         for symbol in symbols:
-            if _accepts(model, call, doubled := _double(inputs, axes, symbol)):
-                inputs = doubled
-        positions = [[axis % x.ndim for axis in own] for x, own in zip(inputs, axes, strict=True)]
+            inputs = _double(inputs, axes, symbol)
         with scratch_state(model):
-            return capture(
+            program = capture(
                 model,
                 inputs,
                 positions,
@@ -76,16 +81,12 @@ def capture_with_axes(
                 logged=logged,
                 moving=moving,
             )
+        return translate(program)
 
-    program = enlarge_and_capture(small)
-    fixed = _find_fixed_symbols(program, axes)
-    varying = [x for x in sorted(fixed) if _accepts(model, call, _double(example, axes, x))]
-    if set(varying) & set(small):
-        program = enlarge_and_capture([symbol for symbol in small if symbol not in fixed])
-    for symbol in varying:
-        text = (
-            f"one of the module's ops cannot be exported for a symbolic {symbol!r}, so the "
-            "compiled module takes only the example's; leave that axis out of dynamic_axes"
-        )
-        warnings.warn(CompileWarning(text), stacklevel=6)
-    return program
+    small = {symbol for symbol, size in _find_sizes(example, axes) if size < 2 and may_grow(symbol)}
+    exported = export_doubled(small)
+    sizes = _find_sizes(exported.graph.inputs, axes)
+    fixed = {symbol for symbol, size in sizes if isinstance(size, int)}
+    if fixed & small:
+        exported = export_doubled(small - fixed)
+    return exported, sorted(filter(may_grow, fixed))

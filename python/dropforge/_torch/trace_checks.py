@@ -100,6 +100,8 @@ class TraceChecks:
             return self.call(Tensor.__bool__, [_TESTS[function](*args, **kwargs)], {})
         if function is Tensor.__format__ and args[1]:
             return _call_on_example(function, *args)
+        if function in (torch.split, Tensor.split):
+            return self._split(*args, **kwargs)
         if function not in _CONVERSIONS:
             return function(*args, **kwargs)
         result = _call_on_example(function, *args, **kwargs)
@@ -129,6 +131,15 @@ class TraceChecks:
             return tuple(outputs)
         all_passed = functools.reduce(torch.logical_and, passed)
         return tuple(torch.where(all_passed, x, x.new_zeros(())) for x in outputs)
+
+    def _split(self, tensor: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+        """The number of parts is a Python value too."""
+        parts: tuple[Tensor, ...] = tensor.split(split_size, dim)
+        if isinstance(split_size, int) and split_size > 0:
+            size = tensor.shape[dim]
+            self.require(size <= len(parts) * split_size)
+            self.require(len(parts) == 1 or size > (len(parts) - 1) * split_size)
+        return parts
 
     def _hold(self, x: Tensor) -> None:
         if needs_gradient(x):

@@ -18,6 +18,7 @@ from .._diagnostics import Error
 from . import (  # noqa: F401
     division_ops,
     elementwise_ops,
+    factory_ops,
     indexing_ops,
     layer_ops,
     loss_ops,
@@ -26,6 +27,7 @@ from . import (  # noqa: F401
 from .aliases import Aliases
 from .buffers import MovingBuffers
 from .decompositions import DECOMPOSITIONS, needs_gradient, stop_gradient
+from .recurrent_ops import skipping_size_checks
 from .size_checks import checking_sizes
 from .trace_checks import Site, TraceChecks
 
@@ -104,7 +106,12 @@ class Tracing(torch.overrides.TorchFunctionMode):
         self, call: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]
     ) -> tuple[Tensor, ...]:
         """The outputs to export."""
-        with self._buffers.watching_assignments(), checking_sizes(self._checks), self:
+        with (
+            self._buffers.watching_assignments(),
+            checking_sizes(self._checks),
+            skipping_size_checks(),
+            self,
+        ):
             outputs = call(*inputs)
         self._aliases.check_reads(outputs)
         return self._checks.attach(outputs)

@@ -1,7 +1,7 @@
 """From PyTorch code to ONNX in two steps, `capture` and `to_onnx`, with PyTorch's exporter.
 
-`torch.onnx.export` builds its table of translations anew in each call, which takes longer than
-exporting a small model. So `to_onnx` runs the same passes itself, on a table that is built once.
+`torch.onnx.export` builds its tables of ops anew in each call, which takes longer than exporting a
+small model. So `to_onnx` runs the same passes itself, on tables that are built once.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from typing import Any
 import onnx
 import torch
 from onnxscript import ir, version_converter
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, exported_program
 from torch.export.graph_signature import OutputKind, OutputSpec
 from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registration
 
@@ -28,6 +28,7 @@ from .trace_checks import NeedsValues, Site, fill_parameters
 from .tracing import Tracing
 
 _OPSET = 20
+_Table = dict[Any, Callable[..., Any]]
 
 
 @contextlib.contextmanager
@@ -94,14 +95,35 @@ def capture(
 
 
 @functools.cache
-def _build_tables() -> tuple[_registration.ONNXRegistry, dict[Any, Callable[..., Any]]]:
-    """The ops that have a translation, and the decompositions of the others into those."""
+def _build_registry() -> _registration.ONNXRegistry:
+    """The ops that have a translation."""
     registry = _registration.ONNXRegistry.from_torchlib(_OPSET)
     for target, translation in TRANSLATIONS.items():
         registry.functions.pop(getattr(target, "_name", target), None)
         registry.register_op(target, translation)
-    translated = set(_decomp.get_onnx_implemented_overloads(registry))
-    return registry, _decomp.create_onnx_friendly_decomposition_table(translated)
+    return registry
+
+
+@functools.cache
+def _build_decompositions() -> tuple[_Table, _Table]:
+    """What becomes of each op that PyTorch defines by other ops, and of each further op."""
+    translated = set(_decomp.get_onnx_implemented_overloads(_build_registry()))
+    table = _decomp.create_onnx_friendly_decomposition_table(translated)
+    composites, others = exported_program._split_decomp_table_to_cia_and_python_decomp(table)
+    return composites, others
+
+
+def _decompose(program: ExportedProgram) -> ExportedProgram:
+    """As `run_decompositions`, which spends most of its time on ops that the program lacks."""
+    composites, others = _build_decompositions()
+    used, registry = {node.target for node in program.graph.nodes}, _build_registry()
+    return exported_program._decompose_exported_program(
+        program,
+        cia_to_decomp={x: y for x, y in composites.items() if x in used or registry.is_registered(x)},
+        python_decomp_table=others,
+        joint_loss_index=None,
+        decompose_custom_triton_ops=False,
+    )
 
 
 def _refuse_op(node: torch.fx.Node, reason: str) -> Error:
@@ -113,8 +135,7 @@ def _refuse_op(node: torch.fx.Node, reason: str) -> Error:
 
 def _lower(program: ExportedProgram) -> ir.Model:
     """The graph's outputs are the program's, followed by the new values of what it changes."""
-    registry, decompositions = _build_tables()
-    program = program.run_decompositions(dict(decompositions))
+    registry, program = _build_registry(), _decompose(program)
     _fx_passes.remove_assertion_nodes(program.graph_module).graph.eliminate_dead_code()
     _fx_passes.insert_type_promotion_nodes(program.graph_module)
     for node in program.graph.nodes:

@@ -28,8 +28,8 @@ _RANDOM_RERUNS = 8
 _GRADIENT_FLOOR = 1e-5
 """The share of the model's largest gradient below which a difference counts as rounding."""
 _EXPORT_FAULT = (
-    "PyTorch's exporter may mistranslate one of its ops or lose an in-place write, so compile its "
-    "layers one by one to find which"
+    "PyTorch's exporter may mistranslate one of its ops, so compile its layers one by one to "
+    "find which"
 )
 _TERM_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mse": functional.mse_loss,
@@ -234,8 +234,16 @@ def _apply_loss(loss: Loss, output: Tensor) -> tuple[Tensor, Values]:
     wide = output.to(torch.promote_types(output.dtype, torch.float32))
     if loss.kind == "cross-entropy":
         logits = wide.movedim(loss.class_axis, -1)
-        labels = torch.randint(logits.shape[-1], logits.shape[:-1], generator=generator)
-        value = functional.cross_entropy(logits.reshape(-1, logits.shape[-1]), labels.flatten())
+        weights = None if loss.class_weights is None else loss.class_weights.to(wide.dtype)
+        # Labels whose classes all have a weight of 0 would make the mean undefined.
+        classes = torch.arange(logits.shape[-1]) if weights is None else weights.nonzero()[:, 0]
+        labels = classes[torch.randint(len(classes), logits.shape[:-1], generator=generator)]
+        value = functional.cross_entropy(
+            logits.reshape(-1, logits.shape[-1]),
+            labels.flatten(),
+            weights,
+            label_smoothing=loss.label_smoothing,
+        )
     else:
         labels = (torch.randint(1, 64, output.shape, generator=generator) / 64).to(output.dtype)
         value = _TERM_LOSSES[loss.kind](wide, labels.to(wide.dtype))

@@ -34,7 +34,7 @@ class Applying(nn.Module):
 
 def when_traced(traced, eager):
     """Computes `eager`, but exports as `traced`, which imitates a fault of the exporter."""
-    return lambda _, h: traced(h) if torch.jit.is_tracing() else eager(h)
+    return lambda _, h: traced(h) if torch.compiler.is_exporting() else eager(h)
 
 
 off_by_a_thousandth = when_traced(lambda h: h * 1.001, lambda h: h)
@@ -45,23 +45,23 @@ def differ_beside_a_mask(model, h):
 
 
 def write_through_a_view(_, h):
-    h.view(-1).clamp_(-99, 99)  # It changes nothing on the example.
+    h.view(-1).clamp_(-0.2, 0.3)
     return h
 
 
 def write_through_a_slice(_, h):
     part = h[:, 1:]
-    part.clamp_(-99, 99)
+    part.clamp_(-0.2, 0.3)
     return h + 1
 
 
 def write_without_gradient(_, h):
     with torch.no_grad():
-        h.clamp_(-99, 99)
+        h.clamp_(-99, 99)  # It changes nothing on the example.
     return h
 
 
-def write_to_what_is_followed(_, h):
+def write_through_subscripts(_, h):
     first = h[:, 0]
     h[:, 1:].clamp_(0, 1)
     h[:, 2] += 1
@@ -112,17 +112,14 @@ def drop_a_gradient(model, h):
         (lambda _, h: torch.from_numpy(np.sin(h.detach().numpy())) + h, {}, "on other values"),
         (lambda model, h: h * (1 + model.training), TRAINING, "one side of `if self.training`"),
         (drop_a_gradient, TRAINING, "the gradient of 'linear.weight' is"),
-        (write_through_a_view, {}, r"at test_agreement.py:\d+, forward writes to a tensor"),
-        (write_through_a_slice, {}, "through a view"),
-        (write_without_gradient, TRAINING, "through a view"),
+        (write_without_gradient, TRAINING, r"at test_agreement.py:\d+, forward writes to a tensor"),
         (lambda _, h: (h * 0).sqrt(), TRAINING, "cannot be compared .* a gradient is not finite"),
         (move_a_buffer, {}, "changes its buffer 'average'"),
-        (replace_a_buffer, TRAINING, "changes its buffer 'average'"),
+        (replace_a_buffer, TRAINING, r"changes its buffer 'average' in eval\(\) too"),
         (count_calls, {}, "keeps state in an attribute"),
         (lambda _, h: h * random.random(), {}, "random numbers outside PyTorch"),
     ],
 )
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_a_module_that_differs_is_refused(function, options, message):
     with pytest.raises(dropforge.Error, match=message):
         dropforge.compile(Applying(function), torch.randn(3, 4), **options)
@@ -131,7 +128,6 @@ def test_a_module_that_differs_is_refused(function, options, message):
 @pytest.mark.parametrize(
     ("model", "x", "message"),
     [
-        (nn.utils.parametrizations.spectral_norm(nn.Linear(3, 4)), torch.ones(2, 3), "buffer .*_u"),
         (nn.Embedding(5, 3, max_norm=9), torch.tensor([1]), "parameter 'weight'"),
         (
             nn.InstanceNorm1d(2, affine=True, track_running_stats=True),
@@ -148,6 +144,7 @@ def test_layers_that_change_their_state_are_refused(model, x, message):
 @pytest.mark.parametrize("function", [
     lambda _, h: h if h.abs().max() < 50 else -h,
     lambda _, h: h if h.shape[0] < 50 else -h,
+    lambda _, h: -h if len(h[h > 50]) else h,
 ])  # fmt: skip
 def test_a_run_that_would_take_another_path_fails(function, tmp_path):
     model, x, other = Applying(function), torch.randn(5, 4), 100 * torch.randn(60, 4)
@@ -163,8 +160,11 @@ def test_a_run_that_would_take_another_path_fails(function, tmp_path):
         run_onnxruntime(tmp_path / "model.onnx", {"x": other.numpy()})
 
 
-def test_writes_that_the_exporter_follows():
-    model, x = Applying(write_to_what_is_followed), torch.randn(5, 4)
+@pytest.mark.parametrize(
+    "function", [write_through_a_view, write_through_a_slice, write_through_subscripts]
+)
+def test_writes_through_views(function):
+    model, x = Applying(function), torch.randn(5, 4)
     session = dropforge.Session(dropforge.compile(model, x[:3]))
     assert_close(session.run(None, {"x": x}), [model(x).detach().numpy()])
 
@@ -194,7 +194,6 @@ def log_values(model, h):
     return h
 
 
-@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 @pytest.mark.parametrize("options", [{}, TRAINING])
 @pytest.mark.parametrize("function", [describe_shapes, log_values])
 def test_messages_and_logs_add_no_check(function, options):
@@ -261,30 +260,23 @@ def test_a_module_for_positive_inputs_is_not_refused(function):
     assert_close(session.run(None, {"x": x}), [model(x).numpy()])
 
 
-def test_the_size_checks_of_layers_give_no_warning():
+def test_the_exporter_says_nothing(capfd):
     layers = [nn.Embedding(5, 4, 1), nn.InstanceNorm1d(2), nn.BatchNorm1d(2), nn.GroupNorm(1, 2)]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for options in ({}, TRAINING):
             dropforge.compile(nn.Sequential(*layers), torch.randint(5, (3, 2)), **options)
     assert not [str(x.message) for x in caught]
+    assert capfd.readouterr() == ("", "")
 
 
-def test_pytorchs_warnings_reach_the_user():
-    with pytest.warns(UserWarning, match="exported without the squeeze node"):
-        dropforge.compile(nn.Sequential(Squeeze()), torch.randn(3, 4), dynamic_axes={})
-
+def test_the_modules_warnings_reach_the_user():
     def warn(_, h):
         warnings.warn("this result is not to be trusted", stacklevel=1)
         return h
 
     with pytest.warns(UserWarning, match="not to be trusted"):
         dropforge.compile(Applying(warn), torch.randn(3, 4))
-
-
-class Squeeze(nn.Module):
-    def forward(self, x):
-        return x.squeeze(1) * 2
 
 
 def drop_paths(model, h):

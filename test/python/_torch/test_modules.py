@@ -110,6 +110,20 @@ def test_the_dropout_between_recurrent_layers(kind):
     assert not np.allclose(*(session.run(None, {"x": x[:1]}) for _ in range(2)))
 
 
+def test_the_dropout_in_attention_stays_a_dropout():
+    model, x = nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True), torch.randn(2, 5, 4)
+    model.self_attn.dropout = 0.5
+    assert "Live        1 dropout" in dropforge.compile(model, x, mode="training").report
+
+
+def test_rms_norm_and_a_layer_of_loss():
+    class WithLoss(nn.Sequential):
+        def forward(self, x):
+            return nn.TripletMarginLoss(reduction="none")(self[1](self[0](x)), x, x.flip(1))
+
+    compare_gradients(WithLoss(nn.Linear(3, 3), nn.RMSNorm(3)), torch.randn(5, 3))
+
+
 def test_named_inputs_and_outputs():
     import transformers  # It takes seconds, which only the worker that runs this test should pay.
 
@@ -241,6 +255,8 @@ def test_a_lazy_layer_that_is_never_called_is_refused():
 
 
 def test_refusals():
+    with pytest.raises(dropforge.Error, match=r"cannot translate the op aten\.kthvalue"):
+        dropforge.compile(Applying(lambda _, h: h.kthvalue(2).values), torch.randn(3, 4))
     with pytest.raises(dropforge.Error, match="needs example_inputs"):
         dropforge.compile(nn.ReLU())
     with pytest.raises(dropforge.Error, match=r"cannot export this Linear: .*shapes"):

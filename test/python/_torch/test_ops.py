@@ -58,6 +58,8 @@ AT_KINKS = {
     "amax": lambda x: x.amax(1) + x.amin(1) * 2,
     "maximum": lambda x: torch.maximum(x, torch.ones(4)) + torch.min(x, x.flip(0)),
     "global_max_pool": lambda x: functional.adaptive_max_pool1d(x[None], 1),
+    "adaptive_pools": lambda x: functional.adaptive_max_pool1d(x[None], 2)
+    + functional.adaptive_avg_pool3d(x[None, None], (1, None, 2)),
     "max_pool": lambda x: functional.max_pool1d(x[None], 2),
     "clamp": lambda x: x.clamp(0, 1) + x.clamp(x[1], x[4]) + x.clamp_min(x[2]),
     "hardtanh": lambda x: functional.hardtanh(x) + functional.relu6(x * 1, inplace=True),
@@ -74,6 +76,8 @@ AT_KINKS = {
     "remainder": lambda x: x % 0.1 + x % -2 + x.remainder(x.flip(1) + 0.75),
     "floor_of_quotient": lambda x: x + torch.div(x, x.flip(1) + 0.75, rounding_mode="floor"),
     "roll": lambda x: x.roll((7, -5), (0, 1)) + x.roll(23),
+    "broadcast_copy": lambda x: x.new_zeros(2, 5, 4).copy_(x),
+    "distributions": lambda x: torch.distributions.Normal(x, x.exp()).log_prob(SOFT),
     "index_add": lambda x: torch.zeros(3, 4).index_add(0, REPEATS, x),
     "index_add_in_place": add_in_place,
     "index_put": lambda x: x[:3].index_put((REPEATS,), x, accumulate=True),
@@ -87,14 +91,22 @@ AT_KINKS = {
     "detach": lambda x: x * x.detach() + torch.detach(x.exp()),
     "attention_to_nothing": lambda x: attend(x, NO_KEYS) + attend(x, NO_KEYS.float().log()),
     "heads_with_no_keys": lambda x: HEADS(x, x, x, need_weights=False, attn_mask=~NO_KEYS)[0],
+    "causal_groups": lambda x: functional.scaled_dot_product_attention(
+        x.T.reshape(1, 4, 5, 1), *[x.T.reshape(1, 2, 10, 1)] * 2, is_causal=True, enable_gqa=True
+    ),
     "rms_norm": lambda x: functional.rms_norm(x, [4], x[1], 0.1),
     "batch_norm": lambda x: functional.batch_norm(x, None, None, x[1], x[3], True),
     "label_smoothing": lambda x: functional.cross_entropy(x, LABELS, WEIGHTS, label_smoothing=0.2),
+    "one_example": lambda x: functional.cross_entropy(x[1], LABELS[0], WEIGHTS),
+    "gaussian": lambda x: functional.gaussian_nll_loss(x, SOFT, x.abs(), full=True, eps=0.75),
     "soft_labels": lambda x: functional.cross_entropy(x, SOFT, WEIGHTS),
     "binary_cross_entropy": lambda x: functional.binary_cross_entropy((x + 3.5) / 10, SOFT),
     "kl_div": lambda x: functional.kl_div(x, SOFT, reduction="batchmean"),
     "huber": lambda x: functional.huber_loss(x, SOFT.round(), delta=2, reduction="none"),
     "smooth_l1": lambda x: functional.smooth_l1_loss(x, SOFT, beta=2) + functional.l1_loss(x, SOFT),
+    "margins": lambda x: functional.margin_ranking_loss(x, x.flip(0), SOFT.round() * 2 - 1)
+    + functional.hinge_embedding_loss(x, SOFT.round() * 2 - 1)
+    + functional.soft_margin_loss(x, SOFT.round() * 2 - 1),
     "triplet": lambda x: functional.triplet_margin_loss(x, x.flip(0), SOFT, swap=True),
     "triplet_by_distance": lambda x: functional.triplet_margin_with_distance_loss(x, x, SOFT),
 }

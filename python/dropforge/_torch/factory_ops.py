@@ -1,0 +1,44 @@
+"""Decompositions of the functions that make a new tensor, from symbolic values or at random."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from .decompositions import decomposes, stop_gradient
+
+_SYMBOLIC = (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def _stack(data: Any) -> Tensor:
+    if isinstance(data, list | tuple):
+        return torch.stack([_stack(item) for item in data])
+    return stop_gradient(data).reshape(()) if isinstance(data, Tensor) else torch.tensor(data)
+
+
+@decomposes(torch.tensor, torch.as_tensor)
+def _tensor(data: Any, dtype: torch.dtype | None = None, device: object = None) -> Any:
+    """PyTorch would read the value of each tensor and size in a list."""
+    if isinstance(data, Tensor) or not any(isinstance(x, _SYMBOLIC) for x in pytree.tree_leaves(data)):
+        return NotImplemented
+    return _stack(data).to(dtype=dtype)
+
+
+@decomposes(Tensor.new_tensor)
+def _new_tensor(like: Tensor, data: Any, dtype: Any = None, device: object = None) -> Any:
+    return _tensor(data, dtype or like.dtype)
+
+
+@decomposes(torch.linspace)
+def _linspace(start: Any, end: Any, steps: Any, dtype: Any = None, device: object = None) -> Any:
+    """The exporter fixes a symbolic number of steps."""
+    if not isinstance(steps, torch.SymInt):
+        return NotImplemented
+    values = start + torch.arange(steps) * (end - start) / torch.sym_max(steps - 1, 1)
+    return values.to(dtype=dtype)
+
+
+@decomposes("uniform")
+def _uniform(input: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    return torch.rand_like(input) * (b - a) + a
