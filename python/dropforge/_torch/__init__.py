@@ -11,12 +11,12 @@ wrong. The files of this package prevent that, or detect it:
     decompositions  Replaces the ops that the exporter mistranslates, with the `*_ops` files.
                     `custom_ops` are those that ATen lacks, and `onnx_ops` translates them.
     trace_checks    Adds run-time checks for the values that steered Python's control flow, and
-                    `size_checks` for the sizes. `formatting` and `logged` find those that need none.
+                    `size_checks` for the sizes. `formatting` and `logged` find what needs none.
     buffers         Marks the updates of buffers.
     aliases, limits Refuse what an export cannot hold.
     graph_edits     Gives the ONNX graph its state and its signature.
-    verify          Runs the compiled module, or one of its `probes`, beside PyTorch (`reference`) on
-                    `samples` of inputs. `agreement` tells rounding errors from real differences.
+    verify          Runs the compiled module, or one of its `probes`, beside PyTorch (`reference`)
+                    on `samples` of inputs. `agreement` tells rounding errors from real differences.
 """
 
 from .._diagnostics import Error

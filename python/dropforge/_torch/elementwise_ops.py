@@ -45,30 +45,15 @@ def _logsigmoid(input: Tensor) -> Tensor:
     return -functional.softplus(-input)
 
 
-@decomposes(functional.softplus)
-def _softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
-    """The exporter ignores the threshold, which matters only if it is below the default."""
-    if threshold >= 20:
-        return NotImplemented
-    return torch.where(input * beta > threshold, input, functional.softplus(input, beta))
-
-
 @decomposes("logaddexp")
 def _logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """The exporter's exponentials overflow."""
     return torch.stack(torch.broadcast_tensors(input, other)).logsumexp(0)
 
 
-@decomposes("logit")
-def _logit(input: Tensor, eps: float | None = None) -> Any:
-    """The gradient passes at both ends of the clamp."""
-    if eps is None:
-        return NotImplemented
-    x = input.clamp(eps, 1 - eps)
-    return (x / (1 - x)).log()
-
-
 @decomposes("xlogy")
-def xlogy(input: Any, other: Any) -> Any:
+def _xlogy(input: Any, other: Any) -> Any:
+    """Where the input is 0, the logarithm of 0 must not reach its gradient."""
     if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
         return NotImplemented
     is_undefined = (input == 0) & (other <= 0)
@@ -77,7 +62,7 @@ def xlogy(input: Any, other: Any) -> Any:
 
 @decomposes("atan2", "arctan2")
 def _atan2(input: Tensor, other: Tensor) -> Any:
-    """The exporter's quotient gives NaN at the origin, and -pi on the negative real axis."""
+    """The exporter's quotient gives -pi on the negative real axis."""
     if not input.is_floating_point() or input.dtype != other.dtype:
         return NotImplemented
     y, x = torch.broadcast_tensors(widen(input), widen(other))

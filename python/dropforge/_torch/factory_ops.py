@@ -17,12 +17,19 @@ def _stack(data: Any) -> Tensor:
     return stop_gradient(data).reshape(()) if isinstance(data, Tensor) else torch.tensor(data)
 
 
-@decomposes(torch.tensor, torch.as_tensor)
+@decomposes(torch.tensor)
 def _tensor(data: Any, dtype: torch.dtype | None = None, device: object = None) -> Any:
     """PyTorch would read the value of each tensor and size in a list."""
-    if isinstance(data, Tensor) or not any(isinstance(x, _SYMBOLIC) for x in pytree.tree_leaves(data)):
+    if isinstance(data, Tensor):
+        return stop_gradient(data).to(dtype=dtype, copy=True)
+    if not any(isinstance(x, _SYMBOLIC) for x in pytree.tree_leaves(data)):
         return NotImplemented
     return _stack(data).to(dtype=dtype)
+
+
+@decomposes(torch.as_tensor)
+def _as_tensor(data: Any, dtype: torch.dtype | None = None, device: object = None) -> Any:
+    return NotImplemented if isinstance(data, Tensor) else _tensor(data, dtype)
 
 
 @decomposes(Tensor.new_tensor)

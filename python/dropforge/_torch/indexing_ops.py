@@ -1,4 +1,4 @@
-"""Decompositions of the ops that read and write by index, for negative and repeated indices."""
+"""Decompositions of the ops that read and write by index, for symbolic and repeated indices."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,7 +19,7 @@ def _is_index_array(item: Any) -> bool:
 
 
 def _to_items(index: Any) -> tuple[Any, ...]:
-    """The items of a subscript, with lists as tensors, masks as booleans and bounds as sizes."""
+    """The items of a subscript, with lists as tensors, masks as booleans and scalars as sizes."""
 
     def convert(item: Any) -> Any:
         if isinstance(item, list | range) and item and all(isinstance(x, int) for x in item):
@@ -27,34 +27,18 @@ def _to_items(index: Any) -> tuple[Any, ...]:
         if isinstance(item, slice):
             bounds = (item.start, item.stop, item.step)
             return slice(*(x.item() if isinstance(x, Tensor) else x for x in bounds))
-        return item.bool() if _is_mask(item) else item
+        if _is_mask(item):
+            return item.bool()
+        return item.item() if isinstance(item, Tensor) and item.ndim == 0 else item
 
     has_arrays = isinstance(index, list) and any(isinstance(x, Tensor | list) for x in index)
     return tuple(map(convert, index if isinstance(index, tuple) or has_arrays else [index]))
 
 
-def _count_axes(item: Any) -> int:
-    if item is None or item is Ellipsis or isinstance(item, bool):
-        return 0
-    return int(item.ndim) if _is_mask(item) else 1
-
-
 @decomposes(Tensor.__getitem__)
-def _get_item(x: Tensor, index: Any) -> Any:
-    """The exporter merges several index arrays into one, which is wrong for a negative index."""
-    items = _to_items(index)
-    if len([item for item in items if _is_mask(item) or _is_index_array(item)]) <= 1:
-        return x[items]
-    wrapped, axis = [], 0
-    for item in items:
-        if item is Ellipsis:
-            axis += x.ndim - sum(map(_count_axes, items))
-        if _is_index_array(item):
-            wrapped.append(torch.where(item < 0, item + x.shape[axis], item))
-        else:
-            wrapped.append(item)
-        axis += _count_axes(item)
-    return x[tuple(wrapped)]
+def _get_item(x: Tensor, index: Any) -> Tensor:
+    """PyTorch would read the value of a tensor that is a bound or a single index."""
+    return x[_to_items(index)]
 
 
 @decomposes("masked_select")
@@ -65,7 +49,7 @@ def _masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 @decomposes("roll")
 def _roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
-    """The exporter does not wrap a shift that is longer than its axis."""
+    """The exporter takes no symbolic shift."""
     shifts, dims = ([*x] if isinstance(x, list | tuple) else [x] for x in (shifts, dims))
     if dims in ([], [None]):
         return _roll(input.flatten(), shifts, 0).reshape_as(input)
@@ -113,9 +97,16 @@ def _index_put(
     return _add_at(written, select, gradient_only(values))
 
 
-@decomposes(Tensor.__setitem__, for_gradient=True)
+@decomposes(Tensor.__setitem__)
 def _set_item(x: Tensor, index: Any, values: Any) -> Any:
     items = _to_items(index)
+    if not any(isinstance(item, Tensor | bool | list) for item in items):
+        # Only a read of a subscript takes bounds that depend on data.
+        part = x[items]
+        if not isinstance(values, Tensor):
+            values = torch.tensor(values, dtype=x.dtype)
+        part.copy_(values[(0,) * max(values.ndim - part.ndim, 0)])
+        return None
     if not (needs_gradient(values) and any(map(_is_index_array, items))):
         return NotImplemented
     written = x.clone()

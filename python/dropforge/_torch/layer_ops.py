@@ -64,22 +64,12 @@ def _instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Any:
-    """With running statistics, the exporter fixes the batch's size."""
+    """With running statistics, the exporter makes each example's channels new ones."""
     if running_mean is None:
         return NotImplemented
     if use_input_stats:
         return functional.instance_norm(input, weight=weight, bias=bias, eps=eps)
     return functional.batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
-
-
-@decomposes("rms_norm")
-def _rms_norm(
-    input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: float | None = None
-) -> Tensor:
-    x = widen(input)
-    mean_square = (x * x).mean(list(range(-len(normalized_shape), 0)), keepdim=True)
-    y = x * (mean_square + (torch.finfo(x.dtype).eps if eps is None else eps)).rsqrt()
-    return (y if weight is None else y * weight).to(input.dtype)
 
 
 @decomposes(functional.scaled_dot_product_attention)
@@ -100,16 +90,21 @@ def _attend(
     if enable_gqa:
         key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
     scores = query @ key.transpose(-2, -1) * (query.size(-1) ** -0.5 if scale is None else scale)
-    is_empty, zero = None, scores.new_zeros(())
+    zero = scores.new_zeros(())
     if is_causal:
         is_seen = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
         scores = scores + torch.where(is_seen, zero, -torch.inf)
-    if attn_mask is not None and attn_mask.dtype == torch.bool:
-        is_empty = ~attn_mask.any(-1, keepdim=True)
-        scores = scores + torch.where(attn_mask | is_empty, zero, -torch.inf)
-    elif attn_mask is not None:
+    is_empty = None
+    if attn_mask is None:
+        weights = scores.softmax(-1)
+    elif attn_mask.dtype != torch.bool:
         is_empty = attn_mask.amax(-1, keepdim=True) == -torch.inf
-        scores = scores + attn_mask.masked_fill(is_empty, 0).to(scores.dtype)
-    weights = scores.softmax(-1)
+        weights = (scores + attn_mask.masked_fill(is_empty, 0).to(scores.dtype)).softmax(-1)
+    elif scores.requires_grad:
+        is_empty = ~attn_mask.any(-1, keepdim=True)
+        weights = (scores + torch.where(attn_mask | is_empty, zero, -torch.inf)).softmax(-1)
+    else:  # The compiler's attention does this at no cost, but its gradient would be NaN.
+        weights = (scores + torch.where(attn_mask, zero, -torch.inf)).softmax(-1)
+        weights = torch.where(weights.isnan(), zero, weights)
     result = (functional.dropout(weights, dropout_p) if dropout_p else weights) @ value
     return result if is_empty is None else result.masked_fill(is_empty, 0)

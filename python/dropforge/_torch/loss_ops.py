@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .decompositions import decomposes, gradient_only, stop_gradient
-from .elementwise_ops import log1p, xlogy
+from .elementwise_ops import log1p
 from .reduction_ops import pairwise_distance
 
 
@@ -92,42 +92,6 @@ def _gaussian_nll_loss(
     return _reduce(terms + math.log(2 * math.pi) / 2 if full else terms, reduction)
 
 
-@decomposes(functional.kl_div)
-def _kl_div(
-    input: Tensor, target: Tensor, reduction: str = "mean", log_target: bool = False
-) -> Tensor:
-    if log_target:
-        terms = target.exp() * (target - input)
-    else:
-        terms = xlogy(target, target) - target * input
-    if reduction == "batchmean":
-        return terms.sum() / input.shape[0] if input.ndim else terms
-    return _reduce(terms, reduction)
-
-
-@decomposes(functional.l1_loss)
-def _l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    return _reduce((input - target).abs(), reduction)
-
-
-@decomposes(functional.huber_loss)
-def _huber_loss(
-    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
-) -> Tensor:
-    size = (input - target).abs()
-    quadratic = size.clamp_max(delta)
-    return _reduce(quadratic * (size - quadratic / 2), reduction)
-
-
-@decomposes(functional.smooth_l1_loss)
-def _smooth_l1_loss(
-    input: Tensor, target: Tensor, reduction: str = "mean", beta: float = 1.0
-) -> Tensor:
-    if beta == 0:
-        return _l1_loss(input, target, reduction)
-    return _huber_loss(input, target, reduction, beta) / beta
-
-
 @decomposes(functional.triplet_margin_loss)
 def _triplet_margin_loss(
     anchor: Tensor,
@@ -139,6 +103,7 @@ def _triplet_margin_loss(
     swap: bool = False,
     reduction: str = "mean",
 ) -> Tensor:
+    """The distances need their own decomposition, for the gradient at 0."""
     near, far = (pairwise_distance(anchor, x, p, eps) for x in (positive, negative))
     if swap:
         far = torch.minimum(far, pairwise_distance(positive, negative, p, eps))

@@ -79,7 +79,14 @@ def _batch_norm(
     epsilon: float,
 ) -> Sequence[ir.Value]:
     results = op.BatchNormalization(
-        x, weight, bias, mean, variance, epsilon=epsilon, momentum=1 - momentum, training_mode=trains
+        x,
+        weight,
+        bias,
+        mean,
+        variance,
+        epsilon=epsilon,
+        momentum=1 - momentum,
+        training_mode=trains,
     )
     if not trains:
         return _mark(results, UNBIASED_VARIANCE), op.Identity(mean), op.Identity(variance)

@@ -101,7 +101,6 @@ def _dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
-    """The exporter adds `eps` to the exponent, and takes no absolute value."""
     return _find_norm(x1 - x2 + eps, p, -1, keepdim)
 
 
@@ -119,7 +118,7 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Te
 
 @decomposes("cosine_similarity")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """PyTorch raises each norm to `eps`, unseen by autograd. The exporter raises their product."""
+    """PyTorch raises each norm to `eps`, unseen by autograd."""
 
     def normalize(x: Tensor) -> Tensor:
         norm = _find_norm(x, 2, dim, keepdim=True)
@@ -129,21 +128,31 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (normalize(a) * normalize(b)).sum(dim).to(torch.result_type(x1, x2))
 
 
-def _decompose_truth_test(name: str) -> None:
-    @decomposes(name)
-    def test(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-        """The exporter sums the elements as integers, where 1 and -1 cancel, and 0.5 is 0."""
-        if input.dtype == torch.bool or "out" in kwargs:
-            return NotImplemented
-        result = getattr(input != 0, name)(*args, **kwargs)
-        return result.byte() if input.dtype == torch.uint8 else result
+@decomposes("any")
+def _any(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    """The exporter's maximum is true for no elements, and is a boolean for bytes."""
+    found = input.bool().sum(dim, keepdim) > 0
+    return found.byte() if input.dtype == torch.uint8 else found
 
 
-for _name in ("any", "all"):
-    _decompose_truth_test(_name)
+@decomposes("all")
+def _all(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    found = (~input.bool()).sum(dim, keepdim) == 0
+    return found.byte() if input.dtype == torch.uint8 else found
 
 
-decomposes(torch._is_all_true, Tensor._is_all_true)(lambda x: x.all())
+decomposes(torch._is_all_true, Tensor._is_all_true)(_all)
+
+
+@decomposes("sort")
+def _sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    """ONNX's sort is always stable, and the exporter lacks the overload that asks for it."""
+    return torch.sort(input, dim, descending)
+
+
+@decomposes("argsort")
+def _argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    return torch.sort(input, dim, descending).indices
 
 
 def _take_first(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,9 @@
 """Keeps the sizes of an export symbolic where `torch.export` would assume them to be the example's.
 
 Where Python needs the value of a symbolic size, `torch.export` adds a *guard*: an assumption that
-it uses to simplify other sizes, and that ONNX has no place for. The guards of PyTorch's own code are
-its ops' preconditions and their choices of memory layout, and can be dropped. Those of the model's
-code become trace checks instead, and those of slices are avoided.
+it uses to simplify other sizes, and that ONNX has no place for. The guards of PyTorch's own code
+are its ops' preconditions and their choices of memory layout, and can be dropped. Those of the
+model's code become trace checks instead, and those of slices are avoided.
 """
 
 import contextlib
@@ -15,10 +15,11 @@ from unittest import mock
 import torch
 from torch import SymBool, SymFloat, SymInt
 from torch._subclasses import fake_impls
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 
+from .._diagnostics import Error
 from .formatting import is_formatting
-from .trace_checks import NeedsValues, TraceChecks, is_library
+from .trace_checks import NeedsValues, TraceChecks, find_line, is_library
 
 _CONVERSIONS: dict[type, dict[str, Callable[..., Any]]] = {
     SymBool: {"__bool__": bool, "__int__": int},
@@ -46,6 +47,14 @@ def _compares_with_one(test: SymBool) -> bool:
     return any(x.is_Symbol and y == 1 for x, y in (expression.args, expression.args[::-1]))
 
 
+def _refuse(*_: object) -> None:
+    """An export that has the example's values would let an op assume them, with no check."""
+    raise Error(
+        f"at {find_line()}, an op needs the value of a size that depends on data; pass it a "
+        "Python number, or use a mask of fixed shape"
+    )
+
+
 @contextlib.contextmanager
 def checking_sizes(checks: TraceChecks) -> Iterator[None]:
     """Gives the model's code the example's value of each size that it converts, with a check."""
@@ -70,6 +79,7 @@ def checking_sizes(checks: TraceChecks) -> Iterator[None]:
         return format(_find_value(size), specification) if specification else str(size)
 
     with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(ShapeEnv, "_log_real_tensor_propagation", _refuse))
         for kind, conversions in _CONVERSIONS.items():
             for name, convert in conversions.items():
                 method = intercept(getattr(kind, name), convert)

@@ -17,6 +17,7 @@ import torch
 from onnxscript import ir, version_converter
 from torch.export import ExportedProgram, exported_program
 from torch.export.graph_signature import OutputKind, OutputSpec
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registration
 
 from .._diagnostics import Error
@@ -87,7 +88,7 @@ def capture(
     parameters = dict(model.named_parameters())
     axes = symbolic_axes or [()] * len(inputs)
     shapes = (tuple(dict.fromkeys(own, torch.export.Dim.AUTO) for own in axes),)
-    with contextlib.suppress(NeedsValues):
+    with contextlib.suppress(NeedsValues, GuardOnDataDependentSymNode):
         return export()
     # Computing the example's values alongside costs a copy of the weights, so it is not the rule.
     with torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True):
@@ -119,7 +120,9 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
     used, registry = {node.target for node in program.graph.nodes}, _build_registry()
     return exported_program._decompose_exported_program(
         program,
-        cia_to_decomp={x: y for x, y in composites.items() if x in used or registry.is_registered(x)},
+        cia_to_decomp={
+            x: y for x, y in composites.items() if x in used or registry.is_registered(x)
+        },
         python_decomp_table=others,
         joint_loss_index=None,
         decompose_custom_triton_ops=False,
@@ -131,6 +134,13 @@ def _refuse_op(node: torch.fx.Node, reason: str) -> Error:
     name, original = str(node.target), str(node.meta.get("original_aten", node.target))
     part = "" if original == name else f", a part of {original}"
     return Error(f"PyTorch's exporter cannot translate the op {name}{part}: {reason}")
+
+
+def _drop_zero_biases(graph: ir.Graph) -> None:
+    """The exporter gives a bias of zeros to each convolution that has none."""
+    for node in graph:
+        if node.op_type in ("Conv", "ConvTranspose") and not any(node.meta["node"].args[2:3]):
+            node.resize_inputs(2)
 
 
 def _lower(program: ExportedProgram) -> ir.Model:
@@ -157,6 +167,7 @@ def _lower(program: ExportedProgram) -> ir.Model:
         if (node := next(failed, None)) is None:
             raise
         raise _refuse_op(node, str(cause).partition("\n")[0]) from error
+    _drop_zero_biases(model.graph)
     version_converter.convert_version(model, _OPSET)
     model.meta["changed"] = [spec.target for spec in changed]
     return model

@@ -236,6 +236,27 @@ def test_only_what_autograd_reaches_is_trained():
         list_trained(train=["bound", "linear.bias"])
 
 
+def test_the_built_in_loss_is_compared_with_its_options():
+    model, x, labels = nn.Linear(3, 4), torch.randn(5, 3), torch.tensor([0, 3, 1, 1, 2])
+    weights = torch.tensor([0, 1, 2, 0.5])
+    options = {"label_smoothing": 0.2, "class_weights": weights.numpy()}
+    module = dropforge.compile(model, x, mode="training", loss="cross-entropy", **options)
+    loss = nn.functional.cross_entropy(model(x), labels, weights, label_smoothing=0.2)
+    found = dropforge.Trainer(module).backward({"input": x, "labels": labels})
+    assert found == pytest.approx(loss.item(), rel=1e-5)
+
+
+def test_adapters_and_inserted_dropout_on_a_frozen_module():
+    model, x = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 3)), torch.randn(5, 3)
+    options = {"lora": "0.weight", "train": "2.bias", "insert_dropout": {"/1/*": 0.5}}
+    model.requires_grad_(False)
+    module = dropforge.compile(model, x, mode="training", loss="mse", **options)
+    trainer = dropforge.Trainer(module)
+    assert {name.rpartition(".")[2] for name in trainer.gradients()} == {"lora_A", "lora_B", "bias"}
+    assert "1 dropout" in module.report
+    assert_close(trainer.evaluate({"input": x}), [model(x).numpy()])
+
+
 def test_lazy_layers_get_the_weights_of_a_first_call():
     model, x = nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d()), torch.randn(5, 3)
     session = dropforge.Session(dropforge.compile(model, x))

@@ -55,11 +55,14 @@ AT_KINKS = {
     "cosine_similarity": lambda x: functional.cosine_similarity(x, SOFT, eps=0.5),
     "max": lambda x: x.max(1).values + x.min(dim=1)[0] * 2,
     "max_of_all": lambda x: x.max() + x.min() * 2,
+    "stable_sort": lambda x: x.sort(dim=1, stable=True).values + x.argsort(stable=True),
     "amax": lambda x: x.amax(1) + x.amin(1) * 2,
     "maximum": lambda x: torch.maximum(x, torch.ones(4)) + torch.min(x, x.flip(0)),
     "global_max_pool": lambda x: functional.adaptive_max_pool1d(x[None], 1),
-    "adaptive_pools": lambda x: functional.adaptive_max_pool1d(x[None], 2)
-    + functional.adaptive_avg_pool3d(x[None, None], (1, None, 2)),
+    "adaptive_pools": lambda x: (
+        functional.adaptive_max_pool1d(x[None], 2)
+        + functional.adaptive_avg_pool3d(x[None, None], (1, None, 2))
+    ),
     "max_pool": lambda x: functional.max_pool1d(x[None], 2),
     "clamp": lambda x: x.clamp(0, 1) + x.clamp(x[1], x[4]) + x.clamp_min(x[2]),
     "hardtanh": lambda x: functional.hardtanh(x) + functional.relu6(x * 1, inplace=True),
@@ -104,9 +107,11 @@ AT_KINKS = {
     "kl_div": lambda x: functional.kl_div(x, SOFT, reduction="batchmean"),
     "huber": lambda x: functional.huber_loss(x, SOFT.round(), delta=2, reduction="none"),
     "smooth_l1": lambda x: functional.smooth_l1_loss(x, SOFT, beta=2) + functional.l1_loss(x, SOFT),
-    "margins": lambda x: functional.margin_ranking_loss(x, x.flip(0), SOFT.round() * 2 - 1)
-    + functional.hinge_embedding_loss(x, SOFT.round() * 2 - 1)
-    + functional.soft_margin_loss(x, SOFT.round() * 2 - 1),
+    "margins": lambda x: (
+        functional.margin_ranking_loss(x, x.flip(0), SOFT.round() * 2 - 1)
+        + functional.hinge_embedding_loss(x, SOFT.round() * 2 - 1)
+        + functional.soft_margin_loss(x, SOFT.round() * 2 - 1)
+    ),
     "triplet": lambda x: functional.triplet_margin_loss(x, x.flip(0), SOFT, swap=True),
     "triplet_by_distance": lambda x: functional.triplet_margin_with_distance_loss(x, x, SOFT),
 }
@@ -192,7 +197,7 @@ def divide(x):
         *(x // 2, x // y, 7 // y, x // 0.1, quotient, torch.floor_divide(x, y)),
         *(x.div(y, rounding_mode="floor"), x.div(y, rounding_mode="trunc")),
         *(x % 3, x % y, 7 % y, x % 0.1, rest, x.fmod(y), x.fmod(3)),
-        *(x.any(1), x.all(1), x.any(), torch.all(x, dim=0, keepdim=True)),
+        *(x.any(1), x.all(1), x.any(), torch.all(x, dim=0, keepdim=True), x[:, :0].any(1)),
     )
 
 
