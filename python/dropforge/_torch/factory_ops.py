@@ -1,5 +1,7 @@
-"""Decompositions of the functions that make a new tensor, from symbolic values or at random."""
+"""Decompositions of the functions that make a new tensor, from others, from sizes or at random."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,9 +13,25 @@ from .decompositions import decomposes, stop_gradient
 _SYMBOLIC = (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-def _stack(data: Any) -> Tensor:
+def _promote(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The exporter joins tensors of different types without converting them."""
+    dtype = functools.reduce(torch.promote_types, (x.dtype for x in tensors))
+    return [x if x.dtype == dtype else x.to(dtype) for x in tensors]
+
+
+@decomposes("cat", "concat", "concatenate")
+def _cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return torch.cat(_promote(tensors), dim)
+
+
+@decomposes("stack")
+def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return torch.stack(_promote(tensors), dim)
+
+
+def _from_lists(data: Any) -> Tensor:
     if isinstance(data, list | tuple):
-        return torch.stack([_stack(item) for item in data])
+        return _stack([_from_lists(item) for item in data])
     return stop_gradient(data).reshape(()) if isinstance(data, Tensor) else torch.tensor(data)
 
 
@@ -24,7 +42,7 @@ def _tensor(data: Any, dtype: torch.dtype | None = None, device: object = None) 
         return stop_gradient(data).to(dtype=dtype, copy=True)
     if not any(isinstance(x, _SYMBOLIC) for x in pytree.tree_leaves(data)):
         return NotImplemented
-    return _stack(data).to(dtype=dtype)
+    return _from_lists(data).to(dtype=dtype)
 
 
 @decomposes(torch.as_tensor)

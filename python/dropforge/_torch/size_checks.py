@@ -15,6 +15,7 @@ from unittest import mock
 import torch
 from torch import SymBool, SymFloat, SymInt
 from torch._subclasses import fake_impls
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 
 from .._diagnostics import Error
@@ -80,6 +81,9 @@ def checking_sizes(checks: TraceChecks) -> Iterator[None]:
 
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(ShapeEnv, "_log_real_tensor_propagation", _refuse))
+        # PyTorch's own comparison of the symbolic sizes with the example's would need that too.
+        comparison = "_maybe_infer_fake_kernel_from_pytree_out"
+        patches.enter_context(mock.patch.object(FakeTensorMode, comparison, lambda *_: None))
         for kind, conversions in _CONVERSIONS.items():
             for name, convert in conversions.items():
                 method = intercept(getattr(kind, name), convert)
@@ -90,16 +94,15 @@ def checking_sizes(checks: TraceChecks) -> Iterator[None]:
 
 def exact_slices() -> contextlib.AbstractContextManager[Any]:
     """Makes the length of `x[:8]` `min(8, n)`, rather than whichever of the two the example has."""
-    original = fake_impls._compute_slice_index
 
     def clamp(size: Any, index: Any) -> Any:
-        if any(isinstance(x, SymInt) and x.node.hint is None for x in (size, index)):
-            return original(size, index)
         if statically_known_true(index >= sys.maxsize):
             return size
-        if index < 0:
-            index += size
-            return index if statically_known_true(index >= 0) else torch.sym_max(index, 0)
+        if not statically_known_true(index >= 0):
+            is_known = statically_known_true(index < 0)
+            is_negative = 1 if is_known else torch.sym_min(torch.sym_max(-index, 0), 1)
+            index += is_negative * size
+        index = index if statically_known_true(index >= 0) else torch.sym_max(index, 0)
         return index if statically_known_true(index <= size) else torch.sym_min(index, size)
 
     return mock.patch.object(fake_impls, "_compute_slice_index", clamp)

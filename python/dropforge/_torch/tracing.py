@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Container, Mapping, Sequence
 from types import FunctionType
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -49,6 +50,11 @@ def _refuse_untraceable(function: Callable[..., Any], args: Sequence[Any]) -> No
         raise Error("an export cannot hold `x.detach_()`; write `x = x.detach()`")
     if function is Tensor.register_hook:
         raise Error("forward calls register_hook, but a compiled backward pass runs no hooks")
+
+
+def _refuse_subgraph(*args: object, **kwargs: object) -> None:
+    """PyTorch traces their bodies with Dynamo, under which this mode cannot run."""
+    raise Error("an export cannot hold torch.cond or torch.while_loop; use torch.where, or an `if`")
 
 
 def _decompose(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -110,6 +116,7 @@ class Tracing(torch.overrides.TorchFunctionMode):
             self._buffers.watching_assignments(),
             checking_sizes(self._checks),
             skipping_size_checks(),
+            mock.patch.multiple(torch, cond=_refuse_subgraph, while_loop=_refuse_subgraph),
             self,
         ):
             outputs = call(*inputs)

@@ -257,6 +257,11 @@ def test_adapters_and_inserted_dropout_on_a_frozen_module():
     assert_close(trainer.evaluate({"input": x}), [model(x).numpy()])
 
 
+def test_weights_that_exceed_a_protobuf_message(monkeypatch):
+    monkeypatch.setattr("dropforge._torch.export._LARGEST_MESSAGE", 0)
+    compare_gradients(nn.Sequential(nn.Linear(20, 20), nn.Dropout(1e-9)), torch.randn(3, 20))
+
+
 def test_lazy_layers_get_the_weights_of_a_first_call():
     model, x = nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d()), torch.randn(5, 3)
     session = dropforge.Session(dropforge.compile(model, x))
@@ -276,6 +281,9 @@ def test_a_lazy_layer_that_is_never_called_is_refused():
 
 
 def test_refusals():
+    with pytest.raises(dropforge.Error, match=r"cannot hold torch\.cond"):
+        branch = Applying(lambda _, h: torch.cond(True, torch.sin, torch.cos, [h]))
+        dropforge.compile(branch, torch.randn(3, 4))
     with pytest.raises(dropforge.Error, match=r"cannot translate the op aten\.kthvalue"):
         dropforge.compile(Applying(lambda _, h: h.kthvalue(2).values), torch.randn(3, 4))
     with pytest.raises(dropforge.Error, match="needs example_inputs"):
