@@ -52,10 +52,10 @@ def _cross_entropy(
 ) -> Any:
     """ONNX's loss has neither label smoothing nor targets that are probabilities."""
     if input.ndim == 1:  # Nor does it take a single example.
-        options = {"ignore_index": ignore_index, "reduction": reduction}
         batch = (input[None], target[None], weight)
         loss = _cross_entropy(*batch, ignore_index, reduction, label_smoothing)
-        loss = functional.cross_entropy(*batch, **options) if loss is NotImplemented else loss
+        if loss is NotImplemented:
+            loss = functional.cross_entropy(*batch, ignore_index=ignore_index, reduction=reduction)
         return loss.reshape(())
     if not (label_smoothing or target.is_floating_point()):
         return NotImplemented

@@ -27,12 +27,18 @@ def _refuse_packed(*_: object) -> NoReturn:
     )
 
 
+class _StandIn:
+    """PyTorch's functions take an object with this method in place of a tensor."""
+
+    @classmethod
+    def __torch_function__(cls, *_: object) -> NoReturn:
+        _refuse_packed()
+
+
 @dataclass(frozen=True)
-class _Data:
+class _Data(_StandIn):
     padded: Tensor
     """Its axes are the steps, the batch and the features."""
-
-    __torch_function__ = classmethod(_refuse_packed)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -44,10 +50,9 @@ class _Data:
 
 
 @dataclass(frozen=True)
-class _BatchSizes:
+class _BatchSizes(_StandIn):
     lengths: Tensor
 
-    __torch_function__ = classmethod(_refuse_packed)
     device = torch.device("cpu")
 
     def __getitem__(self, step: int) -> Any:

@@ -25,6 +25,11 @@ from .decompositions import needs_gradient
 Site = tuple[CodeType, int] | None
 """A line of the model's Python code."""
 
+
+def _are_equal(x: Tensor, y: Tensor) -> Tensor:
+    return (x == y).all() if x.shape == y.shape else torch.tensor(False)
+
+
 _TRUTHS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
 _CONVERSIONS = {
     *_TRUTHS, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__array__,
@@ -32,10 +37,8 @@ _CONVERSIONS = {
 }  # fmt: skip
 _TESTS: dict[Callable[..., Any], Callable[..., Tensor]] = {
     Tensor.__contains__: lambda x, element: (x == element).any(),
-    **dict.fromkeys(
-        (torch.equal, Tensor.equal),
-        lambda x, y: (x == y).all() if x.shape == y.shape else torch.tensor(False),
-    ),
+    torch.equal: _are_equal,
+    Tensor.equal: _are_equal,
     **dict.fromkeys(
         (torch.allclose, Tensor.allclose), lambda *x, **y: torch.isclose(*x, **y).all()
     ),

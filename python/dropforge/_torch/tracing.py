@@ -130,7 +130,7 @@ class Tracing(torch.overrides.TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        kwargs = dict(kwargs or {})
+        kwargs = kwargs or {}
         _refuse_untraceable(function, args)
         if function in _DESCRIPTIONS:
             return function(*args, **kwargs)
@@ -142,7 +142,8 @@ class Tracing(torch.overrides.TorchFunctionMode):
                 return _COMPOSITES[function](*args, **kwargs)
         if not torch.is_grad_enabled():
             args, kwargs = pytree.tree_map(self._detach, (args, kwargs))
-        out = kwargs.pop("out") if isinstance(kwargs.get("out"), Tensor) else None
+        out = kwargs["out"] if isinstance(kwargs.get("out"), Tensor) else None
+        kwargs = {name: x for name, x in kwargs.items() if name != "out" or out is None}
         target = args[0] if out is None and args and isinstance(args[0], Tensor) else out
         version = None if target is None else target._version
         result = _decompose(function, args, kwargs)
