@@ -71,16 +71,19 @@ def _remainder(input: Any, other: Any) -> Tensor:
     return rest.to(dtype)
 
 
-@decomposes("__lshift__")
+@decomposes("__lshift__", "bitwise_left_shift")
 def _shift_left(input: Any, other: Any) -> Tensor:
-    return torch.bitwise_left_shift(*_promote(input, other)[:2])
+    x, count, dtype = _promote(input, other)
+    if dtype == torch.uint8:  # The exporter's shifts turn these into signed bytes.
+        return torch.bitwise_left_shift(x.int(), count.int()).byte()
+    return torch.bitwise_left_shift(x, count)
 
 
 @decomposes("__rshift__", "bitwise_right_shift")
 def _shift_right(input: Any, other: Any) -> Tensor:
     x, count, dtype = _promote(input, other)
-    if not dtype.is_signed:
-        return torch.bitwise_right_shift(x, count)
+    if dtype == torch.uint8:
+        return torch.bitwise_right_shift(x.int(), count.int()).byte()
     most = torch.iinfo(dtype).bits - 2  # A higher power of 2 overflows, and leaves only the sign.
     if isinstance(other, int) and 0 <= other <= most:
         return _floor_divide(x, 2**other)

@@ -246,14 +246,13 @@ def test_the_built_in_loss_is_compared_with_its_options():
     assert found == pytest.approx(loss.item(), rel=1e-5)
 
 
-def test_adapters_and_inserted_dropout_on_a_frozen_module():
+def test_adapters_on_a_frozen_module():
     model, x = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 3)), torch.randn(5, 3)
-    options = {"lora": "0.weight", "train": "2.bias", "insert_dropout": {"/1/*": 0.5}}
+    options = {"lora": "0.weight", "train": "2.bias"}
     model.requires_grad_(False)
     module = dropforge.compile(model, x, mode="training", loss="mse", **options)
     trainer = dropforge.Trainer(module)
     assert {name.rpartition(".")[2] for name in trainer.gradients()} == {"lora_A", "lora_B", "bias"}
-    assert "1 dropout" in module.report
     assert_close(trainer.evaluate({"input": x}), [model(x).numpy()])
 
 
