@@ -127,6 +127,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   manager.addPass(createDifferentiate());
   addOptional(manager, createChunkLogits());
   manager.addPass(createAddOptimizer());
+  manager.addPass(createDifferentiateInputs());
   addCallerPasses(PipelinePoint::Differentiated);
 
   // Choose each op's algorithm for the target, in the forward and the backward pass alike.

@@ -123,6 +123,25 @@ void warnIfInsertedDropoutIsOff(Location location, const CompileOptions &options
             << OptionSetting(OptionId::mode, "training");
 }
 
+LogicalResult checkAutograd(Location location, const CompileOptions &options) {
+  if (options.differentiate.empty())
+    return refuseAny(location, {{OptionId::direction, options.direction != DirectionOption::None}},
+                     " needs ", FixIt(OptionId::differentiate));
+  if (options.direction == DirectionOption::None)
+    return emitOptionError(location)
+           << OptionId::differentiate << " needs " << FixIt(OptionId::direction, "forward")
+           << " or " << FixIt(OptionId::direction, "backward");
+  return refuseAny(
+      location,
+      {{OptionId::loss, !options.loss.empty()},
+       {OptionId::state, !options.state.empty()},
+       {OptionId::quantize, options.quantize != QuantizeOption::None},
+       {{OptionId::precision, "float16"}, options.precision == PrecisionOption::Float16},
+       {{OptionId::target, "cuda"}, options.target == TargetOption::Cuda},
+       {{OptionId::emit, "onnx"}, options.emit == Emit::Onnx}},
+      " does not fit ", OptionId::differentiate);
+}
+
 LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) {
   if (failed(refuseAny(location,
                        {{OptionId::quantize, options.quantize != QuantizeOption::None},
@@ -142,7 +161,8 @@ LogicalResult checkOnnxOutput(Location location, const CompileOptions &options) 
 } // namespace
 
 LogicalResult checkOptions(Location location, const CompileOptions &options) {
-  if (failed(checkSymbol(location, options)) || failed(checkAdapters(location, options)))
+  if (failed(checkSymbol(location, options)) || failed(checkAdapters(location, options)) ||
+      failed(checkAutograd(location, options)))
     return failure();
   warnIfInsertedDropoutIsOff(location, options);
   // Writing ONNX involves neither a target nor training.
@@ -163,6 +183,7 @@ LogicalResult checkOptionsForMlir(Location location, const ImportOptions &option
                         {OptionId::batchNorm, options.batchNorm != BatchNormOption::ByMode},
                         {OptionId::weights, !options.weights.empty()},
                         {OptionId::lora, !options.lora.empty()},
+                        {OptionId::differentiate, !options.differentiate.empty()},
                         {OptionId::loss, !options.loss.empty()}},
                        " applies only to ONNX files")))
     return failure();

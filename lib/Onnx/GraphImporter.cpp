@@ -243,7 +243,8 @@ private:
     Operation *previous = block.empty() ? nullptr : &block.back();
     Node node(proto, op, std::move(inputs), state);
     Outputs outputs = findUpdatedBuffer(proto) ? convertBufferUpdate(node) : op.convert(node);
-    if (isStopGradient(proto) && !state.options.loss.empty() &&
+    if (isStopGradient(proto) &&
+        (!state.options.loss.empty() || !state.options.differentiate.empty()) &&
         outputs[0].kind == OnnxValue::Tensor && isWideFloat(outputs[0].tensor.getType()))
       outputs[0].tensor = graph.create<DetachOp>(outputs[0].tensor);
 

@@ -10,6 +10,7 @@
 #include "lib/Onnx/Training/Adapters/Adapters.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
 #include "lib/Onnx/Training/ImportForTraining.h"
+#include "lib/Onnx/Training/MarkDifferentiated.h"
 #include "lib/Support/OnnxFile.h"
 
 namespace dropforge {
@@ -35,6 +36,14 @@ OwningOpRef<ModuleOp> buildModule(MLIRContext &context, Mode mode,
     return nullptr;
   }
   return module;
+}
+
+/// Imports the model without variants, since each of those would save other tensors for the
+/// backward pass.
+void importForAutograd(ModuleOp module, LoadedModel &model, ImportOptions options) {
+  options.variants = false;
+  importVariants(module, model, options);
+  markDifferentiated(module, options);
 }
 
 /// Warns if weights are optional inputs, which makes the module slower.
@@ -74,7 +83,9 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, const OnnxSource &source,
                                  const ImportOptions &options, ModelNotes &notes) {
   return buildModule(context, getModuleMode(options), [&](ModuleOp module) {
     LoadedModel model(&context, source, options);
-    if (options.loss.empty()) {
+    if (!options.differentiate.empty()) {
+      importForAutograd(module, model, options);
+    } else if (options.loss.empty()) {
       deployAdapters(module.getLoc(), model, options);
       importVariants(module, model, options);
     } else {

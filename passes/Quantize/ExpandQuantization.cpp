@@ -1,6 +1,7 @@
 // The fallback for quantised arithmetic, which needs no kernel of its own. It is also the oracle
 // for the integer kernels, since a module that is compiled without optimisation uses it.
 
+#include "dropforge/IR/Autograd.h"
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
@@ -169,7 +170,8 @@ public:
   using Base::Base;
 
   void runOnOperation() override {
-    if (ifTraining && !findTraining(getOperation()->getParentOfType<ModuleOp>()))
+    auto module = getOperation()->getParentOfType<ModuleOp>();
+    if (ifTraining && !findTraining(module) && !module->hasAttr(directionAttrName))
       return;
     hasKernels = integerKernels && !getTarget(getOperation()).isGpu();
     getOperation().walk([&](Operation *op) {

@@ -1,5 +1,5 @@
-// The passes that turn a model into a training step. None of them changes a module that has no
-// `df.training`.
+// The passes that turn a model into a training step. None of them changes a module that has
+// neither a `df.training` nor a `df.direction`.
 
 include "dropforge/Passes/Base.td"
 
@@ -133,6 +133,33 @@ def Recompute : DF_TrainingPass<"recompute"> {
   let statistics = [
     Statistic<"numCuts", "cuts", "Cuts between segments">,
     Statistic<"numCopies", "copies", "Ops repeated in the backward pass">];
+}
+
+def DifferentiateInputs : DF_TrainingPass<"differentiate-inputs"> {
+  let summary = "Make `@main` the forward or the backward pass for another framework's autograd";
+  let description = [{
+    Backpropagates as `--df-differentiate` does, but from the results that the module's
+    `df.gradients_from` lists, to the arguments that its `df.gradients_of` lists. Then it
+    keeps the half that `df.direction` names:
+
+    | Direction | Takes | Returns |
+    |---|---|---|
+    | `forward` | The model's inputs | Its outputs, and the `saved.*` tensors |
+    | `backward` | Those of all the above that it reads, by their names, and `gradient.OUTPUT` | `gradient.INPUT` |
+
+    A value that the backward pass reads is recomputed there if it is a view, or if it is
+    elementwise and saving its operands takes less memory. Any other is saved. The choice and
+    the names depend on the forward pass alone, so one forward module also serves the backward
+    modules for fewer outputs.
+
+    Requires: no operand is packed, and `@main` has no variants.
+
+    Ensures: the module has none of the three attributes. An input that no gradient reaches
+    gets zeros.
+  }];
+  let statistics = [
+    Statistic<"numSaved", "saved", "Results of the forward pass that the backward pass takes">,
+    Statistic<"numRecomputed", "recomputed", "Forward ops that the backward pass repeats">];
 }
 
 def AddOptimizer : DF_TrainingPass<"add-optimizer"> {

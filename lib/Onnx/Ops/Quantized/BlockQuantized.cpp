@@ -122,7 +122,7 @@ Outputs convertMatMulNBits(Node &node) {
     x = graph.cast(getRank(x) == 1 ? graph.unsqueeze(x, 0) : x, f32);
     // Rounding has no gradient, so a model that trains keeps its activations as they are.
     x = node.getInt("accuracy_level") == int8Accuracy && !node.hasInput(4) &&
-                node.state.options.loss.empty()
+                node.state.options.loss.empty() && node.state.options.differentiate.empty()
             ? roundToBlocks(graph, x, block)
             : graph.padAxis(x, getRank(x) - 1, 0, blocks * block - depth);
     y = graph.reshape(graph.matmul(x, weights), shape);
