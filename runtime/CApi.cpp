@@ -125,6 +125,13 @@ int df_session_threads(const DfSession *session) {
   return session->instance.getDevice().getThreadCount();
 }
 
+DfStatus df_session_borrow_threads(DfSession *session, DfParallel parallel, int threads,
+                                   DfError *error) {
+  return catchAsStatus(error, session && parallel, [&] {
+    session->instance.getDevice().borrowThreads(parallel, chooseThreadCount(threads));
+  });
+}
+
 void df_session_set_seed(DfSession *session, uint64_t seed, uint32_t stream) {
   session->setSeed(seed, stream);
 }

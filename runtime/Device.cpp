@@ -5,14 +5,18 @@
 
 namespace dropforge::runtime {
 
-std::unique_ptr<Device> Device::open(const Module &module, const DeviceOptions &options) {
+int chooseThreadCount(int threads) {
   constexpr int maxThreads = 4096;
-  int threads = options.threads;
   if (threads < 0 || threads > maxThreads)
     fail(DF_INVALID_ARGUMENT, "the number of threads must be in [0, ", maxThreads, "], but is ",
          threads);
+  return threads > 0 ? threads : countUsableCores();
+}
+
+std::unique_ptr<Device> Device::open(const Module &module, const DeviceOptions &options) {
+  int threads = chooseThreadCount(options.threads);
   if (!module.isForGpu())
-    return openCpu(module, threads > 0 ? threads : countUsableCores());
+    return openCpu(module, threads);
   if constexpr (DROPFORGE_CUDA)
     return openGpu(module, options.gpu);
   fail(DF_DEVICE_FAILED, "the module is for cuda, but this runtime was built without the headers "

@@ -44,6 +44,8 @@ public:
   /// Whether kernels can use the host's addresses, so that nothing need be copied.
   virtual bool isHost() const = 0;
   virtual int getThreadCount() const = 0;
+  /// Implements `df_session_borrow_threads`. Only a CPU does anything.
+  virtual void borrowThreads(DfParallel parallel, int threads) {}
   /// The module's weights, at an address that kernels can read.
   virtual const char *getWeights() const = 0;
 
@@ -85,6 +87,9 @@ public:
 
   LaunchObserver *observer = nullptr;
 };
+
+/// Checks the number of threads that a caller asks for, and resolves 0 as `DeviceOptions` says.
+int chooseThreadCount(int threads);
 
 std::unique_ptr<Device> openCpu(const Module &module, int threads);
 /// Exists only if `DROPFORGE_CUDA`. `gpu` is as in `DeviceOptions`.

@@ -10,6 +10,7 @@ function(add_c_test name)
     C_STANDARD 99 LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
+add_c_test(borrow-threads)
 add_c_test(c-api)
 add_c_test(c-state)
 target_link_options(c-state-test PRIVATE LINKER:--wrap=_Znwm,--wrap=aligned_alloc)

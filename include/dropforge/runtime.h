@@ -186,6 +186,14 @@ DF_API DfStatus df_session_create_untrained(const DfModule *module, int threads,
 DF_API void df_session_release(DfSession *session);
 DF_API int df_session_threads(const DfSession *session);
 
+/* Calls `work(data)` on the calling thread and on up to `threads` - 1 others, and returns once all
+ * those calls have. OpenMP's GOMP_parallel is such a function. `flags` is always 0. */
+typedef void (*DfParallel)(void (*work)(void *data), void *data, unsigned threads, unsigned flags);
+/* Ends a CPU session's own threads. Each later run borrows `threads` of the program's through one
+ * call of `parallel`, so that two pools do not spin against each other. */
+DF_API DfStatus df_session_borrow_threads(DfSession *session, DfParallel parallel, int threads,
+                                          DfError *error);
+
 /* Random numbers depend on the seed, the stream and the number of runs that have succeeded since
  * this call, and not on the number of threads. Give each of several workers its own stream.
  * Without this call the stream is 0, and the seed comes from the operating system. */

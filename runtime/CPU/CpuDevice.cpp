@@ -17,10 +17,13 @@ class CpuDevice : public Device {
 public:
   CpuDevice(const Module &module, int threadCount)
       : weights(module.getWeights(0)), forecast(module.getDescriptor(), weights),
-        threads(threadCount) {}
+        threads(std::make_unique<ThreadPool>(threadCount)) {}
 
   bool isHost() const override { return true; }
-  int getThreadCount() const override { return threads.getSize(); }
+  int getThreadCount() const override { return threads->getSize(); }
+  void borrowThreads(DfParallel parallel, int count) override {
+    threads = std::make_unique<ThreadPool>(count, parallel);
+  }
   const char *getWeights() const override { return weights; }
 
   Block allocate(size_t size) override { return Block(size); }
@@ -33,10 +36,12 @@ public:
 
   void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &) override {
     fault.reset();
-    if (hasStackForKernels())
-      entry.run(&context);
-    else
-      KernelThread([&] { entry.run(&context); }).join();
+    threads->withWorkers([&] {
+      if (hasStackForKernels())
+        entry.run(&context);
+      else
+        KernelThread([&] { entry.run(&context); }).join();
+    });
     forecast.update();
   }
 
@@ -59,7 +64,7 @@ public:
       }
     };
 
-    threads.run(
+    threads->run(
         count,
         [](void *work, int64_t number) { (*static_cast<decltype(runTask) *>(work))(number); },
         &runTask, forecast.advance(index, buffers));
@@ -69,7 +74,7 @@ public:
 private:
   const char *weights;
   WeightForecast forecast;
-  ThreadPool threads;
+  std::unique_ptr<ThreadPool> threads;
   std::mutex faultMutex;
   std::optional<Fault> fault;
   int64_t faultyTask = 0;

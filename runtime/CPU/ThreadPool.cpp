@@ -50,19 +50,49 @@ ThreadPool::ThreadPool(int threads) : shares(threads), creatorPid(getpid()) {
   }
 }
 
+ThreadPool::ThreadPool(int threads, DfParallel parallel)
+    : shares(threads), parallel(parallel), creatorPid(getpid()) {}
+
 ThreadPool::~ThreadPool() { stop(); }
 
-void ThreadPool::stop() {
+void ThreadPool::runWithBorrowedWorkers(const std::function<void()> &body) {
+  std::atomic<size_t> joined = 0;
+  std::exception_ptr failure;
+  auto work = [&, caller = std::this_thread::get_id()] {
+    if (std::this_thread::get_id() != caller) {
+      // The share of a thread that cannot help is stolen by the others.
+      if (size_t self = ++joined; self < shares.size() && hasStackForKernels())
+        runWorker(self);
+      return;
+    }
+    try {
+      body();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    releaseWorkers();
+  };
+  isStopping = false;
+  parallel([](void *own) { (*static_cast<decltype(work) *>(own))(); }, &work, shares.size(), 0);
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+void ThreadPool::releaseWorkers() {
   isStopping = true;
   ++generation;
   generation.notify_all();
+}
+
+void ThreadPool::stop() {
+  releaseWorkers();
   if (getpid() == creatorPid) // A forked child has the handles, but not the threads.
     for (const KernelThread &worker : workers)
       worker.join();
 }
 
 void ThreadPool::run(int64_t taskCount, Work work, void *context, std::span<const char> upcoming) {
-  if (taskCount == 1 || workers.empty()) {
+  if (taskCount == 1 || shares.size() == 1) {
     for (int64_t task = 0; task < taskCount; ++task)
       work(context, task);
     return;

@@ -3,6 +3,7 @@
 #ifndef DROPFORGE_RUNTIME_CPU_THREADPOOL_H
 #define DROPFORGE_RUNTIME_CPU_THREADPOOL_H
 
+#include "dropforge/runtime.h"
 #include "runtime/CPU/Stack.h"
 
 #include <atomic>
@@ -21,9 +22,20 @@ class ThreadPool {
 public:
   /// The caller of `run` counts as one of the threads.
   explicit ThreadPool(int threads);
+  /// A pool with no threads of its own, which borrows the program's in `withWorkers`.
+  ThreadPool(int threads, DfParallel parallel);
   ~ThreadPool();
 
   int getSize() const { return int(shares.size()); }
+
+  /// Calls `body` on this thread, and has any borrowed threads serve its launches meanwhile.
+  template <typename Body>
+  void withWorkers(const Body &body) {
+    if (parallel && getSize() > 1)
+      runWithBorrowedWorkers(std::cref(body));
+    else
+      body();
+  }
 
   using Work = void (*)(void *context, int64_t task);
   /// Calls `work` for tasks 0 to `taskCount` - 1, and returns once all are done. `upcoming` is
@@ -50,10 +62,14 @@ private:
   void prefetchUntil(size_t self, auto isDone) const;
   /// The main loop of a worker thread.
   void runWorker(size_t self);
+  void runWithBorrowedWorkers(const std::function<void()> &body);
+  /// Makes all workers return from `runWorker`.
+  void releaseWorkers();
   void stop();
 
   std::vector<Share> shares;
   std::vector<KernelThread> workers;
+  DfParallel parallel = nullptr;
   int creatorPid;
 
   // A worker reads these only while it holds a task, which keeps the launch from ending.
