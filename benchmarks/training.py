@@ -42,8 +42,13 @@ def load_dropforge(folder: Path, optimizer: str, threads: int) -> Step:
     return partial(trainer.step, dict(np.load(folder / "batch.npz")))
 
 
-def load_pytorch(name: str, threads: int, part: slice = slice(None)) -> Step:
-    """Returns PyTorch's training step on that `part` of the batch, which is one rank's share."""
+def load_pytorch(
+    name: str, threads: int, part: slice = slice(None), backend: str | None = None
+) -> Step:
+    """Returns PyTorch's training step on that `part` of the batch, which is one rank's share.
+
+    With a `backend`, the model goes through `torch.compile`.
+    """
     import torch
     import workloads
 
@@ -55,6 +60,8 @@ def load_pytorch(name: str, threads: int, part: slice = slice(None)) -> Step:
         job.model = torch.nn.parallel.DistributedDataParallel(
             job.model, gradient_as_bucket_view=True
         )
+    if backend:
+        job.model = torch.compile(job.model, backend=backend)
     if job.optimizer == "sgd":
         optimizer = torch.optim.SGD(parameters, LEARNING_RATE, MOMENTUM, fused=True)
     else:

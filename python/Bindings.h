@@ -41,7 +41,7 @@ std::unique_lock<std::mutex> callLocked(std::mutex &mutex, Function *function,
   {
     nb::gil_scoped_release release;
     lock.lock();
-    status = function(arguments..., &error);
+    status = (*function)(arguments..., &error);
   }
   if (status != DF_OK)
     throw RuntimeFailure::fromLastCall(status, error, spellAsKeyword);
@@ -65,6 +65,9 @@ protected:
     return callLocked(*mutex, function, arguments...);
   }
 
+  /// Takes over the memory of an output of the last run, which lives as long as the result.
+  nb::capsule takeBuffer(size_t index);
+
   /// A trainer with a communicator uses the communicators' mutex instead of its own.
   std::mutex *mutex = &ownMutex;
   std::unique_ptr<DfModule, void (*)(DfModule *)> module = {nullptr, df_module_release};
@@ -77,6 +80,7 @@ private:
   std::mutex ownMutex;
 };
 
+void bindDlpackSession(nb::module_ &extension);
 void bindTrainer(nb::module_ &extension);
 
 } // namespace dropforge::python

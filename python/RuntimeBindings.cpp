@@ -70,14 +70,17 @@ std::vector<Output> SessionBase::run(const std::vector<Input> &inputs) {
   return outputs;
 }
 
-Output SessionBase::takeOutput(const DfTensor &tensor, size_t index) {
+nb::capsule SessionBase::takeBuffer(size_t index) {
   DfBuffer *buffer = df_session_take_output(session, index);
   if (!buffer)
     throw std::bad_alloc();
-  nb::capsule owner(
-      buffer, [](void *taken) noexcept { df_buffer_release(static_cast<DfBuffer *>(taken)); });
-  return {std::vector<int64_t>(tensor.shape, tensor.shape + tensor.rank),
-          OutputBytes(const_cast<void *>(tensor.data), {df_tensor_size(&tensor)}, owner)};
+  return {buffer, [](void *taken) noexcept { df_buffer_release(static_cast<DfBuffer *>(taken)); }};
+}
+
+Output SessionBase::takeOutput(const DfTensor &tensor, size_t index) {
+  return {
+      std::vector<int64_t>(tensor.shape, tensor.shape + tensor.rank),
+      OutputBytes(const_cast<void *>(tensor.data), {df_tensor_size(&tensor)}, takeBuffer(index))};
 }
 
 namespace {
@@ -237,6 +240,7 @@ NB_MODULE(_runtime, extension) {
       .def("rewind", &Session::rewind)
       .def("get_state", &Session::getState)
       .def("set_state", &Session::setState);
+  bindDlpackSession(extension);
   if constexpr (DROPFORGE_TRAINING)
     bindTrainer(extension);
 }

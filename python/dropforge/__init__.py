@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import _runtime
+from . import _dynamo_registration, _runtime
 from ._batches import pad_batch
 from ._communicator import Communicator
 from ._comparison import Comparison
@@ -52,6 +52,8 @@ __all__ = [
     "pad_batch",
     "set_default_logger_severity",
 ]
+
+_dynamo_registration.register()
 
 
 def __getattr__(name: str) -> ModuleType:
