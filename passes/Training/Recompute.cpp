@@ -53,8 +53,6 @@ bool canRepeat(Operation *op) {
   return isPure(op) || isa<DropoutOp, RandomOp, CheckOp>(op);
 }
 
-double estimateBytes(Value value) { return std::max(estimateSize(getByteSize(value)), 0.0); }
-
 /// The forward pass of `@backward`, and which of its ops to repeat.
 class ForwardPass {
 public:

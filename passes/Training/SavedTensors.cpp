@@ -4,18 +4,10 @@
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/Random.h"
+#include "passes/TypicalSizes.h"
 
 namespace dropforge {
 namespace {
-
-/// The bytes of a tensor, with a typical size for each symbolic axis.
-double estimateBytes(Value value) {
-  constexpr int64_t typicalSize = 128;
-  auto bytes = double(getElementBytes(value.getType()));
-  for (const Dim &size : getShape(value))
-    bytes *= double(size.getStatic().value_or(typicalSize));
-  return bytes;
-}
 
 /// Whether `op` does no arithmetic, so that its readers can usually read its operand in place.
 bool isView(Operation *op) {

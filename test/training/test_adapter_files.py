@@ -121,7 +121,7 @@ def test_weights_set_the_starting_adapters_and_a_replaced_base_is_kept():
         ({f"{VALUE}.lora_B": None}, {"lora": "*"}, "only half of an adapter: it lacks 'block.0.v"),
         ({"block.0.valve.lora_A": normal(2, 64)}, {"lora": "*"}, "did you mean 'block.0.value'"),
         ({f"{VALUE}.lora_B": normal(32, 2, dtype="e")}, {"lora": "*"}, "an adapter is float32"),
-        (dict.fromkeys(name_factors(VALUE)), {"lora": "*"}, "lora needs loss.* has no adapters"),
+        (dict.fromkeys(name_factors(VALUE)), {"lora": "*"}, "needs loss.* has no adapters"),
     ],
 )
 def test_adapters_that_do_not_fit_are_refused(changes, options, message):
@@ -133,7 +133,7 @@ def test_adapters_that_do_not_fit_are_refused(changes, options, message):
 
 def test_a_checkpoint_of_other_adapters_is_refused():
     train(lora_alpha=4)
-    with pytest.raises(dropforge.Error, match="trained with the alpha 4, but lora_alpha is 5"):
+    with pytest.raises(dropforge.Error, match="trained with the alpha 4, but lora_alpha.* is 5"):
         dropforge.compile(encoder(), weights="run.safetensors", lora_alpha=5)
     for options, message in [
         ({"lora": ["*query", "*value"]}, "have the alpha 4, but the module's have 16"),

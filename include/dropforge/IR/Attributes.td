@@ -88,7 +88,7 @@ def DF_StateAttr : DF_Attr<"State", "state"> {
     One of the buffers of a `df.variable`, as in `#df.state<value "fc.weight">`.
     `pending` is what one backward pass found: a parameter's gradient, or a
     statistic's next value. The runtime keeps that only if the pass succeeds.
-    A `setting` belongs to no variable: it is an `f64` scalar such as `"lr"`.
+    A `setting` belongs to no variable: it is a scalar such as `"loss_scale"`.
   }];
   let parameters = (ins EnumParameter<DF_Role>:$role, "::mlir::StringAttr":$name);
   let assemblyFormat = "`<` $role $name `>`";

@@ -2,18 +2,13 @@
 
 #include "dropforge/IR/Autograd.h"
 #include "lib/Onnx/Refusal.h"
-
-#include <fnmatch.h>
+#include "lib/Support/Glob.h"
 
 namespace dropforge {
 namespace {
 
 /// A float input or output.
 struct Candidate {
-  bool matches(const std::string &glob) const {
-    return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-  }
-
   int64_t position;
   std::string name;
 };
@@ -21,18 +16,9 @@ struct Candidate {
 SmallVector<int64_t> choose(ArrayRef<Candidate> candidates, ArrayRef<std::string> globs) {
   SmallVector<int64_t> positions;
   for (const Candidate &candidate : candidates)
-    if (llvm::any_of(globs, std::bind_front(&Candidate::matches, &candidate)))
+    if (glob::matchesAny(globs, candidate.name))
       positions.push_back(candidate.position);
   return positions;
-}
-
-std::string listNames(ArrayRef<Candidate> candidates) {
-  constexpr size_t mostListed = 5;
-  auto names = llvm::map_range(candidates.take_front(mostListed),
-                               [](const Candidate &candidate) { return quote(candidate.name); });
-  return candidates.empty()
-             ? "none"
-             : llvm::join(names, ", ") + (candidates.size() > mostListed ? " and others" : "");
 }
 
 } // namespace
@@ -49,10 +35,11 @@ void markDifferentiated(ModuleOp module, const ImportOptions &options) {
       outputs.push_back({int64_t(position), result.getName().str()});
 
   SmallVector<int64_t> sources = choose(inputs, options.differentiate);
-  for (const std::string &glob : options.differentiate)
-    if (choose(inputs, glob).empty() && (sources.empty() || choose(outputs, glob).empty()))
-      refuse(DiagnosticCode::InvalidOption, "{0} matches no float input; the model has {1}",
-             OptionSetting(OptionId::differentiate, glob), listNames(inputs));
+  auto names = llvm::map_to_vector(inputs, std::mem_fn(&Candidate::name));
+  for (const std::string &pattern : options.differentiate)
+    if (choose(inputs, pattern).empty() && (sources.empty() || choose(outputs, pattern).empty()))
+      refuse(DiagnosticCode::InvalidOption, "{0} {1}", OptionSetting(OptionId::differentiate, pattern),
+             glob::describeNoMatch(pattern, "float input", names));
   SmallVector<int64_t> seeds = choose(outputs, options.differentiate);
   if (seeds.empty())
     seeds = choose(outputs, std::string("*"));

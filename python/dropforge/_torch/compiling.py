@@ -67,8 +67,7 @@ def _runs_as_given(options: Mapping[str, Any]) -> bool:
     """Whether the options give a module for this CPU, with the traced weights and signature."""
     others = ("cpu", "triple", "tiles_for", "weights", "constants", "state", "insert_dropout")
     is_native = options["target"] == "cpu" and options["emit"] == "module"
-    has_plain_loss = not options["label_smoothing"] and options["class_weights"] is None
-    return is_native and has_plain_loss and not any(options[name] for name in others)
+    return is_native and not any(options[name] for name in others)
 
 
 def _warn_of_fixed_symbols(exported: Exported, module: Module) -> Module:
