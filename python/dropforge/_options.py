@@ -89,7 +89,7 @@ OPTIONS = {
     "lora_rank": Option("integer", None, "", "The adapters' rank. The default is 8."),
     "lora_alpha": Option("real", None, "", "An adapter's result is scaled by this number over its rank. The default is 16."),
     "lora_dropout": Option("real", None, "", "The dropout on each adapter's input. The default is 0."),
-    "differentiate": Option("globs", None, "", "The inputs whose gradients another framework's autograd needs."),
+    "differentiate": Option("globs", None, "", "The inputs whose gradients another framework's autograd needs. If a glob matches outputs, only those have gradients."),
     "direction": Option("choice", None, "forward|backward", "Which pass to compile for that framework. The forward pass also returns the tensors that the backward pass reads. That takes them and the outputs' gradients, and returns the inputs'."),
     "target": Option("choice", "cpu", "cpu|cuda", "The kind of device to compile for. The default is cpu."),
     "cpu": Option("text", None, "", "LLVM's name for the CPU, such as x86-64-v3. The default is this machine's CPU, whose code an older one may be unable to run. For cuda or another platform, it is a CPU with no extensions."),
