@@ -63,19 +63,28 @@ def quantize(source: Path, path: Path) -> None:
     quantizer.model.save_model_to_file(str(path))
 
 
+def adapt(model: Any, layers: list[str], rank: int) -> Any:
+    return peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=16, target_modules=layers))
+
+
+def copy_adapters(adapted: nn.Module, values: dict[str, NDArray[Any]]) -> None:
+    """Give PEFT's adapters the `values` of a trainer, whose names start with the wrapper's member."""
+    for name, x in values.items():
+        own = adapted.get_parameter(f"base_model.{name}.default.weight")
+        own.data.copy_(torch.from_numpy(x))
+
+
 def make_step(
-    model: Any, layers: list[str], batch: dict[str, NDArray[Any]], rank: int, learning_rate: float
-) -> Callable[[], float]:
-    """PEFT's training step, with adapters on the `layers`."""
-    adapted = peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=16, target_modules=layers))
+    adapted: nn.Module, learning_rate: float
+) -> Callable[[dict[str, NDArray[Any]]], float]:
     trained = [x for x in adapted.parameters() if x.requires_grad]
     optimizer = torch.optim.AdamW(trained, learning_rate, fused=True)
-    inputs = {name: torch.from_numpy(np.array(x)) for name, x in batch.items()}
-    labels = inputs.pop("labels")
 
-    def step() -> float:
+    def step(batch: dict[str, NDArray[Any]]) -> float:
+        inputs = {name: torch.from_numpy(x) for name, x in batch.items()}
+        labels = inputs.pop("labels").flatten()
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(adapted(**inputs).logits.flatten(0, -2), labels.flatten())
+        loss = nn.functional.cross_entropy(adapted(**inputs).logits.flatten(0, -2), labels)
         loss.backward()
         optimizer.step()
         return float(loss.detach())

@@ -69,8 +69,23 @@ def load_peft(job: Job, batch: int, threads: int) -> Step:
     import torch
 
     torch.set_num_threads(threads)
-    model = adapted_models.load(job.repository, job.classifies)
-    return adapted_models.make_step(model, job.layers, job.make_batch(batch), RANK, LEARNING_RATE)
+    model = adapted_models.adapt(
+        adapted_models.load(job.repository, job.classifies), job.layers, RANK
+    )
+    return partial(adapted_models.make_step(model, LEARNING_RATE), job.make_batch(batch))
+
+
+def follow_peft(job: Job, module: Path) -> float:
+    """The largest difference between the two losses in 20 steps from the same adapters."""
+    import adapted_models
+
+    trainer = dropforge.Trainer(module, LEARNING_RATE)
+    model = adapted_models.adapt(
+        adapted_models.load(job.repository, job.classifies), job.layers, RANK
+    )
+    adapted_models.copy_adapters(model, trainer.parameters())
+    step, batch = adapted_models.make_step(model, LEARNING_RATE), job.make_batch(1)
+    return max(abs(trainer.step(batch) - step(batch)) for _ in range(20))
 
 
 def measure_peak(load: Callable[[], Step]) -> float:
@@ -81,31 +96,45 @@ def measure_peak(load: Callable[[], Step]) -> float:
     return read_memory("VmHWM")
 
 
-def compare_lora(job: Job, batch: int, folder: Path, cli: argparse.Namespace) -> None:
-    engines = {"peft": partial(load_peft, job, batch, cli.threads)}
-    options = {"lora": [f"*/{layer}/*" for layer in job.layers], "lora_rank": RANK}
-    sizes = {}
-    for base in ("float32", "int4"):
-        sizes[base], _ = in_fresh_process(prepare, job, base, folder / f"{base}.so", options)
-        engines[base] = partial(load_dropforge, job, folder / f"{base}.so", batch, cli.threads)
-    times = compare(engines, cli.rounds, cli.seconds)
-    peaks = {name: in_fresh_process(measure_peak, load) for name, load in engines.items()}
-    for base, size in sizes.items():
-        print(
-            f"{job.name:10}{batch:6} {base:8}{1e3 * times[base]:7.0f} ms{1e3 * times['peft']:7.0f} ms"
-            f"{times['peft'] / times[base]:7.2f}{peaks[base]:6.0f} MiB{peaks['peft']:6.0f} MiB"
-            f"{peaks[base] / peaks['peft']:7.2f}{size:13.2f}",
-            flush=True,
-        )
+def compare_lora(job: Job, folder: Path, cli: argparse.Namespace) -> None:
+    options = {"lora": [f"*.{layer}" for layer in job.layers], "lora_rank": RANK}
+    modules = {base: folder / f"{base}.so" for base in ("float32", "int4")}
+    sizes = {
+        base: in_fresh_process(prepare, job, base, path, options)[0]
+        for base, path in modules.items()
+    }
+    for batch in cli.batches:
+        engines = {
+            base: partial(load_dropforge, job, path, batch, cli.threads)
+            for base, path in modules.items()
+        }
+        engines["peft"] = partial(load_peft, job, batch, cli.threads)
+        times = compare(engines, cli.rounds, cli.seconds)
+        peaks = {name: in_fresh_process(measure_peak, load) for name, load in engines.items()}
+        for base, size in sizes.items():
+            print(
+                f"{job.name:10}{batch:6} {base:8}{1e3 * times[base]:7.0f} ms"
+                f"{1e3 * times['peft']:7.0f} ms{times['peft'] / times[base]:7.2f}"
+                f"{peaks[base]:6.0f} MiB{peaks['peft']:6.0f} MiB"
+                f"{peaks[base] / peaks['peft']:7.2f}{size:13.2f}",
+                flush=True,
+            )
+    difference = in_fresh_process(follow_peft, job, modules["float32"])
+    print(f"{job.name}: 20 losses differ from PEFT's by at most {difference:.1e}", flush=True)
 
 
 def compare_recomputation(folder: Path, cli: argparse.Namespace) -> None:
     engines, activations = {}, {}
     for name in ("kept", "recomputed"):
-        options = {"recompute": name == "recomputed", "dims": {"batch": RECOMPUTED_BATCH, "length": TOKENS}}
+        options = {
+            "recompute": name == "recomputed",
+            "dims": {"batch": RECOMPUTED_BATCH, "length": TOKENS},
+        }
         _, report = in_fresh_process(prepare, BERT, "float32", folder / f"{name}.so", options)
         (activations[name],) = re.findall(r"(\S+ \S+) of activations", report)
-        engines[name] = partial(load_dropforge, BERT, folder / f"{name}.so", RECOMPUTED_BATCH, cli.threads)
+        engines[name] = partial(
+            load_dropforge, BERT, folder / f"{name}.so", RECOMPUTED_BATCH, cli.threads
+        )
     print(f"\n{BERT.name}, a batch of {RECOMPUTED_BATCH}, all weights trained")
     print(f"{'':12}{'Step':>10}{'Activations':>14}{'Peak':>10}")
     for name, time in compare(engines, cli.rounds, cli.seconds).items():
@@ -136,8 +165,8 @@ def main() -> None:
         for part in cli.parts or known:
             if part == "recompute":
                 compare_recomputation(Path(folder), cli)
-            for batch in cli.batches if part in jobs else []:
-                compare_lora(jobs[part], batch, Path(folder), cli)
+            else:
+                compare_lora(jobs[part], Path(folder), cli)
 
 
 if __name__ == "__main__":

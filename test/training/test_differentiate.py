@@ -38,7 +38,7 @@ def test_one_forward_module_serves_the_backward_modules_for_any_outputs():
     [
         ({"direction": None}, "differentiate=... needs direction="),
         ({"differentiate": None}, "direction=... needs differentiate"),
-        ({"differentiate": ["x", "ids"]}, "'ids'.* matches no float input; the model has 'x', 'w'"),
+        ({"differentiate": ["x", "ids"]}, "'ids'.* matches no float input.*'x', 'w'"),
         ({"differentiate": "y"}, "matches no float input"),
         ({"loss": "mse", "mode": "training"}, "loss=... does not fit differentiate"),
         ({"quantize": "int8"}, "quantize=... does not fit differentiate"),

@@ -22,7 +22,11 @@ def check_gradient(module, matrix, counts=(1, 2, 7, 50), tolerance=2e-5):
     """The model is `(x * gain) @ matrix`."""
     (depth, columns), matrix = matrix.shape, matrix.astype(np.float64)
     for rows in counts:
-        x, labels, trainer = normal(rows, depth), normal(rows, columns, seed=1), dropforge.Trainer(module)
+        x, labels, trainer = (
+            normal(rows, depth),
+            normal(rows, columns, seed=1),
+            dropforge.Trainer(module),
+        )
         trainer.backward({"x": x, "labels": labels})
         dy = 2 * (x * normal(depth) @ matrix - labels) / labels.size
         terms = dy @ matrix.T * x
@@ -56,13 +60,19 @@ def four_bits(depth, columns, accuracy=4, block=32):
 
 
 @pytest.mark.parametrize("tiles", TILES)
-@pytest.mark.parametrize(("depth", "columns"), [(64, 64), (37, 101), (80, 1100), (700, 3), (2, 600)])
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(64, 64), (37, 101), (80, 1100), (700, 3), (2, 600)]
+)
 @pytest.mark.parametrize("transposed", [0, 1])
-def test_a_matrix_of_any_shape_gives_the_gradient_and_the_export(tiles, depth, columns, transposed, tmp_path):
+def test_a_matrix_of_any_shape_gives_the_gradient_and_the_export(
+    tiles, depth, columns, transposed, tmp_path
+):
     matrix = normal(depth, columns)
     weights = np.ascontiguousarray(matrix.T) if transposed else matrix
     options = {"tiles_for": tiles, "guard_pages": True}
-    model, module = compile_below(f"y = Gemm<transB={transposed}>(h, w)", depth, columns, options, w=weights)
+    model, module = compile_below(
+        f"y = Gemm<transB={transposed}>(h, w)", depth, columns, options, w=weights
+    )
     check_gradient(module, matrix)
     check_export(model, module, tmp_path)
 
@@ -82,7 +92,9 @@ def test_a_matrix_is_stored_once(nodes, tmp_path):
 def test_four_bits_stay_quantised(tiles, depth, columns, tmp_path):
     node, weights, matrix = four_bits(depth, columns)
     options = {"tiles_for": tiles, "guard_pages": True}
-    model, module = compile_below(f"y = {node}(h, codes, scales)", depth, columns, options, **weights)
+    model, module = compile_below(
+        f"y = {node}(h, codes, scales)", depth, columns, options, **weights
+    )
     assert count_copies(model, module, tmp_path) < 1.05
     check_gradient(module, matrix)
     check_export(model, module, tmp_path)
@@ -160,7 +172,10 @@ def test_a_convolution_and_its_batch_norm(size, attributes, groups, tmp_path):
     nodes = f"""(float[m,{channels},8,8] x) => (float[m,c,h,w] y) {{
         g = Mul(x, gain)  v = Conv<{attributes}>(g, filter)
         y = BatchNormalization(v, scale, bias, mean, variance) }}"""
-    norm = {name: 1 + abs(normal(channels, seed=len(name))) for name in ("scale", "bias", "mean", "variance")}
+    norm = {
+        name: 1 + abs(normal(channels, seed=len(name)))
+        for name in ("scale", "bias", "mean", "variance")
+    }
     weights = normal(channels, channels // groups, size, size) / 32
     model = parse(nodes, gain=np.ones((1, 1, 1), np.float32), filter=weights, **norm)
     module = dropforge.compile(model, **OPTIONS)

@@ -61,7 +61,9 @@ def test_recomputing_saves_memory_and_changes_no_mask_or_gradient(dims):
 
 @pytest.mark.usefixtures("target")
 def test_recomputing_moves_the_running_statistics_once():
-    kept, recomputed = (train(network(), images(6), loss="cross-entropy", recompute=on)[1] for on in (False, True))
+    kept, recomputed = (
+        train(network(), images(6), loss="cross-entropy", recompute=on)[1] for on in (False, True)
+    )
     assert_close(list(recomputed.values()), list(kept.values()))
 
 
@@ -69,7 +71,8 @@ def test_recomputing_moves_the_running_statistics_once():
 def test_recomputing_keeps_the_masks_of_cudnns_dropout():
     batch = {"x0": normal(2, 4, 32), "labels": normal(2, 4, 32, seed=1)}
     kept, recomputed = (
-        train(transformer(4), batch, loss="mse", target="cuda", recompute=on)[1] for on in (False, True)
+        train(transformer(4), batch, loss="mse", target="cuda", recompute=on)[1]
+        for on in (False, True)
     )
     assert_same(recomputed, kept)
 
