@@ -159,6 +159,9 @@ private:
   static Obstacle findObstacle(Operation *op) {
     Value weights = op->getOperand(1);
     auto codes = weights.getDefiningOp<DequantizeOp>();
+    if (std::optional<StringRef> type = getNodeOpType(op->getLoc());
+        type && getNodeName(op->getLoc())->contains((adapterNodeMark + "/" + *type).str()))
+      return "it belongs to a low-rank adapter";
     if (isa<ConvTransposeOp>(op))
       return "transposed convolutions have no integer kernel";
     if (!matchConstant(codes ? codes.getInput() : weights))

@@ -210,7 +210,8 @@ Migration::Translator migrateLibraryCall(DfLaunchInfo &launch) {
 
 Migration::Migration(const DfDescriptor &old)
     : launches(old.launch_count), translators(old.launch_count) {
-  std::memcpy(&descriptor, &old, std::min(size_t(old.size), sizeof descriptor));
+  std::memcpy(&descriptor, &old,
+              std::clamp(size_t(old.size), offsetof(DfDescriptor, state_count), sizeof descriptor));
   if (old.training) {
     frozen.reserve(old.training->replaced_count);
     for (const DfTensorInfo *weight :

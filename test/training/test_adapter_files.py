@@ -51,6 +51,25 @@ def name_factors(*layers):
     return {f"{layer}.lora_{factor}" for layer in layers for factor in "AB"}
 
 
+def test_a_glob_finds_the_weight_that_the_exporter_renamed():
+    head = {"head.bias", "onnx::MatMul_3"}
+    assert train(train="head.*").parameters().keys() == name_factors(QUERY, VALUE) | head
+
+
+@pytest.mark.parametrize("option", ["train", "freeze"])
+def test_without_adapters_such_a_glob_gets_a_warning(option):
+    message = rf"{option}.* misses the weight of 'head', which the file calls 'onnx::MatMul_3'"
+    with pytest.warns(dropforge.CompileWarning, match=message):
+        dropforge.compile(encoder(), **TRAINING, **{option: "head.*"})
+
+
+@pytest.mark.parametrize("suffix", ["_transposed", "_Transposed_quantized"])
+def test_a_layers_name_has_no_suffix_that_a_tool_added(suffix):
+    nodes = f'(float[m,64] x) => (float[m,3] y) {{ y = MatMul(x, "fc.weight{suffix}") }}'
+    model = parse(nodes, **{f"fc.weight{suffix}": normal(64, 3)})
+    assert train(model, lora="fc").parameters().keys() == name_factors("fc")
+
+
 def test_a_checkpoint_holds_only_what_is_trained():
     train(train="head.bias", lora_alpha=3)
     trained = name_factors(QUERY, VALUE) | {"head.bias"}
@@ -90,10 +109,23 @@ def test_a_check_compares_with_the_adapted_model():
     assert not module.comparison.failure
 
 
-def test_deployment_quantises_the_merged_weights():
+def test_deployment_may_quantise_the_base():
     (expected,), (untrained,) = train().evaluate(INPUTS), run_onnxruntime(encoder(), INPUTS)
     (found,) = run(encoder(), INPUTS, weights="run.safetensors", quantize="int8")
     assert 0 < abs(found - expected).max() < abs(untrained - expected).max() / 10
+
+
+def test_adapters_stay_in_floats_beside_a_base_that_is_quantised_on_the_way():
+    model = parse("(float[n,128] x) => (float[n,128] y) { y = MatMul(x, w) }", w=normal(128, 128))
+    options = {"lora": "w", "lora_rank": 32, "quantize": "int4"}
+    trainer = dropforge.Trainer(dropforge.compile(model, mode="training", loss="mse", **options))
+    trainer.set_parameters({"w.lora_B": normal(128, 32) / 20})
+    trainer.save("run.safetensors")
+    inputs, values = {"x": normal(5, 128)}, trainer.parameters()
+    (base,) = run(model, inputs, quantize="int4")
+    (found,) = run(model, inputs, quantize="int4", weights="run.safetensors")
+    update = 16 / 32 * inputs["x"] @ values["w.lora_A"].T @ values["w.lora_B"].T
+    assert_close([found - base], [update], 1e-3)
 
 
 def test_a_module_with_quantised_weights_cannot_export_but_its_checkpoint_deploys():
@@ -169,6 +201,11 @@ def test_a_decoder_trains_without_its_caches_and_deploys_with_them():
     trainer.save("run.safetensors")
     trainer.export_onnx("tuned.onnx")
     y, keys = trainer.evaluate({"x": x})
+
+    np.savez("d.npz", x=x, labels=x)
+    dropforge.compile(model, lora="w", **TRAINING).save("m.so")
+    trained = command("dropforge-train", "m.so", "--data", "d.npz", "--validation", "d.npz")
+    assert trained.returncode == 0, trained.stderr
 
     last = {"x": x[:, 3:], "past_key_values.0.key": keys[:, :3]}
     assert_close(run_onnxruntime("tuned.onnx", last), [y[:, 3:], keys], 1e-4)

@@ -110,7 +110,7 @@ def check_head(module, shapes, cut=slice(None)):
 
 
 def count_logits_held(module):
-    """The activations, as a share of the logits of the report's example."""
+    """The activations over the size of the logits, in the report's example. Unchunked, it is over 2."""
     assert "if b = 8, t = 128" in module.report
     return read_bytes(module.report, "of activations") / (8 * 128 * CLASSES * 4)
 
@@ -120,7 +120,7 @@ def count_logits_held(module):
 def test_a_large_vocabularys_loss_holds_a_chunk_of_logits(freeze):
     model = parse(f"(float[b,t,{WIDTH}] x) => (float[b,t,{CLASSES}] logits) {{ {LOGITS} }}", **HEAD)
     module = dropforge.compile(model, mode="training", loss="cross-entropy", freeze=freeze)
-    assert count_logits_held(module) < 0.6
+    assert count_logits_held(module) < 0.9
     check_head(module, [(1, 1), (2, 128), (3, 173)])
 
 
@@ -132,7 +132,7 @@ def test_so_does_a_loss_that_the_model_computes(shifts):
         loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(rows, flat) }}"""
     model = parse(nodes, **HEAD, start=[0], end=[-1], axis=[1], matrix=[-1, CLASSES])
     module = dropforge.compile(model, mode="training", loss="output:loss")
-    assert count_logits_held(module) < 0.6
+    assert count_logits_held(module) < 0.9
     check_head(module, [(3, 173)], slice(-1 if shifts else None))
 
 

@@ -77,8 +77,6 @@ std::vector<ExampleReader> openSafetensors(const SafetensorsFile &file, const Ra
 
 Dataset::Dataset(std::span<const std::string> paths, const DfModule *module, const Ranks &ranks)
     : name(paths.size() <= 3 ? text::join(paths, ", ") : paths.front() + " to " + paths.back()) {
-  while (const DfTensorSpec *input = df_module_batch_input(module, arrays.size()))
-    arrays.emplace_back(*input);
   ranks.agree("has data in " + std::to_string(paths.size()) + " files");
   std::vector<std::vector<ExampleReader>> files;
   for (const std::string &path : paths) {
@@ -88,7 +86,7 @@ Dataset::Dataset(std::span<const std::string> paths, const DfModule *module, con
     files.push_back(withErrorPrefix(
         path, [&] { return tensors ? openSafetensors(*tensors, ranks) : openNpz(path, ranks); }));
   }
-  withErrorPrefix(name, [&] { requireInputs(files); });
+  withErrorPrefix(name, [&] { findInputs(module, files); });
   for (size_t index = 0; index < paths.size(); ++index)
     withErrorPrefix(paths[index], [&] { append(std::move(files[index]), paths[index], ranks); });
   withErrorPrefix(name, [&] { checkSizes(); });
@@ -101,10 +99,14 @@ std::string Dataset::listInputs() const {
   return inputs;
 }
 
-void Dataset::requireInputs(std::span<const std::vector<ExampleReader>> files) const {
+void Dataset::findInputs(const DfModule *module,
+                         std::span<const std::vector<ExampleReader>> files) {
   std::set<std::string, std::less<>> names;
   for (const ExampleReader &shard : std::views::join(files))
     names.insert(shard.name);
+  for (size_t index = 0; const DfTensorSpec *input = df_module_batch_input(module, index); ++index)
+    if (!input->is_optional || names.contains(input->name))
+      arrays.emplace_back(*input);
   for (const ShardedArray &array : arrays)
     if (!names.contains(array.getName()))
       throw std::runtime_error("it must have one array named " + quote(array.getName()) +

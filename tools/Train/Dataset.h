@@ -28,8 +28,8 @@ public:
 private:
   /// Collective. Appends the arrays of one file.
   void append(std::vector<ExampleReader> shards, const std::string &path, const Ranks &ranks);
-  /// Throws unless some file has an array for each input.
-  void requireInputs(std::span<const std::vector<ExampleReader>> files) const;
+  /// Makes the list of arrays. Throws unless some file has one for each input that is not optional.
+  void findInputs(const DfModule *module, std::span<const std::vector<ExampleReader>> files);
   /// Throws unless all arrays have equally many examples, and have some.
   void checkSizes() const;
   std::string listInputs() const;

@@ -27,6 +27,9 @@ constexpr StringLiteral variantAttrName = "df.variant";
 /// On a constant that may yet become a parameter, while the importer chooses those.
 constexpr StringLiteral tracedAttrName = "df.traced";
 
+/// A low-rank adapter's nodes are named as in "encoder.query.lora/MatMul".
+constexpr StringLiteral adapterNodeMark = ".lora";
+
 /// Buffers in the arena and weights in the module start on a cache line.
 constexpr int64_t bufferAlignment = 64;
 

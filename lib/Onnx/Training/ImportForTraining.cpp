@@ -8,6 +8,7 @@
 #include "lib/Onnx/Refusal.h"
 #include "lib/Onnx/Training/Adapters/TorchNames.h"
 #include "lib/Onnx/Training/ExportOnnx.h"
+#include "lib/Onnx/Training/RenamedWeights.h"
 #include "lib/Support/Numbers.h"
 
 namespace dropforge {
@@ -136,10 +137,11 @@ void declareAdapter(OpBuilder &builder, const Adapter &adapter, const ImportOpti
 
 } // namespace
 
-void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options) {
+void importForTraining(ModuleOp module, LoadedModel &model, ImportOptions options) {
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   TrainingOp training = declareTraining(builder, model, options);
   hoistConstantNodes(model);
+  findRenamedWeights(module.getLoc(), model, options);
   TrainedAdapters adapters(module, model, options);
   configureCrossEntropy(training, model.tensors, options);
   const onnx::GraphProto &graph = model.proto.graph();

@@ -13,7 +13,7 @@ namespace dropforge {
 /// - a `df.frozen` for each other large initializer, and a `df.adapter` for each adapter;
 /// - `@main`, the model as evaluation runs it;
 /// - `@forward`, the model in training mode, from which passes derive the backward pass.
-void importForTraining(ModuleOp module, LoadedModel &model, const ImportOptions &options);
+void importForTraining(ModuleOp module, LoadedModel &model, ImportOptions options);
 
 } // namespace dropforge
 

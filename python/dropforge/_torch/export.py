@@ -65,8 +65,10 @@ class Exported:
 
 def _copy_module(model: torch.nn.Module) -> torch.nn.Module:
     """A deep copy. Plain `deepcopy` refuses lazy buffers, and pruned or normalised weights."""
-    if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
-        raise Error("give the module as it was before TorchScript, or export it to ONNX yourself")
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.jit.ScriptModule):
+            what = f"the layer {name!r}" if name else "the module"
+            raise Error(f"give {what} as it was before TorchScript, or export it to ONNX yourself")
     values = (value for layer in model.modules() for value in vars(layer).values())
     computed = {id(x): x.detach() for x in values if isinstance(x, Tensor) and not x.is_leaf}
     buffers = (x for x in model.buffers() if torch.nn.parameter.is_lazy(x))

@@ -108,3 +108,57 @@ def _attend(
         weights = torch.where(weights.isnan(), zero, weights)
     result = (functional.dropout(weights, dropout_p) if dropout_p else weights) @ value
     return result if is_empty is None else result.masked_fill(is_empty, 0)
+
+
+@decomposes(functional.rrelu)
+def _rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Any:
+    """Outside training the slope is the mean of its bounds."""
+    if training:
+        return NotImplemented
+    return functional.leaky_relu(input, (lower + upper) / 2, inplace)
+
+
+@decomposes(functional.embedding_bag)
+def _embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Any:
+    """The exporter writes a loop over the bags, which has no gradient."""
+    if max_norm is not None:
+        return NotImplemented
+    ids = input.flatten()
+    if offsets is None:
+        count, slots = input.shape[0], input.shape[0]
+        bags = torch.arange(count).unsqueeze(1).expand(input.shape).flatten()
+    else:
+        # With `include_last_offset`, one more slot takes the items after the last bag.
+        count, slots = offsets.shape[0] - include_last_offset, offsets.shape[0]
+        starts = offsets.new_zeros(ids.shape[0] + 1).index_add(0, offsets, torch.ones_like(offsets))
+        bags = starts.cumsum(0)[:-1] - 1
+    rows = functional.embedding(ids, weight, scale_grad_by_freq=scale_grad_by_freq)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.reshape(-1, 1)
+    is_item = (ids != (-1 if padding_idx is None else padding_idx % weight.shape[0])).unsqueeze(1)
+    sizes = rows.new_zeros(slots, 1).index_add(0, bags, is_item.to(rows.dtype))
+    if mode == "max":
+        lowest = rows.new_full((slots, rows.shape[1]), -torch.inf)
+        places = bags.unsqueeze(1).expand(rows.shape)
+        largest = lowest.scatter_reduce(0, places, rows.masked_fill(~is_item, -torch.inf), "amax")
+        return largest.masked_fill(sizes == 0, 0)[:count]
+    sums = rows.new_zeros(slots, rows.shape[1]).index_add(0, bags, rows.masked_fill(~is_item, 0))
+    return (sums / sizes.clamp(min=1) if mode == "mean" else sums)[:count]

@@ -14,6 +14,7 @@ import dropforge
 KINKS = torch.tensor([[0.0, 0, 0, 0], [1, 1, -3, 3], [1, 1, -3, 3], [6, -1, 6, 0.5], [2, 2, 2, 2]])
 EXTREMES = torch.tensor([[-200.0, 200, -30, 30], [-1e-6, 1e-6, 0, 0.5]])
 REPEATS, LABELS = torch.tensor([0, 2, 0, 0, 2]), torch.tensor([3, -100, 0, 1, 1])
+OFFSETS = torch.tensor([0, 2, 2, 5])  # Two of the bags are empty.
 NEGATIVE = torch.tensor([-1, 0, -2])
 SOFT = torch.linspace(0, 1, 20).reshape(5, 4)
 WEIGHTS = torch.tensor([0.5, 1, 2, 3])
@@ -91,6 +92,13 @@ AT_KINKS = {
     "negative_indices": lambda x: x[NEGATIVE, NEGATIVE],
     "by_frequency": lambda x: functional.embedding(REPEATS, x, scale_grad_by_freq=True),
     "padding": lambda x: functional.embedding(REPEATS, x, -3, scale_grad_by_freq=True),
+    "bags": lambda x: functional.embedding_bag(REPEATS[:4].view(2, 2), x),
+    "weighted_bags": lambda x: functional.embedding_bag(
+        REPEATS, x, OFFSETS, mode="sum", per_sample_weights=x[:, 1], include_last_offset=True
+    ),
+    "padded_bags": lambda x: functional.embedding_bag(REPEATS, x, OFFSETS, padding_idx=-3),
+    "largest_of_bags": lambda x: functional.embedding_bag(REPEATS + 1, x, OFFSETS, mode="max"),
+    "rrelu": functional.rrelu,
     "detach": lambda x: x * x.detach() + torch.detach(x.exp()),
     "attention_to_nothing": lambda x: attend(x, NO_KEYS) + attend(x, NO_KEYS.float().log()),
     "heads_with_no_keys": lambda x: HEADS(x, x, x, need_weights=False, attn_mask=~NO_KEYS)[0],

@@ -41,13 +41,14 @@ void addParameters(LoadedModel &model, const Adapter &adapter) {
 }
 
 /// Makes the edits that both forms of the model have.
-void prepareGraph(LoadedModel &model, MutableArrayRef<Adapter> adapters, double dropout) {
+void prepareGraph(LoadedModel &model, MutableArrayRef<Adapter> adapters, double dropout,
+                  bool merges = true) {
   llvm::StringMap<int> readCounts = countReads(*model.proto.mutable_graph());
   for (const Adapter &adapter : adapters)
     addParameters(model, adapter);
   GraphEditor editor(model);
   for (Adapter &adapter : adapters) {
-    if (!adapter.canMerge())
+    if (!merges || !adapter.canMerge())
       attachAdapter(editor, adapter, dropout);
     else if (!ownsWeight(adapter.layer, readCounts))
       untieWeight(editor, adapter.layer);
@@ -67,7 +68,11 @@ void deployAdapters(Location location, LoadedModel &model, const ImportOptions &
   hoistConstantNodes(model);
   std::vector<Adapter> adapters =
       chooseAdapters(location, model.signature, findLayers(model), options, /*trains=*/false);
-  prepareGraph(model, adapters, /*dropout=*/0);
+  // Rounding a merged weight would lose most of a small update.
+  bool merges = options.quantize == QuantizeOption::None;
+  prepareGraph(model, adapters, /*dropout=*/0, merges);
+  if (!merges)
+    return;
   for (const Adapter &adapter :
        llvm::make_filter_range(adapters, std::mem_fn(&Adapter::canMerge))) {
     HostTensor &weight = model.signature.constants.find(adapter.layer.front().weight)->second;

@@ -12,7 +12,8 @@ using onnx::NodeProto;
 class AdapterBuilder {
 public:
   AdapterBuilder(GraphEditor &editor, const Adapter &adapter, const Product &product)
-      : editor(editor), adapter(adapter), product(product), stem(adapter.layer.name + ".lora") {}
+      : editor(editor), adapter(adapter), product(product),
+        stem(adapter.layer.name + adapterNodeMark.str()) {}
 
   void build(double dropout) {
     NodeProto &node =

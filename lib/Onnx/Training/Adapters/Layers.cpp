@@ -10,8 +10,8 @@ namespace {
 StringRef getWeightStem(StringRef name) {
   for (StringRef before; before != name;) {
     before = name;
-    for (StringRef suffix : {"_quantized", "_transposed", "_Q4", "_Q8", "_Q2", ".qweight",
-                             ".weight", "_weight", ".MatMul"})
+    for (StringRef suffix : {"_quantized", "_transposed", "_Transposed", "_Q4", "_Q8", "_Q2",
+                             ".qweight", ".weight", "_weight", ".MatMul"})
       name.consume_back(suffix);
   }
   return name;
