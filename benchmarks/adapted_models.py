@@ -67,7 +67,7 @@ def adapt(model: Any, layers: list[str], rank: int) -> Any:
 
 
 def copy_adapters(adapted: nn.Module, values: dict[str, NDArray[Any]]) -> None:
-    """Give PEFT's adapters the `values` of a trainer, whose names start with the wrapper's member."""
+    """Give PEFT's adapters a trainer's `values`, whose names start with the wrapper's member."""
     for name, x in values.items():
         own = adapted.get_parameter(f"base_model.{name}.default.weight")
         own.data.copy_(torch.from_numpy(x))

@@ -165,7 +165,7 @@ def test_adapters_that_do_not_fit_are_refused(changes, options, message):
 
 def test_a_checkpoint_of_other_adapters_is_refused():
     train(lora_alpha=4)
-    with pytest.raises(dropforge.Error, match="trained with the alpha 4, but lora_alpha.* is 5"):
+    with pytest.raises(dropforge.Error, match=r"trained with the alpha 4, but lora_alpha.* is 5"):
         dropforge.compile(encoder(), weights="run.safetensors", lora_alpha=5)
     for options, message in [
         ({"lora": ["*query", "*value"]}, "have the alpha 4, but the module's have 16"),

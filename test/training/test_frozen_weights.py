@@ -55,7 +55,8 @@ def four_bits(depth, columns, accuracy=4, block=32):
     codes = np.random.default_rng(0).integers(0, 16, (columns, blocks, block), np.uint8)
     scales = abs(normal(columns, blocks)) / 8 + np.float32(0.01)
     matrix = ((codes - 8.0) * scales[..., None]).reshape(columns, -1)[:, :depth].T
-    node = f"com.microsoft.MatMulNBits<K={depth}, N={columns}, block_size={block}, accuracy_level={accuracy}>"
+    sizes = f"K={depth}, N={columns}, block_size={block}"
+    node = f"com.microsoft.MatMulNBits<{sizes}, accuracy_level={accuracy}>"
     return node, {"codes": codes[..., ::2] | codes[..., 1::2] << 4, "scales": scales}, matrix
 
 

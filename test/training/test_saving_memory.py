@@ -110,7 +110,7 @@ def check_head(module, shapes, cut=slice(None)):
 
 
 def count_logits_held(module):
-    """The activations over the size of the logits, in the report's example. Unchunked, it is over 2."""
+    """The activations over the logits, in the report's example. Unchunked, that is over 2."""
     assert "if b = 8, t = 128" in module.report
     return read_bytes(module.report, "of activations") / (8 * 128 * CLASSES * 4)
 
@@ -138,7 +138,8 @@ def test_so_does_a_loss_that_the_model_computes(shifts):
 
 MEASURE = """
 import re, sys, numpy as np, dropforge
-def read(field): return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+def read(field):
+    return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 x = np.ones((16, 64, 256), np.float32)
 before = read("VmRSS")
 dropforge.Trainer(sys.argv[1], threads=1).step({"x0": x, "labels": x})
