@@ -9,7 +9,9 @@ namespace dropforge {
 
 /// The value of `size` if each symbol is 64. It is a float, so that no product overflows.
 double estimateSize(const Dim &size);
-inline double estimateBytes(Value tensor) { return std::max(estimateSize(getByteSize(tensor)), 0.0); }
+inline double estimateBytes(Value tensor) {
+  return std::max(estimateSize(getByteSize(tensor)), 0.0);
+}
 
 } // namespace dropforge
 

@@ -122,7 +122,7 @@ private:
     ranks.agree(
         std::string(plan.monitor == Monitor::None ? "ranks no epochs" : "ranks its epochs") +
         (plan.keepsBest && outputs.exports() ? "\nexports the best epoch"
-                                                     : "\nexports no best epoch"));
+                                             : "\nexports no best epoch"));
     uint64_t firstStep = df_trainer_step_count(trainer.get());
     if (plan.monitor != Monitor::None && validation)
       prepareRanking(plan, resumed, firstStep, *validation, outputs, ranks);

@@ -202,9 +202,12 @@ void Report::addProgram(const Program &program) {
     addMemory(*step, program.weights.bytes);
 }
 
-/// The variables' initial values are among the module's weights, but leave memory once they are copied.
+/// The variables' initial values are among the module's weights, but leave memory once they are
+/// copied.
 void Report::addMemory(const StepMemory &memory, int64_t weightBytes) {
-  std::string total = formatBytes(weightBytes + memory.gradients + memory.optimizer + memory.activations) + " for a step";
+  std::string total =
+      formatBytes(weightBytes + memory.gradients + memory.optimizer + memory.activations) +
+      " for a step";
   auto sizes = llvm::map_to_vector(memory.sizes, [](const auto &entry) {
     return formatv("{0} = {1}", printable(entry.first.str()), entry.second).str();
   });
@@ -213,8 +216,11 @@ void Report::addMemory(const StepMemory &memory, int64_t weightBytes) {
   addLine("Memory", total);
   addLine("", formatBytes(memory.activations) + " of activations" +
                   (memory.isIncomplete ? ", and more whose sizes depend on the data" : ""));
-  addLine("", formatv("{0} of parameters, {1} of gradients and {2} for the optimizer", formatBytes(memory.variables), formatBytes(memory.gradients), formatBytes(memory.optimizer)));
-  addLine("", formatBytes(std::max<int64_t>(weightBytes - memory.variables, 0)) + " of frozen weights and other constants");
+  addLine("", formatv("{0} of parameters, {1} of gradients and {2} for the optimizer",
+                      formatBytes(memory.variables), formatBytes(memory.gradients),
+                      formatBytes(memory.optimizer)));
+  addLine("", formatBytes(std::max<int64_t>(weightBytes - memory.variables, 0)) +
+                  " of frozen weights and other constants");
 }
 
 void Report::addSizes(ModuleOp module) {

@@ -22,14 +22,16 @@ bool comesFromMatMul(Value value, int steps = 6) {
   if (auto matmul = dyn_cast_or_null<MatMulOp>(op))
     return getRank(matmul.getRhs()) == 2;
   return steps > 0 && isa_and_nonnull<UnaryOp, BinaryOp, CastOp>(op) &&
-         llvm::any_of(op->getOperands(), [&](Value operand) { return comesFromMatMul(operand, steps - 1); });
+         llvm::any_of(op->getOperands(),
+                      [&](Value operand) { return comesFromMatMul(operand, steps - 1); });
 }
 
 /// Builds the rows of `value` that `slice` would take.
 Value takeRows(GraphBuilder &graph, Value value, SliceOp slice) {
   Shape shape = getShape(slice);
   shape.back() = getShape(value).back();
-  if (auto broadcast = value.getDefiningOp<BroadcastOp>(); broadcast && getRank(broadcast.getInput()) <= 1)
+  if (auto broadcast = value.getDefiningOp<BroadcastOp>();
+      broadcast && getRank(broadcast.getInput()) <= 1)
     return graph.broadcast(broadcast.getInput(), shape);
   if (!comesFromMatMul(value))
     return graph.slice(value, slice.getStart().getDims(), slice.getStep(), shape);

@@ -130,7 +130,8 @@ private:
     for (StringRef name : floatInitializers) {
       if (isKeptAsStatistic(name)) {
         // A checkpoint of adapters holds only what is trained.
-        if (adapters.empty() || !isStatisticOfOneLayer(name) || !isFrozen(*getReaders(name).front().node))
+        if (adapters.empty() || !isStatisticOfOneLayer(name) ||
+            !isFrozen(*getReaders(name).front().node))
           variables.kinds[name] = VariableKind::Statistic;
       } else if (isAllowedByOptions(name)) {
         bool isNamed = llvm::is_contained(options.train, name) || matchesAny(specific, name);

@@ -38,7 +38,8 @@ void markDifferentiated(ModuleOp module, const ImportOptions &options) {
   auto names = llvm::map_to_vector(inputs, std::mem_fn(&Candidate::name));
   for (const std::string &pattern : options.differentiate)
     if (choose(inputs, pattern).empty() && (sources.empty() || choose(outputs, pattern).empty()))
-      refuse(DiagnosticCode::InvalidOption, "{0} {1}", OptionSetting(OptionId::differentiate, pattern),
+      refuse(DiagnosticCode::InvalidOption, "{0} {1}",
+             OptionSetting(OptionId::differentiate, pattern),
              glob::describeNoMatch(pattern, "float input", names));
   SmallVector<int64_t> seeds = choose(outputs, options.differentiate);
   if (seeds.empty())
