@@ -125,6 +125,7 @@ LogicalResult writeInferenceOnnx(MLIRContext &context, const OnnxSource &source,
              "the model's nodes and subgraphs exceed the 2 GiB that one ONNX file holds");
     notes = collectNotes(model);
     std::vector<TensorToStore> initializers;
+    initializers.reserve(file.frozen.size());
     for (const auto &[name, value] : file.frozen)
       initializers.push_back(
           {name, getElementName(value.getElementType()), value.getShape().vec(),

@@ -33,7 +33,7 @@ LogicalResult checkOutput(TrainingOp training, func::FuncOp forward, const Resul
     return refuse() << "whose shape " << toString(shape) << " has no class axis " << axis;
   if (ElementsAttr weights = training.getClassWeightsAttr();
       weights && training.getLoss() == Loss::CrossEntropy)
-    if (Dim classes = shape[axis < 0 ? axis + rank : axis];
+    if (const Dim &classes = shape[axis < 0 ? axis + rank : axis];
         classes.isStatic() && classes != weights.getNumElements())
       return refuse() << "which has " << classes.str() << " classes on axis " << axis << ", but "
                       << OptionId::classWeights << " has " << weights.getNumElements()
