@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from timing import compare, describe_cpu
-from training import JOBS, load_pytorch
+from training import JOBS, load_pytorch, parse_arguments
 
 
 def load(name: str, threads: int, backend: str | None) -> Callable[[], float]:
@@ -21,13 +21,7 @@ def load(name: str, threads: int, backend: str | None) -> Callable[[], float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run torch-compile", description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5, help="measurements of each engine")
-    parser.add_argument("--seconds", type=float, default=2.0, help="of each measurement")
-    cli = parser.parse_args()
-    if unknown := set(cli.jobs) - set(JOBS):
-        parser.error(f"unknown job: {', '.join(sorted(unknown))}")
+    cli = parse_arguments(parser)
 
     peer = importlib.metadata.version("torch")
     print(f"{describe_cpu()}, {cli.threads} threads, PyTorch {peer}\n")

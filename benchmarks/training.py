@@ -88,16 +88,22 @@ def measure_memory(load: Callable[[], Step], library: str) -> float:
     return read_memory("VmHWM") - before
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="benchmarks/run training", description=__doc__)
+def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Add the jobs and the options for timing them to `parser`, and read the command line."""
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="measurements of each engine")
     parser.add_argument("--seconds", type=float, default=2.0, help="of each measurement")
-    parser.add_argument("--dynamic", action="store_true", help="export with a symbolic batch")
     cli = parser.parse_args()
     if unknown := set(cli.jobs) - set(JOBS):
         parser.error(f"unknown job: {', '.join(sorted(unknown))}")
+    return cli
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/run training", description=__doc__)
+    parser.add_argument("--dynamic", action="store_true", help="export with a symbolic batch")
+    cli = parse_arguments(parser)
 
     peer = importlib.metadata.version("torch")
     print(f"{describe_cpu()}, {cli.threads} threads, PyTorch {peer}\n")
