@@ -2,7 +2,8 @@
 // task. The kernel's leading op writes the loops, with the builder for the target's device.
 
 #include "codegen/CPU/CpuBuilder.h"
-#include "codegen/CUDA/WarpBuilder.h"
+#include "codegen/CUDA/Alignment.h"
+#include "codegen/CUDA/GpuBuilder.h"
 #include "codegen/KernelInfo.h"
 #include "codegen/Schedules/Schedule.h"
 #include "dropforge/Codegen/Passes.h"
@@ -55,7 +56,8 @@ FunctionType getTaskType(func::FuncOp kernel, size_t symbolCount) {
   return builder.getFunctionType(types, {});
 }
 
-LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, const Target &target) {
+LogicalResult generate(func::FuncOp kernel, ArrayRef<LaunchOp> launches, ArrayRef<Dim> symbols,
+                       const Target &target) {
   LeadingOpInterface leading = findLeadingOp(kernel.front());
   if (failed(verifyGeneratable(kernel.front(), leading, target)))
     return failure();
@@ -64,17 +66,21 @@ LogicalResult generate(func::FuncOp kernel, ArrayRef<Dim> symbols, const Target 
                                        getTaskType(kernel, symbols.size()));
   function.setPrivate();
   function.addEntryBlock();
-  auto emitTask = [&](KernelBuilder &&builder, function_ref<void(KernelBuilder &)> elementwise) {
+  auto emitTask = [&](auto &builder, auto elementwise) {
     // A kernel whose results are known to be empty has no loops and no tasks.
     if (product(getShape(kernel.getResultTypes()[0])) != 0)
       leading ? leading.emitLoops(builder) : elementwise(builder);
     func::ReturnOp::create(builder);
     function->setAttr(tasksAttrName, DimsAttr::get(kernel.getContext(), builder.getTaskCount()));
   };
-  if (target.isGpu())
-    emitTask(WarpBuilder(kernel, function, symbols, target), scheduleGpuElementwise);
-  else
-    emitTask(CpuBuilder(kernel, function, symbols, target), scheduleCpuElementwise);
+  if (target.isGpu()) {
+    GpuBuilder builder(kernel, function, symbols, target, findAlignments(launches));
+    emitTask(builder, scheduleGpuElementwise);
+    function->setAttr(blockThreadsAttrName, outside.getI64IntegerAttr(builder.getBlockThreads()));
+  } else {
+    CpuBuilder builder(kernel, function, symbols, target);
+    emitTask(builder, scheduleCpuElementwise);
+  }
   function->setAttr(workAttrName, DimsAttr::get(kernel.getContext(), countWork(kernel.front())));
   kernel.erase();
   return success();
@@ -86,16 +92,16 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
     if (failed(getMain(getOperation())))
       return signalPassFailure();
     SymbolTable functions(getOperation());
-    llvm::SetVector<func::FuncOp> kernels;
+    llvm::MapVector<func::FuncOp, SmallVector<LaunchOp>> kernels;
     getOperation().walk([&](LaunchOp launch) {
       if (auto kernel = functions.lookup<func::FuncOp>(launch.getKernel());
           kernel && kernel.getNumResults() > 0 && !kernel.isExternal())
-        kernels.insert(kernel);
+        kernels[kernel].push_back(launch);
     });
     SmallVector<Dim> symbols = getSymbols(getOperation());
     numKernels += kernels.size();
-    for (func::FuncOp kernel : kernels)
-      if (failed(generate(kernel, symbols, target)))
+    for (auto &[kernel, launches] : kernels)
+      if (failed(generate(kernel, launches, symbols, target)))
         return signalPassFailure();
   }
 };

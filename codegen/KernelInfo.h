@@ -20,6 +20,8 @@ constexpr StringLiteral linkedModuleSuffix = "_module";
 
 /// The attribute of a generated kernel that says how many tasks a launch has.
 constexpr StringLiteral tasksAttrName = "df.tasks";
+/// The attribute of a GPU's generated kernel that says how many threads each task's block has.
+constexpr StringLiteral blockThreadsAttrName = "df.block_threads";
 /// The attribute of a generated kernel that holds the result of `countWork`.
 constexpr StringLiteral workAttrName = "df.work";
 

@@ -25,27 +25,28 @@ bool ElementEmitter::supports(Operation *op) {
              PadOp, PackOp, ConcatOp, GatherOp, DropoutOp, RandomOp>(op);
 }
 
-void ElementEmitter::storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
-  // A result may share its buffer with an input, so compute all results before storing any.
+Values ElementEmitter::computeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
   Values vectors;
   for (auto [tensor, buffer] : builder.getResults())
     vectors.push_back(
         getMath(tensor).toStorage(emit(tensor, reshapeIndex(index, shape, getShape(tensor)))));
-  for (auto [vector, result] : llvm::zip(vectors, builder.getResults()))
-    builder.store(vector, result.second, linearize(index, shape), lanes);
+  return vectors;
+}
+
+void ElementEmitter::store(ValueRange results, const Dim &position) {
+  for (auto [vector, result] : llvm::zip_equal(results, builder.getResults()))
+    builder.store(vector, result.second, position, lanes);
 }
 
 void ElementEmitter::storeResults(Operation *leadingOp, ArrayRef<Dim> index, Value vector) {
-  leadingResult = leadingOp->getResult(0);
-  leadingVector = vector;
-  storeResults(index, getShape(leadingResult));
+  define(leadingOp->getResult(0), vector);
+  storeResults(index, getShape(leadingOp->getResult(0)));
 }
 
 Value ElementEmitter::emit(Value tensor, ArrayRef<Dim> index) {
-  // Fusion puts only elementwise ops and reshapes after the leading op, so its result is never
-  // needed at any index but the one that the schedule gave.
-  if (tensor == leadingResult)
-    return leadingVector;
+  // A defined tensor is never needed at any index but the one that the schedule is at.
+  if (Value vector = defined.lookup(tensor))
+    return vector;
   // Along an axis of size 1 the index can only be 0. Saying so lets equal elements be found in
   // `computed`, and makes the access uniform.
   Shape canonical(index);

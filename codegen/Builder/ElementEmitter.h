@@ -46,9 +46,19 @@ public:
   /// The vector of the elements of `tensor` at `index`, in the register type of `Arithmetic`.
   Value emit(Value tensor, ArrayRef<Dim> index);
 
-  /// Computes and stores the element of each of the kernel's results at `index`. `index` is into
-  /// `shape`, of which each result's shape is a reshape.
-  void storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape);
+  /// Makes `vector` the element of `tensor`, which only elementwise ops and reshapes may follow.
+  void define(Value tensor, Value vector) { defined[tensor] = vector; }
+
+  /// Computes the element of each of the kernel's results at `index`, in its storage type. `index`
+  /// is into `shape`, of which each result's shape is a reshape.
+  Values computeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape);
+  /// Stores what `computeResults` gave, at the row-major `position`.
+  void store(ValueRange results, const Dim &position);
+  /// Does both. A result may share its buffer with an input, so all are computed before any is
+  /// stored.
+  void storeResults(ArrayRef<Dim> index, ArrayRef<Dim> shape) {
+    store(computeResults(index, shape), linearize(index, shape));
+  }
   /// The epilogue: computes and stores the kernel's results, given that `vector` is the result of
   /// `leadingOp` at `index`.
   void storeResults(Operation *leadingOp, ArrayRef<Dim> index, Value vector);
@@ -96,7 +106,7 @@ private:
 
   KernelBuilder &builder;
   Lanes lanes;
-  Value leadingResult, leadingVector;
+  llvm::SmallDenseMap<Value, Value, 2> defined;
   /// The vector that was emitted for each tensor and index.
   std::map<std::pair<const void *, Shape>, Value> computed;
 };

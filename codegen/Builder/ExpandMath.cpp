@@ -135,8 +135,8 @@ void expandHalfConversions(ModuleOp module) {
 struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
   void runOnOperation() override {
     Target target = getTarget(getOperation());
-    if (target.isGpu() ||
-        !(target.hasFeature("f16c") || StringRef(target.triple).starts_with("aarch64")))
+    if (!target.isGpu() && !target.hasFeature("f16c") &&
+        !StringRef(target.triple).starts_with("aarch64"))
       expandHalfConversions(getOperation());
     // A GPU is slow in `f64`, and its own `sin` is no call.
     if (!target.isGpu())

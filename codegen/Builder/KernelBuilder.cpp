@@ -62,10 +62,12 @@ void KernelBuilder::reportFault(Operation *op, Value value) {
   // A kernel's element checks are numbered from 1, in the order of its ops.
   auto hasCheck = [](Operation &other) { return getElementCheck(&other).has_value(); };
   int64_t check = 1 + std::count_if(source.front().begin(), op->getIterator(), hasCheck);
-  Value fault = function.getArgument(1);
-  memref::StoreOp::create(*this, arith::ConstantIntOp::create(*this, check, 64), fault,
-                          emit(offsetof(DfFault, check) / 8));
-  memref::StoreOp::create(*this, value, fault, emit(offsetof(DfFault, value) / 8));
+  // One store writes both fields, so that racing threads cannot pair a check with another's value.
+  static_assert(offsetof(DfFault, check) == 0 && offsetof(DfFault, value) == 8);
+  Value fault = vector::FromElementsOp::create(
+      *this, VectorType::get(2, getI64Type()),
+      ValueRange{arith::ConstantIntOp::create(*this, check, 64), value});
+  store(fault, function.getArgument(1), 0, Lanes());
 }
 
 Values KernelBuilder::emitOncePerTask(Operation *op, function_ref<Values()> compute) {
@@ -135,15 +137,37 @@ Value KernelBuilder::broadcast(Value single, int64_t lanes) {
   return createOrFold<vector::BroadcastOp>(VectorType::get(lanes, getElementType(single)), single);
 }
 
+/// Whether all numbers in the formula `dim` are small enough for 32 bits.
+static bool hasNarrowConstants(const Dim &dim) {
+  auto isSmall = [](int64_t number) {
+    return -narrowIndexLimit < number && number < narrowIndexLimit;
+  };
+  return isSmall(dim.getConstantTerm()) && llvm::all_of(dim.getTerms(), [&](const Term &term) {
+           return isSmall(term.coefficient) && llvm::all_of(term.factors, [](const auto &atom) {
+                    return atom->isVariable() ||
+                           (hasNarrowConstants(atom->lhs) && hasNarrowConstants(atom->rhs));
+                  });
+         });
+}
+
 Value KernelBuilder::emitLane(const Dim &dim, const Lanes &lanes, int64_t lane) {
   // A variable that was bound to a vector, such as a gather's indices, has a value for each lane.
-  return emitDim(*this, dim.substitute(lanes.lane, lane), [&](const Atom &variable) -> Value {
+  auto getVariable = [&](const Atom &variable) -> Value {
     Value value = variables.at(variable.name);
     if (!isa<VectorType>(value.getType()))
       return value;
     return arith::IndexCastOp::create(*this, getIndexType(),
                                       vector::ExtractOp::create(*this, value, lane));
-  });
+  };
+  // What has a variable of the kernel is an index into some tensor. A formula of the model's own
+  // symbols can have any value, such as the end of a slice that is not clamped yet.
+  auto isNarrow = [&](const Dim &part) {
+    bool isIndex = false;
+    if (hasNarrowIndices)
+      part.forEachVariable([&](const Atom &variable) { isIndex |= variable.name[0] == '\0'; });
+    return isIndex && hasNarrowConstants(part);
+  };
+  return emitDim(*this, dim.substitute(lanes.lane, lane), getVariable, isNarrow);
 }
 
 bool KernelBuilder::isUniform(const Dim &dim) const {
@@ -229,6 +253,30 @@ void KernelBuilder::loopWhileBelow(const Dim &begin, const Dim &end,
   scf::WhileOp::create(*this, getIndexType(), first, test, buildBody);
 }
 
+Values
+KernelBuilder::loopVectorsCarrying(const Dim &size, int64_t width, ValueRange initial,
+                                   function_ref<Values(Dim, const Lanes &, ValueRange)> body) {
+  Dim whole = floorDiv(size, width), rest = size - whole * width;
+  Values carried =
+      loopCarrying(0, whole, whole, initial, [&](const Dim &vector, ValueRange values) {
+        Lanes lanes = makeLanes(width);
+        return body(vector * width + lanes.lane, lanes, values);
+      });
+  if (rest == 0)
+    return carried;
+
+  // A remainder of known length is a shorter vector. Any other is a full vector with a mask.
+  Lanes lanes = makeLanes(rest.getStatic().value_or(width));
+  if (rest.isStatic())
+    return body(whole * width + lanes.lane, lanes, carried);
+  auto emitMasked = [&] {
+    lanes.mask =
+        vector::CreateMaskOp::create(*this, VectorType::get(width, getI1Type()), emit(rest));
+    return body(let(whole) * width + lanes.lane, lanes, carried);
+  };
+  return branch(isLess(0, rest), emitMasked, [&] { return carried; });
+}
+
 void KernelBuilder::loopVectors(const Dim &size, int64_t width,
                                 function_ref<void(Dim, const Lanes &)> body) {
   loopVectorsCarrying(size, width, {}, [&](const Dim &position, const Lanes &lanes, ValueRange) {
@@ -269,7 +317,8 @@ Value KernelBuilder::load(Value buffer, const Dim &offset, const Lanes &lanes) {
   std::optional<Dim> first = matchStride(offset, lanes, 1);
   hasPerLaneIndices |= !first;
   if (!lanes.mask && first)
-    return vector::LoadOp::create(*this, type, buffer, emit(*first));
+    return vector::LoadOp::create(*this, type, buffer, emit(*first), /*nontemporal=*/false,
+                                  getAlignment(buffer, *first));
   if (!lanes.mask)
     return vector::FromElementsOp::create(*this, type,
                                           llvm::map_to_vector(llvm::seq(lanes.count), loadLane));
@@ -289,7 +338,8 @@ void KernelBuilder::store(Value vector, Value buffer, const Dim &offset, const L
   if (lanes.mask)
     vector::MaskedStoreOp::create(*this, buffer, base, lanes.mask, vector);
   else
-    vector::StoreOp::create(*this, vector, buffer, base);
+    vector::StoreOp::create(*this, vector, buffer, base, /*nontemporal=*/false,
+                            getAlignment(buffer, first.value_or(0)));
 }
 
 void KernelBuilder::prefetch(Value buffer, const Dim &offset) {

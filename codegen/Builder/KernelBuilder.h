@@ -15,8 +15,8 @@
 //   (8*v + lane) * 64 + k   anything else   a scalar load for each lane, or a gather if masked
 //
 // `KernelBuilder` is abstract, and its virtual functions are all that shared schedules see of the
-// device. On a CPU a task is one thread that works on vectors (`CpuBuilder`). On a GPU it is a warp
-// of 32 threads, each of which works on vectors of one lane (`WarpBuilder`).
+// device. On a CPU a task is one thread (`CpuBuilder`). On a GPU it is a block of threads
+// (`GpuBuilder`), and the loops and vectors here are those of one thread.
 
 #ifndef DROPFORGE_CODEGEN_BUILDER_KERNELBUILDER_H
 #define DROPFORGE_CODEGEN_BUILDER_KERNELBUILDER_H
@@ -25,6 +25,8 @@
 #include "dropforge/IR/Target.h"
 
 namespace dropforge {
+
+class RowPasses;
 
 /// The elements that one vector operation covers. The default is a vector of one element.
 struct Lanes {
@@ -118,9 +120,12 @@ public:
   /// Starts at `begin`, and moves to the `index` that `next` returns while that is below `end`.
   void loopWhileBelow(const Dim &begin, const Dim &end, function_ref<Value(Dim)> next);
   /// Covers [0, size) with vectors of `width` lanes, of which the last may be shorter or masked.
-  /// The position that `body` takes includes the lane variable. If the task has several threads,
-  /// each covers a part of the range.
+  /// The position that `body` takes includes the lane variable.
   void loopVectors(const Dim &size, int64_t width, function_ref<void(Dim, const Lanes &)> body);
+  /// A `loopVectors` that carries values. It emits `body` twice: in a loop over the whole vectors,
+  /// and then for the remainder.
+  Values loopVectorsCarrying(const Dim &size, int64_t width, ValueRange initial,
+                             function_ref<Values(Dim, const Lanes &, ValueRange)> body);
 
   /// Returns the values of `onTrue` or of `onFalse`, according to the `i1` `condition`.
   Values branch(Value condition, function_ref<Values()> onTrue, function_ref<Values()> onFalse);
@@ -157,25 +162,26 @@ public:
   // What each device does in its own way
   //===--------------------------------------------------------------------===//
 
-  /// A `loopVectors` that carries values. Each thread of the task carries its own.
-  virtual Values loopVectorsCarrying(const Dim &size, int64_t width, ValueRange initial,
-                                     function_ref<Values(Dim, const Lanes &, ValueRange)> body) = 0;
-  /// Reduces `vector` over its lanes and over the task's threads. Every thread gets the result, as
-  /// a vector of one.
-  virtual Value combineLanes(Arithmetic math, BinaryKind kind, Value vector) = 0;
-  /// Runs `body` in only one thread of the task.
-  virtual void inOneThread(function_ref<void()> body) = 0;
-  /// Waits until each thread of the task can see what the others have stored.
-  virtual void synchronize() = 0;
-  /// Splits the pixels of a `[batch, spatial..., channels]` `image` into tasks, and loops over the
-  /// current task's. The index that `body` takes has no channel. `workPerElement` is about how many
-  /// reads one channel of a pixel takes.
-  virtual void distributePixels(ArrayRef<Dim> image, int64_t workPerElement,
-                                function_ref<void(ArrayRef<Dim>)> body) = 0;
+  /// Splits the rows of the softmax or normalisation `op` into tasks, and calls `body` for the
+  /// current task's.
+  virtual void forEachRow(Operation *op, function_ref<void(RowPasses &)> body) = 0;
+  /// Splits a `[batch, spatial..., channels]` `image` into tasks, and calls `body` with the index
+  /// of each of the current task's vectors of channels. One channel of a pixel takes about
+  /// `workPerElement` reads of `elementType`.
+  virtual void forEachPixel(ArrayRef<Dim> image, Type elementType, int64_t workPerElement,
+                            function_ref<void(ArrayRef<Dim>, const Lanes &)> body) = 0;
 
   const Target target;
   /// How many elements a task that is bound by memory should touch.
   const int64_t elementsPerTask = target.getElementsPerTask();
+
+protected:
+  /// The alignment that a vector access at `offset` may claim, if more than its element's matters.
+  virtual llvm::MaybeAlign getAlignment(Value, const Dim &) const { return std::nullopt; }
+
+  func::FuncOp source, function;
+  /// Whether every tensor has fewer than `narrowIndexLimit` elements, and 32 bits are faster.
+  bool hasNarrowIndices = false;
 
 private:
   /// Makes a variable, with no upper bound, of a non-negative `index`.
@@ -185,7 +191,6 @@ private:
   /// A new variable's name. The leading NUL keeps it apart from the model's symbols.
   std::string makeName() { return std::string(1, '\0') + std::to_string(variables.size()); }
 
-  func::FuncOp source, function;
   DenseMap<Value, Value> buffers;
   SmallVector<std::pair<Value, Value>> results;
   /// The value of each symbol and variable, by name. A lane variable's is null.

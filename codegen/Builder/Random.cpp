@@ -53,6 +53,9 @@ public:
 
     // Generate all blocks that the vector overlaps, and drop the integers before its first lane.
     Dim block = floorDiv(*first, perBlock), skipped = *first - block * perBlock;
+    // The stack, which a shift by a run-time amount needs, is slow memory on a GPU.
+    if (!skipped.isStatic() && builder.target.isGpu())
+      return readPerLane(position, lanes);
     int64_t maxSkipped = skipped.getStatic().value_or(perBlock - 1);
     Lanes blocks = builder.makeLanes(llvm::divideCeilSigned(maxSkipped + lanes.count, perBlock));
     Value integers = readBlocks(block + blocks.lane, blocks);
@@ -86,10 +89,13 @@ private:
                                      vector::InterleaveOp::create(builder, low, high));
   }
 
-  /// Generates a whole block for each lane, and keeps one integer of each.
+  /// Generates a whole block for each lane, and keeps one integer of each. Lanes that are known
+  /// to share a block get one value, from which LLVM computes the block once.
   Value readPerLane(const Dim &position, const Lanes &lanes) {
     Bits positions(builder, builder.emit(position, lanes));
-    auto [low, high] = generate(positions >> llvm::Log2_64(perBlock));
+    Dim block = floorDiv(position, perBlock);
+    auto [low, high] = generate(builder.isUniform(block) ? Bits(builder, builder.emit(block, lanes))
+                                                         : positions >> llvm::Log2_64(perBlock));
     Bits bit = (positions & (perBlock - 1)) * type.getWidth();
     Value shifted = bit.selectIfBelow(64, low, high) >> (bit & 63);
     return type.getWidth() == 64 ? shifted : Bits(builder, shifted).to<arith::TruncIOp>(type);

@@ -11,18 +11,21 @@ class CpuBuilder final : public KernelBuilder {
 public:
   using KernelBuilder::KernelBuilder;
 
-  /// Emits `body` twice: in a loop over the whole vectors, and then for the remainder.
-  Values loopVectorsCarrying(const Dim &size, int64_t width, ValueRange initial,
-                             function_ref<Values(Dim, const Lanes &, ValueRange)> body) override;
-  Value combineLanes(Arithmetic math, BinaryKind kind, Value vector) override {
-    return math.combineLanes(kind, vector);
-  }
-  void inOneThread(function_ref<void()> body) override { body(); }
-  void synchronize() override {}
+  /// Finishes one row before it starts the next, so that only the first pass reads memory.
+  void forEachRow(Operation *op, function_ref<void(RowPasses &)> body) override;
   /// Gives a task whole rows of the image, so that neighbouring windows share their cache lines.
-  void distributePixels(ArrayRef<Dim> image, int64_t workPerElement,
-                        function_ref<void(ArrayRef<Dim>)> body) override;
+  void forEachPixel(ArrayRef<Dim> image, Type elementType, int64_t workPerElement,
+                    function_ref<void(ArrayRef<Dim>, const Lanes &)> body) override;
 };
+
+/// How many channels a loop over windows handles at a time. Four registers of them hide the latency
+/// of each tap's update.
+inline int64_t chooseChannelWidth(KernelBuilder &builder, Type elementType) {
+  return builder.target.getWidth(elementType, 4);
+}
+
+/// Writes the loops of a kernel that has no leading op.
+void scheduleCpuElementwise(KernelBuilder &builder);
 
 } // namespace dropforge
 

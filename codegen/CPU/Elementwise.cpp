@@ -1,7 +1,8 @@
 // The CPU's schedule for kernels with no leading op. It has loop orders of its own for `df.pack`,
 // which packs a GEMM's B at run time if B is not a constant, and for an image of few channels.
 
-#include "codegen/Schedules/Elementwise.h"
+#include "codegen/CPU/CpuBuilder.h"
+#include "codegen/CPU/ElementwiseRows.h"
 
 #include "codegen/Builder/Bits.h"
 #include "dropforge/IR/Ops/MatMul.h"

@@ -1,7 +1,7 @@
 // The CPU's schedule for `df.extremes`.
 
 #include "codegen/CPU/Convolution.h"
-#include "codegen/Schedules/RowPasses.h"
+#include "codegen/CPU/RowVectors.h"
 #include "dropforge/IR/Ops/Reduce.h"
 
 namespace dropforge {

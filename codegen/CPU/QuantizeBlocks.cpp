@@ -2,7 +2,7 @@
 
 #include "codegen/Builder/Bits.h"
 #include "codegen/CPU/Convolution.h"
-#include "codegen/Schedules/RowPasses.h"
+#include "codegen/CPU/RowVectors.h"
 #include "dropforge/IR/Ops/Quantize.h"
 
 namespace dropforge {

@@ -1,7 +1,7 @@
 #include "codegen/CUDA/GpuTasks.h"
 
 #include "codegen/Host/CallKernel.h"
-#include "dropforge/IR/Target.h"
+#include "codegen/KernelInfo.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
 namespace dropforge {
@@ -12,6 +12,9 @@ void buildGpuTasks(ModuleOp module, ArrayRef<func::FuncOp> kernels, size_t symbo
   auto builder = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
   Block *device = mlir::gpu::GPUModuleOp::create(builder, "kernels").getBody();
   Type pointer = builder.getType<LLVM::LLVMPointerType>(), i64 = builder.getI64Type();
+  // These are the kernels' buffers in shared memory.
+  for (memref::GlobalOp global : llvm::make_early_inc_range(module.getOps<memref::GlobalOp>()))
+    global->moveBefore(device, device->end());
   for (func::FuncOp kernel : kernels) {
     std::string name = kernel.getName().str();
     kernel.setName(name + "_task");
@@ -24,25 +27,15 @@ void buildGpuTasks(ModuleOp module, ArrayRef<func::FuncOp> kernels, size_t symbo
     builder.setInsertionPointToEnd(device);
     auto entry = mlir::gpu::GPUFuncOp::create(builder, name, builder.getFunctionType(types, {}));
     entry->setAttr(mlir::gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
+    // The driver's compiler then leaves each thread no more registers than such a block can have.
+    auto threads = cast<mlir::IntegerAttr>(kernel->removeAttr(blockThreadsAttrName));
+    entry.setKnownBlockSize(ArrayRef<int32_t>{int32_t(threads.getInt()), 1, 1});
     builder.setInsertionPointToStart(&entry.front());
 
-    Value block = mlir::gpu::BlockIdOp::create(builder, mlir::gpu::Dimension::x);
-    Value first = arith::MulIOp::create(
-        builder, block, mlir::gpu::BlockDimOp::create(builder, mlir::gpu::Dimension::x));
-    Value thread = arith::AddIOp::create(
-        builder, first, mlir::gpu::ThreadIdOp::create(builder, mlir::gpu::Dimension::x));
-    Value warp = arith::DivUIOp::create(
-        builder, thread,
-        arith::ConstantIndexOp::create(builder, getTarget(module).getThreadsPerTask()));
     SmallVector<Value> arguments(entry.getArguments());
-    arguments[0] = arith::IndexCastOp::create(builder, i64, warp);
-    // The last block of threads may have more warps than there are tasks left.
-    Value hasTask = arith::CmpIOp::create(builder, arith::CmpIPredicate::slt, arguments[0],
-                                          entry.getArgument(0));
-    scf::IfOp::create(builder, hasTask, [&](OpBuilder &, Location) {
-      callKernel(builder, kernel, arguments);
-      scf::YieldOp::create(builder);
-    });
+    arguments[0] = arith::IndexCastOp::create(
+        builder, i64, mlir::gpu::BlockIdOp::create(builder, mlir::gpu::Dimension::x));
+    callKernel(builder, kernel, arguments);
     mlir::gpu::ReturnOp::create(builder);
   }
 }

@@ -22,7 +22,7 @@ namespace {
 /// MLIR's patterns would make libdevice calls of them too, and then every model would need it.
 bool isLegal(Operation *op) {
   if (isa<gpu::GPUModuleOp, math::AbsFOp, math::CeilOp, math::CopySignOp, math::FloorOp,
-          math::FmaOp, math::SqrtOp>(op))
+          math::FmaOp, math::SqrtOp, math::CountLeadingZerosOp, math::CountTrailingZerosOp>(op))
     return true;
   return !isa<gpu::GPUDialect, math::MathDialect>(op->getDialect()) && !isa<arith::RemFOp>(op);
 }

@@ -107,9 +107,9 @@ llvm::Expected<std::string> extractPtx(ModuleOp source, const Target &target) {
       function.addFnAttr(llvm::Attribute::AlwaysInline);
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
     }
-  // `nvvm-reflect` resolves libdevice's tests of the architecture, and `scalarizer` turns the
-  // vectors of one lane into scalars.
-  optimize(*module, *machine, "nvvm-reflect,function(scalarizer<load-store>),");
+  // `nvvm-reflect` resolves libdevice's tests of the architecture, and `scalarizer` leaves vectors
+  // only in loads and stores.
+  optimize(*module, *machine, "nvvm-reflect,function(scalarizer),");
 
   llvm::SmallString<0> ptx;
   llvm::raw_svector_ostream os(ptx);

@@ -7,7 +7,6 @@
 #include "dropforge/IR/Ops/Shapes.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/SessionState.h"
-#include "dropforge/IR/Target.h"
 #include "dropforge/abi.h"
 
 namespace dropforge {
@@ -73,7 +72,7 @@ static std::vector<Program::State> describeStates(ArrayRef<func::FuncOp> entries
   return states;
 }
 
-static Program::Launch describeLaunch(Operation *op) {
+static Program::Launch describeLaunch(Operation *op, SymbolTable &functions) {
   Program::Launch launch = {};
   launch.bufferCount = op->getNumOperands() + op->getNumResults();
   if (auto call = dyn_cast<LibraryCallOp>(op)) {
@@ -93,10 +92,10 @@ static Program::Launch describeLaunch(Operation *op) {
                                     ? DF_CHECK_FINITE
                                     : DF_CHECK_VALID);
   }
-  // The tasks of a block share nothing, so its size only has to let a multiprocessor fill up.
-  if (Target target = getTarget(op); target.isGpu()) {
-    launch.tasksPerBlock = 4;
-    launch.threadsPerBlock = launch.tasksPerBlock * target.getThreadsPerTask();
+  Operation *function = functions.lookup(kernel.getKernel());
+  if (auto threads = function->getAttrOfType<mlir::IntegerAttr>(blockThreadsAttrName)) {
+    launch.threadsPerBlock = threads.getInt();
+    launch.tasksPerBlock = 1;
   }
   return launch;
 }
@@ -197,7 +196,9 @@ Program::Program(Mode mode, std::vector<std::string> resources, ModuleOp module)
   for (func::FuncOp function : getEntryPoints(module))
     entryPoints.push_back(describeEntryPoint(function, weights));
   states = describeStates(getEntryPoints(module));
-  llvm::append_range(launches, llvm::map_range(getLaunches(module), describeLaunch));
+  SymbolTable functions(module);
+  for (Operation *launch : getLaunches(module))
+    launches.push_back(describeLaunch(launch, functions));
   module.walk([&](RequireOp check) { shapeChecks.push_back(describeShapeCheck(check)); });
   if (TrainingOp op = findTraining(module))
     training = describeTraining(op, weights);

@@ -8,8 +8,8 @@
 // `ElementEmitter`.
 //
 // A schedule in this folder serves every device, and never tests which one it is for. One that
-// suits only a CPU goes in codegen/CPU. To give an op other loops on a GPU, add a file to
-// codegen/CUDA that ends with a `RegisterGpuSchedule`, as CUDA/Scatter.cpp does.
+// suits only a CPU goes in codegen/CPU, and that op's loops for a GPU in a file of codegen/CUDA
+// that ends with a `RegisterGpuSchedule`.
 
 #ifndef DROPFORGE_CODEGEN_SCHEDULES_SCHEDULE_H
 #define DROPFORGE_CODEGEN_SCHEDULES_SCHEDULE_H
@@ -93,10 +93,6 @@ struct RegisterGpuSchedule {
   }
 };
 
-/// Writes the loops of a CPU's kernel that has no leading op.
-void scheduleCpuElementwise(KernelBuilder &builder);
-/// Writes the loops of a GPU's kernel that has no leading op.
-void scheduleGpuElementwise(KernelBuilder &builder);
 } // namespace dropforge
 
 #endif

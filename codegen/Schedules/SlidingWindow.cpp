@@ -3,9 +3,6 @@
 namespace dropforge {
 namespace {
 
-/// How many registers of channels are accumulated at once, to hide the latency of each tap's
-/// update.
-constexpr int64_t vectorsInFlight = 4;
 /// A window with more taps than this is not unrolled.
 constexpr int64_t maxUnrolledTaps = 25;
 
@@ -30,8 +27,9 @@ public:
       : builder(builder), op(op), window(window), reduction(reduction),
         input(getShape(op->getOperand(0))) {}
 
-  /// `pixel` is an index into the result, without the channel.
-  void emitPixel(ArrayRef<Dim> pixel) {
+  /// Computes the vector of the result at `index`.
+  void emit(ArrayRef<Dim> index, const Lanes &lanes) {
+    ArrayRef<Dim> pixel = index.drop_back();
     SmallVector<TapRange> whole, clipped;
     Value isInterior = builder.emitBool(true);
     for (auto [axis, position] : llvm::enumerate(pixel.drop_front())) {
@@ -46,23 +44,17 @@ public:
 
     Type type = getElementType(op->getOperand(0));
     Arithmetic math(builder, reduction.accumulatorType ? reduction.accumulatorType : type);
-    builder.loopVectors(input.back(), chooseChannelWidth(builder, type),
-                        [&](const Dim &channel, const Lanes &lanes) {
-                          auto combine = [&](ArrayRef<TapRange> taps) {
-                            return combineTaps(taps, pixel.front(), {}, channel, lanes,
-                                               reduction.start(channel, lanes));
-                          };
-                          Value total = builder.branch(
-                              isInterior, [&] { return combine(whole); },
-                              [&] { return combine(clipped); })[0];
-                          if (reduction.mean)
-                            total = math.div(total, math.fromIndices(builder.emit(divisor, lanes)));
-                          if (reduction.accumulatorType)
-                            total = math.cast(total, getElementType(op->getResult(0)));
-                          Shape index(pixel);
-                          index.push_back(channel);
-                          ElementEmitter(builder, lanes).storeResults(op, index, total);
-                        });
+    auto combine = [&](ArrayRef<TapRange> taps) {
+      return combineTaps(taps, pixel.front(), {}, index.back(), lanes,
+                         reduction.start(index.back(), lanes));
+    };
+    Value total = builder.branch(
+        isInterior, [&] { return combine(whole); }, [&] { return combine(clipped); })[0];
+    if (reduction.mean)
+      total = math.div(total, math.fromIndices(builder.emit(divisor, lanes)));
+    if (reduction.accumulatorType)
+      total = math.cast(total, getElementType(op->getResult(0)));
+    ElementEmitter(builder, lanes).storeResults(op, index, total);
   }
 
 private:
@@ -102,15 +94,12 @@ private:
 
 } // namespace
 
-int64_t chooseChannelWidth(KernelBuilder &builder, Type elementType) {
-  return builder.target.getWidth(elementType, vectorsInFlight);
-}
-
 Type chooseWindowSumType(KernelBuilder &builder, Type elementType, WindowAttr window) {
   // A longer sum in `f32` would round away its small terms.
   constexpr int64_t maxNarrowTaps = 1024;
   return window.getTapCount() > maxNarrowTaps ? builder.getF64Type() : elementType;
 }
+
 Dim countTaps(KernelBuilder &builder, WindowAttr window, PoolKind kind, ArrayRef<Dim> image,
               ArrayRef<Dim> pixel) {
   Dim count = 1;
@@ -127,8 +116,8 @@ Dim countTaps(KernelBuilder &builder, WindowAttr window, PoolKind kind, ArrayRef
 void emitSlidingWindow(KernelBuilder &builder, Operation *op, WindowAttr window,
                        const WindowReduction &reduction) {
   SlidingWindow slidingWindow(builder, op, window, reduction);
-  builder.distributePixels(getShape(op->getResult(0)), window.getTapCount(),
-                           std::bind_front(&SlidingWindow::emitPixel, &slidingWindow));
+  builder.forEachPixel(getShape(op->getResult(0)), getElementType(op->getOperand(0)),
+                       window.getTapCount(), std::bind_front(&SlidingWindow::emit, &slidingWindow));
 }
 
 } // namespace dropforge

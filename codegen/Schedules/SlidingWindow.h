@@ -30,9 +30,6 @@ struct WindowReduction {
 void emitSlidingWindow(KernelBuilder &builder, Operation *op, WindowAttr window,
                        const WindowReduction &reduction);
 
-/// How many channels a loop over windows handles at a time.
-int64_t chooseChannelWidth(KernelBuilder &builder, Type elementType);
-
 /// The type in which to add up the taps of `window`: `elementType`, or `f64` if they are many.
 Type chooseWindowSumType(KernelBuilder &builder, Type elementType, WindowAttr window);
 

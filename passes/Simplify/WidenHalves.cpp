@@ -4,11 +4,13 @@
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/LayerNorm.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Pool.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Scatter.h"
+#include "dropforge/IR/Ops/Softmax.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
 
@@ -23,11 +25,8 @@ namespace {
 bool isArithmetic(Operation *op) {
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return scatter.getKind() == ScatterKind::Add || scatter.getKind() == ScatterKind::Mul;
-  // A softmax or a norm keeps intermediate values in its result, where half precision would round
-  // them. That is what an epilogue of `SameType` says.
-  auto leading = dyn_cast<LeadingOpInterface>(op);
-  return isa<UnaryOp, BinaryOp, ReduceOp, CumulateOp, MatMulOp, ConvOp>(op) ||
-         (leading && leading.getEpilogue() == Epilogue::SameType);
+  return isa<UnaryOp, BinaryOp, ReduceOp, CumulateOp, MatMulOp, ConvOp, SoftmaxOp,
+             SoftmaxGradientOp, LayerNormOp, LayerNormGradientOp>(op);
 }
 
 /// Whether `op` gains nothing from `f32` itself, but can pass an unrounded operand on to arithmetic

@@ -5,7 +5,7 @@
 #include "codegen/Builder/Bits.h"
 #include "codegen/Builder/ElementEmitter.h"
 #include "codegen/Builder/IndexMaps.h"
-#include "codegen/Schedules/RowPasses.h"
+#include "codegen/CPU/RowVectors.h"
 
 #include <numbers>
 

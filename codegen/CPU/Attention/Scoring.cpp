@@ -1,6 +1,6 @@
 #include "codegen/CPU/Attention/Scoring.h"
 
-#include "codegen/Schedules/RowPasses.h"
+#include "codegen/CPU/RowVectors.h"
 
 namespace dropforge {
 

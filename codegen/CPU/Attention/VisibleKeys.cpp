@@ -2,7 +2,7 @@
 // the keys that are not far below that.
 
 #include "codegen/CPU/Attention/Scoring.h"
-#include "codegen/Schedules/RowPasses.h"
+#include "codegen/CPU/RowVectors.h"
 #include "dropforge/IR/Ops/Attention.h"
 
 namespace dropforge {

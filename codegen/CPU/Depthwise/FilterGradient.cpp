@@ -7,6 +7,7 @@
 // numbers the shares, and a later kernel adds them up.
 
 #include "codegen/CPU/Convolution.h"
+#include "codegen/CPU/CpuBuilder.h"
 #include "codegen/Schedules/SlidingWindow.h"
 
 namespace dropforge {

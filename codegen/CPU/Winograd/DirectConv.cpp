@@ -1,6 +1,6 @@
 #include "codegen/CPU/Winograd/DirectConv.h"
 
-#include "codegen/Schedules/RowPasses.h"
+#include "codegen/CPU/RowVectors.h"
 
 namespace dropforge {
 namespace {

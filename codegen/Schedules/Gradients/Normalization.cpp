@@ -9,7 +9,7 @@ namespace dropforge {
 /// With `y` the forward result, `dx = y * (dy - sum(y * dy))`. For log-softmax, `dx = dy - exp(y) *
 /// sum(dy)`.
 static void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op) {
-  forEachRow(builder, op, [&](RowPasses &row) {
+  builder.forEachRow(op, [&](RowPasses &row) {
     Arithmetic &math = row.math;
     Value sum = row.reduce(BinaryKind::Add, [&](const Dim &position, const Lanes &lanes) {
       Value dy = row.computeFirstOperand(position, lanes);
@@ -28,7 +28,7 @@ static void scheduleSoftmaxGradient(KernelBuilder &builder, SoftmaxGradientOp op
 /// forward pass does not store the mean and the deviation, which are cheap to compute again while
 /// the row is in cache. An RMSNorm has no term `mean(dy)`.
 static void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientOp op) {
-  forEachRow(builder, op, [&](RowPasses &row) {
+  builder.forEachRow(op, [&](RowPasses &row) {
     Arithmetic &math = row.math;
     auto readInput = std::bind_front(&RowPasses::readSecondOperand, &row);
     RowPasses::Moments moments =
@@ -52,9 +52,9 @@ static void scheduleLayerNormGradient(KernelBuilder &builder, LayerNormGradientO
   });
 }
 
-static const RegisterSchedule<SoftmaxGradientOp>
-    softmaxGradientSchedule(describeRowSchedule(scheduleSoftmaxGradient));
-static const RegisterSchedule<LayerNormGradientOp>
-    layerNormGradientSchedule(describeRowSchedule(scheduleLayerNormGradient));
+static const RegisterRowSchedule<SoftmaxGradientOp>
+    softmaxGradientSchedule(scheduleSoftmaxGradient);
+static const RegisterRowSchedule<LayerNormGradientOp>
+    layerNormGradientSchedule(scheduleLayerNormGradient);
 
 } // namespace dropforge

@@ -17,15 +17,9 @@ public:
       : builder(builder), op(op), window(op.getWindow()), image(getShape(op)),
         outputs(getShape(op.getGradient())), math(builder, getElementType(op)) {}
 
-  void emitPixel(ArrayRef<Dim> pixel) {
-    builder.loopVectors(image.back(), chooseChannelWidth(builder, getElementType(op)),
-                        [&](const Dim &channel, const Lanes &lanes) {
-                          Shape index(pixel);
-                          index.push_back(channel);
-                          Value sum = sumWindows(index, {pixel.front()}, {}, lanes,
-                                                 math.splat(0, lanes.count));
-                          ElementEmitter(builder, lanes).storeResults(op, index, sum);
-                        });
+  void emit(ArrayRef<Dim> index, const Lanes &lanes) {
+    Value sum = sumWindows(index, {index.front()}, {}, lanes, math.splat(0, lanes.count));
+    ElementEmitter(builder, lanes).storeResults(op, index, sum);
   }
 
 private:
@@ -86,8 +80,8 @@ private:
 static void schedulePoolGradient(KernelBuilder &builder, PoolGradientOp op) {
   constexpr int64_t workPerElement = 4;
   PoolGradient gradient(builder, op);
-  builder.distributePixels(getShape(op), workPerElement,
-                           std::bind_front(&PoolGradient::emitPixel, &gradient));
+  builder.forEachPixel(getShape(op), getElementType(op), workPerElement,
+                       std::bind_front(&PoolGradient::emit, &gradient));
 }
 
 static void schedulePoolArgmax(KernelBuilder &builder, PoolArgmaxOp op) {

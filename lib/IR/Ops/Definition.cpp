@@ -167,4 +167,18 @@ LogicalResult expectLookup(Operation *op, Value table, ValueRange indices, int64
   return expectShape(op, found == op->getResult(0) ? "result" : "updates", found, shape);
 }
 
+LogicalResult expectIndicesOfRows(Operation *op, int64_t rowRank) {
+  Value input = op->getOperand(0), result = op->getResult(0);
+  if (failed(expectMinimumRank(op, input, rowRank)) ||
+      failed(expectRank(op, "result", getRank(result), getRank(input) + 1 - rowRank)))
+    return failure();
+  Shape shape = getShape(input);
+  Dim length = product(ArrayRef(shape).take_back(rowRank));
+  shape.pop_back_n(rowRank);
+  shape.push_back(getShape(result).back());
+  if (isKnownLess(length, shape.back()) || !getElementType(result).isSignlessInteger(64))
+    return op->emitOpError() << "must give at most " << length.str() << " indices, as i64";
+  return expectResultShape(op, shape);
+}
+
 } // namespace dropforge

@@ -46,6 +46,8 @@ LogicalResult expectWindowed(Operation *op, Value image, Value windows, WindowAt
 /// Looking `indices` up in `table`, from `axis` on, must give the shape of `found`.
 LogicalResult expectLookup(Operation *op, Value table, ValueRange indices, int64_t axis,
                            Value found);
+/// The result must list some indices of each row of the operand. A row is its last `rowRank` axes.
+LogicalResult expectIndicesOfRows(Operation *op, int64_t rowRank);
 
 } // namespace dropforge
 

@@ -1,4 +1,4 @@
-// The schedule for `df.reduce`.
+// The CPU's schedule for `df.reduce`.
 //
 // The lanes always run along the input's last axis, so that loads are contiguous. If that axis is
 // reduced, each result element is a reduction of vectors and then of their lanes. If it is kept,
@@ -6,7 +6,7 @@
 // since they can be long.
 
 #include "dropforge/IR/Ops/Reduce.h"
-#include "codegen/Schedules/RowPasses.h"
+#include "codegen/CPU/RowVectors.h"
 
 namespace dropforge {
 namespace {
@@ -25,12 +25,11 @@ public:
     Dim inputsPerResult = product(permute(shape, op.getAxes()));
     bool reducesLastAxis = op.getAxes().back() + 1 == int64_t(shape.size());
     // An item of work is one element of the result if the last axis is reduced. Otherwise it is
-    // `span` neighbouring elements: a vector for each thread of the task.
+    // one vector.
     Shape items = result;
-    int64_t span = width * builder.target.getThreadsPerTask();
-    items.back() = ceilDiv(result.back(), span);
+    items.back() = ceilDiv(result.back(), width);
     Dim itemsPerTask =
-        floorDiv(builder.elementsPerTask / (reducesLastAxis ? 1 : span), max(inputsPerResult, 1));
+        floorDiv(builder.elementsPerTask / (reducesLastAxis ? 1 : width), max(inputsPerResult, 1));
     builder.distribute(product(items), itemsPerTask, [&](const Dim &item) {
       Shape index = delinearize(item, items);
       auto finish = [&](Value total, const Lanes &lanes) {
@@ -40,14 +39,13 @@ public:
         ElementEmitter(builder, lanes).storeResults(op, index, math.cast(total, type));
       };
       if (reducesLastAxis) {
-        Value total = builder.combineLanes(
-            math, kind, reduceAxes(index, op.getAxes(), math.identity(kind, width), Lanes()));
-        return builder.inOneThread([&] { finish(total, Lanes()); });
+        Value total = reduceAxes(index, op.getAxes(), math.identity(kind, width), Lanes());
+        return finish(math.combineLanes(kind, total), Lanes());
       }
-      Dim start = builder.let(index.back()) * span;
-      Dim size = items.back() == 1               ? result.back()
-                 : mod(result.back(), span) == 0 ? span
-                                                 : min(result.back() - start, span);
+      Dim start = builder.let(index.back()) * width;
+      Dim size = items.back() == 1                ? result.back()
+                 : mod(result.back(), width) == 0 ? width
+                                                  : min(result.back() - start, width);
       builder.loopVectors(builder.let(size), width, [&](const Dim &position, const Lanes &lanes) {
         index.back() = start + position;
         finish(reduceAxes(index, op.getAxes(), math.identity(kind, lanes.count), lanes), lanes);

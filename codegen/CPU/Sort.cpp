@@ -1,9 +1,9 @@
-// The schedule for `df.sort`, which gives the indices of the first k elements of each row in sorted
-// order. TopK, Unique and NonMaxSuppression use it.
+// The CPU's schedule for `df.sort`, which gives the indices of the first k elements of each row in
+// sorted order. TopK, Unique and NonMaxSuppression use it.
 //
 // It is a partial heapsort, in the result's own row, so it takes O(n log k) steps and no other
 // memory. The heap's *entries* are indices into the input row, and its root is the entry that sorts
-// last. One thread sorts each row.
+// last.
 
 #include "dropforge/IR/Ops/Sort.h"
 #include "codegen/Schedules/Schedule.h"
@@ -110,10 +110,9 @@ static void scheduleSort(KernelBuilder &builder, SortOp op) {
   Shape shape = getShape(op.getInput());
   Dim length = shape.pop_back_val();
   // With k = 0 there is no root to compare with, so there must be no tasks.
-  builder.distribute(
-      product(shape) * min(getShape(op).back(), 1),
-      floorDiv(builder.elementsPerTask / stepsPerElement, max(length, 1)),
-      [&](const Dim &row) { builder.inOneThread([&] { RowSorter(builder, op, row).emit(); }); });
+  builder.distribute(product(shape) * min(getShape(op).back(), 1),
+                     floorDiv(builder.elementsPerTask / stepsPerElement, max(length, 1)),
+                     [&](const Dim &row) { RowSorter(builder, op, row).emit(); });
 }
 
 static const RegisterSchedule<SortOp> sortSchedule({.emit = scheduleSort,

@@ -1,7 +1,7 @@
 // The loop nest for a kernel with no leading op, whose ops are all elementwise or only move data.
 
-#ifndef DROPFORGE_CODEGEN_SCHEDULES_ELEMENTWISE_H
-#define DROPFORGE_CODEGEN_SCHEDULES_ELEMENTWISE_H
+#ifndef DROPFORGE_CODEGEN_CPU_ELEMENTWISEROWS_H
+#define DROPFORGE_CODEGEN_CPU_ELEMENTWISEROWS_H
 
 #include "codegen/Schedules/Schedule.h"
 

@@ -1,4 +1,4 @@
-#include "codegen/Schedules/Elementwise.h"
+#include "codegen/CPU/ElementwiseRows.h"
 
 namespace dropforge {
 namespace {
@@ -46,8 +46,8 @@ private:
     while (last > 0 && shape[last] == 1)
       --last;
     // A last axis of at least eight whole vectors has nothing to gain.
-    if (int64_t span = width * builder.target.getThreadsPerTask();
-        !shape.empty() && mod(shape[last], span) == 0 && isKnownLessOrEqual(8 * span, shape[last]))
+    if (!shape.empty() && mod(shape[last], width) == 0 &&
+        isKnownLessOrEqual(8 * width, shape[last]))
       return last;
     // Try the longest row first, with a dry run of one vector at an unknown position.
     for (size_t split = 0; split < last; ++split) {

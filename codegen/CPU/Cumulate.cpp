@@ -1,4 +1,4 @@
-// The schedule for `df.cumulate`, which is a prefix sum or product.
+// The CPU's schedule for `df.cumulate`, which is a prefix sum or product.
 //
 // The tensor is seen as `[outer, length, inner]`. The scan along `length` is sequential, so the
 // tasks divide `outer`, and the lanes run along `inner`. Floats are accumulated in `f64`.
