@@ -229,9 +229,7 @@ EXPORT(cuLaunchKernel, [](CUfunction function, unsigned blocks, unsigned blocksY
           "the grid is not a valid one of whole warps");
   require(blocksY * blocksZ * threadsY * threadsZ == 1, "the stand-in runs only grids of one axis");
   const Kernel &kernel = *reinterpret_cast<Kernel *>(function);
-  std::vector<uint64_t> values(kernel.parameterCount);
-  for (size_t index = 0; index < values.size(); ++index)
-    std::memcpy(&values[index], parameters[index], sizeof(uint64_t));
+  std::vector<uint64_t> values = kernel.prepareLaunch(parameters, threads);
   if (isPlanted("host_pointer"))
     values.back() = uintptr_t(parameters);
   enqueue(stream, [&kernel, values, blocks, threads] { kernel.run(values, blocks, threads); });
