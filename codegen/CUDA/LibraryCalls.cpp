@@ -89,16 +89,6 @@ void EncodedCall::encodeConv(DfRoutine ownRoutine, auto op, Value input, Value f
   setNumbers(offsetof(DfConvCall, pad_high), window.getHigh());
 }
 
-/// Sets all but the buffers, which differ between the routines.
-void EncodedCall::encodeSoftmax(DfRoutine ownRoutine, auto op) {
-  begin(ownRoutine, sizeof(DfSoftmaxCall));
-  Shape shape = getShape(op.getResult());
-  setNumber(offsetof(DfSoftmaxCall, element_type), getOnnxNumber(op.getType()));
-  setNumber(offsetof(DfSoftmaxCall, rows), product(ArrayRef(shape).drop_back()));
-  setNumber(offsetof(DfSoftmaxCall, columns), shape.back());
-  setNumber(offsetof(DfSoftmaxCall, is_log), op.getLog());
-}
-
 void EncodedCall::encodeDropout(DfRoutine ownRoutine, auto op) {
   begin(ownRoutine, sizeof(DfDropoutCall));
   setBuffer(offsetof(DfDropoutCall, input), op.getInput());
@@ -142,17 +132,6 @@ EncodedCall::EncodedCall(LibraryCallOp op) {
       })
       .Case([&](CudnnFilterGradientOp call) {
         encodeConv(DF_FILTER_GRADIENT, call, call.getInput(), call.getResult(), call.getGradient());
-      })
-      .Case([&](CudnnSoftmaxOp call) {
-        encodeSoftmax(DF_SOFTMAX, call);
-        setBuffer(offsetof(DfSoftmaxCall, input), call.getInput());
-        setBuffer(offsetof(DfSoftmaxCall, output), call.getResult());
-      })
-      .Case([&](CudnnSoftmaxGradientOp call) {
-        encodeSoftmax(DF_SOFTMAX_GRADIENT, call);
-        setBuffer(offsetof(DfSoftmaxCall, output), call.getOutput());
-        setBuffer(offsetof(DfSoftmaxCall, output_gradient), call.getGradient());
-        setBuffer(offsetof(DfSoftmaxCall, input_gradient), call.getResult());
       })
       .Case([&](CudnnDropoutOp call) {
         encodeDropout(DF_DROPOUT, call);

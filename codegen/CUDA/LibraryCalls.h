@@ -44,7 +44,6 @@ private:
 
   void encodeMatMul(CublasMatMulOp op);
   void encodeConv(DfRoutine ownRoutine, auto op, Value input, Value filter, Value output);
-  void encodeSoftmax(DfRoutine ownRoutine, auto op);
   void encodeDropout(DfRoutine ownRoutine, auto op);
   void encodeRnn(DfRoutine ownRoutine, auto op, ValueRange weights);
   /// Sets the fields of a hidden state and, if `states` has one, of an LSTM's cell state.

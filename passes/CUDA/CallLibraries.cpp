@@ -1,4 +1,4 @@
-// Replaces matmuls, convolutions, softmaxes and dropouts by calls to cuBLASLt and cuDNN.
+// Replaces matmuls, convolutions and dropouts by calls to cuBLASLt and cuDNN.
 
 #include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/GraphBuilder.h"
@@ -7,7 +7,6 @@
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/LibraryCall.h"
 #include "dropforge/IR/Ops/MatMul.h"
-#include "dropforge/IR/Ops/Softmax.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/CUDA/CudnnDropout.h"
@@ -86,7 +85,7 @@ public:
       if (auto dropout = dyn_cast<DropoutOp>(op); dropout && cudnnDropout)
         sites[{dropout.getSite(), dropout.getSeed()}].push_back(dropout);
       return TypeSwitch<Operation *, LogicalResult>(op)
-          .Case<MatMulOp, ConvOp, ConvTransposeOp, FilterGradientOp, SoftmaxOp, SoftmaxGradientOp>(
+          .Case<MatMulOp, ConvOp, ConvTransposeOp, FilterGradientOp>(
               [&](auto known) { return lower(known); })
           .Default(success());
     };
@@ -265,27 +264,8 @@ private:
   }
 
   //===--------------------------------------------------------------------===//
-  // Softmax and dropout
+  // Dropout
   //===--------------------------------------------------------------------===//
-
-  LogicalResult lower(SoftmaxOp op) { return lowerSoftmax<CudnnSoftmaxOp>(op, op.getInput()); }
-
-  LogicalResult lower(SoftmaxGradientOp op) {
-    return lowerSoftmax<CudnnSoftmaxGradientOp>(op, op.getGradient(), op.getOutput());
-  }
-
-  /// cuDNN has no softmax of bfloat16, which therefore stays a generated kernel.
-  template <typename CallOp>
-  LogicalResult lowerSoftmax(auto op, auto... operands) {
-    if (getElementType(op).isBF16())
-      return success();
-    OpBuilder builder(op);
-    Value call = CallOp::create(builder, op.getLoc(), op.getType(), operands..., op.getLog(),
-                                /*places=*/nullptr);
-    op.replaceAllUsesWith(call);
-    ++numSoftmaxes;
-    return success();
-  }
 
   /// The dropouts of one site share a mask, as a dropout and its gradient do. The first draws the
   /// mask into a reserve space, and cuDNN's backward call applies it to the others.

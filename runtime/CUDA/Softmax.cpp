@@ -1,4 +1,5 @@
-// Softmax, log-softmax and their gradients, by cuDNN.
+// Softmax, log-softmax and their gradients, by cuDNN. Only modules from before format 1.2 call
+// these: the compiler now generates a kernel, into which it can fuse other ops.
 
 #include "runtime/CUDA/Routines.h"
 #include "runtime/Failure.h"

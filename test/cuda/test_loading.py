@@ -51,7 +51,7 @@ def write_cudnn(folder, version, cuda=13000):
     main = folder / "libcudnn.so.9"
     write_library(
         main, "cudnn", cudnnGetVersion=f"{ask}; return version",
-        cudnnSoftmaxForward=f'{ask}; printf("cuDNN {version} with graph %ld\\n", version)',
+        cudnnCreate=f'{ask}; printf("cuDNN {version} with graph %ld\\n", version)',
     )  # fmt: skip
 
 
@@ -60,8 +60,8 @@ def site(tmp_path):
     """The layout of a wheel. The folder `system` is on the library path."""
     (programs := tmp_path / "dropforge" / "bin").mkdir(parents=True)
     shutil.copy(BUILD / "bin" / "dropforge-run", programs)
-    model = parse("(float[2, 3] x) => (float[2, 3] y) { y = Softmax(x) }")
-    compile_for_cuda(model).save(tmp_path / "model.so")
+    model = parse("(float[2, 3] x) => (float[2, 3] y) { y = Dropout(x) }")
+    compile_for_cuda(model, mode="training").save(tmp_path / "model.so")
     np.savez(tmp_path / "in.npz", x=normal(2, 3))
     write_driver(tmp_path / "system", 13000)
     write_library(tmp_path / "system/libcublasLt.so.13", "cublasLt")

@@ -24,9 +24,9 @@ pytestmark = [
 ]
 ROUTINES = {
     "cublaslt_matmul", "cudnn_conv", "cudnn_conv_transpose", "cudnn_filter_gradient",
-    "cudnn_softmax", "cudnn_softmax_gradient", "cudnn_dropout", "cudnn_dropout_gradient",
-    "cudnn_rnn", "cudnn_rnn_gradient",
+    "cudnn_dropout", "cudnn_dropout_gradient", "cudnn_rnn", "cudnn_rnn_gradient",
 }  # fmt: skip
+ROUTINES_BEFORE_1_2 = ROUTINES | {"cudnn_softmax", "cudnn_softmax_gradient"}
 
 
 def waves(*shape):
@@ -86,7 +86,8 @@ def test_the_module_has_the_gradients_of_a_new_one(version, tmp_path):
     model = every_routine(seeded=version != "1.0")
     new = dropforge.compile(model, target="cuda", mode="training", loss="mse")
     path = unpack(f"routines-{version}", tmp_path)
-    assert all(f"{routine}\0".encode() in path.read_bytes() for routine in ROUTINES)
+    routines = ROUTINES if version == "1.2" else ROUTINES_BEFORE_1_2
+    assert all(f"{routine}\0".encode() in path.read_bytes() for routine in routines)
     stored, reference = (dropforge.Trainer(module, seed=7) for module in (path, new))
     batch = {"x": waves(8, 2, 6, 7), "labels": waves(3, 8, 6)}
     assert stored.backward(batch) == pytest.approx(reference.backward(batch), rel=1e-6)

@@ -298,9 +298,9 @@ def CallLibraries : DF_Pass<"call-libraries"> {
     Requires: constants are folded, the backward pass exists, and no pass for a CPU
     has packed an operand or split a sum.
 
-    Ensures: each matmul, convolution and gradient of one is a library call, as is each
-    softmax that is not of `bf16`. A matmul of integers becomes a multiplication and
-    a reduction. A convolution that cuDNN lacks is an error.
+    Ensures: each matmul, convolution and gradient of one is a library call. A matmul of
+    integers becomes a multiplication and a reduction. A convolution that cuDNN lacks
+    is an error.
   }];
   let options = [
     Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">,
@@ -311,7 +311,6 @@ def CallLibraries : DF_Pass<"call-libraries"> {
     Statistic<"numActivations", "activations", "Activations taken into a matmul">,
     Statistic<"numExpandedMatMuls", "integer-matmuls", "Matmuls left to a generated kernel">,
     Statistic<"numConvolutions", "convolutions", "Convolutions and gradients handed to cuDNN">,
-    Statistic<"numSoftmaxes", "softmaxes", "Softmaxes and gradients handed to cuDNN">,
     Statistic<"numDropouts", "dropouts", "Dropout sites handed to cuDNN">,
     Statistic<"numGeneratedDropouts", "unsuitable-dropouts", "Dropout sites that cuDNN cannot draw">];
 }

@@ -58,14 +58,6 @@ LogicalResult verifyConvolution(auto op, Value image, Value filter, Value window
       succeeded(expectTf32OnlyOnF32(op)) && succeeded(expectPlaces(op, op.getPlacesAttr())));
 }
 
-LogicalResult verifySoftmax(auto op) {
-  SmallVector<Type> operands(op->getNumOperands(), op->getOperand(0).getType());
-  return success(succeeded(expectTypes(op, operands, operands.front())) &&
-                 succeeded(expectMinimumRank(op, op.getResult(), 1)) &&
-                 succeeded(expectNoBfloat16(op)) &&
-                 succeeded(expectPlaces(op, op.getPlacesAttr())));
-}
-
 LogicalResult verifyDropout(auto op, ArrayRef<Type> operands, ArrayRef<Type> results) {
   return success(succeeded(expectTypes(op, operands, results)) && succeeded(expectNoBfloat16(op)) &&
                  succeeded(expectRatio(op, op.getRatioAttr())) &&
@@ -108,7 +100,7 @@ FailureOr<RnnTypes> verifyRnnAndInferTypes(auto op, ValueRange weights) {
 } // namespace
 
 //===----------------------------------------------------------------------===//
-// Matmul, convolution and softmax
+// Matmul and convolution
 //===----------------------------------------------------------------------===//
 
 LogicalResult CublasMatMulOp::verify() {
@@ -145,10 +137,6 @@ LogicalResult CudnnConvTransposeOp::verify() {
 LogicalResult CudnnFilterGradientOp::verify() {
   return verifyConvolution(*this, getInput(), getResult(), getGradient());
 }
-
-LogicalResult CudnnSoftmaxOp::verify() { return verifySoftmax(*this); }
-
-LogicalResult CudnnSoftmaxGradientOp::verify() { return verifySoftmax(*this); }
 
 //===----------------------------------------------------------------------===//
 // Dropout
@@ -209,8 +197,7 @@ std::optional<Resource> CudnnRnnGradientOp::getResource(Mode) {
 }
 
 static const RegisterOps<CublasMatMulOp, CudnnConvOp, CudnnConvTransposeOp, CudnnFilterGradientOp,
-                         CudnnSoftmaxOp, CudnnSoftmaxGradientOp, CudnnDropoutOp,
-                         CudnnDropoutGradientOp, CudnnRnnOp, CudnnRnnGradientOp>
+                         CudnnDropoutOp, CudnnDropoutGradientOp, CudnnRnnOp, CudnnRnnGradientOp>
     registration;
 
 } // namespace dropforge

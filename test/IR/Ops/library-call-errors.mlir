@@ -66,17 +66,7 @@ func.func @f(%a: tensor<2x9x4xf32>, %b: tensor<3x4x6xf32>) {
 
 func.func @f(%a: tensor<8xbf16>) {
   // expected-error @+1 {{has no form for bf16 in cuDNN}}
-  %y = df.cudnn_softmax %a
-      : (tensor<8xbf16>) -> tensor<8xbf16>
-  return
-}
-
-// -----
-
-func.func @f(%a: tensor<8xf32>, %b: tensor<9xf32>) {
-  // expected-error @+1 {{must have the type '(tensor<8xf32>, tensor<8xf32>) -> tensor<8xf32>'}}
-  %y = df.cudnn_softmax_gradient %a, %b
-      : (tensor<8xf32>, tensor<9xf32>) -> tensor<8xf32>
+  %y:2 = df.cudnn_dropout %a ratio 0.5 : (tensor<8xbf16>) -> (tensor<8xbf16>, tensor<1xi32>)
   return
 }
 

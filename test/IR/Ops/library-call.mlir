@@ -21,10 +21,9 @@ func.func @layers(%x: !image, %f: !filter, %w: tensor<5x6xf32>, %b: tensor<5xf32
   // CHECK: df.cublaslt_matmul %0, %arg2 bias %arg3 sizes [1, 14, 5, 6] {gelu_tanh, transpose_rhs} :
   %p = df.cublaslt_matmul %y, %w bias %b sizes [1, 14, 5, 6] {gelu_tanh, transpose_rhs}
       : (!windows, tensor<5x6xf32>, tensor<5xf32>) -> tensor<2x7x5xf32>
-  // CHECK: df.cudnn_softmax %0 into [#df.place<slot 0 at 64>] {log} :
-  %s = df.cudnn_softmax %y into [#df.place<slot 0 at 64>] {log} : (!windows) -> !windows
-  // CHECK: df.cudnn_softmax_gradient %0, %4 {log} :
-  %ds = df.cudnn_softmax_gradient %y, %s {log} : (!windows, !windows) -> !windows
+  // CHECK: df.cublaslt_matmul %0, %arg2 sizes [1, 14, 5, 6] into [#df.place<slot 0 at 64>] :
+  %q = df.cublaslt_matmul %y, %w sizes [1, 14, 5, 6] into [#df.place<slot 0 at 64>]
+      : (!windows, tensor<5x6xf32>) -> tensor<2x7x5xf32>
   return
 }
 

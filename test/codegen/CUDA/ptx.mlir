@@ -21,12 +21,12 @@
 
 // TARGET: --emit=ptx needs --target=cuda
 // OLD:    from sm_75 on, but is 'sm_70'
-// REPORT: 1 cuDNN softmax
+// REPORT: 1 cuBLASLt matmul
 // CPU:    is for a GPU's library, so it needs --target=cuda
 
 module attributes {df.mode = #df.mode<inference>} {
-  func.func @main(%x: tensor<8x100xf32>) -> tensor<8x1xf32> {
-    %p = df.softmax %x : tensor<8x100xf32>
+  func.func @main(%x: tensor<8x100xf32>, %w: tensor<100x100xf32>) -> tensor<8x1xf32> {
+    %p = df.matmul %x, %w : (tensor<8x100xf32>, tensor<100x100xf32>) -> tensor<8x100xf32>
     %y = df.reduce max %p axes [1] : tensor<8x100xf32> -> tensor<8x1xf32>
     return %y : tensor<8x1xf32>
   }

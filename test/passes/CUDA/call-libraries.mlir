@@ -10,7 +10,6 @@
 // COUNTS-NEXT:   0 activations
 // COUNTS-NEXT:   1 integer-matmuls
 // COUNTS-NEXT:   5 convolutions
-// COUNTS-NEXT:   2 softmaxes
 // COUNTS-NEXT:   3 dropouts
 // COUNTS-NEXT:   3 unsuitable-dropouts
 
@@ -55,7 +54,7 @@ func.func @column(%x: tensor<4x4xf32>, %b: tensor<4x1xf32>) -> tensor<4x4xf32> {
 // CHECK-LABEL: func @layers
 // CHECK:       %[[F:.*]] = df.transpose %arg1 [2, 0, 1]
 // CHECK:       %[[C:.*]] = df.cudnn_conv %arg0, %[[F]] {{.*}} tensor<6x3x4xf32>)
-// CHECK:       df.cudnn_softmax %[[C]] :
+// CHECK:       df.softmax %[[C]] :
 func.func @layers(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>) -> tensor<2x7x6xf32> {
   %c = df.conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
       : (tensor<2x9x4xf32>, tensor<3x4x6xf32>) -> tensor<2x7x6xf32>
@@ -80,7 +79,7 @@ func.func @pointwise(%x: tensor<2x9x4xf32>, %f: tensor<1x4x4xf32>) -> tensor<2x5
 // CHECK:       df.cudnn_conv_transpose %arg2, %[[F]] {{.*}} -> tensor<2x9x4xf32>
 // CHECK:       %[[G:.*]] = df.cudnn_filter_gradient %arg0, %arg2 {{.*}} -> tensor<6x3x4xf32>
 // CHECK:       df.transpose %[[G]] [1, 2, 0]
-// CHECK:       df.cudnn_softmax_gradient %arg2, %arg3 :
+// CHECK:       df.softmax_gradient %arg2, %arg3 :
 func.func @gradients(%x: tensor<2x9x4xf32>, %f: tensor<3x4x6xf32>, %dy: tensor<2x7x6xf32>,
                      %y: tensor<2x7x6xf32>)
     -> (tensor<2x9x4xf32>, tensor<1x3x4x6xf32>, tensor<2x7x6xf32>) {

@@ -95,30 +95,6 @@ def DF_CudnnFilterGradientOp
   }];
 }
 
-def DF_CudnnSoftmaxOp : DF_LibraryCallOp<"cudnn_softmax", "Softmax",
-    (ins DF_FloatTensor:$input, UnitAttr:$log), "$input", [NoMemoryEffect]> {
-  let summary = "A softmax by cuDNN";
-  let description = [{
-    As `df.softmax`, on any type but `bf16`.
-
-        %y = df.cudnn_softmax %x {log} : (tensor<8x64xf32>) -> tensor<8x64xf32>
-  }];
-  let results = (outs DF_FloatTensor:$result);
-}
-
-def DF_CudnnSoftmaxGradientOp : DF_LibraryCallOp<"cudnn_softmax_gradient", "SoftmaxGradient",
-    (ins DF_FloatTensor:$gradient, DF_FloatTensor:$output, UnitAttr:$log), "$gradient `,` $output",
-    [NoMemoryEffect]> {
-  let summary = "The gradient of a softmax, by cuDNN";
-  let description = [{
-    As `df.softmax_gradient`, on any type but `bf16`.
-
-        %dx = df.cudnn_softmax_gradient %dy, %y
-            : (tensor<8x64xf32>, tensor<8x64xf32>) -> tensor<8x64xf32>
-  }];
-  let results = (outs DF_FloatTensor:$result);
-}
-
 // cuDNN's calls share one generator, which the first of them to run seeds. `node_seed` is a digest
 // of the ONNX seeds of the op's own dropouts, and `seed` one of all `node_seed`s in its function.
 defvar DF_CudnnSeeds = (ins DefaultValuedOptionalAttr<UI32Attr, "0">:$node_seed,

@@ -7,8 +7,7 @@ include "dropforge/IR/EnumBase.td"
 
 def DF_Routine : DF_OpEnum<"Routine", "what a GPU's libraries compute",
     [["Conv", "cudnn_conv"], ["ConvTranspose", "cudnn_conv_transpose"],
-     ["FilterGradient", "cudnn_filter_gradient"], ["Softmax", "cudnn_softmax"],
-     ["SoftmaxGradient", "cudnn_softmax_gradient"], ["Dropout", "cudnn_dropout"],
+     ["FilterGradient", "cudnn_filter_gradient"], ["Dropout", "cudnn_dropout"],
      ["DropoutGradient", "cudnn_dropout_gradient"], ["Rnn", "cudnn_rnn"],
      ["RnnGradient", "cudnn_rnn_gradient"], ["MatMul", "cublaslt_matmul"]]>;
 
