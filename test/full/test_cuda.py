@@ -1,10 +1,11 @@
-"""Real models for cuda. Their PTX is assembled and their library calls are planned, but not run."""
+"""Real models for cuda. Their SASS is inspected and their library calls are planned, but not run."""
 
 import numpy as np
 import pytest
 import workloads
 import zoo
-from models import BUILD, assemble
+from machine_code import ARCHITECTURES, disassemble, list_faults
+from models import BUILD
 from networks import compile_for_cuda
 
 import dropforge
@@ -19,6 +20,13 @@ def log(stand_in, tmp_path, monkeypatch):
     return tmp_path / "log"
 
 
+def assert_efficient(model, **options):
+    for architecture in ARCHITECTURES:
+        kernels = disassemble(model, architecture, **options)
+        assert list_faults(kernels) == [], architecture
+        assert any(kernel.find(r"LDG\..*128") for kernel in kernels), architecture
+
+
 def assert_planned(module, log):
     assert ("cuDNN conv" in module.report) == ("planned a convolution" in log.read_text())
     assert "cublasLtMatmul\n" in log.read_text()
@@ -27,7 +35,7 @@ def assert_planned(module, log):
 @pytest.mark.parametrize("name", zoo.ZOO)
 def test_zoo(name, log):
     folder = zoo.export(name, BUILD / "models")
-    assemble(folder / "model.onnx")
+    assert_efficient(folder / "model.onnx")
     module = compile_for_cuda(folder / "model.onnx")
     dropforge.Session(module).run(None, dict(np.load(folder / "inputs.npz")))
     assert_planned(module, log)
@@ -37,7 +45,7 @@ def test_zoo(name, log):
 def test_workload(name, log, tmp_path):
     workloads.build(name).export(tmp_path)
     options = {"mode": "training", "loss": "cross-entropy"}
-    assemble(tmp_path / "model.onnx", **options)
+    assert_efficient(tmp_path / "model.onnx", **options)
     module = compile_for_cuda(tmp_path / "model.onnx", **options)
     dropforge.Trainer(module).step(dict(np.load(tmp_path / "batch.npz")))
     assert_planned(module, log)
