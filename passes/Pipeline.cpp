@@ -147,7 +147,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
     addMixedPrecision();
     addOptional(operands, createWinograd());
   }
-  addOptional(operands, createSplitSums());
+  addOptional(operands, target.isGpu() ? createSplitIntoStages() : createSplitSums());
   if (!target.isGpu()) {
     addOptional(operands, createSplitAttention());
     addOptional(operands, createMergeExtremes());

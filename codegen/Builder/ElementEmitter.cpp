@@ -251,7 +251,7 @@ Value ElementEmitter::computeGather(GatherOp op, Shape source, size_t next, Arra
         limit = builder.emit(size, lanes);
   // A negative index counts from the end of the axis.
   Value wrapped = given;
-  if (!isUnsigned(indices.getType()))
+  if (!isUnsigned(indices.getType()) && !op.getInBounds())
     wrapped = math.select(math.compare(Predicate::Lt, given, math.splat(0, lanes.count)),
                           math.add(given, limit), given);
   // If all lanes look up the same index, as for a row of an embedding table, bind it as a scalar,
@@ -263,6 +263,8 @@ Value ElementEmitter::computeGather(GatherOp op, Shape source, size_t next, Arra
   } else {
     position = builder.bind(wrapped, size);
   }
+  if (op.getInBounds())
+    return computeGather(op, source, next + 1, lookup);
   return emitChecked(
       op, unsignedMath.compare(Predicate::Le, limit, wrapped), given,
       [&](ElementEmitter &valid) { return valid.computeGather(op, source, next + 1, lookup); });

@@ -182,11 +182,28 @@ Values GpuBuilder::loopBatches(const Stride &items, int64_t batch, ValueRange in
 
 Value GpuBuilder::accumulate(const Stride &items, int64_t batch, Arithmetic math, BinaryKind kind,
                              Value total, function_ref<Value(Dim)> read) {
-  return loopBatches(
-      items, batch, total, [&](const Dim &item) { return Values{read(item)}; },
-      [&](const Dim &, ValueRange term, ValueRange sum) {
-        return Values{math.binary(kind, sum[0], term[0])};
-      })[0];
+  auto accumulateFrom = [&](const Dim &start, const Dim &count, Value initial) {
+    return loopBatches(
+        {items.first, items.step, count}, batch, initial,
+        [&](const Dim &item) {
+          return Values{read(start == 0 ? item : bind(emit(start + item), items.end))};
+        },
+        [&](const Dim &, ValueRange term, ValueRange sum) {
+          return Values{math.binary(kind, sum[0], term[0])};
+        })[0];
+  };
+  // A long running sum would round its small terms away, so it is added up in blocks.
+  constexpr int64_t termsPerBlock = 64;
+  Dim span = items.step * termsPerBlock;
+  if (kind != BinaryKind::Add || !isa<FloatType>(getElementType(total)) ||
+      isKnownLessOrEqual(items.end, 2 * span))
+    return accumulateFrom(0, items.end, total);
+  Dim blocks = ceilDiv(items.end, span);
+  return loopCarrying(0, blocks, blocks, total, [&](const Dim &block, ValueRange sum) {
+    Dim count = let(min(items.end - block * span, span));
+    Value zero = math.splat(0, getLaneCount(total));
+    return Values{math.add(sum[0], accumulateFrom(block * span, count, zero))};
+  })[0];
 }
 
 //===----------------------------------------------------------------------===//

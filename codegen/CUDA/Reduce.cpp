@@ -41,18 +41,17 @@ public:
 private:
   void emitRows() {
     Dim vectors = floorDiv(product(reduced), lanes.count);
-    auto emitResult = [&](const Team &team, const Dim &part) {
-      Value total = accumulate(team, part, vectors, [&](const Dim &vector) {
-        return read(team.item, vector * lanes.count + lanes.lane);
-      });
-      total = team.combine(math, getCombiner(kind), math.combineLanes(getCombiner(kind), total));
-      team.inLeader([&] { finish(total, part, team.item, Lanes()); });
-    };
-    if (isa<ReduceOp>(op))
-      return forEachTeam(builder, product(kept), vectors, 2 * getBatch(),
-                         [&](const Team &team) { emitResult(team, 0); });
-    Shape block = builder.distributeBlocks({product(kept), parts}, Gpu::blockThreads);
-    emitResult(Team(builder, Team::Row, Gpu::blockThreads, block[0], product(kept)), block[1]);
+    Shape teams = {product(kept), parts};
+    forEachTeam(
+        builder, product(teams), ceilDiv(vectors, parts), 2 * getBatch(), [&](const Team &team) {
+          Shape own = builder.unravel(team.item, teams);
+          Value total = accumulate(team, own[1], vectors, [&](const Dim &vector) {
+            return read(own[0], vector * lanes.count + lanes.lane);
+          });
+          total =
+              team.combine(math, getCombiner(kind), math.combineLanes(getCombiner(kind), total));
+          team.inLeader([&] { finish(total, own[1], own[0], Lanes()); });
+        });
   }
 
   void emitColumns() {

@@ -94,8 +94,8 @@ void forEachTeam(GpuBuilder &builder, const Dim &rows, const Dim &steps, int64_t
     Dim block = builder.distributeBlocks(ceilDiv(rows, threads / size), threads)[0];
     return body(Team(builder, Team::Row, size, block, rows));
   }
-  // A warp keeps a row until a block's threads would each have half their steps.
-  int64_t longest = Gpu::blockThreads * stepsPerMember / 2;
+  // A warp keeps a row until a block's threads would each have a quarter of their steps.
+  int64_t longest = Gpu::blockThreads * stepsPerMember / 4;
   Dim isLong = min(floorDiv(steps, longest + 1), 1);
   Dim blocks = isLong * rows + (1 - isLong) * ceilDiv(rows, Gpu::blockThreads / Gpu::warpSize);
   Dim block = builder.distributeBlocks(blocks, Gpu::blockThreads)[0];

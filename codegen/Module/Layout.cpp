@@ -46,9 +46,20 @@ void WeightLayout::add(ElementsAttr value) {
 StateLayout::StateLayout(ModuleOp module) {
   for (VariableOp variable : module.getOps<VariableOp>())
     variables.try_emplace(variable.getNameAttr(), variables.size());
+  variables.try_emplace(StringAttr::get(module.getContext()), variables.size());
   module.walk([&](ReadOp read) {
-    if (read.getState().getRole() == Role::Setting)
-      settings.try_emplace(read.getState().getName(), settings.size());
+    StringAttr name = read.getState().getName();
+    if (read.getState().getRole() != Role::Setting || lists.contains(name))
+      return;
+    if (getRank(read) == 0 || name == lineOwnersName) {
+      settings.try_emplace(name, settings.size());
+      return;
+    }
+    lists[name] = int64_t(settings.size());
+    for (VariableOp parameter : getParameters(module))
+      settings.try_emplace(
+          StringAttr::get(module.getContext(), name.getValue() + "." + parameter.getName()),
+          settings.size());
   });
 }
 

@@ -93,6 +93,12 @@ static Program::Launch describeLaunch(Operation *op, SymbolTable &functions) {
                                     : DF_CHECK_VALID);
   }
   Operation *function = functions.lookup(kernel.getKernel());
+  launch.tasks = function->getAttrOfType<DimsAttr>(tasksAttrName).getDims()[0];
+  // The ops just before a launch bind the size parameters of its kernel.
+  for (auto bind = dyn_cast_or_null<BindOp>(op->getPrevNode()); bind && !bind.getInput();
+       bind = dyn_cast_or_null<BindOp>(bind->getPrevNode()))
+    launch.tasks = launch.tasks.substitute(bind.getSymbol(), bind.getSource());
+  launch.isInVariant = isInVariant(op);
   if (auto threads = function->getAttrOfType<mlir::IntegerAttr>(blockThreadsAttrName)) {
     launch.threadsPerBlock = threads.getInt();
     launch.tasksPerBlock = 1;

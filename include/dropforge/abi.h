@@ -344,7 +344,13 @@ typedef struct DfVariableInfo {
  *
  * An `update` that has the setting "lr" reads the hyperparameters and "step", which all parameters
  * share. Since 1.2 it may instead read each parameter's own factors, as the settings "FACTOR.NAME".
- * Those of a float32 parameter are floats, at the start of the double's bytes. */
+ * Those of a float32 parameter are floats, at the start of the double's bytes. The factor
+ * "has_gradient" then takes the place of "step.NAME". All settings lie in one array.
+ *
+ * Since 1.2, the parameters' buffers for one role lie in one block, each on whole lines of 64
+ * bytes. DfRunContext.state has that block's address after the variables'. The rest of a gradient's
+ * last line is zeros. The address of the setting "line_owners" is that of an int32 for each line,
+ * which says which of the parameters owns it. */
 typedef struct DfTrainingInfo {
   const char *loss;      /* A built-in loss's name, or "output" if the model computes its own. */
   const char *reduction; /* "mean", "sum" or "unknown". */

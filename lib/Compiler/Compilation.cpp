@@ -242,7 +242,7 @@ private:
     if (failed(generation.run(module)))
       return std::nullopt;
     Program program(mode, resources, module);
-    report.addProgram(program);
+    report.addProgram(program, module);
 
     lowering.addPass(createLowerHost({options.guardPages}));
     buildLowerToLLVMPipeline(lowering);

@@ -43,7 +43,7 @@ std::string describeType(Value value) {
 
 std::string describeState(StateAttr state) {
   return (state.getRole() == Role::Value ? "" : stringifyRole(state.getRole()).str() + " ") +
-         abbreviate(state.getName());
+         (state.getName().empty() ? "all parameters" : abbreviate(state.getName()));
 }
 
 std::string describeOp(Operation *op) {

@@ -1,5 +1,6 @@
 #include "lib/Compiler/Report.h"
 
+#include "dropforge/IR/Gpu.h"
 #include "dropforge/IR/Ops/BatchNorm.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Kernels.h"
@@ -191,29 +192,47 @@ void Report::addQuantization(ModuleOp module) {
     addLine("Narrow GEMM", llvm::join(items, ", "));
 }
 
-void Report::addProgram(const Program &program) {
+void Report::addProgram(const Program &program, ModuleOp module) {
   llvm::StringSet<> kernels;
   for (const Program::Launch &launch : program.launches)
     if (launch.routine == DF_NO_ROUTINE)
       kernels.insert(launch.kernel);
   addLine("Generated", Twine(kernels.size()) + " distinct kernels");
+  if (getTarget(module).isGpu())
+    addGrids(program, module);
   addLine("Weights", formatBytes(program.weights.bytes));
   if (step)
     addMemory(*step, program.weights.bytes);
 }
 
+/// Gives a line to each grid with which a kernel is launched.
+void Report::addGrids(const Program &program, ModuleOp module) {
+  func::FuncOp backward = findTrainingFunction(module, backwardName);
+  ExampleSizes sizes(backward ? backward : *getMain(module));
+  addLine("Grids", "blocks x threads of each kernel" + sizes.describe());
+  llvm::StringSet<> lines;
+  for (const Program::Launch &launch : program.launches) {
+    if (launch.routine != DF_NO_ROUTINE || launch.isInVariant)
+      continue;
+    std::optional<int64_t> blocks = sizes.evaluate(launch.tasks);
+    std::string line =
+        blocks
+            ? formatv("{0}: {1} x {2}, or {3} warps", launch.kernel, *blocks,
+                      launch.threadsPerBlock, *blocks * launch.threadsPerBlock / Gpu::warpSize)
+                  .str()
+            : formatv("{0}: as many as the data needs x {1}", launch.kernel, launch.threadsPerBlock)
+                  .str();
+    if (lines.insert(line).second)
+      addLine("", line);
+  }
+}
+
 /// The variables' initial values are among the module's weights, but leave memory once they are
 /// copied.
 void Report::addMemory(const StepMemory &memory, int64_t weightBytes) {
-  std::string total =
-      formatBytes(weightBytes + memory.gradients + memory.optimizer + memory.activations) +
-      " for a step";
-  auto sizes = llvm::map_to_vector(memory.sizes, [](const auto &entry) {
-    return formatv("{0} = {1}", printable(entry.first.str()), entry.second).str();
-  });
-  if (!sizes.empty())
-    total += " if " + llvm::join(sizes, ", ") + "; fix those sizes to see it for others";
-  addLine("Memory", total);
+  addLine("Memory",
+          formatBytes(weightBytes + memory.gradients + memory.optimizer + memory.activations) +
+              " for a step" + memory.sizes.describe());
   addLine("", formatBytes(memory.activations) + " of activations" +
                   (memory.isIncomplete ? ", and more whose sizes depend on the data" : ""));
   addLine("", formatv("{0} of parameters, {1} of gradients and {2} for the optimizer",

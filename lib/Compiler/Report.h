@@ -24,7 +24,7 @@ public:
   void addImport(ModuleOp module, Mode mode, const Target &target);
   void addFrozen(ArrayRef<FrozenTensor> frozen);
   void addGraph(ModuleOp module, Mode mode);
-  void addProgram(const Program &program);
+  void addProgram(const Program &program, ModuleOp module);
   /// Each stage ends when the next one begins, or at `finish`.
   void beginStage(StringRef name);
 
@@ -39,6 +39,7 @@ private:
   void addQuantization(ModuleOp module);
   void addSizes(ModuleOp module);
   void addStates(func::FuncOp main);
+  void addGrids(const Program &program, ModuleOp module);
   void addMemory(const StepMemory &memory, int64_t weightBytes);
   void addLine(StringRef label, const Twine &content);
   /// Adds a line such as "2 dropout, 53 batch_norm", which counts the `ops` that the `passes` added

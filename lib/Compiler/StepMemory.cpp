@@ -6,31 +6,21 @@
 
 namespace dropforge {
 
-StepMemory::StepMemory(ModuleOp module) {
+StepMemory::StepMemory(ModuleOp module) : sizes(findTrainingFunction(module, backwardName)) {
   for (VariableOp variable : module.getOps<VariableOp>()) {
     int64_t bytes = variable.getInitial().getNumElements() * getElementBytes(variable.getType());
     variables += bytes;
     gradients += variable.getKind() == VariableKind::Parameter ? bytes : 0;
   }
   optimizer = gradients * (findTraining(module).getOptimizer() == Optimizer::Sgd ? 1 : 2);
-
-  constexpr int64_t exampleBatch = 8, exampleLength = 128;
-  func::FuncOp backward = findTrainingFunction(module, backwardName);
-  for (Type type : llvm::make_filter_range(backward.getArgumentTypes(), isGraphTensor))
-    for (auto [axis, size] : llvm::enumerate(getShape(type)))
-      if (size.getAsAtom() && size.getAsAtom()->kind == Atom::Symbol)
-        sizes.try_emplace(size, axis == 0 ? exampleBatch : exampleLength);
-  activations = measureArena(backward);
+  activations = measureArena(findTrainingFunction(module, backwardName));
 }
 
 /// Loops run one at a time, so their bodies share the space after the function's own slots.
 int64_t StepMemory::measureArena(func::FuncOp function) {
   int64_t bytes = 0, forLoops = 0;
-  for (Dim slot : function->getAttrOfType<DimsAttr>(slotsAttrName).getDims()) {
-    for (const auto &[symbol, size] : sizes)
-      slot = slot.substitute(symbol, size);
-    bytes += std::max<int64_t>(slot.getStatic().value_or(0), 0);
-  }
+  for (const Dim &slot : function->getAttrOfType<DimsAttr>(slotsAttrName).getDims())
+    bytes += std::max<int64_t>(sizes.evaluate(slot).value_or(0), 0);
   for (Operation &op : function.getOps()) {
     if (func::FuncOp body = getStep(&op))
       forLoops = std::max(forLoops, measureArena(body));

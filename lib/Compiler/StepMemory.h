@@ -3,9 +3,7 @@
 #ifndef DROPFORGE_LIB_COMPILER_STEPMEMORY_H
 #define DROPFORGE_LIB_COMPILER_STEPMEMORY_H
 
-#include "dropforge/IR/Conventions.h"
-
-#include <map>
+#include "lib/Compiler/ExampleSizes.h"
 
 namespace dropforge {
 
@@ -19,7 +17,7 @@ struct StepMemory {
   int64_t optimizer = 0; ///< Adam's moments, or SGD's momentum.
   int64_t activations = 0;
   /// The example that `activations` is for, if the batch has symbolic sizes.
-  std::map<Dim, int64_t> sizes;
+  ExampleSizes sizes;
   /// Whether some buffers are missing from `activations`, since their sizes depend on the data.
   bool isIncomplete = false;
 

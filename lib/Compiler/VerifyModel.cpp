@@ -108,12 +108,21 @@ LogicalResult verifyState(ModuleOp module) {
     if (!types.try_emplace(variable.getNameAttr(), variable.getType()).second ||
         !findTraining(module))
       return variable.emitOpError("needs a name of its own, and a 'df.training' beside it");
-  auto check = [&](Operation *op, StateAttr state, Type type) -> LogicalResult {
-    bool isSetting = state.getRole() == Role::Setting;
-    bool isInference = op->getParentOfType<func::FuncOp>() == module.lookupSymbol(mainName);
+  RankedTensorType block = getParameterBlockType(module);
+  types.try_emplace(StringAttr::get(module.getContext()), block);
+  auto isSettingType = [&](StringRef name, Type type) {
     Type element = getElementTypeOrSelf(type);
-    if ((isSetting ? (element.isF64() || element.isF32()) && type == getTensorType({}, element)
-                   : type == types.lookup(state.getName())) &&
+    if (name == lineOwnersName)
+      return block && type == getTensorType({block.getDimSize(0)},
+                                            IntegerType::get(module.getContext(), 32));
+    return (element.isF64() || element.isF32()) &&
+           (type == getTensorType({}, element) ||
+            (block && type == getSettingListType(module, element)));
+  };
+  auto check = [&](Operation *op, StateAttr state, Type type) -> LogicalResult {
+    bool isInference = op->getParentOfType<func::FuncOp>() == module.lookupSymbol(mainName);
+    if ((state.getRole() == Role::Setting ? isSettingType(state.getName(), type)
+                                          : type == types.lookup(state.getName())) &&
         (!isInference || (isa<ReadOp>(op) && state.getRole() == Role::Value)))
       return success();
     return op->emitOpError() << "cannot use " << state << " as a " << type << " here";

@@ -8,7 +8,7 @@
 namespace dropforge {
 
 std::optional<std::string> getElementCheck(Operation *op) {
-  if (auto gather = dyn_cast<GatherOp>(op)) {
+  if (auto gather = dyn_cast<GatherOp>(op); gather && !gather.getInBounds()) {
     Shape shape = getShape(gather.getInput());
     ArrayRef<Dim> sizes = ArrayRef(shape).slice(gather.getAxis(), gather.getIndices().size());
     return sizes.size() == 1 ? "index {} is outside an axis of size " + sizes[0].str()

@@ -24,7 +24,6 @@
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/IR/Ops/State.h"
-#include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
 #include "passes/Remarks.h"
 
@@ -97,12 +96,11 @@ Value sinkThroughGather(GraphBuilder &graph, GatherOp op) {
 /// Sinks a transpose below an InstanceNorm or a GroupNorm, which is a `df.layer_norm` of an image
 /// that is reshaped to `[batch, groups, rest]`. With the channels last, a row of that is scattered
 /// over the whole image. So the moments are reduced for each channel, with the lanes along the
-/// channels, and then for each group. A GPU has too few threads for that, with one for a channel.
+/// channels, and then for each group.
 Value sinkThroughGroupNorm(GraphBuilder &graph, LayerNormOp op) {
   constexpr int64_t fewestChannels = 8;
   auto transpose = getViewedValue(op.getInput()).getDefiningOp<TransposeOp>();
-  if (!transpose || op.getRms() || getRank(op) != 3 || getRank(transpose) < 3 ||
-      getTarget(op).isGpu())
+  if (!transpose || op.getRms() || getRank(op) != 3 || getRank(transpose) < 3)
     return nullptr;
   Value image = transpose.getInput();
   ArrayRef<int64_t> permutation = transpose.getPermutation();

@@ -2,9 +2,14 @@
 //
 // The runtime turns each parameter's hyperparameters into the scalar factors of its update. So
 // parameters can have different hyperparameters, and still share their kernels.
+//
+// On a GPU a launch costs as much as updating a million numbers. So there each function works on
+// the blocks that hold all parameters, and looks up the factors for each cache line of those.
 
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/IR/Ops/State.h"
+#include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Training.h"
 #include "passes/Training/ConditionalParameters.h"
 
@@ -27,38 +32,58 @@ public:
     builder.setInsertionPointToEnd(function.addEntryBlock());
     if (func::FuncOp backward = findTrainingFunction(module, backwardName))
       conditional = findConditionalParameters(backward);
+    if (getTarget(module).isGpu())
+      block = getParameterBlockType(module);
   }
   ~OptimizerFunction() { setResults(function, results); }
 
-  /// Calls `body` once for each parameter. The methods below then refer to that parameter.
+  /// Calls `body` once for each parameter, or once for all. The methods below then refer to those.
   void forEachParameter(function_ref<void()> body) {
-    for (VariableOp parameter : getParameters(function->getParentOfType<ModuleOp>())) {
-      current = parameter;
-      graph.location =
-          getNodeLocation(builder.getContext(), parameter.getName(), function.getName());
+    auto visit = [&](StringAttr ownName, Type ownType) {
+      name = ownName;
+      type = ownType;
+      graph.location = getNodeLocation(
+          builder.getContext(), block ? "all parameters" : name.getValue(), function.getName());
       body();
-    }
+    };
+    if (block)
+      return visit(builder.getStringAttr(""), block);
+    for (VariableOp parameter : getParameters(getModule()))
+      visit(parameter.getNameAttr(), parameter.getType());
   }
 
   /// Reads one of the parameter's buffers, flattened so that parameters with equally many elements
   /// share a kernel.
   Value read(Role role) {
-    Value tensor = graph.read(current.getState(role), current.getType());
-    return graph.reshape(tensor, getElementCount(tensor));
+    Value tensor = graph.read(StateAttr::get(role, name), type);
+    return block ? tensor : graph.reshape(tensor, getElementCount(tensor));
   }
 
   /// Makes `vector` the next value of one of the parameter's buffers, and returns it.
   Value write(Role role, Value vector) {
-    results.push_back(Result::written(graph.reshape(vector, getShape(current.getType())),
-                                      current.getState(role)));
+    results.push_back(
+        Result::written(graph.reshape(vector, getShape(type)), StateAttr::get(role, name)));
     return vector;
   }
 
-  /// Reads the parameter's own setting `name`, which has the parameter's element type.
-  Value readFactor(StringRef name) {
-    StringAttr setting = builder.getStringAttr(name + "." + current.getName());
-    return graph.read(StateAttr::get(Role::Setting, setting),
-                      getTensorType({}, getElementTypeOrSelf(current.getType())));
+  /// Reads the parameter's own setting `factor`, which has the parameter's element type.
+  Value readFactor(StringRef factor) {
+    auto readSetting = [&](const Twine &setting, Type ownType) {
+      return graph.read(StateAttr::get(Role::Setting, builder.getStringAttr(setting)), ownType);
+    };
+    Type element = getElementTypeOrSelf(type);
+    if (!block)
+      return readSetting(factor + "." + name.getValue(), getTensorType({}, element));
+    // The list is broadcast before the lookup, since fusion would end a kernel at a broadcast after
+    // it.
+    Value list = graph.unsqueeze(readSetting(factor, getSettingListType(getModule(), element)), 2);
+    Shape shape = getShape(list);
+    shape.back() = block.getDimSize(1);
+    Value owners =
+        readSetting(lineOwnersName, getTensorType({block.getDimSize(0)}, builder.getI32Type()));
+    return graph.create<GatherOp>(block, graph.broadcast(list, shape),
+                                  ValueRange{owners, graph.splat(0, owners)},
+                                  /*axis=*/0, /*in_bounds=*/true);
   }
 
   Value scale(Value vector, StringRef factor) { return graph.mul(vector, readFactor(factor)); }
@@ -76,10 +101,9 @@ public:
 
   /// Writes the next value of a parameter or a moment, unless this update has no gradient for it.
   Value update(Role role, Value vector) {
-    if (conditional.contains(current.getName())) {
-      Value step = graph.setting(("step." + current.getName()).str());
-      Value hasNoGradient =
-          graph.broadcast(graph.compare(Predicate::Eq, step, 0), getShape(vector));
+    if (block ? !conditional.empty() : conditional.contains(name)) {
+      Value hasNoGradient = graph.broadcast(
+          graph.compare(Predicate::Eq, readFactor("has_gradient"), 0), getShape(vector));
       vector = graph.select(hasNoGradient, read(role), vector);
     }
     return write(role, vector);
@@ -104,8 +128,12 @@ public:
   SmallVector<Result> results;
 
 private:
+  ModuleOp getModule() { return function->getParentOfType<ModuleOp>(); }
+
   func::FuncOp function;
-  VariableOp current;
+  RankedTensorType block; ///< Null unless the function works on all parameters at once.
+  StringAttr name;        ///< Of the current parameter, as is `type`.
+  Type type;
   DenseSet<StringRef> conditional;
 };
 

@@ -41,6 +41,8 @@ Trainer::Trainer(Session &session)
     session.instance.getState(DF_SETTING).push_back(&setting);
   for (size_t index = 0; index < settings.size(); ++index)
     settingsByName[info.settings[index]] = &settings[index];
+  if (const double *owners = findSetting("line_owners"))
+    session.instance.getState(DF_SETTING)[owners - settings.data()] = variables.listLineOwners();
   const DfEntryPoint &pass = module.getEntryPoint("backward");
   passResults.resize(pass.output_count);
   for (const DfTensorInfo *output : std::span(pass.outputs, pass.output_count).subspan(1))
@@ -245,14 +247,17 @@ void Trainer::setUpdateSettings() {
     return;
   }
   for (size_t group = 0; group <= groups.getCount(); ++group) {
-    auto computeAfter = [&](uint64_t steps) {
-      return computeFactors(recipe.optimizer, groups, group, hyperparameters, steps + 1);
+    auto computeAfter = [&](uint64_t steps, bool hasGradient) {
+      return computeFactors(recipe.optimizer, groups, group, hyperparameters, steps + 1,
+                            hasGradient);
     };
-    FactorSlots::Factors common = computeAfter(stepCount);
-    for (const auto &[variable, slots, conditional] : updatedParameters)
+    FactorSlots::Factors common = computeAfter(stepCount, /*hasGradient=*/true);
+    for (const auto &[variable, slots, conditional] : updatedParameters) {
+      const ConditionalParameter *own =
+          conditional ? &conditionalParameters[*conditional] : nullptr;
       if (groups.getGroupOf(variable) == group)
-        slots.store(conditional ? computeAfter(conditionalParameters[*conditional].stepCount)
-                                : common);
+        slots.store(own ? computeAfter(own->stepCount, own->hasGradient) : common);
+    }
   }
 }
 

@@ -16,11 +16,12 @@ enum Factor : uint8_t {
   Correction,
   Eps,
   OfGradient,
-  OfVelocity
+  OfVelocity,
+  HasGradient
 };
-constexpr std::array factorNames = {"step_size",   "decay",       "first_keep", "first_gain",
-                                    "second_keep", "second_gain", "correction", "eps",
-                                    "of_gradient", "of_velocity"};
+constexpr std::array factorNames = {"step_size",   "decay",       "first_keep",  "first_gain",
+                                    "second_keep", "second_gain", "correction",  "eps",
+                                    "of_gradient", "of_velocity", "has_gradient"};
 static_assert(factorNames.size() == FactorSlots::Factors().size());
 
 /// Adam's bias correction, `1 - beta^step`. It multiplies rather than calls `pow`, whose last bit
@@ -53,10 +54,12 @@ void FactorSlots::store(const Factors &factors) const {
 }
 
 FactorSlots::Factors computeFactors(Optimizer optimizer, const ParameterGroups &groups,
-                                    size_t group, const Hyperparameters &defaults, uint64_t step) {
+                                    size_t group, const Hyperparameters &defaults, uint64_t step,
+                                    bool hasGradient) {
   auto get = [&](std::string_view name) { return groups.get(group, name, defaults); };
   double learningRate = get("lr"), decay = get("weight_decay");
   FactorSlots::Factors factors = {};
+  factors[HasGradient] = hasGradient;
   factors[Decay] = optimizer == Optimizer::AdamW ? 1 - learningRate * decay : decay;
   if (optimizer == Optimizer::Sgd) {
     // As in PyTorch, a parameter whose momentum is 0 neither reads nor changes its velocity.

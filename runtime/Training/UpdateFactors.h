@@ -15,7 +15,7 @@ namespace dropforge::runtime {
 class FactorSlots {
 public:
   /// The factors of any optimizer, in the order of their names in UpdateFactors.cpp.
-  using Factors = std::array<double, 10>;
+  using Factors = std::array<double, 11>;
 
   /// `findSetting` gives a setting's address, or null if the module lacks it.
   FactorSlots(const DfTensor &parameter,
@@ -30,7 +30,8 @@ private:
 
 /// The factors for update number `step`, which counts from 1, of the parameters in one `group`.
 FactorSlots::Factors computeFactors(Optimizer optimizer, const ParameterGroups &groups,
-                                    size_t group, const Hyperparameters &defaults, uint64_t step);
+                                    size_t group, const Hyperparameters &defaults, uint64_t step,
+                                    bool hasGradient);
 
 } // namespace dropforge::runtime
 

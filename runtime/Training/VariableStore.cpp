@@ -13,6 +13,10 @@
 namespace dropforge::runtime {
 namespace {
 
+constexpr size_t cacheLine = 64;
+
+size_t countLines(size_t bytes) { return (bytes + cacheLine - 1) / cacheLine; }
+
 /// Calls `copy` with each element's byte offsets in the stored layout, and in that of `visible`,
 /// which is the tensor that users see.
 void forEachElement(const DfVariableInfo &variable, const DfTensor &visible, auto copy) {
@@ -68,7 +72,7 @@ VariableStore::VariableStore(ModuleInstance &instance) : instance(instance) {
   pendingStatistics = allocateFor(DF_PENDING, DF_MOVING_STATISTIC);
   fixedStatistics = allocateFor(DF_VALUE, DF_FIXED_STATISTIC);
   std::vector<void *> &values = instance.getState(DF_VALUE);
-  for (size_t variable = 0; variable < values.size(); ++variable) {
+  for (size_t variable = 0; variable < getVariables().size(); ++variable) {
     instance.getDevice().copyIn(values[variable], getInitial(variable), getBytesOf(variable));
     releasePages(getInitial(variable), getBytesOf(variable));
   }
@@ -80,7 +84,6 @@ const char *VariableStore::getInitial(size_t variable) const {
 }
 
 void VariableStore::layOut() {
-  constexpr size_t cacheLine = 64;
   for (size_t variable = 0;
        const DfVariableInfo *info : instance.getModule().getStoredVariables()) {
     layouts[info->kind].push_back({variable, 0, getBytesOf(variable), info->ready_at});
@@ -90,8 +93,7 @@ void VariableStore::layOut() {
     std::ranges::sort(layout, {},
                       [](const Extent &own) { return std::pair(own.readyAt, own.variable); });
     for (size_t next = 0; Extent &extent : layout)
-      extent.offset =
-          std::exchange(next, next + (extent.bytes + cacheLine - 1) / cacheLine * cacheLine);
+      extent.offset = std::exchange(next, next + countLines(extent.bytes) * cacheLine);
   }
 }
 
@@ -101,15 +103,28 @@ size_t VariableStore::getBytes(DfVariableKind kind) const {
 
 void VariableStore::setAddresses(DfRole role, DfVariableKind kind, void *start) {
   std::vector<void *> &addresses = instance.getState(role);
-  addresses.resize(getVariables().size());
+  addresses.resize(getVariables().size() + 1);
+  if (kind == DF_PARAMETER)
+    addresses.back() = start;
   for (const Extent &extent : layouts[kind])
     addresses[extent.variable] = static_cast<char *>(start) + extent.offset;
 }
 
 Block VariableStore::allocateFor(DfRole role, DfVariableKind kind) {
-  Block block = instance.getDevice().allocate(getBytes(kind));
+  Block block = instance.getDevice().allocate(countLines(getBytes(kind)) * cacheLine);
   setAddresses(role, kind, block.getData());
   return block;
+}
+
+void *VariableStore::listLineOwners() {
+  std::vector<Extent> parameters = layouts[DF_PARAMETER];
+  std::ranges::sort(parameters, {}, &Extent::variable);
+  std::vector<int32_t> owners(countLines(getBytes(DF_PARAMETER)));
+  for (int32_t number = 0; const Extent &extent : parameters)
+    std::fill_n(owners.data() + extent.offset / cacheLine, countLines(extent.bytes), number++);
+  lineOwners = instance.getDevice().allocate(owners.size() * sizeof(int32_t));
+  instance.getDevice().copyIn(lineOwners.getData(), owners.data(), lineOwners.getSize());
+  return lineOwners.getData();
 }
 
 size_t VariableStore::find(const char *name) const {

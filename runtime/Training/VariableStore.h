@@ -44,6 +44,9 @@ public:
   /// The size of a block for all variables of one kind.
   size_t getBytes(DfVariableKind kind) const;
 
+  /// Makes the table "line_owners" of abi.h on the device, and returns its address.
+  void *listLineOwners();
+
   /// Makes the next backward pass write its gradients to the buffers of `role`, and returns those.
   const Block &receiveGradientsIn(DfRole role);
   /// Makes the next backward pass write its gradients to another block with the parameters' layout.
@@ -80,7 +83,7 @@ private:
   ModuleInstance &instance;
   std::array<std::vector<Extent>, DF_FIXED_STATISTIC + 1> layouts;
   std::array<std::optional<Block>, DF_SETTING> blocks; ///< The parameters', by role.
-  Block movingStatistics, pendingStatistics, fixedStatistics;
+  Block movingStatistics, pendingStatistics, fixedStatistics, lineOwners;
 };
 
 } // namespace dropforge::runtime

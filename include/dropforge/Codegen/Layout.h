@@ -37,10 +37,16 @@ struct StateLayout {
   explicit StateLayout(ModuleOp module);
 
   int64_t getIndex(StateAttr state) const {
-    return (state.getRole() == Role::Setting ? settings : variables).lookup(state.getName());
+    if (state.getRole() != Role::Setting)
+      return variables.lookup(state.getName());
+    return lists.lookup_or(state.getName(), settings.lookup(state.getName()));
   }
 
-  llvm::MapVector<StringAttr, int64_t> variables, settings;
+  /// The block of all parameters, whose name is empty, comes after the variables.
+  llvm::MapVector<StringAttr, int64_t> variables;
+  llvm::MapVector<StringAttr, int64_t> settings;
+  /// The first setting of each list that has one for each parameter.
+  DenseMap<StringAttr, int64_t> lists;
 };
 
 } // namespace dropforge

@@ -28,6 +28,8 @@ struct Program {
     int64_t routine = 0;             ///< A `DfRoutine`.
     bool usesDropoutStates = false;
     int64_t threadsPerBlock = 0, tasksPerBlock = 0; ///< Of a GPU kernel.
+    Dim tasks; ///< Of a kernel, in the model's own symbols. It is only for the report.
+    bool isInVariant = false;
   };
   /// A `DfEntryPoint`.
   struct EntryPoint {

@@ -394,6 +394,33 @@ def SplitSums : DF_Pass<"split-sums"> {
     Statistic<"numFilterGradients", "filter-gradients", "Filter gradients split">];
 }
 
+def SplitIntoStages : DF_Pass<"split-into-stages"> {
+  let summary = "On a GPU, split long reductions, scans and sorts, so that they fill it";
+  let description = [{
+    The blocks of a kernel cannot wait for each other, so one block does all the work for a
+    result, or for a row. With few of those, most of a GPU would be idle. The split follows
+    from shapes alone, so every GPU adds in the same order.
+
+    | Op | Becomes |
+    |---|---|
+    | `df.reduce` | A `df.partial_reduce`, and a reduction of the parts |
+    | A softmax, a normalisation or a gradient of one | Reductions and elementwise ops |
+    | `df.cumulate` | A scan of each chunk, plus a scan of the chunks' sums |
+    | `df.sort` | `df.top_indices` of each chunk and of their best, then sorted runs and a `df.merge_runs` |
+    | A `df.scatter` that adds many rows into very few | A masked sum |
+
+    Requires: `--df-widen-halves` has run, so that the partial sums are `f32`.
+
+    Ensures: none of these ops is left with rows that are both long and few.
+  }];
+  let statistics = [
+    Statistic<"numReductions", "reductions", "Reductions split">,
+    Statistic<"numRows", "rows", "Softmaxes and normalisations expanded">,
+    Statistic<"numScans", "scans", "Prefix sums split">,
+    Statistic<"numSorts", "sorts", "Sorts split">,
+    Statistic<"numScatters", "scatters", "Scatters turned into sums">];
+}
+
 def SplitAttention : DF_Pass<"split-attention"> {
   let summary = "Divide a long past among tasks, if there may be few queries";
   let description = [{

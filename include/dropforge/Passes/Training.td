@@ -179,8 +179,8 @@ def AddOptimizer : DF_TrainingPass<"add-optimizer"> {
     Requires: `--df-differentiate` has run, if a parameter is read only in a `df.while`.
 
     Ensures: the module has these functions. A parameter that a run may leave without a
-    gradient has a step count of its own, the setting `step.NAME`, and does not change
-    while that is 0.
+    gradient does not change while its factor `has_gradient` is 0. On a GPU, if all parameters
+    have one type, each function works on all of them at once.
   }];
   let statistics = [Statistic<"numParameters", "parameters", "Parameters that get an update">];
 }

@@ -51,6 +51,27 @@ SmallVector<VariableOp> getParameters(ModuleOp module) {
   });
 }
 
+RankedTensorType getParameterBlockType(ModuleOp module) {
+  SmallVector<VariableOp> parameters = getParameters(module);
+  int64_t lines = 0;
+  for (VariableOp parameter : parameters) {
+    if (getElementTypeOrSelf(parameter.getType()) != getElementTypeOrSelf(parameters[0].getType()))
+      return nullptr;
+    lines += llvm::divideCeilSigned(parameter.getInitial().getNumElements() *
+                                        getElementBytes(parameter.getType()),
+                                    bufferAlignment);
+  }
+  if (lines == 0)
+    return nullptr;
+  Type element = getElementTypeOrSelf(parameters[0].getType());
+  return getTensorType({lines, bufferAlignment / getElementBytes(element)}, element);
+}
+
+RankedTensorType getSettingListType(ModuleOp module, Type element) {
+  return getTensorType({int64_t(getParameters(module).size()), 8 / getElementBytes(element)},
+                       element);
+}
+
 static const RegisterOps<TrainingOp, VariableOp, FrozenOp, AdapterOp, ReadOp> registration;
 
 } // namespace dropforge

@@ -40,12 +40,14 @@ def DF_GatherOp : DF_TensorOp<"gather", "Injective", [AllElementTypesMatch<["inp
   let description = [{
     NumPy's advanced indexing. The `indices` have one shape, and address
     consecutive axes from `axis` on; that shape replaces those axes. A negative
-    index counts from the end, and one out of range fails the run.
+    index counts from the end, and one out of range fails the run. With `in_bounds`, the compiler
+    knows that no index is negative or out of range, and the kernel tests none.
 
         %y = df.gather %table[%ids] axis 0
             : (tensor<100x64xf32>, tensor<8xi64>) -> tensor<8x64xf32>
   }];
-  let arguments = (ins DF_Tensor:$input, Variadic<DF_IntegerTensor>:$indices, I64Attr:$axis);
+  let arguments = (ins DF_Tensor:$input, Variadic<DF_IntegerTensor>:$indices, I64Attr:$axis,
+                       UnitAttr:$in_bounds);
   let results = (outs DF_Tensor:$result);
   let assemblyFormat = [{
     $input `[` $indices `]` `axis` $axis attr-dict `:` functional-type(operands, $result)

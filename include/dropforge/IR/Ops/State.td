@@ -101,8 +101,11 @@ def DF_ReadOp : DF_Op<"read", [Pure]> {
     of time. A function changes state by a result with a `df.writes` attribute.
 
         %w = df.read <value "fc.weight"> : tensor<10x64xf32>
+
+    The empty name stands for the buffers of all parameters together, as `State.h` describes. A
+    setting of rank 1 or more lists the setting `NAME.PARAMETER` of each parameter.
   }];
   let arguments = (ins DF_StateAttr:$state);
-  let results = (outs DF_FloatTensor:$result);
+  let results = (outs DF_NumberTensor:$result);
   let assemblyFormat = "$state attr-dict `:` type($result)";
 }
