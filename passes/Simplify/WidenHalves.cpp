@@ -13,6 +13,7 @@
 #include "dropforge/IR/Ops/Softmax.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/Readers.h"
 
 namespace dropforge {
 
@@ -27,6 +28,16 @@ bool isArithmetic(Operation *op) {
     return scatter.getKind() == ScatterKind::Add || scatter.getKind() == ScatterKind::Mul;
   return isa<UnaryOp, BinaryOp, ReduceOp, CumulateOp, MatMulOp, ConvOp, SoftmaxOp,
              SoftmaxGradientOp, LayerNormOp, LayerNormGradientOp>(op);
+}
+
+/// Whether `op` gives a layer's output, as a bias, a residual or an activation does. Those are no
+/// intermediate values of a formula, and any model of half precision has them in range.
+bool endsLayer(Operation *op) {
+  if (auto unary = dyn_cast<UnaryOp>(op))
+    return llvm::is_contained({UnaryKind::Relu, UnaryKind::Gelu, UnaryKind::GeluTanh},
+                              unary.getKind());
+  auto binary = dyn_cast<BinaryOp>(op);
+  return binary && binary.getKind() == BinaryKind::Add;
 }
 
 /// Whether `op` gains nothing from `f32` itself, but can pass an unrounded operand on to arithmetic
@@ -59,9 +70,12 @@ public:
     GraphBuilder graph(builder, op->getLoc());
     Value result = op->getResult(0);
     if (isArithmetic(op)) {
+      // A GPU's kernels are bound by memory, where an unrounded copy would take twice the bytes.
+      bool isStoredRounded = target.isGpu() && endsLayer(op) && isStoredForReaders(result);
       Value wide = buildWideCopy(graph, op), rounded = graph.cast(wide, getElementType(result));
       result.replaceAllUsesWith(rounded);
-      unrounded[rounded] = wide;
+      if (!isStoredRounded)
+        unrounded[rounded] = wide;
       if (isConstant)
         constants.insert(rounded);
       ++numWidened;

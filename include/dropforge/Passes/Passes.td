@@ -170,13 +170,17 @@ def ExpandQuantization : DF_Pass<"expand-quantization"> {
 def MixPrecision : DF_Pass<"mix-precision"> {
   let summary = "Make matmuls and convolutions of float32 read half precision";
   let description = [{
-    On a CPU the result stays `f32`. On a GPU it is rounded to half precision and widened
-    again, as its libraries give it. A CPU's gradients of filters stay in `f32`.
+    On a CPU the result stays `f32`, and so do the gradients of filters. On a GPU the result
+    has half precision, and the ops after it follow PyTorch's autocast: one that reads only
+    such values is stored in half precision too, and any `f32` operand promotes it. A bias, a
+    residual and an activation take the product's type, so that a library call can fuse them.
+    Attention reads and gives rounded values, through casts.
 
     Requires: the backward pass exists, if there is to be one, so that parameters and
     gradients stay `f32`.
 
-    Ensures: both operands of each such op are casts to half precision, unless it is `exact`.
+    Ensures: both operands of each such op have half precision, unless it is `exact` or has a
+    constant that would overflow.
   }];
   let options = [Option<"float16", "float16", "bool", "false", "Round to f16 and not to bf16">];
   let statistics = [Statistic<"numProducts", "products", "Products given half-precision operands">];
@@ -329,7 +333,8 @@ def WidenHalves : DF_Pass<"widen-halves"> {
     and `bf16` compute in `f32`, and read each other's results unrounded. Weights keep their
     type. No cast is `elidable`. A value is rounded only by the model's own casts, and for any
     other reader: a comparison, a library call, a dropout, a loop's state, an output, or a
-    matmul or convolution on a CPU that multiplies `bf16` itself.
+    matmul or convolution on a CPU that multiplies `bf16` itself. On a GPU, a sum or an
+    activation is also rounded if a pool or several ops read it.
   }];
   let statistics = [Statistic<"numWidened", "widened", "Arithmetic ops moved to float32">];
 }

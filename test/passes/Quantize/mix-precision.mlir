@@ -5,8 +5,8 @@
 !x = tensor<4x4xf32>
 
 // CHECK-LABEL: func @matmul
-// CHECK-NEXT:    %[[X:.+]] = df.cast %arg0 : tensor<4x4xf32> -> tensor<4x4x[[HALF]]>
-// CHECK-NEXT:    %[[W:.+]] = df.cast %arg1 : tensor<4x4xf32> -> tensor<4x4x[[HALF]]>
+// CHECK-DAG:     %[[X:.+]] = df.cast %arg0 : tensor<4x4xf32> -> tensor<4x4x[[HALF]]>
+// CHECK-DAG:     %[[W:.+]] = df.cast %arg1 : tensor<4x4xf32> -> tensor<4x4x[[HALF]]>
 // CPU-NEXT:      %[[Y:.+]] = df.matmul %[[X]], %[[W]] : {{.*}} -> tensor<4x4xf32>
 // GPU-NEXT:      %[[ROUNDED:.+]] = df.matmul %[[X]], %[[W]] : {{.*}} -> tensor<4x4x[[HALF]]>
 // GPU-NEXT:      %[[Y:.+]] = df.cast %[[ROUNDED]]

@@ -1,6 +1,7 @@
 // RUN: dropforge-opt %s --df-widen-halves | FileCheck %s
 // RUN: dropforge-opt %s --df-set-target='triple=x86_64-linux-gnu cpu=znver4' --df-widen-halves \
 // RUN:   | FileCheck %s --check-prefix=DOT
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_90 --df-widen-halves | FileCheck %s --check-prefix=GPU
 
 // CHECK-LABEL: func @chain
 // CHECK:       %[[X:.*]] = df.cast %arg0 : tensor<2x4xf16> -> tensor<2x4xf32>
@@ -60,4 +61,18 @@ func.func @a_bias_is_widened_before_its_broadcast(%x: tensor<4x2xf16>) -> tensor
   %rows = df.broadcast %bias : tensor<2xf16> -> tensor<4x2xf16>
   %y = df.binary add %x, %rows : tensor<4x2xf16>
   return %y : tensor<4x2xf16>
+}
+
+// CHECK-LABEL: func @shared_activation
+// CHECK:         %[[R:.+]] = df.unary relu
+// CHECK:         df.unary exp %[[R]]
+// GPU-LABEL:   func @shared_activation
+// GPU:           %[[R:.+]] = df.unary relu
+// GPU-NEXT:      %[[ROUNDED:.+]] = df.cast %[[R]]
+// GPU-NEXT:      %[[WIDE:.+]] = df.cast %[[ROUNDED]]
+// GPU-NEXT:      df.unary exp %[[WIDE]]
+func.func @shared_activation(%x: tensor<8xf16>) -> (tensor<8xf16>, tensor<8xf16>) {
+  %r = df.unary relu %x : tensor<8xf16>
+  %e = df.unary exp %r : tensor<8xf16>
+  return %r, %e : tensor<8xf16>, tensor<8xf16>
 }
