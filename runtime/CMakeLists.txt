@@ -15,7 +15,7 @@ if(DROPFORGE_TRAINING)
     Training/DataParallel.cpp Training/ExportOnnx.cpp Training/GradientAllReduce.cpp
     Training/FrozenWeights.cpp Training/Hyperparameters.cpp Training/LoadCheckpoint.cpp
     Training/ParameterGroups.cpp Training/SaveAdapter.cpp Training/SaveCheckpoint.cpp
-    Training/Trainer.cpp Training/TrainerApi.cpp
+    Training/LossScaler.cpp Training/Trainer.cpp Training/TrainerApi.cpp
     Training/UpdateFactors.cpp Training/VariableStore.cpp Training/WeightLayout.cpp)
   if(TARGET DropforgeMpiHeaders)
     target_sources(DropforgeRuntimeObjects PRIVATE Distributed/Mpi.cpp)

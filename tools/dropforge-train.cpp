@@ -217,6 +217,9 @@ private:
     add("beta1", "The decay of Adam's first moment. The default is 0.9.");
     add("beta2", "The decay of Adam's second moment. The default is 0.999.");
     add("eps", "The term that Adam adds to its denominator. The default is 1e-8.");
+    add("loss_scale", "With float16, the loss scale to start from. The default is 65536.");
+    add("loss_scale_interval",
+        "Double the loss scale after this many updates without an overflow. The default is 2000.");
     app.add_option_function<std::vector<std::string>>(
            "--group",
            [&](auto &texts) { groups = std::vector<GroupOption>(texts.begin(), texts.end()); },

@@ -272,7 +272,8 @@ DF_API uint64_t df_trainer_seed(const DfTrainer *trainer);
 
 /* All optimizers have "lr", the learning rate, "weight_decay" and "max_grad_norm", which is
  * infinite by default. SGD also has "momentum" and "nesterov", which is 0 or 1. Adam and AdamW also
- * have "beta1", "beta2" and "eps". */
+ * have "beta1", "beta2" and "eps". A module whose gradients pass through float16 also has
+ * "loss_scale", which the trainer adapts, and "loss_scale_interval". */
 DF_API DfStatus df_trainer_set_hyperparameter(DfTrainer *trainer, const char *name, double value,
                                               DfError *error);
 DF_API DfStatus df_trainer_hyperparameter(const DfTrainer *trainer, const char *name, double *value,

@@ -72,9 +72,6 @@ LogicalResult checkTraining(Location location, const CompileOptions &options) {
   if (options.mode != ModeOption::Training)
     return emitOptionError(location)
            << OptionId::loss << " needs " << FixIt(OptionId::mode, "training");
-  if (options.precision == PrecisionOption::Float16)
-    return emitOptionError(location) << "small gradients vanish in float16, so train with "
-                                     << FixIt(OptionId::precision, "bfloat16");
   return refuseAny(
       location,
       {{OptionId::quantize, options.quantize != QuantizeOption::None && options.lora.empty()}},

@@ -1,10 +1,12 @@
 // Adds the element checks that keep a NaN or an infinity out of the training state. A backward pass
-// writes only pending buffers, and the runtime discards those if any check fails.
+// writes only pending buffers, and the runtime discards those if any check fails. Gradients that
+// pass through float16 are also divided by the loss scale here, in the kernels that check them.
 
 #include "dropforge/IR/Evaluate.h"
 #include "dropforge/IR/GraphBuilder.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/Loops.h"
 #include "dropforge/IR/Ops/Scatter.h"
 #include "dropforge/IR/Ops/State.h"
 #include "dropforge/Passes/Training.h"
@@ -15,6 +17,38 @@ namespace dropforge {
 #include "dropforge/Passes/Training.h.inc"
 
 namespace {
+
+/// The scatter that makes `gradient` by adding some rows to zeros, or null.
+ScatterOp matchSparseGradient(Value gradient) {
+  auto scatter = gradient.getDefiningOp<ScatterOp>();
+  return scatter && scatter.getKind() == ScatterKind::Add && matchSplat(scatter.getBase()) == 0
+             ? scatter
+             : nullptr;
+}
+
+/// Whether some gradient, which is any value that depends on the loss's scale, is a `f16`.
+bool hasFloat16Gradients(func::FuncOp function) {
+  DenseSet<Value> gradients;
+  auto isGradient = [&](Value value) { return gradients.contains(value); };
+  auto findFloat16 = [](Operation *op) {
+    return llvm::any_of(op->getResultTypes(),
+                        [](Type type) { return getElementTypeOrSelf(type).isF16(); })
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  };
+  for (Operation &op : function.front()) {
+    auto read = dyn_cast<ReadOp>(op);
+    bool isSeed = read && read.getState().getRole() == Role::Setting &&
+                  read.getState().getName() == "loss_scale";
+    if (!isSeed && llvm::none_of(op.getOperands(), isGradient) &&
+        llvm::none_of(getCapturedValues(&op), isGradient))
+      continue;
+    if (op.walk(findFloat16).wasInterrupted())
+      return true;
+    gradients.insert_range(op.getResults());
+  }
+  return false;
+}
 
 /// Puts a `df.check` between a value and the function's result that returns it.
 class Checker {
@@ -30,15 +64,28 @@ public:
     insertCheck(use, graph.isFinite(use.get()), what + " is not finite, but {f}");
   }
 
+  /// Divides a gradient by the loss scale. That is done before any view or sparse scatter that
+  /// nothing else reads, so that it joins the kernel which the check will join.
+  void unscale(OpOperand &use) {
+    Value gradient = use.get();
+    if (gradient.hasOneUse() && isa_and_nonnull<ReshapeOp, RebindOp>(gradient.getDefiningOp()))
+      return unscale(gradient.getDefiningOp()->getOpOperand(0));
+    if (ScatterOp scatter = matchSparseGradient(gradient); scatter && gradient.hasOneUse())
+      return unscale(scatter.getUpdatesMutable());
+    Value factor = getSetting("inverse_loss_scale", getElementType(gradient));
+    insertAfter(gradient, factor);
+    use.set(graph.mul(gradient, factor));
+  }
+
   /// Checks that the gradient of the parameter `name` is within the limit, which NaN is not.
   void checkGradient(OpOperand &result, StringRef name) {
     OpOperand *use = &skipViews(result);
-    Value limit = getLimit(getElementType(use->get()));
+    Type type = getElementType(use->get());
+    Value limit = getSetting(formatv("gradient_limit.{0}", getElementName(type)).str(), type);
     // An embedding's gradient is a scatter of a few rows into a large table of zeros. Nothing fuses
     // after a scatter, so a check of its result would read the whole table. The rows are checked
     // instead, against the limit divided by their number, which bounds any sum of them.
-    if (auto scatter = use->get().getDefiningOp<ScatterOp>();
-        scatter && scatter.getKind() == ScatterKind::Add && matchSplat(scatter.getBase()) == 0) {
+    if (ScatterOp scatter = matchSparseGradient(use->get())) {
       use = &skipViews(scatter.getUpdatesMutable());
       builder.setInsertionPoint(scatter);
       Dim rows = getElementCount(scatter.getIndices().front());
@@ -77,21 +124,20 @@ private:
     use.set(graph.create<CheckOp>(use.get(), condition, builder.getStringAttr(message)));
   }
 
-  /// The setting that bounds a gradient of `type`, which is read once, at the function's start.
-  Value getLimit(Type type) {
-    Value &limit = limits[type];
-    if (!limit) {
+  /// Each setting is read once for each type, at the function's start.
+  Value getSetting(StringRef name, Type type) {
+    Value &setting = settings[{builder.getStringAttr(name), type}];
+    if (!setting) {
       builder.setInsertionPointToStart(&body);
-      limit = graph.cast(graph.setting(formatv("gradient_limit.{0}", getElementName(type)).str()),
-                         type);
+      setting = graph.cast(graph.setting(name), type);
     }
-    return limit;
+    return setting;
   }
 
   Block &body;
   OpBuilder builder;
   GraphBuilder graph;
-  DenseMap<Type, Value> limits;
+  DenseMap<std::pair<StringAttr, Type>, Value> settings;
 };
 
 /// Whether this pass has run before. No other pass checks floats.
@@ -111,6 +157,11 @@ struct CheckGradients : impl::CheckGradientsBase<CheckGradients> {
 
     Checker checker(function);
     MutableArrayRef<OpOperand> results = function.front().getTerminator()->getOpOperands();
+    if (hasFloat16Gradients(function))
+      for (OpOperand &result : results)
+        if (StateAttr state = getWrittenState(function, result.getOperandNumber());
+            state && parameters.contains(state.getName()))
+          checker.unscale(result);
     checker.checkFinite(results.front(), "the loss");
     ++numChecks;
     for (OpOperand &result : results) {

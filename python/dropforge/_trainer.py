@@ -87,6 +87,8 @@ class Trainer(SessionBase["_runtime.Trainer"]):
     momentum = _Hyperparameter()
     nesterov = _Hyperparameter()
     eps = _Hyperparameter()
+    loss_scale = _Hyperparameter()
+    loss_scale_interval = _Hyperparameter()
 
     def __init__(
         self,
@@ -99,6 +101,8 @@ class Trainer(SessionBase["_runtime.Trainer"]):
         eps: float | None = None,
         weight_decay: float | None = None,
         max_grad_norm: float | None = None,
+        loss_scale: float | None = None,
+        loss_scale_interval: float | None = None,
         groups: Iterable[Mapping[str, Any]] | None = None,
         threads: int | None = None,
         seed: int | None = None,
@@ -126,6 +130,7 @@ class Trainer(SessionBase["_runtime.Trainer"]):
         given = {
             "lr": lr, "momentum": momentum, "nesterov": nesterov, "betas": betas, "eps": eps,
             "weight_decay": weight_decay, "max_grad_norm": max_grad_norm, "groups": groups,
+            "loss_scale": loss_scale, "loss_scale_interval": loss_scale_interval,
         }  # fmt: skip
         for name, value in given.items():
             if value is not None:

@@ -20,6 +20,7 @@ struct TrainingRecipe {
   bool isClassifier;   ///< Whether the loss is cross-entropy.
   /// Whether the backward pass checks that its results are finite, which it does since format 1.1.
   bool checksGradients;
+  bool scalesLoss; ///< Whether gradients pass through float16, and so need loss scaling.
 };
 
 } // namespace dropforge::runtime

@@ -6,24 +6,30 @@
 
 namespace dropforge::runtime {
 
-Hyperparameters::Hyperparameters(Optimizer optimizer, std::string_view optimizerName)
+Hyperparameters::Hyperparameters(const TrainingRecipe &recipe, std::string_view optimizerName)
     : optimizerName(optimizerName) {
   using enum Range;
   entries = {{"lr", 1e-3, NonNegative},
-             {"weight_decay", optimizer == Optimizer::AdamW ? 1e-2 : 0, NonNegative},
+             {"weight_decay", recipe.optimizer == Optimizer::AdamW ? 1e-2 : 0, NonNegative},
              {"max_grad_norm", INFINITY, Positive}};
-  if (optimizer == Optimizer::Sgd)
+  if (recipe.optimizer == Optimizer::Sgd)
     entries.insert(entries.end(), {{"momentum", 0, NonNegative}, {"nesterov", 0, Flag}});
   else
     entries.insert(
         entries.end(),
         {{"beta1", 0.9, BelowOne}, {"beta2", 0.999, BelowOne}, {"eps", 1e-8, NonNegative}});
+  if (recipe.scalesLoss)
+    entries.insert(entries.end(),
+                   {{"loss_scale", 65536, LossScale}, {"loss_scale_interval", 2000, Positive}});
 }
 
 size_t Hyperparameters::find(std::string_view name) const {
   for (size_t index = 0; index < entries.size(); ++index)
     if (entries[index].name == name)
       return index;
+  if (isOfLossScaling(name))
+    fail(DF_INVALID_ARGUMENT, "the module has no ", name,
+         ", since none of its gradients is a float16");
   std::string known;
   for (const Entry &entry : entries)
     (known += known.empty() ? "" : ", ") += entry.name;
@@ -45,6 +51,8 @@ const char *Hyperparameters::check(std::string_view name, double value) const {
   require(Range::BelowOne, value >= 0 && value < 1, "in [0, 1)");
   require(Range::Positive, value > 0, "positive");
   require(Range::Flag, value == 0 || value == 1, "0 or 1");
+  require(Range::LossScale, value >= smallestLossScale && value <= largestLossScale,
+          "from 2^-24 to 2^64");
   return entry.name;
 }
 

@@ -11,9 +11,17 @@
 
 namespace dropforge::runtime {
 
+/// Beyond these, no gradient that float32 holds well would be in the range of float16.
+constexpr double smallestLossScale = 0x1p-24, largestLossScale = 0x1p64;
+
+/// Whether `name` is one of the hyperparameters of LossScaler.h.
+inline bool isOfLossScaling(std::string_view name) {
+  return name == "loss_scale" || name == "loss_scale_interval";
+}
+
 class Hyperparameters {
 public:
-  enum class Range : uint8_t { NonNegative, BelowOne, Positive, Flag };
+  enum class Range : uint8_t { NonNegative, BelowOne, Positive, Flag, LossScale };
   struct Entry {
     const char *name;
     double value;
@@ -21,7 +29,7 @@ public:
   };
 
   /// Starts with the defaults. `optimizerName` is for messages.
-  Hyperparameters(Optimizer optimizer, std::string_view optimizerName);
+  Hyperparameters(const TrainingRecipe &recipe, std::string_view optimizerName);
 
   /// Fails for a name that the optimizer lacks.
   double get(std::string_view name) const { return entries[find(name)].value; }

@@ -103,8 +103,11 @@ public:
              fixIt(OptionId::weights));
     TensorMatcher matcher = checkTensors();
     Hyperparameters hyperparameters = trainer.hyperparameters;
+    // A checkpoint from another precision has no loss scale.
     for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
-      hyperparameters.set(entry.name, getNumber<double>(entry.name));
+      if (has(entry.name) || !isOfLossScaling(entry.name))
+        hyperparameters.set(entry.name, getNumber<double>(entry.name));
+    uint64_t lossScaleAge = getNumberOr("loss_scale_age", 0);
     ParameterGroups groups = trainer.makeGroups(readGroups());
     auto seed = getNumber<uint64_t>("seed"), passes = getNumber<uint64_t>("passes"),
          steps = getNumber<uint64_t>("step");
@@ -125,6 +128,7 @@ public:
     trainer.hasGradients = matcher.hasClaimed(DF_GRADIENT);
     trainer.conditionalParameters = std::move(conditional);
     trainer.hyperparameters = hyperparameters;
+    trainer.lossScaler.updatesSinceChange = lossScaleAge;
     trainer.groups = std::move(groups);
     trainer.setSeed(seed, trainer.firstStream);
     trainer.key.step = passes;

@@ -63,6 +63,8 @@ void ParameterGroups::set(size_t group, std::string_view name, double value,
   if (name == "max_grad_norm")
     fail(DF_INVALID_ARGUMENT, "a group cannot have its own max_grad_norm, which limits the norm of "
                               "all gradients together");
+  if (isOfLossScaling(name))
+    fail(DF_INVALID_ARGUMENT, "a group cannot have its own ", name, ", since there is one loss");
   const char *lastingName = defaults.check(name, value);
   std::vector<DfHyperparameter> &values = groups[group].values;
   auto place = std::ranges::lower_bound(values, name, {}, getName);

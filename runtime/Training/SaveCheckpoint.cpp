@@ -16,6 +16,8 @@ void saveCheckpoint(const Trainer &trainer, const std::string &path) {
                        {withPrefix("step"), toText(trainer.stepCount)}};
   for (const Hyperparameters::Entry &entry : trainer.hyperparameters.getAll())
     metadata[withPrefix(entry.name)] = toText(entry.value);
+  if (trainer.lossScaler.isEnabled)
+    metadata[withPrefix("loss_scale_age")] = toText(trainer.lossScaler.updatesSinceChange);
   for (size_t index = 0; index < trainer.groups.getCount(); ++index) {
     const DfParameterGroup &group = trainer.groups.getView(index);
     std::string prefix = withPrefix("group." + toText(index) + ".");

@@ -22,7 +22,7 @@ static const Module &requireTraining(const Session &session) {
 Trainer::Trainer(Session &session)
     : module(requireTraining(session)), recipe(*module.getRecipe()),
       device(session.instance.getDevice()), variables(session.instance),
-      hyperparameters(recipe.optimizer, module.getInfo().optimizer),
+      hyperparameters(recipe, module.getInfo().optimizer),
       groups({}, variables.getVariables(), hyperparameters), session(session),
       info(*module.getDescriptor().training), isSgd(recipe.optimizer == Optimizer::Sgd),
       settings(info.setting_count),
@@ -121,8 +121,11 @@ double Trainer::computeGradients(std::span<const DfTensor> batch, double scale) 
     variables.receiveGradientsIn(getGradientTarget());
   double loss = 0;
   try {
-    loss =
-        dataParallel ? dataParallel->runBackwardPass(batch, scale) : runBackwardPass(batch, scale);
+    auto pass = [&] {
+      return dataParallel ? dataParallel->runBackwardPass(batch, scale)
+                          : runBackwardPass(batch, scale);
+    };
+    loss = lossScaler.runUntilFinite(std::ref(pass));
   } catch (const Failure &failure) {
     if (failure.status != DF_NOT_FINITE)
       throw;
@@ -158,7 +161,8 @@ void Trainer::refuseStep(std::string_view cause) const {
 double Trainer::runBackwardPass(std::span<const DfTensor> batch, double scale) {
   if (!std::isfinite(scale))
     fail(DF_INVALID_ARGUMENT, "the scale must be finite, but is ", scale);
-  setSetting("loss_scale", scale);
+  setSetting("loss_scale", scale * lossScaler.getScale());
+  setSetting("inverse_loss_scale", 1 / lossScaler.getScale());
   setGradientLimits();
   uploadSettings();
   backwardPass.run(batch, key, passResults);
@@ -226,6 +230,7 @@ void Trainer::apply() {
   uploadSettings();
   (usesMoments ? update : *updateWithoutMomentum).run({}, key, {});
   ++stepCount;
+  lossScaler.countUpdate();
   for (ConditionalParameter &parameter : conditionalParameters)
     parameter.stepCount += parameter.hasGradient;
 }

@@ -9,6 +9,7 @@
 
 #include "runtime/Execution/Session.h"
 #include "runtime/Training/DataParallel.h"
+#include "runtime/Training/LossScaler.h"
 #include "runtime/Training/UpdateFactors.h"
 #include "runtime/Training/VariableStore.h"
 
@@ -69,6 +70,7 @@ public:
   // A checkpoint saves and restores the members from here to `notes`.
   VariableStore variables;
   Hyperparameters hyperparameters;
+  LossScaler lossScaler{hyperparameters, recipe.scalesLoss};
   ParameterGroups groups;
   DfKey key = {};            ///< Its step counts the backward passes.
   uint64_t stepCount = 0;    ///< Counts the updates.

@@ -61,6 +61,23 @@ def test_gradients_are_those_of_the_whole_batch(ranks):
     run_on_ranks(ranks, check_gradients, "cpu")
 
 
+def check_loss_scaling(world):
+    model = parse(
+        "(float[n, 1] x) => (float[n, 1] y) { h = MatMul(x, a)  y = MatMul(h, b) }",
+        a=np.float32([[1]]),
+        b=np.float32([[1]]),
+    )
+    module = compile_for_training(model, "mse", precision="float16")
+    trainer = dropforge.Trainer(module, communicator=world)
+    # Only the second rank's gradient overflows.
+    trainer.backward({"x": np.float32([[1]]), "labels": np.float32([[1 - 64 * world.rank]])})
+    assert (trainer.loss_scale, trainer.gradients()["a"].item()) == (32768, 64)
+
+
+def test_all_ranks_repeat_a_pass_that_overflows_on_one():
+    run_on_ranks(2, check_loss_scaling)
+
+
 def check_one_number(world):
     model = parse("(double[n] x) => (double[n] y) { y = Mul(x, w) }", w=np.ones(1))
     trainer = dropforge.Trainer(compile_for_training(model, "mse"), communicator=world)

@@ -102,8 +102,9 @@ def start_training(lr, **options):
     return dropforge.Trainer(module, lr=lr, threads=2)
 
 
-def test_bfloat16_gradients_are_near_those_of_float32():
-    mixed, full = start_training(0.1, precision="bfloat16"), start_training(0.1)
+@for_each_type
+def test_gradients_are_near_those_of_float32(precision):
+    mixed, full = start_training(0.1, precision=precision), start_training(0.1)
     mixed.backward(BATCH)
     full.backward(BATCH)
     for name, expected in full.gradients().items():
@@ -128,8 +129,3 @@ def test_parameters_keep_updates_that_bfloat16_would_lose():
     for name, after in trainer.parameters().items():
         assert (after != before[name]).any()
         assert_close([after], [before[name] - F32(1e-5) * gradients[name]], 2e-7)
-
-
-def test_float16_training_is_refused():
-    with pytest.raises(dropforge.Error, match=r"(?s)(?=.*\bfloat16)(?=.*(loss|train))"):
-        compile_for_training(build_network(), "mse", precision="float16")

@@ -32,6 +32,14 @@ void blamingData(const Dataset &data, auto action) {
   }
 }
 
+/// Empty unless the module scales its loss.
+std::string describeLossScale(const DfTrainer *trainer) {
+  double scale = 0;
+  return df_trainer_hyperparameter(trainer, "loss_scale", &scale, nullptr) == DF_OK
+             ? formatNumber(", loss scale %g", scale)
+             : "";
+}
+
 } // namespace
 
 Loop::Loop(const DfModule *module, DfTrainer *trainer, const Ranks &ranks, Plan given,
@@ -192,7 +200,7 @@ void Loop::runEpoch() {
       save();
     MetricsFile::Row row = {df_trainer_step_count(trainer), epoch, learningRate, loss, 0, {}, {}};
     if (endsEpoch)
-      progress.endEpoch(meanLoss, validation ? validate(row) : "");
+      progress.endEpoch(meanLoss, describeLossScale(trainer) + (validation ? validate(row) : ""));
     row.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     metrics.add(row);
     if (awaitsRanking(plan))

@@ -194,7 +194,8 @@ def CheckGradients : DF_TrainingPass<"check-gradients"> {
     Requires: no later rewrite replaces the ops that compute the gradients.
 
     Ensures: `@backward` fails unless its loss and its running statistics are finite, and
-    each gradient's magnitude is within the setting `gradient_limit.TYPE`.
+    each gradient's magnitude is within the setting `gradient_limit.TYPE`. If any gradient
+    passes through `f16`, each is first multiplied by the setting `inverse_loss_scale`.
   }];
   let statistics = [Statistic<"numChecks", "checks", "Element checks inserted">];
 }

@@ -1,5 +1,13 @@
 // RUN: dropforge-opt %s --split-input-file --df-add-loss --df-differentiate --canonicalize --df-check-gradients | FileCheck %s
 // RUN: dropforge-opt %s --split-input-file --df-training-pipeline | FileCheck %s --check-prefix=FUSED
+// RUN: dropforge-opt %s --split-input-file --df-add-loss --df-differentiate --df-set-target=gpu=sm_90 \
+// RUN:   --df-mix-precision=float16 --df-check-gradients | FileCheck %s --check-prefix=SCALED
+
+// SCALED-LABEL: func @backward
+// SCALED:       df.read <setting "inverse_loss_scale">
+// SCALED:       df.filter_gradient
+// SCALED:       %[[UNSCALED:.*]] = df.binary mul
+// SCALED:       df.check %[[UNSCALED]], {{.*}} "the gradient of 'w'
 
 // CHECK-LABEL: func @backward
 // CHECK:       df.read <setting "gradient_limit.float32">
