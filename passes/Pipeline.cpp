@@ -120,8 +120,7 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   OpPassManager &layouts = manager.nest<func::FuncOp>();
   if (target.isGpu())
     layouts.addPass(createStackRecurrent({cudnnDropout, options.tf32}));
-  else
-    addOptional(layouts, createRecognizeAttention());
+  addOptional(layouts, createRecognizeAttention());
   addOptional(layouts, createPropagateLayout());
   manager.addPass(createChooseStateLayout());
   manager.addPass(createDifferentiate());
@@ -148,8 +147,8 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
     addOptional(operands, createWinograd());
   }
   addOptional(operands, target.isGpu() ? createSplitIntoStages() : createSplitSums());
+  addOptional(operands, createSplitAttention());
   if (!target.isGpu()) {
-    addOptional(operands, createSplitAttention());
     addOptional(operands, createMergeExtremes());
     addOptional(operands, createNarrowWeights());
     addOptional(operands, createMergeProjections());

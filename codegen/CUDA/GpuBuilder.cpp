@@ -42,6 +42,10 @@ Shape GpuBuilder::distributeBlocks(ArrayRef<Dim> grid, int64_t threads) {
   return distribute(grid);
 }
 
+void GpuBuilder::preferRegistersToOccupancy() {
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), getI32IntegerAttr(1));
+}
+
 void GpuBuilder::forEachThread(const Dim &count, function_ref<void(Dim)> body) {
   int64_t threads =
       std::min<int64_t>(llvm::alignTo(count.getStatic().value_or(Gpu::blockThreads), Gpu::warpSize),

@@ -28,6 +28,8 @@ public:
   /// Returns the current block's point.
   Shape distributeBlocks(ArrayRef<Dim> grid, int64_t threads);
   int64_t getBlockThreads() const { return blockThreads; }
+  /// Keeps the driver's compiler from spilling registers so that more blocks fit a multiprocessor.
+  void preferRegistersToOccupancy();
   /// The thread's number in its block.
   Dim getThread() const { return thread; }
 

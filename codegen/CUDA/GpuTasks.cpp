@@ -3,6 +3,7 @@
 #include "codegen/Host/CallKernel.h"
 #include "codegen/KernelInfo.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace dropforge {
 
@@ -30,6 +31,9 @@ void buildGpuTasks(ModuleOp module, ArrayRef<func::FuncOp> kernels, size_t symbo
     // The driver's compiler then leaves each thread no more registers than such a block can have.
     auto threads = cast<mlir::IntegerAttr>(kernel->removeAttr(blockThreadsAttrName));
     entry.setKnownBlockSize(ArrayRef<int32_t>{int32_t(threads.getInt()), 1, 1});
+    StringRef fewestBlocks = mlir::NVVM::NVVMDialect::getMinctasmAttrName();
+    if (Attribute count = kernel->removeAttr(fewestBlocks))
+      entry->setAttr(fewestBlocks, count);
     builder.setInsertionPointToStart(&entry.front());
 
     SmallVector<Value> arguments(entry.getArguments());

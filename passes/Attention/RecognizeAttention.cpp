@@ -19,7 +19,7 @@ namespace dropforge {
 
 namespace {
 
-/// The kernels keep rows of this many floats on the stack.
+/// A CPU's kernels keep rows of this many floats on the stack.
 constexpr int64_t maxHeadSize = 512;
 
 /// Splits the batch axes of `weighing` into the op's batch and heads, so that the transpose of the

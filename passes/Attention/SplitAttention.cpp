@@ -1,6 +1,7 @@
 // Flash-Decoding: divides the keys of an attention with few queries into parts, each of which gets
 // tasks of its own.
 
+#include "dropforge/IR/Gpu.h"
 #include "dropforge/IR/Ops/Attention.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
@@ -20,8 +21,12 @@ Dim countParts(AttentionOp op) {
   Dim queries = getShape(op.getQueries())[1];
   if (queries == keys[1] || isKnownLess(keys[1], 2 * keysPerPart))
     return 1;
-  Dim wanted = ceilDiv(Target::wantedTasks, max(keys[0] * keys[2], 1));
-  return max(min(floorDiv(keys[1], keysPerPart * max(queries, 1)), wanted), 1);
+  // A GPU's block waits for each tile of keys in turn, so its parts are single tiles if need be.
+  bool isGpu = getTarget(op).isGpu();
+  Dim wanted =
+      ceilDiv(isGpu ? 4 * Gpu::multiprocessors : Target::wantedTasks, max(keys[0] * keys[2], 1));
+  int64_t fewestKeys = isGpu ? keysPerPart / 2 : keysPerPart;
+  return max(min(floorDiv(keys[1], fewestKeys * max(queries, 1)), wanted), 1);
 }
 
 struct SplitAttention : impl::SplitAttentionBase<SplitAttention> {

@@ -2,6 +2,7 @@
 
 #include "dropforge/IR/Diagnostics.h"
 #include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Attention.h"
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Layout.h"
@@ -53,6 +54,16 @@ std::pair<Value, Value> matchBias(Value matrix) {
   bool isVector =
       getRank(bias) > 0 && getShape(bias).back() == columns && getElementCount(bias) == columns;
   return {sum, isVector ? bias : nullptr};
+}
+
+/// Whether `value` becomes the factors of an attention, whose kernel computes them itself.
+bool isAttentionFactors(Value value) {
+  return llvm::any_of(value.getUsers(), [&](Operation *reader) {
+    if (auto attention = dyn_cast<AttentionOp>(reader))
+      return attention.getFactors() == value;
+    return isa<ReshapeOp, TransposeOp, CastOp, SelectOp, BinaryOp>(reader) &&
+           isAttentionFactors(reader->getResult(0));
+  });
 }
 
 /// All of cuDNN's draws share one generator, which whichever call runs first has to seed. So each
@@ -276,7 +287,8 @@ private:
       return matchCudnnRatio(op) == ratio && op->getBlock() == first->getBlock() &&
              op.getInput().getType() == first.getInput().getType();
     };
-    if (!ratio || !llvm::all_of(site, suitsCudnn)) {
+    bool isInAttention = matchSplat(first.getInput()) && isAttentionFactors(first.getOutput());
+    if (!ratio || isInAttention || !llvm::all_of(site, suitsCudnn)) {
       ++numGeneratedDropouts;
       return;
     }

@@ -100,6 +100,10 @@ Ops findRecomputedOperands(Operation *op) {
         if (scoring.getFactors())
           addFormula(scoring.getFactors(), found, /*takesDropout=*/true);
       });
+  // The gradient of the output needs no views, but is widened in the same way.
+  if (auto gradient = dyn_cast<AttentionGradientOp>(op);
+      gradient && gradient.getGradient().getDefiningOp<CastOp>())
+    addViews(gradient.getGradient(), found);
   return found;
 }
 

@@ -197,7 +197,7 @@ def test_the_onnx_op_gives_zeros_for_a_query_that_sees_no_key(hidden, target):
         {"bool" if hidden is False else "float"}[2, 1, 9, 9] mask) => (float[] y) {{
         y = Attention(q, k, k, mask) }}"""
     model = parse(graph, opset=23)
-    assert target == "cuda" or list_kernels(model) == ["attention"]
+    assert list_kernels(model) == ["attention"]
     inputs = make_inputs(model)
     visible = make_visible("left padding", 2, 9, 9)[:, None]
     inputs["mask"], inputs["q"][0, 0, 4, 0] = np.where(visible, inputs["mask"], hidden), np.nan

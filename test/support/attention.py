@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from models import ints, normal, parse
+from models import assert_close, ints, normal, parse
+from philox import dropout_mask
+
+import dropforge
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -139,3 +142,27 @@ def make_visible(kind, batch, queries, keys):
         "scattered": (normal(batch, queries, keys) > 0.5) | (key == keys // 2),
     }[kind]
     return np.broadcast_to(visible, (batch, queries, keys))
+
+
+def check_gradients(attention, kind, sizes, names=("q", "k", "v"), **options):
+    inputs = attention.make_inputs(make_visible(kind, *sizes))
+    model = attention.build(*((name, inputs[name].shape) for name in names))
+    options |= {"mode": "training", "loss": "mse", "train": ["*_shift"]}
+    fused = dropforge.compile(model, emit="graph", **options).text
+    assert "df.attention_gradient" in fused
+    assert "df.softmax" not in fused
+
+    b, m, n = sizes
+    labels = normal(b, attention.heads, m, attention.value_size, seed=9)
+    module = dropforge.compile(model, guard_pages="target" not in options, **options)
+    trainer = dropforge.Trainer(module, seed=7, threads=2)
+    loss = trainer.backward(inputs | {"labels": labels})
+    kept = dropout_mask((b, attention.heads, m, n), attention.ratio, 7) if attention.ratio else None
+    output, tensors = attention.compute(inputs, kept)
+    expected = torch.nn.functional.mse_loss(output, torch.tensor(labels).double())
+    expected.backward()
+    np.testing.assert_allclose(loss, expected.item(), 1e-5)
+    gradients = trainer.gradients()
+    for name in names:
+        right = tensors[name].grad.float().numpy()
+        assert_close([gradients[f"{name}_shift"]], [right], floor=abs(right).max() / 3)

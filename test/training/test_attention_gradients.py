@@ -3,36 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from attention import LOWEST, Attention, make_visible
+from attention import LOWEST, Attention, check_gradients
 from models import TILES, assert_close, normal, parse
-from philox import dropout_mask
 
 import dropforge
-
-
-def check_gradients(attention, kind, sizes, names=("q", "k", "v"), **options):
-    inputs = attention.make_inputs(make_visible(kind, *sizes))
-    model = attention.build(*((name, inputs[name].shape) for name in names))
-    options |= {"mode": "training", "loss": "mse", "train": ["*_shift"]}
-    fused = dropforge.compile(model, emit="graph", **options).text
-    assert "df.attention_gradient" in fused
-    assert "df.softmax" not in fused
-
-    b, m, n = sizes
-    labels = normal(b, attention.heads, m, attention.value_size, seed=9)
-    trainer = dropforge.Trainer(
-        dropforge.compile(model, guard_pages=True, **options), seed=7, threads=2
-    )
-    loss = trainer.backward(inputs | {"labels": labels})
-    kept = dropout_mask((b, attention.heads, m, n), attention.ratio, 7) if attention.ratio else None
-    output, tensors = attention.compute(inputs, kept)
-    expected = torch.nn.functional.mse_loss(output, torch.tensor(labels).double())
-    expected.backward()
-    assert loss == pytest.approx(expected.item(), 1e-5)
-    gradients = trainer.gradients()
-    for name in names:
-        right = tensors[name].grad.float().numpy()
-        assert_close([gradients[f"{name}_shift"]], [right], floor=abs(right).max() / 3)
 
 
 @pytest.mark.parametrize("tiles", TILES)

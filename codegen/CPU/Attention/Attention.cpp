@@ -86,8 +86,7 @@ private:
   /// The last tile is filled up with copies of the last row.
   ScoreRow getRow(const Dim &number) {
     Dim row = builder.let(min(share.rows.begin + number, share.rows.end - 1));
-    return {share.batch, share.keyHead * scoring.groupSize + mod(row, scoring.groupSize),
-            floorDiv(row, scoring.groupSize)};
+    return scoring.getGroupedRow(share.batch, share.keyHead, row);
   }
 
   /// This task's share of `vectors`. All parts divide the same ones, since they have the same rows.
@@ -105,21 +104,7 @@ private:
     if (packs)
       tiles.prefetch(head, row.query + prefetchedRows);
     tiles.copyRow(head, row.query, queries.from(number), scoring.scale);
-    softmax.begin(number, readSink(row));
-  }
-
-  /// The score that starts the row's softmax. Only the first part counts it.
-  Value readSink(const ScoreRow &row) {
-    auto none = [&] { return Values{math.splat(-HUGE_VAL, 1)}; };
-    auto read = [&] {
-      if (op.getSinks())
-        return Values{
-            ElementEmitter(builder, Lanes()).emit(op.getSinks(), {row.batch, row.head, row.query})};
-      // With no keys at all the output is an empty sum, which a sink of 0 gives too.
-      return builder.branch(builder.isLess(0, scoring.keyCount), none,
-                            [&] { return Values{math.splat(0, 1)}; });
-    };
-    return builder.branch(builder.isLess(0, share.part), none, read)[0];
+    softmax.begin(number, scoring.readSink(op, row, share.part));
   }
 
   /// Takes the tile of rows at `first` through the `vectors` of `block`.
@@ -240,15 +225,9 @@ void scheduleAttention(KernelBuilder &builder, AttentionOp op) {
                emitManyQueries);
 }
 
-/// Counts the hidden keys too, since only the run knows them.
-MultiplyAdds countMultiplyAdds(AttentionOp op) {
-  Shape queries = getShape(op.getQueries()), values = getShape(op.getValues());
-  return {product(ArrayRef(queries).drop_back()) * (queries[3] + values[3]), values[1]};
-}
-
 } // namespace
 
 static const RegisterSchedule<AttentionOp>
-    attentionSchedule(describeAttentionSchedule(scheduleAttention, countMultiplyAdds));
+    attentionSchedule(describeAttentionSchedule(scheduleAttention, countAttentionWork));
 
 } // namespace dropforge

@@ -126,42 +126,28 @@ private:
   /// dO x transpose(V) into the gradient of the products.
   void differentiateRow(const ScoreRow &row, const Dim &number, const KeyBlock &block,
                         const Range &vectors) {
-    auto readNumber = [&](Value tensor, ArrayRef<Dim> last) {
-      Shape index = {row.batch, row.query, row.head};
-      llvm::append_range(index, last);
-      return ElementEmitter(builder, Lanes()).emit(tensor, index);
-    };
-    Value greatest = readNumber(op.getStatistics(), Dim(0)), delta = readNumber(op.getDeltas(), {});
-    Value one = math.splat(1, 1), zero = math.splat(0, 1),
-          sum = readNumber(op.getStatistics(), Dim(1));
-    // A row that sees no key has no gradient.
-    Value inverse = math.select(math.compare(Predicate::Lt, zero, sum), math.div(one, sum), zero);
+    RowStatistics statistics = scoring.readStatistics(op, row);
     if (scoring.softcap != 0)
       scoring.forEachKey(block, vectors, [&](const Dim &column, const Lanes &lanes) {
-        Value ratio = math.mul(scoring.cap(tiles.load(weights, number, column, lanes)),
-                               math.splat(1 / scoring.softcap, lanes.count));
-        tiles.store(math.sub(math.splat(1, lanes.count), math.mul(ratio, ratio)), capSlopes, 0,
+        tiles.store(scoring.getCapSlope(tiles.load(weights, number, column, lanes)), capSlopes, 0,
                     column, lanes);
       });
     scoring.finishScores(row, block, vectors, weights.from(number));
 
     scoring.forEachKey(block, vectors, [&](const Dim &column, const Lanes &lanes) {
-      auto spread = [&](Value single) { return builder.broadcast(single, lanes.count); };
       Dim key = block.firstKey + column;
-      Value weight =
-          math.mul(tiles.exponentiate(tiles.load(weights, number, column, lanes), spread(greatest)),
-                   spread(inverse));
-      Value factor = scoring.factors ? scoring.read(scoring.factors, row, key, lanes) : spread(one);
-      Value gradient = math.mul(tiles.load(scoresGradient, number, column, lanes), factor);
-      gradient = math.mul(weight, math.sub(gradient, spread(delta)));
+      Value score = tiles.load(weights, number, column, lanes);
+      Value exponentials =
+          tiles.exponentiate(score, builder.broadcast(statistics.greatest, lanes.count));
+      auto [weight, ofBias, gradient] =
+          scoring.differentiate(exponentials, tiles.load(scoresGradient, number, column, lanes),
+                                statistics, row, key, lanes);
       if (Value bias = findResultBuffer(builder, op.getBiasGradient()))
-        builder.store(gradient, bias, linearize(row.getIndex(key), getShape(op.getBiasGradient())),
+        builder.store(ofBias, bias, linearize(row.getIndex(key), getShape(op.getBiasGradient())),
                       lanes);
-      if (scoring.mask)
-        gradient = math.select(scoring.read(scoring.mask, row, key, lanes), gradient, spread(zero));
       if (scoring.softcap != 0)
         gradient = math.mul(gradient, tiles.load(capSlopes, 0, column, lanes));
-      tiles.store(math.mul(weight, factor), weights, number, column, lanes);
+      tiles.store(weight, weights, number, column, lanes);
       tiles.store(gradient, scoresGradient, number, column, lanes);
     });
     // The last tile of keys may reach past the columns, where it must add nothing to dK and dV.
@@ -217,14 +203,9 @@ void scheduleGradient(KernelBuilder &builder, AttentionGradientOp op) {
   GradientSchedule(builder, op).emit();
 }
 
-MultiplyAdds countMultiplyAdds(AttentionGradientOp op) {
-  Shape queries = getShape(op.getQueries()), values = getShape(op.getValues());
-  return {product(ArrayRef(queries).drop_back()) * (3 * queries[3] + 2 * values[3]), values[1]};
-}
-
 } // namespace
 
 static const RegisterSchedule<AttentionGradientOp>
-    gradientSchedule(describeAttentionSchedule(scheduleGradient, countMultiplyAdds));
+    gradientSchedule(describeAttentionSchedule(scheduleGradient, countAttentionWork));
 
 } // namespace dropforge

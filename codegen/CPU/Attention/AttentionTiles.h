@@ -7,6 +7,7 @@
 #define DROPFORGE_CODEGEN_CPU_ATTENTION_ATTENTIONTILES_H
 
 #include "codegen/CPU/Gemm/TileMultiplier.h"
+#include "codegen/Schedules/Attention/Scores.h"
 
 namespace dropforge {
 
@@ -21,17 +22,6 @@ struct StackMatrix {
   Value buffer;
   int64_t stride;
   Dim offset = 0;
-};
-
-/// One head of a `[batch, length, heads, size]` tensor.
-struct Head {
-  int64_t getSize() const { return getShape(tensor)[3].getConstantTerm(); }
-  Shape getIndex(const Dim &position, const Dim &column) const {
-    return {batch, position, head, column};
-  }
-
-  Value tensor;
-  Dim batch, head;
 };
 
 /// How many positions ahead a head is prefetched. Its rows lie apart, among those of other heads,

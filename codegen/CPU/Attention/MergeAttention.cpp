@@ -1,8 +1,6 @@
 // The CPU's schedule for `df.merge_attention`.
 
-#include "codegen/CPU/Attention/RunningSoftmax.h"
-#include "codegen/CPU/Convolution.h"
-#include "dropforge/IR/Ops/Attention.h"
+#include "codegen/Schedules/Attention/Scores.h"
 
 namespace dropforge {
 
@@ -45,9 +43,7 @@ static void scheduleMergeAttention(KernelBuilder &builder, MergeAttentionOp op) 
                mergeRow);
 }
 
-static const RegisterSchedule<MergeAttentionOp> mergeAttentionSchedule({
-    .emit = scheduleMergeAttention,
-    .verify = [](MergeAttentionOp op, const Target &target) { return verifyOnCpu(op, target); },
-});
+static const RegisterSchedule<MergeAttentionOp>
+    mergeAttentionSchedule({.emit = scheduleMergeAttention});
 
 } // namespace dropforge

@@ -75,16 +75,4 @@ std::pair<Value, Value> RunningSoftmax::getStatistics(const Dim &row) {
   return {maximum, math.combineLanes(BinaryKind::Add, tiles.load(sums, row, lanes.lane, lanes))};
 }
 
-Value normalizeRow(KernelBuilder &builder, Value weighted, Value sum, ZeroedRows zeroed) {
-  Arithmetic math(builder, builder.getF32Type());
-  int64_t lanes = getLaneCount(weighted);
-  Value result = math.mul(weighted, builder.broadcast(math.div(math.splat(1, 1), sum), lanes));
-  if (!zeroed.allNan && !zeroed.empty)
-    return result;
-  Value zeros = math.splat(0, lanes);
-  return math.select(math.compare(zeroed.allNan ? Predicate::Lt : Predicate::Ne, zeros,
-                                  builder.broadcast(sum, lanes)),
-                     result, zeros);
-}
-
 } // namespace dropforge

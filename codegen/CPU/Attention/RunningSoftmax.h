@@ -36,18 +36,6 @@ private:
   const StackMatrix maxima, sums;
 };
 
-/// Which rows give zeros in place of NaN.
-struct ZeroedRows {
-  /// `Op` is an attention, or the merging of its parts.
-  template <typename Op>
-  explicit ZeroedRows(Op op) : allNan(op.getNanToZero()), empty(op.getEmptyToZero()) {}
-
-  bool allNan, empty;
-};
-
-/// Divides `weighted` by `sum`, a vector of one.
-Value normalizeRow(KernelBuilder &builder, Value weighted, Value sum, ZeroedRows zeroed);
-
 } // namespace dropforge
 
 #endif

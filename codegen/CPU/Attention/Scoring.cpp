@@ -4,22 +4,6 @@
 
 namespace dropforge {
 
-Value findResultBuffer(KernelBuilder &builder, Value result) {
-  for (auto [tensor, buffer] : builder.getResults())
-    if (tensor == result)
-      return buffer;
-  return nullptr;
-}
-
-Value Scoring::read(Value tensor, const ScoreRow &row, const Dim &key, const Lanes &lanes) {
-  return ElementEmitter(builder, lanes).emit(tensor, row.getIndex(key));
-}
-
-Value Scoring::readSpanField(const ScoreRow &row, SpanField field) {
-  Value number = vector::ExtractOp::create(builder, read(spans, row, int64_t(field), Lanes()), 0);
-  return arith::IndexCastOp::create(builder, builder.getIndexType(), number);
-}
-
 Dim Scoring::getSpanField(const ScoreRow &row, SpanField field, const Dim &fallback) {
   if (!spans)
     return fallback;
@@ -115,12 +99,6 @@ Range Scoring::getKeys(const KeyBlock &block, const Range &vectors) {
   return {begin, builder.let(max(min(vectors.end * tiles.width, block.keyCount), begin))};
 }
 
-Value Scoring::cap(Value products) {
-  auto number = [&](double value) { return math.splat(value, getLaneCount(products)); };
-  return math.mul(math.unary(UnaryKind::Tanh, math.mul(products, number(1 / softcap))),
-                  number(softcap));
-}
-
 void Scoring::finishScores(const ScoreRow &row, const KeyBlock &block, const Range &vectors,
                            const StackMatrix &scores) {
   int64_t width = tiles.width;
@@ -145,16 +123,12 @@ void Scoring::finishScores(const ScoreRow &row, const KeyBlock &block, const Ran
   };
   Dim begin = getColumn(getSpanField(row, SpanBegin, 0)),
       end = getColumn(getSpanField(row, SpanEnd, keyCount));
-  auto addBias = [&](Value score, const Dim &column, const Lanes &lanes) {
-    ElementEmitter emitter(builder, lanes);
-    Shape index = row.getIndex(block.firstKey + column);
-    if (mask)
-      score = math.select(emitter.emit(mask, index), score, math.splat(0, lanes.count));
-    return bias ? math.add(score, emitter.emit(bias, index)) : score;
+  auto addBiasAt = [&](Value score, const Dim &column, const Lanes &lanes) {
+    return addBias(score, row, block.firstKey + column, lanes);
   };
   if (mask || bias)
     builder.when(builder.isLess(0, getSpanField(row, SpanHasBias, 1)),
-                 [&] { update(begin, builder.let(max(end - begin, 0)), addBias); });
+                 [&] { update(begin, builder.let(max(end - begin, 0)), addBiasAt); });
 
   // Only the vectors at the two ends of the span need hiding.
   auto hide = [&](Value score, const Dim &column, const Lanes &lanes) {

@@ -193,7 +193,7 @@ def RecognizeAttention : DF_Pass<"recognize-attention"> {
     sinks. After the softmax it accepts a guard against NaN, the last mask again, and dropout.
     Reshapes, transposes and casts to and from half precision may lie anywhere.
 
-    Requires: the target is a CPU, softmax has been recognised, and the IR is canonical.
+    Requires: softmax has been recognised, and the IR is canonical.
 
     Ensures: each such pattern, whose scores and weights nothing else reads, is one
     `df.attention`. Constant factors of the queries and keys are part of its scale, and heads
