@@ -89,13 +89,26 @@ private:
                                      vector::InterleaveOp::create(builder, low, high));
   }
 
-  /// Generates a whole block for each lane, and keeps one integer of each. Lanes that are known
-  /// to share a block get one value, from which LLVM computes the block once.
+  /// The block that holds each lane's position. Lanes that are known to share a block get one
+  /// value, from which LLVM computes the block once. A short contiguous vector lies in two.
+  std::pair<Bits, Bits> generateForLanes(const Dim &position, Bits positions, const Lanes &lanes) {
+    if (Dim block = floorDiv(position, perBlock); builder.isUniform(block))
+      return generate({builder, builder.emit(block, lanes)});
+    std::optional<Dim> first = builder.matchStride(position, lanes, 1);
+    if (!first || lanes.count <= 2 || lanes.count > perBlock)
+      return generate(positions >> llvm::Log2_64(perBlock));
+    Dim block = floorDiv(*first, perBlock);
+    auto [low, high] = generate({builder, builder.emit(block, lanes)});
+    auto [nextLow, nextHigh] = generate({builder, builder.emit(block + 1, lanes)});
+    Bits offset(builder, builder.emit(mod(*first, perBlock) + lanes.lane, lanes));
+    return {offset.selectIfBelow(perBlock, low, nextLow),
+            offset.selectIfBelow(perBlock, high, nextHigh)};
+  }
+
+  /// Takes one integer from each lane's block.
   Value readPerLane(const Dim &position, const Lanes &lanes) {
     Bits positions(builder, builder.emit(position, lanes));
-    Dim block = floorDiv(position, perBlock);
-    auto [low, high] = generate(builder.isUniform(block) ? Bits(builder, builder.emit(block, lanes))
-                                                         : positions >> llvm::Log2_64(perBlock));
+    auto [low, high] = generateForLanes(position, positions, lanes);
     Bits bit = (positions & (perBlock - 1)) * type.getWidth();
     Value shifted = bit.selectIfBelow(64, low, high) >> (bit & 63);
     return type.getWidth() == 64 ? shifted : Bits(builder, shifted).to<arith::TruncIOp>(type);
