@@ -95,6 +95,21 @@ if(DROPFORGE_CUDA)
   endif()
 endif()
 
+# NVIDIA's package nvidia-cudnn-frontend puts its headers in site-packages/include.
+if(TARGET DropforgeCudaHeaders)
+  if(Python_EXECUTABLE)
+    execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
+      OUTPUT_VARIABLE import_path)
+  endif()
+  find_path(cudnn_frontend_FOLDER cudnn_frontend.h HINTS ${import_path} PATH_SUFFIXES include)
+  if(cudnn_frontend_FOLDER)
+    add_headers(DropforgeFrontendHeaders ${cudnn_frontend_FOLDER})
+  else()
+    message(NOTICE "No headers of cudnn-frontend: this build cannot run convolutions or cuDNN's "
+      "attention on a GPU. Set cudnn_frontend_FOLDER to the folder of cudnn_frontend.h.")
+  endif()
+endif()
+
 # NCCL and Open MPI are also loaded on demand, and only trainers use them.
 if(DROPFORGE_TRAINING AND TARGET DropforgeCudaHeaders)
   find_path(nccl_FOLDER nccl.h HINTS ${cuda_FOLDER})

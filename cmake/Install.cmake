@@ -26,6 +26,13 @@ function(install_relocatable folder)
 endfunction()
 
 install_relocatable(${libdir} DropforgeRuntime DropforgeRuntimeStatic)
+if(TARGET DropforgeCudnn)
+  install_relocatable(${libdir} DropforgeCudnn)
+  # A program that links the runtime statically finds that library through its own run path.
+  target_link_options(DropforgeRuntimeStatic INTERFACE
+    $<INSTALL_INTERFACE:-Wl,-rpath,$<INSTALL_PREFIX>/${libdir}>)
+  set(static_run_path " -Wl,-rpath,\${libdir}")
+endif()
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/dropforge)
 install(FILES include/dropforge/abi.h include/dropforge/runtime.h DESTINATION ${headers})
 

@@ -138,7 +138,9 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   if (target.isGpu()) {
     addMixedPrecision();
     addSimplification(operands);
+    addOptional(operands, createCallAttention({cudnnDropout}));
     operands.addPass(createCallLibraries({cudnnDropout, options.tf32}));
+    addOptional(operands, createPropagateLayout());
   }
   operands.addPass(createDecompose());
   operands.addPass(createWidenHalves());

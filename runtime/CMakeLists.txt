@@ -34,10 +34,16 @@ target_compile_definitions(DropforgeRuntimeObjects PRIVATE
   DROPFORGE_NCCL=$<TARGET_EXISTS:DropforgeNcclHeaders>)
 if(TARGET DropforgeCudaHeaders)
   target_sources(DropforgeRuntimeObjects PRIVATE
+    CUDA/Attention.cpp CUDA/ConvEpilogue.cpp CUDA/CudnnGraphs.cpp
     CUDA/Convolution.cpp CUDA/Dropout.cpp CUDA/DropoutStates.cpp CUDA/GpuDevice.cpp
     CUDA/Libraries.cpp CUDA/LibraryCalls.cpp CUDA/MatMul.cpp CUDA/Recurrent.cpp
     CUDA/SharedLibrary.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
   target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeCudaHeaders)
+  set_property(SOURCE CUDA/CudnnGraphs.cpp PROPERTY
+    COMPILE_DEFINITIONS DROPFORGE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
+endif()
+if(TARGET DropforgeFrontendHeaders)
+  add_subdirectory(CUDA/Frontend)
 endif()
 
 set(objects $<TARGET_OBJECTS:DropforgeRuntimeObjects> $<TARGET_OBJECTS:DropforgeSupport>)

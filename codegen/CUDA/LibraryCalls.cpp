@@ -36,13 +36,18 @@ void EncodedCall::setDouble(size_t field, mlir::FloatAttr number) {
 
 void EncodedCall::setBuffer(size_t field, Value tensor) {
   if (tensor)
-    words[field / 8] = tensor;
+    words[field / 8] = ElementAddress{tensor, 0};
+}
+
+ArrayRef<Dim> EncodedCall::setView(size_t field, Value tensor, DimsAttr view) {
+  words[field / 8] = ElementAddress{tensor, view ? view.getDims().front() : 0};
+  return view ? view.getDims().drop_front() : ArrayRef<Dim>();
 }
 
 void EncodedCall::setBufferArray(size_t field, ValueRange tensors) {
   words[field / 8] = WordAddress{words.size()};
   for (Value tensor : tensors)
-    words.emplace_back(tensor);
+    words.emplace_back(ElementAddress{tensor, 0});
 }
 
 void EncodedCall::setStates(size_t hiddenField, size_t cellField, ValueRange states) {
@@ -53,8 +58,11 @@ void EncodedCall::setStates(size_t hiddenField, size_t cellField, ValueRange sta
 
 void EncodedCall::encodeMatMul(CublasMatMulOp op) {
   begin(DF_MATMUL, sizeof(DfMatMulCall));
-  setBuffer(offsetof(DfMatMulCall, lhs), op.getLhs());
-  setBuffer(offsetof(DfMatMulCall, rhs), op.getRhs());
+  setNumbers(offsetof(DfMatMulCall, lhs_strides),
+             setView(offsetof(DfMatMulCall, lhs), op.getLhs(), op.getLhsViewAttr()));
+  setNumbers(offsetof(DfMatMulCall, rhs_strides),
+             setView(offsetof(DfMatMulCall, rhs), op.getRhs(), op.getRhsViewAttr()));
+  setBuffer(offsetof(DfMatMulCall, residual), op.getResidual());
   setBuffer(offsetof(DfMatMulCall, bias), op.getBias());
   setBuffer(offsetof(DfMatMulCall, result), op.getResult());
   setNumber(offsetof(DfMatMulCall, element_type), getOnnxNumber(op.getType()));
@@ -80,13 +88,38 @@ void EncodedCall::encodeConv(DfRoutine ownRoutine, auto op, Value input, Value f
   setNumber(offsetof(DfConvCall, allow_tf32), op.getTf32());
   WindowAttr window = op.getWindow();
   setNumber(offsetof(DfConvCall, spatial_rank), int64_t(window.getRank()));
-  setNumbers(offsetof(DfConvCall, input_shape), getShape(input));
-  setNumbers(offsetof(DfConvCall, filter_shape), getShape(filter));
-  setNumbers(offsetof(DfConvCall, output_shape), getShape(output));
+  bool hasChannelsFirst = op.getChannelsFirst();
+  setNumber(offsetof(DfConvCall, channels_first), hasChannelsFirst);
+  setNumbers(offsetof(DfConvCall, input_shape), getChannelsLastShape(input, hasChannelsFirst));
+  setNumbers(offsetof(DfConvCall, filter_shape), getChannelsLastShape(filter, hasChannelsFirst));
+  setNumbers(offsetof(DfConvCall, output_shape), getChannelsLastShape(output, hasChannelsFirst));
   setNumbers(offsetof(DfConvCall, stride), Shape(window.getStride()));
   setNumbers(offsetof(DfConvCall, dilation), Shape(window.getDilation()));
   setNumbers(offsetof(DfConvCall, pad_low), window.getLow());
   setNumbers(offsetof(DfConvCall, pad_high), window.getHigh());
+}
+
+/// Sets the fields that both routines have.
+void EncodedCall::encodeAttention(DfRoutine ownRoutine, auto op) {
+  begin(ownRoutine, sizeof(DfAttentionCall));
+  setNumbers(offsetof(DfAttentionCall, query_strides),
+             setView(offsetof(DfAttentionCall, queries), op.getQueries(), op.getQueryView()));
+  setNumbers(offsetof(DfAttentionCall, key_strides),
+             setView(offsetof(DfAttentionCall, keys), op.getKeys(), op.getKeyView()));
+  setNumbers(offsetof(DfAttentionCall, value_strides),
+             setView(offsetof(DfAttentionCall, values), op.getValues(), op.getValueView()));
+  setBuffer(offsetof(DfAttentionCall, bias), op.getBias());
+  setBuffer(offsetof(DfAttentionCall, seed), op.getSeed());
+  setBuffer(offsetof(DfAttentionCall, output), op.getOutput());
+  setBuffer(offsetof(DfAttentionCall, statistics), op.getStatistics());
+  setNumber(offsetof(DfAttentionCall, element_type), getOnnxNumber(op.getOutput().getType()));
+  // The struct has the seven sizes in the op's order.
+  setNumbers(offsetof(DfAttentionCall, batch), op.getSizes().getDims());
+  if (op.getBias())
+    setNumbers(offsetof(DfAttentionCall, bias_shape), getShape(op.getBias()));
+  setNumber(offsetof(DfAttentionCall, is_causal), op.getCausal());
+  setDouble(offsetof(DfAttentionCall, scale), op.getScaleAttr());
+  setDouble(offsetof(DfAttentionCall, dropout_ratio), op.getRatioAttr());
 }
 
 void EncodedCall::encodeDropout(DfRoutine ownRoutine, auto op) {
@@ -126,12 +159,23 @@ EncodedCall::EncodedCall(LibraryCallOp op) {
       .Case([&](CublasMatMulOp call) { encodeMatMul(call); })
       .Case([&](CudnnConvOp call) {
         encodeConv(DF_CONV, call, call.getInput(), call.getFilter(), call.getResult());
+        setBuffer(offsetof(DfConvCall, bias), call.getBias());
+        setBuffer(offsetof(DfConvCall, residual), call.getResidual());
+        setNumber(offsetof(DfConvCall, has_relu), call.getRelu());
       })
       .Case([&](CudnnConvTransposeOp call) {
         encodeConv(DF_CONV_TRANSPOSE, call, call.getResult(), call.getFilter(), call.getInput());
       })
       .Case([&](CudnnFilterGradientOp call) {
         encodeConv(DF_FILTER_GRADIENT, call, call.getInput(), call.getResult(), call.getGradient());
+      })
+      .Case([&](CudnnAttentionOp call) { encodeAttention(DF_ATTENTION, call); })
+      .Case([&](CudnnAttentionGradientOp call) {
+        encodeAttention(DF_ATTENTION_GRADIENT, call);
+        setBuffer(offsetof(DfAttentionCall, output_gradient), call.getGradient());
+        setBuffer(offsetof(DfAttentionCall, queries_gradient), call.getQueriesGradient());
+        setBuffer(offsetof(DfAttentionCall, keys_gradient), call.getKeysGradient());
+        setBuffer(offsetof(DfAttentionCall, values_gradient), call.getValuesGradient());
       })
       .Case([&](CudnnDropoutOp call) {
         encodeDropout(DF_DROPOUT, call);
@@ -165,8 +209,10 @@ void EncodedCall::store(HostCode &code, Value destination,
     Value value;
     if (const auto *number = std::get_if<Dim>(&word))
       value = code.emit(*number);
-    else if (const auto *tensor = std::get_if<Value>(&word))
-      value = getAddress(*tensor);
+    else if (const auto *element = std::get_if<ElementAddress>(&word))
+      value =
+          code.advance(getAddress(element->tensor),
+                       code.emit(element->position * getElementBytes(element->tensor.getType())));
     else
       value = code.advance(destination, code.constant(8 * std::get<WordAddress>(word).position));
     code.store(value, destination, 8 * position);

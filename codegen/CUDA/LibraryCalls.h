@@ -28,8 +28,12 @@ private:
   struct WordAddress {
     size_t position;
   };
-  /// An integer, the address of a tensor, or that of a word.
-  using Word = std::variant<Dim, Value, WordAddress>;
+  /// The address of a tensor's element.
+  struct ElementAddress {
+    Value tensor;
+    Dim position;
+  };
+  using Word = std::variant<Dim, ElementAddress, WordAddress>;
 
   /// Starts a struct whose fields are all 0, or NULL.
   void begin(DfRoutine ownRoutine, size_t bytes);
@@ -39,11 +43,14 @@ private:
   void setDouble(size_t field, mlir::FloatAttr number);
   /// Leaves the field NULL if `tensor` is null.
   void setBuffer(size_t field, Value tensor);
+  /// Points `field` at the first element of an operand's `view`, and gives the view's strides.
+  ArrayRef<Dim> setView(size_t field, Value tensor, DimsAttr view);
   /// Appends an array of the addresses of `tensors`, and points the field at it.
   void setBufferArray(size_t field, ValueRange tensors);
 
   void encodeMatMul(CublasMatMulOp op);
   void encodeConv(DfRoutine ownRoutine, auto op, Value input, Value filter, Value output);
+  void encodeAttention(DfRoutine ownRoutine, auto op);
   void encodeDropout(DfRoutine ownRoutine, auto op);
   void encodeRnn(DfRoutine ownRoutine, auto op, ValueRange weights);
   /// Sets the fields of a hidden state and, if `states` has one, of an LSTM's cell state.

@@ -139,28 +139,38 @@ struct DfRunContext {
 
 /* ---- Library calls, since 1.2 -----------------------------------------------------------------
  * A module for a GPU fills in one of the structs below for each call to cuDNN or cuBLASLt. All
- * buffers are dense, row-major, on the device, and of `element_type`, which is ONNX's number for a
- * floating-point type. A buffer that a call does not use is NULL. With `allow_tf32`, the library
- * may round float32 operands to TF32. */
+ * buffers are on the device. Unless a struct says otherwise, they are dense, row-major, and of
+ * `element_type`, which is ONNX's number for a floating-point type. Strides count elements. A
+ * buffer that a call does not use is NULL. With `allow_tf32`, the library may round float32
+ * operands to TF32. */
 
 typedef enum DfRoutine {
-  DF_NO_ROUTINE,       /* A generated kernel. */
-  DF_MATMUL,           /* DfMatMulCall */
-  DF_CONV,             /* DfConvCall, of which it writes `output` */
-  DF_CONV_TRANSPOSE,   /* DfConvCall, of which it writes `input` */
-  DF_FILTER_GRADIENT,  /* DfConvCall, of which it writes `filter` */
-  DF_SOFTMAX,          /* DfSoftmaxCall */
-  DF_SOFTMAX_GRADIENT, /* DfSoftmaxCall */
-  DF_DROPOUT,          /* DfDropoutCall, of which it writes `output` and `reserve` */
-  DF_DROPOUT_GRADIENT, /* DfDropoutCall, of which it writes `output` */
-  DF_RNN,              /* DfRnnCall */
-  DF_RNN_GRADIENT,     /* DfRnnCall */
+  DF_NO_ROUTINE,         /* A generated kernel. */
+  DF_MATMUL,             /* DfMatMulCall */
+  DF_CONV,               /* DfConvCall, of which it writes `output` */
+  DF_CONV_TRANSPOSE,     /* DfConvCall, of which it writes `input` */
+  DF_FILTER_GRADIENT,    /* DfConvCall, of which it writes `filter` */
+  DF_SOFTMAX,            /* DfSoftmaxCall */
+  DF_SOFTMAX_GRADIENT,   /* DfSoftmaxCall */
+  DF_DROPOUT,            /* DfDropoutCall, of which it writes `output` and `reserve` */
+  DF_DROPOUT_GRADIENT,   /* DfDropoutCall, of which it writes `output` */
+  DF_RNN,                /* DfRnnCall */
+  DF_RNN_GRADIENT,       /* DfRnnCall */
+  DF_ATTENTION,          /* DfAttentionCall */
+  DF_ATTENTION_GRADIENT, /* DfAttentionCall */
   DF_ROUTINE_COUNT
 } DfRoutine;
 
 typedef enum DfActivation { DF_NO_ACTIVATION, DF_GELU_TANH, DF_RELU } DfActivation;
 
-/* result[batches, m, n] = activation(lhs[batches, m, k] * rhs[batches, k, n] + bias[n]) */
+/* The distances between the matrices of a batch, and between the stored rows of each. If both
+ * are 0, the batch is dense. Calls hold it by value, so it can never grow. */
+typedef struct DfMatrixStrides {
+  int64_t batch, row;
+} DfMatrixStrides;
+
+/* result[batches, m, n] = activation(lhs[batches, m, k] * rhs[batches, k, n] + bias[n] + residual)
+ */
 typedef struct DfMatMulCall {
   const void *lhs, *rhs, *bias;
   void *result;
@@ -168,7 +178,9 @@ typedef struct DfMatMulCall {
   int64_t batches, m, n, k;
   /* Whether the operand is stored with its last two axes swapped. */
   int64_t transpose_lhs, transpose_rhs;
-  int64_t activation; /* A DfActivation. */
+  int64_t activation;   /* A DfActivation. */
+  const void *residual; /* Of the result's shape. */
+  DfMatrixStrides lhs_strides, rhs_strides;
 } DfMatMulCall;
 
 #define DF_MAX_SPATIAL_RANK 3
@@ -186,7 +198,44 @@ typedef struct DfConvCall {
   int64_t stride[DF_MAX_SPATIAL_RANK], dilation[DF_MAX_SPATIAL_RANK];
   /* The padding before and after each axis. */
   int64_t pad_low[DF_MAX_SPATIAL_RANK], pad_high[DF_MAX_SPATIAL_RANK];
+  /* Whether the three buffers are stored with the last axis of their shapes in second place. */
+  int64_t channels_first;
+  /* For DF_CONV alone, with channels last: output = relu(convolution + bias + residual). The bias
+   * has an element for each output channel. The ReLU keeps a NaN. */
+  const void *bias, *residual;
+  int64_t has_relu;
 } DfConvCall;
+
+/* The distances along three axes of [batch, length, heads, size], of which the last is contiguous.
+ * Each is a multiple of 16 bytes. Calls hold it by value, so it can never grow. */
+typedef struct DfHeadStrides {
+  int64_t batch, position, head;
+} DfHeadStrides;
+
+/* For each head: output = dropout(softmax(scale * queries * transpose(keys) + bias)) * values.
+ * Each head of the keys and values serves an equal group of consecutive query heads. */
+typedef struct DfAttentionCall {
+  const void *queries; /* [batch, query_count, heads, key_size] */
+  const void *keys;    /* [batch, key_count, key_heads, key_size] */
+  const void *values;  /* [batch, key_count, key_heads, value_size] */
+  const void *bias;    /* Finite, and of `bias_shape`. */
+  const void *seed;    /* For dropout: Philox's seed and offset, as two int64_t. */
+  /* DF_ATTENTION writes these two, and DF_ATTENTION_GRADIENT reads them. */
+  void *output;     /* [batch, query_count, heads, value_size] */
+  void *statistics; /* float32 [batch, heads, query_count]: each row's log-sum-exp of its scores. */
+
+  /* For DF_ATTENTION_GRADIENT alone. It reads the first, and writes the others, which are dense. */
+  const void *output_gradient;
+  void *queries_gradient, *keys_gradient, *values_gradient;
+
+  int64_t element_type;
+  int64_t batch, query_count, key_count, heads, key_heads, key_size, value_size;
+  DfHeadStrides query_strides, key_strides, value_strides;
+  /* [batch, heads, query_count, key_count], with a 1 for each of the first three that is shared. */
+  int64_t bias_shape[4];
+  int64_t is_causal; /* Whether query i sees only the keys up to i. */
+  double scale, dropout_ratio;
+} DfAttentionCall;
 
 /* The softmax of each row of a [rows, columns] matrix. DF_SOFTMAX maps `input` to `output`.
  * DF_SOFTMAX_GRADIENT maps `output` and `output_gradient` to `input_gradient`. */

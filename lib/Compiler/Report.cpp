@@ -126,7 +126,8 @@ void Report::addGraph(ModuleOp module, Mode mode) {
   size_t live = sites.size();
   main.walk([&](LibraryCallOp call) {
     ++calls[call.getRoutine()];
-    if (call.getRoutine() == Routine::Dropout)
+    if (auto attention = dyn_cast<CudnnAttentionOp>(*call);
+        call.getRoutine() == Routine::Dropout || (attention && attention.getSeed()))
       ++live;
     else if (auto stack = dyn_cast<CudnnRnnOp>(*call); stack && stack.getRatioAttr())
       live += stack.getLayerCount() - 1;

@@ -1,5 +1,5 @@
-// Which dropouts cuDNN can draw, and how their ONNX seeds reach it. Both passes for a GPU need
-// this, since a stack of recurrent layers has dropouts inside.
+// Which dropouts cuDNN can draw, their calls, and how their ONNX seeds reach it. Each pass for a
+// GPU needs this, since a stack of recurrent layers and an attention have dropouts inside.
 
 #ifndef DROPFORGE_PASSES_CUDA_CUDNNDROPOUT_H
 #define DROPFORGE_PASSES_CUDA_CUDNNDROPOUT_H
@@ -25,6 +25,15 @@ inline std::optional<double> matchCudnnRatio(DropoutOp op) {
 inline uint32_t mixSeed(uint32_t digest, uint64_t value) {
   return uint32_t(llvm::stable_hash_combine(digest, value));
 }
+
+/// The dropouts of one site share a mask, as a dropout and its gradient do. The first draws the
+/// mask into a reserve space, and cuDNN's backward call applies it to the others.
+/// Returns false, and changes nothing, if cuDNN cannot draw that mask.
+bool callCudnnDropout(ArrayRef<DropoutOp> site);
+
+/// All of cuDNN's draws share one generator, which whichever call runs first has to seed. So each
+/// call gets a digest of the ONNX seeds of all of them.
+void combineSeeds(func::FuncOp function);
 
 } // namespace dropforge
 

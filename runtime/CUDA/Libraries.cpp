@@ -11,7 +11,7 @@ namespace {
 
 /// The versions whose contracts the runtime follows.
 constexpr int oldestDriver = 12000;
-constexpr size_t oldestCudnn = 91000;
+constexpr size_t oldestCudnn = 91002; // The attention of 9.10.0 and 9.10.1 is faulty.
 
 void requireVersion(size_t found, size_t oldest) {
   if (found < oldest)
@@ -85,10 +85,11 @@ const Driver &driver() {
 const Cudnn &cudnn() {
   static const Cudnn loaded = [] {
     Cudnn table = {};
-    Library::search({"libcudnn.so.9"}, "cuDNN 9.10 or later: " + adviseInstalling("nvidia-cudnn"),
+    Library::search({"libcudnn.so.9"}, "cuDNN 9.10.2 or later: " + adviseInstalling("nvidia-cudnn"),
                     [&](const Library &library) {
                       library.inspectPart("libcudnn_graph.so.9", checkCudnn);
                       DF_CUDNN_FUNCTIONS(DF_BIND)
+                      table.library = library;
                       library.loadParts({"libcudnn_graph.so.9", "libcudnn_ops.so.9",
                                          "libcudnn_cnn.so.9", "libcudnn_adv.so.9",
                                          "libcudnn_heuristic.so.9",
@@ -104,6 +105,14 @@ const CublasLt &cublasLt() {
   static const CublasLt loaded =
       loadCublasLt(getCudaMajor() == 13 ? std::vector{13, 12} : std::vector{12});
   return loaded;
+}
+
+void loadNvrtc() {
+  bool isOld = cudnn().cudnnGetCudartVersion.unchecked() < 13000;
+  Library::search({isOld ? "libnvrtc.so.12" : "libnvrtc.so.13"},
+                  isOld ? "NVRTC 12: try 'pip install nvidia-cuda-nvrtc-cu12'"
+                        : "NVRTC 13: try 'pip install nvidia-cuda-nvrtc'",
+                  [](const Library &) {});
 }
 
 template <>

@@ -32,9 +32,6 @@
   X(cudnnGetVersion) X(cudnnGetCudartVersion) X(cudnnGetErrorString) \
   X(cudnnGetLastErrorString) X(cudnnCreate) \
   X(cudnnDestroy) X(cudnnSetStream) \
-  X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor) \
-  X(cudnnBackendSetAttribute) X(cudnnBackendGetAttribute) \
-  X(cudnnBackendFinalize) X(cudnnBackendExecute) \
   X(cudnnCreateTensorDescriptor) X(cudnnDestroyTensorDescriptor) \
   X(cudnnSetTensor4dDescriptor) X(cudnnSoftmaxForward) \
   X(cudnnSoftmaxBackward) X(cudnnCreateDropoutDescriptor) \
@@ -72,6 +69,7 @@ struct Driver {
 };
 struct Cudnn {
   DF_CUDNN_FUNCTIONS(DF_DECLARE_FUNCTION)
+  Library library;
 };
 struct CublasLt {
   DF_CUBLASLT_FUNCTIONS(DF_DECLARE_FUNCTION)
@@ -81,6 +79,12 @@ struct CublasLt {
 const Driver &driver();
 const Cudnn &cudnn();
 const CublasLt &cublasLt();
+
+/// Any function of the loaded cuDNN, or null.
+inline void *findInCudnn(const char *name) { return cudnn().library.findIfAny(name); }
+/// Loads NVRTC, with which some of cuDNN's engines compile their kernels. cuDNN asks for it by its
+/// bare name, and so gets this copy.
+void loadNvrtc();
 
 /// How to get `package` from pip, in the variant for this driver, without harm to PyTorch.
 std::string adviseInstalling(std::string_view package);

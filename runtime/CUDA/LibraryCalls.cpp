@@ -20,6 +20,9 @@ void LibraryCalls::visit(DfRoutine routine, auto action) {
   case DF_CONV_TRANSPOSE:
   case DF_FILTER_GRADIENT:
     return use(convolution, makeConvolution);
+  case DF_ATTENTION:
+  case DF_ATTENTION_GRADIENT:
+    return use(attention, makeAttention);
   case DF_SOFTMAX:
   case DF_SOFTMAX_GRADIENT:
     return use(softmax, makeSoftmax);

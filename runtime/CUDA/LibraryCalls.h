@@ -30,6 +30,7 @@ private:
   std::optional<DropoutStates> dropoutStates;
   std::unique_ptr<RoutineFamily<DfMatMulCall>> matMul;
   std::unique_ptr<RoutineFamily<DfConvCall>> convolution;
+  std::unique_ptr<RoutineFamily<DfAttentionCall>> attention;
   std::unique_ptr<RoutineFamily<DfSoftmaxCall>> softmax;
   std::unique_ptr<RoutineFamily<DfDropoutCall>> dropout;
   std::unique_ptr<RoutineFamily<DfRnnCall>> recurrent;

@@ -16,8 +16,9 @@ constexpr size_t maxWorkspace = size_t(32) << 20;
 struct Problem {
   explicit Problem(const DfMatMulCall &original)
       : call(original), hasBias(original.bias != nullptr),
-        alignment(findAlignment({original.lhs, original.rhs, original.bias, original.result})) {
-    call.lhs = call.rhs = call.bias = call.result = nullptr;
+        alignment(findAlignment(
+            {original.lhs, original.rhs, original.bias, original.residual, original.result})) {
+    call.lhs = call.rhs = call.bias = call.residual = call.result = nullptr;
   }
 
   DfMatMulCall call; ///< Without its buffers.
@@ -38,15 +39,18 @@ void set(const auto &setter, const auto &descriptor, auto attribute, Value value
 
 /// The layout of a batch of `rows` by `columns` matrices, which may be stored transposed.
 Owned<cublasLtMatrixLayout_t> describeMatrices(const DfMatMulCall &call, int64_t rows,
-                                               int64_t columns, bool isTransposed) {
+                                               int64_t columns, bool isTransposed,
+                                               DfMatrixStrides strides) {
   if (isTransposed)
     std::swap(rows, columns);
+  if (strides.row == 0 && strides.batch == 0)
+    strides = {rows * columns, columns};
   Owned<cublasLtMatrixLayout_t> layout(
       cublasLt().cublasLtMatrixLayoutCreate, cublasLt().cublasLtMatrixLayoutDestroy,
-      ElementType(call.element_type).forCublas(), columns, rows, columns);
+      ElementType(call.element_type).forCublas(), columns, rows, strides.row);
   const auto &setter = cublasLt().cublasLtMatrixLayoutSetAttribute;
   set(setter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t(call.batches));
-  set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t(rows * columns));
+  set(setter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, strides.batch);
   return layout;
 }
 
@@ -74,9 +78,9 @@ Plan choosePlan(Stream &stream, const DfMatMulCall &call, int64_t alignment) {
                                                     : CUBLAS_COMPUTE_32F;
   Plan plan = {{library.cublasLtMatmulDescCreate, library.cublasLtMatmulDescDestroy, precision,
                 isDouble ? CUDA_R_64F : CUDA_R_32F},
-               describeMatrices(call, call.k, call.n, call.transpose_rhs),
-               describeMatrices(call, call.m, call.k, call.transpose_lhs),
-               describeMatrices(call, call.m, call.n, false)};
+               describeMatrices(call, call.k, call.n, call.transpose_rhs, call.rhs_strides),
+               describeMatrices(call, call.m, call.k, call.transpose_lhs, call.lhs_strides),
+               describeMatrices(call, call.m, call.n, false, {})};
   auto setOption = [&](auto attribute, auto value) {
     set(library.cublasLtMatmulDescSetAttribute, plan.operation, attribute, value);
   };
@@ -121,11 +125,11 @@ public:
     const Plan &plan =
         plans.find(problem, [&] { return choosePlan(stream, call, problem.alignment); });
     setBias(plan, call);
-    cublasLt().cublasLtMatmul(handle, plan.operation, type.getAlpha(), call.rhs, plan.rhs, call.lhs,
-                              plan.lhs, type.getBeta(), call.result, plan.result, call.result,
-                              plan.result, &plan.choice.algo,
-                              stream.getWorkspace(plan.choice.workspaceSize),
-                              plan.choice.workspaceSize, CUstream(stream));
+    cublasLt().cublasLtMatmul(
+        handle, plan.operation, type.getAlpha(), call.rhs, plan.rhs, call.lhs, plan.lhs,
+        type.getBeta(call.residual), call.residual ? call.residual : call.result, plan.result,
+        call.result, plan.result, &plan.choice.algo, stream.getWorkspace(plan.choice.workspaceSize),
+        plan.choice.workspaceSize, CUstream(stream));
   }
 
 private:

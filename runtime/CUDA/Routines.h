@@ -23,6 +23,7 @@ public:
 
 std::unique_ptr<RoutineFamily<DfMatMulCall>> makeMatMul(Stream &stream);
 std::unique_ptr<RoutineFamily<DfConvCall>> makeConvolution(Stream &stream);
+std::unique_ptr<RoutineFamily<DfAttentionCall>> makeAttention(Stream &stream);
 std::unique_ptr<RoutineFamily<DfSoftmaxCall>> makeSoftmax(Stream &stream);
 std::unique_ptr<RoutineFamily<DfDropoutCall>> makeDropout(Stream &stream, DropoutStates *states);
 /// `states` may be null if no call has dropout between its layers.
@@ -49,8 +50,8 @@ public:
 
   /// The libraries compute `alpha * result + beta * old contents`. Alpha is always 1.
   const void *getAlpha() const { return getScalar(1); }
-  /// Beta is always 0, so a result's old contents are never read.
-  const void *getBeta() const { return getScalar(0); }
+  /// With a beta of 0, the old contents are never read.
+  const void *getBeta(bool addsOld = false) const { return getScalar(addsOld); }
 
   /// The address of element `index` of a buffer.
   void *advance(const void *buffer, int64_t index) const {

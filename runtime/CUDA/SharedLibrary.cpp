@@ -2,7 +2,6 @@
 
 #include "runtime/Failure.h"
 
-#include <filesystem>
 #include <memory>
 #include <set>
 
@@ -14,20 +13,24 @@ namespace dropforge::runtime::cuda {
 
 namespace fs = std::filesystem;
 
+fs::path findOwnFolder() {
+  Dl_info symbol = {};
+  link_map *map = nullptr;
+  dladdr1(reinterpret_cast<void *>(&findOwnFolder), &symbol, reinterpret_cast<void **>(&map),
+          RTLD_DL_LINKMAP);
+  // The link map of the main program has an empty name.
+  std::error_code error;
+  fs::path own = map && *map->l_name ? map->l_name : fs::read_symlink("/proc/self/exe", error);
+  return own.parent_path();
+}
+
 /// Patterns for the folders of NVIDIA's pip packages and of the toolkit.
 static std::vector<std::string> listFolders() {
   std::vector<std::string> folders;
   // Python's extension lies in site-packages/dropforge, and the commands and the C library one
   // folder below that.
-  Dl_info symbol = {};
-  if (link_map *map = nullptr; dladdr1(reinterpret_cast<void *>(&listFolders), &symbol,
-                                       reinterpret_cast<void **>(&map), RTLD_DL_LINKMAP)) {
-    // The link map of the main program has an empty name.
-    std::error_code error;
-    fs::path own = *map->l_name ? map->l_name : fs::read_symlink("/proc/self/exe", error);
-    for (const char *packages : {"..", "../.."})
-      folders.push_back(own.parent_path() / packages / "nvidia/*/lib");
-  }
+  for (const char *packages : {"..", "../.."})
+    folders.push_back(findOwnFolder() / packages / "nvidia/*/lib");
   for (const char *variable : {"VIRTUAL_ENV", "CONDA_PREFIX"})
     if (const char *prefix = std::getenv(variable))
       folders.push_back(fs::path(prefix) / "lib/python3*/site-packages/nvidia/*/lib");
@@ -100,8 +103,12 @@ void Library::search(const std::vector<std::string> &files, std::string_view adv
   fail(DF_DEVICE_FAILED, "cuda needs ", advice, " (", reasons, ")");
 }
 
+void *Library::findIfAny(const char *name) const {
+  return findInStandIn ? findInStandIn(name) : dlsym(handle, name);
+}
+
 void *Library::find(const char *name) const {
-  if (void *function = findInStandIn ? findInStandIn(name) : dlsym(handle, name))
+  if (void *function = findIfAny(name))
     return function;
   fail(DF_DEVICE_FAILED, "is too old, since it lacks ", name);
 }

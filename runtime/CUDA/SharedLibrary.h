@@ -4,6 +4,7 @@
 #define DROPFORGE_RUNTIME_CUDA_SHAREDLIBRARY_H
 
 #include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -30,6 +31,9 @@ struct Function {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name.
 #define DF_DECLARE_FUNCTION(function) Function<decltype(::function)> function;
 
+/// The folder of the library or the program that holds the runtime.
+std::filesystem::path findOwnFolder();
+
 /// One copy of a shared library. Its methods throw a `Failure` that says what is wrong with it.
 class Library {
 public:
@@ -39,6 +43,8 @@ public:
   static void search(const std::vector<std::string> &files, std::string_view advice,
                      const std::function<void(const Library &)> &accept);
 
+  /// Null if the library lacks the function.
+  void *findIfAny(const char *name) const;
   template <typename Signature>
   void bind(Function<Signature> &function, const char *name) const {
     function = {reinterpret_cast<Signature *>(find(name)), name};

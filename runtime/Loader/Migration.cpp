@@ -57,7 +57,10 @@ Migration::Translator translateMatMul(const DfLaunchInfo &launch) {
                         .k = sizes.get(values, 3),
                         .transpose_lhs = transposed.get(values, 0),
                         .transpose_rhs = transposed.get(values, 1),
-                        .activation = activation};
+                        .activation = activation,
+                        .residual = nullptr,
+                        .lhs_strides = {},
+                        .rhs_strides = {}};
   };
 }
 

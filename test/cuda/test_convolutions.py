@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from models import assert_close, check, make_inputs, normal, parse, run_onnxruntime
+from models import assert_close, check, make_inputs, normal, parse, run_onnxruntime, run_ptxas
 from networks import compile_for_cuda
 
 import dropforge
@@ -36,6 +36,62 @@ def test_a_pointwise_convolution_is_a_gemm(op, shape):
     model = parse(nodes, f=normal(*shape), b=normal(6))
     report = check(model, {"n": 2, "h": 5}, {"n": 1, "h": 1}, target="cuda").report
     assert "1 cuBLASLt matmul" in report and "cuDNN" not in report
+
+
+def residual_block(element, dtype):
+    """Its first layer has three channels, and its last is pointwise."""
+    nodes = f"""({element}[n, 3, 5, 5] x) => ({element}[n, 8, 5, 5] y) {{
+        c = Conv<pads=[1, 1, 1, 1]>(x, f, b)  r = Relu(c)  d = Conv<pads=[1, 1, 1, 1]>(r, g, b)
+        e = Conv(d, h, b)  s = Add(r, e)  y = Relu(s) }}"""
+    weights = {"f": (8, 3, 3, 3), "g": (8, 8, 3, 3), "h": (8, 8, 1, 1), "b": (8,)}
+    return parse(
+        nodes, 22, **{name: (normal(*shape) / 4).astype(dtype) for name, shape in weights.items()}
+    )
+
+
+@pytest.mark.parametrize(
+    ("element", "dtype", "fault"),
+    [
+        ("float16", np.float16, ""),
+        ("float16", np.float16, "no_nvrtc"),
+        ("bfloat16", ml_dtypes.bfloat16, "no_nvrtc"),
+        ("float", np.float32, "no_nvrtc"),
+    ],
+)
+def test_an_epilogue_keeps_a_nan_whether_or_not_an_engine_fuses_it(
+    element, dtype, fault, monkeypatch, calls, tmp_path
+):
+    monkeypatch.setenv("STAND_IN_FAULT", fault)
+    monkeypatch.setenv("STAND_IN_LAST_PTX", str(tmp_path / "last.ptx"))
+    model, x = residual_block(element, dtype), normal(2, 3, 5, 5).astype(dtype)
+    x[1, 0, 0, 0] = np.nan
+    (y,) = dropforge.Session(compile_for_cuda(model, tf32=element == "float")).run(None, {"x": x})
+    expected = run_onnxruntime(residual_block("float", "f"), {"x": x.astype("f")})
+    assert np.isnan(expected[0]).sum() == 8 * 3 * 3
+    assert_close([y.astype("f")], expected, 0.03 if element == "bfloat16" else 4e-3, floor=2)
+    # Two kernels change the layout of the model's input and output.
+    assert (calls("cudnnBackendExecute"), calls("cuLaunchKernel")) == (3, 4 if fault else 2)
+    assert ("entry epilogue" in (tmp_path / "last.ptx").read_text()) == bool(fault)
+    run_ptxas(tmp_path / "last.ptx")
+
+
+def test_true_float32_layers_pass_on_their_channels_first(calls):
+    nodes = """(float[1, 64, 8, 8] x) => (float[1, 64, 8, 8] y) {
+        a = Conv<pads=[1, 1, 1, 1]>(x, f, b)  r = Relu(a)  c = Conv<pads=[1, 1, 1, 1]>(r, f, b)
+        s = Add(c, x)  y = Relu(s) }"""
+    model = parse(nodes, f=normal(64, 64, 3, 3) / 24, b=normal(64))
+    assert "df.transpose" not in compile_for_cuda(model, emit="graph").text
+    check(model, target="cuda")
+    assert calls("cuLaunchKernel") == 2
+
+
+def test_an_epilogue_follows_a_convolution_of_nothing():
+    nodes = """(float16[1, 8, n] x) => (float16[] y) {
+        c = Conv<pads=[2, 2]>(x, f, b)  y = Relu(c) }"""
+    bias = normal(8, dtype=np.float16)
+    model = parse(nodes, f=normal(8, 8, 3, dtype=np.float16), b=bias)
+    (y,) = dropforge.Session(compile_for_cuda(model)).run(None, {"x": np.ones((1, 8, 0), "e")})
+    np.testing.assert_array_equal(y, np.maximum(bias, 0)[None, :, None].repeat(2, 2))
 
 
 def convolve_in(element, dtype):

@@ -89,6 +89,24 @@ def test_a_relu_keeps_a_nan(nodes):
     assert np.isnan(y[0]).tolist() == [[False] * 3, [True] * 3]
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "p = MatMul(x, w)  s = Add(p, b)  y = Add(x, s)",
+        "p = MatMul(x, x)  y = Add(p, x)",
+        "t = Transpose<perm=[0, 2, 1]>(x)  y = MatMul(t, t)",
+        "y = MatMul(w, x)",
+        "l, r = Split<axis=2, num_outputs=2>(x)  t = Transpose<perm=[0, 2, 1]>(r)  y = MatMul(l, t)",
+        "t = Transpose<perm=[1, 0, 2]>(x)  y = MatMul(t, stack)",
+    ],
+)
+def test_a_matmul_needs_no_kernel_for_a_residual_or_a_strided_operand(nodes):
+    weights = {"w": normal(8, 8), "b": normal(8), "stack": normal(8, 8, 8)}
+    model = parse(f"(float[n, 8, 8] x) => (float[] y) {{ {nodes} }}", **weights)
+    assert "df.fused" not in compile_for_cuda(model, emit="graph").text
+    check(model, {"n": 3}, {"n": 1}, target="cuda")
+
+
 def many_sizes(count):
     """Each kernel takes every symbol, and here each input has eight of its own."""
     shapes = [", ".join(f"d{n}_{axis}" for axis in range(8)) for n in range(count // 8)]
@@ -183,11 +201,17 @@ def test_the_stand_in_refuses_a_broken_contract(tmp_path, fault, message):
     assert result.returncode == 1 and message in result.stderr
 
 
+def wide_convolution():
+    """It has enough channels that cuDNN's first choice rounds to TF32."""
+    nodes = "(float[1, 64, 8, 8] x) => (float[1, 64, 6, 6] y) { y = Conv(x, f) }"
+    return parse(nodes, f=normal(64, 64, 3, 3))
+
+
 @pytest.mark.parametrize(
     ("fault", "make"),
     [
         ("missing_sync", convolutional),
-        ("any_engine", convolutional),
+        ("any_engine", wide_convolution),
         ("transposed_operand", convolutional),
         ("swapped_gates", stacked),
     ],

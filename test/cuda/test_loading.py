@@ -94,7 +94,7 @@ def test_each_rejected_copy_is_named_and_the_advice_spares_pytorch(site):
     write_driver(site / "system", 12040)
     write_cudnn(site / "nvidia/cudnn/lib", 91900)
     message = run_in(site)
-    assert "system/libcudnn.so.9 has version 90100, but the oldest supported is 91000" in message
+    assert "system/libcudnn.so.9 has version 90100, but the oldest supported is 91002" in message
     assert "lib/libcudnn.so.9 is for CUDA 13, but the driver is for CUDA 12" in message
     assert re.search("if PyTorch is installed, upgrade that.*nvidia-cudnn-cu12", message)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from models import assert_close, ints, normal, parse
+from onnx import TensorProto, helper
 from philox import dropout_mask
 
 import dropforge
@@ -126,6 +127,21 @@ class Attention:
         if kept is not None:
             weights = weights * torch.tensor(kept.copy()) / (1 - self.ratio)
         return weights @ v, x
+
+
+def round_heads(model, half):
+    """Makes the attention read its queries, keys and values through casts to `half` and back."""
+    nodes = list(model.graph.node)
+    shifts = [node for node in nodes if node.output[0].startswith("shifted_")]
+    others, casts = nodes[len(shifts) :], []
+    for name in [node.output[0] for node in shifts] or "qkv":
+        casts.append(helper.make_node("Cast", [name], [f"half_{name}"], to=half))
+        casts.append(helper.make_node("Cast", [f"half_{name}"], [f"wide_{name}"], to=TensorProto.FLOAT))
+        for node in others:
+            node.input[:] = [f"wide_{own}" if own == name else own for own in node.input]
+    model.graph.ClearField("node")
+    model.graph.node.extend(shifts + casts + others)
+    return model
 
 
 def make_visible(kind, batch, queries, keys):

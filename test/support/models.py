@@ -185,7 +185,10 @@ def ints(*values):
 
 def assemble(model, **options):
     """Checks that ptxas, NVIDIA's assembler, accepts the model's PTX."""
-    ptx = dropforge.compile(model, target="cuda", gpu_arch="sm_90", emit="ptx", **options)
+    run_ptxas(dropforge.compile(model, target="cuda", gpu_arch="sm_90", emit="ptx", **options))
+
+
+def run_ptxas(ptx):
     ptxas = shutil.which("ptxas") or "/usr/local/cuda/bin/ptxas"
     subprocess.run([ptxas, "-arch=sm_90", "-o", os.devnull, ptx], check=True)
 

@@ -288,12 +288,41 @@ def StackRecurrent : DF_Pass<"stack-recurrent"> {
     Statistic<"numDropouts", "dropouts", "Dropouts taken into those calls">];
 }
 
+def CallAttention : DF_Pass<"call-attention"> {
+  let summary = "Hand attention to cuDNN's fused kernels";
+  let description = [{
+    It takes a `df.attention`, together with its gradient, if the queries, keys and values are
+    widened from half precision, and every GPU from the target's on has an engine for it. A causal
+    mask becomes cuDNN's own, and any other mask or bias one tensor that is not expanded along its
+    broadcast axes. The call reads through transposes and slices.
+
+    A dropout gets its seed from a `df.random` with the dropout's site, so its mask depends on the
+    key alone, but is not the CPU's.
+
+    Requires: the backward pass exists, `--df-mix-precision` has run if it runs at all, and no
+    attention is split.
+
+    Ensures: a remark explains each attention that is left to a generated kernel.
+  }];
+  let options = [
+    Option<"cudnnDropout", "cudnn-dropout", "bool", "true", "Let cuDNN draw dropout's masks">];
+  let statistics = [
+    Statistic<"numCalled", "attentions", "Attentions handed to cuDNN">,
+    Statistic<"numCausal", "causal", "Of those, the ones with cuDNN's causal mask">,
+    Statistic<"numLeft", "left", "Attentions left to a generated kernel">];
+}
+
 def CallLibraries : DF_Pass<"call-libraries"> {
   let summary = "Hand layers to cuDNN and cuBLASLt";
   let description = [{
-    A matmul takes in the transposes of its operands, a bias, and then a tanh GELU
-    in half precision or TF32. A pointwise convolution is a matmul. If the target's
-    GPU is older than sm_80, other convolutions of `bf16` are computed in `f32`.
+    A matmul reads through the transposes, slices and broadcasts of its operands where strides
+    can express them. It takes in a bias, a residual, and then a tanh GELU in half precision or
+    TF32. A pointwise convolution is a matmul, unless cuDNN can fuse its ReLU.
+
+    A convolution that may use tensor cores keeps its channels last, and its input channels are
+    padded to a multiple of 16 bytes. It takes in a bias and a residual, and a ReLU if its sums are
+    short enough that memory bounds it. Any other has its channels first, unless it is depthwise. If
+    the target's GPU is older than sm_80, convolutions of `bf16` are computed in `f32`.
 
     A dropout goes to cuDNN if its ratio is a constant that `f32` holds, it has no
     `axes` and no `cudnn_off`, and its type is not `bf16`. All calls of a function
@@ -311,8 +340,9 @@ def CallLibraries : DF_Pass<"call-libraries"> {
     Option<"tf32", "tf32", "bool", "false", "Let the libraries round f32 operands to TF32">];
   let statistics = [
     Statistic<"numMatMuls", "matmuls", "Calls of cuBLASLt, pointwise convolutions included">,
-    Statistic<"numBiases", "biases", "Biases taken into a matmul">,
-    Statistic<"numActivations", "activations", "Activations taken into a matmul">,
+    Statistic<"numBiases", "biases", "Biases taken into a call">,
+    Statistic<"numResiduals", "residuals", "Residuals taken into a call">,
+    Statistic<"numActivations", "activations", "Activations taken into a call">,
     Statistic<"numExpandedMatMuls", "integer-matmuls", "Matmuls left to a generated kernel">,
     Statistic<"numConvolutions", "convolutions", "Convolutions and gradients handed to cuDNN">,
     Statistic<"numDropouts", "dropouts", "Dropout sites handed to cuDNN">,

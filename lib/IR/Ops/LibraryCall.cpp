@@ -49,13 +49,74 @@ LogicalResult verifyConvolution(auto op, Value image, Value filter, Value window
                             << " spatial axes, but has " << window.getRank();
   if (failed(expectImageRanks(op, window, image == op.getInput() ? windows : image)))
     return failure();
-  Shape expected = {getShape(windows).back()};
-  llvm::append_range(expected, window.getSize());
-  expected.push_back(floorDiv(getShape(image).back(), int64_t(op.getGroups())));
+  bool hasChannelsFirst = op.getChannelsFirst();
+  Shape input = getChannelsLastShape(image, hasChannelsFirst);
+  Dim channels = getChannelsLastShape(windows, hasChannelsFirst).back();
+  auto layOut = [&](const Dim &first, Shape middle, const Dim &last) {
+    middle.insert(hasChannelsFirst ? middle.begin() : middle.end(), last);
+    middle.insert(middle.begin(), first);
+    return middle;
+  };
+  Shape pixels = window.getOutputSizes(ArrayRef(input).drop_front().drop_back());
+  return success(succeeded(expectShape(op, windows == op.getResult() ? "result" : "operand",
+                                       windows, layOut(input.front(), pixels, channels))) &&
+                 succeeded(expectShape(op, "filter", filter,
+                                       layOut(channels, Shape(window.getSize()),
+                                              floorDiv(input.back(), int64_t(op.getGroups()))))) &&
+                 succeeded(expectTf32OnlyOnF32(op)) &&
+                 succeeded(expectPlaces(op, op.getPlacesAttr())));
+}
+
+/// An absent `value` passes.
+LogicalResult expectCount(Operation *op, StringRef what, Value value, const Dim &expected) {
+  if (!value || getElementCount(value) == expected)
+    return success();
+  return op->emitOpError() << what << " must have " << expected.str() << " elements, but has "
+                           << getElementCount(value).str();
+}
+
+LogicalResult expectView(Operation *op, DimsAttr view, size_t strides) {
+  if (view.getDims().size() == strides + 1)
+    return success();
+  return op->emitOpError() << "needs a position and " << strides << " strides in a view, but has "
+                           << toString(view.getDims());
+}
+
+/// Checks all but the gradient's own operands and results.
+LogicalResult verifyAttention(auto op) {
+  if (op.getSizes().getDims().size() != 7)
+    return op.emitOpError() << "needs 7 sizes, but has " << toString(op.getSizes().getDims());
+  AttentionSizes sizes(op.getSizes().getDims());
+  for (const Dim &size : {sizes.keySize, sizes.valueSize})
+    if (!isCudnnHeadSize(size.getStatic().value_or(0)))
+      return op.emitOpError() << "has no form in cuDNN for a head size of " << size.str();
+  Type type = getElementType(op.getOutput());
+  for (Value operand :
+       std::array<Value, 4>{op.getQueries(), op.getKeys(), op.getValues(), op.getBias()})
+    if (!isHalf(type) || (operand && getElementType(operand) != type))
+      return op.emitOpError("needs one half-precision type for its heads and its bias");
+  for (DimsAttr view : {op.getQueryView(), op.getKeyView(), op.getValueView()})
+    if (failed(expectView(op, view, 3)))
+      return failure();
+  if (Value bias = op.getBias()) {
+    Shape scores = {sizes.batch, sizes.heads, sizes.queries, sizes.keys};
+    for (auto [size, own] : llvm::zip(MutableArrayRef(scores).drop_back(), getShape(bias)))
+      size = own == 1 ? 1 : size;
+    if (failed(expectShape(op, "bias", bias, scores)))
+      return failure();
+  }
+  Value seed = op.getSeed(), statistics = op.getStatistics();
+  if (bool(seed) != bool(op.getRatioAttr()) ||
+      (seed && (getElementCount(seed) != 2 || !getElementType(seed).isInteger(64))))
+    return op.emitOpError("needs a seed of two i64 if it has a ratio, and otherwise none");
+  Type rows = getTensorType({sizes.batch, sizes.heads, sizes.queries}, widenHalf(type));
+  if (statistics && statistics.getType() != rows)
+    return op.emitOpError() << "needs statistics of the type " << rows;
   return success(
-      succeeded(expectWindowed(op, image, windows, window, /*ceil=*/false, expected.front())) &&
-      succeeded(expectShape(op, "filter", filter, expected)) &&
-      succeeded(expectTf32OnlyOnF32(op)) && succeeded(expectPlaces(op, op.getPlacesAttr())));
+      succeeded(expectShape(op, "output", op.getOutput(),
+                            {sizes.batch, sizes.queries, sizes.heads, sizes.valueSize})) &&
+      succeeded(expectRatio(op, op.getRatioAttr())) &&
+      succeeded(expectPlaces(op, op.getPlacesAttr())));
 }
 
 LogicalResult verifyDropout(auto op, ArrayRef<Type> operands, ArrayRef<Type> results) {
@@ -108,26 +169,41 @@ LogicalResult CublasMatMulOp::verify() {
   if (sizes.size() != 4)
     return emitOpError() << "needs the sizes [batches, M, N, K], but has " << toString(sizes);
   const Dim &batches = sizes[0], &m = sizes[1], &n = sizes[2], &k = sizes[3];
-  auto hasCount = [&](StringRef what, Value value, const Dim &expected) {
-    if (!value || getElementCount(value) == expected)
-      return true;
-    emitOpError() << what << " must have " << expected.str() << " elements, but has "
-                  << getElementCount(value).str();
-    return false;
+  auto expectOperand = [&](StringRef what, Value operand, DimsAttr view, const Dim &count) {
+    return view ? expectView(*this, view, 2) : expectCount(*this, what, operand, count);
   };
-  if (!hasCount("lhs", getLhs(), batches * m * k) || !hasCount("rhs", getRhs(), batches * k * n) ||
-      !hasCount("bias", getBias(), n) || !hasCount("result", getResult(), batches * m * n))
+  if (failed(expectOperand("lhs", getLhs(), getLhsViewAttr(), batches * m * k)) ||
+      failed(expectOperand("rhs", getRhs(), getRhsViewAttr(), batches * k * n)) ||
+      failed(expectCount(*this, "bias", getBias(), n)) ||
+      failed(expectCount(*this, "residual", getResidual(), batches * m * n)) ||
+      failed(expectCount(*this, "result", getResult(), batches * m * n)))
     return failure();
   // The runtime answers K = 0 with zeros, without a call that could apply the epilogue.
   if ((getBias() || getGeluTanh()) && (batches != 1 || !isKnownLess(0, k)))
     return emitOpError() << "can have an epilogue only with one batch and a positive K, but has "
                          << toString(sizes);
+  if (getResidual() && !isKnownLess(0, k))
+    return emitOpError() << "can have a residual only with a positive K, but has " << k.str();
   return success(succeeded(expectTf32OnlyOnF32(*this)) &&
                  succeeded(expectPlaces(*this, getPlacesAttr())));
 }
 
+Shape getChannelsLastShape(Value tensor, bool hasChannelsFirst) {
+  Shape shape = getShape(tensor);
+  if (hasChannelsFirst)
+    std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  return shape;
+}
+
 LogicalResult CudnnConvOp::verify() {
-  return verifyConvolution(*this, getInput(), getFilter(), getResult());
+  if (failed(verifyConvolution(*this, getInput(), getFilter(), getResult())))
+    return failure();
+  if ((getBias() || getResidual() || getRelu()) &&
+      (getChannelsFirst() || getElementType(getResult()).isF64()))
+    return emitOpError("can have an epilogue only with its channels last, and not in f64");
+  return success(
+      succeeded(expectCount(*this, "bias", getBias(), getShape(getResult()).back())) &&
+      succeeded(expectCount(*this, "residual", getResidual(), getElementCount(getResult()))));
 }
 
 LogicalResult CudnnConvTransposeOp::verify() {
@@ -136,6 +212,27 @@ LogicalResult CudnnConvTransposeOp::verify() {
 
 LogicalResult CudnnFilterGradientOp::verify() {
   return verifyConvolution(*this, getInput(), getResult(), getGradient());
+}
+
+//===----------------------------------------------------------------------===//
+// Attention
+//===----------------------------------------------------------------------===//
+
+LogicalResult CudnnAttentionOp::verify() { return verifyAttention(*this); }
+
+LogicalResult CudnnAttentionGradientOp::verify() {
+  if (failed(verifyAttention(*this)))
+    return failure();
+  AttentionSizes sizes(getSizes().getDims());
+  auto typeOf = [&](const Dim &length, const Dim &heads, const Dim &size) -> Type {
+    return getTensorType({sizes.batch, length, heads, size}, getElementType(getOutput()));
+  };
+  SmallVector<Type> operands(getOperandTypes());
+  operands.back() = getOutput().getType();
+  return expectTypes(*this, operands,
+                     {typeOf(sizes.queries, sizes.heads, sizes.keySize),
+                      typeOf(sizes.keys, sizes.keyHeads, sizes.keySize),
+                      typeOf(sizes.keys, sizes.keyHeads, sizes.valueSize)});
 }
 
 //===----------------------------------------------------------------------===//
@@ -197,7 +294,8 @@ std::optional<Resource> CudnnRnnGradientOp::getResource(Mode) {
 }
 
 static const RegisterOps<CublasMatMulOp, CudnnConvOp, CudnnConvTransposeOp, CudnnFilterGradientOp,
-                         CudnnDropoutOp, CudnnDropoutGradientOp, CudnnRnnOp, CudnnRnnGradientOp>
+                         CudnnAttentionOp, CudnnAttentionGradientOp, CudnnDropoutOp,
+                         CudnnDropoutGradientOp, CudnnRnnOp, CudnnRnnGradientOp>
     registration;
 
 } // namespace dropforge

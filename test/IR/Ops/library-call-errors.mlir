@@ -120,3 +120,110 @@ func.func @f(%a: tensor<9x4x3xf32>, %b: tensor<1x4x8xf32>, %c: tensor<1x8x3xf32>
       -> (tensor<9x4x8xf32>, tensor<1x4x8xf32>)
   return
 }
+
+// -----
+
+func.func @f(%a: tensor<8x0xf32>, %c: tensor<8x8xf32>) {
+  // expected-error @+1 {{can have a residual only with a positive K, but has 0}}
+  %y = df.cublaslt_matmul %a, %a residual %c sizes [1, 8, 8, 0]
+      : (tensor<8x0xf32>, tensor<8x0xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<2x9x4xf64>, %b: tensor<6x3x4xf64>) {
+  // expected-error @+1 {{can have an epilogue only with its channels last, and not in f64}}
+  %y = df.cudnn_conv %a, %b <size [3] stride [1] dilation [1] low [0] high [0]> groups 1 {relu}
+      : (tensor<2x9x4xf64>, tensor<6x3x4xf64>) -> tensor<2x7x6xf64>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x4x1x8xf16>) {
+  // expected-error @+1 {{needs 7 sizes, but has [1, 4]}}
+  %y = df.cudnn_attention %q view [0, 32, 8, 8], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4] scale 0.5
+      : (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>)
+      -> tensor<1x4x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x4x1x8xf16>) {
+  // expected-error @+1 {{has no form in cuDNN for a head size of 12}}
+  %y = df.cudnn_attention %q view [0, 32, 8, 8], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4, 4, 1, 1, 12, 8] scale 0.5
+      : (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>)
+      -> tensor<1x4x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x4x1x8xf32>) {
+  // expected-error @+1 {{needs one half-precision type for its heads and its bias}}
+  %y = df.cudnn_attention %q view [0, 32, 8, 8], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5
+      : (tensor<1x4x1x8xf32>, tensor<1x4x1x8xf32>, tensor<1x4x1x8xf32>)
+      -> tensor<1x4x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x4x1x8xf16>) {
+  // expected-error @+1 {{needs a position and 3 strides in a view, but has [0]}}
+  %y = df.cudnn_attention %q view [0], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5
+      : (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>)
+      -> tensor<1x4x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x4x1x8xf16>, %a: tensor<1x1x4x1xf16>) {
+  // expected-error @+1 {{bias must have}}
+  %y = df.cudnn_attention %q view [0, 32, 8, 8], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5 bias %a
+      : (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x1x4x1xf16>)
+      -> tensor<1x4x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x4x1x8xf16>) {
+  // expected-error @+1 {{needs a seed of two i64 if it has a ratio, and otherwise none}}
+  %y = df.cudnn_attention %q view [0, 32, 8, 8], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5 ratio 0.5
+      : (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>)
+      -> tensor<1x4x1x8xf16>
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x4x1x8xf16>) {
+  // expected-error @+1 {{needs statistics of the type 'tensor<1x1x4xf32>'}}
+  %y:2 = df.cudnn_attention %q view [0, 32, 8, 8], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5
+      : (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>)
+      -> (tensor<1x4x1x8xf16>, tensor<4xf32>)
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x4x1x8xf16>, %s: tensor<1x1x4xf32>) {
+  // expected-error @+1 {{must have the type}}
+  %d:3 = df.cudnn_attention_gradient %q view [0, 32, 8, 8], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5 to %q, %s from %q
+      : (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>,
+         tensor<1x1x4xf32>, tensor<1x4x1x8xf16>)
+      -> (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<32xf16>)
+  return
+}

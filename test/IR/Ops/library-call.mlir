@@ -59,3 +59,34 @@ func.func @recurrent(%x: !sequence, %h: !state, %w: !weights, %b: !biases) {
       -> (!sequence, !state, !state, !weights, !weights, !biases)
   return
 }
+
+// CHECK-LABEL: func @epilogues
+func.func @epilogues(%x: !image, %f: !filter, %b: tensor<6xf32>, %z: !windows,
+                     %first: tensor<2x4x9xf32>, %g: tensor<6x4x3xf32>) {
+  // CHECK: df.cudnn_conv %arg0, %arg1 {{.*}} groups 1 bias %arg2 residual %arg3 {relu} :
+  %y = df.cudnn_conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
+      bias %b residual %z {relu} : (!image, !filter, tensor<6xf32>, !windows) -> !windows
+  // CHECK: df.cudnn_conv %arg4, %arg5 {{.*}} {channels_first} :
+  %t = df.cudnn_conv %first, %g <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
+      {channels_first} : (tensor<2x4x9xf32>, tensor<6x4x3xf32>) -> tensor<2x6x7xf32>
+  // CHECK: df.cublaslt_matmul %arg0 view [4, 36, 4], %arg1 view [0, 0, 6] residual %arg3 sizes
+  %p = df.cublaslt_matmul %x view [4, 36, 4], %f view [0, 0, 6] residual %z sizes [2, 7, 6, 4]
+      : (!image, !filter, !windows) -> !windows
+  return
+}
+
+!heads = tensor<1x4x1x8xf16>
+!rows = tensor<1x1x4xf32>
+
+// CHECK-LABEL: func @attention
+func.func @attention(%q: !heads, %bias: tensor<1x1x1x4xf16>, %seed: tensor<2xi64>) {
+  // CHECK: df.cudnn_attention %arg0 view [0, 32, 8, 8], {{.*}} bias %arg1 seed %arg2 ratio 2.5{{.*}} :
+  %y:2 = df.cudnn_attention %q view [0, 32, 8, 8], %q view [0, 32, 8, 8], %q view [0, 32, 8, 8]
+      sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5 bias %bias seed %seed ratio 0.25
+      : (!heads, !heads, !heads, tensor<1x1x1x4xf16>, tensor<2xi64>) -> (!heads, !rows)
+  // CHECK: df.cudnn_attention_gradient {{.*}} to {{.*}} from %arg0 {causal} :
+  %d:3 = df.cudnn_attention_gradient %q view [0, 32, 8, 8], %q view [0, 32, 8, 8],
+      %q view [0, 32, 8, 8] sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5 to %y#0, %y#1 from %q {causal}
+      : (!heads, !heads, !heads, !heads, !rows, !heads) -> (!heads, !heads, !heads)
+  return
+}

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <optional>
 
 namespace standin {
 namespace {
@@ -135,11 +136,13 @@ struct Matrix {
   std::array<int64_t, 3> sizes, strides;
 };
 
-void multiply(const Settings &operation, const Matrix &a, const Matrix &b, const Matrix &d) {
+void multiply(const Settings &operation, const Matrix &a, const Matrix &b,
+              const std::optional<Matrix> &c, const Matrix &d) {
   bool roundsToTf32 = operation[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_32F_FAST_TF32;
   int64_t epilogue = operation[CUBLASLT_MATMUL_DESC_EPILOGUE];
   std::vector<double> left = a.view().read(roundsToTf32), right = b.view().read(roundsToTf32),
-                      result = d.view().read(), bias(d.sizes[1]);
+                      result = d.view().read(), bias(d.sizes[1]),
+                      added = c ? c->view().read() : std::vector<double>();
   if (epilogue & CUBLASLT_EPILOGUE_BIAS)
     bias = DeviceArray(std::bit_cast<void *>(operation[CUBLASLT_MATMUL_DESC_BIAS_POINTER]), d.type,
                        bias.size())
@@ -147,7 +150,7 @@ void multiply(const Settings &operation, const Matrix &a, const Matrix &b, const
   for (int64_t batch = 0; batch < d.sizes[0]; ++batch)
     for (int64_t column = 0; column < d.sizes[2]; ++column)
       for (int64_t row = 0; row < d.sizes[1]; ++row) {
-        double x = bias[row];
+        double x = bias[row] + (c ? added[c->find(batch, row, column)] : 0);
         for (int64_t step = 0; step < a.sizes[2]; ++step)
           x += left[a.find(batch, row, step)] * right[b.find(batch, step, column)];
         if (epilogue & CUBLASLT_EPILOGUE_GELU)
@@ -160,10 +163,10 @@ void multiply(const Settings &operation, const Matrix &a, const Matrix &b, const
 
 EXPORT(cublasLtMatmul, [](cublasLtHandle_t, cublasLtMatmulDesc_t handle, const void *alpha,
                           const void *aData, cublasLtMatrixLayout_t aLayout, const void *bData,
-                          cublasLtMatrixLayout_t bLayout, const void *beta, const void *,
-                          cublasLtMatrixLayout_t, void *dData, cublasLtMatrixLayout_t dLayout,
-                          const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t size,
-                          CUstream stream) {
+                          cublasLtMatrixLayout_t bLayout, const void *beta, const void *cData,
+                          cublasLtMatrixLayout_t cLayout, void *dData,
+                          cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t *algorithm,
+                          void *workspace, size_t size, CUstream stream) {
   const Settings &operation = getSettings(handle);
   Matrix a(aData, aLayout, operation[CUBLASLT_MATMUL_DESC_TRANSA], algorithm->data[0]);
   Matrix b(bData, bLayout,
@@ -177,14 +180,20 @@ EXPORT(cublasLtMatmul, [](cublasLtHandle_t, cublasLtMatmulDesc_t handle, const v
               (d.type == DeviceArray::Double) ==
                   (operation[CUBLASLT_MATMUL_DESC_COMPUTE_TYPE] == CUBLAS_COMPUTE_64F),
           "the types do not match");
-  require(DeviceArray::readScalar(alpha, d.type) == 1 && DeviceArray::readScalar(beta, d.type) == 0,
-          "alpha and beta are not 1 and 0");
+  double scale = DeviceArray::readScalar(beta, d.type);
+  require(DeviceArray::readScalar(alpha, d.type) == 1 && (scale == 0 || scale == 1),
+          "alpha is not 1, or beta is not 0 or 1");
+  std::optional<Matrix> c;
+  if (scale == 1) {
+    c.emplace(cData, cLayout, false, algorithm->data[2]);
+    require(c->sizes == d.sizes && c->type == d.type, "C does not match the result");
+  }
   require(size >= algorithm->data[4] && uintptr_t(workspace) % 256 == 0,
           "the workspace is too small, or misaligned");
   require(dData != aData && dData != bData, "the result overwrites an operand");
   enqueue(stream, [=] {
     poison(workspace, size);
-    multiply(operation, a, b, d);
+    multiply(operation, a, b, c, d);
   });
 });
 

@@ -14,7 +14,9 @@ namespace standin {
 
 void *findInCudnn(const char *name) {
   static const char *other = std::getenv("STAND_IN_REAL_CUDNN");
-  static void *library = dlopen(other ? other : STAND_IN_CUDNN, RTLD_NOW | RTLD_LOCAL);
+  static void *library = dlopen(STAND_IN_KERNEL_LOADER, RTLD_NOW | RTLD_LOCAL)
+                             ? dlopen(other ? other : STAND_IN_CUDNN, RTLD_NOW | RTLD_LOCAL)
+                             : nullptr;
   return library ? dlsym(library, name) : nullptr;
 }
 
@@ -30,6 +32,7 @@ EXPORT(cudnnDestroy, [](cudnnHandle_t handle) { delete handle; });
 EXPORT(cudnnSetStream, [](cudnnHandle_t handle, CUstream stream) {
   handle->stream = isPlanted("default_stream") ? nullptr : stream;
 });
+EXPORT(cudnnGetStream, [](cudnnHandle_t handle, CUstream *stream) { *stream = handle->stream; });
 
 /// What a tensor descriptor says. `length` is the number of elements in one image.
 struct Tensor {

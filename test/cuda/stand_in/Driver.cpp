@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <set>
 #include <utility>
@@ -203,6 +204,8 @@ EXPORT(cuMemcpyDtoDAsync, [](CUdeviceptr to, CUdeviceptr from, size_t size, CUst
 EXPORT(cuModuleLoadDataEx,
        [](CUmodule *module, const void *text, unsigned count, CUjit_option *names, void **values) {
          requireContext();
+         if (const char *path = std::getenv("STAND_IN_LAST_PTX"))
+           std::ofstream(path) << static_cast<const char *>(text);
          if (!isPlanted("refused_ptx")) {
            *module = reinterpret_cast<CUmodule>(new Program(static_cast<const char *>(text)));
            return CUDA_SUCCESS;

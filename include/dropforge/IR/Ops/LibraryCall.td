@@ -33,17 +33,22 @@ class DF_LibraryCallOp<string mnemonic, string routine, dag inputs, string synta
 
 def DF_CublasMatMulOp : DF_LibraryCallOp<"cublaslt_matmul", "MatMul",
     (ins DF_FloatTensor:$lhs, DF_FloatTensor:$rhs, Optional<DF_FloatTensor>:$bias,
-         DF_DimsAttr:$sizes, UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs, UnitAttr:$gelu_tanh,
-         UnitAttr:$tf32),
-    "$lhs `,` $rhs (`bias` $bias^)? `sizes` custom<DimList>($sizes)",
-    [NoMemoryEffect, SameOperandsAndResultElementType]> {
+         Optional<DF_FloatTensor>:$residual, DF_DimsAttr:$sizes,
+         OptionalAttr<DF_DimsAttr>:$lhs_view, OptionalAttr<DF_DimsAttr>:$rhs_view,
+         UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs, UnitAttr:$gelu_tanh, UnitAttr:$tf32),
+    "$lhs (`view` custom<DimList>($lhs_view)^)? `,` $rhs (`view` custom<DimList>($rhs_view)^)? "
+        # "(`bias` $bias^)? (`residual` $residual^)? `sizes` custom<DimList>($sizes)",
+    [NoMemoryEffect, SameOperandsAndResultElementType, AttrSizedOperandSegments]> {
   let summary = "A matmul by cuBLASLt";
   let description = [{
     `sizes` is `[batches, M, N, K]`. Whatever their shapes, the elements of `lhs` are
     read as `[batches, M, K]`, those of `rhs` as `[batches, K, N]`, and those of the
     result as `[batches, M, N]`. A transposed operand is stored with the last two
-    swapped. A single batch may have an epilogue: a `bias` of N elements, and then
-    `gelu_tanh`. With `tf32`, cuBLASLt may round `f32` operands to TF32.
+    swapped. An operand with a `view` is not dense. The view has the position of its first
+    element, the stride of its batches, and that of its stored rows.
+
+    The call adds a `residual` of the result's size. A single batch may also have a `bias`
+    of N elements, and last `gelu_tanh`. With `tf32`, cuBLASLt may round `f32` operands to TF32.
 
         %y = df.cublaslt_matmul %x, %w bias %b sizes [1, 8, 5, 3] {transpose_rhs}
             : (tensor<8x3xf32>, tensor<5x3xf32>, tensor<5xf32>) -> tensor<8x5xf32>
@@ -51,22 +56,30 @@ def DF_CublasMatMulOp : DF_LibraryCallOp<"cublaslt_matmul", "MatMul",
   let results = (outs DF_FloatTensor:$result);
 }
 
-class DF_CudnnConvBase<string mnemonic, string routine, string first, string second>
+// `epilogue` has any further operands and attributes, and `syntax` spells them.
+class DF_CudnnConvBase<string mnemonic, string routine, string first, string second,
+                       dag epilogue = (ins), string syntax = "", list<Trait> traits = []>
     : DF_LibraryCallOp<mnemonic, routine,
-        !con(!dag(ins, [DF_FloatTensor, DF_FloatTensor], [first, second]),
+        !con(!dag(ins, [DF_FloatTensor, DF_FloatTensor], [first, second]), epilogue,
              (ins DF_WindowAttr:$window, ConfinedAttr<I64Attr, [IntPositive]>:$groups,
-                  UnitAttr:$tf32)),
-        "$" # first # " `,` $" # second # " $window `groups` $groups",
-        [NoMemoryEffect, SameOperandsAndResultElementType]> {
+                  UnitAttr:$channels_first, UnitAttr:$tf32)),
+        "$" # first # " `,` $" # second # " $window `groups` $groups " # syntax,
+        traits # [NoMemoryEffect, SameOperandsAndResultElementType]> {
   let results = (outs DF_FloatTensor:$result);
 }
 
-def DF_CudnnConvOp : DF_CudnnConvBase<"cudnn_conv", "Conv", "input", "filter"> {
+def DF_CudnnConvOp : DF_CudnnConvBase<"cudnn_conv", "Conv", "input", "filter",
+    (ins Optional<DF_FloatTensor>:$bias, Optional<DF_FloatTensor>:$residual, UnitAttr:$relu),
+    "(`bias` $bias^)? (`residual` $residual^)?", [AttrSizedOperandSegments]> {
   let summary = "A convolution by cuDNN";
   let description = [{
     A `df.conv` over at most three spatial axes, whose filter has cuDNN's layout:
-    `[output channels, taps..., input channels / groups]`. With `tf32`, cuDNN may
-    round `f32` operands to TF32.
+    `[output channels, taps..., input channels / groups]`. With `channels_first`, the last axis
+    of the filter and of both images comes second instead. With `tf32`, cuDNN may round `f32`
+    operands to TF32.
+
+    With its channels last, and any type but `f64`, it may have an epilogue: a `bias` for each
+    output channel, a `residual` of the result's shape, and then a `relu` that keeps a NaN.
 
         %y = df.cudnn_conv %x, %f <size [3] stride [1] dilation [1] low [0] high [0]> groups 1
             : (tensor<2x9x4xf32>, tensor<6x3x4xf32>) -> tensor<2x7x6xf32>
@@ -93,6 +106,58 @@ def DF_CudnnFilterGradientOp
         %df = df.cudnn_filter_gradient %x, %dy <size [3] stride [1] dilation [1] low [0] high [0]>
             groups 1 : (tensor<2x9x4xf32>, tensor<2x7x6xf32>) -> tensor<6x3x4xf32>
   }];
+}
+
+// `more` has the operands that follow those of the forward call.
+class DF_CudnnAttentionBase<string mnemonic, string routine, dag more = (ins), string syntax = "">
+    : DF_LibraryCallOp<mnemonic, routine,
+        !con((ins DF_FloatTensor:$queries, DF_FloatTensor:$keys, DF_FloatTensor:$values,
+                  Optional<DF_FloatTensor>:$bias, Optional<DF_IntegerTensor>:$seed), more,
+             (ins DF_DimsAttr:$sizes, DF_DimsAttr:$query_view, DF_DimsAttr:$key_view,
+                  DF_DimsAttr:$value_view, F64Attr:$scale, OptionalAttr<F64Attr>:$ratio,
+                  UnitAttr:$causal)),
+        "$queries `view` custom<DimList>($query_view) `,` $keys `view` custom<DimList>($key_view) "
+            # "`,` $values `view` custom<DimList>($value_view) `sizes` custom<DimList>($sizes) "
+            # "`scale` $scale (`bias` $bias^)? (`seed` $seed^)? (`ratio` $ratio^)? " # syntax,
+        [NoMemoryEffect, AttrSizedOperandSegments]>;
+
+def DF_CudnnAttentionOp : DF_CudnnAttentionBase<"cudnn_attention", "Attention"> {
+  let summary = "Fused attention by cuDNN, in half precision";
+  let description = [{
+    `sizes` is `[batch, queries, keys, heads, heads of keys, key size, value size]`. The queries,
+    keys and values are read as `[batch, length, heads, size]`, whatever their shapes. Each view
+    has the position of the first element, and the strides of the first three of those axes.
+
+    The `bias` must be finite. It is `[batch, heads, queries, keys]`, and each of the first three
+    may be 1. With `causal`, query i sees only the keys up to i. With a `ratio` the weights have a
+    dropout, whose mask is a function of the two `i64` in `seed`.
+
+    The optional `statistics`, `[batch, heads, queries]` of `f32`, are each row's log-sum-exp.
+
+        %y = df.cudnn_attention %q view [0, 64, 16, 8], %k view [0, 64, 16, 8],
+            %v view [0, 64, 16, 8] sizes [1, 4, 4, 2, 2, 8, 8] scale 0.5 {causal}
+            : (tensor<4x16xf16>, tensor<4x16xf16>, tensor<4x16xf16>) -> tensor<1x4x2x8xf16>
+  }];
+  let results = (outs DF_FloatTensor:$output, Optional<DF_FloatTensor>:$statistics);
+}
+
+def DF_CudnnAttentionGradientOp
+    : DF_CudnnAttentionBase<"cudnn_attention_gradient", "AttentionGradient",
+        (ins DF_FloatTensor:$output, DF_FloatTensor:$statistics, DF_FloatTensor:$gradient),
+        "`to` $output `,` $statistics `from` $gradient"> {
+  let summary = "The gradients of a `df.cudnn_attention`";
+  let description = [{
+    Takes the forward call's operands and results, and the gradient of its output. The results
+    are dense, and those of the keys and values are summed over each group of heads.
+
+        %d:3 = df.cudnn_attention_gradient %q view [0, 32, 8, 8], %q view [0, 32, 8, 8],
+            %q view [0, 32, 8, 8] sizes [1, 4, 4, 1, 1, 8, 8] scale 0.5 to %y, %sums from %dy
+            : (tensor<4x8xf16>, tensor<4x8xf16>, tensor<4x8xf16>, tensor<1x4x1x8xf16>,
+               tensor<1x1x4xf32>, tensor<1x4x1x8xf16>)
+            -> (tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>, tensor<1x4x1x8xf16>)
+  }];
+  let results = (outs DF_FloatTensor:$queries_gradient, DF_FloatTensor:$keys_gradient,
+                      DF_FloatTensor:$values_gradient);
 }
 
 // cuDNN's calls share one generator, which the first of them to run seeds. `node_seed` is a digest
