@@ -102,6 +102,15 @@ DropoutOp matchDropout(AttentionOp op) {
   return suits ? dropout : nullptr;
 }
 
+/// Whether the keys may include a past. They do not if their number is static, follows that of the
+/// queries, or is simply the length of an input, such as an encoder's output.
+bool mayBeDecoding(AttentionOp op) {
+  Dim queries = getShape(op.getQueries())[1], keys = getShape(op.getKeys())[1];
+  const Atom *atom = keys.getAsAtom();
+  return op.getStatistics().use_empty() && !keys.isStatic() && !(keys - queries).isStatic() &&
+         !(atom && atom->kind == Atom::Symbol);
+}
+
 /// Draws Philox's seed and offset on the device, so that each replay of a run has new ones.
 Value buildSeed(GraphBuilder &graph, DropoutOp dropout) {
   OpBuilder &builder = graph.builder;
@@ -267,13 +276,14 @@ struct CallAttention : impl::CallAttentionBase<CallAttention> {
     if (op.getSoftcapAttr() || op.getSinks() || !(op.getScale().convertToDouble() > 0))
       return "it has a soft cap, sinks or a negative scale";
     // cuDNN would compile a kernel for each step of decoding.
-    Dim queries = getShape(op.getQueries())[1], keys = getShape(op.getKeys())[1];
-    if (!(keys - queries).isStatic() && isKnownLessOrEqual(queries, keys))
-      return "its keys have a past that grows";
+    if (!isa<func::FuncOp>(op->getParentOp()))
+      return "it is in a loop or a branch";
+    if (mayBeDecoding(op))
+      return "its keys may have a past that grows";
     for (Operation *user : op.getStatistics().getUsers()) {
       auto gradient = dyn_cast<AttentionGradientOp>(user);
       if (!gradient || gradient->getBlock() != op->getBlock())
-        return "its backward pass is in another module or loop";
+        return "its backward pass is in another module or in a loop";
       if (gradient.getBiasGradient())
         return "its bias is trained";
     }

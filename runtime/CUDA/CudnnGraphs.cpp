@@ -11,18 +11,18 @@ namespace dropforge::runtime::cuda {
 /// The runtime may be a library in the prefix's folder of libraries, a command in its `bin`, or
 /// Python's extension, in a wheel or in the prefix. The bare name serves a program that links the
 /// runtime statically.
-static decltype(dropforge_make_planner) *loadFrontend() {
+static decltype(makeDropforgePlanner) *loadFrontend() {
   constexpr std::string_view file = "libdropforge-cudnn-" DROPFORGE_VERSION ".so";
-  std::filesystem::path own = findOwnFolder();
+  std::error_code error;
+  std::filesystem::path own = std::filesystem::canonical(findOwnFile(), error).parent_path();
   std::string reason;
   for (const std::filesystem::path &folder :
        {own, own / ".." / DROPFORGE_LIBDIR, own / "../lib", own / "lib", own / "../../..", {}}) {
-    std::error_code error;
-    if (!folder.empty() && !std::filesystem::exists(folder / file, error))
+    if (!folder.empty() && (own.empty() || !std::filesystem::exists(folder / file, error)))
       continue;
     if (void *library = dlopen((folder / file).c_str(), RTLD_NOW | RTLD_LOCAL))
-      if (void *function = dlsym(library, "dropforge_make_planner"))
-        return reinterpret_cast<decltype(dropforge_make_planner) *>(function);
+      if (void *function = dlsym(library, "makeDropforgePlanner"))
+        return reinterpret_cast<decltype(makeDropforgePlanner) *>(function);
     reason = dlerror();
     break;
   }

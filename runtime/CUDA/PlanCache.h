@@ -35,7 +35,7 @@ public:
   }
 
 private:
-  /// A convolution's plan takes about 80 kB of the host's memory.
+  /// A convolution's plan takes under 200 kB of the host's memory.
   static constexpr size_t capacity = 2048;
 
   static std::string_view getBytes(const Problem &problem) {

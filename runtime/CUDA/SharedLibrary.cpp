@@ -13,15 +13,14 @@ namespace dropforge::runtime::cuda {
 
 namespace fs = std::filesystem;
 
-fs::path findOwnFolder() {
+fs::path findOwnFile() {
   Dl_info symbol = {};
   link_map *map = nullptr;
-  dladdr1(reinterpret_cast<void *>(&findOwnFolder), &symbol, reinterpret_cast<void **>(&map),
+  dladdr1(reinterpret_cast<void *>(&findOwnFile), &symbol, reinterpret_cast<void **>(&map),
           RTLD_DL_LINKMAP);
   // The link map of the main program has an empty name.
   std::error_code error;
-  fs::path own = map && *map->l_name ? map->l_name : fs::read_symlink("/proc/self/exe", error);
-  return own.parent_path();
+  return map && *map->l_name ? map->l_name : fs::read_symlink("/proc/self/exe", error);
 }
 
 /// Patterns for the folders of NVIDIA's pip packages and of the toolkit.
@@ -30,7 +29,7 @@ static std::vector<std::string> listFolders() {
   // Python's extension lies in site-packages/dropforge, and the commands and the C library one
   // folder below that.
   for (const char *packages : {"..", "../.."})
-    folders.push_back(findOwnFolder() / packages / "nvidia/*/lib");
+    folders.push_back(findOwnFile().parent_path() / packages / "nvidia/*/lib");
   for (const char *variable : {"VIRTUAL_ENV", "CONDA_PREFIX"})
     if (const char *prefix = std::getenv(variable))
       folders.push_back(fs::path(prefix) / "lib/python3*/site-packages/nvidia/*/lib");

@@ -31,8 +31,8 @@ struct Function {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name.
 #define DF_DECLARE_FUNCTION(function) Function<decltype(::function)> function;
 
-/// The folder of the library or the program that holds the runtime.
-std::filesystem::path findOwnFolder();
+/// The library or the program that holds the runtime.
+std::filesystem::path findOwnFile();
 
 /// One copy of a shared library. Its methods throw a `Failure` that says what is wrong with it.
 class Library {

@@ -52,7 +52,9 @@ def test_gradients_of_one_query_and_one_key():
 
 @pytest.mark.parametrize("guards_nan", [False, True])
 def test_rows_that_see_no_key_are_as_in_the_files_own_ops(guards_nan, calls):
-    attention = Attention(heads=2, key_heads=2, size=8, value_size=8, has_bias=True, guards_nan=guards_nan)
+    attention = Attention(
+        heads=2, key_heads=2, size=8, value_size=8, has_bias=True, guards_nan=guards_nan
+    )
     model = round_heads(attention.build(), TensorProto.FLOAT16)
     inputs = make_inputs(attention, "all", (2, 7, 6), TensorProto.FLOAT16)
     for row, fill in enumerate([-np.inf, LOWEST, -1e4, np.nan]):
@@ -107,12 +109,17 @@ def test_dropout_follows_the_seed_and_reaches_the_gradient():
     assert all(0.7 < mask.mean() < 0.8 for mask in masks)
     assert len({mask.tobytes() for mask in masks}) == 4
     check_training(attention, "all", (2, 16, 16), seed=3, kept=masks[0])
-    assert "cudnn_attention" not in compile_for_cuda(model, mode="training", emit="graph", cudnn_dropout=False).text
+    assert (
+        "cudnn_attention"
+        not in compile_for_cuda(model, mode="training", emit="graph", cudnn_dropout=False).text
+    )
 
 
 def test_a_missing_engine_is_explained(monkeypatch):
     monkeypatch.setenv("STAND_IN_FAULT", "no_nvrtc")
     attention, half = Attention(), TensorProto.FLOAT16
     session = dropforge.Session(compile_for_cuda(round_heads(attention.build(), half)))
-    with pytest.raises(dropforge.Error, match=r"no engine for the attention .*sm_75.* does without"):
+    with pytest.raises(
+        dropforge.Error, match=r"no engine for the attention .*sm_75.* does without"
+    ):
         session.run(None, make_inputs(attention, "all", (1, 3, 3), half))

@@ -96,7 +96,7 @@ def test_a_relu_keeps_a_nan(nodes):
         "p = MatMul(x, x)  y = Add(p, x)",
         "t = Transpose<perm=[0, 2, 1]>(x)  y = MatMul(t, t)",
         "y = MatMul(w, x)",
-        "l, r = Split<axis=2, num_outputs=2>(x)  t = Transpose<perm=[0, 2, 1]>(r)  y = MatMul(l, t)",
+        "l, r = Split<axis=2, num_outputs=2>(x) t = Transpose<perm=[0, 2, 1]>(r) y = MatMul(l, t)",
         "t = Transpose<perm=[1, 0, 2]>(x)  y = MatMul(t, stack)",
     ],
 )

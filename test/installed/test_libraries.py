@@ -107,3 +107,26 @@ def test_a_header_replaces_only_its_own_kind():
     assert Path("m.h").read_text() == "mine"
     with pytest.raises(dropforge.Error, match="must be a C name of its own, such as 'a_b'"):
         dropforge.compile(model, emit="object", symbol="a-b")
+
+
+def test_each_form_of_the_runtime_finds_the_library_for_cudnn(prefix, stand_in, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    nodes = "(float[1, 1, n] x) => (float[] y) { y = Conv<pads=[1, 0]>(x, f) }"
+    dropforge.compile(parse(nodes, f=np.ones((1, 1, 2), "f")), target="cuda").save("model.so")
+    np.savez("in.npz", x=np.float32([[[1, 2, 4]]]))
+    arguments = "model.so --inputs in.npz -o out.npz"
+    shell(f"{prefix}/bin/dropforge-run {arguments}")
+    assert np.load("out.npz")["y"].tolist() == [[[1, 3, 6]]]
+
+    Path("main.c").write_text("""#include "dropforge/runtime.h"
+int main(void) {
+  DfModule *module;
+  DfSession *session;
+  return df_module_load("model.so", &module, 0) || df_session_create(module, 1, &session, 0);
+}""")
+    flags = shell("pkg-config --static --cflags --libs dropforge-runtime")
+    shell(f"gcc main.c {flags.strip().replace('-ldropforge-runtime', '-l:libdropforge-runtime.a')}")
+    shell("./a.out")
+
+    shell(f"mkdir -p moved/bin && cp {prefix}/bin/dropforge-run moved/bin")
+    assert "cuda needs libdropforge-cudnn" in shell(f"! moved/bin/dropforge-run {arguments} 2>&1")

@@ -136,7 +136,9 @@ def round_heads(model, half):
     others, casts = nodes[len(shifts) :], []
     for name in [node.output[0] for node in shifts] or "qkv":
         casts.append(helper.make_node("Cast", [name], [f"half_{name}"], to=half))
-        casts.append(helper.make_node("Cast", [f"half_{name}"], [f"wide_{name}"], to=TensorProto.FLOAT))
+        casts.append(
+            helper.make_node("Cast", [f"half_{name}"], [f"wide_{name}"], to=TensorProto.FLOAT)
+        )
         for node in others:
             node.input[:] = [f"wide_{own}" if own == name else own for own in node.input]
     model.graph.ClearField("node")

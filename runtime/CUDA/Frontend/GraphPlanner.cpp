@@ -1,5 +1,5 @@
 // Builds the operation graphs of convolutions and attention with cudnn-frontend, and chooses their
-// engines. The frontend takes a minute to compile, so this is the only file that includes it.
+// engines. The frontend takes over a minute to compile, so this is the only file that includes it.
 
 #include "runtime/CUDA/Frontend/GraphPlanner.h"
 
@@ -45,6 +45,17 @@ std::invoke_result_t<Action> catchInto(std::string &error, Action action) {
   }
 }
 
+/// The frontend's graph keeps each engine that the heuristics have offered, which for a convolution
+/// takes a megabyte.
+struct Operations : fe::graph::Graph {
+  /// That plan then has the index 0.
+  void keepOnlyPlan(int64_t index) {
+    std::shared_ptr<fe::ExecutionPlan> kept = plans.execution_plans[index];
+    plans = {};
+    plans.execution_plans = {kept};
+  }
+};
+
 /// A graph whose tensors in memory are numbered by their position in a list of layouts.
 class Graph : public GraphPlan {
 public:
@@ -82,6 +93,7 @@ public:
       ops.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
     check(ops.check_support());
     fe::error_t lastFailure;
+    int64_t chosen = -1;
     for (int64_t index = 0; index < ops.get_execution_plan_count(); ++index) {
       if (fe::error_t status = ops.build_plan_at_index(index); status.is_bad()) {
         lastFailure = status;
@@ -90,11 +102,12 @@ public:
         chosen = index;
         workspaceBytes = bytes;
         if (bytes <= maxWorkspace)
-          return;
+          break;
       }
     }
     if (chosen < 0)
       throw std::runtime_error(lastFailure.err_msg);
+    ops.keepOnlyPlan(chosen);
   }
 
   int64_t getWorkspaceBytes() const override { return workspaceBytes; }
@@ -105,12 +118,12 @@ public:
       for (size_t number = 0; number < layouts.size(); ++number)
         if (has(number))
           addresses[getId(number)] = const_cast<void *>(buffers[number]);
-      check(ops.execute_plan_at_index(handle, addresses, workspace, chosen));
+      check(ops.execute_plan_at_index(handle, addresses, workspace, 0));
       return true;
     });
   }
 
-  fe::graph::Graph ops;
+  Operations ops;
 
 private:
   static int64_t getId(size_t number) { return int64_t(number) + 1; }
@@ -127,7 +140,7 @@ private:
 
   cudnnHandle_t handle;
   std::vector<TensorLayout> layouts;
-  int64_t alignment, chosen = -1, workspaceBytes = 0;
+  int64_t alignment, workspaceBytes = 0;
   std::string &error;
 };
 
@@ -310,7 +323,7 @@ private:
 } // namespace
 
 __attribute__((visibility("default"))) GraphPlanner *
-dropforge_make_planner(cudnnHandle_t handle, int architecture, void *(*find)(const char *)) {
+makeDropforgePlanner(cudnnHandle_t handle, int architecture, void *(*find)(const char *)) {
   fe::findInCudnn = find;
   return new Planner(handle, architecture);
 }

@@ -86,8 +86,8 @@ public:
 
 /// The library's only export. `architecture` is the GPU's compute capability, such as 90. `find`
 /// gives a function of the cuDNN that the runtime has loaded, or null. The caller owns the result.
-extern "C" GraphPlanner *dropforge_make_planner(cudnnHandle_t handle, int architecture,
-                                                void *(*find)(const char *name));
+extern "C" GraphPlanner *makeDropforgePlanner(cudnnHandle_t handle, int architecture,
+                                              void *(*find)(const char *name));
 
 } // namespace dropforge::runtime::cuda
 

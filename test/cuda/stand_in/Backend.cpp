@@ -1,7 +1,7 @@
 // The simulated cuDNN's descriptors of the graph API. The real library plans without a GPU if it is
 // given a description of one, and compiles kernels for it with the real NVRTC.
 
-#include "test/cuda/stand_in/Graph.h"
+#include "test/cuda/stand_in/OperationGraph.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 // The simulated cuDNN's convolution, and its two gradients.
 
-#include "test/cuda/stand_in/Graph.h"
+#include "test/cuda/stand_in/OperationGraph.h"
 
 namespace standin {
 namespace {

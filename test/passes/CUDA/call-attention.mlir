@@ -128,7 +128,7 @@ func.func @soft_cap(%x: !half) -> !wide {
 func.func @decoder(%x: !half, %cache: !cache) -> !wide {
   %q = df.cast %x : !half -> !wide
   %k = df.cast %cache : !cache -> !past
-  // expected-remark @+1 {{its keys have a past that grows}}
+  // expected-remark @+1 {{its keys may have a past that grows}}
   %y:2 = df.attention %q, %k, %k scale 0.5
       : (!wide, !past, !past) -> (!wide, !statistics)
   return %y#0 : !wide

@@ -2,8 +2,8 @@
 // and makes the plans. The stand-in keeps a shadow copy of all that was set, and computes from
 // that.
 
-#ifndef DROPFORGE_TEST_CUDA_STAND_IN_GRAPH_H
-#define DROPFORGE_TEST_CUDA_STAND_IN_GRAPH_H
+#ifndef DROPFORGE_TEST_CUDA_STAND_IN_OPERATIONGRAPH_H
+#define DROPFORGE_TEST_CUDA_STAND_IN_OPERATIONGRAPH_H
 
 #include "test/cuda/stand_in/Cudnn.h"
 

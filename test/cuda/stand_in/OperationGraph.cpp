@@ -1,7 +1,7 @@
 // Computes the simulated cuDNN's operation graphs, one operation at a time. An attention is such a
 // graph too: matmuls, reductions and pointwise operations that cuDNN recognises and fuses.
 
-#include "test/cuda/stand_in/Graph.h"
+#include "test/cuda/stand_in/OperationGraph.h"
 
 #include <algorithm>
 #include <bit>
