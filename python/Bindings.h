@@ -9,6 +9,7 @@
 #include "python/Messages.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -27,8 +28,33 @@ using Input = std::tuple<std::string, int, std::vector<int64_t>, InputBytes>;
 /// A shape and the elements.
 using Output = std::tuple<std::vector<int64_t>, OutputBytes>;
 
+/// A name, and a DLPack tensor in a GPU's memory.
+using GpuInput = std::pair<std::string, nb::ndarray<nb::ro>>;
+/// The same for a tensor that takes an output.
+using GpuTarget = std::pair<std::string, nb::ndarray<>>;
+/// A run's inputs on the host, those on the GPU, and the CUDA stream in which the latter are ready.
+using Feed = std::tuple<std::vector<Input>, std::vector<GpuInput>, uintptr_t>;
+
 /// The tensors point into `inputs`.
 std::vector<DfTensor> toTensors(const std::vector<Input> &inputs);
+
+// These throw for a type that the other side lacks. `name` is the tensor's, for the message.
+DfElementType fromDlpack(const char *name, nb::dlpack::dtype type);
+nb::dlpack::dtype toDlpack(const char *name, DfElementType type);
+
+/// A `DfBinding` that points into the constructor's arguments.
+class Binding {
+public:
+  explicit Binding(const Feed &feed, const std::vector<GpuTarget> &targets = {},
+                   DfMemory outputMemory = DF_HOST_MEMORY);
+  Binding(const Binding &) = delete;
+
+  const DfBinding *get() const { return &binding; }
+
+private:
+  std::vector<DfTensorView> inputs, outputs;
+  DfBinding binding = {};
+};
 
 /// Calls a function of the C API without the GIL, and throws if it fails. It holds `mutex` during
 /// the call, and returns the lock so that the caller can go on to read the call's results.
@@ -57,7 +83,16 @@ public:
   /// A name, type name, shape and whether it is optional, for each tensor that `find` gives.
   nb::list describe(const DfTensorSpec *(*find)(const DfModule *, size_t)) const;
   nb::dict getMetadata() const;
-  std::vector<Output> run(const std::vector<Input> &inputs);
+  std::vector<Output> run(const Feed &feed);
+  /// A `GpuOutput` for each output, or None for one that has gone to one of the `targets`.
+  nb::list runOnGpu(const Feed &feed, const std::vector<GpuTarget> &targets, bool waits);
+
+  int getGpu() const { return df_session_gpu(session); }
+  void setCudaGraphs(bool enabled) { df_session_set_cuda_graphs(session, enabled); }
+  auto getGraphCounts() const {
+    const DfGraphCounts &counts = *df_session_graph_counts(session);
+    return std::tuple(counts.captures, counts.replays, counts.failed_captures);
+  }
 
 protected:
   template <typename Function, typename... Arguments>
@@ -81,6 +116,7 @@ private:
 };
 
 void bindDlpackSession(nb::module_ &extension);
+void bindGpuOutput(nb::module_ &extension);
 void bindTrainer(nb::module_ &extension);
 
 } // namespace dropforge::python

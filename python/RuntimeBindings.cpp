@@ -23,15 +23,6 @@ static void copyAtomically(const nb::bytes &source, const nb::bytes &destination
   }
 }
 
-std::vector<DfTensor> toTensors(const std::vector<Input> &inputs) {
-  std::vector<DfTensor> tensors;
-  tensors.reserve(inputs.size());
-  for (const auto &[name, type, shape, bytes] : inputs)
-    tensors.push_back(
-        {name.c_str(), DfElementType(type), shape.size(), shape.data(), bytes.data()});
-  return tensors;
-}
-
 SessionBase::SessionBase(const nb::bytes &path) {
   DfModule *loaded = nullptr;
   call(df_module_load, path.c_str(), &loaded);
@@ -61,9 +52,8 @@ nb::dict SessionBase::getMetadata() const {
   return metadata;
 }
 
-std::vector<Output> SessionBase::run(const std::vector<Input> &inputs) {
-  std::vector<DfTensor> tensors = toTensors(inputs);
-  std::unique_lock lock = call(df_session_run, session, tensors.data(), tensors.size());
+std::vector<Output> SessionBase::run(const Feed &feed) {
+  std::unique_lock lock = call(df_session_run_bound, session, Binding(feed).get());
   std::vector<Output> outputs;
   while (const DfTensor *tensor = df_session_output(session, outputs.size()))
     outputs.push_back(takeOutput(*tensor, outputs.size()));
@@ -228,7 +218,11 @@ NB_MODULE(_runtime, extension) {
       .def("describe_batch",
            [](const SessionBase &self) { return self.describe(df_module_batch_input); })
       .def("get_metadata", &SessionBase::getMetadata)
-      .def("run", &SessionBase::run);
+      .def("get_gpu", &SessionBase::getGpu)
+      .def("set_cuda_graphs", &SessionBase::setCudaGraphs)
+      .def("get_graph_counts", &SessionBase::getGraphCounts)
+      .def("run", &SessionBase::run)
+      .def("run_on_gpu", &SessionBase::runOnGpu);
   nb::class_<Session, SessionBase>(extension, "Session")
       .def(nb::init<const nb::bytes &, int, const std::optional<nb::bytes> &, bool>(), nb::arg(),
            nb::arg(), nb::arg().none(), nb::arg())
@@ -241,6 +235,7 @@ NB_MODULE(_runtime, extension) {
       .def("get_state", &Session::getState)
       .def("set_state", &Session::setState);
   bindDlpackSession(extension);
+  bindGpuOutput(extension);
   if constexpr (DROPFORGE_TRAINING)
     bindTrainer(extension);
 }

@@ -2,8 +2,6 @@
 
 #include "python/CommunicatorBindings.h"
 
-#include <nanobind/stl/pair.h>
-
 namespace dropforge::python {
 namespace {
 
@@ -70,29 +68,29 @@ public:
     call(df_trainer_set_group_hyperparameter, trainer, group, name, value);
   }
 
-  double step(const std::vector<Input> &batch) {
+  double step(const Feed &batch) {
     double loss = 0;
-    call(df_trainer_step, trainer, toTensors(batch).data(), batch.size(), &loss);
+    call(df_trainer_step_bound, trainer, Binding(batch).get(), &loss);
     return loss;
   }
 
-  double backward(const std::vector<Input> &batch, double scale) {
+  double backward(const Feed &batch, double scale) {
     double loss = 0;
-    call(df_trainer_backward, trainer, toTensors(batch).data(), batch.size(), scale, &loss);
+    call(df_trainer_backward_bound, trainer, Binding(batch).get(), scale, &loss);
     return loss;
   }
 
   void apply() { call(df_trainer_apply, trainer); }
 
-  std::tuple<double, double, double, uint64_t> measure(const std::vector<Input> &batch) {
+  std::tuple<double, double, double, uint64_t> measure(const Feed &batch) {
     DfMetrics metrics = {};
-    call(df_trainer_measure, trainer, toTensors(batch).data(), batch.size(), &metrics);
+    call(df_trainer_measure_bound, trainer, Binding(batch).get(), &metrics);
     return {metrics.loss, metrics.count, metrics.correct, df_trainer_measured_labels(trainer)};
   }
 
-  double countTerms(const std::vector<Input> &batch) {
+  double countTerms(const Feed &batch) {
     double terms = 0;
-    call(df_trainer_count_terms, trainer, toTensors(batch).data(), batch.size(), &terms);
+    call(df_trainer_count_terms_bound, trainer, Binding(batch).get(), &terms);
     return terms;
   }
 

@@ -8,6 +8,8 @@ using namespace dropforge::runtime;
 
 struct DfBuffer {
   OutputPool::Lease lease;
+  size_t size = 0;
+  std::shared_ptr<GpuInterop> gpu; ///< Null if the buffer is on the host.
 };
 
 namespace {
@@ -17,7 +19,35 @@ const Item *findAt(std::span<const Item> items, size_t index) {
   return index < items.size() ? &items[index] : nullptr;
 }
 
+Tensors adoptViews(std::span<const DfTensorView> views, std::vector<Tensor> &tensors) {
+  tensors.clear();
+  for (const DfTensorView &view : views)
+    tensors.push_back({view.tensor, view.memory == DF_GPU_MEMORY, view.strides});
+  return tensors;
+}
+
 } // namespace
+
+Tensors DfSession::adopt(const DfTensor *tensors, size_t count) {
+  inputs.clear();
+  for (const DfTensor &tensor : std::span(tensors, count))
+    inputs.push_back({tensor});
+  return inputs;
+}
+
+Tensors DfSession::adoptInputs(const DfBinding &binding) {
+  instance.callerStream = CallerStream(binding.cuda_stream);
+  return adoptViews({binding.inputs, binding.input_count}, inputs);
+}
+
+Tensors DfSession::adoptOutputs(const DfBinding &binding) {
+  return adoptViews({binding.outputs, binding.output_count}, outputs);
+}
+
+bool dropforge::runtime::isComplete(const DfBinding *binding) {
+  return binding && (binding->inputs || binding->input_count == 0) &&
+         (binding->outputs || binding->output_count == 0);
+}
 
 const char *df_version() { return DROPFORGE_VERSION; }
 
@@ -141,7 +171,23 @@ uint64_t df_session_seed(const DfSession *session) { return session->getSeed(); 
 DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input_count,
                         DfError *error) {
   return catchAsStatus(error, session && (inputs || input_count == 0),
-                       [&] { session->run({inputs, input_count}); });
+                       [&] { session->run(session->adopt(inputs, input_count), {}); });
+}
+
+DfStatus df_session_run_bound(DfSession *session, const DfBinding *binding, DfError *error) {
+  return catchAsStatus(error, session && isComplete(binding), [&] {
+    session->run(session->adoptInputs(*binding),
+                 {session->adoptOutputs(*binding), binding->output_memory == DF_GPU_MEMORY});
+  });
+}
+
+DfStatus df_session_wait(DfSession *session, DfError *error) {
+  return catchAsStatus(error, session != nullptr, [&] { session->instance.getDevice().wait(); });
+}
+
+int df_session_gpu(const DfSession *session) {
+  std::shared_ptr<GpuInterop> gpu = session->instance.getDevice().getInterop();
+  return gpu ? gpu->getGpu() : -1;
 }
 
 const DfTensor *df_session_output(const DfSession *session, size_t index) {
@@ -149,15 +195,46 @@ const DfTensor *df_session_output(const DfSession *session, size_t index) {
 }
 
 DfBuffer *df_session_take_output(DfSession *session, size_t index) {
-  if (!df_session_output(session, index))
+  const Tensor *output = findAt(session->main.getOutputs(), index);
+  if (!output)
     return nullptr;
   std::unique_ptr<DfBuffer> buffer(new (std::nothrow) DfBuffer());
   if (buffer)
-    buffer->lease = session->main.takeOutput(index);
+    *buffer = {session->main.takeOutput(index), output->getBytes(),
+               output->isOnGpu ? session->instance.getDevice().getInterop() : nullptr};
   return buffer && buffer->lease.getData() ? buffer.release() : nullptr;
 }
 
 void df_buffer_release(DfBuffer *buffer) { delete buffer; }
+
+DfStatus df_buffer_use_in_stream(DfBuffer *buffer, void *cuda_stream, DfError *error) {
+  return catchAsStatus(error, buffer != nullptr, [&] {
+    if (CallerStream stream(cuda_stream); buffer->gpu) {
+      buffer->gpu->publishTo(stream);
+      buffer->lease.useIn(stream.handle);
+    }
+  });
+}
+
+DfStatus df_buffer_read(const DfBuffer *buffer, void *data, size_t size, DfError *error) {
+  return catchAsStatus(error, buffer && (data || size == 0), [&] {
+    if (size != buffer->size)
+      fail(DF_INVALID_ARGUMENT, "the buffer has ", buffer->size, " bytes, but the room for it has ",
+           size);
+    if (buffer->gpu)
+      buffer->gpu->read(data, buffer->lease.getData(), size);
+    else
+      std::copy_n(static_cast<char *>(buffer->lease.getData()), size, static_cast<char *>(data));
+  });
+}
+
+void df_session_set_cuda_graphs(DfSession *session, int enabled) {
+  session->instance.getDevice().usesGraphs = enabled != 0;
+}
+
+const DfGraphCounts *df_session_graph_counts(const DfSession *session) {
+  return &session->instance.getDevice().graphCounts;
+}
 
 void df_session_reset(DfSession *session) { session->instance.getSessionState().reset(); }
 

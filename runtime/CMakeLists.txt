@@ -1,9 +1,10 @@
 add_library(DropforgeRuntimeObjects OBJECT
-  CApi.cpp Device.cpp Memory.cpp
+  CApi.cpp Device.cpp Memory.cpp Tensor.cpp
   CPU/Cores.cpp CPU/CpuDevice.cpp CPU/GuardPages.cpp CPU/Stack.cpp CPU/ThreadPool.cpp
   CPU/WeightForecast.cpp
   Execution/Arguments.cpp Execution/EntryPoint.cpp Execution/HostServices.cpp
-  Execution/ModuleInstance.cpp Execution/Profile.cpp Execution/Session.cpp Execution/StateStore.cpp
+  Execution/ModuleInstance.cpp Execution/OutputBuffers.cpp Execution/Profile.cpp
+  Execution/Session.cpp Execution/Staging.cpp Execution/StateStore.cpp
   Loader/Compatibility.cpp Loader/Migration.cpp Loader/Module.cpp Loader/ModuleFile.cpp
   Loader/TrainingRecipe.cpp)
 target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeHeaders)
@@ -38,6 +39,9 @@ if(TARGET DropforgeCudaHeaders)
     CUDA/Convolution.cpp CUDA/Dropout.cpp CUDA/DropoutStates.cpp CUDA/GpuDevice.cpp
     CUDA/Libraries.cpp CUDA/LibraryCalls.cpp CUDA/MatMul.cpp CUDA/Recurrent.cpp
     CUDA/SharedLibrary.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
+  target_sources(DropforgeRuntimeObjects PRIVATE
+    CUDA/Context.cpp CUDA/GraphCache.cpp CUDA/Interop.cpp CUDA/LoadedModule.cpp CUDA/PinnedRing.cpp
+    CUDA/StridedCopy.cpp)
   target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeCudaHeaders)
   set_property(SOURCE CUDA/CudnnGraphs.cpp PROPERTY
     COMPILE_DEFINITIONS DROPFORGE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")

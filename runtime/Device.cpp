@@ -33,4 +33,16 @@ Block Device::allocateWithRoom(size_t size, size_t room) {
   return allocate(size);
 }
 
+void Device::reserve(Block &block, size_t size) {
+  if (size > block.getSize() || !block.getData()) {
+    // Sizes that creep up, as they do with a KV cache, must not allocate in each run.
+    size_t room = size < block.getSize() * 5 / 4 ? size / 4 : 0;
+    // A GPU waits before it frees, so there even a small block gets room at once.
+    if (constexpr size_t leastRoomOnGpu = size_t(1) << 20; !isHost() && block.getData())
+      room = std::max(room, leastRoomOnGpu);
+    block = {}; // Frees the old block first, to lower the peak.
+    block = allocateWithRoom(size, room);
+  }
+}
+
 } // namespace dropforge::runtime

@@ -4,8 +4,8 @@
 #ifndef DROPFORGE_RUNTIME_DEVICE_H
 #define DROPFORGE_RUNTIME_DEVICE_H
 
+#include "runtime/GpuInterop.h"
 #include "runtime/Loader/Module.h"
-#include "runtime/Memory.h"
 
 #include <optional>
 
@@ -35,6 +35,26 @@ struct SavedDropoutStates {
   std::string bytes;
 };
 
+/// One run of an entry point, as a device gets it.
+struct Run {
+  enum Outcome : uint8_t {
+    Failed,
+    Succeeded,
+    /// It has succeeded, and only queued work that follows from its sizes and addresses.
+    Repeatable
+  };
+
+  const DfEntryPoint &entry;
+  const DfRunContext &context;
+  const DfKey &key;
+  /// The lists that `context.state` points to.
+  std::span<const std::vector<void *>> state;
+  /// False if a profile or an observer must see each launch.
+  bool mayReplay;
+  /// Runs the entry point's host code. A second call starts afresh.
+  std::function<Outcome()> runHostCode;
+};
+
 class Device {
 public:
   /// Opens the kind of device that the module is compiled for.
@@ -49,19 +69,28 @@ public:
   /// The module's weights, at an address that kernels can read.
   virtual const char *getWeights() const = 0;
 
+  /// Null on a CPU.
+  virtual std::shared_ptr<GpuInterop> getInterop() const { return nullptr; }
+
   /// The block must not outlive the device.
   virtual Block allocate(size_t size) = 0;
   /// Allocates `size` bytes, and `room` more to grow into if the memory allows.
   Block allocateWithRoom(size_t size, size_t room);
+  /// Makes `block` hold at least `size` bytes. It loses its contents if it has to grow.
+  void reserve(Block &block, size_t size);
   virtual void clear(void *data, size_t size) = 0;
   /// Copies from the host, whose bytes may be reused once this returns.
   virtual void copyIn(void *data, const void *host, size_t size) = 0;
   /// Copies to the host, after all queued work, and waits for the copy.
   virtual void copyOut(void *host, const void *data, size_t size) = 0;
   virtual void copyWithin(void *to, const void *from, size_t size) = 0;
+  /// Copies between `tensor`, which may have strides, and `dense`. Both are on the device.
+  virtual void copyStrided(const Tensor &tensor, void *dense, Direction direction) = 0;
 
-  /// Runs an entry point's host code. On a GPU, its launches may still be queued afterwards.
-  virtual void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &key) = 0;
+  /// On a GPU, the run's launches may still be queued afterwards.
+  virtual void run(const Run &run) = 0;
+  /// Whether the last run of `entry` was of a kind that a CUDA graph can replay.
+  virtual bool isReplayable(const DfEntryPoint &entry) const { return false; }
   /// Implements `DfServices::launch`. Returns false if an element check is known to have failed.
   virtual bool launch(const DfRunContext &context, int64_t index, DfTask task, void *const *buffers,
                       int64_t count) = 0;
@@ -74,8 +103,9 @@ public:
   struct Fault : DfFault {
     int64_t launch;
   };
-  /// Waits for all queued work, and returns the first element check of this run that failed.
-  virtual std::optional<Fault> findFault() = 0;
+  /// Makes the `downloads` to the host, and returns the first element check of this run that has
+  /// failed. A GPU waits once for both, and not at all if it has neither downloads nor checks.
+  virtual std::optional<Fault> collect(std::span<const Copy> downloads) = 0;
 
   /// The states from which the run with `key` would draw, or nothing if it would seed new ones.
   virtual std::optional<SavedDropoutStates> saveDropoutStates(const DfKey &key) {
@@ -86,6 +116,8 @@ public:
                                     const std::optional<SavedDropoutStates> &saved) {}
 
   LaunchObserver *observer = nullptr;
+  bool usesGraphs = true; ///< Only a GPU has any.
+  DfGraphCounts graphCounts = {};
 };
 
 /// Checks the number of threads that a caller asks for, and resolves 0 as `DeviceOptions` says.

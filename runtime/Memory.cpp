@@ -68,12 +68,14 @@ bool Block::remap(size_t newSize) {
   return true;
 }
 
-OutputPool::Lease OutputPool::borrow(size_t size) {
+OutputPool::Lease OutputPool::borrow(size_t size, uintptr_t stream) {
+  std::erase_if(entries, [](const auto &entry) { return !entry->isReusable; });
   bool hasGrown = false;
   for (const std::shared_ptr<Entry> &entry : entries) {
     // A small output that the caller keeps must not pin a large block.
     size_t available = entry->block.getSize();
-    if (!entry->isLent && size <= available && available <= 2 * size + page) {
+    bool isFree = !entry->isLent && entry->isReusable && entry->stream == stream;
+    if (isFree && size <= available && available <= 2 * size + page) {
       entry->isLent = true;
       return Lease(entry);
     }
@@ -82,7 +84,8 @@ OutputPool::Lease OutputPool::borrow(size_t size) {
   if (entries.size() == capacity)
     entries.erase(entries.begin());
   // An output that has just outgrown a block is likely to grow again, as a KV cache does.
-  return Lease(entries.emplace_back(std::make_shared<Entry>(hasGrown ? size + size / 4 : size)));
+  Block block = allocate(hasGrown ? size + size / 4 : size);
+  return Lease(entries.emplace_back(std::make_shared<Entry>(std::move(block), stream)));
 }
 
 } // namespace dropforge::runtime

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -32,13 +33,25 @@ private:
   size_t size = 0;
 };
 
+/// A range of bytes to copy.
+struct Copy {
+  void *to;
+  const void *from;
+  size_t size;
+};
+
 /// Recycles the memory of outputs that the caller has dropped, since the page faults of a new,
-/// large output can cost more than computing it.
+/// large output can cost more than computing it, and a GPU's allocator is slower still.
+///
+/// On a GPU, a dropped output may still have readers queued. So a block is lent again only for the
+/// same stream, whose order protects them.
 class OutputPool {
   struct Entry {
-    explicit Entry(size_t size) : block(size) {}
+    Entry(Block block, uintptr_t stream) : block(std::move(block)), stream(stream) {}
     Block block;
+    uintptr_t stream;
     std::atomic<bool> isLent = true;
+    std::atomic<bool> isReusable = true; ///< False once a second stream has used it.
   };
 
 public:
@@ -58,19 +71,26 @@ public:
     }
 
     void *getData() const { return entry ? entry->block.getData() : nullptr; }
+    /// Notes that work in `stream` may use the memory.
+    void useIn(uintptr_t stream) const {
+      if (stream != entry->stream)
+        entry->isReusable = false;
+    }
 
   private:
     std::shared_ptr<Entry> entry;
   };
 
   /// Remembers up to `capacity` blocks.
-  explicit OutputPool(size_t capacity) : capacity(capacity) {}
+  OutputPool(size_t capacity, std::function<Block(size_t)> allocate)
+      : capacity(capacity), allocate(std::move(allocate)) {}
 
   /// Reuses a free block of a similar size, or else allocates one.
-  Lease borrow(size_t size);
+  Lease borrow(size_t size, uintptr_t stream);
 
 private:
   size_t capacity;
+  std::function<Block(size_t)> allocate;
   std::vector<std::shared_ptr<Entry>> entries; ///< The oldest first.
 };
 

@@ -97,6 +97,37 @@ typedef struct DfTensor {
 /* The size of the tensor's data in bytes. */
 DF_API size_t df_tensor_size(const DfTensor *tensor);
 
+/* ---- Bindings ---------------------------------------------------------------------------------
+ * A binding says where a run's tensors are. The functions whose names end in `_bound` take one. */
+
+typedef enum DfMemory {
+  DF_HOST_MEMORY = 0,
+  DF_GPU_MEMORY = 1 /* Of the session's GPU, in its primary context. Managed memory counts too. */
+} DfMemory;
+
+/* A tensor in the caller's memory. The kernels use it in place if it is dense and in their own
+ * memory, where a GPU also needs it to start on a multiple of 16 bytes. Any other is copied. */
+typedef struct DfTensorView {
+  DfTensor tensor;
+  DfMemory memory;
+  const int64_t *strides; /* For each axis, in elements. NULL if it is dense and row-major. */
+} DfTensorView;
+
+typedef struct DfBinding {
+  const DfTensorView *inputs;
+  size_t input_count;
+  /* The caller's buffers for some of a session's outputs, by name. Each has its output's type and
+   * shape, so an output whose shape depends on the inputs' values can have none. They may overlap
+   * inputs, but not each other. A run that fails leaves their contents undefined. */
+  const DfTensorView *outputs;
+  size_t output_count;
+  DfMemory output_memory; /* Where the session puts its other outputs. */
+  /* A cudaStream_t or CUstream, of which NULL is the default stream. If any tensor is in the GPU's
+   * memory, the run is ordered as a kernel in this stream would be: after the work that is queued
+   * there, and before the work that follows. The stream must not be capturing a graph. */
+  void *cuda_stream;
+} DfBinding;
+
 /* ---- Modules ----------------------------------------------------------------------------------
  * The descriptions that these functions return live as long as the module. */
 
@@ -203,15 +234,45 @@ DF_API uint64_t df_session_seed(const DfSession *session);
 /* Runs the model. Inputs are matched by name, and are not changed. On a CPU they are not copied. */
 DF_API DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input_count,
                                DfError *error);
+/* Runs the model on tensors that may be strided, or on a GPU. It may return before the GPU is done,
+ * but only if no output is on the host and no kernel checks its elements, as one that reads indices
+ * does. So a run always reports its own errors, unless the GPU itself fails later: the next call
+ * that uses the GPU reports that. Inputs on the host may be reused at once. */
+DF_API DfStatus df_session_run_bound(DfSession *session, const DfBinding *binding, DfError *error);
+/* Waits until the GPU has done all of the session's work, and that of its trainer. */
+DF_API DfStatus df_session_wait(DfSession *session, DfError *error);
+/* The index of the session's GPU among the visible ones, or -1 for a CPU. */
+DF_API int df_session_gpu(const DfSession *session);
 /* An output of the last run, or NULL. It lives until the next run ends, so it can be that run's
- * input. */
+ * input. Its data is where the run's binding put it. */
 DF_API const DfTensor *df_session_output(const DfSession *session, size_t index);
 
 /* Takes over an output's data, which then lives until it is released, from any thread. The session
- * reuses released memory for later outputs. NULL if there is no such output, or it was taken. */
+ * reuses released memory for later outputs. NULL if there is no such output, if it was taken, or if
+ * it is in the caller's own buffer. */
 typedef struct DfBuffer DfBuffer;
 DF_API DfBuffer *df_session_take_output(DfSession *session, size_t index);
+/* Work on a buffer of the GPU may still be queued, if it is in the stream of the buffer's run or in
+ * one that was given to df_buffer_use_in_stream. */
 DF_API void df_buffer_release(DfBuffer *buffer);
+/* Makes later work in another stream wait for the buffer's run. The session then frees the memory
+ * once it is released, and does not reuse it. Does nothing for a buffer on the host. */
+DF_API DfStatus df_buffer_use_in_stream(DfBuffer *buffer, void *cuda_stream, DfError *error);
+/* Waits for the buffer's run, and copies the buffer to the `size` bytes at `data`, on the host. */
+DF_API DfStatus df_buffer_read(const DfBuffer *buffer, void *data, size_t size, DfError *error);
+
+/* On a GPU, a run whose sizes and addresses repeat is captured as a CUDA graph, and then replayed.
+ * That is on by default, and changes no result. A trainer follows df_trainer_session's setting. */
+DF_API void df_session_set_cuda_graphs(DfSession *session, int enabled);
+
+/* Totals since the session was made. Each part of a training step counts as a run. */
+typedef struct DfGraphCounts {
+  uint64_t captures;
+  uint64_t replays;
+  uint64_t failed_captures; /* Those runs launch their kernels one by one instead. */
+} DfGraphCounts;
+
+DF_API const DfGraphCounts *df_session_graph_counts(const DfSession *session);
 
 /* A run that succeeds advances the session's state. A run that fails changes none of it, and nor
  * does one of the functions below. They take and give ONNX's layouts.
@@ -340,6 +401,18 @@ DF_API DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, si
 /* For cross-entropy, how many labels of the last measured batch were not ignored. The accuracy is
  * `correct` over this number, which equals `count` unless there are class weights. */
 DF_API uint64_t df_trainer_measured_labels(const DfTrainer *trainer);
+
+/* As the functions without `_bound`, for a batch that may be strided, or on the GPU. The binding's
+ * outputs are not used. Each has read all of the batch when it returns. An update may still be
+ * queued then, and all later calls see its result. */
+DF_API DfStatus df_trainer_step_bound(DfTrainer *trainer, const DfBinding *batch, double *loss,
+                                      DfError *error);
+DF_API DfStatus df_trainer_backward_bound(DfTrainer *trainer, const DfBinding *batch, double scale,
+                                          double *loss, DfError *error);
+DF_API DfStatus df_trainer_count_terms_bound(DfTrainer *trainer, const DfBinding *batch,
+                                             double *terms, DfError *error);
+DF_API DfStatus df_trainer_measure_bound(DfTrainer *trainer, const DfBinding *batch,
+                                         DfMetrics *metrics, DfError *error);
 
 /* Copies a variable to the `size` bytes at `data`. */
 DF_API DfStatus df_trainer_read_variable(const DfTrainer *trainer, const char *name, void *data,

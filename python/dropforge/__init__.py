@@ -9,6 +9,7 @@ from ._communicator import Communicator
 from ._comparison import Comparison
 from ._compile import compile
 from ._diagnostics import CompileWarning, Diagnostic, Error, FixIt
+from ._gpu import GpuArray, GraphCounts
 from ._groups import ParameterGroup
 from ._inference_session import (
     ExecutionMode,
@@ -34,6 +35,8 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "FixIt",
+    "GpuArray",
+    "GraphCounts",
     "GraphOptimizationLevel",
     "InferenceSession",
     "Metrics",

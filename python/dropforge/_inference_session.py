@@ -89,6 +89,8 @@ class InferenceSession(Session):
         provider_options: Sequence[dict[str, Any]] | None = None,
         *,
         seed: int | None = None,
+        cuda_stream: object = None,
+        cuda_graphs: bool = True,
         **options: Any,
     ) -> None:
         """The first provider is used, with no fallback. Other keywords are `compile`'s."""
@@ -110,14 +112,19 @@ class InferenceSession(Session):
         options = defaults | options
         module = compile(path_or_bytes, **options)
         try:
-            super().__init__(module, settings.intra_op_num_threads, seed)
+            threads = settings.intra_op_num_threads
+            super().__init__(
+                module, threads, seed, cuda_stream=cuda_stream, cuda_graphs=cuda_graphs
+            )
         except Error as error:
             if providers and len(providers) > 1:
                 error.args = (f"{error}; only the first provider is tried",)
             raise
         self._specialiser = None
         if any(x.code == "rank-assumed" for x in module.diagnostics):
-            self._specialiser = Specialiser(path_or_bytes, options, self.threads, self.seed)
+            self._specialiser = Specialiser(
+                path_or_bytes, options, self.threads, self.seed, cuda_graphs
+            )
 
     def run(
         self,

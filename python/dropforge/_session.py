@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from . import _runtime
 from ._diagnostics import Error
+from ._gpu import GpuArray, is_on_gpu, to_capsule
 from ._session_base import (
     SessionBase,
     StateSpec,
@@ -16,7 +17,7 @@ from ._session_base import (
     to_path_and_threads,
     to_specs,
 )
-from ._values import Array, find_dtype, to_integer, to_path, to_text
+from ._values import Array, find_dtype, to_integer, to_items, to_path, to_text
 
 
 class Session(SessionBase[_runtime.Session]):
@@ -31,6 +32,8 @@ class Session(SessionBase[_runtime.Session]):
         *,
         checkpoint: str | os.PathLike[str] | None = None,
         untrained: bool = False,
+        cuda_stream: object = None,
+        cuda_graphs: bool = True,
     ) -> None:
         """`module` is a `Module` or a path. `threads` defaults to the cores that are available.
 
@@ -39,13 +42,17 @@ class Session(SessionBase[_runtime.Session]):
 
         A module that was compiled with a loss holds only its initial weights. It needs the
         `checkpoint` that has the trained ones, or `untrained=True`.
+
+        On a GPU, `cuda_stream` is the caller's stream, as an object or a handle. Runs whose sizes
+        repeat are replayed as CUDA graphs, unless `cuda_graphs` is false.
         """
         if checkpoint is not None and untrained:
             raise Error("give either a checkpoint or untrained=True, not both")
         encoded = None if checkpoint is None else to_path("a checkpoint's path", checkpoint)
         native = _runtime.Session(*to_path_and_threads(module, threads), encoded, bool(untrained))
-        super().__init__(native, seed, stream)
-        self._output_positions = {spec.name: at for at, spec in enumerate(self.get_outputs())}
+        super().__init__(native, seed, stream, cuda_stream, cuda_graphs)
+        self._outputs = self.get_outputs()
+        self._output_positions = {spec.name: at for at, spec in enumerate(self._outputs)}
         self._state_types = {spec[0]: spec[1] for spec, _, _ in native.describe_states()}
         self._input_types |= self._state_types
 
@@ -83,6 +90,36 @@ class Session(SessionBase[_runtime.Session]):
             raise Error(f"run_options must be None, but is {run_options!r}")
         positions = [self._find_output(name) for name in output_names or ()]
         outputs = self._run("input_feed", input_feed)
+        return [outputs[position] for position in positions] or outputs
+
+    def run_on_gpu(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Array],
+        *,
+        out: Mapping[str, Any] | None = None,
+    ) -> list[Any]:
+        """As `run`, but each output stays on the GPU, as a `GpuArray`.
+
+        `out` maps some outputs' names to tensors on the GPU, which are filled and returned instead.
+        With a `cuda_stream`, the run may still be queued when this returns.
+        """
+        positions = [self._find_output(name) for name in output_names or ()]
+        feed, targets = self._to_feed("input_feed", input_feed), dict(to_items("out", out))
+        for name, target in targets.items():
+            self._find_output(name)
+            if not is_on_gpu(target):
+                raise Error(f"output {name!r} must be a tensor on the GPU", "invalid-argument")
+        capsules = [
+            (name, to_capsule(f"output {name!r}", target, self._gpu, self._stream_handle))
+            for name, target in targets.items()
+            if self._gpu >= 0  # The runtime refuses the run of a module for a CPU.
+        ]
+        natives = self._native.run_on_gpu(feed, capsules, self.cuda_stream is None)
+        outputs = [
+            targets[spec.name] if native is None else GpuArray(native, dtype)
+            for native, dtype, spec in zip(natives, self._output_types, self._outputs, strict=True)
+        ]
         return [outputs[position] for position in positions] or outputs
 
     def reset(self) -> None:

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _runtime
+from ._gpu import DEFAULT_STREAM, GraphCounts, is_on_gpu, to_capsule, to_stream
 from ._runtime import ELEMENT_TYPES
 from ._values import Array, as_bytes, find_dtype, to_element_type, to_integer, to_items, to_path
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
 Tensors = list[tuple[str, int, tuple[int, ...], NDArray[np.uint8]]]
+Feed = tuple[Tensors, list[tuple[str, object]], int]
 Native = TypeVar("Native", "_runtime.Session", "_runtime.Trainer")
 
 
@@ -61,8 +63,13 @@ def to_path_and_threads(module: str | os.PathLike[str], threads: int | None) -> 
 class SessionBase(Generic[Native]):
     """A loaded module that can be evaluated: its signature, its metadata and its seed."""
 
-    def __init__(self, native: Native, seed: int | None, stream: int) -> None:
+    def __init__(
+        self, native: Native, seed: int | None, stream: int, cuda_stream: object, cuda_graphs: bool
+    ) -> None:
         self._native: Native = native
+        self._gpu = native.get_gpu()
+        self.cuda_stream = cuda_stream
+        native.set_cuda_graphs(bool(cuda_graphs))
         if seed is not None or stream != 0:
             self._native.set_seed(
                 self.seed if seed is None else to_integer("seed", seed, bits=64),
@@ -81,6 +88,20 @@ class SessionBase(Generic[Native]):
         """The ONNX file's `metadata_props`, and fields such as "onnx.producer_name"."""
         return self._native.get_metadata()
 
+    @property
+    def cuda_stream(self) -> object:
+        """The caller's CUDA stream, in whose order runs use tensors on the GPU, or `None`."""
+        return self._cuda_stream
+
+    @cuda_stream.setter
+    def cuda_stream(self, stream: object) -> None:
+        self._stream_handle = DEFAULT_STREAM if stream is None else to_stream(stream)
+        self._cuda_stream = stream  # This also keeps the stream alive.
+
+    @property
+    def graph_counts(self) -> GraphCounts:
+        return GraphCounts(*self._native.get_graph_counts())
+
     def get_outputs(self) -> list[TensorSpec]:
         return to_specs(self._native.describe_outputs())
 
@@ -91,7 +112,19 @@ class SessionBase(Generic[Native]):
             tensors.append((name, ELEMENT_TYPES[array.dtype.name], array.shape, as_bytes(array)))
         return tensors
 
+    def _to_feed(self, what: str, values: Mapping[str, Array]) -> Feed:
+        stream = self._stream_handle
+        if self._gpu < 0 or not isinstance(values, Mapping):
+            return self._to_tensors(what, values), [], stream
+        on_gpu = {
+            name: to_capsule(f"input {name!r}", value, self._gpu, stream)
+            for name, value in to_items(what, values)
+            if is_on_gpu(value)
+        }
+        on_host = {name: value for name, value in values.items() if name not in on_gpu}
+        return self._to_tensors(what, on_host), list(on_gpu.items()), stream
+
     def _run(self, what: str, inputs: Mapping[str, Array]) -> list[NDArray[Any]]:
-        tensors = self._to_tensors(what, inputs)
-        outputs = zip(self._native.run(tensors), self._output_types, strict=True)
+        feed = self._to_feed(what, inputs)
+        outputs = zip(self._native.run(feed), self._output_types, strict=True)
         return [data.view(dtype).reshape(shape) for (shape, data), dtype in outputs]

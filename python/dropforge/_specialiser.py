@@ -32,10 +32,13 @@ def _is_equal(state: Mapping[str, NDArray[Any]], other: Mapping[str, NDArray[Any
 class Specialiser:
     """Keeps a session for each of the most recent combinations of ranks."""
 
-    def __init__(self, model: Any, options: Mapping[str, Any], threads: int, seed: int) -> None:
+    def __init__(
+        self, model: Any, options: Mapping[str, Any], threads: int, seed: int, cuda_graphs: bool
+    ) -> None:
         """`model` and `options` are the arguments of `compile`."""
         self._model = os.path.abspath(model) if isinstance(model, str | os.PathLike) else model
         self._options, self._threads, self._seed = options, threads, seed
+        self._cuda_graphs = cuda_graphs
         self._streams = itertools.count(1)  # So that no session repeats another's random numbers.
         self._find_session = functools.lru_cache(_MOST_SESSIONS)(self._compile)
 
@@ -53,6 +56,7 @@ class Specialiser:
             tried.add(ranks)
             try:
                 session = self._find_session(ranks)
+                session.cuda_stream = owner.cuda_stream
                 session.reset()
                 # An initial state has no batch yet, so it is not copied.
                 if not _is_equal(state, session.get_state()):
@@ -70,4 +74,5 @@ class Specialiser:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CompileWarning)  # The first compilation gave them.
             module = compile(self._model, **options)
-        return Session(module, self._threads, self._seed, next(self._streams))
+        stream = next(self._streams)
+        return Session(module, self._threads, self._seed, stream, cuda_graphs=self._cuda_graphs)

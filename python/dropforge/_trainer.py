@@ -14,7 +14,7 @@ from . import _runtime
 from ._communicator import Communicator
 from ._diagnostics import Error
 from ._groups import ParameterGroup, to_betas, to_native_groups, view_groups
-from ._session_base import SessionBase, Tensors, TensorSpec, to_path_and_threads, to_specs
+from ._session_base import Feed, SessionBase, Tensors, TensorSpec, to_path_and_threads, to_specs
 from ._values import Array, as_bytes, to_items, to_number, to_path
 
 
@@ -108,8 +108,10 @@ class Trainer(SessionBase["_runtime.Trainer"]):
         seed: int | None = None,
         stream: int = 0,
         communicator: object = None,
+        cuda_stream: object = None,
+        cuda_graphs: bool = True,
     ) -> None:
-        """`module`, `threads`, `seed` and `stream` are as for a `Session`.
+        """`module`, `threads`, `seed`, `stream` and the CUDA settings are as for a `Session`.
 
         Each of the `groups` has `params`, a glob or a list of globs, and hyperparameters for the
         parameters that match. The first match wins, and the trainer's values apply otherwise.
@@ -126,7 +128,7 @@ class Trainer(SessionBase["_runtime.Trainer"]):
             path, thread_count = to_path_and_threads(module, threads)
             native = _runtime.Trainer(path)
         native.start(thread_count, ranks._native if ranks else None)
-        super().__init__(native, seed, stream)
+        super().__init__(native, seed, stream, cuda_stream, cuda_graphs)
         given = {
             "lr": lr, "momentum": momentum, "nesterov": nesterov, "betas": betas, "eps": eps,
             "weight_decay": weight_decay, "max_grad_norm": max_grad_norm, "groups": groups,
@@ -198,7 +200,7 @@ class Trainer(SessionBase["_runtime.Trainer"]):
 
     def step(self, batch: Mapping[str, Array]) -> float:
         """Run the forward pass, the backward pass and the update, and return the loss."""
-        return self._native.step(self._prepare("a batch", batch))
+        return self._native.step(self._prepare(batch))
 
     def backward(self, batch: Mapping[str, Array], scale: float = 1.0) -> float:
         """Accumulate `scale` times the batch's gradients, and return its unscaled loss.
@@ -206,7 +208,7 @@ class Trainer(SessionBase["_runtime.Trainer"]):
         A part of a batch whose labels are all ignored adds nothing, and has a loss of 0.
         """
         with self._before_collective():
-            arguments = self._to_tensors("a batch", batch), to_number("scale", scale)
+            arguments = self._to_feed("a batch", batch), to_number("scale", scale)
         return self._native.backward(*arguments)
 
     def apply(self) -> None:
@@ -220,12 +222,12 @@ class Trainer(SessionBase["_runtime.Trainer"]):
 
     def measure(self, batch: Mapping[str, Array]) -> Metrics:
         """The loss and the accuracy of the outputs that `evaluate` gives for `batch`."""
-        loss, count, correct, labels = self._native.measure(self._prepare("a batch", batch))
+        loss, count, correct, labels = self._native.measure(self._prepare(batch))
         return Metrics(loss, _to_count(count), int(correct), labels)
 
     def count_terms(self, batch: Mapping[str, Array]) -> float:
         """How many terms the batch's loss is the mean of. It does not run the model."""
-        return _to_count(self._native.count_terms(self._to_tensors("a batch", batch)))
+        return _to_count(self._native.count_terms(self._to_feed("a batch", batch)))
 
     def parameters(self) -> dict[str, NDArray[Any]]:
         """Copies of the trained parameters and the running statistics, in ONNX's layouts."""
@@ -237,7 +239,9 @@ class Trainer(SessionBase["_runtime.Trainer"]):
 
     def set_parameters(self, values: Mapping[str, Array]) -> None:
         """Replace some or all of what `parameters` gives."""
-        self._native.write(self._prepare("the parameters", values))
+        with self._before_collective():
+            tensors = self._to_tensors("the parameters", values)
+        self._native.write(tensors)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, atomically."""
@@ -273,9 +277,9 @@ class Trainer(SessionBase["_runtime.Trainer"]):
             )
         return super()._to_tensors(what, values)
 
-    def _prepare(self, what: str, values: Mapping[str, Array]) -> Tensors:
+    def _prepare(self, batch: Mapping[str, Array]) -> Feed:
         with self._before_collective():
-            return self._to_tensors(what, values)
+            return self._to_feed("a batch", batch)
 
     def _read(self, *, gradients: bool) -> dict[str, NDArray[Any]]:
         arrays: dict[str, NDArray[Any]] = {}

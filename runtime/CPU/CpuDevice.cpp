@@ -33,19 +33,27 @@ public:
   }
   void copyOut(void *host, const void *data, size_t size) override { copyIn(host, data, size); }
   void copyWithin(void *to, const void *from, size_t size) override { copyIn(to, from, size); }
+  void copyStrided(const Tensor &tensor, void *dense, Direction direction) override {
+    copyOnHost(tensor, dense, direction);
+  }
 
-  void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &) override {
+  void run(const Run &run) override {
     fault.reset();
     threads->withWorkers([&] {
       if (hasStackForKernels())
-        entry.run(&context);
+        run.runHostCode();
       else
-        KernelThread([&] { entry.run(&context); }).join();
+        KernelThread([&] { run.runHostCode(); }).join();
     });
     forecast.update();
   }
 
-  std::optional<Fault> findFault() override { return fault; }
+  std::optional<Fault> collect(std::span<const Copy> downloads) override {
+    if (!fault)
+      for (auto [to, from, size] : downloads)
+        copyOut(to, from, size);
+    return fault;
+  }
 
   bool launch(const DfRunContext &context, int64_t index, DfTask task, void *const *buffers,
               int64_t count) override {

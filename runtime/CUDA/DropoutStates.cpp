@@ -26,8 +26,8 @@ void DropoutStates::setRanks(size_t ownRank, std::vector<std::string> allPlatfor
 void DropoutStates::restart(const DfKey &next) {
   key.reset();
   for (Snapshot *snapshot : {&before, &after}) {
-    stream.clear(stream.grow(snapshot->slots, platforms.size() * slotSize),
-                 platforms.size() * slotSize);
+    size_t bytes = platforms.size() * slotSize;
+    stream.clear(stream.grow(snapshot->slots, bytes), bytes);
     snapshot->isSeeded = false;
   }
   hasAdvanced = false;
@@ -37,21 +37,27 @@ void DropoutStates::restart(const DfKey &next) {
 
 void DropoutStates::begin(const DfKey &next) {
   if (follows(next, 1)) {
-    std::swap(before, after);
+    stream.copyWithin(before.slots.getData(), after.slots.getData(), platforms.size() * slotSize);
+    before.isSeeded = after.isSeeded;
     hasAdvanced = true;
     loaded.reset();
     key = next;
-  } else if (!follows(next, 0)) {
+  } else if (follows(next, 0)) {
+    stream.copyWithin(getOwnSlot(after), getOwnSlot(before), size);
+    after.isSeeded = before.isSeeded;
+  } else {
     restart(next);
   }
-  stream.copyWithin(getOwnSlot(after), getOwnSlot(before), size);
-  after.isSeeded = before.isSeeded;
+}
+
+bool DropoutStates::prepareToDraw() {
+  if (std::optional<DfKey> next = std::exchange(announcedKey, std::nullopt))
+    begin(*next);
+  return after.isSeeded;
 }
 
 cudnnDropoutDescriptor_t DropoutStates::describe(float ratio, uint64_t nodeSeed) {
-  if (std::optional<DfKey> next = std::exchange(announcedKey, std::nullopt))
-    begin(*next);
-  if (key && !after.isSeeded) {
+  if (!prepareToDraw() && key) {
     // Odd multipliers spread each part over all 64 bits, so that small numbers do not cancel.
     uint64_t seed = key->seed + 0x9e3779b97f4a7c15 * (key->stream + (key->step << 32)) +
                     0xd1b54a32d192ed03 * nodeSeed;

@@ -5,9 +5,10 @@
 //
 //     before --copy--> after --the run's draws advance it-->
 //
-// If the next run's key is one step further, the last run has succeeded, and `after` becomes
-// `before`. If the key is the same, the last run has failed, and `before` gives the same masks
-// again. Any other key means a new seed, and the first draw seeds the states.
+// If the next run's key is one step further, the last run has succeeded, and `after` is copied to
+// `before`. If the key is the same, the last run has failed, and `before` is copied back to give
+// the same masks again. Any other key means a new seed, and the first draw seeds the states. Draws
+// thus always use one address, which a CUDA graph can hold.
 //
 // With several ranks, a snapshot has a slot for each. An allgather fills the other ranks' slots
 // after each backward pass, so that any one rank can save a checkpoint from which all resume.
@@ -35,6 +36,10 @@ public:
   /// Notes the key of the run that is starting. The states follow only at its first draw, since a
   /// run that draws nothing, such as a trainer's evaluation, must leave them alone.
   void announceRun(const DfKey &next) { announcedKey = next; }
+  /// Whether the announced run has drawn, or `prepareToDraw` has been called for it.
+  bool hasBegun() const { return !announcedKey; }
+  /// Readies the states for the announced run. Returns false if its first draw has to seed them.
+  bool prepareToDraw();
   /// Sets `after` to the states that the run with the key `next` starts from.
   void begin(const DfKey &next);
   /// A descriptor that draws with `ratio` from this rank's states, valid until the next call.

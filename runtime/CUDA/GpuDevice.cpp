@@ -1,53 +1,30 @@
 // An NVIDIA GPU as a `Device`. The module's host code queues kernels and library calls on one
-// stream, and waits only where it needs a value, and at the end of the run.
+// stream, unless a CUDA graph replays them. The host waits only where it needs a value: an output,
+// a data-dependent size, or the result of an element check.
 
+#include "runtime/CUDA/GraphCache.h"
+#include "runtime/CUDA/Interop.h"
 #include "runtime/CUDA/LibraryCalls.h"
+#include "runtime/CUDA/LoadedModule.h"
+#include "runtime/CUDA/StridedCopy.h"
 #include "runtime/Failure.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace dropforge::runtime {
 namespace cuda {
 namespace {
 
-/// Has the driver compile the PTX. If that fails, only the driver's log says why.
-Owned<CUmodule> loadKernels(const char *ptx) {
-  std::array<char, 768> log = {};
-  std::array options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  std::array<void *, 2> values = {log.data(), std::bit_cast<void *>(log.size() - 1)};
-  try {
-    return {driver().cuModuleLoadDataEx, driver().cuModuleUnload, ptx,
-            unsigned(options.size()),    options.data(),          values.data()};
-  } catch (const Failure &cause) {
-    std::ranges::replace(log, '\n', ' ');
-    fail(cause.status, cause.what(), log[0] ? ": " : "", printable(log.data()));
-  }
-}
-
 class GpuDevice : public Device {
 public:
   GpuDevice(const Module &module, int gpu)
       : descriptor(module.getDescriptor()), launches(descriptor.launches, descriptor.launch_count),
-        stream(gpu), faults(launches.size()) {
-    if (std::stoi(descriptor.gpu_architecture + std::string_view("sm_").size()) >
-        stream.getArchitecture())
-      fail(DF_DEVICE_FAILED, "the module is for ", descriptor.gpu_architecture, ", but the ",
-           stream.getGpuName(), " is sm_", stream.getArchitecture(),
-           "; compile it for an older GPU with ", fixIt(OptionId::gpuArchitecture));
-    code = loadKernels(descriptor.ptx);
-    for (const DfLaunchInfo *launch : launches) {
-      CUfunction kernel = nullptr;
-      if (launch->routine == DF_NO_ROUTINE)
-        driver().cuModuleGetFunction(&kernel, code, launch->kernel);
-      kernels.push_back(kernel);
-    }
-    libraryCalls.emplace(stream, launches);
-    // From a training module's ONNX file on, the weights serve only its exports.
-    bool hasOnnx = descriptor.training && descriptor.training->onnx_bytes > 0;
-    weights = stream.allocate(hasOnnx ? descriptor.training->onnx_offset : descriptor.weight_bytes);
-    stream.copyIn(weights.getData(), descriptor.weights, weights.getSize());
-    faultsOnDevice = stream.allocate(faults.size() * sizeof(DfFault));
+        stream(gpu), loaded(LoadedModule::open(descriptor, stream)), interop(makeInterop(stream)),
+        faultsOnDevice(stream.allocate(launches.size() * sizeof(DfFault))), faults(launches.size()),
+        libraryCalls(stream, launches), stridedCopy(stream), graphs(stream, descriptor) {
+    clearFaults();
   }
 
   ~GpuDevice() override {
@@ -60,11 +37,12 @@ public:
   }
 
   const Stream &getStream() const { return stream; }
-  DropoutStates *findDropoutStates() { return libraryCalls->getDropoutStates(); }
+  DropoutStates *findDropoutStates() { return libraryCalls.getDropoutStates(); }
 
   bool isHost() const override { return false; }
   int getThreadCount() const override { return 1; }
-  const char *getWeights() const override { return static_cast<const char *>(weights.getData()); }
+  const char *getWeights() const override { return loaded->getWeights(); }
+  std::shared_ptr<GpuInterop> getInterop() const override { return interop; }
 
   Block allocate(size_t size) override { return stream.allocate(size); }
   void clear(void *data, size_t size) override { stream.clear(data, size); }
@@ -79,13 +57,33 @@ public:
     if (size > 0)
       stream.copyWithin(to, from, size);
   }
+  void copyStrided(const Tensor &tensor, void *dense, Direction direction) override {
+    stridedCopy.queue(tensor, dense, direction);
+  }
 
-  void run(const DfEntryPoint &entry, const DfRunContext &context, const DfKey &key) override {
+  void run(const Run &run) override {
     ContextGuard contextGuard = stream.enter();
-    stream.clear(faultsOnDevice.getData(), faultsOnDevice.getSize());
-    if (DropoutStates *states = findDropoutStates())
-      states->announceRun(key);
-    entry.run(&context);
+    DropoutStates *states = findDropoutStates();
+    if (states)
+      states->announceRun(run.key);
+    if (!usesGraphs)
+      graphs.clear();
+    bool mayReplay = usesGraphs && run.mayReplay;
+    if (Graph *graph = mayReplay ? graphs.find(run) : nullptr; graph && replay(*graph, run))
+      return;
+    queued = {};
+    Run::Outcome outcome = run.runHostCode();
+    queued.usesDropoutStates = states && states->hasBegun();
+    bool isWorthy = mayReplay && outcome == Run::Repeatable && GraphCache::isWorthCapturing(queued);
+    if (outcome != Run::Failed)
+      replayableEntries[&run.entry] = isWorthy;
+    if (isWorthy)
+      graphs.noteRun(queued);
+  }
+
+  bool isReplayable(const DfEntryPoint &entry) const override {
+    auto found = replayableEntries.find(&entry);
+    return usesGraphs && found != replayableEntries.end() && found->second;
   }
 
   /// Kernels after a failed element check still run. That is safe, since a failed check skips the
@@ -103,8 +101,11 @@ public:
         arguments.push_back(&symbol);
       for (void *const &buffer : std::span(buffers, info.buffer_count))
         arguments.push_back(static_cast<void *>(const_cast<void **>(&buffer)));
+      ++queued.launches;
+      if (info.check_count > 0)
+        queued.hasChecks = hasUnreadChecks = true;
       if (blocks > 0)
-        driver().cuLaunchKernel(kernels[index], unsigned(blocks), 1, 1,
+        driver().cuLaunchKernel(loaded->getKernel(index), unsigned(blocks), 1, 1,
                                 unsigned(info.threads_per_block), 1, 1, 0, CUstream(stream),
                                 arguments.data(), nullptr);
     });
@@ -113,19 +114,27 @@ public:
 
   void callLibrary(int64_t index, const void *call, int64_t bytes) override {
     const DfLaunchInfo &info = *launches[index];
-    blameNodes(info, [&] { libraryCalls->queue(DfRoutine(info.routine), call, bytes); });
+    ++queued.launches;
+    blameNodes(info, [&] { libraryCalls.queue(DfRoutine(info.routine), call, bytes); });
   }
 
   void wait() override { stream.wait(); }
 
-  std::optional<Fault> findFault() override {
-    stream.copyOut(faults.data(), faultsOnDevice.getData(), faultsOnDevice.getSize());
-    for (int64_t index = 0; const DfFault &fault : faults) {
-      if (fault.check != 0)
-        return Fault{fault, index};
-      ++index;
+  std::optional<Fault> collect(std::span<const Copy> downloads) override {
+    if (!hasUnreadChecks) {
+      if (!downloads.empty())
+        stream.copyOut(downloads);
+      return std::nullopt;
     }
-    return std::nullopt;
+    allDownloads.assign(downloads.begin(), downloads.end());
+    allDownloads.push_back({faults.data(), faultsOnDevice.getData(), faultsOnDevice.getSize()});
+    stream.copyOut(allDownloads);
+    hasUnreadChecks = false;
+    auto first = std::ranges::find_if(faults, &DfFault::check);
+    if (first == faults.end())
+      return std::nullopt;
+    clearFaults();
+    return Fault{*first, first - faults.begin()};
   }
 
   std::optional<SavedDropoutStates> saveDropoutStates(const DfKey &key) override {
@@ -139,6 +148,27 @@ public:
   }
 
 private:
+  /// The faults stay zero until a check fails, so a run need not clear them.
+  void clearFaults() { stream.clear(faultsOnDevice.getData(), faultsOnDevice.getSize()); }
+
+  /// Launches the run's graph, and captures it first if it is new. Returns false, with none of the
+  /// run's launches queued, if it cannot.
+  bool replay(Graph &graph, const Run &run) {
+    // Seeding cuDNN's states waits, so it cannot be in a graph.
+    if (graph.work.usesDropoutStates && !findDropoutStates()->prepareToDraw())
+      return false;
+    if (std::exchange(graph.isNew, false)) {
+      graph.executable = stream.capture([&] { return run.runHostCode() == Run::Repeatable; });
+      ++(graph.executable ? graphCounts.captures : graphCounts.failed_captures);
+    }
+    if (!graph.executable)
+      return false;
+    driver().cuGraphLaunch(CUgraphExec(graph.executable), CUstream(stream));
+    ++graphCounts.replays;
+    hasUnreadChecks |= graph.work.hasChecks;
+    return true;
+  }
+
   /// Runs `action`, and adds the names of the launch's ONNX nodes to any failure.
   static void blameNodes(const DfLaunchInfo &launch, auto action) {
     try {
@@ -154,12 +184,21 @@ private:
   const DfDescriptor &descriptor;
   std::span<const DfLaunchInfo *const> launches;
   Stream stream;
-  Owned<CUmodule> code;
-  Block weights, faultsOnDevice;
-  std::vector<DfFault> faults;     ///< One for each launch, as is `faultsOnDevice`.
-  std::vector<CUfunction> kernels; ///< Null where the launch is a library call.
-  std::optional<LibraryCalls> libraryCalls;
-  std::vector<void *> arguments; ///< Of the current launch. A member, so that none allocates.
+  std::shared_ptr<const LoadedModule> loaded;
+  std::shared_ptr<GpuInterop> interop;
+  Block faultsOnDevice;
+  std::vector<DfFault> faults; ///< One for each launch, as is `faultsOnDevice`.
+  /// Whether a kernel with element checks has been queued since the faults were last read.
+  bool hasUnreadChecks = false;
+  LibraryCalls libraryCalls;
+  StridedCopy stridedCopy;
+  GraphCache graphs;
+  std::map<const DfEntryPoint *, bool> replayableEntries;
+  QueuedWork queued; ///< By the current run.
+
+  // These are members so that a run allocates nothing.
+  std::vector<void *> arguments;
+  std::vector<Copy> allDownloads;
 };
 
 } // namespace

@@ -27,7 +27,13 @@
   X(cuStreamQuery) X(cuStreamWaitEvent) \
   X(cuEventCreate) X(cuEventDestroy) \
   X(cuEventRecord) X(cuMemsetD32Async) \
-  X(cuDeviceGetUuid)
+  X(cuDeviceGetUuid) X(cuEventSynchronize) \
+  X(cuMemHostAlloc) X(cuMemFreeHost) \
+  X(cuMemcpyDtoH) X(cuPointerGetAttributes) \
+  X(cuStreamIsCapturing) X(cuStreamBeginCapture) \
+  X(cuStreamEndCapture) X(cuGraphDestroy) \
+  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) \
+  X(cuGraphExecDestroy)
 #define DF_CUDNN_FUNCTIONS(X) \
   X(cudnnGetVersion) X(cudnnGetCudartVersion) X(cudnnGetErrorString) \
   X(cudnnGetLastErrorString) X(cudnnCreate) \

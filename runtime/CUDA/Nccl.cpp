@@ -71,7 +71,7 @@ public:
     std::vector<RankInfo> infos(ranks.getSize());
     ranks.rendezvous("is connecting its GPU", [&] {
       stream = {driver().cuStreamCreate, driver().cuStreamDestroy, CU_STREAM_NON_BLOCKING};
-      kernelsDone = {driver().cuEventCreate, driver().cuEventDestroy, CU_EVENT_DISABLE_TIMING};
+      kernelsDone = makeEvent();
       infos[ranks.getRank()] = describeOwnGpu();
       if (const Nccl &library = nccl(); ranks.getRank() == 0)
         library.ncclGetUniqueId(&id);

@@ -27,9 +27,12 @@ public:
       index.emplace(getBytes(entries.front().first), entries.begin());
     }
     if (entries.size() > capacity) {
-      stream.wait(); // Queued work may still use the plan.
-      index.erase(getBytes(entries.back().first));
-      entries.pop_back();
+      // That waits, and drops the CUDA graphs, so many plans go at once.
+      stream.prepareToDestroy();
+      while (entries.size() > capacity * 3 / 4) {
+        index.erase(getBytes(entries.back().first));
+        entries.pop_back();
+      }
     }
     return entries.front().second;
   }

@@ -3,36 +3,39 @@
 #include "runtime/Failure.h"
 
 #include <array>
-#include <bit>
 
 namespace dropforge::runtime::cuda {
 
-Stream::Stream(int gpu) {
-  driver().cuInit(0);
-  int count = 0;
-  driver().cuDeviceGetCount(&count);
-  driver().cuDeviceGet(&device, gpu % std::max(count, 1));
-  driver().cuDevicePrimaryCtxRetain(&context, device);
-  retainedContext.reset(
-      context, [device = device](void *) { driver().cuDevicePrimaryCtxRelease.unchecked(device); });
+static Owned<CUstream> createStream(CUcontext context) {
   driver().cuCtxSetCurrent(context);
-  stream = {driver().cuStreamCreate, driver().cuStreamDestroy, CU_STREAM_NON_BLOCKING};
+  return {driver().cuStreamCreate, driver().cuStreamDestroy, CU_STREAM_NON_BLOCKING};
+}
+
+Stream::Stream(int gpu) : context(gpu), stream(createStream(context)), ring(stream) {}
+
+void Stream::requireNoCapture() const {
+  if (isCapturing)
+    fail(DF_DEVICE_FAILED,
+         "a CUDA graph cannot hold a wait, an allocation or a copy of the host's");
+}
+
+void Stream::wait() const {
+  requireNoCapture();
+  ContextGuard contextGuard = enter();
+  ring.wait();
+}
+
+void Stream::prepareToDestroy() const {
+  wait();
+  ++*revision;
 }
 
 Block Stream::allocate(size_t size) const {
-  ContextGuard contextGuard = enter();
-  CUdeviceptr address = 0;
-  CUresult status = driver().cuMemAlloc.unchecked(&address, std::max<size_t>(size, 1));
-  if (status == CUDA_ERROR_OUT_OF_MEMORY)
-    fail(DF_OUT_OF_RESOURCES, "cannot allocate ", size, " bytes of the GPU's memory");
-  check(status, "cuMemAlloc");
-  auto release = [address, context = context, queue = stream](void *) {
-    ContextGuard contextGuard;
-    driver().cuCtxSetCurrent.unchecked(context);
+  requireNoCapture();
+  return context.allocate(size, [queue = stream, counter = revision] {
     driver().cuStreamSynchronize.unchecked(queue);
-    driver().cuMemFree.unchecked(address);
-  };
-  return {std::shared_ptr<void>(std::bit_cast<void *>(address), release), size};
+    ++*counter;
+  });
 }
 
 void Stream::clear(void *data, size_t size) const {
@@ -46,20 +49,20 @@ void Stream::fill(void *data, uint32_t value, size_t count) const {
   driver().cuMemsetD32Async(CUdeviceptr(data), value, count, CUstream(stream));
 }
 
-/// The driver may read the host's memory at any time until the copy is done, even if it is
-/// pageable.
 void Stream::copyIn(void *data, const void *host, size_t size) const {
+  requireNoCapture();
   ContextGuard contextGuard = enter();
-  if (size > 0)
-    driver().cuMemcpyHtoDAsync(CUdeviceptr(data), host, size, CUstream(stream));
-  wait();
+  ring.upload({data, host, size});
 }
 
 void Stream::copyOut(void *host, const void *data, size_t size) const {
+  copyOut(std::array{Copy{host, data, size}});
+}
+
+void Stream::copyOut(std::span<const Copy> copies) const {
+  requireNoCapture();
   ContextGuard contextGuard = enter();
-  if (size > 0)
-    driver().cuMemcpyDtoHAsync(host, CUdeviceptr(data), size, CUstream(stream));
-  wait();
+  ring.download(copies);
 }
 
 void Stream::copyWithin(void *to, const void *from, size_t size) const {
@@ -69,10 +72,35 @@ void Stream::copyWithin(void *to, const void *from, size_t size) const {
 
 void *Stream::grow(Block &block, size_t size) const {
   if (size > block.getSize()) {
+    requireNoCapture();
+    // A size that creeps up, as it does while decoding, must not allocate in each run.
+    constexpr size_t maxRoom = size_t(16) << 20;
+    size_t room = block.getData() ? std::min(size, maxRoom) : 0;
     block = {};
-    block = allocate(size);
+    block = allocate(size + room);
   }
   return block.getData();
+}
+
+/// In the thread-local mode, another thread's calls neither fail nor spoil the capture. This
+/// thread's are still checked, so a library that allocates cannot leave a broken graph.
+Owned<CUgraphExec> Stream::capture(const std::function<bool()> &queue) {
+  if (driver().cuStreamBeginCapture.unchecked(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) !=
+      CUDA_SUCCESS)
+    return {};
+  isCapturing = true;
+  bool isQueued = false;
+  ignoreFailure([&] { isQueued = queue(); });
+  isCapturing = false;
+  CUgraph graph = nullptr;
+  Owned<CUgraphExec> executable;
+  if (driver().cuStreamEndCapture.unchecked(stream, &graph) == CUDA_SUCCESS && isQueued)
+    ignoreFailure([&] {
+      executable = {driver().cuGraphInstantiateWithFlags, driver().cuGraphExecDestroy, graph, 0ULL};
+    });
+  if (graph)
+    driver().cuGraphDestroy.unchecked(graph);
+  return executable;
 }
 
 cudnnHandle_t Stream::getCudnn() {
@@ -92,21 +120,14 @@ cublasLtHandle_t Stream::getCublasLt() {
 
 std::string Stream::getGpuName() const {
   std::array<char, 256> name = {};
-  driver().cuDeviceGetName(name.data(), int(name.size()), device);
+  driver().cuDeviceGetName(name.data(), int(name.size()), context.getDevice());
   return name.data();
 }
 
 CUuuid Stream::getGpuId() const {
   CUuuid id = {};
-  driver().cuDeviceGetUuid(&id, device);
+  driver().cuDeviceGetUuid(&id, context.getDevice());
   return id;
-}
-
-int findArchitecture(CUdevice device) {
-  int major = 0, minor = 0;
-  driver().cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
-  driver().cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-  return 10 * major + minor;
 }
 
 } // namespace dropforge::runtime::cuda

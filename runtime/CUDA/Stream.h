@@ -3,49 +3,12 @@
 #ifndef DROPFORGE_RUNTIME_CUDA_STREAM_H
 #define DROPFORGE_RUNTIME_CUDA_STREAM_H
 
-#include "runtime/CUDA/Libraries.h"
+#include "runtime/CUDA/PinnedRing.h"
 #include "runtime/Device.h"
 
 #include <string>
 
 namespace dropforge::runtime::cuda {
-
-/// Shared ownership of a library's handle. `create` writes the handle to its first argument, and
-/// `destroy` gets it once the last copy is gone.
-template <typename Handle>
-class Owned {
-public:
-  Owned() = default;
-  template <typename Create, typename... Arguments>
-  Owned(const Create &create, const auto &destroy, Arguments... arguments) {
-    Handle created = nullptr;
-    create(&created, arguments...);
-    handle.reset(created, destroy.unchecked);
-  }
-
-  operator Handle() const { return handle.get(); }
-
-private:
-  std::shared_ptr<std::remove_pointer_t<Handle>> handle;
-};
-
-/// Restores the thread's current CUDA context at the end of a scope. The context also selects the
-/// GPU for the calling program's own work, so the runtime must not leave it changed.
-class ContextGuard {
-public:
-  ContextGuard() { cuda.cuCtxGetCurrent.unchecked(&previous); }
-  /// Also makes `context` current until the end of the scope.
-  explicit ContextGuard(CUcontext context) : ContextGuard() { cuda.cuCtxSetCurrent(context); }
-  ContextGuard(const ContextGuard &) = delete;
-  ~ContextGuard() { cuda.cuCtxSetCurrent.unchecked(previous); }
-
-private:
-  const Driver &cuda = driver();
-  CUcontext previous = nullptr;
-};
-
-/// A GPU's compute capability, such as 90 for sm_90.
-int findArchitecture(CUdevice device);
 
 /// A stream in the primary context of one GPU. Operations are asynchronous unless they say so.
 class Stream {
@@ -56,23 +19,34 @@ public:
   /// Makes the stream's context current, as launches and library calls need. The stream's own
   /// memory operations do that themselves.
   [[nodiscard]] ContextGuard enter() const { return ContextGuard(context); }
-  CUcontext getContext() const { return context; }
-  void wait() const { driver().cuStreamSynchronize(stream); }
+  const Context &getContext() const { return context; }
+  void wait() const;
 
   /// Freeing the block first waits for the stream, whose queued work may still use it.
   Block allocate(size_t size) const;
   void clear(void *data, size_t size) const;
   void fill(void *data, uint32_t value, size_t count) const;
   void copyWithin(void *to, const void *from, size_t size) const;
-  /// Copies from the host, and waits, so the host's bytes may be reused at once.
+  /// Copies from the host, whose bytes may be reused once this returns.
   void copyIn(void *data, const void *host, size_t size) const;
   /// Copies to the host, and waits.
   void copyOut(void *host, const void *data, size_t size) const;
+  void copyOut(std::span<const Copy> copies) const;
 
   /// Makes `block` at least `size` bytes large, and returns its address. It may lose its contents.
   void *grow(Block &block, size_t size) const;
   /// Scratch for one library call. The next call may overwrite it.
   void *getWorkspace(size_t size) { return grow(workspace, size); }
+
+  /// Records the work that `queue` queues, in place of running it. Returns null if `queue` returns
+  /// false, or if the driver cannot make a graph of it. Meanwhile, waiting, allocating and copying
+  /// to or from the host all fail.
+  Owned<CUgraphExec> capture(const std::function<bool()> &queue);
+  /// Changes whenever something is destroyed that a captured graph may refer to.
+  uint64_t getRevision() const { return *revision; }
+  /// Call this before destroying what queued work or a graph may use, such as a library's plan.
+  /// Freeing one of the stream's blocks does the same.
+  void prepareToDestroy() const;
 
   operator CUstream() const { return stream; }
   /// The first call loads cuDNN.
@@ -82,13 +56,17 @@ public:
 
   std::string getGpuName() const;
   CUuuid getGpuId() const;
-  int getArchitecture() const { return findArchitecture(device); }
+  int getArchitecture() const { return findArchitecture(context.getDevice()); }
 
 private:
-  CUdevice device = 0;
-  CUcontext context = nullptr;
-  std::shared_ptr<void> retainedContext;
+  void requireNoCapture() const;
+
+  Context context;
   Owned<CUstream> stream;
+  mutable PinnedRing ring;
+  /// Is shared with the blocks, one of which may outlive the stream after a rank's timeout.
+  std::shared_ptr<std::atomic<uint64_t>> revision = std::make_shared<std::atomic<uint64_t>>();
+  bool isCapturing = false;
   Owned<cudnnHandle_t> cudnnHandle;
   Owned<cublasLtHandle_t> cublasLtHandle;
   Block workspace;

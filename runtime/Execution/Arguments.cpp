@@ -15,9 +15,10 @@ std::optional<size_t> findByteSize(const DfTensor &tensor) {
   return bytes;
 }
 
-void checkTensor(const DfTensor &tensor, const DfTensorInfo &info, const DfStateInfo *state) {
+void checkTensor(const DfTensor &tensor, const DfTensorInfo &info, const char *role,
+                 const DfStateInfo *state) {
   auto refuse = [&](const auto &...parts) {
-    fail(DF_INVALID_ARGUMENT, state ? "state " : "input ", quote(info.name), " ", parts...);
+    fail(DF_INVALID_ARGUMENT, role, " ", quote(info.name), " ", parts...);
   };
   if (int64_t(tensor.type) != info.element_type) {
     const char *found = df_element_name(tensor.type);
@@ -52,12 +53,12 @@ Arguments::Arguments(const DfDescriptor &descriptor, const DfEntryPoint &entry)
       tensors(entry.input_count), symbols(descriptor.symbol_count),
       symbolSources(descriptor.symbol_count) {}
 
-bool Arguments::bind(std::span<const DfTensor> given, StateStore &state) {
+bool Arguments::bind(Tensors given, StateStore &state) {
   std::ranges::fill(tensors, nullptr);
   std::ranges::fill(symbolSources, nullptr);
   conflict.reset();
-  for (const DfTensor &tensor : given) {
-    const DfTensor *&slot = tensors[findInput(tensor.name)];
+  for (const Tensor &tensor : given) {
+    const Tensor *&slot = tensors[findInput(tensor.name)];
     if (slot)
       fail(DF_INVALID_ARGUMENT, "input ", quote(tensor.name), " is given twice");
     slot = &tensor;
@@ -67,13 +68,13 @@ bool Arguments::bind(std::span<const DfTensor> given, StateStore &state) {
   for (size_t index = 0; index < inputCount; ++index) {
     const DfTensorInfo &input = *entry.inputs[index];
     if (tensors[index])
-      checkTensor(*tensors[index], input);
+      checkTensor(*tensors[index], input, "input");
     else if (input.default_offset < 0)
       missing += (missing.empty() ? "" : ", ") + quote(input.name);
   }
   if (!missing.empty())
     fail(DF_INVALID_ARGUMENT, "missing input: ", missing);
-  for (size_t index = inputCount; const DfTensor &past : state.prepare(tensors))
+  for (size_t index = inputCount; const Tensor &past : state.prepare(tensors))
     tensors[index++] = &past;
   for (size_t index = 0; index < tensors.size(); ++index)
     if (tensors[index])

@@ -15,9 +15,10 @@ namespace dropforge::runtime {
 /// The bytes of a tensor whose sizes are not negative, unless that overflows.
 std::optional<size_t> findByteSize(const DfTensor &tensor);
 
-/// Fails unless a caller's `tensor` has data, and the type and the static sizes of `info`. With a
-/// `state`, `info` has that one's stored layout, and `tensor` has ONNX's.
-void checkTensor(const DfTensor &tensor, const DfTensorInfo &info,
+/// Fails unless a caller's `tensor` has data, and the type and the static sizes of `info`. The
+/// message calls it by its `role`, such as "input". With a `state`, `info` has that one's stored
+/// layout, and `tensor` has ONNX's.
+void checkTensor(const DfTensor &tensor, const DfTensorInfo &info, const char *role,
                  const DfStateInfo *state = nullptr);
 
 class Arguments {
@@ -26,12 +27,12 @@ public:
 
   /// Checks names, types and shapes, and finds the symbols' values. The `state` follows the `given`
   /// inputs. Returns false if two axes give one symbol different values.
-  [[nodiscard]] bool bind(std::span<const DfTensor> given, StateStore &state);
+  [[nodiscard]] bool bind(Tensors given, StateStore &state);
 
   /// In the order of the inputs. Null where an input has its default.
-  std::span<const DfTensor *const> getTensors() const { return tensors; }
+  std::span<const Tensor *const> getTensors() const { return tensors; }
   /// The value of each of the module's symbols. A run writes the data-dependent ones here.
-  int64_t *getSymbols() { return symbols.data(); }
+  std::span<int64_t> getSymbols() { return symbols; }
   /// Such as " (batch = 1, seq = 600)". Empty if there are no symbols.
   std::string describeSymbols() const;
   /// Why `bind` returned false. Empty if it did not.
@@ -47,7 +48,7 @@ private:
   const DfEntryPoint &entry;
   /// How many of the entry point's inputs come from the caller.
   size_t inputCount;
-  std::vector<const DfTensor *> tensors;
+  std::vector<const Tensor *> tensors;
   std::vector<int64_t> symbols;
   std::vector<const char *> symbolSources; ///< For each symbol, the input that gave its value.
   std::optional<std::pair<size_t, size_t>> conflict;

@@ -3,6 +3,7 @@
 #include "runtime/Failure.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace dropforge::runtime {
 
@@ -12,7 +13,11 @@ void EntryPoint::Outputs::clear() {
 }
 
 EntryPoint::EntryPoint(ModuleInstance &instance, std::span<const DfEntryPoint *const> entries)
-    : instance(instance), outputPool(4 * entries[0]->output_count) {
+    : instance(instance), staging(instance.getDevice(), instance.getSessionState().size()),
+      hostPool(4 * entries[0]->output_count, [](size_t size) { return Block(size); }),
+      gpuPool(4 * entries[0]->output_count, [&device = instance.getDevice()](size_t size) {
+        return device.getInterop()->allocate(size);
+      }) {
   for (const DfEntryPoint *entry : entries) {
     variants.push_back({*entry, Arguments(instance.getModule().getDescriptor(), *entry)});
     size_t axes = 0;
@@ -23,8 +28,8 @@ EntryPoint::EntryPoint(ModuleInstance &instance, std::span<const DfEntryPoint *c
   last.dims = next.dims;
 }
 
-void EntryPoint::runAnyVariant(std::span<const DfTensor> inputs, const DfKey &key,
-                               const auto &placeOutputs) {
+void EntryPoint::runAnyVariant(Tensors inputs, const DfKey &key,
+                               const std::function<void()> &follower, const auto &placeOutputs) {
   for (Variant &variant : variants) {
     current = &variant;
     variant.failedCheck.reset();
@@ -33,7 +38,7 @@ void EntryPoint::runAnyVariant(std::span<const DfTensor> inputs, const DfKey &ke
     next.clear();
     placeOutputs();
     try {
-      return instance.run(variant.entry, variant.arguments, *this, key);
+      return instance.run(variant.entry, variant.arguments, *this, staging, key, follower);
     } catch (const FailedShapeCheck &check) {
       variant.failedCheck = check;
     }
@@ -41,9 +46,9 @@ void EntryPoint::runAnyVariant(std::span<const DfTensor> inputs, const DfKey &ke
   refuse();
 }
 
-void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key) {
+void EntryPoint::evaluate(Tensors inputs, const DfKey &key, const OutputPlaces &places) {
   try {
-    runAnyVariant(inputs, key, [&] { allocateOutputs(); });
+    runAnyVariant(inputs, key, nullptr, [&] { allocateOutputs(places); });
     size_t count = next.leases.size();
     instance.getSessionState().commit(std::span(next.tensors).subspan(count));
     next.tensors.resize(count);
@@ -56,18 +61,18 @@ void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key) {
   next.clear();
 }
 
-void EntryPoint::run(std::span<const DfTensor> inputs, const DfKey &key,
-                     std::span<double> results) {
-  runAnyVariant(inputs, key, [&] {
+void EntryPoint::run(Tensors inputs, const DfKey &key, std::span<double> results,
+                     const std::function<void()> &follower) {
+  runAnyVariant(inputs, key, follower, [&] {
     for (double &result : results)
-      next.tensors.push_back({"", DF_FLOAT64, 0, nullptr, &result});
+      next.tensors.push_back({{"", DF_FLOAT64, 0, nullptr, &result}});
   });
 }
 
 bool EntryPoint::plan() {
   int64_t arenaBytes = 0;
-  if (int64_t number =
-          current->entry.plan(current->arguments.getSymbols(), next.dims.data(), &arenaBytes)) {
+  if (int64_t number = current->entry.plan(current->arguments.getSymbols().data(), next.dims.data(),
+                                           &arenaBytes)) {
     current->failedCheck = {number - 1};
     return false;
   }
@@ -105,20 +110,31 @@ void EntryPoint::refuse() const {
   fail(DF_INVALID_ARGUMENT, message, blamed->arguments.describeSymbols());
 }
 
-void EntryPoint::allocateOutputs() {
-  const DfEntryPoint &entry = current->entry;
-  const int64_t *shape = next.dims.data();
-  next.leases.resize(entry.output_count - instance.getSessionState().size());
-  for (const DfTensorInfo *output : std::span(entry.outputs, entry.output_count)) {
-    next.tensors.push_back(
-        {output->name, DfElementType(output->element_type), size_t(output->rank), shape, nullptr});
-    allocate(next.tensors.size() - 1);
-    shape += output->rank;
+void EntryPoint::allocateOutputs(const OutputPlaces &places) {
+  std::span outputs(current->entry.outputs, current->entry.output_count);
+  next.leases.resize(outputs.size() - instance.getSessionState().size());
+  if (places.areOnGpu && instance.getDevice().isHost())
+    fail(DF_INVALID_ARGUMENT,
+         "the outputs cannot stay on a GPU, since the module is for a CPU; compile it with ",
+         fixIt(OptionId::target, "cuda"));
+  checkOutputBuffers(instance.getDevice(), outputs.first(next.leases.size()), places.buffers);
+  for (const int64_t *shape = next.dims.data(); const DfTensorInfo *info : outputs) {
+    Tensor output = {
+        {info->name, DfElementType(info->element_type), size_t(info->rank), shape, nullptr},
+        places.areOnGpu};
+    const Tensor *buffer = findOutputBuffer(places.buffers, output);
+    if (buffer)
+      std::tie(output.data, output.isOnGpu, output.strides) =
+          std::tie(buffer->data, buffer->isOnGpu, buffer->strides);
+    next.tensors.push_back(output);
+    if (!buffer)
+      allocate(next.tensors.size() - 1);
+    shape += info->rank;
   }
 }
 
 void EntryPoint::allocate(size_t index) {
-  DfTensor &output = next.tensors[index];
+  Tensor &output = next.tensors[index];
   std::optional<size_t> bytes = findByteSize(output);
   if (!bytes)
     fail(DF_OUT_OF_RESOURCES, "output ", quote(output.name), " is too large",
@@ -128,12 +144,15 @@ void EntryPoint::allocate(size_t index) {
         instance.getSessionState().placeNext(index - count, current - variants.data(), *bytes);
     return;
   }
-  next.leases[index] = outputPool.borrow(*bytes);
+  next.leases[index] = output.isOnGpu ? gpuPool.borrow(*bytes, instance.callerStream.handle)
+                                      : hostPool.borrow(*bytes, 0);
   output.data = next.leases[index].getData();
 }
 
-const DfTensor &EntryPoint::resize(size_t index, const int64_t *shape) {
-  const DfTensor &output = next.tensors[index];
+const Tensor &EntryPoint::resize(size_t index, const int64_t *shape) {
+  const Tensor &output = next.tensors[index];
+  if (index < next.leases.size() && !next.leases[index].getData())
+    refuseDataDependentBuffer(output);
   std::ranges::copy(std::span(shape, output.rank),
                     next.dims.begin() + (output.shape - next.dims.data()));
   allocate(index);

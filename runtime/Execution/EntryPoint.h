@@ -4,6 +4,7 @@
 #define DROPFORGE_RUNTIME_EXECUTION_ENTRYPOINT_H
 
 #include "runtime/Execution/ModuleInstance.h"
+#include "runtime/Execution/OutputBuffers.h"
 
 namespace dropforge::runtime {
 
@@ -18,11 +19,14 @@ public:
   EntryPoint(ModuleInstance &instance, const DfEntryPoint &entry)
       : EntryPoint(instance, std::array{&entry}) {}
 
-  void run(std::span<const DfTensor> inputs, const DfKey &key);
+  /// Runs the model's own entry point.
+  void evaluate(Tensors inputs, const DfKey &key, const OutputPlaces &places);
   /// Runs an entry point whose outputs are all `f64` scalars, and writes those to `results`.
-  void run(std::span<const DfTensor> inputs, const DfKey &key, std::span<double> results);
+  /// `follower` is as in `ModuleInstance::run`.
+  void run(Tensors inputs, const DfKey &key, std::span<double> results,
+           const std::function<void()> &follower = nullptr);
   /// Empty unless the last run succeeded.
-  std::span<const DfTensor> getOutputs() const { return last.tensors; }
+  Tensors getOutputs() const { return last.tensors; }
   /// Hands an output's memory over to the caller.
   OutputPool::Lease takeOutput(size_t index) { return std::move(last.leases[index]); }
 
@@ -39,26 +43,28 @@ private:
 
     std::vector<int64_t> dims; ///< All outputs' shapes, one after another.
     /// During a run, the next value of each state follows the outputs. Those have no leases.
-    std::vector<DfTensor> tensors;
-    std::vector<OutputPool::Lease> leases;
+    std::vector<Tensor> tensors;
+    std::vector<OutputPool::Lease> leases; ///< Empty where the caller has given a buffer.
   };
 
   /// Runs the first variant that serves `inputs`. `placeOutputs` fills `next` once it is planned.
-  void runAnyVariant(std::span<const DfTensor> inputs, const DfKey &key, const auto &placeOutputs);
+  void runAnyVariant(Tensors inputs, const DfKey &key, const std::function<void()> &follower,
+                     const auto &placeOutputs);
   /// Runs the shape checks, finds the outputs' shapes, and reserves the arena. Returns false if a
   /// check fails.
   bool plan();
   /// Fails a run that no variant serves.
   [[noreturn]] void refuse() const;
-  void allocateOutputs();
+  void allocateOutputs(const OutputPlaces &places);
   void allocate(size_t index);
-  std::span<const DfTensor> getTensors() const override { return next.tensors; }
-  const DfTensor &resize(size_t index, const int64_t *shape) override;
+  Tensors getTensors() const override { return next.tensors; }
+  const Tensor &resize(size_t index, const int64_t *shape) override;
 
   ModuleInstance &instance;
   std::vector<Variant> variants;
   Variant *current = nullptr;
-  OutputPool outputPool;
+  Staging staging;
+  OutputPool hostPool, gpuPool;
   /// The last run's outputs stay alive during the next run, which may take them as inputs.
   Outputs last, next;
 };

@@ -4,6 +4,7 @@
 #include "runtime/Failure.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <utility>
@@ -32,7 +33,8 @@ void HostServices::forwardLaunch(const DfRunContext *context, int64_t index, DfT
   forward<&HostServices::launch, void>(context, index, task, buffers, count, bytes, multiplies);
 }
 
-void HostServices::run(const DfEntryPoint &entry, const DfRunContext &buffers, const DfKey &key) {
+void HostServices::run(const DfEntryPoint &entry, const DfRunContext &buffers, const DfKey &key,
+                       std::span<const std::vector<void *>> state) {
   static constexpr DfServices services = {.launch = forwardLaunch,
                                           .call_untyped = forward<&HostServices::callUntyped>,
                                           .read = forward<&HostServices::read>,
@@ -46,11 +48,16 @@ void HostServices::run(const DfEntryPoint &entry, const DfRunContext &buffers, c
   context = buffers;
   context.services = &services;
   context.runtime = this;
-  device.run(entry, context, key);
-  checkFaults();
+  device.run({entry, context, key, state, !profile.isEnabled() && !device.observer, [&] {
+                failure = nullptr;
+                entry.run(&context);
+                return failure ? Run::Failed : isRepeatable ? Run::Repeatable : Run::Succeeded;
+              }});
+  if (!failure)
+    return;
+  collect({}); // A failed element check may be the cause.
   try {
-    if (failure)
-      std::rethrow_exception(failure);
+    std::rethrow_exception(failure);
   } catch (const Failure &cause) {
     if (!blamedLaunch)
       throw;
@@ -64,6 +71,7 @@ void HostServices::dispatch(int64_t index, int64_t bytes, int64_t multiplies, au
     device.observer->beforeLaunch(index);
   if (!profile.isEnabled())
     return action();
+  device.wait(); // Copies that are queued are no part of the launch.
   Profile::Clock::time_point start = Profile::Clock::now();
   action();
   device.wait();
@@ -74,7 +82,7 @@ void HostServices::launch(int64_t index, DfTask task, void *const *buffers, int6
                           int64_t bytes, int64_t multiplies) {
   auto launchOn = [&](void *const *addresses) {
     if (!device.launch(context, index, task, addresses, count))
-      checkFaults();
+      collect({});
   };
   dispatch(index, bytes, multiplies, [&] {
     if (!guardPageSizes)
@@ -100,13 +108,14 @@ void HostServices::callUntyped(int64_t index, void *const *buffers, const int64_
 
 /// Values that follow a failed element check are meaningless, and must not become a size.
 int64_t HostServices::read(const void *data, int64_t bytes) {
-  checkFaults();
+  isRepeatable = false;
   int64_t value = 0;
-  device.copyOut(&value, data, bytes);
+  collect(std::array{Copy{&value, data, size_t(bytes)}});
   return value;
 }
 
 void *HostServices::reserve(int64_t number, int64_t bytes, int64_t kept) {
+  isRepeatable = false;
   isReserving = true;
   if (bytes < 0)
     fail(DF_OUT_OF_RESOURCES, "the inputs' values make a tensor too large for any memory");
@@ -118,7 +127,6 @@ void *HostServices::reserve(int64_t number, int64_t bytes, int64_t kept) {
     Block larger = device.allocate(std::max<size_t>(bytes, block.getSize() * 3 / 2));
     isReserving = false;
     device.copyWithin(larger.getData(), block.getData(), kept);
-    checkFaults(); // Queued kernels may still use the old block.
     block = larger;
   }
   isReserving = false;
@@ -130,20 +138,21 @@ void HostServices::copy(void *to, const void *from, int64_t bytes) {
 }
 
 void HostServices::deliver(int64_t output, const void *data, const int64_t *shape) {
-  const DfTensor &tensor = outputs.resize(output, shape);
+  isRepeatable = false;
+  const Tensor &tensor = outputs.resize(output, shape);
   bool isState = output >= std::ssize(outputs.getTensors()) - descriptor.state_count;
-  if (isState)
-    device.copyWithin(const_cast<void *>(tensor.data), data, df_tensor_size(&tensor));
+  if (isState || tensor.isOnGpu)
+    device.copyWithin(tensor.getData(), data, tensor.getBytes());
   else
-    device.copyOut(const_cast<void *>(tensor.data), data, df_tensor_size(&tensor));
+    collect(std::array{Copy{tensor.getData(), data, tensor.getBytes()}});
 }
 
 void HostServices::failShapeCheck(int64_t index, int64_t lhs, int64_t rhs) {
   throw FailedShapeCheck{index, std::pair(lhs, rhs)};
 }
 
-void HostServices::checkFaults() {
-  std::optional<Device::Fault> first = device.findFault();
+void HostServices::collect(std::span<const Copy> downloads) {
+  std::optional<Device::Fault> first = device.collect(downloads);
   if (!first)
     return;
   const DfLaunchInfo &launch = *descriptor.launches[first->launch];

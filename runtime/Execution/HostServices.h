@@ -11,14 +11,14 @@
 
 namespace dropforge::runtime {
 
-/// Where a run's results go: the outputs on the host, and then the next states on the device.
+/// Where a run's results go: the outputs, and then the next states.
 class OutputSink {
 public:
   virtual ~OutputSink() = default;
   /// The outputs as `plan` has sized them. One of data-dependent shape is empty until `resize`.
-  virtual std::span<const DfTensor> getTensors() const = 0;
+  virtual Tensors getTensors() const = 0;
   /// Makes room for an output whose shape the run has found.
-  virtual const DfTensor &resize(size_t index, const int64_t *shape) = 0;
+  virtual const Tensor &resize(size_t index, const int64_t *shape) = 0;
 };
 
 /// A shape check that does not hold. `HostServices` throws it as it is, since another variant of
@@ -38,9 +38,12 @@ public:
       : descriptor(module.getDescriptor()), migration(module.getMigration()), device(device),
         blocks(blocks), arguments(arguments), outputs(outputs), profile(profile) {}
 
-  /// Runs an entry point to its end, and throws its first failure. `buffers` lacks only the
-  /// services.
-  void run(const DfEntryPoint &entry, const DfRunContext &buffers, const DfKey &key);
+  /// Runs an entry point's host code, and throws its first failure. On a GPU, its launches may
+  /// still be queued afterwards. `buffers` lacks only the services, and `state` is as in `Run`.
+  void run(const DfEntryPoint &entry, const DfRunContext &buffers, const DfKey &key,
+           std::span<const std::vector<void *>> state);
+  /// Calls `Device::collect`, and throws if an element check has failed.
+  void collect(std::span<const Copy> downloads);
 
 private:
   /// Adapts a method to its slot in `DfServices`. No exception may pass through the module's code,
@@ -65,8 +68,6 @@ private:
 
   /// Runs `action`, which is launch number `index`, and tells the observer and the profile of it.
   void dispatch(int64_t index, int64_t bytes, int64_t multiplies, auto action);
-  /// Waits for the device, and throws if an element check has failed.
-  void checkFaults();
 
   const DfDescriptor &descriptor;
   const Migration *migration;
@@ -79,6 +80,8 @@ private:
   const int64_t *guardPageSizes = nullptr;
   size_t guardPageOperands = 0;
   std::exception_ptr failure;
+  /// Whether the host code has only queued work so far.
+  bool isRepeatable = true;
   /// True during `reserve`, and from a `reserve` that has failed until the next launch.
   bool isReserving = false;
   /// The launch whose results could not be allocated, which the message names.

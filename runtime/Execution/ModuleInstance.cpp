@@ -1,6 +1,9 @@
 #include "runtime/Execution/ModuleInstance.h"
 
+#include "runtime/Failure.h"
+
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace dropforge::runtime {
@@ -13,73 +16,71 @@ ModuleInstance::ModuleInstance(std::shared_ptr<const Module> loaded, const Devic
         const_cast<char *>(device->getWeights() + variable->stored->default_offset));
 }
 
-void ModuleInstance::reserve(Block &block, size_t bytes) {
-  if (bytes > block.getSize() || !block.getData()) {
-    // Sizes that creep up, as they do with a KV cache, must not allocate in each run.
-    size_t room = bytes < block.getSize() * 5 / 4 ? bytes / 4 : 0;
-    block = {}; // Frees the old block first, to lower the peak.
-    block = device->allocateWithRoom(bytes, room);
+const DfKey *ModuleInstance::sendKey(const DfKey &key) {
+  if (device->isHost())
+    return &key;
+  device->reserve(keyOnDevice, sizeof key);
+  bool isSent = sentKey && std::tie(key.seed, key.step, key.stream) ==
+                               std::tie(sentKey->seed, sentKey->step, sentKey->stream);
+  if (!isSent && module->getInfo().resource_count > 0) {
+    device->copyIn(keyOnDevice.getData(), &key, sizeof key);
+    sentKey = key;
   }
-}
-
-void ModuleInstance::stage(const DfEntryPoint &entry, const Arguments &arguments,
-                           std::span<const DfTensor> outputs, const DfKey &key) {
-  constexpr size_t alignment = 256;
-  // A buffer that is on the device already, as a default or a state is, counts as 0 bytes.
-  auto forEachBuffer = [&](auto visit) {
-    for (size_t index = 0; const DfTensor *input : arguments.getTensors()) {
-      bool isOnHost = input && index < entry.input_count - sessionState.size();
-      int64_t defaultOffset = entry.inputs[index++]->default_offset;
-      visit(input ? input->data : device->getWeights() + defaultOffset,
-            isOnHost ? df_tensor_size(input) : 0, true);
-    }
-    for (const DfTensor &output : outputs.first(outputs.size() - sessionState.size()))
-      visit(df_tensor_size(&output) > 0 ? output.data : nullptr, df_tensor_size(&output), false);
-    for (const DfTensor &next : outputs.last(sessionState.size()))
-      visit(next.data, 0, false);
-    visit(&key, sizeof key, true);
-  };
-  auto getRoom = [&](size_t bytes) {
-    return device->isHost() ? 0 : (bytes + alignment - 1) / alignment * alignment;
-  };
-  size_t total = 0;
-  forEachBuffer([&](const void *, size_t bytes, bool) { total += getRoom(bytes); });
-  reserve(staging, total);
-
-  addresses.clear();
-  char *next = static_cast<char *>(staging.getData());
-  forEachBuffer([&](const void *data, size_t bytes, bool isRead) {
-    if (getRoom(bytes) == 0)
-      return addresses.push_back(const_cast<void *>(data));
-    addresses.push_back(std::exchange(next, next + getRoom(bytes)));
-    if (isRead)
-      device->copyIn(addresses.back(), data, bytes);
-  });
+  return static_cast<const DfKey *>(keyOnDevice.getData());
 }
 
 void ModuleInstance::run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs,
-                         const DfKey &key) {
-  stage(entry, arguments, outputs.getTensors(), key);
+                         Staging &staging, const DfKey &key,
+                         const std::function<void()> &follower) {
+  staging.place(entry, arguments, outputs.getTensors());
+  if (!staging.sharesGpuMemory())
+    return execute(entry, arguments, outputs, staging, key, follower);
+  std::shared_ptr<GpuInterop> interop = device->getInterop();
+  interop->follow(callerStream);
+  try {
+    execute(entry, arguments, outputs, staging, key, follower);
+  } catch (...) {
+    // Kernels that use the caller's memory may be queued.
+    ignoreFailure([&] { interop->signal(callerStream); });
+    throw;
+  }
+  interop->signal(callerStream);
+}
+
+void ModuleInstance::execute(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs,
+                             Staging &staging, const DfKey &key,
+                             const std::function<void()> &follower) {
+  staging.copyInputs();
   std::array<void *const *, roleCount> roles = {};
   std::ranges::transform(state, roles.begin(), [](auto &buffers) { return buffers.data(); });
   DfRunContext context = {.services = nullptr,
                           .runtime = nullptr,
-                          .symbols = arguments.getSymbols(),
-                          .inputs = addresses.data(),
-                          .outputs = addresses.data() + entry.input_count,
+                          .symbols = arguments.getSymbols().data(),
+                          .inputs = staging.getAddresses().data(),
+                          .outputs = staging.getAddresses().data() + entry.input_count,
                           .arena = arena.getData(),
                           .weights = device->getWeights(),
-                          .key = static_cast<const DfKey *>(addresses.back()),
+                          .key = sendKey(key),
                           .state = roles.data()};
-  HostServices(*module, *device, dataDependentBlocks, arguments, outputs, profile)
-      .run(entry, context, key);
-  // Copy the staged outputs back. An empty output is not staged, nor is one of data-dependent
-  // shape, which the run has delivered.
-  std::span<const DfTensor> results = outputs.getTensors();
-  for (size_t index = 0;
-       const DfTensor &output : results.first(results.size() - sessionState.size()))
-    if (void *staged = context.outputs[index++]; staged && staged != output.data)
-      device->copyOut(const_cast<void *>(output.data), staged, df_tensor_size(&output));
+  HostServices services(*module, *device, dataDependentBlocks, arguments, outputs, profile);
+  services.run(entry, context, key, state);
+  if (isFollowing)
+    return staging.listDownloads(downloads);
+
+  downloads.clear();
+  staging.listDownloads(downloads);
+  try {
+    isFollowing = true;
+    if (follower)
+      follower();
+    isFollowing = false;
+  } catch (...) {
+    isFollowing = false;
+    services.collect({}); // The next run must not find this run's failed checks.
+    throw;
+  }
+  services.collect(downloads);
+  staging.copyOutputs();
 }
 
 } // namespace dropforge::runtime

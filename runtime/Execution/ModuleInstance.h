@@ -5,6 +5,7 @@
 #define DROPFORGE_RUNTIME_EXECUTION_MODULEINSTANCE_H
 
 #include "runtime/Execution/HostServices.h"
+#include "runtime/Execution/Staging.h"
 
 #include <array>
 
@@ -25,10 +26,16 @@ public:
   const StateStore &getSessionState() const { return sessionState; }
 
   /// The arena only ever grows.
-  void reserveArena(size_t bytes) { reserve(arena, bytes); }
-  /// Runs an entry point whose `arguments` are bound, and whose arena is reserved. The inputs and
-  /// the `outputs` are on the host, but for the states among them.
-  void run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs, const DfKey &key);
+  void reserveArena(size_t bytes) { device->reserve(arena, bytes); }
+  /// Runs an entry point whose `arguments` are bound, and whose arena is reserved.
+  ///
+  /// `follower` may start runs of other entry points, which have only dense outputs on the host and
+  /// no element checks. They are queued behind this run, and all share one wait at its end.
+  void run(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs, Staging &staging,
+           const DfKey &key, const std::function<void()> &follower);
+
+  /// The stream in whose order runs use the caller's tensors on a GPU.
+  CallerStream callerStream;
 
   Profile &getProfile() { return profile; }
   const Profile &getProfile() const { return profile; }
@@ -36,19 +43,20 @@ public:
 private:
   static constexpr size_t roleCount = DF_SETTING + 1;
 
-  void reserve(Block &block, size_t bytes);
-  /// Fills `addresses` with the device's addresses for the inputs, the outputs and the key, in that
-  /// order. On a CPU those are the host's. On a GPU they are in `staging`, to which it copies the
-  /// inputs and the key.
-  void stage(const DfEntryPoint &entry, const Arguments &arguments,
-             std::span<const DfTensor> outputs, const DfKey &key);
+  /// The key, at an address that kernels can read.
+  const DfKey *sendKey(const DfKey &key);
+  /// The part of `run` that lies between the two events of `GpuInterop`.
+  void execute(const DfEntryPoint &entry, Arguments &arguments, OutputSink &outputs,
+               Staging &staging, const DfKey &key, const std::function<void()> &follower);
 
   std::shared_ptr<const Module> module;
   std::unique_ptr<Device> device;
   StateStore sessionState;
-  Block arena, staging;
+  Block arena, keyOnDevice;
+  std::optional<DfKey> sentKey; ///< What `keyOnDevice` holds.
   std::vector<Block> dataDependentBlocks;
-  std::vector<void *> addresses;
+  std::vector<Copy> downloads; ///< Of the current run and its followers.
+  bool isFollowing = false;
   std::array<std::vector<void *>, roleCount> state;
   Profile profile;
 };

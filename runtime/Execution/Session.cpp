@@ -40,10 +40,10 @@ void Session::setSeed(uint64_t seed, uint32_t stream) {
   seedingPid.reset();
 }
 
-void Session::run(std::span<const DfTensor> inputs) {
+void Session::run(Tensors inputs, const OutputPlaces &places) {
   if (instance.getModule().getInfo().resource_count > 0 && seedingPid && *seedingPid != getpid())
     drawSeed();
-  main.run(inputs, key);
+  main.evaluate(inputs, key, places);
   ++key.step;
 }
 

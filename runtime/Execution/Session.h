@@ -26,7 +26,7 @@ public:
 
   /// Only a run that succeeds advances the key, so a failed one can be repeated with the same
   /// masks.
-  void run(std::span<const DfTensor> inputs);
+  void run(Tensors inputs, const OutputPlaces &places);
 
   ModuleInstance instance;
   EntryPoint main;

@@ -49,7 +49,7 @@ StateStore::StateStore(const Module &module, Device &device) : module(module), d
                                              .onnxShape = shape,
                                              .runShape = shape});
     auto type = DfElementType(stored.element_type);
-    pasts.push_back({stored.name, type, shape.size(), state.runShape.data(), nullptr});
+    pasts.push_back({{stored.name, type, shape.size(), state.runShape.data(), nullptr}});
     descriptions.push_back({stored.name, type, shape.size(), state.onnxShape.data(), nullptr});
   }
   reset();
@@ -71,9 +71,10 @@ void StateStore::reserve(const State &state, Block &block, size_t bytes, size_t 
            quote(state.stored.name));
     return;
   }
-  Block larger = device.allocateWithRoom(bytes, room);
+  // A GPU must wait before it frees the old block, so a short sequence should not move at all.
+  constexpr size_t leastRoomOnGpu = size_t(1) << 20;
+  Block larger = device.allocateWithRoom(bytes, state.grows() ? std::max(room, leastRoomOnGpu) : 0);
   device.copyWithin(larger.getData(), block.getData(), kept);
-  device.wait();
   block = std::move(larger);
 }
 
@@ -81,7 +82,7 @@ void StateStore::reserve(const State &state, Block &block, size_t bytes, size_t 
 // Runs
 //===----------------------------------------------------------------------===//
 
-void StateStore::followInputs(State &state, std::span<const DfTensor *const> inputs) {
+void StateStore::followInputs(State &state, std::span<const Tensor *const> inputs) {
   bool mayResize = state.isInitial || (state.grows() && state.shape[0] == 0);
   for (size_t axis = 0; axis < state.shape.size(); ++axis) {
     const DfSizeSource &source = *state.info.sources[axis];
@@ -100,7 +101,7 @@ void StateStore::followInputs(State &state, std::span<const DfTensor *const> inp
   }
 }
 
-std::span<const DfTensor> StateStore::prepare(std::span<const DfTensor *const> inputs) {
+Tensors StateStore::prepare(std::span<const Tensor *const> inputs) {
   for (size_t index = 0; State &state : states) {
     DfTensor &past = pasts[index++];
     followInputs(state, inputs);
@@ -128,7 +129,7 @@ void *StateStore::placeNext(size_t index, size_t variant, size_t bytes) {
   return state.block.getData();
 }
 
-void StateStore::commit(std::span<const DfTensor> next) {
+void StateStore::commit(Tensors next) {
   for (size_t index = 0; const State &state : states) {
     const DfTensor &value = next[index++];
     for (size_t axis = state.grows() ? 1 : 0; axis < value.rank; ++axis)
@@ -218,7 +219,7 @@ std::vector<const DfTensor *> StateStore::match(std::span<const DfTensor> values
     size_t index = find(value.name);
     if (std::exchange(matched[index], &value))
       fail(DF_INVALID_ARGUMENT, "state ", quote(value.name), " is given twice");
-    checkTensor(value, states[index].stored, &states[index].info);
+    checkTensor(value, states[index].stored, "state", &states[index].info);
   }
   std::vector<std::string> missing;
   for (size_t index = 0; index < states.size(); ++index)

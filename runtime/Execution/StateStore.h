@@ -22,12 +22,12 @@ public:
 
   /// Gives the states as a run with these checked `inputs` reads them. They live as long as the
   /// store.
-  std::span<const DfTensor> prepare(std::span<const DfTensor *const> inputs);
+  Tensors prepare(std::span<const Tensor *const> inputs);
   /// Returns the memory for a state's next value, as the entry point number `variant` writes it.
   /// The state may move, and what `prepare` gave follows it.
   void *placeNext(size_t index, size_t variant, size_t bytes);
   /// Makes the `next` values, which are where `placeNext` said, the states.
-  void commit(std::span<const DfTensor> next);
+  void commit(Tensors next);
 
   // runtime.h documents these, whose tensors are on the host and have ONNX's layout.
 
@@ -54,7 +54,7 @@ private:
 
   size_t find(std::string_view name) const;
   /// Sets the sizes of `runShape` that other inputs give, and checks that they are the state's.
-  static void followInputs(State &state, std::span<const DfTensor *const> inputs);
+  static void followInputs(State &state, std::span<const Tensor *const> inputs);
   /// Makes `block` hold at least `bytes`, of which the first `kept` keep their values.
   void reserve(const State &state, Block &block, size_t bytes, size_t kept);
   /// Gives the value for each state, in order. Fails unless they all fit.
@@ -66,7 +66,8 @@ private:
   Device &device;
   std::vector<State> states;
   /// For each state, what `prepare` and `describe` return.
-  std::vector<DfTensor> pasts, descriptions;
+  std::vector<Tensor> pasts;
+  std::vector<DfTensor> descriptions;
 };
 
 } // namespace dropforge::runtime

@@ -12,7 +12,7 @@ namespace dropforge::runtime {
 using Numbers = Communicator::Numbers;
 
 /// The size of the first axis of the first input that has one.
-static double countExamples(std::span<const DfTensor> shard, const Module &module) {
+static double countExamples(Tensors shard, const Module &module) {
   for (const DfTensorSpec &input : module.getBatchInputs())
     for (const DfTensor &tensor : shard)
       if (tensor.name && tensor.name == std::string_view(input.name) && tensor.rank > 0 &&
@@ -56,7 +56,7 @@ std::string DataParallel::makeStepClaims(std::string_view activity) const {
 
 bool DataParallel::isLossASum() const { return trainer.recipe.reduction == BatchReduction::Sum; }
 
-double DataParallel::runBackwardPass(std::span<const DfTensor> shard, double scale) {
+double DataParallel::runBackwardPass(Tensors shard, double scale) {
   DfRole target = trainer.getGradientTarget();
   // A rank with no terms skips the pass, so its examples do not count towards the statistics.
   double ownTerms = 0, ownExamples = 0;
@@ -90,12 +90,12 @@ double DataParallel::runBackwardPass(std::span<const DfTensor> shard, double sca
   return loss;
 }
 
-double DataParallel::countTerms(std::span<const DfTensor> shard) {
+double DataParallel::countTerms(Tensors shard) {
   return communicator->rendezvousAndReduce(makeClaims("is counting its terms"),
                                            [&] { return Numbers{trainer.countTerms(shard)}; })[0];
 }
 
-Measurement DataParallel::measure(std::span<const DfTensor> shard) {
+Measurement DataParallel::measure(Tensors shard) {
   auto [total, count, correct,
         labels] = communicator->rendezvousAndReduce(makeClaims("is measuring"), [&] {
     Measurement own = trainer.isEmptyShard(shard) ? Measurement() : trainer.measureLocally(shard);

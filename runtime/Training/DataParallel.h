@@ -49,9 +49,9 @@ public:
   std::string makeClaims(std::string_view activity) const;
 
   /// Leaves the gradients in the trainer's target buffers, and returns the loss.
-  double runBackwardPass(std::span<const DfTensor> shard, double scale);
-  double countTerms(std::span<const DfTensor> shard);
-  Measurement measure(std::span<const DfTensor> shard);
+  double runBackwardPass(Tensors shard, double scale);
+  double countTerms(Tensors shard);
+  Measurement measure(Tensors shard);
   /// Fails on all ranks unless `prepare` succeeds on all, and all would make the same update.
   void agreeOnUpdate(const std::function<void()> &prepare);
   /// Fails on all ranks unless all are about to write the same, valid `values` to variables.

@@ -4,6 +4,7 @@
 #include "runtime/Failure.h"
 
 #include <algorithm>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <cstring>
@@ -91,14 +92,20 @@ std::span<const std::pair<DfRole, std::string_view>> Trainer::getMoments() const
   return isSgd ? std::span<const Moment>(ofSgd) : ofAdam;
 }
 
-double Trainer::step(std::span<const DfTensor> batch) {
+double Trainer::step(Tensors batch) {
+  // A GPU computes the norm right behind the pass, so that the step waits only once. That needs the
+  // pass's gradients to be the whole sum.
+  if (!device.isHost() && !dataParallel && !hasGradients && needsNorm())
+    normOfPass = 0;
+  std::unique_ptr<Trainer, void (*)(Trainer *)> atExit(
+      this, [](Trainer *self) { self->normOfPass.reset(); });
   double loss = computeGradients(batch, 1);
   apply();
   commitPass();
   return loss;
 }
 
-double Trainer::backward(std::span<const DfTensor> batch, double scale) {
+double Trainer::backward(Tensors batch, double scale) {
   try {
     double loss = computeGradients(batch, scale);
     commitPass();
@@ -114,7 +121,7 @@ double Trainer::backward(std::span<const DfTensor> batch, double scale) {
   }
 }
 
-double Trainer::computeGradients(std::span<const DfTensor> batch, double scale) {
+double Trainer::computeGradients(Tensors batch, double scale) {
   if (!hasGradients)
     accumulatedPasses = 0;
   if (!dataParallel)
@@ -158,14 +165,17 @@ void Trainer::refuseStep(std::string_view cause) const {
        "a root or a logarithm of 0, or labels that are all ignored or have no weight");
 }
 
-double Trainer::runBackwardPass(std::span<const DfTensor> batch, double scale) {
+double Trainer::runBackwardPass(Tensors batch, double scale) {
   if (!std::isfinite(scale))
     fail(DF_INVALID_ARGUMENT, "the scale must be finite, but is ", scale);
   setSetting("loss_scale", scale * lossScaler.getScale());
   setSetting("inverse_loss_scale", 1 / lossScaler.getScale());
   setGradientLimits();
   uploadSettings();
-  backwardPass.run(batch, key, passResults);
+  backwardPass.run(batch, key, passResults, [&] {
+    if (normOfPass)
+      norm.run({}, key, {&*normOfPass, 1});
+  });
   return passResults.front();
 }
 
@@ -182,7 +192,7 @@ void Trainer::setGradientLimits() {
   setSetting("gradient_limit.float64", (isSquared ? std::sqrt(DBL_MAX) : DBL_MAX) / parts);
 }
 
-bool Trainer::isEmptyShard(std::span<const DfTensor> batch) const {
+bool Trainer::isEmptyShard(Tensors batch) const {
   auto isEmpty = [&](const DfTensor &tensor) {
     auto isNamed = [&](const DfTensorSpec &input) {
       return tensor.name && std::strcmp(tensor.name, input.name) == 0;
@@ -193,12 +203,12 @@ bool Trainer::isEmptyShard(std::span<const DfTensor> batch) const {
   return !module.getBatchInputs().empty() && std::ranges::all_of(batch, isEmpty);
 }
 
-double Trainer::countTerms(std::span<const DfTensor> batch) {
+double Trainer::countTerms(Tensors batch) {
   if (isEmptyShard(batch))
     return 0;
   const DfEntryPoint &entry = module.getEntryPoint("weigh");
   termCounterInputs.clear();
-  for (const DfTensor &tensor : batch)
+  for (const Tensor &tensor : batch)
     for (const DfTensorInfo *input : std::span(entry.inputs, entry.input_count))
       if (tensor.name && std::strcmp(tensor.name, input->name) == 0)
         termCounterInputs.push_back(tensor);
@@ -266,13 +276,18 @@ void Trainer::setUpdateSettings() {
   }
 }
 
+/// The backward pass of a module of format 1.0 has no checks, so the norm stands in for them.
+bool Trainer::needsNorm() const {
+  return !std::isinf(hyperparameters.get("max_grad_norm")) || !recipe.checksGradients;
+}
+
 /// The factor by which `torch.nn.utils.clip_grad_norm_` would scale the gradients.
 double Trainer::computeClippingScale() {
-  double limit = hyperparameters.get("max_grad_norm"), length = 0;
-  // The backward pass of a module of format 1.0 has no checks, so the norm stands in for them.
-  if (std::isinf(limit) && recipe.checksGradients)
+  if (!needsNorm())
     return 1;
-  norm.run({}, key, {&length, 1});
+  double limit = hyperparameters.get("max_grad_norm"), length = normOfPass.value_or(0);
+  if (!normOfPass)
+    norm.run({}, key, {&length, 1});
   if (!std::isfinite(length))
     fail(DF_NOT_FINITE, "the gradients' norm is not finite in step ", stepCount + 1,
          ", so they were dropped and nothing was updated");
@@ -289,39 +304,45 @@ void Trainer::setSetting(std::string_view setting, double value) {
     *slot = value;
 }
 
-DfMetrics Trainer::measure(std::span<const DfTensor> batch) {
+DfMetrics Trainer::measure(Tensors batch) {
   Measurement found = dataParallel ? dataParallel->measure(batch) : measureLocally(batch);
   measuredLabels = uint64_t(found.labels);
   return {found.loss, found.count, found.correct};
 }
 
-/// How many of the `int64_t` labels are not ignored. The array may be unaligned.
-static double countLabels(const DfTensor &labels) {
+/// How many of the `int64_t` labels are not ignored. A run has just read them.
+static double countLabels(Device &device, Tensor labels) {
   constexpr int64_t ignoredLabel = -100;
-  size_t counted = 0;
-  for (size_t offset = 0, size = df_tensor_size(&labels); offset < size; offset += sizeof(int64_t))
-    counted += std::memcmp(static_cast<const char *>(labels.data) + offset, &ignoredLabel,
-                           sizeof(int64_t)) != 0;
-  return double(counted);
+  std::vector<int64_t> values(labels.getBytes() / sizeof(int64_t));
+  std::vector<char> onHost;
+  if (labels.isOnGpu && !values.empty()) {
+    auto [begin, end] = labels.getExtent();
+    onHost.resize(end - begin);
+    device.copyOut(onHost.data(), std::bit_cast<const void *>(begin), onHost.size());
+    labels.data = onHost.data() + (reinterpret_cast<uintptr_t>(labels.data) - begin);
+  }
+  copyOnHost(labels, values.data(), Direction::Gather);
+  return double(std::ssize(values) - std::ranges::count(values, ignoredLabel));
 }
 
-Measurement Trainer::measureLocally(std::span<const DfTensor> batch) {
+Measurement Trainer::measureLocally(Tensors batch) {
   const DfEntryPoint &entry = module.getEntryPoint("measure");
   // The labels go to `measure`, after the model's output. All other tensors go to the model.
-  std::vector<DfTensor> inputs, scored(1);
-  for (const DfTensor &tensor : batch) {
+  std::vector<Tensor> inputs, scored(1);
+  for (const Tensor &tensor : batch) {
     bool isLabels = entry.input_count > 1 && tensor.name &&
                     std::strcmp(tensor.name, entry.inputs[1]->name) == 0;
     (isLabels ? scored : inputs).push_back(tensor);
   }
-  session.run(inputs);
+  session.run(inputs,
+              {.areOnGpu = !device.isHost() && std::ranges::any_of(batch, &Tensor::isOnGpu)});
   scored[0] = session.main.getOutputs()[info.loss_output];
   scored[0].name = entry.inputs[0]->name;
   std::array<double, 3> results = {};
   measurement.run(scored, key, results);
   auto [loss, count, correct] = results;
   return {{loss, recipe.hasBuiltInLoss ? count : countTerms(batch), correct},
-          recipe.isClassifier ? countLabels(scored[1]) : 0};
+          recipe.isClassifier ? countLabels(device, scored[1]) : 0};
 }
 
 void Trainer::read(DfRole role, const char *name, void *data, size_t size) const {

@@ -36,12 +36,12 @@ public:
   /// Checks the `requests`, and gives what may be assigned to `groups`.
   ParameterGroups makeGroups(std::span<const GroupRequest> requests) const;
 
-  double step(std::span<const DfTensor> batch);
-  double backward(std::span<const DfTensor> batch, double scale);
+  double step(Tensors batch);
+  double backward(Tensors batch, double scale);
   void apply();
-  DfMetrics measure(std::span<const DfTensor> batch);
+  DfMetrics measure(Tensors batch);
   /// The number of terms in the batch's loss, which is its weight as a part of a larger batch.
-  double countTerms(std::span<const DfTensor> batch);
+  double countTerms(Tensors batch);
 
   /// Copies a variable's value or gradient to `data`, in ONNX's layout.
   void read(DfRole role, const char *name, void *data, size_t size) const;
@@ -82,12 +82,12 @@ private:
   friend class DataParallel;
 
   /// Runs a backward pass on all ranks, adds its gradients to DF_GRADIENT, and returns the loss.
-  double computeGradients(std::span<const DfTensor> batch, double scale);
+  double computeGradients(Tensors batch, double scale);
   /// Where a pass writes its gradients. The first after an update needs no accumulation, and can
   /// write to DF_GRADIENT, which holds nothing then.
   DfRole getGradientTarget() const { return hasGradients ? DF_PENDING : DF_GRADIENT; }
   /// Runs the `backward` entry point on this rank, and returns its loss.
-  double runBackwardPass(std::span<const DfTensor> batch, double scale);
+  double runBackwardPass(Tensors batch, double scale);
   void setGradientLimits();
   /// Throws DF_NOT_FINITE, with advice on what may have led to `cause`.
   [[noreturn]] void refuseStep(std::string_view cause) const;
@@ -96,10 +96,12 @@ private:
   /// Keeps the pass's running statistics, and moves on to the next dropout masks.
   void commitPass();
   /// Whether a rank's part of a batch has no examples.
-  bool isEmptyShard(std::span<const DfTensor> batch) const;
-  Measurement measureLocally(std::span<const DfTensor> batch);
+  bool isEmptyShard(Tensors batch) const;
+  Measurement measureLocally(Tensors batch);
   /// Fails unless each value names a variable, and has its type and shape.
   void checkValues(std::span<const DfTensor> values) const;
+  /// Whether an update needs the gradients' norm.
+  bool needsNorm() const;
   double computeClippingScale();
   /// Whether the next update reads or writes the optimizer's moments.
   bool needsMoments() const;
@@ -128,9 +130,11 @@ private:
   Block settingsOnDevice;
   EntryPoint backwardPass, termCounter, measurement, accumulation, norm, update;
   std::optional<EntryPoint> updateWithoutMomentum;
-  std::vector<DfTensor> termCounterInputs; ///< A member, so that a step allocates nothing.
+  std::vector<Tensor> termCounterInputs; ///< A member, so that a step allocates nothing.
   /// The loss, and then whether each conditional parameter took part.
   std::vector<double> passResults;
+  /// Has a value during a step whose backward pass also computes the gradients' norm.
+  std::optional<double> normOfPass;
   uint64_t accumulatedPasses = 0; ///< How many passes DF_GRADIENT is the sum of.
   std::optional<DataParallel> dataParallel;
 };

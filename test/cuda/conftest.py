@@ -3,10 +3,29 @@
 import pytest
 
 
+class Calls:
+    def __init__(self, log):
+        self.log = log
+
+    def __call__(self, *starts):
+        """Counts the lines of the stand-in's log that start with any of the texts."""
+        return sum(line.startswith(starts) for line in self.log.read_text().splitlines())
+
+    def clear(self):
+        self.log.write_text("")
+
+    @property
+    def waits(self):
+        return self("cuStreamSynchronize", "cuEventSynchronize", "cuMemFree")
+
+    @property
+    def allocations(self):
+        return self("cuMemAlloc", "cuMemHostAlloc")
+
+
 @pytest.fixture
 def calls(stand_in, tmp_path, monkeypatch):
-    """A function that counts the lines of the stand-in's log that start with a given text."""
-    log = tmp_path / "calls.log"
-    log.touch()
-    monkeypatch.setenv("STAND_IN_LOG", str(log))
-    return lambda start: sum(line.startswith(start) for line in log.read_text().splitlines())
+    monkeypatch.setenv("STAND_IN_LOG", str(tmp_path / "calls.log"))
+    calls = Calls(tmp_path / "calls.log")
+    calls.clear()
+    return calls

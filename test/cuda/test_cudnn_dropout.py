@@ -81,7 +81,7 @@ def test_each_nodes_seed_counts(node):
 
 def test_states_are_seeded_once_for_each_stream_and_seed(calls):
     module = compile_trainer(stacked())
-    trainer = dropforge.Trainer(module, seed=1)
+    trainer = dropforge.Trainer(module, seed=1, cuda_graphs=False)
     for _ in range(100):
         trainer.step(sequences())
     assert calls("cudnnDropoutForward") == 200

@@ -41,7 +41,7 @@ def test_weights_are_sent_once(calls):
     session = dropforge.Session(compile_for_cuda(convolutional()))
     for _ in range(5):
         session.run(None, make_inputs(convolutional()))
-    assert calls("cuMemcpyHtoD") == 1 + 5 * 2  # Each run sends its input and its key.
+    assert calls("cuMemcpyHtoD") == 1 + 5  # Each run sends its input.
 
 
 def test_the_callers_context_stays_current():

@@ -1,17 +1,18 @@
-// The simulated CUDA driver: memory, streams, events and kernel launches.
+// The simulated CUDA driver: contexts, memory and kernel launches.
 //
 // Device memory is mapped twice. It is inaccessible at the addresses that the runtime sees, so that
 // the host crashes if it touches those, and writable at other addresses for the stand-in.
 
+#include "test/cuda/stand_in/Driver.h"
+
 #include "test/cuda/stand_in/Ptx.h"
-#include "test/cuda/stand_in/StandIn.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <fstream>
 #include <memory>
-#include <set>
 #include <utility>
 
 #include <sys/mman.h>
@@ -34,13 +35,14 @@ public:
 
   /// Returns null if there is no room. Addresses are never reused, so a use after free is always
   /// caught.
-  char *allocate(size_t size) {
+  char *allocate(size_t size, int gpu) {
     const char *capacity = std::getenv("STAND_IN_MEMORY");
     if (size > (capacity ? std::stoull(capacity) : size_t(8) << 30) ||
         next + size + 2 * page > span)
       return nullptr;
     size_t offset = std::exchange(next, (next + size) / page * page + 2 * page);
     sizes[offset] = size;
+    gpus[offset] = gpu;
     std::memset(host + offset, 0xff, size);
     return device + offset;
   }
@@ -49,7 +51,17 @@ public:
     auto found = sizes.find(getOffset(address));
     require(found != sizes.end(), "the address was not allocated, or is already free");
     madvise(host + found->first, (found->second / page + 1) * page, MADV_REMOVE);
+    gpus.erase(found->first);
     sizes.erase(found);
+  }
+
+  /// The GPU of the live allocation that holds `address`, or -1.
+  int findGpu(const void *address) const {
+    auto after = sizes.upper_bound(getOffset(address));
+    if (after == sizes.begin())
+      return -1;
+    auto [offset, size] = *std::prev(after);
+    return getOffset(address) - offset < size ? gpus.at(offset) : -1;
   }
 
   char *toHostView(const void *address, size_t size) {
@@ -68,6 +80,7 @@ private:
   char *device, *host;
   size_t next = page;
   std::map<size_t, size_t> sizes;
+  std::map<size_t, int> gpus;
 };
 
 Memory &getMemory() {
@@ -75,32 +88,44 @@ Memory &getMemory() {
   return memory;
 }
 
-std::set<CUstream> streams;
+/// The handle of a GPU's context is the address of its element.
+std::array<char, 64> contexts;
 thread_local CUcontext current = nullptr;
-
-/// The only context's handle is the address of `streams`.
-void requireContext() {
-  require(static_cast<void *>(current) == &streams && !isPlanted("no_context"),
-          "this thread has no current context");
-}
+int openedGpu = 0;
 
 void *toPointer(CUdeviceptr address) { return std::bit_cast<void *>(address); }
 
-void runNext(CUstream stream) {
-  std::function<void()> work = std::move(stream->queue.front());
-  stream->queue.pop_front();
-  work();
+/// The sizes of the pinned allocations, by their addresses.
+std::map<uintptr_t, size_t> pinned;
+
+bool isPinned(const void *address, size_t size) {
+  auto after = pinned.upper_bound(uintptr_t(address));
+  return after != pinned.begin() &&
+         uintptr_t(address) + size <= std::prev(after)->first + std::prev(after)->second;
 }
 
-/// An event refers to the point in a stream at which it was last recorded.
-struct Event {
-  CUstream stream = nullptr;
-  std::shared_ptr<bool> isReached;
-};
+/// Queues a copy to or from the `size` bytes at `host`, and logs whether those are pageable.
+void enqueueHostCopy(CUstream stream, const void *host, size_t size, std::function<void()> copy) {
+  requireHost(host);
+  bool wasPinned = isPinned(host, size);
+  log(wasPinned ? "a copy of pinned memory" : "a copy of pageable memory");
+  if (!wasPinned)
+    forbidInCapture(findStream(stream), "a graph cannot copy pageable memory");
+  enqueue(findStream(stream), [=, copy = std::move(copy)] {
+    require(!wasPinned || isPinned(host, size), "pinned memory was freed before its copy");
+    copy();
+  });
+}
 
-int openedGpu = 0;
-
-#define EXPORT(name, ...) STAND_IN_EXPORT(name, CUDA_ERROR_INVALID_VALUE, __VA_ARGS__)
+/// Plants the mistakes that a runtime could make while it captures a launch.
+void plantInCapture(CUstream stream) {
+  if (isPlanted("wait_in_capture"))
+    drain(stream);
+  if (isPlanted("allocation_in_capture"))
+    forbidDuringCaptures("memory cannot be allocated during a capture");
+  if (isPlanted("pageable_copy_in_capture"))
+    enqueueHostCopy(stream, &openedGpu, 1, [] {});
+}
 
 EXPORT(cuInit, [](unsigned) { return isPlanted("no_gpu") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; });
 EXPORT(cuDriverGetVersion, [](int *version) { *version = getDriverVersion(); });
@@ -120,62 +145,50 @@ EXPORT(cuDeviceGetAttribute, [](int *value, CUdevice_attribute attribute, CUdevi
                                                                      : getArchitecture() % 10;
 });
 EXPORT(cuDeviceGetUuid, [](CUuuid *id, CUdevice device) { *id = {{char(device)}}; });
-EXPORT(cuDevicePrimaryCtxRetain,
-       [](CUcontext *context, CUdevice) { *context = reinterpret_cast<CUcontext>(&streams); });
+EXPORT(cuDevicePrimaryCtxRetain, [](CUcontext *context, CUdevice device) {
+  *context = reinterpret_cast<CUcontext>(&contexts.at(device));
+});
 EXPORT(cuDevicePrimaryCtxRelease, [](CUdevice) {});
 EXPORT(cuCtxSetCurrent, [](CUcontext context) { current = context; });
 EXPORT(cuCtxGetCurrent, [](CUcontext *context) { *context = current; });
 
-EXPORT(cuStreamCreate, [](CUstream *stream, unsigned) {
-  requireContext();
-  streams.insert(*stream = new CUstream_st);
-});
-EXPORT(cuStreamDestroy, [](CUstream stream) {
-  drain(stream);
-  streams.erase(stream);
-  delete stream;
-});
-EXPORT(cuStreamSynchronize, [](CUstream stream) {
-  if (isPlanted("missing_sync"))
-    stream->queue.clear();
-  drain(stream);
-});
-
-EXPORT(cuStreamQuery, [](CUstream stream) {
-  drain(stream);
-  if (isPlanted("missing_query"))
-    stream->transfers.clear();
-  // Each query ends at most one transfer, so that a caller which does not poll again is caught.
-  if (!stream->transfers.empty() && stream->transfers.front()())
-    stream->transfers.pop_front();
-  return stream->transfers.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
-});
-
-EXPORT(cuEventCreate, [](CUevent *event, unsigned) {
-  requireContext();
-  *event = reinterpret_cast<CUevent>(new Event);
-});
-EXPORT(cuEventDestroy, [](CUevent event) { delete reinterpret_cast<Event *>(event); });
-EXPORT(cuEventRecord, [](CUevent event, CUstream stream) {
-  auto isReached = std::make_shared<bool>();
-  enqueue(stream, [isReached] { *isReached = true; });
-  *reinterpret_cast<Event *>(event) = {stream, isReached};
-});
-EXPORT(cuStreamWaitEvent, [](CUstream stream, CUevent event, unsigned) {
-  enqueue(stream, [point = *reinterpret_cast<Event *>(event)] {
-    while (point.stream && !*point.isReached && !isPlanted("missing_event"))
-      runNext(point.stream);
-  });
-});
-
 EXPORT(cuMemAlloc, [](CUdeviceptr *address, size_t size) {
-  requireContext();
+  int gpu = requireContext();
+  forbidDuringCaptures("memory cannot be allocated during a capture");
   require(size > 0, "an allocation must not be empty");
   *address =
-      CUdeviceptr(getMemory().allocate(size - (isPlanted("short_allocation") && size > 256)));
+      CUdeviceptr(getMemory().allocate(size - (isPlanted("short_allocation") && size > 256), gpu));
   return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 });
-EXPORT(cuMemFree, [](CUdeviceptr address) { getMemory().release(toPointer(address)); });
+/// As NVIDIA's does, this waits for the whole GPU.
+EXPORT(cuMemFree, [](CUdeviceptr address) {
+  forbidDuringCaptures("memory cannot be freed during a capture");
+  drainAll();
+  getMemory().release(toPointer(address));
+});
+EXPORT(cuMemHostAlloc, [](void **address, size_t size, unsigned) {
+  requireContext();
+  forbidDuringCaptures("memory cannot be allocated during a capture");
+  *address = ::operator new(size);
+  pinned[uintptr_t(*address)] = size;
+});
+EXPORT(cuMemFreeHost, [](void *address) {
+  forbidDuringCaptures("memory cannot be freed during a capture");
+  require(pinned.erase(uintptr_t(address)) == 1, "the address is not one of pinned memory");
+  ::operator delete(address);
+});
+EXPORT(cuPointerGetAttributes,
+       [](unsigned count, CUpointer_attribute *names, void **values, CUdeviceptr address) {
+         int gpu = getMemory().findGpu(toPointer(address));
+         int hostType = isPinned(toPointer(address), 1) ? CU_MEMORYTYPE_HOST : 0;
+         std::map<CUpointer_attribute, int> known = {
+             {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, gpu >= 0 ? CU_MEMORYTYPE_DEVICE : hostType},
+             {CU_POINTER_ATTRIBUTE_IS_MANAGED, 0},
+             {CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, gpu >= 0 ? gpu : CU_DEVICE_INVALID}};
+         for (unsigned index = 0; index < count; ++index)
+           *static_cast<int *>(values[index]) = known.at(names[index]);
+       });
+
 EXPORT(cuMemsetD8Async, [](CUdeviceptr address, unsigned char value, size_t size, CUstream stream) {
   enqueue(stream, [=] { std::memset(toHostView(toPointer(address), size), value, size); });
 });
@@ -187,12 +200,18 @@ EXPORT(cuMemsetD32Async, [](CUdeviceptr address, unsigned value, size_t count, C
 });
 /// The host's bytes are read as late as the contract allows.
 EXPORT(cuMemcpyHtoDAsync, [](CUdeviceptr address, const void *host, size_t size, CUstream stream) {
-  requireHost(host);
-  enqueue(stream, [=] { std::memcpy(toHostView(toPointer(address), size), host, size); });
+  enqueueHostCopy(stream, host, size,
+                  [=] { std::memcpy(toHostView(toPointer(address), size), host, size); });
 });
 EXPORT(cuMemcpyDtoHAsync, [](void *host, CUdeviceptr address, size_t size, CUstream stream) {
-  std::memset(const_cast<void *>(requireHost(host)), 0, size);
-  enqueue(stream, [=] { std::memcpy(host, toHostView(toPointer(address), size), size); });
+  enqueueHostCopy(stream, host, size,
+                  [=] { std::memcpy(host, toHostView(toPointer(address), size), size); });
+  std::memset(host, 0, size);
+});
+/// This waits only for the default stream.
+EXPORT(cuMemcpyDtoH, [](void *host, CUdeviceptr address, size_t size) {
+  drain(findStream(CU_STREAM_LEGACY));
+  std::memcpy(const_cast<void *>(requireHost(host)), toHostView(toPointer(address), size), size);
 });
 
 EXPORT(cuMemcpyDtoDAsync, [](CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
@@ -233,6 +252,8 @@ EXPORT(cuLaunchKernel, [](CUfunction function, unsigned blocks, unsigned blocksY
   require(blocksY * blocksZ * threadsY * threadsZ == 1, "the stand-in runs only grids of one axis");
   const Kernel &kernel = *reinterpret_cast<Kernel *>(function);
   std::vector<uint64_t> values = kernel.prepareLaunch(parameters, threads);
+  if (isCapturing(stream))
+    plantInCapture(stream);
   if (isPlanted("host_pointer"))
     values.back() = uintptr_t(parameters);
   enqueue(stream, [&kernel, values, blocks, threads] { kernel.run(values, blocks, threads); });
@@ -256,21 +277,12 @@ void poison(const void *address, size_t size) {
     std::memset(toHostView(address, size), 0xff, size);
 }
 
-void drain(CUstream stream) {
-  require(streams.contains(stream), "the stream is not a live one of the caller's own");
-  while (!stream->queue.empty())
-    runNext(stream);
-}
-
 int getGpu() { return openedGpu; }
 
-void enqueue(CUstream stream, std::function<void()> work) {
-  requireContext();
-  require(streams.contains(stream), "the stream is not a live one of the caller's own");
-  // STAND_IN_PLANS_ONLY drops all work. That lets a test plan the calls of real models, whose
-  // kernels would take hours to interpret.
-  if (!std::getenv("STAND_IN_PLANS_ONLY"))
-    stream->queue.push_back(std::move(work));
+int requireContext() {
+  size_t gpu = uintptr_t(current) - uintptr_t(contexts.data());
+  require(gpu < contexts.size() && !isPlanted("no_context"), "this thread has no current context");
+  return int(gpu);
 }
 
 } // namespace standin

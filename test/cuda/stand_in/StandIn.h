@@ -23,6 +23,7 @@ struct CUstream_st {
   std::deque<std::function<void()>> queue;
   /// NCCL's collectives, which depend on other processes. Each returns whether it has ended.
   std::deque<std::function<bool()>> transfers;
+  int gpu = 0;
 };
 
 namespace standin {
@@ -57,7 +58,8 @@ const void *requireHost(const void *address);
 /// Fills device memory with NaNs.
 void poison(const void *address, size_t size);
 
-/// Appends `work` to a stream, which must be live.
+/// Appends `work` to a stream, which must be live. If the stream is capturing, the work goes into
+/// the graph instead, and each replay runs a copy of it. So it must hold its arguments by value.
 void enqueue(CUstream stream, std::function<void()> work);
 /// Runs a stream's queued work, but does not wait for its transfers.
 void drain(CUstream stream);
