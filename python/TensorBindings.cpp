@@ -118,7 +118,9 @@ nb::list SessionBase::runOnGpu(const Feed &feed, const std::vector<GpuTarget> &t
   Binding binding(feed, targets, DF_GPU_MEMORY);
   auto start = [&](DfError *error) {
     DfStatus status = df_session_run_bound(session, binding.get(), error);
-    return status == DF_OK && waits ? df_session_wait(session, error) : status;
+    if (waits && status != DF_OK)
+      df_session_wait(session, nullptr); // Kernels of a failed run may still write the targets.
+    return waits && status == DF_OK ? df_session_wait(session, error) : status;
   };
   std::unique_lock lock = call(&start);
   nb::list outputs;

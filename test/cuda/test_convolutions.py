@@ -123,5 +123,5 @@ def test_the_least_recently_used_plan_is_evicted(calls):
         return calls("cublasLtMatmulAlgoGetHeuristic") - before
 
     assert count_new_plans(*range(1, 2049), 1, 2049) == 2049
-    assert calls("cublasLtMatmulDescDestroy") == 1
-    assert (count_new_plans(1, 3), count_new_plans(2)) == (0, 1)
+    assert calls("cublasLtMatmulDescDestroy") == 513  # A quarter of the cache goes at once.
+    assert (count_new_plans(1, 515), count_new_plans(514)) == (0, 1)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import shutil
 import subprocess
 from functools import cache
 
@@ -137,6 +138,17 @@ def test_any_view_can_be_an_input_or_an_output(view, element, dtype):
     np.testing.assert_equal(target.read_whole(), expected)
 
 
+@pytest.mark.parametrize(("element", "dtype"), [("int8", "b"), ("int64", "q")])
+def test_ptxas_takes_the_strided_copies(monkeypatch, tmp_path, element, dtype):
+    session, whole = dropforge.Session(compile_abs(element)), np.ones((2, 2, 2), dtype)
+    monkeypatch.setenv("STAND_IN_LAST_PTX", str(ptx := tmp_path / "copy.ptx"))
+    for out in ({}, {"y": Tensor(whole, np.transpose)}):
+        session.run_on_gpu(None, {"x": Tensor(whole, np.transpose)}, out=out)
+        assert "strided_copy" in ptx.read_text()
+        ptxas = shutil.which("ptxas") or "/usr/local/cuda/bin/ptxas"
+        subprocess.run([ptxas, "-arch=sm_90", "-o", tmp_path / "copy.cubin", ptx], check=True)
+
+
 def test_kernels_get_only_aligned_addresses(calls):
     session = dropforge.Session(compile_abs("float"))
     for start, copies in [(4, 0), (5, 2)]:
@@ -255,6 +267,19 @@ def test_a_large_tensor_goes_round_the_ring(calls, monkeypatch, fault):
     session.set_state({"s": state})
     assert np.array_equal(session.get_state()["s"], state) == (fault == "")
     assert calls("cuMemHostAlloc") == 4 and calls("a copy of pageable") == 0
+
+
+def test_a_large_pinned_tensor_skips_the_ring(calls):
+    nodes = "(int32[1000000] s, int32[1] x) => (int32[1000000] t, int32[1] y) { t=Neg(s) y=Neg(x) }"
+    session = dropforge.Session(compile_for_cuda(parse(nodes), state={"s": "t"}))
+    memory = (ctypes.c_int32 * 10**6).from_address(gpu.create("cuMemHostAlloc", 4 * 10**6, 0))
+    state = np.ctypeslib.as_array(memory)
+    state[:] = np.arange(10**6)
+    calls.clear()
+    session.set_state({"s": state})
+    state[:] = 0
+    assert calls("cuMemcpyHtoD") == 1
+    np.testing.assert_equal(session.get_state()["s"], np.arange(10**6))
 
 
 def test_sessions_share_weights_and_code(calls):

@@ -1,6 +1,7 @@
 """CUDA graphs, on the simulated GPU."""
 
 import ctypes
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -8,7 +9,7 @@ import gpu
 import numpy as np
 import pytest
 from gpu import Tensor
-from models import assert_close, make_inputs, normal, parse, run_onnxruntime
+from models import assert_close, command, make_inputs, normal, parse, run_onnxruntime
 from networks import compile_for_cuda, convolutional, sequences, stacked
 
 import dropforge
@@ -141,6 +142,34 @@ def test_a_data_dependent_size_is_not_captured():
     for count in (4, 4, 3, 2):
         assert session.run(None, {"x": np.float32(np.arange(4) < count)}) == [sum(range(count))]
     assert session.graph_counts == GraphCounts(0, 0, 0)
+
+
+def test_a_loop_with_a_condition_is_not_captured():
+    nodes = """(float x) => (float y) {
+        start = Less(x, limit)
+        y = Loop("", start, x) <body = g (int64 i, bool c, float a) => (bool more, float b) {
+            b = Add(a, a)  more = Less(b, limit) }> }"""
+    session = dropforge.Session(compile_for_cuda(parse(nodes, limit=np.float32(20))))
+    assert [session.run(None, {"x": np.float32(x)})[0] for x in (1, 1, 3, 11)] == [32, 32, 24, 22]
+    assert session.graph_counts == GraphCounts(0, 0, 0)
+
+
+def test_a_profile_sees_each_launch(calls, tmp_path):
+    np.savez(tmp_path / "in.npz", x=normal(2, 4))
+    arguments = [os.fspath(compile_layers()), "--inputs", tmp_path / "in.npz", "--profile"]
+    assert "Tanh" in command("dropforge-run", *arguments).stdout
+    assert calls("cuLaunchKernel") >= 2 and calls("cuGraphLaunch") == 0
+
+
+def test_graphs_are_dropped_when_a_plan_is_evicted(calls, monkeypatch):
+    session = dropforge.Session(compile_layers())
+    monkeypatch.setenv("STAND_IN_PLANS_ONLY", "1")
+    for rows in [2100, 1, 1, *range(2, 2049)]:
+        assert rows != 2048 or calls("cuGraphExecDestroy") == 0
+        session.run(None, {"x": np.zeros((rows, 4), "f")})
+    monkeypatch.delenv("STAND_IN_PLANS_ONLY")
+    run_layers(session, 1)
+    assert calls("cuGraphExecDestroy") == 1 and session.graph_counts == GraphCounts(1, 1, 0)
 
 
 @pytest.mark.parametrize("cudnn_dropout", [True, False])

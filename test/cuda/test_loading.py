@@ -37,6 +37,7 @@ def write_driver(folder, version):
         folder / "libcuda.so.1", "cu[A-Z]", cuDriverGetVersion=f"*first = {version}",
         cuDeviceGetCount="*first = 1", cuDeviceGetAttribute="*first = second == 75 ? 9 : 0",
         cuModuleLoadData="", cuMemAlloc="*(long *)first = 256",
+        cuMemHostAlloc="static char pinned[2 << 20]; *(char **)first = pinned",
     )  # fmt: skip
 
 
