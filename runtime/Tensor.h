@@ -35,6 +35,7 @@ struct Tensor : DfTensor {
 
   bool isOnGpu = false;
   const int64_t *strides = nullptr; ///< In elements. Null means dense and row-major.
+  bool isCallersBuffer = false;     ///< For an output. If false, the session has allocated it.
 };
 
 using Tensors = std::span<const Tensor>;

@@ -29,8 +29,8 @@ std::span<char> PinnedRing::take(size_t size) {
     chunk.done = makeEvent();
     chunk.memory = {driver().cuMemHostAlloc, driver().cuMemFreeHost, chunkBytes, 0U};
   }
-  std::span room(static_cast<char *>(static_cast<void *>(chunk.memory)) + used,
-                 std::min(size, chunkBytes - used));
+  void *start = chunk.memory;
+  std::span room(static_cast<char *>(start) + used, std::min(size, chunkBytes - used));
   used += (room.size() + alignment - 1) / alignment * alignment;
   return room;
 }

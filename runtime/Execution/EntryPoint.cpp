@@ -3,7 +3,6 @@
 #include "runtime/Failure.h"
 
 #include <algorithm>
-#include <tuple>
 
 namespace dropforge::runtime {
 
@@ -124,8 +123,10 @@ void EntryPoint::allocateOutputs(const OutputPlaces &places) {
         places.areOnGpu};
     const Tensor *buffer = findOutputBuffer(places.buffers, output);
     if (buffer)
-      std::tie(output.data, output.isOnGpu, output.strides) =
-          std::tie(buffer->data, buffer->isOnGpu, buffer->strides);
+      output = {{output.name, output.type, output.rank, shape, buffer->data},
+                buffer->isOnGpu,
+                buffer->strides,
+                /*isCallersBuffer=*/true};
     next.tensors.push_back(output);
     if (!buffer)
       allocate(next.tensors.size() - 1);
@@ -151,7 +152,7 @@ void EntryPoint::allocate(size_t index) {
 
 const Tensor &EntryPoint::resize(size_t index, const int64_t *shape) {
   const Tensor &output = next.tensors[index];
-  if (index < next.leases.size() && !next.leases[index].getData())
+  if (output.isCallersBuffer)
     refuseDataDependentBuffer(output);
   std::ranges::copy(std::span(shape, output.rank),
                     next.dims.begin() + (output.shape - next.dims.data()));

@@ -42,6 +42,7 @@ public:
   Staging(Device &device, size_t stateCount) : device(device), stateCount(stateCount) {}
 
   /// Chooses the addresses for a run. The states follow the `outputs`, and are never staged.
+  /// The tensors must stay where they are until the run has ended.
   void place(const DfEntryPoint &entry, Arguments &arguments, Tensors outputs);
   /// Those of the inputs, and then those of the outputs.
   std::span<void *const> getAddresses() const { return addresses; }
@@ -57,7 +58,9 @@ public:
 private:
   /// An input or an output.
   struct Slot {
-    Tensor tensor = {}; ///< Has no type if the buffer is the session's, as a default or a state is.
+    /// Null if the buffer is on the device and the session's own, as a default or a state is.
+    const Tensor *tensor = nullptr;
+    size_t bytes = 0; ///< As planned, so 0 for an output of data-dependent shape.
     bool isStaged = false;
     /// Whether a tensor on the host goes to or from a GPU by way of `bounce`. A copy between the
     /// two is dense, and a download happens even if the run fails.
@@ -70,8 +73,8 @@ private:
   bool overlapsInput(const Tensor &output) const;
   /// Notes the slot's address, and returns whether it keeps changing.
   static bool isWandering(Slot &slot);
-  void chooseRoute(Slot &slot, bool isOutput, bool mayReplay);
-  bool crossesToHost(const Slot &slot) const { return !device.isHost() && !slot.tensor.isOnGpu; }
+  void chooseRoute(Slot &slot, bool mayReplay);
+  bool crossesToHost(const Slot &slot) const { return !device.isHost() && !slot.tensor->isOnGpu; }
 
   Device &device;
   size_t stateCount, inputCount = 0;

@@ -157,7 +157,7 @@ def test_a_loop_with_a_condition_is_not_captured():
 def test_a_profile_sees_each_launch(calls, tmp_path):
     np.savez(tmp_path / "in.npz", x=normal(2, 4))
     arguments = [os.fspath(compile_layers()), "--inputs", tmp_path / "in.npz", "--profile"]
-    assert "Tanh" in command("dropforge-run", *arguments).stdout
+    assert "in 3 kernels" in command("dropforge-run", *arguments).stdout
     assert calls("cuLaunchKernel") >= 2 and calls("cuGraphLaunch") == 0
 
 
