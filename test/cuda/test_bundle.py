@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from gpu_check import table
 from models import BUILD, normal, parse
 
 import dropforge
@@ -29,6 +30,7 @@ def test_the_cases_after_a_device_error_run_in_a_fresh_process(stand_in, tmp_pat
             module = dropforge.compile(model, target="cuda", gpu_arch=architecture)
             runs = [{"inputs": {"x": "x"}, "outputs": ["y"]}]
             case = {"test": f"test_{name}", "trains": False, "seed": 0, "stream": 0, "runs": runs}
+            case["tolerance"] = 0
             with archive.open(f"{name}.npz", "w") as file:
                 np.savez(file, case=json.dumps(case), module=np.fromfile(module, "u1"), x=x, y=-x)
     result = run_python(bundle, "check_suites.py", "0", "1")
@@ -51,3 +53,34 @@ isolation.run_cases(list(cases.items()), seconds=2)"""
         "running third", "FAILED third: wrong values",
         "running fourth", "1 of 4 cases passed",
     ]  # fmt: skip
+
+
+def test_cases_past_the_budget_are_counted_and_not_failed():
+    script = """import time, isolation
+print(isolation.run_cases([(name, lambda: time.sleep(0.6)) for name in "abc"], budget=0.5))"""
+    assert run_python(SCRIPTS, "-B", "-c", script).stdout.splitlines() == [
+        "running a", "NOTE: there was time for only 1 of a process's 3 cases",
+        "1 of 1 cases passed", "True",
+    ]  # fmt: skip
+
+
+def test_the_table_marks_each_target(capsys):
+    for work, own, target, engine, theirs in [
+        ("fast kernel", 1.25, 0.8, "copy", 1), ("slow kernel", 1.251, 0.8, "copy", 1),
+        ("latency", 1, None, "copy", 0.1), ("network", 2, 2, "eager", 3),
+        ("alone", 2, 1, "torch.compile", 3),
+    ]:  # fmt: skip
+        table.report(work, "float32", "Dropforge", own / 1e3, target)
+        table.report(work, "float32", engine, theirs / 1e3)
+    lines = capsys.readouterr().out.splitlines()
+    rows = [
+        [cell.strip() for cell in row.split("|")[3:-1]] for row in table.format_table(lines, False)
+    ]
+    assert rows[2:] == [
+        ["1.250", "1.000", "", "", "80% of the copy", "met (80%)"],
+        ["1.251", "1.000", "", "", "79% of the copy", "MISSED (80%)"],
+        ["1.000", "0.100", "", "", "10% of the copy", ""],
+        ["2.000", "", "3.000", "", "1.50x eager", "MISSED (2.00x)"],
+        ["2.000", "", "", "3.000", "", "not measured"],
+    ]
+    assert "1.250" not in "".join(table.format_table(lines, True))

@@ -1,4 +1,4 @@
-"""Real models for cuda. Their SASS is inspected and their library calls are planned, but not run."""
+"""Real models for cuda, which are not run. Their SASS is read, and their library calls planned."""
 
 import numpy as np
 import pytest

@@ -6,6 +6,7 @@ import tempfile
 import numpy as np
 from c_api import Session, Trainer
 from isolation import run_cases
+from settings import make_parser, select
 
 RANDOM = np.random.default_rng(0)
 SEQUENCES = {"x": RANDOM.normal(size=(4, 2, 4)), "labels": RANDOM.normal(size=(4, 2, 6))}
@@ -13,14 +14,14 @@ SEQUENCES = {"x": RANDOM.normal(size=(4, 2, 4)), "labels": RANDOM.normal(size=(4
 
 def the_mask_matches_the_output():
     x = np.maximum(RANDOM.normal(size=(2000, 50)), 0).astype("f")
-    y, mask = Session("mask.so").run({"x": x})
+    y, mask = Session("mask").run({"x": x})
     np.testing.assert_allclose(y, x * mask / 0.75, rtol=1e-5)
     assert abs(mask[x == 0].mean() - 0.75) < 0.01
 
 
 def masks_follow_the_seed():
     def draw(*key):
-        session = Session("mask.so", *key)
+        session = Session("mask", *key)
         return [session.run({"x": np.ones((9, 50), "f")})[1].tobytes() for _ in range(2)]
 
     assert draw(1) == draw(1)
@@ -28,11 +29,11 @@ def masks_follow_the_seed():
 
 
 def a_stack_has_the_gradient_of_its_loss():
-    trainer = Trainer("stack.so")
+    trainer = Trainer("stack")
     trainer.run(SEQUENCES)
     for name, gradient in trainer.read_gradients().items():
         start, direction = RANDOM.normal(size=(2, *gradient.shape))
-        below, middle, above = trainers = [Trainer("stack.so") for _ in range(3)]
+        below, middle, above = trainers = [Trainer("stack") for _ in range(3)]
         for moved, step in zip(trainers, (-1e-6, 0, 1e-6), strict=True):
             moved.set_parameter(name, start + step * direction)
         middle.run(SEQUENCES)
@@ -43,7 +44,7 @@ def a_stack_has_the_gradient_of_its_loss():
 
 
 def resuming_is_exact():
-    whole, resumed = Trainer("stack.so", 1), Trainer("stack.so", 2)
+    whole, resumed = Trainer("stack", 1), Trainer("stack", 2)
     whole.step(SEQUENCES)
     with tempfile.TemporaryDirectory() as folder:
         whole.save(f"{folder}/run.safetensors")
@@ -52,7 +53,7 @@ def resuming_is_exact():
 
 
 def a_refused_step_leaves_the_masks():
-    troubled, untroubled = Trainer("stack.so", 1), Trainer("stack.so", 1)
+    troubled, untroubled = Trainer("stack", 1), Trainer("stack", 1)
     for _ in range(3):
         with np.testing.assert_raises_regex(RuntimeError, "not finite"):
             troubled.step({**SEQUENCES, "labels": SEQUENCES["labels"] * np.nan})
@@ -64,4 +65,5 @@ if __name__ == "__main__":
         the_mask_matches_the_output, masks_follow_the_seed, a_stack_has_the_gradient_of_its_loss,
         resuming_is_exact, a_refused_step_leaves_the_masks,
     )  # fmt: skip
-    sys.exit(not run_cases([(check.__name__, check) for check in checks]))
+    cases = [(check.__name__, check) for check in checks]
+    sys.exit(not run_cases(select(cases, make_parser().parse_args())))
