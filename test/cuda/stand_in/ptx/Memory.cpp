@@ -98,7 +98,8 @@ private:
     case Space::Local:
       return launch.local.data() + variable.offset;
     case Space::Parameter:
-      return std::bit_cast<char *>(launch.arguments.data()) + variable.offset;
+      return const_cast<char *>(reinterpret_cast<const char *>(launch.arguments.data())) +
+             variable.offset;
     default:
       return const_cast<char *>(variable.initializer.data());
     }

@@ -17,22 +17,15 @@ void RaceDetector::passWarpBarrier(unsigned firstThread, uint32_t lanes) {
   forEachLane(lanes, [&](unsigned lane) { warpBarrierTimes[firstThread + lane] = now; });
 }
 
-RaceDetector::Page &RaceDetector::findPage(bool isShared, uint64_t number, unsigned shift) {
-  if (!lastPage || number != lastPageNumber) {
-    lastPage = &(isShared ? sharedPages : globalPages)[number];
-    lastPageNumber = number;
-  }
-  Page &page = *lastPage;
-  if (page.cells.empty() || shift < page.shift) {
-    std::vector<Cell> finer(pageSize >> shift);
-    for (size_t index = 0; !page.cells.empty() && index < finer.size(); ++index)
+void RaceDetector::refine(Page &page, unsigned shift) {
+  std::vector<Cell> finer(pageSize >> shift);
+  if (!page.cells.empty())
+    for (size_t index = 0; index < finer.size(); ++index)
       finer[index] = page.cells[index << shift >> page.shift];
-    page = {shift, std::move(finer)};
-  }
-  return page;
+  page = {shift, std::move(finer)};
 }
 
-bool RaceDetector::happensBefore(const Record &earlier, unsigned thread) const {
+inline bool RaceDetector::happensBefore(const Record &earlier, unsigned thread) const {
   if (earlier.time == 0)
     return true;
   if (earlier.time < blockTime)
@@ -45,7 +38,7 @@ bool RaceDetector::happensBefore(const Record &earlier, unsigned thread) const {
           earlier.time < warpBarrierTimes[earlier.thread]);
 }
 
-void RaceDetector::merge(Record &record, Record latest) const {
+inline void RaceDetector::merge(Record &record, Record latest) const {
   if (!happensBefore(record, latest.thread)) {
     latest.spansBlocks = record.spansBlocks || record.time < blockTime;
     latest.spread = record.spread | (record.thread ^ latest.thread);
@@ -65,7 +58,13 @@ void RaceDetector::report(const Record &earlier, unsigned thread, bool isShared)
 
 void RaceDetector::record(Access access, bool isShared, uint64_t address, unsigned size,
                           unsigned thread, unsigned instruction) {
-  Page &page = findPage(isShared, address / pageSize, std::countr_zero(size));
+  if (!lastPage || address / pageSize != lastPageNumber) {
+    lastPageNumber = address / pageSize;
+    lastPage = &(isShared ? sharedPages : globalPages)[lastPageNumber];
+  }
+  Page &page = *lastPage;
+  if (page.cells.empty() || size >> page.shift == 0)
+    refine(page, std::countr_zero(size));
   Record latest = {.time = now,
                    .instruction = instruction,
                    .isAtomic = access == Access::Atomic,

@@ -60,7 +60,7 @@ private:
   };
   static constexpr unsigned pageSize = 512;
 
-  Page &findPage(bool isShared, uint64_t number, unsigned shift);
+  static void refine(Page &page, unsigned shift);
   bool happensBefore(const Record &earlier, unsigned thread) const;
   void merge(Record &record, Record latest) const;
   [[noreturn]] void report(const Record &earlier, unsigned thread, bool isShared) const;

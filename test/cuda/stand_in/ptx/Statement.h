@@ -67,7 +67,10 @@ Action mapLanes(const Statement &statement, auto compute) {
 /// The outcomes for which a `setp` is true, as a set of what `compare` returns.
 unsigned getAcceptedOutcomes(const Statement &statement);
 /// Returns 1 for less, 2 for equal, 4 for greater and 8 for unordered.
-unsigned compare(auto x, auto y) { return x < y ? 1 : x == y ? 2 : x > y ? 4 : 8; }
+unsigned compare(auto x, auto y) {
+  unsigned outcome = (x < y) | (x == y) << 1 | (x > y) << 2;
+  return outcome | (outcome == 0) << 3;
+}
 /// The integer operation that an `atom`, `red` or `redux` names.
 std::function<Bits(Bits, Bits)> decodeCombiner(const Statement &statement);
 
