@@ -32,7 +32,7 @@ class TensorSpec(c.Structure):
 
 
 class TensorView(c.Structure):
-    _fields_ = [("tensor", Tensor), ("memory", c.c_int), ("strides", c.c_void_p)]
+    _fields_ = [("tensor", Tensor), ("memory", c.c_int), ("strides", c.POINTER(c.c_int64))]
 
 
 class Binding(c.Structure):
@@ -80,12 +80,10 @@ def to_views(tensors):
     """Describes PyTorch's tensors, wherever they are. They must outlive the result."""
     views = (TensorView * len(tensors))()
     for index, (name, x) in enumerate(tensors.items()):
-        assert x.is_contiguous()
         number = NUMBERS[np.dtype(str(x.dtype).removeprefix("torch."))]
-        shape = (c.c_int64 * x.ndim)(*x.shape)
-        views[index] = TensorView(
-            Tensor(name.encode(), number, x.ndim, shape, x.data_ptr()), x.is_cuda
-        )
+        shape, strides = ((c.c_int64 * x.ndim)(*sizes) for sizes in (x.shape, x.stride()))
+        tensor = Tensor(name.encode(), number, x.ndim, shape, x.data_ptr())
+        views[index] = TensorView(tensor, x.is_cuda, None if x.is_contiguous() else strides)
     return views, len(views)
 
 
@@ -134,11 +132,11 @@ class Session(Runner):
     def set_state(self, values):
         call("df_session_set_state", self.handle, *to_tensors(values))
 
-    def bind(self, inputs, outputs):
-        """A function that runs the model on PyTorch's tensors, in the default stream."""
+    def bind(self, inputs, outputs, stream=None):
+        """A function that runs the model on PyTorch's tensors."""
         names = [spec.name.decode() for spec in list_all(library.df_module_output, self.module)]
         binding = Binding(*to_views(inputs), *to_views(dict(zip(names, outputs, strict=True))))
-        binding.tensors = inputs, outputs
+        binding.cuda_stream, binding.tensors = stream, (inputs, outputs)
         return lambda: call("df_session_run_bound", self.handle, c.byref(binding))
 
     def run(self, inputs):

@@ -38,7 +38,7 @@ def time_kernels(action):
     whole = time_calls(action)
     evictor = torch.zeros(16 if IS_SIMULATED else 256 << 20, dtype=torch.uint8, device=DEVICE)
     activity = getattr(torch.profiler.ProfilerActivity, DEVICE.upper())
-    with torch.profiler.profile(activities=[activity]) as profile:
+    with torch.profiler.profile(activities=[activity], acc_events=True) as profile:
         for _ in range(RUNS):
             evictor.bitwise_not_()
             clock(action)

@@ -121,7 +121,8 @@ def fill(model):
     sequence = ((sequence - sequence.mean()) * 12**0.5).float()
     for index, (name, parameter) in enumerate(model.named_parameters()):
         if parameter.ndim > 1 or name.endswith("bias"):
-            scale = parameter[0].numel() ** -0.5 if parameter.ndim > 1 else 0.1
+            # With larger matrices or biases, all of a transformer's tokens would end up alike.
+            scale = {1: 0.02, 2: 0.5, 4: 1}[parameter.ndim] * parameter[0].numel() ** -0.5
             values = (sequence.roll(37 * index) * scale).repeat(parameter.numel() // 1021 + 1)
             parameter.copy_(values[: parameter.numel()].view_as(parameter))
     return model

@@ -74,7 +74,7 @@ def list_shards(budget):
 
 def check_values(runner):
     runner.run_together(330, [((), shard) for shard in list_shards(280)])
-    runner.run_together(140, [((), ["check_dropout.py"]), ((), ["check_graphs.py"])])
+    runner.run_together(140, [((), ["check_dropout.py"]), ((), ["check_runtime.py"])])
 
 
 def sanitize(runner):
@@ -102,7 +102,7 @@ def sanitize(runner):
         430,
         [
             *((under(tool), schedules) for tool in ("memcheck", "racecheck", "synccheck")),
-            (under("memcheck"), ["check_graphs.py"]),
+            (under("memcheck"), ["check_runtime.py"]),
             *((under("memcheck"), shard) for shard in list_shards(360)),
         ],
     )

@@ -16,7 +16,7 @@ from peers import PRECISIONS, list_networks
 from settings import IS_SIMULATED, make_parser, select
 from table import report
 
-TOLERANCES = {"float32": 1e-3, "tf32": 2e-2, "bfloat16": 1e-1}
+TOLERANCES = {"float32": 1e-3, "tf32": 2e-2, "bfloat16": 5e-2}
 LEARNING_RATE = 2e-5
 
 
@@ -64,7 +64,7 @@ class Inference(Work):
         run = session.bind({n: x for n, x in self.inputs.items() if n not in past}, [output])
         run()
         assert_near(output, expected, TOLERANCES[self.precision])
-        return run
+        return session, run
 
     def make_theirs(self, compile_model):
         inputs = self.prepare_theirs(getattr(torch, self.precision, torch.float32))
@@ -90,6 +90,10 @@ class Training(Work):
         """The loss is compared without dropout, since the masks differ. It must then fall."""
         trainer, batch = Trainer(self.module), {**self.inputs, "labels": self.labels}
         trainer.set_hyperparameter("lr", LEARNING_RATE)
+        # Tracing for the export has moved the module's running statistics.
+        for name, statistic in self.model.named_buffers():
+            if "running" in name:
+                trainer.set_parameter(name, statistic.cpu().numpy())
         logits = self.model.eval()(*self.inputs.values())
         self.model.train()
         expected = torch.nn.functional.cross_entropy(logits, self.labels).cpu()
@@ -100,7 +104,7 @@ class Training(Work):
             trainer.set_seed(0)
             losses.append(step())
         assert math.isfinite(losses[0]) and losses[-1] < losses[0], f"the losses are {losses}"
-        return step
+        return trainer, step
 
     def make_theirs(self, compile_model):
         inputs, model = self.prepare_theirs(torch.float32), compile_model(self.model)
@@ -119,7 +123,10 @@ class Training(Work):
 def measure(make_work, engine):
     work = make_work()
     if engine == "Dropforge":
-        report(*work.row, engine, time_calls(work.make_ours()), work.target)
+        runner, action = work.make_ours()
+        report(*work.row, engine, time_calls(action), work.target)
+        print("graphs:", counts := runner.count_graphs())
+        assert counts["failed_captures"] == 0, "a run could not be captured as a CUDA graph"
     elif engine == "eager":
         report(*work.row, engine, time_calls(work.make_theirs(lambda model: model)))
     else:
