@@ -50,8 +50,8 @@ Value Arithmetic::identity(BinaryKind kind, int64_t lanes) {
 Value Arithmetic::fromStorage(Value stored) {
   if (isBool(type))
     return Arithmetic(builder, builder.getI8Type()).cast(stored, type);
-  // `--df-expand-math` replaces the conversions of `f16` if the machine has no instructions for
-  // them.
+  // `--df-expand-math` replaces the conversions of half precision, here and in `toStorage`, if the
+  // machine has no instructions for them.
   if (type.isF16())
     return Bits(builder, stored).to<arith::BitcastOp>(type).to<arith::ExtFOp>(builder.getF32Type());
   if (isSmallFloat(type))
@@ -67,7 +67,7 @@ Value Arithmetic::fromStorage(Value stored) {
 Value Arithmetic::toStorage(Value value) {
   if (isBool(type))
     return cast(value, builder.getI8Type());
-  if (type.isF16())
+  if (isHalf(type))
     return Bits(builder, value)
         .to<arith::TruncFOp>(type)
         .to<arith::BitcastOp>(builder.getI16Type());

@@ -1,6 +1,6 @@
 // `--df-expand-math`: replaces the common functions of `f32` with polynomials, which stay
 // in vector registers where a call to the C library would take one lane at a time. It also
-// expands the conversions of `f16` for a machine that lacks them.
+// expands the conversions of half precision for a machine that lacks them.
 
 #include "codegen/Builder/Arithmetic.h"
 #include "codegen/Builder/Bits.h"
@@ -118,29 +118,29 @@ void expandSines(ModuleOp module) {
   });
 }
 
-/// Replaces each conversion of `f16` together with the bitcast that `Arithmetic` puts beside it.
-void expandHalfConversions(ModuleOp module) {
-  module.walk([](arith::BitcastOp bitcast) {
+/// Replaces each conversion of `half` together with the bitcast that `Arithmetic` puts beside it.
+void expandHalfConversions(ModuleOp module, Type half) {
+  module.walk([&](arith::BitcastOp bitcast) {
     ImplicitLocOpBuilder builder(bitcast.getLoc(), bitcast);
-    Type f16 = builder.getF16Type();
     if (auto narrowing = bitcast.getIn().getDefiningOp<arith::TruncFOp>();
-        narrowing && getElementTypeOrSelf(narrowing.getType()) == f16)
-      bitcast.replaceAllUsesWith(encodeSmallFloat(builder, f16, narrowing.getIn()));
-    else if (getElementTypeOrSelf(bitcast.getType()) == f16)
+        narrowing && getElementTypeOrSelf(narrowing.getType()) == half)
+      bitcast.replaceAllUsesWith(encodeSmallFloat(builder, half, narrowing.getIn()));
+    else if (getElementTypeOrSelf(bitcast.getType()) == half)
       for (Operation *widening : bitcast->getUsers())
-        widening->replaceAllUsesWith(ValueRange(decodeSmallFloat(builder, f16, bitcast.getIn())));
+        widening->replaceAllUsesWith(ValueRange(decodeSmallFloat(builder, half, bitcast.getIn())));
   });
 }
 
 struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
   void runOnOperation() override {
     Target target = getTarget(getOperation());
-    if (!target.isGpu() && !target.hasFeature("f16c") &&
-        !StringRef(target.triple).starts_with("aarch64"))
-      expandHalfConversions(getOperation());
-    // A GPU is slow in `f64`, and its own `sin` is no call.
-    if (!target.isGpu())
+    // A GPU converts both types itself. It is slow in `f64`, and its own `sin` is no call.
+    if (!target.isGpu()) {
+      if (!target.hasFeature("f16c") && !StringRef(target.triple).starts_with("aarch64"))
+        expandHalfConversions(getOperation(), Float16Type::get(&getContext()));
+      expandHalfConversions(getOperation(), BFloat16Type::get(&getContext()));
       expandSines(getOperation());
+    }
     auto isExpanded = [](StringRef name) {
       return llvm::is_contained({"log", "tanh", "erf"}, name.split('.').second);
     };

@@ -172,8 +172,6 @@ public:
                             function_ref<void(ArrayRef<Dim>, const Lanes &)> body) = 0;
 
   const Target target;
-  /// How many elements a task that is bound by memory should touch.
-  const int64_t elementsPerTask = target.getElementsPerTask();
 
 protected:
   /// The alignment that a vector access at `offset` may claim, if more than its element's matters.

@@ -108,7 +108,7 @@ void CpuBuilder::forEachRow(Operation *op, function_ref<void(RowPasses &)> body)
   Shape shape = getShape(op->getResult(0));
   // A row takes about three passes, so a task gets a third of the usual number of elements.
   distribute(product(ArrayRef(shape).drop_back()),
-             floorDiv(elementsPerTask / 3, max(shape.back(), 1)), [&](const Dim &number) {
+             floorDiv(Target::elementsPerTask / 3, max(shape.back(), 1)), [&](const Dim &number) {
                CachedRow row(*this, op, number);
                body(row);
              });

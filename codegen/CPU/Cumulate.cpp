@@ -30,7 +30,7 @@ static void scheduleCumulate(KernelBuilder &builder, CumulateOp op) {
                            return Values{total};
                          });
   };
-  Dim slicesPerTask = floorDiv(builder.elementsPerTask, max(length * product(inner), 1));
+  Dim slicesPerTask = floorDiv(Target::elementsPerTask, max(length * product(inner), 1));
   builder.distribute(product(outer), slicesPerTask, [&](const Dim &slice) {
     builder.loopVectors(product(inner), builder.target.getWidth(type, 1),
                         std::bind_front(emitScan, slice));

@@ -38,7 +38,7 @@ bool trySchedulePack(KernelBuilder &builder) {
 
   grid.push_back(ceilDiv(depth, rowsAtOnce));
   builder.distribute(
-      product(grid), floorDiv(builder.elementsPerTask / rowsAtOnce, max(panels * shape.back(), 1)),
+      product(grid), floorDiv(Target::elementsPerTask / rowsAtOnce, max(panels * shape.back(), 1)),
       [&](const Dim &item) {
         Shape index = builder.unravel(item, grid);
         Dim first = index.pop_back_val() * rowsAtOnce;
@@ -85,7 +85,7 @@ void scheduleInterleavedPack(KernelBuilder &builder, PackOp pack) {
   int64_t width = packing.getWidth(pack);
   Arithmetic math(builder, getElementType(pack.getInput()));
   builder.distribute(
-      product(grid), builder.elementsPerTask / (width * packing.depth), [&](const Dim &item) {
+      product(grid), Target::elementsPerTask / (width * packing.depth), [&](const Dim &item) {
         Shape index = builder.unravel(item, grid);
         Dim row = index.pop_back_val(), first = index.pop_back_val() * width;
         Lanes lanes = builder.makeLanes(width);
@@ -157,7 +157,7 @@ bool tryScheduleFewChannels(KernelBuilder &builder) {
   if (isKnownLess(length, width) || product(rows) == 1 || builder.drawsRandomNumbers() ||
       !builder.needsPerLaneIndices(tryChannels) || builder.needsPerLaneIndices(tryPixels))
     return false;
-  builder.distribute(product(rows), floorDiv(builder.elementsPerTask / channels, max(length, 1)),
+  builder.distribute(product(rows), floorDiv(Target::elementsPerTask / channels, max(length, 1)),
                      [&](const Dim &row) {
                        builder.loopVectors(length, width,
                                            std::bind_front(emitPixels, builder.unravel(row, rows)));

@@ -20,7 +20,7 @@ public:
     ArrayRef<Dim> outer = ArrayRef(shape).take_front(split),
                   inner = ArrayRef(shape).drop_front(split);
     // An item is one piece of one row. Only a row that is longer than a task has several.
-    int64_t pieceLength = builder.elementsPerTask;
+    int64_t pieceLength = Target::elementsPerTask;
     Dim length = product(inner), pieces = ceilDiv(length, pieceLength);
     auto emitItem = [&](const Dim &item) {
       Shape grid(outer);

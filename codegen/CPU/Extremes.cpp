@@ -20,7 +20,7 @@ static void scheduleExtremes(KernelBuilder &builder, ExtremesOp op) {
                   math.select(math.compare(Predicate::Ne, low, low), low, carried[2])};
   };
   builder.distribute(
-      shape[0], floorDiv(builder.elementsPerTask, max(shape[1], 1)), [&](const Dim &row) {
+      shape[0], floorDiv(Target::elementsPerTask, max(shape[1], 1)), [&](const Dim &row) {
         Values initial = {math.identity(BinaryKind::Min, width),
                           math.identity(BinaryKind::Max, width), math.splat(0, width)};
         Values found =

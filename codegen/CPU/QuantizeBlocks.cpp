@@ -48,7 +48,7 @@ static void scheduleQuantizeBlocks(KernelBuilder &builder, QuantizeBlocksOp op) 
     store(op.getSum(), math.mul(integers.cast(sum, f32), scale), number, Lanes());
   };
   builder.distribute(getElementCount(op.getScale()),
-                     std::max<int64_t>(builder.elementsPerTask / block, 1), emitBlock);
+                     std::max<int64_t>(Target::elementsPerTask / block, 1), emitBlock);
 }
 
 static const RegisterSchedule<QuantizeBlocksOp> quantizeBlocksSchedule({

@@ -29,7 +29,7 @@ public:
     Shape items = result;
     items.back() = ceilDiv(result.back(), width);
     Dim itemsPerTask =
-        floorDiv(builder.elementsPerTask / (reducesLastAxis ? 1 : width), max(inputsPerResult, 1));
+        floorDiv(Target::elementsPerTask / (reducesLastAxis ? 1 : width), max(inputsPerResult, 1));
     builder.distribute(product(items), itemsPerTask, [&](const Dim &item) {
       Shape index = delinearize(item, items);
       auto finish = [&](Value total, const Lanes &lanes) {

@@ -36,10 +36,10 @@ static void scheduleScatter(KernelBuilder &builder, ScatterOp op) {
   constexpr int64_t maxParts = 16;
   Dim size = max(operands.rows * operands.rowLength, 1);
   Dim wanted =
-      min(floorDiv(size, builder.elementsPerTask), floorDiv(operands.rowLength, 2 * width));
+      min(floorDiv(size, Target::elementsPerTask), floorDiv(operands.rowLength, 2 * width));
   Dim parts = max(min(wanted, maxParts), 1);
   builder.distribute(
-      operands.tables * parts, floorDiv(builder.elementsPerTask, size), [&](const Dim &item) {
+      operands.tables * parts, floorDiv(Target::elementsPerTask, size), [&](const Dim &item) {
         Shape position = builder.unravel(item, {operands.tables, builder.let(parts)});
         auto getBound = [&](const Dim &part) {
           return builder.let(floorDiv(part * operands.rows, builder.let(parts)));

@@ -111,7 +111,7 @@ static void scheduleSort(KernelBuilder &builder, SortOp op) {
   Dim length = shape.pop_back_val();
   // With k = 0 there is no root to compare with, so there must be no tasks.
   builder.distribute(product(shape) * min(getShape(op).back(), 1),
-                     floorDiv(builder.elementsPerTask / stepsPerElement, max(length, 1)),
+                     floorDiv(Target::elementsPerTask / stepsPerElement, max(length, 1)),
                      [&](const Dim &row) { RowSorter(builder, op, row).emit(); });
 }
 

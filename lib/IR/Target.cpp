@@ -47,8 +47,7 @@ int64_t Target::getLanes(Type elementType) const {
 }
 
 Dim Target::getItemsPerTask(const Dim &count, const Dim &usual) const {
-  return max(isGpu() ? usual : min(usual, max(floorDiv(count, wantedTasks), floorDiv(usual, 8))),
-             1);
+  return max(min(usual, max(floorDiv(count, wantedTasks), floorDiv(usual, 8))), 1);
 }
 
 int64_t Target::getTileRows(int64_t vectors, MicroKernelAttr microKernel) const {

@@ -99,7 +99,7 @@ OPTIONS = {
     "cudnn_dropout": Option("switch", True, "", "On cuda, use the generated dropout kernel in place of cuDNN's. Its masks equal the CPU's."),
     "tf32": Option("switch", False, "", "On cuda, let float32 matmuls, convolutions and recurrent layers round their inputs to TF32."),
     "quantize": Option("choice", None, "int8|int4", "Quantise a float model's large matmuls, convolutions and embedding tables, with no calibration data. A file that is already quantised needs no option."),
-    "precision": Option("choice", "float32", "float32|bfloat16|float16", "The type that matmuls and convolutions round their float32 operands to. They still sum in float32, and trained parameters stay float32. The default is float32."),
+    "precision": Option("choice", "float32", "float32|bfloat16|float16", "The type that matmuls and convolutions round their float32 operands to, and that a GPU stores activations in. Sums and trained parameters stay float32, and float16 trains with loss scaling. The default is float32."),
     "fuse_dropout": Option("switch", False, "", "Let active dropout share a kernel with its neighbours. Its masks stay the same."),
     "prepack": Option("switch", True, "", "Pack constant weights for the GEMM kernels in each run, instead of once at compile time."),
     "reuse_buffers": Option("switch", True, "", "Give each buffer its own memory, to find a fault in the memory plan."),

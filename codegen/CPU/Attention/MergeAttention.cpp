@@ -37,7 +37,7 @@ static void scheduleMergeAttention(KernelBuilder &builder, MergeAttentionOp op) 
   };
   // One step of decoding is a single task, and so needs no barrier.
   Dim tasks =
-      max(min(floorDiv(rows * parts * size, 2 * builder.elementsPerTask), rows), min(rows, 1));
+      max(min(floorDiv(rows * parts * size, 2 * Target::elementsPerTask), rows), min(rows, 1));
   Dim task = builder.distribute(tasks)[0], divisor = builder.let(max(tasks, 1));
   builder.loop(floorDiv(task * rows, divisor), floorDiv((task + 1) * rows, divisor), rows,
                mergeRow);

@@ -34,7 +34,7 @@ static void scheduleVisibleKeys(KernelBuilder &builder, VisibleKeysOp op) {
   Shape rows = getShape(op.getBias());
   Dim keys = rows.pop_back_val();
   builder.distribute(
-      product(rows), floorDiv(builder.elementsPerTask, max(keys, 1)), [&](const Dim &number) {
+      product(rows), floorDiv(Target::elementsPerTask, max(keys, 1)), [&](const Dim &number) {
         Shape index = builder.unravel(number, rows);
         storeSpan(builder, number, findSpan(builder, op, {index[0], index[1], index[2]}));
       });

@@ -105,7 +105,7 @@ public:
     // eighth.
     int64_t work = down.outputsPerPatch * across.outputsPerPatch * patchChannels * down.taps *
                    across.taps * members;
-    builder.distribute(product(grid), 8 * builder.elementsPerTask / work, [&](const Dim &item) {
+    builder.distribute(product(grid), 8 * Target::elementsPerTask / work, [&](const Dim &item) {
       Shape index = builder.unravel(item, grid);
       at = {index[0], index[1] * down.outputsPerPatch, index[2] * across.outputsPerPatch, index[3]};
       withChannels([&](const Dim &channel, const Lanes &lanes) {

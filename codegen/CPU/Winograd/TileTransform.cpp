@@ -45,7 +45,7 @@ void TileTransform::emitKernel(ArrayRef<Dim> tiles) {
   Shape grid(tiles);
   grid.push_back(channelPieces.count);
   int64_t side = std::max(inputSide, outputSide), elements = side * side * channelPieces.length;
-  builder.distribute(product(grid), builder.elementsPerTask / elements, [&](const Dim &item) {
+  builder.distribute(product(grid), Target::elementsPerTask / elements, [&](const Dim &item) {
     Shape index = builder.unravel(item, grid);
     applyToPiece(ArrayRef(index).drop_back(), index.back());
   });

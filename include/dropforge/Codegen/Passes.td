@@ -41,8 +41,7 @@ def GenerateKernels : CountingPass<"df-generate-kernels"> {
     matmul or a convolution, a sliding window for a pool, passes over each row for
     softmax, and so on. A kernel with no leading op is a loop over its results. All
     other ops are computed in registers, where their values are needed. On a CPU a
-    task is a thread that works on vectors. On a GPU it is a warp, each of whose
-    threads takes the place of one lane.
+    task is a thread that works on vectors. On a GPU it is a block of threads.
 
     Requires: kernels are outlined, and their operands packed.
 

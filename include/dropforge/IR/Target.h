@@ -20,11 +20,13 @@ struct Target {
 
   /// A kernel has at least this many tasks, if each is still worth handing to a thread.
   static constexpr int64_t wantedTasks = 64;
+  /// A task that is bound by memory touches about this many elements. That takes some microseconds:
+  /// long against handing the task out, and short against the wait for the last one.
+  static constexpr int64_t elementsPerTask = 16384;
   /// CUDA 13 has dropped the GPUs before this one.
   static constexpr StringLiteral oldestGpu = "sm_75";
 
-  /// On a GPU a task is a warp, whose threads stand for the lanes of a vector. The CPU's registers
-  /// and caches then play no part.
+  /// A GPU's kernels follow the sizes of Gpu.h, and the CPU's registers and caches play no part.
   bool isGpu() const { return !gpuArchitecture.empty(); }
   /// Whether code may use the instruction set that LLVM calls `name`.
   bool hasFeature(StringRef name) const;
@@ -35,14 +37,10 @@ struct Target {
   /// they are computed.
   int64_t getLanes(Type elementType) const;
   /// How many elements one iteration takes, in a loop that wants several `vectors` in flight to
-  /// hide latency. A GPU's thread takes one, since other warps hide its latency.
+  /// hide latency.
   int64_t getWidth(Type elementType, int64_t vectors) const {
-    return isGpu() ? 1 : vectors * getLanes(elementType);
+    return vectors * getLanes(elementType);
   }
-  int64_t getThreadsPerTask() const { return isGpu() ? 32 : 1; }
-  /// A task that is bound by memory touches about this many elements. On a CPU that takes some
-  /// microseconds: long against handing the task out, and short against the wait for the last one.
-  int64_t getElementsPerTask() const { return isGpu() ? 256 : 16384; }
   /// How many of `count` items a task takes, where it would like `usual`. A small kernel's tasks
   /// shrink, as far as an eighth, so that each of many cores gets some.
   Dim getItemsPerTask(const Dim &count, const Dim &usual) const;

@@ -29,7 +29,7 @@ func.func @main(%x: tensor<16x16xf32>) -> tensor<16x16xf32> {
 // A lookup in an embedding table records a bad index in the fault record, or else loads contiguously.
 // CHECK-LABEL: func private @gather
 // CHECK:         scf.if
-// CHECK-COUNT-2:   memref.store %{{.*}}, %arg1[
+// CHECK:           vector.store %{{.*}}, %arg1[{{.*}} vector<2xi64>
 // CHECK:         } else {
 // CHECK:           vector.load %arg2
 func.func @main(%table: tensor<100x64xf32>, %ids: tensor<4xi64>) -> tensor<4x64xf32> {

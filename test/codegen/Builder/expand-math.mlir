@@ -2,7 +2,7 @@
 // RUN: dropforge-opt %s --df-set-target='triple=x86_64-linux-gnu cpu=haswell' --df-expand-math | FileCheck %s --check-prefix=KEPT
 // RUN: dropforge-opt %s --df-set-target='triple=aarch64-linux-gnu cpu=generic' --df-expand-math | FileCheck %s --check-prefix=KEPT
 // RUN: dropforge-opt %s --df-set-target='triple=x86_64-linux-gnu cpu=x86-64' --df-expand-math | FileCheck %s --check-prefix=EXPANDED
-// RUN: dropforge-opt %s --df-set-target=gpu=sm_90 --df-expand-math | FileCheck %s --check-prefix=EXPANDED
+// RUN: dropforge-opt %s --df-set-target=gpu=sm_90 --df-expand-math | FileCheck %s --check-prefix=KEPT
 
 // CHECK-LABEL: func @single
 // CHECK-NOT:     math.{{exp|log|tanh|erf|fma}}

@@ -9,7 +9,7 @@
 // RUN: not dropforge-compile %t.mlir -o %t 2>&1 | FileCheck %s --check-prefix=CPU
 
 // GPU:     gpu.module @kernels
-// GPU-DAG: gpu.shuffle xor
+// GPU-DAG: nvvm.shfl.sync bfly
 // GPU-DAG: gpu.func @{{.*}} kernel
 
 // NVVM-DAG: nvvm.shfl.sync

@@ -32,3 +32,17 @@ module @sgd {
 module @untrained {
   df.variable parameter "w" = dense<1.0> : tensor<2xf32>
 }
+
+// -----
+
+// A GPU updates the block of all parameters, and looks up the factors of each line's owner.
+// CHECK-LABEL: module @gpu
+// CHECK:       func @update_without_momentum() -> (tensor<3x16xf32> {df.writes = #df.state<value "">})
+// CHECK:       df.read <setting "step_size"> : tensor<2x2xf32>
+// CHECK:       df.read <setting "line_owners"> : tensor<3xi32>
+// CHECK:       df.gather {{.*}} {in_bounds}
+module @gpu attributes {df.target = #df.target<gpu = <architecture = "sm_80">>} {
+  df.training mse of 0 optimizer sgd
+  df.variable parameter "w" = dense<1.0> : tensor<2x9xf32>
+  df.variable parameter "b" = dense<1.0> : tensor<2xf32>
+}
