@@ -16,9 +16,10 @@ static int64_t findAlignment(Value tensor) {
     return function.isPrivate() && isGraphTensor(buffer.getType())
                ? alignSlices(getByteSize(buffer))
                : Gpu::accessBytes;
-  if (!writesBuffers(result.getOwner()) || getPlace(result).getStorage() != Storage::Output)
+  PlaceAttr place = getPlace(result);
+  if (!place || place.getStorage() != Storage::Output)
     return Gpu::accessBytes;
-  OpOperand *output = getWrittenOutputs(function)[getPlace(result).getIndex()];
+  OpOperand *output = getWrittenOutputs(function)[place.getIndex()];
   if (auto append = dyn_cast<AppendOp>(output->getOwner()))
     return alignSlices(getByteSize(append.getPast()));
   return function.isPrivate() ? alignSlices(getByteSize(output->get())) : Gpu::accessBytes;

@@ -93,11 +93,8 @@ public:
     return graph.add(first, scale(y, yFactor));
   }
 
-  /// The parameter's gradient, times the `f64` scalar by which clipping scales all of them.
-  Value readClippedGradient(Value gradientScale) {
-    Value gradient = read(Role::Gradient);
-    return graph.mul(gradient, graph.cast(gradientScale, getElementType(gradient)));
-  }
+  /// The parameter's gradient, times the factor by which clipping scales all of them.
+  Value readClippedGradient() { return scale(read(Role::Gradient), "gradient_scale"); }
 
   /// Writes the next value of a parameter or a moment, unless this update has no gradient for it.
   Value update(Role role, Value vector) {
@@ -167,9 +164,8 @@ void addNorm(ModuleOp module) {
 void addSgd(ModuleOp module, bool hasMomentum) {
   OptimizerFunction function(module, hasMomentum ? "update" : "update_without_momentum");
   GraphBuilder &graph = function.graph;
-  Value gradientScale = graph.setting("gradient_scale");
   function.forEachParameter([&] {
-    Value value = function.read(Role::Value), step = function.readClippedGradient(gradientScale);
+    Value value = function.read(Role::Value), step = function.readClippedGradient();
     step = graph.add(step, function.penalize(value));
     if (hasMomentum) {
       Value velocity = function.flushSubnormal(
@@ -191,10 +187,8 @@ void addSgd(ModuleOp module, bool hasMomentum) {
 void addAdam(ModuleOp module, bool decouplesDecay) {
   OptimizerFunction function(module, "update");
   GraphBuilder &graph = function.graph;
-  Value gradientScale = graph.setting("gradient_scale");
   function.forEachParameter([&] {
-    Value value = function.read(Role::Value),
-          gradient = function.readClippedGradient(gradientScale);
+    Value value = function.read(Role::Value), gradient = function.readClippedGradient();
     if (decouplesDecay)
       value = function.scale(value, "decay");
     else

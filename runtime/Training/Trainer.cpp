@@ -235,8 +235,7 @@ void Trainer::apply() {
   if (!hasGradients)
     return;
   hasGradients = false;
-  setSetting("gradient_scale", computeClippingScale());
-  setUpdateSettings();
+  setUpdateSettings(computeClippingScale());
   uploadSettings();
   (usesMoments ? update : *updateWithoutMomentum).run({}, key, {});
   ++stepCount;
@@ -252,7 +251,8 @@ bool Trainer::needsMoments() const {
   return isNeeded;
 }
 
-void Trainer::setUpdateSettings() {
+void Trainer::setUpdateSettings(double gradientScale) {
+  setSetting("gradient_scale", gradientScale);
   for (const ConditionalParameter &parameter : conditionalParameters)
     setSetting(parameter.stepSetting, parameter.hasGradient ? double(parameter.stepCount + 1) : 0);
   if (updatedParameters.empty()) {
@@ -263,8 +263,8 @@ void Trainer::setUpdateSettings() {
   }
   for (size_t group = 0; group <= groups.getCount(); ++group) {
     auto computeAfter = [&](uint64_t steps, bool hasGradient) {
-      return computeFactors(recipe.optimizer, groups, group, hyperparameters, steps + 1,
-                            hasGradient);
+      return computeFactors(recipe.optimizer, groups, group, hyperparameters,
+                            {steps + 1, hasGradient, gradientScale});
     };
     FactorSlots::Factors common = computeAfter(stepCount, /*hasGradient=*/true);
     for (const auto &[variable, slots, conditional] : updatedParameters) {

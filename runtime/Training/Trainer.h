@@ -106,7 +106,7 @@ private:
   /// Whether the next update reads or writes the optimizer's moments.
   bool needsMoments() const;
   /// Sets all that the next update reads, except for the clipping's scale.
-  void setUpdateSettings();
+  void setUpdateSettings(double gradientScale);
   /// Null if the module has no such setting.
   double *findSetting(std::string_view setting) const;
   /// Does nothing if the module has no such setting. Takes effect at `uploadSettings`.

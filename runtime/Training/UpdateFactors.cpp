@@ -17,11 +17,12 @@ enum Factor : uint8_t {
   Eps,
   OfGradient,
   OfVelocity,
-  HasGradient
+  HasGradient,
+  GradientScale
 };
-constexpr std::array factorNames = {"step_size",   "decay",       "first_keep",  "first_gain",
-                                    "second_keep", "second_gain", "correction",  "eps",
-                                    "of_gradient", "of_velocity", "has_gradient"};
+constexpr std::array factorNames = {"step_size",   "decay",       "first_keep",   "first_gain",
+                                    "second_keep", "second_gain", "correction",   "eps",
+                                    "of_gradient", "of_velocity", "has_gradient", "gradient_scale"};
 static_assert(factorNames.size() == FactorSlots::Factors().size());
 
 /// Adam's bias correction, `1 - beta^step`. It multiplies rather than calls `pow`, whose last bit
@@ -54,12 +55,13 @@ void FactorSlots::store(const Factors &factors) const {
 }
 
 FactorSlots::Factors computeFactors(Optimizer optimizer, const ParameterGroups &groups,
-                                    size_t group, const Hyperparameters &defaults, uint64_t step,
-                                    bool hasGradient) {
+                                    size_t group, const Hyperparameters &defaults,
+                                    const UpdateStep &step) {
   auto get = [&](std::string_view name) { return groups.get(group, name, defaults); };
   double learningRate = get("lr"), decay = get("weight_decay");
   FactorSlots::Factors factors = {};
-  factors[HasGradient] = hasGradient;
+  factors[HasGradient] = step.hasGradient;
+  factors[GradientScale] = step.gradientScale;
   factors[Decay] = optimizer == Optimizer::AdamW ? 1 - learningRate * decay : decay;
   if (optimizer == Optimizer::Sgd) {
     // As in PyTorch, a parameter whose momentum is 0 neither reads nor changes its velocity.
@@ -73,12 +75,12 @@ FactorSlots::Factors computeFactors(Optimizer optimizer, const ParameterGroups &
     return factors;
   }
   double beta1 = get("beta1"), beta2 = get("beta2");
-  factors[StepSize] = learningRate / findBias(beta1, step);
+  factors[StepSize] = learningRate / findBias(beta1, step.number);
   factors[FirstKeep] = beta1;
   factors[FirstGain] = 1 - beta1;
   factors[SecondKeep] = beta2;
   factors[SecondGain] = 1 - beta2;
-  factors[Correction] = 1 / std::sqrt(findBias(beta2, step));
+  factors[Correction] = 1 / std::sqrt(findBias(beta2, step.number));
   factors[Eps] = get("eps");
   return factors;
 }

@@ -15,7 +15,7 @@ namespace dropforge::runtime {
 class FactorSlots {
 public:
   /// The factors of any optimizer, in the order of their names in UpdateFactors.cpp.
-  using Factors = std::array<double, 11>;
+  using Factors = std::array<double, 12>;
 
   /// `findSetting` gives a setting's address, or null if the module lacks it.
   FactorSlots(const DfTensor &parameter,
@@ -28,10 +28,17 @@ private:
   bool isFloat32;
 };
 
-/// The factors for update number `step`, which counts from 1, of the parameters in one `group`.
+/// What one update of a parameter depends on, beside the hyperparameters.
+struct UpdateStep {
+  uint64_t number; ///< Counts from 1.
+  bool hasGradient;
+  double gradientScale; ///< From clipping.
+};
+
+/// The factors for one `step` of the parameters in one `group`.
 FactorSlots::Factors computeFactors(Optimizer optimizer, const ParameterGroups &groups,
-                                    size_t group, const Hyperparameters &defaults, uint64_t step,
-                                    bool hasGradient);
+                                    size_t group, const Hyperparameters &defaults,
+                                    const UpdateStep &step);
 
 } // namespace dropforge::runtime
 

@@ -28,7 +28,7 @@ func.func @main(%x: tensor<1001xf16>) -> tensor<1001xf16> {
 // CHECK-LABEL: func private @slice
 // CHECK:         vector.load {{.*}} {alignment = 8 : i64} : memref<?xf32>, vector<4xf32>
 func.func @main(%x: tensor<1026xf32>) -> tensor<1024xf32> {
-  %y = df.slice %x start [2] step [1] : tensor<1026xf32> -> tensor<1024xf32>
+  %y = df.slice %x from [2] step [1] : tensor<1026xf32> -> tensor<1024xf32>
   return %y : tensor<1024xf32>
 }
 

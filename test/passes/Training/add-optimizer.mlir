@@ -5,7 +5,7 @@
 // CHECK:       func @accumulate() -> (tensor<2xf32> {df.writes = #df.state<gradient "w">})
 // CHECK:       func @norm() -> (tensor<f64>
 // CHECK:       func @update() -> ({{.*}}first_moment "w"{{.*}}second_moment "w"{{.*}}value "w">})
-// CHECK-NEXT:  df.read <setting "gradient_scale"> : tensor<f64>
+// CHECK:       df.read <setting "gradient_scale.w"> : tensor<f32>
 // CHECK:       df.read <setting "step_size.w"> : tensor<f32>
 // CHECK-NOT:   "mean"
 module @adamw {
