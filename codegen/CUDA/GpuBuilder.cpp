@@ -79,7 +79,7 @@ Shape GpuBuilder::findLargeCounts() {
   return counts;
 }
 
-void GpuBuilder::narrowIndicesIn(function_ref<void()> body) {
+void GpuBuilder::narrowIndicesIn(function_ref<void()> body, function_ref<void()> fallback) {
   if (hasNarrowIndices)
     return body();
   Value fits = emitBool(true);
@@ -93,6 +93,13 @@ void GpuBuilder::narrowIndicesIn(function_ref<void()> body) {
     setInsertionPoint(choice);
     choice.getConditionMutable().assign(emitBool(false));
     return;
+  }
+  if (fallback) {
+    Block *wide = choice.elseBlock();
+    while (Operation *last = wide->getTerminator()->getPrevNode())
+      last->erase();
+    setInsertionPointToStart(wide);
+    fallback();
   }
   setInsertionPointToStart(choice.thenBlock());
   hasNarrowIndices = true;

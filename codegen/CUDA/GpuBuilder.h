@@ -44,7 +44,8 @@ public:
   /// Indices have 32 bits throughout a kernel whose tensors are known to be small enough. With
   /// symbolic sizes, this emits a `body` that divides indices twice, and each run picks 32 or 64
   /// bits. Without divisions, 64 bits cost too little to be worth a second copy.
-  void narrowIndicesIn(function_ref<void()> body);
+  /// If it is given, the shorter and slower `fallback` is that copy.
+  void narrowIndicesIn(function_ref<void()> body, function_ref<void()> fallback = nullptr);
 
   //===--------------------------------------------------------------------===//
   // Vectors and loops

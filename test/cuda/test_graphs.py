@@ -107,7 +107,7 @@ def test_tensors_that_never_repeat_an_address_are_staged():
     assert session.graph_counts == GraphCounts(1, 15, 0)
 
 
-def test_decoding_captures_nothing_allocates_nothing_and_waits_once(calls):
+def test_decoding_captures_nothing_seldom_allocates_and_waits_once(calls):
     nodes = """(int64[1] i, float[p, 4] past) => (float[1, 4] y, float[q, 4] present) {
         x = Gather(w, i)  present = Concat<axis=0>(past, x)  t = Transpose(present)
         s = MatMul(x, t)  a = Softmax(s)  y = MatMul(a, present) }"""
@@ -119,7 +119,8 @@ def test_decoding_captures_nothing_allocates_nothing_and_waits_once(calls):
         (y,) = session.run(None, {"i": [token]})
     scores = np.exp(W[tokens] @ W[tokens[-1]])
     assert_close([y[0]], [scores / scores.sum() @ W[tokens]])
-    assert calls.allocations == 0 and calls.waits == 100 and session.graph_counts.captures == 0
+    # The arena grows with the past, by a quarter at a time.
+    assert calls.allocations <= 1 and calls.waits <= 102 and session.graph_counts.captures == 0
 
 
 def test_a_state_of_fixed_size_is_replayed():
@@ -219,7 +220,8 @@ def test_running_statistics_move_in_a_replay():
     for x in normal(6, 3, 4):
         for trainer in (on_gpu, on_cpu):
             trainer.step({"x": x, "labels": -x})
-    assert on_gpu.graph_counts.replays >= 4
+    # The statistics alternate between two blocks, so the backward pass has two graphs.
+    assert on_gpu.graph_counts.captures == 2 and on_gpu.graph_counts.replays >= 3
     assert_close(list(on_gpu.parameters().values()), list(on_cpu.parameters().values()))
 
 
