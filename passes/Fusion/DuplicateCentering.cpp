@@ -8,6 +8,7 @@
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/Stages.h"
 #include "dropforge/Passes/Passes.h"
 
 namespace dropforge {
@@ -43,7 +44,7 @@ bool isCheapToRepeat(Operation &op) {
   auto binary = dyn_cast<BinaryOp>(op);
   return binary && binary.getKind() == BinaryKind::Sub &&
          binary.getRhs().getDefiningOp<BroadcastOp>() &&
-         llvm::any_of(binary.getLhs().getUsers(), llvm::IsaPred<ReduceOp>);
+         llvm::any_of(binary.getLhs().getUsers(), llvm::IsaPred<ReduceOp, PartialReduceOp>);
 }
 
 struct DuplicateCentering : impl::DuplicateCenteringBase<DuplicateCentering> {

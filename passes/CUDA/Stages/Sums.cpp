@@ -31,7 +31,12 @@ Value splitIntoStages(GraphBuilder &graph, ReduceOp op) {
   Value first = graph.create<PartialReduceOp>(getTensorType(partial, getElementType(op)), kind,
                                               op.getInput(), op.getAxes());
   Value total = graph.squeeze(graph.reduce(kind, first, 0), 0);
-  return isMean ? graph.div(total, graph.splatSize(max(terms, 1), total)) : total;
+  if (!isMean)
+    return total;
+  // The count is cast after its broadcast, since a cast before it would be a kernel of its own.
+  Value count =
+      graph.broadcast(graph.size(max(terms, 1), graph.builder.getI64Type()), getShape(total));
+  return graph.div(total, graph.cast(count, getElementType(total)));
 }
 
 /// Builds the prefix sums of `input` in stages, or returns null if one kernel is good enough.
