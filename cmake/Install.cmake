@@ -28,6 +28,9 @@ endfunction()
 install_relocatable(${libdir} DropforgeRuntime DropforgeRuntimeStatic)
 if(TARGET DropforgeCudnn)
   install_relocatable(${libdir} DropforgeCudnn)
+  # That library holds cudnn-frontend's code, so its licences and its notice go with it.
+  file(GLOB licences ${cudnn_frontend_FOLDER}/../nvidia_cudnn_frontend-*.dist-info/licenses/*)
+  install(FILES ${licences} DESTINATION ${CMAKE_INSTALL_DATADIR}/dropforge/cudnn-frontend)
   # A program that links the runtime statically finds that library through its own run path.
   target_link_options(DropforgeRuntimeStatic INTERFACE
     $<INSTALL_INTERFACE:-Wl,-rpath,$<INSTALL_PREFIX>/${libdir}>)

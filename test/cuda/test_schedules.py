@@ -71,8 +71,14 @@ def test_reductions(shape, axes, symbolic):
 
 @pytest.mark.parametrize(
     ("shape", "symbolic"),
-    [((37, 3), False), ((5, 772), False), ((1, 8193), False), ((2, 16388), False)]
-    + [((9, 33), True), ((2, 1500), True)],
+    [
+        ((37, 3), False),
+        ((5, 772), False),
+        ((1, 8193), False),
+        ((2, 16388), False),
+        ((9, 33), True),
+        ((2, 1500), True),
+    ],
 )
 def test_rows_and_their_gradients(shape, symbolic):
     x, weight, target = normal(*shape), normal(shape[1]), normal(*shape, seed=1)

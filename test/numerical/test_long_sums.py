@@ -26,7 +26,7 @@ def normalize(x, axes):
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
 
 
-@pytest.mark.cpu_only
+@pytest.mark.cuda_in_full
 @both_ways
 @pytest.mark.parametrize(
     ("nodes", "axes"),
@@ -58,7 +58,7 @@ def test_rows_of_a_few_blocks(length, symbolic):
     np.testing.assert_allclose(found, normalize(x, 1), atol=1e-4)
 
 
-@pytest.mark.cpu_only
+@pytest.mark.cuda_in_full
 @both_ways
 @pytest.mark.parametrize("axis", [0, 1])
 def test_softmax(axis, symbolic):
@@ -77,7 +77,7 @@ def test_softmax(axis, symbolic):
 SIDE = 1500
 
 
-@pytest.mark.cpu_only
+@pytest.mark.cuda_in_full
 @both_ways
 @pytest.mark.parametrize(
     ("nodes", "reference"),
@@ -110,7 +110,7 @@ def test_sums_over_an_image(nodes, reference, symbolic):
     np.testing.assert_allclose(found.ravel(), np.ravel(reference(x.astype(np.float64))), 1e-5)
 
 
-@pytest.mark.cpu_only
+@pytest.mark.cuda_in_full
 @both_ways
 @pytest.mark.parametrize(("rows", "depth"), [(1, 1_000_003), (20, 300_001), (9, 4099)])
 def test_matmuls_with_a_large_reduction_depth(rows, depth, symbolic):
@@ -119,7 +119,7 @@ def test_matmuls_with_a_large_reduction_depth(rows, depth, symbolic):
     np.testing.assert_allclose(found, x.astype(np.float64) @ x.astype(np.float64).T, 5e-6)
 
 
-@pytest.mark.cpu_only
+@pytest.mark.cuda_in_full
 @both_ways
 def test_mean_variance_normalization(symbolic):
     x = draw(1, 2, 1500, 1400)
@@ -128,7 +128,7 @@ def test_mean_variance_normalization(symbolic):
     np.testing.assert_allclose(found, expected, atol=3e-5)
 
 
-@pytest.mark.cpu_only
+@pytest.mark.cuda_in_full
 @both_ways
 def test_a_scatter_that_adds(symbolic):
     nodes = """s = Shape(x)  i = Expand(first, s)
