@@ -46,7 +46,7 @@ void ElementEmitter::storeResults(Operation *leadingOp, ArrayRef<Dim> index, Val
 Value ElementEmitter::emit(Value tensor, ArrayRef<Dim> index) {
   // A defined tensor is never needed at any index but the one that the schedule is at.
   if (Value vector = defined.lookup(tensor))
-    return vector;
+    return roundIfStored(tensor, vector);
   // Along an axis of size 1 the index can only be 0. Saying so lets equal elements be found in
   // `computed`, and makes the access uniform.
   Shape canonical(index);
@@ -55,8 +55,15 @@ Value ElementEmitter::emit(Value tensor, ArrayRef<Dim> index) {
       position = 0;
   Value &vector = computed[{tensor.getAsOpaquePointer(), canonical}];
   if (!vector)
-    vector = compute(tensor, canonical);
+    vector = roundIfStored(tensor, compute(tensor, canonical));
   return vector;
+}
+
+Value ElementEmitter::roundIfStored(Value tensor, Value vector) {
+  bool isStored = llvm::any_of(builder.getResults(), [&](const auto &result) {
+    return getViewedValue(result.first) == tensor;
+  });
+  return isStored && !tensor.hasOneUse() ? getMath(tensor).round(vector) : vector;
 }
 
 Value ElementEmitter::compute(Value tensor, ArrayRef<Dim> index) {

@@ -72,6 +72,9 @@ private:
   /// Emits a vector with the emitter that it is given, which is one for a nested region.
   using Computation = function_ref<Value(ElementEmitter &)>;
 
+  /// A result in half precision must have one value, for this kernel's other readers and for those
+  /// that load it. The gradient of a maximum, for one, compares the two.
+  Value roundIfStored(Value tensor, Value vector);
   /// Emits an element that is not in `computed` yet.
   Value compute(Value tensor, ArrayRef<Dim> index);
   Value computeConstant(ConstantOp op);

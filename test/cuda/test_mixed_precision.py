@@ -68,3 +68,20 @@ def test_masks_and_a_residual_stream_keep_their_range(precision):
     x = np.float32([[1, 2, 3, 4], [0, -1, 2, 1]])
     feed = {"x": x, "stream": 1e6 * normal(2, 4), "seen": np.array([[True] * 4, [False] * 4])}
     assert_close(run(model, feed, precision=precision, **GPU), run(model, feed), 1e-6)
+
+
+def test_a_maximum_finds_its_element_after_an_average_pool():
+    """The gradient compares the maximum with the stored pool, so both must see it rounded."""
+    x, w = normal(4, 6, 8), normal(8, 8)
+    model = parse(
+        """(float[4, 6, 8] x) => (float[4, 1, 7] y) {
+            h = MatMul(x, w)  p = AveragePool<kernel_shape=[2]>(h)  y = ReduceMax(p, axes) }""",
+        w=w,
+        axes=[1],
+    )
+    module = dropforge.compile(model, mode="training", loss="mse", precision="float16", **GPU)
+    trainer = dropforge.Trainer(module)
+    trainer.backward({"x": x, "labels": np.zeros((4, 1, 7), "f")})
+    weight = torch.tensor(w, requires_grad=True)
+    nn.functional.avg_pool1d(torch.tensor(x) @ weight, 2, 1).amax(1).square().mean().backward()
+    assert_close([trainer.gradients()["w"]], [weight.grad.numpy()], 1e-2)
