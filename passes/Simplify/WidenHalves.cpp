@@ -69,7 +69,11 @@ public:
     OpBuilder builder(op);
     GraphBuilder graph(builder, op->getLoc());
     Value result = op->getResult(0);
-    if (isArithmetic(op)) {
+    // An average of unrounded values differs from that of the rounded ones, so all its readers must
+    // get the first. With no such operand, its own kernel already adds in `f32`.
+    auto pool = dyn_cast<PoolOp>(op);
+    if (isArithmetic(op) ||
+        (pool && pool.getKind() != PoolKind::Max && unrounded.contains(pool.getInput()))) {
       // A GPU's kernels are bound by memory, where an unrounded copy would take twice the bytes.
       bool isStoredRounded = target.isGpu() && endsLayer(op) && isStoredForReaders(result);
       Value wide = buildWideCopy(graph, op), rounded = graph.cast(wide, getElementType(result));

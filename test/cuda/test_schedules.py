@@ -153,6 +153,13 @@ def test_scatters_apply_repeated_indices_in_order(rows, length, reduction):
     assert_close(found, [expected.astype("f")], floor=1)
 
 
+@pytest.mark.parametrize(("pool", "combine"), [("MaxPool", np.max), ("AveragePool", np.mean)])
+def test_pools_with_large_windows(pool, combine):
+    x = normal(2, 3, 18, 30)
+    found = compute(f"y = {pool}<kernel_shape=[9, 10], strides=[9, 10]>(x)", x)
+    assert_close(found, [combine(x.reshape(2, 3, 2, 9, 3, 10), (3, 5))])
+
+
 def test_slices_of_a_loop_need_not_be_aligned():
     """Each iteration's 35 elements start 12 bytes further into a vector."""
     model = parse(

@@ -89,3 +89,13 @@ def test_a_scatter_adds_in_float32():
     )
     model = parse(graph, base=np.zeros(1, np.float16), at=np.zeros(3000, np.int64))
     assert run(model, {"x": np.ones(3000, np.float16)})[0].tolist() == [3000]
+
+
+def test_all_readers_of_an_average_pool_see_one_value():
+    """The maximum is compared with the elements, so neither may be rounded without the other."""
+    model = parse(
+        """(float16[2, 8, 7] x) => (float16[2, 8, 6] y) {
+            h = Tanh(x)  p = AveragePool<kernel_shape=[2]>(h)  y = Hardmax<axis=1>(p) }"""
+    )
+    [found] = run(model, {"x": normal(2, 8, 7, dtype=np.float16)})
+    assert (found.sum(1) == 1).all()

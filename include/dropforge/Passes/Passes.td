@@ -442,6 +442,7 @@ def SplitIntoStages : DF_Pass<"split-into-stages"> {
     | A softmax, a normalisation or a gradient of one | Reductions and elementwise ops |
     | `df.cumulate` | A scan of each chunk, plus a scan of the chunks' sums |
     | `df.sort` | `df.top_indices` of each chunk and of their best, then sorted runs and a `df.merge_runs` |
+    | A `df.pool` whose large windows tile the image | A reduction |
     | A `df.scatter` that adds many rows into very few | A masked sum |
 
     Requires: `--df-widen-halves` has run, so that the partial sums are `f32`.
@@ -451,6 +452,7 @@ def SplitIntoStages : DF_Pass<"split-into-stages"> {
   let statistics = [
     Statistic<"numReductions", "reductions", "Reductions split">,
     Statistic<"numRows", "rows", "Softmaxes and normalisations expanded">,
+    Statistic<"numPools", "pools", "Pools turned into reductions">,
     Statistic<"numScans", "scans", "Prefix sums split">,
     Statistic<"numSorts", "sorts", "Sorts split">,
     Statistic<"numScatters", "scatters", "Scatters turned into sums">];

@@ -1,6 +1,7 @@
 // Splits the ops that would leave most of a GPU idle into stages, each of which has many blocks.
 
 #include "dropforge/IR/Ops/LayerNorm.h"
+#include "dropforge/IR/Ops/Pool.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Scatter.h"
 #include "dropforge/IR/Ops/Softmax.h"
@@ -19,6 +20,7 @@ struct SplitIntoStages : impl::SplitIntoStagesBase<SplitIntoStages> {
   /// The reductions come last, since the other rewrites make some.
   void runOnOperation() override {
     split<SoftmaxOp, SoftmaxGradientOp, LayerNormOp, LayerNormGradientOp>(numRows);
+    split<PoolOp>(numPools);
     split<ScatterOp>(numScatters);
     split<SortOp>(numSorts);
     split<CumulateOp>(numScans);

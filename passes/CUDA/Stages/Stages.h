@@ -12,6 +12,7 @@ namespace dropforge {
 class CumulateOp;
 class LayerNormGradientOp;
 class LayerNormOp;
+class PoolOp;
 class ReduceOp;
 class ScatterOp;
 class SoftmaxGradientOp;
@@ -19,6 +20,7 @@ class SoftmaxOp;
 class SortOp;
 
 Value splitIntoStages(GraphBuilder &graph, ReduceOp op);
+Value splitIntoStages(GraphBuilder &graph, PoolOp op);
 Value splitIntoStages(GraphBuilder &graph, CumulateOp op);
 Value splitIntoStages(GraphBuilder &graph, ScatterOp op);
 Value splitIntoStages(GraphBuilder &graph, SortOp op);

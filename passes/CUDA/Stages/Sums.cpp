@@ -1,5 +1,6 @@
-// The stages of long reductions and prefix sums, and of scatters that are really sums.
+// The stages of long reductions and prefix sums, and of pools and scatters that are really such.
 
+#include "dropforge/IR/Ops/Pool.h"
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Ops/Scatter.h"
 #include "dropforge/IR/Ops/Stages.h"
@@ -37,6 +38,30 @@ Value splitIntoStages(GraphBuilder &graph, ReduceOp op) {
   Value count =
       graph.broadcast(graph.size(max(terms, 1), graph.builder.getI64Type()), getShape(total));
   return graph.div(total, graph.cast(count, getElementType(total)));
+}
+
+/// One thread walks each window. Large windows that tile the image, as an adaptive pool's do, are
+/// the axes of a reduction instead.
+Value splitIntoStages(GraphBuilder &graph, PoolOp op) {
+  constexpr int64_t mostTaps = 64;
+  WindowAttr window = op.getWindow();
+  if (window.getTapCount() <= mostTaps || window.isPadded())
+    return nullptr;
+  Shape image = getShape(op.getInput()), result = getShape(op), tiles = {image.front()};
+  SmallVector<int64_t> axes;
+  for (auto [axis, size] : llvm::enumerate(window.getSize())) {
+    Dim windows = result[axis + 1];
+    if (windows * size != image[axis + 1] || window.getDilation()[axis] != 1 ||
+        (windows != 1 && window.getStride()[axis] != size))
+      return nullptr;
+    tiles.append({windows, size});
+    axes.push_back(int64_t(tiles.size()) - 1);
+  }
+  tiles.push_back(image.back());
+  Type type = getElementType(op);
+  Value input = graph.cast(graph.reshape(op.getInput(), tiles), widenHalf(type));
+  ReduceKind kind = op.getKind() == PoolKind::Max ? ReduceKind::Max : ReduceKind::Mean;
+  return graph.reshape(graph.cast(graph.reduce(kind, input, axes), type), result);
 }
 
 /// Builds the prefix sums of `input` in stages, or returns null if one kernel is good enough.

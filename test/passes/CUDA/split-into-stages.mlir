@@ -81,3 +81,11 @@ func.func @token_types(%rows: tensor<4096x768xf32>, %base: tensor<2x768xf32>, %i
       : (tensor<4096x768xf32>, tensor<2x768xf32>, tensor<4096xi64>) -> tensor<2x768xf32>
   return %y : tensor<2x768xf32>
 }
+
+// CHECK-LABEL: func @adaptive_pool
+// CHECK:         df.reduce max {{.*}} axes [2, 4] : tensor<1x2x30x2x30x8xf32>
+func.func @adaptive_pool(%x: tensor<1x60x60x8xf32>) -> tensor<1x2x2x8xf32> {
+  %y = df.pool max %x <size [30, 30] stride [30, 30] dilation [1, 1] low [0, 0] high [0, 0]>
+      : tensor<1x60x60x8xf32> -> tensor<1x2x2x8xf32>
+  return %y : tensor<1x2x2x8xf32>
+}
