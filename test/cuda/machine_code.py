@@ -33,8 +33,12 @@ class Kernel:
         return [f"{self.name}: {fault}" for fault in faults]
 
     def loads_after_storing(self):
-        """Whether a load of global memory follows a store in a basic block, and so starts late."""
-        return any(re.search(r"\bSTG\b.*\bLDG\b", " ".join(block)) for block in self.blocks)
+        """Whether a load of global memory follows a store in a basic block, and so starts late.
+
+        A store of 64 bits does not count, since it reports a failed check.
+        """
+        pattern = r"\bSTG\b(?!\S*\.64).*\bLDG\b"
+        return any(re.search(pattern, " ".join(block)) for block in self.blocks)
 
 
 def run(*line):

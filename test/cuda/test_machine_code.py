@@ -8,7 +8,12 @@ from models import parse
 pytestmark = pytest.mark.usefixtures("stand_in")
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def pytest_generate_tests(metafunc):
+    if "architecture" in metafunc.fixturenames:
+        is_full = metafunc.config.getoption("full")
+        metafunc.parametrize("architecture", ARCHITECTURES if is_full else ["sm_90"])
+
+
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_schedule(name, architecture):
     schedule = SCHEDULES[name]

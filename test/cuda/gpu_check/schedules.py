@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 @dataclass
 class Schedule:
     graph: str
-    """In ONNX's text syntax, as `models.parse` takes it. An integer input indexes `rows` rows."""
+    """In ONNX's text syntax, as `models.parse` takes it. An integer input indexes `n` rows."""
     reference: Callable | None
     """The same computation, from PyTorch's tensors to a tuple of them, unless it is random."""
     sizes: dict[str, int]
@@ -140,12 +140,25 @@ SCHEDULES = {
         wide=(),
         is_streaming=False,
     ),
+    # This is the op that differentiating a Gather gives. The importer would sum in float64 if the
+    # updates could outnumber the table's elements, so both have one size.
     "embedding gradient": Schedule(
-        """(float[rows, 768] table, int64[n, 1] ids, float[n, 768] x) => (float[rows, 768] y) {
+        """(float[n, 768] table, int64[n, 1] ids, float[n, 768] x) => (float[n, 768] y) {
             y = ScatterND<reduction="add">(table, ids, x) }""",
         lambda table, ids, x: (table.index_add(0, ids[:, 0], x),),
-        {"rows": 30522, "n": 16384},
-        {"rows": 20, "n": 70},
+        {"n": 16384},
+        {"n": 70},
         wide=(),
+    ),
+    "attention": Schedule(
+        """(float[n, 12, t, 64] q, float[n, 12, t, 64] k, float[n, 12, t, 64] v)
+            => (float[n, 12, t, 64] y) {
+            columns = Transpose<perm=[0, 1, 3, 2]>(k)  products = MatMul(q, columns)
+            scale = Constant<value_float=0.125>()  scores = Mul(products, scale)
+            weights = Softmax(scores)  y = MatMul(weights, v) }""",
+        lambda q, k, v: ((q @ k.mT / 8).softmax(-1) @ v,),
+        {"n": 16, "t": 512},
+        {"n": 1, "t": 9},
+        is_streaming=False,
     ),
 }

@@ -18,7 +18,7 @@ def make_inputs(session, sizes):
     for name, element, dims in session.describe_inputs():
         shape = [sizes.get(dim) or int(dim) for dim in dims]
         if element == "int64":
-            inputs[name] = torch.randint(sizes["rows"], shape, device=DEVICE)
+            inputs[name] = torch.randint(sizes["n"], shape, device=DEVICE)
         else:
             inputs[name] = torch.randn(shape, device=DEVICE).to(getattr(torch, element))
     return inputs

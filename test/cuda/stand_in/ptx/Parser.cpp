@@ -266,7 +266,8 @@ private:
     } else if (isOneOf("bar", "barrier")) {
       require(statement.has("sync") && statement.operands.size() == 1,
               "the stand-in has only plain barriers for a whole block");
-      instruction.kind = Instruction::Barrier;
+      instruction.kind = isPlanted("missing_barrier") ? Instruction::Plain : Instruction::Barrier;
+      instruction.action = [](Warp &) {};
     } else if (isOneOf("fence", "membar")) {
       instruction.action = [spansBlocks = !statement.has("cta")](Warp &warp) {
         if (spansBlocks && warp.launch->races)
