@@ -18,7 +18,7 @@ public:
 
   /// Looks at the first byte and the last. An allocator may map several allocations next to each
   /// other, so the two need not be in the same one.
-  void checkMemory(const Tensor &tensor, const char *role) const override {
+  void checkMemory(const runtime::Tensor &tensor, const char *role) const override {
     auto refuse = [&](const auto &...parts) {
       fail(DF_INVALID_ARGUMENT, role, " ", quote(tensor.name), parts...);
     };
