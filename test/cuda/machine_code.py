@@ -10,6 +10,10 @@ from dataclasses import dataclass
 import dropforge
 
 ARCHITECTURES = ["sm_80", "sm_90", "sm_120"]
+TOTALLING_OPS = {
+    "partial", "reduce", "cast", "dim", "add", "mul", "div", "neg", "sqrt", "abs", "compare",
+    "check",
+}  # fmt: skip
 
 
 @dataclass
@@ -23,22 +27,23 @@ class Kernel:
     def find(self, pattern):
         return [opcode for block in self.blocks for opcode in block if re.match(pattern, opcode)]
 
-    def list_faults(self):
-        """What no kernel of a model without float64 may have."""
+    def list_faults(self, trains):
+        """What no kernel of a model without float64 may have: local memory, or float64."""
         sizes = re.findall(r"(\d+) bytes (stack frame|spill stores|spill loads)", self.usage)
         assert len(sizes) >= 3, f"ptxas has changed its report: {self.usage}"
         faults = [f"{size} bytes of {what}" for size, what in sizes if size != "0"]
-        # ptxas divides integers with a conversion such as I2F.U64.RP, which is not float64.
-        faults += sorted({*self.find(r"(LDL|STL|DADD|DMUL|DFMA|DSETP|DMNMX)\b|.*\.F64|MUFU.*64H")})
+        faults += sorted({*self.find(r"(LDL|STL)\b")})
+        # A trainer converts the float64 scalars that the host sets and reads, and keeps its loss,
+        # its metrics and the gradients' norm in float64 on purpose.
+        if not (trains and {*self.name.split("_")[:-1]} <= TOTALLING_OPS):
+            faults += sorted({*self.find(r"(DADD|DMUL|DFMA|DSETP|DMNMX)\b|MUFU.*64H")})
+        if not trains:
+            faults += sorted({*self.find(r".*\.F64")})
         return [f"{self.name}: {fault}" for fault in faults]
 
     def loads_after_storing(self):
-        """Whether a load of global memory follows a store in a basic block, and so starts late.
-
-        A store of 64 bits does not count, since it reports a failed check.
-        """
-        pattern = r"\bSTG\b(?!\S*\.64).*\bLDG\b"
-        return any(re.search(pattern, " ".join(block)) for block in self.blocks)
+        """Whether a load of global memory follows a store in a basic block, and so starts late."""
+        return any(re.search(r"\bSTG\b.*\bLDG\b", " ".join(block)) for block in self.blocks)
 
 
 def run(*line):
@@ -72,5 +77,5 @@ def disassemble(model, architecture, **options):
     ]
 
 
-def list_faults(kernels):
-    return [fault for kernel in kernels for fault in kernel.list_faults()]
+def list_faults(kernels, trains=False):
+    return [fault for kernel in kernels for fault in kernel.list_faults(trains)]

@@ -23,7 +23,7 @@ def log(stand_in, tmp_path, monkeypatch):
 def assert_efficient(model, **options):
     for architecture in ARCHITECTURES:
         kernels = disassemble(model, architecture, **options)
-        assert list_faults(kernels) == [], architecture
+        assert list_faults(kernels, "loss" in options) == [], architecture
         assert any(kernel.find(r"LDG\..*128") for kernel in kernels), architecture
 
 
