@@ -57,6 +57,7 @@ void GpuBuilder::forEachThread(const Dim &count, function_ref<void(Dim)> body) {
 
 void GpuBuilder::forEachPixel(ArrayRef<Dim> image, Type, int64_t,
                               function_ref<void(ArrayRef<Dim>, const Lanes &)> body) {
+  preferRegistersToOccupancy();
   int64_t width = chooseWidth(image.back());
   Shape vectors(image);
   vectors.back() = floorDiv(image.back(), width);

@@ -31,6 +31,7 @@ public:
     Shape grid = {operands.tables, ceilDiv(operands.rows, rowsPerPart), strips};
     Dim block = builder.distributeBlocks(ceilDiv(product(grid), warpsPerBlock),
                                          warpsPerBlock * Gpu::warpSize)[0];
+    builder.preferRegistersToOccupancy();
     Team warp(builder, Team::Row, Gpu::warpSize, block, product(grid));
     builder.when(warp.isNeeded, [&] {
       Shape own = builder.unravel(warp.item, grid);

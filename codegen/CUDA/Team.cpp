@@ -99,6 +99,7 @@ void forEachTeam(GpuBuilder &builder, const Dim &rows, const Dim &steps, int64_t
   Dim isLong = min(floorDiv(steps, longest + 1), 1);
   Dim blocks = isLong * rows + (1 - isLong) * ceilDiv(rows, Gpu::blockThreads / Gpu::warpSize);
   Dim block = builder.distributeBlocks(blocks, Gpu::blockThreads)[0];
+  builder.preferRegistersToOccupancy();
   auto withSize = [&](int64_t size) {
     return [&, size] { body(Team(builder, Team::Row, size, block, rows)); };
   };
