@@ -46,6 +46,17 @@ struct Hooks {
   std::function<std::string(const OptionSetting &)> spellOption;
 };
 
+/// Where compilations are kept, so that the same one need not run again.
+struct CacheOptions {
+  /// If empty, it is `$DROPFORGE_CACHE`, or else `~/.cache/dropforge`. The value "off" of that
+  /// variable means no cache.
+  std::string folder = {};
+  /// Use no cache unless `folder` or `$DROPFORGE_CACHE` names one.
+  bool onlyIfNamed = false;
+  /// The default is `$DROPFORGE_CACHE_SIZE`, or else 10 GiB.
+  std::optional<uint64_t> maxBytes = std::nullopt;
+};
+
 struct CompileResult {
   bool succeeded() const { return error.empty(); }
 
@@ -65,6 +76,8 @@ struct CompileResult {
   std::vector<Message> messages;
   /// With the option `statistics`: a table of each pass's counters.
   std::string statistics;
+  /// Whether nothing was compiled. The messages and the report are those of the first compilation.
+  bool fromCache = false;
 };
 
 /// Writes what `options.emit` asks for to a file. On failure the file at `outputPath` is untouched.

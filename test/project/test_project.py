@@ -16,10 +16,12 @@ MAY_USE = {
     "codegen": {"IR", "c-headers", "mlir"},
     "runtime": {"c-headers", "Support", "options"},
     "Support": {"c-headers", "options"},
-    "Compiler": {"IR", "Onnx", "passes", "codegen", "Support", "options", "c-headers", "mlir"},
+    "Cache": {"Support", "api"},
+    "api": {"options", "c-headers"},
+    "Compiler": {"IR", "Onnx", "passes", "codegen", "Cache", "Support", "api", "options", "mlir"},
     "Linker": {"mlir"},
-    "tools": {"Compiler", "Linker", "Support", "options", "c-headers"},
-    "python": {"Compiler", "Support", "c-headers"},
+    "tools": {"Compiler", "api", "Linker", "Support", "options", "c-headers"},
+    "python": {"api", "Cache", "Support", "c-headers"},
 }
 PARTS = {
     "dropforge/abi.h": "c-headers", "dropforge/runtime.h": "c-headers",
@@ -28,7 +30,8 @@ PARTS = {
     "dropforge/Onnx/": "Onnx", "lib/Onnx/": "Onnx",
     "dropforge/Passes/": "passes", "passes/": "passes",
     "dropforge/Codegen/": "codegen", "codegen/": "codegen",
-    "dropforge/Compiler.h": "Compiler", "lib/Compiler/": "Compiler", "lib/Linker/": "Linker",
+    "dropforge/Compiler.h": "api", "lib/Cache/": "Cache",
+    "lib/Compiler/": "Compiler", "lib/Linker/": "Linker",
     "runtime/": "runtime", "lib/Support/": "Support", "tools/": "tools", "python/": "python",
     "mlir/": "mlir", "llvm/": "mlir", "lld/": "mlir", "onnx/": "onnx",
 }  # fmt: skip
