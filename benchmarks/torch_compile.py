@@ -29,7 +29,7 @@ def main() -> None:
     backends = {"dropforge": "dropforge", "inductor": "inductor", "eager": None}
     ratios = []
     with tempfile.TemporaryDirectory() as cache:
-        os.environ.setdefault("DROPFORGE_CACHE", cache)  # Each round starts a new process.
+        os.environ["DROPFORGE_CACHE"] = cache  # Each round starts a new process.
         for name in cli.jobs or JOBS:
             engines = {key: partial(load, name, cli.threads, x) for key, x in backends.items()}
             ours, *others = compare(engines, cli.rounds, cli.seconds).values()

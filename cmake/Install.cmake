@@ -50,7 +50,7 @@ if(NOT DROPFORGE_RUNTIME_ONLY)
   if(DROPFORGE_WHEEL)
     install(FILES include/dropforge/Compiler.h include/dropforge/Diagnostics.h
       include/dropforge/Options.h include/dropforge/Options.def DESTINATION ${headers})
-    install_relocatable(. _compiler _runtime)
+    install_relocatable(. _cache _compiler _runtime)
     install(FILES python/_dropforge_commands.py DESTINATION ..)
     install(CODE "set(programs $<TARGET_FILE:dropforge-compile> $<TARGET_FILE:dropforge-run>)")
     install(SCRIPT cmake/BundleLibraries.cmake)
@@ -60,7 +60,7 @@ if(NOT DROPFORGE_RUNTIME_ONLY)
     if(DROPFORGE_PYTHON)
       # dropforge-compile --check runs in this copy of the package.
       set(package ${libdir}/dropforge/python/dropforge)
-      install_relocatable(${package} _compiler _runtime)
+      install_relocatable(${package} _cache _compiler _runtime)
       install(DIRECTORY python/dropforge/ DESTINATION ${package}
         FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
     endif()

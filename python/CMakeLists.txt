@@ -15,7 +15,11 @@ nanobind_add_module(_compiler NB_SUPPRESS_WARNINGS CompilerBindings.cpp)
 target_link_libraries(_compiler PRIVATE Dropforge::Compiler DropforgeArrays)
 add_dependencies(_compiler dropforge-link)
 
-set_target_properties(_runtime _compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+nanobind_add_module(_cache NB_SUPPRESS_WARNINGS CacheBindings.cpp)
+target_link_libraries(_cache PRIVATE DropforgeCache DropforgeSupport)
+target_link_options(_cache PRIVATE LINKER:--exclude-libs,ALL)
+
+set_target_properties(_runtime _compiler _cache PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 # Another extension in the process may have its own copy of this code.
 target_link_options(_runtime PRIVATE LINKER:--exclude-libs,ALL)
 target_link_options(_compiler PRIVATE LINKER:--exclude-libs,ALL)

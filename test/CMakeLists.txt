@@ -40,6 +40,12 @@ add_executable(node-support-test Compiler/node-support.cpp)
 target_link_libraries(node-support-test PRIVATE Dropforge::Compiler)
 set_target_properties(node-support-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+add_executable(cache-test Cache/cache.cpp)
+target_link_libraries(cache-test PRIVATE DropforgeCache DropforgeSupport)
+target_compile_definitions(cache-test PRIVATE
+  DROPFORGE_COMPILER_FILE="$<TARGET_SONAME_FILE_NAME:DropforgeCompiler>")
+set_target_properties(cache-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 add_executable(write-onnx-test training/write-onnx.cpp)
 target_link_libraries(write-onnx-test PRIVATE DropforgeArrays)
 set_target_properties(write-onnx-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

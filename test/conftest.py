@@ -12,6 +12,9 @@ from functools import partial
 # The tests already keep each core busy, and an idle pool of BLAS or OpenMP threads spins. This must
 # come before NumPy is imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A hit would hide a compilation, and the user's own cache is not the tests' to fill.
+os.environ["DROPFORGE_CACHE"] = "off"
+os.environ.pop("DROPFORGE_CACHE_SIZE", None)
 
 import pytest
 from models import BUILD, STAND_IN

@@ -11,6 +11,7 @@ else()
   # It starts once for each module, and loading MLIR would take twice as long as a small link.
   target_link_libraries(dropforge-link PRIVATE DropforgeHeaders DropforgeLinker LLVM)
 endif()
+target_link_options(dropforge-link PRIVATE LINKER:--build-id=sha1) # It is part of a cache's keys.
 set_target_properties(dropforge-link PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/dropforge)
 

@@ -85,6 +85,7 @@ public:
     app.add_flag("--report", wantsReport,
                  "Print what was eliminated, fused, packed and trained, and each stage's time.");
     app.add_flag("-q,--quiet", isQuiet, "Show no progress and no notes.");
+    addCacheFlags(app);
     check.addFlags(app);
     forEachOption(options, [&]<OptionKind Kind>(const OptionInfo &info, auto &field) {
       addFlag<Kind>(app, info, field)->group(info.group)->type_name(describeValue(info));
@@ -100,6 +101,20 @@ public:
   }
 
 private:
+  void addCacheFlags(CLI::App &app) {
+    CLI::Option *use = app.add_flag_callback(
+        "--cache", [&] { cache.onlyIfNamed = false; },
+        "Keep the output in ~/.cache/dropforge, and reuse it if nothing has changed. With "
+        "$DROPFORGE_CACHE set, that is the folder, and this flag is not needed.");
+    CLI::Option *folder =
+        app.add_option("--cache-dir", cache.folder, "Use the cache in this folder.")
+            ->type_name("FOLDER")
+            ->check(
+                [](const std::string &path) { return path.empty() ? "expected a folder" : ""; });
+    app.add_flag("--no-cache", refusesCache, "Use no cache, even if $DROPFORGE_CACHE names one.")
+        ->excludes(use, folder);
+  }
+
   void compileTo(const std::string &path) const {
     bool usesStandardOutput = path.empty() || path == "-";
     if (usesStandardOutput &&
@@ -111,12 +126,16 @@ private:
     // Text on the same terminal would run into the progress line.
     if (!isQuiet && !(usesStandardOutput && isTerminal(stdout)))
       hooks.onStage = std::bind_front(&StageDisplay::begin, &display.emplace(source.path));
-    CompileResult result = usesStandardOutput ? compile(source, std::cout, options, hooks)
-                                              : compile(source, path, options, hooks);
+    auto chosenCache = refusesCache ? std::nullopt : std::optional(cache);
+    CompileResult result = usesStandardOutput
+                               ? compile(source, std::cout, options, hooks, chosenCache)
+                               : compile(source, path, options, hooks, chosenCache);
     display.reset();
     printMessages(result);
     if (!result.succeeded())
       throw std::runtime_error(result.error);
+    if (result.fromCache && !isQuiet)
+      printNote("dropforge-compile", "the output came from the cache");
     (usesStandardOutput ? std::cerr : std::cout)
         << (wantsReport ? result.report : "") << result.statistics;
   }
@@ -139,8 +158,9 @@ private:
   Source source;
   std::string outputPath;
   CompileOptions options;
+  CacheOptions cache = {.onlyIfNamed = true};
   Check check;
-  bool wantsReport = false, isQuiet = false;
+  bool wantsReport = false, isQuiet = false, refusesCache = false;
 };
 
 } // namespace

@@ -82,14 +82,20 @@ struct CompileResult {
 
 /// Writes what `options.emit` asks for to a file. On failure the file at `outputPath` is untouched.
 /// An object file gets its header beside it, with the suffix `.h`.
+///
+/// With a `cache`, it repeats an earlier result if there is one, and otherwise stores this one.
+/// ONNX output is never cached, nor is a compilation with `addDialects` or `addPasses`.
 CompileResult compile(const Source &source, const std::string &outputPath,
-                      const CompileOptions &options = {}, const Hooks &hooks = {});
-/// Writes what `options.emit` asks for to a stream.
+                      const CompileOptions &options = {}, const Hooks &hooks = {},
+                      const std::optional<CacheOptions> &cache = std::nullopt);
+/// Writes what `options.emit` asks for to a stream. Only machine code is cached.
 CompileResult compile(const Source &source, std::ostream &output, const CompileOptions &options,
-                      const Hooks &hooks = {});
-/// Compiles a module and loads it into this process, leaving no file behind.
+                      const Hooks &hooks = {},
+                      const std::optional<CacheOptions> &cache = std::nullopt);
+/// Compiles a module and loads it into this process, leaving no file behind but the cache's.
 CompileResult compileAndLoad(const Source &source, const CompileOptions &options = {},
-                             const Hooks &hooks = {});
+                             const Hooks &hooks = {},
+                             const std::optional<CacheOptions> &cache = std::nullopt);
 
 /// The answer of `queryNodeSupport`.
 struct NodeSupport {

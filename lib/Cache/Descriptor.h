@@ -47,22 +47,24 @@ public:
     return status;
   }
 
-  /// Appends the first `size` bytes of `source`, or throws a `std::system_error`.
-  void append(const Descriptor &source, uint64_t size) const {
+  /// Appends the first `size` bytes of `source`. After a failure, `errno` says why.
+  bool append(const Descriptor &source, uint64_t size) const {
     for (off_t offset = 0; uint64_t(offset) < size;) {
       errno = EIO; // The source ends early.
       if (sendfile(number, source.number, &offset, size - offset) <= 0 && errno != EINTR)
-        throwErrno();
+        return false;
     }
+    return true;
   }
 
-  void append(std::string_view bytes) const {
+  bool append(std::string_view bytes) const {
     while (!bytes.empty()) {
       if (ssize_t written = write(number, bytes.data(), bytes.size()); written >= 0)
         bytes.remove_prefix(written);
       else if (errno != EINTR)
-        throwErrno();
+        return false;
     }
+    return true;
   }
 
 private:

@@ -11,6 +11,8 @@
 #include "lib/Cache/Descriptor.h"
 #include "lib/Cache/Digest.h"
 
+#include <iosfwd>
+
 namespace dropforge::cache {
 
 /// An entry that has been checked. It stays readable even if it is evicted or replaced.
@@ -28,8 +30,10 @@ public:
   /// A path for `df_module_load`. It is valid in this process, while this object lives. Some file
   /// systems cannot keep code mapped, and for those the first call copies the payload to memory.
   std::string getLoadPath();
-  /// Writes the payload alone to a file.
-  void copyPayload(const std::string &path) const;
+  /// Writes the payload alone to a file. After a failure, `errno` says why.
+  bool copyPayload(const std::string &path) const;
+  /// Writes the payload alone to a stream, whose state then shows any failure.
+  void writePayload(std::ostream &stream) const;
 
 private:
   Entry(Descriptor file, uint64_t payloadBytes, std::string record)

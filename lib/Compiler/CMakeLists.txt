@@ -4,9 +4,10 @@ add_library(DropforgeCompiler SHARED)
 target_link_libraries(DropforgeCompiler
   PUBLIC DropforgeRuntime
   PRIVATE DropforgeStages DropforgeCodegen DropforgePasses DropforgeOnnx DropforgeIR DropforgeSupport
-    ${CMAKE_DL_LIBS})
+    DropforgeCache ${CMAKE_DL_LIBS})
 target_compile_features(DropforgeCompiler INTERFACE cxx_std_20)
-target_link_options(DropforgeCompiler PRIVATE LINKER:--exclude-libs,ALL)
+# The cache tells one compiler from another by its build ID.
+target_link_options(DropforgeCompiler PRIVATE LINKER:--exclude-libs,ALL LINKER:--build-id=sha1)
 
 if(DROPFORGE_WHEEL)
   # Python may load other copies of LLVM, so this one is private, and no pass can be added to it.

@@ -5,7 +5,9 @@
 
 #include "dropforge/Codegen/Backend.h"
 #include "dropforge/Codegen/Passes.h"
+#include "dropforge/IR/Diagnostics.h"
 #include "dropforge/Passes/Passes.h"
+#include "lib/Cache/Cache.h"
 #include "lib/Compiler/Compilation.h"
 #include "lib/Compiler/Messages.h"
 #include "lib/Support/PendingFile.h"
@@ -14,6 +16,8 @@
 #include "llvm/Support/MemoryBuffer.h"
 
 #include <fstream>
+
+#include <dlfcn.h>
 
 namespace dropforge {
 namespace {
@@ -52,32 +56,63 @@ fs::path findHeaderPath(const fs::path &object) {
   return header;
 }
 
+/// The folder of the library that holds this code.
+fs::path findLibraryFolder() {
+  static const char anchor = 0;
+  Dl_info library = {};
+  std::error_code ignored;
+  return dladdr(&anchor, &library) ? fs::canonical(library.dli_fname, ignored).parent_path() : "";
+}
+
+/// Finds the output in the cache, or else calls `compile`. `symbol` is that of an object file.
+cache::Outcome fetchOrCompile(const Source &source, const CompileOptions &options, Hooks hooks,
+                              const std::optional<CacheOptions> &cacheOptions,
+                              const std::string &symbol, const cache::CompileFunction &compile) {
+  if (!hooks.spellOption)
+    hooks.spellOption = spellAsField;
+  // The key must have the symbol even if that comes from the output's name.
+  std::optional<CompileOptions> named;
+  if (options.emit == Emit::Object)
+    named.emplace(options).symbol = symbol;
+  return cache::Cache(cacheOptions, findLibraryFolder())
+      .fetchOrCompile(source, named ? *named : options, hooks, compile);
+}
+
 /// Compiles to machine code, and passes its bytes to `consume`. The linker can only write a file,
 /// so they go through a temporary one. Its folder is private, since the file holds the weights.
-CompileResult compileToBytes(const Source &source, const CompileOptions &options,
-                             const Hooks &hooks, function_ref<void(StringRef)> consume) {
-  std::string folder = fs::temp_directory_path() / "dropforge-XXXXXX";
-  if (!mkdtemp(folder.data()))
-    throw std::system_error(errno, std::generic_category(), "cannot write " + folder);
-  llvm::scope_exit removeFolder([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
-  std::string path = folder + "/module";
-  std::ostringstream unused;
-  CompileResult result =
-      runStages(source, options, hooks, unused, {path, chooseSymbol(options, "model")});
-  if (!result.succeeded())
-    return result;
+/// After a hit in the cache, the outcome has an entry instead.
+cache::Outcome compileToBytes(const Source &source, const CompileOptions &options,
+                              const Hooks &hooks, const std::optional<CacheOptions> &cache,
+                              function_ref<void(StringRef)> consume) {
+  std::string folder, path, symbol = chooseSymbol(options, "model");
+  llvm::scope_exit removeFolder([&] {
+    if (!path.empty())
+      std::ignore = llvm::sys::fs::remove_directories(folder);
+  });
+  cache::Outcome outcome =
+      fetchOrCompile(source, options, hooks, cache, symbol, [&](const Hooks &hooks) {
+        folder = fs::temp_directory_path() / "dropforge-XXXXXX";
+        if (!mkdtemp(folder.data()))
+          throw std::system_error(errno, std::generic_category(), "cannot write " + folder);
+        path = folder + "/module";
+        std::ostringstream unused;
+        return cache::Compiled{runStages(source, options, hooks, unused, {path, symbol}), path};
+      });
+  if (outcome.entry || !outcome.result.succeeded())
+    return outcome;
   auto bytes = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
                                            /*RequiresNullTerminator=*/false);
   if (!bytes)
     throw std::system_error(bytes.getError(), path);
   consume((*bytes)->getBuffer());
-  return result;
+  return outcome;
 }
 
 } // namespace
 
 CompileResult compile(const Source &source, const std::string &outputPath,
-                      const CompileOptions &options, const Hooks &hooks) {
+                      const CompileOptions &options, const Hooks &hooks,
+                      const std::optional<CacheOptions> &cache) {
   return reportExceptions(hooks, [&] {
     if (!source.contents)
       refuseToOverwrite(source.path, outputPath, "model");
@@ -88,20 +123,26 @@ CompileResult compile(const Source &source, const std::string &outputPath,
     if (options.emit == Emit::Object)
       header.emplace(findHeaderPath(outputPath));
     PendingFile file(outputPath);
-    std::ofstream stream;
-    // The linker creates its own file. Removing ours means that an interruption leaves no litter.
-    if (isNative(options.emit))
-      fs::remove(file.getPath());
-    else
-      stream.open(file.getPath(), std::ios::binary);
-    CompileResult result = runStages(source, options, hooks, stream,
-                                     {file.getPath(), chooseSymbol(options, outputPath)});
+    std::string symbol = chooseSymbol(options, outputPath);
+    auto [result,
+          entry] = fetchOrCompile(source, options, hooks, cache, symbol, [&](const Hooks &hooks) {
+      std::ofstream stream;
+      // The linker creates its own file. Removing ours means that an interruption leaves no litter.
+      if (isNative(options.emit))
+        fs::remove(file.getPath());
+      else
+        stream.open(file.getPath(), std::ios::binary);
+      CompileResult result = runStages(source, options, hooks, stream, {file.getPath(), symbol});
+      if (stream.is_open())
+        stream.close();
+      file.finish(/*isComplete=*/stream.good() || !result.succeeded());
+      return cache::Compiled{result, file.getPath()};
+    });
     if (!result.succeeded())
       return result;
     refuseToOverwriteData(source, result.externalFiles, outputPath);
-    if (stream.is_open())
-      stream.close();
-    file.finish(/*isComplete=*/stream.good());
+    if (entry)
+      file.finish(/*isComplete=*/entry->copyPayload(file.getPath()));
     if (header) {
       header->write([&](std::ostream &os) { os << result.header; });
       header->commit();
@@ -112,13 +153,15 @@ CompileResult compile(const Source &source, const std::string &outputPath,
 }
 
 CompileResult compile(const Source &source, std::ostream &output, const CompileOptions &options,
-                      const Hooks &hooks) {
+                      const Hooks &hooks, const std::optional<CacheOptions> &cache) {
   return reportExceptions(hooks, [&] {
-    CompileResult result =
+    auto write = [&](std::string_view bytes) { output << bytes; };
+    auto [result, entry] =
         isNative(options.emit)
-            ? compileToBytes(source, options, hooks,
-                             [&](StringRef bytes) { output << std::string_view(bytes); })
-            : runStages(source, options, hooks, output, {});
+            ? compileToBytes(source, options, hooks, cache, write)
+            : cache::Outcome{runStages(source, options, hooks, output, {}), std::nullopt};
+    if (entry)
+      entry->writePayload(output);
     if (result.succeeded() && !output.flush())
       throw std::runtime_error("cannot write the output");
     return result;
@@ -126,7 +169,7 @@ CompileResult compile(const Source &source, std::ostream &output, const CompileO
 }
 
 CompileResult compileAndLoad(const Source &source, const CompileOptions &options,
-                             const Hooks &hooks) {
+                             const Hooks &hooks, const std::optional<CacheOptions> &cache) {
   if (options.emit != Emit::Module)
     return makeFailure(hooks, DiagnosticCode::InvalidOption,
                        "only a module can be loaded, so `emit` must be Emit::Module");
@@ -134,9 +177,11 @@ CompileResult compileAndLoad(const Source &source, const CompileOptions &options
     DfModule *module = nullptr;
     DfStatus status = DF_OK;
     DfError error;
-    CompileResult result = compileToBytes(source, options, hooks, [&](StringRef bytes) {
+    auto [result, entry] = compileToBytes(source, options, hooks, cache, [&](StringRef bytes) {
       status = df_module_load_memory(bytes.data(), bytes.size(), &module, &error);
     });
+    if (entry)
+      status = df_module_load(entry->getLoadPath().c_str(), &module, &error);
     // A module that was just compiled is valid, so unless resources ran out, the options named a
     // machine that this one is not.
     if (status != DF_OK)

@@ -75,7 +75,7 @@ inline const OptionInfo *findOption(std::string_view name) {
 }
 
 /// Calls `visit.operator()<kind>(info, field)` for each field of `options`.
-void forEachOption(CompileOptions &options, auto visit) {
+void forEachOption(auto &options, auto visit) {
 #define DF_OPTION(kind, Type, field, ...)                                                          \
   visit.template operator()<OptionKind::kind>(getOptionInfo(OptionId::field), options.field);
 #include "dropforge/Options.def"

@@ -1,5 +1,6 @@
 """`dropforge.compile`."""
 
+import dataclasses
 import inspect
 import os
 import sys
@@ -9,11 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
-from . import _cache, _check
+from . import _check
 from ._diagnostics import CompileWarning, Error
 from ._module import Module
 from ._options import OPTIONS, OptionKeywords
-from ._request import Request, check_options
+from ._request import CacheChoice, Request, check_cache, check_options
 from ._values import Array, to_items, to_path
 
 if TYPE_CHECKING:
@@ -48,21 +49,17 @@ def _is_torch_module(model: object) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
-def _run(request: Request, cache: Path | None) -> Module:
-    """Compile, or fetch the result from the `cache` folder. Raise the first error."""
+def _run(request: Request, cache: CacheChoice) -> Module:
+    """Compile, or fetch the result from the `cache`. Raise the first error."""
     sources = (request.path if request.contents is None else None, request.options.get("weights"))
     name = "model.o" if request.options.get("emit") == "object" else "model.so"
     module = Module(name, [Path(os.fsdecode(file)) for file in sources if file])
-    if cache:
-        outcome, module.from_cache = _cache.run_cached(cache, request, Path(module))
-    else:
-        outcome = request.run(Path(module))
+    outcome = dataclasses.replace(request, cache=cache).run(module)
     if error := outcome.error:
         # The warnings are appended, since one of them may explain the error.
         earlier = [x.text for x in outcome.diagnostics if x.severity == "warning"]
         raise Error("\nwarning: ".join([error.text, *earlier]), error.code, error.node, error.fixes)
-    module.diagnostics = outcome.diagnostics
-    module.report, module.statistics = outcome.report, outcome.statistics
+    module._adopt(outcome)
     return module
 
 
@@ -129,7 +126,7 @@ def compile(
     The other keywords are the compiler's options:
     """
     checked = check_options(options)
-    folder = _cache.find_folder(cache)
+    choice = check_cache(cache)
     if inputs is not None and not check:
         raise Error("inputs needs check=True")
     if _is_torch_module(model):
@@ -141,7 +138,7 @@ def compile(
 
         names = _torch.Names(input_names, output_names, dynamic_axes)
         module = _torch.compile_module(
-            model, example_inputs, names, checked, lambda request: _run(request, folder)
+            model, example_inputs, names, checked, lambda request: _run(request, choice)
         )
     elif any(x is not None for x in (example_inputs, input_names, output_names, dynamic_axes)):
         raise Error(
@@ -152,7 +149,7 @@ def compile(
         request = Request(*_to_source(model), checked)
         if check:
             _check.require_checkable(request.path, checked)
-        module = _run(request, folder)
+        module = _run(request, choice)
     for x in module.diagnostics:
         if x.severity == "warning":
             warnings.warn(CompileWarning(x.text, x.code, x.node, x.fixes), stacklevel=2)

@@ -1,12 +1,7 @@
 """The extension that `python/CompilerBindings.cpp` defines. Importing it loads LLVM."""
 
-from typing import Any
+COMPILE: object
 
-from ._diagnostics import Diagnostic
-
-def compile(
-    path: bytes, contents: bytes | None, output: bytes, options: dict[str, Any]
-) -> tuple[list[Diagnostic], str, str, list[bytes]]: ...
 def read_arrays(path: bytes, /) -> list[tuple[str, str, list[int], bytes]]: ...
 def printable(name: str | bytes, /) -> str: ...
 def quote(name: str | bytes, /) -> str: ...

@@ -1,17 +1,22 @@
 """The result of a compilation."""
 
+import functools
 import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from . import _runtime
 from ._comparison import Comparison
 from ._diagnostics import Diagnostic, Error
-from ._request import Request, check_options
+from ._request import Outcome, Request, check_options
 from ._values import to_path
+
+if TYPE_CHECKING:
+    from ._cache import Entry
 
 
 def _remove_folder(folder: str, owner: int) -> None:
@@ -19,9 +24,13 @@ def _remove_folder(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def copy_atomically(source: Path, path: Path) -> None:
+def _require_regular_file(path: Path) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise Error(f"cannot write {path}: it is not a regular file")
+
+
+def _copy_atomically(source: Path, path: Path) -> None:
+    _require_regular_file(path)
     _runtime.copy_atomically(os.fsencode(source), os.fsencode(path))
 
 
@@ -35,7 +44,7 @@ def _check_header(header: Path, object_path: Path) -> None:
 
 
 class Module:
-    """What `compile` returns. It lives in a temporary file, which `save` copies."""
+    """What `compile` returns. It lives in a temporary file or the cache, which `save` copies."""
 
     report: str
     """What was eliminated, fused, packed and planned, and how long each stage took."""
@@ -49,14 +58,36 @@ class Module:
     """With `check=True`, how it compares with ONNX Runtime."""
 
     def __init__(self, name: str = "model.so", sources: Sequence[Path] = ()) -> None:
-        folder = tempfile.mkdtemp(prefix="dropforge-")
-        weakref.finalize(self, _remove_folder, folder, os.getpid())
-        self._path = Path(folder, name)
+        self._name, self._header = name, ""
+        self._entry: Entry | None = None
         self.report = self.statistics = ""
         self.diagnostics = []
         self.from_cache = False
         self.comparison = None
         self._sources = [source.resolve() for source in sources]
+
+    def _adopt(self, outcome: Outcome) -> None:
+        self.diagnostics = outcome.diagnostics
+        self.report, self.statistics = outcome.report, outcome.statistics
+        self._header, self._entry = outcome.header, outcome.entry
+        self.from_cache = outcome.entry is not None
+
+    @functools.cached_property
+    def _path(self) -> Path:
+        """A file of the module's own. After a hit, it is made only if the path is asked for."""
+        folder = tempfile.mkdtemp(prefix="dropforge-")
+        weakref.finalize(self, _remove_folder, folder, os.getpid())
+        path = Path(folder, self._name)
+        if self._entry:
+            self._entry.save(os.fsencode(path))
+        if self._header:
+            path.with_suffix(".h").write_bytes(self._header.encode())
+        return path
+
+    @property
+    def _load_path(self) -> str:
+        """Where a session in this process loads the module from, with no copy."""
+        return self._entry.get_load_path() if self._entry else str(self._path)
 
     def __copy__(self) -> "Module":
         """A module is immutable, and a true copy could outlive the temporary file."""
@@ -90,13 +121,17 @@ class Module:
         destination = Path(os.fsdecode(to_path("a module's path", path)))
         if destination.resolve() in self._sources:
             raise Error(f"{destination}: the output would overwrite what it was compiled from")
+        if self._entry and not self._header:
+            _require_regular_file(destination)
+            self._entry.save(os.fsencode(destination))
+            return
         if Path(f"{self._path}.data").exists():
             self._save_with_external_data(destination)
             return
         if (header := self._path.with_suffix(".h")).exists():
             _check_header(header, destination)
-            copy_atomically(header, destination.with_suffix(".h"))
-        copy_atomically(self._path, destination)
+            _copy_atomically(header, destination.with_suffix(".h"))
+        _copy_atomically(self._path, destination)
 
     def _save_with_external_data(self, destination: Path) -> None:
         """An ONNX model names its data's file, so the compiler must write both again."""

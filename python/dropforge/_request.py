@@ -4,13 +4,19 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from ._diagnostics import Diagnostic, Error
 from ._options import OPTIONS
 from ._values import read_arrays, to_dense, to_integer, to_items, to_number, to_path, to_text
+
+if TYPE_CHECKING:
+    from ._cache import Entry
+
+CacheChoice = tuple[bytes, bool] | None
+"""None for no cache. Else its folder, or empty for the default, and whether one must be named."""
 
 
 @dataclass(frozen=True)
@@ -20,8 +26,9 @@ class Outcome:
     diagnostics: list[Diagnostic]
     report: str
     statistics: str
-    external_files: list[str]
-    """The files of external weights that were read, relative to the model's folder."""
+    header: str
+    entry: "Entry | None"
+    """After a hit in the cache, this holds the output, and no file was written."""
 
     @property
     def error(self) -> Diagnostic | None:
@@ -35,14 +42,34 @@ class Request:
     contents: bytes | None
     options: dict[str, Any]
     """Values as `check_options` gives them. An option that is missing or None has its default."""
+    cache: CacheChoice = None
 
-    def run(self, output: Path) -> Outcome:
-        from . import _compiler  # Loads LLVM, which running a module does not need.
+    def run(self, output: os.PathLike[str]) -> Outcome:
+        """`output` is asked for its path only if there is something to compile."""
+        from . import _cache
 
-        diagnostics, report, statistics, files = _compiler.compile(
-            self.path, self.contents, os.fsencode(output), self.options
+        return Outcome(
+            *_cache.compile(
+                self.path, self.contents, output, self.options, self.cache, _find_libraries()
+            )
         )
-        return Outcome(diagnostics, report, statistics, [os.fsdecode(name) for name in files])
+
+
+def _find_libraries() -> bytes:
+    """They are in the package, unless CMake has installed the package below them."""
+    package = Path(__file__).parent
+    return os.fsencode(package / "lib" if (package / "lib").is_dir() else package / "../../..")
+
+
+def check_cache(cache: bool | str | os.PathLike[str] | None) -> CacheChoice:
+    """Check the keyword `cache` of `compile`."""
+    if cache is False:
+        return None
+    if cache is None or cache is True:
+        return b"", cache is None
+    if cache == "":
+        raise Error("cache must be a folder, True or False, but is ''")
+    return to_path("the cache's path", cache), False
 
 
 def _to_size(name: str, size: object) -> int:

@@ -57,7 +57,7 @@ def to_specs(
 
 def to_path_and_threads(module: str | os.PathLike[str], threads: int | None) -> tuple[bytes, int]:
     count = to_integer("threads", 0 if threads is None else threads, bits=31)
-    return to_path("a module's path", module), count
+    return to_path("a module's path", getattr(module, "_load_path", module)), count
 
 
 class SessionBase(Generic[Native]):

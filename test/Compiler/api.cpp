@@ -110,12 +110,28 @@ void followAFixIt() {
   std::cout << "fixed " << run(compileAndLoad(source, options).module.get(), 4) << '\n';
 }
 
+void useTheCache(const std::string &folder) {
+  std::string model = scaleBy(5);
+  Source source = {"a.onnxtxt", model};
+  CacheOptions cache = {folder};
+  std::ostringstream compiled, fetched;
+  std::cout << "cached " << compile(source, compiled, {}, {}, cache).fromCache;
+  std::cout << compile(source, fetched, {}, {}, cache).fromCache;
+  CompileResult result = compileAndLoad(source, {}, {}, cache);
+  std::cout << result.fromCache << ", same bytes " << (compiled.str() == fetched.str())
+            << ", result " << run(result.module.get(), 3) << '\n';
+  Hooks hooks;
+  hooks.addPasses = [](PipelinePoint, OpPassManager &) {};
+  std::cout << "cached with passes " << compileAndLoad(source, {}, hooks, cache).fromCache << '\n';
+}
+
 } // namespace
 
-int main() {
+int main(int, char **argv) {
   compileInThreads();
   compileToMemory();
   followAFixIt();
+  useTheCache(argv[1]);
   Hooks hooks;
   hooks.onMessage = [](const Message &message) {
     std::cout << "message " << int(message.severity) << " [" << message.node << "] " << message.text

@@ -18,11 +18,13 @@ MAY_USE = {
     "Support": {"c-headers", "options"},
     "Cache": {"Support", "api"},
     "api": {"options", "c-headers"},
-    "Compiler": {"IR", "Onnx", "passes", "codegen", "Cache", "Support", "api", "options", "mlir"},
+    "Compiler": {
+        "IR", "Onnx", "passes", "codegen", "Cache", "Support", "api", "options", "c-headers", "mlir"
+    },
     "Linker": {"mlir"},
     "tools": {"Compiler", "api", "Linker", "Support", "options", "c-headers"},
     "python": {"api", "Cache", "Support", "c-headers"},
-}
+}  # fmt: skip
 PARTS = {
     "dropforge/abi.h": "c-headers", "dropforge/runtime.h": "c-headers",
     "dropforge/Options.": "options", "dropforge/Diagnostics.h": "options",

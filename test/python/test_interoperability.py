@@ -1,8 +1,4 @@
-"""Programs written for ONNX Runtime, other libraries' arrays, and the cache of modules."""
-
-import os
-import subprocess
-import sys
+"""Programs written for ONNX Runtime, and other libraries' arrays."""
 
 import numpy as np
 import onnx
@@ -64,43 +60,3 @@ def test_dlpack(path):
     assert_close(session.run(None, {"x": Foreign(np.asfortranarray(X))}), [X @ W])
     with pytest.raises(dropforge.Error, match=r"'x'.*copy it to the CPU"):
         session.run(None, {"x": Foreign(X, device=2)})
-
-
-def test_the_cache_follows_contents(path, tmp_path):
-    def compile_and_run(model=path, **options):
-        module = dropforge.compile(model, cache=tmp_path / "cache", **options)
-        assert "Fused" in module.report
-        return module.from_cache, dropforge.Session(module).run(None, {"x": X})
-
-    assert [compile_and_run()[0] for _ in range(2)] == [False, True]
-    assert compile_and_run(path.rename(tmp_path / "renamed.onnx"))[0]
-    (tmp_path / "renamed.onnx").rename(path)
-    assert not compile_and_run(dims={"n": 3})[0]
-
-    before = (tmp_path / "w.bin").stat()
-    (tmp_path / "w.bin").write_bytes((-W).tobytes())
-    os.utime(tmp_path / "w.bin", ns=(before.st_atime_ns, before.st_mtime_ns))
-    was_cached, outputs = compile_and_run()
-    assert not was_cached
-    assert_close(outputs, [X @ -W])
-
-
-@pytest.mark.parametrize("pattern", ["*.so", "*.json"])
-def test_a_damaged_entry_is_compiled_again(path, tmp_path, pattern):
-    dropforge.compile(path, cache=tmp_path / "cache")
-    (entry,) = (tmp_path / "cache").glob(pattern)
-    entry.write_bytes(entry.read_bytes()[:50])
-    modules = [dropforge.compile(path, cache=tmp_path / "cache") for _ in range(2)]
-    assert [module.from_cache for module in modules] == [False, True]
-    assert_close(dropforge.Session(modules[1]).run(None, {"x": X}), [X @ W])
-
-
-def test_a_hit_repeats_warnings_and_loads_no_llvm(path, tmp_path, monkeypatch):
-    monkeypatch.setenv("DROPFORGE_CACHE", str(tmp_path / "cache"))
-    with pytest.warns(UserWarning, match="has no effect"):
-        dropforge.compile(path, dropout="always")
-    script = f"""import dropforge
-assert dropforge.compile({str(path)!r}, dropout="always").from_cache
-assert "libLLVM" not in open("/proc/self/maps").read()"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.returncode == 0 and "has no effect" in result.stderr

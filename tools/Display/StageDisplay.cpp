@@ -13,9 +13,13 @@ StageDisplay::StageDisplay(std::string model)
 
 void StageDisplay::begin(std::string_view stage) {
   static const std::map<std::string_view, std::string_view> activities = {
-      {"import", "reading the model"},     {"graph", "optimising the graph"},
-      {"kernels", "generating kernels"},   {"PTX", "generating PTX"},
-      {"LLVM", "generating machine code"}, {"link", "linking"}};
+      {"cache", "waiting for the cache"},
+      {"import", "reading the model"},
+      {"graph", "optimising the graph"},
+      {"kernels", "generating kernels"},
+      {"PTX", "generating PTX"},
+      {"LLVM", "generating machine code"},
+      {"link", "linking"}};
   std::scoped_lock lock(mutex);
   activity = activities.contains(stage) ? activities.at(stage) : stage;
 }

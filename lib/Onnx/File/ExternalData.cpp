@@ -1,6 +1,7 @@
 #include "lib/Onnx/File/ExternalData.h"
 
 #include "lib/Onnx/Refusal.h"
+#include "lib/Support/DataFiles.h"
 #include "lib/Support/FileKinds.h"
 
 #include <filesystem>
@@ -10,24 +11,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool isWithin(const fs::path &path, const fs::path &folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
-/// Resolves the path of a data file. A model must not be able to read other files of the user's, so
-/// symbolic links may lead only to within `folder`. The exception is Hugging Face's cache, in which
-/// each file of a snapshot is a link into the cache's `blobs` folder.
+/// Resolves the path of a data file, and refuses one that the model may not read.
 fs::path locate(const fs::path &folder, const fs::path &relative) {
   std::error_code error;
   fs::path home = fs::canonical(folder / ".", error), path = fs::canonical(home / relative, error);
   if (error)
     refuse(DiagnosticCode::FileError, "cannot read its data from {0}: {1}",
            quote((folder / relative).string()), error.message());
-  bool isInside = isWithin(path, home);
-  for (fs::path above = home; above.has_relative_path(); above = above.parent_path())
-    isInside |=
-        above.filename() == "snapshots" && path.parent_path() == above.parent_path() / "blobs";
-  if (!isInside)
+  if (!mayReadData(home, path))
     refuse("its data must be inside the model's folder, but {0} is a link to {1}",
            quote(relative.string()), quote(path.string()));
   if (!fs::is_regular_file(path))
@@ -53,8 +44,7 @@ SharedBytes ExternalData::map(const onnx::TensorProto &proto, size_t defaultLeng
     refuse("its data is in the file {0}; compile the model from its path, so that this is found",
            quote(location));
   fs::path relative = fs::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
-      StringRef(location).contains('\0'))
+  if (!isDataLocation(relative) || StringRef(location).contains('\0'))
     refuse("its data must be inside the model's folder, but is at {0}", quote(location));
 
   std::shared_ptr<llvm::MemoryBuffer> &file = files[relative.string()];

@@ -1,0 +1,28 @@
+// Where a model's external data may be. A model must not be able to read other files of the user's.
+
+#ifndef DROPFORGE_LIB_SUPPORT_DATAFILES_H
+#define DROPFORGE_LIB_SUPPORT_DATAFILES_H
+
+#include <algorithm>
+#include <filesystem>
+
+namespace dropforge {
+
+/// Whether a tensor's location, in normal form, names a file below the model's folder.
+inline bool isDataLocation(const std::filesystem::path &relative) {
+  return !relative.empty() && relative.is_relative() && *relative.begin() != "..";
+}
+
+/// Whether a model in the folder `home` may read `path`. Both are canonical, so symbolic links may
+/// lead only to within that folder. The exception is Hugging Face's cache, in which each file of a
+/// snapshot is a link into the cache's `blobs` folder.
+inline bool mayReadData(const std::filesystem::path &home, const std::filesystem::path &path) {
+  for (std::filesystem::path above = home; above.has_relative_path(); above = above.parent_path())
+    if (above.filename() == "snapshots" && path.parent_path() == above.parent_path() / "blobs")
+      return true;
+  return std::ranges::mismatch(home, path).in1 == home.end();
+}
+
+} // namespace dropforge
+
+#endif
