@@ -14,6 +14,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -38,15 +39,25 @@ using Feed = std::tuple<std::vector<Input>, std::vector<GpuInput>, uintptr_t>;
 /// The tensors point into `inputs`.
 std::vector<DfTensor> toTensors(const std::vector<Input> &inputs);
 
+inline std::vector<int64_t> getShape(const DfTensor &tensor) {
+  return {tensor.shape, tensor.shape + tensor.rank};
+}
+
 // These throw for a type that the other side lacks. `name` is the tensor's, for the message.
 DfElementType fromDlpack(const char *name, nb::dlpack::dtype type);
 nb::dlpack::dtype toDlpack(const char *name, DfElementType type);
 
+/// A Python object that releases the buffer when it is destroyed.
+inline nb::capsule toOwner(DfBuffer *buffer) {
+  return {buffer, [](void *own) noexcept { df_buffer_release(static_cast<DfBuffer *>(own)); }};
+}
+
 /// A `DfBinding` that points into the constructor's arguments.
 class Binding {
 public:
-  explicit Binding(const Feed &feed, const std::vector<GpuTarget> &targets = {},
-                   DfMemory outputMemory = DF_HOST_MEMORY);
+  explicit Binding(const Feed &feed, const std::vector<Input> &targets = {});
+  /// Leaves the outputs on the GPU.
+  Binding(const Feed &feed, const std::vector<GpuTarget> &targets);
   Binding(const Binding &) = delete;
 
   const DfBinding *get() const { return &binding; }
@@ -74,8 +85,13 @@ std::unique_lock<std::mutex> callLocked(std::mutex &mutex, Function *function,
   return lock;
 }
 
+/// What `RunOptions.terminate` sets, from any thread.
+struct StopFlag {
+  std::atomic<bool> isSet = false;
+};
+
 /// The base of `Session` and `Trainer`: a loaded module, and the session that evaluates it. Python
-/// threads may share one, and a mutex then serialises their calls.
+/// threads may share one. A mutex serialises all their calls that the runtime cannot overlap.
 class SessionBase {
 public:
   explicit SessionBase(const nb::bytes &path);
@@ -83,9 +99,11 @@ public:
   /// A name, type name, shape and whether it is optional, for each tensor that `find` gives.
   nb::list describe(const DfTensorSpec *(*find)(const DfModule *, size_t)) const;
   nb::dict getMetadata() const;
-  std::vector<Output> run(const Feed &feed);
+  /// An `Output` for each output, or None for one that has gone to one of the `targets`.
+  nb::list run(const Feed &feed, const std::vector<Input> &targets, const StopFlag *stop);
   /// A `GpuOutput` for each output, or None for one that has gone to one of the `targets`.
-  nb::list runOnGpu(const Feed &feed, const std::vector<GpuTarget> &targets, bool waits);
+  nb::list runOnGpu(const Feed &feed, const std::vector<GpuTarget> &targets, bool waits,
+                    const StopFlag *stop);
 
   int getGpu() const { return df_session_gpu(session); }
   void setCudaGraphs(bool enabled) { df_session_set_cuda_graphs(session, enabled); }
@@ -100,18 +118,19 @@ protected:
     return callLocked(*mutex, function, arguments...);
   }
 
-  /// Takes over the memory of an output of the last run, which lives as long as the result.
-  nb::capsule takeBuffer(size_t index);
-
   /// A trainer with a communicator uses the communicators' mutex instead of its own.
   std::mutex *mutex = &ownMutex;
   std::unique_ptr<DfModule, void (*)(DfModule *)> module = {nullptr, df_module_release};
   DfSession *session = nullptr;
+  /// Whether runs need no lock, since no other call changes what they read.
+  bool allowsConcurrentRuns = false;
 
 private:
-  /// Wraps an output in an array that owns its buffer, without copying it.
-  Output takeOutput(const DfTensor &tensor, size_t index);
+  using Buffers = std::vector<std::unique_ptr<DfBuffer, void (*)(DfBuffer *)>>;
+  /// Runs the model, and then waits for the GPU if `waits`.
+  Buffers serve(const DfBinding &binding, bool waits, const StopFlag *stop);
 
+  std::atomic<bool> isAdvancingState = false;
   std::mutex ownMutex;
 };
 

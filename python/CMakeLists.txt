@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/dropforge)
 
 nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS
-  DlpackBindings.cpp RuntimeBindings.cpp TensorBindings.cpp)
+  DlpackBindings.cpp RunBindings.cpp RuntimeBindings.cpp TensorBindings.cpp)
 target_link_libraries(_runtime PRIVATE Dropforge::RuntimeStatic)
 if(DROPFORGE_TRAINING)
   target_sources(_runtime PRIVATE CommunicatorBindings.cpp TrainerBindings.cpp)

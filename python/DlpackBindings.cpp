@@ -43,9 +43,12 @@ public:
     std::vector<nb::ndarray<>> outputs;
     while (const DfTensor *output = df_session_output(session, outputs.size())) {
       std::vector<size_t> shape(output->shape, output->shape + output->rank);
+      DfBuffer *buffer = df_session_take_output(session, outputs.size());
+      if (!buffer)
+        throw std::bad_alloc();
       outputs.emplace_back(const_cast<void *>(output->data), shape.size(), shape.data(),
-                           takeBuffer(outputs.size()), nullptr,
-                           toDlpack(output->name, output->type), nb::device::cpu::value);
+                           toOwner(buffer), nullptr, toDlpack(output->name, output->type),
+                           nb::device::cpu::value);
     }
     return outputs;
   }

@@ -52,35 +52,23 @@ nb::dict SessionBase::getMetadata() const {
   return metadata;
 }
 
-std::vector<Output> SessionBase::run(const Feed &feed) {
-  std::unique_lock lock = call(df_session_run_bound, session, Binding(feed).get());
-  std::vector<Output> outputs;
-  while (const DfTensor *tensor = df_session_output(session, outputs.size()))
-    outputs.push_back(takeOutput(*tensor, outputs.size()));
-  return outputs;
-}
-
-nb::capsule SessionBase::takeBuffer(size_t index) {
-  DfBuffer *buffer = df_session_take_output(session, index);
-  if (!buffer)
-    throw std::bad_alloc();
-  return {buffer, [](void *taken) noexcept { df_buffer_release(static_cast<DfBuffer *>(taken)); }};
-}
-
-Output SessionBase::takeOutput(const DfTensor &tensor, size_t index) {
-  return {
-      std::vector<int64_t>(tensor.shape, tensor.shape + tensor.rank),
-      OutputBytes(const_cast<void *>(tensor.data), {df_tensor_size(&tensor)}, takeBuffer(index))};
-}
-
 namespace {
 
 /// Raises a `RuntimeFailure` as a `dropforge.Error`, whose code is the name of its status.
 void translateFailure(const std::exception_ptr &exception, void *) {
-  constexpr std::array codes = {
-      "ok",         "invalid-module", "invalid-argument", "run-failed",     "out-of-resources",
-      "not-finite", "file-failed",    "device-failed",    "ranks-disagree", "communication-failed"};
-  static_assert(codes.size() == DF_COMMUNICATION_FAILED + 1);
+  constexpr std::array codes = {"ok",
+                                "invalid-module",
+                                "invalid-argument",
+                                "run-failed",
+                                "out-of-resources",
+                                "not-finite",
+                                "file-failed",
+                                "device-failed",
+                                "ranks-disagree",
+                                "communication-failed",
+                                "cancelled",
+                                "busy"};
+  static_assert(codes.size() == DF_BUSY + 1);
   try {
     std::rethrow_exception(exception);
   } catch (const RuntimeFailure &failure) {
@@ -131,6 +119,7 @@ public:
           DF_INVALID_ARGUMENT,
           "the module trains, and holds only its initial weights; pass checkpoint=PATH for "
           "the trained ones, or untrained=True");
+    allowsConcurrentRuns = getGpu() < 0 && !df_module_state(module.get(), 0);
   }
   ~Session() { df_session_release(session); }
 
@@ -170,8 +159,7 @@ public:
       DfError error;
       if (DfStatus status = df_session_get_state(session, state->name, data, size, &error))
         throw RuntimeFailure::fromLastCall(status, error, spellAsKeyword);
-      values.emplace_back(std::vector<int64_t>(state->shape, state->shape + state->rank),
-                          OutputBytes(data, {size}, owner));
+      values.emplace_back(getShape(*state), OutputBytes(data, {size}, owner));
     }
     return values;
   }
@@ -210,6 +198,11 @@ NB_MODULE(_runtime, extension) {
   });
   extension.def("view_bfloat16", &viewBfloat16);
 
+  nb::class_<StopFlag>(extension, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const StopFlag &self) { return self.isSet.load(); },
+          [](StopFlag &self, bool value) { self.isSet = value; });
   nb::class_<SessionBase>(extension, "SessionBase")
       .def("describe_inputs",
            [](const SessionBase &self) { return self.describe(df_module_input); })
@@ -221,8 +214,8 @@ NB_MODULE(_runtime, extension) {
       .def("get_gpu", &SessionBase::getGpu)
       .def("set_cuda_graphs", &SessionBase::setCudaGraphs)
       .def("get_graph_counts", &SessionBase::getGraphCounts)
-      .def("run", &SessionBase::run)
-      .def("run_on_gpu", &SessionBase::runOnGpu);
+      .def("run", &SessionBase::run, nb::arg(), nb::arg().noconvert(), nb::arg().none())
+      .def("run_on_gpu", &SessionBase::runOnGpu, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   nb::class_<Session, SessionBase>(extension, "Session")
       .def(nb::init<const nb::bytes &, int, const std::optional<nb::bytes> &, bool>(), nb::arg(),
            nb::arg(), nb::arg().none(), nb::arg())

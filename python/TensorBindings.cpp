@@ -69,16 +69,24 @@ std::vector<DfTensor> toTensors(const std::vector<Input> &inputs) {
   return tensors;
 }
 
-Binding::Binding(const Feed &feed, const std::vector<GpuTarget> &targets, DfMemory outputMemory) {
+Binding::Binding(const Feed &feed, const std::vector<Input> &targets) {
   const auto &[onHost, onGpu, stream] = feed;
   for (const DfTensor &tensor : toTensors(onHost))
     inputs.push_back({tensor, DF_HOST_MEMORY, nullptr});
   for (const auto &[name, array] : onGpu)
     inputs.push_back(toView(name, array));
+  for (const DfTensor &tensor : toTensors(targets))
+    outputs.push_back({tensor, DF_HOST_MEMORY, nullptr});
+  binding = {inputs.data(),  inputs.size(),  outputs.data(),
+             outputs.size(), DF_HOST_MEMORY, std::bit_cast<void *>(stream)};
+}
+
+Binding::Binding(const Feed &feed, const std::vector<GpuTarget> &targets) : Binding(feed) {
   for (const auto &[name, array] : targets)
     outputs.push_back(toView(name, array));
-  binding = {inputs.data(),  inputs.size(), outputs.data(),
-             outputs.size(), outputMemory,  std::bit_cast<void *>(stream)};
+  binding.outputs = outputs.data();
+  binding.output_count = outputs.size();
+  binding.output_memory = DF_GPU_MEMORY;
 }
 
 namespace {
@@ -87,13 +95,14 @@ namespace {
 struct GpuOutput {
   /// An object whose `__dlpack__` gives the capsule. It keeps this output alive.
   nb::ndarray<nb::array_api> view() const {
-    std::vector<size_t> sizes(shape.begin(), shape.end());
-    return {data,
+    const DfTensor &tensor = *df_buffer_tensor(buffer.get());
+    std::vector<size_t> sizes(tensor.shape, tensor.shape + tensor.rank);
+    return {const_cast<void *>(tensor.data),
             sizes.size(),
             sizes.data(),
             nb::find(this),
             nullptr,
-            toDlpack(name.c_str(), type),
+            toDlpack(tensor.name, tensor.type),
             nb::device::cuda::value,
             gpu};
   }
@@ -104,47 +113,24 @@ struct GpuOutput {
   }
 
   std::shared_ptr<DfBuffer> buffer;
-  std::string name;
-  DfElementType type;
-  std::vector<int64_t> shape;
-  void *data;
   int gpu;
 };
 
 } // namespace
 
-nb::list SessionBase::runOnGpu(const Feed &feed, const std::vector<GpuTarget> &targets,
-                               bool waits) {
-  Binding binding(feed, targets, DF_GPU_MEMORY);
-  auto start = [&](DfError *error) {
-    DfStatus status = df_session_run_bound(session, binding.get(), error);
-    if (waits && status != DF_OK)
-      df_session_wait(session, nullptr); // Kernels of a failed run may still write the targets.
-    return waits && status == DF_OK ? df_session_wait(session, error) : status;
-  };
-  std::unique_lock lock = call(&start);
+nb::list SessionBase::runOnGpu(const Feed &feed, const std::vector<GpuTarget> &targets, bool waits,
+                               const StopFlag *stop) {
   nb::list outputs;
-  while (const DfTensor *output = df_session_output(session, outputs.size())) {
-    if (std::ranges::count(targets, output->name, &GpuTarget::first) > 0) {
-      outputs.append(nb::none());
-      continue;
-    }
-    DfBuffer *buffer = df_session_take_output(session, outputs.size());
-    if (!buffer)
-      throw std::bad_alloc();
-    outputs.append(GpuOutput{{buffer, df_buffer_release},
-                             output->name,
-                             output->type,
-                             {output->shape, output->shape + output->rank},
-                             const_cast<void *>(output->data),
-                             getGpu()});
-  }
+  for (auto &buffer : serve(*Binding(feed, targets).get(), waits, stop))
+    outputs.append(buffer ? nb::cast(GpuOutput{std::move(buffer), getGpu()}) : nb::none());
   return outputs;
 }
 
 void bindGpuOutput(nb::module_ &extension) {
   nb::class_<GpuOutput>(extension, "GpuOutput")
-      .def_ro("shape", &GpuOutput::shape)
+      .def_prop_ro(
+          "shape",
+          [](const GpuOutput &self) { return getShape(*df_buffer_tensor(self.buffer.get())); })
       .def_ro("gpu", &GpuOutput::gpu)
       .def("view", &GpuOutput::view, nb::rv_policy::reference)
       .def("use_in_stream",

@@ -4,11 +4,20 @@
 
 #include "lib/Support/Arrays/Elements.h"
 
+#include <utility>
+
 using namespace dropforge::runtime;
 
+/// A buffer may outlive its module, so it has its own copies of the name and the shape.
 struct DfBuffer {
+  explicit DfBuffer(const DfTensor &output)
+      : name(output.name), shape(output.shape, output.shape + output.rank),
+        tensor{name.c_str(), output.type, shape.size(), shape.data(), output.data} {}
+
+  std::string name;
+  std::vector<int64_t> shape;
+  DfTensor tensor;
   OutputPool::Lease lease;
-  size_t size = 0;
   std::shared_ptr<GpuInterop> gpu; ///< Null if the buffer is on the host.
 };
 
@@ -19,30 +28,19 @@ const Item *findAt(std::span<const Item> items, size_t index) {
   return index < items.size() ? &items[index] : nullptr;
 }
 
-Tensors adoptViews(std::span<const DfTensorView> views, std::vector<Tensor> &tensors) {
-  tensors.clear();
-  for (const DfTensorView &view : views)
-    tensors.push_back({view.tensor, view.memory == DF_GPU_MEMORY, view.strides});
-  return tensors;
+/// Null if the output was taken before, or is in the caller's own memory.
+std::unique_ptr<DfBuffer> takeOutput(Lane &lane, size_t index) {
+  const Tensor &output = lane.main.getOutputs()[index];
+  auto buffer = std::make_unique<DfBuffer>(output);
+  buffer->lease = lane.main.takeOutput(index);
+  if (output.isOnGpu)
+    buffer->gpu = lane.instance.getDevice().getInterop();
+  return buffer->lease.getData() ? std::move(buffer) : nullptr;
 }
+
+Device &getDevice(const DfSession *session) { return session->firstLane.instance.getDevice(); }
 
 } // namespace
-
-Tensors DfSession::adopt(const DfTensor *tensors, size_t count) {
-  inputs.clear();
-  for (const DfTensor &tensor : std::span(tensors, count))
-    inputs.push_back({tensor});
-  return inputs;
-}
-
-Tensors DfSession::adoptInputs(const DfBinding &binding) {
-  instance.callerStream = CallerStream(binding.cuda_stream);
-  return adoptViews({binding.inputs, binding.input_count}, inputs);
-}
-
-Tensors DfSession::adoptOutputs(const DfBinding &binding) {
-  return adoptViews({binding.outputs, binding.output_count}, outputs);
-}
 
 bool dropforge::runtime::isComplete(const DfBinding *binding) {
   return binding && (binding->inputs || binding->input_count == 0) &&
@@ -151,15 +149,12 @@ DfStatus df_session_create_untrained(const DfModule *module, int threads, DfSess
 
 void df_session_release(DfSession *session) { delete session; }
 
-int df_session_threads(const DfSession *session) {
-  return session->instance.getDevice().getThreadCount();
-}
+int df_session_threads(const DfSession *session) { return getDevice(session).getThreadCount(); }
 
 DfStatus df_session_borrow_threads(DfSession *session, DfParallel parallel, int threads,
                                    DfError *error) {
-  return catchAsStatus(error, session && parallel, [&] {
-    session->instance.getDevice().borrowThreads(parallel, chooseThreadCount(threads));
-  });
+  return catchAsStatus(error, session && parallel,
+                       [&] { session->borrowThreads(parallel, threads); });
 }
 
 void df_session_set_seed(DfSession *session, uint64_t seed, uint32_t stream) {
@@ -170,40 +165,59 @@ uint64_t df_session_seed(const DfSession *session) { return session->getSeed(); 
 
 DfStatus df_session_run(DfSession *session, const DfTensor *inputs, size_t input_count,
                         DfError *error) {
-  return catchAsStatus(error, session && (inputs || input_count == 0),
-                       [&] { session->run(session->adopt(inputs, input_count), {}); });
+  return catchAsStatus(error, session && (inputs || input_count == 0), [&] {
+    Lane::Claim lane = session->claimFirstLane();
+    session->run(*lane, lane->adopt(inputs, input_count), {});
+  });
 }
 
 DfStatus df_session_run_bound(DfSession *session, const DfBinding *binding, DfError *error) {
   return catchAsStatus(error, session && isComplete(binding), [&] {
-    session->run(session->adoptInputs(*binding),
-                 {session->adoptOutputs(*binding), binding->output_memory == DF_GPU_MEMORY});
+    Lane::Claim lane = session->claimFirstLane();
+    session->run(*lane, lane->adoptInputs(*binding), lane->adoptOutputs(*binding));
+  });
+}
+
+DfStatus df_session_serve(DfSession *session, const DfRequest *request, DfBuffer **outputs,
+                          DfError *error) {
+  return catchAsStatus(error, session && request && isComplete(&request->binding), [&] {
+    const Module &module = session->firstLane.instance.getModule();
+    std::span buffers(outputs, outputs ? module.getOutputs().size() : 0);
+    std::ranges::fill(buffers, nullptr);
+    try {
+      session->serve(*request, [&](Lane &lane) {
+        for (size_t index = 0; index < buffers.size(); ++index)
+          buffers[index] = takeOutput(lane, index).release();
+      });
+    } catch (...) {
+      for (DfBuffer *&buffer : buffers)
+        df_buffer_release(std::exchange(buffer, nullptr));
+      throw;
+    }
   });
 }
 
 DfStatus df_session_wait(DfSession *session, DfError *error) {
-  return catchAsStatus(error, session != nullptr, [&] { session->instance.getDevice().wait(); });
+  return catchAsStatus(error, session != nullptr, [&] { getDevice(session).wait(); });
 }
 
 int df_session_gpu(const DfSession *session) {
-  std::shared_ptr<GpuInterop> gpu = session->instance.getDevice().getInterop();
+  std::shared_ptr<GpuInterop> gpu = getDevice(session).getInterop();
   return gpu ? gpu->getGpu() : -1;
 }
 
 const DfTensor *df_session_output(const DfSession *session, size_t index) {
-  return findAt(session->main.getOutputs(), index);
+  return findAt(session->firstLane.main.getOutputs(), index);
 }
 
 DfBuffer *df_session_take_output(DfSession *session, size_t index) {
-  const Tensor *output = findAt(session->main.getOutputs(), index);
-  if (!output)
-    return nullptr;
-  std::unique_ptr<DfBuffer> buffer(new (std::nothrow) DfBuffer());
-  if (buffer)
-    *buffer = {session->main.takeOutput(index), output->getBytes(),
-               output->isOnGpu ? session->instance.getDevice().getInterop() : nullptr};
-  return buffer && buffer->lease.getData() ? buffer.release() : nullptr;
+  std::unique_ptr<DfBuffer> buffer;
+  if (df_session_output(session, index))
+    ignoreFailure([&] { buffer = takeOutput(session->firstLane, index); });
+  return buffer.release();
 }
+
+const DfTensor *df_buffer_tensor(const DfBuffer *buffer) { return &buffer->tensor; }
 
 void df_buffer_release(DfBuffer *buffer) { delete buffer; }
 
@@ -218,9 +232,8 @@ DfStatus df_buffer_use_in_stream(DfBuffer *buffer, void *cuda_stream, DfError *e
 
 DfStatus df_buffer_read(const DfBuffer *buffer, void *data, size_t size, DfError *error) {
   return catchAsStatus(error, buffer && (data || size == 0), [&] {
-    if (size != buffer->size)
-      fail(DF_INVALID_ARGUMENT, "the buffer has ", buffer->size, " bytes, but the room for it has ",
-           size);
+    if (size_t bytes = df_tensor_size(&buffer->tensor); size != bytes)
+      fail(DF_INVALID_ARGUMENT, "the buffer has ", bytes, " bytes, but the room for it has ", size);
     if (buffer->gpu)
       buffer->gpu->read(data, buffer->lease.getData(), size);
     else
@@ -229,44 +242,45 @@ DfStatus df_buffer_read(const DfBuffer *buffer, void *data, size_t size, DfError
 }
 
 void df_session_set_cuda_graphs(DfSession *session, int enabled) {
-  session->instance.getDevice().usesGraphs = enabled != 0;
+  getDevice(session).usesGraphs = enabled != 0;
 }
 
 const DfGraphCounts *df_session_graph_counts(const DfSession *session) {
-  return &session->instance.getDevice().graphCounts;
+  return &getDevice(session).graphCounts;
 }
 
-void df_session_reset(DfSession *session) { session->instance.getSessionState().reset(); }
+void df_session_reset(DfSession *session) { session->firstLane.instance.getSessionState().reset(); }
 
 DfStatus df_session_rewind(DfSession *session, int64_t length, DfError *error) {
   return catchAsStatus(error, session != nullptr,
-                       [&] { session->instance.getSessionState().rewind(length); });
+                       [&] { session->firstLane.instance.getSessionState().rewind(length); });
 }
 
 const DfTensor *df_session_state(const DfSession *session, size_t index) {
-  return findAt(session->instance.getSessionState().describe(), index);
+  return findAt(session->firstLane.instance.getSessionState().describe(), index);
 }
 
 DfStatus df_session_get_state(const DfSession *session, const char *name, void *data, size_t size,
                               DfError *error) {
-  return catchAsStatus(error, session && name && (data || size == 0),
-                       [&] { session->instance.getSessionState().get(name, data, size); });
+  return catchAsStatus(error, session && name && (data || size == 0), [&] {
+    session->firstLane.instance.getSessionState().get(name, data, size);
+  });
 }
 
 DfStatus df_session_set_state(DfSession *session, const DfTensor *values, size_t count,
                               DfError *error) {
   return catchAsStatus(error, session && (values || count == 0),
-                       [&] { session->instance.getSessionState().set({values, count}); });
+                       [&] { session->firstLane.instance.getSessionState().set({values, count}); });
 }
 
 void df_session_set_profiling(DfSession *session, int enabled) {
-  session->instance.getProfile().setEnabled(enabled != 0);
+  session->firstLane.instance.getProfile().setEnabled(enabled != 0);
 }
 
 const DfKernelProfile *df_session_profile(const DfSession *session, size_t index) {
-  return findAt(session->instance.getProfile().getKernels(), index);
+  return findAt(session->firstLane.instance.getProfile().getKernels(), index);
 }
 
 const DfKernelEvent *df_session_event(const DfSession *session, size_t index) {
-  return findAt(session->instance.getProfile().getEvents(), index);
+  return findAt(session->firstLane.instance.getProfile().getEvents(), index);
 }

@@ -9,17 +9,6 @@
 struct DfModule : std::shared_ptr<const dropforge::runtime::Module> {};
 struct DfSession : dropforge::runtime::Session {
   using Session::Session;
-  using Tensors = dropforge::runtime::Tensors;
-
-  // These put a call's tensors in the runtime's form, which lasts until the next call.
-  Tensors adopt(const DfTensor *tensors, size_t count);
-  /// Also takes the binding's stream.
-  Tensors adoptInputs(const DfBinding &binding);
-  Tensors adoptOutputs(const DfBinding &binding);
-
-private:
-  /// Members, so that a run allocates nothing.
-  std::vector<dropforge::runtime::Tensor> inputs, outputs;
 };
 
 namespace dropforge::runtime {

@@ -1,10 +1,10 @@
 add_library(DropforgeRuntimeObjects OBJECT
   CApi.cpp Device.cpp Memory.cpp Tensor.cpp
-  CPU/Cores.cpp CPU/CpuDevice.cpp CPU/GuardPages.cpp CPU/Stack.cpp CPU/ThreadPool.cpp
-  CPU/WeightForecast.cpp
-  Execution/Arguments.cpp Execution/EntryPoint.cpp Execution/HostServices.cpp
+  CPU/Cores.cpp CPU/CpuDevice.cpp CPU/GuardPages.cpp CPU/Stack.cpp CPU/Team.cpp
+  CPU/ThreadPool.cpp CPU/WeightForecast.cpp
+  Execution/Arguments.cpp Execution/EntryPoint.cpp Execution/HostServices.cpp Execution/Lane.cpp
   Execution/ModuleInstance.cpp Execution/OutputBuffers.cpp Execution/Profile.cpp
-  Execution/Session.cpp Execution/Staging.cpp Execution/StateStore.cpp
+  Execution/RunQueue.cpp Execution/Session.cpp Execution/Staging.cpp Execution/StateStore.cpp
   Loader/Compatibility.cpp Loader/Migration.cpp Loader/Module.cpp Loader/ModuleFile.cpp
   Loader/TrainingRecipe.cpp)
 target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeHeaders)

@@ -4,6 +4,7 @@
 #ifndef DROPFORGE_RUNTIME_DEVICE_H
 #define DROPFORGE_RUNTIME_DEVICE_H
 
+#include "runtime/Cancellation.h"
 #include "runtime/GpuInterop.h"
 #include "runtime/Loader/Module.h"
 
@@ -60,6 +61,8 @@ public:
   /// Opens the kind of device that the module is compiled for.
   static std::unique_ptr<Device> open(const Module &module, const DeviceOptions &options);
   virtual ~Device() = default;
+  /// Opens a device that shares this one's threads, for a concurrent run. Only a CPU has any.
+  virtual std::unique_ptr<Device> openSibling(const Module &module) const { return nullptr; }
 
   /// Whether kernels can use the host's addresses, so that nothing need be copied.
   virtual bool isHost() const = 0;
@@ -116,7 +119,8 @@ public:
                                     const std::optional<SavedDropoutStates> &saved) {}
 
   LaunchObserver *observer = nullptr;
-  bool usesGraphs = true; ///< Only a GPU has any.
+  Cancellation *cancellation = nullptr; ///< Of the current run, if it can be cancelled.
+  bool usesGraphs = true;               ///< Only a GPU has any.
   DfGraphCounts graphCounts = {};
 };
 

@@ -1,8 +1,9 @@
 /* Dropforge's runtime: loads compiled modules, runs them and trains them.
  *
  * A module is immutable, and any number of threads may share it. A session or a trainer owns
- * threads and memory, and serves one caller at a time. No function prints or exits. Loading a
- * module runs native code, so load only modules that you trust. */
+ * threads and memory, and has one caller at a time, except that calls of df_session_serve may
+ * overlap. No function prints or exits. Loading a module runs native code, so load only modules
+ * that you trust. */
 
 #ifndef DROPFORGE_RUNTIME_H
 #define DROPFORGE_RUNTIME_H
@@ -29,7 +30,9 @@ typedef enum DfStatus {
   DF_FILE_FAILED = 6,    /* A checkpoint or an export cannot be read or written, or does not fit. */
   DF_DEVICE_FAILED = 7,  /* A GPU, its driver or a library is missing or too old, or has failed. */
   DF_RANKS_DISAGREE = 8, /* On the module, a hyperparameter or what to do next, or one has left. */
-  DF_COMMUNICATION_FAILED = 9 /* MPI is missing or has failed, or a rank has not answered. */
+  DF_COMMUNICATION_FAILED = 9, /* MPI is missing or has failed, or a rank has not answered. */
+  DF_CANCELLED = 10,           /* By the run's caller. The session stays usable. */
+  DF_BUSY = 11 /* Another caller has the session, and the two calls cannot overlap. */
 } DfStatus;
 
 /* A function that fails writes the reason here, unless it is given NULL. */
@@ -217,11 +220,11 @@ DF_API DfStatus df_session_create_untrained(const DfModule *module, int threads,
 DF_API void df_session_release(DfSession *session);
 DF_API int df_session_threads(const DfSession *session);
 
-/* Calls `work(data)` on the calling thread and on up to `threads` - 1 others, and returns once all
- * those calls have. OpenMP's GOMP_parallel is such a function. `flags` is always 0. */
+/* Calls `work(data)` at least once, on up to `threads` threads, and returns once all those calls
+ * have. The first call leads the run. OpenMP's GOMP_parallel is such a function. `flags` is 0. */
 typedef void (*DfParallel)(void (*work)(void *data), void *data, unsigned threads, unsigned flags);
-/* Ends a CPU session's own threads. Each later run borrows `threads` of the program's through one
- * call of `parallel`, so that two pools do not spin against each other. */
+/* Ends a CPU session's own threads. Each later run borrows up to `threads` of the program's
+ * through one call of `parallel`, so that two pools do not spin against each other. */
 DF_API DfStatus df_session_borrow_threads(DfSession *session, DfParallel parallel, int threads,
                                           DfError *error);
 
@@ -252,6 +255,8 @@ DF_API const DfTensor *df_session_output(const DfSession *session, size_t index)
  * it is in the caller's own buffer. */
 typedef struct DfBuffer DfBuffer;
 DF_API DfBuffer *df_session_take_output(DfSession *session, size_t index);
+/* The output that the buffer holds. It lives as long as the buffer. */
+DF_API const DfTensor *df_buffer_tensor(const DfBuffer *buffer);
 /* Work on a buffer of the GPU may still be queued, if it is in the stream of the buffer's run or in
  * one that was given to df_buffer_use_in_stream. */
 DF_API void df_buffer_release(DfBuffer *buffer);
@@ -260,6 +265,28 @@ DF_API void df_buffer_release(DfBuffer *buffer);
 DF_API DfStatus df_buffer_use_in_stream(DfBuffer *buffer, void *cuda_stream, DfError *error);
 /* Waits for the buffer's run, and copies the buffer to the `size` bytes at `data`, on the host. */
 DF_API DfStatus df_buffer_read(const DfBuffer *buffer, void *data, size_t size, DfError *error);
+
+/* A run for df_session_serve. The callbacks may be NULL. They are called during the run, one at a
+ * time, on the calling thread or on the borrowed one that leads the run. */
+typedef struct DfRequest {
+  DfBinding binding;
+  /* Returns the caller's memory, on the host, for an output that has no buffer in the binding. It
+   * is called once for each, when its shape is known, even if that depends on the inputs' values.
+   * NULL fails the run, unless the output is empty. */
+  void *(*allocate_output)(void *context, size_t index, const DfTensor *output);
+  /* Is polled while the run waits or computes. Anything but 0 ends the run with DF_CANCELLED. */
+  int (*is_cancelled)(void *context);
+  void *context;
+} DfRequest;
+
+/* Runs the model, as df_session_run_bound does. Any number of threads may call this at once, and
+ * share the session's weights and threads. A session with state refuses a second caller.
+ *
+ * `outputs` is NULL, or has room for each of the module's outputs. It gets their buffers, which the
+ * caller must release. An item is NULL if the output is in the caller's memory, or the run fails.
+ */
+DF_API DfStatus df_session_serve(DfSession *session, const DfRequest *request, DfBuffer **outputs,
+                                 DfError *error);
 
 /* On a GPU, a run whose sizes and addresses repeat is captured as a CUDA graph, and then replayed.
  * That is on by default, and changes no result. A trainer follows df_trainer_session's setting. */

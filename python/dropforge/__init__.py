@@ -22,6 +22,7 @@ from ._inference_session import (
     set_default_logger_severity,
 )
 from ._module import Module
+from ._run_options import RunOptions
 from ._session import Session
 from ._session_base import StateSpec, TensorSpec
 from ._trainer import Metrics, Traffic, Trainer
@@ -43,6 +44,7 @@ __all__ = [
     "ModelMetadata",
     "Module",
     "ParameterGroup",
+    "RunOptions",
     "Session",
     "SessionOptions",
     "StateSpec",

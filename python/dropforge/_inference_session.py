@@ -130,7 +130,7 @@ class InferenceSession(Session):
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Array],
-        run_options: object = None,
+        run_options: Any = None,
     ) -> list[NDArray[Any]]:
         try:
             return super().run(output_names, input_feed, run_options)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from . import _runtime
 from ._diagnostics import Error
 from ._gpu import GpuArray, is_on_gpu, to_capsule
+from ._run_options import RunOptions, to_stop_flag
 from ._session_base import (
     SessionBase,
     StateSpec,
@@ -16,12 +17,22 @@ from ._session_base import (
     to_onnx_type,
     to_path_and_threads,
     to_specs,
+    to_tensor,
 )
-from ._values import Array, find_dtype, to_integer, to_items, to_path, to_text
+from ._values import (
+    Array,
+    find_dtype,
+    to_dense,
+    to_integer,
+    to_items,
+    to_path,
+    to_text,
+    to_writable,
+)
 
 
 class Session(SessionBase[_runtime.Session]):
-    """Runs a module. Threads may share a session, but their runs do not overlap."""
+    """Runs a module. Threads may share a session, and their runs then overlap."""
 
     def __init__(
         self,
@@ -80,22 +91,41 @@ class Session(SessionBase[_runtime.Session]):
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Array],
-        run_options: object = None,
+        run_options: RunOptions | None = None,
+        *,
+        out: Mapping[str, Any] | None = None,
     ) -> list[NDArray[Any]]:
         """Return the named outputs, or all of them. Contiguous inputs are not copied.
 
-        `run_options` keeps ONNX Runtime's signature, and must be `None`.
+        `out` maps some outputs' names to arrays, which are filled and returned instead. Setting
+        `run_options.terminate` from another thread cancels the run.
         """
-        if run_options is not None:
-            raise Error(f"run_options must be None, but is {run_options!r}")
+        stop = to_stop_flag(run_options)
         positions = [self._find_output(name) for name in output_names or ()]
-        outputs = self._run("input_feed", input_feed)
+        if out is None:
+            outputs = self._run("input_feed", input_feed, stop=stop)
+        else:
+            outputs = self._run_into(dict(to_items("out", out)), input_feed, stop)
         return [outputs[position] for position in positions] or outputs
+
+    def _run_into(
+        self, out: dict[str, Any], feed: Mapping[str, Array], stop: _runtime.StopFlag | None
+    ) -> list[Any]:
+        positions = {name: self._find_output(name) for name in out}
+        views = {name: to_writable(name, target) for name, target in out.items()}
+        dense = {name: to_dense(name, view) for name, view in views.items()}
+        outputs = self._run("input_feed", feed, [to_tensor(*item) for item in dense.items()], stop)
+        for name, view in views.items():
+            if dense[name] is not view:
+                view[...] = dense[name]
+            outputs[positions[name]] = out[name]
+        return outputs
 
     def run_on_gpu(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Array],
+        run_options: RunOptions | None = None,
         *,
         out: Mapping[str, Any] | None = None,
     ) -> list[Any]:
@@ -115,7 +145,8 @@ class Session(SessionBase[_runtime.Session]):
             for name, target in targets.items()
             if self._gpu >= 0  # The runtime refuses the run of a module for a CPU.
         ]
-        natives = self._native.run_on_gpu(feed, capsules, self.cuda_stream is None)
+        waits, stop = self.cuda_stream is None, to_stop_flag(run_options)
+        natives = self._native.run_on_gpu(feed, capsules, waits, stop)
         outputs = [
             targets[spec.name] if native is None else GpuArray(native, dtype)
             for native, dtype, spec in zip(natives, self._output_types, self._outputs, strict=True)

@@ -15,7 +15,8 @@ from ._values import Array, as_bytes, find_dtype, to_element_type, to_integer, t
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
-Tensors = list[tuple[str, int, tuple[int, ...], NDArray[np.uint8]]]
+Tensor = tuple[str, int, tuple[int, ...], NDArray[np.uint8]]
+Tensors = list[Tensor]
 Feed = tuple[Tensors, list[tuple[str, object]], int]
 Native = TypeVar("Native", "_runtime.Session", "_runtime.Trainer")
 
@@ -42,6 +43,10 @@ class StateSpec(TensorSpec):
 
 def to_onnx_type(element: str) -> str:
     return f"tensor({_ONNX_NAMES.get(element, element)})"
+
+
+def to_tensor(name: str, dense: NDArray[Any]) -> Tensor:
+    return name, ELEMENT_TYPES[dense.dtype.name], dense.shape, as_bytes(dense)
 
 
 def to_specs(
@@ -109,7 +114,7 @@ class SessionBase(Generic[Native]):
         tensors = []
         for name, value in to_items(what, values):
             array = to_element_type(name, value, self._input_types.get(name))
-            tensors.append((name, ELEMENT_TYPES[array.dtype.name], array.shape, as_bytes(array)))
+            tensors.append(to_tensor(name, array))
         return tensors
 
     def _to_feed(self, what: str, values: Mapping[str, Array]) -> Feed:
@@ -124,7 +129,16 @@ class SessionBase(Generic[Native]):
         on_host = {name: value for name, value in values.items() if name not in on_gpu}
         return self._to_tensors(what, on_host), list(on_gpu.items()), stream
 
-    def _run(self, what: str, inputs: Mapping[str, Array]) -> list[NDArray[Any]]:
-        feed = self._to_feed(what, inputs)
-        outputs = zip(self._native.run(feed), self._output_types, strict=True)
-        return [data.view(dtype).reshape(shape) for (shape, data), dtype in outputs]
+    def _run(
+        self,
+        what: str,
+        inputs: Mapping[str, Array],
+        targets: Tensors | None = None,
+        stop: _runtime.StopFlag | None = None,
+    ) -> list[Any]:
+        """An array for each output, or None for one that has gone to one of the `targets`."""
+        outputs = self._native.run(self._to_feed(what, inputs), targets or [], stop)
+        return [
+            output and output[1].view(dtype).reshape(output[0])
+            for output, dtype in zip(outputs, self._output_types, strict=True)
+        ]

@@ -94,6 +94,20 @@ def to_dense(name: str, value: Array) -> NDArray[Any]:
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
+def to_writable(name: str, value: Any) -> NDArray[Any]:
+    """A view of the caller's array for the output `name`."""
+    try:
+        array = np.asarray(value) if isinstance(value, np.ndarray) else _from_dlpack(value)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        kind = type(value).__name__
+        raise Error(f"output {name!r} must be an array on the CPU, but is a {kind}") from error
+    if array.dtype.name not in ELEMENT_TYPES:
+        raise Error(f"output {name!r} must hold real numbers or booleans, but is {array.dtype}")
+    if not array.flags.writeable:
+        raise Error(f"output {name!r} must be writable, but the array is read-only")
+    return array
+
+
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 

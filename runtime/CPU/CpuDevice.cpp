@@ -5,6 +5,7 @@
 
 #include "runtime/CPU/ThreadPool.h"
 #include "runtime/CPU/WeightForecast.h"
+#include "runtime/PerProcess.h"
 
 #include <algorithm>
 #include <mutex>
@@ -13,16 +14,30 @@
 namespace dropforge::runtime {
 namespace {
 
+/// What a device shares with its siblings. A forked child starts a pool of its own.
+struct Threads {
+  Threads(int count, DfParallel parallel) : count(count), parallel(parallel) { getPool(); }
+  ThreadPool &getPool() { return pool.get(count, parallel); }
+
+  int count;
+  DfParallel parallel;
+  PerProcess<ThreadPool> pool;
+};
+
 class CpuDevice : public Device {
 public:
-  CpuDevice(const Module &module, int threadCount)
+  CpuDevice(const Module &module, std::shared_ptr<Threads> threads)
       : weights(module.getWeights(0)), forecast(module.getDescriptor(), weights),
-        threads(std::make_unique<ThreadPool>(threadCount)) {}
+        threads(std::move(threads)) {}
+
+  std::unique_ptr<Device> openSibling(const Module &module) const override {
+    return std::make_unique<CpuDevice>(module, threads);
+  }
 
   bool isHost() const override { return true; }
-  int getThreadCount() const override { return threads->getSize(); }
+  int getThreadCount() const override { return threads->count; }
   void borrowThreads(DfParallel parallel, int count) override {
-    threads = std::make_unique<ThreadPool>(count, parallel);
+    threads = std::make_shared<Threads>(count, parallel);
   }
   const char *getWeights() const override { return weights; }
 
@@ -39,11 +54,10 @@ public:
 
   void run(const Run &run) override {
     fault.reset();
-    threads->withWorkers([&] {
-      if (hasStackForKernels())
-        run.runHostCode();
-      else
-        KernelThread([&] { run.runHostCode(); }).join();
+    pool = &threads->getPool();
+    pool->lead([&](Team &own) {
+      team = &own;
+      run.runHostCode();
     });
     forecast.update();
   }
@@ -57,9 +71,12 @@ public:
 
   bool launch(const DfRunContext &context, int64_t index, DfTask task, void *const *buffers,
               int64_t count) override {
-    auto runTask = [&, caller = std::this_thread::get_id()](int64_t number) {
-      if (observer && std::this_thread::get_id() == caller)
+    auto runTask = [&, leader = std::this_thread::get_id()](int64_t number) {
+      if (observer && std::this_thread::get_id() == leader)
         observer->betweenTasks();
+      if (cancellation && (std::this_thread::get_id() == leader ? cancellation->poll()
+                                                                : cancellation->isRequested()))
+        return;
       DfFault found = {};
       task(context.symbols, buffers, number, &found);
       if (found.check == 0)
@@ -72,7 +89,8 @@ public:
       }
     };
 
-    threads->run(
+    pool->adoptIdleWorkers();
+    team->run(
         count,
         [](void *work, int64_t number) { (*static_cast<decltype(runTask) *>(work))(number); },
         &runTask, forecast.advance(index, buffers));
@@ -82,7 +100,10 @@ public:
 private:
   const char *weights;
   WeightForecast forecast;
-  std::unique_ptr<ThreadPool> threads;
+  std::shared_ptr<Threads> threads;
+  // These two are valid during a run.
+  ThreadPool *pool = nullptr;
+  Team *team = nullptr;
   std::mutex faultMutex;
   std::optional<Fault> fault;
   int64_t faultyTask = 0;
@@ -91,7 +112,7 @@ private:
 } // namespace
 
 std::unique_ptr<Device> openCpu(const Module &module, int threads) {
-  return std::make_unique<CpuDevice>(module, threads);
+  return std::make_unique<CpuDevice>(module, std::make_shared<Threads>(threads, nullptr));
 }
 
 } // namespace dropforge::runtime

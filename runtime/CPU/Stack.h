@@ -1,4 +1,4 @@
-// Threads with enough stack for kernels. A kernel keeps megabytes of scratch on the stack, for
+// Stacks that are large enough for kernels. A kernel keeps megabytes of scratch on the stack, for
 // which the calling program's thread may have no room.
 
 #ifndef DROPFORGE_RUNTIME_CPU_STACK_H
@@ -24,6 +24,16 @@ private:
 
 /// Whether the current thread has enough stack left to run any kernel.
 bool hasStackForKernels();
+/// Calls `work` on this thread, but on a large stack that the thread keeps for that.
+void runOnSpareStack(const std::function<void()> &work);
+
+/// Calls `work` on this thread, on a stack that has room for any kernel.
+void runOnKernelStack(const auto &work) {
+  if (hasStackForKernels())
+    work();
+  else
+    runOnSpareStack(std::cref(work));
+}
 
 } // namespace dropforge::runtime
 

@@ -1,164 +1,132 @@
 #include "runtime/CPU/ThreadPool.h"
 
-#include <algorithm>
-#include <chrono>
-#include <thread>
+#include "runtime/CPU/Cores.h"
 
-#include <unistd.h>
+#include <algorithm>
 
 namespace dropforge::runtime {
-namespace {
 
-/// How long a worker spins before it sleeps. That is longer than the gaps between launches, and
-/// between runs in a tight loop.
-constexpr std::chrono::microseconds spinTime(1000);
-
-/// Tells the core that this is a spin loop.
-void relax() {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#else
-  asm volatile("yield");
-#endif
-}
-
-/// Spins until `isDone`, or gives up after `spinTime`. It yields now and then, in case the thread
-/// that it waits for needs this core.
-bool spinUntil(auto isDone) {
-  auto deadline = std::chrono::steady_clock::now() + spinTime;
-  do {
-    for (int spins = 0; spins < 256; ++spins) {
-      if (isDone())
-        return true;
-      relax();
-    }
-    std::this_thread::yield();
-  } while (std::chrono::steady_clock::now() < deadline);
-  return false;
-}
-
-} // namespace
-
-ThreadPool::ThreadPool(int threads) : shares(threads), creatorPid(getpid()) {
-  workers.reserve(threads);
+ThreadPool::ThreadPool(int threads, DfParallel parallel)
+    : threads(threads), budget(std::max(threads, countUsableCores())), parallel(parallel),
+      posts(parallel ? 0 : threads - 1) {
+  workers.reserve(posts.size());
   try {
-    for (size_t self = 1; self < shares.size(); ++self)
-      workers.emplace_back([this, self] { runWorker(self); });
+    for (Post &post : posts)
+      workers.emplace_back([this, &post] { runWorker(post); });
   } catch (...) {
     stop();
     throw;
   }
 }
 
-ThreadPool::ThreadPool(int threads, DfParallel parallel)
-    : shares(threads), parallel(parallel), creatorPid(getpid()) {}
-
 ThreadPool::~ThreadPool() { stop(); }
 
-void ThreadPool::runWithBorrowedWorkers(const std::function<void()> &body) {
-  std::atomic<size_t> joined = 0;
+void ThreadPool::stop() {
+  isStopping = true;
+  for (Post &post : posts)
+    moveWorker(post, nullptr, 0);
+  for (const KernelThread &worker : workers)
+    worker.join();
+}
+
+void ThreadPool::lead(const std::function<void(Team &)> &body) {
+  auto end = [this](Team *team) { endTeam(*team); };
+  std::unique_ptr<Team, decltype(end)> team(&startTeam(), end);
+  if (parallel && team->getSize() > 1)
+    leadBorrowedWorkers(*team, body);
+  else
+    runOnKernelStack([&] { body(*team); });
+}
+
+Team &ThreadPool::startTeam() {
+  std::scoped_lock lock(mutex);
+  if (idleTeams.empty()) {
+    busyTeams.reserve(teams.size() + 1);
+    idleTeams.reserve(teams.size() + 1);
+    idleTeams.push_back(&teams.emplace_back(threads));
+  }
+  // The team that has ended last still has its workers, so a lone caller never moves any.
+  busyTeams.push_back(idleTeams.back());
+  idleTeams.pop_back();
+  dealWorkers();
+  return *busyTeams.back();
+}
+
+void ThreadPool::endTeam(Team &team) {
+  // Under load, the next run starts within this time, and needs the core that a worker would take.
+  constexpr std::chrono::microseconds grace(500);
+  std::scoped_lock lock(mutex);
+  std::erase(busyTeams, &team);
+  idleTeams.push_back(&team);
+  if (!busyTeams.empty() && !posts.empty())
+    nextDeal = std::min(nextDeal.load(), Clock::now() + grace);
+}
+
+void ThreadPool::adoptIdleWorkers() {
+  Clock::time_point time = nextDeal.load(std::memory_order_relaxed);
+  if (time == Clock::time_point::max() || Clock::now() < time)
+    return;
+  std::scoped_lock lock(mutex);
+  dealWorkers();
+}
+
+void ThreadPool::dealWorkers() {
+  nextDeal.store(Clock::time_point::max(), std::memory_order_relaxed);
+  size_t runs = busyTeams.size();
+  size_t helpers = std::min(threads - 1, budget - std::min(budget, runs));
+  for (size_t run = 0; run < runs; ++run) {
+    size_t seats = 1 + (helpers + runs - 1 - run) / runs, before = busyTeams[run]->getSize();
+    busyTeams[run]->setSize(seats);
+    if (parallel && seats < before)
+      busyTeams[run]->alertHelpers();
+  }
+  for (size_t worker = 0; worker < posts.size(); ++worker) {
+    Team *team = worker < helpers ? busyTeams[worker % runs] : nullptr;
+    size_t seat = team ? 1 + worker / runs : 0;
+    if (posts[worker].team != team || posts[worker].seat != seat)
+      moveWorker(posts[worker], team, seat);
+  }
+}
+
+void ThreadPool::moveWorker(Post &post, Team *team, size_t seat) {
+  post.seat = seat;
+  if (Team *old = post.team.exchange(team))
+    old->alertHelpers();
+  ++post.changes;
+  post.changes.notify_one();
+}
+
+void ThreadPool::runWorker(Post &post) const {
+  for (uint32_t seen = post.changes; !isStopping; seen = post.changes) {
+    if (Team *team = post.team)
+      team->help([&] { return post.team == team ? post.seat.load() : 0; });
+    else
+      post.changes.wait(seen);
+  }
+}
+
+void ThreadPool::leadBorrowedWorkers(Team &team, const std::function<void(Team &)> &body) const {
+  std::atomic<size_t> arrivals = 0;
+  std::atomic<bool> isDone = false;
   std::exception_ptr failure;
-  auto work = [&, caller = std::this_thread::get_id()] {
-    if (std::this_thread::get_id() != caller) {
-      // The share of a thread that cannot help is stolen by the others.
-      if (size_t self = ++joined; self < shares.size() && hasStackForKernels())
-        runWorker(self);
-      return;
-    }
+  auto work = [&] {
+    size_t seat = arrivals++;
+    // A helper goes back to the program once other runs have taken its seat.
+    auto getSeat = [&] { return !isDone && seat < team.getSize() ? seat : 0; };
     try {
-      body();
+      runOnKernelStack([&] { seat == 0 ? body(team) : team.help(std::cref(getSeat)); });
     } catch (...) {
-      failure = std::current_exception();
+      if (seat == 0) // The share of a helper that has no stack is stolen by the others.
+        failure = std::current_exception();
     }
-    releaseWorkers();
+    if (seat == 0) {
+      isDone = true;
+      team.alertHelpers();
+    }
   };
-  isStopping = false;
-  parallel([](void *own) { (*static_cast<decltype(work) *>(own))(); }, &work, shares.size(), 0);
+  parallel([](void *own) { (*static_cast<decltype(work) *>(own))(); }, &work, team.getSize(), 0);
   if (failure)
     std::rethrow_exception(failure);
-}
-
-void ThreadPool::releaseWorkers() {
-  isStopping = true;
-  ++generation;
-  generation.notify_all();
-}
-
-void ThreadPool::stop() {
-  releaseWorkers();
-  if (getpid() == creatorPid) // A forked child has the handles, but not the threads.
-    for (const KernelThread &worker : workers)
-      worker.join();
-}
-
-void ThreadPool::run(int64_t taskCount, Work work, void *context, std::span<const char> upcoming) {
-  if (taskCount == 1 || shares.size() == 1) {
-    for (int64_t task = 0; task < taskCount; ++task)
-      work(context, task);
-    return;
-  }
-  currentWork = work;
-  currentContext = context;
-  upcomingStart.store(uintptr_t(upcoming.data()), std::memory_order_relaxed);
-  upcomingBytes.store(upcoming.size(), std::memory_order_relaxed);
-  for (int64_t first = 0; first < taskCount; first += UINT32_MAX)
-    runBatch(first, uint32_t(std::min<int64_t>(taskCount - first, UINT32_MAX)));
-}
-
-void ThreadPool::prefetchUntil(size_t self, auto isDone) const {
-  // The limit leaves most of the second-level cache to what the thread has just computed.
-  constexpr size_t limit = 256 << 10;
-  size_t share = upcomingBytes.load(std::memory_order_relaxed) / shares.size();
-  uintptr_t start = upcomingStart.load(std::memory_order_relaxed) + self * share;
-  for (size_t offset = 0; offset < std::min(share, limit) && !isDone(); offset += cacheLine)
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address need not lie in any object.
-    __builtin_prefetch(reinterpret_cast<const void *>(start + offset), /*rw=*/0, /*locality=*/2);
-}
-
-void ThreadPool::runBatch(int64_t first, uint32_t count) {
-  firstTask = first;
-  unfinished.store(count, std::memory_order_relaxed);
-  auto getStart = [&](uint64_t thread) {
-    return uint32_t((thread * count + shares.size() - 1) / shares.size());
-  };
-  for (size_t thread = 0; thread < shares.size(); ++thread)
-    shares[thread].tasks.store({getStart(thread), getStart(thread + 1)}, std::memory_order_release);
-  ++generation;
-  generation.notify_all();
-
-  runTasks(0);
-  auto isFinished = [&] { return unfinished.load(std::memory_order_acquire) == 0; };
-  prefetchUntil(0, isFinished);
-  while (!spinUntil(isFinished)) {
-  }
-}
-
-void ThreadPool::runTasks(size_t self) {
-  uint32_t finished = 0;
-  for (size_t distance = 0; distance < shares.size(); ++distance) {
-    std::atomic<Range> &tasks = shares[(self + distance) % shares.size()].tasks;
-    for (Range left = tasks.load(std::memory_order_relaxed); left.begin < left.end;) {
-      Range rest = left;
-      uint32_t task = distance == 0 ? rest.begin++ : --rest.end;
-      if (!tasks.compare_exchange_weak(left, rest, std::memory_order_acquire))
-        continue;
-      currentWork(currentContext, firstTask + task);
-      ++finished;
-      left = rest;
-    }
-  }
-  if (finished > 0)
-    unfinished.fetch_sub(finished, std::memory_order_release);
-}
-
-void ThreadPool::runWorker(size_t self) {
-  for (uint32_t seen = 0; !isStopping; runTasks(self)) {
-    auto hasWork = [&] { return generation != seen; };
-    prefetchUntil(self, hasWork);
-    if (!spinUntil(hasWork))
-      generation.wait(seen);
-    seen = generation;
-  }
 }
 
 } // namespace dropforge::runtime

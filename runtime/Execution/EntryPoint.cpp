@@ -24,7 +24,8 @@ EntryPoint::EntryPoint(ModuleInstance &instance, std::span<const DfEntryPoint *c
       axes += output->rank;
     next.dims.resize(std::max(next.dims.size(), axes));
   }
-  last.dims = next.dims;
+  laterDims = last.dims = next.dims;
+  handovers.resize(entries[0]->output_count);
 }
 
 void EntryPoint::runAnyVariant(Tensors inputs, const DfKey &key,
@@ -45,9 +46,17 @@ void EntryPoint::runAnyVariant(Tensors inputs, const DfKey &key,
   refuse();
 }
 
-void EntryPoint::evaluate(Tensors inputs, const DfKey &key, const OutputPlaces &places) {
+void EntryPoint::evaluate(Tensors inputs, const DfKey &key, const OutputPlaces &wanted) {
+  places = wanted;
+  std::ranges::fill(handovers, Handover());
   try {
-    runAnyVariant(inputs, key, nullptr, [&] { allocateOutputs(places); });
+    runAnyVariant(inputs, key, nullptr, [&] {
+      if (places.allocate)
+        findSettledShapes(inputs);
+      allocateOutputs();
+    });
+    if (places.allocate)
+      copyLateOutputs();
     size_t count = next.leases.size();
     instance.getSessionState().commit(std::span(next.tensors).subspan(count));
     next.tensors.resize(count);
@@ -109,13 +118,33 @@ void EntryPoint::refuse() const {
   fail(DF_INVALID_ARGUMENT, message, blamed->arguments.describeSymbols());
 }
 
-void EntryPoint::allocateOutputs(const OutputPlaces &places) {
+void EntryPoint::findSettledShapes(Tensors inputs) {
+  for (Handover &handover : handovers)
+    handover.isSettled = true;
+  for (Variant &later : std::span(variants).subspan(current - variants.data() + 1)) {
+    int64_t arenaBytes = 0;
+    if (!later.arguments.bind(inputs, instance.getSessionState()) ||
+        later.entry.plan(later.arguments.getSymbols().data(), laterDims.data(), &arenaBytes) != 0)
+      continue;
+    std::span<const int64_t> own(next.dims.data(), 0), other(laterDims.data(), 0);
+    for (size_t index = 0; index < handovers.size(); ++index) {
+      own = {own.data() + own.size(), size_t(current->entry.outputs[index]->rank)};
+      other = {other.data() + other.size(), size_t(later.entry.outputs[index]->rank)};
+      handovers[index].isSettled &= std::ranges::equal(own, other);
+    }
+  }
+}
+
+void EntryPoint::allocateOutputs() {
   std::span outputs(current->entry.outputs, current->entry.output_count);
   next.leases.resize(outputs.size() - instance.getSessionState().size());
   if (places.areOnGpu && instance.getDevice().isHost())
     fail(DF_INVALID_ARGUMENT,
          "the outputs cannot stay on a GPU, since the module is for a CPU; compile it with ",
          fixIt(OptionId::target, "cuda"));
+  if (places.areOnGpu && places.allocate)
+    fail(DF_INVALID_ARGUMENT, "allocate_output gives memory of the host, so the outputs cannot "
+                              "also stay on the GPU");
   checkOutputBuffers(instance.getDevice(), outputs.first(next.leases.size()), places.buffers);
   for (const int64_t *shape = next.dims.data(); const DfTensorInfo *info : outputs) {
     Tensor output = {
@@ -128,13 +157,14 @@ void EntryPoint::allocateOutputs(const OutputPlaces &places) {
                 buffer->strides,
                 /*isCallersBuffer=*/true};
     next.tensors.push_back(output);
-    if (!buffer)
-      allocate(next.tensors.size() - 1);
+    // The plan gives no elements to an output of data-dependent shape.
+    if (size_t index = next.tensors.size() - 1; !buffer)
+      allocate(index, /*isFinal=*/handovers[index].isSettled && output.getBytes() > 0);
     shape += info->rank;
   }
 }
 
-void EntryPoint::allocate(size_t index) {
+void EntryPoint::allocate(size_t index, bool isFinal) {
   Tensor &output = next.tensors[index];
   std::optional<size_t> bytes = findByteSize(output);
   if (!bytes)
@@ -145,9 +175,28 @@ void EntryPoint::allocate(size_t index) {
         instance.getSessionState().placeNext(index - count, current - variants.data(), *bytes);
     return;
   }
+  if (places.allocate && isFinal) {
+    void *&data = handovers[index].data;
+    output.data = data = data ? data : askCallerForBuffer(places, index, output);
+    output.isCallersBuffer = true;
+    next.leases[index] = OutputPool::Lease();
+    return;
+  }
   next.leases[index] = output.isOnGpu ? gpuPool.borrow(*bytes, instance.callerStream.handle)
                                       : hostPool.borrow(*bytes, 0);
   output.data = next.leases[index].getData();
+}
+
+void EntryPoint::copyLateOutputs() {
+  for (size_t index = 0; index < next.leases.size(); ++index) {
+    const Tensor &output = next.tensors[index];
+    if (output.isCallersBuffer)
+      continue;
+    OutputPool::Lease computed = std::move(next.leases[index]);
+    allocate(index, /*isFinal=*/true);
+    std::copy_n(static_cast<const char *>(computed.getData()), output.getBytes(),
+                static_cast<char *>(output.getData()));
+  }
 }
 
 const Tensor &EntryPoint::resize(size_t index, const int64_t *shape) {
@@ -156,7 +205,7 @@ const Tensor &EntryPoint::resize(size_t index, const int64_t *shape) {
     refuseDataDependentBuffer(output);
   std::ranges::copy(std::span(shape, output.rank),
                     next.dims.begin() + (output.shape - next.dims.data()));
-  allocate(index);
+  allocate(index, /*isFinal=*/true); // A module delivers its outputs after all of its checks.
   return output;
 }
 

@@ -47,6 +47,13 @@ private:
     std::vector<OutputPool::Lease> leases; ///< Empty where the caller has given a buffer.
   };
 
+  /// An output whose memory comes from the caller's allocator, which is asked only once.
+  struct Handover {
+    /// Whether it keeps its planned shape, even if the run starts again in a later variant.
+    bool isSettled = false;
+    void *data = nullptr;
+  };
+
   /// Runs the first variant that serves `inputs`. `placeOutputs` fills `next` once it is planned.
   void runAnyVariant(Tensors inputs, const DfKey &key, const std::function<void()> &follower,
                      const auto &placeOutputs);
@@ -55,14 +62,22 @@ private:
   bool plan();
   /// Fails a run that no variant serves.
   [[noreturn]] void refuse() const;
-  void allocateOutputs(const OutputPlaces &places);
-  void allocate(size_t index);
+  /// Sets each `Handover::isSettled`, by planning the later variants.
+  void findSettledShapes(Tensors inputs);
+  void allocateOutputs();
+  /// `isFinal` says that the output's shape cannot change any more in this run.
+  void allocate(size_t index, bool isFinal);
+  /// Hands the caller's allocator the outputs whose shapes were not final until the run had ended.
+  void copyLateOutputs();
   Tensors getTensors() const override { return next.tensors; }
   const Tensor &resize(size_t index, const int64_t *shape) override;
 
   ModuleInstance &instance;
   std::vector<Variant> variants;
   Variant *current = nullptr;
+  OutputPlaces places; ///< Of the current run.
+  std::vector<Handover> handovers;
+  std::vector<int64_t> laterDims; ///< Scratch for `findSettledShapes`.
   Staging staging;
   OutputPool hostPool, gpuPool;
   /// The last run's outputs stay alive during the next run, which may take them as inputs.

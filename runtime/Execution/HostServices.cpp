@@ -83,6 +83,7 @@ void HostServices::launch(int64_t index, DfTask task, void *const *buffers, int6
   auto launchOn = [&](void *const *addresses) {
     if (!device.launch(context, index, task, addresses, count))
       collect({});
+    checkCancellation(); // A cancelled launch skips tasks, so nothing may read its results.
   };
   dispatch(index, bytes, multiplies, [&] {
     if (!guardPageSizes)
@@ -109,6 +110,7 @@ void HostServices::callUntyped(int64_t index, void *const *buffers, const int64_
 /// Values that follow a failed element check are meaningless, and must not become a size.
 int64_t HostServices::read(const void *data, int64_t bytes) {
   isRepeatable = false;
+  checkCancellation(); // A loop reads its condition even if it launches nothing.
   int64_t value = 0;
   collect(std::array{Copy{&value, data, size_t(bytes)}});
   return value;
@@ -149,6 +151,11 @@ void HostServices::deliver(int64_t output, const void *data, const int64_t *shap
 
 void HostServices::failShapeCheck(int64_t index, int64_t lhs, int64_t rhs) {
   throw FailedShapeCheck{index, std::pair(lhs, rhs)};
+}
+
+void HostServices::checkCancellation() const {
+  if (device.cancellation)
+    device.cancellation->check();
 }
 
 void HostServices::collect(std::span<const Copy> downloads) {

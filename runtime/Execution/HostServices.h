@@ -68,6 +68,7 @@ private:
 
   /// Runs `action`, which is launch number `index`, and tells the observer and the profile of it.
   void dispatch(int64_t index, int64_t bytes, int64_t multiplies, auto action);
+  void checkCancellation() const;
 
   const DfDescriptor &descriptor;
   const Migration *migration;

@@ -8,9 +8,9 @@
 
 namespace dropforge::runtime {
 
-ModuleInstance::ModuleInstance(std::shared_ptr<const Module> loaded, const DeviceOptions &options)
-    : module(std::move(loaded)), device(Device::open(*module, options)),
-      sessionState(*module, *device), profile(module->getDescriptor()) {
+ModuleInstance::ModuleInstance(std::shared_ptr<const Module> loaded, std::unique_ptr<Device> opened)
+    : module(std::move(loaded)), device(std::move(opened)), sessionState(*module, *device),
+      profile(module->getDescriptor()) {
   for (const DfVariableInfo *variable : module->getStoredVariables())
     state[DF_VALUE].push_back(
         const_cast<char *>(device->getWeights() + variable->stored->default_offset));

@@ -1,4 +1,4 @@
-// A module instantiated on a device. It owns what the entry points of one session or trainer share:
+// A module instantiated on a device, for one run at a time. It owns what its entry points share:
 // the device, the arena, the state, the addresses of the variables, and the profile.
 
 #ifndef DROPFORGE_RUNTIME_EXECUTION_MODULEINSTANCE_H
@@ -13,7 +13,7 @@ namespace dropforge::runtime {
 
 class ModuleInstance {
 public:
-  ModuleInstance(std::shared_ptr<const Module> module, const DeviceOptions &options);
+  ModuleInstance(std::shared_ptr<const Module> module, std::unique_ptr<Device> device);
 
   const Module &getModule() const { return *module; }
   Device &getDevice() const { return *device; }

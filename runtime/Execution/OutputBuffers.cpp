@@ -69,6 +69,18 @@ const Tensor *findOutputBuffer(Tensors buffers, const DfTensor &output) {
        " in this run, but its buffer has ", describeShape(given));
 }
 
+void *askCallerForBuffer(const OutputPlaces &places, size_t index, const DfTensor &output) {
+  DfTensor wanted = {output.name, output.type, output.rank, output.shape, nullptr};
+  void *data = places.allocate(places.context, index, &wanted);
+  if (!data && df_tensor_size(&wanted) > 0)
+    fail(DF_OUT_OF_RESOURCES, "the caller has given no memory for output ", quote(output.name),
+         " of shape ", describeShape({output.shape, output.rank}));
+  if (reinterpret_cast<uintptr_t>(data) % df_element_size(output.type) != 0)
+    fail(DF_INVALID_ARGUMENT, "the caller's memory for output ", quote(output.name),
+         " is not aligned for its type");
+  return data;
+}
+
 void refuseDataDependentBuffer(const DfTensor &output) {
   fail(DF_INVALID_ARGUMENT, "output ", quote(output.name), " has a buffer, but ",
        dataDependentAdvice);

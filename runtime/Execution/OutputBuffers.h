@@ -11,6 +11,9 @@ namespace dropforge::runtime {
 struct OutputPlaces {
   Tensors buffers = {};  ///< The caller's own, for some of the outputs.
   bool areOnGpu = false; ///< For all other outputs.
+  /// If given, this provides the memory of all other outputs, as in `DfRequest`.
+  void *(*allocate)(void *context, size_t index, const DfTensor *output) = nullptr;
+  void *context = nullptr;
 };
 
 /// Fails unless the device can use the memory of a caller's `tensor`, whose shape has been checked.
@@ -24,6 +27,9 @@ void checkOutputBuffers(const Device &device, std::span<const DfTensorInfo *cons
 
 /// The checked buffer for `output`, or null if there is none. Fails if their shapes differ.
 const Tensor *findOutputBuffer(Tensors buffers, const DfTensor &output);
+
+/// Gets the memory for output number `index` from `places.allocate`, and checks it.
+void *askCallerForBuffer(const OutputPlaces &places, size_t index, const DfTensor &output);
 
 /// Fails for an output that has a caller's buffer, but whose shape the run had to find.
 [[noreturn]] void refuseDataDependentBuffer(const DfTensor &output);

@@ -12,7 +12,7 @@
 namespace dropforge::runtime {
 
 static const Module &requireTraining(const Session &session) {
-  const Module &module = session.instance.getModule();
+  const Module &module = session.firstLane.instance.getModule();
   if (!module.getRecipe())
     fail(DF_INVALID_MODULE,
          "the module has no loss, so it cannot be trained; compile it in the training mode with ",
@@ -22,28 +22,29 @@ static const Module &requireTraining(const Session &session) {
 
 Trainer::Trainer(Session &session)
     : module(requireTraining(session)), recipe(*module.getRecipe()),
-      device(session.instance.getDevice()), variables(session.instance),
+      device(session.firstLane.instance.getDevice()), variables(session.firstLane.instance),
       hyperparameters(recipe, module.getInfo().optimizer),
       groups({}, variables.getVariables(), hyperparameters), session(session),
       info(*module.getDescriptor().training), isSgd(recipe.optimizer == Optimizer::Sgd),
       settings(info.setting_count),
       settingsOnDevice(device.allocate(settings.size() * sizeof(double))),
-      backwardPass(session.instance, module.getEntryPoint("backward")),
-      termCounter(session.instance, module.getEntryPoint("weigh")),
-      measurement(session.instance, module.getEntryPoint("measure")),
-      accumulation(session.instance, module.getEntryPoint("accumulate")),
-      norm(session.instance, module.getEntryPoint("norm")),
-      update(session.instance, module.getEntryPoint("update")) {
+      backwardPass(session.firstLane.instance, module.getEntryPoint("backward")),
+      termCounter(session.firstLane.instance, module.getEntryPoint("weigh")),
+      measurement(session.firstLane.instance, module.getEntryPoint("measure")),
+      accumulation(session.firstLane.instance, module.getEntryPoint("accumulate")),
+      norm(session.firstLane.instance, module.getEntryPoint("norm")),
+      update(session.firstLane.instance, module.getEntryPoint("update")) {
   if (isSgd)
-    updateWithoutMomentum.emplace(session.instance,
+    updateWithoutMomentum.emplace(session.firstLane.instance,
                                   module.getEntryPoint("update_without_momentum"));
   for (double &setting :
        std::span(static_cast<double *>(settingsOnDevice.getData()), settings.size()))
-    session.instance.getState(DF_SETTING).push_back(&setting);
+    session.firstLane.instance.getState(DF_SETTING).push_back(&setting);
   for (size_t index = 0; index < settings.size(); ++index)
     settingsByName[info.settings[index]] = &settings[index];
   if (const double *owners = findSetting("line_owners"))
-    session.instance.getState(DF_SETTING)[owners - settings.data()] = variables.listLineOwners();
+    session.firstLane.instance.getState(DF_SETTING)[owners - settings.data()] =
+        variables.listLineOwners();
   const DfEntryPoint &pass = module.getEntryPoint("backward");
   passResults.resize(pass.output_count);
   for (const DfTensorInfo *output : std::span(pass.outputs, pass.output_count).subspan(1))
@@ -334,9 +335,9 @@ Measurement Trainer::measureLocally(Tensors batch) {
                     std::strcmp(tensor.name, entry.inputs[1]->name) == 0;
     (isLabels ? scored : inputs).push_back(tensor);
   }
-  session.run(inputs,
+  session.run(session.firstLane, inputs,
               {.areOnGpu = !device.isHost() && std::ranges::any_of(batch, &Tensor::isOnGpu)});
-  scored[0] = session.main.getOutputs()[info.loss_output];
+  scored[0] = session.firstLane.main.getOutputs()[info.loss_output];
   scored[0].name = entry.inputs[0]->name;
   std::array<double, 3> results = {};
   measurement.run(scored, key, results);

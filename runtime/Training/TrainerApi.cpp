@@ -116,14 +116,15 @@ const DfParameterGroup *df_trainer_group(const DfTrainer *trainer, size_t index)
 DfStatus df_trainer_step(DfTrainer *trainer, const DfTensor *batch, size_t count, double *loss,
                          DfError *error) {
   return catchOnAllRanks(getRanks(trainer), error, trainer && (batch || count == 0), [&] {
-    storeIfWanted(loss, trainer->core.step(trainer->session.adopt(batch, count)));
+    storeIfWanted(loss, trainer->core.step(trainer->session.firstLane.adopt(batch, count)));
   });
 }
 
 DfStatus df_trainer_backward(DfTrainer *trainer, const DfTensor *batch, size_t count, double scale,
                              double *loss, DfError *error) {
   return catchOnAllRanks(getRanks(trainer), error, trainer && (batch || count == 0), [&] {
-    storeIfWanted(loss, trainer->core.backward(trainer->session.adopt(batch, count), scale));
+    storeIfWanted(loss,
+                  trainer->core.backward(trainer->session.firstLane.adopt(batch, count), scale));
   });
 }
 
@@ -136,7 +137,7 @@ uint64_t df_trainer_step_count(const DfTrainer *trainer) { return trainer->core.
 DfStatus df_trainer_count_terms(DfTrainer *trainer, const DfTensor *batch, size_t count,
                                 double *terms, DfError *error) {
   return catchAsStatus(error, trainer && terms && (batch || count == 0), [&] {
-    *terms = trainer->core.countTerms(trainer->session.adopt(batch, count));
+    *terms = trainer->core.countTerms(trainer->session.firstLane.adopt(batch, count));
   });
 }
 
@@ -148,7 +149,7 @@ DfStatus df_trainer_measure(DfTrainer *trainer, const DfTensor *batch, size_t co
                             DfMetrics *metrics, DfError *error) {
   return catchOnAllRanks(
       getRanks(trainer), error, trainer && metrics && (batch || count == 0),
-      [&] { *metrics = trainer->core.measure(trainer->session.adopt(batch, count)); });
+      [&] { *metrics = trainer->core.measure(trainer->session.firstLane.adopt(batch, count)); });
 }
 
 uint64_t df_trainer_measured_labels(const DfTrainer *trainer) {
@@ -158,28 +159,29 @@ uint64_t df_trainer_measured_labels(const DfTrainer *trainer) {
 DfStatus df_trainer_step_bound(DfTrainer *trainer, const DfBinding *batch, double *loss,
                                DfError *error) {
   return catchOnAllRanks(getRanks(trainer), error, trainer && isComplete(batch), [&] {
-    storeIfWanted(loss, trainer->core.step(trainer->session.adoptInputs(*batch)));
+    storeIfWanted(loss, trainer->core.step(trainer->session.firstLane.adoptInputs(*batch)));
   });
 }
 
 DfStatus df_trainer_backward_bound(DfTrainer *trainer, const DfBinding *batch, double scale,
                                    double *loss, DfError *error) {
   return catchOnAllRanks(getRanks(trainer), error, trainer && isComplete(batch), [&] {
-    storeIfWanted(loss, trainer->core.backward(trainer->session.adoptInputs(*batch), scale));
+    storeIfWanted(loss,
+                  trainer->core.backward(trainer->session.firstLane.adoptInputs(*batch), scale));
   });
 }
 
 DfStatus df_trainer_count_terms_bound(DfTrainer *trainer, const DfBinding *batch, double *terms,
                                       DfError *error) {
   return catchAsStatus(error, trainer && terms && isComplete(batch), [&] {
-    *terms = trainer->core.countTerms(trainer->session.adoptInputs(*batch));
+    *terms = trainer->core.countTerms(trainer->session.firstLane.adoptInputs(*batch));
   });
 }
 
 DfStatus df_trainer_measure_bound(DfTrainer *trainer, const DfBinding *batch, DfMetrics *metrics,
                                   DfError *error) {
   return catchOnAllRanks(getRanks(trainer), error, trainer && metrics && isComplete(batch), [&] {
-    *metrics = trainer->core.measure(trainer->session.adoptInputs(*batch));
+    *metrics = trainer->core.measure(trainer->session.firstLane.adoptInputs(*batch));
   });
 }
 

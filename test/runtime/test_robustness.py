@@ -1,6 +1,5 @@
-"""Failed runs, threads, forks, small stacks and memory over many runs."""
+"""Failed runs, many sessions, small stacks and memory over many runs."""
 
-import os
 import subprocess
 import sys
 import threading
@@ -73,23 +72,6 @@ def test_many_sessions_in_many_threads(module):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(24)))
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_after_a_fork(module):
-    x, session = normal(500, 64), dropforge.Session(module, threads=3)
-    expected = session.run(None, {"x": x})
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            for each in (session, dropforge.Session(module, threads=1)):
-                assert_close(each.run(None, {"x": x}), expected, 0)
-            del session, each
-            status = 0
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
-    assert_close(session.run(None, {"x": x}), [x @ W])
 
 
 def test_a_thread_with_a_small_stack():
