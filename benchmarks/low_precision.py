@@ -122,8 +122,8 @@ def measure(case: Case, cli: argparse.Namespace) -> Result:
         peers_error=measure_error(read_expected(theirs), ours),
         growth=(ours / "model.so").stat().st_size / (ours / "model.onnx").stat().st_size,
         compile_seconds=seconds,
-        peak=measure_once("dropforge", load_dropforge, ours, cli.threads)[1],
-        onnxruntime_peak=measure_once("onnxruntime", load_onnxruntime, theirs, cli.threads)[1],
+        peak=measure_once("Module", ours, cli.threads)[1],
+        onnxruntime_peak=measure_once("ONNX Runtime", theirs, cli.threads)[1],
     )
 
 

@@ -41,29 +41,27 @@ Digest xxh3(std::string_view bytes) {
   return digest;
 }
 
-size_t countThreads(size_t pieces) {
-  constexpr size_t piecesPerThread = 4, mostThreads = 8;
+size_t countThreads(uint64_t size) {
+  constexpr uint64_t bytesPerThread = 4 * pieceBytes, mostThreads = 8;
   cpu_set_t cores;
-  if (pieces < 2 * piecesPerThread || sched_getaffinity(0, sizeof cores, &cores) != 0)
+  if (size < 2 * bytesPerThread || sched_getaffinity(0, sizeof cores, &cores) != 0)
     return 1;
-  return std::min({pieces / piecesPerThread, size_t(CPU_COUNT(&cores)), mostThreads});
+  return std::min({size / bytesPerThread, uint64_t(CPU_COUNT(&cores)), mostThreads});
 }
 
-/// Gives the digest of `size` bytes at `offset`. `buffer` is the calling thread's own.
-using HashPiece = std::function<Digest(uint64_t offset, size_t size, char *buffer)>;
+/// Gives the digest of `size` bytes at `offset`. `thread` numbers the thread that calls it.
+using HashPiece = std::function<Digest(uint64_t offset, size_t size, size_t thread)>;
 
 /// The hash of the pieces' hashes.
-Digest hashInPieces(uint64_t size, HashFunction combine, size_t bufferBytes,
+Digest hashInPieces(uint64_t size, size_t threads, HashFunction combine,
                     const HashPiece &hashPiece) {
   std::vector<Digest> digests((size + pieceBytes - 1) / pieceBytes);
-  size_t threads = countThreads(digests.size());
-  std::unique_ptr<char[]> buffers(new char[threads * bufferBytes]);
   std::atomic<size_t> next = 0;
   auto work = [&](size_t thread) {
-    for (size_t piece = next++; piece < digests.size(); piece = next++)
-      digests[piece] =
-          hashPiece(piece * pieceBytes, std::min(pieceBytes, size - piece * pieceBytes),
-                    &buffers[thread * bufferBytes]);
+    for (size_t piece = next++; piece < digests.size(); piece = next++) {
+      uint64_t offset = piece * pieceBytes;
+      digests[piece] = hashPiece(offset, std::min(pieceBytes, size - offset), thread);
+    }
   };
   std::vector<std::jthread> helpers;
   try {
@@ -78,14 +76,20 @@ Digest hashInPieces(uint64_t size, HashFunction combine, size_t bufferBytes,
 
 /// Reads the file and does not map it, so that it takes no memory, and may shrink meanwhile.
 std::optional<Digest> readAndHash(int file, uint64_t size, HashFunction hash) {
+  // On Zen 3, the kernel copies four times slower to where malloc puts a large block, which is 16
+  // bytes into a page.
+  struct alignas(4096) Buffer : std::array<char, pieceBytes> {};
+  size_t threads = countThreads(size);
+  auto buffers = std::make_unique_for_overwrite<Buffer[]>(threads);
   std::atomic<bool> isComplete = true;
-  Digest digest = hashInPieces(size, hash, std::min(size, pieceBytes),
-                               [&](uint64_t offset, size_t length, char *buffer) {
-                                 if (pread(file, buffer, length, off_t(offset)) == ssize_t(length))
-                                   return hash({buffer, length});
-                                 isComplete = false;
-                                 return Digest();
-                               });
+  auto hashPiece = [&](uint64_t offset, size_t length, size_t thread) {
+    char *buffer = buffers[thread].data();
+    if (pread(file, buffer, length, off_t(offset)) == ssize_t(length))
+      return hash({buffer, length});
+    isComplete = false;
+    return Digest();
+  };
+  Digest digest = hashInPieces(size, threads, hash, hashPiece);
   return isComplete ? std::optional(digest) : std::nullopt;
 }
 
@@ -100,9 +104,10 @@ std::string toHex(const Digest &digest) {
 }
 
 Digest hashBytes(std::string_view bytes) {
-  return hashInPieces(bytes.size(), blake3, 0, [&](uint64_t offset, size_t size, char *) {
+  auto hashPiece = [&](uint64_t offset, size_t size, size_t) {
     return blake3(bytes.substr(offset, size));
-  });
+  };
+  return hashInPieces(bytes.size(), countThreads(bytes.size()), blake3, hashPiece);
 }
 
 std::optional<Digest> hashFile(int file, uint64_t size) { return readAndHash(file, size, blake3); }

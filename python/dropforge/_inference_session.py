@@ -106,6 +106,7 @@ class InferenceSession(Session):
             raise Error(f"the provider's option {unknown[0]!r} is not supported")
         defaults: dict[str, Any] = {
             "target": _TARGETS[self._provider],
+            "cache": True,
             "dims": settings.dims,
             "optimize": int(settings.graph_optimization_level) > 0,
         }

@@ -96,6 +96,10 @@ class Module:
     def __deepcopy__(self, memo: object) -> "Module":
         return self
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another process cannot have this one's entry, so it gets the module's own file."""
+        return vars(self) | {"_path": self._path, "_entry": None}
+
     def __fspath__(self) -> str:
         return str(self._path)
 
