@@ -33,6 +33,13 @@ if(TARGET DropforgeMpiHeaders)
   set_target_properties(own-mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
+if(DROPFORGE_PLUGIN)
+  add_executable(plugin-host plugin/host.c)
+  target_link_libraries(plugin-host PRIVATE
+    DropforgeOnnxRuntimeHeaders Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(plugin-host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endif()
+
 add_executable(compiler-api-test Compiler/api.cpp)
 target_link_libraries(compiler-api-test PRIVATE Dropforge::Compiler)
 set_target_properties(compiler-api-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -183,4 +183,26 @@ void Cache::storeRecord(const Digest &subject, const CompileOptions &options,
   }
 }
 
+static Digest getAttachmentKey(const Digest &contents) {
+  return Hasher().add("attachment").add(contents).finish();
+}
+
+std::optional<Entry> Cache::findAttachment(const Digest &contents) const {
+  return store ? store->findUnchecked(getAttachmentKey(contents)) : std::nullopt;
+}
+
+std::optional<Entry> Cache::storeAttachment(const Digest &contents, const Descriptor &file) const {
+  constexpr uint64_t largestShare = 3;
+  if (!store || Entry::measure("", file) > settings->maxBytes / largestShare)
+    return std::nullopt;
+  Digest key = getAttachmentKey(contents);
+  try {
+    if (std::unique_ptr<Claim> claim = store->tryClaim(key))
+      store->put(*claim, key, "", file);
+  } catch (const std::runtime_error &) {
+    return std::nullopt;
+  }
+  return store->findUnchecked(key);
+}
+
 } // namespace dropforge::cache

@@ -43,13 +43,19 @@ std::optional<Entry> Entry::read(Descriptor file, const Digest &key) {
     return std::nullopt;
   uint64_t recordEnd = size - sizeof footer;
   if (!readAt(file, recordEnd, &footer, sizeof footer) || footer.key != key ||
-      footer.payloadBytes > recordEnd ||
-      checksumFile(file.get(), size - sizeof footer.checksum) != footer.checksum)
+      footer.payloadBytes > recordEnd)
     return std::nullopt;
   std::string record(recordEnd - footer.payloadBytes, 0);
   if (!readAt(file, footer.payloadBytes, record.data(), record.size()))
     return std::nullopt;
   return Entry(std::move(file), footer.payloadBytes, std::move(record));
+}
+
+bool Entry::isIntact() const {
+  uint64_t covered = payloadBytes + record.size() + offsetof(Footer, checksum);
+  Digest checksum = {};
+  return readAt(file, covered, checksum.data(), checksum.size()) &&
+         checksumFile(file.get(), covered) == checksum;
 }
 
 void Entry::write(const Descriptor &file, const Digest &key, std::string_view record,

@@ -15,10 +15,10 @@
 
 namespace dropforge::cache {
 
-/// An entry that has been checked. It stays readable even if it is evicted or replaced.
+/// An open entry. It stays readable even if it is evicted or replaced.
 class Entry {
 public:
-  /// Nothing unless `file` is a whole and undamaged entry for `key`.
+  /// Nothing unless `file` ends as an entry for `key` does.
   static std::optional<Entry> read(Descriptor file, const Digest &key);
   /// Writes an entry to the empty `file`. If `payload` is not open, the entry has only its record.
   static void write(const Descriptor &file, const Digest &key, std::string_view record,
@@ -26,6 +26,10 @@ public:
   /// How many bytes `write` writes.
   static uint64_t measure(std::string_view record, const Descriptor &payload);
 
+  /// Reads all of the entry, to find any damage.
+  bool isIntact() const;
+  /// The payload starts at this file's first byte.
+  const Descriptor &getFile() const { return file; }
   const std::string &getRecord() const { return record; }
   /// A path for `df_module_load`. It is valid in this process, while this object lives. Some file
   /// systems cannot keep code mapped, and for those the first call copies the payload to memory.

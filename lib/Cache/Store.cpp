@@ -97,6 +97,11 @@ Store::Store(const Settings &settings)
     : folder(openFolder(settings)), maxBytes(settings.maxBytes) {}
 
 std::optional<Entry> Store::find(const Digest &key) const {
+  std::optional<Entry> entry = findUnchecked(key);
+  return entry && entry->isIntact() ? std::move(entry) : std::nullopt;
+}
+
+std::optional<Entry> Store::findUnchecked(const Digest &key) const {
   Descriptor file = Descriptor::open(folder.get(), toHex(key) + entrySuffix, O_RDONLY | O_NOFOLLOW);
   if (!S_ISREG(file.getStatus().st_mode) || findRisk(file))
     return std::nullopt;

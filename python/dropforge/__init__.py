@@ -62,6 +62,6 @@ _dynamo_registration.register()
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "backend":  # Imported on demand, since it needs the onnx package.
-        return importlib.import_module(f"{__name__}.backend")
+    if name in ("backend", "onnxruntime_ep"):  # On demand: the first needs the onnx package.
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

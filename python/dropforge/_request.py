@@ -50,12 +50,12 @@ class Request:
 
         return Outcome(
             *_cache.compile(
-                self.path, self.contents, output, self.options, self.cache, _find_libraries()
+                self.path, self.contents, output, self.options, self.cache, find_libraries()
             )
         )
 
 
-def _find_libraries() -> bytes:
+def find_libraries() -> bytes:
     """They are in the package, unless CMake has installed the package below them."""
     package = Path(__file__).parent
     return os.fsencode(package / "lib" if (package / "lib").is_dir() else package / "../../..")

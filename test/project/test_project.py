@@ -23,6 +23,7 @@ MAY_USE = {
     },
     "Linker": {"mlir"},
     "tools": {"Compiler", "api", "Linker", "Support", "options", "c-headers"},
+    "plugin": {"api", "Cache", "Support", "options", "c-headers"},
     "python": {"api", "Cache", "Support", "c-headers"},
 }  # fmt: skip
 PARTS = {
@@ -35,6 +36,7 @@ PARTS = {
     "dropforge/Compiler.h": "api", "lib/Cache/": "Cache",
     "lib/Compiler/": "Compiler", "lib/Linker/": "Linker",
     "runtime/": "runtime", "lib/Support/": "Support", "tools/": "tools", "python/": "python",
+    "plugin/": "plugin",
     "mlir/": "mlir", "llvm/": "mlir", "lld/": "mlir", "onnx/": "onnx",
 }  # fmt: skip
 
@@ -44,7 +46,7 @@ def find_part(path):
 
 
 def test_folders_depend_one_way():
-    folders = ["include", "lib", "passes", "codegen", "runtime", "tools", "python"]
+    folders = ["include", "lib", "passes", "codegen", "runtime", "tools", "plugin", "python"]
     files = [
         path
         for name in folders
