@@ -44,10 +44,10 @@ STARTS: dict[str, tuple[str, Open]] = {
 }
 
 
-def measure_compiler(folder: Path) -> tuple[float, float]:
+def measure_compiler(folder: Path, module: Path, *flags: str) -> tuple[float, float]:
     """The seconds that compiling takes, and the peak memory of its largest process in MiB."""
     start = time.perf_counter()
-    subprocess.run([COMPILER, folder / "model.onnx", "-o", folder / "model.so"], check=True)
+    subprocess.run([COMPILER, folder / "model.onnx", "-q", "-o", module, *flags], check=True)
     seconds = time.perf_counter() - start
     return seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
 
@@ -89,7 +89,7 @@ def main() -> None:
     for name in itertools.chain(*cli.models):
         folder = find_small_model(name) if name in SMALL_MODELS else find_export(name)
         size = sum(path.stat().st_size for path in folder.glob("model.onnx*")) / 2**20
-        seconds, peak = in_fresh_process(measure_compiler, folder)
+        seconds, peak = in_fresh_process(measure_compiler, folder, folder / "model.so")
         print(f"{name:20}{size:6.1f} MiB{seconds:8.1f} s{peak:6.0f} MiB", end="")
         for milliseconds, peak in measure_starts(folder, cli.threads, cli.rounds):
             print(f"{milliseconds:7.1f} ms{peak:6.0f} MiB", end="")

@@ -5,6 +5,7 @@
 #include "dropforge/Passes/Training.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "passes/Phases.h"
 
 namespace dropforge {
 
@@ -69,27 +70,35 @@ void registerPipeline(Mode mode) {
       });
 }
 
-} // namespace
+/// Adds each `GraphPhase` to a pass manager.
+struct PipelineBuilder {
+  void addModelPhase();
+  void addAlgorithmPhase();
+  void addKernelPhase();
 
-void buildGraphPipeline(OpPassManager &manager, const Target &target,
-                        const GraphPipelineOptions &options) {
-  bool cudnnDropout = options.cudnnDropout && !options.fuseDropout;
-  // An optional pass only makes the model faster, so a module is correct without it.
-  auto addOptional = [&](OpPassManager &function, std::unique_ptr<Pass> pass) {
+  /// An optional pass only makes the model faster, so a module is correct without it.
+  void addOptional(OpPassManager &function, std::unique_ptr<Pass> pass) const {
     if (options.optimize)
       function.addPass(std::move(pass));
-  };
-  auto addSimplification = [&](OpPassManager &function, bool isLast = false) {
+  }
+  void addSimplification(OpPassManager &function, bool isLast = false) const {
     // Only the last folding knows what stays unfolded, so only it emits remarks.
     addOptional(function, createFoldConstants({.explain = isLast}));
     addOptional(function, mlir::createCanonicalizerPass());
     addOptional(function, mlir::createCSEPass());
-  };
-  auto addCallerPasses = [&](PipelinePoint point) {
+  }
+  void addCallerPasses(PipelinePoint point) {
     if (options.extend)
       options.extend(point, manager);
-  };
+  }
 
+  OpPassManager &manager;
+  const Target &target;
+  const GraphPipelineOptions &options;
+  bool cudnnDropout = options.cudnnDropout && !options.fuseDropout;
+};
+
+void PipelineBuilder::addModelPhase() {
   // Simplify the model as it was exported, together with its loss.
   manager.addNestedPass<func::FuncOp>(createUnfuse());
   manager.addNestedPass<func::FuncOp>(createExpandRecurrent());
@@ -128,7 +137,9 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   manager.addPass(createAddOptimizer());
   manager.addPass(createDifferentiateInputs());
   addCallerPasses(PipelinePoint::Differentiated);
+}
 
+void PipelineBuilder::addAlgorithmPhase() {
   // Choose each op's algorithm for the target, in the forward and the backward pass alike.
   OpPassManager &operands = manager.nest<func::FuncOp>();
   auto addMixedPrecision = [&] {
@@ -157,6 +168,9 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
     operands.addPass(createPackOperands());
   }
   addSimplification(operands, /*isLast=*/true);
+}
+
+void PipelineBuilder::addKernelPhase() {
   if (options.prepack) {
     addOptional(manager, createShareFrozenWeights());
     addOptional(manager.nest<func::FuncOp>(), createPrepack());
@@ -174,6 +188,27 @@ void buildGraphPipeline(OpPassManager &manager, const Target &target,
   kernels.addPass(createFuse());
   kernels.addPass(createPlanMemory({options.reuseBuffers && options.optimize}));
   kernels.addPass(createVerifyPlan());
+}
+
+} // namespace
+
+void buildGraphPhase(OpPassManager &manager, GraphPhase phase, const Target &target,
+                     const GraphPipelineOptions &options) {
+  PipelineBuilder builder{manager, target, options};
+  switch (phase) {
+  case GraphPhase::Model:
+    return builder.addModelPhase();
+  case GraphPhase::Algorithms:
+    return builder.addAlgorithmPhase();
+  case GraphPhase::Kernels:
+    return builder.addKernelPhase();
+  }
+}
+
+void buildGraphPipeline(OpPassManager &manager, const Target &target,
+                        const GraphPipelineOptions &options) {
+  for (GraphPhase phase : {GraphPhase::Model, GraphPhase::Algorithms, GraphPhase::Kernels})
+    buildGraphPhase(manager, phase, target, options);
 }
 
 void registerGraphPassesAndPipelines() {

@@ -99,6 +99,7 @@ public:
   /// A name, type name, shape and whether it is optional, for each tensor that `find` gives.
   nb::list describe(const DfTensorSpec *(*find)(const DfModule *, size_t)) const;
   nb::dict getMetadata() const;
+  const char *getCpu() const { return df_module_info(module.get())->cpu; }
   /// An `Output` for each output, or None for one that has gone to one of the `targets`.
   nb::list run(const Feed &feed, const std::vector<Input> &targets, const StopFlag *stop);
   /// A `GpuOutput` for each output, or None for one that has gone to one of the `targets`.

@@ -210,6 +210,7 @@ NB_MODULE(_runtime, extension) {
            [](const SessionBase &self) { return self.describe(df_module_output); })
       .def("describe_batch",
            [](const SessionBase &self) { return self.describe(df_module_batch_input); })
+      .def("get_cpu", &SessionBase::getCpu)
       .def("get_metadata", &SessionBase::getMetadata)
       .def("get_gpu", &SessionBase::getGpu)
       .def("set_cuda_graphs", &SessionBase::setCudaGraphs)

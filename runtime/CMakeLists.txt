@@ -5,8 +5,8 @@ add_library(DropforgeRuntimeObjects OBJECT
   Execution/Arguments.cpp Execution/EntryPoint.cpp Execution/HostServices.cpp Execution/Lane.cpp
   Execution/ModuleInstance.cpp Execution/OutputBuffers.cpp Execution/Profile.cpp
   Execution/RunQueue.cpp Execution/Session.cpp Execution/Staging.cpp Execution/StateStore.cpp
-  Loader/Compatibility.cpp Loader/Migration.cpp Loader/Module.cpp Loader/ModuleFile.cpp
-  Loader/TrainingRecipe.cpp)
+  Loader/Compatibility.cpp Loader/CpuVariants.cpp Loader/Migration.cpp Loader/Module.cpp
+  Loader/ModuleFile.cpp Loader/TrainingRecipe.cpp)
 target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeHeaders)
 set_target_properties(DropforgeRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 

@@ -38,6 +38,8 @@ LogicalResult verifyReady(func::FuncOp function, SymbolTable &functions) {
 
 struct LowerHost : impl::LowerHostBase<LowerHost> {
   using Base::Base;
+  LowerHost(const LowerHostOptions &options, const WeightLayout &weights)
+      : Base(options), givenWeights(&weights) {}
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
@@ -61,7 +63,8 @@ struct LowerHost : impl::LowerHostBase<LowerHost> {
     if (!isGpu)
       buildCpuTasks(kernels, symbolCount);
     HostCode code(module);
-    RunBuilder runBuilder(code, module, functions, isGpu, guardPages);
+    WeightLayout weights = givenWeights ? *givenWeights : WeightLayout(module);
+    RunBuilder runBuilder(code, module, functions, weights, isGpu, guardPages);
     for (func::FuncOp entry : entries) {
       buildPlanFunction(code, functions, entry);
       runBuilder.build(entry);
@@ -73,7 +76,15 @@ struct LowerHost : impl::LowerHostBase<LowerHost> {
     if (isGpu)
       buildGpuTasks(module, kernels, symbolCount);
   }
+
+  const WeightLayout *givenWeights = nullptr;
 };
 
 } // namespace
+
+std::unique_ptr<Pass> createLowerHost(const LowerHostOptions &options,
+                                      const WeightLayout &weights) {
+  return std::make_unique<LowerHost>(options, weights);
+}
+
 } // namespace dropforge

@@ -11,9 +11,9 @@
 
 namespace dropforge {
 
-RunBuilder::RunBuilder(HostCode &code, ModuleOp module, SymbolTable &functions, bool isGpu,
-                       bool guardPages)
-    : code(code), functions(functions), weights(module), state(module), isGpu(isGpu),
+RunBuilder::RunBuilder(HostCode &code, ModuleOp module, SymbolTable &functions,
+                       const WeightLayout &weights, bool isGpu, bool guardPages)
+    : code(code), functions(functions), weights(weights), state(module), isGpu(isGpu),
       guardPages(guardPages) {
   // `scratch` must hold the longest list: a launch's buffers, and then its parameters or their
   // sizes.
@@ -203,9 +203,12 @@ Value RunBuilder::getAddress(Value value, const Frame &frame) {
     return getAddress(read.getState());
   if (auto append = buffer.getDefiningOp<AppendOp>())
     return getAddress(append.getPast(), frame);
-  if (auto weight = buffer.getDefiningOp<ConstantOp>())
-    return code.advance(code.loadField(offsetof(DfRunContext, weights)),
-                        code.constant(weights.getOffset(weight.getValue())));
+  if (auto weight = buffer.getDefiningOp<ConstantOp>()) {
+    int64_t offset = weights.getOffset(weight.getValue());
+    size_t base =
+        offset & DF_REPACKED ? offsetof(DfRunContext, repacked) : offsetof(DfRunContext, weights);
+    return code.advance(code.loadField(base), code.constant(offset & ~DF_REPACKED));
+  }
   return frame.addresses.at(buffer);
 }
 

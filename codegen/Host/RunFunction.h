@@ -26,7 +26,8 @@ class RunBuilder {
 public:
   /// `functions` has the generated kernels. On a CPU, their `DfTask` functions must exist. With
   /// `guardPages`, each launch first tells the runtime the sizes of its buffers.
-  RunBuilder(HostCode &code, ModuleOp module, SymbolTable &functions, bool isGpu, bool guardPages);
+  RunBuilder(HostCode &code, ModuleOp module, SymbolTable &functions, const WeightLayout &weights,
+             bool isGpu, bool guardPages);
 
   /// Adds the `run` function for `entry`.
   void build(func::FuncOp entry);
@@ -80,7 +81,7 @@ private:
 
   HostCode &code;
   SymbolTable &functions;
-  WeightLayout weights;
+  const WeightLayout &weights;
   StateLayout state;
   bool isGpu, guardPages;
   DenseMap<Operation *, size_t> launchNumbers;

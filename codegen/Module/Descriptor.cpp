@@ -15,24 +15,33 @@ using llvm::Constant;
 /// checks their number against the C struct at compile time.
 class DescriptorBuilder {
 public:
-  DescriptorBuilder(llvm::Module &module, const Program &program)
-      : module(module), program(program) {}
+  DescriptorBuilder(llvm::Module &module, const Program &program, const Target &target)
+      : module(module), program(program), target(target),
+        isRoot(program.cpuVariants.empty() || program.cpuVariants.front().cpu == target.cpu) {}
 
-  /// A shared object has its `DfNote` in an ELF note, which the runtime can check before it loads
-  /// any code.
-  void addToSharedObject(const Target &target) {
-    exportAs(describe(target), DF_DESCRIPTOR_SYMBOL);
-    addElfNote(target);
-  }
-
-  /// An object file is already part of the program, so its `DfNote` is plain data.
-  void addToObjectFile(const Target &target) {
-    llvm::GlobalVariable *linked =
-        record<DfLinkedModule>(global(getNote(target)), describe(target));
+  void build() {
+    llvm::GlobalVariable *descriptor = describe();
     for (llvm::GlobalValue &value : module.global_values())
-      if (value.hasHiddenVisibility())
-        value.setName(qualify(program.symbol, value.getName()));
-    exportAs(linked, program.symbol + linkedModuleSuffix);
+      if (value.hasHiddenVisibility() && !value.isDeclaration())
+        value.setName(qualifyForCpu(target.cpu, value.getName()));
+    if (llvm::GlobalVariable *declared = module.getNamedGlobal(getDescriptorName(target.cpu))) {
+      declared->replaceAllUsesWith(descriptor);
+      declared->eraseFromParent();
+    }
+
+    if (!isRoot) {
+      exportAs(descriptor, getDescriptorName(target.cpu));
+      descriptor->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    } else if (program.symbol.empty()) {
+      // A shared object has its `DfNote` in an ELF note, which the runtime can check before it
+      // loads any code.
+      exportAs(descriptor, DF_DESCRIPTOR_SYMBOL);
+      addElfNote();
+    } else {
+      // An object file is already part of the program, so its `DfNote` is plain data.
+      exportAs(record<DfLinkedModule>(global(getNote()), descriptor),
+               program.symbol + linkedModuleSuffix);
+    }
   }
 
 private:
@@ -41,12 +50,24 @@ private:
     variable->setLinkage(llvm::GlobalValue::ExternalLinkage);
   }
 
-  llvm::GlobalVariable *describe(const Target &target) {
-    // The weights are only declared here. `writeWeightsObject` defines them.
-    auto *weights = new llvm::GlobalVariable(
-        module, llvm::Type::getInt8Ty(module.getContext()),
-        /*isConstant=*/true, llvm::GlobalValue::ExternalLinkage, nullptr, weightsSymbol);
-    weights->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  /// The linker symbol for `name` in the code of one of the module's CPUs.
+  std::string qualifyForCpu(StringRef cpu, StringRef name) const {
+    return qualify(program.symbol, qualify(program.cpuVariants.empty() ? "" : cpu, name));
+  }
+  std::string getDescriptorName(StringRef cpu) const { return qualifyForCpu(cpu, "descriptor"); }
+
+  /// A symbol that another of the module's object files defines.
+  llvm::GlobalVariable *declare(StringRef name) {
+    auto *variable = new llvm::GlobalVariable(module, llvm::Type::getInt8Ty(module.getContext()),
+                                              /*isConstant=*/true,
+                                              llvm::GlobalValue::ExternalLinkage, nullptr, name);
+    variable->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    return variable;
+  }
+
+  llvm::GlobalVariable *describe() {
+    llvm::GlobalVariable *weights = declare(qualify(program.symbol, weightsSymbol));
+    auto variants = isRoot ? program.cpuVariants : std::vector<Program::CpuVariant>();
     auto symbols =
         llvm::map_to_vector(program.symbols, [](const Dim &dim) { return dim.getAsAtom()->name; });
     return record<DfDescriptor>(
@@ -63,15 +84,17 @@ private:
         texts(llvm::to_vector_of<std::string>(llvm::make_second_range(program.metadata))),
         word(program.states.size()), records(program.states),
         program.training ? describeExport(*program.training)
-                         : llvm::Constant::getNullValue(weights->getType()));
+                         : llvm::Constant::getNullValue(weights->getType()),
+        word(variants.size()), records(variants), word(program.weights.repacks.size()),
+        records(program.weights.repacks));
   }
 
-  Constant *getNote(const Target &target) {
-    return fields<DfNote>(word(DF_MAGIC), version(), word(getFeatureBits(target)), word(0),
-                          word(0));
+  Constant *getNote() {
+    uint64_t features = program.cpuVariants.empty() ? getFeatureBits(target) : 0;
+    return fields<DfNote>(word(DF_MAGIC), version(), word(features), word(0), word(0));
   }
 
-  void addElfNote(const Target &target) {
+  void addElfNote() {
     llvm::LLVMContext &context = module.getContext();
     // An ELF note is the sizes of its name and its contents, its type, the padded name, and the
     // contents.
@@ -80,7 +103,7 @@ private:
     name.resize(llvm::alignTo(sizeof(DF_NOTE_NAME), 4));
     llvm::GlobalVariable *note = global(llvm::ConstantStruct::getAnon(
         {llvm::ConstantDataArray::get(context, header),
-         llvm::ConstantDataArray::getString(context, name, /*AddNull=*/false), getNote(target)},
+         llvm::ConstantDataArray::getString(context, name, /*AddNull=*/false), getNote()},
         /*Packed=*/true));
     note->setSection(".note.dropforge");
     note->setAlignment(llvm::Align(4));
@@ -91,6 +114,15 @@ private:
   template <typename Item>
   Constant *records(const std::vector<Item> &items) {
     return list(llvm::map_to_vector(items, [&](const Item &item) { return describe(item); }));
+  }
+
+  Constant *describe(const Program::CpuVariant &variant) {
+    return record<DfCpuVariant>(word(variant.features), declare(getDescriptorName(variant.cpu)));
+  }
+
+  Constant *describe(const DfRepack &plan) {
+    auto words = std::bit_cast<std::array<int64_t, sizeof plan / 8>>(plan);
+    return global(llvm::ConstantDataArray::get(module.getContext(), words));
   }
 
   Constant *describe(const Program::EntryPoint &entry) {
@@ -230,17 +262,15 @@ private:
 
   llvm::Module &module;
   const Program &program;
+  const Target &target;
+  bool isRoot; ///< Whether this descriptor is the one that the module exports.
   DenseMap<Constant *, llvm::GlobalVariable *> globals;
 };
 
 } // namespace
 
 void addDescriptor(llvm::Module &module, const Program &program, const Target &target) {
-  DescriptorBuilder builder(module, program);
-  if (program.symbol.empty())
-    builder.addToSharedObject(target);
-  else
-    builder.addToObjectFile(target);
+  DescriptorBuilder(module, program, target).build();
 }
 
 } // namespace dropforge

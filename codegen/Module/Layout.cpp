@@ -5,7 +5,12 @@
 
 namespace dropforge {
 
-WeightLayout::WeightLayout(ModuleOp module) {
+static StringRef getFirstBytes(DenseResourceElementsAttr resource) {
+  constexpr size_t hashedBytes = 1024;
+  return StringRef(resource.getData().data(), resource.getData().size()).take_front(hashedBytes);
+}
+
+void WeightLayout::add(ModuleOp module) {
   for (auto function : module.getOps<func::FuncOp>()) {
     for (unsigned argument : llvm::seq(function.getNumArguments()))
       add(function.getArgAttrOfType<ElementsAttr>(argument, defaultAttrName));
@@ -24,23 +29,50 @@ WeightLayout::WeightLayout(ModuleOp module) {
     add(frozen.getValue());
 }
 
-void WeightLayout::add(ElementsAttr value) {
-  constexpr size_t hashedBytes = 1024;
-  if (!value || offsets.contains(value))
-    return;
-  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value)) {
-    ArrayRef<char> data = resource.getData();
-    auto &candidates = byFirstBytes[StringRef(data.data(), data.size()).take_front(hashedBytes)];
-    for (DenseResourceElementsAttr other : candidates)
-      if (other.getData() == data) {
-        offsets.try_emplace(value, getOffset(other));
-        return;
-      }
-    candidates.push_back(resource);
-  }
+int64_t WeightLayout::add(ElementsAttr value) {
+  if (!value)
+    return -1;
+  if (std::optional<int64_t> offset = findOffset(value))
+    return *offset & DF_REPACKED ? *offset : offsets[value] = *offset;
+  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value))
+    byFirstBytes[getFirstBytes(resource)].push_back(resource);
   int64_t offset = offsets[distinct.emplace_back(value)] =
       int64_t(llvm::alignTo(bytes, bufferAlignment));
   bytes = offset + value.getNumElements() * getElementBytes(value.getType());
+  return offset;
+}
+
+void WeightLayout::addRepacked(ElementsAttr value, DfRepack plan) {
+  plan.to.offset = DF_REPACKED | repackedBytes;
+  repackedBytes += int64_t(llvm::alignTo(plan.to.bytes, bufferAlignment));
+  repacked[cast<DenseResourceElementsAttr>(value).getData().data()] = plan.to.offset;
+  repacks.push_back(plan);
+}
+
+WeightLayout WeightLayout::withoutRepacks() const {
+  WeightLayout stored = *this;
+  stored.repacks.clear();
+  stored.repacked.clear();
+  stored.repackedBytes = 0;
+  return stored;
+}
+
+int64_t WeightLayout::getOffset(Attribute value) const {
+  return value ? findOffset(cast<ElementsAttr>(value)).value() : -1;
+}
+
+std::optional<int64_t> WeightLayout::findOffset(ElementsAttr value) const {
+  if (auto found = offsets.find(value); found != offsets.end())
+    return found->second;
+  auto resource = dyn_cast<DenseResourceElementsAttr>(value);
+  if (!resource)
+    return std::nullopt;
+  if (auto found = repacked.find(resource.getData().data()); found != repacked.end())
+    return found->second;
+  for (DenseResourceElementsAttr other : byFirstBytes.lookup(getFirstBytes(resource)))
+    if (other.getData() == resource.getData())
+      return offsets.at(other);
+  return std::nullopt;
 }
 
 StateLayout::StateLayout(ModuleOp module) {

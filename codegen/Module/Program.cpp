@@ -197,8 +197,10 @@ static Program::Training describeTraining(TrainingOp op, const WeightLayout &wei
   return training;
 }
 
-Program::Program(Mode mode, std::vector<std::string> resources, ModuleOp module)
-    : mode(mode), resources(std::move(resources)), weights(module), symbols(getSymbols(module)) {
+Program::Program(Mode mode, std::vector<std::string> resources, WeightLayout layout,
+                 ModuleOp module)
+    : mode(mode), resources(std::move(resources)), weights(std::move(layout)),
+      symbols(getSymbols(module)) {
   for (func::FuncOp function : getEntryPoints(module))
     entryPoints.push_back(describeEntryPoint(function, weights));
   states = describeStates(getEntryPoints(module));

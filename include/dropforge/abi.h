@@ -11,7 +11,8 @@
  *
  *   1.1  `backward` checks that its results are finite.
  *   1.2  Library calls are typed structs, a GPU kernel states its block size, and the model may
- *        have variants and state. A module that trains has a DfExportInfo. */
+ *        have variants and state. A module that trains has a DfExportInfo. A module may have code
+ *        for several CPUs. */
 
 #ifndef DROPFORGE_ABI_H
 #define DROPFORGE_ABI_H
@@ -42,7 +43,7 @@
 typedef struct DfNote {
   uint64_t magic;
   uint32_t abi_major, abi_minor;
-  uint64_t cpu_features;
+  uint64_t cpu_features; /* 0 in a module for several CPUs, where each DfCpuVariant has its own. */
   /* The file's length up to the end of its last segment. The section headers and symbols that
    * follow are not covered, so a module may be stripped. */
   uint64_t length;
@@ -135,6 +136,7 @@ struct DfRunContext {
   const DfKey *key;
   /* By DfRole, and then by index into DfTrainingInfo.variables or DfTrainingInfo.settings. */
   void *const *const *state;
+  const void *repacked; /* Since 1.2. The weights that DfDescriptor.repacks have made. */
 };
 
 /* ---- Library calls, since 1.2 -----------------------------------------------------------------
@@ -488,6 +490,49 @@ typedef struct DfStateInfo {
   const int64_t *appends;
 } DfStateInfo;
 
+/* ---- Several CPUs, since 1.2 ------------------------------------------------------------------
+ * A module for several CPUs has code and a descriptor for each, and one section of weights. A CPU
+ * that packs a weight otherwise than it is stored gets its copy from the loader, in a block of
+ * memory. An offset in the weights with the bit DF_REPACKED refers to that block. */
+
+#define DF_REPACKED (INT64_C(1) << 62)
+
+typedef struct DfCpuVariant {
+  uint64_t cpu_features; /* As in DfNote. */
+  const struct DfDescriptor *descriptor;
+} DfCpuVariant;
+
+/* A weight of several `matrices` in micro-panels, as `df.pack` makes them with this `depth` and
+ * `width`. DfRepack holds it by value, so it can never grow. */
+typedef struct DfPanels {
+  int64_t offset, bytes;
+  int64_t matrices, depth, width;
+} DfPanels;
+
+typedef enum DfRepackKind {
+  DF_REPACK_COPY,
+  DF_REPACK_FLIP,  /* Inverts the top bit of each byte, which changes its signedness. */
+  DF_REPACK_WIDEN, /* From float16 to float32. */
+  /* Transforms a filter of float32 from [taps, taps, columns] to [points, points, columns]. Of the
+   * DfPanels, only the offsets and the bytes count. */
+  DF_REPACK_WINOGRAD
+} DfRepackKind;
+
+/* How the loader makes one weight from another, which is stored or which an earlier repack made. */
+typedef struct DfRepack {
+  int64_t kind; /* A DfRepackKind. */
+  DfPanels from, to;
+  /* Both sides have the same `rows`, which each divides evenly among its matrices. */
+  int64_t element_bytes, rows, columns;
+  /* For DF_REPACK_WINOGRAD: the filter's transform, which is [points, taps] doubles. */
+  int64_t points, taps, transform_offset;
+  /* Corrections to the result, such as outliers. Each is two bytes: how many bytes to pass over,
+   * and the value of the next one. */
+  int64_t patch_offset, patch_bytes;
+} DfRepack;
+
+/* ---- The root ------------------------------------------------------------------------------- */
+
 #define DF_DESCRIPTOR_SYMBOL "dropforge_module"
 #define DF_ASSUMED "{assumed}"
 
@@ -526,6 +571,12 @@ typedef struct DfDescriptor {
   const DfStateInfo *const *states;
   /* Since 1.2, if `size` covers it. NULL in a module that has no loss. */
   const DfExportInfo *export_info;
+  /* Since 1.2, if `size` covers them. Only the exported descriptor of a module for several CPUs has
+   * variants, and it is one of them. Each one's `weight_bytes` covers the weights that it reads. */
+  int64_t cpu_variant_count;
+  const DfCpuVariant *const *cpu_variants;
+  int64_t repack_count;
+  const DfRepack *const *repacks; /* By ascending offset of their results. */
 } DfDescriptor;
 
 /* An object file exports only this, under a name that the user chose. It has no ELF note. */

@@ -159,6 +159,11 @@ typedef struct DfModuleInfo {
   /* How the loss combines the examples: "mean", "sum", or "unknown" if the losses of a batch's
    * parts may not add up to that of the whole. NULL unless the module trains. */
   const char *loss_reduction;
+  /* The CPUs that the module has code for. `cpu` is the one that was chosen for this machine, and
+   * the other fields describe its code. */
+  size_t cpu_count;
+  const char *const *cpus;
+  int64_t repacked_bytes; /* The memory of the weights that were repacked for `cpu` on loading. */
 } DfModuleInfo;
 
 /* A tensor that training changes, with its name and its layout in the ONNX file. */

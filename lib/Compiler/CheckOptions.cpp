@@ -54,6 +54,17 @@ LogicalResult checkTarget(Location location, const CompileOptions &options) {
                    " needs ", FixIt(OptionId::target, "cuda"));
 }
 
+LogicalResult checkListOfCpus(Location location, const CompileOptions &options) {
+  if (!StringRef(options.cpu).contains(','))
+    return success();
+  return refuseAny(location,
+                   {{{OptionId::target, "cuda"}, options.target == TargetOption::Cuda},
+                    {{OptionId::emit, "graph"}, options.emit == Emit::Graph},
+                    {{OptionId::emit, "dot"}, options.emit == Emit::Dot},
+                    {{OptionId::emit, "llvm"}, options.emit == Emit::LLVM}},
+                   " takes one CPU, so ", FixIt(OptionId::cpu), " cannot be a list");
+}
+
 LogicalResult checkTraining(Location location, const CompileOptions &options) {
   if (options.loss.empty())
     return refuseAny(location,
@@ -166,6 +177,7 @@ LogicalResult checkOptions(Location location, const CompileOptions &options) {
   if (options.emit == Emit::Onnx)
     return checkOnnxOutput(location, options);
   return failure(failed(checkTarget(location, options)) ||
+                 failed(checkListOfCpus(location, options)) ||
                  failed(checkTraining(location, options)));
 }
 

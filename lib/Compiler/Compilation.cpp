@@ -13,9 +13,12 @@
 #include "lib/Compiler/Frontend.h"
 #include "lib/Compiler/Messages.h"
 #include "lib/Compiler/Report.h"
+#include "lib/Compiler/SharedWeights.h"
+#include "lib/Compiler/Targets.h"
 #include "lib/Compiler/VerifyModel.h"
 #include "lib/Support/OnnxFile.h"
 #include "mlir/Pass/PassManager.h"
+#include "passes/Phases.h"
 #include "llvm/Support/raw_os_ostream.h"
 
 #include <sstream>
@@ -30,24 +33,6 @@ bool convolvesBfloat16(ModuleOp module) {
                : WalkResult::advance();
   };
   return module.walk(visit).wasInterrupted();
-}
-
-/// The CPU or GPU that the options ask for.
-llvm::Expected<Target> findTarget(const CompileOptions &options) {
-  if (options.target == TargetOption::Cuda)
-    return findGpuTarget(options.gpuArchitecture, options.triple, options.cpu);
-  llvm::Expected<Target> target = findCpuTarget(options.triple, options.cpu);
-  if (!target || options.tilesFor.empty())
-    return target;
-  llvm::Expected<Target> other =
-      findCpuTarget(findPlatform(options.tilesFor, options.triple), options.tilesFor);
-  if (!other)
-    return other;
-  // The instruction sets stay this CPU's, so that the code runs here.
-  other->triple = target->triple;
-  other->cpu = target->cpu;
-  other->features = target->features;
-  return other;
 }
 
 /// A `.mlir` source may come from a compilation for a GPU, and hold ops that a CPU cannot run.
@@ -78,6 +63,19 @@ struct WeightReleaser : PassInstrumentation {
     releaseUnusedWeights(isa<ModuleOp>(op) ? op : op->getParentOp());
   }
 };
+
+/// Makes `module` refer to the `stored` weights and to those of the module `next`, so that
+/// `WeightReleaser` leaves them for the CPUs that follow.
+void keepWeights(ModuleOp module, ArrayRef<ElementsAttr> stored, ModuleOp next) {
+  SmallVector<Attribute> kept(stored.begin(), stored.end());
+  if (next)
+    next.walk([&](Operation *op) {
+      op->getAttrDictionary().walk(
+          [&](DenseResourceElementsAttr weight) { kept.push_back(weight); });
+    });
+  if (!kept.empty())
+    module->setAttr("df.kept_weights", ArrayAttr::get(module.getContext(), kept));
+}
 
 /// Runs `verifyModel` after a caller's own passes, since the later passes rely on its rules.
 struct CheckModel : PassWrapper<CheckModel, OperationPass<ModuleOp>> {
@@ -135,21 +133,21 @@ private:
     beginStage("import");
     if (failed(checkOptions(UnknownLoc::get(&context), options)))
       return failure();
-    llvm::Expected<Target> target = findTarget(options);
-    if (!target)
-      return check(target.takeError(), DiagnosticCode::InvalidOption);
+    if (failed(check(findTargets(options).moveInto(targets), DiagnosticCode::InvalidOption)))
+      return failure();
     OwningOpRef<ModuleOp> module = onlyNode ? readNode(context, source, *onlyNode, options)
                                             : readModel(context, source, options, notes);
     if (!module)
       return failure();
     if (options.quantize != QuantizeOption::None)
       dropExport(*module);
+    Target &first = targets.front();
     // cuDNN has bfloat16 convolutions from sm_80 on. For sm_75 they are widened, which is slower.
-    if (target->isGpu() && options.gpuArchitecture.empty() &&
+    if (first.isGpu() && options.gpuArchitecture.empty() &&
         (convolvesBfloat16(*module) || options.precision == PrecisionOption::Bfloat16))
-      target->gpuArchitecture = "sm_80";
-    Mode mode = getMode(*module).value_or(Mode::Inference);
-    report.addImport(*module, mode, *target);
+      first.gpuArchitecture = "sm_80";
+    mode = getMode(*module).value_or(Mode::Inference);
+    report.addImport(*module, mode, first);
     report.addFrozen(notes.frozen);
     if (options.emit == Emit::Import)
       return print(*module, text);
@@ -157,31 +155,63 @@ private:
     beginStage("graph");
     if (options.remarks)
       (*module)->setAttr(remarksAttrName, mlir::UnitAttr::get(&context));
-    setTarget(*module, *target);
-    if (!target->isGpu() && failed(refuseGpuOps(*module)))
+    setTarget(*module, chooseCommonTarget(targets));
+    if ((!first.isGpu() && failed(refuseGpuOps(*module))) ||
+        failed(runGraphPhase(*module, GraphPhase::Model, /*isReported=*/true)))
       return failure();
-    if (failed(runGraphPasses(*module, mode)))
+
+    // Each CPU but the last takes a copy of the graph, which shares the weights' bytes.
+    for (const Target &target : targets) {
+      OwningOpRef<ModuleOp> own =
+          &target == &targets.back() ? std::move(module) : OwningOpRef(module->clone());
+      keepWeights(*own, weights.getStored(), module.get());
+      if (failed(compileFor(target, *own, text, native)))
+        return failure();
+    }
+    return success();
+  }
+
+  /// Runs the stages that depend on the target. The last target links the code of all.
+  LogicalResult compileFor(const Target &target, ModuleOp module, raw_ostream &text,
+                           const NativeOutput &native) {
+    // The report, the remarks and the statistics describe the first target.
+    bool isFirst = &target == &targets.front();
+    if (!isFirst) {
+      beginStage("graph");
+      module->removeAttr(remarksAttrName);
+    }
+    setTarget(module, target);
+    if (failed(runGraphPhase(module, GraphPhase::Algorithms, isFirst)))
+      return failure();
+    if (targets.size() > 1)
+      weights.survey(module);
+    if (failed(runGraphPhase(module, GraphPhase::Kernels, isFirst)))
       return failure();
     if (onlyNode)
       return success();
+    if (isFirst)
+      report.addGraph(module, mode);
     if (options.emit == Emit::Graph) {
-      (*module)->removeAttr(remarksAttrName); // Asking for remarks must not change the output.
-      return print(*module, text);
+      module->removeAttr(remarksAttrName); // Asking for remarks must not change the output.
+      return print(module, text);
     }
     if (options.emit == Emit::Dot) {
-      drawGraph(*module, text);
+      drawGraph(module, text);
       return success();
     }
 
     beginStage("kernels");
-    std::optional<Program> program = lower(*module, mode);
-    return program ? generateCode(*module, *program, *target, text, native) : failure();
+    std::optional<Program> program = lower(module, isFirst);
+    return program ? generateCode(module, *program, target, text, native) : failure();
   }
 
   LogicalResult generateCode(ModuleOp module, Program &program, const Target &target,
                              raw_ostream &text, const NativeOutput &native) {
     program.metadata = notes.metadata;
     program.symbol = native.symbol;
+    if (targets.size() > 1)
+      for (const Target &variant : targets)
+        program.cpuVariants.push_back({variant.cpu, getFeatureBits(variant)});
     if (target.isGpu()) {
       beginStage("PTX");
       program.gpuArchitecture = target.gpuArchitecture;
@@ -196,17 +226,20 @@ private:
     beginStage("LLVM");
     if (options.emit == Emit::LLVM)
       return check(printLLVM(module, program, target, text));
-    llvm::Expected<std::vector<ObjectFile>> objects = compileObjects(module, program, target);
-    if (!objects)
-      return check(objects.takeError());
+    llvm::Expected<std::vector<ObjectFile>> own = compileObjects(module, program, target);
+    if (!own)
+      return check(own.takeError());
+    std::ranges::move(*own, std::back_inserter(objects));
+    if (&target != &targets.back())
+      return success();
 
     beginStage("link");
     if (options.emit == Emit::Object)
       result.header = generateHeader(program);
-    return check(linkModule(*objects, program, target, native.path));
+    return check(linkModule(objects, program, target, native.path));
   }
 
-  LogicalResult runGraphPasses(ModuleOp module, Mode mode) {
+  LogicalResult runGraphPhase(ModuleOp module, GraphPhase phase, bool isReported) {
     auto extend = [&](PipelinePoint point, OpPassManager &manager) {
       size_t before = manager.size();
       if (hooks.addPasses)
@@ -216,35 +249,38 @@ private:
     };
     mlir::PassManager passes(&context, ModuleOp::getOperationName(),
                              OpPassManager::Nesting::Implicit);
-    passes.addInstrumentation(report.watchPasses());
-    passes.addInstrumentation(statistics.createCollector());
+    if (isReported) {
+      passes.addInstrumentation(report.watchPasses());
+      passes.addInstrumentation(statistics.createCollector());
+    }
     passes.addInstrumentation(std::make_unique<WeightReleaser>());
-    buildGraphPipeline(passes, getTarget(module),
-                       {options.prepack, options.reuseBuffers, options.fuseDropout,
-                        options.cudnnDropout, options.tf32, options.optimize, options.recompute,
-                        options.quantize, options.precision, extend});
+    buildGraphPhase(passes, phase, getTarget(module),
+                    {options.prepack, options.reuseBuffers, options.fuseDropout,
+                     options.cudnnDropout, options.tf32, options.optimize, options.recompute,
+                     options.quantize, options.precision, extend});
     // The instrumentations walk the whole module, so passes must not run on functions in parallel.
     context.disableMultithreading();
     LogicalResult outcome = passes.run(module);
     context.enableMultithreading();
-    if (failed(outcome))
-      return failure();
-    report.addGraph(module, mode);
-    return success();
+    return outcome;
   }
 
-  std::optional<Program> lower(ModuleOp module, Mode mode) {
+  std::optional<Program> lower(ModuleOp module, bool isReported) {
     std::vector<std::string> resources = listResources(module, mode);
     mlir::PassManager generation(&context), lowering(&context);
-    generation.addInstrumentation(statistics.createCollector());
+    if (isReported)
+      generation.addInstrumentation(statistics.createCollector());
     generation.addPass(createOutlineKernels());
     generation.addPass(createGenerateKernels());
     if (failed(generation.run(module)))
       return std::nullopt;
-    Program program(mode, resources, module);
-    report.addProgram(program, module);
+    Program program(mode, resources, weights.add(module), module);
+    if (isReported)
+      report.addProgram(program, module);
+    else
+      report.addCpu(program, getTarget(module));
 
-    lowering.addPass(createLowerHost({options.guardPages}));
+    lowering.addPass(createLowerHost({options.guardPages}, program.weights));
     buildLowerToLLVMPipeline(lowering);
     // These are MLIR's own conversions, and verifying after each would double their time.
     lowering.enableVerifier(false);
@@ -279,6 +315,10 @@ private:
   std::optional<size_t> onlyNode;
   ModelNotes notes;
   MLIRContext context;
+  std::vector<Target> targets;
+  Mode mode = Mode::Inference;
+  SharedWeights weights;
+  std::vector<ObjectFile> objects; ///< The code of all targets so far.
   Report report;
   PassStatistics statistics;
   CompileResult result;

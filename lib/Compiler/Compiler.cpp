@@ -196,7 +196,7 @@ CompileResult compileAndLoad(const Source &source, const CompileOptions &options
 }
 
 NodeSupport queryNodeSupport(const Source &source, size_t position, CompileOptions options) {
-  options.emit = Emit::Graph;
+  options.emit = Emit::Module;
   options.symbol.clear();
   options.prepack = false; // It would copy the weights, and it never refuses a node.
   CompileResult result =

@@ -55,6 +55,14 @@ int64_t countComputingOps(Block &block) {
                         [](Operation &op) { return !isa<BindOp, ConstantOp, RequireOp>(op); });
 }
 
+size_t countDistinctKernels(const Program &program) {
+  llvm::StringSet<> kernels;
+  for (const Program::Launch &launch : program.launches)
+    if (launch.routine == DF_NO_ROUTINE)
+      kernels.insert(launch.kernel);
+  return kernels.size();
+}
+
 } // namespace
 
 class Report::Watcher : public PassInstrumentation {
@@ -194,16 +202,22 @@ void Report::addQuantization(ModuleOp module) {
 }
 
 void Report::addProgram(const Program &program, ModuleOp module) {
-  llvm::StringSet<> kernels;
-  for (const Program::Launch &launch : program.launches)
-    if (launch.routine == DF_NO_ROUTINE)
-      kernels.insert(launch.kernel);
-  addLine("Generated", Twine(kernels.size()) + " distinct kernels");
+  addLine("Generated", Twine(countDistinctKernels(program)) + " distinct kernels");
   if (getTarget(module).isGpu())
     addGrids(program, module);
-  addLine("Weights", formatBytes(program.weights.bytes));
+  storedBytes = program.weights.bytes;
+  addLine("Weights", formatBytes(storedBytes));
   if (step)
-    addMemory(*step, program.weights.bytes);
+    addMemory(*step, storedBytes);
+}
+
+void Report::addCpu(const Program &program, const Target &target) {
+  int64_t ownBytes = program.weights.bytes - std::exchange(storedBytes, program.weights.bytes);
+  addLine("Also for",
+          formatv("{0}, {1}-bit vectors: {2} distinct kernels, {3} more of weights, {4} "
+                  "repacked on loading",
+                  target.cpu, 8 * target.vectorBytes, countDistinctKernels(program),
+                  formatBytes(ownBytes), formatBytes(program.weights.repackedBytes)));
 }
 
 /// Gives a line to each grid with which a kernel is launched.
@@ -281,13 +295,15 @@ void Report::addStates(func::FuncOp main) {
 void Report::beginStage(StringRef name) {
   Clock::time_point start = std::exchange(stageStart, Clock::now());
   if (StringRef ended = std::exchange(stage, name); !ended.empty())
-    times.push_back(
-        formatv("{0} {1:f2} s", ended, std::chrono::duration<double>(stageStart - start).count()));
+    times[ended] += stageStart - start;
 }
 
 std::string Report::finish() {
   beginStage("");
-  return text + formatv("{0,-12}{1}\n", "Time", llvm::join(times, ", ")).str();
+  auto items = llvm::map_to_vector(times, [](const auto &entry) {
+    return formatv("{0} {1:f2} s", entry.first, entry.second.count()).str();
+  });
+  return text + formatv("{0,-12}{1}\n", "Time", llvm::join(items, ", ")).str();
 }
 
 void Report::addLine(StringRef label, const Twine &content) {

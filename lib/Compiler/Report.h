@@ -25,7 +25,9 @@ public:
   void addFrozen(ArrayRef<FrozenTensor> frozen);
   void addGraph(ModuleOp module, Mode mode);
   void addProgram(const Program &program, ModuleOp module);
-  /// Each stage ends when the next one begins, or at `finish`.
+  /// Adds a line for a further CPU of a module for several. All other lines describe the first.
+  void addCpu(const Program &program, const Target &target);
+  /// Each stage ends when the next one begins, or at `finish`. One that repeats adds to its time.
   void beginStage(StringRef name);
 
   /// Returns the report, with the stages' times as its last line.
@@ -50,7 +52,8 @@ private:
   /// The net change in the number of ops, by the pass's name and then by the op's.
   llvm::StringMap<llvm::StringMap<int64_t>> changes;
   std::optional<StepMemory> step; ///< For a module that trains.
-  SmallVector<std::string> times;
+  int64_t storedBytes = 0;        ///< Of the weights of all CPUs so far.
+  llvm::MapVector<StringRef, std::chrono::duration<double>> times;
   StringRef stage;
   Clock::time_point stageStart;
 };

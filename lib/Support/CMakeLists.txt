@@ -1,6 +1,6 @@
 add_library(DropforgeSupport OBJECT
   Adapters.cpp Arrays/Conversion.cpp Arrays/Safetensors.cpp FileKinds.cpp Glob.cpp OnnxFile.cpp
-  PendingFile.cpp Text.cpp)
+  PendingFile.cpp Repack.cpp Text.cpp)
 target_link_libraries(DropforgeSupport PUBLIC DropforgeHeaders)
 set_target_properties(DropforgeSupport PROPERTIES CXX_VISIBILITY_PRESET hidden)
 

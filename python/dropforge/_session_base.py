@@ -89,6 +89,11 @@ class SessionBase(Generic[Native]):
         return self._native.get_seed()
 
     @property
+    def cpu(self) -> str:
+        """The CPU whose code runs, of those that the module was compiled for."""
+        return self._native.get_cpu()
+
+    @property
     def metadata(self) -> dict[str, str]:
         """The ONNX file's `metadata_props`, and fields such as "onnx.producer_name"."""
         return self._native.get_metadata()

@@ -27,8 +27,7 @@ struct Threads {
 class CpuDevice : public Device {
 public:
   CpuDevice(const Module &module, std::shared_ptr<Threads> threads)
-      : weights(module.getWeights(0)), forecast(module.getDescriptor(), weights),
-        threads(std::move(threads)) {}
+      : weights(module.getWeights(0)), forecast(module), threads(std::move(threads)) {}
 
   std::unique_ptr<Device> openSibling(const Module &module) const override {
     return std::make_unique<CpuDevice>(module, threads);

@@ -5,8 +5,10 @@
 
 namespace dropforge::runtime {
 
-WeightForecast::WeightForecast(const DfDescriptor &descriptor, const char *weights)
-    : descriptor(descriptor), allWeights(weights, descriptor.weight_bytes),
+WeightForecast::WeightForecast(const Module &module)
+    : descriptor(module.getDescriptor()),
+      blocks{std::span(module.getWeights(0), descriptor.weight_bytes),
+             std::span(module.getWeights(DF_REPACKED), module.getRepacked().getSize())},
       launches(descriptor.launch_count) {}
 
 std::span<const char> WeightForecast::advance(int64_t index, void *const *buffers) {
@@ -15,8 +17,9 @@ std::span<const char> WeightForecast::advance(int64_t index, void *const *buffer
     return launch.next;
   isStale = true;
   for (const void *buffer : std::span(buffers, descriptor.launches[index]->buffer_count))
-    if (uintptr_t(buffer) - uintptr_t(allWeights.data()) < allWeights.size())
-      launch.weights.push_back(static_cast<const char *>(buffer));
+    for (std::span block : blocks)
+      if (uintptr_t(buffer) - uintptr_t(block.data()) < block.size())
+        launch.weights.push_back(static_cast<const char *>(buffer));
   return {};
 }
 
@@ -26,7 +29,9 @@ void WeightForecast::update() {
   if (!std::exchange(isStale, false))
     return;
   // A module does not list its weights' sizes, but each ends where another starts.
-  std::vector<const char *> starts = {allWeights.data() + allWeights.size()};
+  std::vector<const char *> starts;
+  for (std::span block : blocks)
+    starts.push_back(block.data() + block.size());
   for (const Launch &launch : launches)
     starts.insert(starts.end(), launch.weights.begin(), launch.weights.end());
   std::ranges::sort(starts);

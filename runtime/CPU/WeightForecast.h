@@ -3,8 +3,9 @@
 #ifndef DROPFORGE_RUNTIME_CPU_WEIGHTFORECAST_H
 #define DROPFORGE_RUNTIME_CPU_WEIGHTFORECAST_H
 
-#include "dropforge/abi.h"
+#include "runtime/Loader/Module.h"
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -16,7 +17,7 @@ namespace dropforge::runtime {
 /// wrong forecast only wastes some prefetches.
 class WeightForecast {
 public:
-  WeightForecast(const DfDescriptor &descriptor, const char *weights);
+  explicit WeightForecast(const Module &module);
 
   /// Notes that launch number `index` has these `buffers`. Returns the next large weight that a
   /// later launch had in earlier runs, which is empty if there is none.
@@ -32,7 +33,7 @@ private:
   };
 
   const DfDescriptor &descriptor;
-  std::span<const char> allWeights;
+  std::array<std::span<const char>, 2> blocks; ///< The stored weights, and the repacked ones.
   std::vector<Launch> launches;
   bool isStale = false;
 };

@@ -61,7 +61,8 @@ void ModuleInstance::execute(const DfEntryPoint &entry, Arguments &arguments, Ou
                           .arena = arena.getData(),
                           .weights = device->getWeights(),
                           .key = sendKey(key),
-                          .state = roles.data()};
+                          .state = roles.data(),
+                          .repacked = module->getRepacked().getData()};
   HostServices services(*module, *device, dataDependentBlocks, arguments, outputs, profile);
   services.run(entry, context, key, state);
   if (isFollowing)

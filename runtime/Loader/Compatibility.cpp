@@ -24,6 +24,19 @@ std::vector<Feature> listFeatures() {
 }
 #endif
 
+/// The names of the features that `bits` has, or with `onlyMissing` those that this CPU lacks.
+std::string joinFeatures(uint64_t bits, bool onlyMissing) {
+  std::string names;
+  for (Feature feature : listFeatures()) {
+    if ((bits & 1) && !(onlyMissing && feature.isPresent))
+      names += (names.empty() ? "" : " ") + std::string(feature.name);
+    bits >>= 1;
+  }
+  if (bits != 0)
+    fail(DF_INVALID_MODULE, "the module is damaged: it names CPU features that do not exist");
+  return names;
+}
+
 } // namespace
 
 void checkFormat(const DfNote &note) {
@@ -33,17 +46,8 @@ void checkFormat(const DfNote &note) {
 }
 
 void checkCpu(const DfNote &note) {
-  std::string missing;
-  uint64_t bits = note.cpu_features;
-  for (Feature feature : listFeatures()) {
-    if ((bits & 1) && !feature.isPresent)
-      missing += std::string(" ") + feature.name;
-    bits >>= 1;
-  }
-  if (bits != 0)
-    fail(DF_INVALID_MODULE, "the module is damaged: it names CPU features that do not exist");
-  if (!missing.empty())
-    fail(DF_INVALID_MODULE, "the module needs CPU features that this machine lacks:", missing,
+  if (std::string missing = listMissingFeatures(note.cpu_features); !missing.empty())
+    fail(DF_INVALID_MODULE, "the module needs CPU features that this machine lacks: ", missing,
          "; compile it here, or for an older CPU with ", fixIt(OptionId::cpu));
 }
 
@@ -54,15 +58,8 @@ void checkRoutines(const DfDescriptor &descriptor) {
            quote(launch->kernel));
 }
 
-std::string listCpuFeatures(const DfNote &note) {
-  std::string names;
-  uint64_t bits = note.cpu_features;
-  for (Feature feature : listFeatures()) {
-    if (bits & 1)
-      names += (names.empty() ? "" : " ") + std::string(feature.name);
-    bits >>= 1;
-  }
-  return names;
-}
+std::string listCpuFeatures(uint64_t bits) { return joinFeatures(bits, /*onlyMissing=*/false); }
+
+std::string listMissingFeatures(uint64_t bits) { return joinFeatures(bits, /*onlyMissing=*/true); }
 
 } // namespace dropforge::runtime

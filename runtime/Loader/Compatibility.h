@@ -16,8 +16,10 @@ void checkCpu(const DfNote &note);
 /// Fails if the module calls a library routine that this runtime does not have.
 void checkRoutines(const DfDescriptor &descriptor);
 
-/// The names of the CPU features that the module needs, separated by spaces.
-std::string listCpuFeatures(const DfNote &note);
+/// The names of the CPU features that `bits` has, as in `DfNote`, separated by spaces.
+std::string listCpuFeatures(uint64_t bits);
+/// The same, but only those that this CPU lacks.
+std::string listMissingFeatures(uint64_t bits);
 
 } // namespace dropforge::runtime
 

@@ -215,7 +215,7 @@ Migration::Migration(const DfDescriptor &old)
     : launches(old.launch_count), translators(old.launch_count) {
   std::memcpy(&descriptor, &old,
               std::clamp(size_t(old.size), offsetof(DfDescriptor, state_count), sizeof descriptor));
-  if (old.training) {
+  if (old.training && !descriptor.export_info) {
     frozen.reserve(old.training->replaced_count);
     for (const DfTensorInfo *weight :
          std::span(old.training->replaced, old.training->replaced_count))

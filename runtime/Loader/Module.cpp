@@ -1,5 +1,6 @@
 #include "runtime/Loader/Module.h"
 
+#include "lib/Support/Numbers.h"
 #include "runtime/Failure.h"
 #include "runtime/Loader/Compatibility.h"
 #include "runtime/Loader/ModuleFile.h"
@@ -40,11 +41,24 @@ void Module::load(const ModuleFile &file) {
   readDescriptor(file.getNote());
 }
 
+void Module::chooseCpu(const DfNote &note) {
+  std::span variants(descriptor->cpu_variants, descriptor->cpu_variant_count);
+  DfCpuVariant only = {note.cpu_features, descriptor};
+  const DfCpuVariant &chosen = variants.empty() ? only : chooseCpuVariant(variants);
+  descriptor = chosen.descriptor;
+  cpuFeatures = listCpuFeatures(chosen.cpu_features);
+  repacked = repackWeights(*descriptor, /*isMappedFile=*/library != nullptr);
+  for (const DfCpuVariant *variant : variants)
+    cpus.push_back(variant->descriptor->cpu);
+  if (cpus.empty())
+    cpus.push_back(descriptor->cpu);
+}
+
 void Module::readDescriptor(const DfNote &note) {
   if (Migration::isNeeded(*descriptor))
     descriptor = &migration.emplace(*descriptor).getDescriptor();
+  chooseCpu(note);
   checkRoutines(*descriptor);
-  cpuFeatures = listCpuFeatures(note);
   checksum = note.checksum;
   for (int64_t index = 0; index < descriptor->metadata_count; ++index)
     metadata.push_back({descriptor->metadata_keys[index], descriptor->metadata_values[index]});
@@ -79,7 +93,10 @@ void Module::readDescriptor(const DfNote &note) {
           .loss = training ? training->loss : nullptr,
           .optimizer = training ? training->optimizer : nullptr,
           .gpu_architecture = descriptor->gpu_architecture,
-          .loss_reduction = training ? training->reduction : nullptr};
+          .loss_reduction = training ? training->reduction : nullptr,
+          .cpu_count = cpus.size(),
+          .cpus = cpus.data(),
+          .repacked_bytes = int64_t(repacked.getSize())};
 }
 
 /// A linked module has no checksum, and its code is mixed with the program's. So its weights and
@@ -92,6 +109,14 @@ uint64_t Module::getFingerprint() const {
   for (const DfLaunchInfo *launch : std::span(descriptor->launches, descriptor->launch_count))
     sum = sum * 31 + hash(launch->kernel) + hash(launch->nodes);
   return sum;
+}
+
+std::string Module::describeForRanks() const {
+  std::string checksumClaim = "has a module with the checksum " + toText(getFingerprint());
+  if (cpus.size() == 1)
+    return checksumClaim;
+  return "runs the module's code for " + printable(descriptor->cpu) + " (" + cpuVariable +
+         " chooses that)\n" + checksumClaim;
 }
 
 const DfEntryPoint &Module::getEntryPoint(std::string_view name) const {

@@ -5,6 +5,7 @@
 
 #include "dropforge/abi.h"
 #include "dropforge/runtime.h"
+#include "runtime/Loader/CpuVariants.h"
 #include "runtime/Loader/Migration.h"
 #include "runtime/Loader/TrainingRecipe.h"
 
@@ -48,8 +49,9 @@ public:
             descriptor->training ? 1 : size_t(descriptor->entry_point_count)};
   }
   const DfEntryPoint &getEntryPoint(std::string_view name) const;
-  /// A hash by which ranks check that they have the same module.
-  uint64_t getFingerprint() const;
+  /// The claims by which ranks check that they run the same code. The code for two CPUs rounds
+  /// differently, so their copies of the parameters would drift apart.
+  std::string describeForRanks() const;
   /// The variables, in the layouts that the module's code uses. Empty unless the module trains.
   std::span<const DfVariableInfo *const> getStoredVariables() const;
   /// The low-rank adapters of a module that trains.
@@ -58,8 +60,10 @@ public:
   }
   /// The host's address of a position in the weights.
   const char *getWeights(int64_t offset) const {
-    return static_cast<const char *>(descriptor->weights) + offset;
+    return locateWeights(*descriptor, repacked, offset);
   }
+  /// The weights that were made for the chosen CPU of a module for several.
+  const Block &getRepacked() const { return repacked; }
 
   // What `df_module_info` and its siblings return.
   const DfModuleInfo &getInfo() const { return info; }
@@ -72,6 +76,9 @@ public:
 
 private:
   void load(const ModuleFile &file);
+  /// Makes `descriptor` that of the CPU whose code will run, and prepares that one's weights.
+  void chooseCpu(const DfNote &note);
+  uint64_t getFingerprint() const;
   /// Migrates and checks the descriptor, and fills in all that the getters return.
   void readDescriptor(const DfNote &note);
   std::vector<DfTensorSpec> describeTensors(const DfTensorInfo *const *tensors, int64_t count);
@@ -85,6 +92,8 @@ private:
   std::optional<TrainingRecipe> recipe;
   uint64_t checksum = 0;
   std::string cpuFeatures;
+  std::vector<const char *> cpus;
+  Block repacked;
   DfModuleInfo info = {};
   std::vector<DfTensorSpec> inputs, outputs, batchInputs;
   std::vector<DfStateSpec> states;

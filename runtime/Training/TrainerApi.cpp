@@ -39,14 +39,11 @@ DfStatus df_trainer_join(const DfModule *module, int threads, DfCommunicator *co
   return catchOnAllRanks(getRanks(communicator), error, module && communicator && trainer, [&] {
     Communicator &ranks = **communicator;
     std::unique_ptr<DfTrainer> made;
-    ranks.rendezvous("is making a trainer\nhas a module with the checksum " +
-                         dropforge::toText((*module)->getFingerprint()),
-                     [&] {
-                       made = std::make_unique<DfTrainer>(
-                           *module,
-                           DeviceOptions{.threads = threads == 0 ? ranks.countOwnCores() : threads,
-                                         .gpu = ranks.getLocalRank()});
-                     });
+    ranks.rendezvous("is making a trainer\n" + (*module)->describeForRanks(), [&] {
+      made = std::make_unique<DfTrainer>(
+          *module, DeviceOptions{.threads = threads == 0 ? ranks.countOwnCores() : threads,
+                                 .gpu = ranks.getLocalRank()});
+    });
     made->core.join(*communicator);
     *trainer = made.release();
   });

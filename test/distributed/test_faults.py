@@ -1,6 +1,7 @@
 """Faults in a job of several ranks. Each must end it with a message, and keep its checkpoint."""
 
 import os
+import platform
 import signal
 import time
 from pathlib import Path
@@ -112,6 +113,15 @@ def test_a_rank_that_differs_is_refused(old, new, message):
     job = start((2, TRAIN, *BASIC.split()), (1, TRAIN, *BASIC.replace(old, new).split()))
     [error] = list_errors(finish(job, fails=True)[1])
     assert message in error and not Path("a.safetensors").exists()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names x86 CPUs")
+def test_ranks_must_run_the_code_for_one_cpu():
+    compile_for_training(tagger(), cpu="x86-64,x86-64-v2").save("model.so")
+    pinned = (1, "env", "DROPFORGE_CPU=x86-64", TRAIN, *BASIC.split())
+    [error] = list_errors(finish(start((1, TRAIN, *BASIC.split()), pinned), fails=True)[1])
+    assert "but rank 1 runs the module's code for x86-64 (DROPFORGE_CPU chooses" in error
+    finish(start(pinned, pinned))
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,28 @@ def test_a_linked_model_trains(prefix, tmp_path):
     assert b"4 of 4 right" in subprocess.check_output([*QEMU, tmp_path / "embed-trainer"])
 
 
+@pytest.mark.parametrize(
+    ("machine", "chosen"),
+    [("cortex-a53", "generic"), ("cortex-a76", "cortex-a76"), ("neoverse-n1", "neoverse-n1")],
+)
+def test_a_module_for_several_cpus_runs_as_the_best(prefix, machine, chosen, tmp_path):
+    program = """#include <dropforge/runtime.h>
+        #include <stdio.h>
+        int main(void) {
+          DfModule *module;
+          return df_module_load("model.so", &module, NULL) || puts(df_module_info(module)->cpu) < 0;
+        }"""
+    flags = [f"--target={TRIPLE}", "-fuse-ld=lld", f"-I{prefix}/include", f"-L{prefix}/lib"]
+    flags += ["-ldropforge-runtime", f"-Wl,-rpath,{prefix}/lib"]
+    line = ["clang-22", "-xc", "-", *flags]
+    subprocess.run(line, input=program, text=True, cwd=tmp_path, check=True)
+    model = parse("(float[9] x) => (float[] y) { y = Neg(x) }")
+    cpus = "generic,cortex-a76,neoverse-n1,neoverse-v2"
+    dropforge.compile(model, triple=TRIPLE, cpu=cpus).save(tmp_path / "model.so")
+    found = subprocess.check_output([*QEMU, "-cpu", machine, "a.out"], cwd=tmp_path, text=True)
+    assert found.strip() == chosen
+
+
 def test_a_convolutional_network(emulate):
     graph = """(float[n,3,160,160] x) => (float[] y) {
         a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, stem)  b = Relu(a)

@@ -1,5 +1,6 @@
 """What `cmake --install` gives a C program."""
 
+import platform
 import re
 import subprocess
 from pathlib import Path
@@ -63,6 +64,13 @@ int main(void) {
 """
 
 
+def build_oddly_named(w):
+    model = parse("(float[n,2] x) => (float[] Y, float[] y) { Y = MatMul(x, w) y = Sin(Y) }", w=w)
+    model.graph.input[0].name = model.graph.node[0].input[0] = 'a*/"??/\nb\\'
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "*/n/*"
+    return model
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -73,14 +81,9 @@ int main(void) {
     ids=["shared", "static", "c++"],
 )
 def test_two_models_with_odd_names_share_a_program(line):
-    name, weights = 'a*/"??/\nb\\', [normal(2, 2, seed=seed) for seed in range(2)]
+    weights = [normal(2, 2, seed=seed) for seed in range(2)]
     for file, w in zip(["first", "2nd-model"], weights, strict=True):
-        model = parse(
-            "(float[n,2] x) => (float[] Y, float[] y) { Y = MatMul(x, w) y = Sin(Y) }", w=w
-        )
-        model.graph.input[0].name = model.graph.node[0].input[0] = name
-        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "*/n/*"
-        onnx.save(model, "model.onnx")
+        onnx.save(build_oddly_named(w), "model.onnx")
         result = command("dropforge-compile", "model.onnx", "--emit=object", "-o", f"{file}.o")
         assert result.returncode == 0
     Path("main.c").write_text(PROGRAM)
@@ -88,6 +91,21 @@ def test_two_models_with_odd_names_share_a_program(line):
     expected = [[1, 2] @ weights[0][:, 0], np.sin([1, 2] @ weights[1][:, 0])]
     np.testing.assert_allclose(np.array(shell("./a.out").split(), float), expected, rtol=1e-5)
     assert re.search(r"GNU_STACK.* RW ", shell("readelf -lW a.out"))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names x86 CPUs")
+def test_linked_models_may_have_code_for_several_cpus():
+    weights = [normal(2, 72, seed=seed) for seed in range(2)]
+    for file, w in zip(["first", "2nd-model"], weights, strict=True):
+        model = build_oddly_named(w)
+        dropforge.compile(
+            model, emit="object", symbol=file.replace("2nd-", "model_2nd_"), cpu="x86-64,x86-64-v3"
+        ).save(f"{file}.o")
+    Path("main.c").write_text(PROGRAM)
+    shell("gcc main.c first.o 2nd-model.o $(pkg-config --cflags --libs dropforge-runtime)")
+    expected = [[1, 2] @ weights[0][:, 0], np.sin([1, 2] @ weights[1][:, 0])]
+    for line in ("./a.out", "DROPFORGE_CPU=x86-64 ./a.out"):
+        np.testing.assert_allclose(np.array(shell(line).split(), float), expected, rtol=1e-5)
 
 
 def test_a_header_replaces_only_its_own_kind():

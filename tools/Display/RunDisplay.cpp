@@ -58,6 +58,8 @@ void printInfo(const DfModule *module) {
   std::printf("%-12s%s\n", "Mode", info.mode);
   std::printf("%-12s%s (%s)\n", "Target", info.target,
               *info.gpu_architecture ? info.gpu_architecture : info.cpu);
+  if (std::vector<std::string> cpus(info.cpus, info.cpus + info.cpu_count); cpus.size() > 1)
+    std::printf("%-12s%s\n", "CPUs", text::join(cpus, ", ").c_str());
   std::printf("%-12s%s\n", "Needs", *info.cpu_features ? info.cpu_features : "no CPU extensions");
   for (size_t index = 0; index < info.input_count; ++index)
     printSpec("Input", *df_module_input(module, index));
@@ -84,6 +86,8 @@ void printInfo(const DfModule *module) {
                 text::quote(entry->value).c_str());
   std::printf("%-12s%zu\n", "Kernels", info.kernel_count);
   std::printf("%-12s%lld bytes\n", "Weights", static_cast<long long>(info.weight_bytes));
+  if (info.repacked_bytes > 0)
+    std::printf("%-12s%lld bytes\n", "Repacked", static_cast<long long>(info.repacked_bytes));
   std::string resources;
   for (const char *resource : std::span(info.resources, info.resource_count))
     resources += (resources.empty() ? "" : ", ") + std::string(resource);

@@ -26,7 +26,8 @@ llvm::Expected<std::vector<ObjectFile>> compileObjects(ModuleOp module, const Pr
                                                        const Target &target);
 
 /// Links `objects` and the program's weights into a shared object at `path`. If `program.symbol` is
-/// set, it makes one relocatable object file instead.
+/// set, it makes one relocatable object file instead. With several CPUs, `program` is the last
+/// one's, which stores the weights of all.
 llvm::Error linkModule(ArrayRef<ObjectFile> objects, const Program &program, const Target &target,
                        StringRef path);
 

@@ -12,6 +12,11 @@ namespace dropforge {
 #define GEN_PASS_DECL
 #include "dropforge/Codegen/Passes.h.inc"
 
+class WeightLayout;
+
+/// `--df-lower-host`, with the `weights` at the given offsets, which must outlive the pass.
+std::unique_ptr<Pass> createLowerHost(const LowerHostOptions &options, const WeightLayout &weights);
+
 /// Adds the passes that lower the result of `--df-lower-host` until only the LLVM dialect is left.
 void buildLowerToLLVMPipeline(OpPassManager &manager);
 

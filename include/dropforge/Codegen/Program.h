@@ -86,7 +86,13 @@ struct Program {
     std::vector<std::string> dataFiles;
   };
 
-  Program(Mode mode, std::vector<std::string> resources, ModuleOp module);
+  /// A `DfCpuVariant`.
+  struct CpuVariant {
+    std::string cpu;
+    uint64_t features;
+  };
+
+  Program(Mode mode, std::vector<std::string> resources, WeightLayout layout, ModuleOp module);
 
   Mode mode;
   std::vector<std::string> resources;
@@ -103,6 +109,9 @@ struct Program {
   /// For an object file, the prefix of all of its linker symbols, so that several models can be
   /// linked into one program. It is empty for a shared object.
   std::string symbol;
+  /// In a module for several CPUs, all of them. Each has a program of its own, and the first one's
+  /// descriptor is the exported one.
+  std::vector<CpuVariant> cpuVariants;
 };
 
 } // namespace dropforge

@@ -11,6 +11,7 @@
 #include "dropforge/IR/Ops/Winograd.h"
 #include "lib/IR/Eval/PackMatrix.h"
 #include "lib/IR/Eval/ScalarArithmetic.h"
+#include "lib/Support/Repack.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -173,22 +174,10 @@ public:
         operands[0].getShape().drop_back() != ArrayRef<int64_t>{1, side, side} ||
         llvm::product_of(shape.take_front(3)) != 1 || op.getLow() != ArrayRef<int64_t>{0, 0})
       return std::nullopt;
-    constexpr int64_t chunk = 256;
     HostTensor tile = operands[0].dense(), result(elementType, shape);
-    const auto *from = reinterpret_cast<const float *>(tile.getBytes().data());
-    auto *to = reinterpret_cast<float *>(result.getMutableData());
-    for (int64_t first = 0; first < channels; first += chunk)
-      for (int64_t point : llvm::seq(points * points)) {
-        std::array<double, chunk> sums = {};
-        int64_t count = std::min(chunk, channels - first);
-        for (int64_t tap : llvm::seq(side * side))
-          if (double weight = matrix[point / points * side + tap / side] *
-                              matrix[point % points * side + tap % side];
-              weight != 0)
-            for (int64_t channel = 0; channel < count; ++channel)
-              sums[channel] += weight * from[tap * channels + first + channel];
-        std::copy_n(sums.begin(), count, to + point * channels + first);
-      }
+    transformWinogradFilter(matrix.data(), points, side, channels,
+                            reinterpret_cast<const float *>(tile.getBytes().data()),
+                            reinterpret_cast<float *>(result.getMutableData()));
     return result;
   }
 
