@@ -136,6 +136,7 @@ private:
 };
 
 void bindDlpackSession(nb::module_ &extension);
+void bindGpuMemory(nb::module_ &extension);
 void bindGpuOutput(nb::module_ &extension);
 void bindTrainer(nb::module_ &extension);
 

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/dropforge)
 
 nanobind_add_module(_runtime NB_SUPPRESS_WARNINGS
-  DlpackBindings.cpp RunBindings.cpp RuntimeBindings.cpp TensorBindings.cpp)
+  DlpackBindings.cpp GpuMemoryBindings.cpp RunBindings.cpp RuntimeBindings.cpp TensorBindings.cpp)
 target_link_libraries(_runtime PRIVATE Dropforge::RuntimeStatic)
 if(DROPFORGE_TRAINING)
   target_sources(_runtime PRIVATE CommunicatorBindings.cpp TrainerBindings.cpp)
@@ -28,7 +28,7 @@ target_link_options(_compiler PRIVATE LINKER:--exclude-libs,ALL)
 # to `lib` because a wheel has that folder in the same place.
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources CONFIGURE_DEPENDS dropforge/*.py dropforge/*.pyi dropforge/py.typed
-     dropforge/_check dropforge/_torch dropforge/_torch_backend)
+     dropforge/_check dropforge/_ort dropforge/_torch dropforge/_torch_backend)
 foreach(source ${sources} ${PROJECT_BINARY_DIR}/lib)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

@@ -229,6 +229,7 @@ NB_MODULE(_runtime, extension) {
       .def("get_state", &Session::getState)
       .def("set_state", &Session::setState);
   bindDlpackSession(extension);
+  bindGpuMemory(extension);
   bindGpuOutput(extension);
   if constexpr (DROPFORGE_TRAINING)
     bindTrainer(extension);

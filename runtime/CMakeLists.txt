@@ -41,10 +41,12 @@ if(TARGET DropforgeCudaHeaders)
     CUDA/SharedLibrary.cpp CUDA/Softmax.cpp CUDA/Stream.cpp)
   target_sources(DropforgeRuntimeObjects PRIVATE
     CUDA/Context.cpp CUDA/GraphCache.cpp CUDA/Interop.cpp CUDA/LoadedModule.cpp CUDA/PinnedRing.cpp
-    CUDA/StridedCopy.cpp)
+    CUDA/MemoryApi.cpp CUDA/StridedCopy.cpp)
   target_link_libraries(DropforgeRuntimeObjects PRIVATE DropforgeCudaHeaders)
   set_property(SOURCE CUDA/CudnnGraphs.cpp PROPERTY
     COMPILE_DEFINITIONS DROPFORGE_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
+else()
+  target_sources(DropforgeRuntimeObjects PRIVATE CUDA/NoMemoryApi.cpp)
 endif()
 if(TARGET DropforgeFrontendHeaders)
   add_subdirectory(CUDA/Frontend)

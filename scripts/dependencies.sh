@@ -16,6 +16,7 @@ build_packages=(
 lint_packages=(clang-format-22 clang-tidy-22 git)
 example_packages=(dataset-fashion-mnist)
 cross_packages=(qemu-user libstdc++-12-dev-arm64-cross)
+opencv_packages=(libgl1 libglib2.0-0)
 sanitizer_packages=(libclang-rt-22-dev)
 test_packages=(graphviz make openmpi-bin)
 
@@ -78,6 +79,20 @@ require_python_packages() {
     "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$root/$file"
     cp "$root/$file" "$venv/$file"
   done
+}
+
+# Makes the virtual environment for requirements-libraries.txt. It sees the main one's packages,
+# behind its own, so that PyTorch is installed only once.
+require_libraries() {
+  require_packages "${opencv_packages[@]}"
+  local main=$venv venv=$build/libraries
+  local print_folder='import sysconfig; print(sysconfig.get_path("purelib"))'
+  if ! cmp -s "$main/interpreter" "$venv/interpreter"; then
+    python3 -m venv --clear "$venv"
+    "$main/bin/python" -c "$print_folder" >"$("$venv/bin/python" -c "$print_folder")/main.pth"
+    cp "$main/interpreter" "$venv/interpreter"
+  fi
+  require_python_packages requirements-libraries.txt
 }
 
 # Installs all that a build needs. apt and pip work at the same time.

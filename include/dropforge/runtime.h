@@ -131,6 +131,15 @@ typedef struct DfBinding {
   void *cuda_stream;
 } DfBinding;
 
+/* For a caller that has no CUDA library of its own, these manage memory on the first visible GPU.
+ * A copy follows the work in the default stream, and is done when it returns. */
+DF_API DfStatus df_gpu_allocate(size_t size, void **data, DfError *error);
+DF_API void df_gpu_free(void *data);
+DF_API DfStatus df_gpu_copy(void *to, DfMemory to_memory, const void *from, DfMemory from_memory,
+                            size_t size, DfError *error);
+/* Waits for the work in all of that GPU's streams. */
+DF_API DfStatus df_gpu_wait(DfError *error);
+
 /* ---- Modules ----------------------------------------------------------------------------------
  * The descriptions that these functions return live as long as the module. */
 

@@ -3,6 +3,7 @@
 
 #include "dropforge/Onnx/Import.h"
 
+#include "lib/Onnx/File/DeclaredShapes.h"
 #include "lib/Onnx/GraphImporter.h"
 #include "lib/Onnx/ImportVariants.h"
 #include "lib/Onnx/Refusal.h"
@@ -74,6 +75,10 @@ ModelNotes collectNotes(const LoadedModel &model) {
     notes.metadata["onnx.model_version"] = std::to_string(proto.model_version());
   for (const onnx::StringStringEntryProto &entry : proto.metadata_props())
     notes.metadata[entry.key()] = entry.value();
+  // Python parses this entry, so a property of the file must not stand in for it.
+  notes.metadata.erase("onnx.declared_shapes");
+  if (std::string shapes = writeDeclaredShapes(proto.graph()); !shapes.empty())
+    notes.metadata["onnx.declared_shapes"] = shapes;
   return notes;
 }
 

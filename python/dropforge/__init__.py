@@ -1,6 +1,7 @@
 """Compile ONNX models to native modules, and run or train them."""
 
 import importlib
+import sys
 from types import ModuleType
 
 from . import _dynamo_registration, _runtime
@@ -11,17 +12,29 @@ from ._compile import compile
 from ._diagnostics import CompileWarning, Diagnostic, Error, FixIt
 from ._gpu import GpuArray, GraphCounts
 from ._groups import ParameterGroup
-from ._inference_session import (
+from ._module import Module
+from ._ort import (
     ExecutionMode,
+    ExecutionOrder,
     GraphOptimizationLevel,
     InferenceSession,
+    IOBinding,
     ModelMetadata,
+    NodeArg,
+    OrtValue,
     SessionOptions,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
     get_available_providers,
     get_device,
+    preload_dlls,
     set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
 )
-from ._module import Module
+from ._ort.replacement import AssignmentWatcher, capi, replace_onnxruntime
 from ._run_options import RunOptions
 from ._session import Session
 from ._session_base import StateSpec, TensorSpec
@@ -35,14 +48,18 @@ __all__ = [
     "Diagnostic",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "FixIt",
     "GpuArray",
     "GraphCounts",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "Metrics",
     "ModelMetadata",
     "Module",
+    "NodeArg",
+    "OrtValue",
     "ParameterGroup",
     "RunOptions",
     "Session",
@@ -51,14 +68,24 @@ __all__ = [
     "TensorSpec",
     "Traffic",
     "Trainer",
+    "capi",
     "compile",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "pad_batch",
+    "preload_dlls",
+    "replace_onnxruntime",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]
 
 _dynamo_registration.register()
+sys.meta_path.insert(0, AssignmentWatcher())
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -63,6 +63,12 @@ def _run(request: Request, cache: CacheChoice) -> Module:
     return module
 
 
+def compile_quietly(model: object, **keywords: Any) -> Module:
+    """As `compile`, for an ONNX model that it has seen: nothing is checked, printed or warned of."""
+    checked = check_options({name: keywords[name] for name in keywords.keys() & OPTIONS.keys()})
+    return _run(Request(*_to_source(model), checked), check_cache(keywords.get("cache")))
+
+
 def _compare(module: Module, request: Request, inputs: Any) -> None:
     from ._check.compare import compare
 

@@ -1,7 +1,7 @@
 """The base class of `Session` and `Trainer`, and the descriptions of their tensors."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -28,8 +28,8 @@ class TensorSpec:
     name: str
     type: str
     """Such as "tensor(float)"."""
-    shape: list[int | str]
-    """A symbolic size is text, such as "batch"."""
+    shape: Sequence[int | str | None]
+    """A symbolic size is text, such as "batch". Only an `InferenceSession` gives `None`."""
 
 
 @dataclass(frozen=True)

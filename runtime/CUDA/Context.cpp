@@ -20,13 +20,18 @@ Context::Context(int gpu) {
   });
 }
 
-Block Context::allocate(size_t size, std::function<void()> beforeFree) const {
-  ContextGuard contextGuard(*this);
+CUdeviceptr allocateInCurrentContext(size_t size) {
   CUdeviceptr address = 0;
   CUresult status = driver().cuMemAlloc.unchecked(&address, std::max<size_t>(size, 1));
   if (status == CUDA_ERROR_OUT_OF_MEMORY)
     fail(DF_OUT_OF_RESOURCES, "cannot allocate ", size, " bytes of the GPU's memory");
   check(status, "cuMemAlloc");
+  return address;
+}
+
+Block Context::allocate(size_t size, std::function<void()> beforeFree) const {
+  ContextGuard contextGuard(*this);
+  CUdeviceptr address = allocateInCurrentContext(size);
   // `beforeFree` may own handles, which must be destroyed while the context is current and alive.
   auto release = [address, owner = context, beforeFree = std::move(beforeFree)](void *) mutable {
     ContextGuard contextGuard;

@@ -6,6 +6,8 @@
 #include "runtime/CUDA/Libraries.h"
 #include "runtime/Memory.h"
 
+#include <shared_mutex>
+
 namespace dropforge::runtime::cuda {
 
 /// Shared ownership of a library's handle. `create` writes the handle to its first argument, and
@@ -64,6 +66,12 @@ private:
   CUdevice device = 0;
   std::shared_ptr<CUctx_st> context;
 };
+
+CUdeviceptr allocateInCurrentContext(size_t size);
+
+/// Waiting for a whole context fails while any of its streams is capturing a graph, and spoils the
+/// capture. So each capture shares this mutex, and such a wait holds it alone.
+inline std::shared_mutex captureMutex;
 
 /// An event without timing, in the current context.
 inline Owned<CUevent> makeEvent() {

@@ -33,7 +33,7 @@
   X(cuStreamIsCapturing) X(cuStreamBeginCapture) \
   X(cuStreamEndCapture) X(cuGraphDestroy) \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) \
-  X(cuGraphExecDestroy)
+  X(cuGraphExecDestroy) X(cuCtxSynchronize)
 #define DF_CUDNN_FUNCTIONS(X) \
   X(cudnnGetVersion) X(cudnnGetCudartVersion) X(cudnnGetErrorString) \
   X(cudnnGetLastErrorString) X(cudnnCreate) \

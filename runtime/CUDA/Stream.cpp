@@ -85,6 +85,7 @@ void *Stream::grow(Block &block, size_t size) const {
 /// In the thread-local mode, another thread's calls neither fail nor spoil the capture. This
 /// thread's are still checked, so a library that allocates cannot leave a broken graph.
 Owned<CUgraphExec> Stream::capture(const std::function<bool()> &queue) {
+  std::shared_lock lock(captureMutex);
   if (driver().cuStreamBeginCapture.unchecked(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) !=
       CUDA_SUCCESS)
     return {};

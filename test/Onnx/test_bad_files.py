@@ -78,6 +78,20 @@ def test_a_hugging_face_cache(cache):
     assert_close(run(cache / "model.onnx", {"x": W}), [2 * W])
 
 
+def test_blobs_that_a_hugging_face_caches_repositories_share(cache, tmp_path):
+    repository, shard = tmp_path / "hub" / "models--a--b", tmp_path / "hub" / "blobs" / "ab"
+    repository.mkdir(parents=True)
+    shard.mkdir(parents=True)
+    for name in ("blobs", "snapshots"):
+        (tmp_path / name).rename(repository / name)
+    (repository / "blobs" / "1").rename(shard / "abcd")
+    (repository / "blobs" / "1").symlink_to("../../blobs/ab/abcd")
+    model = "snapshots/0123/onnx/model.onnx"
+    assert_close(run(repository / model, {"x": W}), [2 * W])
+    with pytest.raises(dropforge.Error, match="inside the model's folder"):
+        dropforge.compile(repository.rename(tmp_path / "hub" / "other") / model)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

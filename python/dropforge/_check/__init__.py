@@ -19,9 +19,11 @@ def require_checkable(path: bytes, options: Mapping[str, Any]) -> None:
         )
     if path.lower().endswith(b".mlir"):
         raise Error("ONNX Runtime cannot read a .mlir file; check the ONNX model", "invalid-option")
+    from .._ort.replacement import import_onnxruntime  # That package imports this one.
+
     for package in ("onnxruntime", "onnx"):
         try:
-            importlib.import_module(package)
+            import_onnxruntime() if package == "onnxruntime" else importlib.import_module(package)
         except ImportError as error:
             raise Error(
                 f"nothing was compared, since {package} cannot be imported ({error}); install it "

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import onnx
-import onnxruntime
 
 from .._comparison import Comparison, OutputComparison, Verdict
 from .._compiler import printable
@@ -21,7 +20,7 @@ from .file_session import FileSession
 from .graph import Graph, get_name
 from .model import get_element_type, load_model
 from .random_inputs import InputSpec, guess_inputs
-from .reference import Reference, ReferenceFailure
+from .reference import Reference, ReferenceFailure, onnxruntime
 from .search import Finding, Search
 from .subject import Arrays, Subject, Values, is_random, run_module
 from .tolerance import Difference, describe_type, get_precision, list_tensors

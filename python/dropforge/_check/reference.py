@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper
 
 from .._compiler import printable
 from .._diagnostics import Error
+from .._ort.replacement import import_onnxruntime
 from .._sequences import Value
+
+onnxruntime = import_onnxruntime()
 
 _FATAL_ONLY = 4
 _NARROW_TYPES = {

@@ -151,6 +151,11 @@ EXPORT(cuDevicePrimaryCtxRetain, [](CUcontext *context, CUdevice device) {
 EXPORT(cuDevicePrimaryCtxRelease, [](CUdevice) {});
 EXPORT(cuCtxSetCurrent, [](CUcontext context) { current = context; });
 EXPORT(cuCtxGetCurrent, [](CUcontext *context) { *context = current; });
+EXPORT(cuCtxSynchronize, [] {
+  requireContext();
+  forbidDuringCaptures("the host cannot wait for a context during a capture");
+  drainAll();
+});
 
 EXPORT(cuMemAlloc, [](CUdeviceptr *address, size_t size) {
   int gpu = requireContext();
