@@ -10,10 +10,10 @@ function(install_relocatable folder)
   foreach(target ${ARGN})
     set_property(TARGET ${target} PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries})
     if(DROPFORGE_WHEEL)
-      set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries}/bundled)
-      # Unlike DT_RUNPATH, DT_RPATH also applies to the bundled libraries' own dependencies.
+      # Unlike DT_RUNPATH, DT_RPATH wins over another Dropforge on LD_LIBRARY_PATH.
       target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
-    else()
+    endif()
+    if(NOT DROPFORGE_MANYLINUX)
       set_property(TARGET ${target} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
     endif()
     get_target_property(kind ${target} TYPE)
@@ -25,7 +25,6 @@ function(install_relocatable folder)
   endforeach()
 endfunction()
 
-install_relocatable(${libdir} DropforgeRuntime DropforgeRuntimeStatic)
 if(TARGET DropforgeCudnn)
   install_relocatable(${libdir} DropforgeCudnn)
   # That library holds cudnn-frontend's code, so its licences and its notice go with it.
@@ -36,6 +35,19 @@ if(TARGET DropforgeCudnn)
     $<INSTALL_INTERFACE:-Wl,-rpath,$<INSTALL_PREFIX>/${libdir}>)
   set(static_run_path " -Wl,-rpath,\${libdir}")
 endif()
+
+if(DROPFORGE_WHEEL)
+  include(Licences)
+  install_relocatable(. _runtime)
+  if(DROPFORGE_RUNTIME_ONLY)
+    install_relocatable(${CMAKE_INSTALL_BINDIR} dropforge-run)
+    install(DIRECTORY python/dropforge/ DESTINATION . PATTERN __pycache__ EXCLUDE)
+    install(FILES python/runtime-wheel/alias.py DESTINATION .. RENAME dropforge.py)
+    return() # The runtime's wheel has nothing for C programs.
+  endif()
+endif()
+
+install_relocatable(${libdir} DropforgeRuntime DropforgeRuntimeStatic)
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/dropforge)
 install(FILES include/dropforge/abi.h include/dropforge/runtime.h DESTINATION ${headers})
 
@@ -54,10 +66,8 @@ if(NOT DROPFORGE_RUNTIME_ONLY)
   if(DROPFORGE_WHEEL)
     install(FILES include/dropforge/Compiler.h include/dropforge/Diagnostics.h
       include/dropforge/Options.h include/dropforge/Options.def DESTINATION ${headers})
-    install_relocatable(. _cache _compiler _runtime)
+    install_relocatable(. _cache _compiler)
     install(FILES python/_dropforge_commands.py DESTINATION ..)
-    install(CODE "set(programs $<TARGET_FILE:dropforge-compile> $<TARGET_FILE:dropforge-run>)")
-    install(SCRIPT cmake/BundleLibraries.cmake)
   else()
     install(DIRECTORY include/dropforge/ ${PROJECT_BINARY_DIR}/include/dropforge/
       DESTINATION ${headers} FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.def PATTERN *.td)

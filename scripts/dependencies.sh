@@ -15,7 +15,7 @@ build_packages=(
 )
 lint_packages=(clang-format-22 clang-tidy-22 git)
 example_packages=(dataset-fashion-mnist)
-cross_packages=(qemu-user libstdc++-12-dev-arm64-cross)
+cross_packages=(bubblewrap qemu-user libstdc++-12-dev-arm64-cross)
 opencv_packages=(libgl1 libglib2.0-0)
 sanitizer_packages=(libclang-rt-22-dev)
 test_packages=(graphviz make openmpi-bin)

@@ -2,6 +2,16 @@ add_library(DropforgeCommandLine STATIC
   Common/CommandLine.cpp Common/Flags.cpp Common/Paths.cpp Common/Terminal.cpp)
 target_link_libraries(DropforgeCommandLine PUBLIC DropforgeArrays CLI11::CLI11 Threads::Threads)
 
+add_library(DropforgeDisplay STATIC Display/ProfileDisplay.cpp Display/RunDisplay.cpp)
+target_link_libraries(DropforgeDisplay PUBLIC Dropforge::RuntimeStatic DropforgeCommandLine)
+
+add_executable(dropforge-run dropforge-run.cpp Run/Feed.cpp)
+target_link_libraries(dropforge-run PRIVATE DropforgeDisplay)
+
+if(DROPFORGE_RUNTIME_ONLY)
+  return()
+endif()
+
 # The compiler looks for dropforge-link in a folder beside its own library.
 add_executable(dropforge-link dropforge-link.cpp)
 if(DROPFORGE_WHEEL)
@@ -25,8 +35,11 @@ if(DROPFORGE_WHEEL)
 else()
   file(RELATIVE_PATH to_package /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR}/dropforge/python)
 endif()
+if(NOT DROPFORGE_MANYLINUX) # On a user's machine, that path would name someone else's program.
+  set(build_python ${Python_EXECUTABLE})
+endif()
 set_property(SOURCE Check/Check.cpp PROPERTY COMPILE_DEFINITIONS
-  DROPFORGE_INSTALLED_PACKAGE="${to_package}" DROPFORGE_BUILD_PYTHON="${Python_EXECUTABLE}")
+  DROPFORGE_INSTALLED_PACKAGE="${to_package}" DROPFORGE_BUILD_PYTHON="${build_python}")
 
 add_executable(write-options write-options.cpp)
 target_link_libraries(write-options PRIVATE DropforgeCommandLine)
@@ -34,12 +47,6 @@ set_target_properties(write-options PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_
 
 add_executable(dropforge-opt dropforge-opt.cpp)
 target_link_libraries(dropforge-opt PRIVATE Dropforge::Compiler)
-
-add_library(DropforgeDisplay STATIC Display/ProfileDisplay.cpp Display/RunDisplay.cpp)
-target_link_libraries(DropforgeDisplay PUBLIC Dropforge::RuntimeStatic DropforgeCommandLine)
-
-add_executable(dropforge-run dropforge-run.cpp Run/Feed.cpp)
-target_link_libraries(dropforge-run PRIVATE DropforgeDisplay)
 
 if(DROPFORGE_TRAINING)
   add_executable(dropforge-train dropforge-train.cpp

@@ -4,7 +4,7 @@ add_library(DropforgeSupport OBJECT
 target_link_libraries(DropforgeSupport PUBLIC DropforgeHeaders)
 set_target_properties(DropforgeSupport PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-if(NOT DROPFORGE_RUNTIME_ONLY)
+if(NOT DROPFORGE_RUNTIME_ONLY OR DROPFORGE_WHEEL)
   add_library(DropforgeArrays STATIC $<TARGET_OBJECTS:DropforgeSupport>
     Arrays/ArrayFiles.cpp Arrays/Npy.cpp Arrays/Npz.cpp Arrays/TensorProto.cpp)
   target_include_directories(DropforgeArrays SYSTEM PRIVATE

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from . import _check
 from ._diagnostics import CompileWarning, Error
+from ._installation import require_compiler
 from ._module import Module
 from ._options import OPTIONS, OptionKeywords
 from ._request import CacheChoice, Request, check_cache, check_options
@@ -131,6 +132,7 @@ def compile(
 
     The other keywords are the compiler's options:
     """
+    require_compiler("compiling a model")
     checked = check_options(options)
     choice = check_cache(cache)
     if inputs is not None and not check:
