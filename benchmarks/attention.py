@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.metadata
-import shutil
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 from decoders import Stateful
 from engines import load_dropforge, load_onnxruntime
 from language_models import STATE, find_file, read_prompt
-from suites import EXPORTS
+from suites import EXPORTS, find_float_file
 from timing import compare, describe_cpu, in_fresh_process, read_memory
 
 import dropforge
@@ -20,34 +19,8 @@ import dropforge
 FOLDER = EXPORTS / "attention"
 PARTS = ["speed", "prompt", "training"]
 LENGTHS = [1000, 2000, 4000, 8000]
-MINILM_LENGTH = 512
 # Whisper's encoder amplifies rounding: ONNX Runtime itself is 7e-4 from PyTorch.
 TOLERANCE = 3e-3
-
-
-def write_minilm(folder: Path) -> None:
-    """The published file, with tokens that fill its longest input, so that none is padding."""
-    from huggingface_hub import hf_hub_download
-
-    shutil.copyfile(
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "model.onnx"
-    )
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, MINILM_LENGTH))
-    mask, types = np.ones_like(ids), np.zeros_like(ids)
-    np.savez(folder / "inputs.npz", input_ids=ids, attention_mask=mask, token_type_ids=types)
-
-
-def write_whisper_encoder(folder: Path) -> None:
-    import published  # Loads PyTorch, whose threads must stay out of the timed processes.
-    import zoo
-
-    warnings.simplefilter("ignore")
-    exported = zoo.export(
-        "whisper_encoder", folder, legacy=True, dynamic=True, models=published.MODELS
-    )
-    for name in "model.onnx", "inputs.npz":
-        (exported / name).rename(folder / name)
-    shutil.rmtree(exported)
 
 
 def compile_and_check(folder: Path, threads: int) -> None:
@@ -60,14 +33,8 @@ def compile_and_check(folder: Path, threads: int) -> None:
 
 def print_speed(threads: int, rounds: int, seconds: float) -> None:
     print(f"\n{'Model':20}{'Dropforge':>12}{'ONNX Runtime':>14}{'Ratio':>8}")
-    for name, write in {
-        "minilm_512": write_minilm,
-        "whisper_encoder": write_whisper_encoder,
-    }.items():
-        folder = FOLDER / name
-        if not (folder / "inputs.npz").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            in_fresh_process(write, folder)
+    for name in ("minilm_512", "whisper_encoder"):
+        folder = find_float_file(name)
         in_fresh_process(compile_and_check, folder, threads)
         engines = {
             "ours": partial(load_dropforge, folder, threads),

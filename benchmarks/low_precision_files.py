@@ -33,6 +33,7 @@ from onnxruntime.transformers import fusion_options, optimizer
 from onnxruntime.transformers.onnx_model import OnnxModel as TransformerModel
 from packages import download
 from PIL import Image
+from speech import PHONEMES
 
 Samples = list[dict[str, Any]]
 """Inputs for a model. The first is timed, and all of them calibrate a static quantisation."""
@@ -130,8 +131,7 @@ def kokoro(path: Path) -> Samples:
     repository = "onnx-community/Kokoro-82M-v1.0-ONNX"
     shutil.copyfile(hf_hub_download(repository, "onnx/model_quantized.onnx"), path)
     tokenizer = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_bytes())
-    phonemes = "$ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.$"  # noqa: RUF001
-    ids = np.array([[tokenizer["model"]["vocab"][symbol] for symbol in phonemes]])
+    ids = np.array([[tokenizer["model"]["vocab"][symbol] for symbol in f"${PHONEMES}$"]])
     style = 0.1 * np.random.default_rng(0).standard_normal((1, 256), np.float32)
     return [{"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}]
 

@@ -6,6 +6,7 @@ its cache is warm.
 
 import argparse
 import importlib
+import itertools
 import statistics
 import tempfile
 import time
@@ -16,21 +17,13 @@ from pathlib import Path
 import numpy as np
 from engines import Run, load_dropforge, load_onnxruntime, read_inputs
 from low_precision import SUITES as LOW_PRECISION
-from suites import SUITES, find_export, find_low_precision_file
+from suites import FLOAT_FILES, add_models_argument, find_float_file, find_low_precision_file
 from timing import compare, describe_cpu, in_fresh_process, in_rounds
 
 import dropforge
 from dropforge import onnxruntime_ep
 
-DEFAULTS = ["mlp", "mobilenet_v2", "resnet18", "minilm", *LOW_PRECISION["files"]]
-
-
-def find_folder(name: str) -> Path:
-    if any(name in suite for suite in SUITES.values()):
-        return find_export(name)
-    if Path(name, "model.onnx").exists():
-        return Path(name)
-    return find_low_precision_file(name)
+SUITES = {"float": FLOAT_FILES, "low-precision": list(LOW_PRECISION["files"])}
 
 
 def load_plugin(cache: str, folder: Path, threads: int) -> Run:
@@ -65,19 +58,16 @@ def time_start(load: Callable[[], Run]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run plugin", description=__doc__)
-    parser.add_argument(
-        "models", nargs="*", default=DEFAULTS, metavar="MODEL",
-        help="a model of another benchmark, or a folder with model.onnx and inputs.npz",
-    )  # fmt: skip
+    add_models_argument(parser, SUITES)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="measurements of each engine")
     parser.add_argument("--seconds", type=float, default=0.75, help="the length of each")
     cli = parser.parse_args()
     print(f"{describe_cpu()}, {cli.threads} threads, times in ms\n")
     print(f"{'Model':24}  Distance    Plugin   Session  Ratio     Start  ONNX Runtime  Ratio")
-    for name in cli.models:
+    for name in itertools.chain(*cli.models):
         with tempfile.TemporaryDirectory() as cache:
-            folder = find_folder(name)
+            folder = find_float_file(name) if name in FLOAT_FILES else find_low_precision_file(name)
             distance = in_fresh_process(prepare, cache, folder)
             plugin = partial(load_plugin, cache, folder, cli.threads)
             own = partial(load_dropforge, folder, cli.threads)
@@ -86,7 +76,7 @@ def main() -> None:
             timers = {"plugin": partial(time_start, plugin), "plain": partial(time_start, plain)}
             start, peer = map(statistics.median, in_rounds(timers, cli.rounds).values())
         print(
-            f"{Path(name).name:24}{distance:10.0e}{1e3 * runs['plugin']:10.3f}"
+            f"{name:24}{distance:10.0e}{1e3 * runs['plugin']:10.3f}"
             f"{1e3 * runs['own']:10.3f}{runs['own'] / runs['plugin']:7.2f}"
             f"{1e3 * start:10.0f}{1e3 * peer:14.0f}{peer / start:7.2f}",
             flush=True,

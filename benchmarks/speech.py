@@ -1,8 +1,10 @@
-"""Comparing speech, whose phases and durations move with rounding."""
+"""A sentence to speak, and a way to compare speech, whose phases move with rounding."""
 
 from typing import Any
 
 import numpy as np
+
+PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
 
 
 def measure_spectrum(sound: Any) -> Any:

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 from engines import open_onnxruntime, read_inputs
-from small_models import SMALL_MODELS, find_small_model
-from suites import SUITES, add_models_argument, find_export
+from suites import FLOAT_FILES, SUITES, add_models_argument, find_export, find_float_file
 from timing import describe_cpu, in_fresh_process, read_memory
 
 import dropforge
@@ -80,14 +79,14 @@ def measure_starts(folder: Path, threads: int, rounds: int) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run startup", description=__doc__)
-    add_models_argument(parser, SUITES | {"small": list(SMALL_MODELS)})
+    add_models_argument(parser, SUITES | {"float": FLOAT_FILES})
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="measurements of each engine")
     cli = parser.parse_args()
     print(f"{describe_cpu()}, {cli.threads} threads\n")
     print(f"{'Model':20}{'File':>10}{'Compiler':>20}" + "".join(f"{x:>20}" for x in STARTS))
     for name in itertools.chain(*cli.models):
-        folder = find_small_model(name) if name in SMALL_MODELS else find_export(name)
+        folder = find_float_file(name) if name in FLOAT_FILES else find_export(name)
         size = sum(path.stat().st_size for path in folder.glob("model.onnx*")) / 2**20
         seconds, peak = in_fresh_process(measure_compiler, folder, folder / "model.so")
         print(f"{name:20}{size:6.1f} MiB{seconds:8.1f} s{peak:6.0f} MiB", end="")

@@ -1,6 +1,7 @@
 """The models that the inference benchmarks time, and where their files are."""
 
 import argparse
+import importlib
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,10 @@ SUITES = {
         "t5_small", "bart_small", "llama_small", "qwen2_small",
     ],
 }  # fmt: skip
+FLOAT_FILES = [
+    "silero_vad", "magika", "ocr_det", "ocr_rec", "piper", "minilm_128", "minilm_512",
+    "whisper_encoder",
+]  # fmt: skip
 # Models for the TorchScript exporter. PyTorch's new one unrolls the LSTM, and fails on T5.
 ONLY_LEGACY = {"lstm_lm", "t5_small"}
 EXPORTS = Path(__file__).resolve().parents[1] / "build" / "models"
@@ -57,14 +62,19 @@ def find_export(name: str, legacy: bool = False, dynamic: bool = False) -> Path:
     return folder if is_there else in_fresh_process(export, name, legacy, dynamic)
 
 
-def write_low_precision_file(name: str, folder: Path) -> None:
-    import low_precision_files  # It too loads PyTorch.
-
-    low_precision_files.write(name, folder)
+def write_file(module: str, name: str, folder: Path) -> None:
+    importlib.import_module(module).write(name, folder)  # These modules too load PyTorch.
 
 
 def find_low_precision_file(name: str) -> Path:
     folder = EXPORTS / "low-precision" / name
     if not (folder / "expected.npz").exists():
-        in_fresh_process(write_low_precision_file, name, folder)
+        in_fresh_process(write_file, "low_precision_files", name, folder)
+    return folder
+
+
+def find_float_file(name: str) -> Path:
+    folder = EXPORTS / "float" / name
+    if not (folder / "inputs.npz").exists():
+        in_fresh_process(write_file, "float_files", name, folder)
     return folder
