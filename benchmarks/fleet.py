@@ -41,7 +41,9 @@ def measure(name: str, cli: argparse.Namespace, scratch: Path) -> None:
         for module, cpu in zip(modules.values(), [cli.alone, cli.cpu], strict=True)
     ]
     arguments = {key: (module, folder, cli.threads) for key, module in modules.items()}
-    runs = compare({key: partial(load, *x) for key, x in arguments.items()}, cli.rounds, cli.seconds)
+    runs = compare(
+        {key: partial(load, *x) for key, x in arguments.items()}, cli.rounds, cli.seconds
+    )
     starts = in_rounds({key: partial(measure_start, *x) for key, x in arguments.items()}, 3)
     columns = [
         [module.stat().st_size / 2**20 for module in modules.values()],

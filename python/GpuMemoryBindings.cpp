@@ -38,7 +38,8 @@ static nb::ndarray<nb::array_api> view(uintptr_t address, int type,
           nb::device::cuda::value};
 }
 
-/// The address, the type's name and the shape of a DLPack tensor, and an object that keeps it alive.
+/// The address, the type's name and the shape of a DLPack tensor, and an object that keeps it
+/// alive.
 static nb::tuple locate(nb::handle capsule) {
   using Dense = nb::ndarray<nb::ro, nb::c_contig>;
   Dense tensor;

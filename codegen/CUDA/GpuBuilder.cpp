@@ -102,6 +102,8 @@ void GpuBuilder::narrowIndicesIn(function_ref<void()> body, function_ref<void()>
     setInsertionPointToStart(wide);
     fallback();
   }
+  if (mlir::isZeroInteger(fits))
+    return;
   setInsertionPointToStart(choice.thenBlock());
   hasNarrowIndices = true;
   body();

@@ -3,6 +3,7 @@
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/IR/Ops/State.h"
 #include "dropforge/IR/Ops/Winograd.h"
 #include "lib/Support/Repack.h"
 

@@ -65,7 +65,7 @@ def _run(request: Request, cache: CacheChoice) -> Module:
 
 
 def compile_quietly(model: object, **keywords: Any) -> Module:
-    """As `compile`, for an ONNX model that it has seen: nothing is checked, printed or warned of."""
+    """As `compile`, for an ONNX model that it has seen: it neither checks, prints nor warns."""
     checked = check_options({name: keywords[name] for name in keywords.keys() & OPTIONS.keys()})
     return _run(Request(*_to_source(model), checked), check_cache(keywords.get("cache")))
 

@@ -104,7 +104,8 @@ def test_a_stale_shape_at_a_boundary_gets_another_module():
 @pytest.mark.parametrize("cache", ["default", "off"])
 def test_a_valid_run_that_a_module_refuses(cache, capfd):
     """A size that was computed from shapes turns out to be -1."""
-    graph = """(float[n,32] x, float[k] z) => (float[a,b] y) <int64[1] one = {1}, int64[1] c = {32}> {
+    graph = """(float[n,32] x, float[k] z) => (float[a,b] y)
+        <int64[1] one = {1}, int64[1] c = {32}> {
         size = Shape(z)  rows = Sub(size, one)  target = Concat<axis = 0>(rows, c)
         r = Reshape(x, target)  y = MatMul(r, w) }"""
     options = {"cache": "off"} if cache == "off" else {}
@@ -125,7 +126,8 @@ def test_control_flow_with_outer_values_is_one_partition():
     choice = branch("r = MatMul(h, w)", "r = Add(h, x)", "float[n,32] r")
     body = f"on = Identity(go)  next = {choice}"
     graph = f"""(float[n,32] x, bool c, int64 count) => (float[n,32] y) {{
-        start = Neg(x)  y = {loop("count, , start", "float[n,32] h", "float[n,32] next", body)} }}"""
+        start = Neg(x)
+        y = {loop("count, , start", "float[n,32] h", "float[n,32] next", body)} }}"""
     feeds = [X | {"c": np.array(c), "count": np.array(3)} for c in (True, False)]
     assert check_plugin(parse(graph, w=W), *feeds) == {"Dropforge": 2}
 

@@ -158,7 +158,7 @@ def test_bound_outputs_may_be_the_inputs(capfd):
     assert_close([x], [X["x"] @ W])
 
     binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(x[:3].copy()))
-    with pytest.raises(RuntimeError, match="(?i)shape"):
+    with pytest.raises(RuntimeError, match=r"(?i)shape"):
         session.run_with_iobinding(binding)
 
 

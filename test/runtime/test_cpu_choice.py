@@ -15,7 +15,9 @@ without_avx512 = pytest.mark.skipif("x86-64-v4" in CPUS, reason="this machine ha
 
 
 def compile_for(cpu, **options):
-    return dropforge.compile(parse("(float[9] x) => (float[] y) { y = Neg(x) }"), cpu=cpu, **options)
+    return dropforge.compile(
+        parse("(float[9] x) => (float[] y) { y = Neg(x) }"), cpu=cpu, **options
+    )
 
 
 def choose(cpu):
@@ -46,7 +48,9 @@ def test_among_equals_the_most_similar_cpu_wins():
 
 @without_avx512
 def test_a_machine_that_runs_none_learns_what_each_needs():
-    needs = "x86-64-v4 needs avx512f avx512vl avx512bw avx512dq; znver4 needs avx512f .* avx512bf16;"
+    needs = (
+        "x86-64-v4 needs avx512f avx512vl avx512bw avx512dq; znver4 needs avx512f .* avx512bf16;"
+    )
     with pytest.raises(dropforge.Error, match=f"this machine lacks: {needs} add an older CPU to"):
         dropforge.Session(compile_for("znver4,x86-64-v4"))
 
@@ -55,7 +59,9 @@ def test_the_environment_pins_a_cpu(monkeypatch):
     monkeypatch.setenv("DROPFORGE_CPU", "x86-64")
     assert choose("x86-64,x86-64-v3") == "x86-64"
     assert choose("x86-64-v3") == "x86-64-v3"
-    message = "DROPFORGE_CPU asks for .*'x86-64', but the module has code for 'x86-64-v3', 'x86-64-v2'"
+    message = (
+        "DROPFORGE_CPU asks for .*'x86-64', but the module has code for 'x86-64-v3', 'x86-64-v2'"
+    )
     with pytest.raises(dropforge.Error, match=message):
         choose("x86-64-v2,x86-64-v3")
     monkeypatch.setenv("DROPFORGE_CPU", "")

@@ -15,7 +15,8 @@ std::string writeDeclaredShapes(const onnx::GraphProto &graph) {
     return dim.dim_param();
   };
   llvm::json::Object shapes;
-  for (const auto &value : llvm::concat<const onnx::ValueInfoProto>(graph.input(), graph.output())) {
+  for (const auto &value :
+       llvm::concat<const onnx::ValueInfoProto>(graph.input(), graph.output())) {
     llvm::json::Array shape(llvm::map_range(value.type().tensor_type().shape().dim(), toJson));
     bool isStatic = llvm::all_of(shape, [](auto &size) { return size.getAsInteger().has_value(); });
     if (!isStatic && llvm::json::isUTF8(value.name()))

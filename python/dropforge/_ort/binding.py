@@ -133,7 +133,8 @@ class IOBinding:
         for name, output in self._outputs.items():
             if output.is_callers and not output.fits(results[name]):
                 raise invalid_argument(
-                    f"output {name!r} is {results[name]} in this run, but is bound to {output.value}"
+                    f"output {name!r} is {results[name]} in this run, "
+                    f"but is bound to {output.value}"
                 )
         for name, output in self._outputs.items():
             output.receive(results[name])
@@ -156,7 +157,7 @@ class IOBinding:
             if error.code != "invalid-argument":
                 raise
         # The runtime takes no buffer of the wrong shape, and none for an output whose shape depends
-        # on the inputs' values. If all buffers turn out to fit, it was the latter, which will recur.
+        # on the inputs' values. If all buffers turn out to fit, it was the latter, which recurs.
         results = run({})
         self._fills_in_place = not all(outputs[name].fits(results[name]) for name in targets)
         return results
