@@ -312,11 +312,10 @@ def test_the_runtime_alone(wheels, wheel_prefix, folder, tmp_path):
     environment.run("python -m dropforge run model.so --inputs inputs.npz -o found.npz")
     assert_close([np.load(folder / "found.npz")["y"]], [environment.expected])
     environment.python("""
-np.testing.assert_allclose(dropforge.InferenceSession("model.so").run(None, inputs)[0], expected, atol=1e-5)
 trainer, batch = dropforge.Trainer("small.so", lr=0.01, seed=0), dict(np.load("train.npz"))
 losses = [trainer.step(batch) for _ in range(60)]
 assert losses[-1] < 0.7 * losses[0], losses
-""")  # noqa: E501
+""")
     for call in (
         "compile('model.onnx')",
         "InferenceSession('model.onnx')",

@@ -4,8 +4,9 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import onnx
 
@@ -76,7 +77,10 @@ def _choose_feed(
 ) -> Arrays:
     """The first guess that ONNX Runtime can `run`, and if possible with numbers for results."""
     types = {value.name: get_element_type(value.type) for value in graph.input}
-    specs = [InputSpec(x.name, types[x.name], x.shape) for x in session.get_inputs()]
+    specs = [
+        InputSpec(x.name, types[x.name], cast(Sequence[int | str], x.shape))
+        for x in session.get_inputs()
+    ]
     failures, accepted = [], []
     for feed in guess_inputs(graph, specs, seed):
         try:
@@ -155,7 +159,7 @@ def _compare(subject: Subject, reference: Reference, origin: str) -> Comparison:
     try:
         wanted = reference.run(inputs)
     except ReferenceFailure:
-        session.run(None, feed)  # If the inputs are at fault, the module's message is the clearer.
+        session.run_as_file(feed)  # If the inputs are at fault, the module's message is clearer.
         raise
     try:
         found = run_module(session, feed, wanted)

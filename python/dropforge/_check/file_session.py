@@ -1,6 +1,6 @@
 """A session with the signature of the ONNX file, whether or not its module keeps state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,22 +18,17 @@ class FileSession(Session):
         return [*super().get_inputs(), *self.get_state_specs()]
 
     def get_output_names(self) -> list[str]:
-        """The names of what `run` gives."""
+        """The names of what `run_as_file` gives."""
         names = [spec.name for spec in self.get_outputs()]
         return names + [spec.output for spec in self.get_state_specs()]
 
-    def run(
-        self,
-        output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Array],
-        run_options: object = None,
-    ) -> list[NDArray[Any]]:
+    def run_as_file(self, input_feed: Mapping[str, Array]) -> list[NDArray[Any]]:
         self.load_state(input_feed)
         return [*self.step(self.without_state(input_feed)), *self.get_state().values()]
 
     def step(self, inputs: Mapping[str, Array]) -> list[NDArray[Any]]:
         """Runs as a user would, from the state that the session has."""
-        return super().run(None, inputs)
+        return self.run(None, inputs)
 
     def load_state(self, feed: Mapping[str, Array]) -> None:
         self.set_state({name: feed[name] for name in self._state_types if name in feed})

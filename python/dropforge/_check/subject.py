@@ -31,7 +31,7 @@ _HALVES = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
 
 def run_module(session: FileSession, feed: Arrays, like: Values) -> dict[str, Value]:
     """The outputs that `like` names. Those that are sequences there are sequences here."""
-    results = dict(zip(session.get_output_names(), session.run(None, feed), strict=True))
+    results = dict(zip(session.get_output_names(), session.run_as_file(feed), strict=True))
     return {
         name: assemble_output(name, results, is_sequence=isinstance(x, list), is_optional=x is None)
         for name, x in like.items()

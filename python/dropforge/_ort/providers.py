@@ -36,6 +36,7 @@ def _is_list(value: object) -> bool:
 def _pair_with_options(providers: Any, options: Any) -> list[tuple[str, Mapping[str, Any]]]:
     if not _is_list(providers):
         raise invalid_argument(f"providers must be a list, but is {providers!r}")
+    pairs: list[Any]
     if options is None:
         pairs = [(x, {}) if isinstance(x, str) else x for x in providers]
     elif _is_list(options) and len(options) == len(providers):

@@ -75,13 +75,15 @@ class InferenceSession(Session):
                 f"sess_options must be a dropforge.SessionOptions, but is {sess_options!r}"
             )
         self._sess_options = settings = copy.deepcopy(sess_options) or SessionOptions()
-        is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model: Any = path_or_bytes
-        self._model_path: str | None = os.fspath(self._model) if is_path else None
+        self._model_path: str | None = None
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._model_path = os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
-        self._compiler_options = {"cache": True} | _select_compiler_options(options)
+        self._compiler_options: dict[str, Any] = {"cache": True} | _select_compiler_options(options)
         self._enable_fallback = bool(int(enable_fallback))
-        self._given = {"seed": defaults.seed if seed is None else seed, "cuda_graphs": cuda_graphs}
+        seed = defaults.seed if seed is None else seed
+        self._given: dict[str, Any] = {"seed": seed, "cuda_graphs": cuda_graphs}
         self._given_stream = cuda_stream
         if settings.enable_profiling:
             warn("enable_profiling writes no profile; use dropforge-run --trace trace.json")
@@ -90,8 +92,8 @@ class InferenceSession(Session):
         self._open(select_providers(providers, provider_options))
         if settings.optimized_model_filepath:
             self._save_model(settings.optimized_model_filepath)
-        if is_path:  # A later compilation must find the file from any folder.
-            self._model = os.path.abspath(self._model)
+        if self._model_path:  # A later compilation must find the file from any folder.
+            self._model = os.path.abspath(self._model_path)
 
     # Compiling
 
