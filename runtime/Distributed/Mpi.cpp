@@ -22,7 +22,7 @@
   X(MPI_Init_thread) X(MPI_Initialized) X(MPI_Finalize) X(MPI_Finalized) X(MPI_Error_string) \
   X(MPI_Comm_rank) X(MPI_Comm_size) X(MPI_Comm_test_inter) X(MPI_Comm_idup) X(MPI_Comm_free) \
   X(MPI_Comm_set_errhandler) X(MPI_Iallreduce) X(MPI_Iallgather) X(MPI_Ibcast) X(MPI_Testall) \
-  X(MPI_Comm_create_keyval) X(MPI_Comm_set_attr) X(MPI_Abort) X(MPI_Query_thread)
+  X(MPI_Comm_create_keyval) X(MPI_Comm_set_attr) X(MPI_Abort)
 // Open MPI's constants, such as MPI_COMM_WORLD, are the addresses of globals such as ompi_mpi_comm_world.
 #define DF_MPI_CONSTANTS(X) \
   X(MPI_Comm, comm_world) X(MPI_Comm, comm_null) X(MPI_Datatype, byte) X(MPI_Op, op_sum) \
@@ -89,7 +89,7 @@ void initialize() {
   if (std::optional<Launcher> launcher = findLauncher();
       launcher && launcher->ranks && *launcher->ranks < 4)
     setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "1", /*overwrite=*/0);
-  // Calls may come from a second thread, to which a run moves if the caller's stack is small.
+  // The program may call a trainer from one thread after another.
   int provided = 0;
   check(mpi().MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
   static const pid_t owner = getpid();
@@ -112,7 +112,6 @@ public:
       fail(DF_INVALID_ARGUMENT, "the MPI communicator is null, or an intercommunicator");
     check(mpi().MPI_Comm_rank(parent, &rank));
     check(mpi().MPI_Comm_size(parent, &size));
-    check(mpi().MPI_Query_thread(&threadLevel));
     check(mpi().MPI_Comm_idup(parent, &communicator, &requests.emplace_back()));
     ++openNetworks;
   }
@@ -127,7 +126,6 @@ public:
 
   int getRank() const override { return rank; }
   int getSize() const override { return size; }
-  bool allowsOtherThreads() const override { return threadLevel >= MPI_THREAD_SERIALIZED; }
 
   /// Never reduces in place, for which Open MPI would send all bytes through one rank.
   void startAllReduce(const void *own, void *sum, size_t count, DfElementType type) override {
@@ -191,7 +189,7 @@ private:
   }
 
   MPI_Comm communicator = nullptr;
-  int rank = 0, size = 0, threadLevel = MPI_THREAD_SINGLE;
+  int rank = 0, size = 0;
   bool isJoined = false;
   std::vector<MPI_Request> requests;
   std::vector<Block> abandonedMemory;

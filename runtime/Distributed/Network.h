@@ -26,9 +26,6 @@ public:
   virtual void startAllReduce(const void *own, void *sum, size_t count, DfElementType type) = 0;
   /// Makes progress on the operations that have been started, and returns whether all are done.
   virtual bool poll() = 0;
-  /// Whether a thread other than the caller's may start operations and poll, while the caller
-  /// waits.
-  virtual bool allowsOtherThreads() const { return true; }
 };
 
 /// The collectives between the hosts' memories.

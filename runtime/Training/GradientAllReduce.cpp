@@ -63,7 +63,6 @@ void GradientAllReduce::runWithAllReduce(const std::function<void()> &pass, DfRo
   communicator.keepAlive(destination);
   communicator.keepAlive(ownGradients);
   sums = static_cast<char *>(destination.getData());
-  caller = std::this_thread::get_id();
   started = 0;
   std::exception_ptr failure;
   variables.receiveGradientsAt(ownGradients.getData());
@@ -105,8 +104,6 @@ void GradientAllReduce::startNext() {
 /// Tests for an equal index, and not a greater one: the launches in a loop's body are numbered
 /// apart from the entry point's, so indices do not ascend during a pass.
 void GradientAllReduce::beforeLaunch(int64_t index) {
-  if (std::this_thread::get_id() != caller && !getAllReducer().allowsOtherThreads())
-    return;
   while (started < buckets.size() && buckets[started].readyAt == index)
     startNext();
 }

@@ -20,7 +20,6 @@
 #include "runtime/Training/VariableStore.h"
 
 #include <chrono>
-#include <thread>
 
 namespace dropforge::runtime {
 
@@ -71,7 +70,6 @@ private:
 
   // The members below describe the current pass.
   char *sums = nullptr;
-  std::thread::id caller; ///< A pass moves to another thread if this one has a small stack.
   size_t started = 0;     ///< How many buckets have been started.
   bool isIdle = true;     ///< Whether all of those are known to be done.
   Clock::time_point lastPoll;

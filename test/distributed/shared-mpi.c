@@ -45,7 +45,6 @@ static void outliveTimeout(DfCommunicator *ranks) {
   MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
-// Any sum that starts during a pass has been started by the pass's thread.
 static void train(DfCommunicator *ranks, const char *path) {
   static const float x[4 * 5];
   static const int64_t shape[] = {1, 4, 5}, labels[4];
@@ -63,9 +62,7 @@ static void train(DfCommunicator *ranks, const char *path) {
 
 int main(int argc, char **argv) {
   int level = 0;
-  MPI_Init_thread(&argc, &argv,
-                  strcmp(argv[1], "serialized") == 0 ? MPI_THREAD_SERIALIZED : MPI_THREAD_FUNNELED,
-                  &level);
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level);
   DfCommunicator *ranks = NULL;
   if (df_communicator_create(NULL, 0, &ranks, NULL) != DF_OK)
     return MPI_Abort(MPI_COMM_WORLD, 1);

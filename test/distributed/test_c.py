@@ -45,12 +45,8 @@ def test_a_delayed_rank_writes_to_no_freed_memory(program):
     assert Path("report").read_text() == "status 9, 0 bytes changed"
 
 
-@pytest.mark.parametrize(
-    ("level", "stack", "overlaps"),
-    [("funneled", 8192, 1), ("funneled", 1024, 0), ("serialized", 1024, 1)],
-)
-def test_another_thread_calls_mpi_only_if_the_program_allows_it(program, level, stack, overlaps):
-    """If the caller's stack is small, the runtime makes the run on another thread."""
+@pytest.mark.parametrize("stack", [8192, 1024])
+def test_sums_overlap_the_pass_whatever_the_callers_stack(program, stack):
     compile_for_training(tagger(width=160)).save("model.so")
-    job = start((2, "sh", "-c", f"ulimit -s {stack}; exec {program} {level} model.so"))
-    assert finish(job)[0].splitlines() == [f"overlaps: {overlaps}"] * 2
+    job = start((2, "sh", "-c", f"ulimit -s {stack}; exec {program} train model.so"))
+    assert finish(job)[0].splitlines() == ["overlaps: 1"] * 2

@@ -220,7 +220,7 @@ EXPORT(cuMemcpyDtoH, [](void *host, CUdeviceptr address, size_t size) {
 });
 
 EXPORT(cuMemcpyDtoDAsync, [](CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  enqueue(stream, [=] {
+  enqueue(findStream(stream), [=] {
     std::memcpy(toHostView(toPointer(to), size), toHostView(toPointer(from), size), size);
   });
 });
