@@ -83,7 +83,8 @@ def test_quantized_attention():
     g = Graph()
     x, bias, scale = g.input("x", U8, "b", "s", 6), normal(24), F32(0.003)
     mask, past = g.input("mask", I32, "b"), g.input("past", F32, 2, "b", 2, "p", 4)
-    signed = x, noise(I8, 6, 24), bias, scale, draw_scales(24) / 2
+    # Without VNNI, ONNX Runtime saturates its sums unless signed weights fit in 7 bits.
+    signed = x, noise(I8, 6, 24, limit=63), bias, scale, draw_scales(24) / 2
     unsigned = x, noise(U8, 6, 24), bias, scale, F32(0.004)
     g.output(
         "by column", "ms.QAttention", *signed, mask, U8(120), noise(I8, 24, limit=9), num_heads=2
