@@ -18,7 +18,7 @@ int readMinorVersion(std::string_view version) {
 
 class Factory : public OrtEpFactory {
 public:
-  explicit Factory(int hostVersion) : OrtEpFactory{}, hostVersion(hostVersion) {
+  Factory() : OrtEpFactory{} {
     ort_version_supported = ORT_API_VERSION;
     GetName = [](const OrtEpFactory *) noexcept { return providerName; };
     GetVendor = [](const OrtEpFactory *) noexcept { return "Dropforge"; };
@@ -57,16 +57,12 @@ private:
     return nullptr;
   }
 
-  static OrtStatus *createProvider(OrtEpFactory *self, const OrtHardwareDevice *const *,
+  static OrtStatus *createProvider(OrtEpFactory *, const OrtHardwareDevice *const *,
                                    const OrtKeyValuePairs *const *, size_t,
                                    const OrtSessionOptions *options, const OrtLogger *logger,
                                    OrtEp **ep) noexcept {
-    return catchAsStatus([&] {
-      *ep = new Provider(options, Log(logger), static_cast<Factory *>(self)->hostVersion);
-    });
+    return catchAsStatus([&] { *ep = new Provider(options, Log(logger)); });
   }
-
-  int hostVersion;
 };
 
 } // namespace
@@ -89,7 +85,7 @@ extern "C" DF_API OrtStatus *CreateEpFactories(const char *, const OrtApiBase *b
     findLibraryFolder();
     *count = std::min<size_t>(room, 1);
     if (room > 0)
-      *factories = new Factory(readMinorVersion(version));
+      *factories = new Factory;
   });
 }
 

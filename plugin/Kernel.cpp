@@ -22,15 +22,24 @@ size_t findPosition(const std::vector<Ort::ConstValueInfo> &values, const std::s
 
 /// What the runtime's callback needs of one run.
 struct Kernel::Run {
-  static void *allocateOutput(void *self, size_t index, const DfTensor *output) {
-    auto &run = *static_cast<Run *>(self);
+  /// Gives null after a failure.
+  Ort::UnownedValue getOutput(size_t index, const DfTensor &output) {
     try {
-      return run.context.GetOutput(run.kernel.outputPositions[index], output->shape, output->rank)
-          .GetTensorMutableRawData();
+      return context.GetOutput(kernel.outputPositions[index], output.shape, output.rank);
     } catch (const std::exception &) {
-      run.failure = std::current_exception();
-      return nullptr;
+      failure = std::current_exception();
+      return Ort::UnownedValue(nullptr);
     }
+  }
+
+  static void *allocateOutput(void *self, size_t index, const DfTensor *output) {
+    Ort::UnownedValue value = static_cast<Run *>(self)->getOutput(index, *output);
+    return value ? value.GetTensorMutableRawData() : nullptr;
+  }
+
+  void copyOutput(size_t index, const DfTensor &output) {
+    if (Ort::UnownedValue value = getOutput(index, output); value && value.GetTensorSizeInBytes())
+      std::memcpy(value.GetTensorMutableRawData(), output.data, value.GetTensorSizeInBytes());
   }
 
   const Kernel &kernel;
@@ -40,7 +49,7 @@ struct Kernel::Run {
 };
 
 Kernel::Kernel(PartitionModel source, std::shared_ptr<const KeptWeights> kept, Signature signature,
-               const DfModule &module, const SessionContext &context, uint32_t number)
+               const LoadedModule &module, const SessionContext &context, uint32_t number)
     : OrtNodeComputeInfo{}, model(std::move(source)), weights(std::move(kept)),
       specialisations(model, *weights, context, number, std::move(signature), module),
       fallback(model, *weights), log(context.log) {
@@ -83,11 +92,19 @@ void Kernel::compute(OrtKernelContext *context) {
   DfRequest request = {};
   request.binding.inputs = inputs.data();
   request.binding.input_count = inputs.size();
-  request.allocate_output = Run::allocateOutput;
+  // An output's shape is final once ONNX Runtime has allocated it. So a module that may yet hand
+  // the run to the fallback keeps its outputs until it is done.
+  request.allocate_output = chosen.assumesRanks ? nullptr : Run::allocateOutput;
+  std::vector<DfBuffer *> kept(chosen.assumesRanks ? outputPositions.size() : 0);
   request.context = &run;
   currentRun = context;
   DfError error;
-  DfStatus status = df_session_serve(chosen.session.get(), &request, nullptr, &error);
+  DfStatus status = df_session_serve(chosen.session.get(), &request,
+                                     kept.empty() ? nullptr : kept.data(), &error);
+  for (size_t index = 0; index < kept.size() && status == DF_OK; ++index) {
+    run.copyOutput(index, *df_buffer_tensor(kept[index]));
+    df_buffer_release(kept[index]);
+  }
   if (run.failure)
     std::rethrow_exception(run.failure);
   if (status == DF_INVALID_ARGUMENT || status == DF_RUN_FAILED)

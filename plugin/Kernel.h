@@ -15,7 +15,7 @@ class Kernel : public OrtNodeComputeInfo {
 public:
   /// `module` was compiled for `signature`. `number` counts the session's kernels.
   Kernel(PartitionModel model, std::shared_ptr<const KeptWeights> weights, Signature signature,
-         const DfModule &module, const SessionContext &context, uint32_t number);
+         const LoadedModule &module, const SessionContext &context, uint32_t number);
 
   /// Finds the model's inputs and outputs among those of the node, whose order ONNX Runtime chose.
   void connect(Ort::ConstNode node);

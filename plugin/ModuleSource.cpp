@@ -39,8 +39,8 @@ std::optional<Message> checkOutputs(const PartitionModel &model, const DfModule 
 
 } // namespace
 
-std::variant<ModulePointer, Message> ModuleSource::get(const PartitionModel &model,
-                                                       const Signature &signature) {
+std::variant<LoadedModule, Message> ModuleSource::get(const PartitionModel &model,
+                                                      const Signature &signature) {
   const auto &[settings, cache, log] = context;
   std::string encoded = model.encode(signature);
   cache::Digest key = cache::Hasher().add("partition").add(encoded).add(weightsDigest).finish();
@@ -70,7 +70,8 @@ std::variant<ModulePointer, Message> ModuleSource::get(const PartitionModel &mod
   ModulePointer module = load(outcome.entry);
   if (std::optional<Message> error = checkOutputs(model, *module))
     return *error;
-  return module;
+  return LoadedModule{std::move(module), std::ranges::count(messages, DiagnosticCode::RankAssumed,
+                                                            &Message::code) > 0};
 }
 
 std::filesystem::path ModuleSource::getWeightsPath() {

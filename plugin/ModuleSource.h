@@ -19,6 +19,12 @@ struct SessionContext {
 
 using ModulePointer = std::unique_ptr<DfModule, decltype(&df_module_release)>;
 
+struct LoadedModule {
+  ModulePointer pointer;
+  /// Whether a valid run may prove the outputs' ranks wrong, after the module has announced them.
+  bool assumesRanks;
+};
+
 /// Serves the partitions of one graph, which have one file of weights.
 class ModuleSource {
 public:
@@ -29,7 +35,7 @@ public:
 
   /// The loaded module, or the error with which the compiler refuses these nodes. The cache keeps
   /// both. A failure that has nothing to do with the nodes throws a `std::runtime_error`.
-  std::variant<ModulePointer, Message> get(const PartitionModel &model, const Signature &signature);
+  std::variant<LoadedModule, Message> get(const PartitionModel &model, const Signature &signature);
   /// The path of the file of weights, which is written if need be. It goes with this object.
   std::filesystem::path getWeightsPath();
 

@@ -71,17 +71,13 @@ private:
     std::vector<Signature> signatures = guessSignatures(graph, partition);
     std::vector<Message> refusals;
     for (const Signature &signature : signatures) {
-      std::variant<ModulePointer, Message> outcome = modules.get(model, signature);
-      if (const auto *module = std::get_if<ModulePointer>(&outcome))
-        return claim(partition, std::move(model), signature, **module);
+      std::variant<LoadedModule, Message> outcome = modules.get(model, signature);
+      if (const auto *module = std::get_if<LoadedModule>(&outcome))
+        return claim(partition, std::move(model), signature, *module);
       refusals.push_back(std::get<Message>(outcome));
     }
     // If all guesses fail in the same way, the fault is not theirs.
-    auto isLikeFirst = [&](const Message &other) {
-      return other.node == refusals.front().node && other.code == refusals.front().code;
-    };
-    if (signatures.size() == 1 || (refusals.front().code != DiagnosticCode::InvalidModel &&
-                                   std::ranges::all_of(refusals, isLikeFirst)))
+    if (std::ranges::count(refusals, refusals.front().text, &Message::text) == std::ssize(refusals))
       return narrow({partition.nodes, needsRanks}, refusals.front());
     context.log.inform("Dropforge cannot guess the ranks of a partition's inputs: " +
                        refusals.front().text);
@@ -89,7 +85,7 @@ private:
   }
 
   void claim(const Partition &partition, PartitionModel model, const Signature &signature,
-             const DfModule &module) {
+             const LoadedModule &module) {
     if (!kept)
       kept = std::make_shared<KeptWeights>(digest, weights.getSize(), context.cache,
                                            [&] { return modules.getWeightsPath(); });

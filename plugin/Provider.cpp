@@ -7,9 +7,6 @@
 namespace dropforge::plugin {
 namespace {
 
-/// Before this version, a fused node lacked the values that its subgraphs read from outside.
-constexpr int firstToFuseSubgraphs = 24;
-
 Settings readSettings(const OrtSessionOptions *options) {
   OrtKeyValuePairs *pairs = nullptr;
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &pairs));
@@ -35,9 +32,8 @@ SessionContext makeContext(const Settings &settings, Log log) {
 
 } // namespace
 
-Provider::Provider(const OrtSessionOptions *options, Log log, int hostVersion)
-    : OrtEp{}, context(makeContext(readSettings(options), log)),
-      canFuseSubgraphs(hostVersion >= firstToFuseSubgraphs) {
+Provider::Provider(const OrtSessionOptions *options, Log log)
+    : OrtEp{}, context(makeContext(readSettings(options), log)), overrides(options) {
   ort_version_supported = ORT_API_VERSION;
   GetName = [](const OrtEp *) noexcept { return providerName; };
   GetCapability = [](OrtEp *self, const OrtGraph *graph, OrtEpGraphSupportInfo *support) noexcept {
@@ -70,7 +66,7 @@ void Provider::claim(Ort::ConstGraph source, OrtEpGraphSupportInfo *support) {
   if (belongsToParent(source, ops))
     return;
   std::vector<Ort::ConstNode> nodes = sortNodes(source);
-  Graph graph = readGraph(source, nodes);
+  Graph graph = readGraph(source, nodes, overrides);
   std::vector<Claim> claims = planClaims(graph, findCandidates(graph, ops), context, kernelCount);
 
   size_t nodeCount = 0;
@@ -90,9 +86,9 @@ void Provider::claim(Ort::ConstGraph source, OrtEpGraphSupportInfo *support) {
                      (claims.size() == 1 ? " partition" : " partitions"));
 }
 
-bool Provider::belongsToParent(Ort::ConstGraph graph, OpTable &ops) const {
+bool Provider::belongsToParent(Ort::ConstGraph graph, OpTable &ops) {
   Ort::ConstNode parent = graph.GetParentNode();
-  if (!parent || !canFuseSubgraphs)
+  if (!parent)
     return false;
   std::set<Op> parentOps = collectOps(parent);
   ops.learn(parentOps);
@@ -110,8 +106,6 @@ NodeList Provider::findCandidates(const Graph &graph, OpTable &ops) const {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node &node = graph.nodes[index];
     std::string reason = node.obstacle.empty() ? ops.findMissing(node.allOps) : node.obstacle;
-    if (reason.empty() && node.hasSubgraphs && !canFuseSubgraphs)
-      reason = "this version of ONNX Runtime cannot fuse a node that has subgraphs";
     if (reason.empty())
       candidates.push_back(index);
     else

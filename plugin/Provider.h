@@ -5,6 +5,7 @@
 
 #include "plugin/Kernel.h"
 #include "plugin/OpTable.h"
+#include "plugin/Overrides.h"
 
 namespace dropforge::plugin {
 
@@ -15,19 +16,19 @@ constexpr const char *providerName = "DropforgeExecutionProvider";
 /// inline.
 class Provider : public OrtEp {
 public:
-  /// `hostVersion` is ONNX Runtime's minor version. Throws for an invalid option.
-  Provider(const OrtSessionOptions *options, Log log, int hostVersion);
+  /// Throws for an invalid option.
+  Provider(const OrtSessionOptions *options, Log log);
 
 private:
   void claim(Ort::ConstGraph source, OrtEpGraphSupportInfo *support);
   /// The nodes that are worth a try. It logs why the others are not.
   NodeList findCandidates(const Graph &graph, OpTable &ops) const;
   /// Whether a subgraph should wait to be compiled as a part of the node that holds it.
-  bool belongsToParent(Ort::ConstGraph graph, OpTable &ops) const;
+  static bool belongsToParent(Ort::ConstGraph graph, OpTable &ops);
   Kernel *takeKernel(Ort::ConstNode fused);
 
   SessionContext context;
-  bool canFuseSubgraphs;
+  Overrides overrides;
   std::optional<OpTable> opTable;
   /// The kernels of the last offer, by the name of each one's first output.
   std::map<std::string, std::unique_ptr<Kernel>> claimed;

@@ -1,6 +1,7 @@
 #include "plugin/ReadGraph.h"
 
 #include "lib/Support/Arrays/Elements.h"
+#include "lib/Support/Text.h"
 #include "plugin/OnnxProto.h"
 
 #include <algorithm>
@@ -81,12 +82,6 @@ Tensor readTensor(Ort::ConstValue value) {
   return tensor;
 }
 
-Tensor readInitializer(Ort::ConstValueInfo info) {
-  Ort::ConstValue value;
-  Ort::ThrowOnError(info.GetInitializer(value));
-  return readTensor(value);
-}
-
 template <typename Item>
 Item readItem(Ort::ConstOpAttr attribute) {
   Item item = {};
@@ -144,6 +139,8 @@ std::string encodeAttribute(Ort::ConstOpAttr attribute) {
 
 class GraphReader {
 public:
+  explicit GraphReader(Overrides &overrides) : overrides(overrides) {}
+
   Graph read(Ort::ConstGraph source, const std::vector<Ort::ConstNode> &nodes) {
     graph.opsets = readOpsets(source);
     graph.isNested = source.GetParentNode() != nullptr;
@@ -201,6 +198,14 @@ private:
     Tensor tensor = readInitializer(info);
     value.type = std::move(tensor.type);
     value.constant = tensor.data;
+  }
+
+  Tensor readInitializer(Ort::ConstValueInfo info) {
+    if (overrides.contains(info.GetName()))
+      throw std::runtime_error("the session's options replace " + text::quote(info.GetName()));
+    Ort::ConstValue value;
+    Ort::ThrowOnError(info.GetInitializer(value));
+    return readTensor(value);
   }
 
   /// Gives a node a unique name, by which the compiler's errors then lead back to it.
@@ -262,6 +267,7 @@ private:
     return writer.take();
   }
 
+  Overrides &overrides;
   Graph graph;
   std::unordered_map<std::string, size_t> valuesByName;
 };
@@ -296,8 +302,9 @@ std::vector<Ort::ConstNode> sortNodes(Ort::ConstGraph graph) {
   return sorted;
 }
 
-Graph readGraph(Ort::ConstGraph graph, const std::vector<Ort::ConstNode> &nodes) {
-  return GraphReader().read(graph, nodes);
+Graph readGraph(Ort::ConstGraph graph, const std::vector<Ort::ConstNode> &nodes,
+                Overrides &overrides) {
+  return GraphReader(overrides).read(graph, nodes);
 }
 
 Opsets readOpsets(Ort::ConstGraph graph) {

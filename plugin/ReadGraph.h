@@ -4,7 +4,7 @@
 #define DROPFORGE_PLUGIN_READGRAPH_H
 
 #include "plugin/Graph.h"
-#include "plugin/Ort.h"
+#include "plugin/Overrides.h"
 
 namespace dropforge::plugin {
 
@@ -12,7 +12,8 @@ namespace dropforge::plugin {
 std::vector<Ort::ConstNode> sortNodes(Ort::ConstGraph graph);
 
 /// `nodes` is what `sortNodes` gives, and the result's nodes have the same order.
-Graph readGraph(Ort::ConstGraph graph, const std::vector<Ort::ConstNode> &nodes);
+Graph readGraph(Ort::ConstGraph graph, const std::vector<Ort::ConstNode> &nodes,
+                Overrides &overrides);
 
 Opsets readOpsets(Ort::ConstGraph graph);
 /// The node's op, and those in its subgraphs.

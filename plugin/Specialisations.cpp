@@ -37,9 +37,9 @@ Signature relax(Signature signature, std::span<const DfTensorView> inputs) {
 
 Specialisations::Specialisations(const PartitionModel &model, const KeptWeights &weights,
                                  const SessionContext &context, uint32_t partition,
-                                 Signature signature, const DfModule &module)
+                                 Signature signature, const LoadedModule &module)
     : model(model), weights(weights), context(context), partition(partition),
-      first{std::move(signature), open(module, 0), ""} {}
+      first(open(std::move(signature), module, 0)) {}
 
 const Specialisation &Specialisations::get(std::span<const DfTensorView> inputs) {
   if (fits(first.signature, inputs))
@@ -58,19 +58,20 @@ Specialisation Specialisations::compile(const Signature &signature) const {
   try {
     ModuleSource source(context, weights.getDigest(),
                         [&](const auto &path) { weights.write(path); });
-    std::variant<ModulePointer, Message> outcome = source.get(model, signature);
+    std::variant<LoadedModule, Message> outcome = source.get(model, signature);
     if (const auto *refusal = std::get_if<Message>(&outcome))
       return {signature, nullptr, refusal->text};
-    return {signature, open(*std::get<ModulePointer>(outcome), later.size() + 1), ""};
+    return open(signature, std::get<LoadedModule>(outcome), later.size() + 1);
   } catch (const std::runtime_error &error) {
     return {signature, nullptr, error.what()};
   }
 }
 
-std::shared_ptr<DfSession> Specialisations::open(const DfModule &module, uint32_t number) const {
+Specialisation Specialisations::open(Signature signature, const LoadedModule &module,
+                                     uint32_t number) const {
   DfError error;
   DfSession *created = nullptr;
-  if (df_session_create(&module, 1, &created, &error) != DF_OK)
+  if (df_session_create(module.pointer.get(), 1, &created, &error) != DF_OK)
     throw std::runtime_error(error.message);
   std::shared_ptr<DfSession> session(created, df_session_release);
   if (df_session_borrow_threads(created, runOnHostThreads, context.settings.threads, &error) !=
@@ -78,7 +79,7 @@ std::shared_ptr<DfSession> Specialisations::open(const DfModule &module, uint32_
     throw std::runtime_error(error.message);
   if (context.settings.seed)
     df_session_set_seed(created, *context.settings.seed, partition * mostModules + number);
-  return session;
+  return {std::move(signature), session, "", module.assumesRanks};
 }
 
 } // namespace dropforge::plugin

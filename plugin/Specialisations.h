@@ -20,6 +20,7 @@ struct Specialisation {
   /// Null if nothing could be compiled, and then `refusal` says why.
   std::shared_ptr<DfSession> session;
   std::string refusal;
+  bool assumesRanks = false;
 };
 
 /// Threads may share it. Its sessions borrow the threads of `currentRun`.
@@ -28,14 +29,14 @@ public:
   /// `partition` counts the session's partitions, to keep their random numbers apart.
   Specialisations(const PartitionModel &model, const KeptWeights &weights,
                   const SessionContext &context, uint32_t partition, Signature signature,
-                  const DfModule &module);
+                  const LoadedModule &module);
 
   /// Finds the one that takes these inputs, or compiles it.
   const Specialisation &get(std::span<const DfTensorView> inputs);
 
 private:
   Specialisation compile(const Signature &signature) const;
-  std::shared_ptr<DfSession> open(const DfModule &module, uint32_t number) const;
+  Specialisation open(Signature signature, const LoadedModule &module, uint32_t number) const;
 
   const PartitionModel &model;
   const KeptWeights &weights;

@@ -72,8 +72,6 @@ KeptWeights::KeptWeights(const cache::Digest &digest, size_t bytes, const cache:
 Mapping KeptWeights::map() const {
   if (bytes == 0)
     return {};
-  if (entry && !entry->isIntact())
-    throw std::runtime_error("the weights in Dropforge's cache are damaged");
   return {entry ? entry->getFile() : temporary, bytes};
 }
 

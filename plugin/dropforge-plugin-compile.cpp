@@ -3,13 +3,15 @@
 //   dropforge-plugin-compile FOLDER module [NAME VALUE]...   compiles FOLDER's model to a module
 //   dropforge-plugin-compile FOLDER nodes COUNT              asks about each of the model's nodes
 //
-// Either way, its last act is to write its messages to FOLDER's reply.
+// Either way, it writes its messages to FOLDER's reply.
 
 #include "lib/Support/PendingFile.h"
 #include "plugin/CompilerProcess.h"
 #include "plugin/Messages.h"
 
 #include <iostream>
+
+#include <unistd.h>
 
 using namespace dropforge;
 using namespace dropforge::plugin;
@@ -43,6 +45,7 @@ int main(int argc, char **argv) try {
     std::cerr << "This program is a part of Dropforge's plugin for ONNX Runtime.\n";
     return 2;
   }
+  pid_t host = getppid();
   std::filesystem::current_path(argv[1]);
   std::vector<std::string> rest(argv + 3, argv + argc);
   std::vector<Message> messages = std::string_view(argv[2]) == "nodes"
@@ -56,6 +59,9 @@ int main(int argc, char **argv) try {
   PendingFile reply(replyFile);
   reply.write([&](std::ostream &os) { os << encodeMessages(messages); });
   reply.commit();
+  // A host that was killed cannot remove the folder, which holds the weights.
+  if (getppid() != host)
+    std::filesystem::remove_all(argv[1]);
   return 0;
 } catch (const std::exception &error) {
   std::cerr << error.what() << "\n";

@@ -188,7 +188,7 @@ static Digest getAttachmentKey(const Digest &contents) {
 }
 
 std::optional<Entry> Cache::findAttachment(const Digest &contents) const {
-  return store ? store->findUnchecked(getAttachmentKey(contents)) : std::nullopt;
+  return store ? store->find(getAttachmentKey(contents)) : std::nullopt;
 }
 
 std::optional<Entry> Cache::storeAttachment(const Digest &contents, const Descriptor &file) const {
@@ -202,7 +202,7 @@ std::optional<Entry> Cache::storeAttachment(const Digest &contents, const Descri
   } catch (const std::runtime_error &) {
     return std::nullopt;
   }
-  return store->findUnchecked(key);
+  return store->find(key);
 }
 
 } // namespace dropforge::cache

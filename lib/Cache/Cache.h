@@ -58,8 +58,7 @@ public:
   void storeRecord(const Digest &subject, const CompileOptions &options,
                    std::string_view record) const;
 
-  /// An attachment is a large file that is seldom read, so finding it does not check it. Call
-  /// `Entry::isIntact` before reading it. `contents` is a hash of what it holds.
+  /// An attachment is a file that depends on no compiler. `contents` is a hash of what it holds.
   std::optional<Entry> findAttachment(const Digest &contents) const;
   /// Gives the new entry. It never waits, and gives nothing after a failure, or if the file is so
   /// large that it would crowd out the outputs.

@@ -97,17 +97,13 @@ Store::Store(const Settings &settings)
     : folder(openFolder(settings)), maxBytes(settings.maxBytes) {}
 
 std::optional<Entry> Store::find(const Digest &key) const {
-  std::optional<Entry> entry = findUnchecked(key);
-  return entry && entry->isIntact() ? std::move(entry) : std::nullopt;
-}
-
-std::optional<Entry> Store::findUnchecked(const Digest &key) const {
   Descriptor file = Descriptor::open(folder.get(), toHex(key) + entrySuffix, O_RDONLY | O_NOFOLLOW);
   if (!S_ISREG(file.getStatus().st_mode) || findRisk(file))
     return std::nullopt;
   // An entry's modification time is that of its last use. A read-only cache needs none.
   futimens(file.get(), nullptr);
-  return Entry::read(std::move(file), key);
+  std::optional<Entry> entry = Entry::read(std::move(file), key);
+  return entry && entry->isIntact() ? std::move(entry) : std::nullopt;
 }
 
 std::unique_ptr<Claim> Store::tryClaim(const Digest &key) const {

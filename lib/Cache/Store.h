@@ -18,8 +18,6 @@ public:
 
   /// Nothing if the entry is missing or damaged, or another user could have written it.
   std::optional<Entry> find(const Digest &key) const;
-  /// The same, but it leaves `Entry::isIntact` to the caller.
-  std::optional<Entry> findUnchecked(const Digest &key) const;
 
   /// The right to write the entry, or null if another process or thread has it.
   std::unique_ptr<Claim> tryClaim(const Digest &key) const;

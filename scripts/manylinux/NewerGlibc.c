@@ -1,10 +1,12 @@
-// What LLVM's and libstdc++'s code takes from Debian 12's glibc, and glibc 2.28 lacks.
+// What LLVM, libstdc++ and the bindings take from Debian 12's glibc, and glibc 2.28 lacks.
 
 #include <malloc.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 /// Zero is always right: it only makes the counts of `std::shared_ptr` atomic.
 char __libc_single_threaded = 0; // NOLINT(bugprone-reserved-identifier)
@@ -15,6 +17,8 @@ uint32_t arc4random(void) {
   getrandom(&value, sizeof value, 0);
   return value;
 }
+
+pid_t gettid(void) { return (pid_t)syscall(SYS_gettid); }
 
 /// Only LLVM's timers call this, for a column that no report of Dropforge has.
 struct mallinfo2 mallinfo2(void) { return (struct mallinfo2){0}; }

@@ -172,7 +172,7 @@ def test_resnet_and_training(installed, folder):
     assert "df.fused" in run("dropforge-opt small.mlir --df-inference-pipeline")
     assert ".entry" in run("dropforge-compile small.onnx --target=cuda --emit=ptx")
     run("dropforge-compile small.onnx --triple=aarch64-linux-gnu -o arm.so")
-    assert "They agree" in run("dropforge-compile small.onnx --check")
+    assert "They agree" in run("dropforge-compile model.onnx --check")
 
 
 def test_the_plugin(installed):

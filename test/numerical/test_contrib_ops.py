@@ -192,7 +192,8 @@ def test_quantized_ops_with_channels_last():
         g.output(
             f"same pool of {x}", "ms.NhwcMaxPool", x, kernel_shape=[2, 3], auto_pad="SAME_UPPER"
         )
-        weights = noise(I8, 4, 3, 3, 3), draw_scales(4), np.zeros(4, I8)
+        # Without VNNI, ONNX Runtime saturates its sums unless signed weights fit in 7 bits.
+        weights = noise(I8, 4, 3, 3, 3, limit=63), draw_scales(4), np.zeros(4, I8)
         inputs = x, F32(0.02), zero, *weights, F32(0.4), zero, noise(I32, 4, limit=999)
         for last in (0, 1):
             g.output(

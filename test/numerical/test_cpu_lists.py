@@ -119,9 +119,9 @@ def test_bytes_are_shared_by_each_dot_product(open_each, tmp_path):
 def test_blocks_of_codes_are_shared(open_each, tmp_path):
     graph, feed = Graph(), {"x": avoid_ties(normal(3, 256))}
     graph.input("x", F32, 3, 256)
-    for bits, level in [(4, 4), (8, 4), (4, 0)]:
+    for bits, level, columns in [(4, 4, 200), (8, 4, 200), (4, 0, 208)]:
         name = f"{bits} bits at level {level}"
-        add_matmul_nbits(graph, name, "x", 256, 200, bits=bits, accuracy_level=level)
+        add_matmul_nbits(graph, name, "x", 256, columns, bits=bits, accuracy_level=level)
     model, tiles = graph.build(), {"haswell": "x86-64-v3", "znver2": "neoverse-n1"}
     module = compile_for(tiles, model)
     assert_shared(module, tmp_path)

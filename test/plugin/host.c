@@ -42,6 +42,10 @@ static size_t countTensors(const OrtCustomOp *op) { return 1; }
 static ONNXTensorElementDataType getTensorType(const OrtCustomOp *op, size_t index) {
   return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 }
+static OrtCustomOpInputOutputCharacteristic getCharacteristic(const OrtCustomOp *op, size_t index) {
+  return INPUT_OUTPUT_REQUIRED;
+}
+static OrtMemType getMemoryType(const OrtCustomOp *op, size_t index) { return OrtMemTypeDefault; }
 static void *createKernel(const OrtCustomOp *op, const OrtApi *api, const OrtKernelInfo *info) {
   return NULL;
 }
@@ -141,8 +145,8 @@ int main(int argc, char **argv) {
   check(ort->SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_INFO));
   selectPlugin(environment, options);
 
-  /* Version 7 is the last that asks nothing more of a custom op. */
-  static const OrtCustomOp twice = {.version = 7,
+  /* Version 13 is the last that asks nothing more of a custom op. */
+  static const OrtCustomOp twice = {.version = 13,
                                     .CreateKernel = createKernel,
                                     .GetName = getOpName,
                                     .GetExecutionProviderType = getOpProvider,
@@ -150,6 +154,9 @@ int main(int argc, char **argv) {
                                     .GetInputTypeCount = countTensors,
                                     .GetOutputType = getTensorType,
                                     .GetOutputTypeCount = countTensors,
+                                    .GetInputCharacteristic = getCharacteristic,
+                                    .GetOutputCharacteristic = getCharacteristic,
+                                    .GetInputMemoryType = getMemoryType,
                                     .KernelCompute = computeTwice,
                                     .KernelDestroy = destroyKernel};
   OrtCustomOpDomain *domain = NULL;

@@ -10,6 +10,7 @@ from plugin_sessions import (
     check_plugin,
     open_session,
     parse_with_ml,
+    run_and_count,
     run_plain,
 )
 
@@ -79,7 +80,7 @@ def test_a_node_that_does_not_compile_is_declined_with_the_reason(capfd):
     for _ in ("cold", "warm"):
         counts = check_plugin(model, X | {"axes": ints(0)}, X | {"axes": ints(1)})
         assert counts == {"Dropforge": 2, "ReduceSum": 2}
-        (line,) = capfd.readouterr().err.splitlines()
+        (line,) = (x for x in capfd.readouterr().err.splitlines() if "Dropforge" in x)
         assert "cannot compile 'sum'" in line and "must be constant" in line
 
 
@@ -109,7 +110,10 @@ def test_a_valid_run_that_a_module_refuses(cache, capfd):
         size = Shape(z)  rows = Sub(size, one)  target = Concat<axis = 0>(rows, c)
         r = Reshape(x, target)  y = MatMul(r, w) }"""
     options = {"cache": "off"} if cache == "off" else {}
-    check_plugin(parse(graph, w=W), X | {"z": normal(4)}, X | {"z": normal(0)}, **options)
+    settings = onnxruntime.SessionOptions()  # Its rewrites would make the target a constant.
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    feeds = X | {"z": normal(4)}, X | {"z": normal(0)}
+    check_plugin(parse(graph, w=W), *feeds, settings=settings, **options)
     assert capfd.readouterr().err.count(FELL_BACK) == 1
 
 
@@ -162,6 +166,26 @@ def test_weights_from_a_file_and_from_the_session_options(tmp_path):
     settings.add_external_initializers(["w"], [other])
     (found,) = open_session(tmp_path / "model.onnx", settings).run(None, X)
     np.testing.assert_allclose(found, X["x"] @ -W, atol=1e-5)
+
+
+def test_a_node_whose_initializer_the_session_replaces_stays_with_onnxruntime():
+    graph = "(float[n,32] x) => (float[n,32] y) { a = MatMul(x, w)  y = MatMul(a, v) }"
+    settings, other = onnxruntime.SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(-W)
+    settings.add_initializer("w", other)
+    ((found,),), counts = run_and_count(parse(graph, w=W, v=W.T.copy()), [X], settings)
+    np.testing.assert_allclose(found, X["x"] @ -W @ W.T, atol=1e-5)
+    assert counts == {"MatMul": 1, "Dropforge": 1}
+
+
+def test_a_run_that_is_refused_after_its_outputs_are_announced(capfd):
+    """The loop's value loses an axis once it has one row left."""
+    body = "on = Identity(go)  rest = Slice(h, one, end, zero)  next = Squeeze(rest)"
+    graph = f"""(float[n,32] x, int64 count) => (float[] y, int64[k] sizes)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] end = {{99}}> {{
+        y = {loop("count, , x", "float[] h", "float[] next", body)}  sizes = Shape(y) }}"""
+    feeds = [X | {"count": np.array(count)} for count in (1, 2)]
+    assert check_plugin(parse(graph), *feeds) == {"Dropforge": 2}
+    assert capfd.readouterr().err.count(FELL_BACK) == 1
 
 
 def test_data_dependent_shapes_and_scalars():

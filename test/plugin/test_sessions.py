@@ -1,7 +1,6 @@
 """Registering the plugin, its options, its cache, and its use of threads and memory."""
 
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -89,9 +88,8 @@ def test_the_cache_is_on_by_default_and_follows_the_weights(tmp_path, monkeypatc
     onnx.save(MIXED, tmp_path / "model.onnx")
     script = f"""import numpy, onnxruntime, dropforge.onnxruntime_ep as plugin
 plugin.register()
-settings = onnxruntime.SessionOptions()
-settings.log_severity_level = 1
-session = onnxruntime.InferenceSession("model.onnx", settings, ["{NAME}"])
+onnxruntime.set_default_logger_severity(1)
+session = onnxruntime.InferenceSession("model.onnx", providers=["{NAME}"])
 session.run(None, dict(x=numpy.ones((1, 256), "f")))
 assert "LLVM" not in open("/proc/self/maps").read()"""
     environment = os.environ | {"TMPDIR": str(tmp_path / "missing")}
@@ -110,11 +108,23 @@ def test_a_session_outlives_its_cache_and_leaves_no_files(tmp_path, monkeypatch,
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     open_session(parse_with_ml(graph, w=W), cache=tmp_path / "cache")
     session = open_session(parse_with_ml(graph, w=W), cache=tmp_path / "cache")
-    shutil.rmtree(tmp_path / "cache")
+    for entry in (tmp_path / "cache").iterdir():
+        entry.unlink()
     assert not any(tmp_path.glob("dropforge*"))
     for rows in (1, 64):  # The second run needs another module, and so the file of weights.
         assert_close(session.run(None, {"x": X["x"][:rows]}), [X["x"][:rows] @ W])
     assert "Dropforge" not in capfd.readouterr().err
+
+
+def test_damaged_entries_are_replaced(tmp_path):
+    model = parse("(float[] x) => (float[] y) { y = MatMul(x, w) }", w=W)
+    open_session(model, cache=tmp_path)
+    for entry in tmp_path.iterdir():
+        contents = bytearray(entry.read_bytes())
+        contents[len(contents) // 3] ^= 1
+        entry.write_bytes(contents)
+    # The second rank needs another module, and so the file of weights.
+    assert check_plugin(model, X, {"x": X["x"][None]}, cache=tmp_path) == {"Dropforge": 2}
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])

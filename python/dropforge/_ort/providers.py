@@ -34,13 +34,16 @@ def _is_list(value: object) -> bool:
 
 
 def _pair_with_options(providers: Any, options: Any) -> list[tuple[str, Mapping[str, Any]]]:
+    """ONNX Runtime runs on the CPU after the slips that this forgives, so programs have them."""
+    if isinstance(providers, str):
+        providers = [providers]
     if not _is_list(providers):
         raise invalid_argument(f"providers must be a list, but is {providers!r}")
     pairs: list[Any]
-    if options is None:
+    if not options:
         pairs = [(x, {}) if isinstance(x, str) else x for x in providers]
     elif _is_list(options) and len(options) == len(providers):
-        pairs = list(zip(providers, options, strict=True))
+        pairs = [(name, own or {}) for name, own in zip(providers, options, strict=True)]
     else:
         raise invalid_argument(
             f"provider_options must be a list with a dict for each provider, but is {options!r}"

@@ -19,12 +19,12 @@ from .._session import Session
 from .._values import Array, to_items
 from .binding import IOBinding
 from .environment import defaults
-from .errors import invalid_argument, translate
+from .errors import invalid_argument, translate, unsupported
 from .gpu_tensor import GpuTensor
 from .options import SessionOptions
 from .providers import CPU, CUDA, Provider, Providers, read_cuda_options, select_providers
 from .signature import ModelMetadata, NodeArg, to_declared_sizes, to_model_metadata
-from .specialiser import Specialiser, load_state
+from .specialiser import Specialiser, identify_file, load_state
 from .value import OrtValue
 from .warning import warn
 
@@ -86,7 +86,7 @@ class InferenceSession(Session):
         self._given: dict[str, Any] = {"seed": seed, "cuda_graphs": cuda_graphs}
         self._given_stream = cuda_stream
         if settings.enable_profiling:
-            warn("enable_profiling writes no profile; use dropforge-run --trace trace.json")
+            warn("enable_profiling writes no profile; dropforge-run can write a trace")
         if not providers:
             providers, provider_options = settings._providers, None
         self._open(select_providers(providers, provider_options))
@@ -118,6 +118,7 @@ class InferenceSession(Session):
         settings = self._sess_options
         options["optimize"] = int(settings.graph_optimization_level) > 0
         options |= self._compiler_options
+        identity = identify_file(self._model)
         module = self._compile_with_overrides(options)
         own_threads = settings.use_per_session_threads
         threads = settings.intra_op_num_threads if own_threads else defaults.threads
@@ -131,10 +132,7 @@ class InferenceSession(Session):
         self._specialiser = None
         if any(x.code == "rank-assumed" for x in module.diagnostics):
             model = self._model if self._model_path is None else os.path.abspath(self._model)
-            self._specialiser = Specialiser(
-                lambda ranks: compile_quietly(model, **options | {"ranks": ranks}),
-                self._given["cuda_graphs"],
-            )
+            self._specialiser = Specialiser(model, identity, options, self._given["cuda_graphs"])
 
     def _compile_with_overrides(self, options: dict[str, Any]) -> Module:
         """Adds the free dimensions' overrides to `options`, but for names that the model lacks."""
@@ -153,6 +151,8 @@ class InferenceSession(Session):
         return compile(self._model, **options)
 
     def _save_model(self, path: str | os.PathLike[str]) -> None:
+        if os.fspath(path).lower().endswith(".ort"):
+            raise unsupported("the ORT format is not supported; name an .onnx file")
         try:
             weights = self._compiler_options.get("weights")
             compile(self._model, emit="onnx", weights=weights).save(path)

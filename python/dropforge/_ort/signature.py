@@ -1,6 +1,7 @@
 """Describes a model as ONNX Runtime does: in the file's own terms, and not the compiler's."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from .._session_base import TensorSpec
 NodeArg = TensorSpec
 
 _DECLARED_SHAPES = "onnx.declared_shapes"
+_NO_VERSION = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ def to_model_metadata(metadata: Mapping[str, str]) -> ModelMetadata:
     custom = {key: value for key, value in metadata.items() if key != _DECLARED_SHAPES}
     fields = ("producer_name", "graph_name", "domain", "doc_string", "graph_doc_string")
     producer, graph, domain, text, graph_text = (custom.pop(f"onnx.{x}", "") for x in fields)
-    version = int(custom.pop("onnx.model_version", 0))
+    has_version = re.fullmatch(r"-?[0-9]+", custom.get("onnx.model_version", ""))
+    version = int(custom.pop("onnx.model_version")) if has_version else _NO_VERSION
     return ModelMetadata(producer, graph, domain, text, graph_text, version, custom)
 
 

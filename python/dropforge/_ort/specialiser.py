@@ -2,15 +2,16 @@
 
 import functools
 import itertools
+import os
 import re
 import threading
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
+from .._compile import compile_quietly
 from .._diagnostics import Error
-from .._module import Module
 from .._session import Session
 
 Result = TypeVar("Result")
@@ -24,6 +25,14 @@ def _find_rank_condition(error: Error) -> str | None:
     return found and found[1]
 
 
+def identify_file(model: object) -> object:
+    """What changes when the model's file does. None for a model in memory, or a missing file."""
+    if not isinstance(model, str | os.PathLike) or not os.path.exists(model):
+        return None
+    status = os.stat(model)
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def load_state(session: Session, state: dict[str, np.ndarray]) -> None:
     """As `set_state`, but also takes an initial state, which has no batch yet."""
     session.reset()
@@ -34,13 +43,21 @@ def load_state(session: Session, state: dict[str, np.ndarray]) -> None:
 class Specialiser:
     """Keeps a session for each of the most recent combinations of ranks. Threads may share it."""
 
-    def __init__(self, compile: Callable[[list[str]], Module], cuda_graphs: bool) -> None:
-        """`compile` takes the value of the option `ranks`."""
+    def __init__(
+        self, model: object, identity: object, options: Mapping[str, Any], cuda_graphs: bool
+    ) -> None:
+        """`identity` is what `identify_file` gave before the model was first compiled."""
         streams = itertools.count(1)  # So that no session repeats another's random numbers.
 
         @functools.lru_cache(_MOST_SESSIONS)
         def find_session(ranks: frozenset[str], threads: int, seed: int) -> Session:
-            module = compile(sorted(ranks) or ["none"])
+            module = compile_quietly(model, **{**options, "ranks": sorted(ranks) or ["none"]})
+            if identify_file(model) != identity:
+                raise Error(
+                    f"this run's ranks need another compilation, but {model} has changed since the "
+                    "session was opened; open a new session",
+                    "run-failed",
+                )
             return Session(module, threads, seed, next(streams), cuda_graphs=cuda_graphs)
 
         self._find_session = find_session

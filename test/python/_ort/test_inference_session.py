@@ -52,15 +52,65 @@ def test_descriptions(ort, path):
 
 def test_sizes_have_the_files_names(ort):
     model = parse("""(float[?,n] x, float[x_dim0] u) =>
-        (float[] y, float[rows,"n + n"] z, float[?,?] w, int64[] i, float[?,?] j) {
+        (float[] y, float[rows,twice] z, float[?,?] w, int64[] i, float[?,?] j) {
         y = Neg(x)  z = Concat<axis=1>(x, x)  w = Abs(x)  i = NonZero(u)  j = Identity(z) }""")
     model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "u_dim0"
+    model.graph.output[1].type.tensor_type.shape.dim[1].dim_param = "n + n"
     session = ort.InferenceSession(model.SerializeToString())
     assert {name: shape for name, _, shape in describe(session)[:-1]} == {
         "x": [None, "n"], "u": ["u_dim0"],
         "y": [None, "n"], "z": ["rows", "n + n"], "w": [None, "n"], "i": [1, None],
     }  # fmt: skip
     assert session.get_modelmeta().custom_metadata_map == {}
+
+
+def test_a_file_without_a_version(ort):
+    model = parse("(float[1] x) => (float[1] y) { y = Neg(x) }")
+    model.metadata_props.add(key="onnx.model_version", value="first")
+    meta = ort.InferenceSession(model.SerializeToString()).get_modelmeta()
+    assert (meta.version, meta.custom_metadata_map) == (2**63 - 1, {"onnx.model_version": "first"})
+
+
+@pytest.mark.parametrize(
+    ("providers", "options"),
+    [
+        ("CPUExecutionProvider", None),
+        (["CPUExecutionProvider"], []),
+        (["CPUExecutionProvider"], [None]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Specified provider", "ignore:Duplicate provider")
+def test_slips_in_the_providers_are_forgiven(ort, providers, options):
+    model = parse("(float[1] x) => (float[1] y) { y = Neg(x) }").SerializeToString()
+    session = ort.InferenceSession(model, None, providers, options)
+    assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+def test_a_replaced_file_is_not_mixed_with_the_open_model(tmp_path):
+    def save(gain):
+        inputs = ", ".join(f"float[n{i},2] x{i}" for i in range(4))
+        outputs = ", ".join(f"float[] y{i}" for i in range(4))
+        nodes = " ".join(f"s{i} = Squeeze(x{i})  y{i} = Mul(s{i}, gain)" for i in range(4))
+        model = parse(f"({inputs}) => ({outputs}) {{ {nodes} }}", gain=np.float32([gain]))
+        onnx.save(model, tmp_path / "new.onnx")
+        return (tmp_path / "new.onnx").replace(tmp_path / "model.onnx")
+
+    def run(rows):
+        return session.run(None, {f"x{i}": np.ones((rows, 2), np.float32) for i in range(4)})[0]
+
+    with pytest.warns(dropforge.CompileWarning):
+        session = dropforge.InferenceSession(save(1))
+    save(100)
+    with pytest.raises(dropforge.Error, match="has changed since the session was opened"):
+        run(1)
+    assert (run(2) == 1).all()
+
+
+def test_a_model_is_not_saved_in_the_ort_format(tmp_path):
+    options = dropforge.SessionOptions(optimized_model_filepath=tmp_path / "model.ort")
+    with pytest.raises(dropforge.Error, match="ORT format"):
+        dropforge.InferenceSession(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"), options)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_property_cannot_stand_in_for_the_declared_shapes():
@@ -110,7 +160,7 @@ def test_what_is_ignored_but_may_be_missed_warns(path):
     options = dropforge.SessionOptions(enable_profiling=True)
     with pytest.warns(UserWarning) as caught:
         dropforge.InferenceSession(path, options, quantise="int8")
-    assert "'quantise'" in str(caught[0].message) and "--trace" in str(caught[1].message)
+    assert "'quantise'" in str(caught[0].message) and "trace" in str(caught[1].message)
     assert {x.filename for x in caught} == {__file__}
 
 
