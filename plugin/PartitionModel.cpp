@@ -11,8 +11,12 @@ PartitionModel::PartitionModel(const Graph &graph, const Partition &partition,
     : opsets(graph.opsets) {
   Writer writer;
   writer.add(GraphName, "partition");
-  for (size_t node : partition.nodes)
-    writer.add(GraphNode, graph.nodes[node].proto);
+  for (size_t index : partition.nodes) {
+    const Node &node = graph.nodes[index];
+    writer.add(GraphNode, node.proto);
+    auto has = [&](const char *name) { return node.allOps.contains({"", name}); };
+    mayChangeRanks |= (has("Loop") || has("Scan")) && (has("Squeeze") || has("If"));
+  }
   for (size_t constant : partition.constants)
     writer.add(GraphInitializer, weights.encode(constant));
   for (size_t input : partition.inputs) {

@@ -23,6 +23,8 @@ public:
   /// What ONNX Runtime says of the inputs, and of the outputs' elements.
   Signature inputTypes;
   std::vector<int> outputElements;
+  /// Whether a rank may change between the iterations of a loop, which no module allows.
+  bool mayChangeRanks = false;
 
 private:
   /// The fields of the `GraphProto`, all but its inputs.

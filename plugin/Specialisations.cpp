@@ -79,7 +79,7 @@ Specialisation Specialisations::open(Signature signature, const LoadedModule &mo
     throw std::runtime_error(error.message);
   if (context.settings.seed)
     df_session_set_seed(created, *context.settings.seed, partition * mostModules + number);
-  return {std::move(signature), session, "", module.assumesRanks};
+  return {std::move(signature), session, "", module.assumesRanks || model.mayChangeRanks};
 }
 
 } // namespace dropforge::plugin

@@ -17,8 +17,9 @@ LIBRARIES = [
     *("piper", "silero_vad", "faster_whisper", "magika", "rapidocr", "rapidocr_onnxruntime"),
     *NAME_A_PROVIDER,
 ]
-# Piper's samples are rounded to 16 bits, and its decoder amplifies differences in rounding.
-TOLERANCES = {"audio": 2e-3}
+# Piper's samples are rounded to 16 bits, and its decoder amplifies differences in rounding. One of
+# Magika's scores in ONNX Runtime is 1.2e-4 from its value in float64.
+TOLERANCES = {"audio": 2e-3, "scores": 5e-4}
 
 
 @pytest.fixture(scope="module")

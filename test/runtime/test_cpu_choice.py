@@ -77,6 +77,7 @@ def test_a_pinned_cpu_must_run_here(monkeypatch):
 
 def test_the_description_names_the_chosen_cpu_and_all_others(monkeypatch):
     monkeypatch.setenv("DROPFORGE_CPU", "x86-64-v2")
-    info = command("dropforge-run", Path(compile_for("x86-64-v2,x86-64-v3")), "--info").stdout
+    module = compile_for("x86-64-v2,x86-64-v3")
+    info = command("dropforge-run", Path(module), "--info").stdout
     lines = r"Target +cpu \(x86-64-v2\)\nCPUs +x86-64-v3, x86-64-v2\nNeeds +sse3 .* popcnt\n"
     assert re.search(lines, info)

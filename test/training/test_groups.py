@@ -119,11 +119,11 @@ def test_a_checkpoint_restores_the_groups(tmp_path):
 
 @pytest.mark.cpu_only
 def test_parameters_of_one_size_share_a_kernel():
-    """The only launches are one for each parameter, and one that converts the clipping's scale."""
+    """The only launches are one for each parameter."""
     text = compile_layers(emit="graph").text.split("@update")[1]
     kernels = [body.split("df.yield")[0] for body in text.split("^bb0")[1:]]
     shapes = {re.sub(r"%\w+", "%", kernel) for kernel in kernels}
-    assert (len(kernels), len(shapes)) == (5, 3)
+    assert (len(kernels), len(shapes)) == (4, 2)
 
 
 @pytest.mark.parametrize(

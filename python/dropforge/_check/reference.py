@@ -13,6 +13,7 @@ from .._compiler import printable
 from .._diagnostics import Error
 from .._ort.replacement import import_onnxruntime
 from .._sequences import Value
+from .saturation import avoid_saturation
 
 onnxruntime = import_onnxruntime()
 
@@ -61,7 +62,7 @@ class Reference:
         configure("session.model_external_initializers_file_folder_path", str(folder))
         if not as_deployed:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            configure("session.x64quantprecision", "1")
+            model = avoid_saturation(model)
             configure("session.intra_op.allow_spinning", "0")
 
         def open_session(proto: onnx.ModelProto) -> Any:

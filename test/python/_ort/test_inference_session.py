@@ -286,13 +286,13 @@ def squeezer():
 
 
 def test_threads_share_each_specialised_module(squeezer, monkeypatch):
-    compiled, compile = [], dropforge._ort.session.compile_quietly
+    compiled, compile = [], dropforge._ort.specialiser.compile_quietly
 
     def record(model, **options):
         compiled.append(tuple(options["ranks"]))
         return compile(model, **options)
 
-    monkeypatch.setattr(dropforge._ort.session, "compile_quietly", record)
+    monkeypatch.setattr(dropforge._ort.specialiser, "compile_quietly", record)
     inputs = [normal(*shape, seed=n) for n in range(40) for shape in ((1, 3), (2, 3), (2, 1))]
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda x: squeezer.run(None, {"x": x})[0], inputs))
