@@ -70,8 +70,8 @@ private:
 
   // The members below describe the current pass.
   char *sums = nullptr;
-  size_t started = 0;     ///< How many buckets have been started.
-  bool isIdle = true;     ///< Whether all of those are known to be done.
+  size_t started = 0; ///< How many buckets have been started.
+  bool isIdle = true; ///< Whether all of those are known to be done.
   Clock::time_point lastPoll;
 };
 
