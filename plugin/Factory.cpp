@@ -48,20 +48,23 @@ private:
                                 size_t deviceCount, OrtEpDevice **supported, size_t room,
                                 size_t *count) noexcept {
     *count = 0;
-    for (const OrtHardwareDevice *device : std::span(devices, deviceCount)) {
-      if (room == 0 || Ort::ConstHardwareDevice(device).Type() != OrtHardwareDeviceType_CPU)
-        continue;
-      *count = 1;
-      return Ort::GetEpApi().CreateEpDevice(self, device, nullptr, nullptr, supported);
-    }
-    return nullptr;
+    return catchAsStatus([&] {
+      for (const OrtHardwareDevice *device : std::span(devices, deviceCount)) {
+        if (room == 0 || Ort::ConstHardwareDevice(device).Type() != OrtHardwareDeviceType_CPU)
+          continue;
+        Ort::ThrowOnError(
+            Ort::GetEpApi().CreateEpDevice(self, device, nullptr, nullptr, supported));
+        *count = 1;
+        return;
+      }
+    });
   }
 
   static OrtStatus *createProvider(OrtEpFactory *, const OrtHardwareDevice *const *,
                                    const OrtKeyValuePairs *const *, size_t,
                                    const OrtSessionOptions *options, const OrtLogger *logger,
                                    OrtEp **ep) noexcept {
-    return catchAsStatus([&] { *ep = new Provider(options, Log(logger)); });
+    return catchAsStatus([&] { *ep = std::make_unique<Provider>(options, Log(logger)).release(); });
   }
 };
 

@@ -162,8 +162,7 @@ private:
 
     // Each CPU but the last takes a copy of the graph, which shares the weights' bytes.
     for (const Target &target : targets) {
-      OwningOpRef<ModuleOp> own =
-          &target == &targets.back() ? std::move(module) : OwningOpRef(module->clone());
+      OwningOpRef<ModuleOp> own = &target == &targets.back() ? module.release() : module->clone();
       keepWeights(*own, weights.getStored(), module.get());
       if (failed(compileFor(target, *own, text, native)))
         return failure();

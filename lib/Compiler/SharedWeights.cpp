@@ -36,7 +36,7 @@ void tryRepack(DfRepack plan, ElementsAttr from, ElementsAttr matrix, ElementsAt
   plan.to.bytes = int64_t(wanted.size());
   auto found = std::make_unique_for_overwrite<char[]>(wanted.size());
   SmallVector<double> transform = matrix ? HostTensor(matrix).toFloats() : SmallVector<double>();
-  repack(plan, getBytes(from).data(), transform.data(), found.get());
+  repack(plan, getBytes(from).begin(), transform.data(), found.get());
   auto patches = findPatches({found.get(), wanted.size()}, std::string_view(wanted),
                              wanted.size() / bytesPerPatchByte);
   if (!patches)

@@ -101,7 +101,11 @@ void Team::runTasks(size_t seat) {
 
 void Team::help(const std::function<size_t()> &getSeat) {
   // The generation is read first, so an alert that follows a change of seat is never missed.
-  for (uint32_t seen = generation; size_t seat = getSeat(); seen = generation) {
+  while (true) {
+    uint32_t seen = generation;
+    size_t seat = getSeat();
+    if (seat == 0)
+      return;
     runTasks(seat);
     auto isAlerted = [&] { return generation != seen; };
     prefetchUntil(seat, isAlerted);

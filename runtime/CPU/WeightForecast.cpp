@@ -29,9 +29,9 @@ void WeightForecast::update() {
   if (!std::exchange(isStale, false))
     return;
   // A module does not list its weights' sizes, but each ends where another starts.
-  std::vector<const char *> starts;
-  for (std::span block : blocks)
-    starts.push_back(block.data() + block.size());
+  std::vector<const char *> starts(blocks.size());
+  std::ranges::transform(blocks, starts.begin(),
+                         [](auto block) { return block.data() + block.size(); });
   for (const Launch &launch : launches)
     starts.insert(starts.end(), launch.weights.begin(), launch.weights.end());
   std::ranges::sort(starts);
