@@ -27,29 +27,34 @@ RunQueue::Clock::time_point RunQueue::enter(Limit limit, Cancellation &cancellat
 
 void RunQueue::waitInLine(std::unique_lock<std::mutex> &lock, Limit limit,
                           Cancellation &cancellation) {
+  if (!doorbell)
+    doorbell.emplace();
   std::condition_variable wakeup;
   waiters.push_back(&wakeup);
   while (!cancellation.isRequested() && (waiters.front() != &wakeup || !hasRoom(limit))) {
-    if (wakeup.wait_for(lock, pollInterval) == std::cv_status::no_timeout)
+    bool isFirst = waiters.front() == &wakeup;
+    if (!isFirst && wakeup.wait_for(lock, pollInterval) == std::cv_status::no_timeout)
       continue;
     lock.unlock(); // The poll runs the caller's code.
-    cancellation.poll();
+    if (!isFirst || !doorbell->wait(pollInterval))
+      cancellation.poll();
     lock.lock();
   }
   std::erase(waiters, &wakeup);
-  bool isCancelled = cancellation.isRequested();
-  if (!waiters.empty() && running + !isCancelled < limit.runs)
+  if (!waiters.empty())
     waiters.front()->notify_one();
-  if (isCancelled)
+  if (cancellation.isRequested())
     cancellation.check();
 }
 
 void RunQueue::leave(Clock::time_point start) {
-  std::scoped_lock lock(mutex);
+  std::unique_lock lock(mutex);
   --running;
   typicalRunTime += (Clock::now() - start - typicalRunTime) / 8;
-  if (!waiters.empty())
-    waiters.front()->notify_one();
+  const Doorbell *waiter = doorbell && !waiters.empty() ? &*doorbell : nullptr;
+  lock.unlock(); // The woken thread may run at once, and needs the mutex.
+  if (waiter)
+    waiter->ring();
 }
 
 } // namespace dropforge::runtime

@@ -4,10 +4,12 @@
 #define DROPFORGE_RUNTIME_EXECUTION_RUNQUEUE_H
 
 #include "runtime/Cancellation.h"
+#include "runtime/Execution/Doorbell.h"
 
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace dropforge::runtime {
@@ -48,7 +50,9 @@ private:
 
   std::mutex mutex;
   size_t running = 0;
+  /// Each is notified when it becomes the first, and then waits for the `doorbell`.
   std::vector<std::condition_variable *> waiters;
+  std::optional<Doorbell> doorbell; ///< Is made for the first caller that has to wait.
   Clock::time_point lastStart;
   /// A moving average. It starts long, so that a first burst of callers is queued.
   Clock::duration typicalRunTime = std::chrono::milliseconds(10);
