@@ -41,7 +41,7 @@ void tryRepack(DfRepack plan, ElementsAttr from, ElementsAttr matrix, ElementsAt
                              wanted.size() / bytesPerPatchByte);
   if (!patches)
     return;
-  plan.from.offset = layout.getOffset(from);
+  plan.from.offset = layout.add(from);
   plan.transform_offset = matrix ? layout.add(matrix) : 0;
   plan.patch_bytes = int64_t(patches->size());
   if (!patches->empty()) {
@@ -163,10 +163,10 @@ WeightLayout SharedWeights::add(ModuleOp module) {
       if (std::optional<DfRepack> plan = planCopy(source, weight);
           plan && !layout.contains(weight.value))
         tryRepack(*plan, source.value, nullptr, weight.value, layout);
-    if (layout.contains(weight.value))
-      own[node].push_back(weight);
+    own[node].push_back(weight);
   }
-  // A filter for a tile that no earlier CPU has is made from this CPU's untransformed one.
+  // Winograd's filters are up to four times as large as the untransformed ones, and another CPU may
+  // have no use for them. So even the first CPU makes its own on loading.
   for (const auto &[node, weight] : weights)
     for (ElementsAttr matrix : surveyed[node].winogradMatrices)
       for (const Weight &source : own[node])

@@ -2,8 +2,8 @@
 //
 // Each CPU's graph is compiled as if it were alone, so it has its own micro-panels, its own
 // Winograd tiles and its own outliers. The module stores the first CPU's weights. For each weight
-// that another CPU packs differently it stores a `DfRepack`, with which the loader makes that
-// weight from a stored one.
+// that another CPU packs differently, and each of Winograd's filters, it stores a `DfRepack`, with
+// which the loader makes that weight from a stored one.
 //
 // A weight's source is found by its ONNX node and its sizes, which is only a guess. So each repack
 // is run here and compared with the weight. A few bytes that differ, such as outliers, become its

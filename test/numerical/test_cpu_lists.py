@@ -75,7 +75,7 @@ def test_each_cpu_computes_what_a_module_for_it_alone_does(open_each, tmp_path):
         np.testing.assert_array_equal(found, run(model, feed, cpu=cpu, tiles_for=tiles[cpu]))
 
 
-def test_cpus_that_choose_other_winograd_tiles_share_the_filters(open_each, tmp_path):
+def test_cpus_that_choose_other_winograd_tiles_share_the_filters(open_each):
     graph = """(float[1, 128, 14, 14] x) => (float[] y) { a = Conv<pads=[1,1,1,1]>(x, u)
         b = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)  y = Conv<pads=[1,1,1,1]>(b, v) }"""
     model = parse(graph, u=normal(256, 128, 3, 3) / 32, v=normal(200, 256, 3, 3) / 48)
@@ -93,7 +93,7 @@ def test_cpus_that_choose_other_winograd_tiles_share_the_filters(open_each, tmp_
         ["uses Winograd with 2x2 tiles", "does not use Winograd"],
     ]
     module = compile_for(tiles, model)
-    assert_shared(module, tmp_path)
+    assert os.path.getsize(module) < 1.1 * model.ByteSize()
     for _, session in open_each(tiles, module):
         assert_close(session.run(None, feed), run_onnxruntime(model, feed), 2e-5, floor=1)
 
