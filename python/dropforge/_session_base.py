@@ -11,7 +11,17 @@ from numpy.typing import NDArray
 from . import _runtime
 from ._gpu import DEFAULT_STREAM, GraphCounts, is_on_gpu, to_capsule, to_stream
 from ._runtime import ELEMENT_TYPES
-from ._values import Array, as_bytes, find_dtype, to_element_type, to_integer, to_items, to_path
+from ._values import (
+    Array,
+    as_bytes,
+    find_dtype,
+    get_type_name,
+    to_element_type,
+    to_integer,
+    to_items,
+    to_path,
+    to_text,
+)
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
@@ -46,7 +56,7 @@ def to_onnx_type(element: str) -> str:
 
 
 def to_tensor(name: str, dense: NDArray[Any]) -> Tensor:
-    return name, ELEMENT_TYPES[dense.dtype.name], dense.shape, as_bytes(dense)
+    return name, ELEMENT_TYPES[get_type_name(dense.dtype)], dense.shape, as_bytes(dense)
 
 
 def to_specs(
@@ -81,6 +91,11 @@ class SessionBase(Generic[Native]):
                 to_integer("stream", stream, bits=32),
             )
         self._input_types = {spec[0]: spec[1] for spec in self._native.describe_inputs()}
+        self._usual_inputs = {
+            name: (np.dtype(element), ELEMENT_TYPES[element])
+            for name, element in self._input_types.items()
+            if hasattr(np, element)
+        }
         self._output_types = [find_dtype(spec[1]) for spec in self._native.describe_outputs()]
 
     @property
@@ -117,9 +132,14 @@ class SessionBase(Generic[Native]):
 
     def _to_tensors(self, what: str, values: Mapping[str, Array]) -> Tensors:
         tensors = []
-        for name, value in to_items(what, values):
-            array = to_element_type(name, value, self._input_types.get(name))
-            tensors.append(to_tensor(name, array))
+        for name, value in values.items() if type(values) is dict else to_items(what, values):
+            # Most inputs need no conversion, and the general checks would outlast a small model.
+            dtype, code = self._usual_inputs.get(name, (None, 0))
+            if code and type(value) is np.ndarray and value.dtype == dtype and value.flags.carray:
+                tensors.append((name, code, value.shape, as_bytes(value)))
+            else:
+                wanted = self._input_types.get(to_text(f"a name in {what}", name))
+                tensors.append(to_tensor(name, to_element_type(name, value, wanted)))
         return tensors
 
     def _to_feed(self, what: str, values: Mapping[str, Array]) -> Feed:

@@ -4,6 +4,7 @@ In each `to_` function, `what` or `name` says in an error message which value wa
 """
 
 import contextlib
+import functools
 import importlib
 import operator
 import os
@@ -29,6 +30,12 @@ class SupportsDLPack(Protocol):
 
 
 Array = ArrayLike | SupportsDLPack
+
+
+@functools.lru_cache(maxsize=64)
+def get_type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy takes longer to build this name than a small model takes to run."""
+    return dtype.name
 
 
 def to_integer(what: str, value: Any, *, bits: int, signed: bool = False) -> int:
@@ -87,9 +94,10 @@ def to_dense(name: str, value: Array) -> NDArray[Any]:
         is_ragged = "inhomogeneous" in str(error)
         cause = "its rows differ in length; dropforge.pad_batch pads them" if is_ragged else error
         raise Error(f"input {name!r} is not an array: {cause}") from error
-    if array.dtype.name not in ELEMENT_TYPES:
+    if get_type_name(array.dtype) not in ELEMENT_TYPES:
         raise Error(f"input {name!r} must hold real numbers or booleans, but is {array.dtype}")
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
         return array
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
@@ -101,7 +109,7 @@ def to_writable(name: str, value: Any) -> NDArray[Any]:
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         kind = type(value).__name__
         raise Error(f"output {name!r} must be an array on the CPU, but is a {kind}") from error
-    if array.dtype.name not in ELEMENT_TYPES:
+    if get_type_name(array.dtype) not in ELEMENT_TYPES:
         raise Error(f"output {name!r} must hold real numbers or booleans, but is {array.dtype}")
     if not array.flags.writeable:
         raise Error(f"output {name!r} must be writable, but the array is read-only")
@@ -122,12 +130,12 @@ def to_element_type(name: str, value: Array, wanted: str | None) -> NDArray[Any]
     if wanted and is_narrow and isinstance(value, np.ndarray) and value.dtype == _OPAQUE_BYTE:
         value = value.view(find_dtype(wanted))
     array = to_dense(name, value)
-    if wanted is None or array.dtype.name == wanted or not hasattr(np, wanted):
+    if wanted is None or get_type_name(array.dtype) == wanted or not hasattr(np, wanted):
         return array
     # Python's own numbers have no element type to go by, so 1 may stand for 1.0.
     if isinstance(value, int | list | tuple) and (wanted.startswith("float") or array.size == 0):
         array = array.astype(np.float64 if array.size else wanted)
-    source, target = ELEMENT_TYPES[array.dtype.name], ELEMENT_TYPES[wanted]
+    source, target = ELEMENT_TYPES[get_type_name(array.dtype)], ELEMENT_TYPES[wanted]
     if not is_convertible(source, target):
         return array
     converted = np.empty(array.shape, wanted)
