@@ -11,6 +11,7 @@
 #include "dropforge/IR/Ops/Layout.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/Threading.h"
 
 namespace dropforge {
 
@@ -56,12 +57,13 @@ FunctionType getTaskType(func::FuncOp kernel, size_t symbolCount) {
   return builder.getFunctionType(types, {});
 }
 
-LogicalResult generate(func::FuncOp kernel, ArrayRef<LaunchOp> launches, ArrayRef<Dim> symbols,
-                       const Target &target) {
+/// Returns a module with the kernel's function and its globals. Only that is written, so kernels
+/// can be generated in parallel.
+OwningOpRef<ModuleOp> generate(func::FuncOp kernel, ArrayRef<LaunchOp> launches,
+                               ArrayRef<Dim> symbols, const Target &target) {
   LeadingOpInterface leading = findLeadingOp(kernel.front());
-  if (failed(verifyGeneratable(kernel.front(), leading, target)))
-    return failure();
-  OpBuilder outside(kernel);
+  OwningOpRef<ModuleOp> generated = ModuleOp::create(kernel.getLoc());
+  auto outside = OpBuilder::atBlockEnd(generated->getBody());
   auto function = func::FuncOp::create(outside, kernel.getLoc(), kernel.getName(),
                                        getTaskType(kernel, symbols.size()));
   function.setPrivate();
@@ -82,8 +84,7 @@ LogicalResult generate(func::FuncOp kernel, ArrayRef<LaunchOp> launches, ArrayRe
     emitTask(builder, scheduleCpuElementwise);
   }
   function->setAttr(workAttrName, DimsAttr::get(kernel.getContext(), countWork(kernel.front())));
-  kernel.erase();
-  return success();
+  return generated;
 }
 
 struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
@@ -101,8 +102,18 @@ struct GenerateKernels : impl::GenerateKernelsBase<GenerateKernels> {
     SmallVector<Dim> symbols = getSymbols(getOperation());
     numKernels += kernels.size();
     for (auto &[kernel, launches] : kernels)
-      if (failed(generate(kernel, launches, symbols, target)))
+      if (failed(verifyGeneratable(kernel.front(), findLeadingOp(kernel.front()), target)))
         return signalPassFailure();
+    SmallVector<OwningOpRef<ModuleOp>> generated(kernels.size());
+    mlir::parallelFor(&getContext(), 0, kernels.size(), [&](size_t index) {
+      const auto &[kernel, launches] = kernels.getArrayRef()[index];
+      generated[index] = generate(kernel, launches, symbols, target);
+    });
+    for (auto [kernel, own] : llvm::zip_equal(kernels.keys(), generated)) {
+      kernel->getBlock()->getOperations().splice(kernel->getIterator(),
+                                                 own->getBody()->getOperations());
+      kernel.erase();
+    }
   }
 };
 

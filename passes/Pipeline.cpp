@@ -157,6 +157,9 @@ void PipelineBuilder::addAlgorithmPhase() {
   operands.addPass(createWidenHalves());
   if (!target.isGpu()) {
     addMixedPrecision();
+    addOptional(operands, createKeepPlanes());
+    addOptional(operands, createSimplifyGathers());
+    addOptional(operands, createReduceVectorProducts());
     addOptional(operands, createWinograd());
   }
   addOptional(operands, target.isGpu() ? createSplitIntoStages() : createSplitSums());

@@ -219,12 +219,8 @@ Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
     return create<arith::RemFOp>(x, y);
   case BinaryKind::Min:
   case BinaryKind::Max: {
-    // The result must be NaN if either operand is. The first select compiles to one min or max
-    // instruction, and keeps a NaN in `x`. The second keeps a NaN in `y`, and folds away if `y` is
-    // a constant.
-    Value takesY =
-        kind == BinaryKind::Min ? compare(Predicate::Lt, y, x) : compare(Predicate::Lt, x, y);
-    Value result = select(takesY, y, x);
+    // The result must be NaN if either operand is. The test folds away if `y` is a constant.
+    Value result = takeExtreme(kind, x, y);
     return onFloats ? select(compare(Predicate::Ne, y, y), y, result) : result;
   }
   case BinaryKind::And:
@@ -242,6 +238,11 @@ Value Arithmetic::binary(BinaryKind kind, Value x, Value y) {
   }
   }
   llvm_unreachable("unknown binary kind");
+}
+
+Value Arithmetic::takeExtreme(BinaryKind kind, Value x, Value y) {
+  return select(
+      kind == BinaryKind::Min ? compare(Predicate::Lt, y, x) : compare(Predicate::Lt, x, y), y, x);
 }
 
 Value Arithmetic::divideIntegers(Value x, Value y) {
@@ -372,15 +373,23 @@ Value Arithmetic::roundSaturateAsFloat(Value x, Value zero) {
 
 Value Arithmetic::combineLanes(BinaryKind kind, Value x) {
   assert(llvm::isPowerOf2_64(getLaneCount(x)));
+  // One test for a NaN in any lane costs less than keeping it through each step.
+  bool testsNaNOnce =
+      isFloat(type) && (kind == BinaryKind::Min || kind == BinaryKind::Max) && getLaneCount(x) > 4;
+  Value given = x;
   for (int64_t half = getLaneCount(x) / 2; half > 0; half /= 2) {
     auto take = [&](int64_t first) -> Value {
       return vector::ShuffleOp::create(builder, x, x,
                                        llvm::to_vector(llvm::seq(first, first + half)));
     };
     Value low = take(0), high = take(half);
-    x = binary(kind, low, high);
+    x = testsNaNOnce ? takeExtreme(kind, low, high) : binary(kind, low, high);
   }
-  return x;
+  if (!testsNaNOnce)
+    return x;
+  return select(vector::ReductionOp::create(builder, vector::CombiningKind::OR,
+                                            compare(Predicate::Ne, given, given)),
+                splat(NAN, 1), x);
 }
 
 } // namespace dropforge

@@ -63,6 +63,8 @@ public:
   }
 
 private:
+  /// One min or max instruction, which gives `x` if either operand is NaN.
+  Value takeExtreme(BinaryKind kind, Value x, Value y);
   template <typename Op, typename... Arguments>
   Value create(Arguments... arguments) {
     return builder.createOrFold<Op>(arguments...);

@@ -47,11 +47,12 @@ public:
   Bits operator<<(auto other) const { return apply<arith::ShLIOp>(other); }
   Bits operator>>(auto other) const { return apply<arith::ShRUIOp>(other); }
 
-  /// `*this < bound ? below : otherwise` in each lane, with an unsigned comparison.
+  /// A vector of `i1` for `*this < bound`, with an unsigned comparison.
+  Value isBelow(uint64_t bound) const {
+    return arith::CmpIOp::create(*builder, arith::CmpIPredicate::ult, vector, splat(bound));
+  }
   Bits selectIfBelow(uint64_t bound, Value below, Value otherwise) const {
-    Value isBelow =
-        arith::CmpIOp::create(*builder, arith::CmpIPredicate::ult, vector, splat(bound));
-    return {*builder, arith::SelectOp::create(*builder, isBelow, below, otherwise)};
+    return {*builder, arith::SelectOp::create(*builder, isBelow(bound), below, otherwise)};
   }
 
 private:

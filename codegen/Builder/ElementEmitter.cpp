@@ -1,5 +1,6 @@
 #include "codegen/Builder/ElementEmitter.h"
 
+#include "codegen/Builder/Bits.h"
 #include "codegen/Builder/IndexMaps.h"
 #include "codegen/Builder/Random.h"
 #include "dropforge/IR/HostTensor.h"
@@ -234,10 +235,20 @@ Value ElementEmitter::computeConcat(ConcatOp op, ArrayRef<Dim> starts, size_t fi
     return builder.branch(
         isLeft.uniform, [&] { return emitNested(left, lanes.mask); },
         [&] { return emitNested(right, lanes.mask); })[0];
-  // The vector may straddle the boundary, so read each side under its own mask.
+  // A vector that straddles the boundary reads each side under its own mask.
   requireLess(isRight, starts[middle] - 1, position);
-  Value fromLeft = emitWhere(isLeft, op, left);
-  return getMath(op).select(isLeft.perLane, fromLeft, emitWhere(isRight, op, right));
+  auto emitBoth = [&] {
+    Value fromLeft = emitWhere({nullptr, isLeft.perLane, builder.emitBool(false)}, op, left);
+    Value fromRight =
+        emitWhere({isRight.uniform, isRight.perLane, builder.emitBool(false)}, op, right);
+    return Values{getMath(op).select(isLeft.perLane, fromLeft, fromRight)};
+  };
+  if (lanes.mask || !isRight.perLane)
+    return emitBoth()[0];
+  auto emitNotLeft = [&] {
+    return builder.branch(isRight.inAll, [&] { return emitNested(right, nullptr); }, emitBoth);
+  };
+  return builder.branch(isLeft.inAll, [&] { return emitNested(left, nullptr); }, emitNotLeft)[0];
 }
 
 Value ElementEmitter::computeGather(GatherOp op, Shape source, size_t next, ArrayRef<Dim> lookup) {
@@ -261,20 +272,54 @@ Value ElementEmitter::computeGather(GatherOp op, Shape source, size_t next, Arra
   if (!isUnsigned(indices.getType()) && !op.getInBounds())
     wrapped = math.select(math.compare(Predicate::Lt, given, math.splat(0, lanes.count)),
                           math.add(given, limit), given);
+  auto bindScalar = [&](Value scalar, const Dim &extent) {
+    return builder.bind(arith::IndexCastOp::create(builder, builder.getIndexType(), scalar),
+                        extent);
+  };
   // If all lanes look up the same index, as for a row of an embedding table, bind it as a scalar,
   // so that the row is read with contiguous loads.
-  if (llvm::all_of(lookup, [&](const Dim &dim) { return builder.isUniform(dim); })) {
-    Value shared = vector::ExtractOp::create(builder, wrapped, 0);
-    position =
-        builder.bind(arith::IndexCastOp::create(builder, builder.getIndexType(), shared), size);
-  } else {
-    position = builder.bind(wrapped, size);
-  }
-  if (op.getInBounds())
-    return computeGather(op, source, next + 1, lookup);
-  return emitChecked(
-      op, unsignedMath.compare(Predicate::Le, limit, wrapped), given,
-      [&](ElementEmitter &valid) { return valid.computeGather(op, source, next + 1, lookup); });
+  auto isUniform = [&](const Dim &dim) { return builder.isUniform(dim); };
+  bool isShared = llvm::all_of(lookup, isUniform);
+  auto readEach = [&](ElementEmitter &own) {
+    position = isShared ? bindScalar(vector::ExtractOp::create(builder, wrapped, 0), size)
+                        : builder.bind(wrapped, size);
+    if (op.getInBounds())
+      return own.computeGather(op, source, next + 1, lookup);
+    return own.emitChecked(
+        op, unsignedMath.compare(Predicate::Le, limit, wrapped), given,
+        [&](ElementEmitter &valid) { return valid.computeGather(op, source, next + 1, lookup); });
+  };
+
+  // The indices of a resize or of a padding usually lie within a vector or two from the first.
+  Type type = getMath(op).getRegisterType();
+  if (lookup.size() != 1 || &position != &source.back() || lanes.mask ||
+      !builder.canPermute(type, lanes.count) || !builder.matchStride(lookup[0], lanes, 1) ||
+      !llvm::all_of(ArrayRef(source).drop_back(), isUniform))
+    return readEach(*this);
+  Dim count = getShape(op).back();
+  int64_t vectors = isKnownLessOrEqual(size, count) ? 1 : 2, span = vectors * lanes.count;
+  if (isKnownLess(size, span) || isKnownLess(2 * count + 2, size))
+    return readEach(*this);
+  Value start = unsignedMath.binary(BinaryKind::Min, wrapped, builder.emit(size - span, lanes));
+  Value first = vector::ExtractOp::create(builder, start, 0);
+  Bits places =
+      Bits(builder, wrapped) - vector::BroadcastOp::create(builder, start.getType(), first);
+  auto readNearby = [&](ElementEmitter &own) {
+    Dim origin = bindScalar(first, size);
+    Bits narrow = places.to<arith::TruncIOp>(builder.getI32Type());
+    auto read = [&](int64_t distance) {
+      position = origin + distance + lanes.lane;
+      return builder.permuteLanes(own.emit(op.getInput(), source), narrow);
+    };
+    Value low = read(0);
+    return vectors == 1 ? low : Value(narrow.selectIfBelow(lanes.count, low, read(lanes.count)));
+  };
+  Value areNearby =
+      vector::ReductionOp::create(builder, vector::CombiningKind::AND, places.isBelow(span));
+  return builder.branch(
+      builder.createOrFold<arith::AndIOp>(areNearby, builder.isLess(span - 1, size)),
+      [&] { return emitNested(readNearby, nullptr); },
+      [&] { return emitNested(readEach, nullptr); })[0];
 }
 
 void ElementEmitter::requireLess(Condition &condition, const Dim &lhs, const Dim &rhs) {
@@ -291,7 +336,16 @@ void ElementEmitter::requireLess(Condition &condition, const Dim &lhs, const Dim
       return conjoin(condition.uniform, builder.isLess(sign, 0));
   Arithmetic math(builder, builder.getI64Type());
   Value differences = builder.emit(difference, lanes);
-  conjoin(condition.perLane, math.compare(Predicate::Lt, differences, math.splat(0, lanes.count)));
+  Value holds = math.compare(Predicate::Lt, differences, math.splat(0, lanes.count));
+  conjoin(condition.perLane, holds);
+  // If the difference rises or falls along the lanes, its largest value is at one end.
+  if (std::optional<Dim> first = builder.matchStride(difference, lanes, 1))
+    conjoin(condition.inAll, builder.isLess(*first + lanes.count - 1, 0));
+  else if (std::optional<Dim> largest = builder.matchStride(difference, lanes, -1))
+    conjoin(condition.inAll, builder.isLess(*largest, 0));
+  else
+    conjoin(condition.inAll,
+            vector::ReductionOp::create(builder, vector::CombiningKind::AND, holds));
 }
 
 Value ElementEmitter::emitWhere(const Condition &condition, Value tensor, Computation computation) {
@@ -309,9 +363,7 @@ Value ElementEmitter::emitWhere(const Condition &condition, Value tensor, Comput
     if (!condition.perLane || lanes.mask)
       return condition.perLane ? emitMasked() : emitUnmasked();
     // Most vectors lie wholly inside, and need no mask.
-    Value holdsInAll =
-        vector::ReductionOp::create(builder, vector::CombiningKind::AND, condition.perLane);
-    return builder.branch(holdsInAll, emitUnmasked, emitMasked);
+    return builder.branch(condition.inAll, emitUnmasked, emitMasked);
   };
   return (condition.uniform ? builder.branch(condition.uniform, emitPerLane, zeros)
                             : emitPerLane())[0];

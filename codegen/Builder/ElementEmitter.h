@@ -68,6 +68,7 @@ private:
   struct Condition {
     Value uniform; ///< An `i1` for all lanes, which costs only a branch.
     Value perLane; ///< A vector of `i1`, which needs masked accesses.
+    Value inAll;   ///< An `i1` for whether `perLane` holds in all lanes.
   };
   /// Emits a vector with the emitter that it is given, which is one for a nested region.
   using Computation = function_ref<Value(ElementEmitter &)>;

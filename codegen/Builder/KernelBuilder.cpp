@@ -314,19 +314,26 @@ Value KernelBuilder::load(Value buffer, const Dim &offset, const Lanes &lanes) {
   if (isUniform(offset))
     return vector::BroadcastOp::create(*this, type, loadLane(0));
 
-  std::optional<Dim> first = matchStride(offset, lanes, 1);
-  hasPerLaneIndices |= !first;
-  if (!lanes.mask && first)
-    return vector::LoadOp::create(*this, type, buffer, emit(*first), /*nontemporal=*/false,
-                                  getAlignment(buffer, *first));
+  if (std::optional<Dim> first = matchStride(offset, lanes, 1))
+    return loadContiguous(buffer, *first, lanes);
+  if (Value vector = tryShuffledLoad(buffer, offset, lanes))
+    return vector;
+  hasPerLaneIndices = true;
   if (!lanes.mask)
     return vector::FromElementsOp::create(*this, type,
                                           llvm::map_to_vector(llvm::seq(lanes.count), loadLane));
-  Value zeros = arith::ConstantOp::create(*this, getZeroAttr(type)), base = emit(first.value_or(0));
-  if (first)
-    return vector::MaskedLoadOp::create(*this, type, buffer, base, lanes.mask, zeros);
+  Value zeros = arith::ConstantOp::create(*this, getZeroAttr(type)), base = emit(0);
   return vector::GatherOp::create(*this, type, buffer, base, emit(offset, lanes), lanes.mask,
                                   zeros);
+}
+
+Value KernelBuilder::loadContiguous(Value buffer, const Dim &first, const Lanes &lanes) {
+  VectorType type = getVectorType(buffer, lanes);
+  if (!lanes.mask)
+    return vector::LoadOp::create(*this, type, buffer, emit(first), /*nontemporal=*/false,
+                                  getAlignment(buffer, first));
+  Value zeros = arith::ConstantOp::create(*this, getZeroAttr(type)), base = emit(first);
+  return vector::MaskedLoadOp::create(*this, type, buffer, base, lanes.mask, zeros);
 }
 
 void KernelBuilder::store(Value vector, Value buffer, const Dim &offset, const Lanes &lanes) {
@@ -345,6 +352,10 @@ void KernelBuilder::store(Value vector, Value buffer, const Dim &offset, const L
 void KernelBuilder::prefetch(Value buffer, const Dim &offset) {
   memref::PrefetchOp::create(*this, buffer, emit(offset), /*isWrite=*/false, /*localityHint=*/2,
                              /*isDataCache=*/true);
+}
+
+Shape KernelBuilder::makeAnyIndex(ArrayRef<Dim> shape) {
+  return llvm::map_to_vector<4>(shape, [&](const Dim &size) { return bind(emit(0), size); });
 }
 
 bool KernelBuilder::needsPerLaneIndices(function_ref<void()> body) {

@@ -12,6 +12,7 @@
 //   offset                  the lanes are   access
 //   row * 64 + k            uniform         one scalar load and a broadcast
 //   row * 64 + 8*v + lane   contiguous      one vector load
+//   (8*v + lane) * 2 + k    close together  on a CPU, a few vector loads and shuffles
 //   (8*v + lane) * 64 + k   anything else   a scalar load for each lane, or a gather if masked
 //
 // `KernelBuilder` is abstract, and its virtual functions are all that shared schedules see of the
@@ -65,6 +66,8 @@ public:
   Values emitOncePerTask(Operation *op, function_ref<Values()> compute);
   /// Records in the task's `DfFault` that the element check of `op` failed for the `i64` `value`.
   void reportFault(Operation *op, Value value);
+  /// The kernel's ops on tensors.
+  Block &getTensorOps() { return source.front(); }
   /// Whether the kernel draws random numbers, which is cheapest for many lanes at once.
   bool drawsRandomNumbers() const;
 
@@ -93,6 +96,8 @@ public:
   /// Whether `body` computes some index lane by lane, as a strided or gathering access does. This
   /// is a dry run, with which a schedule can try a loop order: it leaves no code behind.
   bool needsPerLaneIndices(function_ref<void()> body);
+  /// An index into `shape` of which the algebra knows nothing more, for such a dry run.
+  Shape makeAnyIndex(ArrayRef<Dim> shape);
 
   /// A constant `i1`.
   Value emitBool(bool value) { return arith::ConstantIntOp::create(*this, value, 1); }
@@ -167,15 +172,27 @@ public:
   virtual void forEachRow(Operation *op, function_ref<void(RowPasses &)> body) = 0;
   /// Splits a `[batch, spatial..., channels]` `image` into tasks, and calls `body` with the index
   /// of each of the current task's vectors of channels. One channel of a pixel takes about
-  /// `workPerElement` reads of `elementType`.
+  /// `workPerElement` reads of `elementType`. With `joinsPixels`, a vector may hold several pixels
+  /// of a row.
   virtual void forEachPixel(ArrayRef<Dim> image, Type elementType, int64_t workPerElement,
+                            bool joinsPixels,
                             function_ref<void(ArrayRef<Dim>, const Lanes &)> body) = 0;
+  /// Whether `permuteLanes` takes vectors of `lanes` elements of this register type.
+  virtual bool canPermute(Type, int64_t /*lanes*/) const { return false; }
+  /// Gives each lane the element of `vector` that the low bits of its `i32` of `places` choose.
+  virtual Value permuteLanes(Value /*vector*/, Value /*places*/) { return nullptr; }
 
   const Target target;
 
 protected:
   /// The alignment that a vector access at `offset` may claim, if more than its element's matters.
   virtual llvm::MaybeAlign getAlignment(Value, const Dim &) const { return std::nullopt; }
+  /// Reads lanes that are not contiguous with whole vectors, or returns null.
+  virtual Value tryShuffledLoad(Value /*buffer*/, const Dim & /*offset*/, const Lanes &) {
+    return nullptr;
+  }
+  /// Reads the active lanes from the uniform offset `first` on.
+  Value loadContiguous(Value buffer, const Dim &first, const Lanes &lanes);
 
   func::FuncOp source, function;
   /// Whether every tensor has fewer than `narrowIndexLimit` elements, and 32 bits are faster.

@@ -1,5 +1,6 @@
 #include "codegen/CPU/Convolution.h"
 
+#include "codegen/CPU/CpuBuilder.h"
 #include "codegen/CPU/Gemm/MatMulAndConv.h"
 
 namespace dropforge {
@@ -34,7 +35,8 @@ static Dim getDepth(auto op) {
 static const RegisterSchedule<ConvOp> convSchedule({
     .emit =
         [](KernelBuilder &builder, ConvOp op) {
-          if (op.hasNarrowGroups())
+          bool hasFewChannels = op.isDepthwise() && int64_t(op.getGroups()) <= fewChannels;
+          if (op.hasNarrowGroups() && !hasFewChannels)
             return scheduleDepthwiseConv(builder, op);
           return op.isDepthwise() ? scheduleSparseWindow(builder, op) : scheduleConv(builder, op);
         },

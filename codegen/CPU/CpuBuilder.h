@@ -13,10 +13,19 @@ public:
 
   /// Finishes one row before it starts the next, so that only the first pass reads memory.
   void forEachRow(Operation *op, function_ref<void(RowPasses &)> body) override;
-  /// Gives a task whole rows of the image, so that neighbouring windows share their cache lines.
-  void forEachPixel(ArrayRef<Dim> image, Type elementType, int64_t workPerElement,
+  /// Gives a task whole rows of the image, or long pieces of one, so that neighbouring windows
+  /// share their cache lines.
+  void forEachPixel(ArrayRef<Dim> image, Type elementType, int64_t workPerElement, bool joinsPixels,
                     function_ref<void(ArrayRef<Dim>, const Lanes &)> body) override;
+  bool canPermute(Type type, int64_t lanes) const override;
+  Value permuteLanes(Value vector, Value places) override;
+
+private:
+  Value tryShuffledLoad(Value buffer, const Dim &offset, const Lanes &lanes) override;
 };
+
+/// An image with no more channels than this has its vectors along the pixels of a row.
+constexpr int64_t fewChannels = 4;
 
 /// How many channels a loop over windows handles at a time. Four registers of them hide the latency
 /// of each tap's update.

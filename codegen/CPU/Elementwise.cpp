@@ -3,6 +3,7 @@
 
 #include "codegen/CPU/CpuBuilder.h"
 #include "codegen/CPU/ElementwiseRows.h"
+#include "codegen/CPU/Transpose.h"
 
 #include "codegen/Builder/Bits.h"
 #include "dropforge/IR/Ops/MatMul.h"
@@ -28,11 +29,7 @@ bool trySchedulePack(KernelBuilder &builder) {
     index.push_back(lanes.lane);
     ElementEmitter(builder, lanes).storeResults(index, shape);
   };
-  auto tryRow = [&] {
-    emitRow(llvm::map_to_vector<4>(ArrayRef(shape).drop_back(), [&](const Dim &size) {
-      return builder.bind(builder.emit(0), size);
-    }));
-  };
+  auto tryRow = [&] { emitRow(builder.makeAnyIndex(ArrayRef(shape).drop_back())); };
   if (builder.needsPerLaneIndices(tryRow))
     return false;
 
@@ -117,11 +114,10 @@ void scheduleInterleavedPack(KernelBuilder &builder, PackOp pack) {
 ///
 /// Returns false for any other kernel.
 bool tryScheduleFewChannels(KernelBuilder &builder) {
-  constexpr int64_t mostChannels = 4;
   auto [result, buffer] = builder.getResults()[0];
   Shape shape = getShape(result);
   int64_t channels = shape.size() < 2 ? 0 : shape.back().getStatic().value_or(0);
-  if (builder.getResults().size() > 1 || channels < 2 || channels > mostChannels)
+  if (builder.getResults().size() > 1 || channels < 2 || channels > fewChannels)
     return false;
   ArrayRef<Dim> rows = ArrayRef(shape).drop_back(2);
   Dim length = shape[rows.size()];
@@ -139,19 +135,16 @@ bool tryScheduleFewChannels(KernelBuilder &builder) {
       all.mask = interleave(builder, Values(channels, lanes.mask));
     builder.store(interleave(builder, planes), buffer, first + all.lane, all);
   };
-  auto anyIndex = [&](ArrayRef<Dim> sizes) {
-    return llvm::map_to_vector<4>(
-        sizes, [&](const Dim &size) { return builder.bind(builder.emit(0), size); });
-  };
   auto tryChannels = [&] {
     Lanes lanes = builder.makeLanes(channels);
-    Shape index = anyIndex(ArrayRef(shape).drop_back());
+    Shape index = builder.makeAnyIndex(ArrayRef(shape).drop_back());
     index.push_back(lanes.lane);
     ElementEmitter(builder, lanes).emit(result, index);
   };
   auto tryPixels = [&] {
     Lanes lanes = builder.makeLanes(width);
-    emitPixels(anyIndex(rows), anyIndex(max(floorDiv(length, width), 2))[0] * width + lanes.lane,
+    emitPixels(builder.makeAnyIndex(rows),
+               builder.makeAnyIndex(max(floorDiv(length, width), 2))[0] * width + lanes.lane,
                lanes);
   };
   if (isKnownLess(length, width) || product(rows) == 1 || builder.drawsRandomNumbers() ||
@@ -171,7 +164,8 @@ void scheduleCpuElementwise(KernelBuilder &builder) {
   if (auto pack = builder.getResults()[0].first.getDefiningOp<PackOp>();
       pack && pack.getDepth() > 1)
     scheduleInterleavedPack(builder, pack);
-  else if (!trySchedulePack(builder) && !tryScheduleFewChannels(builder))
+  else if (!trySchedulePack(builder) && !tryScheduleFewChannels(builder) &&
+           !tryScheduleCpuTranspose(builder))
     emitElementwiseRows(builder);
 }
 

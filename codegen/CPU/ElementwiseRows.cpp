@@ -1,5 +1,8 @@
 #include "codegen/CPU/ElementwiseRows.h"
 
+#include "dropforge/IR/Ops/Indexing.h"
+#include "dropforge/IR/Ops/Layout.h"
+
 namespace dropforge {
 namespace {
 
@@ -8,14 +11,25 @@ namespace {
 /// registers of blocks in flight.
 constexpr int64_t vectorsIfRandom = 8;
 
+/// The lanes that fill a register with the kernel's widest type, and at least those of `f32`.
+int64_t chooseWidth(KernelBuilder &builder) {
+  if (builder.drawsRandomNumbers())
+    return builder.target.getWidth(builder.getF32Type(), vectorsIfRandom);
+  auto isByte = [](Type type) { return !isFloat(type) && getElementBytes(type) == 1; };
+  bool hasOnlyBytes = llvm::all_of(builder.getTensorOps(), [&](Operation &op) {
+    return llvm::all_of(op.getOperandTypes(), isByte) && llvm::all_of(op.getResultTypes(), isByte);
+  });
+  return hasOnlyBytes ? builder.target.vectorBytes : builder.target.getLanes(builder.getF32Type());
+}
+
 class ElementwiseRows {
 public:
   explicit ElementwiseRows(KernelBuilder &builder)
       : builder(builder), shape(getShape(builder.getResults()[0].first)),
-        width(builder.target.getWidth(builder.getF32Type(),
-                                      builder.drawsRandomNumbers() ? vectorsIfRandom : 1)) {}
+        width(chooseWidth(builder)) {}
 
   void emit() {
+    widenIfCopying();
     size_t split = chooseFirstRowAxis();
     ArrayRef<Dim> outer = ArrayRef(shape).take_front(split),
                   inner = ArrayRef(shape).drop_front(split);
@@ -38,9 +52,33 @@ public:
   }
 
 private:
+  /// A kernel that only gathers or concatenates rows spends most of its time on finding them. So it
+  /// moves several registers for each index that it checks, and for each branch.
+  void widenIfCopying() {
+    constexpr int64_t vectors = 4;
+    Block &ops = builder.getTensorOps();
+    auto moves = llvm::IsaPred<ConcatOp, GatherOp, ReshapeOp, SliceOp, TransposeOp, func::ReturnOp>;
+    if (shape.empty() || mod(shape.back(), vectors * width) != 0 || !llvm::all_of(ops, moves) ||
+        llvm::none_of(ops, llvm::IsaPred<ConcatOp, GatherOp>))
+      return;
+    width *= vectors;
+    if (!isContiguousFrom(shape.size() - 1))
+      width /= vectors;
+  }
+
+  /// A dry run of one vector at an unknown position, in a row of the axes from `split` on.
+  bool isContiguousFrom(size_t split) {
+    return !builder.needsPerLaneIndices([&] {
+      Lanes lanes = builder.makeLanes(width);
+      Dim vectors = max(floorDiv(product(ArrayRef(shape).drop_front(split)), width), 2);
+      emitVector(builder.makeAnyIndex(ArrayRef(shape).take_front(split)),
+                 builder.makeAnyIndex(vectors)[0] * width + lanes.lane, lanes);
+    });
+  }
+
   /// Chooses the axes that make up a row. A row that is short, or no multiple of the width, wastes
   /// lanes. So a row takes as many axes as it can, while every access of the kernel stays
-  /// contiguous or uniform. A broadcast or a transpose is what stops it.
+  /// contiguous, uniform or shuffled. A broadcast or a transpose is what stops it.
   size_t chooseFirstRowAxis() {
     size_t last = std::max<size_t>(shape.size(), 1) - 1;
     while (last > 0 && shape[last] == 1)
@@ -49,18 +87,9 @@ private:
     if (!shape.empty() && mod(shape[last], width) == 0 &&
         isKnownLessOrEqual(8 * width, shape[last]))
       return last;
-    // Try the longest row first, with a dry run of one vector at an unknown position.
-    for (size_t split = 0; split < last; ++split) {
-      auto tryVector = [&] {
-        auto anyIndex = [&](const Dim &size) { return builder.bind(builder.emit(0), size); };
-        Lanes lanes = builder.makeLanes(width);
-        Dim vectors = max(floorDiv(product(ArrayRef(shape).drop_front(split)), width), 2);
-        emitVector(llvm::map_to_vector<4>(ArrayRef(shape).take_front(split), anyIndex),
-                   anyIndex(vectors) * width + lanes.lane, lanes);
-      };
-      if (!builder.needsPerLaneIndices(tryVector))
+    for (size_t split = 0; split < last; ++split)
+      if (isContiguousFrom(split))
         return split;
-    }
     return last;
   }
 

@@ -6,6 +6,7 @@
 // since they can be long.
 
 #include "dropforge/IR/Ops/Reduce.h"
+#include "codegen/CPU/ColumnBlocks.h"
 #include "codegen/CPU/RowVectors.h"
 
 namespace dropforge {
@@ -18,12 +19,17 @@ public:
       : builder(builder), op(op), kind(getCombiner(op.getKind())), shape(getShape(op.getInput())),
         type(getElementType(op)),
         accumulatorType(kind == BinaryKind::Add && isFloat(type) ? builder.getF64Type() : type),
-        math(builder, accumulatorType), width(chooseRowWidth(builder, op.getInput())) {}
+        math(builder, accumulatorType), width(chooseRowWidth(builder, op.getInput())),
+        inputsPerResult(product(permute(shape, op.getAxes()))) {}
 
   void emit() {
     Shape result = getShape(op);
-    Dim inputsPerResult = product(permute(shape, op.getAxes()));
     bool reducesLastAxis = op.getAxes().back() + 1 == int64_t(shape.size());
+    // The hardware's prefetcher follows this many rows at once.
+    constexpr int64_t fewRows = 32;
+    if (!reducesLastAxis && ColumnBlocks::suit(result.back()) &&
+        !isKnownLessOrEqual(inputsPerResult, fewRows))
+      return emitColumnBlocks();
     // An item of work is one element of the result if the last axis is reduced. Otherwise it is
     // one vector.
     Shape items = result;
@@ -32,15 +38,9 @@ public:
         floorDiv(Target::elementsPerTask / (reducesLastAxis ? 1 : width), max(inputsPerResult, 1));
     builder.distribute(product(items), itemsPerTask, [&](const Dim &item) {
       Shape index = delinearize(item, items);
-      auto finish = [&](Value total, const Lanes &lanes) {
-        // The mean of no elements is 0, as in ONNX Runtime.
-        if (op.getKind() == ReduceKind::Mean)
-          total = math.div(total, math.fromIndices(builder.emit(max(inputsPerResult, 1), lanes)));
-        ElementEmitter(builder, lanes).storeResults(op, index, math.cast(total, type));
-      };
       if (reducesLastAxis) {
         Value total = reduceAxes(index, op.getAxes(), math.identity(kind, width), Lanes());
-        return finish(math.combineLanes(kind, total), Lanes());
+        return finish(index, math.combineLanes(kind, total), Lanes());
       }
       Dim start = builder.let(index.back()) * width;
       Dim size = items.back() == 1                ? result.back()
@@ -48,27 +48,77 @@ public:
                                                   : min(result.back() - start, width);
       builder.loopVectors(builder.let(size), width, [&](const Dim &position, const Lanes &lanes) {
         index.back() = start + position;
-        finish(reduceAxes(index, op.getAxes(), math.identity(kind, lanes.count), lanes), lanes);
+        finish(index, reduceAxes(index, op.getAxes(), math.identity(kind, lanes.count), lanes),
+               lanes);
       });
     });
   }
 
 private:
+  void emitColumnBlocks() {
+    Shape items = getShape(op), reduced = permute(shape, op.getAxes());
+    ColumnBlocks blocks(builder, math, product(ArrayRef(items).drop_back()), items.back());
+    items.back() = blocks.getCount();
+    Dim itemsPerTask =
+        floorDiv(Target::elementsPerTask, max(inputsPerResult * blocks.getLength(), 1));
+    builder.distribute(product(items), itemsPerTask, [&](const Dim &item) {
+      Shape index = builder.unravel(item, items);
+      blocks.begin(index.back(), kind);
+      // A few rows are combined in registers, and then widened and accumulated together.
+      auto addRows = [&](const Dim &first, int64_t count) {
+        SmallVector<Shape> sources(count, index);
+        for (auto [row, source] : llvm::enumerate(sources))
+          for (auto [axis, position] :
+               llvm::zip(op.getAxes(), builder.unravel(first + int64_t(row), reduced)))
+            source[axis] = position;
+        blocks.update([&](const Dim &column, const Lanes &lanes, Value total) {
+          Arithmetic narrow(builder, type);
+          Value part;
+          for (Shape &source : sources) {
+            source.back() = column;
+            Value x = ElementEmitter(builder, lanes).emit(op.getInput(), source);
+            part = part ? narrow.binary(kind, part, x) : x;
+          }
+          return math.binary(kind, total, narrow.cast(part, accumulatorType));
+        });
+      };
+      constexpr int64_t rowsPerPass = 4;
+      Dim passes = floorDiv(inputsPerResult, rowsPerPass);
+      builder.loop(0, passes, passes,
+                   [&](const Dim &pass) { addRows(pass * rowsPerPass, rowsPerPass); });
+      builder.loop(passes * rowsPerPass, inputsPerResult, inputsPerResult,
+                   [&](const Dim &row) { addRows(row, 1); });
+      blocks.update([&](const Dim &column, const Lanes &lanes, Value total) {
+        index.back() = column;
+        finish(index, total, lanes);
+        return Value();
+      });
+    });
+  }
+
+  Value read(ArrayRef<Dim> index, const Lanes &lanes) {
+    return Arithmetic(builder, type)
+        .cast(ElementEmitter(builder, lanes).emit(op.getInput(), index), accumulatorType);
+  }
+
+  void finish(ArrayRef<Dim> index, Value total, const Lanes &lanes) {
+    // The mean of no elements is 0, as in ONNX Runtime.
+    if (op.getKind() == ReduceKind::Mean)
+      total = math.div(total, math.fromIndices(builder.emit(max(inputsPerResult, 1), lanes)));
+    ElementEmitter(builder, lanes).storeResults(op, index, math.cast(total, type));
+  }
+
   /// Emits a nest of loops over `axes`, which combines into `total` each input element that agrees
   /// with `index` on the other axes.
   Value reduceAxes(Shape index, ArrayRef<int64_t> axes, Value total, const Lanes &lanes) {
-    auto read = [&](const Lanes &active) {
-      return Arithmetic(builder, type)
-          .cast(ElementEmitter(builder, active).emit(op.getInput(), index), accumulatorType);
-    };
     if (axes.empty())
-      return math.binary(kind, total, read(lanes));
+      return math.binary(kind, total, read(index, lanes));
     int64_t axis = axes.front();
     if (axis + 1 == int64_t(shape.size()))
       return accumulateRow(builder, math, kind, shape[axis], total,
                            [&](const Dim &position, const Lanes &along) {
                              index[axis] = position;
-                             return read(along);
+                             return read(index, along);
                            });
     return builder.loopCarrying(
         0, shape[axis], shape[axis], total, [&](const Dim &position, ValueRange sum) {
@@ -84,6 +134,7 @@ private:
   Type type, accumulatorType;
   Arithmetic math;
   int64_t width;
+  Dim inputsPerResult;
 };
 
 } // namespace

@@ -55,7 +55,7 @@ void GpuBuilder::forEachThread(const Dim &count, function_ref<void(Dim)> body) {
   narrowIndicesIn([&] { when(isLess(item, count), [&] { body(bind(emit(item), count)); }); });
 }
 
-void GpuBuilder::forEachPixel(ArrayRef<Dim> image, Type, int64_t,
+void GpuBuilder::forEachPixel(ArrayRef<Dim> image, Type, int64_t, bool,
                               function_ref<void(ArrayRef<Dim>, const Lanes &)> body) {
   preferRegistersToOccupancy();
   int64_t width = chooseWidth(image.back());

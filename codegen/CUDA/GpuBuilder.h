@@ -38,7 +38,7 @@ public:
   /// A team of threads takes each row, and keeps it in registers if it fits.
   void forEachRow(Operation *op, function_ref<void(RowPasses &)> body) override;
   /// A thread takes each vector of channels.
-  void forEachPixel(ArrayRef<Dim> image, Type elementType, int64_t workPerElement,
+  void forEachPixel(ArrayRef<Dim> image, Type elementType, int64_t workPerElement, bool joinsPixels,
                     function_ref<void(ArrayRef<Dim>, const Lanes &)> body) override;
 
   /// Indices have 32 bits throughout a kernel whose tensors are known to be small enough. With
@@ -56,8 +56,6 @@ public:
   int64_t chooseWidth() const;
   /// The same, but fewer if whole vectors would not cover `length`.
   int64_t chooseWidth(const Dim &length) const;
-  /// The kernel's ops, on tensors.
-  Block &getTensorOps() { return source.front(); }
 
   /// Reads what one item needs, and may be asked for an item again. It must not store.
   using Fetch = function_ref<Values(Dim item)>;

@@ -6,9 +6,9 @@
 // work, so `--df-split-into-stages` leaves only short ones.
 
 #include "dropforge/IR/Ops/Sort.h"
-#include "codegen/CUDA/SortKey.h"
 #include "codegen/CUDA/Team.h"
 #include "codegen/Schedules/Schedule.h"
+#include "codegen/Schedules/SortKey.h"
 #include "dropforge/IR/Ops/Stages.h"
 
 namespace dropforge {

@@ -5,9 +5,9 @@
 // key, and the first of those that equal it. The atomics only count, so their order does not
 // matter.
 
-#include "codegen/CUDA/SortKey.h"
 #include "codegen/CUDA/Team.h"
 #include "codegen/Schedules/Schedule.h"
+#include "codegen/Schedules/SortKey.h"
 #include "dropforge/IR/Ops/Stages.h"
 
 namespace dropforge {

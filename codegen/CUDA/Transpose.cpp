@@ -1,89 +1,16 @@
 #include "codegen/CUDA/Transpose.h"
 
 #include "codegen/Builder/ElementEmitter.h"
-#include "dropforge/IR/Ops/Elementwise.h"
-#include "dropforge/IR/Ops/Layout.h"
+#include "codegen/Schedules/TransposedMatrices.h"
 
 namespace dropforge {
 namespace {
 
-/// The axes [begin, end) of a transpose's result.
-struct Axes {
-  int64_t begin, end;
-};
-
-/// Sees the result of a transpose as batches of matrices. The *columns* are its last axes, as far
-/// as they are neighbours in the operand too. The *rows* are the operand's last axes, in the same
-/// way.
-struct Matrices {
-  explicit Matrices(TransposeOp op) : shape(getShape(op)) {
-    ArrayRef<int64_t> from = op.getPermutation();
-    // An axis of size 1 may go anywhere without moving an element.
-    auto axes = llvm::filter_to_vector(llvm::seq(getRank(op)),
-                                       [&](int64_t axis) { return shape[axis] != 1; });
-    auto rankInOperand = [&](int64_t axis) {
-      return llvm::count_if(axes, [&](int64_t other) { return from[other] < from[axis]; });
-    };
-    auto extendFrom = [&](int64_t *last) {
-      int64_t *first = last;
-      while (first != axes.begin() && rankInOperand(first[-1]) + 1 == rankInOperand(*first))
-        --first;
-      return Axes{*first, *last + 1};
-    };
-    if (axes.empty())
-      return;
-    rows = extendFrom(
-        llvm::max_element(axes, [&](int64_t x, int64_t y) { return from[x] < from[y]; }));
-    columns = extendFrom(&axes.back());
-  }
-
-  ArrayRef<Dim> getSizes(Axes axes) const {
-    return ArrayRef(shape).slice(axes.begin, axes.end - axes.begin);
-  }
-  Dim getLength(Axes axes) const { return product(getSizes(axes)); }
-
-  /// The shape, with the matrix's axes set to 1.
-  Shape getBatches() const {
-    Shape batches = shape;
-    for (Axes axes : {rows, columns})
-      std::fill(batches.begin() + axes.begin, batches.begin() + axes.end, 1);
-    return batches;
-  }
-
-  Shape getIndex(Shape batch, const Dim &row, const Dim &column) const {
-    llvm::copy(delinearize(row, getSizes(rows)), batch.begin() + rows.begin);
-    llvm::copy(delinearize(column, getSizes(columns)), batch.begin() + columns.begin);
-    return batch;
-  }
-
-  /// With few rows or columns, as in an image of three channels, most of a tile would be empty, and
-  /// the threads of a warp touch few lines of memory anyway.
-  bool gainFromTiles() const {
-    constexpr int64_t shortestSide = 16;
-    return rows.end != columns.end && !isKnownLess(getLength(rows), shortestSide) &&
-           !isKnownLess(getLength(columns), shortestSide);
-  }
-
-  Shape shape;
-  Axes rows = {}, columns = {};
-};
-
-/// Whether the kernel needs each element of `tensor` only at the same position in its results.
-bool keepsItsOrder(Value tensor) {
-  SetVector<Operation *> readers(llvm::from_range, tensor.getUsers());
-  for (size_t next = 0; next < readers.size(); ++next) {
-    if (!isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp, CheckOp, ReshapeOp, func::ReturnOp>(
-            readers[next]))
-      return false;
-    readers.insert_range(readers[next]->getUsers());
-  }
-  return true;
-}
-
 class TiledTranspose {
 public:
   TiledTranspose(GpuBuilder &builder, ArrayRef<TransposeOp> transposes)
-      : builder(builder), transposes(transposes), matrices(transposes.front()),
+      : builder(builder), transposes(transposes),
+        matrices(TransposedMatrices::of(transposes.front())),
         rows(matrices.getLength(matrices.rows)), columns(matrices.getLength(matrices.columns)),
         side(builder.chooseWidth() == 8 && transposes.size() == 1 &&
                      getElementBytes(transposes.front()->getResultTypes()[0]) <= 4
@@ -188,7 +115,7 @@ private:
 
   GpuBuilder &builder;
   ArrayRef<TransposeOp> transposes;
-  Matrices matrices;
+  TransposedMatrices matrices;
   Dim rows, columns;
   int64_t side; ///< Of a tile. A line of it has 128 bytes in memory.
   Values tiles;
@@ -199,15 +126,10 @@ private:
 } // namespace
 
 bool tryScheduleTranspose(GpuBuilder &builder) {
-  // Four tiles of any type fit in shared memory.
-  constexpr size_t maxTiles = 4;
-  SmallVector<TransposeOp> tiled;
-  for (TransposeOp op : builder.getTensorOps().getOps<TransposeOp>()) {
-    bool isLikeFirst = tiled.empty() || (getShape(op) == getShape(tiled[0]) &&
-                                         op.getPermutation() == tiled[0].getPermutation());
-    if (isLikeFirst && tiled.size() < maxTiles && Matrices(op).gainFromTiles() && keepsItsOrder(op))
-      tiled.push_back(op);
-  }
+  // With few rows or columns, as in an image of three channels, most of a tile would be empty, and
+  // the threads of a warp touch few lines of memory anyway.
+  constexpr int64_t shortestSide = 16;
+  SmallVector<TransposeOp> tiled = findTiledTransposes(builder, shortestSide);
   if (tiled.empty())
     return false;
   TiledTranspose(builder, tiled).emit();

@@ -1,8 +1,9 @@
 // The loop nest that slides a window over a channels-last image, and combines each channel's taps
 // on their own. Pools, the argmax of a pool and some depthwise convolutions share it.
 //
-// A vector's lanes run along the channels. A window that lies wholly inside the image has its taps
-// unrolled, and one at the border loops over only the taps that are inside.
+// A vector's lanes run along the channels, and on a CPU on to the next pixels if the channels are
+// few. A window that lies wholly inside the image has its taps unrolled, and one at the border
+// loops over only the taps that are inside.
 
 #ifndef DROPFORGE_CODEGEN_SCHEDULES_SLIDINGWINDOW_H
 #define DROPFORGE_CODEGEN_SCHEDULES_SLIDINGWINDOW_H

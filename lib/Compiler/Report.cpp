@@ -201,14 +201,17 @@ void Report::addQuantization(ModuleOp module) {
     addLine("Narrow GEMM", llvm::join(items, ", "));
 }
 
+static std::string formatLine(StringRef label, const Twine &content) {
+  return formatv("{0,-12}{1}\n", label, content.str());
+}
+
 void Report::addProgram(const Program &program, ModuleOp module) {
   addLine("Generated", Twine(countDistinctKernels(program)) + " distinct kernels");
-  if (getTarget(module).isGpu())
-    addGrids(program, module);
   storedBytes = program.weights.bytes;
   addLine("Weights", formatBytes(storedBytes));
   if (step)
     addMemory(*step, storedBytes);
+  addTasks(program, module);
 }
 
 void Report::addCpu(const Program &program, const Target &target) {
@@ -220,25 +223,28 @@ void Report::addCpu(const Program &program, const Target &target) {
                   formatBytes(ownBytes), formatBytes(program.weights.repackedBytes)));
 }
 
-/// Gives a line to each grid with which a kernel is launched.
-void Report::addGrids(const Program &program, ModuleOp module) {
+/// Gives a line to each number of tasks with which a kernel is launched. On a GPU that is its grid.
+void Report::addTasks(const Program &program, ModuleOp module) {
   func::FuncOp backward = findTrainingFunction(module, backwardName);
   ExampleSizes sizes(backward ? backward : *getMain(module));
-  addLine("Grids", "blocks x threads of each kernel" + sizes.describe());
+  bool isGpu = getTarget(module).isGpu();
+  tasksText =
+      formatLine(isGpu ? "Grids" : "Tasks", (isGpu ? "blocks x threads of each kernel"
+                                                   : "that threads can share in each kernel") +
+                                                sizes.describe());
   llvm::StringSet<> lines;
   for (const Program::Launch &launch : program.launches) {
     if (launch.routine != DF_NO_ROUTINE || launch.isInVariant)
       continue;
-    std::optional<int64_t> blocks = sizes.evaluate(launch.tasks);
+    std::optional<int64_t> tasks = sizes.evaluate(launch.tasks);
     std::string line =
-        blocks
-            ? formatv("{0}: {1} x {2}, or {3} warps", launch.kernel, *blocks,
-                      launch.threadsPerBlock, *blocks * launch.threadsPerBlock / Gpu::warpSize)
-                  .str()
-            : formatv("{0}: as many as the data needs x {1}", launch.kernel, launch.threadsPerBlock)
-                  .str();
+        launch.kernel + ": " + (tasks ? std::to_string(*tasks) : "as many as the data needs");
+    if (isGpu)
+      line += formatv(" x {0}", launch.threadsPerBlock).str();
+    if (isGpu && tasks)
+      line += formatv(", or {0} warps", *tasks * launch.threadsPerBlock / Gpu::warpSize).str();
     if (lines.insert(line).second)
-      addLine("", line);
+      tasksText += formatLine("", line);
   }
 }
 
@@ -303,12 +309,10 @@ std::string Report::finish() {
   auto items = llvm::map_to_vector(times, [](const auto &entry) {
     return formatv("{0} {1:f2} s", entry.first, entry.second.count()).str();
   });
-  return text + formatv("{0,-12}{1}\n", "Time", llvm::join(items, ", ")).str();
+  return text + tasksText + formatLine("Time", llvm::join(items, ", "));
 }
 
-void Report::addLine(StringRef label, const Twine &content) {
-  text += formatv("{0,-12}{1}\n", label, content.str());
-}
+void Report::addLine(StringRef label, const Twine &content) { text += formatLine(label, content); }
 
 void Report::addChanges(StringRef label, ArrayRef<StringRef> passes, ArrayRef<StringRef> ops,
                         int sign) {

@@ -41,7 +41,7 @@ private:
   void addQuantization(ModuleOp module);
   void addSizes(ModuleOp module);
   void addStates(func::FuncOp main);
-  void addGrids(const Program &program, ModuleOp module);
+  void addTasks(const Program &program, ModuleOp module);
   void addMemory(const StepMemory &memory, int64_t weightBytes);
   void addLine(StringRef label, const Twine &content);
   /// Adds a line such as "2 dropout, 53 batch_norm", which counts the `ops` that the `passes` added
@@ -49,6 +49,7 @@ private:
   void addChanges(StringRef label, ArrayRef<StringRef> passes, ArrayRef<StringRef> ops, int sign);
 
   std::string text;
+  std::string tasksText; ///< A line for each kernel, which follows the summary.
   /// The net change in the number of ops, by the pass's name and then by the op's.
   llvm::StringMap<llvm::StringMap<int64_t>> changes;
   std::optional<StepMemory> step; ///< For a module that trains.

@@ -116,15 +116,19 @@ def test_determinants_also_of_singular_matrices():
     )
 
 
-@pytest.mark.parametrize("length", ["n", 67, 400])
+@pytest.mark.parametrize("length", ["n", 67, 400, 1009])
 def test_fourier_transforms(length):
     graph = f"""(double[2, {length}, 1] x) => (double[] half, double[] back, double[] padded) {{
         half = DFT<onesided=1>(x)  n = Shape<start=1, end=2>(x)
         back = DFT<onesided=1, inverse=1>(half, n)  padded = DFT<inverse=1>(half, size) }}"""
-    x = normal(2, 33 if length == "n" else length, 1, dtype=np.float64)
-    half = np.fft.rfft(x[..., 0])
-    spectra = [np.stack([z.real, z.imag], -1) for z in (half, np.fft.ifft(half, 90))]
-    assert_close(run(parse(graph, size=np.int64(90)), {"x": x}), [spectra[0], x, spectra[1]], 1e-12)
+    session = dropforge.Session(dropforge.compile(parse(graph, size=np.int64(90))))
+    for size in [1, 2, 33, 600] if length == "n" else [length]:
+        x = normal(2, size, 1, dtype=np.float64)
+        half = np.fft.rfft(x[..., 0])
+        spectra = [np.stack([z.real, z.imag], -1) for z in (half, np.fft.ifft(half, 90))]
+        found = session.run(None, {"x": x})
+        assert_close(found, [spectra[0], x, spectra[1]], 1e-12, floor=0.01)
+        assert not found[0][:, 0, 1].any()
 
 
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "min", "max"])

@@ -1,6 +1,6 @@
 // The CPU's schedule for the depthwise convolutions that DepthwiseConv.cpp does not take: those of
-// three or more spatial axes, or whose window is so large, dilated or strided that a packed patch
-// would not pay. They are computed as a pool is, with a weight for each tap.
+// few channels, of three or more spatial axes, or whose window is so large, dilated or strided that
+// a packed patch would not pay. They are computed as a pool is, with a weight for each tap.
 
 #include "codegen/CPU/Convolution.h"
 #include "codegen/Schedules/SlidingWindow.h"

@@ -80,7 +80,7 @@ private:
 static void schedulePoolGradient(KernelBuilder &builder, PoolGradientOp op) {
   constexpr int64_t workPerElement = 4;
   PoolGradient gradient(builder, op);
-  builder.forEachPixel(getShape(op), getElementType(op), workPerElement,
+  builder.forEachPixel(getShape(op), getElementType(op), workPerElement, /*joinsPixels=*/false,
                        std::bind_front(&PoolGradient::emit, &gradient));
 }
 

@@ -78,12 +78,13 @@ def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
 }
 
 def ExpandMath : Pass<"df-expand-math", "::mlir::ModuleOp"> {
-  let summary = "Replace single-precision functions with vector polynomials";
+  let summary = "Replace the C library's functions with formulas on vectors";
   let description = [{
-    Ensures: no `exp`, `log`, `tanh` or `erf` on `f32` remains. In double
-    precision they stay, and become calls to the C library. On a CPU, `sin` and
-    `cos` on `f32` call it only for arguments above 2^24. Conversions of `f16`
-    become integer arithmetic, unless the target is a CPU with instructions for them.
+    Ensures: no `exp`, `log`, `tanh` or `erf` on `f32` remains. On a CPU, neither does any
+    other function of `f32`, nor `exp`, `log`, `tanh`, `sin`, `cos` or `tan` of `f64`,
+    except in a branch for
+    rare arguments: an angle above 2^24, a negative base, or a quotient above 2^28. Conversions of
+    `f16` become integer arithmetic, unless the target is a CPU with instructions for them.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect",
                            "::mlir::vector::VectorDialect"];

@@ -375,7 +375,7 @@ def Decompose : DF_Pass<"decompose"> {
     | Op | Becomes |
     |---|---|
     | `df.batch_norm_training` | Two reductions and elementwise ops |
-    | `df.conv_transpose` | One convolution for each phase of its stride, so that no inserted zero is multiplied |
+    | `df.conv_transpose` | Convolutions that compute each phase of its stride, so that no inserted zero is multiplied |
     | `df.detach` | Its input |
 
     Requires: the backward pass exists, if there is to be one, since these ops have
@@ -387,6 +387,47 @@ def Decompose : DF_Pass<"decompose"> {
     Statistic<"numBatchNorms", "batch-norms", "Training BatchNorms decomposed">,
     Statistic<"numConvTransposes", "conv-transposes", "Transposed convolutions decomposed">,
     Statistic<"numDetaches", "detaches", "Detach ops removed">];
+}
+
+def KeepPlanes : DF_Pass<"keep-planes"> {
+  let summary = "Leave an image channels first, where transposing it would cost more than its layer";
+  let description = [{
+    A pool does little with each element. If its input is channels first, as a model's own input is,
+    each channel becomes an image of one channel, whose kernel has its vectors along the rows.
+    A convolution that writes far more than it reads, and whose result is wanted channels first,
+    becomes the product of its filter and its im2col matrix.
+
+    Requires: `--df-propagate-layout` has run, and the target is a CPU.
+
+    Ensures: no transpose feeds only pools, unless the rows are short or the stride is long.
+  }];
+  let statistics = [
+    Statistic<"numPools", "pools", "Pools that run on planes">,
+    Statistic<"numConvs", "convolutions", "Convolutions that write planes">];
+}
+
+def SimplifyGathers : DF_Pass<"simplify-gathers"> {
+  let summary = "Replace a gather of regular, constant indices with broadcasts and slices";
+  let description = [{
+    Requires: `--df-propagate-layout` has run, since a transpose cannot sink through the reshapes
+    that this makes.
+
+    Ensures: no gather repeats each position of an axis, or takes up to three runs of positions from the
+    last axis.
+  }];
+  let statistics = [Statistic<"numGathers", "gathers", "Gathers made movements">];
+}
+
+def ReduceVectorProducts : DF_Pass<"reduce-vector-products"> {
+  let summary = "Compute a product of a vector and a matrix as a reduction";
+  let description = [{
+    A GEMM packs its right operand, which for one row takes longer than the product. For one
+    column it would use one lane of each vector.
+
+    Ensures: a `df.matmul` of floats with one column is a `df.reduce`. So is one with one
+    row, unless its right operand can be packed once, as a constant or outside a loop.
+  }];
+  let statistics = [Statistic<"numProducts", "products", "Matmuls made reductions">];
 }
 
 def Winograd : DF_Pass<"winograd"> {

@@ -31,17 +31,19 @@ public:
     Value alive = rankCandidates();
     Value limit = node.hasInput(2) ? graph.toIndices(node.getScalarInput(2))
                                    : graph.scalar(0, graph.builder.getI64Type());
-    auto shouldContinue = [&](const Dim &iteration, Value remaining) {
-      Value count = graph.reduceAll(ReduceKind::Sum, graph.toIndices(remaining));
-      return graph.both(graph.compare(Predicate::Ne, count, 0),
+    auto shouldContinue = [&](const Dim &iteration, Value best) {
+      Value first = graph.reduceAll(ReduceKind::Min, best);
+      return graph.both(graph.compare(Predicate::Lt, first, graph.splatSize(shape[2], first)),
                         graph.compare(Predicate::Lt, graph.splatSize(iteration, limit), limit));
     };
-    Outputs loop = buildLoop(node, {shouldContinue(0, alive), alive}, 1,
-                             [&](const Dim &iteration, ArrayRef<OnnxValue> carried) -> Outputs {
-                               auto [remaining, kept] = keepBest(carried[1].tensor);
-                               return {shouldContinue(iteration + 1, remaining), remaining, kept};
-                             });
-    return listKept(graph.moveAxis(loop[2].tensor, 0, 2));
+    auto iterate = [&](const Dim &iteration, ArrayRef<OnnxValue> carried) -> Outputs {
+      auto [remaining, kept] = keepBest(carried[1].tensor, carried[2].tensor);
+      Value next = findBest(remaining);
+      return {shouldContinue(iteration + 1, next), remaining, next, kept};
+    };
+    Value best = findBest(alive);
+    Outputs loop = buildLoop(node, {shouldContinue(0, best), alive, best}, 1, iterate);
+    return listKept(graph.moveAxis(loop[3].tensor, 0, 2));
   }
 
 private:
@@ -68,30 +70,35 @@ private:
                             ? Interval{graph.sub(first, half), graph.add(first, half)}
                             : Interval{graph.min(first, second), graph.max(first, second)};
     }
+    areas = graph.mul(graph.sub(intervals[1].high, intervals[1].low),
+                      graph.sub(intervals[0].high, intervals[0].low));
     return graph.compare(Predicate::Lt, graph.iota(shape, 2), counts);
+  }
+
+  /// The position of each class's first box that is `alive`, or the number of positions.
+  Value findBest(Value alive) {
+    Value ranks = graph.iota(shape, 2);
+    return graph.reduce(ReduceKind::Min,
+                        graph.select(alive, ranks, graph.splatSize(shape[2], ranks)), 2);
   }
 
   /// Builds one iteration. Returns the mask of the boxes that remain, and for each class the index
   /// of the box that it selected, or -1 if it had none left.
-  std::pair<Value, Value> keepBest(Value alive) {
-    Value ranks = graph.iota(shape, 2);
-    Value best = graph.reduce(ReduceKind::Min,
-                              graph.select(alive, ranks, graph.splatSize(shape[2], ranks)), 2);
+  std::pair<Value, Value> keepBest(Value alive, Value best) {
     auto ofBest = [&](Value all) {
       return graph.gatherAlong(all, graph.clampIndex(best, shape[2]), 2);
     };
-    Value overlap = graph.splat(1, intervals[0].low), area = overlap;
+    Value overlap = graph.splat(1, intervals[0].low);
     for (auto [low, high] : intervals) {
       Value shared = graph.sub(graph.min(high, ofBest(high)), graph.max(low, ofBest(low)));
       overlap = graph.mul(graph.unary(UnaryKind::Relu, shared), overlap);
-      area = graph.mul(graph.sub(high, low), area);
     }
-    Value ratio = graph.div(overlap, graph.sub(graph.add(area, ofBest(area)), overlap));
+    Value ratio = graph.div(overlap, graph.sub(graph.add(areas, ofBest(areas)), overlap));
     Value threshold =
         node.hasInput(3) ? readThreshold(3, ratio) : graph.scalar(0, getElementType(ratio));
     Value isClose = graph.compare(Predicate::Lt, graph.broadcast(threshold, shape), ratio);
     Value remaining = graph.both(graph.both(alive, graph.unary(UnaryKind::Not, isClose)),
-                                 graph.compare(Predicate::Ne, ranks, best));
+                                 graph.compare(Predicate::Ne, graph.iota(shape, 2), best));
     Value kept = graph.select(graph.isIndex(best, shape[2]), ofBest(order), graph.splat(-1, best));
     return {remaining, graph.squeeze(kept, 2)};
   }
@@ -113,7 +120,7 @@ private:
 
   Node &node;
   GraphBuilder &graph;
-  Value scores, boxes, order;
+  Value scores, boxes, order, areas;
   Shape shape;
   std::array<Interval, 2> intervals;
 };

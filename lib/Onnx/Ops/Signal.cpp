@@ -1,85 +1,10 @@
-// Converters for DFT, STFT and MelWeightMatrix. A Fourier transform becomes float64 matmuls with
-// matrices of roots of unity.
+// Converters for DFT, STFT and MelWeightMatrix.
 
 #include "lib/Onnx/Ops/Converters.h"
-
-#include <numbers>
+#include "lib/Onnx/Ops/Shared/Fourier.h"
 
 namespace dropforge {
 namespace {
-
-/// A complex tensor, as two real ones.
-struct Complex {
-  Value real;
-  Value imaginary; ///< Null if the tensor is real.
-
-  Complex map(function_ref<Value(Value)> apply) const {
-    return {apply(real), imaginary ? apply(imaginary) : nullptr};
-  }
-};
-
-class Fourier {
-public:
-  Fourier(GraphBuilder &graph, bool isInverse) : graph(graph), sign(isInverse ? 1 : -1) {}
-
-  /// Transforms the last axis of `x`, and returns the first `count` frequencies. A length that is
-  /// short, prime or symbolic takes one matmul with the DFT matrix. Any other is factored into rows
-  /// * columns, as in the Cooley-Tukey FFT: transform the columns, multiply by the twiddle factors,
-  /// and transform the rows.
-  Complex transform(const Complex &x, const Dim &count) {
-    constexpr int64_t longestDirect = 64;
-    Shape outer = getShape(x.real);
-    Dim length = outer.pop_back_val();
-    int64_t whole = length.getStatic().value_or(0), rows = int64_t(std::sqrt(whole));
-    while (rows > 1 && whole % rows != 0)
-      --rows;
-    if (whole <= longestDirect || rows == 1)
-      return multiply(x, getRoots(length, count, length), [&](Value lhs, Value rhs) {
-        return getRank(lhs) > 1 ? graph.matmul(lhs, rhs)
-                                : graph.squeeze(graph.matmul(graph.unsqueeze(lhs, 0), rhs), 0);
-      });
-
-    int64_t columns = whole / rows, last = int64_t(outer.size());
-    outer.append({rows, columns});
-    auto flip = [&](Value part) { return graph.transposeMatrix(part); };
-    Complex y =
-        transform(x.map([&](Value part) { return flip(graph.reshape(part, outer)); }), rows);
-    y = multiply(y, getRoots(columns, rows, whole),
-                 [&](Value lhs, Value rhs) { return graph.mul(lhs, rhs); });
-    return transform(y.map(flip), columns).map([&](Value part) {
-      return graph.narrow(graph.flattenFrom(flip(part), last), last, 0, count);
-    });
-  }
-
-private:
-  /// Returns the matrix whose element `[j, k]` is w^(j*k), where w is the `order`-th root of unity.
-  Complex getRoots(const Dim &rows, const Dim &columns, const Dim &order) {
-    Value powers = graph.mul(graph.iota({rows, columns}, 0), graph.iota({rows, columns}, 1));
-    Value exponents = graph.cast(graph.remainder(powers, graph.splatSize(order, powers)),
-                                 graph.builder.getF64Type());
-    Value angles = graph.mul(graph.div(exponents, graph.splatSize(order, exponents)),
-                             sign * 2 * std::numbers::pi);
-    // A sine or cosine that should be 0 is made exactly 0. Otherwise a frequency that is real would
-    // get a tiny imaginary part, whose sign flips its phase between pi and -pi.
-    auto snap = [&](Value x) {
-      return graph.keepWhere(
-          graph.compare(Predicate::Lt, graph.splat(1e-15, x), graph.unary(UnaryKind::Abs, x)), x);
-    };
-    return {snap(graph.unary(UnaryKind::Cos, angles)), snap(graph.unary(UnaryKind::Sin, angles))};
-  }
-
-  /// Multiplies complex tensors, given `times` for real ones: elementwise, or a matmul.
-  Complex multiply(const Complex &x, const Complex &y, function_ref<Value(Value, Value)> times) {
-    Complex result = {times(x.real, y.real), times(x.real, y.imaginary)};
-    if (!x.imaginary)
-      return result;
-    return {graph.sub(result.real, times(x.imaginary, y.imaginary)),
-            graph.add(result.imaginary, times(x.imaginary, y.real))};
-  }
-
-  GraphBuilder &graph;
-  double sign;
-};
 
 /// Splits ONNX's form of a complex tensor, whose last axis holds the real part and, if its size is
 /// 2, the imaginary part.
@@ -145,9 +70,8 @@ Outputs convertDFT(Node &node) {
         graph.padAxis(graph.moveAxis(part, axis, last), last, 0, node.facts.max(used - given, 0));
     return graph.narrow(part, last, 0, used);
   });
-  x = Fourier(graph, isInverse)
-          .transform(isInverse && isHalved ? mirror(graph, x, length) : x,
-                     isHalved && !isInverse ? half : length);
+  x = buildFourier(graph, isInverse && isHalved ? mirror(graph, x, length) : x,
+                   isHalved && !isInverse ? half : length, isInverse);
   if (isInverse && isHalved)
     x.imaginary = nullptr;
   return writeComplex(node, x.map([&](Value part) {
@@ -194,7 +118,7 @@ Outputs convertSTFT(Node &node) {
     return graph.mul(part, graph.cast(window, getElementType(part)));
   });
   Dim count = node.getInt("onesided") ? floorDiv(length, 2) + 1 : length;
-  Complex spectrum = Fourier(graph, /*isInverse=*/false).transform(x, count);
+  Complex spectrum = buildFourier(graph, x, count, /*isInverse=*/false);
   // ONNX Runtime's first frequency is exactly real only if the length is a power of two.
   if (!x.imaginary && length.isStatic() && !llvm::isPowerOf2_64(length.getConstantTerm()))
     spectrum.imaginary = liftFirstFrequency(graph, spectrum);

@@ -10,8 +10,10 @@
 //   phase 1:  y[2j + 1] = x[j] * w[1]
 //
 // So each phase is a convolution of stride 1 with a slice of the reversed filter, and the result is
-// the phases, interleaved.
+// the phases, interleaved. If the phases have equally many taps, or each has too few channels to
+// fill a vector, they are instead the output channels of one convolution.
 
+#include "dropforge/IR/Target.h"
 #include "passes/Simplify/Decompositions/Decompositions.h"
 
 namespace dropforge {
@@ -21,11 +23,13 @@ class PhaseBuilder {
 public:
   PhaseBuilder(ConvTransposeOp op, GraphBuilder &graph)
       : op(op), graph(graph), window(op.getWindow()), rank(int64_t(window.getRank())),
-        filter(swapChannels()), phaseShape(getShape(op)), skipped(rank + 2) {
+        filter(swapChannels()), phaseShape(getShape(op)), skipped(rank + 2),
+        mergesPhases(gainsFromMerging()) {
     for (int64_t axis : llvm::seq(rank)) {
       // The padding decides which taps a phase uses, and that must be known at compile time. So
       // with symbolic padding, the phases are those of no padding, and the excess is sliced off.
-      if (!window.getLow()[axis].isStatic())
+      // Merged phases do the same, so that all read the same pixels.
+      if (mergesPhases || !window.getLow()[axis].isStatic())
         skipped[axis + 1] = window.getLow()[axis];
       phaseShape[axis + 1] =
           ceilDiv(phaseShape[axis + 1] + skipped[axis + 1], window.getStride()[axis]);
@@ -33,15 +37,77 @@ public:
   }
 
   Value build() {
-    Shape strides(window.getStride());
-    SmallVector<Value> phases;
-    for (int64_t number : llvm::seq(product(strides).getConstantTerm()))
-      phases.push_back(buildPhase(*getStatic(delinearize(number, strides))));
-    return graph.slice(phases.size() == 1 ? phases[0] : interleave(phases), skipped,
-                       SmallVector<int64_t>(rank + 2, 1), getShape(op));
+    Value all = llvm::product_of(window.getStride()) == 1
+                    ? buildPhase(SmallVector<int64_t>(rank, 0))
+                    : interleave(mergesPhases ? buildMerged() : buildEach());
+    return graph.slice(all, skipped, SmallVector<int64_t>(rank + 2, 1), getShape(op));
   }
 
 private:
+  /// Compares the multiplications, with those by the zeros that pad taps and vectors. A small image
+  /// loses most from the row and the column that merged phases compute in excess.
+  bool gainsFromMerging() {
+    int64_t phases = llvm::product_of(window.getStride()), taps = 1;
+    std::optional<int64_t> channels = getShape(op).back().getStatic();
+    if (op.getGroups() != 1 || phases == 1 || llvm::product_of(window.getDilation()) != 1 ||
+        !channels || !llvm::all_of(window.getLow(), isKnownNonNegative))
+      return false;
+    double excess = 1;
+    for (int64_t axis : llvm::seq(rank)) {
+      int64_t stride = window.getStride()[axis];
+      taps *= llvm::divideCeilSigned(window.getSize()[axis], stride);
+      Dim size = getShape(op)[axis + 1], merged = ceilDiv(size + window.getLow()[axis], stride);
+      if (merged.isStatic() && size != 0)
+        excess *=
+            double(merged.getConstantTerm()) / double(ceilDiv(size, stride).getConstantTerm());
+    }
+    // A register tile of one vector is bound by its loads.
+    int64_t lanes = getTarget(op).getLanes(getElementType(op));
+    auto cost = [&](int64_t columns) { return double(llvm::alignTo(columns, lanes) + lanes / 2); };
+    constexpr double worthOfOneKernel = 1.1;
+    return excess * double(taps) * cost(phases * *channels) <=
+           worthOfOneKernel * double(window.getTapCount()) * cost(*channels);
+  }
+
+  /// All phases from one convolution, whose filter is padded to whole strides.
+  Value buildMerged() {
+    Shape input = getShape(op.getInput()), before(rank + 2), after(rank + 2), split, low, high;
+    SmallVector<int64_t> sizes, ones(rank, 1), permutation;
+    for (int64_t axis : llvm::seq(rank)) {
+      int64_t stride = window.getStride()[axis], size = window.getSize()[axis];
+      int64_t taps = sizes.emplace_back(llvm::divideCeilSigned(size, stride));
+      after[axis] = taps * stride - size;
+      split.append({taps, stride});
+      low.push_back(taps - 1);
+      high.push_back(max(phaseShape[axis + 1] - input[axis + 1], 0));
+      permutation.push_back(2 * axis);
+    }
+    split.append({input.back(), phaseShape.back()});
+    permutation.push_back(2 * rank);
+    Value weights = graph.reshape(graph.pad(filter, before, after), split);
+    for (int64_t axis : llvm::seq(rank)) {
+      weights = graph.flip(weights, 2 * axis);
+      permutation.push_back(2 * axis + 1);
+    }
+    permutation.push_back(2 * rank + 1);
+    Value result = graph.conv(op.getInput(),
+                              graph.flattenFrom(graph.transpose(weights, permutation), rank + 1),
+                              WindowAttr::get(op.getContext(), sizes, ones, ones, low, high), 1);
+    Shape kept = phaseShape;
+    kept.back() = getShape(result).back();
+    return graph.slice(result, Shape(rank + 2), SmallVector<int64_t>(rank + 2, 1), kept);
+  }
+
+  /// All phases, from a convolution each.
+  Value buildEach() {
+    Shape strides(window.getStride());
+    SmallVector<Value> phases;
+    for (int64_t number : llvm::seq(product(strides).getConstantTerm()))
+      phases.push_back(
+          graph.unsqueeze(buildPhase(*getStatic(delinearize(number, strides))), rank + 1));
+    return graph.concat(phases, rank + 1);
+  }
+
   /// Exchanges the filter's input and output channels within each group, which turns
   /// `[taps..., channels/groups, outputs]` into `[taps..., outputs/groups, channels]`.
   Value swapChannels() {
@@ -87,11 +153,9 @@ private:
     return graph.slice(result, start, ones, phaseShape);
   }
 
-  /// Stacks the phases as `[batch, positions..., strides..., channels]`, moves each stride's axis
+  /// Sees the phases as `[batch, positions..., strides..., channels]`, moves each stride's axis
   /// behind its spatial axis, and merges each such pair.
-  Value interleave(MutableArrayRef<Value> phases) {
-    for (Value &phase : phases)
-      phase = graph.unsqueeze(phase, rank + 1);
+  Value interleave(Value phases) {
     Shape spread = phaseShape, merged = phaseShape;
     spread.insert(spread.end() - 1, window.getStride().begin(), window.getStride().end());
     SmallVector<int64_t> permutation = {0};
@@ -100,8 +164,7 @@ private:
       merged[axis] = merged[axis] * window.getStride()[axis - 1];
     }
     permutation.push_back(2 * rank + 1);
-    Value all = graph.reshape(graph.concat(phases, rank + 1), spread);
-    return graph.reshape(graph.transpose(all, permutation), merged);
+    return graph.reshape(graph.transpose(graph.reshape(phases, spread), permutation), merged);
   }
 
   ConvTransposeOp op;
@@ -111,6 +174,7 @@ private:
   Value filter;
   Shape phaseShape; ///< The shape of each phase's result.
   Shape skipped;    ///< The leading positions of the interleaved phases that are not in the result.
+  bool mergesPhases;
 };
 
 } // namespace

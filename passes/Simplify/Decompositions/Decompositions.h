@@ -13,7 +13,7 @@ namespace dropforge {
 /// Builds the output, the mean and the variance from reductions and elementwise ops.
 SmallVector<Value> decompose(BatchNormTrainingOp op, GraphBuilder &graph);
 
-/// Builds the result from one plain convolution for each phase of the stride.
+/// Builds the result from plain convolutions, which compute each phase of the stride.
 Value decompose(ConvTransposeOp op, GraphBuilder &graph);
 
 } // namespace dropforge

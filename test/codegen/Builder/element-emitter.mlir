@@ -15,13 +15,13 @@ func.func @main(%x: tensor<4x10x32xf32>) -> tensor<10x128xf32> {
 
 // -----
 
-// A transpose of the last axis has to load each lane on its own.
-// CHECK-LABEL:   func private @transpose
+// A long stride has to load each lane on its own.
+// CHECK-LABEL:   func private @slice
 // CHECK-COUNT-8:   memref.load %arg2
 // CHECK-NEXT:      vector.from_elements
-func.func @main(%x: tensor<16x16xf32>) -> tensor<16x16xf32> {
-  %y = df.transpose %x [1, 0] : tensor<16x16xf32> -> tensor<16x16xf32>
-  return %y : tensor<16x16xf32>
+func.func @main(%x: tensor<256xf32>) -> tensor<16xf32> {
+  %y = df.slice %x from [0] step [16] : tensor<256xf32> -> tensor<16xf32>
+  return %y : tensor<16xf32>
 }
 
 // -----

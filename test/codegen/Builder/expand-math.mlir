@@ -16,16 +16,14 @@ func.func @single(%x: vector<8xf32>) -> vector<8xf32> {
   return %d : vector<8xf32>
 }
 
-// Double precision, and functions with no polynomial here, are left for the C library.
-// CHECK-LABEL: func @untouched
-// CHECK-NEXT:    math.exp
-// CHECK-NEXT:    math.log
-// CHECK-NEXT:    math.tan
-func.func @untouched(%x: vector<4xf64>, %y: vector<8xf32>) -> (vector<4xf64>, vector<8xf32>) {
+// The inverse functions of double precision are left for the C library.
+// CHECK-LABEL: func @double
+// CHECK-NOT:     math.exp
+// CHECK:         math.atan
+func.func @double(%x: vector<4xf64>) -> vector<4xf64> {
   %a = math.exp %x : vector<4xf64>
-  %b = math.log %a : vector<4xf64>
-  %c = math.tan %y : vector<8xf32>
-  return %b, %c : vector<4xf64>, vector<8xf32>
+  %b = math.atan %a : vector<4xf64>
+  return %b : vector<4xf64>
 }
 
 // Conversions of float16 stay only on a CPU that has instructions for them.
@@ -49,6 +47,7 @@ func.func @halves(%stored: vector<8xi16>) -> vector<8xi16> {
 // CHECK-NOT:     math.sin
 // CHECK:         vector.fma {{.*}} : vector<8xf64>
 // CHECK:         scf.if
+// CHECK:         } else {
 // CHECK-NEXT:      math.sin
 func.func @sine(%x: vector<8xf32>) -> vector<8xf32> {
   %y = math.sin %x : vector<8xf32>

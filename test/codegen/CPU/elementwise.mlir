@@ -12,9 +12,12 @@ func.func @main(%w: tensor<64x64xf32>) -> tensor<4x64x16xf32> {
 
 // -----
 
-// The rows of a transpose are not contiguous, so its pack goes in the result's order.
+// The rows of a transpose are not contiguous, so its pack transposes squares in registers.
 // CHECK-LABEL: func private @transpose_pack
-// CHECK:         vector.from_elements {{.*}} : vector<8xf32>
+// CHECK-NOT:     vector.from_elements
+// CHECK:         vector.shuffle {{.*}} [0, 2, 4, 6, 8, 10, 12, 14]
+// CHECK-NOT:     vector.from_elements
+// CHECK:         return
 func.func @main(%w: tensor<64x64xf32>) -> tensor<4x64x16xf32> {
   %t = df.transpose %w [1, 0] : tensor<64x64xf32> -> tensor<64x64xf32>
   %p = df.pack %t : tensor<64x64xf32> -> tensor<4x64x16xf32>
@@ -54,4 +57,24 @@ func.func @main(%x: tensor<64xf32>, %zero: tensor<64xui8>) -> tensor<64xf32> {
 func.func @main(%x: tensor<3x32x32xf32>) -> tensor<32x32x3xf32> {
   %y = df.transpose %x [1, 2, 0] : tensor<3x32x32xf32> -> tensor<32x32x3xf32>
   return %y : tensor<32x32x3xf32>
+}
+
+// -----
+
+// A kernel of bytes fills its registers.
+// CHECK-LABEL: func private @xor
+// CHECK:         vector.load %arg2{{.*}} vector<32xi8>
+func.func @main(%x: tensor<256xui8>, %z: tensor<256xui8>) -> tensor<256xui8> {
+  %y = df.binary xor %x, %z : tensor<256xui8>
+  return %y : tensor<256xui8>
+}
+
+// -----
+
+// A gather of rows checks its index once for four registers.
+// CHECK-LABEL: func private @gather
+// CHECK:         vector.load %arg2{{.*}} vector<32xf32>
+func.func @main(%x: tensor<9x64xf32>, %at: tensor<5xi64>) -> tensor<5x64xf32> {
+  %y = df.gather %x[%at] axis 0 : (tensor<9x64xf32>, tensor<5xi64>) -> tensor<5x64xf32>
+  return %y : tensor<5x64xf32>
 }

@@ -6,7 +6,17 @@
 // CHECK:       %[[ODD:.*]] = df.conv {{.*}} <size [2] stride [1] dilation [1] low [0] high [1]>
 // CHECK:       df.concat
 // CHECK-NOT:   df.conv
-func.func @phases(%y: tensor<1x4x5xf32>, %w: tensor<3x2x5xf32>) -> tensor<1x8x2xf32> {
+func.func @phases(%y: tensor<1x4x5xf32>, %w: tensor<3x64x5xf32>) -> tensor<1x8x64xf32> {
+  %x = df.conv_transpose %y, %w <size [3] stride [2] dilation [1] low [1] high [1]> groups 1
+      : (tensor<1x4x5xf32>, tensor<3x64x5xf32>) -> tensor<1x8x64xf32>
+  return %x : tensor<1x8x64xf32>
+}
+
+// Phases of two channels would each fill little of a vector, so one convolution computes both.
+// CHECK-LABEL: func @merged
+// CHECK:       df.conv {{.*}} -> tensor<1x5x4xf32>
+// CHECK-NOT:   df.conv
+func.func @merged(%y: tensor<1x4x5xf32>, %w: tensor<3x2x5xf32>) -> tensor<1x8x2xf32> {
   %x = df.conv_transpose %y, %w <size [3] stride [2] dilation [1] low [1] high [1]> groups 1
       : (tensor<1x4x5xf32>, tensor<3x2x5xf32>) -> tensor<1x8x2xf32>
   return %x : tensor<1x8x2xf32>

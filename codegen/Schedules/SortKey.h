@@ -1,7 +1,7 @@
 // The unsigned integers whose order is that in which `df.sort` puts the elements.
 
-#ifndef DROPFORGE_CODEGEN_CUDA_SORTKEY_H
-#define DROPFORGE_CODEGEN_CUDA_SORTKEY_H
+#ifndef DROPFORGE_CODEGEN_SCHEDULES_SORTKEY_H
+#define DROPFORGE_CODEGEN_SCHEDULES_SORTKEY_H
 
 #include "codegen/Builder/Bits.h"
 #include "codegen/Builder/ElementEmitter.h"

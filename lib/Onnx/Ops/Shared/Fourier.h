@@ -1,0 +1,26 @@
+// The discrete Fourier transform, as float64 matmuls with matrices of roots of unity.
+
+#ifndef DROPFORGE_LIB_ONNX_OPS_SHARED_FOURIER_H
+#define DROPFORGE_LIB_ONNX_OPS_SHARED_FOURIER_H
+
+#include "dropforge/IR/GraphBuilder.h"
+
+namespace dropforge {
+
+/// A complex tensor, as two real ones.
+struct Complex {
+  Value real;
+  Value imaginary; ///< Null if the tensor is real.
+
+  Complex map(function_ref<Value(Value)> apply) const {
+    return {apply(real), imaginary ? apply(imaginary) : nullptr};
+  }
+};
+
+/// Transforms the last axis of `x`, and returns the first `count` frequencies. The inverse is not
+/// divided by the length.
+Complex buildFourier(GraphBuilder &graph, const Complex &x, const Dim &count, bool isInverse);
+
+} // namespace dropforge
+
+#endif

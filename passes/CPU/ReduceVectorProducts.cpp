@@ -1,0 +1,74 @@
+// Rewrites a matmul with one row or one column as a sum of elementwise products, which reads the
+// matrix once, where it lies.
+
+#include "dropforge/IR/GraphBuilder.h"
+#include "dropforge/IR/Ops/Layout.h"
+#include "dropforge/IR/Ops/MatMul.h"
+#include "dropforge/IR/Ops/Sources.h"
+#include "dropforge/Passes/Passes.h"
+
+namespace dropforge {
+
+#define GEN_PASS_DEF_REDUCEVECTORPRODUCTS
+#include "dropforge/Passes/Passes.h.inc"
+
+namespace {
+
+/// Whether the right operand has its value before the run, or before the loop that holds `op`.
+bool isPackedOnce(MatMulOp op) {
+  Value source = op.getRhs();
+  while (isa_and_nonnull<TransposeOp, ReshapeOp>(source.getDefiningOp()))
+    source = source.getDefiningOp()->getOperand(0);
+  return source.getDefiningOp<ConstantOp>() || source.getParentRegion() != op->getParentRegion();
+}
+
+/// Returns null if `op` should stay a GEMM.
+Value buildReduction(MatMulOp op, GraphBuilder &graph) {
+  Value lhs = op.getLhs(), rhs = op.getRhs();
+  Type type = getElementType(op);
+  if (op.getPacked() || !isFloat(type) || getElementType(lhs) != type ||
+      getElementType(rhs) != type)
+    return nullptr;
+  // A right operand with no batch axes is shared by all rows of all batches.
+  Shape shape = getShape(op);
+  Dim batches = product(ArrayRef(getShape(rhs)).drop_back(2)), depth = getShape(lhs).back();
+  Dim rows = product(ArrayRef(shape).drop_front(getRank(rhs) - 2).drop_back());
+  auto sum = [&](Value matrix, Value vector, int64_t axis) {
+    Shape spread = {batches, 1, 1};
+    spread[axis] = depth;
+    return graph.reshape(
+        graph.reduce(ReduceKind::Sum, graph.mul(matrix, graph.reshape(vector, spread)), axis),
+        shape);
+  };
+  auto transposeOf = [&](Value matrix) {
+    Operation *producer = matrix.getDefiningOp();
+    return isMatrixTranspose(producer) ? producer->getOperand(0) : nullptr;
+  };
+  // Each lane of a reduction along a row sums part of it, so a short row would leave most idle.
+  constexpr int64_t shortestRow = 32;
+  if (isKnownLess(depth, shortestRow))
+    return nullptr;
+  if (shape.back() == 1 && !transposeOf(lhs))
+    return sum(graph.reshape(lhs, {batches, rows, depth}), rhs, 2);
+  if (rows != 1 || isPackedOnce(op))
+    return nullptr;
+  if (Value stored = transposeOf(rhs))
+    return sum(graph.reshape(stored, {batches, shape.back(), depth}), lhs, 2);
+  return sum(graph.reshape(rhs, {batches, depth, shape.back()}), lhs, 1);
+}
+
+struct ReduceVectorProducts : impl::ReduceVectorProductsBase<ReduceVectorProducts> {
+  void runOnOperation() override {
+    getOperation().walk([&](MatMulOp op) {
+      IRRewriter rewriter(op);
+      GraphBuilder graph(rewriter, op->getLoc());
+      if (Value replacement = buildReduction(op, graph)) {
+        rewriter.replaceOp(op, replacement);
+        ++numProducts;
+      }
+    });
+  }
+};
+
+} // namespace
+} // namespace dropforge
