@@ -125,6 +125,8 @@ def on_image(shape: tuple[int, ...]) -> Iterator[Recipe]:
         yield f"Conv.depthwise.{name}", f"y = Conv <{window}, group = {channels}> (x, w)", x, own
         back: Values = {"w": partial(weight, channels, 8, *taps)}
         yield f"ConvTranspose.{name}", f"y = ConvTranspose <{window}> (x, w)", x, back
+    few: Values = {"w": partial(weight, 3, channels, 3, 3)}
+    yield "Conv.rgb", f"y = Conv <{WINDOWS['3x3']}> (x, w)", x, few
     yield "Conv.1x1", "y = Conv (x, w)", x, {"w": partial(weight, 32, channels, 1, 1)}
     yield "MaxPool.indices", f"y, at = MaxPool <{WINDOWS['2x2']}> (x)", x, {}
     for op in ("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"):

@@ -29,19 +29,22 @@ using namespace mlir;
 #include "dropforge/Codegen/Passes.h.inc"
 
 void buildLowerToLLVMPipeline(OpPassManager &manager) {
-  manager.addPass(createCSEPass());
-  manager.addPass(createExpandMath());
-  manager.addPass(createSCFToControlFlowPass());
+  // Nested passes run on all functions in parallel. The others add symbols, or change signatures.
+  OpPassManager &early = manager.nestAny();
+  early.addPass(createCSEPass());
+  early.addPass(createExpandMath());
+  early.addPass(createSCFToControlFlowPass());
   manager.addPass(createLowerGpuOps());
   // A math op becomes an LLVM intrinsic if there is one, and otherwise a call to the C library.
-  manager.addPass(createConvertMathToLLVMPass());
+  manager.nestAny().addPass(createConvertMathToLLVMPass());
   manager.addPass(createConvertMathToLibmPass());
-  manager.addPass(createConvertVectorToLLVMPass());
+  OpPassManager &late = manager.nestAny();
+  late.addPass(createConvertVectorToLLVMPass());
+  late.addPass(createArithToLLVMConversionPass());
+  late.addPass(createUBToLLVMConversionPass());
   manager.addPass(createFinalizeMemRefToLLVMConversionPass());
-  manager.addPass(createArithToLLVMConversionPass());
   manager.addPass(createConvertFuncToLLVMPass());
   manager.addPass(createConvertControlFlowToLLVMPass());
-  manager.addPass(createUBToLLVMConversionPass());
   manager.addPass(createReconcileUnrealizedCastsPass());
 }
 

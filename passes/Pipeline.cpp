@@ -157,7 +157,9 @@ void PipelineBuilder::addAlgorithmPhase() {
   operands.addPass(createWidenHalves());
   if (!target.isGpu()) {
     addMixedPrecision();
+    addOptional(operands, createSeparatePools());
     addOptional(operands, createKeepPlanes());
+    addOptional(operands, createSpreadTaps());
     addOptional(operands, createSimplifyGathers());
     addOptional(operands, createReduceVectorProducts());
     addOptional(operands, createWinograd());

@@ -39,6 +39,8 @@ public:
   Value unary(UnaryKind kind, Value x);
   /// For an integer division, the caller must have checked that no lane of `y` is zero.
   Value binary(BinaryKind kind, Value x, Value y);
+  /// One min or max instruction, which gives `x` if either operand is NaN.
+  Value takeExtreme(BinaryKind kind, Value x, Value y);
   Value compare(Predicate predicate, Value x, Value y);
   /// Converts `x` from this graph type to the graph type `resultType`. A float that is out of an
   /// integer's range saturates, and NaN becomes 0.
@@ -63,8 +65,6 @@ public:
   }
 
 private:
-  /// One min or max instruction, which gives `x` if either operand is NaN.
-  Value takeExtreme(BinaryKind kind, Value x, Value y);
   template <typename Op, typename... Arguments>
   Value create(Arguments... arguments) {
     return builder.createOrFold<Op>(arguments...);

@@ -57,8 +57,8 @@ void expandOnCpu(Operation *op) {
 }
 
 /// Replaces each conversion of `half` together with the bitcast that `Arithmetic` puts beside it.
-void expandHalfConversions(ModuleOp module, Type half) {
-  module.walk([&](arith::BitcastOp bitcast) {
+void expandHalfConversions(Operation *root, Type half) {
+  root->walk([&](arith::BitcastOp bitcast) {
     ImplicitLocOpBuilder builder(bitcast.getLoc(), bitcast);
     if (auto narrowing = bitcast.getIn().getDefiningOp<arith::TruncFOp>();
         narrowing && getElementTypeOrSelf(narrowing.getType()) == half)
@@ -77,7 +77,7 @@ struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
       if (!target.hasFeature("f16c") && !StringRef(target.triple).starts_with("aarch64"))
         expandHalfConversions(getOperation(), Float16Type::get(&getContext()));
       expandHalfConversions(getOperation(), BFloat16Type::get(&getContext()));
-      getOperation().walk(expandOnCpu);
+      getOperation()->walk(expandOnCpu);
     }
     auto isExpanded = [](StringRef name) {
       return llvm::is_contained({"log", "log1p", "tanh", "erf"}, name.split('.').second);
@@ -86,7 +86,9 @@ struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
     populateMathPolynomialApproximationPatterns(patterns, isExpanded);
     patterns.add(expandExp);
     patterns.add(relaxFma);
-    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+    auto config =
+        GreedyRewriteConfig().setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns), config)))
       signalPassFailure();
   }
 };

@@ -6,8 +6,26 @@
 
 namespace dropforge {
 
+/// NaNs are noted beside the maximum, whose chain then has one instruction for each tap.
+static void scheduleMaxOfFloats(KernelBuilder &builder, PoolOp op) {
+  Arithmetic math(builder, getElementType(op)), logic(builder, builder.getI1Type());
+  auto start = [&](const Dim &, const Lanes &lanes) {
+    return Values{math.identity(BinaryKind::Max, lanes.count), logic.splat(0, lanes.count)};
+  };
+  auto update = [&](ValueRange before, Value x, ArrayRef<Dim>, const Lanes &) {
+    return Values{math.takeExtreme(BinaryKind::Max, before[0], x),
+                  logic.binary(BinaryKind::Or, before[1], math.compare(Predicate::Ne, x, x))};
+  };
+  auto finish = [&](ValueRange totals, const Lanes &lanes) {
+    return math.select(totals[1], math.splat(NAN, lanes.count), totals[0]);
+  };
+  emitSlidingWindow(builder, op, op.getWindow(), {start, update, std::nullopt, nullptr, finish});
+}
+
 static void schedulePool(KernelBuilder &builder, PoolOp op) {
   bool isMax = op.getKind() == PoolKind::Max;
+  if (isMax && isFloat(op.getType()))
+    return scheduleMaxOfFloats(builder, op);
   Type type =
       isMax ? getElementType(op) : chooseWindowSumType(builder, getElementType(op), op.getWindow());
   Arithmetic inputMath(builder, getElementType(op)), math(builder, type);

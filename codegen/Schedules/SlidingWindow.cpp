@@ -52,8 +52,9 @@ public:
     Type type = getElementType(op->getOperand(0));
     Arithmetic math(builder, reduction.accumulatorType ? reduction.accumulatorType : type);
     auto combine = [&](ArrayRef<TapRange> taps, function_ref<Value()> countTaps) {
-      Value total = combineTaps(taps, pixel.front(), {}, index.back(), lanes,
-                                reduction.start(index.back(), lanes))[0];
+      Values all = combineTaps(taps, pixel.front(), {}, index.back(), lanes,
+                               reduction.start(index.back(), lanes));
+      Value total = reduction.finish ? reduction.finish(all, lanes) : all[0];
       return Values{reduction.mean ? math.div(total, math.fromIndices(countTaps())) : total};
     };
     auto countAll = [&] { return builder.emit(window.getTapCount(), lanes); };

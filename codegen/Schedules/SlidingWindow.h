@@ -25,6 +25,8 @@ struct WindowReduction {
   std::optional<PoolKind> mean;
   /// If given, the type of the first accumulator, from which the result is cast to its own type.
   Type accumulatorType = nullptr;
+  /// If given, returns what takes the place of the first accumulator.
+  function_ref<Value(ValueRange accumulators, const Lanes &)> finish = nullptr;
 };
 
 /// Emits the kernel of `op`, whose first operand is the image.

@@ -5,6 +5,7 @@
 #include "dropforge/IR/Ops/Elementwise.h"
 #include "dropforge/IR/Ops/Layout.h"
 #include "dropforge/IR/Ops/Pool.h"
+#include "dropforge/IR/Ops/Softmax.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -91,6 +92,28 @@ Value convolvePlanes(ConvOp op, GraphBuilder &graph) {
   return graph.moveAxis(graph.reshape(planes, result), 1, rank + 1);
 }
 
+/// Returns null unless the rows of `op` are too short for a vector, and a transpose has made them.
+Value normalizePlanes(SoftmaxOp op, GraphBuilder &graph) {
+  constexpr int64_t longestRow = 32;
+  Value source = op.getInput();
+  if (auto cast = source.getDefiningOp<CastOp>())
+    source = cast.getInput();
+  auto transpose = source.getDefiningOp<TransposeOp>();
+  if (!transpose || getElementBytes(op.getType()) < 4 ||
+      !isKnownLessOrEqual(getShape(op).back(), longestRow))
+    return nullptr;
+  int64_t axis = transpose.getPermutation().back();
+  Value x = graph.cast(transpose.getInput(), getElementType(op));
+  if (isKnownLess(product(ArrayRef(getShape(x)).drop_front(axis + 1)), longestRow))
+    return nullptr;
+  Value shifted = graph.sub(x, graph.reduce(ReduceKind::Max, x, axis));
+  Value powers = graph.unary(UnaryKind::Exp, shifted);
+  Value total = graph.reduce(ReduceKind::Sum, powers, axis);
+  return graph.transpose(op.getLog() ? graph.sub(shifted, graph.unary(UnaryKind::Log, total))
+                                     : graph.div(powers, total),
+                         transpose.getPermutation());
+}
+
 struct KeepPlanes : impl::KeepPlanesBase<KeepPlanes> {
   void runOnOperation() override {
     bool hasChanged = false;
@@ -108,6 +131,8 @@ struct KeepPlanes : impl::KeepPlanesBase<KeepPlanes> {
         replace(poolPlanes(pool, graph), numPools);
       else if (auto conv = dyn_cast<ConvOp>(op))
         replace(convolvePlanes(conv, graph), numConvs);
+      else if (auto softmax = dyn_cast<SoftmaxOp>(op))
+        replace(normalizePlanes(softmax, graph), numSoftmaxes);
     });
     // The transposes now follow the layers, and may sink as far as their inverses.
     OpPassManager sinking(func::FuncOp::getOperationName());

@@ -164,11 +164,25 @@ private:
     return gains ? narrower : width;
   }
 
+  /// A micro-panel that overflows the cache is used in parts, by tasks of many rows, and a small
+  /// image then has too few tasks. This gives half the width if that avoids it.
+  int64_t fitPanelInCache(const Dim &depth, int64_t width) const {
+    constexpr int64_t smallResult = 1 << 17;
+    int64_t lanes = target.getLanes(accumulator);
+    Dim bytes = depth * width * getElementBytes(op->getOperand(1).getType());
+    bool gains = width == 4 * lanes && isKnownLess(target.getLargestPanelBytes(), bytes) &&
+                 isKnownLessOrEqual(bytes, 2 * target.getLargestPanelBytes()) &&
+                 isKnownLess(getElementCount(op->getResult(0)), smallResult);
+    return gains ? width / 2 : width;
+  }
+
   Packed packMatrix(Value matrix) {
     MicroKernelAttr microKernel = chooseMicroKernel(matrix);
     int64_t width = target.choosePanelWidth(getShape(matrix).back(), accumulator, microKernel);
     if (!microKernel && streamsWeights(op))
       width = balancePanels(getShape(matrix).back().getConstantTerm(), width);
+    if (!microKernel && isa<ConvOp>(op))
+      width = fitPanelInCache(ArrayRef(getShape(matrix)).drop_back().back(), width);
     Value starts;
     if (microKernel && microKernel.getDot() == Dot::U8I8x2) {
       // The outliers cost as much for a short register tile as for the tallest.

@@ -26,8 +26,7 @@ bool isPackedOnce(MatMulOp op) {
 Value buildReduction(MatMulOp op, GraphBuilder &graph) {
   Value lhs = op.getLhs(), rhs = op.getRhs();
   Type type = getElementType(op);
-  if (op.getPacked() || !isFloat(type) || getElementType(lhs) != type ||
-      getElementType(rhs) != type)
+  if (op.getPacked() || !isFloat(lhs.getType()) || !isFloat(rhs.getType()))
     return nullptr;
   // A right operand with no batch axes is shared by all rows of all batches.
   Shape shape = getShape(op);
@@ -36,9 +35,11 @@ Value buildReduction(MatMulOp op, GraphBuilder &graph) {
   auto sum = [&](Value matrix, Value vector, int64_t axis) {
     Shape spread = {batches, 1, 1};
     spread[axis] = depth;
-    return graph.reshape(
-        graph.reduce(ReduceKind::Sum, graph.mul(matrix, graph.reshape(vector, spread)), axis),
-        shape);
+    return graph.reshape(graph.reduce(ReduceKind::Sum,
+                                      graph.mul(graph.cast(matrix, type),
+                                                graph.reshape(graph.cast(vector, type), spread)),
+                                      axis),
+                         shape);
   };
   auto transposeOf = [&](Value matrix) {
     Operation *producer = matrix.getDefiningOp();

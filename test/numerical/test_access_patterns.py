@@ -156,3 +156,45 @@ def test_a_nan_in_any_lane_is_the_extreme():
     x = normal(70, 70)
     np.fill_diagonal(x, np.nan)
     assert np.isnan(run(parse(graph, axes=ints(1)), {"x": x})).all()
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize(
+    ("taps", "window"),
+    [((1, 7), "pads=[0, 3, 0, 3]"), ((3, 3), "pads=[2, 0, 1, 4], dilations=[1, 2]")],
+)
+def test_convolutions_with_few_outputs(taps, window, outputs):
+    graph = f"""(float[2, 64, $m, $n] x) => (float[] y) {{
+        c = Conv<{window}>(x, w, bias)  y = Tanh(c) }}"""
+    weights = {"w": normal(outputs, 64, *taps) / 24, "bias": normal(outputs)}
+    check_sizes(graph, [(1, 1), (4, 75)], **weights)
+
+
+@pytest.mark.parametrize("taps", [3, 4])
+def test_an_infinity_reaches_only_the_outputs_under_its_taps(taps):
+    graph = "(float[1, 2, 9] x) => (float[] y) { y = ConvTranspose<strides=[2]>(x, w) }"
+    x = normal(1, 2, 9)
+    x[0, 0, 4] = np.inf
+    (y,) = run(parse(graph, w=normal(2, 1, taps)), {"x": x})
+    assert np.flatnonzero(~np.isfinite(y)).tolist() == list(range(8, 8 + taps))
+
+
+@pytest.mark.parametrize("channels", [2, 20])
+@pytest.mark.parametrize(
+    "window",
+    [
+        "kernel_shape=[5, 5], pads=[2, 2, 2, 2]",
+        "kernel_shape=[9, 8], strides=[3, 2], pads=[4, 3, 1, 2]",
+    ],
+)
+def test_separated_pools(channels, window):
+    graph = f"""(float[1, {channels}, $m, $n] x) => (float[] most, float[] mean, float[] padded) {{
+        most = MaxPool<{window}, ceil_mode=1>(x)  mean = AveragePool<{window}, ceil_mode=1>(x)
+        padded = AveragePool<{window}, count_include_pad=1>(x) }}"""
+    check_sizes(graph, [(4, 3), (11, 38)])
+
+
+def test_a_softmax_over_a_few_planes():
+    graph = """(float[2, 3, $m, $n] x) => (float[] y, float[] logs) {
+        y = Softmax<axis=1>(x)  logs = LogSoftmax<axis=1>(x) }"""
+    check_sizes(graph, [(1, 1), (5, 37)])

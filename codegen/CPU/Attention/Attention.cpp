@@ -24,8 +24,10 @@ namespace dropforge {
 namespace {
 
 /// Packing a block of keys takes less time than one tile of rows does, so a task wants many tiles.
-/// It has at least the first number if there are as many, and at most the second.
-constexpr int64_t fewestTilesPerTask = 16, mostTilesPerTask = 32;
+/// It has at least the first number if tasks would otherwise be too few, and at most the second.
+constexpr int64_t fewestTilesPerTask = 4, mostTilesPerTask = 32;
+/// The most tiles of rows that read the keys in place, in a step of decoding.
+constexpr int64_t mostDecodingTiles = 16;
 
 /// What one task computes.
 struct Share {
@@ -220,7 +222,7 @@ void scheduleAttention(KernelBuilder &builder, AttentionOp op) {
              {tiles.tileRows, mostTilesPerTask, /*packs=*/true});
   };
   // An attention that was not split has many queries or few keys, and needs no second schedule.
-  bool mayDecode = (queries == 1 || op.isSplit()) && groupTiles <= fewestTilesPerTask;
+  bool mayDecode = (queries == 1 || op.isSplit()) && groupTiles <= mostDecodingTiles;
   builder.when(mayDecode ? builder.isLess(queries, 2) : builder.emitBool(false), emitSingleQuery,
                emitManyQueries);
 }

@@ -8,9 +8,6 @@ namespace {
 /// A block of B may take one of this many parts of the second-level cache. The cache also holds the
 /// next block, which is being prefetched, and the rows of A and C that pass through.
 constexpr int64_t blocksPerCache = 4;
-/// K is split into KC blocks only if a micro-panel is more than this many times as large as a block
-/// should be. Up to there it still fits the cache, and splitting costs more than it saves.
-constexpr int64_t maxBlocksPerMicroPanel = 3;
 /// The work of a task, which takes about twenty microseconds. A dot product counts as one.
 constexpr int64_t multiplyAddsPerTask = 1 << 20;
 /// MC / MR if K is split: how many register tiles use a KC block before the next one replaces it.
@@ -75,7 +72,7 @@ public:
     // could reuse it. K is then cut so that KC x NR is about one block.
     if (multiplier.getDepthSplit() == TileMultiplier::DepthSplit::ForCache &&
         panelElements.isStatic() && rowTiles != 1 &&
-        isKnownLess(maxBlocksPerMicroPanel * blockElements, panelElements))
+        isKnownLess(builder.target.getLargestPanelBytes(), panelElements * elementBytes))
       kcBlocks = ceilDiv(panelElements, blockElements).getConstantTerm();
     if (transposesB || (unpacksB && mr > fewRows))
       kcBlocks = ceilDiv(gemm.getDepth(), TileMultiplier::unpackedDepth).getConstantTerm();

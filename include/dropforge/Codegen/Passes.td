@@ -77,14 +77,14 @@ def LowerHost : Pass<"df-lower-host", "::mlir::ModuleOp"> {
     "::mlir::gpu::GPUDialect"];
 }
 
-def ExpandMath : Pass<"df-expand-math", "::mlir::ModuleOp"> {
+def ExpandMath : Pass<"df-expand-math"> {
   let summary = "Replace the C library's functions with formulas on vectors";
   let description = [{
     Ensures: no `exp`, `log`, `tanh` or `erf` on `f32` remains. On a CPU, neither does any
-    other function of `f32`, nor `exp`, `log`, `tanh`, `sin`, `cos` or `tan` of `f64`,
-    except in a branch for
-    rare arguments: an angle above 2^24, a negative base, or a quotient above 2^28. Conversions of
-    `f16` become integer arithmetic, unless the target is a CPU with instructions for them.
+    other function of `f32`, nor `exp`, `log`, `tanh`, `sin`, `cos` or `tan` of `f64`. The C
+    library is called only in a branch for rare arguments, such as an angle above 2^24 or a negative
+    base. Conversions of `f16` become integer arithmetic, unless the target is a CPU with
+    instructions for them.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect",
                            "::mlir::vector::VectorDialect"];

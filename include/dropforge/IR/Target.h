@@ -58,6 +58,9 @@ struct Target {
   /// by a matrix with this many `columns`.
   int64_t choosePanelWidth(const Dim &columns, Type accumulatorType,
                            MicroKernelAttr microKernel = nullptr) const;
+  /// A GEMM splits K only for a larger micro-panel. Up to here one still fits the second-level
+  /// cache, and splitting costs more than it saves.
+  int64_t getLargestPanelBytes() const { return l2Bytes / 4 * 3; }
 };
 
 /// The target of the module that `op` is, or lies in.

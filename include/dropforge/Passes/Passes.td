@@ -389,13 +389,24 @@ def Decompose : DF_Pass<"decompose"> {
     Statistic<"numDetaches", "detaches", "Detach ops removed">];
 }
 
+def SeparatePools : DF_Pass<"separate-pools"> {
+  let summary = "Pool a large window along its columns, and then along its rows";
+  let description = [{
+    A maximum or a mean over a rectangle is separable, so a window of 13 by 13 takes 26 taps.
+
+    Ensures: no pool remains whose two halves would be faster.
+  }];
+  let statistics = [Statistic<"numPools", "pools", "Pools that were split">];
+}
+
 def KeepPlanes : DF_Pass<"keep-planes"> {
   let summary = "Leave an image channels first, where transposing it would cost more than its layer";
   let description = [{
     A pool does little with each element. If its input is channels first, as a model's own input is,
     each channel becomes an image of one channel, whose kernel has its vectors along the rows.
     A convolution that writes far more than it reads, and whose result is wanted channels first,
-    becomes the product of its filter and its im2col matrix.
+    becomes the product of its filter and its im2col matrix. A softmax over a few channels becomes
+    arithmetic on whole planes.
 
     Requires: `--df-propagate-layout` has run, and the target is a CPU.
 
@@ -403,7 +414,19 @@ def KeepPlanes : DF_Pass<"keep-planes"> {
   }];
   let statistics = [
     Statistic<"numPools", "pools", "Pools that run on planes">,
-    Statistic<"numConvs", "convolutions", "Convolutions that write planes">];
+    Statistic<"numConvs", "convolutions", "Convolutions that write planes">,
+    Statistic<"numSoftmaxes", "softmaxes", "Softmaxes that run on planes">];
+}
+
+def SpreadTaps : DF_Pass<"spread-taps"> {
+  let summary = "Give a convolution with few output channels a column for each tap";
+  let description = [{
+    The last layer of a vocoder or of an image generator has one to three output channels, which
+    fill little of a vector. It becomes one matmul for all taps, and a sum of shifted planes.
+
+    Ensures: no float convolution of stride 1 remains for which that takes much less work.
+  }];
+  let statistics = [Statistic<"numConvs", "convolutions", "Convolutions made matmuls">];
 }
 
 def SimplifyGathers : DF_Pass<"simplify-gathers"> {

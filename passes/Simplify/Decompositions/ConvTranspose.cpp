@@ -10,8 +10,8 @@
 //   phase 1:  y[2j + 1] = x[j] * w[1]
 //
 // So each phase is a convolution of stride 1 with a slice of the reversed filter, and the result is
-// the phases, interleaved. If the phases have equally many taps, or each has too few channels to
-// fill a vector, they are instead the output channels of one convolution.
+// the phases, interleaved. If the phases have equally many taps, they can instead be the output
+// channels of one convolution. No phase is padded with zero taps, which would spread an infinity.
 
 #include "dropforge/IR/Target.h"
 #include "passes/Simplify/Decompositions/Decompositions.h"
@@ -44,10 +44,10 @@ public:
   }
 
 private:
-  /// Compares the multiplications, with those by the zeros that pad taps and vectors. A small image
-  /// loses most from the row and the column that merged phases compute in excess.
+  /// Compares the multiplications, with those of idle lanes. A small image loses most from the row
+  /// and the column that merged phases compute in excess.
   bool gainsFromMerging() {
-    int64_t phases = llvm::product_of(window.getStride()), taps = 1;
+    int64_t phases = llvm::product_of(window.getStride());
     std::optional<int64_t> channels = getShape(op).back().getStatic();
     if (op.getGroups() != 1 || phases == 1 || llvm::product_of(window.getDilation()) != 1 ||
         !channels || !llvm::all_of(window.getLow(), isKnownNonNegative))
@@ -55,7 +55,8 @@ private:
     double excess = 1;
     for (int64_t axis : llvm::seq(rank)) {
       int64_t stride = window.getStride()[axis];
-      taps *= llvm::divideCeilSigned(window.getSize()[axis], stride);
+      if (window.getSize()[axis] % stride != 0)
+        return false;
       Dim size = getShape(op)[axis + 1], merged = ceilDiv(size + window.getLow()[axis], stride);
       if (merged.isStatic() && size != 0)
         excess *=
@@ -65,18 +66,16 @@ private:
     int64_t lanes = getTarget(op).getLanes(getElementType(op));
     auto cost = [&](int64_t columns) { return double(llvm::alignTo(columns, lanes) + lanes / 2); };
     constexpr double worthOfOneKernel = 1.1;
-    return excess * double(taps) * cost(phases * *channels) <=
-           worthOfOneKernel * double(window.getTapCount()) * cost(*channels);
+    return excess * cost(phases * *channels) <= worthOfOneKernel * double(phases) * cost(*channels);
   }
 
-  /// All phases from one convolution, whose filter is padded to whole strides.
+  /// All phases from one convolution.
   Value buildMerged() {
-    Shape input = getShape(op.getInput()), before(rank + 2), after(rank + 2), split, low, high;
+    Shape input = getShape(op.getInput()), split, low, high;
     SmallVector<int64_t> sizes, ones(rank, 1), permutation;
     for (int64_t axis : llvm::seq(rank)) {
       int64_t stride = window.getStride()[axis], size = window.getSize()[axis];
-      int64_t taps = sizes.emplace_back(llvm::divideCeilSigned(size, stride));
-      after[axis] = taps * stride - size;
+      int64_t taps = sizes.emplace_back(size / stride);
       split.append({taps, stride});
       low.push_back(taps - 1);
       high.push_back(max(phaseShape[axis + 1] - input[axis + 1], 0));
@@ -84,7 +83,7 @@ private:
     }
     split.append({input.back(), phaseShape.back()});
     permutation.push_back(2 * rank);
-    Value weights = graph.reshape(graph.pad(filter, before, after), split);
+    Value weights = graph.reshape(filter, split);
     for (int64_t axis : llvm::seq(rank)) {
       weights = graph.flip(weights, 2 * axis);
       permutation.push_back(2 * axis + 1);

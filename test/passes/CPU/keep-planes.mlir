@@ -42,3 +42,14 @@ func.func @waveform(%x: tensor<1x102x1xf32>, %w: tensor<4x1x32xf32>) -> tensor<1
   %y = df.transpose %r [0, 2, 1] : tensor<1x50x32xf32> -> tensor<1x32x50xf32>
   return %y : tensor<1x32x50xf32>
 }
+
+// CHECK-LABEL: func @two_classes
+// CHECK-NOT:   df.transpose
+// CHECK:       df.reduce max {{.*}} axes [0]
+// CHECK-NOT:   df.transpose
+func.func @two_classes(%x: tensor<2x100xf32>) -> tensor<2x100xf32> {
+  %t = df.transpose %x [1, 0] : tensor<2x100xf32> -> tensor<100x2xf32>
+  %s = df.softmax %t : tensor<100x2xf32>
+  %y = df.transpose %s [1, 0] : tensor<100x2xf32> -> tensor<2x100xf32>
+  return %y : tensor<2x100xf32>
+}

@@ -16,9 +16,9 @@ func.func @phases(%y: tensor<1x4x5xf32>, %w: tensor<3x64x5xf32>) -> tensor<1x8x6
 // CHECK-LABEL: func @merged
 // CHECK:       df.conv {{.*}} -> tensor<1x5x4xf32>
 // CHECK-NOT:   df.conv
-func.func @merged(%y: tensor<1x4x5xf32>, %w: tensor<3x2x5xf32>) -> tensor<1x8x2xf32> {
-  %x = df.conv_transpose %y, %w <size [3] stride [2] dilation [1] low [1] high [1]> groups 1
-      : (tensor<1x4x5xf32>, tensor<3x2x5xf32>) -> tensor<1x8x2xf32>
+func.func @merged(%y: tensor<1x4x5xf32>, %w: tensor<4x2x5xf32>) -> tensor<1x8x2xf32> {
+  %x = df.conv_transpose %y, %w <size [4] stride [2] dilation [1] low [1] high [1]> groups 1
+      : (tensor<1x4x5xf32>, tensor<4x2x5xf32>) -> tensor<1x8x2xf32>
   return %x : tensor<1x8x2xf32>
 }
 
