@@ -64,7 +64,7 @@ private:
     }
     // A register tile of one vector is bound by its loads.
     int64_t lanes = getTarget(op).getLanes(getElementType(op));
-    auto cost = [&](int64_t columns) { return double(llvm::alignTo(columns, lanes) + lanes / 2); };
+    auto cost = [&](int64_t columns) { return double(llvm::divideCeil(columns, lanes)) + 0.5; };
     constexpr double worthOfOneKernel = 1.1;
     return excess * cost(phases * *channels) <= worthOfOneKernel * double(phases) * cost(*channels);
   }
