@@ -55,7 +55,11 @@ public:
       Values all = combineTaps(taps, pixel.front(), {}, index.back(), lanes,
                                reduction.start(index.back(), lanes));
       Value total = reduction.finish ? reduction.finish(all, lanes) : all[0];
-      return Values{reduction.mean ? math.div(total, math.fromIndices(countTaps())) : total};
+      if (!reduction.mean)
+        return Values{total};
+      // A dilated window may have all its taps in the padding. Its mean is 0, as in ONNX Runtime.
+      Value count = indices.binary(BinaryKind::Max, countTaps(), builder.emit(1, lanes));
+      return Values{math.div(total, math.fromIndices(count))};
     };
     auto countAll = [&] { return builder.emit(window.getTapCount(), lanes); };
     auto countClipped = [&] {

@@ -198,3 +198,10 @@ def test_a_softmax_over_a_few_planes():
     graph = """(float[2, 3, $m, $n] x) => (float[] y, float[] logs) {
         y = Softmax<axis=1>(x)  logs = LogSoftmax<axis=1>(x) }"""
     check_sizes(graph, [(1, 1), (5, 37)])
+
+
+@pytest.mark.parametrize("channels", [1, 20])
+def test_the_mean_of_a_window_in_the_padding_is_zero(channels):
+    graph = f"""(float[1, {channels}, 1, 9] x) => (float[] y) {{
+        y = AveragePool<kernel_shape=[2, 1], dilations=[2, 1], pads=[1, 0, 1, 0]>(x) }}"""
+    check(parse(graph))
