@@ -9,20 +9,22 @@ namespace {
 
 /// A shorter side is better served by shuffled loads, or by interleaving a few channels.
 constexpr int64_t shortestSide = 5;
-/// A block fits the first-level cache, and each of its rows and columns has a few cache lines.
-constexpr int64_t blockRows = 64, blockColumns = 64;
+/// A block fits the first-level cache.
+constexpr int64_t blockElements = 4096;
 
 class BlockedTranspose {
 public:
   BlockedTranspose(KernelBuilder &builder, TransposedMatrices given, Values tensors)
       : builder(builder), matrices(std::move(given)), tensors(std::move(tensors)),
         rows(matrices.getLength(matrices.rows)), columns(matrices.getLength(matrices.columns)),
+        blockColumns(isKnownLessOrEqual(columns, 128) ? 64 : 128),
+        blockRows(blockElements / blockColumns),
         side(builder.target.getLanes(getElementType(this->tensors[0]))) {
     for (Value tensor : this->tensors) {
       Type type =
           isBool(tensor.getType()) ? builder.getI8Type() : getMath(tensor).getRegisterType();
       strips.push_back(builder.allocateStack(type, side * blockRows));
-      blocks.push_back(builder.allocateStack(type, blockRows * blockColumns));
+      blocks.push_back(builder.allocateStack(type, blockElements));
     }
   }
 
@@ -105,6 +107,8 @@ private:
   TransposedMatrices matrices;
   Values tensors; ///< What the blocks hold.
   Dim rows, columns;
+  /// Stores gain more than loads from long runs, unless the result's rows are short anyway.
+  int64_t blockColumns, blockRows;
   int64_t side; ///< Of a square.
   Values strips, blocks;
   Shape batch;
