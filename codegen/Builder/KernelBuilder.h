@@ -98,6 +98,10 @@ public:
   bool needsPerLaneIndices(function_ref<void()> body);
   /// An index into `shape` of which the algebra knows nothing more, for such a dry run.
   Shape makeAnyIndex(ArrayRef<Dim> shape);
+  /// The same for the position of some whole vector of `lanes`, along an axis of `size`.
+  Dim makeAnyVector(const Dim &size, const Lanes &lanes) {
+    return bind(emit(0), max(floorDiv(size, lanes.count), 2)) * lanes.count + lanes.lane;
+  }
 
   /// A constant `i1`.
   Value emitBool(bool value) { return arith::ConstantIntOp::create(*this, value, 1); }

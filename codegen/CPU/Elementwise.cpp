@@ -143,9 +143,7 @@ bool tryScheduleFewChannels(KernelBuilder &builder) {
   };
   auto tryPixels = [&] {
     Lanes lanes = builder.makeLanes(width);
-    emitPixels(builder.makeAnyIndex(rows),
-               builder.makeAnyIndex(max(floorDiv(length, width), 2))[0] * width + lanes.lane,
-               lanes);
+    emitPixels(builder.makeAnyIndex(rows), builder.makeAnyVector(length, lanes), lanes);
   };
   if (isKnownLess(length, width) || product(rows) == 1 || builder.drawsRandomNumbers() ||
       !builder.needsPerLaneIndices(tryChannels) || builder.needsPerLaneIndices(tryPixels))

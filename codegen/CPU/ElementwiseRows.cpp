@@ -70,9 +70,8 @@ private:
   bool isContiguousFrom(size_t split) {
     return !builder.needsPerLaneIndices([&] {
       Lanes lanes = builder.makeLanes(width);
-      Dim vectors = max(floorDiv(product(ArrayRef(shape).drop_front(split)), width), 2);
       emitVector(builder.makeAnyIndex(ArrayRef(shape).take_front(split)),
-                 builder.makeAnyIndex(vectors)[0] * width + lanes.lane, lanes);
+                 builder.makeAnyVector(product(ArrayRef(shape).drop_front(split)), lanes), lanes);
     });
   }
 

@@ -124,8 +124,7 @@ std::optional<TransposedMatrices> findContiguousAxis(KernelBuilder &builder, Val
     return !builder.needsPerLaneIndices([&] {
       Shape index = builder.makeAnyIndex(shape);
       Lanes lanes = builder.makeLanes(width);
-      index[axis] =
-          builder.makeAnyIndex(max(floorDiv(shape[axis], width), 2))[0] * width + lanes.lane;
+      index[axis] = builder.makeAnyVector(shape[axis], lanes);
       ElementEmitter(builder, lanes).emit(result, index);
     });
   };

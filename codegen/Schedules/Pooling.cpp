@@ -7,7 +7,7 @@
 namespace dropforge {
 
 /// NaNs are noted beside the maximum, whose chain then has one instruction for each tap.
-static void scheduleMaxOfFloats(KernelBuilder &builder, PoolOp op) {
+static void scheduleMaxPool(KernelBuilder &builder, PoolOp op) {
   Arithmetic math(builder, getElementType(op)), logic(builder, builder.getI1Type());
   auto start = [&](const Dim &, const Lanes &lanes) {
     return Values{math.identity(BinaryKind::Max, lanes.count), logic.splat(0, lanes.count)};
@@ -17,27 +17,24 @@ static void scheduleMaxOfFloats(KernelBuilder &builder, PoolOp op) {
                   logic.binary(BinaryKind::Or, before[1], math.compare(Predicate::Ne, x, x))};
   };
   auto finish = [&](ValueRange totals, const Lanes &lanes) {
-    return math.select(totals[1], math.splat(NAN, lanes.count), totals[0]);
+    return isFloat(op.getType()) ? math.select(totals[1], math.splat(NAN, lanes.count), totals[0])
+                                 : totals[0];
   };
   emitSlidingWindow(builder, op, op.getWindow(), {start, update, std::nullopt, nullptr, finish});
 }
 
 static void schedulePool(KernelBuilder &builder, PoolOp op) {
-  bool isMax = op.getKind() == PoolKind::Max;
-  if (isMax && isFloat(op.getType()))
-    return scheduleMaxOfFloats(builder, op);
-  Type type =
-      isMax ? getElementType(op) : chooseWindowSumType(builder, getElementType(op), op.getWindow());
+  if (op.getKind() == PoolKind::Max)
+    return scheduleMaxPool(builder, op);
+  Type type = chooseWindowSumType(builder, getElementType(op), op.getWindow());
   Arithmetic inputMath(builder, getElementType(op)), math(builder, type);
-  BinaryKind combiner = isMax ? BinaryKind::Max : BinaryKind::Add;
   auto start = [&](const Dim &, const Lanes &lanes) {
-    return Values{math.identity(combiner, lanes.count)};
+    return Values{math.identity(BinaryKind::Add, lanes.count)};
   };
   auto update = [&](ValueRange accumulators, Value input, ArrayRef<Dim>, const Lanes &) {
-    return Values{math.binary(combiner, accumulators[0], inputMath.cast(input, type))};
+    return Values{math.add(accumulators[0], inputMath.cast(input, type))};
   };
-  emitSlidingWindow(builder, op, op.getWindow(),
-                    {start, update, isMax ? std::nullopt : std::optional(op.getKind()), type});
+  emitSlidingWindow(builder, op, op.getWindow(), {start, update, op.getKind(), type});
 }
 
 static const RegisterSchedule<PoolOp> poolSchedule({.emit = schedulePool});

@@ -51,14 +51,14 @@ public:
 
     Type type = getElementType(op->getOperand(0));
     Arithmetic math(builder, reduction.accumulatorType ? reduction.accumulatorType : type);
-    auto combine = [&](ArrayRef<TapRange> taps, function_ref<Value()> countTaps) {
+    auto combine = [&](ArrayRef<TapRange> taps, function_ref<Value()> emitCount) {
       Values all = combineTaps(taps, pixel.front(), {}, index.back(), lanes,
                                reduction.start(index.back(), lanes));
       Value total = reduction.finish ? reduction.finish(all, lanes) : all[0];
       if (!reduction.mean)
         return Values{total};
       // A dilated window may have all its taps in the padding. Its mean is 0, as in ONNX Runtime.
-      Value count = indices.binary(BinaryKind::Max, countTaps(), builder.emit(1, lanes));
+      Value count = indices.binary(BinaryKind::Max, emitCount(), builder.emit(1, lanes));
       return Values{math.div(total, math.fromIndices(count))};
     };
     auto countAll = [&] { return builder.emit(window.getTapCount(), lanes); };

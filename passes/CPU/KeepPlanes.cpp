@@ -9,6 +9,7 @@
 #include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
 #include "mlir/Pass/PassManager.h"
+#include "passes/TryReplace.h"
 
 namespace dropforge {
 
@@ -118,21 +119,9 @@ struct KeepPlanes : impl::KeepPlanesBase<KeepPlanes> {
   void runOnOperation() override {
     bool hasChanged = false;
     getOperation().walk([&](Operation *op) {
-      IRRewriter rewriter(op);
-      GraphBuilder graph(rewriter, op->getLoc());
-      auto replace = [&](Value replacement, PassStatistic &counter) {
-        if (!replacement)
-          return;
-        rewriter.replaceOp(op, replacement);
-        hasChanged = true;
-        ++counter;
-      };
-      if (auto pool = dyn_cast<PoolOp>(op))
-        replace(poolPlanes(pool, graph), numPools);
-      else if (auto conv = dyn_cast<ConvOp>(op))
-        replace(convolvePlanes(conv, graph), numConvs);
-      else if (auto softmax = dyn_cast<SoftmaxOp>(op))
-        replace(normalizePlanes(softmax, graph), numSoftmaxes);
+      hasChanged |= tryReplace(op, poolPlanes, numPools) ||
+                    tryReplace(op, convolvePlanes, numConvs) ||
+                    tryReplace(op, normalizePlanes, numSoftmaxes);
     });
     // The transposes now follow the layers, and may sink as far as their inverses.
     OpPassManager sinking(func::FuncOp::getOperationName());

@@ -6,6 +6,7 @@
 #include "dropforge/IR/Ops/MatMul.h"
 #include "dropforge/IR/Ops/Sources.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/TryReplace.h"
 
 namespace dropforge {
 
@@ -60,14 +61,7 @@ Value buildReduction(MatMulOp op, GraphBuilder &graph) {
 
 struct ReduceVectorProducts : impl::ReduceVectorProductsBase<ReduceVectorProducts> {
   void runOnOperation() override {
-    getOperation().walk([&](MatMulOp op) {
-      IRRewriter rewriter(op);
-      GraphBuilder graph(rewriter, op->getLoc());
-      if (Value replacement = buildReduction(op, graph)) {
-        rewriter.replaceOp(op, replacement);
-        ++numProducts;
-      }
-    });
+    getOperation().walk([&](Operation *op) { tryReplace(op, buildReduction, numProducts); });
   }
 };
 

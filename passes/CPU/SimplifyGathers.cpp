@@ -9,6 +9,7 @@
 #include "dropforge/IR/HostTensor.h"
 #include "dropforge/IR/Ops/Indexing.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/TryReplace.h"
 
 namespace dropforge {
 
@@ -73,14 +74,7 @@ Value buildMovements(GatherOp op, GraphBuilder &graph) {
 
 struct SimplifyGathers : impl::SimplifyGathersBase<SimplifyGathers> {
   void runOnOperation() override {
-    getOperation().walk([&](GatherOp op) {
-      IRRewriter rewriter(op);
-      GraphBuilder graph(rewriter, op->getLoc());
-      if (Value replacement = buildMovements(op, graph)) {
-        rewriter.replaceOp(op, replacement);
-        ++numGathers;
-      }
-    });
+    getOperation().walk([&](Operation *op) { tryReplace(op, buildMovements, numGathers); });
   }
 };
 

@@ -11,6 +11,7 @@
 #include "dropforge/IR/Ops/Conv.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/TryReplace.h"
 
 namespace dropforge {
 
@@ -39,7 +40,10 @@ bool gainsFromSpreading(ConvOp op) {
   return 3 * (*inputs * countVectors(columns) + costPerColumn * columns) <= 2 * direct;
 }
 
+/// Returns null if `op` should stay a convolution.
 Value spreadTaps(ConvOp op, GraphBuilder &graph) {
+  if (!gainsFromSpreading(op))
+    return nullptr;
   WindowAttr window = op.getWindow();
   auto rank = int64_t(window.getRank());
   Shape image = getShape(op.getInput()), result = getShape(op);
@@ -51,14 +55,14 @@ Value spreadTaps(ConvOp op, GraphBuilder &graph) {
       graph.moveAxis(graph.matmul(widen(op.getInput()), graph.flattenFrom(filter, 1)), rank + 1, 1);
   result.insert(result.begin() + 1, result.pop_back_val());
 
+  Shape low(2), high(2);
+  llvm::append_range(low, window.getLow());
+  llvm::append_range(high, window.getHigh());
   Value total;
   for (int64_t tap : llvm::seq(window.getTapCount())) {
-    Shape shift = delinearize(tap, Shape(window.getSize())), start(2), low(2), high(2);
-    for (int64_t axis : llvm::seq(rank)) {
-      start.push_back(shift[axis] * window.getDilation()[axis]);
-      low.push_back(window.getLow()[axis]);
-      high.push_back(window.getHigh()[axis]);
-    }
+    Shape shift = delinearize(tap, Shape(window.getSize())), start(2);
+    for (auto [position, dilation] : llvm::zip_equal(shift, window.getDilation()))
+      start.push_back(position * dilation);
     Value padded = graph.pad(graph.narrow(planes, 1, tap * outputs, outputs), low, high);
     Value term = graph.slice(padded, start, SmallVector<int64_t>(rank + 2, 1), result);
     total = total ? graph.add(total, term) : term;
@@ -68,14 +72,7 @@ Value spreadTaps(ConvOp op, GraphBuilder &graph) {
 
 struct SpreadTaps : impl::SpreadTapsBase<SpreadTaps> {
   void runOnOperation() override {
-    getOperation().walk([&](ConvOp op) {
-      if (!gainsFromSpreading(op))
-        return;
-      IRRewriter rewriter(op);
-      GraphBuilder graph(rewriter, op->getLoc());
-      rewriter.replaceOp(op, spreadTaps(op, graph));
-      ++numConvs;
-    });
+    getOperation().walk([&](Operation *op) { tryReplace(op, spreadTaps, numConvs); });
   }
 };
 

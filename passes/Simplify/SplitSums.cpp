@@ -9,6 +9,7 @@
 #include "dropforge/IR/Ops/Reduce.h"
 #include "dropforge/IR/Target.h"
 #include "dropforge/Passes/Passes.h"
+#include "passes/TryReplace.h"
 
 namespace dropforge {
 
@@ -75,18 +76,8 @@ Value split(FilterGradientOp op, GraphBuilder &graph) {
 struct SplitSums : impl::SplitSumsBase<SplitSums> {
   void runOnOperation() override {
     getOperation().walk([&](Operation *op) {
-      IRRewriter rewriter(op);
-      GraphBuilder graph(rewriter, op->getLoc());
-      auto replace = [&](Value replacement, PassStatistic &counter) {
-        if (!replacement)
-          return;
-        rewriter.replaceOp(op, replacement);
-        ++counter;
-      };
-      if (auto reduce = dyn_cast<ReduceOp>(op))
-        replace(split(reduce, graph), numReductions);
-      else if (auto gradient = dyn_cast<FilterGradientOp>(op))
-        replace(split(gradient, graph), numFilterGradients);
+      if (!tryReplace<ReduceOp>(op, split, numReductions))
+        tryReplace<FilterGradientOp>(op, split, numFilterGradients);
     });
   }
 };
